@@ -1,0 +1,1 @@
+"""The science of czsl: data, models, metrics and the training loop."""

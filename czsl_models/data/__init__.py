@@ -1,0 +1,1 @@
+"""Data sets: reading, checking, splitting and decoding. Nothing here imports torch when it is imported."""

@@ -1,0 +1,67 @@
+"""A checked data set: what every source becomes, and all that the models see."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Literal
+
+Pair = tuple[int, int]  # (state, object), as positions in a vocabulary
+SplitName = Literal["train", "val", "test"]
+World = Literal["closed", "open"]
+
+SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
+WORLDS: tuple[World, ...] = ("closed", "open")
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The raw names and the train pairs, each sorted."""
+
+    states: tuple[str, ...]
+    objects: tuple[str, ...]
+    seen: tuple[Pair, ...]
+
+
+@dataclass(frozen=True)
+class Split:
+    paths: tuple[Path, ...]  # absolute
+    digests: tuple[str, ...]  # SHA-256 of each picture's bytes
+    labels: tuple[Pair, ...]  # of each picture
+    pairs: tuple[Pair, ...]  # sorted; a benchmark may list a pair that has no picture
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    vocabulary: Vocabulary
+    splits: Mapping[SplitName, Split]
+    synthetic: bool = False
+
+    @property
+    def title(self) -> str:
+        """The name as people see it: rendered pictures always say that they are."""
+        return f"{self.name} (synthetic)" if self.synthetic else self.name
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Names the pictures' bytes, labels and splits, wherever the files lie and in whatever order they are listed."""
+        splits = {
+            name: [split.pairs, sorted(zip(split.digests, split.labels, strict=True))]
+            for name, split in self.splits.items()
+        }
+        content = json.dumps([self.vocabulary.states, self.vocabulary.objects, splits], sort_keys=True)
+        return hashlib.sha256(content.encode()).hexdigest()
+
+
+def candidates(vocabulary: Vocabulary, split: Split, world: World) -> list[Pair]:
+    """The pairs that compete for a split's pictures, the seen ones first."""
+    pool = split.pairs if world == "closed" else product(range(len(vocabulary.states)), range(len(vocabulary.objects)))
+    seen = set(vocabulary.seen)
+    return [*vocabulary.seen, *(pair for pair in pool if pair not in seen)]

@@ -1,0 +1,31 @@
+"""Writing files so that a crash or a full disk leaves nothing that looks complete."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def atomic(target: Path) -> Iterator[Path]:
+    """Yield a spare path at which to make a file or folder; it becomes `target` only if the block succeeds.
+
+    A file replaces an older file. A folder never replaces one that holds anything.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    spare = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield spare
+        spare.replace(target)
+    finally:
+        if spare.is_dir():
+            shutil.rmtree(spare)
+        else:
+            spare.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    with atomic(path) as spare:
+        spare.write_text(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n", encoding="utf-8")

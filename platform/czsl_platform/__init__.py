@@ -1,0 +1,1 @@
+"""Running czsl models at scale."""

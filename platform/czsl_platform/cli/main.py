@@ -1,0 +1,67 @@
+"""Choosing a command, and turning its outcome into an exit code."""
+
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from czsl_models.errors import InputError, RunError, suggest
+from czsl_platform.cli.output import err
+
+# Each is a module beside this one, with a `main(argv)`.
+COMMANDS = {
+    "sweep": "search a model's settings, evaluate the best trials and save the winner",
+    "train": "train and evaluate one configuration",
+    "evaluate": "the metrics of a saved model",
+    "score": "the metrics of a score matrix",
+    "data": "check, split or fetch a data set",
+    "ui": "open the MLflow UI on the runs",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return exit_code(lambda: _dispatch(list(sys.argv[1:] if argv is None else argv)))
+
+
+def exit_code(command: Callable[[], None]) -> int:
+    """Run a command: 0 done, 2 the input is wrong, 1 the work failed, 130 interrupted."""
+    logger = logging.getLogger("czsl_models")
+    handler = _Notices()
+    logger.addHandler(handler)
+    try:
+        command()
+    except InputError as error:
+        return _fail(f"error: {error}", 2)
+    except (RunError, OSError) as error:
+        return _fail(f"failed: {error}", 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted", 130)
+    except SystemExit as stop:  # tyro, after its help or its own complaint
+        return int(stop.code or 0)
+    finally:
+        logger.removeHandler(handler)
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    name = argv[0] if argv else "--help"
+    if name in ("-h", "--help"):
+        print("usage: czsl COMMAND [OPTIONS]\n\nCompositional zero-shot learning. Every command takes --help.\n")
+        print("\n".join(f"  {command:10}{job}" for command, job in COMMANDS.items()))
+    elif name == "--version":
+        print(version("czsl"))
+    elif name in COMMANDS:
+        import_module(f"czsl_platform.cli.{name}").main(argv[1:])
+    else:
+        raise InputError(f"there is no command {name!r}. {suggest(name, COMMANDS)}")
+
+
+def _fail(message: str, code: int) -> int:
+    err.print(message, style="red", soft_wrap=True)
+    return code
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        err.print(f"warning: {record.getMessage()}", style="yellow", soft_wrap=True)

@@ -1,0 +1,13 @@
+"""Where commands print. Results go to standard output; progress, warnings and errors go to standard error."""
+
+import json
+
+from rich.console import Console
+
+# Users' names and paths are text: rich must find neither markup nor emoji codes in them.
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
