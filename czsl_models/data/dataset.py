@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Literal
 
+Kind = Literal["own", "benchmark", "synthetic"]
 Pair = tuple[int, int]  # (state, object), as positions in a vocabulary
 SplitName = Literal["train", "val", "test"]
 World = Literal["closed", "open"]
@@ -32,6 +33,7 @@ class Split:
     digests: tuple[str, ...]  # SHA-256 of each picture's bytes
     labels: tuple[Pair, ...]  # of each picture
     pairs: tuple[Pair, ...]  # sorted; a benchmark may list a pair that has no picture
+    groups: tuple[str, ...] = ()  # of each picture, where the source has groups
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -43,6 +45,11 @@ class Dataset:
     vocabulary: Vocabulary
     splits: Mapping[SplitName, Split]
     synthetic: bool = False
+    benchmark: bool = False  # in a benchmark's layout, whose split is taken as published
+
+    @property
+    def kind(self) -> Kind:
+        return "synthetic" if self.synthetic else "benchmark" if self.benchmark else "own"
 
     @property
     def title(self) -> str:

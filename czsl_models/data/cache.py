@@ -1,0 +1,115 @@
+"""Arrays on disk that every trial on a machine shares: decoded pictures, and features."""
+
+import hashlib
+import json
+import math
+import os
+import shutil
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import PIL
+from filelock import FileLock
+from numpy.typing import DTypeLike
+
+from czsl_models.data.dataset import Split
+from czsl_models.data.images import Resize, read_picture
+from czsl_models.data.parallel import parallel_map
+from czsl_models.files import atomic
+
+FORMAT = 1  # part of every key: raise it when the layout of an entry, or the decoding of pictures, changes
+CHUNK = 2**22
+CHECKSUM_BYTES = 4
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("CZSL_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "czsl"
+
+
+@contextmanager
+def cache_folder(*parts: str) -> Iterator[Path]:
+    """Hold a folder of the cache against all other processes, cleared of what a killed one left half done."""
+    folder = cache_root().joinpath(*parts)
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        for leftover in folder.glob(".*.partial"):
+            if leftover.is_dir():
+                shutil.rmtree(leftover)
+            else:
+                leftover.unlink()
+        yield folder
+
+
+def cached_array(
+    key: object, shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[[np.ndarray], None]
+) -> np.ndarray:
+    """A read-only memory map of the array that `key` names. If no process has made it yet, `fill` writes it.
+
+    An entry is the array's bytes followed by their CRC-32. Its name settles its shape and type.
+    """
+    kind = np.dtype(dtype)
+    size = math.prod(shape) * kind.itemsize
+    name = hashlib.sha256(json.dumps([FORMAT, key, shape, kind.str], sort_keys=True).encode()).hexdigest()
+    with cache_folder("arrays", name) as folder:
+        entry = folder / "array.bin"
+        if not _is_sound(entry, size):
+            with atomic(entry) as spare, spare.open("w+b") as file:
+                _reserve(file, size + CHECKSUM_BYTES)
+                array = np.memmap(spare, kind, "r+", shape=shape)
+                fill(array)
+                array.flush()
+                file.write(_checksum(file, size))
+        return np.memmap(entry, kind, "r", shape=shape)
+
+
+def decoded_pictures(split: Split, resize: Resize) -> np.ndarray:
+    """A split's pictures as uint8 [pictures, size, size, 3]."""
+
+    def fill(array: np.ndarray) -> None:
+        files = list(zip(split.paths, split.digests, strict=True))
+        for position, pixels in enumerate(parallel_map(partial(_pixels, resize), files, "Decoding pictures")):
+            array[position] = pixels
+
+    key = ["pictures", PIL.__version__, asdict(resize), split.digests]
+    return cached_array(key, (len(split), resize.size, resize.size, 3), np.uint8, fill)
+
+
+def _pixels(resize: Resize, file: tuple[Path, str]) -> np.ndarray:
+    return np.asarray(resize.apply(read_picture(*file)))
+
+
+def _reserve(file: BinaryIO, size: int) -> None:
+    """Claim the disk space first: a memory map that runs out of it kills the process with SIGBUS."""
+    try:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+        else:
+            file.writelines(bytes(min(CHUNK, size - start)) for start in range(0, size, CHUNK))
+            file.flush()
+    except OSError as error:
+        advice = f"cannot put {size:,} bytes in {cache_root()}. Free some space, or set CZSL_CACHE to another folder."
+        raise OSError(error.errno, f"{error.strerror}: {advice}") from None
+
+
+def _is_sound(entry: Path, size: int) -> bool:
+    if not entry.is_file() or entry.stat().st_size != size + CHECKSUM_BYTES:
+        return False
+    with entry.open("rb") as file:
+        return _checksum(file, size) == file.read()
+
+
+def _checksum(file: BinaryIO, size: int) -> bytes:
+    """Of a file's first `size` bytes. The file is left just after them."""
+    file.seek(0)
+    checksum = 0
+    for start in range(0, size, CHUNK):
+        checksum = zlib.crc32(file.read(min(CHUNK, size - start)), checksum)
+    return checksum.to_bytes(CHECKSUM_BYTES)

@@ -1,0 +1,44 @@
+"""Which data to use, and how to read and split it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from czsl_models.config import Config
+
+FolderOrder = Literal["state/object", "object/state"]
+
+
+class SourceConfig(Config):
+    """How to read a user's table or folders."""
+
+    path_column: str | None = None
+    """The table's column of picture paths, if its header is not a usual one."""
+    state_column: str | None = None
+    """The table's column of states."""
+    object_column: str | None = None
+    """The table's column of objects."""
+    split_column: str | None = None
+    """The table's column that says train, val or test."""
+    group_column: str | None = None
+    """The table's column of groups: pictures of one group stay in one split."""
+    folder_order: FolderOrder | None = None
+    """What the two levels of a folder tree name."""
+    skip_bad_pictures: bool = False
+    """Leave out missing and unreadable pictures, and count them, instead of stopping."""
+
+
+class ShareConfig(Config):
+    """How much to hold out when a split is made."""
+
+    unseen_share: float = Field(default=0.2, gt=0, lt=0.5)
+    """When a split is made: the share of pairs held out as unseen for validation, and again for test."""
+    seen_share: float = Field(default=0.15, gt=0, lt=0.5)
+    """When a split is made: the share of each seen pair's pictures for validation, and again for test."""
+
+
+class DataConfig(ShareConfig, SourceConfig):
+    data: str = Field(default="demo", min_length=1)
+    """A table, a folder, a fetched benchmark (mit-states, ut-zappos, cgqa), or demo for rendered pictures."""
+    split_seed: int = Field(default=0, ge=0)
+    """The seed of the split that is made when the data has none."""

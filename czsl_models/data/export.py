@@ -1,0 +1,44 @@
+"""Writing a split as a table that reads back to the same data set, and is safe to open in a spreadsheet."""
+
+import csv
+from collections.abc import Iterator
+from pathlib import Path
+
+from czsl_models.data.dataset import SPLITS, Dataset
+from czsl_models.files import atomic
+
+FORMAT = "1"
+FORMAT_COLUMN = "czsl_format"
+KIND_COLUMN = "czsl_kind"
+
+# A spreadsheet runs a cell that starts with one of the first four; a reader trims the space; the last is the escape.
+ESCAPED = ("=", "+", "-", "@", " ", "'")
+
+
+def write_table(dataset: Dataset, path: Path) -> None:
+    # The byte-order mark tells spreadsheets that the text is UTF-8.
+    with atomic(path) as spare, spare.open("w", encoding="utf-8-sig", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["path", "state", "object", "group", "split", KIND_COLUMN, FORMAT_COLUMN])
+        table.writerows([*map(escape, row), dataset.kind, FORMAT] for row in _rows(dataset, path.parent.resolve()))
+
+
+def escape(cell: str) -> str:
+    return f"'{cell}" if cell.startswith(ESCAPED) else cell
+
+
+def unescape(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(ESCAPED) else cell
+
+
+def _rows(dataset: Dataset, folder: Path) -> Iterator[list[str]]:
+    """Pictures below the table's folder get relative paths, so that the two can move together."""
+    states, objects = dataset.vocabulary.states, dataset.vocabulary.objects
+    for name in SPLITS:
+        split = dataset.splits[name]
+        groups = split.groups or ("",) * len(split)
+        for path, (state, obj), group in zip(split.paths, split.labels, groups, strict=True):
+            shown = path.relative_to(folder) if path.is_relative_to(folder) else path
+            yield [shown.as_posix(), states[state], objects[obj], group, name]
+        for state, obj in sorted(set(split.pairs) - set(split.labels)):
+            yield ["", states[state], objects[obj], "", name]

@@ -1,0 +1,37 @@
+"""Collecting what is wrong with a data set, so that its owner hears of everything at once."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+SHOWN = 20  # cases of each kind in a message
+
+
+class Notes:
+    """Cases, grouped under a heading that says what is wrong and what to do."""
+
+    def __init__(self) -> None:
+        self.cases: dict[str, list[str]] = defaultdict(list)
+
+    def __bool__(self) -> bool:
+        return bool(self.cases)
+
+    def add(self, heading: str, case: str) -> None:
+        self.cases[heading].append(printable(case))
+
+    def paragraphs(self, shown: int = SHOWN) -> Iterator[str]:
+        for heading, cases in self.cases.items():
+            rest = [f"and {len(cases) - shown:,} more"] if len(cases) > shown else []
+            yield "\n  ".join([f"{heading} ({len(cases):,}):", *cases[:shown], *rest])
+
+
+class Findings:
+    """Faults stop a run; warnings do not."""
+
+    def __init__(self) -> None:
+        self.faults = Notes()
+        self.warnings = Notes()
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would obey or hide."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

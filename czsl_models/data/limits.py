@@ -1,0 +1,9 @@
+"""Sizes past which input is refused. Each lies far above real use."""
+
+ROWS = 5_000_000
+TABLE_BYTES = 2 * 2**30
+NAME_LENGTH = 200
+PICTURE_PIXELS = 150_000_000
+PICTURE_BYTES = 2**30
+ARCHIVE_ENTRIES = 2_000_000
+ARCHIVE_BYTES = 100 * 2**30  # of a download, and of what it unpacks to

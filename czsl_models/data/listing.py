@@ -1,0 +1,36 @@
+"""What a source claims, before any of it is checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from czsl_models.data.dataset import Kind, SplitName
+
+NamedPair = tuple[str, str]  # (state, object)
+
+
+class Row(NamedTuple):
+    place: str  # where its owner finds it, such as "line 7"; empty when the path says it all
+    path: Path  # absolute
+    state: str
+    object: str
+    split: SplitName | None = None
+    group: str = ""
+    digest: str = ""  # known once the picture has been checked
+
+    @property
+    def pair(self) -> NamedPair:
+        return self.state, self.object
+
+    @property
+    def where(self) -> str:
+        return f"{self.place}: {self.path}" if self.place else str(self.path)
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    rows: list[Row]
+    kind: Kind = "own"
+    pairs: Mapping[SplitName, set[NamedPair]] = field(default_factory=dict)  # listed whether or not they have pictures
