@@ -12,8 +12,12 @@ class RunError(Exception):
     """The input was right, but the work failed."""
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
+class DivergedError(RunError):
+    """A model's loss, gradients or scores are no longer numbers."""
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """A sentence that offers the known names nearest to a mistyped one, or else all of them."""
     names = list(known)
     near = get_close_matches(word, names)
-    return f"Did you mean {' or '.join(near)}?" if near else f"Choose from {', '.join(names)}."
+    return f"Did you mean {' or '.join(near)}?" if near else otherwise or f"Choose from {', '.join(names)}."

@@ -1,13 +1,17 @@
 """Choosing a command, and turning its outcome into an exit code."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.metadata import version
+from typing import Any
 
 from czsl_models.errors import InputError, RunError, suggest
-from czsl_platform.cli.output import err
+from czsl_models.space import SearchSpace
+from czsl_platform.cli.output import err, warn
+from czsl_platform.cluster.environment import LIBRARY_SWITCHES
 
 # Each is a module beside this one, with a `main(argv)`.
 COMMANDS = {
@@ -24,8 +28,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     return exit_code(lambda: _dispatch(list(sys.argv[1:] if argv is None else argv)))
 
 
+def sweep_main(model: str, search_space: Callable[[Any], SearchSpace] | None = None) -> int:
+    """Do what `czsl sweep MODEL` does with this process's arguments, and return the exit code.
+
+    `search_space` gets the model's config, with the flags applied, and gives the space to use in place of its own.
+    """
+    return exit_code(lambda: import_module("czsl_platform.cli.sweep").main([model, *sys.argv[1:]], search_space))
+
+
 def exit_code(command: Callable[[], None]) -> int:
     """Run a command: 0 done, 2 the input is wrong, 1 the work failed, 130 interrupted."""
+    os.environ.update(LIBRARY_SWITCHES)
     logger = logging.getLogger("czsl_models")
     handler = _Notices()
     logger.addHandler(handler)
@@ -64,4 +77,4 @@ def _fail(message: str, code: int) -> int:
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        err.print(f"warning: {record.getMessage()}", style="yellow", soft_wrap=True)
+        warn(record.getMessage())

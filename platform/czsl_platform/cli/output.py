@@ -11,3 +11,7 @@ err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def warn(message: str) -> None:
+    err.print(f"warning: {message}", style="yellow", soft_wrap=True)

@@ -1,0 +1,1 @@
+"""Frozen image and text towers, and prompt encoding with shared prefixes."""

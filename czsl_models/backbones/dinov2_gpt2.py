@@ -1,0 +1,108 @@
+"""`dinov2-gpt2`: DINOv2-small and DistilGPT2, renamed into open_clip's classes. It is small, and it is not CLIP."""
+
+import math
+from functools import partial
+
+import tokenizers
+import torch
+import torch.nn.functional as F
+from open_clip.transformer import Transformer, VisionTransformer
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from czsl_models.backbones.hub import fetch
+from czsl_models.backbones.towers import Backbone, ImageTower, TextTower, Tokenizer, fingerprint
+from czsl_models.errors import InputError
+from czsl_models.model import BackboneInfo
+
+IMAGE_REPO, TEXT_REPO = "facebook/dinov2-small", "distilbert/distilgpt2"
+PATCH, DEFAULT_SIZE = 14, 84
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+NOTE = "not CLIP: its results cannot be compared with the papers' tables"
+
+# A block's layers: open_clip's name, and the checkpoint's.
+DINOV2_LAYERS = {
+    "ln_1.": "norm1.",
+    "attn.out_proj.": "attention.output.dense.",
+    "ln_2.": "norm2.",
+    "mlp.c_fc.": "mlp.fc1.",
+    "mlp.c_proj.": "mlp.fc2.",
+}
+GPT2_LAYERS = {
+    "ln_1.": "ln_1.",
+    "attn.in_proj_": "attn.c_attn.",
+    "attn.out_proj.": "attn.c_proj.",
+    "ln_2.": "ln_2.",
+    "mlp.c_fc.": "mlp.c_fc.",
+    "mlp.c_proj.": "mlp.c_proj.",
+}
+
+
+def load_dinov2_gpt2(size: int | None) -> Backbone:
+    size = size or DEFAULT_SIZE
+    if size % PATCH:
+        raise InputError(f"dinov2-gpt2 needs a --pictures.size that is a multiple of {PATCH}, not {size}")
+    dinov2, gpt2 = (load_file(fetch(repo, "model.safetensors")) for repo in (IMAGE_REPO, TEXT_REPO))
+    pieces = tokenizers.Tokenizer.from_file(str(fetch(TEXT_REPO, "tokenizer.json")))
+    return Backbone(
+        image=ImageTower(_vit(dinov2, size), MEAN, STD),
+        text=_text_tower(gpt2),
+        tokenizer=Tokenizer(
+            # GPT-2 spells a word inside a sentence with the space before it.
+            encode=lambda words: pieces.encode(f" {words}").ids if words else [],
+            start=pieces.token_to_id("<|endoftext|>"),
+            end=pieces.token_to_id("."),
+        ),
+        logit_scale=30.0,
+        aligned=False,
+        info=BackboneInfo(fingerprint(dinov2, gpt2), size, MEAN, STD, NOTE),
+    )
+
+
+def _vit(dinov2: dict[str, Tensor], size: int) -> VisionTransformer:
+    norm = partial(nn.LayerNorm, eps=1e-6)
+    with torch.device("meta"):
+        vit = VisionTransformer(
+            size, PATCH, 384, 12, 6, 4, ls_init_value=1, no_ln_pre=True, output_dim=384, norm_layer=norm
+        )
+    vit.proj = None
+    weights = {
+        "conv1.weight": dinov2["embeddings.patch_embeddings.projection.weight"],
+        "class_embedding": dinov2["embeddings.cls_token"].flatten(),
+        "positional_embedding": _positions(dinov2, size // PATCH),
+        "ln_post.weight": dinov2["layernorm.weight"],
+        "ln_post.bias": dinov2["layernorm.bias"],
+    }
+    for depth in range(vit.transformer.layers):
+        block, layer = f"transformer.resblocks.{depth}.", f"encoder.layer.{depth}."
+        for kind in ("weight", "bias"):
+            weights |= {block + ours + kind: dinov2[layer + theirs + kind] for ours, theirs in DINOV2_LAYERS.items()}
+            parts = [dinov2[f"{layer}attention.attention.{part}.{kind}"] for part in ("query", "key", "value")]
+            weights[f"{block}attn.in_proj_{kind}"] = torch.cat(parts)
+        weights |= {f"{block}ls_{n}.gamma": dinov2[f"{layer}layer_scale{n}.lambda1"] for n in (1, 2)}
+    vit.load_state_dict(weights, assign=True)
+    return vit
+
+
+def _positions(dinov2: dict[str, Tensor], side: int) -> Tensor:
+    """The position grid at another size. It also carries the patch bias, for which open_clip has no place."""
+    cls, grid = dinov2["embeddings.position_embeddings"][0].tensor_split([1])
+    grid = grid.T.unflatten(1, (math.isqrt(len(grid)), -1))  # [width, rows, columns]
+    grid = F.interpolate(grid[None], size=(side, side), mode="bicubic")[0].flatten(1).T  # [patches, width]
+    return torch.cat([cls, grid + dinov2["embeddings.patch_embeddings.projection.bias"]])
+
+
+def _text_tower(gpt2: dict[str, Tensor]) -> TextTower:
+    with torch.device("meta"):
+        transformer = Transformer(768, 6, 12, act_layer=partial(nn.GELU, approximate="tanh"))
+    weights = {
+        # GPT-2 stores its matrices transposed.
+        f"resblocks.{depth}.{ours}{kind}": gpt2[f"transformer.h.{depth}.{theirs}{kind}"].t()
+        for depth in range(transformer.layers)
+        for ours, theirs in GPT2_LAYERS.items()
+        for kind in ("weight", "bias")
+    }
+    transformer.load_state_dict(weights, assign=True)
+    head = nn.LayerNorm(768)
+    head.load_state_dict({kind: gpt2[f"transformer.ln_f.{kind}"] for kind in ("weight", "bias")})
+    return TextTower(transformer, gpt2["transformer.wte.weight"], gpt2["transformer.wpe.weight"], head, 768)

@@ -1,0 +1,55 @@
+"""Learned prompts: a shared prefix, and one token for each state and each object."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from czsl_models.backbones.prefix_tree import Prompt
+from czsl_models.backbones.towers import Backbone
+from czsl_models.data.dataset import Pair, Vocabulary
+from czsl_models.errors import InputError
+
+
+def spoken(name: str) -> str:
+    """A raw name as it stands in a prompt: `Boots.Mid-Calf` is `boots mid-calf`."""
+    return " ".join(name.lower().replace(".", " ").replace("_", " ").split()) or name
+
+
+class SoftPrompts(nn.Module):
+    """A table of token embeddings, in the order start, end, prefix, states, objects; and prompts made of its rows."""
+
+    def __init__(self, backbone: Backbone, vocabulary: Vocabulary, prefix: str, dropout: float) -> None:
+        super().__init__()
+        words, tokenizer = backbone.text.words, backbone.tokenizer
+
+        def mean_pieces(names: Sequence[str]) -> Tensor:
+            return torch.stack([words[tokenizer.encode(spoken(name)) or [tokenizer.end]].mean(0) for name in names])
+
+        self.ends = nn.Buffer(words[[tokenizer.start, tokenizer.end]], persistent=False)
+        self.prefix = nn.Parameter(words[tokenizer.encode(prefix)])
+        self.states = nn.Parameter(mean_pieces(vocabulary.states))
+        self.objects = nn.Parameter(mean_pieces(vocabulary.objects))
+        self.dropout = nn.Dropout(dropout)
+        self._first_state = 2 + len(self.prefix)
+        self._first_object = self._first_state + len(self.states)
+        if len(self._prompt(0, 0)) > len(backbone.text.positions):
+            raise InputError(
+                f"the prefix has {len(self.prefix)} tokens, too many for a backbone that reads "
+                f"{len(backbone.text.positions)}. Shorten --model.prefix."
+            )
+
+    def table(self) -> Tensor:
+        return torch.cat([self.ends, self.prefix, self.dropout(self.states), self.dropout(self.objects)])
+
+    def of_pairs(self, pairs: Sequence[Pair]) -> list[Prompt]:
+        return [self._prompt(self._first_state + state, self._first_object + obj) for state, obj in pairs]
+
+    def of_states(self) -> list[Prompt]:
+        return [self._prompt(self._first_state + state) for state in range(len(self.states))]
+
+    def of_objects(self) -> list[Prompt]:
+        return [self._prompt(self._first_object + obj) for obj in range(len(self.objects))]
+
+    def _prompt(self, *names: int) -> Prompt:
+        return (0, *range(2, self._first_state), *names, 1)

@@ -1,0 +1,89 @@
+"""EVA's settings. The defaults are the paper's."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from czsl_models.settings import ModelConfig
+from czsl_models.space import Choice, Range, SearchSpace, Value
+
+
+class EvaConfig(ModelConfig):
+    """EVA: frozen towers with mixture-of-experts adapters."""
+
+    name: ClassVar[str] = "eva"
+    network: ClassVar[str] = "czsl_models.eva.network:Eva"
+
+    rank: int = Field(default=64, ge=1, le=4096)
+    """r, the hidden width of an expert."""
+    top_k: int = Field(default=2, ge=0)
+    """K, the routed experts that each token goes to."""
+    routed_experts: int = Field(default=8, ge=0, le=256)
+    """Experts that a router chooses among."""
+    shared_experts: int = Field(default=1, ge=0, le=256)
+    """Experts that every token goes to."""
+    expert_gelu: bool = False
+    """Put a GELU between an expert's two matrices."""
+    prefix: str = "a photo of"
+    """The words that the learned prefix starts from."""
+    token_dropout: float = Field(default=0.0, ge=0, lt=1)
+    """Dropout on the learned state and object tokens."""
+    affinity_weight: float = Field(default=0.5, ge=0)
+    """Alpha, the weight of the intra-modal affinity in choosing a variant."""
+    primitive_weight: float = Field(default=0.5, ge=0)
+    """Lambda 1, the weight of the text-to-image losses."""
+    variant_weight: float = Field(default=0.1, ge=0)
+    """Lambda 2, the weight of the variant losses."""
+    fusion_weight: float = Field(default=0.5, ge=0)
+    """Beta, the weight of the state and object probabilities at inference."""
+    primitive_form: Literal["softmax", "literal"] = "softmax"
+    """How to read eq. 7 and 8. The literal form has a loss with no lower bound."""
+    adapters: bool = True
+    """Ablation: the adapters in both towers."""
+    text_to_image: bool = True
+    """Ablation: the text-to-image losses, and their share in inference."""
+    inter_modal: bool = True
+    """Ablation: choosing a variant by its affinity to the label's text."""
+    intra_modal: bool = True
+    """Ablation: choosing a variant by its affinity to the whole picture."""
+
+    @model_validator(mode="after")
+    def _experts_suffice(self) -> Self:
+        if self.top_k > self.routed_experts:
+            raise ValueError(
+                f"top_k (K) is {self.top_k}, but there are only {self.routed_experts} routed experts. "
+                "Lower --model.top-k or raise --model.routed-experts."
+            )
+        if self.adapters and self.top_k + self.shared_experts == 0:
+            raise ValueError(
+                "with top_k (K) 0 and no shared expert, no token reaches an expert. "
+                "Raise --model.top-k or --model.shared-experts, or give --model.no-adapters."
+            )
+        return self
+
+    @property
+    def uses_variants(self) -> bool:
+        return self.inter_modal or self.intra_modal
+
+    def default_backbone(self, demo: bool) -> str:
+        return "dinov2-gpt2" if demo else "ViT-B-32-quickgelu/openai"
+
+    def search_space(self) -> SearchSpace:
+        """r, K, alpha, both lambdas and beta, less those that an ablation has made idle."""
+        space: SearchSpace = {}
+        if self.adapters:
+            possible = range(0 if self.shared_experts else 1, self.routed_experts + 1)
+            space["model.rank"] = Choice(8, 16, 32, 64, 128)
+            space["model.top_k"] = Choice(*(k for k in (0, 1, 2, 4, 8) if k in possible))
+        if self.adapters and self.inter_modal and self.intra_modal:
+            space["model.affinity_weight"] = Range(0.0, 1.0)
+        if self.text_to_image:
+            space["model.primitive_weight"] = Range(0.1, 2.0, log=True)
+        if self.uses_variants:
+            space["model.variant_weight"] = Range(0.01, 1.0, log=True)
+        if self.text_to_image:
+            space["model.fusion_weight"] = Range(0.0, 1.0)
+        return space
+
+    def inference_grid(self) -> dict[str, tuple[Value, ...]]:
+        return {"model.fusion_weight": tuple(step / 10 for step in range(11))}

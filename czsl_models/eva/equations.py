@@ -1,0 +1,72 @@
+"""EVA's alignments, losses and inference, as functions of features. All features are unit vectors."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from czsl_models.eva.config import EvaConfig
+
+
+@dataclass(frozen=True)
+class Primitives:
+    """A value for the states, and its twin for the objects."""
+
+    states: Tensor
+    objects: Tensor
+
+
+def pair_loss(logits: Tensor, pairs: Tensor) -> Tensor:
+    """Cross-entropy over the seen pairs (eq. 5, 6)."""
+    return F.cross_entropy(logits, pairs)
+
+
+def primitive_log_probs(logits: Tensor, owners: Tensor, count: int, log_tau: Tensor, literal: bool) -> Tensor:
+    """Text-to-image alignment (eq. 7, 8): a state or object is as likely as the best of its pairs.
+
+    `logits` is [batch, pairs], and `owners` [pairs] gives each pair's state or object. Returns [batch, count], with
+    minus infinity for one that owns no pair. The paper's literal form `tau * max p` is not normalised, so its loss
+    falls for ever as tau grows; the default is a softmax of tau times the best logit.
+    """
+    values = logits.log_softmax(1) if literal else logits * log_tau.exp()
+    nothing = values.new_full((len(values), count), -math.inf)
+    best = nothing.scatter_reduce(1, owners.expand_as(values), values, "amax")
+    return best + log_tau if literal else best.log_softmax(1)
+
+
+def primitive_loss(log_probs: Tensor, labels: Tensor) -> Tensor:
+    """The state or the object loss of text-to-image alignment (eq. 9, 10)."""
+    return F.nll_loss(log_probs, labels)
+
+
+def select_variant(variants: Tensor, label_text: Tensor, image: Tensor, config: EvaConfig) -> Tensor:
+    """Of each picture's variants [batch, experts, width], the nearest to its label and to itself (eq. 12-14)."""
+    if config.inter_modal and config.intra_modal:
+        target = label_text + config.affinity_weight * image
+    else:
+        target = label_text if config.inter_modal else image
+    best = torch.einsum("bed,bd->be", variants, target).argmax(1)
+    return variants.take_along_dim(best[:, None, None], dim=1)[:, 0]  # [batch, width]
+
+
+def variant_loss(variant: Tensor, texts: Tensor, labels: Tensor, logit_scale: float) -> Tensor:
+    """Image-to-text alignment: the chosen variant against every state's or object's text (eq. 15-18)."""
+    return F.cross_entropy(logit_scale * variant @ texts.T, labels)
+
+
+def total_loss(parts: dict[str, Tensor], config: EvaConfig) -> Tensor:
+    """The objective (eq. 19). An ablation leaves its parts out."""
+    loss = parts["pair"]
+    if config.text_to_image:
+        loss = loss + config.primitive_weight * (parts["state"] + parts["object"])
+    if config.uses_variants:
+        loss = loss + config.variant_weight * (parts["state_variant"] + parts["object_variant"])
+    return loss
+
+
+def fuse(logits: Tensor, log_probs: Primitives, owners: Primitives, weight: float) -> Tensor:
+    """The log of `p_c + beta (p_s + p_o)` for each candidate (eq. 20): [batch, pairs]."""
+    primitives = torch.logaddexp(log_probs.states[:, owners.states], log_probs.objects[:, owners.objects])
+    return torch.logaddexp(logits.log_softmax(1), math.log(weight) + primitives)

@@ -1,0 +1,132 @@
+"""EVA, put together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
+
+import torch
+from open_clip.transformer import Transformer
+from torch import Tensor, nn
+
+from czsl_models.backbones.alignment import RidgeAlignment, SharedSpace, frozen_features
+from czsl_models.backbones.load import load_backbone
+from czsl_models.backbones.prefix_tree import PrefixTree
+from czsl_models.backbones.prompts import SoftPrompts
+from czsl_models.backbones.towers import LastBlock
+from czsl_models.data.dataset import Pair, Split, Vocabulary
+from czsl_models.eva import equations
+from czsl_models.eva.adapter import Adapter
+from czsl_models.eva.config import EvaConfig
+from czsl_models.eva.equations import Primitives
+from czsl_models.model import Batch, Model
+from czsl_models.settings import Settings
+from czsl_models.training.batches import positions_among
+
+
+@dataclass(frozen=True)
+class Candidates:
+    texts: Tensor  # [pairs, width]
+    owners: Primitives  # [pairs], each pair's state and object
+
+
+class Eva(Model[Candidates]):
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
+        super().__init__(settings, vocabulary, device)
+        self.backbone = load_backbone(settings.backbone, settings.pictures.size, device)
+        self.backbone_info = self.backbone.info
+        image, text = self.backbone.image, self.backbone.text
+        self.image_adapters = self._adapters_for(image.transformer)
+        self.text_adapters = self._adapters_for(text.transformer)
+        self.prompts = SoftPrompts(self.backbone, vocabulary, self.config.prefix, self.config.token_dropout)
+        self.space = SharedSpace() if self.backbone.aligned else RidgeAlignment(image.width, text.width)
+        self.log_tau = nn.Parameter(torch.zeros(2))  # of states and of objects (eq. 7, 8); the log keeps tau positive
+
+    @property
+    def config(self) -> EvaConfig:
+        return cast(EvaConfig, self.settings.model)
+
+    @torch.no_grad()
+    def prepare(self, train: Split) -> None:
+        if isinstance(self.space, RidgeAlignment):
+            seen = self.vocabulary.seen
+            texts = self._encode(PrefixTree.pack(self.prompts.of_pairs(seen), self.device))
+            labels = positions_among(seen, train.labels).to(self.device)
+            self.space.fit(frozen_features(self.backbone, train, self.resize), labels, texts)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        config, vocabulary = self.config, self.vocabulary
+        cls = self.backbone.image(batch.pictures, self.image_adapters)
+        texts = self.space.text(self._encode(self._training_tree))
+        pair_texts, primitive_texts = texts.tensor_split([len(vocabulary.seen)])
+
+        with torch.autocast(self.device.type, enabled=False):
+            images = self._project(cls.output)[:, 0]
+            logits = self.backbone.logit_scale * images @ pair_texts.T
+            parts = {"pair": equations.pair_loss(logits, batch.pairs)}
+            if config.text_to_image:
+                log_probs = self._primitive_log_probs(logits, self._seen_owners)
+                parts["state"] = equations.primitive_loss(log_probs.states, batch.states)
+                parts["object"] = equations.primitive_loss(log_probs.objects, batch.objects)
+            if config.uses_variants:
+                variants = self.variants(cls)
+                state_texts, object_texts = primitive_texts.tensor_split([len(vocabulary.states)])
+                parts["state_variant"] = self._variant_loss(variants, images, state_texts, batch.states)
+                parts["object_variant"] = self._variant_loss(variants, images, object_texts, batch.objects)
+            return {"loss": equations.total_loss(parts, config), **parts}
+
+    def variants(self, cls: LastBlock) -> Tensor:
+        """The CLS token with each expert's output in turn: [batch, experts, width]. Without adapters there is one."""
+        if not self.image_adapters:
+            return self._project(cls.output)
+        last = cast(Adapter, self.image_adapters[-1])
+        return self._project(cls.unadapted + last.each_expert(cls.adapter_input[:, 0]))
+
+    def embed_pictures(self, pictures: Tensor) -> Tensor:
+        return self._project(self.backbone.image(pictures, self.image_adapters).output)[:, 0]
+
+    def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
+        tree = PrefixTree.pack(self.prompts.of_pairs(pairs), self.device)
+        return Candidates(self.space.text(self._encode(tree)), self._owners(pairs))
+
+    def score(self, features: Tensor, candidates: Candidates) -> Tensor:
+        logits = self.backbone.logit_scale * features @ candidates.texts.T
+        if not (self.config.text_to_image and self.config.fusion_weight):
+            return logits.log_softmax(1)
+        log_probs = self._primitive_log_probs(logits, candidates.owners)
+        return equations.fuse(logits, log_probs, candidates.owners, self.config.fusion_weight)
+
+    @cached_property
+    def _training_tree(self) -> PrefixTree:
+        """The seen pairs' prompts (eq. 4), then those of the states and objects (eq. 11) if a loss needs them."""
+        primitives = self.prompts.of_states() + self.prompts.of_objects() if self.config.uses_variants else []
+        return PrefixTree.pack(self.prompts.of_pairs(self.vocabulary.seen) + primitives, self.device)
+
+    @cached_property
+    def _seen_owners(self) -> Primitives:
+        return self._owners(self.vocabulary.seen)
+
+    def _owners(self, pairs: Sequence[Pair]) -> Primitives:
+        return Primitives(*torch.tensor(pairs, device=self.device).T)
+
+    def _adapters_for(self, transformer: Transformer) -> nn.ModuleList:
+        blocks = transformer.layers if self.config.adapters else 0
+        return nn.ModuleList(Adapter(transformer.width, self.config) for _ in range(blocks))
+
+    def _encode(self, tree: PrefixTree) -> Tensor:
+        return tree.encode(self.backbone.text, self.prompts.table(), self.text_adapters)
+
+    def _project(self, tokens: Tensor) -> Tensor:
+        return self.space.image(self.backbone.image.project(tokens))
+
+    def _primitive_log_probs(self, logits: Tensor, owners: Primitives) -> Primitives:
+        literal = self.config.primitive_form == "literal"
+        states, objects = len(self.vocabulary.states), len(self.vocabulary.objects)
+        return Primitives(
+            equations.primitive_log_probs(logits, owners.states, states, self.log_tau[0], literal),
+            equations.primitive_log_probs(logits, owners.objects, objects, self.log_tau[1], literal),
+        )
+
+    def _variant_loss(self, variants: Tensor, images: Tensor, texts: Tensor, labels: Tensor) -> Tensor:
+        chosen = equations.select_variant(variants, texts[labels], images, self.config)
+        return equations.variant_loss(chosen, texts, labels, self.backbone.logit_scale)

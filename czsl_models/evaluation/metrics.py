@@ -1,0 +1,107 @@
+"""The seen-unseen curve and its figures, all in percent."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from czsl_models.errors import InputError
+from czsl_models.evaluation.flips import LARGE_BIAS, Flips
+
+CURVE_POINTS = 20
+NUDGE = 1e-4
+
+
+@dataclass(frozen=True)
+class Metrics:
+    auc: float  # these four and `bias` are over the field's sample of biases
+    hm: float
+    seen: float
+    unseen: float
+    auc_exact: float  # these two are over every bias
+    hm_exact: float
+    state_acc: float
+    object_acc: float
+    state_acc_unseen_bias: float  # these two are at a bias of 1000, as older papers print them
+    object_acc_unseen_bias: float
+    bias: float
+    topk: int
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """What a user of a model gets, at a bias that was fixed beforehand."""
+
+    bias: float
+    accuracy: float
+    seen: float
+    unseen: float
+    hm: float
+
+
+def compute_metrics(flips: Flips, topk: int) -> Metrics:
+    seen_points, unseen_points = _sorted_points(flips)
+    biases = _field_biases(flips)
+    seen, unseen = _curve(seen_points, unseen_points, biases)
+    means = _harmonic_mean(seen, unseen)
+    # The mean can only peak just after an unseen picture turns into a hit.
+    exact_means = _harmonic_mean(*_curve(seen_points, unseen_points, np.nextafter(unseen_points, np.inf)))
+    state_acc, object_acc = 100 * flips.right.mean(0)
+    state_acc_unseen_bias, object_acc_unseen_bias = 100 * flips.right_unseen.mean(0)
+    return Metrics(
+        auc=float(np.trapezoid(seen, unseen) / 100),
+        hm=float(means.max()),
+        seen=float(seen.max()),
+        unseen=float(unseen.max()),
+        auc_exact=_exact_area(seen_points, unseen_points),
+        hm_exact=float(exact_means.max()),
+        state_acc=float(state_acc),
+        object_acc=float(object_acc),
+        state_acc_unseen_bias=float(state_acc_unseen_bias),
+        object_acc_unseen_bias=float(object_acc_unseen_bias),
+        bias=float(biases[means.argmax()]),
+        topk=topk,
+    )
+
+
+def accuracy_at(flips: Flips, bias: float) -> Accuracy:
+    seen, unseen = _curve(*_sorted_points(flips), np.array([bias]))
+    mean = _harmonic_mean(seen, unseen)
+    return Accuracy(bias, float(100 * flips.hits(bias).mean()), seen.item(), unseen.item(), mean.item())
+
+
+def _sorted_points(flips: Flips) -> tuple[np.ndarray, np.ndarray]:
+    if flips.seen.all() or not flips.seen.any():
+        missing = "unseen" if flips.seen.any() else "seen"
+        raise InputError(f"no picture has a label that is {missing}, and the metrics need pictures of both kinds")
+    return np.sort(flips.point[flips.seen]), np.sort(flips.point[~flips.seen])
+
+
+def _field_biases(flips: Flips) -> np.ndarray:
+    """About twenty biases, each just short of making an unseen picture a hit, and then the large one."""
+    gaps = np.sort(flips.gap[~flips.seen & flips.hits(LARGE_BIAS)]) - NUDGE
+    if not len(gaps):
+        logging.getLogger(__name__).warning(
+            "no unseen picture is a hit at any bias, so the curve is one point and its area is 0"
+        )
+    step = max(len(gaps) // CURVE_POINTS, 1)
+    return np.append(np.nan_to_num(gaps[::step], neginf=-LARGE_BIAS), LARGE_BIAS)
+
+
+def _curve(seen_points: np.ndarray, unseen_points: np.ndarray, biases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Seen and unseen accuracy at each bias."""
+    seen_hits = len(seen_points) - np.searchsorted(seen_points, biases, side="right")
+    unseen_hits = np.searchsorted(unseen_points, biases, side="left")
+    return 100 * seen_hits / len(seen_points), 100 * unseen_hits / len(unseen_points)
+
+
+def _exact_area(seen_points: np.ndarray, unseen_points: np.ndarray) -> float:
+    """The share of (seen, unseen) couples of pictures that some bias makes hits together. A tie counts half."""
+    seen_ever, unseen_ever = seen_points[seen_points > -np.inf], unseen_points[unseen_points < np.inf]
+    below = np.searchsorted(unseen_ever, seen_ever, side="left") + np.searchsorted(unseen_ever, seen_ever, side="right")
+    return float(100 * below.sum() / 2 / (len(seen_points) * len(unseen_points)))
+
+
+def _harmonic_mean(seen: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+    mean: np.ndarray = 2 * seen * unseen / np.maximum(seen + unseen, np.finfo(float).tiny)
+    return mean

@@ -1,0 +1,87 @@
+"""A saved model: a folder with `model.json` and `weights.safetensors`. Loading never unpickles."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+
+from czsl_models.config import explain
+from czsl_models.data.dataset import Vocabulary, World
+from czsl_models.errors import InputError
+from czsl_models.files import atomic, write_json
+from czsl_models.model import BackboneInfo, Model, build_model
+from czsl_models.settings import Settings
+
+FORMAT_VERSION = 1
+DESCRIPTION = "model.json"
+WEIGHTS = "weights.safetensors"
+
+
+class _Description(BaseModel):
+    format_version: int = FORMAT_VERSION
+    config: Settings
+    vocabulary: Vocabulary
+    backbone: BackboneInfo
+    bias: dict[World, float]  # on the log scale, chosen on validation
+    threshold: float | None = None  # of open-world feasibility; None keeps every pair
+    data_fingerprint: str | None = None
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    model: Model[Any]
+    bias: dict[World, float]
+    data_fingerprint: str | None
+
+
+def save_model(model: Model[Any], folder: Path, bias: dict[World, float], data_fingerprint: str | None = None) -> None:
+    description = _Description(
+        config=model.settings,
+        vocabulary=model.vocabulary,
+        backbone=model.backbone_info,
+        bias=bias,
+        data_fingerprint=data_fingerprint,
+    )
+    with atomic(folder / WEIGHTS) as spare:
+        spare.write_bytes(save({name: tensor.contiguous() for name, tensor in model.state_dict().items()}))
+    write_json(folder / DESCRIPTION, description.model_dump(mode="json"))
+
+
+def load_model(folder: Path, device: torch.device, backbone: str | None = None) -> SavedModel:
+    """`backbone` says where the same pretrained weights are, if they have moved."""
+    description = _read_description(folder)
+    settings = description.config.replace({"backbone": backbone} if backbone else {})
+    model = build_model(settings, description.vocabulary, device)
+    saved, found = asdict(description.backbone), asdict(model.backbone_info)
+    if changed := [key for key in ("fingerprint", "size", "mean", "std") if saved[key] != found[key]]:
+        raise InputError(
+            f"the backbone {settings.backbone} is not the one that {folder} was trained on: it has another "
+            f"{' and '.join(changed)}. Name the original with --backbone."
+        )
+    try:
+        model.load_state_dict(load_file(folder / WEIGHTS))
+    except (OSError, SafetensorError, RuntimeError) as error:
+        raise InputError(f"{folder / WEIGHTS} is damaged or missing; copy it again. {error}") from None
+    return SavedModel(model, description.bias, description.data_fingerprint)
+
+
+def _read_description(folder: Path) -> _Description:
+    path = folder / DESCRIPTION
+    if not path.is_file():
+        raise InputError(f"{folder} is not a saved model: it has no {DESCRIPTION}. A run keeps its winner in RUN/best.")
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has format {stored['format_version']}, and this czsl reads up to {FORMAT_VERSION}. "
+                "Upgrade czsl."
+            )
+        return _Description.model_validate(stored)
+    except (ValueError, KeyError, TypeError) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else repr(error)
+        raise InputError(f"{path} is damaged; copy it again. {cause}") from None

@@ -1,0 +1,51 @@
+"""Results, for a person at a terminal."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from czsl_models.data.dataset import WORLDS
+from czsl_platform import store
+from czsl_platform.cli.live import format_params
+from czsl_platform.cli.output import out
+
+COLUMNS = ("auc_exact", "auc", "hm", "seen", "unseen")
+
+
+def print_metrics(title: str, metrics: Mapping[str, Any]) -> None:
+    out.print(title, soft_wrap=True)
+    table = Table("metric", "percent", box=box.SIMPLE_HEAD)
+    for name in (*COLUMNS, "hm_exact", "state_acc", "object_acc"):
+        table.add_row(name, f"{metrics[name]:.2f}")
+    out.print(table)
+    out.print(f"Top-{metrics['topk']}; hm is at the bias {metrics['bias']:.4g}, which these labels chose.")
+    if "at_saved_bias" in metrics:
+        _print_accuracy(metrics["at_saved_bias"], "Accuracy")
+
+
+def print_summary(summary: Mapping[str, Any]) -> None:
+    best, backbone, folder = summary["best"], summary["backbone"], Path(summary["folder"])
+    note = f" ({backbone['note']})" if backbone["note"] else ""
+    out.print(f"\n{summary['model']} on {summary['data']['name']} with {backbone['name']}{note}", soft_wrap=True)
+    table = Table("model", "world", "val auc_exact", *(f"test {name}" for name in COLUMNS), box=box.SIMPLE_HEAD)
+    for world in WORLDS:
+        for result in (*summary["top"], summary["untrained"]):
+            name = f"trial {result['trial']}" if "trial" in result else "untrained"
+            figures = [result["val"][world]["auc_exact"], *(result["test"][world][column] for column in COLUMNS)]
+            table.add_row(name, world, *(f"{figure:.1f}" for figure in figures), style="bold" if result is best else "")
+    out.print(table)
+    out.print(f"Winner, chosen on validation: trial {best['trial']} {format_params(best['params'])}", soft_wrap=True)
+    _print_accuracy(best["test"]["closed"]["at_saved_bias"], "Closed-world test accuracy")
+    out.print(f"Saved model: {folder / 'best'}", soft_wrap=True)
+    uri = summary["mlflow"]["tracking_uri"]
+    beside = uri == store.sqlite_uri(folder.parent / store.DATABASE)
+    out.print(f"MLflow: czsl ui {shlex.quote(str(folder.parent))}" if beside else f"MLflow: {uri}", soft_wrap=True)
+
+
+def _print_accuracy(accuracy: Mapping[str, float], title: str) -> None:
+    parts = f"seen {accuracy['seen']:.1f}%, unseen {accuracy['unseen']:.1f}%"
+    out.print(f"{title} at the bias chosen on validation: {accuracy['accuracy']:.1f}% ({parts})", soft_wrap=True)

@@ -1,0 +1,1 @@
+"""Ray: starting or joining a cluster, sharing it out, and training on it."""

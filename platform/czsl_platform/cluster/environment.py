@@ -1,0 +1,62 @@
+"""Keeping the Ray and MLflow that czsl starts from calling other hosts. Importing this imports neither."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+# The libraries read these when they are imported.
+LIBRARY_SWITCHES = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "DO_NOT_TRACK": "true",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build a second environment for its workers
+}
+
+LOCAL_CLUSTER_SWITCHES = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: use loopback, and seek no route to a public address
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "GLOO_SOCKET_IFNAME": LOOPBACK,
+    "NCCL_SOCKET_IFNAME": LOOPBACK,
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def local_cluster_variables() -> Iterator[dict[str, str]]:
+    """The environment in which to start a local cluster. It is good until the block ends.
+
+    Ray asks the clouds' metadata addresses where it is, and has no switch for that. It does not ask if HOME holds
+    `ray_bootstrap_config.yaml`. So it gets a HOME with that file, and with links to everything in the real one:
+    model caches, credentials and Ray's token.
+    """
+    real = Path.home()
+    with TemporaryDirectory(prefix="czsl-home-") as name:
+        home = Path(name)
+        (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+        (home / ".ray").mkdir()  # Ray refuses a link in this folder's place
+        for entry in (*real.glob("*"), *real.glob(".ray/*")):
+            link = home / entry.relative_to(real)
+            if not link.exists():
+                link.symlink_to(entry)
+        yield {**LIBRARY_SWITCHES, **LOCAL_CLUSTER_SWITCHES, "HOME": name}

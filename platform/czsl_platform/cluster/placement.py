@@ -1,0 +1,43 @@
+"""Sharing a cluster among workers and trials. Ray would wait for ever for what it cannot give, so we count first."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from czsl_models.errors import InputError
+from czsl_platform.config import RunConfig
+
+Node = Mapping[str, float]  # its resources, as Ray lists them
+
+MOST_CPUS = 8  # for one worker; further cores are better spent on further trials
+
+
+@dataclass(frozen=True)
+class Placement:
+    workers: int  # of one trial
+    cpus: int  # of one worker
+    gpus: float  # of one worker
+    trials: int  # that fit at once
+
+    def __str__(self) -> str:
+        devices = f"{self.gpus:g} GPU and {self.cpus} CPU" if self.gpus else f"{self.cpus} CPU"
+        return f"{self.workers} x {devices} for each trial, room for {self.trials} at once"
+
+
+def place(config: RunConfig, nodes: Sequence[Node]) -> Placement:
+    all_cpus, all_gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
+    gpus = min(all_gpus, 1) if config.gpus_per_worker == "auto" else config.gpus_per_worker
+    sizes = [config.cpus_per_worker] if config.cpus_per_worker else range(1 if gpus else MOST_CPUS, 0, -1)
+    for cpus in sizes:
+        room = sum(_room(node, cpus, gpus) for node in nodes)
+        if room >= config.workers:
+            return Placement(config.workers, cpus, gpus, room // config.workers)
+    raise InputError(
+        f"--workers {config.workers} with {cpus} CPU and {gpus:g} GPU each cannot be had: the cluster has "
+        f"{all_cpus:g} CPU and {all_gpus:g} GPU, which is room for {room}. "
+        "Lower --workers, --gpus-per-worker or --cpus-per-worker, or give the --address of a larger cluster."
+    )
+
+
+def _room(node: Node, cpus: int, gpus: float) -> int:
+    by_cpu = int(node.get("CPU", 0) // cpus)
+    return min(by_cpu, int(node.get("GPU", 0)) * int(1 / gpus)) if gpus else by_cpu

@@ -1,0 +1,56 @@
+"""What a run is asked to do."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from czsl_models.data.config import DataConfig
+from czsl_models.settings import Settings
+
+
+class RunConfig(DataConfig, Settings):
+    workers: int = Field(default=1, ge=1)
+    """Processes that train each model together, by DDP."""
+    gpus_per_worker: Literal["auto"] | float = "auto"
+    """0, 1 or a fraction of one GPU; auto is 1 if the cluster has GPUs, else 0."""
+    cpus_per_worker: Annotated[int, Field(ge=1)] | None = None
+    """None is 1 beside a GPU, and otherwise an equal share of the cores, up to 8."""
+    out: Path | None = None
+    """The run's folder, which must be new or empty. None is runs/MODEL-DATA-TIME."""
+    address: str | None = None
+    """The Ray cluster to join. None is RAY_ADDRESS if that is set, and otherwise a private local cluster."""
+    tracking_uri: str | None = None
+    """Where MLflow records the run. None is MLFLOW_TRACKING_URI, or else mlflow.db beside the run's folder."""
+
+    @field_validator("gpus_per_worker")
+    @classmethod
+    def _whole_or_fraction(cls, gpus: str | float) -> str | float:
+        if not isinstance(gpus, str) and not (gpus in (0, 1) or 0.01 <= gpus < 1):
+            raise ValueError(
+                f"must be auto, 0, 1 or a fraction from 0.01, not {gpus:g}. For more GPUs, raise --workers."
+            )
+        return gpus
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(**{name: getattr(self, name) for name in Settings.model_fields})
+
+    def record(self) -> dict[str, Any]:
+        """What to store. It leaves out where the run was, which may hold a password, so it also serves as --config."""
+        return self.model_dump(mode="json", exclude={"out", "address", "tracking_uri"})
+
+
+class SweepConfig(RunConfig):
+    trials: int = Field(default=4, ge=1)
+    """Configurations to try. The first has the given values, which by default are the paper's."""
+    top: int = Field(default=2, ge=1)
+    """How many of the best trials are tuned again on validation and then scored on test."""
+    search: tuple[str, ...] = ()
+    """Settings to add to the search, or to search otherwise: KEY=A,B,C or KEY=LOW:HIGH or KEY=LOW:HIGH:log."""
+    concurrent_trials: Annotated[int, Field(ge=1)] | None = None
+    """None is as many as fit. With 1, the seed fixes the whole sweep."""
+    grace_epochs: Annotated[int, Field(ge=1)] | None = None
+    """ASHA stops no trial before this epoch. None is a fifth of --epochs, and at least 1."""
+    time_budget: Annotated[float, Field(gt=0)] | None = None
+    """Seconds after which no trial starts and running ones end with their epoch. The best so far is evaluated."""

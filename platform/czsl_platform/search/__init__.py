@@ -1,0 +1,1 @@
+"""The search: Optuna proposes, Ray Tune schedules, and ASHA stops weak trials."""

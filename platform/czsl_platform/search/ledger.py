@@ -1,0 +1,65 @@
+"""The driver's record of the trials. Every change passes through here to Optuna, MLflow, the disk and the screen."""
+
+import time
+from typing import Any
+
+from czsl_models.space import SearchSpace
+from czsl_platform.cli.live import LiveTable
+from czsl_platform.config import SweepConfig
+from czsl_platform.run_folder import RunFolder
+from czsl_platform.search.study import Study
+from czsl_platform.search.trial import Status, Trial
+from czsl_platform.tracking import Tracker
+
+
+class Ledger:
+    def __init__(
+        self, config: SweepConfig, space: SearchSpace, folder: RunFolder, tracker: Tracker, table: LiveTable
+    ) -> None:
+        self.trials: list[Trial] = []
+        self._table = table
+        self._config = config
+        self._study = Study(config.settings, space, folder.journal)
+        self._folder = folder
+        self._tracker = tracker
+        self._started = time.monotonic()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its helpers so that it could restore them. The run folder is the record, so it gets nothing."""
+        return {}
+
+    @property
+    def out_of_time(self) -> bool:
+        budget = self._config.time_budget
+        return budget is not None and time.monotonic() - self._started > budget
+
+    def start(self) -> Trial:
+        number, params = self._study.ask()
+        epochs = params.get("epochs")
+        trial = Trial(number, params, epochs if isinstance(epochs, int) else self._config.epochs)
+        self.trials.append(trial)
+        self._tracker.start_trial(trial, self._config.settings.flat() | params)
+        self._changed(trial)
+        return trial
+
+    def add_epoch(self, trial: Trial, epoch: dict[str, Any]) -> None:
+        trial.history.append(epoch)
+        self._tracker.log_epoch(trial, epoch)
+        self._changed(trial)
+
+    def end(self, trial: Trial, status: Status, error: str | None = None, traceback: str | None = None) -> None:
+        trial.status, trial.error = status, error
+        if traceback:
+            self._folder.write_traceback(trial, traceback)
+        self._study.tell(trial)
+        self._tracker.end_trial(trial)
+        self._changed(trial)
+
+    def abandon_running(self) -> None:
+        for trial in self.trials:
+            if trial.status == "running":
+                self.end(trial, "interrupted")
+
+    def _changed(self, trial: Trial) -> None:
+        self._folder.write_trial(trial)
+        self._table.show(trial)
