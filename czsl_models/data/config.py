@@ -23,7 +23,7 @@ class SourceConfig(Config):
     group_column: str | None = None
     """The table's column of groups: pictures of one group stay in one split."""
     folder_order: FolderOrder | None = None
-    """What the two levels of a folder tree name."""
+    """Which comes first in a tree of folders. Two levels of folders need it."""
     skip_bad_pictures: bool = False
     """Leave out missing and unreadable pictures, and count them, instead of stopping."""
 

@@ -58,7 +58,7 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Names the pictures' bytes, labels and splits, wherever the files lie and in whatever order they are listed."""
+        """Names the pictures' bytes, labels and splits, wherever the files lie and in whatever order."""
         splits = {
             name: [split.pairs, sorted(zip(split.digests, split.labels, strict=True))]
             for name, split in self.splits.items()

@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-SHOWN = 20  # cases of each kind in a message
-
 
 class Notes:
     """Cases, grouped under a heading that says what is wrong and what to do."""
@@ -18,10 +16,13 @@ class Notes:
     def add(self, heading: str, case: str) -> None:
         self.cases[heading].append(printable(case))
 
-    def paragraphs(self, shown: int = SHOWN) -> Iterator[str]:
+    def paragraphs(self, shown: int | None = None) -> Iterator[str]:
+        """Each heading with its count, and the first `shown` of its cases."""
         for heading, cases in self.cases.items():
-            rest = [f"and {len(cases) - shown:,} more"] if len(cases) > shown else []
-            yield "\n  ".join([f"{heading} ({len(cases):,}):", *cases[:shown], *rest])
+            lines = cases[:shown]
+            if len(lines) < len(cases):
+                lines.append(f"and {len(cases) - len(lines):,} more; `czsl data check --json` lists them all")
+            yield "\n  ".join([f"{heading} ({len(cases):,}):", *lines])
 
 
 class Findings:

@@ -1,36 +1,96 @@
-"""From a source to a checked data set: read, check every picture, split if need be, check the split."""
+"""From a source to a checked data set: read it, check every picture, split it if need be, and check the split."""
 
-import csv
-from pathlib import Path
+import logging
+from dataclasses import dataclass, replace
 
+from czsl_models.data import checks
 from czsl_models.data.config import DataConfig
-from czsl_models.data.dataset import SPLITS, Dataset, Split, Vocabulary
-from czsl_models.data.demo import read_demo
-from czsl_models.data.images import check_picture
-from czsl_models.data.listing import Listing, Row
-from czsl_models.data.parallel import parallel_map
+from czsl_models.data.dataset import SPLITS, Dataset, Split, SplitName, Vocabulary
+from czsl_models.data.findings import Findings, printable
+from czsl_models.data.listing import Listing
+from czsl_models.data.sources import read_source
+from czsl_models.data.splitter import make_split
+from czsl_models.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+FAULTS_SHOWN, WARNINGS_SHOWN = 20, 5  # cases of each kind
+
+
+@dataclass(frozen=True)
+class Examination:
+    source: str
+    dataset: Dataset  # fit for use only if there are no faults
+    findings: Findings
+    split_was_made: bool
+
+    def accept(self, faults_shown: int | None = FAULTS_SHOWN) -> Dataset:
+        """Log the warnings, and raise the faults if there are any."""
+        for paragraph in self.findings.warnings.paragraphs(WARNINGS_SHOWN):
+            logger.warning("%s", paragraph)
+        if self.findings.faults:
+            paragraphs = self.findings.faults.paragraphs(faults_shown)
+            raise InputError("\n".join([f"{printable(self.source)} cannot be used as it is:", *paragraphs]))
+        return self.dataset
 
 
 def load_dataset(config: DataConfig) -> Dataset:
-    if config.data == "demo":
-        listing = read_demo()
-    else:
-        table = Path(config.data).resolve()
-        table = table / "labels.csv" if table.is_dir() else table
-        with table.open(encoding="utf-8-sig", newline="") as file:
-            cells = list(csv.DictReader(file))
-        listing = Listing(
-            table.parent.name, [Row("", table.parent / c["path"], c["state"], c["object"], c["split"]) for c in cells]
+    """A data set with train pictures, and with both seen and unseen pictures in val and in test."""
+    return examine(config).accept()
+
+
+def examine(config: DataConfig, *, keep_split: bool = True) -> Examination:
+    """Find all that is wrong with a data set. Only a source that cannot be read at all raises an error."""
+    findings = Findings()
+    listing = _read(config, findings, keep_split)
+    rows = checks.check_pictures(listing.rows, config.skip_bad_pictures, findings)
+    needs_split = any(row.split is None for row in rows)
+    if not rows:
+        findings.faults.add(
+            "there is nothing to learn from. List some labelled pictures", "no usable picture was found"
         )
-    digests = parallel_map(check_picture, [row.path for row in listing.rows], "Checking pictures")
-    rows = [row._replace(digest=digest) for row, digest in zip(listing.rows, digests, strict=True)]
-    states, objects = sorted({row.state for row in rows}), sorted({row.object for row in rows})
-    splits = {}
-    for name in SPLITS:
-        own = [row for row in rows if row.split == name]
-        labels = tuple((states.index(row.state), objects.index(row.object)) for row in own)
-        splits[name] = Split(
-            tuple(r.path for r in own), tuple(r.digest for r in own), labels, tuple(sorted(set(labels)))
+    elif needs_split:
+        try:
+            rows = make_split(rows, config, config.split_seed)
+        except InputError as error:
+            findings.faults.add("the data cannot be split", str(error))
+    checks.check_copies(rows, listing.kind, findings)
+    dataset = _assemble(replace(listing, rows=rows))
+    if any(dataset.splits.values()):
+        checks.check_split(dataset, findings)
+    return Examination(config.data, dataset, findings, needs_split)
+
+
+def _read(config: DataConfig, findings: Findings, keep_split: bool) -> Listing:
+    listing = read_source(config, findings, keep_split=keep_split)
+    if not keep_split:  # with another split, a benchmark is no longer the published one
+        kind = "own" if listing.kind == "benchmark" else listing.kind
+        rows = [row._replace(split=None) for row in listing.rows]
+        listing = Listing(listing.name, rows, kind)
+    if listing.kind == "benchmark":
+        return listing
+    return replace(listing, rows=checks.drop_repeats(listing.rows, findings))
+
+
+def _assemble(listing: Listing) -> Dataset:
+    named = {row.pair for row in listing.rows}.union(*listing.pairs.values())
+    states, objects = (tuple(sorted({pair[side] for pair in named})) for side in (0, 1))
+    state_at, object_at = ({name: position for position, name in enumerate(names)} for names in (states, objects))
+    numbered = {(state, obj): (state_at[state], object_at[obj]) for state, obj in named}
+
+    def gather(name: SplitName) -> Split:
+        rows = [row for row in listing.rows if row.split == name]
+        labels = tuple(numbered[row.pair] for row in rows)
+        return Split(
+            paths=tuple(row.path for row in rows),
+            digests=tuple(row.digest for row in rows),
+            labels=labels,
+            pairs=tuple(sorted({*labels, *(numbered[pair] for pair in listing.pairs.get(name, ()))})),
+            groups=tuple(row.group for row in rows),
         )
-    vocabulary = Vocabulary(tuple(states), tuple(objects), splits["train"].pairs)
-    return Dataset(listing.name, vocabulary, splits, listing.kind == "synthetic")
+
+    splits = {name: gather(name) for name in SPLITS}
+    vocabulary = Vocabulary(states, objects, splits["train"].pairs)
+    return Dataset(
+        printable(listing.name), vocabulary, splits, listing.kind == "synthetic", listing.kind == "benchmark"
+    )

@@ -1,0 +1,95 @@
+"""Unpacking zip and tar archives that nobody vouches for."""
+
+import errno
+import gzip
+import lzma
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from typing import IO, NamedTuple
+
+from czsl_models.data import limits
+from czsl_models.data.findings import printable
+from czsl_models.data.progress import progress
+from czsl_models.errors import InputError
+
+# zipfile raises RuntimeError for an entry with a password, or with a compression that it lacks.
+DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
+BAD_NAMES = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
+
+
+class Member(NamedTuple):
+    name: str
+    size: int
+    content: IO[bytes]
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Write an archive's files below `folder`. Only plain files are ever made, so no later entry can follow a link."""
+    try:
+        if tarfile.is_tarfile(archive):
+            _write_all(_tar_members(archive), folder, total=None)
+        elif zipfile.is_zipfile(archive):
+            with zipfile.ZipFile(archive) as source:
+                total = sum(info.file_size for info in source.infolist())
+                _check_limits(len(source.infolist()), total)
+                _write_all(_zip_members(source), folder, total)
+        else:
+            raise InputError("it is not a whole zip or tar archive; it may be cut off, or a web page")
+    except DAMAGE as error:
+        raise InputError(f"it is damaged ({printable(str(error))})") from None
+
+
+def _zip_members(source: zipfile.ZipFile) -> Iterator[Member]:
+    for info in source.infolist():
+        _check_entry(info.filename, is_plain=not stat.S_ISLNK(info.external_attr >> 16))
+    for info in source.infolist():
+        if not info.filename.endswith(("/", "\\")):
+            with source.open(info) as content:
+                yield Member(info.filename, info.file_size, content)
+
+
+def _tar_members(archive: Path) -> Iterator[Member]:
+    with tarfile.open(archive) as source:
+        total = 0
+        for count, info in enumerate(source, 1):
+            total += info.size
+            _check_limits(count, total)
+            _check_entry(info.name, is_plain=info.isfile() or info.isdir())
+            if content := source.extractfile(info):
+                yield Member(info.name, info.size, content)
+        source.fileobj.read(2**20)  # past the padding, to the end: only there does gzip verify its checksum
+
+
+def _check_entry(name: str, is_plain: bool) -> None:
+    path = PureWindowsPath(name)  # knows both kinds of slash, and drives
+    if path.anchor or ".." in path.parts:
+        raise InputError(f"its entry {name!r} would leave the folder")
+    if not is_plain:
+        raise InputError(f"its entry {name!r} is a link or a device, which could lead out of the folder")
+
+
+def _check_limits(entries: int, size: int) -> None:
+    if entries > limits.ARCHIVE_ENTRIES:
+        raise InputError(f"it has more than the limit of {limits.ARCHIVE_ENTRIES:,} entries")
+    if size > limits.ARCHIVE_BYTES:
+        raise InputError(f"it unpacks to more than the limit of {limits.ARCHIVE_BYTES:,} bytes")
+
+
+def _write_all(members: Iterator[Member], folder: Path, total: int | None) -> None:
+    with progress("Unpacking", total) as advance:
+        for member in members:
+            target = folder.joinpath(*PureWindowsPath(member.name).parts)
+            try:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as file:
+                    shutil.copyfileobj(member.content, file)
+            except OSError as error:
+                if error.errno not in BAD_NAMES:
+                    raise
+                raise InputError(f"its entry {member.name[:200]!r} cannot be made: {error.strerror}") from None
+            advance(member.size)

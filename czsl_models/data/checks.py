@@ -1,0 +1,98 @@
+"""The checks that every data set goes through, whatever its source."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from pathlib import Path
+
+from czsl_models.data.dataset import Dataset, Kind
+from czsl_models.data.findings import Findings
+from czsl_models.data.images import PictureError, check_picture
+from czsl_models.data.listing import Row
+from czsl_models.data.parallel import parallel_map
+
+MAKE_A_SPLIT = "`czsl data split` makes a sound split"
+
+
+def drop_repeats(rows: list[Row], findings: Findings) -> list[Row]:
+    """Count a picture once if it is listed twice alike, and refuse it if the labels differ."""
+    first: dict[tuple[Path, str | None], Row] = {}
+    for row in rows:
+        earlier = first.setdefault((row.path, row.split), row)
+        if earlier is row:
+            continue
+        case = f"{earlier.place} and {row.where}"
+        if (earlier.pair, earlier.group) == (row.pair, row.group):
+            findings.warnings.add("these pictures are listed twice, and counted once", case)
+        else:
+            findings.faults.add("these pictures are listed twice, with different labels or groups. Keep one row", case)
+    return list(first.values())
+
+
+def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[Row]:
+    """Give each row its digest. A bad picture that is not skipped stays, with none, so that other checks can go on."""
+    checked = []
+    outcomes = parallel_map(_outcome, [str(row.path) for row in rows], "Checking pictures")
+    for row, (digest, reason) in zip(rows, outcomes, strict=True):
+        if reason and skip_bad:
+            findings.warnings.add("bad pictures were skipped", f"{row.where}: {reason}")
+            continue
+        if reason:
+            heading = "these pictures cannot be read. Mend them, or leave them out with --skip-bad-pictures"
+            findings.faults.add(heading, f"{row.where}: {reason}")
+        checked.append(row._replace(digest=digest))
+    return checked
+
+
+def _outcome(path: str) -> tuple[str, str]:
+    """A picture's digest, or the reason that it has none."""
+    try:
+        return check_picture(Path(path)), ""
+    except PictureError as error:
+        return "", error.reason
+
+
+def check_copies(rows: list[Row], kind: Kind, findings: Findings) -> None:
+    """Find pictures that would let a model see in training what it is later scored on."""
+    for one, other in _clashes(rows, lambda row: row.digest, lambda row: row.split):
+        case = f"{one.where} ({one.split}) and {other.where} ({other.split})"
+        if kind == "benchmark":
+            findings.warnings.add("the benchmark has identical pictures in two splits; they are kept", case)
+        else:
+            findings.faults.add(f"the same picture is in two splits. Remove one of each; or {MAKE_A_SPLIT}", case)
+    for one, other in _clashes(rows, lambda row: row.digest, lambda row: row.pair):
+        findings.warnings.add("identical pictures have different labels", f"{one.where} and {other.where}")
+    for one, other in _clashes(rows, lambda row: row.group.lower(), lambda row: row.split):
+        case = f"{one.group}: {one.place} ({one.split}) and {other.place} ({other.split})"
+        findings.warnings.add(f"these groups lie in two splits, which flatters the results; {MAKE_A_SPLIT}", case)
+
+
+def _clashes(
+    rows: Iterable[Row], key: Callable[[Row], str], value: Callable[[Row], Hashable]
+) -> Iterator[tuple[Row, Row]]:
+    """Rows that share a key and differ in a value, once for each further value. An empty key matches nothing."""
+    examples: dict[str, dict[Hashable, Row]] = defaultdict(dict)
+    for row in rows:
+        examples[key(row)].setdefault(value(row), row)
+    examples.pop("", None)
+    for first, *others in map(dict.values, examples.values()):
+        yield from ((first, other) for other in others)
+
+
+def check_split(dataset: Dataset, findings: Findings) -> None:
+    """Make sure that the metrics can be computed, and point out what would make them mislead."""
+    vocabulary, seen = dataset.vocabulary, set(dataset.vocabulary.seen)
+    unusable = f"the split cannot be trained and scored on; {MAKE_A_SPLIT}"
+    for name, split in dataset.splits.items():
+        if not split:
+            findings.faults.add(unusable, f"{name} has no pictures")
+        elif seen.isdisjoint(split.labels):
+            findings.faults.add(unusable, f"{name} has no picture of a seen pair (one that train has)")
+        elif name != "train" and seen.issuperset(split.labels):
+            findings.faults.add(unusable, f"{name} has no picture of an unseen pair (one that train lacks)")
+    for side, (role, names) in enumerate((("states", vocabulary.states), ("objects", vocabulary.objects))):
+        for position in sorted(set(range(len(names))) - {pair[side] for pair in seen}):
+            findings.warnings.add(f"these {role} are in no train pair, so they cannot be learned", names[position])
+    if not dataset.benchmark:
+        for state, obj in sorted(set(dataset.splits["val"].pairs) & set(dataset.splits["test"].pairs) - seen):
+            heading = "these unseen pairs are in both val and test, so tuning on val favours them in test"
+            findings.warnings.add(heading, f"{vocabulary.states[state]} {vocabulary.objects[obj]}")

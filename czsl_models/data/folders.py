@@ -1,0 +1,117 @@
+"""A tree of folders whose names are the labels."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from czsl_models.data.config import FolderOrder
+from czsl_models.data.dataset import SplitName
+from czsl_models.data.findings import Findings, printable
+from czsl_models.data.listing import Listing, NamedPair, Row
+from czsl_models.data.names import SPLIT_SPELLINGS, name_faults, tidy, unify_case
+from czsl_models.data.text import check_row_count
+from czsl_models.errors import InputError
+
+# HEIC cannot be decoded. It is listed so that such pictures are reported as bad, and not passed over.
+SUFFIXES = {
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".heic",
+    ".jfif",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+}
+LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
+SEPARATORS = " _"
+DEEPEST = 3  # split, state, object
+LAYOUTS = (
+    "Put pictures in folders named 'STATE OBJECT' or 'STATE_OBJECT', or in two levels of folders, or add labels.csv"
+)
+BAD_NAMES = "these folders' names do not give one state and one object. Rename them, as in 'dark red_bell pepper'"
+
+Levels = tuple[str, ...]  # the names of the folders between the root and a picture
+
+
+def read_folders(root: Path, order: FolderOrder | None, findings: Findings) -> Listing:
+    pictures: dict[Levels, list[Path]] = {}
+    for count, (levels, path) in enumerate(_walk(root, (), findings), 1):
+        check_row_count(count)
+        pictures.setdefault(levels, []).append(path)
+    splits = _split_folders(pictures)
+    labels = {levels: levels[1:] if splits else levels for levels in pictures}
+    depths = Counter(len(labels[levels]) for levels, paths in pictures.items() for _ in paths)
+    depth = max(depths, key=depths.__getitem__, default=0)
+    if depth not in (1, 2):
+        raise InputError(f"it holds no labelled pictures. {LAYOUTS}.")
+    pairs = _pairs({names for names in labels.values() if len(names) == depth}, order, findings)
+    rows = []
+    for levels, paths in pictures.items():
+        if len(labels[levels]) != depth:
+            for path in paths:
+                findings.faults.add("these pictures lie at another depth than the rest. Move them", str(path))
+        elif pair := pairs.get(labels[levels]):
+            rows += [Row("", path, *pair, splits.get(levels[0])) for path in paths]
+    return Listing(root.name, unify_case(rows, findings))
+
+
+def _walk(folder: Path, levels: Levels, findings: Findings) -> Iterator[tuple[Levels, Path]]:
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or path.name.lower() in LITTER:
+            continue
+        if not _is_unicode(path.name):
+            findings.faults.add("these names are not in UTF-8. Rename them", str(path))
+        elif path.is_dir() and len(levels) == DEEPEST:  # this also ends a loop of links
+            findings.faults.add(f"these folders lie too deep. {LAYOUTS}", str(path))
+        elif path.is_dir():
+            yield from _walk(path, (*levels, path.name), findings)
+        elif path.suffix.lower() in SUFFIXES:
+            yield levels, path
+        elif levels:
+            findings.warnings.add("these files are not named as pictures, and are left out", str(path))
+
+
+def _is_unicode(name: str) -> bool:
+    return name.encode(errors="replace").decode() == name
+
+
+def _split_folders(folders: Iterable[Levels]) -> dict[str, SplitName]:
+    """The top folders, if they are all named for splits. A lone `train` among others is a vehicle."""
+    tops = {levels[0] for levels in folders if levels}
+    return (
+        {top: SPLIT_SPELLINGS[top.lower()] for top in tops} if set(map(str.lower, tops)) <= set(SPLIT_SPELLINGS) else {}
+    )
+
+
+def _pairs(folders: set[Levels], order: FolderOrder | None, findings: Findings) -> dict[Levels, NamedPair]:
+    """The label of each folder that has a clear one. The folders are all of one depth."""
+    example = min(folders)
+    if len(example) == 2 and order is None:
+        raise InputError(
+            f"it has two levels of folders, such as {printable('/'.join(example))}. "
+            "Say which is which: --folder-order state/object or --folder-order object/state."
+        )
+    # One separator that halves every name settles it. Failing that, only a name of two words is clear.
+    fitting = [mark for mark in SEPARATORS if all(tidy(levels[0]).count(mark) == 1 for levels in folders)]
+    pairs = {}
+    for levels in sorted(folders):
+        parts = levels if len(levels) == 2 else _halve(tidy(levels[0]), fitting)
+        if len(parts) != 2:
+            findings.faults.add(BAD_NAMES, levels[0])
+            continue
+        state, obj = map(tidy, reversed(parts) if order == "object/state" else parts)
+        if faults := name_faults(state, obj):
+            findings.faults.add(BAD_NAMES, f"{'/'.join(levels)}: {faults[0]}")
+        else:
+            pairs[levels] = state, obj
+    return pairs
+
+
+def _halve(name: str, fitting: list[str]) -> list[str]:
+    return name.split(fitting[0]) if len(fitting) == 1 else name.replace("_", " ").split(" ")

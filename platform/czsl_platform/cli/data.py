@@ -1,0 +1,100 @@
+"""`czsl data`: check, split or fetch a data set."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+from pydantic import Field
+
+from czsl_models.config import Config
+from czsl_models.data.config import DataConfig, ShareConfig, SourceConfig
+from czsl_models.errors import InputError
+from czsl_platform.cli.output import out, print_json
+
+# The data layer is imported inside the commands, so that help comes at once.
+
+Source = Annotated[str, Field(min_length=1), tyro.conf.Positional, tyro.conf.arg(metavar="DATA")]
+
+
+class Check(ShareConfig, SourceConfig):
+    """Count a data set's pictures and pairs, and list all that is wrong with it."""
+
+    data: Source
+    """A table, a folder, a fetched benchmark, or demo."""
+    split_seed: int = Field(default=0, ge=0)
+    """The seed of the split that is made when the data has none."""
+    as_json: Annotated[bool, tyro.conf.arg(name="json")] = False
+    """Print the result as JSON."""
+
+    def run(self) -> None:
+        from czsl_models.data.load import examine
+        from czsl_platform.cli.data_tables import print_counts, print_pairs, summary
+
+        examination = examine(DataConfig(**self.model_dump(exclude={"as_json"})))
+        if self.as_json:
+            print_json(summary(examination))
+        elif any(examination.dataset.splits.values()):
+            print_counts(examination)
+            print_pairs(examination.dataset)
+        examination.accept(faults_shown=None)
+
+
+class Split(ShareConfig, SourceConfig):
+    """Make a new split with unseen pairs, in place of any that the data has, and write it as a table."""
+
+    data: Source
+    """A table, a folder, a fetched benchmark, or demo."""
+    out: Annotated[Path, tyro.conf.arg(metavar="CSV")]
+    """The table to write. It must not exist."""
+    seed: int = Field(default=0, ge=0)
+    """The same seed and data give the same split."""
+
+    def run(self) -> None:
+        from czsl_models.data.export import write_table
+        from czsl_models.data.load import examine
+        from czsl_platform.cli.data_tables import print_counts
+
+        _check_new_table(self.out)
+        config = DataConfig(**self.model_dump(exclude={"out", "seed"}), split_seed=self.seed)
+        examination = examine(config, keep_split=False)
+        dataset = examination.accept()
+        _check_new_table(self.out)  # again, because checking the pictures may have taken minutes
+        write_table(dataset, self.out)
+        print_counts(examination)
+        out.print(f"Wrote {str(self.out)!r}. Give it to --data.", soft_wrap=True)
+
+
+class Get(Config):
+    """Download, unpack and verify a benchmark, so that --data NAME finds it."""
+
+    name: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="NAME")]
+    """mit-states, ut-zappos or cgqa."""
+    sources: Annotated[
+        tuple[str, ...], tyro.conf.UseAppendAction, tyro.conf.arg(name="from", metavar="FILE_OR_URL")
+    ] = ()
+    """An archive to use in place of the published addresses. Give it once for each archive."""
+
+    def run(self) -> None:
+        from czsl_models.data.fetch import fetch
+
+        root = fetch(self.name, self.sources)
+        out.print(f"{self.name} has the published counts, and lies in {root}. Use --data {self.name}.", soft_wrap=True)
+
+
+def main(argv: list[str]) -> None:
+    commands = Check | Split | Get
+    command: Check | Split | Get = tyro.cli(
+        commands, args=argv, prog="czsl data", config=[tyro.conf.FlagCreatePairsOff]
+    )
+    command.run()
+
+
+def _check_new_table(path: Path) -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{str(path)!r} exists, and is never overwritten. Give another --out.")
+    if path.suffix.lower() != ".csv":
+        raise InputError(f"--out {str(path)!r} must end in .csv.")
+    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write in {str(folder)!r}. Give another --out.")
