@@ -33,7 +33,7 @@ def unpack(archive: Path, folder: Path) -> None:
     try:
         if tarfile.is_tarfile(archive):
             _write_all(_tar_members(archive), folder, total=None)
-        elif zipfile.is_zipfile(archive):
+        elif _is_whole_zip(archive):
             with zipfile.ZipFile(archive) as source:
                 total = sum(info.file_size for info in source.infolist())
                 _check_limits(len(source.infolist()), total)
@@ -42,6 +42,14 @@ def unpack(archive: Path, folder: Path) -> None:
             raise InputError("it is not a whole zip or tar archive; it may be cut off, or a web page")
     except DAMAGE as error:
         raise InputError(f"it is damaged ({printable(str(error))})") from None
+
+
+def _is_whole_zip(archive: Path) -> bool:
+    """A `.t7` is itself a zip, and passes for the archive around it when that is cut off just behind it."""
+    if not zipfile.is_zipfile(archive):
+        return False
+    with zipfile.ZipFile(archive) as source:
+        return any(info.header_offset == 0 for info in source.infolist())
 
 
 def _zip_members(source: zipfile.ZipFile) -> Iterator[Member]:

@@ -2,10 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import tyro
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from czsl_models.config import Config
 from czsl_models.data.config import DataConfig, ShareConfig, SourceConfig
@@ -17,11 +17,23 @@ from czsl_platform.cli.output import out, print_json
 Source = Annotated[str, Field(min_length=1), tyro.conf.Positional, tyro.conf.arg(metavar="DATA")]
 
 
-class Check(ShareConfig, SourceConfig):
-    """Count a data set's pictures and pairs, and list all that is wrong with it."""
+class Reading(ShareConfig, SourceConfig):
+    """The flags of a command that reads a data set."""
 
     data: Source
     """A table, a folder, a fetched benchmark, or demo."""
+
+    def __init__(self, **flags: Any) -> None:
+        try:
+            super().__init__(**flags)
+        except ValidationError as error:  # tyro would print pydantic's own report, which names no flag
+            faults = (f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg']}" for fault in error.errors())
+            raise InputError("\n".join(faults)) from None
+
+
+class Check(Reading):
+    """Count a data set's pictures and pairs, and list all that is wrong with it."""
+
     split_seed: int = Field(default=0, ge=0)
     """The seed of the split that is made when the data has none."""
     as_json: Annotated[bool, tyro.conf.arg(name="json")] = False
@@ -40,11 +52,9 @@ class Check(ShareConfig, SourceConfig):
         examination.accept(faults_shown=None)
 
 
-class Split(ShareConfig, SourceConfig):
+class Split(Reading):
     """Make a new split with unseen pairs, in place of any that the data has, and write it as a table."""
 
-    data: Source
-    """A table, a folder, a fetched benchmark, or demo."""
     out: Annotated[Path, tyro.conf.arg(metavar="CSV")]
     """The table to write. It must not exist."""
     seed: int = Field(default=0, ge=0)

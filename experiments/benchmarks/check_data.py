@@ -1,0 +1,66 @@
+"""How the time to check and split a data set grows with its size, and how many cores it keeps busy."""
+
+import io
+import resource
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import tyro
+from joblib import cpu_count  # type: ignore[import-untyped]
+from joblib.externals.loky import get_reusable_executor  # type: ignore[import-untyped]
+from PIL import Image
+
+from czsl_models.data.config import DataConfig
+from czsl_models.data.load import load_dataset
+
+NAMES = 20  # states, and objects
+
+
+def main(small: int = 5_000, large: int = 50_000, side: int = 224) -> None:
+    """Time the check of two sets of distinct JPEG files.
+
+    Args:
+        small: Pictures in the first set.
+        large: Pictures in the second set.
+        side: Width and height of a picture.
+    """
+    times = []
+    for count in (small, large):
+        with TemporaryDirectory() as folder:
+            write_pictures(Path(folder), count, side)
+            seconds, cores = measure(folder)
+        times.append(seconds)
+        print(f"{count:,} pictures: {seconds:.1f} s, {cores:.2f} of {cpu_count()} cores busy")
+    print(f"{large / small:.1f} times the pictures took {times[1] / times[0]:.1f} times as long")
+
+
+def write_pictures(folder: Path, count: int, side: int) -> None:
+    """Copies of one JPEG, made distinct by a number after its last byte, and a table with no split."""
+    noise = np.random.default_rng(0).integers(0, 256, (side // 8, side // 8, 3), dtype=np.uint8)
+    jpeg = io.BytesIO()
+    Image.fromarray(noise).resize((side, side), Image.Resampling.BICUBIC).save(jpeg, "JPEG", quality=85)
+    lines = ["path,state,object"]
+    for number in range(count):
+        (folder / f"{number}.jpg").write_bytes(jpeg.getvalue() + number.to_bytes(4))
+        lines.append(f"{number}.jpg,state {number % NAMES},object {number // NAMES % NAMES}")
+    (folder / "labels.csv").write_text("\n".join(lines))
+
+
+def measure(folder: str) -> tuple[float, float]:
+    """The seconds taken, with the workers' start, and the mean number of busy cores."""
+    start, cpu_start = time.perf_counter(), cpu_seconds()
+    load_dataset(DataConfig(data=folder))
+    seconds = time.perf_counter() - start
+    get_reusable_executor(reuse=True).shutdown()  # a worker's time is counted only once it has ended
+    return seconds, (cpu_seconds() - cpu_start) / seconds
+
+
+def cpu_seconds() -> float:
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

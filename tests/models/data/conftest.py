@@ -1,0 +1,16 @@
+import pytest
+
+from tests.models.data.helpers import make_rows
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache."""
+    monkeypatch.setenv("CZSL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def rows(tmp_path):
+    """The rows of a sound table, whose pictures lie in `tmp_path`."""
+    return make_rows(tmp_path)

@@ -1,0 +1,55 @@
+import pytest
+
+from czsl_models.errors import InputError
+from tests.models.data.helpers import GRID, folder_from, load, make_tree, picture_bytes, write, write_labels
+
+
+@pytest.mark.parametrize(
+    ("form", "order"),
+    [("{0}_{1}", None), ("{1} {0}", "object/state"), ("{0}/{1}", "state/object"), ("{1}/{0}", "object/state")],
+)
+def test_every_layout_gives_the_same_data(tmp_path, form, order):
+    plain = load(make_tree(tmp_path / "plain", "{} {}".format))
+    assert plain.vocabulary.states == ("old", "red", "wet")
+    assert load(make_tree(tmp_path / "other", form.format), folder_order=order).fingerprint == plain.fingerprint
+
+
+def test_two_levels_need_their_order(tmp_path):
+    with pytest.raises(InputError, match="--folder-order"):
+        load(make_tree(tmp_path, "{}/{}".format))
+
+
+def test_a_separator_that_halves_every_name_settles_names_of_several_words(tmp_path):
+    pairs = [(state, obj.replace("cup", "tea cup")) for state, obj in GRID]
+    assert load(make_tree(tmp_path, "{}_{}".format, pairs)).vocabulary.objects == ("car", "dog", "tea cup")
+
+
+def test_a_name_that_can_be_cut_in_two_places_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"(?s)Rename them.*dark red car"):
+        load(make_tree(tmp_path, "{} {}".format, [*GRID, ("dark red", "car")]))
+
+
+def test_litter_is_ignored_and_upper_case_extensions_are_not(tmp_path, caplog):
+    for name in (".DS_Store", "red car/Thumbs.db", "red car/._0.jpg", "red car/A.JPG", "red car/notes.txt"):
+        write(tmp_path / name, picture_bytes(999))
+    assert sum(map(len, load(make_tree(tmp_path, "{} {}".format)).splits.values())) == 4 * len(GRID) + 1
+    assert "notes.txt" in caplog.text
+    assert "Thumbs.db" not in caplog.text
+
+
+def test_a_picture_outside_the_labelled_folders_is_named(tmp_path):
+    write(tmp_path / "loose.png", picture_bytes(999))
+    with pytest.raises(InputError, match=r"loose\.png"):
+        load(make_tree(tmp_path, "{} {}".format))
+
+
+def test_top_folders_may_name_the_splits(tmp_path, rows):
+    for path, state, obj, split in rows:
+        write(tmp_path / "tree" / split / f"{state} {obj}" / "a.ppm", (tmp_path / path).read_bytes())
+    assert load(tmp_path / "tree").fingerprint == load(write_labels(tmp_path, rows)).fingerprint
+
+
+def test_real_photographs_read_as_a_tree():
+    dataset = load(folder_from("CZSL_TEST_PHOTOS") / "vegnet" / "images", folder_order="object/state")
+    assert dataset.vocabulary.states == ("damaged", "dried", "old", "ripe", "unripe")
+    assert sum(map(len, dataset.splits.values())) == 1604

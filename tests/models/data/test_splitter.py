@@ -1,0 +1,77 @@
+from itertools import product
+from pathlib import Path
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from czsl_models.data.config import ShareConfig
+from czsl_models.data.dataset import SPLITS
+from czsl_models.data.listing import Row
+from czsl_models.data.splitter import make_split
+from czsl_models.errors import InputError
+
+SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=40)
+
+
+def rows_of(pairs, group=""):
+    return [Row("", Path(str(n)), *pair, group=group, digest=str(n)) for n, pair in enumerate(pairs)]
+
+
+def pairs_by_split(rows):
+    return [{row.pair for row in rows if row.split == split} for split in SPLITS]
+
+
+@st.composite
+def tangled_rows(draw):
+    """Rows of any labels, some of them in groups and some identical."""
+    pairs = draw(st.lists(st.tuples(st.sampled_from("abcd"), st.sampled_from("wxyz")), min_size=15, max_size=50))
+    groups = st.sampled_from(["", "", "", "", "", "g", "h", "i"])
+    return [row._replace(group=draw(groups), digest=str(draw(st.integers(0, 999)))) for row in rows_of(pairs)]
+
+
+@SEEDED
+@given(tangled_rows(), st.integers(0, 99))
+def test_any_split_that_is_made_keeps_the_rules(rows, seed):
+    try:
+        split = make_split(rows, ShareConfig(), seed)
+    except InputError:
+        assume(False)
+    train, val, test = pairs_by_split(split)
+    assert [row._replace(split=None) for row in split] == rows
+    assert all([val - train, test - train, val & train, test & train])
+    assert val & test <= train
+    assert {name for pair in train for name in pair} == {name for row in rows for name in row.pair}
+    for one, other in product(split, split):
+        if one.digest == other.digest or one.group == other.group != "":
+            assert one.split == other.split
+
+
+@SEEDED
+@given(st.integers(2, 6), st.integers(2, 6), st.integers(3, 9), st.integers(0, 99))
+def test_a_full_grid_always_splits_with_seen_pairs_in_all_three(states, objects, copies, seed):
+    rows = rows_of(list(product("abcdef"[:states], "uvwxyz"[:objects])) * copies)
+    train, val, test = pairs_by_split(make_split(rows, ShareConfig(), seed))
+    assert train == val & test
+    assert len(val - train) == len(test - train) == max(1, round(0.2 * states * objects))
+
+
+def test_the_split_follows_the_seed_and_not_the_order_of_rows():
+    rows = rows_of(list(product("abcd", "wxyz")) * 5)
+    first = make_split(rows, ShareConfig(), 1)
+    assert make_split(rows[::-1], ShareConfig(), 1)[::-1] == first
+    assert make_split(rows, ShareConfig(), 2) != first
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        (rows_of(["ax", "by", "cz"] * 5), "0 of the 3 pairs"),
+        (rows_of(["ax", "ay", "bx", "by"]), "none to spare"),
+        (rows_of(["ax", "ay", "bx", "by"] * 5, group="all"), "tie different pairs together"),
+        (rows_of(["ax", "ay", "bx"] * 5), "1 of the 3 pairs"),
+    ],
+)
+def test_data_that_cannot_be_split_says_why(rows, cause):
+    with pytest.raises(InputError, match=cause):
+        make_split(rows, ShareConfig(), 0)

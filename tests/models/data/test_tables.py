@@ -1,0 +1,124 @@
+import csv
+import json
+import re
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from czsl_models.data import limits
+from czsl_models.data.config import SourceConfig
+from czsl_models.data.findings import Findings
+from czsl_models.data.labels import read_labels
+from czsl_models.errors import InputError
+from tests.models.data.helpers import HEADER, as_text, load, write, write_labels
+
+SAVED_FORMS = {
+    "semicolons": lambda text: text.replace(",", ";").encode(),
+    "tabs": lambda text: text.replace(",", "\t").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16 with no mark": lambda text: text.encode("utf-16-be"),
+    "windows-1252": lambda text: text.encode("cp1252"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "title": lambda text: f'"My pictures; by state, object\n,,,\n{text}'.encode(),
+    "empty rows": lambda text: text.replace("\n", "\n\n,,,\n").encode(),
+    "stray spaces": lambda text: text.replace(",", " ,\u00a0 ").encode(),
+    "Red beside red": lambda text: text.replace("red", "Red", 1).encode(),
+    "two forms of an accent": lambda text: text.replace("é", "e\u0301", 1).encode(),
+    "Validation": lambda text: text.replace(",val", ",Validation").encode(),
+    "backslashes": lambda text: text.replace("/", "\\").encode(),
+    "other headers": lambda text: text.replace("path,state,object", "Image,ATTRIBUTE,obj").encode(),
+    "joined to itself": lambda text: (text + text).encode(),
+}
+REFUSED_FORMS = {
+    "it is empty": lambda text: b"",
+    "workbook": lambda text: b"PK\x03\x04",
+    "no state column": lambda text: text.replace("state", "colour").encode(),
+    "'path' and 'image' could each be the path": lambda text: text.replace("split", "image").encode(),
+    "line 2: more cells": lambda text: text.replace("red", "red, dark", 1).encode(),
+    "line 2: a quote": lambda text: text.replace("red", '"red', 1).encode(),
+    "line 2: the state is empty": lambda text: text.replace("red", "", 1).encode(),
+    "line 2: the split is ''": lambda text: text.replace("train", "", 1).encode(),
+    "line 2: the state has 999 characters": lambda text: text.replace("red", "r" * 999, 1).encode(),
+    "line 2: the state is the spreadsheet error": lambda text: text.replace("red", "#REF!", 1).encode(),
+    "line 10 is not in UTF-8": lambda text: text.encode() + "é".encode("cp1252"),
+}
+
+
+@pytest.fixture
+def clean(tmp_path, rows):
+    return load(write_labels(tmp_path, rows)).fingerprint
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_a_table_as_a_spreadsheet_saves_it_gives_the_clean_result(tmp_path, rows, clean, form):
+    assert load(write(tmp_path / "saved.csv", SAVED_FORMS[form](as_text(rows)))).fingerprint == clean
+
+
+@pytest.mark.parametrize("cause", REFUSED_FORMS)
+def test_an_unclear_table_is_refused_with_its_cause(tmp_path, rows, cause):
+    with pytest.raises(InputError, match=re.escape(cause)):
+        load(write(tmp_path / "saved.csv", REFUSED_FORMS[cause](as_text(rows))))
+
+
+def test_json_lines_and_parquet_give_the_clean_result(tmp_path, rows, clean):
+    records = [dict(zip(HEADER, row, strict=True)) for row in rows]
+    write(tmp_path / "a.jsonl", "\n".join(map(json.dumps, records)).encode())
+    parquet.write_table(pa.Table.from_pylist(records), tmp_path / "a.parquet")
+    assert load(tmp_path / "a.jsonl").fingerprint == load(tmp_path / "a.parquet").fingerprint == clean
+
+
+def test_bad_json_lines_are_all_named(tmp_path):
+    lines = b'{"path": "a", "state": ["red"], "object": "car"}\n{"path": \n{"path": "a", "path": "b"}\n'
+    with pytest.raises(InputError, match=r"(?s)line 2: not one.*line 3: .*repeated.*line 1: the state is a list"):
+        load(write(tmp_path / "a.jsonl", lines))
+
+
+def test_a_damaged_parquet_file_is_refused(tmp_path):
+    with pytest.raises(InputError, match="cannot be read as Parquet"):
+        load(write(tmp_path / "a.parquet", b"PAR1 and no more"))
+
+
+def test_flags_name_other_columns_and_paths_may_be_absolute(tmp_path, rows, clean):
+    absolute = [[str(tmp_path / path), *rest] for path, *rest in rows]
+    write_labels(tmp_path / "elsewhere", absolute, ["path", "Colour", "state", "fold"])
+    dataset = load(tmp_path / "elsewhere", state_column="colour", object_column="state", split_column="fold")
+    assert dataset.fingerprint == clean
+
+
+def test_names_are_never_numbers_or_missing_values(tmp_path, rows):
+    text = as_text(rows).replace("red", "NA").replace("old", "None").replace("wet", "007")
+    assert load(write(tmp_path / "a.csv", text.encode())).vocabulary.states == ("007", "NA", "None")
+
+
+def test_too_many_rows_are_refused(tmp_path, rows, monkeypatch):
+    monkeypatch.setattr(limits, "ROWS", len(rows) - 1)
+    with pytest.raises(InputError, match="limit of 7 rows"):
+        load(write_labels(tmp_path, rows))
+
+
+NAMES = st.text("ab7é猫 ,;|\"'=", min_size=1, max_size=6).map(lambda name: " ".join(name.split())).filter(bool)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+@given(st.lists(st.tuples(NAMES, NAMES), min_size=1), st.sampled_from(",;\t"), st.sampled_from(["utf-8", "utf-16"]))
+def test_whatever_names_are_written_are_read(tmp_path_factory, pairs, delimiter, encoding):
+    table = tmp_path_factory.getbasetemp() / "names.csv"
+    with table.open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows([HEADER[:3], *(["a.png", *pair] for pair in pairs)])
+    assert [row.pair for row in read_labels(table, SourceConfig(), Findings()).rows] == pairs
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=100)
+@given(st.binary(max_size=40) | st.text('ab,;"\r\n ').map(str.encode))
+def test_any_bytes_give_sound_rows_or_a_message(tmp_path_factory, content):
+    table = write(tmp_path_factory.getbasetemp() / "bytes.csv", b"path,state,object\n" + content)
+    try:
+        rows = read_labels(table, SourceConfig(), Findings()).rows
+    except InputError:
+        rows = []
+    assert all(name and name == name.strip() and "\n" not in name for row in rows for name in row.pair)

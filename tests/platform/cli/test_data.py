@@ -1,0 +1,61 @@
+import json
+import subprocess
+import sys
+
+from czsl_platform.cli.main import main
+from tests.models.data.helpers import GRID, load, make_rows, make_tree, snapshot, write_labels
+
+
+def test_check_prints_one_json_value_with_the_counts(tmp_path, capsys):
+    write_labels(tmp_path, make_rows(tmp_path))
+    assert main(["data", "check", str(tmp_path), "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["states"], result["objects"]) == (3, 3)
+    assert result["splits"]["val"] == {"images": 2, "seen_pairs": 1, "unseen_pairs": 1}
+
+
+def test_check_lists_every_fault_and_exits_2(tmp_path, capsys):
+    write_labels(tmp_path, make_rows(tmp_path) + [[f"{n}\x1b[2J.jpg", "red", "car", "train"] for n in range(30)])
+    assert main(["data", "check", str(tmp_path)]) == 2
+    printed = capsys.readouterr()
+    assert printed.err.count("the file is missing") == 30
+    assert "\x1b[2J" not in printed.err
+    assert "32 S" in printed.out
+
+
+def test_check_shows_names_as_text(tmp_path, capsys):
+    make_tree(tmp_path, "[red]{} :{}:".format)
+    assert main(["data", "check", str(tmp_path)]) == 0
+    assert {"[red]old", ":dog:", "S", "V", "T"} <= set(capsys.readouterr().out.split())
+
+
+def test_split_writes_the_split_that_a_run_would_make_and_overwrites_nothing(tmp_path, capsys):
+    tree, table = make_tree(tmp_path / "tree", "{} {}".format, GRID), tmp_path / "split.csv"
+    assert main(["data", "split", str(tree), "--out", str(table), "--seed", "3"]) == 0
+    assert load(table).fingerprint == load(tree, split_seed=3).fingerprint
+    before = snapshot(tmp_path)
+    assert main(["data", "split", str(tree), "--out", str(table)]) == 2
+    assert "never overwritten" in capsys.readouterr().err
+    assert snapshot(tmp_path) == before
+
+
+def test_get_checks_each_from_before_any_work(tmp_path, capsys):
+    present = write_labels(tmp_path, [])
+    assert main(["data", "get", "cgqa", "--from", str(present), "--from", str(tmp_path / "gone.zip")]) == 2
+    assert "gone.zip" in capsys.readouterr().err
+
+
+def test_a_value_out_of_range_names_its_flag(capsys):
+    assert main(["data", "check", "demo", "--seen-share", "3"]) == 2
+    assert "--seen-share" in capsys.readouterr().err
+
+
+def test_help_and_checking_a_table_import_no_torch(tmp_path):
+    write_labels(tmp_path, make_rows(tmp_path))
+    script = (
+        "import sys; from czsl_platform.cli.main import main\n"
+        "codes = [main(['data', 'check', word]) for word in ('--help', '--jsn', sys.argv[1])]\n"
+        "assert codes == [0, 2, 0] and 'torch' not in sys.modules"
+    )
+    result = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, timeout=60)
+    assert result.returncode == 0, result.stderr
