@@ -20,6 +20,10 @@ PATCH, DEFAULT_SIZE = 14, 84
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NOTE = "not CLIP: its results cannot be compared with the papers' tables"
 
+# In most of DINOv2's blocks the residual stream is 10 to 40 times smaller than the normalised input that an adapter
+# reads. At full scale, the first steps of an adapter of rank 64 drown it.
+ADAPTER_SCALE = 0.1
+
 # A block's layers: open_clip's name, and the checkpoint's.
 DINOV2_LAYERS = {
     "ln_1.": "norm1.",
@@ -50,12 +54,13 @@ def load_dinov2_gpt2(size: int | None) -> Backbone:
         tokenizer=Tokenizer(
             # GPT-2 spells a word inside a sentence with the space before it.
             encode=lambda words: pieces.encode(f" {words}").ids if words else [],
-            start=pieces.token_to_id("<|endoftext|>"),
-            end=pieces.token_to_id("."),
+            start=pieces.encode("<|endoftext|>").ids[0],
+            end=pieces.encode(".").ids[0],
         ),
         logit_scale=30.0,
         aligned=False,
         info=BackboneInfo(fingerprint(dinov2, gpt2), size, MEAN, STD, NOTE),
+        image_adapter_scale=ADAPTER_SCALE,
     )
 
 

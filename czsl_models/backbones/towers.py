@@ -33,7 +33,7 @@ class ImageTower(nn.Module):
 
     def forward(self, pictures: Tensor, adapters: Adapters = ()) -> LastBlock:
         """uint8 [batch, 3, size, size] to each picture's CLS token, [batch, 1, width]."""
-        tokens = self.vit._embeds((pictures / 255 - self.mean) / self.std)
+        tokens = self.vit._embeds((pictures / 255 - self.mean) / self.std).float()  # residuals add up in float32
         cls = torch.zeros(len(pictures), 1, dtype=torch.long, device=pictures.device)
         return run_blocks(self.transformer, tokens, adapters, read=cls)
 
@@ -69,6 +69,7 @@ class Backbone:
     logit_scale: float
     aligned: bool  # whether the towers were trained to share a space
     info: BackboneInfo
+    image_adapter_scale: float = 1.0  # on what adapters add to the image tower
 
 
 def run_blocks(

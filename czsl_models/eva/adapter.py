@@ -42,15 +42,16 @@ class Experts(nn.Module):
         return torch.zeros_like(tokens).index_add(0, sources, torch.cat(outputs).to(tokens.dtype))
 
     def _hidden(self, tokens: Tensor) -> Tensor:
-        hidden: Tensor = self.activation(F.linear(tokens, self.down.flatten(0, 1)))
-        return hidden.unflatten(1, self.down.shape[:2])  # [tokens, experts, rank]
+        hidden = self.activation(F.linear(tokens, self.down.flatten(0, 1)))
+        return torch.unflatten(hidden, 1, self.down.shape[:2])  # [tokens, experts, rank]
 
 
 class Adapter(nn.Module):
     """Shared experts for every token, and K routed ones chosen for each (eq. 3)."""
 
-    def __init__(self, width: int, config: EvaConfig) -> None:
+    def __init__(self, width: int, config: EvaConfig, scale: float = 1.0) -> None:
         super().__init__()
+        self.scale = scale
         self.top_k = config.top_k
         self.shared = Experts(config.shared_experts, width, config)
         self.routed = Experts(config.routed_experts, width, config)
@@ -63,7 +64,7 @@ class Adapter(nn.Module):
         output = self.shared.mix(tokens)
         if self.top_k:
             output = output + self._routed_output(tokens)
-        return output.view_as(hidden)
+        return self.scale * output.view_as(hidden)
 
     def route(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Each token's K experts and their gates (eq. 1), in float32 so that rounding makes no ties."""
@@ -73,7 +74,7 @@ class Adapter(nn.Module):
 
     def each_expert(self, tokens: Tensor) -> Tensor:
         """The output of every expert, routed to or not: [tokens, experts, width]."""
-        return torch.cat([self.shared.each(tokens), self.routed.each(tokens)], dim=1)
+        return self.scale * torch.cat([self.shared.each(tokens), self.routed.each(tokens)], dim=1)
 
     def _routed_output(self, tokens: Tensor) -> Tensor:
         chosen, gates = self.route(tokens)

@@ -36,7 +36,7 @@ class Eva(Model[Candidates]):
         self.backbone = load_backbone(settings.backbone, settings.pictures.size, device)
         self.backbone_info = self.backbone.info
         image, text = self.backbone.image, self.backbone.text
-        self.image_adapters = self._adapters_for(image.transformer)
+        self.image_adapters = self._adapters_for(image.transformer, self.backbone.image_adapter_scale)
         self.text_adapters = self._adapters_for(text.transformer)
         self.prompts = SoftPrompts(self.backbone, vocabulary, self.config.prefix, self.config.token_dropout)
         self.space = SharedSpace() if self.backbone.aligned else RidgeAlignment(image.width, text.width)
@@ -109,9 +109,9 @@ class Eva(Model[Candidates]):
     def _owners(self, pairs: Sequence[Pair]) -> Primitives:
         return Primitives(*torch.tensor(pairs, device=self.device).T)
 
-    def _adapters_for(self, transformer: Transformer) -> nn.ModuleList:
+    def _adapters_for(self, transformer: Transformer, scale: float = 1.0) -> nn.ModuleList:
         blocks = transformer.layers if self.config.adapters else 0
-        return nn.ModuleList(Adapter(transformer.width, self.config) for _ in range(blocks))
+        return nn.ModuleList(Adapter(transformer.width, self.config, scale) for _ in range(blocks))
 
     def _encode(self, tree: PrefixTree) -> Tensor:
         return tree.encode(self.backbone.text, self.prompts.table(), self.text_adapters)

@@ -69,6 +69,6 @@ def schedule(step: int, steps: int, warmup: float) -> float:
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware computes in bfloat16. Emulating it is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

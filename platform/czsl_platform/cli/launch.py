@@ -1,5 +1,7 @@
 """What `sweep` and `train` share, once their options are read. The cheapest checks come first."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 from czsl_models.errors import InputError
@@ -40,5 +42,6 @@ def launch(config: SweepConfig, space: SearchSpace, stored_config: dict[str, Any
         if options.dry_run:
             print_json(stored_config)
             return
-        summary = execute(plan, stored_config)
+        with redirect_stdout(sys.stderr):  # whatever a library prints, standard output holds only the result
+            summary = execute(plan, stored_config)
     (print_json if options.json else print_summary)(summary)

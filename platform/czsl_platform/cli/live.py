@@ -32,7 +32,8 @@ class LiveTable:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._live.stop()
+        if self._live.is_started:
+            self._live.stop()
 
     def show(self, trial: Trial) -> None:
         self._trials[trial.id] = trial

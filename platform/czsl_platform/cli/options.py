@@ -1,19 +1,17 @@
 """The options of `sweep` and `train`. Flags beat the `--config` file, which beats the defaults."""
 
-import json
 from dataclasses import asdict, dataclass, make_dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
 import tyro
-import yaml
 
 from czsl_models.config import Config, flatten
 from czsl_models.errors import InputError
 from czsl_models.settings import MODELS, model_config_class
+from czsl_platform.cli.config_file import read_config
 from czsl_platform.config import RunConfig
-from czsl_platform.run_folder import FORMAT_VERSION
 
 Run = TypeVar("Run", bound=RunConfig)
 
@@ -40,7 +38,7 @@ def parse_options(kind: type[Run], command: str, argv: list[str]) -> tuple[Optio
     model, *flags = argv
     model_config_class(model)
     path = _config_path(flags)
-    from_file = _read(path, model) if path else {"model": {"name": model}}
+    from_file = read_config(path, model) if path else {"model": {"name": model}}
     try:
         defaults = kind.parse(from_file)
     except InputError as error:
@@ -52,7 +50,7 @@ def parse_options(kind: type[Run], command: str, argv: list[str]) -> tuple[Optio
 
 
 def _mirror(config: Config) -> Any:
-    """The same values in plain dataclasses. tyro fills them unchecked, so the config reports all faults in one voice."""
+    """The same values in plain dataclasses. tyro fills them unchecked, so that faults are told in our words."""
     fields = []
     for name, info in sorted(type(config).model_fields.items(), key=lambda item: item[0] != "data"):
         value, kind = getattr(config, name), info.annotation
@@ -70,23 +68,6 @@ def _config_path(flags: list[str]) -> Path | None:
     if len(paths) > 1:
         raise InputError("--config is given more than once. Merge the files into one.")
     return paths[0] if paths else None
-
-
-def _read(path: Path, model: str) -> dict[str, Any]:
-    try:
-        content = path.read_bytes()
-        values = (json.loads(content) if path.suffix.lower() == ".json" else yaml.safe_load(content)) or {}
-    except OSError as error:
-        raise InputError(f"cannot read --config {path}: {error.strerror}") from None
-    except (ValueError, yaml.YAMLError) as error:
-        raise InputError(f"--config {path} is neither YAML nor JSON: {error}") from None
-    if not isinstance(values, dict) or not isinstance(values.get("model", {}), dict):
-        raise InputError(f"--config {path} must map keys to values, as in `epochs: 5` and `model: {{rank: 32}}`")
-    if values.pop("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise InputError(f"--config {path} has a format that this czsl does not know. Upgrade czsl.")
-    if values.setdefault("model", {}).setdefault("name", model) != model:
-        raise InputError(f"--config {path} is for the model {values['model']['name']}, not {model}")
-    return values
 
 
 def _setting_of(flag: str) -> str:

@@ -31,7 +31,7 @@ def print_summary(summary: Mapping[str, Any]) -> None:
     best, backbone, folder = summary["best"], summary["backbone"], Path(summary["folder"])
     note = f" ({backbone['note']})" if backbone["note"] else ""
     out.print(f"\n{summary['model']} on {summary['data']['name']} with {backbone['name']}{note}", soft_wrap=True)
-    table = Table("model", "world", "val auc_exact", *(f"test {name}" for name in COLUMNS), box=box.SIMPLE_HEAD)
+    table = Table("model", "world", "val\nauc_exact", *(f"test\n{name}" for name in COLUMNS), box=box.SIMPLE_HEAD)
     for world in WORLDS:
         for result in (*summary["top"], summary["untrained"]):
             name = f"trial {result['trial']}" if "trial" in result else "untrained"

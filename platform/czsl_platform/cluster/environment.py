@@ -54,7 +54,7 @@ def local_cluster_variables() -> Iterator[dict[str, str]]:
     with TemporaryDirectory(prefix="czsl-home-") as name:
         home = Path(name)
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-        (home / ".ray").mkdir()  # Ray refuses a link in this folder's place
+        (home / ".ray").mkdir(mode=0o700)  # Ray refuses a link in this folder's place
         for entry in (*real.glob("*"), *real.glob(".ray/*")):
             link = home / entry.relative_to(real)
             if not link.exists():

@@ -35,4 +35,5 @@ class _FileBackend(Backend):
 def _meet(config: FileRendezvous, rank: int, size: int) -> None:
     import torch.distributed as dist
 
-    dist.init_process_group(config.backend, store=dist.FileStore(config.file, size), rank=rank, world_size=size)
+    store = dist.FileStore(config.file, size)  # type: ignore[attr-defined]
+    dist.init_process_group(config.backend, store=store, rank=rank, world_size=size)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ray.actor import ActorProxy
-from ray.train import RunConfig, ScalingConfig
+from ray.train.v2.api.config import RunConfig, ScalingConfig
 from ray.tune.integration.ray_train import TuneReportCallback
 
 from czsl_models.data.dataset import Split, Vocabulary

@@ -19,6 +19,7 @@ from czsl_platform.search.ledger import Ledger
 
 POLL_SECONDS = 0.5
 TUNE_SWITCHES = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the newer output cannot be silenced
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # with it, an interrupted search would look finished
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a trial's last report is its outcome, which has no metric

@@ -1,0 +1,57 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from czsl_platform.cluster.environment import LIBRARY_SWITCHES, LOCAL_CLUSTER_SWITCHES
+
+# Before any test imports Ray or MLflow: neither may call another host, or a cluster or server of the developer's.
+os.environ.update(LIBRARY_SWITCHES | LOCAL_CLUSTER_SWITCHES)
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CZSL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def photos():
+    if not os.environ.get("CZSL_TEST_PHOTOS"):
+        pytest.skip("CZSL_TEST_PHOTOS does not name a folder with the set-cards and vegnet photographs")
+    return Path(os.environ["CZSL_TEST_PHOTOS"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    """The backbone name of a small CLIP with open_clip's real architecture and random weights."""
+    from tests.small import save_clip
+
+    return save_clip(tmp_path_factory.mktemp("clip"))
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """A folder with a `labels.csv` of 3 colours x 3 patterns."""
+    from tests.small import save_pictures
+
+    return save_pictures(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def dataset(data):
+    from czsl_models.data.config import DataConfig
+    from czsl_models.data.load import load_dataset
+
+    return load_dataset(DataConfig(data=str(data)))
+
+
+@pytest.fixture
+def make_model(clip, dataset):
+    """Makes a small EVA: `make_model({"model.top_k": 0})`."""
+    from tests.small import small_model
+
+    return lambda changes=None: small_model(clip, dataset, changes or {})

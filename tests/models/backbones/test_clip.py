@@ -1,0 +1,113 @@
+import shutil
+import socket
+from pathlib import Path
+
+import huggingface_hub.constants
+import open_clip
+import pytest
+import torch
+import torch.nn.functional as F
+
+from czsl_models.backbones.load import load_backbone
+from czsl_models.errors import InputError
+from tests.small import CLIP_CONFIG, CPU, save_clip, small_model
+
+
+@pytest.fixture
+def hub_cache(tmp_path, monkeypatch):
+    """An empty cache, and a hub that is a closed port on this machine. Call it to put a folder in the cache."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        template = f"http://127.0.0.1:{closed.getsockname()[1]}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+
+        def add(repo, folder):
+            root = tmp_path / "hub" / f"models--{repo.replace('/', '--')}"
+            shutil.copytree(folder, root / "snapshots" / ("a" * 40))
+            (root / "refs").mkdir()
+            (root / "refs" / "main").write_text("a" * 40)
+
+        yield add
+
+
+def assert_equals_open_clip(model, reference):
+    size, preprocessing = model.resize.size, reference.visual.preprocess_cfg
+    pictures = torch.randint(256, (2, 3, size, size), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    mean, std = (torch.tensor(preprocessing[key]).view(3, 1, 1) for key in ("mean", "std"))
+    states, objects, pairs = model.vocabulary.states, model.vocabulary.objects, [(0, 1), (2, 0), (0, 2)]
+    texts = [f"a photo of {states[state]} {objects[obj]}" for state, obj in pairs]
+    with torch.no_grad():
+        images = reference.encode_image((pictures / 255 - mean) / std, normalize=True)
+        words = reference.encode_text(open_clip.tokenize(texts, reference.context_length), normalize=True)
+        candidates = model.embed_pairs(pairs)
+        torch.testing.assert_close(model.embed_pictures(pictures), images)
+        torch.testing.assert_close(candidates.texts, words)
+        model.settings = model.settings.replace({"model.fusion_weight": 0})
+        expected = F.log_softmax(reference.logit_scale.exp() * images @ words.T, dim=1)
+        torch.testing.assert_close(model.score(images, candidates), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_new_adapters_leave_open_clips_image_and_text_outputs_unchanged(clip, make_model):
+    assert_equals_open_clip(make_model(), open_clip.create_model(clip).eval())
+
+
+def test_a_published_name_loads_the_full_architecture_from_the_cache(hub_cache, tmp_path, dataset):
+    folder = tmp_path / "vit-b-32"
+    reference = open_clip.create_model(save_clip(folder, config=open_clip.get_model_config("ViT-B-32-quickgelu")))
+    hub_cache("timm/vit_base_patch32_clip_224.openai", folder)
+    assert_equals_open_clip(small_model("ViT-B-32-quickgelu/openai", dataset, {}), reference.eval())
+
+
+def test_a_hub_repository_loads_as_its_folder_does(hub_cache, clip):
+    hub_cache("someone/small-clip", Path(clip.removeprefix("local-dir:")))
+    assert load_backbone("hf-hub:someone/small-clip", None, CPU).info == load_backbone(clip, None, CPU).info
+
+
+def test_another_size_keeps_the_fingerprint(clip):
+    own, larger = (load_backbone(clip, size, CPU).info for size in (None, 24))
+    assert (own.size, larger.size) == (16, 24)
+    assert own.fingerprint == larger.fingerprint
+    with pytest.raises(InputError, match="multiple of 8"):
+        load_backbone(clip, 20, CPU)
+
+
+def test_models_share_a_loaded_backbone_and_start_alike_with_or_without_it(tmp_path, dataset):
+    name = save_clip(tmp_path)
+    first, second = small_model(name, dataset, {}), small_model(name, dataset, {})
+    assert first.backbone is second.backbone
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.usefixtures("hub_cache")
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("ViT-B-32", "no backbone 'ViT-B-32'.*NAME/TAG"),
+        ("dinov2-gpt", "Did you mean dinov2-gpt2"),
+        ("ViT-B-32/openai", "Use --backbone ViT-B-32-quickgelu/openai"),
+        ("RN50-quickgelu/openai", "RN50-quickgelu/openai is not a CLS-pooled ViT"),
+        ("ViT-B-16-SigLIP/webli", "SigLIP/webli is not a CLS-pooled ViT"),
+        ("ViT-L-14-CLIPA/datacomp1b", "pool_type = 'avg'"),
+        ("ViT-B-16-quickgelu/openai", "(?s)cannot be had.*--backbone dinov2-gpt2.*local-dir"),
+        ("hf-hub:someone/nothing", "cannot be had"),
+        ("local-dir:/no/such/folder", "cannot be had.*/no/such/folder"),
+    ],
+)
+def test_a_backbone_that_cannot_be_used_is_refused_by_name(name, message):
+    with pytest.raises(InputError, match=message):
+        load_backbone(name, None, CPU)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:1000])])
+def test_missing_weights_are_never_replaced_by_random_ones(tmp_path, damage):
+    name = save_clip(tmp_path)
+    damage(tmp_path / "open_clip_model.safetensors")
+    with pytest.raises(InputError, match="cannot be had"):
+        load_backbone(name, None, CPU)
+
+
+def test_blocks_of_another_kind_are_refused(tmp_path):
+    name = save_clip(tmp_path, config=CLIP_CONFIG | {"text_cfg": CLIP_CONFIG["text_cfg"] | {"scale_attn": True}})
+    with pytest.raises(InputError, match="blocks are of another kind"):
+        load_backbone(name, None, CPU)

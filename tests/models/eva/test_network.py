@@ -1,0 +1,119 @@
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from czsl_models.backbones.prefix_tree import PrefixTree
+from czsl_models.eva import EvaConfig
+from czsl_models.training.batches import Batches
+from tests.small import CPU, shake
+
+NO_VARIANTS = {"model.inter_modal": False, "model.intra_modal": False}
+
+
+@pytest.fixture
+def batch(make_model, dataset):
+    return Batches(make_model(), dataset.splits["train"]).load(np.arange(0, 42, 4), epoch=1)
+
+
+def plain_image_features(model, pictures, last_adapter):
+    """Through open_clip's own forward pass, with the adapters hooked on beside the FFNs."""
+    tower = model.backbone.image
+    adapters = [*model.image_adapters[:-1], last_adapter]
+    hooks = [
+        block.mlp.register_forward_hook(lambda _, inputs, output, adapter=adapter: output + adapter(inputs[0]))
+        for block, adapter in zip(tower.transformer.resblocks, adapters, strict=True)
+    ]
+    features = F.normalize(tower.vit((pictures / 255 - tower.mean) / tower.std))
+    for hook in hooks:
+        hook.remove()
+    return features
+
+
+def plain_variants(model, pictures):
+    last = model.image_adapters[-1]
+    matrices = [
+        down.T @ up for group in (last.shared, last.routed) for down, up in zip(group.down, group.up, strict=True)
+    ]
+    return torch.stack([plain_image_features(model, pictures, lambda h, m=m: h @ m) for m in matrices], dim=1)
+
+
+def test_all_five_losses_equal_a_plain_reading_of_the_paper(make_model, batch):
+    model = shake(make_model())
+    soft, seen, scale = model.prompts, model.vocabulary.seen, model.backbone.logit_scale
+
+    def texts(prompts):
+        return F.normalize(PrefixTree.pack(prompts, CPU).encode(model.backbone.text, soft.table(), model.text_adapters))
+
+    images = plain_image_features(model, batch.pictures, model.image_adapters[-1])
+    variants = plain_variants(model, batch.pictures)
+    logits = scale * images @ texts(soft.of_pairs(seen)).T
+    expected = {"pair": F.cross_entropy(logits, batch.pairs)}
+    sides = [("state", batch.states, soft.of_states()), ("object", batch.objects, soft.of_objects())]
+    for side, (name, labels, prompts) in enumerate(sides):
+        best = torch.stack([logits[:, [pair[side] == each for pair in seen]].amax(1) for each in range(3)], dim=1)
+        expected[name] = F.cross_entropy(model.log_tau[side].exp() * best, labels)
+        own = texts(prompts)
+        chosen = [
+            v[(v @ own[label] + 0.5 * v @ f).argmax()] for v, f, label in zip(variants, images, labels, strict=True)
+        ]
+        expected[f"{name}_variant"] = F.cross_entropy(scale * torch.stack(chosen) @ own.T, labels)
+
+    losses = model(batch)
+    torch.testing.assert_close({name: losses[name] for name in expected}, expected)
+
+
+@pytest.mark.parametrize(
+    ("changes", "parts"),
+    [
+        ({"model.adapters": False}, {"state", "object", "state_variant", "object_variant"}),
+        ({"model.text_to_image": False}, {"state_variant", "object_variant"}),
+        ({"model.inter_modal": False}, {"state", "object", "state_variant", "object_variant"}),
+        (NO_VARIANTS, {"state", "object"}),
+        (NO_VARIANTS | {"model.text_to_image": False}, set()),
+    ],
+)
+def test_each_ablation_drops_its_own_losses(make_model, batch, changes, parts):
+    assert make_model(changes)(batch).keys() == {"loss", "pair", *parts}
+
+
+def test_without_adapters_the_only_variant_is_the_image_feature(make_model, batch):
+    model = make_model({"model.adapters": False})
+    assert not any("adapters" in name for name in model.state_dict())
+    variants = model.variants(model.backbone.image(batch.pictures))
+    torch.testing.assert_close(variants, model.embed_pictures(batch.pictures)[:, None])
+
+
+def test_without_text_to_image_beta_is_zero(make_model, batch):
+    def total_probability(model):
+        return (
+            model.score(model.embed_pictures(batch.pictures), model.embed_pairs(list(product(range(3), repeat=2))))
+            .exp()
+            .sum(1)
+        )
+
+    torch.testing.assert_close(total_probability(make_model({"model.text_to_image": False})), torch.ones(11))
+    # Each state and each object is in three of the pairs: 1 + 0.5 (3 + 3).
+    torch.testing.assert_close(total_probability(make_model()), torch.full((11,), 4.0))
+
+
+def test_every_weight_gets_a_gradient(make_model, batch):
+    model = shake(make_model())
+    model(batch)["loss"].backward()
+    assert [name for name, weight in model.named_parameters() if not weight.grad.any()] == []
+
+
+def test_losses_are_float32_when_the_towers_run_in_bfloat16(make_model, batch):
+    model = shake(make_model(), scale=0.02)
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = model(batch)
+    assert {loss.dtype for loss in rounded.values()} == {torch.float32}
+    assert 0 < abs(rounded["loss"] - model(batch)["loss"]) < 0.2
+
+
+def test_the_search_space_leaves_out_what_the_config_makes_idle_or_impossible():
+    assert len(EvaConfig().search_space()) == 6
+    assert EvaConfig(routed_experts=4, shared_experts=0).search_space()["model.top_k"].values == (1, 2, 4)
+    assert EvaConfig(adapters=False, text_to_image=False).search_space().keys() == {"model.variant_weight"}

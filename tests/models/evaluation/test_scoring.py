@@ -1,0 +1,48 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from czsl_models.data.dataset import Vocabulary, candidates
+from czsl_models.errors import InputError
+from czsl_models.evaluation import scoring
+from czsl_models.evaluation.metrics import accuracy_at
+from czsl_models.evaluation.scoring import Scorer, embed_split, in_vocabulary
+from tests.small import UNSEEN, shake
+
+
+def names(vocabulary, pairs):
+    return [(vocabulary.states[state], vocabulary.objects[obj]) for state, obj in pairs]
+
+
+def test_the_closed_world_leaves_out_the_other_splits_unseen_pairs(dataset):
+    vocabulary = dataset.vocabulary
+    assert names(vocabulary, candidates(vocabulary, dataset.splits["val"], "closed"))[7:] == [UNSEEN["val"]]
+    assert set(names(vocabulary, candidates(vocabulary, dataset.splits["val"], "open"))[7:]) == set(UNSEEN.values())
+
+
+@pytest.mark.parametrize("world", ["closed", "open"])
+@pytest.mark.parametrize("scale", ["log", "probability"])
+@torch.no_grad()
+def test_scoring_in_chunks_equals_the_best_of_the_whole_matrix(make_model, dataset, monkeypatch, world, scale):
+    monkeypatch.setattr(scoring, "SCORES_AT_ONCE", 50)
+    model, test = shake(make_model()), dataset.splits["test"]
+    features, pairs = embed_split(model, test), candidates(model.vocabulary, test, world)
+    scores = model.score(features, model.embed_pairs(pairs))
+    scores = scores.exp() if scale == "probability" else scores
+    flips = Scorer(model, test, world, features).flips(2, scale)
+    for bias in (-0.3, 0.0, 0.1, 0.5):
+        best = (scores + bias * (torch.arange(len(pairs)) >= 7)).topk(2).indices
+        hits = [
+            label in (pairs[first], pairs[second]) for label, (first, second) in zip(test.labels, best, strict=True)
+        ]
+        assert flips.hits(bias).tolist() == hits
+        assert accuracy_at(flips, bias).accuracy == pytest.approx(100 * sum(hits) / len(hits))
+
+
+def test_other_data_is_matched_to_a_model_by_name(dataset):
+    own = dataset.vocabulary
+    wider = Vocabulary(("amber", *own.states), own.objects[::-1], ())
+    assert names(wider, in_vocabulary(dataset, "test", wider).labels) == names(own, dataset.splits["test"].labels)
+    with pytest.raises(InputError, match="does not know 'blue'"):
+        in_vocabulary(dataset, "test", replace(own, states=own.states[1:]))

@@ -1,0 +1,60 @@
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from czsl_models.errors import InputError
+from czsl_models.evaluation.scoring import embed_split
+from czsl_models.saving import load_model, save_model
+from tests.small import CPU, save_clip, shake
+
+
+@pytest.fixture
+def folder(make_model, tmp_path):
+    save_model(make_model(), tmp_path / "model", {"closed": 0.5})
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize("changes", [{"model.fusion_weight": 0.2}, {"model.top_k": 1, "model.shared_experts": 0}])
+@torch.no_grad()
+def test_a_saved_model_reloads_to_the_same_scores(make_model, dataset, tmp_path, changes):
+    def scores(model):
+        return model.score(embed_split(model, dataset.splits["test"]), model.embed_pairs(dataset.splits["test"].pairs))
+
+    model = shake(make_model(changes))
+    save_model(model, tmp_path, {"closed": 0.5, "open": 1.5})
+    saved = load_model(tmp_path, CPU)
+    assert torch.equal(scores(saved.model), scores(model))
+    assert not torch.equal(scores(make_model(changes)), scores(model))
+    assert (saved.model.settings, saved.model.vocabulary) == (model.settings, model.vocabulary)
+    assert saved.bias == {"closed": 0.5, "open": 1.5}
+
+
+def test_only_the_trained_weights_are_saved(folder):
+    assert sorted(path.name for path in folder.iterdir()) == ["model.json", "weights.safetensors"]
+    parts = {name.split(".")[0] for name in load_file(folder / "weights.safetensors")}
+    assert parts == {"image_adapters", "text_adapters", "prompts", "log_tau"}
+
+
+def test_the_backbone_may_move_but_not_change(folder, clip, tmp_path):
+    moved = shutil.copytree(clip.removeprefix("local-dir:"), tmp_path / "moved")
+    assert load_model(folder, CPU, f"local-dir:{moved}").model.settings.backbone == f"local-dir:{moved}"
+    with pytest.raises(InputError, match="another fingerprint"):
+        load_model(folder, CPU, save_clip(tmp_path / "other", seed=1))
+
+
+@pytest.mark.parametrize("name", ["model.json", "weights.safetensors"])
+def test_a_file_cut_short_is_named(folder, name):
+    (folder / name).write_bytes((folder / name).read_bytes()[:-20])
+    with pytest.raises(InputError, match=f"{name} is damaged"):
+        load_model(folder, CPU)
+
+
+def test_a_newer_format_and_a_folder_that_is_no_model_are_told_apart(folder):
+    (folder / "model.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(InputError, match=r"has format 2.*Upgrade"):
+        load_model(folder, CPU)
+    with pytest.raises(InputError, match="not a saved model"):
+        load_model(folder.parent, CPU)

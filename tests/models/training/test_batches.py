@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+import torch
+
+from czsl_models.settings import PictureConfig
+from czsl_models.training.batches import Batches, augment
+
+PICTURE = torch.arange(3 * 8 * 8, dtype=torch.uint8).view(3, 8, 8)
+
+
+def test_an_epoch_shows_every_picture_once_in_an_order_of_its_own(make_model, dataset):
+    batches = Batches(make_model(), dataset.splits["train"])
+    first, second = (np.concatenate(batches.plan(epoch)).tolist() for epoch in (1, 2))
+    assert sorted(first) == sorted(second) == list(range(42))
+    assert first != second
+    assert [len(samples) for samples in batches.plan(1)] == [7] * 6  # at most 8, and no small remainder
+
+
+def test_a_samples_view_depends_on_its_epoch_and_not_on_its_batch(make_model, dataset):
+    batches = Batches(make_model({"pictures.rotation": 20, "pictures.perspective": 0.3}), dataset.splits["train"])
+    alone = batches.load(np.array([9]), epoch=1)
+    assert torch.equal(batches.load(np.array([4, 9]), epoch=1).pictures[1:], alone.pictures)
+    assert not torch.equal(batches.load(np.array([9]), epoch=2).pictures, alone.pictures)
+    assert (
+        (alone.states.item(), alone.objects.item())
+        == dataset.splits["train"].labels[9]
+        == dataset.vocabulary.seen[alone.pairs]
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "share"),
+    [({"flip": False}, 0), ({}, 0.5), ({"flip": False, "perspective": 0.5}, 0.5), ({"flip": False, "rotation": 90}, 1)],
+)
+def test_each_augmentation_changes_its_share_of_the_pictures(fields, share):
+    changed = [not torch.equal(augment(PICTURE, PictureConfig(**fields), [key]), PICTURE) for key in range(200)]
+    assert np.mean(changed) == pytest.approx(share, abs=0.1)

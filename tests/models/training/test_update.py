@@ -1,0 +1,97 @@
+from functools import partial
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+
+from czsl_models.training import team
+from czsl_models.training.batches import Batches
+from czsl_models.training.loop import validate
+from czsl_models.training.update import Updater, schedule
+from tests.small import shake, small_model
+
+EXPERTS = [
+    {"model.top_k": top_k, "model.shared_experts": shared}
+    for top_k, shared in product((0, 1, 2, 4, 8), (0, 1, 2, 4))
+    if top_k or shared
+]
+CASES = [
+    *EXPERTS,
+    {"train.accumulation": 3, "model.token_dropout": 0.3, "pictures.rotation": 10},
+    {"model.top_k": 0, "model.routed_experts": 0},
+    {"model.adapters": False},
+    {"model.text_to_image": False, "model.inter_modal": False, "model.intra_modal": False},
+]
+
+
+def after_updates(clip, dataset, changes):
+    """Batches of 7, which two workers share unevenly, and of 1, which leaves one worker without any."""
+    model = shake(small_model(clip, dataset, {"train.clip_norm": 1e6, **changes}))
+    updater, load = Updater(model.train(), steps=4), partial(Batches(model, dataset.splits["train"]).load, epoch=1)
+    gradients, losses = [], []
+    for number, samples in enumerate([np.arange(3, 10), np.array([20])]):
+        losses.append(team.total(updater.step(number, samples, load)["loss"]))
+        gradients.append(
+            {name: weight.grad.clone() for name, weight in model.named_parameters() if weight.grad is not None}
+        )
+    val = validate(model.eval(), dataset.splits["val"])
+    return {"losses": losses, "gradients": gradients, "weights": model.state_dict(), "val": val.auc_exact}
+
+
+def assert_same_updates(actual, expected):
+    torch.testing.assert_close(actual["losses"], expected["losses"], atol=0, rtol=1e-4)
+    torch.testing.assert_close(actual["gradients"], expected["gradients"], atol=2e-3, rtol=1e-3)
+    # Adam divides by a gradient's size, so rounding shows in the few weights whose gradient is all but zero.
+    gaps = torch.cat(
+        [(actual["weights"][name] - weight).abs().flatten() for name, weight in expected["weights"].items()]
+    )
+    assert (gaps > 1e-5).float().mean() < 1e-3
+    assert actual["val"] == pytest.approx(expected["val"])
+
+
+def work(rank, clip, dataset, folder):
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", store=dist.FileStore(str(folder / "rendezvous"), 2), rank=rank, world_size=2)
+    torch.save([after_updates(clip, dataset, changes) for changes in CASES], folder / f"{rank}.pt")
+    dist.destroy_process_group()
+
+
+@pytest.fixture(scope="module")
+def two_workers(clip, dataset, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ddp")
+    torch.multiprocessing.spawn(work, (clip, dataset, folder), nprocs=2)
+    return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
+
+
+@pytest.mark.parametrize("case", range(len(CASES)), ids=lambda case: str(CASES[case]))
+def test_two_workers_make_the_same_updates_as_one(two_workers, clip, dataset, case):
+    first, second = (worker[case] for worker in two_workers)
+    torch.testing.assert_close(first["weights"], second["weights"], atol=0, rtol=0)
+    assert_same_updates(first, after_updates(clip, dataset, CASES[case]))
+
+
+@pytest.mark.parametrize("passes", [2, 50])
+def test_accumulation_makes_the_same_updates_as_one_pass(clip, dataset, passes):
+    dropout = {"model.token_dropout": 0.3}
+    accumulated = after_updates(clip, dataset, dropout | {"train.accumulation": passes})
+    assert_same_updates(accumulated, after_updates(clip, dataset, dropout))
+
+
+def test_gradients_are_clipped(clip, dataset):
+    gradients = after_updates(clip, dataset, {"train.clip_norm": 0.25})["gradients"][0]
+    assert torch.nn.utils.get_total_norm(gradients.values()) == pytest.approx(0.25, rel=1e-4)
+
+
+def test_the_rate_rises_and_then_follows_a_cosine():
+    assert [schedule(step, 6, warmup=0.3) for step in range(6)] == pytest.approx(
+        [0.5, 1, 1, 0.8536, 0.5, 0.1464], abs=1e-4
+    )
+    assert schedule(0, 6, warmup=0) == 1
+
+
+def test_the_first_step_of_adam_is_the_warm_ups_first_rate(make_model, dataset):
+    model = make_model({"train.learning_rate": 0.01, "train.warmup": 0.5})
+    Updater(model, steps=8).step(0, np.arange(7), partial(Batches(model, dataset.splits["train"]).load, epoch=1))
+    assert model.log_tau.abs().tolist() == pytest.approx([0.0025, 0.0025], rel=1e-3)

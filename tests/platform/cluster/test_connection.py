@@ -1,0 +1,110 @@
+import json
+import os
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+import ray
+import torch
+from safetensors.torch import load_file
+
+from czsl_models.errors import InputError
+from czsl_models.training.loop import Reporter, train
+from czsl_platform.cluster.connection import check_nodes_see, cluster_address, connect
+from czsl_platform.cluster.environment import local_cluster_variables
+from tests.platform.commands import CZSL, SMALL, read_json, run, started
+
+HEAD = """
+import ray, signal
+print(ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False).address_info["gcs_address"], flush=True)
+signal.pause()
+"""
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    """A standing cluster with two CPUs and one logical GPU."""
+    with connect(None):  # which makes the token that the cluster and its users share
+        pass
+    with started(sys.executable, "-c", HEAD, cwd=tmp_path_factory.mktemp("head")) as head:
+        yield head.stdout.readline().strip()
+        head.terminate()
+        head.wait()
+
+
+def test_a_local_cluster_has_a_home_that_keeps_ray_from_calling_out(tmp_path):
+    def look():
+        return Path.home(), (Path.home() / "ray_bootstrap_config.yaml").read_text(), ray.util.get_node_ip_address()
+
+    real = os.environ["HOME"]
+    with connect(None):
+        home, bootstrap, ip = ray.get(ray.remote(look).remote())
+        assert os.environ["HOME"] == real
+        check_nodes_see([tmp_path])
+        with pytest.raises(InputError, match=r"cannot see .*elsewhere.*share"):
+            check_nodes_see([tmp_path / "elsewhere"])
+    assert (bootstrap, ip) == ("{}\n", "127.0.0.1")
+    assert not home.exists()
+
+
+def test_the_private_home_reaches_the_users_files_and_never_harms_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    files = {".aws/credentials": "keys", ".ray/auth_token": "token", "ray_bootstrap_config.yaml": "theirs"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    with local_cluster_variables() as variables:
+        assert [Path(variables["HOME"], name).read_text() for name in files] == ["keys", "token", "{}\n"]
+    assert {name: (tmp_path / name).read_text() for name in files} == files
+
+
+def test_the_flag_beats_the_environment(monkeypatch):
+    assert cluster_address(None) is None
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
+    assert [cluster_address(given) for given in (None, "127.0.0.1:2", "local")] == ["127.0.0.1:1", "127.0.0.1:2", None]
+
+
+@pytest.mark.parametrize("form", ["127.0.0.1:{}", "http://127.0.0.1:{}", "127.0.0.1"])
+def test_an_address_with_no_cluster_is_refused(form):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(InputError, match="leave out --address"), connect(form.format(closed.getsockname()[1])):
+            pass
+
+
+def test_a_joined_clusters_gpus_are_used_and_counted(address, clip, data, tmp_path):
+    command = [*CZSL, "train", "eva", "--data", data, "--backbone", clip, "--address", address]
+    output, errors = run(*command, "--dry-run", cwd=tmp_path)
+    assert "Cluster: joined, 1 x 1 GPU" in errors
+    assert json.loads(output)["backbone"] == clip
+    _, errors = run(*command, "--workers", 2, cwd=tmp_path, code=2)
+    assert "--workers 2 with 1 CPU and 1 GPU each cannot be had: the cluster has 2 CPU and 1 GPU" in errors
+    assert not list(tmp_path.iterdir())
+
+
+def test_two_ray_workers_train_the_weights_that_one_plain_process_does(
+    address, clip, data, dataset, make_model, tmp_path
+):
+    flags = [
+        "--data",
+        data,
+        "--backbone",
+        clip,
+        *SMALL,
+        "--model.rank",
+        4,
+        "--train.learning-rate",
+        0.003,
+        "--epochs",
+        1,
+    ]
+    run(*CZSL, "train", "eva", *flags, "--workers", 2, "--address", address, "--out", "run", cwd=tmp_path)
+    model = make_model({"epochs": 1})
+    (alone,) = train(model, dataset.splits["train"], dataset.splits["val"], tmp_path / "alone", Reporter())
+    (together,) = read_json(tmp_path / "run" / "trials" / "0" / "trial.json")["history"]
+    assert together["losses"] == pytest.approx(alone.losses, rel=1e-4)
+    torch.testing.assert_close(
+        load_file(tmp_path / "run" / "best" / "weights.safetensors"), model.state_dict(), atol=1e-4, rtol=0
+    )
+    assert read_json(tmp_path / "run" / "best" / "model.json")["config"]["model"]["fusion_weight"] == 0.5

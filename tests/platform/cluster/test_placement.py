@@ -1,0 +1,41 @@
+import pytest
+
+from czsl_models.errors import InputError
+from czsl_models.eva import EvaConfig
+from czsl_platform.cluster.placement import Placement, place
+from czsl_platform.config import RunConfig
+
+LAPTOP = [{"CPU": 2}]
+GPUS = [{"CPU": 0}, {"CPU": 8, "GPU": 2}, {"CPU": 8, "GPU": 1}]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "fields", "expected"),
+    [
+        (LAPTOP, {}, Placement(1, 2, 0, trials=1)),
+        (LAPTOP, {"workers": 2}, Placement(2, 1, 0, trials=1)),
+        (LAPTOP, {"cpus_per_worker": 1}, Placement(1, 1, 0, trials=2)),
+        ([{"CPU": 32}], {}, Placement(1, 8, 0, trials=4)),
+        ([{"CPU": 3}, {"CPU": 3}], {"workers": 3}, Placement(3, 1, 0, trials=2)),
+        (GPUS, {}, Placement(1, 1, 1, trials=3)),
+        (GPUS, {"workers": 2}, Placement(2, 1, 1, trials=1)),
+        (GPUS, {"gpus_per_worker": 0.4}, Placement(1, 1, 0.4, trials=6)),
+        (GPUS, {"gpus_per_worker": 0}, Placement(1, 8, 0, trials=2)),
+    ],
+)
+def test_workers_get_what_the_nodes_can_really_give(nodes, fields, expected):
+    assert place(RunConfig(model=EvaConfig(), **fields), nodes) == expected
+
+
+@pytest.mark.parametrize(
+    ("nodes", "fields"),
+    [
+        (LAPTOP, {"workers": 3}),
+        (LAPTOP, {"gpus_per_worker": 1}),
+        (GPUS, {"workers": 4}),
+        (GPUS, {"cpus_per_worker": 9}),
+    ],
+)
+def test_what_the_cluster_can_never_give_is_refused(nodes, fields):
+    with pytest.raises(InputError, match=r"cannot be had.*Lower --workers"):
+        place(RunConfig(model=EvaConfig(), **fields), nodes)

@@ -1,0 +1,38 @@
+import pytest
+import torch
+
+from czsl_models import Choice, Range
+from czsl_models.saving import load_model, save_model
+from czsl_models.training.loop import Reporter, train, validate
+from czsl_platform.cluster.placement import Placement
+from czsl_platform.evaluator import Evaluator, inference_variants
+from tests.small import CPU
+
+BETA = "model.fusion_weight"
+
+
+@pytest.mark.parametrize(
+    ("space", "expected"),
+    [({}, {0.5}), ({BETA: Range(0.25, 0.45)}, {0.5, 0.3, 0.4}), ({BETA: Choice(0.5, 2.0)}, {0.5, 2.0})],
+)
+def test_beta_is_tuned_only_as_far_as_it_is_searched(make_model, space, expected):
+    variants = inference_variants(make_model().settings, space)
+    assert variants[0].model.fusion_weight == 0.5
+    assert {each.model.fusion_weight for each in variants} == expected
+
+
+def test_the_best_beta_on_validation_is_saved_with_its_bias(make_model, dataset, tmp_path):
+    model, val = make_model({"epochs": 2}), dataset.splits["val"]
+    train(model, dataset.splits["train"], val, tmp_path, Reporter())
+    areas = {}
+    for beta in (step / 10 for step in range(11)):
+        model.settings = model.settings.replace({BETA: beta})
+        areas[beta] = validate(model, val).auc_exact
+    assert min(areas.values()) < max(areas.values())
+    model.settings = model.settings.replace({BETA: min(areas, key=areas.get)})
+    save_model(model, tmp_path, {})
+
+    tuned = Evaluator(dataset, {BETA: Range(0.0, 1.0)}, Placement(1, torch.get_num_threads(), 0, 1)).tune(tmp_path)
+    saved = load_model(tmp_path, CPU)
+    assert tuned.params == {BETA: max(areas, key=areas.get)} == {BETA: saved.model.config.fusion_weight}
+    assert saved.bias["closed"] == validate(saved.model, val).bias

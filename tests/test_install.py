@@ -1,0 +1,35 @@
+"""czsl as it is installed outside the checkout. The git URL installs what is committed."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.platform.commands import CHECKOUT, SMALL, read_json, run
+
+pytestmark = pytest.mark.install
+
+
+def uv(*arguments, cwd):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *map(str, arguments)], cwd=cwd, check=True)
+
+
+def wheel(folder):
+    uv("build", CHECKOUT, "--out-dir", folder / "dist", cwd=folder)
+    (built,) = (folder / "dist").glob("*.whl")
+    return built
+
+
+def git_url(_):
+    return f"git+{CHECKOUT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_an_installed_czsl_runs_a_sweep(tmp_path, clip, data, source):
+    uv("venv", "--python", sys.executable, "env", cwd=tmp_path)
+    uv("pip", "install", "--python", "env", source(tmp_path), cwd=tmp_path)
+    flags = ["--data", data, "--backbone", clip, *SMALL, "--trials", 2, "--epochs", 1, "--out", "run"]
+    run(tmp_path / "env" / "bin" / "czsl", "sweep", "eva", *flags, cwd=tmp_path)
+    summary = read_json(tmp_path / "run" / "summary.json")
+    assert [trial["status"] for trial in summary["trials"]] == ["completed"] * 2
+    assert "commit" not in summary["versions"]  # so it was not the checkout's code that ran
