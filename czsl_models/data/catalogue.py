@@ -25,7 +25,7 @@ class Counts(NamedTuple):
     def of(cls, pairs: Mapping[SplitName, set[NamedPair]]) -> Self:
         seen, val, test = pairs["train"], pairs["val"], pairs["test"]
         states, objects = ({pair[side] for pair in seen | val | test} for side in (0, 1))
-        return cls(*map(len, [states, objects, seen, val & seen, val - seen, test & seen, test - seen]))
+        return cls(len(states), len(objects), *map(len, [seen, val & seen, val - seen, test & seen, test - seen]))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from czsl_models.data.text import check_row_count, check_size
 from czsl_models.errors import InputError
 
 KEYS = ("image", "attr", "obj", "set")
-PLAIN = str | int | float | list | tuple | dict | None
+PLAIN = (str, int, float, list, tuple, dict, type(None))
 
 
 class Entry(NamedTuple):

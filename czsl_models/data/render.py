@@ -57,7 +57,8 @@ def _pattern(state: str, rng: Generator) -> np.ndarray:
     y, x = np.mgrid[:CANVAS, :CANVAS]
     cells = (x + 1j * y) * np.exp(1j * rng.uniform(0, np.pi)) / rng.uniform(17, 27)
     across, down = cells.real % 1 - 0.5, cells.imag % 1 - 0.5
-    return {"striped": across < 0, "dotted": np.hypot(across, down) < 0.28, "checkered": across * down < 0}[state]
+    patterns = {"striped": across < 0, "dotted": np.hypot(across, down) < 0.28, "checkered": across * down < 0}
+    return np.asarray(patterns[state])
 
 
 def _outline(shape: str) -> np.ndarray:
