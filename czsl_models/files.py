@@ -1,11 +1,18 @@
-"""Writing files so that a crash or a full disk leaves nothing that looks complete."""
+"""Where czsl keeps its files, and writing them so that a crash or a full disk leaves nothing that looks complete."""
 
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("CZSL_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "czsl"
 
 
 @contextmanager

@@ -21,17 +21,11 @@ from numpy.typing import DTypeLike
 from czsl_models.data.dataset import Split
 from czsl_models.data.images import Resize, read_picture
 from czsl_models.data.parallel import parallel_map
-from czsl_models.files import atomic
+from czsl_models.files import atomic, cache_root
 
 FORMAT = 1  # part of every key: raise it when the layout of an entry, or the decoding of pictures, changes
 CHUNK = 2**22
 CHECKSUM_BYTES = 4
-
-
-def cache_root() -> Path:
-    if chosen := os.environ.get("CZSL_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "czsl"
 
 
 @contextmanager

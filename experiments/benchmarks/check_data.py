@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import tyro
-from joblib import cpu_count  # type: ignore[import-untyped]
-from joblib.externals.loky import get_reusable_executor  # type: ignore[import-untyped]
+from joblib import cpu_count
+from joblib.externals.loky import get_reusable_executor
 from PIL import Image
 
 from czsl_models.data.config import DataConfig

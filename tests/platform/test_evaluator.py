@@ -24,6 +24,8 @@ def test_beta_is_tuned_only_as_far_as_it_is_searched(make_model, space, expected
 def test_the_best_beta_on_validation_is_saved_with_its_bias(make_model, dataset, tmp_path):
     model, val = make_model({"epochs": 2}), dataset.splits["val"]
     train(model, dataset.splits["train"], val, tmp_path, Reporter())
+    with torch.no_grad():
+        model.log_tau.copy_(torch.tensor([3.0, -3.0]))  # so that beta matters
     areas = {}
     for beta in (step / 10 for step in range(11)):
         model.settings = model.settings.replace({BETA: beta})

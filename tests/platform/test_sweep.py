@@ -149,11 +149,11 @@ def test_evaluate_gives_the_summarys_figures_from_the_saved_model(sweep, capsys,
     output, errors = capsys.readouterr()
     metrics, expected = json.loads(output), sweep.summary["best"][split][world]
     assert {key: metrics[key] for key in METRICS} == pytest.approx({key: expected[key] for key in METRICS}, abs=1e-4)
-    assert (metrics["split"], metrics["world"], metrics["scale"], metrics["data"]) == (
+    assert (metrics["split"], metrics["world"], metrics["scale"], metrics["data"]["fingerprint"]) == (
         split,
         world,
         "log",
-        sweep.summary["data"],
+        sweep.summary["data"]["fingerprint"],
     )
     assert errors == ""
 

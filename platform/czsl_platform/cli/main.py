@@ -1,5 +1,6 @@
 """Choosing a command, and turning its outcome into an exit code."""
 
+import io
 import logging
 import os
 import sys
@@ -39,6 +40,8 @@ def sweep_main(model: str, search_space: Callable[[Any], SearchSpace] | None = N
 def exit_code(command: Callable[[], None]) -> int:
     """Run a command: 0 done, 2 the input is wrong, 1 the work failed, 130 interrupted."""
     os.environ.update(LIBRARY_SWITCHES)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell must not lose a result
     logger = logging.getLogger("czsl_models")
     handler = _Notices()
     logger.addHandler(handler)

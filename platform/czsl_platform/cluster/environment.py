@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from czsl_models.files import cache_root
+
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 # The libraries read these when they are imported.
@@ -59,4 +61,4 @@ def local_cluster_variables() -> Iterator[dict[str, str]]:
             link = home / entry.relative_to(real)
             if not link.exists():
                 link.symlink_to(entry)
-        yield {**LIBRARY_SWITCHES, **LOCAL_CLUSTER_SWITCHES, "HOME": name}
+        yield {**LIBRARY_SWITCHES, **LOCAL_CLUSTER_SWITCHES, "HOME": name, "CZSL_CACHE": str(cache_root())}
