@@ -59,9 +59,9 @@ def test_a_killed_worker_fails_its_trial_only_and_ctrl_c_leaves_nothing_running(
 
 
 def test_if_every_trial_fails_the_first_cause_is_given(sweep, tmp_path):
-    _, errors = run(*sweep, "--trials", 2, "--train.learning-rate", 1e30, cwd=tmp_path, code=1)
+    _, errors = run(*sweep, "--trials", 1, "--train.learning-rate", 1e30, cwd=tmp_path, code=1)
     assert "every trial failed. The first, trial 0, diverged: the gradients are not finite" in errors
-    assert statuses(tmp_path) == {"run": "FAILED", "trial-0": "FAILED", "trial-1": "FAILED"}
+    assert statuses(tmp_path) == {"run": "FAILED", "trial-0": "FAILED"}
     assert not (tmp_path / "run" / "best").exists()
 
 

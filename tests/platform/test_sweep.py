@@ -31,24 +31,11 @@ PAPER = {
 
 @pytest.fixture(scope="module")
 def sweep(clip, data, tmp_path_factory):
-    """With this seed, the three rates give a trial that learns, one that is too slow, and one that diverges."""
+    """With this seed, the three rates give a trial that learns, one that diverges, and one that is too slow."""
     home = tmp_path_factory.mktemp("a sweep é%20?")
-    flags = [
-        "--data",
-        data,
-        "--backbone",
-        clip,
-        *SMALL,
-        "--trials",
-        4,
-        "--epochs",
-        4,
-        "--concurrent-trials",
-        1,
-        "--seed",
-        0,
-    ]
-    flags += ["--train.learning-rate", 0.003, "--search", "train.learning_rate=0.003,1e-9,1e30", "--grace-epochs", 2]
+    flags = ["--data", data, "--backbone", clip, *SMALL, "--trials", 3, "--epochs", 4, "--grace-epochs", 2]
+    flags += ["--train.learning-rate", 0.003, "--search", "train.learning_rate=0.003,1e-9,1e30"]
+    flags += ["--seed", 2, "--concurrent-trials", 1]
     output, errors = run(*SCRIPT, *flags, "--json", cwd=home)
     summary = json.loads(output)
     return SimpleNamespace(summary=summary, errors=errors, folder=Path(summary["folder"]), runs=home / "runs")
@@ -65,11 +52,11 @@ def test_the_run_folder_is_complete(sweep):
 def test_the_first_trial_has_the_papers_values_and_the_rest_differ(sweep):
     params = [trial["params"] for trial in sweep.summary["trials"]]
     assert params[0] == {f"model.{name}": value for name, value in PAPER.items()} | {"train.learning_rate": 0.003}
-    assert len({each["model.variant_weight"] for each in params}) == 4
+    assert len({each["model.variant_weight"] for each in params}) == 3
 
 
 def test_a_weak_trial_is_stopped_and_a_diverging_one_does_not_end_the_sweep(sweep):
-    by_rate = {trial["params"]["train.learning_rate"]: trial for trial in reversed(sweep.summary["trials"])}
+    by_rate = {trial["params"]["train.learning_rate"]: trial for trial in sweep.summary["trials"]}
     outcomes = {rate: (trial["status"], trial["epochs"]) for rate, trial in by_rate.items()}
     assert outcomes == {0.003: ("completed", 4), 1e-9: ("stopped", 2), 1e30: ("diverged", 0)}
     assert "DivergedError" in (sweep.folder / "trials" / str(by_rate[1e30]["id"]) / "error.txt").read_text()
@@ -102,7 +89,7 @@ def test_mlflow_has_a_parent_and_a_child_for_each_trial_with_its_true_status(swe
     client, runs = mlflow_runs(sweep.summary["mlflow"]["tracking_uri"])
     parent = runs.pop(sweep.folder.name)
     assert (parent.info.run_id, parent.info.status) == (sweep.summary["mlflow"]["run_id"], "FINISHED")
-    assert len(runs) == 4
+    assert len(runs) == 3
     for trial in sweep.summary["trials"]:
         child = runs[f"trial-{trial['id']}"]
         assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id

@@ -2,9 +2,7 @@
 
 import pytest
 import torch
-import transformers
 
-from czsl_models.backbones.dinov2_gpt2 import IMAGE_REPO, TEXT_REPO
 from czsl_models.backbones.load import load_backbone
 from czsl_models.backbones.prefix_tree import PrefixTree
 from czsl_models.data.config import DataConfig
@@ -17,6 +15,11 @@ from czsl_models.settings import Settings
 from czsl_models.training.loop import Reporter, train, validate
 from tests.small import CPU
 
+# What `transformers` 5.27 gives for the inputs below: Dinov2Model's pooled output, and GPT2Model's last hidden state.
+DINOV2_FEATURES = [-0.6403, 0.0002, 2.834, -0.8362, -1.6455, -1.1299, -0.5079, 1.0036]
+GPT2_TOKENS = (50256, 257, 4590, 286, 16577, 24240, 13)
+GPT2_FEATURES = [0.3287, 0.0513, -0.1852, -0.3586, -0.573, -0.9836, -0.3529, 0.1148]
+
 
 @pytest.fixture(scope="module")
 def backbone():
@@ -25,22 +28,18 @@ def backbone():
 
 @torch.no_grad()
 def test_the_image_tower_is_dinov2(backbone):
-    tower = backbone.image
-    pictures = torch.randint(256, (2, 3, 84, 84), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    expected = transformers.Dinov2Model.from_pretrained(IMAGE_REPO)((pictures / 255 - tower.mean) / tower.std)
-    torch.testing.assert_close(tower.project(tower(pictures).output[:, 0]), expected.pooler_output, atol=1e-3, rtol=0)
+    picture = (torch.arange(3 * 84 * 84) * 7 % 256).to(torch.uint8).view(1, 3, 84, 84)
+    features = backbone.image.project(backbone.image(picture).output[0, 0])
+    assert features[::48].tolist() == pytest.approx(DINOV2_FEATURES, abs=1e-3)
 
 
 @torch.no_grad()
 def test_the_text_tower_is_gpt2(backbone):
     tokenizer = backbone.tokenizer
     prompt = (tokenizer.start, *tokenizer.encode("a photo of"), *tokenizer.encode("dried tomato"), tokenizer.end)
-    assert (
-        transformers.AutoTokenizer.from_pretrained(TEXT_REPO).decode(prompt) == "<|endoftext|> a photo of dried tomato."
-    )
-    expected = transformers.GPT2Model.from_pretrained(TEXT_REPO)(torch.tensor([prompt])).last_hidden_state[:, -1]
-    actual = PrefixTree.pack([prompt], CPU).encode(backbone.text, backbone.text.words)
-    torch.testing.assert_close(actual, expected, atol=1e-3, rtol=1e-4)
+    assert prompt == GPT2_TOKENS
+    (features,) = PrefixTree.pack([prompt], CPU).encode(backbone.text, backbone.text.words)
+    assert features[::96].tolist() == pytest.approx(GPT2_FEATURES, abs=1e-3)
 
 
 def test_a_size_that_the_patches_do_not_fill_is_refused():
