@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from czsl_models.data.cache import decoded_pictures
 from czsl_models.data.dataset import Pair, Split, Vocabulary
 from czsl_models.data.images import Resize
+from czsl_models.inputs import BackboneInfo, Extractor
 from czsl_models.settings import Settings
 
 Embedded = TypeVar("Embedded")
@@ -20,27 +23,28 @@ Embedded = TypeVar("Embedded")
 
 @dataclass(frozen=True)
 class Batch:
-    pictures: Tensor  # uint8 [batch, 3, size, size]
+    inputs: Tensor  # uint8 pictures [batch, 3, size, size], or the extractor's features [batch, width]
     states: Tensor  # [batch]
     objects: Tensor  # [batch]
     pairs: Tensor  # [batch], positions among the vocabulary's seen pairs
+    samples: np.ndarray  # [batch], positions in the train split
+    epoch: int
+    objective: str = "loss"  # the one that is being minimised
 
 
 @dataclass(frozen=True)
-class BackboneInfo:
-    """What a saved model must remember of the frozen network that it leaves out."""
+class Primitives:
+    """A value for the states, and its twin for the objects."""
 
-    fingerprint: str  # of the pretrained weights
-    size: int
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    note: str = ""  # a caution that goes wherever results are shown
+    states: Tensor
+    objects: Tensor
 
 
 class Model(nn.Module, ABC, Generic[Embedded]):
     """Its `state_dict` holds what training changes and what `prepare` fits, and never the backbone."""
 
     backbone_info: BackboneInfo
+    extractor: Extractor | None = None  # with one, the model reads its cached features, and nothing is augmented
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__()
@@ -52,16 +56,25 @@ class Model(nn.Module, ABC, Generic[Embedded]):
     def resize(self) -> Resize:
         return Resize(self.backbone_info.size, self.settings.pictures.crop)
 
+    def inputs(self, split: Split) -> np.ndarray:
+        """A row for each picture, memory-mapped from the cache."""
+        return self.extractor.features(split, self.resize) if self.extractor else decoded_pictures(split, self.resize)
+
+    def objectives(self) -> dict[str, list[nn.Parameter]]:
+        """What is minimised on each batch, in order, and the weights that each moves."""
+        weights = [weight for weight in self.parameters() if weight.requires_grad and weight.numel()]
+        return {"loss": weights} if weights else {}
+
     def prepare(self, train: Split) -> None:
         """Fit whatever must be fitted before the first step. A loaded model is not prepared again."""
 
     @abstractmethod
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """The objective under the key "loss", beside any parts worth plotting. Each is a mean over the batch."""
+        """`batch.objective` under its name, beside any parts worth plotting. Each is a mean over the batch."""
 
     @abstractmethod
-    def embed_pictures(self, pictures: Tensor) -> Tensor:
-        """uint8 [batch, 3, size, size] to features [batch, width]."""
+    def embed(self, inputs: Tensor) -> Tensor:
+        """All that `score` needs to know of each picture: [batch, width]."""
 
     @abstractmethod
     def embed_pairs(self, pairs: Sequence[Pair]) -> Embedded:
@@ -70,6 +83,10 @@ class Model(nn.Module, ABC, Generic[Embedded]):
     @abstractmethod
     def score(self, features: Tensor, candidates: Embedded) -> Tensor:
         """The log of the model's probability for each candidate: float32 [batch, pairs]."""
+
+    @abstractmethod
+    def name_features(self) -> Primitives:
+        """A vector for each state and each object. Names whose vectors are near are taken to combine alike."""
 
 
 def build_model(settings: Settings, vocabulary: Vocabulary, device: torch.device) -> Model[Any]:

@@ -13,13 +13,16 @@ from safetensors.torch import load_file, save
 from czsl_models.config import explain
 from czsl_models.data.dataset import Vocabulary, World
 from czsl_models.errors import InputError
+from czsl_models.evaluation.feasibility import Filter
 from czsl_models.files import atomic, write_json
-from czsl_models.model import BackboneInfo, Model, build_model
+from czsl_models.inputs import BackboneInfo
+from czsl_models.model import Model, build_model
 from czsl_models.settings import Settings
 
 FORMAT_VERSION = 1
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
+FEASIBILITY = "feasibility"  # a tensor beside the weights, if there is a threshold
 
 
 class _Description(BaseModel):
@@ -36,19 +39,28 @@ class _Description(BaseModel):
 class SavedModel:
     model: Model[Any]
     bias: dict[World, float]
+    filter: Filter | None
     data_fingerprint: str | None
 
 
-def save_model(model: Model[Any], folder: Path, bias: dict[World, float], data_fingerprint: str | None = None) -> None:
+def save_model(
+    model: Model[Any],
+    folder: Path,
+    bias: dict[World, float],
+    only: Filter | None = None,
+    data_fingerprint: str | None = None,
+) -> None:
     description = _Description(
         config=model.settings,
         vocabulary=model.vocabulary,
         backbone=model.backbone_info,
         bias=bias,
+        threshold=only.threshold if only else None,
         data_fingerprint=data_fingerprint,
     )
+    tensors = model.state_dict() | ({FEASIBILITY: only.feasibility} if only else {})
     with atomic(folder / WEIGHTS) as spare:
-        spare.write_bytes(save({name: tensor.contiguous() for name, tensor in model.state_dict().items()}))
+        spare.write_bytes(save({name: tensor.contiguous() for name, tensor in tensors.items()}))
     write_json(folder / DESCRIPTION, description.model_dump(mode="json"))
 
 
@@ -64,10 +76,12 @@ def load_model(folder: Path, device: torch.device, backbone: str | None = None) 
             f"{' and '.join(changed)}. Name the original with --backbone."
         )
     try:
-        model.load_state_dict(load_file(folder / WEIGHTS))
-    except (OSError, SafetensorError, RuntimeError) as error:
+        tensors = load_file(folder / WEIGHTS)
+        only = None if description.threshold is None else Filter(tensors.pop(FEASIBILITY), description.threshold)
+        model.load_state_dict(tensors)
+    except (OSError, KeyError, SafetensorError, RuntimeError) as error:
         raise InputError(f"{folder / WEIGHTS} is damaged or missing; copy it again. {error}") from None
-    return SavedModel(model, description.bias, description.data_fingerprint)
+    return SavedModel(model, description.bias, only, description.data_fingerprint)
 
 
 def _read_description(folder: Path) -> _Description:

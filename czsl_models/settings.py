@@ -1,6 +1,5 @@
 """Everything that decides what a training produces. Importing this does not import torch."""
 
-from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
@@ -15,7 +14,13 @@ from czsl_models.space import SearchSpace, Value
 if TYPE_CHECKING:
     from czsl_models.model import Model
 
-MODELS = {"eva": "czsl_models.eva.config:EvaConfig"}
+MODELS = {
+    "eva": "czsl_models.eva.config:EvaConfig",
+    "scen": "czsl_models.scen.config:ScenConfig",
+    "zero-shot": "czsl_models.baselines.config:ZeroShotConfig",
+    "csp": "czsl_models.baselines.config:CspConfig",
+    "probe": "czsl_models.baselines.config:ProbeConfig",
+}
 
 
 class ModelConfig(Config):
@@ -23,9 +28,10 @@ class ModelConfig(Config):
 
     name: ClassVar[str]
     network: ClassVar[str]  # "module:Class" of its `Model`
+    defaults: ClassVar[dict[str, Value]] = {}  # its own for the other settings, by dotted name
 
-    @abstractmethod
-    def default_backbone(self, demo: bool) -> str: ...
+    def default_backbone(self, demo: bool) -> str:
+        return "dinov2-gpt2" if demo else "ViT-B-32-quickgelu/openai"
 
     def search_space(self) -> SearchSpace:
         """What a sweep varies unless it is told otherwise."""
@@ -67,7 +73,7 @@ class TrainConfig(Config):
 
 
 class PictureConfig(Config):
-    """Preprocessing, and augmentation in training."""
+    """Preprocessing, and augmentation for the models that train on pictures and not on cached features."""
 
     size: int | None = Field(default=None, ge=1, le=2048)
     """Side in pixels; None is the backbone's own."""
@@ -83,7 +89,7 @@ class PictureConfig(Config):
 
 class Settings(Config):
     backbone: str = "auto"
-    """dinov2-gpt2, or open_clip's NAME/TAG, hf-hub:REPO or local-dir:FOLDER. auto is the model's default."""
+    """dinov2-gpt2; open_clip's NAME/TAG, hf-hub:REPO or local-dir:FOLDER; for scen and probe, also a timm model."""
     epochs: int = Field(default=3, ge=1)
     """Passes over the training pictures."""
     seed: int = Field(default=0, ge=0, lt=2**32)

@@ -52,6 +52,7 @@ def save_pictures(folder):
 
 
 def small_model(clip, dataset, changes):
+    """An EVA, unless the changes have another `model`."""
     small = {"train.batch_size": 8, "train.learning_rate": 3e-3, "train.precision": "float32"}
     settings = Settings(backbone=clip, model=EvaConfig(rank=4)).replace(small | changes)
     return build_model(settings, dataset.vocabulary, CPU)

@@ -2,16 +2,9 @@
 
 import math
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-from czsl_models.backbones.towers import Backbone
-from czsl_models.data.cache import cached_array, decoded_pictures
-from czsl_models.data.dataset import Split
-from czsl_models.data.images import Resize
-from czsl_models.training.batches import picture_chunks
 
 RIDGE_PENALTY = 0.1
 
@@ -57,16 +50,3 @@ class RidgeAlignment(SharedSpace):
         weights = torch.linalg.solve(inputs.T @ inputs + penalty, inputs.T @ targets)
         self.text_mean.copy_(mean)
         self.text_map.copy_(weights / scale[:, None])
-
-
-def frozen_features(backbone: Backbone, split: Split, resize: Resize) -> Tensor:
-    """The backbone's own image features [pictures, width], computed once for all trials."""
-    tower, device = backbone.image, backbone.image.mean.device
-
-    @torch.no_grad()
-    def fill(features: np.ndarray) -> None:
-        for rows, pictures in picture_chunks(decoded_pictures(split, resize), device):
-            features[rows] = tower.project(tower(pictures).output[:, 0]).cpu().numpy()
-
-    key = ["features", backbone.info.fingerprint, device.type, resize.size, resize.crop, split.digests]
-    return torch.tensor(cached_array(key, (len(split), tower.width), np.float32, fill), device=device)

@@ -8,7 +8,7 @@ import torch
 from open_clip.transformer import Transformer, VisionTransformer
 from torch import Tensor, nn
 
-from czsl_models.model import BackboneInfo
+from czsl_models.inputs import BackboneInfo, Extractor
 
 Adapters = Iterable[Callable[[Tensor], Tensor]]  # one for each block, or none at all
 
@@ -70,6 +70,14 @@ class Backbone:
     aligned: bool  # whether the towers were trained to share a space
     info: BackboneInfo
     image_adapter_scale: float = 1.0  # on what adapters add to the image tower
+
+    @property
+    def extractor(self) -> Extractor:
+        """The image tower with no adapters."""
+        return Extractor(self._image_features, self.image.width, self.info, self.image.mean.device)
+
+    def _image_features(self, pictures: Tensor) -> Tensor:
+        return self.image.project(self.image(pictures).output[:, 0])
 
 
 def run_blocks(

@@ -72,8 +72,12 @@ def decoded_pictures(split: Split, resize: Resize) -> np.ndarray:
         for position, pixels in enumerate(parallel_map(partial(_pixels, resize), files, "Decoding pictures")):
             array[position] = pixels
 
-    key = ["pictures", PIL.__version__, asdict(resize), split.digests]
-    return cached_array(key, (len(split), resize.size, resize.size, 3), np.uint8, fill)
+    return cached_array(pictures_key(split, resize), (len(split), resize.size, resize.size, 3), np.uint8, fill)
+
+
+def pictures_key(split: Split, resize: Resize) -> object:
+    """Names the decoded pictures, and so belongs in the key of all that is computed from them."""
+    return ["pictures", PIL.__version__, asdict(resize), split.digests]
 
 
 def _pixels(resize: Resize, file: tuple[Path, str]) -> np.ndarray:

@@ -12,10 +12,10 @@ from typing import Literal
 Kind = Literal["own", "benchmark", "synthetic"]
 Pair = tuple[int, int]  # (state, object), as positions in a vocabulary
 SplitName = Literal["train", "val", "test"]
-World = Literal["closed", "open"]
+World = Literal["closed", "open", "feasible"]  # the last is the open world, less the pairs that a model filters out
 
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
-WORLDS: tuple[World, ...] = ("closed", "open")
+WORLDS: tuple[World, ...] = ("closed", "open", "feasible")
 
 
 @dataclass(frozen=True)

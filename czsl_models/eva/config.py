@@ -65,9 +65,6 @@ class EvaConfig(ModelConfig):
     def uses_variants(self) -> bool:
         return self.inter_modal or self.intra_modal
 
-    def default_backbone(self, demo: bool) -> str:
-        return "dinov2-gpt2" if demo else "ViT-B-32-quickgelu/openai"
-
     def search_space(self) -> SearchSpace:
         """r, K, alpha, both lambdas and beta, less those that an ablation has made idle."""
         space: SearchSpace = {}

@@ -1,21 +1,13 @@
 """EVA's alignments, losses and inference, as functions of features. All features are unit vectors."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from czsl_models.eva.config import EvaConfig
-
-
-@dataclass(frozen=True)
-class Primitives:
-    """A value for the states, and its twin for the objects."""
-
-    states: Tensor
-    objects: Tensor
+from czsl_models.model import Primitives
 
 
 def pair_loss(logits: Tensor, pairs: Tensor) -> Tensor:

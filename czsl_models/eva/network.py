@@ -9,19 +9,16 @@ import torch
 from open_clip.transformer import Transformer
 from torch import Tensor, nn
 
-from czsl_models.backbones.alignment import RidgeAlignment, SharedSpace, frozen_features
-from czsl_models.backbones.load import load_backbone
 from czsl_models.backbones.prefix_tree import PrefixTree
+from czsl_models.backbones.prompted import PromptedModel
 from czsl_models.backbones.prompts import SoftPrompts
 from czsl_models.backbones.towers import LastBlock
-from czsl_models.data.dataset import Pair, Split, Vocabulary
+from czsl_models.data.dataset import Pair, Vocabulary
 from czsl_models.eva import equations
 from czsl_models.eva.adapter import Adapter
 from czsl_models.eva.config import EvaConfig
-from czsl_models.eva.equations import Primitives
-from czsl_models.model import Batch, Model
+from czsl_models.model import Batch, Primitives
 from czsl_models.settings import Settings
-from czsl_models.training.batches import positions_among
 
 
 @dataclass(frozen=True)
@@ -30,33 +27,22 @@ class Candidates:
     owners: Primitives  # [pairs], each pair's state and object
 
 
-class Eva(Model[Candidates]):
+class Eva(PromptedModel[Candidates]):
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
-        self.backbone = load_backbone(settings.backbone, settings.pictures.size, device)
-        self.backbone_info = self.backbone.info
         image, text = self.backbone.image, self.backbone.text
         self.image_adapters = self._adapters_for(image.transformer, self.backbone.image_adapter_scale)
         self.text_adapters = self._adapters_for(text.transformer)
         self.prompts = SoftPrompts(self.backbone, vocabulary, self.config.prefix, self.config.token_dropout)
-        self.space = SharedSpace() if self.backbone.aligned else RidgeAlignment(image.width, text.width)
         self.log_tau = nn.Parameter(torch.zeros(2))  # of states and of objects (eq. 7, 8); the log keeps tau positive
 
     @property
     def config(self) -> EvaConfig:
         return cast(EvaConfig, self.settings.model)
 
-    @torch.no_grad()
-    def prepare(self, train: Split) -> None:
-        if isinstance(self.space, RidgeAlignment):
-            seen = self.vocabulary.seen
-            texts = self._encode(PrefixTree.pack(self.prompts.of_pairs(seen), self.device))
-            labels = positions_among(seen, train.labels).to(self.device)
-            self.space.fit(frozen_features(self.backbone, train, self.resize), labels, texts)
-
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         config, vocabulary = self.config, self.vocabulary
-        cls = self.backbone.image(batch.pictures, self.image_adapters)
+        cls = self.backbone.image(batch.inputs, self.image_adapters)
         texts = self.space.text(self._encode(self._training_tree))
         pair_texts, primitive_texts = texts.tensor_split([len(vocabulary.seen)])
 
@@ -82,12 +68,14 @@ class Eva(Model[Candidates]):
         last = cast(Adapter, self.image_adapters[-1])
         return self._project(cls.unadapted + last.each_expert(cls.adapter_input[:, 0]))
 
-    def embed_pictures(self, pictures: Tensor) -> Tensor:
-        return self._project(self.backbone.image(pictures, self.image_adapters).output)[:, 0]
+    def embed(self, inputs: Tensor) -> Tensor:
+        return self._project(self.backbone.image(inputs, self.image_adapters).output)[:, 0]
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
-        tree = PrefixTree.pack(self.prompts.of_pairs(pairs), self.device)
-        return Candidates(self.space.text(self._encode(tree)), self._owners(pairs))
+        return Candidates(self.space.text(self.encode_pairs(pairs)), self._owners(pairs))
+
+    def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
+        return self._encode(PrefixTree.pack(self.prompts.of_pairs(pairs), self.device))
 
     def score(self, features: Tensor, candidates: Candidates) -> Tensor:
         logits = self.backbone.logit_scale * features @ candidates.texts.T

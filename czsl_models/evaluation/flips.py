@@ -7,7 +7,7 @@ each at one bias: its flip point.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -38,6 +38,11 @@ class Flips:
         return np.where(self.seen, bias < self.point, bias > self.point)
 
 
+class _Top(NamedTuple):
+    scores: Tensor  # [pictures, places], falling
+    columns: Tensor
+
+
 def find_flips(scores: Tensor, labels: Tensor, pairs: Tensor, seen: Tensor, topk: int) -> Flips:
     """`scores` is [pictures, pairs] and `labels` its right columns; `pairs` [pairs, 2] and `seen` describe the columns.
 
@@ -46,9 +51,33 @@ def find_flips(scores: Tensor, labels: Tensor, pairs: Tensor, seen: Tensor, topk
     if not scores.max() < math.inf:  # also true of NaN
         raise InputError("some scores are NaN or infinite, so they cannot be ranked")
     own = scores.gather(1, labels[:, None]).double()
+    return _flips(own, _best(scores, seen, topk + 1), _best(scores, ~seen, topk + 1), labels, pairs, seen)
+
+
+def find_filtered_flips(
+    scores: Tensor, labels: Tensor, pairs: Tensor, feasibility: Tensor, levels: Tensor
+) -> list[Flips]:
+    """The top-1 flips under each of some rising thresholds, from one pass. `feasibility` is infinite where seen.
+
+    A lower threshold only adds columns, so the best unseen scores are carried from each threshold to the next.
+    """
+    seen = feasibility.isinf()
+    own = scores.gather(1, labels[:, None]).double()
+    last_kept = (torch.bucketize(feasibility, levels, right=True) - 1).masked_fill(seen, -1)
+    seen_top, unseen_top = _best(scores, seen, 2), _best(scores, torch.zeros_like(seen), 2)
+    results = []
+    for level in reversed(range(len(levels))):
+        unseen_top = _merge(unseen_top, _best(scores, last_kept == level, 2), 2)
+        own_if_kept = own.masked_fill(feasibility[labels][:, None] < levels[level], -math.inf)
+        results.append(_flips(own_if_kept, seen_top, unseen_top, labels, pairs, seen))
+    return results[::-1]
+
+
+def _flips(own: Tensor, seen_top: _Top, unseen_top: _Top, labels: Tensor, pairs: Tensor, seen: Tensor) -> Flips:
+    """From the label's score [pictures, 1], and the k + 1 best of each group."""
+    seen_best, unseen_best = seen_top.scores, unseen_top.scores
+    topk = seen_best.shape[1] - 1
     label_seen = seen[labels][:, None]
-    seen_best, seen_columns = _best(scores, seen, topk + 1)
-    unseen_best, unseen_columns = _best(scores, ~seen, topk + 1)
 
     # Rivals in the label's own group get the same bias, so they take their places for good. A tie is a rival.
     rivals = (torch.where(label_seen, seen_best, unseen_best) >= own).sum(1, keepdim=True) - 1
@@ -57,8 +86,7 @@ def find_flips(scores: Tensor, labels: Tensor, pairs: Tensor, seen: Tensor, topk
     margin = (own - to_beat).masked_fill(places <= 0, -math.inf)
 
     def right_at(bias: float) -> np.ndarray:
-        best, picks = torch.cat([seen_best, unseen_best + bias], dim=1).topk(topk)
-        columns = torch.cat([seen_columns, unseen_columns], dim=1).gather(1, picks)
+        best, columns = _merge(seen_top, _Top(unseen_best + bias, unseen_top.columns), topk)
         matches = (pairs[columns] == pairs[labels][:, None]) & (best > -math.inf)[..., None]  # [pictures, k, 2]
         return matches.any(1).cpu().numpy()
 
@@ -71,9 +99,14 @@ def find_flips(scores: Tensor, labels: Tensor, pairs: Tensor, seen: Tensor, topk
     )
 
 
-def _best(scores: Tensor, group: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def _best(scores: Tensor, group: Tensor, count: int) -> _Top:
     """The best scores among a group of columns, and their columns; padded with minus infinity if the group is small."""
     columns = group.nonzero()[:, 0]
     best, places = scores.index_select(1, columns).topk(min(count, len(columns)))
     padding = (0, count - best.shape[1])
-    return F.pad(best.double(), padding, value=-math.inf), F.pad(columns[places], padding)
+    return _Top(F.pad(best.double(), padding, value=-math.inf), F.pad(columns[places], padding))
+
+
+def _merge(one: _Top, other: _Top, count: int) -> _Top:
+    best, picks = torch.cat([one.scores, other.scores], dim=1).topk(count)
+    return _Top(best, torch.cat([one.columns, other.columns], dim=1).gather(1, picks))

@@ -42,6 +42,10 @@ class Accuracy:
 def compute_metrics(flips: Flips, topk: int) -> Metrics:
     seen_points, unseen_points = _sorted_points(flips)
     biases = _field_biases(flips)
+    if len(biases) == 1:
+        logging.getLogger(__name__).warning(
+            "no unseen picture is a hit at any bias, so the curve is one point and its area is 0"
+        )
     seen, unseen = _curve(seen_points, unseen_points, biases)
     means = _harmonic_mean(seen, unseen)
     # The mean can only peak just after an unseen picture turns into a hit.
@@ -49,7 +53,7 @@ def compute_metrics(flips: Flips, topk: int) -> Metrics:
     state_acc, object_acc = 100 * flips.right.mean(0)
     state_acc_unseen_bias, object_acc_unseen_bias = 100 * flips.right_unseen.mean(0)
     return Metrics(
-        auc=float(np.trapezoid(seen, unseen) / 100),
+        auc=field_area(flips),
         hm=float(means.max()),
         seen=float(seen.max()),
         unseen=float(unseen.max()),
@@ -62,6 +66,10 @@ def compute_metrics(flips: Flips, topk: int) -> Metrics:
         bias=float(biases[means.argmax()]),
         topk=topk,
     )
+
+
+def field_area(flips: Flips) -> float:
+    return float(np.trapezoid(*_curve(*_sorted_points(flips), _field_biases(flips))) / 100)
 
 
 def accuracy_at(flips: Flips, bias: float) -> Accuracy:
@@ -80,10 +88,6 @@ def _sorted_points(flips: Flips) -> tuple[np.ndarray, np.ndarray]:
 def _field_biases(flips: Flips) -> np.ndarray:
     """About twenty biases, each just short of making an unseen picture a hit, and then the large one."""
     gaps = np.sort(flips.gap[~flips.seen & flips.hits(LARGE_BIAS)]) - NUDGE
-    if not len(gaps):
-        logging.getLogger(__name__).warning(
-            "no unseen picture is a hit at any bias, so the curve is one point and its area is 0"
-        )
     step = max(len(gaps) // CURVE_POINTS, 1)
     return np.append(np.nan_to_num(gaps[::step], neginf=-LARGE_BIAS), LARGE_BIAS)
 

@@ -1,5 +1,6 @@
 """Scoring a split with a model, never holding the whole score matrix."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any, Literal
@@ -8,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl_models.data.cache import decoded_pictures
 from czsl_models.data.dataset import Dataset, Pair, Split, SplitName, Vocabulary, World, candidates
 from czsl_models.errors import DivergedError, InputError
-from czsl_models.evaluation.flips import Flips, find_flips
+from czsl_models.evaluation.feasibility import Filter, best_threshold, thresholds
+from czsl_models.evaluation.flips import Flips, find_filtered_flips, find_flips
 from czsl_models.evaluation.metrics import accuracy_at, compute_metrics
+from czsl_models.inputs import chunks
 from czsl_models.model import Model
-from czsl_models.training.batches import picture_chunks, positions_among
+from czsl_models.training.batches import positions_among
 
 Scale = Literal["log", "probability"]
 
@@ -22,13 +24,13 @@ SCORES_AT_ONCE = 1 << 23
 
 
 @torch.no_grad()
-def embed_pictures(model: Model[Any], pictures: np.ndarray) -> Tensor:
-    chunks = [model.embed_pictures(chunk) for _, chunk in picture_chunks(pictures, model.device)]
-    return torch.cat(chunks) if chunks else torch.empty(0, device=model.device)
+def embed_inputs(model: Model[Any], inputs: np.ndarray) -> Tensor:
+    features = [model.embed(chunk.to(model.device)) for _, chunk in chunks(inputs)]
+    return torch.cat(features) if features else torch.empty(0, device=model.device)
 
 
 def embed_split(model: Model[Any], split: Split) -> Tensor:
-    return embed_pictures(model, decoded_pictures(split, model.resize))
+    return embed_inputs(model, model.inputs(split))
 
 
 class Scorer:
@@ -44,17 +46,34 @@ class Scorer:
         self._seen = torch.arange(len(pairs), device=model.device) < len(model.vocabulary.seen)
         self._labels = positions_among(pairs, split.labels).to(model.device)
 
-    @torch.no_grad()
-    def flips(self, topk: int = 1, scale: Scale = "log") -> Flips:
+    def flips(self, topk: int = 1, scale: Scale = "log", only: Filter | None = None) -> Flips:
+        """A filter drops its columns after scoring, so it does not change the others' scores."""
         check_topk(topk, len(self._pairs))
-        chunks = []
+        dropped = None if only is None else self._of_columns(only.feasibility) < only.threshold
+        parts = []
+        for scores, labels in self._chunks():
+            scaled = scores if scale == "log" else scores.double().exp()
+            kept = scaled if dropped is None else scaled.masked_fill(dropped, -math.inf)
+            parts.append(find_flips(kept, labels, self._pairs, self._seen, topk))
+        return Flips.join(parts)
+
+    def best_filter(self, feasibility: Tensor) -> Filter:
+        """The threshold that serves this split best."""
+        columns = self._of_columns(feasibility)
+        levels = thresholds(columns[~self._seen])
+        parts = [find_filtered_flips(scores, labels, self._pairs, columns, levels) for scores, labels in self._chunks()]
+        return Filter(feasibility, best_threshold(levels, [Flips.join(level) for level in zip(*parts, strict=True)]))
+
+    @torch.no_grad()
+    def _chunks(self) -> Iterator[tuple[Tensor, Tensor]]:
         for rows in row_chunks(len(self._labels), len(self._pairs)):
             scores = self._model.score(self._features[rows], self._candidates)
             if scores.isnan().any():
                 raise DivergedError("the model's scores are not numbers")
-            scores = scores if scale == "log" else scores.double().exp()
-            chunks.append(find_flips(scores, self._labels[rows], self._pairs, self._seen, topk))
-        return Flips.join(chunks)
+            yield scores, self._labels[rows]
+
+    def _of_columns(self, table: Tensor) -> Tensor:
+        return table.to(self._pairs.device)[self._pairs.unbind(1)]
 
 
 def describe(

@@ -9,17 +9,16 @@ from typing import Any
 
 from torch import Tensor
 
-from czsl_models.data.cache import decoded_pictures
 from czsl_models.data.dataset import Split
 from czsl_models.evaluation.metrics import Metrics, compute_metrics
-from czsl_models.evaluation.scoring import Scorer, embed_pictures
+from czsl_models.evaluation.scoring import Scorer, embed_inputs
 from czsl_models.model import Model
 from czsl_models.saving import save_model
 from czsl_models.training import team
 from czsl_models.training.batches import Batches
 from czsl_models.training.update import Updater
 
-CHANCE_EPOCHS = 3  # a model that is still guessing after these is reported
+CHANCE_EPOCHS = 3  # a model that is still guessing after these, or a fifth of all if that is more, is reported
 CHANCE_MARGIN = 1.5
 
 
@@ -66,7 +65,7 @@ def train(model: Model[Any], train_split: Split, val: Split, folder: Path, repor
         if team.rank() == 0 and all(metrics.auc_exact > earlier.val.auc_exact for earlier in history):
             save_model(model, folder, bias={"closed": metrics.bias})
         history.append(Epoch(number, losses, metrics, time.monotonic() - started))
-        if number == min(CHANCE_EPOCHS, epochs):
+        if number == min(max(CHANCE_EPOCHS, epochs // 5), epochs):
             _warn_if_guessing(history, len(model.vocabulary.seen))
         if not reporter.epoch(history[-1]):
             break
@@ -74,7 +73,7 @@ def train(model: Model[Any], train_split: Split, val: Split, folder: Path, repor
 
 
 def validate(model: Model[Any], val: Split) -> Metrics:
-    features = team.gather(embed_pictures(model, team.share(decoded_pictures(val, model.resize))))
+    features = team.gather(embed_inputs(model, team.share(model.inputs(val))))
     return compute_metrics(Scorer(model, val, "closed", features).flips(), topk=1)
 
 

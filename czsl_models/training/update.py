@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,31 +22,30 @@ class Updater:
         self._seed = model.settings.seed
         self._device = model.device
         self._steps = steps
-        self._weights = [weight for weight in model.parameters() if weight.requires_grad and weight.numel()]
-        self._optimizer = torch.optim.Adam(self._weights, weight_decay=config.weight_decay, fused=True)
-        # Some weights are idle under some settings, such as routed experts at K = 0.
-        self._ddp = DistributedDataParallel(model, find_unused_parameters=True) if team.size() > 1 else None
-        self._forward: nn.Module = self._ddp or model
+        self._model = model
+        self._optimizers = {
+            objective: torch.optim.Adam(weights, weight_decay=config.weight_decay, fused=True)
+            for objective, weights in model.objectives().items()
+        }
+        # Some weights are idle under some settings or objectives, such as EVA's routed experts at K = 0.
+        together = team.size() > 1 and self._optimizers
+        self._ddp = DistributedDataParallel(model, find_unused_parameters=True) if together else None
         self._bfloat16 = has_bfloat16(model.device) if config.precision == "auto" else config.precision == "bfloat16"
 
     def step(self, number: int, samples: np.ndarray, load: Callable[[np.ndarray], Batch]) -> dict[str, Tensor]:
-        """Learn from one global batch. Returns this worker's part of each mean loss."""
+        """Learn from one global batch, an objective at a time. Returns this worker's part of each mean loss."""
         mine = team.share(samples)
-        passes = np.array_split(mine, max(min(self._config.accumulation, len(mine)), 1))
+        parts = np.array_split(mine, max(min(self._config.accumulation, len(mine)), 1))
+        # A worker with no samples still has to join the exchange of gradients, so it runs one with no weight.
+        passes = [(load(part if len(part) else samples[:1]), len(part) / len(samples)) for part in parts]
         losses: dict[str, Tensor] = {}
-        self._optimizer.zero_grad()
-        for part in passes:
-            weight = len(part) / len(samples)
-            # A worker with no samples still has to join the exchange of gradients, so it runs one with no weight.
-            batch = load(part if len(part) else samples[:1])
-            for name, loss in self._backward(batch, number, weight, last=part is passes[-1]).items():
-                losses[name] = losses.get(name, 0) + weight * loss.detach()
-
-        if not nn.utils.clip_grad_norm_(self._weights, self._config.clip_norm).isfinite():
-            raise DivergedError(f"the gradients are not finite at step {number + 1}; lower --train.learning-rate")
-        for group in self._optimizer.param_groups:
-            group["lr"] = self._config.learning_rate * schedule(number, self._steps, self._config.warmup)
-        self._optimizer.step()
+        for objective, optimizer in self._optimizers.items():
+            self._model.zero_grad()
+            for batch, weight in passes:
+                last = batch is passes[-1][0]
+                for name, loss in self._backward(replace(batch, objective=objective), number, weight, last).items():
+                    losses[name] = losses.get(name, 0) + weight * loss.detach()
+            self._descend(optimizer, number)
         return losses
 
     def _backward(self, batch: Batch, number: int, weight: float, last: bool) -> dict[str, Tensor]:
@@ -53,9 +53,16 @@ class Updater:
         torch.manual_seed(int(np.random.SeedSequence([self._seed, number]).generate_state(1)[0]))
         with self._ddp.no_sync() if self._ddp and not last else nullcontext():
             with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
-                losses: dict[str, Tensor] = self._forward(batch)
-            (losses["loss"] * weight * team.size()).backward()  # DDP divides by the size again
+                losses: dict[str, Tensor] = (self._ddp or self._model)(batch)
+            (losses[batch.objective] * weight * team.size()).backward()  # DDP divides by the size again
         return losses
+
+    def _descend(self, optimizer: torch.optim.Optimizer, number: int) -> None:
+        (group,) = optimizer.param_groups
+        if not nn.utils.clip_grad_norm_(group["params"], self._config.clip_norm).isfinite():
+            raise DivergedError(f"the gradients are not finite at step {number + 1}; lower --train.learning-rate")
+        group["lr"] = self._config.learning_rate * schedule(number, self._steps, self._config.warmup)
+        optimizer.step()
 
 
 def schedule(step: int, steps: int, warmup: float) -> float:

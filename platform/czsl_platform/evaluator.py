@@ -10,9 +10,11 @@ import torch
 from ray.actor import ActorProxy
 
 from czsl_models.data.dataset import WORLDS, Dataset, World
+from czsl_models.evaluation.feasibility import Filter, feasibility
+from czsl_models.evaluation.flips import Flips
 from czsl_models.evaluation.metrics import compute_metrics
 from czsl_models.evaluation.scoring import Scorer, describe, embed_split
-from czsl_models.model import Model, best_device, build_model
+from czsl_models.model import Model, Primitives, best_device, build_model
 from czsl_models.saving import load_model, save_model
 from czsl_models.settings import Settings
 from czsl_models.space import Choice, SearchSpace, Value
@@ -28,10 +30,14 @@ class Tuned:
 
 
 class Evaluator:
-    def __init__(self, dataset: Dataset, space: SearchSpace, placement: Placement) -> None:
+    def __init__(
+        self, dataset: Dataset, space: SearchSpace, placement: Placement, names: Primitives | None = None
+    ) -> None:
+        """`names` are word vectors to judge feasibility by, in place of each model's own."""
         torch.set_num_threads(placement.cpus)
         self._dataset = dataset
         self._space = space
+        self._names = names
         self._device = best_device() if placement.gpus else torch.device("cpu")
         self._latest: Model[Any] | None = None  # while it lives, the next model shares its backbone
 
@@ -44,20 +50,21 @@ class Evaluator:
 
     @ray.method
     def tune(self, folder: Path) -> Tuned:
-        """Fix a saved model's inference settings and biases on validation, and save it again with them."""
+        """Fix a saved model's inference settings, threshold and biases on validation, and save it again with them."""
         self._latest = model = load_model(folder, self._device).model
         val = self._dataset.splits["val"]
         features = embed_split(model, val)
-        scorers = {world: Scorer(model, val, world, features) for world in WORLDS}
+        closed, opened = Scorer(model, val, "closed", features), Scorer(model, val, "open", features)
 
         def area(settings: Settings) -> float:
             model.settings = settings
-            return compute_metrics(scorers["closed"].flips(), topk=1).auc_exact
+            return compute_metrics(closed.flips(), topk=1).auc_exact
 
         model.settings = max(inference_variants(model.settings, self._space), key=area)
-        flips = {world: scorer.flips() for world, scorer in scorers.items()}
+        only = opened.best_filter(feasibility(self._names or model.name_features(), model.vocabulary.seen))
+        flips = _in_each_world(closed, opened, only)
         bias = {world: compute_metrics(flips[world], topk=1).bias for world in WORLDS}
-        save_model(model, folder, bias, self._dataset.fingerprint)
+        save_model(model, folder, bias, only, self._dataset.fingerprint)
         chosen = model.settings.flat()
         results = {world: describe(flips[world], "val", world, bias[world]) for world in WORLDS}
         return Tuned({name: chosen[name] for name in self._space}, results)
@@ -69,16 +76,21 @@ class Evaluator:
         self._latest = model = saved.model
         test = self._dataset.splits["test"]
         features = embed_split(model, test)
-        return {
-            world: describe(Scorer(model, test, world, features).flips(), "test", world, saved.bias[world])
-            for world in WORLDS
-        }
+        closed, opened = Scorer(model, test, "closed", features), Scorer(model, test, "open", features)
+        flips = _in_each_world(closed, opened, saved.filter)
+        return {world: describe(flips[world], "test", world, saved.bias[world]) for world in WORLDS}
 
 
-def start_evaluator(dataset: Dataset, space: SearchSpace, placement: Placement) -> ActorProxy[Evaluator]:
+def _in_each_world(closed: Scorer, opened: Scorer, only: Filter | None) -> dict[World, Flips]:
+    return {"closed": closed.flips(), "open": opened.flips(), "feasible": opened.flips(only=only)}
+
+
+def start_evaluator(
+    dataset: Dataset, space: SearchSpace, placement: Placement, names: Primitives | None
+) -> ActorProxy[Evaluator]:
     """It takes one worker's place, so it starts when the trials have ended."""
     actor = ray.remote(Evaluator).options(num_cpus=placement.cpus, num_gpus=placement.gpus)
-    return actor.remote(dataset, space, placement)
+    return actor.remote(dataset, space, placement, names)
 
 
 def inference_variants(settings: Settings, space: SearchSpace) -> list[Settings]:

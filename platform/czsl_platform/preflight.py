@@ -4,7 +4,8 @@ import torch
 
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.data.images import Resize
-from czsl_models.model import BackboneInfo, build_model
+from czsl_models.inputs import BackboneInfo
+from czsl_models.model import build_model
 from czsl_models.settings import Settings
 
 

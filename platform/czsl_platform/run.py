@@ -15,7 +15,9 @@ from czsl_models.data.cache import decoded_pictures
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.export import write_table
 from czsl_models.data.images import Resize
-from czsl_models.model import BackboneInfo
+from czsl_models.evaluation.word_vectors import read_word_vectors
+from czsl_models.inputs import BackboneInfo
+from czsl_models.model import Primitives
 from czsl_models.space import SearchSpace
 from czsl_platform import provenance, store
 from czsl_platform.cli.live import LiveTable
@@ -45,6 +47,7 @@ class Plan:
     dataset: Dataset
     backbones: dict[str, BackboneInfo]
     resizes: set[Resize]
+    names: Primitives | None
     placement: Placement
     local: bool
 
@@ -52,13 +55,14 @@ class Plan:
 @contextmanager
 def prepare(config: SweepConfig, space: SearchSpace, dataset: Dataset) -> Iterator[Plan]:
     """Check the weights and the cluster, and stay connected to it. No run folder is made yet."""
+    names = read_word_vectors(config.word_vectors, dataset.vocabulary) if config.word_vectors else None
     backbones, resizes = try_models(list(corner_settings(config.settings, space)), dataset.vocabulary)
     address = cluster_address(config.address)
     with connect(address), ExitStack() as stack:
         # Ray's own handler would exit without a word to MLflow.
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         placement = place(config, [node["Resources"] for node in ray.nodes() if node["Alive"]])
-        yield Plan(config, space, dataset, backbones, resizes, placement, local=address is None)
+        yield Plan(config, space, dataset, backbones, resizes, names, placement, local=address is None)
 
 
 def execute(plan: Plan, stored_config: dict[str, Any]) -> dict[str, Any]:
@@ -76,7 +80,7 @@ def execute(plan: Plan, stored_config: dict[str, Any]) -> dict[str, Any]:
         trials = _search(plan, folder, tracker)
         best_trials = finalists(trials, config.top)
         err.print(f"Evaluating the best {len(best_trials)} of {len(trials)} and the untrained backbone")
-        evaluator = start_evaluator(plan.dataset, plan.space, plan.placement)
+        evaluator = start_evaluator(plan.dataset, plan.space, plan.placement, plan.names)
         finals = hold_finals(evaluator, best_trials, config.settings, folder)
         backbone = finals.top[0]["params"].get("backbone", config.backbone)
         summary = {

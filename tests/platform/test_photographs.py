@@ -31,4 +31,4 @@ def test_the_split_is_made_swept_and_saved_in_the_run(photos, clip, tmp_path, fo
     assert saved.fingerprint == summary["data"]["fingerprint"]
     assert sum(map(len, saved.splits.values())) == 1604
     assert [trial["status"] for trial in summary["trials"]] == ["completed"]
-    assert summary["best"]["test"].keys() == {"closed", "open"}
+    assert summary["best"]["test"].keys() == {"closed", "open", "feasible"}

@@ -80,7 +80,7 @@ def test_the_winner_is_the_best_on_validation_and_beats_the_untrained_model(swee
     assert best["val"]["closed"]["auc_exact"] >= top[1]["val"]["closed"]["auc_exact"]
     assert best["test"]["closed"]["auc_exact"] > untrained["test"]["closed"]["auc_exact"] + 20
     for result in (*top, untrained):
-        for world in ("closed", "open"):
+        for world in ("closed", "open", "feasible"):
             assert result["val"][world].keys() & result["test"][world].keys() >= METRICS
             assert result["test"][world]["at_saved_bias"]["bias"] == result["val"][world]["bias"]
 
@@ -129,7 +129,7 @@ def test_the_log_has_our_lines_and_none_of_rays(sweep):
     assert re.search(r"trial 0 epoch 1/4: loss .* about .* left", sweep.errors)
 
 
-@pytest.mark.parametrize(("split", "world"), [("test", "closed"), ("val", "open")])
+@pytest.mark.parametrize(("split", "world"), [("test", "closed"), ("val", "open"), ("test", "feasible")])
 def test_evaluate_gives_the_summarys_figures_from_the_saved_model(sweep, capsys, split, world):
     flags = ["--data", str(sweep.folder / "split.csv"), "--split", split, "--world", world, "--json"]
     assert main(["evaluate", str(sweep.folder / "best"), *flags]) == 0

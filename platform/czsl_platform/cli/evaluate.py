@@ -7,6 +7,7 @@ import tyro
 
 from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import World
+from czsl_models.errors import InputError
 from czsl_platform.cli.output import print_json, warn
 from czsl_platform.cli.results import print_metrics
 
@@ -31,7 +32,7 @@ def evaluate(
     Args:
         model_dir: A saved model, such as RUN/best.
         split: The pictures to score.
-        world: The candidates: the train pairs and the split's own, or every state with every object.
+        world: The candidates: the train pairs and the split's own; every pair; or those that the model finds feasible.
         topk: A picture is a hit if its label is among this many best pairs.
         scale: Add the bias to the log of the model's probability, or to the probability.
         backbone: Where the model's pretrained weights are, if they have moved.
@@ -44,6 +45,9 @@ def evaluate(
     from czsl_platform.provenance import describe_data
 
     saved = load_model(model_dir, best_device(), backbone)
+    only = saved.filter if world == "feasible" else None
+    if world == "feasible" and not only:
+        raise InputError(f"{model_dir} has no threshold, as it was not among its run's --top trials. Use --world open.")
     model, dataset = saved.model, load_dataset(source)
     pictures = in_vocabulary(dataset, split, model.vocabulary)
     if saved.data_fingerprint not in (None, dataset.fingerprint):
@@ -51,7 +55,7 @@ def evaluate(
             f"{dataset.title} is not the data, or not the split, that this model was trained with, so it may hold the "
             "model's training pictures. The run's own split is in RUN/split.csv."
         )
-    flips = Scorer(model, pictures, world, embed_split(model, pictures)).flips(topk, scale)
+    flips = Scorer(model, pictures, world, embed_split(model, pictures)).flips(topk, scale, only)
     metrics = describe(flips, split, world, saved.bias.get(world), topk, scale) | {"data": describe_data(dataset)}
     if json:
         print_json(metrics)

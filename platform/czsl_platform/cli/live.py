@@ -86,7 +86,8 @@ def _event(trial: Trial) -> str:
     if not trial.history:
         return f"started {format_params(trial.params)}".strip()
     epoch = trial.history[-1]
-    figures = f"loss {epoch['losses']['loss']:.3f}, val auc_exact {epoch['val']['auc_exact']:.1f}"
+    loss = f"loss {epoch['losses']['loss']:.3f}, " if "loss" in epoch["losses"] else ""
+    figures = f"{loss}val auc_exact {epoch['val']['auc_exact']:.1f}"
     return f"epoch {epoch['number']}/{trial.planned_epochs}: {figures}"
 
 

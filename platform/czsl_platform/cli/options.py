@@ -30,7 +30,7 @@ class Options(Generic[Run]):
 def parse_options(kind: type[Run], command: str, argv: list[str]) -> tuple[Options[Run], set[str]]:
     """The options, and the dotted names of the settings that the user has given."""
     if not argv or argv[0].startswith("-"):
-        usage = f"czsl {command} MODEL [OPTIONS], where MODEL is {' or '.join(MODELS)}"
+        usage = f"czsl {command} MODEL [OPTIONS], where MODEL is one of {', '.join(MODELS)}"
         if argv[:1] not in (["-h"], ["--help"]):
             raise InputError(f"name the model first: {usage}")
         print(f"usage: {usage}\n`czsl {command} MODEL --help` lists the options.")
@@ -43,10 +43,12 @@ def parse_options(kind: type[Run], command: str, argv: list[str]) -> tuple[Optio
         defaults = kind.parse(from_file)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    in_file = flatten(from_file)
+    defaults = defaults.replace({name: value for name, value in defaults.model.defaults.items() if name not in in_file})
     mirror = Options[Any](_mirror(defaults))
     parsed = tyro.cli(Options[Any], prog=f"czsl {command} {model}", description="", args=flags, default=mirror)
     options = replace(parsed, run=defaults.replace(flatten(asdict(parsed.run))))
-    return options, {*flatten(from_file), *(_setting_of(flag) for flag in flags if flag.startswith("--"))}
+    return options, {*in_file, *(_setting_of(flag) for flag in flags if flag.startswith("--"))}
 
 
 def _mirror(config: Config) -> Any:

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from czsl_models.backbones.alignment import RidgeAlignment, frozen_features
+from czsl_models.backbones.alignment import RidgeAlignment
 from czsl_models.evaluation.scoring import embed_split
 
 
@@ -27,5 +27,5 @@ def test_the_fit_is_a_ridge_regression_on_the_pairs_that_have_pictures():
 def test_cached_features_are_the_backbones_own(make_model, dataset):
     model, train = make_model(), dataset.splits["train"]
     for _ in ("filled", "read again"):
-        cached = frozen_features(model.backbone, train, model.resize)
+        cached = torch.tensor(model.backbone.extractor.features(train, model.resize))
         torch.testing.assert_close(F.normalize(cached), embed_split(model, train))

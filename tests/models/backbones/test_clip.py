@@ -41,7 +41,7 @@ def assert_equals_open_clip(model, reference):
         images = reference.encode_image((pictures / 255 - mean) / std, normalize=True)
         words = reference.encode_text(open_clip.tokenize(texts, reference.context_length), normalize=True)
         candidates = model.embed_pairs(pairs)
-        torch.testing.assert_close(model.embed_pictures(pictures), images)
+        torch.testing.assert_close(model.embed(pictures), images)
         torch.testing.assert_close(candidates.texts, words)
         model.settings = model.settings.replace({"model.fusion_weight": 0})
         expected = F.log_softmax(reference.logit_scale.exp() * images @ words.T, dim=1)

@@ -7,7 +7,7 @@ import torch
 from torch import tensor
 
 from czsl_models.eva import EvaConfig, equations
-from czsl_models.eva.equations import Primitives
+from czsl_models.model import Primitives
 
 # One picture, with p_c = 0.1, 0.2 and 0.7 for the pairs (state 0, object 0), (0, 1) and (1, 0).
 LOGITS = tensor([[1.0, 2.0, 7.0]]).log()

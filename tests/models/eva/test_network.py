@@ -47,8 +47,8 @@ def test_all_five_losses_equal_a_plain_reading_of_the_paper(make_model, batch):
     def texts(prompts):
         return F.normalize(PrefixTree.pack(prompts, CPU).encode(model.backbone.text, soft.table(), model.text_adapters))
 
-    images = plain_image_features(model, batch.pictures, model.image_adapters[-1])
-    variants = plain_variants(model, batch.pictures)
+    images = plain_image_features(model, batch.inputs, model.image_adapters[-1])
+    variants = plain_variants(model, batch.inputs)
     logits = scale * images @ texts(soft.of_pairs(seen)).T
     expected = {"pair": F.cross_entropy(logits, batch.pairs)}
     sides = [("state", batch.states, soft.of_states()), ("object", batch.objects, soft.of_objects())]
@@ -82,17 +82,13 @@ def test_each_ablation_drops_its_own_losses(make_model, batch, changes, parts):
 def test_without_adapters_the_only_variant_is_the_image_feature(make_model, batch):
     model = make_model({"model.adapters": False})
     assert not any("adapters" in name for name in model.state_dict())
-    variants = model.variants(model.backbone.image(batch.pictures))
-    torch.testing.assert_close(variants, model.embed_pictures(batch.pictures)[:, None])
+    variants = model.variants(model.backbone.image(batch.inputs))
+    torch.testing.assert_close(variants, model.embed(batch.inputs)[:, None])
 
 
 def test_without_text_to_image_beta_is_zero(make_model, batch):
     def total_probability(model):
-        return (
-            model.score(model.embed_pictures(batch.pictures), model.embed_pairs(list(product(range(3), repeat=2))))
-            .exp()
-            .sum(1)
-        )
+        return model.score(model.embed(batch.inputs), model.embed_pairs(list(product(range(3), repeat=2)))).exp().sum(1)
 
     torch.testing.assert_close(total_probability(make_model({"model.text_to_image": False})), torch.ones(11))
     # Each state and each object is in three of the pairs: 1 + 0.5 (3 + 3).

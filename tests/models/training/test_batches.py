@@ -19,8 +19,8 @@ def test_an_epoch_shows_every_picture_once_in_an_order_of_its_own(make_model, da
 def test_a_samples_view_depends_on_its_epoch_and_not_on_its_batch(make_model, dataset):
     batches = Batches(make_model({"pictures.rotation": 20, "pictures.perspective": 0.3}), dataset.splits["train"])
     alone = batches.load(np.array([9]), epoch=1)
-    assert torch.equal(batches.load(np.array([4, 9]), epoch=1).pictures[1:], alone.pictures)
-    assert not torch.equal(batches.load(np.array([9]), epoch=2).pictures, alone.pictures)
+    assert torch.equal(batches.load(np.array([4, 9]), epoch=1).inputs[1:], alone.inputs)
+    assert not torch.equal(batches.load(np.array([9]), epoch=2).inputs, alone.inputs)
     assert (
         (alone.states.item(), alone.objects.item())
         == dataset.splits["train"].labels[9]

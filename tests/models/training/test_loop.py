@@ -84,7 +84,7 @@ def test_training_that_stays_at_chance_is_reported_early(make_model, dataset, tm
             warned.append("chance is 14.3%" in caplog.text)
             return epoch.number < 3
 
-    train(make_model({"epochs": 20}), dataset.splits["train"], all_alike, tmp_path, Listener())
+    train(make_model({"epochs": 15}), dataset.splits["train"], all_alike, tmp_path, Listener())
     assert warned == [False, False, True]
 
 

@@ -22,6 +22,8 @@ CASES = [
     {"train.accumulation": 3, "model.token_dropout": 0.3, "pictures.rotation": 10},
     {"model.top_k": 0, "model.routed_experts": 0},
     {"model.adapters": False},
+    *({"model": {"name": name}} for name in ("csp", "probe")),
+    {"model": {"name": "scen", "hidden_width": 16, "code_width": 8}, "train.accumulation": 2},
     {"model.text_to_image": False, "model.inter_modal": False, "model.intra_modal": False},
 ]
 
@@ -29,6 +31,7 @@ CASES = [
 def after_updates(clip, dataset, changes):
     """Batches of 7, which two workers share unevenly, and of 1, which leaves one worker without any."""
     model = shake(small_model(clip, dataset, {"train.clip_norm": 1e6, **changes}))
+    model.prepare(dataset.splits["train"])
     updater, load = Updater(model.train(), steps=4), partial(Batches(model, dataset.splits["train"]).load, epoch=1)
     gradients, losses = [], []
     for number, samples in enumerate([np.arange(3, 10), np.array([20])]):

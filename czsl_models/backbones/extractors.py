@@ -1,0 +1,45 @@
+"""Frozen image networks, for the models that have no use for a text tower."""
+
+import timm
+import torch
+from safetensors.torch import load_file
+
+from czsl_models.backbones.hub import fetch
+from czsl_models.backbones.load import load_backbone
+from czsl_models.backbones.towers import fingerprint
+from czsl_models.errors import InputError, suggest
+from czsl_models.inputs import BackboneInfo, Extractor
+
+
+def load_extractor(name: str, size: int | None, device: torch.device) -> Extractor:
+    """A timm model by its name, or the image tower of any other backbone."""
+    if name == "dinov2-gpt2" or "/" in name or ":" in name:
+        return load_backbone(name, size, device).extractor
+    known = timm.list_pretrained()
+    if name not in known:
+        advice = suggest(name, known, otherwise="`timm.list_pretrained()` lists the names.")
+        raise InputError(f"timm has no pretrained model {name!r}. Give NAME.TAG, such as resnet18.a1_in1k. {advice}")
+    try:
+        with torch.random.fork_rng(devices=[]):  # so that a model's seeded start does not depend on its backbone
+            return _load_timm(name, size, device)
+    except Exception as error:  # from the hub, or from a network that cannot take this size
+        raise InputError(
+            f"the backbone {name} cannot be had: {error}\n"
+            "Check the connection and --pictures.size, or choose another, such as --backbone resnet18.a1_in1k."
+        ) from error
+
+
+def _load_timm(name: str, size: int | None, device: torch.device) -> Extractor:
+    source = timm.get_pretrained_cfg(name)
+    weights = fetch(source.hf_hub_id, "model.safetensors")
+    network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(weights)}, num_classes=0)
+    network.requires_grad_(False).eval().to(device)
+    info = BackboneInfo(fingerprint(load_file(weights)), size or source.input_size[-1], source.mean, source.std)
+    mean, std = (torch.tensor(values, device=device).view(3, 1, 1) for values in (info.mean, info.std))
+
+    def encode(pictures: torch.Tensor) -> torch.Tensor:
+        features: torch.Tensor = network((pictures / 255 - mean) / std)
+        return features
+
+    width = encode(torch.zeros(1, 3, info.size, info.size, device=device)).shape[1]
+    return Extractor(encode, width, info, device)

@@ -1,0 +1,47 @@
+"""What the models that match pictures with prompts have in common."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from czsl_models.backbones.alignment import RidgeAlignment, SharedSpace
+from czsl_models.backbones.load import load_backbone
+from czsl_models.backbones.prefix_tree import PrefixTree
+from czsl_models.backbones.prompts import spoken
+from czsl_models.data.dataset import Pair, Split, Vocabulary
+from czsl_models.inputs import as_tensor
+from czsl_models.model import Embedded, Model, Primitives
+from czsl_models.settings import Settings
+from czsl_models.training.batches import positions_among
+
+
+class PromptedModel(Model[Embedded]):
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
+        super().__init__(settings, vocabulary, device)
+        self.backbone = backbone = load_backbone(settings.backbone, settings.pictures.size, device)
+        self.backbone_info = backbone.info
+        self.space = SharedSpace() if backbone.aligned else RidgeAlignment(backbone.image.width, backbone.text.width)
+
+    @abstractmethod
+    def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
+        """The text tower's features of this model's own form of prompt: [pairs, width]."""
+
+    def encode_words(self, texts: Sequence[str]) -> Tensor:
+        """The frozen text tower's features of "a photo of TEXT", cut to its context."""
+        tower, tokenizer = self.backbone.text, self.backbone.tokenizer
+        pieces = (tokenizer.encode(f"a photo of {text}")[: len(tower.positions) - 2] for text in texts)
+        prompts = [(tokenizer.start, *words, tokenizer.end) for words in pieces]
+        return PrefixTree.pack(prompts, self.device).encode(tower, tower.words)
+
+    @torch.no_grad()
+    def prepare(self, train: Split) -> None:
+        if isinstance(self.space, RidgeAlignment):
+            images = as_tensor(self.backbone.extractor.features(train, self.resize)).to(self.device)
+            labels = positions_among(self.vocabulary.seen, train.labels).to(self.device)
+            self.space.fit(images, labels, self.encode_pairs(self.vocabulary.seen))
+
+    def name_features(self) -> Primitives:
+        names = self.vocabulary.states, self.vocabulary.objects
+        return Primitives(*(self.space.text(self.encode_words(list(map(spoken, side)))) for side in names))

@@ -1,0 +1,1 @@
+"""The baselines that EVA and SCEN are set against."""

@@ -1,0 +1,43 @@
+"""The baselines' settings."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from czsl_models.settings import ModelConfig
+from czsl_models.space import Range, SearchSpace, Value
+
+
+class ZeroShotConfig(ModelConfig):
+    """The frozen backbone on the text "a photo of STATE OBJECT". Nothing is trained."""
+
+    name: ClassVar[str] = "zero-shot"
+    network: ClassVar[str] = "czsl_models.baselines.prompts:ZeroShot"
+    defaults: ClassVar[dict[str, Value]] = {"epochs": 1}
+
+
+class CspConfig(ModelConfig):
+    """CSP: learned state and object tokens under a frozen prefix."""
+
+    name: ClassVar[str] = "csp"
+    network: ClassVar[str] = "czsl_models.baselines.prompts:Csp"
+    defaults: ClassVar[dict[str, Value]] = {"epochs": 10, "train.batch_size": 64}
+
+    prefix: str = "a photo of"
+    """The words before the learned tokens."""
+    token_dropout: float = Field(default=0.0, ge=0, lt=1)
+    """Dropout on the learned tokens."""
+
+    def search_space(self) -> SearchSpace:
+        return {"train.learning_rate": Range(1e-5, 1e-2, log=True), "model.token_dropout": Range(0.0, 0.5)}
+
+
+class ProbeConfig(ModelConfig):
+    """Linear state and object classifiers on frozen features."""
+
+    name: ClassVar[str] = "probe"
+    network: ClassVar[str] = "czsl_models.baselines.probe:Probe"
+    defaults: ClassVar[dict[str, Value]] = {"epochs": 60, "train.learning_rate": 1e-2, "train.batch_size": 128}
+
+    def search_space(self) -> SearchSpace:
+        return {"train.learning_rate": Range(1e-4, 1e-1, log=True), "train.weight_decay": Range(1e-6, 1e-1, log=True)}

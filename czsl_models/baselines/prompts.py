@@ -1,0 +1,54 @@
+"""The baselines that match frozen image features with prompts: zero-shot, and CSP (Nayak et al., ICLR 2023)."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from czsl_models.backbones.prefix_tree import PrefixTree
+from czsl_models.backbones.prompted import PromptedModel
+from czsl_models.backbones.prompts import SoftPrompts, spoken
+from czsl_models.baselines.config import CspConfig
+from czsl_models.data.dataset import Pair, Vocabulary
+from czsl_models.model import Batch
+from czsl_models.settings import Settings
+
+
+class _FrozenImages(PromptedModel[Tensor]):
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
+        super().__init__(settings, vocabulary, device)
+        self.extractor = self.backbone.extractor
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        texts = self.embed_pairs(self.vocabulary.seen)
+        with torch.autocast(self.device.type, enabled=False):
+            return {"loss": F.nll_loss(self.score(self.embed(batch.inputs), texts), batch.pairs)}
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        return self.space.image(inputs)
+
+    def embed_pairs(self, pairs: Sequence[Pair]) -> Tensor:
+        return self.space.text(self.encode_pairs(pairs))
+
+    def score(self, features: Tensor, candidates: Tensor) -> Tensor:
+        return (self.backbone.logit_scale * features @ candidates.T).log_softmax(1)
+
+
+class ZeroShot(_FrozenImages):
+    def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
+        states, objects = self.vocabulary.states, self.vocabulary.objects
+        return self.encode_words([f"{spoken(states[state])} {spoken(objects[obj])}" for state, obj in pairs])
+
+
+class Csp(_FrozenImages):
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
+        super().__init__(settings, vocabulary, device)
+        config = cast(CspConfig, settings.model)
+        self.prompts = SoftPrompts(self.backbone, vocabulary, config.prefix, config.token_dropout)
+        self.prompts.prefix.requires_grad_(False)
+
+    def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
+        tree = PrefixTree.pack(self.prompts.of_pairs(pairs), self.device)
+        return tree.encode(self.backbone.text, self.prompts.table())

@@ -1,0 +1,49 @@
+"""How plausible each unseen pair is, so that the open world can leave out those that make no sense."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from czsl_models.data.dataset import Pair
+from czsl_models.evaluation.flips import Flips
+from czsl_models.evaluation.metrics import field_area
+from czsl_models.model import Primitives
+
+THRESHOLDS = 50
+
+
+@dataclass(frozen=True)
+class Filter:
+    feasibility: Tensor  # float64 [states, objects]; infinite for a seen pair, which is always kept
+    threshold: float
+
+
+def feasibility(names: Primitives, seen: Sequence[Pair]) -> Tensor:
+    """For (s, o), the mean of two cosines: of o with the nearest object seen with s, and of s likewise."""
+    is_seen = torch.zeros(len(names.states), len(names.objects), dtype=torch.bool)
+    is_seen[torch.tensor(seen).unbind(1)] = True
+    scores = (_nearest(names.objects, is_seen) + _nearest(names.states, is_seen.T).T) / 2
+    return scores.masked_fill(is_seen, math.inf)
+
+
+def thresholds(unseen_feasibility: Tensor) -> Tensor:
+    """Rising, from one that keeps every pair to one that keeps only the most feasible."""
+    lowest, highest = unseen_feasibility.aminmax()
+    return torch.linspace(lowest, highest, THRESHOLDS, dtype=torch.float64, device=unseen_feasibility.device)
+
+
+def best_threshold(levels: Tensor, flips: Sequence[Flips]) -> float:
+    """The first with the highest `auc`, as in earlier work."""
+    areas = [field_area(each) for each in flips]
+    return levels[areas.index(max(areas))].item()
+
+
+def _nearest(features: Tensor, is_seen: Tensor) -> Tensor:
+    """[partners, names]: each name's highest cosine with those seen with a partner, or -1 if there are none."""
+    units = F.normalize(features.detach().cpu().double(), dim=1)
+    cosines = units @ units.T
+    return torch.stack([cosines.masked_fill(~known, -1).amax(1) for known in is_seen])

@@ -1,0 +1,109 @@
+"""SCEN, put together."""
+
+from functools import lru_cache
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from czsl_models.backbones.classifying import ClassifyingModel
+from czsl_models.data.dataset import Split, Vocabulary
+from czsl_models.inputs import as_tensor
+from czsl_models.model import Batch, Primitives
+from czsl_models.scen import equations
+from czsl_models.scen.config import ScenConfig
+from czsl_models.scen.databases import NONE, Companions, draw_companions
+from czsl_models.settings import Settings
+from czsl_models.training.batches import MODEL_STREAM
+
+
+class Scen(ClassifyingModel):
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
+        super().__init__(settings, vocabulary, device)
+        hidden, code = self.config.hidden_width, self.config.code_width
+        self.state_encoder = _mlp(self.width, hidden, code)
+        self.object_encoder = _mlp(self.width, hidden, code)
+        self.state_classifier = nn.Linear(code, len(vocabulary.states))
+        self.object_classifier = nn.Linear(code, len(vocabulary.objects))
+        if self.config.transition:
+            self.generator = _mlp(2 * code, hidden, self.width)
+            self.discriminator = _mlp(self.width, hidden, 1)
+
+    @property
+    def config(self) -> ScenConfig:
+        return cast(ScenConfig, self.settings.model)
+
+    def prepare(self, train: Split) -> None:
+        @lru_cache(maxsize=1)
+        def companions(epoch: int) -> Companions:
+            random = np.random.default_rng([self.settings.seed, MODEL_STREAM, epoch])
+            return draw_companions(train.labels, self.config.negatives, random)
+
+        self._companions = companions
+        self._train_features = self.inputs(train)
+        self._train_states = torch.tensor(train.labels, device=self.device)[:, 0]
+
+    def objectives(self) -> dict[str, list[nn.Parameter]]:
+        rest = [weight for name, weight in self.named_parameters() if not name.startswith("discriminator.")]
+        critic = {"discriminator": list(self.discriminator.parameters())} if self.config.transition else {}
+        return {**critic, "loss": rest}
+
+    def codes(self, features: Tensor) -> Primitives:
+        """Eq. 4."""
+        return Primitives(self.state_encoder(features), self.object_encoder(features))
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        companions = self._companions(batch.epoch)
+        codes = self.codes(batch.inputs)
+        lenders = companions.other_state[batch.samples]
+        if batch.objective == "discriminator":
+            virtual = self._virtual(codes, lenders).detach()
+            losses = equations.discriminator_loss(self._judge(batch.inputs), self._judge(virtual))
+            return {"discriminator": _masked_mean(losses, lenders)}
+
+        parts = {"classification": self.classification_loss(codes, batch.states, batch.objects).mean()}
+        if self.config.contrastive:
+            parts |= self._contrastive_losses(codes, companions, batch.samples)
+        if self.config.transition:
+            virtual = self._virtual(codes, lenders)
+            again = self.classification_loss(self.codes(virtual), self._train_states[lenders], batch.objects)  # eq. 10
+            parts["generator"] = _masked_mean(equations.generator_loss(self._judge(virtual)), lenders)
+            parts["reclassification"] = _masked_mean(again, lenders)
+        return {"loss": equations.total_loss(parts, self.config), **parts}
+
+    def _contrastive_losses(self, codes: Primitives, companions: Companions, samples: np.ndarray) -> dict[str, Tensor]:
+        irrelevant = companions.irrelevant[samples]
+        negatives = self.codes(self._features(irrelevant))  # the same pictures in both spaces
+        same_state = self.state_encoder(self._features(companions.same_state[samples]))
+        same_object = self.object_encoder(self._features(companions.same_object[samples]))
+        config = self.config
+        of_states = equations.contrastive_loss(codes.states, same_state, negatives.states, config.state_temperature)
+        of_objects = equations.contrastive_loss(
+            codes.objects, same_object, negatives.objects, config.object_temperature
+        )
+        return {
+            "state_contrastive": _masked_mean(of_states, irrelevant[:, 0]),
+            "object_contrastive": _masked_mean(of_objects, irrelevant[:, 0]),
+        }
+
+    def _virtual(self, codes: Primitives, lenders: np.ndarray) -> Tensor:
+        """The feature of each anchor's object in its lender's state (eq. 9)."""
+        virtual: Tensor = self.generator(torch.cat([self.state_encoder(self._features(lenders)), codes.objects], dim=1))
+        return virtual
+
+    def _judge(self, features: Tensor) -> Tensor:
+        logits: Tensor = self.discriminator(features)
+        return logits[:, 0]
+
+    def _features(self, samples: np.ndarray) -> Tensor:
+        return as_tensor(self._train_features[samples]).to(self.device)
+
+
+def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+def _masked_mean(losses: Tensor, companions: np.ndarray) -> Tensor:
+    """An anchor with no companion counts as zero, so that the mean is the same however a batch is divided."""
+    return (losses * torch.from_numpy(companions != NONE).to(losses.device)).mean()

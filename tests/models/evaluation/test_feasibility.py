@@ -1,0 +1,70 @@
+from dataclasses import asdict
+from math import inf
+
+import numpy as np
+import pytest
+import torch
+from torch import tensor
+
+from czsl_models.data.dataset import Vocabulary
+from czsl_models.errors import InputError
+from czsl_models.evaluation.feasibility import Filter, best_threshold, feasibility, thresholds
+from czsl_models.evaluation.flips import find_filtered_flips, find_flips
+from czsl_models.evaluation.metrics import compute_metrics
+from czsl_models.evaluation.scoring import Scorer, embed_split
+from czsl_models.evaluation.word_vectors import read_word_vectors
+from czsl_models.model import Primitives
+from tests.models.evaluation.test_metrics import EXPECTED, GOLDEN
+
+CASE = "11-open-val-feasibility-search"
+VOCABULARY = Vocabulary(("Faux.Fur", "007"), ("t-shirt",), ())
+
+
+def test_feasibility_is_the_mean_of_the_two_nearest_cosines():
+    names = Primitives(states=tensor([[1.0, 0], [3, 4], [0, 1]]), objects=tensor([[2.0, 0], [4, 3]]))
+    # State 2 is seen with no object, so that side counts -1.
+    expected = [[inf, (0.8 + 0.6) / 2], [inf, inf], [(-1 + 0.8) / 2, (-1 + 0.8) / 2]]
+    torch.testing.assert_close(feasibility(names, [(0, 0), (1, 0), (1, 1)]), tensor(expected).double())
+
+
+def test_one_pass_equals_filtering_at_each_threshold_and_finds_the_fields():
+    arrays = np.load(GOLDEN / f"{CASE}.npz")
+    scores, labels, seen = (tensor(arrays[key]) for key in ("scores", "labels", "seen"))
+    pairs = tensor(np.unique(arrays["pairs"], return_inverse=True)[1])
+    columns = tensor(arrays["feasibility"]).double().masked_fill(seen, inf)
+    levels = thresholds(columns[~seen])
+    fast = find_filtered_flips(scores, labels.long(), pairs, columns, levels)
+    for level, flips in zip(levels, fast, strict=True):
+        plain = find_flips(scores.masked_fill(columns < level, -inf), labels.long(), pairs, seen, 1)
+        np.testing.assert_equal(asdict(flips), asdict(plain))
+    assert best_threshold(levels, fast) == pytest.approx(EXPECTED[CASE]["threshold"], abs=1e-6)
+
+
+def test_the_filter_drops_an_absent_pair_and_a_dropped_label_is_a_miss(make_model, dataset):
+    model, val, test = make_model(), dataset.splits["val"], dataset.splits["test"]
+    (wanted,), (absent,) = (set(split.pairs) - set(model.vocabulary.seen) for split in (val, test))
+    scorer = Scorer(model, val, "open", embed_split(model, val))
+    table = torch.full((3, 3), inf, dtype=torch.float64)
+    table[wanted], table[absent] = 0.9, 0.1
+    assert compute_metrics(scorer.flips(only=Filter(table, 0.9)), 1).unseen == 100
+    assert compute_metrics(scorer.flips(only=Filter(table, 0.95)), 1).unseen == 0
+    best = scorer.best_filter(table)
+    areas = [compute_metrics(scorer.flips(only=only), 1).auc for only in (best, None, Filter(table, 0.9))]
+    assert areas[0] == max(areas)
+
+
+@pytest.mark.parametrize("header", ["", "\ufeff", "4 2\r\n"])
+def test_a_name_takes_its_own_vector_or_the_mean_of_its_words(tmp_path, header):
+    (tmp_path / "words.txt").write_text(f"{header}faux 1 0\nfur\t0 3 \r\n\nt-shirt 5 6\n007 -1 1e1\n. . . 1 2\n")
+    names = read_word_vectors(tmp_path / "words.txt", VOCABULARY)
+    assert (names.states.tolist(), names.objects.tolist()) == ([[0.5, 1.5], [-1, 10]], [[5, 6]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("faux 1 0\n007 1 1\n", "lacks 'fur', 'shirt', 't'"), ("faux 1 0\nfur 1\n", "line 2"), ("faux 1,5 0\n", "line 1")],
+)
+def test_a_wrong_vector_file_is_refused(tmp_path, text, message):
+    (tmp_path / "words.txt").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_word_vectors(tmp_path / "words.txt", VOCABULARY)
