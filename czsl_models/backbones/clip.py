@@ -89,7 +89,7 @@ def _published(name: str) -> tuple[str, dict[str, Any]]:
 def _weights(source: dict[str, Any]) -> Path:
     repo, _, file = source.get("hf_hub", "").rpartition("/")
     if not repo:
-        return Path(open_clip.download_pretrained(source))
+        raise OSError("they are not on the Hugging Face hub, and czsl downloads weights from nowhere else")
     return fetch(repo, file) if file else fetch(repo, *WEIGHT_FILES)
 
 

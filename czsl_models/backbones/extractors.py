@@ -1,5 +1,7 @@
 """Frozen image networks, for the models that have no use for a text tower."""
 
+from typing import Any
+
 import timm
 import torch
 from safetensors.torch import load_file
@@ -30,7 +32,7 @@ def load_extractor(name: str, size: int | None, device: torch.device) -> Extract
 
 
 def _load_timm(name: str, size: int | None, device: torch.device) -> Extractor:
-    source = timm.get_pretrained_cfg(name)
+    source: Any = timm.get_pretrained_cfg(name)
     weights = fetch(source.hf_hub_id, "model.safetensors")
     network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(weights)}, num_classes=0)
     network.requires_grad_(False).eval().to(device)

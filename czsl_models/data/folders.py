@@ -29,6 +29,7 @@ SUFFIXES = {
     ".webp",
 }
 LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
+RUN_MARKS = ("mlflow.db", "run.json")
 SEPARATORS = " _"
 DEEPEST = 3  # split, state, object
 LAYOUTS = (
@@ -63,7 +64,7 @@ def read_folders(root: Path, order: FolderOrder | None, findings: Findings) -> L
 
 def _walk(folder: Path, levels: Levels, findings: Findings) -> Iterator[tuple[Levels, Path]]:
     for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name.lower() in LITTER:
+        if path.name.startswith(".") or path.name.lower() in LITTER or _is_czsls_own(path):
             continue
         if not _is_unicode(path.name):
             findings.faults.add("these names are not in UTF-8. Rename them", str(path))
@@ -77,6 +78,11 @@ def _walk(folder: Path, levels: Levels, findings: Findings) -> Iterator[tuple[Le
             findings.warnings.add("these files are not named as pictures, and are left out", str(path))
 
 
+def _is_czsls_own(path: Path) -> bool:
+    """Runs may be kept beside the pictures."""
+    return path.name == "mlartifacts" or (path.is_dir() and any((path / mark).exists() for mark in RUN_MARKS))
+
+
 def _is_unicode(name: str) -> bool:
     return name.encode(errors="replace").decode() == name
 
@@ -84,9 +90,14 @@ def _is_unicode(name: str) -> bool:
 def _split_folders(folders: Iterable[Levels]) -> dict[str, SplitName]:
     """The top folders, if they are all named for splits. A lone `train` among others is a vehicle."""
     tops = {levels[0] for levels in folders if levels}
-    return (
-        {top: SPLIT_SPELLINGS[top.lower()] for top in tops} if set(map(str.lower, tops)) <= set(SPLIT_SPELLINGS) else {}
-    )
+    splits = {top: SPLIT_SPELLINGS[top.lower()] for top in tops if top.lower() in SPLIT_SPELLINGS}
+    others = sorted(tops - splits.keys())
+    if others and len(splits) > 1:
+        raise InputError(
+            f"{printable(' and '.join(sorted(splits)))} are folders of splits, but {printable(others[0])} beside them "
+            "is not. Name it train, val or test, or move it away."
+        )
+    return {} if others else splits
 
 
 def _pairs(folders: set[Levels], order: FolderOrder | None, findings: Findings) -> dict[Levels, NamedPair]:

@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import BITSPERSAMPLE
 
 from czsl_models.data import limits
 from czsl_models.data.findings import printable
@@ -101,11 +102,12 @@ def _to_rgb(picture: Image.Image) -> Image.Image:
 
 
 def _to_eight_bits(picture: Image.Image) -> Image.Image:
-    """Scale 16-bit grey, which Pillow's own conversion clips to white."""
+    """Scale deep grey, which Pillow's own conversion clips to white."""
     values = np.asarray(picture)
-    if picture.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
-        raise ValueError("its 32-bit values have no known white; save it with 8 or 16 bits")
-    grey = (values >> 8).astype(np.uint8)
+    bits = getattr(picture, "tag_v2", {}).get(BITSPERSAMPLE, (16,))[0]
+    if picture.mode == "F" or bits > 16 or values.min() < 0:
+        raise ValueError("its 32-bit or signed values have no known white; save it with 8 or 16 bits")
+    grey = (values >> (bits - 8)).astype(np.uint8)
     if "transparency" in picture.info:
         grey[values == picture.info["transparency"]] = 255
     return Image.fromarray(grey)

@@ -19,7 +19,7 @@ def read_labels(path: Path, config: SourceConfig, findings: Findings, *, keep_sp
     table = read_table(path, config, findings)
     folder, kind = path.parent.resolve(), _kind(table)
     has_split = keep_split and any(record.cells.get("split") for record in table.records)
-    if keep_split and not has_split:
+    if not has_split:
         _warn_of_unread_columns(table, findings)
     rows = []
     pairs: dict[SplitName, set[NamedPair]] = defaultdict(set)

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 from czsl_models.data.columns import REQUIRED, find_columns, match_columns
@@ -47,7 +48,13 @@ def _read_delimited(lines: list[str], config: SourceConfig, findings: Findings) 
     columns = find_columns(header, config)
     width = max(position for position, name in enumerate(header) if name) + 1
     records = []
-    for place, cells in _split_lines(lines, start + 1, delimiter, findings):
+    rows = list(_split_lines(lines, start + 1, delimiter, findings))
+    usual = max(len(header), mode([len(cells) for _, cells in rows if any(cells)] or [0]))
+    for place, cells in rows:
+        if len(cells) > usual and cells[width - 1] and not any(cells[width:]):
+            findings.warnings.add(
+                f"these rows are longer than the rest. Quote any cell that holds {delimiter!r}", place
+            )
         if any(cells[width:]):
             findings.faults.add(
                 BAD_ROWS, f"{place}: more cells than the header has; quote a cell that holds {delimiter!r}"
@@ -56,6 +63,11 @@ def _read_delimited(lines: list[str], config: SourceConfig, findings: Findings) 
             cells += [""] * (width - len(cells))
             records.append(Record(place, {role: cells[position] for role, position in columns.items()}))
     return Table(header, columns, records)
+
+
+def _holds_a_row(cell: str, delimiter: str) -> bool:
+    """Two lone quotes, such as ditto marks, enclose all that lies between them."""
+    return any(line.count(delimiter) >= len(REQUIRED) - 1 for line in cell.splitlines()[1:])
 
 
 def _find_header(lines: list[str], config: SourceConfig) -> tuple[int, str]:
@@ -81,7 +93,10 @@ def _split_lines(lines: list[str], start: int, delimiter: str, findings: Finding
     while start + reader.line_num < len(lines):
         place = f"line {start + reader.line_num + 1}"
         try:
-            yield place, [trim(cell) for cell in next(reader)]
+            cells = next(reader)
+            if any(_holds_a_row(cell, delimiter) for cell in cells):
+                raise csv.Error("one cell holds the rows below")
+            yield place, [trim(cell) for cell in cells]
         except csv.Error as error:
             findings.faults.add(BAD_ROWS, f"{place}: a quote is out of place, or a cell is far too long ({error})")
 

@@ -26,7 +26,7 @@ def draw_companions(labels: Sequence[Pair], negatives: int, random: np.random.Ge
     return Companions(
         same_state=_fellows(pairs[:, 0], random),
         same_object=_fellows(pairs[:, 1], random),
-        irrelevant=_strangers(pairs, negatives, lambda differs: differs.all(1), random),
+        irrelevant=_strangers(pairs, negatives, lambda differs: differs[:, 0] & differs[:, 1], random),
         other_state=_strangers(pairs, 1, lambda differs: differs[:, 0], random)[:, 0],
     )
 

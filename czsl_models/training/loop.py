@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from czsl_models.data.dataset import Split
@@ -46,6 +47,7 @@ def train(model: Model[Any], train_split: Split, val: Split, folder: Path, repor
     epochs = model.settings.epochs
     model.prepare(train_split)
     batches = Batches(model, train_split)
+    val_inputs = model.inputs(val)
     steps = epochs * len(batches.plan(1))
     updater = Updater(model, steps)
     history: list[Epoch] = []
@@ -61,7 +63,7 @@ def train(model: Model[Any], train_split: Split, val: Split, folder: Path, repor
             reporter.step(done, steps)
         losses = {name: team.total(value).item() / len(train_split) for name, value in sums.items()}
 
-        metrics = validate(model.eval(), val)
+        metrics = validate(model.eval(), val, val_inputs)
         if team.rank() == 0 and all(metrics.auc_exact > earlier.val.auc_exact for earlier in history):
             save_model(model, folder, bias={"closed": metrics.bias})
         history.append(Epoch(number, losses, metrics, time.monotonic() - started))
@@ -72,8 +74,9 @@ def train(model: Model[Any], train_split: Split, val: Split, folder: Path, repor
     return history
 
 
-def validate(model: Model[Any], val: Split) -> Metrics:
-    features = team.gather(embed_inputs(model, team.share(model.inputs(val))))
+def validate(model: Model[Any], val: Split, inputs: np.ndarray | None = None) -> Metrics:
+    """Opening a cached array reads all of it, so a caller that validates often passes the split's `inputs`."""
+    features = team.gather(embed_inputs(model, team.share(model.inputs(val) if inputs is None else inputs)))
     return compute_metrics(Scorer(model, val, "closed", features).flips(), topk=1)
 
 

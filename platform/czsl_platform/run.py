@@ -1,6 +1,5 @@
 """A run from start to end: check everything, search, evaluate, record."""
 
-import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -35,6 +34,7 @@ from czsl_platform.search.ledger import Ledger
 from czsl_platform.search.space import corner_settings
 from czsl_platform.search.trial import Trial
 from czsl_platform.search.tuner import run_search
+from czsl_platform.signals import ending_as_interrupt
 from czsl_platform.tracking import Tracker
 
 
@@ -58,9 +58,7 @@ def prepare(config: SweepConfig, space: SearchSpace, dataset: Dataset) -> Iterat
     names = read_word_vectors(config.word_vectors, dataset.vocabulary) if config.word_vectors else None
     backbones, resizes = try_models(list(corner_settings(config.settings, space)), dataset.vocabulary)
     address = cluster_address(config.address)
-    with connect(address), ExitStack() as stack:
-        # Ray's own handler would exit without a word to MLflow.
-        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+    with connect(address), ending_as_interrupt():  # in this order, to replace the handler that Ray sets
         placement = place(config, [node["Resources"] for node in ray.nodes() if node["Alive"]])
         yield Plan(config, space, dataset, backbones, resizes, names, placement, local=address is None)
 
@@ -107,7 +105,10 @@ def _open_records(plan: Plan) -> tuple[RunFolder, Tracker]:
     runs = make_runs_folder(config.out)
     if not plan.local:
         with TemporaryDirectory(dir=runs, prefix=".") as marker:
-            check_nodes_see([Path(marker), plan.dataset.splits["train"].paths[0]])
+            weights = [
+                Path(name.removeprefix("local-dir:")) for name in plan.backbones if name.startswith("local-dir:")
+            ]
+            check_nodes_see([Path(marker), *weights, *(split.paths[0] for split in plan.dataset.splits.values())])
     tracker = Tracker(store.chosen_uri(config.tracking_uri), runs)
     return RunFolder.claim(config.out, f"{config.model.name}-{plan.dataset.title}"), tracker
 

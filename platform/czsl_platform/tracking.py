@@ -3,17 +3,19 @@
 import logging
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 
 from czsl_models.config import flatten
-from czsl_models.errors import InputError
+from czsl_models.errors import InputError, RunError
 from czsl_platform import store
+from czsl_platform.cli.output import warn
 from czsl_platform.cluster.environment import environment
 from czsl_platform.search.trial import Status, Trial
 
@@ -37,7 +39,7 @@ class Tracker:
         self._shared_tags: dict[str, str] = {}
         try:
             # Processes that create one SQLite store together crash.
-            with FileLock(runs / f".{store.DATABASE}.lock"), environment(IMPATIENT):
+            with nullcontext() if uri else FileLock(runs / f".{store.DATABASE}.lock"), environment(IMPATIENT):
                 self._client = MlflowClient(self._uri)
                 self._experiment = self._find_experiment(runs)
         except Exception as error:  # MLflow passes on the errors of each database driver
@@ -52,26 +54,33 @@ class Tracker:
     @contextmanager
     def parent_run(self, name: str, params: Mapping[str, Any], tags: Mapping[str, Any]) -> Iterator[None]:
         self._shared_tags = {key: str(value) for key, value in flatten(tags).items()}
-        self._parent = self._start(name, flatten(params), {})
         status = "FAILED"
         try:
+            self._parent = self._create(name, {})
+            self._log_params(self._parent, flatten(params))
             yield
             status = "FINISHED"
         except KeyboardInterrupt:
             status = "KILLED"
             raise
+        except MlflowException as error:
+            raise RunError(store.without_password(f"MLflow could not record the run: {error}")) from None
         finally:
-            self._client.set_terminated(self._parent, status)
+            if self._parent:
+                self._terminate_parent(status)
 
     def start_trial(self, trial: Trial, params: Mapping[str, Any]) -> None:
-        self._children[trial.id] = self._start(f"trial-{trial.id}", params, {"mlflow.parentRunId": self._parent})
+        self._children[trial.id] = self._create(f"trial-{trial.id}", {"mlflow.parentRunId": self._parent})
+        self._log_params(self._children[trial.id], params)
 
     def log_epoch(self, trial: Trial, epoch: Mapping[str, Any]) -> None:
         curves = {"train": epoch["losses"], "val": epoch["val"], "epoch_seconds": epoch["seconds"]}
         self._log_metrics(self._children[trial.id], curves, step=epoch["number"])
 
     def end_trial(self, trial: Trial) -> None:
-        run = self._children[trial.id]
+        run = self._children.get(trial.id)
+        if run is None:  # it was interrupted as it started
+            return
         self._set_tags(run, {"status": trial.status, **({"error": trial.error[:5000]} if trial.error else {})})
         self._client.set_terminated(run, FINAL_STATUS[trial.status])
 
@@ -100,12 +109,19 @@ class Tracker:
         artifacts = (runs / store.ARTIFACTS).resolve().as_uri() if self._uri.startswith("sqlite:") else None
         return self._client.create_experiment(store.EXPERIMENT, artifacts)
 
-    def _start(self, name: str, params: Mapping[str, Any], tags: Mapping[str, str]) -> str:
-        run: str = self._client.create_run(
-            self._experiment, run_name=name, tags={**self._shared_tags, **tags}
-        ).info.run_id
+    def _create(self, name: str, tags: Mapping[str, str]) -> str:
+        return str(
+            self._client.create_run(self._experiment, run_name=name, tags={**self._shared_tags, **tags}).info.run_id
+        )
+
+    def _terminate_parent(self, status: str) -> None:
+        try:
+            self._client.set_terminated(self._parent, status)
+        except MlflowException as error:  # raising would hide the run's own outcome
+            warn(store.without_password(f"MLflow could not be told that the run is {status}: {error}"))
+
+    def _log_params(self, run: str, params: Mapping[str, Any]) -> None:
         self._client.log_batch(run, params=[Param(key, str(value)) for key, value in params.items()])
-        return run
 
     def _set_tags(self, run: str, tags: Mapping[str, Any]) -> None:
         self._client.log_batch(run, tags=[RunTag(key, str(value)) for key, value in tags.items()])

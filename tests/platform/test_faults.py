@@ -3,13 +3,25 @@
 import ipaddress
 import os
 import signal
+import sys
 from contextlib import suppress
 
 import psutil
 import pytest
 
 from czsl_platform.store import sqlite_uri
-from tests.platform.commands import CZSL, SMALL, descendants, finish, mlflow_runs, read_json, run, started, wait_for
+from tests.platform.commands import (
+    CHECKOUT,
+    CZSL,
+    SMALL,
+    descendants,
+    finish,
+    mlflow_runs,
+    read_json,
+    run,
+    started,
+    wait_for,
+)
 
 
 @pytest.fixture
@@ -65,8 +77,10 @@ def test_if_every_trial_fails_the_first_cause_is_given(sweep, tmp_path):
     assert not (tmp_path / "run" / "best").exists()
 
 
-def test_a_spent_time_budget_ends_with_the_best_so_far(sweep, tmp_path):
-    run(*sweep, "--epochs", 50, "--time-budget", 0.001, cwd=tmp_path)
+def test_a_spent_time_budget_ends_with_the_best_so_far(clip, data, tmp_path):
+    """With SCEN, which so shows that it needs nothing special of the platform."""
+    flags = ["--data", data, "--backbone", clip, *SMALL, "--workers", 2, "--time-budget", 0.001, "--out", "run"]
+    run(sys.executable, CHECKOUT / "experiments" / "sweep_scen.py", *flags, cwd=tmp_path)
     summary = read_json(tmp_path / "run" / "summary.json")
     assert [(trial["status"], trial["epochs"]) for trial in summary["trials"]] == [("stopped", 1)]
-    assert summary["best"]["trial"] == 0
+    assert (summary["model"], summary["best"]["trial"]) == ("scen", 0)

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, make_dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 import tyro
 
@@ -27,8 +27,14 @@ class Options(Generic[Run]):
     """Print the summary as JSON."""
 
 
-def parse_options(kind: type[Run], command: str, argv: list[str]) -> tuple[Options[Run], set[str]]:
-    """The options, and the dotted names of the settings that the user has given."""
+class Given(NamedTuple):
+    """The dotted names of the settings that the user has set."""
+
+    in_file: set[str]
+    by_flag: set[str]
+
+
+def parse_options(kind: type[Run], command: str, argv: list[str]) -> tuple[Options[Run], Given]:
     if not argv or argv[0].startswith("-"):
         usage = f"czsl {command} MODEL [OPTIONS], where MODEL is one of {', '.join(MODELS)}"
         if argv[:1] not in (["-h"], ["--help"]):
@@ -48,7 +54,7 @@ def parse_options(kind: type[Run], command: str, argv: list[str]) -> tuple[Optio
     mirror = Options[Any](_mirror(defaults))
     parsed = tyro.cli(Options[Any], prog=f"czsl {command} {model}", description="", args=flags, default=mirror)
     options = replace(parsed, run=defaults.replace(flatten(asdict(parsed.run))))
-    return options, {*in_file, *(_setting_of(flag) for flag in flags if flag.startswith("--"))}
+    return options, Given(set(in_file), {_setting_of(flag) for flag in flags if flag.startswith("--")})
 
 
 def _mirror(config: Config) -> Any:

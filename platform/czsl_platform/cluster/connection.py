@@ -46,9 +46,7 @@ def check_nodes_see(paths: Sequence[Path]) -> None:
             cause = str(error).strip().splitlines()[-1]
             raise InputError(f"the node {name} cannot run czsl ({cause}). Install it on every node.") from None
         if missing:
-            raise InputError(
-                f"the node {name} cannot see {missing[0]}. Put --data and --out on a disk that all nodes share."
-            )
+            raise InputError(f"the node {name} cannot see {missing[0]}. Put it on a disk that all nodes share.")
 
 
 def _missing(paths: Sequence[Path]) -> list[Path]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ray.actor import ActorProxy
-from ray.train.v2.api.config import RunConfig, ScalingConfig
+from ray.train import RunConfig, ScalingConfig
 from ray.tune.integration.ray_train import TuneReportCallback
 
 from czsl_models.data.dataset import Split, Vocabulary
@@ -49,10 +49,11 @@ def _fit(job: Job, trial: int, settings: Settings) -> None:
 
     os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.2"  # how often Train passes reports on
     placement = job.placement
-    backend = "nccl" if placement.gpus else "gloo"
+    backend = "nccl" if placement.gpus == 1 else "gloo"  # NCCL refuses two workers on one GPU
     meeting: Any = (
         FileRendezvous(backend, str(job.folder.scratch / f"rendezvous-{trial}")) if job.local else TorchConfig(backend)
     )
+    callbacks: list[Any] = [TuneReportCallback()]  # Ray's annotations are those of its older Train
     TorchTrainer(
         _work,
         train_loop_config={"job": job, "trial": trial, "settings": settings},
@@ -62,9 +63,7 @@ def _fit(job: Job, trial: int, settings: Settings) -> None:
             use_gpu=placement.gpus > 0,
             resources_per_worker={"CPU": placement.cpus, "GPU": placement.gpus},
         ),
-        run_config=RunConfig(
-            name=f"train-{trial}", storage_path=str(job.folder.scratch), callbacks=[TuneReportCallback()]
-        ),
+        run_config=RunConfig(name=f"train-{trial}", storage_path=str(job.folder.scratch), callbacks=callbacks),
     ).fit()
 
 

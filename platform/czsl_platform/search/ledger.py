@@ -1,6 +1,7 @@
 """The driver's record of the trials. Every change passes through here to Optuna, MLflow, the disk and the screen."""
 
 import time
+from contextlib import ExitStack
 from typing import Any
 
 from czsl_models.space import SearchSpace
@@ -49,16 +50,18 @@ class Ledger:
 
     def end(self, trial: Trial, status: Status, error: str | None = None, traceback: str | None = None) -> None:
         trial.status, trial.error = status, error
-        if traceback:
-            self._folder.write_traceback(trial, traceback)
-        self._study.tell(trial)
-        self._tracker.end_trial(trial)
-        self._changed(trial)
+        with ExitStack() as records:  # each is written, last line first, even if another fails
+            records.callback(self._changed, trial)
+            if traceback:
+                records.callback(self._folder.write_traceback, trial, traceback)
+            records.callback(self._study.tell, trial)
+            records.callback(self._tracker.end_trial, trial)
 
     def abandon_running(self) -> None:
-        for trial in self.trials:
-            if trial.status == "running":
-                self.end(trial, "interrupted")
+        with ExitStack() as endings:
+            for trial in self.trials:
+                if trial.status == "running":
+                    endings.callback(self.end, trial, "interrupted")
 
     def _changed(self, trial: Trial) -> None:
         self._folder.write_trial(trial)

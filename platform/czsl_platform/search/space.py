@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator
+from itertools import combinations, product
 
 from czsl_models.errors import InputError, suggest
 from czsl_models.settings import Settings
@@ -12,7 +13,9 @@ def resolve_space(settings: Settings, base: SearchSpace, pinned: Collection[str]
     """`base` without the settings that the user has fixed, and with those that `--search` names."""
     space = {name: domain for name, domain in base.items() if name not in pinned}
     space |= dict(_parse(text, settings) for text in texts)
-    return {name: _checked(name, domain, settings) for name, domain in space.items()}
+    space = {name: _checked(name, domain, settings) for name, domain in space.items()}
+    list(corner_settings(settings, space))  # which refuses values that cannot go together
+    return space
 
 
 def as_texts(space: SearchSpace) -> tuple[str, ...]:
@@ -20,16 +23,32 @@ def as_texts(space: SearchSpace) -> tuple[str, ...]:
     return tuple(f"{name}={domain}" for name, domain in space.items())
 
 
+def first_params(settings: Settings, space: SearchSpace) -> dict[str, Value]:
+    """The given values, as far as the space holds them."""
+    given = settings.flat()
+    return {name: given[name] for name, domain in space.items() if given[name] in domain}
+
+
 def corner_settings(settings: Settings, space: SearchSpace) -> Iterator[Settings]:
-    """The settings as given, and with each searched one in turn at each of its extremes."""
-    yield settings
-    for name, domain in space.items():
-        yield from (settings.replace({name: value}) for value in domain.corners)
+    """Points of the space: every two searched settings at each of their extremes, since limits can bind in twos."""
+    base = {name: domain.corners[0] for name, domain in space.items()} | first_params(settings, space)
+    for names in combinations(space, min(2, len(space))):
+        for values in product(*(space[name].corners for name in names)):
+            corner = dict(zip(names, values, strict=True))
+            try:
+                yield settings.replace(base | corner)
+            except InputError as error:
+                where = " with ".join(f"{name}={value}" for name, value in corner.items())
+                raise InputError(f"the search can reach {where}; narrow it with --search. {error}") from None
+
+
+def name_of(text: str) -> str:
+    """The setting that a text of `--search` is about."""
+    return text.partition("=")[0].strip().replace("-", "_")
 
 
 def _parse(text: str, settings: Settings) -> tuple[str, Choice | Range]:
-    key, _, values = text.partition("=")
-    name = key.strip().replace("-", "_")
+    name, values = name_of(text), text.partition("=")[2]
     if not values:
         raise InputError(f"--search {text} must be KEY=A,B,C or KEY=LOW:HIGH or KEY=LOW:HIGH:log")
     if isinstance(settings.flat().get(name), str):

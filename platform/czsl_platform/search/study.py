@@ -9,6 +9,7 @@ from optuna.trial import TrialState
 
 from czsl_models.settings import Settings
 from czsl_models.space import Choice, Range, SearchSpace, Value
+from czsl_platform.search.space import first_params
 from czsl_platform.search.trial import Trial
 
 RANDOM_TRIALS = 5  # before the sampler starts to model the results
@@ -25,8 +26,7 @@ class Study:
             direction="maximize",
             sampler=optuna.samplers.TPESampler(seed=settings.seed, n_startup_trials=RANDOM_TRIALS),
         )
-        given = settings.flat()
-        self._study.enqueue_trial({name: given[name] for name, domain in space.items() if given[name] in domain})
+        self._study.enqueue_trial(first_params(settings, space))
 
     def ask(self) -> tuple[int, dict[str, Value]]:
         asked = self._study.ask(self._distributions)

@@ -10,6 +10,7 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
+from czsl_models.errors import RunError
 from czsl_platform.cli.output import warn
 from czsl_platform.cluster.board import Board
 from czsl_platform.cluster.environment import environment
@@ -49,6 +50,8 @@ def run_search(config: SweepConfig, job: Job, ledger: Ledger, longest: int) -> N
                     verbose=0,
                 ),
             ).fit()
+    except tune.TuneError as error:  # it wraps whatever the ledger raised, such as a full disk
+        raise RunError(f"the search could not go on: {str(error).strip().splitlines()[-1]}") from None
     finally:
         ledger.abandon_running()
 

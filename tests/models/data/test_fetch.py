@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from czsl_models.data import download, limits
+from czsl_models.data import download, limits, progress
 from czsl_models.data.catalogue import BENCHMARKS, Counts
 from czsl_models.data.fetch import fetch
 from czsl_models.errors import InputError, RunError
@@ -25,7 +25,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server, content = self.server, self.server.files.get(self.path)
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.resumes else 0
+        tag = f'"{hash(content)}"'
+        resumes = server.resumes and self.headers.get("If-Range", tag) == tag
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if resumes else 0
         server.starts.append(start)
         mishap = server.mishaps.pop(0) if server.mishaps else None
         if content is None or isinstance(mishap, int):
@@ -36,6 +38,7 @@ class Handler(BaseHTTPRequestHandler):
         span = f"{start}-{len(content) - 1}" if rest else "*"
         self.send_header("Content-Range", f"bytes {span}/{len(content)}")
         self.send_header("Content-Length", str(len(rest)))
+        self.send_header("ETag", tag)
         self.end_headers()
         self.wfile.write(rest[: len(rest) // 2] if mishap else rest)
 
@@ -150,3 +153,20 @@ def test_an_archive_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch
     monkeypatch.setattr(limits, "ARCHIVE_BYTES", 99)
     with pytest.raises(InputError, match="limit of 99 bytes"):
         fetch("cgqa", [str(write(tmp_path / "archive", pack({"large": bytes(100)})))])
+
+
+def test_an_archive_with_too_many_entries_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "ARCHIVE_ENTRIES", 3)
+    with pytest.raises(InputError, match="limit of 3 entries"):
+        fetch("cgqa", [str(write(tmp_path / "a.zip", zipped(benchmark_files())))])
+
+
+def test_a_file_that_changed_on_the_server_is_downloaded_afresh_with_progress(tmp_path, server, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
+    server.files["/0"], server.mishaps = b"old" * 100, ["cut", 503, 503]
+    with pytest.raises(RunError):
+        download.download(f"{server.address}/0", tmp_path / "file")
+    server.files["/0"] = b"new" * 100
+    download.download(f"{server.address}/0", tmp_path / "file")
+    assert (tmp_path / "file").read_bytes() == b"new" * 100
+    assert "Downloading 0: 0 of 300" in capsys.readouterr().err

@@ -53,3 +53,19 @@ def test_real_photographs_read_as_a_tree():
     dataset = load(folder_from("CZSL_TEST_PHOTOS") / "vegnet" / "images", folder_order="object/state")
     assert dataset.vocabulary.states == ("damaged", "dried", "old", "ripe", "unripe")
     assert sum(map(len, dataset.splits.values())) == 1604
+
+
+def test_a_folder_among_splits_that_is_no_split_is_named(tmp_path):
+    for number, top in enumerate(["train", "eval", "test"]):
+        write(tmp_path / top / "red car" / "a.ppm", picture_bytes(number))
+    with pytest.raises(InputError, match="test and train are folders of splits, but eval"):
+        load(tmp_path, folder_order="state/object")
+
+
+def test_runs_kept_beside_the_pictures_are_passed_over(tmp_path):
+    for number, (state, obj) in enumerate(GRID * 3):
+        write(tmp_path / f"{state} {obj}" / f"{number}.ppm", picture_bytes(number))
+    before = load(tmp_path).fingerprint
+    for name in ("runs/mlflow.db", "runs/a/trials/0/x", "mine/run.json", "mine/trials/0/y/z", "mlartifacts/a/b/c/d"):
+        write(tmp_path / name, b"")
+    assert load(tmp_path).fingerprint == before

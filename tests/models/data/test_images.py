@@ -27,6 +27,7 @@ BAD = {
     "empty": b"",
     "not in a known format": b"<html>",
     "truncated": encoded(PICTURE, "JPEG")[:-20],
+    "32-bit": encoded(PICTURE.convert("L").convert("I"), "TIFF"),
     "no known white": encoded(PICTURE.convert("F"), "TIFF"),
     f"limit of {limits.PICTURE_PIXELS:,} pixels": b"P6 99999 99999 255\n",
 }

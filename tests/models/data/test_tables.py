@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from czsl_models.data import limits
-from czsl_models.data.config import SourceConfig
+from czsl_models.data import limits, progress
+from czsl_models.data.config import DataConfig, SourceConfig
 from czsl_models.data.findings import Findings
 from czsl_models.data.labels import read_labels
+from czsl_models.data.load import examine
 from czsl_models.errors import InputError
 from tests.models.data.helpers import HEADER, as_text, load, write, write_labels
 
@@ -122,3 +123,35 @@ def test_any_bytes_give_sound_rows_or_a_message(tmp_path_factory, content):
     except InputError:
         rows = []
     assert all(name and name == name.strip() and "\n" not in name for row in rows for name in row.pair)
+
+
+def test_ditto_marks_do_not_swallow_rows(tmp_path, rows):
+    noted = [[*row, '"' if number in (2, 3) else "sharp"] for number, row in enumerate(rows)]
+    with pytest.raises(InputError, match="line 4: a quote is out of place"):
+        load(write_labels(tmp_path, noted, [*HEADER, "notes"]))
+
+
+def test_a_comma_that_shifts_a_row_into_its_empty_last_cell_is_pointed_out(tmp_path, rows, caplog):
+    table = [[path, split, state, obj, ""] for path, state, obj, split in rows]
+    table[3][2] = "red, dark"
+    load(write_labels(tmp_path, table, ["path", "split", "state", "object", "group"]))
+    assert "longer than the rest" in caplog.text
+    assert "line 5" in caplog.text
+
+
+def test_unread_columns_are_pointed_out_when_a_split_is_replaced(tmp_path, rows):
+    table = write_labels(tmp_path, [[*row, "7"] for row in rows], [*HEADER, "plant"])
+    assert "plant" in "".join(examine(DataConfig(data=str(table)), keep_split=False).findings.warnings.paragraphs(None))
+
+
+@pytest.mark.parametrize("limit", ["TABLE_BYTES", "PICTURE_BYTES"])
+def test_a_file_past_its_limit_is_refused(tmp_path, rows, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 10)
+    with pytest.raises(InputError, match="larger than the limit of 10 bytes"):
+        load(write_labels(tmp_path, rows))
+
+
+def test_a_long_check_shows_its_progress(tmp_path, rows, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
+    load(write_labels(tmp_path, rows))
+    assert capsys.readouterr() == ("", "Checking pictures: 1 of 8\n")

@@ -1,10 +1,12 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from czsl_platform.cli import sweep
 from czsl_platform.cli.main import main
 from czsl_platform.cli.options import parse_options
 from czsl_platform.config import SweepConfig
@@ -30,7 +32,7 @@ def test_flags_beat_the_file_which_beats_the_defaults(tmp_path):
     run = options.run
     assert (run.model.rank, run.model.top_k, run.model.shared_experts, run.model.intra_modal) == (32, 4, 1, False)
     assert (run.epochs, run.train.learning_rate) == (7, 1e-5)
-    assert given >= {"epochs", "model.rank", "model.top_k", "model.intra_modal"}
+    assert given.in_file | given.by_flag >= {"epochs", "model.rank", "model.top_k", "model.intra_modal"}
 
 
 @pytest.mark.parametrize(
@@ -118,3 +120,32 @@ def test_score_prints_a_table_or_one_json_value(capsys):
     assert json.loads(capsys.readouterr().out)["auc"] == pytest.approx(36.74006, abs=1e-3)
     assert main(["score", file, "--topk", "2"]) == 0
     assert "36.74" in capsys.readouterr().out
+
+
+def test_flags_beat_a_files_search(tmp_path, monkeypatch):
+    spaces = []
+    monkeypatch.setattr(sweep, "launch", lambda config, space, *_: spaces.append(space))
+    (tmp_path / "mine.yaml").write_text('search: ["model.rank=8,16", "model.fusion_weight=0:1", "epochs=1,2"]')
+    assert main(["sweep", "eva", "--config", "mine.yaml", "--epochs", "5", "--model.no-adapters"]) == 0
+    assert spaces[0].keys() == {"model.fusion_weight", "model.primitive_weight", "model.variant_weight"}
+
+
+def test_a_model_brings_its_own_defaults_for_training(tmp_path):
+    (tmp_path / "mine.yaml").write_text("epochs: 7")
+    run = parse_options(SweepConfig, "sweep", ["scen", "--config", "mine.yaml", "--train.batch-size", "9"])[0].run
+    assert (run.epochs, run.train.batch_size, run.train.learning_rate) == (7, 9, 4e-4)
+
+
+def test_every_command_turns_mlflows_calls_off_before_it_could_be_imported(monkeypatch):
+    for name in ("MLFLOW_DISABLE_TELEMETRY", "MLFLOW_MODEL_CATALOG_URI"):
+        monkeypatch.delenv(name)
+    main(["--help"])
+    assert (os.environ["MLFLOW_DISABLE_TELEMETRY"], os.environ["MLFLOW_MODEL_CATALOG_URI"]) == ("true", "")
+
+
+def test_a_name_that_the_locale_cannot_spell_is_still_printed(tmp_path):
+    code = "from czsl_platform.cli.main import exit_code; exit_code(lambda: print('caf\\xe9'))"
+    result = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
+    assert result.stdout == b"caf\\xe9\n"

@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 import ray
 import torch
+from ray._private import ray_constants
 from safetensors.torch import load_file
 
 from czsl_models.errors import InputError
 from czsl_models.training.loop import Reporter, train
 from czsl_platform.cluster.connection import check_nodes_see, cluster_address, connect
-from czsl_platform.cluster.environment import local_cluster_variables
+from czsl_platform.cluster.environment import LOCAL_CLUSTER_SWITCHES, local_cluster_variables
 from tests.platform.commands import CZSL, SMALL, read_json, run, started
 
 HEAD = """
@@ -46,6 +47,23 @@ def test_a_local_cluster_has_a_home_that_keeps_ray_from_calling_out(tmp_path):
             check_nodes_see([tmp_path / "elsewhere"])
     assert (bootstrap, ip) == ("{}\n", "127.0.0.1")
     assert not home.exists()
+
+
+def test_the_product_sets_the_switches_itself(monkeypatch):
+    """The tests' own guards are taken away here, so Ray must not really start."""
+    for name in LOCAL_CLUSTER_SWITCHES:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
+    starts = []
+    monkeypatch.setattr(
+        ray, "init", lambda *_, **__: starts.append((dict(os.environ), ray_constants.ENABLE_RAY_CLUSTER))
+    )
+    with connect(None):
+        assert "AWS_EC2_METADATA_DISABLED" not in os.environ  # the driver may need its instance's role
+    ((variables, seeks_public_route),) = starts
+    assert not seeks_public_route
+    assert (variables["RAY_USAGE_STATS_ENABLED"], variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]) == ("0", "0")
+    assert variables.items() >= LOCAL_CLUSTER_SWITCHES.items()
 
 
 def test_the_private_home_reaches_the_users_files_and_never_harms_them(tmp_path, monkeypatch):

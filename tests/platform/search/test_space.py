@@ -4,7 +4,7 @@ from czsl_models import Choice, Range
 from czsl_models.errors import InputError
 from czsl_models.eva import EvaConfig
 from czsl_models.settings import Settings
-from czsl_platform.search.space import as_texts, resolve_space
+from czsl_platform.search.space import as_texts, corner_settings, resolve_space
 from czsl_platform.search.study import Study
 
 SETTINGS = Settings(model=EvaConfig())
@@ -45,6 +45,7 @@ def test_a_given_setting_is_fixed_unless_it_is_searched_by_name():
         ("model.rnak=1,2", "Did you mean model.rank"),
         ("model.rank", "must be KEY="),
         ("model.top_k=2,16", "model.top_k=2,16 reaches a wrong value.*only 8 routed experts"),
+        ("model.routed_experts=2,8", "can reach model.top_k=4 with model.routed_experts=2"),
         ("model.rank=1.5:4", "valid integer"),
         ("model.rank=a:b", "two numbers"),
         ("model.rank=8:4", "must rise"),
@@ -54,4 +55,10 @@ def test_a_given_setting_is_fixed_unless_it_is_searched_by_name():
 )
 def test_a_space_that_cannot_work_is_refused(text, message):
     with pytest.raises(InputError, match=message):
-        resolve_space(SETTINGS, {}, (), [text])
+        resolve_space(SETTINGS, SETTINGS.model.search_space(), (), [text])
+
+
+def test_only_backbones_that_a_trial_can_have_are_checked():
+    space = resolve_space(SETTINGS, SETTINGS.model.search_space(), (), ["backbone=a/b,c/d"])
+    assert {settings.backbone for settings in corner_settings(SETTINGS, space)} == {"a/b", "c/d"}
+    assert list(corner_settings(SETTINGS, {})) == [SETTINGS]

@@ -1,0 +1,15 @@
+"""Ending tidily when told to."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+
+@contextmanager
+def ending_as_interrupt() -> Iterator[None]:
+    """Treat `kill` and a closed terminal as Ctrl-C. Under `nohup`, a closed terminal is still ignored."""
+    with ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        yield
