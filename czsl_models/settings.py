@@ -1,6 +1,8 @@
 """Everything that decides what a training produces. Importing this does not import torch."""
 
+import sys
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -47,10 +49,26 @@ class ModelConfig(Config):
 
 
 def model_config_class(name: str) -> type[ModelConfig]:
+    if ":" in name:
+        return _own_config_class(name)
     if name not in MODELS:
-        raise InputError(f"there is no model {name!r}. {suggest(name, MODELS)}")
+        raise InputError(f"there is no model {name!r}. {suggest(name, MODELS)} Name your own as MODULE:CLASS.")
     config: type[ModelConfig] = resolve_name(MODELS[name])
     return config
+
+
+@cache
+def _own_config_class(name: str) -> type[ModelConfig]:
+    """The config of a user's model, told what its model is called."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        config = getattr(resolve_name(name), "config_class", None)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot import the model {name} ({error}). Run czsl in its folder, or install it.") from None
+    if not (isinstance(config, type) and issubclass(config, ModelConfig)):
+        raise InputError(f"{name} is not a czsl model: its `config_class` must be a subclass of ModelConfig")
+    return type(config.__name__, (config,), {"name": name, "network": name, "__module__": __name__})
 
 
 class TrainConfig(Config):

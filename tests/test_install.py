@@ -7,7 +7,7 @@ import pytest
 
 from tests.platform.commands import CHECKOUT, SMALL, read_json, run
 
-pytestmark = pytest.mark.install
+pytestmark = pytest.mark.slow
 
 
 def uv(*arguments, cwd):

@@ -19,7 +19,7 @@ class RunConfig(DataConfig, Settings):
     word_vectors: Path | None = None
     """A GloVe or fastText text file by which to judge which pairs are feasible. None uses the model's own features."""
     out: Path | None = None
-    """The run's folder, which must be new or empty. None is runs/MODEL-DATA-TIME."""
+    """The run's folder, which must be new or empty, or hold the study to carry on. None is runs/MODEL-DATA-TIME."""
     address: str | None = None
     """The Ray cluster to join. None is RAY_ADDRESS if that is set, and otherwise a private local cluster."""
     tracking_uri: str | None = None
@@ -43,15 +43,28 @@ class RunConfig(DataConfig, Settings):
         return self.model_dump(mode="json", exclude={"out", "address", "tracking_uri"})
 
 
-class SweepConfig(RunConfig):
+class _ManyTrials(RunConfig):
+    concurrent_trials: Annotated[int, Field(ge=1)] | None = None
+    """None is as many as fit. With 1, the seed fixes a whole sweep."""
+
+
+class StudyConfig(_ManyTrials):
+    seeds: int = Field(default=3, ge=1, le=1000)
+    """Train each row with this many seeds, counting from --seed."""
+
+
+class AblationConfig(StudyConfig):
+    vary: tuple[str, ...] = ()
+    """Settings to vary, each as KEY=A,B,C. Every combination is a row."""
+
+
+class SweepConfig(_ManyTrials):
     trials: int = Field(default=4, ge=1)
     """Configurations to try. The first has the given values, which by default are the paper's."""
     top: int = Field(default=2, ge=1)
     """How many of the best trials are tuned again on validation and then scored on test."""
     search: tuple[str, ...] = ()
     """Settings to add to the search, or to search otherwise: KEY=A,B,C or KEY=LOW:HIGH or KEY=LOW:HIGH:log."""
-    concurrent_trials: Annotated[int, Field(ge=1)] | None = None
-    """None is as many as fit. With 1, the seed fixes the whole sweep."""
     grace_epochs: Annotated[int, Field(ge=1)] | None = None
     """ASHA stops no trial before this epoch. None is a fifth of --epochs, and at least 1."""
     time_budget: Annotated[float, Field(gt=0)] | None = None

@@ -13,7 +13,7 @@ from czsl_models.data.dataset import WORLDS, Dataset, World
 from czsl_models.evaluation.feasibility import Filter, feasibility
 from czsl_models.evaluation.flips import Flips
 from czsl_models.evaluation.metrics import compute_metrics
-from czsl_models.evaluation.scoring import Scorer, describe, embed_split
+from czsl_models.evaluation.scoring import Scale, Scorer, describe, embed_split
 from czsl_models.model import Model, Primitives, best_device, build_model
 from czsl_models.saving import load_model, save_model
 from czsl_models.settings import Settings
@@ -72,17 +72,31 @@ class Evaluator:
     @ray.method
     def test(self, folder: Path) -> Results:
         """Score the model just as it is saved."""
+        return self._test(folder, ["log"])[0]
+
+    @ray.method
+    def assess(self, folder: Path) -> dict[str, Results]:
+        """Both of those, for a model that competes with no other; and the test again on the probability scale."""
+        val = self.tune(folder).val
+        test, on_probabilities = self._test(folder, ["log", "probability"])
+        return {"val": val, "test": test, "test_probability": on_probabilities}
+
+    def _test(self, folder: Path, scales: list[Scale]) -> list[Results]:
         saved = load_model(folder, self._device)
         self._latest = model = saved.model
         test = self._dataset.splits["test"]
         features = embed_split(model, test)
         closed, opened = Scorer(model, test, "closed", features), Scorer(model, test, "open", features)
-        flips = _in_each_world(closed, opened, saved.filter)
-        return {world: describe(flips[world], "test", world, saved.bias[world]) for world in WORLDS}
+
+        def results(scale: Scale) -> Results:
+            flips = _in_each_world(closed, opened, saved.filter, scale)
+            return {world: describe(flips[world], "test", world, saved.bias[world], scale=scale) for world in WORLDS}
+
+        return list(map(results, scales))
 
 
-def _in_each_world(closed: Scorer, opened: Scorer, only: Filter | None) -> dict[World, Flips]:
-    return {"closed": closed.flips(), "open": opened.flips(), "feasible": opened.flips(only=only)}
+def _in_each_world(closed: Scorer, opened: Scorer, only: Filter | None, scale: Scale = "log") -> dict[World, Flips]:
+    return {"closed": closed.flips(1, scale), "open": opened.flips(1, scale), "feasible": opened.flips(1, scale, only)}
 
 
 def start_evaluator(

@@ -23,9 +23,13 @@ class Finals:
 def finalists(trials: list[Trial], count: int) -> list[Trial]:
     usable = [trial for trial in trials if trial.usable]
     if not usable:
-        first = trials[0]
-        raise RunError(f"every trial failed. The first, trial {first.id}, {first.status}: {first.error}")
+        raise all_failed(trials)
     return sorted(usable, key=lambda trial: -(trial.val_auc or 0))[:count]
+
+
+def all_failed(trials: list[Trial]) -> RunError:
+    first = trials[0]
+    return RunError(f"every trial failed. The first, trial {first.id}, {first.status}: {first.error}")
 
 
 def hold_finals(evaluator: ActorProxy[Evaluator], trials: list[Trial], settings: Settings, folder: RunFolder) -> Finals:

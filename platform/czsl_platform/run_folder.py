@@ -1,7 +1,10 @@
 """A run's folder. `docs/formats.md` describes each file."""
 
+import json
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
@@ -52,6 +55,20 @@ class RunFolder:
         write_json(self.path / name, {"format_version": FORMAT_VERSION, **content})
         return self.path / name
 
+    def read(self, name: str) -> dict[str, Any]:
+        path = self.path / name
+        try:
+            content: dict[str, Any] = json.loads(path.read_bytes())
+            if content["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{path} has a newer format than this czsl reads. Upgrade czsl.")
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error!r}). Restore it, or give a new --out.") from None
+        return content
+
+    def status_of(self, trial: int) -> str | None:
+        name = f"trials/{trial}/trial.json"
+        return self.read(name)["status"] if (self.path / name).exists() else None
+
     def write_trial(self, trial: Trial) -> None:
         self.write(f"trials/{trial.id}/trial.json", {**trial.record(), "history": trial.history})
 
@@ -63,8 +80,14 @@ class RunFolder:
         with atomic(self.best) as spare:
             shutil.copytree(self.trial(number), spare, ignore=shutil.ignore_patterns("trial.json"))
 
-    def clear_scratch(self) -> None:
-        shutil.rmtree(self.scratch, ignore_errors=True)
+    @contextmanager
+    def using_scratch(self) -> Iterator[None]:
+        shutil.rmtree(self.scratch, ignore_errors=True)  # what a killed process left
+        self.scratch.mkdir()
+        try:
+            yield
+        finally:
+            shutil.rmtree(self.scratch, ignore_errors=True)
 
 
 def make_runs_folder(out: Path | None) -> Path:

@@ -84,14 +84,12 @@ class Tracker:
         self._set_tags(run, {"status": trial.status, **({"error": trial.error[:5000]} if trial.error else {})})
         self._client.set_terminated(run, FINAL_STATUS[trial.status])
 
-    def log_results(self, summary: Mapping[str, Any]) -> None:
-        def splits(result: Mapping[str, Any]) -> dict[str, Any]:
-            return {"val": result["val"], "test": result["test"]}
+    def log_trial_results(self, trial: int, results: Mapping[str, Any]) -> None:
+        if trial in self._children:  # else an earlier command trained it
+            self._log_metrics(self._children[trial], _splits(results))
 
-        for result in summary["top"]:
-            self._log_metrics(self._children[result["trial"]], splits(result))
-        best = summary["best"]
-        self._log_metrics(self._parent, {**splits(best), "untrained": splits(summary["untrained"])})
+    def log_winner(self, best: Mapping[str, Any], untrained: Mapping[str, Any]) -> None:
+        self._log_metrics(self._parent, {**_splits(best), "untrained": _splits(untrained)})
         self._set_tags(self._parent, flatten({"best": {"trial": best["trial"], **best["params"]}}))
 
     def log_files(self, *paths: Path) -> None:
@@ -131,3 +129,7 @@ class Tracker:
         figures = {key: value for key, value in flatten(values).items() if isinstance(value, float)}
         metrics = [Metric(key.replace(".", "/"), value, now, step) for key, value in figures.items()]
         self._client.log_batch(run, metrics=metrics)
+
+
+def _splits(results: Mapping[str, Any]) -> dict[str, Any]:
+    return {"val": results["val"], "test": results["test"]}

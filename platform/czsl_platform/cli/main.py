@@ -18,6 +18,8 @@ from czsl_platform.cluster.environment import LIBRARY_SWITCHES
 COMMANDS = {
     "sweep": "search a model's settings, evaluate the best trials and save the winner",
     "train": "train and evaluate one configuration",
+    "reproduce": "run a paper's recipe over seeds, beside its published figures",
+    "ablate": "run one of the papers' ablations, or your own, over seeds",
     "evaluate": "the metrics of a saved model",
     "score": "the metrics of a score matrix",
     "data": "check, split or fetch a data set",
@@ -64,7 +66,7 @@ def _dispatch(argv: list[str]) -> None:
     name = argv[0] if argv else "--help"
     if name in ("-h", "--help"):
         print("usage: czsl COMMAND [OPTIONS]\n\nCompositional zero-shot learning. Every command takes --help.\n")
-        print("\n".join(f"  {command:10}{job}" for command, job in COMMANDS.items()))
+        print("\n".join(f"  {command:11}{job}" for command, job in COMMANDS.items()))
     elif name == "--version":
         print(version("czsl"))
     elif name in COMMANDS:

@@ -1,5 +1,6 @@
-"""The options of `sweep` and `train`. Flags beat the `--config` file, which beats the defaults."""
+"""The options of the commands that train. From weakest to strongest: defaults, recipe, `--config` file, flags."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, make_dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -9,7 +10,9 @@ import tyro
 
 from czsl_models.config import Config, flatten
 from czsl_models.errors import InputError
-from czsl_models.settings import MODELS, model_config_class
+from czsl_models.library import find_recipe
+from czsl_models.papers import Changes
+from czsl_models.settings import model_config_class
 from czsl_platform.cli.config_file import read_config
 from czsl_platform.config import RunConfig
 
@@ -19,6 +22,8 @@ Run = TypeVar("Run", bound=RunConfig)
 @dataclass(frozen=True)
 class Options(Generic[Run]):
     run: Annotated[Run, tyro.conf.arg(name="")]
+    recipe: str | None = None
+    """A paper's settings for a benchmark, such as eva-mit-states. `czsl reproduce --help` lists them."""
     config: Path | None = None
     """A YAML or JSON file of settings, such as a run's config.json. Flags beat it."""
     dry_run: bool = False
@@ -34,27 +39,42 @@ class Given(NamedTuple):
     by_flag: set[str]
 
 
-def parse_options(kind: type[Run], command: str, argv: list[str]) -> tuple[Options[Run], Given]:
-    if not argv or argv[0].startswith("-"):
-        usage = f"czsl {command} MODEL [OPTIONS], where MODEL is one of {', '.join(MODELS)}"
-        if argv[:1] not in (["-h"], ["--help"]):
-            raise InputError(f"name the model first: {usage}")
-        print(f"usage: {usage}\n`czsl {command} MODEL --help` lists the options.")
-        raise SystemExit(0)
-    model, *flags = argv
-    model_config_class(model)
-    path = _config_path(flags)
-    from_file = read_config(path, model) if path else {"model": {"name": model}}
+def first_word(command: str, role: str, known: Iterable[str], argv: list[str]) -> tuple[str, list[str]]:
+    """The word that decides which options there are, and the flags after it."""
+    if argv and not argv[0].startswith("-"):
+        return argv[0], argv[1:]
+    usage = f"czsl {command} {role} [OPTIONS], where {role} is one of {', '.join(known)}"
+    if argv[:1] not in (["-h"], ["--help"]):
+        raise InputError(f"name the {role.lower()} first: {usage}")
+    print(f"usage: {usage}\n`czsl {command} {role} --help` lists the options.")
+    raise SystemExit(0)
+
+
+def parse_options(kind: type[Run], program: str, model: str, flags: list[str]) -> tuple[Options[Run], Given]:
+    beneath = {**model_config_class(model).defaults, **_recipe_settings(_early_value("--recipe", flags), model)}
+    path = _early_value("--config", flags)
+    from_file = read_config(Path(path), model) if path else {"model": {"name": model}}
     try:
         defaults = kind.parse(from_file)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{path or model}: {error}") from None
     in_file = flatten(from_file)
-    defaults = defaults.replace({name: value for name, value in defaults.model.defaults.items() if name not in in_file})
-    mirror = Options[Any](_mirror(defaults))
-    parsed = tyro.cli(Options[Any], prog=f"czsl {command} {model}", description="", args=flags, default=mirror)
-    options = replace(parsed, run=defaults.replace(flatten(asdict(parsed.run))))
-    return options, Given(set(in_file), {_setting_of(flag) for flag in flags if flag.startswith("--")})
+    defaults = defaults.replace({name: value for name, value in beneath.items() if name not in in_file})
+
+    parsed = tyro.cli(Options[Any], prog=program, description="", args=flags, default=Options[Any](_mirror(defaults)))
+    run = defaults.replace(flatten(asdict(parsed.run)))
+    if run.backbone == "auto":
+        run = run.replace({"backbone": run.model.default_backbone(demo=run.data == "demo")})
+    return replace(parsed, run=run), Given(set(in_file), {_setting_of(flag) for flag in flags if flag.startswith("--")})
+
+
+def _recipe_settings(name: str | None, model: str) -> Changes:
+    if name is None:
+        return {}
+    recipe = find_recipe(name)
+    if recipe.model != model:
+        raise InputError(f"the recipe {name} is for the model {recipe.model}, not {model}")
+    return recipe.settings
 
 
 def _mirror(config: Config) -> Any:
@@ -69,13 +89,13 @@ def _mirror(config: Config) -> Any:
     return make_dataclass("Flags", fields, namespace={"__doc__": type(config).__doc__ or " "}, frozen=True)()
 
 
-def _config_path(flags: list[str]) -> Path | None:
-    """The file is read before the other flags, since it gives their defaults."""
-    words = [word for flag in flags for word in (flag.split("=", 1) if flag.startswith("--config=") else [flag])]
-    paths = [Path(value) for flag, value in pairwise(words) if flag == "--config"]
-    if len(paths) > 1:
-        raise InputError("--config is given more than once. Merge the files into one.")
-    return paths[0] if paths else None
+def _early_value(name: str, flags: list[str]) -> str | None:
+    """The value of a flag that is read before the others, since it gives their defaults."""
+    words = [word for flag in flags for word in (flag.split("=", 1) if flag.startswith(f"{name}=") else [flag])]
+    values = [value for flag, value in pairwise(words) if flag == name]
+    if len(values) > 1:
+        raise InputError(f"{name} is given more than once, and only one can hold")
+    return values[0] if values else None
 
 
 def _setting_of(flag: str) -> str:

@@ -12,14 +12,13 @@ from czsl_models.data.dataset import WORLDS
 from czsl_platform import store
 from czsl_platform.cli.live import format_params
 from czsl_platform.cli.output import out
-
-COLUMNS = ("auc_exact", "auc", "hm", "seen", "unseen")
+from czsl_platform.studies.tables import FIGURES, HEADINGS, TEST_METRICS, caption, lines
 
 
 def print_metrics(title: str, metrics: Mapping[str, Any]) -> None:
     out.print(title, soft_wrap=True)
     table = Table("metric", "percent", box=box.SIMPLE_HEAD)
-    for name in (*COLUMNS, "hm_exact", "state_acc", "object_acc"):
+    for name in (*TEST_METRICS, "hm_exact", "state_acc", "object_acc"):
         table.add_row(name, f"{metrics[name]:.2f}")
     out.print(table)
     out.print(f"Top-{metrics['topk']}; hm is at the bias {metrics['bias']:.4g}, which these labels chose.")
@@ -31,19 +30,37 @@ def print_summary(summary: Mapping[str, Any]) -> None:
     best, backbone, folder = summary["best"], summary["backbone"], Path(summary["folder"])
     note = f" ({backbone['note']})" if backbone["note"] else ""
     out.print(f"\n{summary['model']} on {summary['data']['name']} with {backbone['name']}{note}", soft_wrap=True)
-    table = Table("model", "world", "val\nauc_exact", *(f"test\n{name}" for name in COLUMNS), box=box.SIMPLE_HEAD)
+    table = Table("model", "world", "val\nauc_exact", *(f"test\n{name}" for name in TEST_METRICS), box=box.SIMPLE_HEAD)
     for world in WORLDS:
         for result in (*summary["top"], summary["untrained"]):
             name = f"trial {result['trial']}" if "trial" in result else "untrained"
-            figures = [result["val"][world]["auc_exact"], *(result["test"][world][column] for column in COLUMNS)]
+            figures = [result["val"][world]["auc_exact"], *(result["test"][world][column] for column in TEST_METRICS)]
             table.add_row(name, world, *(f"{figure:.1f}" for figure in figures), style="bold" if result is best else "")
     out.print(table)
     out.print(f"Winner, chosen on validation: trial {best['trial']} {format_params(best['params'])}", soft_wrap=True)
     _print_accuracy(best["test"]["closed"]["at_saved_bias"], "Closed-world test accuracy")
     out.print(f"Saved model: {folder / 'best'}", soft_wrap=True)
-    uri = summary["mlflow"]["tracking_uri"]
-    beside = uri == store.sqlite_uri(folder.parent / store.DATABASE)
-    out.print(f"MLflow: czsl ui {shlex.quote(str(folder.parent))}" if beside else f"MLflow: {uri}", soft_wrap=True)
+    _print_tracking(summary)
+
+
+def print_study(summary: Mapping[str, Any]) -> None:
+    out.print(f"\n{caption(summary)}", soft_wrap=True)
+    table = Table(*HEADINGS, *(name.replace(" ", "\n") for name in FIGURES), box=box.SIMPLE_HEAD, pad_edge=False)
+    for line in lines(summary):
+        table.add_row(*line.cells())
+    # At its own width: a narrow terminal may fold a line, but must not cut a figure short.
+    table.width = out.measure(table, options=out.options.update_width(1000)).maximum
+    out.print(table, crop=False)
+    for note in summary["notes"]:
+        out.print(f"- {note}", soft_wrap=True)
+    out.print(f"Tables: {Path(summary['folder']) / 'results'}.md, .csv and .tex", soft_wrap=True)
+    _print_tracking(summary)
+
+
+def _print_tracking(summary: Mapping[str, Any]) -> None:
+    uri, runs = summary["mlflow"]["tracking_uri"], Path(summary["folder"]).parent
+    beside = uri == store.sqlite_uri(runs / store.DATABASE)
+    out.print(f"MLflow: czsl ui {shlex.quote(str(runs))}" if beside else f"MLflow: {uri}", soft_wrap=True)
 
 
 def _print_accuracy(accuracy: Mapping[str, float], title: str) -> None:

@@ -1,23 +1,45 @@
 """`czsl sweep MODEL`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+from czsl_models.errors import InputError
+from czsl_models.settings import MODELS
 from czsl_models.space import SearchSpace
-from czsl_platform.cli.launch import launch, resolve
-from czsl_platform.cli.options import parse_options
+from czsl_platform.cli.launch import checked_data, launch
+from czsl_platform.cli.options import Options, first_word, parse_options
+from czsl_platform.cli.results import print_summary
 from czsl_platform.config import SweepConfig
-from czsl_platform.search.space import as_texts, name_of, resolve_space
+from czsl_platform.run_folder import check_free
+from czsl_platform.search.proposer import Limits
+from czsl_platform.search.space import as_texts, corner_settings, name_of, resolve_space
 
 
 def main(argv: list[str], search_space: Callable[[Any], SearchSpace] | None = None) -> None:
-    options, given = parse_options(SweepConfig, "sweep", argv)
-    config = resolve(options.run)
+    model, flags = first_word("sweep", "MODEL", MODELS, argv)
+    options, given = parse_options(SweepConfig, f"czsl sweep {model}", model, flags)
+    config = options.run
     base = search_space(config.model) if search_space else config.model.search_space()
     texts = config.search
     if "search" not in given.by_flag:  # flags beat a file's search: they fix a setting, or make it idle
         idle = type(config.model)().search_space().keys() - config.model.search_space().keys()
         texts = tuple(text for text in texts if name_of(text) not in given.by_flag | idle)
     space = resolve_space(config.settings, base, given.in_file | given.by_flag, texts)
-    config = config.replace({"search": as_texts(space)})
-    launch(config, space, config.record(), options)
+    if config.trials > 1 and not space:
+        raise InputError("nothing is left to search, so all trials would be alike. Add --search, or use `czsl train`.")
+    grace = config.grace_epochs or max(config.epochs // 5, 1)
+    limits = Limits(config.trials, config.concurrent_trials, grace, config.time_budget)
+    start(replace(options, run=config.replace({"search": as_texts(space)})), space, limits, config.top)
+
+
+def start(options: Options[Any], space: SearchSpace, limits: Limits, top: int) -> None:
+    config = options.run
+    if config.out:
+        check_free(config.out)
+    dataset = checked_data(config)
+
+    from czsl_platform.sweep import sweep
+
+    variants = list(corner_settings(config.settings, space))
+    launch(options, variants, dataset, lambda plan: sweep(plan, space, limits, top), print_summary)

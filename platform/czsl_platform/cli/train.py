@@ -1,11 +1,13 @@
 """`czsl train MODEL`: a sweep of one trial, with nothing to search."""
 
-from czsl_platform.cli.launch import launch, resolve
-from czsl_platform.cli.options import parse_options
-from czsl_platform.config import RunConfig, SweepConfig
+from czsl_models.settings import MODELS
+from czsl_platform.cli.options import first_word, parse_options
+from czsl_platform.cli.sweep import start
+from czsl_platform.config import RunConfig
+from czsl_platform.search.proposer import Limits
 
 
 def main(argv: list[str]) -> None:
-    options, _ = parse_options(RunConfig, "train", argv)
-    config = resolve(options.run)
-    launch(SweepConfig(**dict(config), trials=1, top=1), {}, config.record(), options)
+    model, flags = first_word("train", "MODEL", MODELS, argv)
+    options, _ = parse_options(RunConfig, f"czsl train {model}", model, flags)
+    start(options, {}, Limits(trials=1), top=1)

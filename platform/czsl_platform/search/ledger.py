@@ -4,23 +4,22 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
-from czsl_models.space import SearchSpace
+from czsl_models.settings import Settings
 from czsl_platform.cli.live import LiveTable
-from czsl_platform.config import SweepConfig
 from czsl_platform.run_folder import RunFolder
-from czsl_platform.search.study import Study
+from czsl_platform.search.proposer import Proposer
 from czsl_platform.search.trial import Status, Trial
 from czsl_platform.tracking import Tracker
 
 
 class Ledger:
     def __init__(
-        self, config: SweepConfig, space: SearchSpace, folder: RunFolder, tracker: Tracker, table: LiveTable
+        self, settings: Settings, proposer: Proposer, folder: RunFolder, tracker: Tracker, table: LiveTable
     ) -> None:
-        self.trials: list[Trial] = []
+        self.trials: dict[int, Trial] = {}
         self._table = table
-        self._config = config
-        self._study = Study(config.settings, space, folder.journal)
+        self._settings = settings
+        self._proposer = proposer
         self._folder = folder
         self._tracker = tracker
         self._started = time.monotonic()
@@ -31,15 +30,15 @@ class Ledger:
 
     @property
     def out_of_time(self) -> bool:
-        budget = self._config.time_budget
+        budget = self._proposer.limits.seconds
         return budget is not None and time.monotonic() - self._started > budget
 
     def start(self) -> Trial:
-        number, params = self._study.ask()
+        number, params = self._proposer.ask()
         epochs = params.get("epochs")
-        trial = Trial(number, params, epochs if isinstance(epochs, int) else self._config.epochs)
-        self.trials.append(trial)
-        self._tracker.start_trial(trial, self._config.settings.flat() | params)
+        trial = Trial(number, params, epochs if isinstance(epochs, int) else self._settings.epochs)
+        self.trials[number] = trial
+        self._tracker.start_trial(trial, self._settings.flat() | params)
         self._changed(trial)
         return trial
 
@@ -54,12 +53,12 @@ class Ledger:
             records.callback(self._changed, trial)
             if traceback:
                 records.callback(self._folder.write_traceback, trial, traceback)
-            records.callback(self._study.tell, trial)
+            records.callback(self._proposer.tell, trial)
             records.callback(self._tracker.end_trial, trial)
 
     def abandon_running(self) -> None:
         with ExitStack() as endings:
-            for trial in self.trials:
+            for trial in self.trials.values():
                 if trial.status == "running":
                     endings.callback(self.end, trial, "interrupted")
 

@@ -11,9 +11,8 @@ from czsl_models.space import Choice, Range, SearchSpace, Value
 
 def resolve_space(settings: Settings, base: SearchSpace, pinned: Collection[str], texts: Iterable[str]) -> SearchSpace:
     """`base` without the settings that the user has fixed, and with those that `--search` names."""
-    space = {name: domain for name, domain in base.items() if name not in pinned}
-    space |= dict(_parse(text, settings) for text in texts)
-    space = {name: _checked(name, domain, settings) for name, domain in space.items()}
+    space = {name: _checked(name, domain, settings) for name, domain in base.items() if name not in pinned}
+    space |= dict(parse_domain(text, settings, "--search") for text in texts)
     list(corner_settings(settings, space))  # which refuses values that cannot go together
     return space
 
@@ -47,20 +46,25 @@ def name_of(text: str) -> str:
     return text.partition("=")[0].strip().replace("-", "_")
 
 
-def _parse(text: str, settings: Settings) -> tuple[str, Choice | Range]:
-    name, values = name_of(text), text.partition("=")[2]
+def parse_domain(text: str, settings: Settings, flag: str) -> tuple[str, Choice | Range]:
+    name = name_of(text)
+    return name, _checked(name, _parse(text, settings, flag), settings)
+
+
+def _parse(text: str, settings: Settings, flag: str) -> Choice | Range:
+    values = text.partition("=")[2]
     if not values:
-        raise InputError(f"--search {text} must be KEY=A,B,C or KEY=LOW:HIGH or KEY=LOW:HIGH:log")
-    if isinstance(settings.flat().get(name), str):
-        return name, Choice(*values.split(","))
+        raise InputError(f"{flag} {text} must be KEY=A,B,C or KEY=LOW:HIGH or KEY=LOW:HIGH:log")
+    if isinstance(settings.flat().get(name_of(text)), str):
+        return Choice(*values.split(","))
     if ":" not in values:
-        return name, Choice(*map(_value, values.split(",")))
+        return Choice(*map(_value, values.split(",")))
     bounds = values.removesuffix(":log")
     try:
         low, high = map(float, bounds.split(":"))
     except ValueError:
-        raise InputError(f"--search {text}: a range is two numbers, LOW:HIGH or LOW:HIGH:log") from None
-    return name, Range(low, high, log=bounds != values)
+        raise InputError(f"{flag} {text}: a range is two numbers, LOW:HIGH or LOW:HIGH:log") from None
+    return Range(low, high, log=bounds != values)
 
 
 def _value(text: str) -> Value:
@@ -75,11 +79,11 @@ def _checked(name: str, domain: Choice | Range, settings: Settings) -> Choice | 
     """The domain with its values in the setting's own type, so that a range of a whole setting has whole ends."""
     known = [key for key in settings.flat() if key != "model.name"]
     if name not in known:
-        raise InputError(f"there is no setting {name!r} to search. {suggest(name, known)}")
+        raise InputError(f"there is no setting {name!r} that trials can vary. {suggest(name, known)}")
     try:
         values = [settings.replace({name: value}).flat()[name] for value in domain.corners]
     except InputError as error:
-        raise InputError(f"the search over {name}={domain} reaches a wrong value. {error}") from None
+        raise InputError(f"{name}={domain} reaches a wrong value. {error}") from None
     if isinstance(domain, Choice):
         return Choice(*dict.fromkeys(values))
     if isinstance(values[0], bool):

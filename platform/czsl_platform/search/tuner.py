@@ -15,8 +15,8 @@ from czsl_platform.cli.output import warn
 from czsl_platform.cluster.board import Board
 from czsl_platform.cluster.environment import environment
 from czsl_platform.cluster.trainer import Job, run_trial
-from czsl_platform.config import SweepConfig
 from czsl_platform.search.ledger import Ledger
+from czsl_platform.search.proposer import Limits
 
 POLL_SECONDS = 0.5
 TUNE_SWITCHES = {
@@ -27,11 +27,11 @@ TUNE_SWITCHES = {
 }
 
 
-def run_search(config: SweepConfig, job: Job, ledger: Ledger, longest: int) -> None:
+def run_search(job: Job, ledger: Ledger, limits: Limits, longest: int) -> None:
     """Run the trials, none of which has more than `longest` epochs. The results are in the ledger."""
     # The trial's driver only waits. If it held a CPU, its own workers could be left without one.
     driver = tune.PlacementGroupFactory([{"memory": 1 << 20}])
-    grace = min(config.grace_epochs or max(config.epochs // 5, 1), longest)
+    grace = min(limits.grace_epochs or longest, longest)
     try:
         with environment(TUNE_SWITCHES):
             tune.Tuner(
@@ -39,8 +39,8 @@ def run_search(config: SweepConfig, job: Job, ledger: Ledger, longest: int) -> N
                 tune_config=tune.TuneConfig(
                     search_alg=_LedgerSearcher(ledger),
                     scheduler=_CooperativeAsha(ledger, job.board, grace, longest),
-                    num_samples=config.trials,
-                    max_concurrent_trials=min(job.placement.trials, config.concurrent_trials or config.trials),
+                    num_samples=limits.trials,
+                    max_concurrent_trials=min(job.placement.trials, limits.at_once or limits.trials),
                     reuse_actors=True,
                 ),
                 run_config=tune.RunConfig(

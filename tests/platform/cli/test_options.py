@@ -27,8 +27,8 @@ def refusal(capsys, *argv):
 
 def test_flags_beat_the_file_which_beats_the_defaults(tmp_path):
     (tmp_path / "mine.yaml").write_text("epochs: 7\nmodel: {rank: 16, top_k: 4}\ntrain:\n  learning_rate: 1e-5\n")
-    flags = ["eva", "--model.rank=32", "--config", "mine.yaml", "--model.no-intra-modal"]
-    options, given = parse_options(SweepConfig, "sweep", flags)
+    flags = ["--model.rank=32", "--config", "mine.yaml", "--model.no-intra-modal"]
+    options, given = parse_options(SweepConfig, "", "eva", flags)
     run = options.run
     assert (run.model.rank, run.model.top_k, run.model.shared_experts, run.model.intra_modal) == (32, 4, 1, False)
     assert (run.epochs, run.train.learning_rate) == (7, 1e-5)
@@ -57,6 +57,17 @@ def test_flags_beat_the_file_which_beats_the_defaults(tmp_path):
         ("sweep eva --config none.yaml", "cannot read --config none.yaml"),
         ("sweep eva --data nowhere", "nowhere"),
         ("evaluate nowhere --data nowhere", "not a saved model"),
+        ("reproduce eva-mit-state", "Did you mean eva-mit-states"),
+        ("reproduce eva-cgqa", "czsl data get cgqa"),
+        ("reproduce", "name the recipe first"),
+        ("train scen --recipe eva-cgqa", "is for the model eva"),
+        ("ablate eva-table4", "Did you mean eva-table-4"),
+        ("ablate eva --vary model.rnak=1,2", "Did you mean model.rank"),
+        ("ablate eva --vary model.rank=1:2", "must list its values"),
+        ("ablate eva-table-5a --vary model.rank=1,2", "already varies model.rank"),
+        ("ablate eva-table-5b --model.routed-experts 4", "the row 'K = 8' cannot be trained"),
+        ("sweep no_such_module:Model", "cannot import the model no_such_module:Model"),
+        ("sweep json:JSONDecoder", "not a czsl model"),
         ("score none.npz", "no such file"),
         ("ui", "Run a sweep first"),
     ],
@@ -106,7 +117,17 @@ def test_bad_pictures_and_missing_weights_stop_a_sweep_before_it_makes_a_folder(
 
 
 @pytest.mark.parametrize(
-    "argv", ["--help", "sweep eva --help", "sweep eva --trails 3", "evaluate -h", "score -h", "ui -h"]
+    "argv",
+    [
+        "--help",
+        "sweep eva --help",
+        "sweep eva --trails 3",
+        "evaluate -h",
+        "score -h",
+        "ui -h",
+        "ablate eva -h",
+        "reproduce eva-cgqa -h",
+    ],
 )
 def test_help_and_mistyped_flags_import_no_heavy_library(argv):
     code = "import sys; from czsl_platform.cli.main import main; main(); print(*sys.modules)"
@@ -124,7 +145,7 @@ def test_score_prints_a_table_or_one_json_value(capsys):
 
 def test_flags_beat_a_files_search(tmp_path, monkeypatch):
     spaces = []
-    monkeypatch.setattr(sweep, "launch", lambda config, space, *_: spaces.append(space))
+    monkeypatch.setattr(sweep, "start", lambda options, space, *_: spaces.append(space))
     (tmp_path / "mine.yaml").write_text('search: ["model.rank=8,16", "model.fusion_weight=0:1", "epochs=1,2"]')
     assert main(["sweep", "eva", "--config", "mine.yaml", "--epochs", "5", "--model.no-adapters"]) == 0
     assert spaces[0].keys() == {"model.fusion_weight", "model.primitive_weight", "model.variant_weight"}
@@ -132,7 +153,7 @@ def test_flags_beat_a_files_search(tmp_path, monkeypatch):
 
 def test_a_model_brings_its_own_defaults_for_training(tmp_path):
     (tmp_path / "mine.yaml").write_text("epochs: 7")
-    run = parse_options(SweepConfig, "sweep", ["scen", "--config", "mine.yaml", "--train.batch-size", "9"])[0].run
+    run = parse_options(SweepConfig, "", "scen", ["--config", "mine.yaml", "--train.batch-size", "9"])[0].run
     assert (run.epochs, run.train.batch_size, run.train.learning_rate) == (7, 9, 4e-4)
 
 
@@ -149,3 +170,10 @@ def test_a_name_that_the_locale_cannot_spell_is_still_printed(tmp_path):
         [sys.executable, "-c", code], capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"}
     )
     assert result.stdout == b"caf\\xe9\n"
+
+
+def test_a_recipe_beats_the_defaults_and_loses_to_the_file_and_the_flags(tmp_path):
+    (tmp_path / "mine.yaml").write_text("epochs: 7")
+    flags = ["--recipe=scen-mit-states", "--config", "mine.yaml", "--data", "mine"]
+    run = parse_options(SweepConfig, "", "scen", flags)[0].run
+    assert (run.train.batch_size, run.train.learning_rate, run.epochs, run.data) == (128, 4e-5, 7, "mine")

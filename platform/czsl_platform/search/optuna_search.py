@@ -8,15 +8,17 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
 from czsl_models.settings import Settings
-from czsl_models.space import Choice, Range, SearchSpace, Value
+from czsl_models.space import Choice, Range, SearchSpace
+from czsl_platform.search.proposer import Limits, Params
 from czsl_platform.search.space import first_params
 from czsl_platform.search.trial import Trial
 
 RANDOM_TRIALS = 5  # before the sampler starts to model the results
 
 
-class Study:
-    def __init__(self, settings: Settings, space: SearchSpace, journal: Path) -> None:
+class OptunaSearch:
+    def __init__(self, settings: Settings, space: SearchSpace, journal: Path, limits: Limits) -> None:
+        self.limits = limits
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._distributions = {name: _distribution(domain) for name, domain in space.items()}
         self._asked: dict[int, optuna.Trial] = {}
@@ -28,7 +30,7 @@ class Study:
         )
         self._study.enqueue_trial(first_params(settings, space))
 
-    def ask(self) -> tuple[int, dict[str, Value]]:
+    def ask(self) -> tuple[int, Params]:
         asked = self._study.ask(self._distributions)
         self._asked[asked.number] = asked
         return asked.number, asked.params

@@ -1,0 +1,70 @@
+"""The experiments of EVA's paper. The published figures are from its tables 1 and 3."""
+
+from czsl_models.papers import CGQA, MIT_STATES, UT_ZAPPOS, Changes, Figures, Recipe, Study
+
+DEPARTURES = (
+    "Eq. 7 and 8 are read as a softmax, since their literal loss has no lower bound.",
+    "The paper gives no batch size, schedule or augmentation: batches of 64, warm-up, cosine decay and clipping; "
+    "a centre crop, with flips, perspective and rotation.",
+    "The epoch with the best validation auc_exact is kept.",
+    "Feasibility comes from the backbone's text features, unless --word-vectors is given. Earlier work uses GloVe.",
+)
+
+
+def _recipe(data: str, shape: tuple[int, int, int], decay: float, closed: Figures, filtered: Figures) -> Recipe:
+    settings: Changes = {
+        "data": data,
+        "backbone": "ViT-L-14-quickgelu/openai",
+        "epochs": 20,
+        "train.learning_rate": 1e-4,
+        "train.weight_decay": decay,
+        "train.batch_size": 64,
+        "pictures.crop": "center",
+        "pictures.perspective": 0.5,
+        "pictures.rotation": 5.0,
+    }
+    return Recipe("eva", settings, shape, {"closed": closed, "feasible": filtered}, DEPARTURES)
+
+
+RECIPES = {
+    "eva-mit-states": _recipe(
+        "mit-states", MIT_STATES, 1e-4, Figures(51.2, 55.0, 41.0, 24.0), Figures(50.8, 23.2, 22.8, 9.4)
+    ),
+    "eva-ut-zappos": _recipe(
+        "ut-zappos", UT_ZAPPOS, 5e-4, Figures(71.2, 79.6, 60.2, 50.2), Figures(71.6, 66.5, 54.2, 40.2)
+    ),
+    "eva-cgqa": _recipe("cgqa", CGQA, 1e-4, Figures(47.1, 44.6, 36.9, 18.8), Figures(46.9, 13.3, 17.9, 5.6)),
+}
+
+_NO_VARIANTS = {"model.inter_modal": False, "model.intra_modal": False}
+_NO_ALIGNMENT = {"model.text_to_image": False, **_NO_VARIANTS}
+
+STUDIES = {
+    "eva-table-4": Study(
+        "eva",
+        {
+            "prompts only": {"model.adapters": False, **_NO_ALIGNMENT},
+            "+ adapters": _NO_ALIGNMENT,
+            "+ alignment": {"model.adapters": False},
+            "both": {},
+        },
+    ),
+    "eva-table-5a": Study("eva", {f"r = {rank}": {"model.rank": rank} for rank in (8, 16, 32, 64, 128)}),
+    "eva-table-5b": Study("eva", {f"K = {k}": {"model.top_k": k} for k in (0, 1, 2, 4, 8)}),
+    "eva-table-5c": Study(
+        "eva",
+        {
+            f"{shared} shared, {routed} routed": {"model.shared_experts": shared, "model.routed_experts": routed}
+            for shared, routed in ((0, 8), (1, 8), (2, 8), (4, 4))
+        },
+    ),
+    "eva-table-5d": Study(
+        "eva",
+        {
+            "no alignment": _NO_ALIGNMENT,
+            "+ text-to-image": _NO_VARIANTS,
+            "+ inter-modal": {"model.intra_modal": False},
+            "+ intra-modal": {},
+        },
+    ),
+}

@@ -1,0 +1,25 @@
+"""Every recipe and study, by name."""
+
+from czsl_models.errors import InputError, suggest
+from czsl_models.eva import paper as eva
+from czsl_models.papers import Recipe, Study
+from czsl_models.scen import paper as scen
+from czsl_models.settings import MODELS
+
+RECIPES = eva.RECIPES | scen.RECIPES
+STUDIES = eva.STUDIES | scen.STUDIES
+
+
+def find_recipe(name: str) -> Recipe:
+    if name not in RECIPES:
+        raise InputError(f"there is no recipe {name!r}. {suggest(name, RECIPES)}")
+    return RECIPES[name]
+
+
+def find_study(name: str) -> Study:
+    """A model's name stands for a study of one row: that model as it is configured."""
+    if name in MODELS or ":" in name:
+        return Study(name, {name: {}})
+    if name not in STUDIES:
+        raise InputError(f"there is no study or model {name!r}. {suggest(name, [*STUDIES, *MODELS])}")
+    return STUDIES[name]

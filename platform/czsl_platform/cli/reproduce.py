@@ -1,0 +1,16 @@
+"""`czsl reproduce RECIPE`: a study of one row, beside the paper's figures."""
+
+from functools import partial
+
+from czsl_models.library import RECIPES, find_recipe
+from czsl_platform.cli.ablate import start
+from czsl_platform.cli.options import first_word, parse_options
+from czsl_platform.config import StudyConfig
+from czsl_platform.studies.reproduction import compare
+
+
+def main(argv: list[str]) -> None:
+    name, flags = first_word("reproduce", "RECIPE", RECIPES, argv)
+    recipe = find_recipe(name)
+    options, _ = parse_options(StudyConfig, f"czsl reproduce {name}", recipe.model, ["--recipe", name, *flags])
+    start(options, name, {recipe.model: {}}, partial(compare, recipe, options.run.settings))

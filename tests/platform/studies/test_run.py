@@ -1,0 +1,74 @@
+"""Studies through real Ray and MLflow."""
+
+import json
+import re
+from statistics import fmean, stdev
+
+import pytest
+
+from tests.platform.commands import CHECKOUT, CZSL, SMALL, mlflow_runs, read_json, run
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_reproduction_carries_on_with_a_further_seed_and_refuses_other_settings(clip, data, tmp_path):
+    command = [*CZSL, "reproduce", "scen-ut-zappos", "--data", data, "--backbone", clip, *SMALL, "--out", "run"]
+    output, _ = run(*command, "--epochs", 2, "--seeds", 1, cwd=tmp_path)
+    assert "The published figures are not shown" in output
+    assert "probability" in output
+    first = tmp_path / "run" / "trials" / "0" / "weights.safetensors"
+    written = first.stat().st_mtime_ns
+
+    _, errors = run(*command, "--epochs", 3, cwd=tmp_path, code=2)
+    assert "settings.epochs was 2, and is now 3" in errors
+
+    output, errors = run(*command, "--epochs", 2, "--seeds", 3, "--json", cwd=tmp_path)
+    summary = json.loads(output)
+    assert "1 of 3 trials are already trained" in errors
+    assert first.stat().st_mtime_ns == written
+    biases = [
+        read_json(tmp_path / f"run/trials/{n}/results.json")["test_probability"]["open"]["bias"] for n in range(3)
+    ]
+    assert len(set(biases)) == 3
+    assert summary["rows"][0]["test_probability"]["open"]["bias"] == {"mean": fmean(biases), "sd": stdev(biases)}
+    client, runs = mlflow_runs(summary["mlflow"]["tracking_uri"])
+    assert {each.info.status for each in runs.values()} == {"FINISHED"}
+    assert runs["trial-2"].data.params["seed"] == "2"
+    assert "test/feasible/auc" in runs["trial-2"].data.metrics
+    assert {each.path for each in client.list_artifacts(summary["mlflow"]["run_id"])} >= {
+        "results.md",
+        "results.csv",
+        "results.tex",
+    }
+
+
+def test_an_ablation_leaves_out_a_row_that_diverges(clip, data, tmp_path):
+    flags = ["--data", data, "--backbone", clip, *SMALL, "--epochs", 2, "--seeds", 1, "--json"]
+    output, errors = run(*CZSL, "ablate", "csp", "--vary", "train.learning_rate=1e30,0.01", *flags, cwd=tmp_path)
+    assert [(row["trials"], "test" in row) for row in json.loads(output)["rows"]] == [([], False), ([1], True)]
+    assert "1 of 2 trials failed" in errors
+
+
+def test_the_manuals_own_model_is_swept_on_two_workers_and_evaluated(clip, data, tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs" / "own-model.md").read_text(), re.DOTALL)
+    (tmp_path / "my_model.py").write_text(code)
+    flags = [
+        "--data",
+        data,
+        "--backbone",
+        clip,
+        *SMALL,
+        "--trials",
+        1,
+        "--workers",
+        2,
+        "--model.width",
+        16,
+        "--out",
+        "run",
+    ]
+    summary = json.loads(run(*CZSL, "sweep", "my_model:Composer", *flags, "--json", cwd=tmp_path)[0])
+    assert summary["best"]["params"] == {"model.scale": 10}
+    assert summary["best"]["test"]["closed"]["seen"] > summary["untrained"]["test"]["closed"]["seen"] + 25
+    metrics = json.loads(run(*CZSL, "evaluate", "run/best", "--data", data, "--json", cwd=tmp_path)[0])
+    assert metrics["auc"] == pytest.approx(summary["best"]["test"]["closed"]["auc"])
