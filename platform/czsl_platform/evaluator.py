@@ -51,6 +51,21 @@ class Evaluator:
     @ray.method
     def tune(self, folder: Path) -> Tuned:
         """Fix a saved model's inference settings, threshold and biases on validation, and save it again with them."""
+        return self._tune(folder)
+
+    @ray.method
+    def test(self, folder: Path) -> Results:
+        """Score the model just as it is saved."""
+        return self._test(folder, ["log"])[0]
+
+    @ray.method
+    def assess(self, folder: Path) -> dict[str, Results]:
+        """Both of those, for a model that competes with no other; and the test again on the probability scale."""
+        val = self._tune(folder).val
+        test, on_probabilities = self._test(folder, ["log", "probability"])
+        return {"val": val, "test": test, "test_probability": on_probabilities}
+
+    def _tune(self, folder: Path) -> Tuned:
         self._latest = model = load_model(folder, self._device).model
         val = self._dataset.splits["val"]
         features = embed_split(model, val)
@@ -68,18 +83,6 @@ class Evaluator:
         chosen = model.settings.flat()
         results = {world: describe(flips[world], "val", world, bias[world]) for world in WORLDS}
         return Tuned({name: chosen[name] for name in self._space}, results)
-
-    @ray.method
-    def test(self, folder: Path) -> Results:
-        """Score the model just as it is saved."""
-        return self._test(folder, ["log"])[0]
-
-    @ray.method
-    def assess(self, folder: Path) -> dict[str, Results]:
-        """Both of those, for a model that competes with no other; and the test again on the probability scale."""
-        val = self.tune(folder).val
-        test, on_probabilities = self._test(folder, ["log", "probability"])
-        return {"val": val, "test": test, "test_probability": on_probabilities}
 
     def _test(self, folder: Path, scales: list[Scale]) -> list[Results]:
         saved = load_model(folder, self._device)
