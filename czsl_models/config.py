@@ -31,7 +31,7 @@ class Config(BaseModel):
             *sections, field = name.split(".")
             section = values
             for key in sections:
-                section = section[key]
+                section = section.setdefault(key, {})
             section[field] = value
         return self.parse(values)
 

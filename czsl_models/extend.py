@@ -2,7 +2,8 @@
 
 from czsl_models.backbones.extractors import load_extractor
 from czsl_models.data.dataset import Vocabulary
+from czsl_models.inputs import BackboneInfo
 from czsl_models.model import Batch, Model, Primitives
 from czsl_models.settings import ModelConfig, Settings
 
-__all__ = ["Batch", "Model", "ModelConfig", "Primitives", "Settings", "Vocabulary", "load_extractor"]
+__all__ = ["BackboneInfo", "Batch", "Model", "ModelConfig", "Primitives", "Settings", "Vocabulary", "load_extractor"]

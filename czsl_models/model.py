@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from czsl_models.data.cache import decoded_pictures
 from czsl_models.data.dataset import Pair, Split, Vocabulary
 from czsl_models.data.images import Resize
+from czsl_models.errors import InputError
 from czsl_models.inputs import BackboneInfo, Extractor
 from czsl_models.settings import Settings
 
@@ -92,7 +93,15 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 def build_model(settings: Settings, vocabulary: Vocabulary, device: torch.device) -> Model[Any]:
     """A new model in evaluation mode, whose starting weights depend on the seed alone."""
     torch.manual_seed(settings.seed)
-    return settings.model.network_class()(settings, vocabulary, device).to(device).eval()
+    network = settings.model.network_class()
+    if network.__abstractmethods__:
+        raise InputError(
+            f"the model {settings.model.name} must define {', '.join(sorted(network.__abstractmethods__))}"
+        )
+    model = network(settings, vocabulary, device)
+    if not hasattr(model, "backbone_info"):
+        raise InputError(f"the model {settings.model.name} must set `backbone_info` in its __init__")
+    return model.to(device).eval()
 
 
 def best_device() -> torch.device:

@@ -36,17 +36,22 @@ RECIPES = {
     "eva-cgqa": _recipe("cgqa", CGQA, 1e-4, Figures(47.1, 44.6, 36.9, 18.8), Figures(46.9, 13.3, 17.9, 5.6)),
 }
 
-_NO_VARIANTS = {"model.inter_modal": False, "model.intra_modal": False}
-_NO_ALIGNMENT = {"model.text_to_image": False, **_NO_VARIANTS}
+
+def _with(*parts: str) -> Changes:
+    """A row sets every switch of its study, so that no flag can belie its label."""
+    return {f"model.{part}": part in parts for part in ("text_to_image", "inter_modal", "intra_modal")}
+
+
+_ALIGNED = _with("text_to_image", "inter_modal", "intra_modal")
 
 STUDIES = {
     "eva-table-4": Study(
         "eva",
         {
-            "prompts only": {"model.adapters": False, **_NO_ALIGNMENT},
-            "+ adapters": _NO_ALIGNMENT,
-            "+ alignment": {"model.adapters": False},
-            "both": {},
+            "prompts only": {"model.adapters": False, **_with()},
+            "+ adapters": {"model.adapters": True, **_with()},
+            "+ alignment": {"model.adapters": False, **_ALIGNED},
+            "both": {"model.adapters": True, **_ALIGNED},
         },
     ),
     "eva-table-5a": Study("eva", {f"r = {rank}": {"model.rank": rank} for rank in (8, 16, 32, 64, 128)}),
@@ -61,10 +66,10 @@ STUDIES = {
     "eva-table-5d": Study(
         "eva",
         {
-            "no alignment": _NO_ALIGNMENT,
-            "+ text-to-image": _NO_VARIANTS,
-            "+ inter-modal": {"model.intra_modal": False},
-            "+ intra-modal": {},
+            "no alignment": _with(),
+            "+ text-to-image": _with("text_to_image"),
+            "+ inter-modal": _with("text_to_image", "inter_modal"),
+            "+ intra-modal": _ALIGNED,
         },
     ),
 }

@@ -9,8 +9,8 @@ from czsl_models.scen.config import ScenConfig
 
 def contrastive_loss(anchor: Tensor, positive: Tensor, negatives: Tensor, temperature: float) -> Tensor:
     """InfoNCE on unit vectors (eq. 5, 6). `negatives` is [batch, K, width], and the others [batch, width]."""
-    others = F.normalize(torch.cat([positive[:, None], negatives], dim=1), dim=-1)
-    logits = (F.normalize(anchor, dim=-1)[:, None] * others).sum(-1).float() / temperature  # [batch, 1 + K]
+    others = F.normalize(torch.cat([positive[:, None], negatives], dim=1).float(), dim=-1)
+    logits = (F.normalize(anchor.float(), dim=-1)[:, None] * others).sum(-1) / temperature  # [batch, 1 + K]
     return -logits.log_softmax(1)[:, 0]
 
 

@@ -35,9 +35,9 @@ STUDIES = {
         "scen",
         {
             "classifiers only": {"model.contrastive": False, "model.transition": False},
-            "+ contrastive": {"model.transition": False},
-            "+ generator": {"model.contrastive": False},
-            "both": {},
+            "+ contrastive": {"model.contrastive": True, "model.transition": False},
+            "+ generator": {"model.contrastive": False, "model.transition": True},
+            "both": {"model.contrastive": True, "model.transition": True},
         },
     ),
     "scen-beta": Study(

@@ -9,7 +9,7 @@ from czsl_models.data.cache import decoded_pictures
 from czsl_models.data.export import write_table
 from czsl_platform import provenance
 from czsl_platform.cli.live import LiveTable
-from czsl_platform.cli.output import err
+from czsl_platform.cli.output import err, warn
 from czsl_platform.cluster.board import start_board
 from czsl_platform.cluster.trainer import Job
 from czsl_platform.plan import Plan
@@ -56,9 +56,19 @@ class Run:
 def recorded(plan: Plan, folder: RunFolder, tracker: Tracker, config: dict[str, Any]) -> Iterator[Run]:
     """Save what is about to be done, and keep MLflow's parent run open while it is."""
     origin = {"data": provenance.describe_data(plan.dataset), "versions": provenance.versions()}
-    files = [folder.write("config.json", config), folder.write("run.json", origin), folder.path / "split.csv"]
+    if earlier := _earlier_versions(folder, origin["versions"]):
+        warn("other code or libraries began this run; its trials are kept. See `earlier_versions` in run.json.")
+    run_file = folder.write("run.json", {**origin, "earlier_versions": earlier})
+    files = [folder.write("config.json", config), run_file, folder.path / "split.csv"]
     write_table(plan.dataset, files[-1])
     err.print(f"Run folder: {folder.path}", soft_wrap=True)
     with tracker.parent_run(folder.path.name, config, origin), folder.using_scratch():
         tracker.log_files(*files)
         yield Run(plan, folder, tracker, origin)
+
+
+def _earlier_versions(folder: RunFolder, current: dict[str, str]) -> list[dict[str, str]]:
+    if not (folder.path / "run.json").exists():
+        return []
+    stored = folder.read("run.json")
+    return [versions for versions in (*stored["earlier_versions"], stored["versions"]) if versions != current]

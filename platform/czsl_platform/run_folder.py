@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -17,6 +17,7 @@ from czsl_platform.search.trial import Trial
 
 FORMAT_VERSION = 1
 RUNS = Path("runs")
+STUDY_FILE = "study.json"
 
 
 @dataclass(frozen=True)
@@ -65,12 +66,15 @@ class RunFolder:
             raise InputError(f"{path} is damaged ({error!r}). Restore it, or give a new --out.") from None
         return content
 
-    def status_of(self, trial: int) -> str | None:
-        name = f"trials/{trial}/trial.json"
-        return self.read(name)["status"] if (self.path / name).exists() else None
+    def read_trial(self, number: int) -> Trial | None:
+        name = f"trials/{number}/trial.json"
+        if not (self.path / name).exists():
+            return None
+        stored = self.read(name)
+        return Trial(**{field.name: stored[field.name] for field in fields(Trial)})
 
     def write_trial(self, trial: Trial) -> None:
-        self.write(f"trials/{trial.id}/trial.json", {**trial.record(), "history": trial.history})
+        self.write(f"trials/{trial.id}/trial.json", trial.record() | vars(trial))
 
     def write_traceback(self, trial: Trial, traceback: str) -> None:
         with atomic(self.trial(trial.id) / "error.txt") as spare:
@@ -98,6 +102,10 @@ def make_runs_folder(out: Path | None) -> Path:
     except OSError as error:
         raise InputError(f"cannot make the folder {runs}: {error.strerror}. Give another --out.") from None
     return runs
+
+
+def is_study(out: Path) -> bool:
+    return (out / STUDY_FILE).is_file()
 
 
 def check_free(out: Path) -> None:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +70,15 @@ class Tracker:
                 self._terminate_parent(status)
 
     def start_trial(self, trial: Trial, params: Mapping[str, Any]) -> None:
-        self._children[trial.id] = self._create(f"trial-{trial.id}", {"mlflow.parentRunId": self._parent})
-        self._log_params(self._children[trial.id], params)
+        run = self._create(f"trial-{trial.id}", {"mlflow.parentRunId": self._parent})
+        self._children[trial.id] = trial.mlflow_run_id = run
+        self._log_params(run, params)
+
+    def adopt(self, trial: Trial) -> None:
+        """Go on writing to the run of a trial that an earlier command trained, if this store still has it."""
+        with suppress(MlflowException):
+            if trial.mlflow_run_id and self._client.get_run(trial.mlflow_run_id).info.lifecycle_stage == "active":
+                self._children[trial.id] = trial.mlflow_run_id
 
     def log_epoch(self, trial: Trial, epoch: Mapping[str, Any]) -> None:
         curves = {"train": epoch["losses"], "val": epoch["val"], "epoch_seconds": epoch["seconds"]}
@@ -79,13 +86,13 @@ class Tracker:
 
     def end_trial(self, trial: Trial) -> None:
         run = self._children.get(trial.id)
-        if run is None:  # it was interrupted as it started
+        if run is None:  # it was interrupted as it started, or it is in another store
             return
         self._set_tags(run, {"status": trial.status, **({"error": trial.error[:5000]} if trial.error else {})})
         self._client.set_terminated(run, FINAL_STATUS[trial.status])
 
     def log_trial_results(self, trial: int, results: Mapping[str, Any]) -> None:
-        if trial in self._children:  # else an earlier command trained it
+        if trial in self._children:
             self._log_metrics(self._children[trial], _splits(results))
 
     def log_winner(self, best: Mapping[str, Any], untrained: Mapping[str, Any]) -> None:

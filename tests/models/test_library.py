@@ -24,3 +24,10 @@ def test_it_trains(case, make_model, clip, dataset, tmp_path):
     (epoch,) = train(model, dataset.splits["train"], dataset.splits["val"], tmp_path, Reporter())
     assert all(map(math.isfinite, epoch.losses.values()))
     assert any((weight != before).any() for weight, before in zip(model.parameters(), start, strict=True))
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_every_row_of_a_study_sets_the_same_settings_to_other_values(name):
+    rows = list(STUDIES[name].rows.values())
+    assert len({frozenset(row) for row in rows}) == 1
+    assert len({frozenset(row.items()) for row in rows}) == len(rows)

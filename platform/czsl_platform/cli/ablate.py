@@ -10,10 +10,9 @@ from czsl_platform.cli.launch import checked_data, launch
 from czsl_platform.cli.options import Options, first_word, parse_options
 from czsl_platform.cli.results import print_study
 from czsl_platform.config import AblationConfig
-from czsl_platform.run_folder import check_free
+from czsl_platform.run_folder import check_free, is_study
 from czsl_platform.search.proposer import Params
 from czsl_platform.studies.design import Design, cross
-from czsl_platform.studies.resuming import check_same, identity, is_study
 from czsl_platform.studies.tables import Layout
 
 
@@ -28,12 +27,9 @@ def start(options: Options[Any], name: str, rows: dict[str, Params], layout: Cal
     config = options.run
     design = Design(name, rows, range(config.seed, config.seed + config.seeds))
     variants = design.variants(config.settings)
-    resuming = config.out and is_study(config.out)
-    if config.out and not resuming:
+    if config.out and not is_study(config.out):
         check_free(config.out)
     dataset = checked_data(config)
-    if resuming:
-        check_same(config.out, identity(config, design, dataset))
 
     from czsl_platform.studies.run import run_study
 

@@ -51,6 +51,9 @@ def first_word(command: str, role: str, known: Iterable[str], argv: list[str]) -
 
 
 def parse_options(kind: type[Run], program: str, model: str, flags: list[str]) -> tuple[Options[Run], Given]:
+    for name in ("--search", "--vary"):
+        if sum(flag.partition("=")[0] == name for flag in flags) > 1:  # tyro would keep only the last
+            raise InputError(f"{name} is given more than once. Put all its settings after one: {name} A=1,2 B=3,4")
     beneath = {**model_config_class(model).defaults, **_recipe_settings(_early_value("--recipe", flags), model)}
     path = _early_value("--config", flags)
     from_file = read_config(Path(path), model) if path else {"model": {"name": model}}

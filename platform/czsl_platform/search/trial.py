@@ -17,6 +17,7 @@ class Trial:
     history: list[dict[str, Any]] = field(default_factory=list)  # each `Epoch` of the loop, as plain data
     progress: float = 0.0  # the share of its steps that are done
     error: str | None = None
+    mlflow_run_id: str | None = None
 
     @property
     def best_epoch(self) -> dict[str, Any] | None:

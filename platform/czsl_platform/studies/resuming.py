@@ -1,39 +1,35 @@
 """Telling whether a folder holds the same study, so that a command may carry on in it."""
 
-from pathlib import Path
 from typing import Any
 
+from czsl_models.backbones.towers import fingerprint
 from czsl_models.config import flatten
-from czsl_models.data.dataset import Dataset
 from czsl_models.errors import InputError
-from czsl_platform.config import RunConfig
-from czsl_platform.run_folder import RunFolder
+from czsl_platform.plan import Plan
+from czsl_platform.run_folder import STUDY_FILE, RunFolder
 from czsl_platform.studies.design import Design
 
-STUDY_FILE = "study.json"
 
-
-def is_study(folder: Path) -> bool:
-    return (folder / STUDY_FILE).is_file()
-
-
-def identity(config: RunConfig, design: Design, dataset: Dataset) -> dict[str, Any]:
-    """All that decides the trials' results. The number of seeds and of workers may change."""
+def identity(plan: Plan, design: Design) -> dict[str, Any]:
+    """The inputs that decide the trials' results. The workers may change, and the seeds may grow."""
     return {
         "study": design.name,
         "rows": [{"label": label, "params": params} for label, params in design.rows.items()],
-        "settings": config.settings.model_dump(mode="json"),
-        "data_fingerprint": dataset.fingerprint,
-        "word_vectors": config.record()["word_vectors"],
+        "seeds": len(design.seeds),
+        "settings": plan.config.settings.model_dump(mode="json"),
+        "data_fingerprint": plan.dataset.fingerprint,
+        "backbone_fingerprints": sorted(info.fingerprint for info in plan.backbones.values()),
+        "word_vectors_fingerprint": fingerprint(vars(plan.names)) if plan.names else None,
     }
 
 
-def check_same(folder: Path, wanted: dict[str, Any]) -> None:
-    stored, asked = flatten(RunFolder(folder).read(STUDY_FILE)), flatten(wanted)
+def check_same(folder: RunFolder, wanted: dict[str, Any]) -> None:
+    stored, asked = flatten(folder.read(STUDY_FILE)), flatten(wanted)
+    stored["seeds"] = max(stored["seeds"], asked["seeds"])
     changes = [
         f"  {key} was {stored.get(key)}, and is now {value}" for key, value in asked.items() if stored.get(key) != value
     ]
     if changes:
         raise InputError(
-            "\n".join([f"--out {folder} holds another study. Give a new folder, or undo these:", *changes])
+            "\n".join([f"--out {folder.path} holds another study. Give a new folder, or undo these:", *changes])
         )

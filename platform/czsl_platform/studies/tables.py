@@ -66,16 +66,17 @@ def caption(summary: Mapping[str, Any]) -> str:
 def write_tables(summary: Mapping[str, Any], folder: Path) -> list[Path]:
     table, paths = list(lines(summary)), [folder / f"results.{ending}" for ending in ("md", "tex", "csv")]
     cells = [[*HEADINGS, *FIGURES], *(line.cells() for line in table)]
-    texts = _markdown(cells, caption(summary), summary["notes"]), _latex(cells, caption(summary))
+    about = " ".join([caption(summary), *summary["notes"]])
+    texts = _markdown(cells, caption(summary), summary["notes"]), _latex(cells, about)
     for path, text in zip(paths, texts, strict=False):
         with atomic(path) as spare:
             spare.write_text(text, encoding="utf-8")
     with atomic(paths[-1]) as spare, spare.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["data", *HEADINGS, *(name + ending for name in FIGURES for ending in ("", " sd"))])
+        writer.writerow(["data", *HEADINGS, *(name + ending for name in FIGURES for ending in ("", " sd")), "about"])
         for line in table:
             numbers = (figure.get(key) for figure in line.figures for key in ("mean", "sd"))
-            writer.writerow([*map(escape, (summary["data"]["name"], *line.heading)), *numbers])
+            writer.writerow([*map(escape, (summary["data"]["name"], *line.heading)), *numbers, escape(about)])
     return paths
 
 

@@ -66,6 +66,7 @@ def test_flags_beat_the_file_which_beats_the_defaults(tmp_path):
         ("ablate eva --vary model.rank=1:2", "must list its values"),
         ("ablate eva-table-5a --vary model.rank=1,2", "already varies model.rank"),
         ("ablate eva-table-5b --model.routed-experts 4", "the row 'K = 8' cannot be trained"),
+        ("ablate eva --vary epochs=1,2 --vary model.rank=1,2", "--vary is given more than once"),
         ("sweep no_such_module:Model", "cannot import the model no_such_module:Model"),
         ("sweep json:JSONDecoder", "not a czsl model"),
         ("score none.npz", "no such file"),

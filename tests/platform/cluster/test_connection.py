@@ -8,13 +8,14 @@ import pytest
 import ray
 import torch
 from ray._private import ray_constants
-from safetensors.torch import load_file
 
 from czsl_models.errors import InputError
+from czsl_models.saving import load_model
 from czsl_models.training.loop import Reporter, train
 from czsl_platform.cluster.connection import check_nodes_see, cluster_address, connect
 from czsl_platform.cluster.environment import LOCAL_CLUSTER_SWITCHES, local_cluster_variables
 from tests.platform.commands import CZSL, SMALL, read_json, run, started
+from tests.small import CPU
 
 HEAD = """
 import ray, signal
@@ -123,6 +124,6 @@ def test_two_ray_workers_train_the_weights_that_one_plain_process_does(
     (together,) = read_json(tmp_path / "run" / "trials" / "0" / "trial.json")["history"]
     assert together["losses"] == pytest.approx(alone.losses, rel=1e-4)
     torch.testing.assert_close(
-        load_file(tmp_path / "run" / "best" / "weights.safetensors"), model.state_dict(), atol=1e-4, rtol=0
+        load_model(tmp_path / "run" / "best", CPU).model.state_dict(), model.state_dict(), atol=1e-4, rtol=0
     )
     assert read_json(tmp_path / "run" / "best" / "model.json")["config"]["model"]["fusion_weight"] == 0.5

@@ -19,9 +19,6 @@ def test_a_reproduction_carries_on_with_a_further_seed_and_refuses_other_setting
     first = tmp_path / "run" / "trials" / "0" / "weights.safetensors"
     written = first.stat().st_mtime_ns
 
-    _, errors = run(*command, "--epochs", 3, cwd=tmp_path, code=2)
-    assert "settings.epochs was 2, and is now 3" in errors
-
     output, errors = run(*command, "--epochs", 2, "--seeds", 3, "--json", cwd=tmp_path)
     summary = json.loads(output)
     assert "1 of 3 trials are already trained" in errors
@@ -40,6 +37,23 @@ def test_a_reproduction_carries_on_with_a_further_seed_and_refuses_other_setting
         "results.csv",
         "results.tex",
     }
+
+    _, errors = run(*command, "--epochs", 3, "--seeds", 2, cwd=tmp_path, code=2)
+    assert "settings.epochs was 2, and is now 3" in errors
+    assert "seeds was 3, and is now 2" in errors
+
+    # As if the evaluation had not been reached, one model had since been damaged, and czsl had been upgraded.
+    for number in (1, 2):
+        (tmp_path / f"run/trials/{number}/results.json").unlink()
+    (tmp_path / "run/trials/1/weights.safetensors").write_bytes(b"")
+    (tmp_path / "run/run.json").write_text(
+        json.dumps(read_json(tmp_path / "run/run.json") | {"versions": {"czsl": "0"}})
+    )
+    output, errors = run(*command, "--epochs", 2, "--json", cwd=tmp_path)
+    assert json.loads(output)["rows"][0]["trials"] == [0, 2]
+    assert "trial 1 failed: it could not be evaluated" in errors
+    assert read_json(tmp_path / "run/run.json")["earlier_versions"] == [{"czsl": "0"}]
+    assert client.get_run(runs["trial-1"].info.run_id).info.status == "FAILED"
 
 
 def test_an_ablation_leaves_out_a_row_that_diverges(clip, data, tmp_path):

@@ -34,7 +34,7 @@ def summary():
         "rows": rows,
         "folder": "run",
         "mlflow": {"tracking_uri": ""},
-        **Layout(published=RECIPES["eva-cgqa"].published).record(),
+        **Layout(published=RECIPES["eva-cgqa"].published, notes=("epochs is 1",)).record(),
     }
 
 
@@ -48,7 +48,8 @@ def test_each_format_has_the_mean_and_sample_deviation_and_keeps_labels_as_text(
     first, second, *_ = csv.DictReader(table.splitlines())
     assert (first["row"], first["test hm"], first["test hm sd"]) == (f"'{LABEL}", "20.0", "10.0")
     assert (second["test hm"], second["test hm sd"]) == ("7.25", "")
-    assert all("demo (synthetic)" in text for text in (markdown, latex, table))
+    for caution in ("demo (synthetic)", "not CLIP", "epochs is 1"):
+        assert all(caution in text for text in (markdown, latex, table))
 
 
 def test_the_terminal_cuts_no_figure_short(summary, capsys):
@@ -61,7 +62,7 @@ def test_varied_settings_multiply_a_studys_rows_and_more_seeds_keep_the_numbers(
     rows = cross(STUDIES["eva-table-4"], ["model.rank=8,16", "pictures.flip=true,false"], Settings(model=EvaConfig()))
     assert len(rows) == 16
     assert rows["+ alignment, rank = 16, pictures.flip = False"] == {
-        "model.adapters": False,
+        **STUDIES["eva-table-4"].rows["+ alignment"],
         "model.rank": 16,
         "pictures.flip": False,
     }
