@@ -24,6 +24,7 @@ LOCAL_CLUSTER_SWITCHES = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled://",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: use loopback, and seek no route to a public address
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_worker_maximum_startup_concurrency": "32",  # at four times this many processes, Ray warns on the terminal
     "GLOO_SOCKET_IFNAME": LOOPBACK,
     "NCCL_SOCKET_IFNAME": LOOPBACK,
     "AWS_EC2_METADATA_DISABLED": "true",

@@ -61,6 +61,7 @@ def test_an_ablation_leaves_out_a_row_that_diverges(clip, data, tmp_path):
     output, errors = run(*CZSL, "ablate", "csp", "--vary", "train.learning_rate=1e30,0.01", *flags, cwd=tmp_path)
     assert [(row["trials"], "test" in row) for row in json.loads(output)["rows"]] == [([], False), ([1], True)]
     assert "1 of 2 trials failed" in errors
+    assert "(raylet)" not in errors
 
 
 def test_the_manuals_own_model_is_swept_on_two_workers_and_evaluated(clip, data, tmp_path):
