@@ -1,0 +1,251 @@
+"""What can be known of infra/ without a cloud, Kubernetes or a Docker engine."""
+
+import ipaddress
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
+from ray.autoscaler._private.util import prepare_config, validate_config
+from ray.runtime_env import RuntimeEnv
+from ray.scripts.scripts import start as ray_start
+
+from czsl_platform.cli.options import parse_options
+from czsl_platform.config import SweepConfig
+
+CHECKOUT = Path(__file__).parents[1]
+INFRA = CHECKOUT / "infra"
+PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+FILES = sorted(str(path.relative_to(INFRA)) for path in INFRA.rglob("*") if path.is_file() and path.name != ".env")
+
+
+def text(name):
+    return (INFRA / name).read_text().replace("\\\n", "")
+
+
+def load(name):
+    return yaml.safe_load((INFRA / name).read_text())
+
+
+def requirements(name):
+    lines = (line.partition("#")[0].strip() for line in text(name).splitlines())
+    return [line for line in lines if line]
+
+
+def pins():
+    return dict(line.split("==") for line in requirements("requirements.txt"))
+
+
+def ray_cluster():
+    return load("rayjob.yaml")["spec"]["rayClusterSpec"]
+
+
+def node_configs(launcher):
+    return [node["node_config"] for node in launcher["available_node_types"].values()]
+
+
+def prepared(name):
+    """A launcher file as `ray up` sees it, with Ray's defaults wherever it is silent."""
+    return prepare_config(load(name))
+
+
+def start_options(commands):
+    (flags,) = re.findall(r"ray start (.*)", "\n".join(commands))
+    return ray_start.make_context("start", shlex.split(flags)).params
+
+
+@pytest.fixture(params=["aws.yaml", "gcp.yaml"])
+def launcher(request):
+    return prepared(request.param)
+
+
+@pytest.fixture
+def compose_config():
+    commands = [command for command in (["docker", "compose"], ["docker-compose"]) if shutil.which(command[0])]
+    working = [
+        command for command in commands if not subprocess.run([*command, "version"], capture_output=True).returncode
+    ]
+    if not working:
+        pytest.skip("Docker Compose is not installed")
+    flags = ["--env-file", os.devnull, "--file", INFRA / "mlflow" / "compose.yaml", "config", "--format", "json"]
+    base = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+    return lambda **settings: subprocess.run([*working[0], *flags], env=base | settings, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("line", PROJECT["project"]["dependencies"] + requirements("requirements.in"))
+def test_every_dependency_is_pinned_within_its_range(line):
+    requirement = Requirement(line)
+    assert pins()[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+def test_every_file_names_the_same_ray():
+    (in_image,) = re.findall(r"FROM rayproject/ray:([\d.]+)-", text("Dockerfile"))
+    (in_readme,) = re.findall(r"`ray\[default\]` ([\d.]+)", text("README.md"))
+    assert in_image == in_readme == ray_cluster()["rayVersion"] == pins()["ray"]
+
+
+@pytest.mark.parametrize("name", ["Dockerfile", "mlflow/Dockerfile", "setup-node.sh"])
+def test_every_install_takes_the_pins_on_the_oldest_supported_python(name):
+    (minor,) = re.findall(r"(?:-py3|python:3\.|--python 3\.)(\d+)", text(name))
+    assert PROJECT["project"]["requires-python"] == f">=3.{minor}"
+    installs = re.findall(r"pip install .*", text(name))
+    assert installs
+    assert all(re.search(r"(-r|--constraint) \S*requirements.txt|--no-deps", install) for install in installs)
+
+
+def test_the_driver_is_new_enough_for_the_pinned_cuda():
+    driver = {"13": "580"}[pins()["cuda-toolkit"].partition(".")[0]]
+    assert f"driver {driver} or newer" in text("README.md")
+    assert f"with-nvidia-{driver}" in text("gcp.yaml")
+
+
+def test_the_image_holds_the_project_and_the_ray_jobs_script():
+    copies = [line.split() for line in re.findall(r"^COPY (?:--\S+ )?(.*)", text("Dockerfile"), re.MULTILINE)]
+    sources = {source: copy[-1] for copy in copies for source in copy[:-1]}
+    assert all((CHECKOUT / source).exists() for source in sources)
+    packages = PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    assert {Path(package).parts[0] for package in packages} <= set(sources)
+    script = Path(load("rayjob.yaml")["spec"]["entrypoint"].split()[1])
+    assert (CHECKOUT / "experiments" / script.relative_to(sources["experiments"])).is_file()
+
+
+def test_ray_reads_the_pins_through_the_runtime_environment(monkeypatch):
+    monkeypatch.chdir(CHECKOUT)
+    settings = load("runtime-env.yaml")
+    assert set(settings) <= RuntimeEnv.known_fields  # Ray takes any other key for a plug-in
+    assert set(requirements("requirements.txt")) <= set(RuntimeEnv(**settings).pip_config()["packages"])
+
+
+def test_a_launcher_fits_rays_schema(launcher):
+    validate_config(launcher)
+
+
+def test_a_launcher_installs_the_pins_and_nothing_else(launcher):
+    mounts = {local: remote for remote, local in launcher["file_mounts"].items()}
+    assert all((CHECKOUT / local).is_file() for local in mounts)
+    script = mounts["infra/setup-node.sh"]
+    assert Path(mounts["infra/requirements.txt"]) == Path(script).with_name("requirements.txt")
+    assert launcher["head_setup_commands"] == launcher["worker_setup_commands"] == [f"bash {script}"]
+    subprocess.run(["bash", "-n", INFRA / "setup-node.sh"], check=True)
+
+
+def test_a_launcher_keeps_the_token_and_a_private_dashboard(launcher):
+    assert launcher["auth_mode"] == "token"
+    assert start_options(launcher["head_start_ray_commands"])["dashboard_host"] == "127.0.0.1"
+
+
+def test_a_launchers_workers_join_a_head_that_autoscales(launcher):
+    head = start_options(launcher["head_start_ray_commands"])
+    assert head["autoscaling_config"] == "~/ray_bootstrap_config.yaml"
+    assert start_options(launcher["worker_start_ray_commands"])["address"] == f"$RAY_HEAD_IP:{head['port']}"
+
+
+@pytest.mark.parametrize("name", ["aws.yaml", "gcp.yaml", "rayjob.yaml"])
+def test_gpu_workers_scale_from_zero_beside_a_head_that_does_not_train(name):
+    if name == "rayjob.yaml":
+        resource = {"metadata": {"name": "czsl", "namespace": "czsl"}, "spec": ray_cluster()}
+        config = _derive_autoscaling_config_from_ray_cr(resource)
+    else:
+        config = prepared(name)
+    head = config["available_node_types"].pop(config["head_node_type"])
+    (worker,) = config["available_node_types"].values()
+    assert head["resources"]["CPU"] == 0
+    assert worker["min_workers"] == 0 < worker["max_workers"] <= config["max_workers"]
+    assert min(worker["resources"]["CPU"], worker["resources"]["GPU"]) >= 1
+
+
+def test_only_workers_are_spot_machines():
+    aws, gcp = (node_configs(load(name)) for name in ("aws.yaml", "gcp.yaml"))
+    assert [node.get("InstanceMarketOptions", {}).get("MarketType") for node in aws] == [None, "spot"]
+    assert [node.get("scheduling", {}).get("provisioningModel") for node in gcp] == [None, "SPOT"]
+
+
+def test_no_machine_falls_back_on_a_network_with_open_ssh():
+    assert all(node["SecurityGroupIds"] for node in node_configs(load("aws.yaml")))
+    ((subnet, region),) = re.findall(r"subnets create (\S+) .*--region (\S+)", text("README.md"))
+    used = {card["subnetwork"] for node in node_configs(load("gcp.yaml")) for card in node["networkInterfaces"]}
+    assert used == {f"regions/{region}/subnetworks/{subnet}"}
+
+
+def test_the_firewall_rules_admit_only_the_cluster_and_its_owner():
+    rules = re.findall(r".*(?:security-group-ingress|firewall-rules create).*", text("README.md"))
+    assert rules
+    for rule in rules:  # gcloud takes a rule with no source to mean everyone
+        (source,) = re.findall(r"--(?:cidr|source-ranges|source-group) (\S+)", rule)
+        if source not in ("YOUR_IP/32", "YOUR_SECURITY_GROUP"):
+            assert ipaddress.ip_network(source).subnet_of(ipaddress.ip_network("10.0.0.0/8"))
+
+
+def test_the_ray_job_is_private_and_cleans_up_after_itself():
+    job, cluster = load("rayjob.yaml"), ray_cluster()
+    assert (job["apiVersion"], job["kind"], job["spec"]["shutdownAfterJobFinishes"]) == ("ray.io/v1", "RayJob", True)
+    assert cluster["authOptions"] == {"mode": "token"}
+    assert cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
+    assert not re.search("hostPort|hostNetwork|enableIngress", text("rayjob.yaml"))
+
+
+def test_the_ray_job_uses_the_autoscaler_that_czsl_can_read():
+    assert ray_cluster()["enableInTreeAutoscaling"]
+    assert ray_cluster()["autoscalerOptions"]["version"] == "v2"
+
+
+def test_every_example_sweep_waits_for_a_gpu_and_keeps_its_run():
+    commands = "\n".join([text("README.md"), load("rayjob.yaml")["spec"]["entrypoint"]])
+    examples = re.findall(r"experiments/sweep_eva.py (.*)", commands)
+    assert examples
+    for flags in examples:
+        options, _ = parse_options(SweepConfig, "sweep", "eva", shlex.split(flags))
+        assert options.run.gpus_per_worker == 1
+        assert options.run.storage.startswith(("s3://", "gs://"))
+
+
+def test_mlflow_accepts_the_servers_command():
+    from mlflow.cli import server
+
+    command = load("mlflow/compose.yaml")["services"]["mlflow"]["command"]
+    assert command[:2] == ["mlflow", "server"]
+    options = server.make_context("server", command[2:]).params
+    assert options["backend_store_uri"].startswith("postgresql+psycopg2://")
+    assert options["serve_artifacts"]
+
+
+def test_only_mlflow_is_published_and_by_default_on_loopback():
+    services = load("mlflow/compose.yaml")["services"]
+    ports = {name: service["ports"] for name, service in services.items() if "ports" in service}
+    assert ports == {"mlflow": ["${MLFLOW_ADDRESS:-127.0.0.1}:5000:5000"]}
+    assert not any("network_mode" in service for service in services.values())
+
+
+def test_compose_accepts_the_file(compose_config):
+    result = compose_config(POSTGRES_PASSWORD="p@ss", MLFLOW_ARTIFACTS="s3://bucket/mlflow")
+    assert result.returncode == 0, result.stderr
+    mlflow = json.loads(result.stdout)["services"]["mlflow"]
+    assert "--artifacts-destination=s3://bucket/mlflow" in mlflow["command"]
+    assert mlflow["environment"]["PGPASSWORD"] == "p@ss"
+    assert Path(mlflow["build"]["context"], mlflow["build"]["dockerfile"]).is_file()
+
+
+def test_compose_refuses_to_go_without_a_password(compose_config):
+    result = compose_config(MLFLOW_ARTIFACTS="s3://bucket/mlflow")
+    assert result.returncode != 0
+    assert "POSTGRES_PASSWORD" in result.stderr
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_no_file_holds_a_secret_or_admits_the_world(name):
+    faults = [
+        r"(?:AKIA|ASIA)[A-Z0-9]{16}|hf_[A-Za-z0-9]{30}|PRIVATE KEY",
+        r"://[^\s/@]+:[^\s/@]+@",  # a password in a URI
+        r"(?:PASSWORD|TOKEN|SECRET|ACCESS_KEY)\w*(?:=|: +|:-)[\"']?[^\s$\"']",  # a value that is not a variable
+        r"0\.0\.0\.0/0|::/0",
+    ]
+    assert not re.findall("|".join(faults), text(name))
