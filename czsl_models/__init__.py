@@ -1,5 +1,28 @@
 """The science of czsl: data, models, metrics and the training loop. Only the names in `__all__` are public."""
 
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from czsl_models.errors import InputError
 from czsl_models.space import Choice, Range, SearchSpace
 
-__all__ = ["Choice", "Range", "SearchSpace"]
+if TYPE_CHECKING:
+    from czsl_models.prediction import Predictor
+
+__all__ = ["Choice", "InputError", "Range", "SearchSpace", "load"]
+
+
+def load(path: str | os.PathLike[str], *, device: str | None = None, backbone: str | None = None) -> "Predictor":
+    """A saved model, such as RUN/best, ready to `predict`.
+
+    `device` is torch's name for one, by default the GPU if there is one. `backbone` says where the model's pretrained
+    weights are, if they have moved.
+    """
+    import torch
+
+    from czsl_models.model import best_device
+    from czsl_models.prediction import Predictor
+    from czsl_models.saving import load_model
+
+    return Predictor(load_model(Path(path), torch.device(device) if device else best_device(), backbone))

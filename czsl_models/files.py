@@ -7,6 +7,9 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+Files = dict[str, bytes]  # a folder on its way to another machine: contents by relative path
 
 
 def cache_root() -> Path:
@@ -33,6 +36,24 @@ def atomic(target: Path) -> Iterator[Path]:
             spare.unlink(missing_ok=True)
 
 
-def write_json(path: Path, value: object) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as spare:
-        spare.write_text(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n", encoding="utf-8")
+        spare.write_bytes(content)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_bytes(path, (json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n").encode())
+
+
+def pack(folder: Path) -> Files:
+    paths = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+@contextmanager
+def unpacked(files: Files) -> Iterator[Path]:
+    """A temporary folder that holds these files."""
+    with TemporaryDirectory(prefix="czsl-") as folder:
+        for name, content in files.items():
+            write_bytes(Path(folder, name), content)
+        yield Path(folder)

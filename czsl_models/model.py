@@ -3,10 +3,11 @@
 Axes throughout: batch, pairs, states, objects, experts, tokens, and width for a feature's length.
 """
 
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -89,10 +90,21 @@ class Model(nn.Module, ABC, Generic[Embedded]):
     def name_features(self) -> Primitives:
         """A vector for each state and each object. Names whose vectors are near are taken to combine alike."""
 
+    def with_names(self, states: Sequence[str], objects: Sequence[str]) -> Self:
+        """A copy that knows these further names too, after its own."""
+        raise InputError(
+            f"the model {self.settings.model.name} knows only the names that it was trained on, "
+            f"and not {', '.join(map(repr, [*states, *objects][:10]))}"
+        )
+
+    def expert_load(self) -> Primitives | None:
+        """For a report: the share of state and of object tokens that each routed expert gets, [blocks, experts]."""
+        return None
+
 
 def build_model(settings: Settings, vocabulary: Vocabulary, device: torch.device) -> Model[Any]:
     """A new model in evaluation mode, whose starting weights depend on the seed alone."""
-    torch.manual_seed(settings.seed)
+    seed_everything(settings.seed)
     network = settings.model.network_class()
     if network.__abstractmethods__:
         raise InputError(
@@ -102,6 +114,13 @@ def build_model(settings: Settings, vocabulary: Vocabulary, device: torch.device
     if not hasattr(model, "backbone_info"):
         raise InputError(f"the model {settings.model.name} must set `backbone_info` in its __init__")
     return model.to(device).eval()
+
+
+def seed_everything(seed: int) -> None:
+    """A model of one's own may draw from any of the three global generators."""
+    torch.manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
 
 
 def best_device() -> torch.device:

@@ -11,10 +11,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from czsl_models.config import explain
-from czsl_models.data.dataset import Vocabulary, World
+from czsl_models.data.dataset import Pair, Vocabulary, World
 from czsl_models.errors import InputError
 from czsl_models.evaluation.feasibility import Filter
-from czsl_models.files import atomic, write_json
+from czsl_models.files import write_bytes, write_json
 from czsl_models.inputs import BackboneInfo
 from czsl_models.model import Model, build_model
 from czsl_models.settings import Settings
@@ -33,34 +33,31 @@ class _Description(BaseModel):
     bias: dict[World, float]  # on the log scale, chosen on validation
     threshold: float | None = None  # of open-world feasibility; None keeps every pair
     data_fingerprint: str | None = None
+    closed_pairs: tuple[Pair, ...] | None = None
 
 
 @dataclass(frozen=True)
 class SavedModel:
     model: Model[Any]
     bias: dict[World, float]
-    filter: Filter | None
-    data_fingerprint: str | None
+    filter: Filter | None = None
+    data_fingerprint: str | None = None
+    closed_pairs: tuple[Pair, ...] | None = None  # the unseen candidates of the test's closed world
 
 
-def save_model(
-    model: Model[Any],
-    folder: Path,
-    bias: dict[World, float],
-    only: Filter | None = None,
-    data_fingerprint: str | None = None,
-) -> None:
+def save_model(saved: SavedModel, folder: Path) -> None:
+    model, only = saved.model, saved.filter
     description = _Description(
         config=model.settings,
         vocabulary=model.vocabulary,
         backbone=model.backbone_info,
-        bias=bias,
+        bias=saved.bias,
         threshold=only.threshold if only else None,
-        data_fingerprint=data_fingerprint,
+        data_fingerprint=saved.data_fingerprint,
+        closed_pairs=saved.closed_pairs,
     )
     tensors = model.state_dict() | ({FEASIBILITY: only.feasibility} if only else {})
-    with atomic(folder / WEIGHTS) as spare:
-        spare.write_bytes(save({name: tensor.contiguous() for name, tensor in tensors.items()}))
+    write_bytes(folder / WEIGHTS, save({name: tensor.contiguous() for name, tensor in tensors.items()}))
     write_json(folder / DESCRIPTION, description.model_dump(mode="json"))
 
 
@@ -77,11 +74,12 @@ def load_model(folder: Path, device: torch.device, backbone: str | None = None) 
         )
     try:
         tensors = load_file(folder / WEIGHTS)
-        only = None if description.threshold is None else Filter(tensors.pop(FEASIBILITY), description.threshold)
+        only = None if description.threshold is None else Filter(tensors[FEASIBILITY], description.threshold)
+        tensors.pop(FEASIBILITY, None)  # also without a threshold: a kill may come between the writing of the two files
         model.load_state_dict(tensors)
     except (OSError, KeyError, SafetensorError, RuntimeError) as error:
         raise InputError(f"{folder / WEIGHTS} is damaged or missing; copy it again. {error}") from None
-    return SavedModel(model, description.bias, only, description.data_fingerprint)
+    return SavedModel(model, description.bias, only, description.data_fingerprint, description.closed_pairs)
 
 
 def _read_description(folder: Path) -> _Description:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, SerializeAsAny, field_serializer, field_validator
 
@@ -23,6 +23,8 @@ MODELS = {
     "csp": "czsl_models.baselines.config:CspConfig",
     "probe": "czsl_models.baselines.config:ProbeConfig",
 }
+
+MEMORY_SETTINGS = ("train.accumulation", "train.prompt_memory", "train.recompute")  # they change no update
 
 
 class ModelConfig(Config):
@@ -86,6 +88,11 @@ class TrainConfig(Config):
     """Pictures in one update, over all workers together."""
     accumulation: int = Field(default=1, ge=1)
     """Each worker takes its share of a batch in this many passes: less memory, the same update."""
+    prompt_memory: Annotated[float, Field(gt=0)] | None = None
+    """Gigabytes for the prompts' activations. What does not fit is computed twice, in chunks, for the same update.
+    None is 3 on a CPU, and a third of the memory on a GPU."""
+    recompute: bool = False
+    """Activation checkpointing in the image tower: far less memory, a second forward pass, the same update."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the towers in training; auto is bfloat16 where the hardware has it. Evaluation is always float32."""
 

@@ -6,6 +6,8 @@
 It takes every option of `czsl sweep eva`; `--help` lists them.
 """
 
+import checkout  # noqa: F401
+
 from czsl_models import SearchSpace
 from czsl_models.eva import EvaConfig
 from czsl_platform import sweep_main

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -55,3 +56,23 @@ def make_model(clip, dataset):
     from tests.small import small_model
 
     return lambda changes=None: small_model(clip, dataset, changes or {})
+
+
+@pytest.fixture
+def mlflow_store(tmp_path):
+    """A folder for an MLflow store."""
+    (tmp_path / "store").mkdir()
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def format_1(tmp_path):
+    """A folder with what an earlier release stored, and the data and backbone that it used."""
+    from tests.small import save_lasting_clip
+
+    shutil.copytree(Path(__file__).with_name("format_1"), tmp_path, dirs_exist_ok=True)
+    shutil.unpack_archive(tmp_path / "data.zip", tmp_path / "data")
+    save_lasting_clip(tmp_path / "clip")
+    for path in (*tmp_path.rglob("*.json"), *tmp_path.rglob("split.csv")):
+        path.write_bytes(path.read_bytes().replace(b"{HERE}", bytes(tmp_path)))
+    return tmp_path

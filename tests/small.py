@@ -2,12 +2,13 @@
 
 import csv
 import json
+from contextlib import contextmanager
 
 import numpy as np
 import open_clip
 import torch
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from czsl_models.eva import EvaConfig
 from czsl_models.model import build_model
@@ -31,6 +32,17 @@ def save_clip(folder, seed=0, config=CLIP_CONFIG):
     save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     return f"local-dir:{folder}"
+
+
+def save_lasting_clip(folder):
+    """Its weights come from NumPy's frozen generator, so no release of torch or open_clip changes them."""
+    name, random = save_clip(folder), np.random.RandomState(0)
+    weights = dict(sorted(load_file(folder / "open_clip_model.safetensors").items()))
+    for key, tensor in weights.items():
+        start = 3 if key == "logit_scale" else "ln_" in key and key.endswith("weight")
+        weights[key] = torch.tensor(start + random.normal(0, 0.08, tensor.shape), dtype=torch.float32)
+    save_file(weights, folder / "open_clip_model.safetensors")
+    return name
 
 
 def save_pictures(folder):
@@ -65,3 +77,18 @@ def shake(module, scale=0.1):
         for weight in module.parameters():
             weight += scale * torch.randn(weight.shape, generator=generator).to(weight.device)
     return module
+
+
+@contextmanager
+def kept_for_backward():
+    """Yields a dict of the bytes that autograd keeps, by their address. Weights do not count."""
+    kept, alive = {}, []
+
+    def keep(tensor):
+        if tensor.grad_fn:
+            alive.append(tensor)  # so that no address is used twice
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        yield kept

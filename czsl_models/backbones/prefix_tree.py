@@ -4,20 +4,24 @@ The text tower is causal and adapters act on each token alone, so prompts that b
 there. Their prefix tree is laid out depth first in rows, and a token attends only to its ancestors.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from czsl_models.backbones.towers import Adapters, TextTower, run_blocks
 
 Prompt = tuple[int, ...]  # rows of a table of token embeddings
 
 ROW_TOKENS = 128  # longer rows repeat fewer ancestors, but attention costs their square
-ROWS_AT_ONCE = 64  # bounds memory when no gradient is kept
+ROWS_AT_ONCE = {"cpu": 16, "cuda": 256}  # when no gradient is kept; a CPU is fastest within its caches
+ACTIVATION_BYTES = 80  # kept for the backward pass, for each token, block and unit of width, in float32
 
 
 @dataclass(frozen=True)
@@ -48,15 +52,26 @@ class PrefixTree:
             ),
         )
 
-    def encode(self, tower: TextTower, table: Tensor, adapters: Adapters = ()) -> Tensor:
-        """The feature at each prompt's last token: [prompts, width]."""
-        features = []
-        for start in range(0, len(self.tokens), ROWS_AT_ONCE):
-            rows = slice(start, start + ROWS_AT_ONCE)
+    def encode(self, tower: TextTower, table: Tensor, adapters: Adapters = (), memory: float = math.inf) -> Tensor:
+        """The feature at each prompt's last token: [prompts, width].
+
+        About `memory` bytes of activations are kept for the backward pass. Beyond that, the rows go in chunks, and
+        all but the last are computed again when their gradient is due.
+        """
+
+        def encode_rows(rows: slice) -> Tensor:
             x = F.embedding(self.tokens[rows], table) + tower.positions[self.depths[rows]]
             ends = run_blocks(tower.transformer, x, adapters, self.reads[rows], _ancestors(self.last[rows]))
-            features.append(tower.head(ends.output).flatten(0, 1))
-        return torch.cat(features).index_select(0, self.order)
+            features: Tensor = tower.head(ends.output)
+            return features.flatten(0, 1)
+
+        count, length = self.tokens.shape
+        learning = torch.is_grad_enabled()
+        row_bytes = ACTIVATION_BYTES * length * tower.transformer.width * tower.transformer.layers
+        step = max(int(min(memory / row_bytes, count)), 1) if learning else ROWS_AT_ONCE[self.tokens.device.type]
+        *earlier, last = (slice(max(end - step, 0), end) for end in reversed(range(count, 0, -step)))
+        run = partial(checkpoint, encode_rows, use_reentrant=False) if learning else encode_rows
+        return torch.cat([*map(run, earlier), encode_rows(last)]).index_select(0, self.order)
 
 
 @dataclass

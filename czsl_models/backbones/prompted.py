@@ -2,13 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from czsl_models.backbones.alignment import RidgeAlignment, SharedSpace
 from czsl_models.backbones.load import load_backbone
-from czsl_models.backbones.prefix_tree import PrefixTree
+from czsl_models.backbones.prefix_tree import Prompt
+from czsl_models.backbones.prompt_encoder import PromptEncoder
 from czsl_models.backbones.prompts import spoken
 from czsl_models.data.dataset import Pair, Split, Vocabulary
 from czsl_models.inputs import as_tensor
@@ -28,12 +30,15 @@ class PromptedModel(Model[Embedded]):
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
         """The text tower's features of this model's own form of prompt: [pairs, width]."""
 
+    def encoder(self, prompts: Sequence[Prompt]) -> PromptEncoder:
+        return PromptEncoder(prompts, self.backbone.text, self.settings.train.prompt_memory)
+
     def encode_words(self, texts: Sequence[str]) -> Tensor:
         """The frozen text tower's features of "a photo of TEXT", cut to its context."""
         tower, tokenizer = self.backbone.text, self.backbone.tokenizer
         pieces = (tokenizer.encode(f"a photo of {text}")[: len(tower.positions) - 2] for text in texts)
         prompts = [(tokenizer.start, *words, tokenizer.end) for words in pieces]
-        return PrefixTree.pack(prompts, self.device).encode(tower, tower.words)
+        return self.encoder(prompts)(tower.words)
 
     @torch.no_grad()
     def prepare(self, train: Split) -> None:
@@ -45,3 +50,13 @@ class PromptedModel(Model[Embedded]):
     def name_features(self) -> Primitives:
         names = self.vocabulary.states, self.vocabulary.objects
         return Primitives(*(self.space.text(self.encode_words(list(map(spoken, side)))) for side in names))
+
+    def with_names(self, states: Sequence[str], objects: Sequence[str]) -> Self:
+        """A new name's token is where training would have started it."""
+        own = self.vocabulary
+        vocabulary = Vocabulary((*own.states, *states), (*own.objects, *objects), own.seen)
+        wider = type(self)(self.settings, vocabulary, self.device).to(self.device).eval()
+        weights = wider.state_dict()
+        for name, trained in self.state_dict().items():
+            weights[name][: len(trained)] = trained
+        return wider

@@ -9,6 +9,7 @@ from czsl_models.backbones.prefix_tree import Prompt
 from czsl_models.backbones.towers import Backbone
 from czsl_models.data.dataset import Pair, Vocabulary
 from czsl_models.errors import InputError
+from czsl_models.model import Primitives
 
 
 def spoken(name: str) -> str:
@@ -50,6 +51,11 @@ class SoftPrompts(nn.Module):
 
     def of_objects(self) -> list[Prompt]:
         return [self._prompt(self._first_object + obj) for obj in range(len(self.objects))]
+
+    def kinds(self, tokens: Tensor) -> Primitives:
+        """Which of some rows of the table are states, and which are objects."""
+        objects = tokens >= self._first_object
+        return Primitives((tokens >= self._first_state) & ~objects, objects)
 
     def _prompt(self, *names: int) -> Prompt:
         return (0, *range(2, self._first_state), *names, 1)

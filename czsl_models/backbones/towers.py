@@ -3,14 +3,18 @@
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
 
 import torch
-from open_clip.transformer import Transformer, VisionTransformer
+from open_clip.transformer import ResidualAttentionBlock, Transformer, VisionTransformer
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from czsl_models.inputs import BackboneInfo, Extractor
 
-Adapters = Iterable[Callable[[Tensor], Tensor]]  # one for each block, or none at all
+Adapter = Callable[[Tensor], Tensor]
+Adapters = Iterable[Adapter]  # one for each block, or none at all
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,11 @@ class ImageTower(nn.Module):
         self.mean = nn.Buffer(torch.tensor(mean).view(3, 1, 1))
         self.std = nn.Buffer(torch.tensor(std).view(3, 1, 1))
 
-    def forward(self, pictures: Tensor, adapters: Adapters = ()) -> LastBlock:
+    def forward(self, pictures: Tensor, adapters: Adapters = (), recompute: bool = False) -> LastBlock:
         """uint8 [batch, 3, size, size] to each picture's CLS token, [batch, 1, width]."""
         tokens = self.vit._embeds((pictures / 255 - self.mean) / self.std).float()  # residuals add up in float32
         cls = torch.zeros(len(pictures), 1, dtype=torch.long, device=pictures.device)
-        return run_blocks(self.transformer, tokens, adapters, read=cls)
+        return run_blocks(self.transformer, tokens, adapters, read=cls, recompute=recompute)
 
     def project(self, tokens: Tensor) -> Tensor:
         normed: Tensor = self.vit.ln_post(tokens)
@@ -81,27 +85,37 @@ class Backbone:
 
 
 def run_blocks(
-    transformer: Transformer, x: Tensor, adapters: Adapters, read: Tensor, mask: Tensor | None = None
+    transformer: Transformer,
+    x: Tensor,
+    adapters: Adapters,
+    read: Tensor,
+    mask: Tensor | None = None,
+    recompute: bool = False,
 ) -> LastBlock:
     """open_clip's blocks on x [rows, tokens, width], each with its adapter.
 
     `mask` [rows, tokens, tokens] is true where a token may attend to another. The last block computes only the
-    tokens at `read` [rows, reads], since nothing looks at the others.
+    tokens at `read` [rows, reads], since nothing looks at the others. With `recompute`, the earlier blocks keep only
+    their inputs for the backward pass.
     """
-    beside = list(adapters)
-    for depth, block in enumerate(transformer.resblocks):
-        context = block.ln_1(x)
-        if depth < transformer.layers - 1:
-            attended = block.attn(context, attn_mask=_for_all_heads(mask))
-        else:
-            x = _take(x, read)
-            mask = None if mask is None else _take(mask, read)
-            attended = block.attn(_take(context, read), k_x=context, v_x=context, attn_mask=_for_all_heads(mask))
-        x = x + block.ls_1(attended)
-        normed = block.ln_2(x)
-        unadapted = x + block.ls_2(block.mlp(normed))
-        x = unadapted + beside[depth](normed) if beside else unadapted
-    return LastBlock(x, unadapted, normed)
+    *earlier, (last, last_adapter) = zip_longest(transformer.resblocks, adapters)
+    for block, adapter in earlier:
+        whole = partial(_whole_block, block, adapter, mask)
+        x = checkpoint(whole, x, use_reentrant=False) if recompute else whole(x)
+    context, read_mask = last.ln_1(x), None if mask is None else _take(mask, read)
+    attended = last.attn(_take(context, read), k_x=context, v_x=context, attn_mask=_for_all_heads(read_mask))
+    return _after_attention(last, last_adapter, _take(x, read), attended)
+
+
+def _whole_block(block: ResidualAttentionBlock, adapter: Adapter | None, mask: Tensor | None, x: Tensor) -> Tensor:
+    return _after_attention(block, adapter, x, block.attn(block.ln_1(x), attn_mask=_for_all_heads(mask))).output
+
+
+def _after_attention(block: ResidualAttentionBlock, adapter: Adapter | None, x: Tensor, attended: Tensor) -> LastBlock:
+    x = x + block.ls_1(attended)
+    normed = block.ln_2(x)
+    unadapted = x + block.ls_2(block.mlp(normed))
+    return LastBlock(unadapted + adapter(normed) if adapter else unadapted, unadapted, normed)
 
 
 def fingerprint(*weights: Mapping[str, Tensor]) -> str:

@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl_models.backbones.prefix_tree import PrefixTree
 from czsl_models.backbones.prompted import PromptedModel
 from czsl_models.backbones.prompts import SoftPrompts, spoken
 from czsl_models.baselines.config import CspConfig
@@ -50,5 +49,4 @@ class Csp(_FrozenImages):
         self.prompts.prefix.requires_grad_(False)
 
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
-        tree = PrefixTree.pack(self.prompts.of_pairs(pairs), self.device)
-        return tree.encode(self.backbone.text, self.prompts.table())
+        return self.encoder(self.prompts.of_pairs(pairs))(self.prompts.table())

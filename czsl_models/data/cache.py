@@ -44,7 +44,7 @@ def cache_folder(*parts: str) -> Iterator[Path]:
 
 def cached_array(
     key: object, shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[[np.ndarray], None]
-) -> np.ndarray:
+) -> np.memmap:
     """A read-only memory map of the array that `key` names. If no process has made it yet, `fill` writes it.
 
     An entry is the array's bytes followed by their CRC-32. Its name settles its shape and type.
@@ -64,15 +64,16 @@ def cached_array(
         return np.memmap(entry, kind, "r", shape=shape)
 
 
-def decoded_pictures(split: Split, resize: Resize) -> np.ndarray:
-    """A split's pictures as uint8 [pictures, size, size, 3]."""
+def decoded_pictures(split: Split, resize: Resize, fill: Callable[[np.ndarray], None] | None = None) -> np.memmap:
+    """A split's pictures as uint8 [pictures, size, size, 3]. `fill` gets them from elsewhere than their files."""
 
-    def fill(array: np.ndarray) -> None:
+    def decode(array: np.ndarray) -> None:
         files = list(zip(split.paths, split.digests, strict=True))
         for position, pixels in enumerate(parallel_map(partial(_pixels, resize), files, "Decoding pictures")):
             array[position] = pixels
 
-    return cached_array(pictures_key(split, resize), (len(split), resize.size, resize.size, 3), np.uint8, fill)
+    shape = len(split), resize.size, resize.size, 3
+    return cached_array(pictures_key(split, resize), shape, np.uint8, fill or decode)
 
 
 def pictures_key(split: Split, resize: Resize) -> object:

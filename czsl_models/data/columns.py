@@ -10,7 +10,6 @@ from czsl_models.data.findings import printable
 from czsl_models.data.names import tidy
 from czsl_models.errors import InputError
 
-REQUIRED = ("path", "state", "object")
 SPELLINGS = {
     "path": ("path", "file", "file name", "file path", "image", "image file", "image path", "img", "picture", "photo"),
     "state": ("state", "attr", "attribute"),
@@ -33,7 +32,7 @@ def find_columns(header: Sequence[str], config: SourceConfig) -> dict[str, int]:
             problems.append(f"the columns {rivals} could each be the {role}. Rename one, or give --{role}-column.")
         elif not positions and role in flags:
             problems.append(f"there is no column {flags[role]!r}, which --{role}-column names.")
-        elif not positions and role in REQUIRED:
+        elif not positions and role in config.required_columns:
             problems.append(f"there is no {role} column. Head one {role!r}, or name it with --{role}-column.")
     columns = {role: positions[0] for role, positions in matches.items() if len(positions) == 1}
     if len(set(columns.values())) < len(columns):

@@ -1,6 +1,6 @@
 """Which data to use, and how to read and split it."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -11,6 +11,8 @@ FolderOrder = Literal["state/object", "object/state"]
 
 class SourceConfig(Config):
     """How to read a user's table or folders."""
+
+    required_columns: ClassVar[tuple[str, ...]] = ("path", "state", "object")
 
     path_column: str | None = None
     """The table's column of picture paths, if its header is not a usual one."""
@@ -39,6 +41,6 @@ class ShareConfig(Config):
 
 class DataConfig(ShareConfig, SourceConfig):
     data: str = Field(default="demo", min_length=1)
-    """A table, a folder, a fetched benchmark (mit-states, ut-zappos, cgqa), or demo for rendered pictures."""
+    """A table or a folder, as a path or a URI such as s3://BUCKET/photos; mit-states, ut-zappos or cgqa; or demo."""
     split_seed: int = Field(default=0, ge=0)
     """The seed of the split that is made when the data has none."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -25,6 +25,10 @@ class Vocabulary:
     states: tuple[str, ...]
     objects: tuple[str, ...]
     seen: tuple[Pair, ...]
+
+    def grid(self) -> list[Pair]:
+        """Every state with every object, state by state."""
+        return list(product(range(len(self.states)), range(len(self.objects))))
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,6 @@ class Dataset:
         return hashlib.sha256(content.encode()).hexdigest()
 
 
-def candidates(vocabulary: Vocabulary, split: Split, world: World) -> list[Pair]:
-    """The pairs that compete for a split's pictures, the seen ones first."""
-    pool = split.pairs if world == "closed" else product(range(len(vocabulary.states)), range(len(vocabulary.objects)))
-    seen = set(vocabulary.seen)
-    return [*vocabulary.seen, *(pair for pair in pool if pair not in seen)]
+def candidates(vocabulary: Vocabulary, pairs: Iterable[Pair], world: World) -> list[Pair]:
+    """The pairs that compete for the pictures of a split that has these `pairs`."""
+    return list(dict.fromkeys([*vocabulary.seen, *pairs])) if world == "closed" else vocabulary.grid()

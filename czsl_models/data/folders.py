@@ -62,9 +62,27 @@ def read_folders(root: Path, order: FolderOrder | None, findings: Findings) -> L
     return Listing(root.name, unify_case(rows, findings))
 
 
+def find_pictures(folder: Path) -> Iterator[Path]:
+    """The files named as pictures, at any depth. A folder that cannot be listed is given too, as no picture."""
+    try:
+        children = [path for path in sorted(folder.iterdir()) if not _is_litter(path)]
+    except OSError:
+        yield folder
+        return
+    for path in children:
+        if path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):  # a link may lead back up
+            yield from find_pictures(path)
+        elif path.suffix.lower() in SUFFIXES:
+            yield path
+
+
+def _is_litter(path: Path) -> bool:
+    return path.name.startswith(".") or path.name.lower() in LITTER
+
+
 def _walk(folder: Path, levels: Levels, findings: Findings) -> Iterator[tuple[Levels, Path]]:
     for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name.lower() in LITTER or _is_czsls_own(path):
+        if _is_litter(path) or _is_czsls_own(path):
             continue
         if not _is_unicode(path.name):
             findings.faults.add("these names are not in UTF-8. Rename them", str(path))

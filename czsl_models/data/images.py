@@ -51,13 +51,13 @@ def read_picture(path: Path, digest: str | None = None) -> Image.Image:
     content = _read_bytes(path)
     if digest is not None and hashlib.sha256(content).hexdigest() != digest:
         raise PictureError(path, "it has changed since the data was checked. Start again to use the new picture.")
-    return _decode(path, content)
+    return decode_picture(path, content)
 
 
 def check_picture(path: Path) -> str:
     """Prove that a file decodes to its end, and return the digest of its bytes."""
     content = _read_bytes(path)
-    _decode(path, content, draft=True)
+    decode_picture(path, content, draft=True)
     return hashlib.sha256(content).hexdigest()
 
 
@@ -75,15 +75,14 @@ def _read_bytes(path: Path) -> bytes:
         raise PictureError(path, getattr(error, "strerror", None) or str(error)) from None
 
 
-def _decode(path: Path, content: bytes, draft: bool = False) -> Image.Image:
+def decode_picture(path: Path, content: bytes, draft: bool = False) -> Image.Image:
     try:
         picture = Image.open(io.BytesIO(content), formats=FORMATS)
         if picture.width * picture.height > limits.PICTURE_PIXELS:
             raise Image.DecompressionBombError
         if draft:
             picture.draft(None, (1, 1))  # a JPEG is still read to its end, but at an eighth of its size
-        ImageOps.exif_transpose(picture, in_place=True)
-        return _to_rgb(picture)
+        return upright_rgb(picture)
     except UnidentifiedImageError:
         reason = f"it is not in a known format ({', '.join(FORMATS)})" if content else "the file is empty"
     except Image.DecompressionBombError:
@@ -93,7 +92,8 @@ def _decode(path: Path, content: bytes, draft: bool = False) -> Image.Image:
     raise PictureError(path, reason)
 
 
-def _to_rgb(picture: Image.Image) -> Image.Image:
+def upright_rgb(picture: Image.Image) -> Image.Image:
+    ImageOps.exif_transpose(picture, in_place=True)
     if picture.mode == "F" or picture.mode.startswith("I"):
         picture = _to_eight_bits(picture)
     if picture.has_transparency_data:

@@ -11,6 +11,7 @@ from czsl_models.data.listing import Listing
 from czsl_models.data.sources import read_source
 from czsl_models.data.splitter import make_split
 from czsl_models.errors import InputError
+from czsl_models.uris import without_credentials
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def examine(config: DataConfig, *, keep_split: bool = True) -> Examination:
     dataset = _assemble(replace(listing, rows=rows))
     if any(dataset.splits.values()):
         checks.check_split(dataset, findings)
-    return Examination(config.data, dataset, findings, needs_split)
+    return Examination(without_credentials(config.data), dataset, findings, needs_split)
 
 
 def _read(config: DataConfig, findings: Findings, keep_split: bool) -> Listing:

@@ -15,10 +15,12 @@ Result = TypeVar("Result")
 PROCESSES_FROM = 2_000
 
 
-def parallel_map(job: Callable[[Item], Result], items: Sequence[Item], description: str) -> Iterator[Result]:
-    """Yield the results in the order of the items, and show progress."""
-    if len(items) < PROCESSES_FROM:
-        pool = Parallel(n_jobs=-1, return_as="generator", backend="threading")
+def parallel_map(
+    job: Callable[[Item], Result], items: Sequence[Item], description: str, threads: int | None = None
+) -> Iterator[Result]:
+    """Yield the results in the order of the items, and show progress. `threads` suit a job that mostly waits."""
+    if threads or len(items) < PROCESSES_FROM:
+        pool = Parallel(n_jobs=threads or -1, return_as="generator", backend="threading")
     else:
         pool = Parallel(n_jobs=-1, return_as="generator", initializer=_leave_interrupts_to_the_parent)
     with progress(description, len(items)) as advance:

@@ -13,7 +13,9 @@ from czsl_models.data.findings import Findings, printable
 from czsl_models.data.folders import read_folders
 from czsl_models.data.labels import read_labels
 from czsl_models.data.listing import Listing
+from czsl_models.data.mirror import mirror
 from czsl_models.errors import InputError
+from czsl_models.uris import is_uri
 
 TABLE_NAMES = ("labels.csv", "labels.tsv", "labels.jsonl", "labels.parquet")
 
@@ -35,6 +37,8 @@ def read_source(config: DataConfig, findings: Findings, *, keep_split: bool = Tr
 
 
 def _existing_path(name: str) -> Path:
+    if is_uri(name):
+        return mirror(name)
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises on an unknown user)
     if os.path.lexists(path):
         return path

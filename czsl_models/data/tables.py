@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
 
-from czsl_models.data.columns import REQUIRED, find_columns, match_columns
+from czsl_models.data.columns import find_columns, match_columns
 from czsl_models.data.config import SourceConfig
 from czsl_models.data.findings import Findings
 from czsl_models.data.names import trim
@@ -36,7 +36,7 @@ def read_table(path: Path, config: SourceConfig, findings: Findings) -> Table:
         return _read_parquet(path, config, findings)
     lines = read_lines(path, findings)
     if not any(line.strip() for line in lines):
-        raise InputError("it is empty. It needs a header, then a path, a state and an object on each line.")
+        raise InputError(f"it is empty. It needs the header {','.join(config.required_columns)} and some rows.")
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
         return _read_json_lines(lines, config, findings)
     return _read_delimited(lines, config, findings)
@@ -67,7 +67,7 @@ def _read_delimited(lines: list[str], config: SourceConfig, findings: Findings) 
 
 def _holds_a_row(cell: str, delimiter: str) -> bool:
     """Two lone quotes, such as ditto marks, enclose all that lies between them."""
-    return any(line.count(delimiter) >= len(REQUIRED) - 1 for line in cell.splitlines()[1:])
+    return any(line.count(delimiter) >= len(SourceConfig.required_columns) - 1 for line in cell.splitlines()[1:])
 
 
 def _find_header(lines: list[str], config: SourceConfig) -> tuple[int, str]:
@@ -76,7 +76,7 @@ def _find_header(lines: list[str], config: SourceConfig) -> tuple[int, str]:
     def likeness(guess: tuple[int, str]) -> tuple[int, bool]:
         cells = _split_line(lines[guess[0]], guess[1])
         matches = match_columns(cells, config)
-        return sum(bool(matches[role]) for role in REQUIRED), len(cells) >= len(REQUIRED)
+        return sum(bool(matches[role]) for role in config.required_columns), len(cells) >= len(config.required_columns)
 
     numbers = range(min(HEADER_WITHIN, len(lines)))
     return max(((number, delimiter) for number in numbers for delimiter in DELIMITERS), key=likeness)

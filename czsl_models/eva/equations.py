@@ -7,7 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl_models.eva.config import EvaConfig
+from czsl_models.evaluation.tiers import rows_in_cache
 from czsl_models.model import Primitives
+
+LOG_UNDERFLOW = -68.0  # above this, whatever float32 rounds to zero is below the sum's own rounding
 
 
 def pair_loss(logits: Tensor, pairs: Tensor) -> Tensor:
@@ -62,3 +65,21 @@ def fuse(logits: Tensor, log_probs: Primitives, owners: Primitives, weight: floa
     """The log of `p_c + beta (p_s + p_o)` for each candidate (eq. 20): [batch, pairs]."""
     primitives = torch.logaddexp(log_probs.states[:, owners.states], log_probs.objects[:, owners.objects])
     return torch.logaddexp(logits.log_softmax(1), math.log(weight) + primitives)
+
+
+@torch.no_grad()
+def fuse_grid(logits: Tensor, log_tau: Tensor, weight: float) -> Tensor:
+    """Eq. 7, 8 and 20 on every state with every object, [batch, states, objects], written over the logits.
+
+    The grid needs no gathering. The sum is taken of the probabilities themselves, unless they would underflow.
+    """
+    for part in logits.split(rows_in_cache(logits)):
+        log_states = (part.amax(2, keepdim=True) * log_tau[0].exp()).log_softmax(1) + math.log(weight)
+        log_objects = (part.amax(1, keepdim=True) * log_tau[1].exp()).log_softmax(2) + math.log(weight)
+        if torch.maximum(log_states.amin(1), log_objects.amin(2)).min() > LOG_UNDERFLOW:
+            pairs = part.flatten(1).softmax(1).view_as(part)
+            torch.log(pairs.add_(log_states.exp()).add_(log_objects.exp()), out=part)
+        else:
+            log_pairs = part.flatten(1).log_softmax(1).view_as(part)
+            torch.logaddexp(log_pairs, torch.logaddexp(log_states, log_objects), out=part)
+    return logits

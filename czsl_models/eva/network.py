@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 import torch
+import torch.nn.functional as F
 from open_clip.transformer import Transformer
 from torch import Tensor, nn
 
-from czsl_models.backbones.prefix_tree import PrefixTree
+from czsl_models.backbones.prompt_encoder import PromptEncoder
 from czsl_models.backbones.prompted import PromptedModel
 from czsl_models.backbones.prompts import SoftPrompts
 from czsl_models.backbones.towers import LastBlock
@@ -25,6 +26,7 @@ from czsl_models.settings import Settings
 class Candidates:
     texts: Tensor  # [pairs, width]
     owners: Primitives  # [pairs], each pair's state and object
+    whole_grid: bool  # whether they are every state with every object, state by state
 
 
 class Eva(PromptedModel[Candidates]):
@@ -42,8 +44,8 @@ class Eva(PromptedModel[Candidates]):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         config, vocabulary = self.config, self.vocabulary
-        cls = self.backbone.image(batch.inputs, self.image_adapters)
-        texts = self.space.text(self._encode(self._training_tree))
+        cls = self.backbone.image(batch.inputs, self.image_adapters, self.settings.train.recompute)
+        texts = self.space.text(self._encode(self._training_prompts))
         pair_texts, primitive_texts = texts.tensor_split([len(vocabulary.seen)])
 
         with torch.autocast(self.device.type, enabled=False):
@@ -72,23 +74,47 @@ class Eva(PromptedModel[Candidates]):
         return self._project(self.backbone.image(inputs, self.image_adapters).output)[:, 0]
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
-        return Candidates(self.space.text(self.encode_pairs(pairs)), self._owners(pairs))
+        return self.candidates(pairs, self.space.text(self.encode_pairs(pairs)))
+
+    def candidates(self, pairs: Sequence[Pair], texts: Tensor) -> Candidates:
+        return Candidates(texts, self._owners(pairs), list(pairs) == self.vocabulary.grid())
 
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
-        return self._encode(PrefixTree.pack(self.prompts.of_pairs(pairs), self.device))
+        return self._encode(self.encoder(self.prompts.of_pairs(pairs)))
 
     def score(self, features: Tensor, candidates: Candidates) -> Tensor:
         logits = self.backbone.logit_scale * features @ candidates.texts.T
         if not (self.config.text_to_image and self.config.fusion_weight):
             return logits.log_softmax(1)
+        if candidates.whole_grid and self.config.primitive_form == "softmax" and not logits.requires_grad:
+            grid = logits.unflatten(1, (len(self.vocabulary.states), -1))
+            return equations.fuse_grid(grid, self.log_tau, self.config.fusion_weight).flatten(1)
         log_probs = self._primitive_log_probs(logits, candidates.owners)
         return equations.fuse(logits, log_probs, candidates.owners, self.config.fusion_weight)
 
+    @torch.no_grad()
+    def expert_load(self) -> Primitives | None:
+        """In the seen pairs' prompts. The last block is left out, since it computes only the end tokens."""
+        if not (self.text_adapters and self.config.top_k):
+            return None
+        *adapters, last = cast(list[Adapter], list(self.text_adapters))
+        choices: list[list[Tensor]] = [[] for _ in adapters]
+
+        def watched(depth: int, hidden: Tensor) -> Tensor:
+            choices[depth].append(adapters[depth].route(hidden.flatten(0, 1))[0])
+            return adapters[depth].forward(hidden)
+
+        prompts = self.encoder(self.prompts.of_pairs(self.vocabulary.seen))
+        prompts(self.prompts.table(), [*(partial(watched, depth) for depth in range(len(adapters))), last])
+        chosen = F.one_hot(torch.stack(list(map(torch.cat, choices))), self.config.routed_experts).sum(2).float()
+        kinds = self.prompts.kinds(prompts.tree.tokens.flatten())
+        return Primitives(chosen[:, kinds.states].mean(1), chosen[:, kinds.objects].mean(1))
+
     @cached_property
-    def _training_tree(self) -> PrefixTree:
+    def _training_prompts(self) -> PromptEncoder:
         """The seen pairs' prompts (eq. 4), then those of the states and objects (eq. 11) if a loss needs them."""
         primitives = self.prompts.of_states() + self.prompts.of_objects() if self.config.uses_variants else []
-        return PrefixTree.pack(self.prompts.of_pairs(self.vocabulary.seen) + primitives, self.device)
+        return self.encoder(self.prompts.of_pairs(self.vocabulary.seen) + primitives)
 
     @cached_property
     def _seen_owners(self) -> Primitives:
@@ -101,8 +127,8 @@ class Eva(PromptedModel[Candidates]):
         blocks = transformer.layers if self.config.adapters else 0
         return nn.ModuleList(Adapter(transformer.width, self.config, scale) for _ in range(blocks))
 
-    def _encode(self, tree: PrefixTree) -> Tensor:
-        return tree.encode(self.backbone.text, self.prompts.table(), self.text_adapters)
+    def _encode(self, prompts: PromptEncoder) -> Tensor:
+        return prompts(self.prompts.table(), self.text_adapters)
 
     def _project(self, tokens: Tensor) -> Tensor:
         return self.space.image(self.backbone.image.project(tokens))

@@ -36,10 +36,10 @@ def thresholds(unseen_feasibility: Tensor) -> Tensor:
     return torch.linspace(lowest, highest, THRESHOLDS, dtype=torch.float64, device=unseen_feasibility.device)
 
 
-def best_threshold(levels: Tensor, flips: Sequence[Flips]) -> float:
-    """The first with the highest `auc`, as in earlier work."""
+def best_level(flips: Sequence[Flips]) -> int:
+    """The position of the first threshold with the highest `auc`, as in earlier work."""
     areas = [field_area(each) for each in flips]
-    return levels[areas.index(max(areas))].item()
+    return areas.index(max(areas))
 
 
 def _nearest(features: Tensor, is_seen: Tensor) -> Tensor:

@@ -6,15 +6,18 @@ each at one bias: its flip point.
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from typing import Literal
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from czsl_models.errors import InputError
+from czsl_models.evaluation.tiers import Tiers, Top
+
+Scale = Literal["log", "probability"]
 
 LARGE_BIAS = 1000.0  # the field's stand-in for an endless one
 
@@ -29,51 +32,52 @@ class Flips:
     right: np.ndarray  # [pictures, 2], whether its state and its object are among the k best pairs at bias 0
     right_unseen: np.ndarray  # the same at the large bias
 
-    @classmethod
-    def join(cls, chunks: Iterable[Self]) -> Self:
-        parts = list(chunks)
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
-
     def hits(self, bias: float) -> np.ndarray:
         return np.where(self.seen, bias < self.point, bias > self.point)
 
 
-class _Top(NamedTuple):
-    scores: Tensor  # [pictures, places], falling
-    columns: Tensor
+class Ranking:
+    """What is left of a score matrix after one pass: each picture's own score, and its best in each tier."""
+
+    def __init__(self, chunks: Iterable[Tensor], labels: Tensor, pairs: Tensor, tiers: Tiers, topk: int) -> None:
+        """`chunks` are runs of the rows of [pictures, pairs]; `labels` are the right columns; `pairs` is [pairs, 2].
+
+        A score of minus infinity rules a pair out.
+        """
+        self.labels, self.pairs, self._tier_of = labels, pairs, tiers.of_column
+        own, tops = [], []
+        for scores in chunks:
+            start = sum(map(len, own))
+            own.append(scores.gather(1, labels[start : start + len(scores), None]).double())
+            tops.append(tiers.best(scores, topk + 1))
+            del scores  # before the next chunk is made
+        self._own = torch.cat(own)
+        self._seen, *unseen = (Top(*map(torch.cat, zip(*parts, strict=True))) for parts in zip(*tops, strict=True))
+        self._unseen = list(accumulate(unseen, partial(Top.merge, count=topk + 1)))  # up to each tier
+
+    def flips(self, topk: int = 1, scale: Scale = "log", last_tier: int | None = None) -> Flips:
+        """With `last_tier`, the later tiers are dropped, and a picture whose label is in one is a miss."""
+        last_tier = last_tier or len(self._unseen)
+
+        def scaled(scores: Tensor) -> Tensor:
+            return scores if scale == "log" else torch.where(scores > -math.inf, scores.exp(), scores)
+
+        own = self._own.masked_fill(self._tier_of[self.labels, None] > last_tier, -math.inf)
+        seen, unseen = (
+            Top(scaled(top.scores[:, : topk + 1]), top.columns[:, : topk + 1])
+            for top in (self._seen, self._unseen[last_tier - 1])
+        )
+        return _flips(scaled(own), seen, unseen, self.labels, self.pairs, self._tier_of == 0)
+
+    def best(self, bias: float, count: int) -> Top:
+        return _biased(self._seen, self._unseen[-1], bias, count)
 
 
-def find_flips(scores: Tensor, labels: Tensor, pairs: Tensor, seen: Tensor, topk: int) -> Flips:
-    """`scores` is [pictures, pairs] and `labels` its right columns; `pairs` [pairs, 2] and `seen` describe the columns.
-
-    A score of minus infinity rules a pair out.
-    """
-    if not scores.max() < math.inf:  # also true of NaN
-        raise InputError("some scores are NaN or infinite, so they cannot be ranked")
-    own = scores.gather(1, labels[:, None]).double()
-    return _flips(own, _best(scores, seen, topk + 1), _best(scores, ~seen, topk + 1), labels, pairs, seen)
+def _biased(seen: Top, unseen: Top, bias: float, count: int) -> Top:
+    return seen.merge(Top(unseen.scores + bias, unseen.columns), count)
 
 
-def find_filtered_flips(
-    scores: Tensor, labels: Tensor, pairs: Tensor, feasibility: Tensor, levels: Tensor
-) -> list[Flips]:
-    """The top-1 flips under each of some rising thresholds, from one pass. `feasibility` is infinite where seen.
-
-    A lower threshold only adds columns, so the best unseen scores are carried from each threshold to the next.
-    """
-    seen = feasibility.isinf()
-    own = scores.gather(1, labels[:, None]).double()
-    last_kept = (torch.bucketize(feasibility, levels, right=True) - 1).masked_fill(seen, -1)
-    seen_top, unseen_top = _best(scores, seen, 2), _best(scores, torch.zeros_like(seen), 2)
-    results = []
-    for level in reversed(range(len(levels))):
-        unseen_top = _merge(unseen_top, _best(scores, last_kept == level, 2), 2)
-        own_if_kept = own.masked_fill(feasibility[labels][:, None] < levels[level], -math.inf)
-        results.append(_flips(own_if_kept, seen_top, unseen_top, labels, pairs, seen))
-    return results[::-1]
-
-
-def _flips(own: Tensor, seen_top: _Top, unseen_top: _Top, labels: Tensor, pairs: Tensor, seen: Tensor) -> Flips:
+def _flips(own: Tensor, seen_top: Top, unseen_top: Top, labels: Tensor, pairs: Tensor, seen: Tensor) -> Flips:
     """From the label's score [pictures, 1], and the k + 1 best of each group."""
     seen_best, unseen_best = seen_top.scores, unseen_top.scores
     topk = seen_best.shape[1] - 1
@@ -86,7 +90,7 @@ def _flips(own: Tensor, seen_top: _Top, unseen_top: _Top, labels: Tensor, pairs:
     margin = (own - to_beat).masked_fill(places <= 0, -math.inf)
 
     def right_at(bias: float) -> np.ndarray:
-        best, columns = _merge(seen_top, _Top(unseen_best + bias, unseen_top.columns), topk)
+        best, columns = _biased(seen_top, unseen_top, bias, topk)
         matches = (pairs[columns] == pairs[labels][:, None]) & (best > -math.inf)[..., None]  # [pictures, k, 2]
         return matches.any(1).cpu().numpy()
 
@@ -97,16 +101,3 @@ def _flips(own: Tensor, seen_top: _Top, unseen_top: _Top, labels: Tensor, pairs:
         right=right_at(0),
         right_unseen=right_at(LARGE_BIAS),
     )
-
-
-def _best(scores: Tensor, group: Tensor, count: int) -> _Top:
-    """The best scores among a group of columns, and their columns; padded with minus infinity if the group is small."""
-    columns = group.nonzero()[:, 0]
-    best, places = scores.index_select(1, columns).topk(min(count, len(columns)))
-    padding = (0, count - best.shape[1])
-    return _Top(F.pad(best.double(), padding, value=-math.inf), F.pad(columns[places], padding))
-
-
-def _merge(one: _Top, other: _Top, count: int) -> _Top:
-    best, picks = torch.cat([one.scores, other.scores], dim=1).topk(count)
-    return _Top(best, torch.cat([one.columns, other.columns], dim=1).gather(1, picks))

@@ -78,6 +78,15 @@ def accuracy_at(flips: Flips, bias: float) -> Accuracy:
     return Accuracy(bias, float(100 * flips.hits(bias).mean()), seen.item(), unseen.item(), mean.item())
 
 
+def trace_curve(flips: Flips, points: int) -> dict[str, list[float]]:
+    """About so many points of the exact curve, by rising bias."""
+    finite = np.unique(flips.point[np.isfinite(flips.point)])
+    biases = np.nextafter(finite[:: max(len(finite) // points, 1)], np.inf)
+    largest = np.finfo(float).max
+    seen, unseen = _curve(*_sorted_points(flips), np.array([-largest, *biases, largest]))
+    return {"seen": seen.tolist(), "unseen": unseen.tolist()}
+
+
 def _sorted_points(flips: Flips) -> tuple[np.ndarray, np.ndarray]:
     if flips.seen.all() or not flips.seen.any():
         missing = "unseen" if flips.seen.any() else "seen"

@@ -8,16 +8,17 @@ import numpy as np
 import torch
 
 from czsl_models.errors import InputError
-from czsl_models.evaluation.flips import Flips, find_flips
+from czsl_models.evaluation.flips import Ranking
 from czsl_models.evaluation.metrics import Metrics, compute_metrics
 from czsl_models.evaluation.scoring import check_topk, row_chunks
+from czsl_models.evaluation.tiers import Tiers
 
 REQUIRED = ("scores", "labels", "pairs", "seen")
 
 
 def score_file(path: Path, topk: int) -> Metrics:
     try:
-        return _score(_read(path), topk)
+        return score_arrays(_read(path), topk)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -35,7 +36,7 @@ def _read(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"it cannot be read ({error}). Save plain arrays, with the names as strings.") from None
 
 
-def _score(arrays: dict[str, np.ndarray], topk: int) -> Metrics:
+def score_arrays(arrays: dict[str, np.ndarray], topk: int) -> Metrics:
     scores = arrays["scores"]
     if scores.ndim != 2 or not scores.size or scores.dtype.kind not in "fiu":
         raise InputError(f"scores must be numbers of shape [pictures, pairs], not {scores.dtype} {scores.shape}")
@@ -46,11 +47,10 @@ def _score(arrays: dict[str, np.ndarray], topk: int) -> Metrics:
     kept = _mask("candidates", arrays.get("candidates", np.ones(columns)), columns)
     check_topk(topk, int(kept.sum()))
 
-    def flips_of(rows: slice) -> Flips:
-        chunk = torch.from_numpy(scores[rows].astype(np.float64)).masked_fill(~kept, -np.inf)
-        return find_flips(chunk, labels[rows], pairs, seen, topk)
-
-    return compute_metrics(Flips.join(map(flips_of, row_chunks(pictures, columns))), topk)
+    precision = np.float32 if scores.dtype == np.float32 else np.float64
+    chunks = (torch.from_numpy(scores[rows].astype(precision)) for rows in row_chunks(pictures, columns))
+    masked = chunks if kept.all() else (chunk.masked_fill_(~kept, -np.inf) for chunk in chunks)
+    return compute_metrics(Ranking(masked, labels, pairs, Tiers((~seen).long(), 2), topk).flips(topk), topk)
 
 
 def _labels(labels: np.ndarray, pictures: int, columns: int) -> torch.Tensor:

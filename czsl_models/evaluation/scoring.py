@@ -1,9 +1,8 @@
 """Scoring a split with a model, never holding the whole score matrix."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import asdict, replace
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,16 +10,17 @@ from torch import Tensor
 
 from czsl_models.data.dataset import Dataset, Pair, Split, SplitName, Vocabulary, World, candidates
 from czsl_models.errors import DivergedError, InputError
-from czsl_models.evaluation.feasibility import Filter, best_threshold, thresholds
-from czsl_models.evaluation.flips import Flips, find_filtered_flips, find_flips
+from czsl_models.evaluation.feasibility import Filter, best_level, thresholds
+from czsl_models.evaluation.flips import Flips, Ranking, Scale
 from czsl_models.evaluation.metrics import accuracy_at, compute_metrics
+from czsl_models.evaluation.tiers import Tiers
 from czsl_models.inputs import chunks
 from czsl_models.model import Model
 from czsl_models.training.batches import positions_among
 
-Scale = Literal["log", "probability"]
-
-SCORES_AT_ONCE = 1 << 23
+KEPT = 1  # the last tier of a ranking that its filter keeps
+SCORES_AT_ONCE = 1 << 26  # C-GQA's open world needs so many for its matrix product to run at full speed
+MOST_ROWS = 512
 
 
 @torch.no_grad()
@@ -33,44 +33,54 @@ def embed_split(model: Model[Any], split: Split) -> Tensor:
     return embed_inputs(model, model.inputs(split))
 
 
-class Scorer:
-    """A split's pictures against one world's candidates. Both are embedded once, however often they are scored."""
+@dataclass(frozen=True)
+class Candidates:
+    pairs: list[Pair]
+    embedded: Any
 
-    @torch.no_grad()
-    def __init__(self, model: Model[Any], split: Split, world: World, features: Tensor) -> None:
-        pairs = candidates(model.vocabulary, split, world)
+
+@torch.no_grad()
+def embed_candidates(model: Model[Any], split: Split, world: World) -> Candidates:
+    pairs = candidates(model.vocabulary, split.pairs, world)
+    return Candidates(pairs, model.embed_pairs(pairs))
+
+
+class Scorer:
+    """Some pictures against some candidates. Both are embedded once, however often they are scored."""
+
+    def __init__(self, model: Model[Any], features: Tensor, labels: Sequence[Pair], candidates: Candidates) -> None:
+        seen = set(model.vocabulary.seen)
         self._model = model
         self._features = features
-        self._candidates = model.embed_pairs(pairs)
-        self._pairs = torch.tensor(pairs, device=model.device)
-        self._seen = torch.arange(len(pairs), device=model.device) < len(model.vocabulary.seen)
-        self._labels = positions_among(pairs, split.labels).to(model.device)
+        self._embedded = candidates.embedded
+        self._pairs = torch.tensor(candidates.pairs, device=model.device)
+        self._unseen = torch.tensor([pair not in seen for pair in candidates.pairs], device=model.device)
+        self._labels = positions_among(candidates.pairs, labels).to(model.device)
 
-    def flips(self, topk: int = 1, scale: Scale = "log", only: Filter | None = None) -> Flips:
-        """A filter drops its columns after scoring, so it does not change the others' scores."""
+    def rank(self, topk: int = 1, only: Filter | None = None) -> Ranking:
+        """What a filter drops is in the tier after `KEPT`. It is scored too, so it changes no other pair's score."""
         check_topk(topk, len(self._pairs))
-        dropped = None if only is None else self._of_columns(only.feasibility) < only.threshold
-        parts = []
-        for scores, labels in self._chunks():
-            scaled = scores if scale == "log" else scores.double().exp()
-            kept = scaled if dropped is None else scaled.masked_fill(dropped, -math.inf)
-            parts.append(find_flips(kept, labels, self._pairs, self._seen, topk))
-        return Flips.join(parts)
+        dropped = self._of_columns(only.feasibility) < only.threshold if only else False
+        return self._rank(Tiers(self._unseen.long() + dropped, KEPT + 2), topk)
 
-    def best_filter(self, feasibility: Tensor) -> Filter:
-        """The threshold that serves this split best."""
+    def search_filter(self, feasibility: Tensor) -> tuple[Filter, Flips, Flips]:
+        """The threshold that serves these pictures best, with their flips without it and with it: all from one pass."""
         columns = self._of_columns(feasibility)
-        levels = thresholds(columns[~self._seen])
-        parts = [find_filtered_flips(scores, labels, self._pairs, columns, levels) for scores, labels in self._chunks()]
-        return Filter(feasibility, best_threshold(levels, [Flips.join(level) for level in zip(*parts, strict=True)]))
+        levels = thresholds(columns[self._unseen])
+        failed = len(levels) - torch.bucketize(columns, levels, right=True)  # how many thresholds drop each pair
+        ranking = self._rank(Tiers((1 + failed) * self._unseen, 1 + len(levels)), topk=1)
+        flips = [ranking.flips(last_tier=tier) for tier in range(len(levels), 0, -1)]  # by rising threshold
+        best = best_level(flips)
+        return Filter(feasibility, levels[best].item()), flips[0], flips[best]
 
     @torch.no_grad()
-    def _chunks(self) -> Iterator[tuple[Tensor, Tensor]]:
-        for rows in row_chunks(len(self._labels), len(self._pairs)):
-            scores = self._model.score(self._features[rows], self._candidates)
-            if scores.isnan().any():
-                raise DivergedError("the model's scores are not numbers")
-            yield scores, self._labels[rows]
+    def _rank(self, tiers: Tiers, topk: int) -> Ranking:
+        parts = row_chunks(len(self._labels), len(self._pairs))
+        scores = (self._model.score(self._features[rows], self._embedded) for rows in parts)
+        try:
+            return Ranking(scores, self._labels, self._pairs, tiers, topk)
+        except InputError:
+            raise DivergedError("the model's scores are not numbers") from None
 
     def _of_columns(self, table: Tensor) -> Tensor:
         return table.to(self._pairs.device)[self._pairs.unbind(1)]
@@ -106,7 +116,7 @@ def in_vocabulary(dataset: Dataset, name: SplitName, vocabulary: Vocabulary) -> 
 
 
 def row_chunks(rows: int, columns: int) -> Iterator[slice]:
-    step = max(SCORES_AT_ONCE // columns, 1)
+    step = min(max(SCORES_AT_ONCE // columns, 1), MOST_ROWS)
     return (slice(start, start + step) for start in range(0, rows, step))
 
 

@@ -1,1 +1,3 @@
 """The one training loop."""
+
+CHECKPOINTS = "checkpoints"  # a folder beside the saved model

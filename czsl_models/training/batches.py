@@ -1,6 +1,9 @@
 """Batches. All chance is keyed by seed, epoch and sample, so it does not matter which worker draws one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -12,8 +15,18 @@ from czsl_models.data.dataset import Pair, Split
 from czsl_models.inputs import as_tensor
 from czsl_models.model import Batch, Model
 from czsl_models.settings import PictureConfig
+from czsl_models.training import team
 
 ORDER_STREAM, AUGMENTATION_STREAM, MODEL_STREAM = range(3)  # in a random key, these keep the uses of a seed apart
+
+Item = TypeVar("Item")
+
+
+class Pass(NamedTuple):
+    """What one forward and backward pass reads."""
+
+    batch: Batch
+    weight: float  # its share of the update's pictures
 
 
 class Batches:
@@ -30,6 +43,17 @@ class Batches:
         order = np.random.default_rng([self._settings.seed, ORDER_STREAM, epoch]).permutation(len(self._pairs))
         return np.array_split(order, -(-len(order) // self._settings.train.batch_size))
 
+    def updates(self, epoch: int) -> Iterator[tuple[int, list[Pass]]]:
+        """Each update's size, and this worker's passes. A CPU has no spare cores with which to load ahead."""
+        loaded = ((len(samples), self.passes(samples, epoch)) for samples in self.plan(epoch))
+        return loaded if self._device.type == "cpu" else one_ahead(loaded)
+
+    def passes(self, samples: np.ndarray, epoch: int) -> list[Pass]:
+        """Workers exchange features in each pass, so all make as many. A pass with no samples has no weight."""
+        count = min(self._settings.train.accumulation, -(-len(samples) // team.size()))
+        parts = np.array_split(team.share(samples), count)
+        return [Pass(self.load(part if len(part) else samples[:1], epoch), len(part) / len(samples)) for part in parts]
+
     def load(self, samples: np.ndarray, epoch: int) -> Batch:
         inputs = as_tensor(self._inputs[samples])
         if self._augments:
@@ -37,8 +61,20 @@ class Batches:
             inputs = torch.stack(
                 [augment(each, self._settings.pictures, key) for each, key in zip(inputs, keys, strict=True)]
             )
-        states, objects = self._labels[samples].to(self._device).T
-        return Batch(inputs.to(self._device), states, objects, self._pairs[samples].to(self._device), samples, epoch)
+        states, objects = self._send(self._labels[samples]).T
+        return Batch(self._send(inputs), states, objects, self._send(self._pairs[samples]), samples, epoch)
+
+    def _send(self, tensor: Tensor) -> Tensor:
+        return tensor if self._device.type == "cpu" else tensor.pin_memory().to(self._device, non_blocking=True)
+
+
+def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items. Each is made in a thread while the one before is in use."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(list, islice(items, 1))
+        while ready := coming.result():
+            coming = thread.submit(list, islice(items, 1))
+            yield ready[0]
 
 
 def augment(picture: Tensor, config: PictureConfig, key: Sequence[int]) -> Tensor:

@@ -2,8 +2,7 @@
 
 import logging
 import time
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,12 @@ from torch import Tensor
 
 from czsl_models.data.dataset import Split
 from czsl_models.evaluation.metrics import Metrics, compute_metrics
-from czsl_models.evaluation.scoring import Scorer, embed_inputs
+from czsl_models.evaluation.scoring import Scorer, embed_candidates, embed_inputs
 from czsl_models.model import Model
-from czsl_models.saving import save_model
+from czsl_models.saving import SavedModel, save_model
 from czsl_models.training import team
 from czsl_models.training.batches import Batches
+from czsl_models.training.checkpoint import Checkpoint, save_checkpoint
 from czsl_models.training.update import Updater
 
 CHANCE_EPOCHS = 3  # a model that is still guessing after these, or a fifth of all if that is more, is reported
@@ -42,42 +42,60 @@ class Reporter:
         return True
 
 
-def train(model: Model[Any], train_split: Split, val: Split, folder: Path, reporter: Reporter) -> list[Epoch]:
-    """Train a new model, and keep in `folder` the epoch with the best validation `auc_exact`, the first on a tie."""
+def train(
+    model: Model[Any], train_split: Split, val: Split, folder: Path, reporter: Reporter, start: Checkpoint | None = None
+) -> list[Epoch]:
+    """Train a new model, from its first step or from a checkpoint, whose epochs the reporter then hears again.
+
+    `folder` gets the checkpoints, and the epoch with the best validation `auc_exact`, the first on a tie.
+    """
     epochs = model.settings.epochs
     model.prepare(train_split)
     batches = Batches(model, train_split)
     val_inputs = model.inputs(val)
-    steps = epochs * len(batches.plan(1))
-    updater = Updater(model, steps)
-    history: list[Epoch] = []
-    done = 0
-    for number in range(1, epochs + 1):
-        started = time.monotonic()
+    steps_each = len(batches.plan(1))
+    updater = Updater(model, epochs * steps_each)
+    history = _restore(model, updater, start) if start else []
+    go_on = all(map(reporter.epoch, history))
+    while go_on and len(history) < epochs:
+        number, started = len(history) + 1, time.monotonic()
         model.train()
         sums: dict[str, Tensor] = {}
-        for samples in batches.plan(number):
-            for name, loss in updater.step(done, samples, partial(batches.load, epoch=number)).items():
-                sums[name] = sums.get(name, 0) + loss * len(samples)
-            done += 1
-            reporter.step(done, steps)
+        for step, (size, passes) in enumerate(batches.updates(number), len(history) * steps_each):
+            for name, loss in updater.step(step, passes).items():
+                sums[name] = sums.get(name, 0) + loss * size
+            reporter.step(step + 1, epochs * steps_each)
         losses = {name: team.total(value).item() / len(train_split) for name, value in sums.items()}
-
         metrics = validate(model.eval(), val, val_inputs)
-        if team.rank() == 0 and all(metrics.auc_exact > earlier.val.auc_exact for earlier in history):
-            save_model(model, folder, bias={"closed": metrics.bias})
         history.append(Epoch(number, losses, metrics, time.monotonic() - started))
+        if team.rank() == 0:
+            _save(model, updater, history, folder)
         if number == min(max(CHANCE_EPOCHS, epochs // 5), epochs):
             _warn_if_guessing(history, len(model.vocabulary.seen))
-        if not reporter.epoch(history[-1]):
-            break
+        go_on = reporter.epoch(history[-1])
     return history
 
 
 def validate(model: Model[Any], val: Split, inputs: np.ndarray | None = None) -> Metrics:
     """Opening a cached array reads all of it, so a caller that validates often passes the split's `inputs`."""
     features = team.gather(embed_inputs(model, team.share(model.inputs(val) if inputs is None else inputs)))
-    return compute_metrics(Scorer(model, val, "closed", features).flips(), topk=1)
+    scorer = Scorer(model, features, val.labels, embed_candidates(model, val, "closed"))
+    return compute_metrics(scorer.rank().flips(), topk=1)
+
+
+def _save(model: Model[Any], updater: Updater, history: list[Epoch], folder: Path) -> None:
+    """The model goes first, so that no checkpoint tells of a best epoch that was not saved."""
+    *earlier, latest = history
+    if all(latest.val.auc_exact > epoch.val.auc_exact for epoch in earlier):
+        save_model(SavedModel(model, bias={"closed": latest.val.bias}), folder)
+    if latest.number < model.settings.epochs:
+        save_checkpoint(Checkpoint(model.state_dict(), updater.state(), list(map(asdict, history))), folder)
+
+
+def _restore(model: Model[Any], updater: Updater, checkpoint: Checkpoint) -> list[Epoch]:
+    model.load_state_dict(checkpoint.weights)
+    updater.restore(checkpoint.optimizers)
+    return [Epoch(**epoch | {"val": Metrics(**epoch["val"])}) for epoch in checkpoint.history]
 
 
 def _warn_if_guessing(history: list[Epoch], seen_pairs: int) -> None:

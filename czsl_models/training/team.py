@@ -32,3 +32,19 @@ def total(value: Tensor) -> Tensor:
     if size() > 1:
         dist.all_reduce(value)
     return value
+
+
+def pool(rows: Tensor, places: Tensor, count: int) -> Tensor:
+    """[count, width], with each worker's rows at its `places`. Each gets the team's gradient for its rows."""
+    pooled: Tensor = _Total.apply(rows.new_zeros(count, rows.shape[1]).index_copy(0, places, rows))
+    return pooled
+
+
+class _Total(torch.autograd.Function):
+    @staticmethod
+    def forward(context: object, value: Tensor) -> Tensor:
+        return total(value.clone())
+
+    @staticmethod
+    def backward(context: object, gradient: Tensor) -> Tensor:
+        return total(gradient.clone(memory_format=torch.contiguous_format))

@@ -1,7 +1,6 @@
 """One update of the weights, the same however its batch is dealt among workers and passes."""
 
 import math
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -12,15 +11,14 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from czsl_models.errors import DivergedError
-from czsl_models.model import Batch, Model
+from czsl_models.model import Batch, Model, seed_everything
 from czsl_models.training import team
+from czsl_models.training.batches import Pass
 
 
 class Updater:
     def __init__(self, model: Model[Any], steps: int) -> None:
         self._config = config = model.settings.train
-        self._seed = model.settings.seed
-        self._device = model.device
         self._steps = steps
         self._model = model
         self._optimizers = {
@@ -32,27 +30,40 @@ class Updater:
         self._ddp = DistributedDataParallel(model, find_unused_parameters=True) if together else None
         self._bfloat16 = has_bfloat16(model.device) if config.precision == "auto" else config.precision == "bfloat16"
 
-    def step(self, number: int, samples: np.ndarray, load: Callable[[np.ndarray], Batch]) -> dict[str, Tensor]:
+    def step(self, number: int, passes: list[Pass]) -> dict[str, Tensor]:
         """Learn from one global batch, an objective at a time. Returns this worker's part of each mean loss."""
-        mine = team.share(samples)
-        parts = np.array_split(mine, max(min(self._config.accumulation, len(mine)), 1))
-        # A worker with no samples still has to join the exchange of gradients, so it runs one with no weight.
-        passes = [(load(part if len(part) else samples[:1]), len(part) / len(samples)) for part in parts]
         losses: dict[str, Tensor] = {}
         for objective, optimizer in self._optimizers.items():
             self._model.zero_grad()
             for batch, weight in passes:
-                last = batch is passes[-1][0]
+                last = batch is passes[-1].batch
                 for name, loss in self._backward(replace(batch, objective=objective), number, weight, last).items():
                     losses[name] = losses.get(name, 0) + weight * loss.detach()
             self._descend(optimizer, number)
         return losses
 
+    def state(self) -> dict[str, Tensor]:
+        """Adam's moments and counts, as OBJECTIVE/POSITION/NAME."""
+        return {
+            f"{objective}/{position}/{name}": tensor
+            for objective, optimizer in self._optimizers.items()
+            for position, moments in optimizer.state_dict()["state"].items()
+            for name, tensor in moments.items()
+        }
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        stored = {objective: optimizer.state_dict() for objective, optimizer in self._optimizers.items()}
+        for key, tensor in state.items():
+            objective, position, name = key.rsplit("/", 2)
+            stored[objective]["state"].setdefault(int(position), {})[name] = tensor
+        for objective, optimizer in self._optimizers.items():
+            optimizer.load_state_dict(stored[objective])
+
     def _backward(self, batch: Batch, number: int, weight: float, last: bool) -> dict[str, Tensor]:
-        # Every pass of an update, on every worker, draws the same dropout.
-        torch.manual_seed(int(np.random.SeedSequence([self._seed, number]).generate_state(1)[0]))
+        # Every pass of an update, on every worker and after any resume, draws the same dropout.
+        seed_everything(int(np.random.SeedSequence([self._model.settings.seed, number]).generate_state(1)[0]))
         with self._ddp.no_sync() if self._ddp and not last else nullcontext():
-            with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
+            with torch.autocast(self._model.device.type, torch.bfloat16, enabled=self._bfloat16):
                 losses: dict[str, Tensor] = (self._ddp or self._model)(batch)
             (losses[batch.objective] * weight * team.size()).backward()  # DDP divides by the size again
         return losses

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 
 from czsl_models.data.config import DataConfig
 from czsl_models.settings import Settings
+from czsl_models.uris import without_credentials
 
 
 class RunConfig(DataConfig, Settings):
@@ -20,6 +21,8 @@ class RunConfig(DataConfig, Settings):
     """A GloVe or fastText text file by which to judge which pairs are feasible. None uses the model's own features."""
     out: Path | None = None
     """The run's folder, which must be new or empty, or hold the study to carry on. None is runs/MODEL-DATA-TIME."""
+    storage: str | None = None
+    """A URI such as s3://BUCKET/runs, or a shared folder, for a copy of the run that any machine can resume."""
     address: str | None = None
     """The Ray cluster to join. None is RAY_ADDRESS if that is set, and otherwise a private local cluster."""
     tracking_uri: str | None = None
@@ -40,7 +43,8 @@ class RunConfig(DataConfig, Settings):
 
     def record(self) -> dict[str, Any]:
         """What to store. It leaves out where the run was, which may hold a password, so it also serves as --config."""
-        return self.model_dump(mode="json", exclude={"out", "address", "tracking_uri"})
+        values = self.model_dump(mode="json", exclude={"out", "storage", "address", "tracking_uri"})
+        return values | {"data": without_credentials(self.data)}
 
 
 class _ManyTrials(RunConfig):

@@ -1,113 +1,127 @@
-"""The evaluation actor. It keeps the backbone loaded while it tunes and scores one trial's model after another."""
+"""The evaluation actor. It gets and gives models as files, so it can run on any node, and start again on another."""
 
+import hashlib
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import ray
 import torch
 from ray.actor import ActorProxy
 
-from czsl_models.data.dataset import WORLDS, Dataset, World
-from czsl_models.evaluation.feasibility import Filter, feasibility
-from czsl_models.evaluation.flips import Flips
-from czsl_models.evaluation.metrics import compute_metrics
-from czsl_models.evaluation.scoring import Scale, Scorer, describe, embed_split
+from czsl_models.data.dataset import Dataset
+from czsl_models.evaluation.assessor import Assessor, Results
+from czsl_models.files import Files, pack, unpacked
 from czsl_models.model import Model, Primitives, best_device, build_model
-from czsl_models.saving import load_model, save_model
+from czsl_models.saving import SavedModel, load_model, save_model
 from czsl_models.settings import Settings
 from czsl_models.space import Choice, SearchSpace, Value
 from czsl_platform.cluster.placement import Placement
+from czsl_platform.cluster.supply import Supply
 
-Results = dict[World, dict[str, Any]]
+MODELS_HELD = 3  # by default two trials and the untrained model, which are tuned before any is tested
+RESTARTS = 3
 
 
 @dataclass(frozen=True)
 class Tuned:
-    params: dict[str, Value]  # every searched setting, as the model is now saved
+    model: Files
+    params: dict[str, Value]  # every searched setting, as the model now has it
     val: Results
 
 
 class Evaluator:
     def __init__(
-        self, dataset: Dataset, space: SearchSpace, placement: Placement, names: Primitives | None = None
+        self,
+        dataset: Dataset,
+        supplies: list[Supply],
+        space: SearchSpace,
+        placement: Placement,
+        names: Primitives | None = None,
     ) -> None:
         """`names` are word vectors to judge feasibility by, in place of each model's own."""
         torch.set_num_threads(placement.cpus)
         self._dataset = dataset
+        self._supplies = supplies
         self._space = space
         self._names = names
         self._device = best_device() if placement.gpus else torch.device("cpu")
-        self._latest: Model[Any] | None = None  # while it lives, the next model shares its backbone
+        self._held: dict[bytes, Assessor] = {}  # with what they have embedded, and the backbone that they share
 
     @ray.method
-    def save_untrained(self, settings: Settings, folder: Path) -> None:
-        """The model as it is before its first step."""
-        self._latest = model = build_model(settings, self._dataset.vocabulary, self._device)
+    def tune(self, model: Files) -> Tuned:
+        """Fix a model's inference settings, threshold and biases on validation."""
+        return self._tune(self._load(model))
+
+    @ray.method
+    def tune_untrained(self, settings: Settings) -> Tuned:
+        """The same for a model as it is before its first step."""
+        model = build_model(settings, self._dataset.vocabulary, self._device)
+        self._fetch_pictures(model)
         model.prepare(self._dataset.splits["train"])
-        save_model(model, folder, bias={})
+        return self._tune(Assessor(SavedModel(model, bias={}), self._dataset))
 
     @ray.method
-    def tune(self, folder: Path) -> Tuned:
-        """Fix a saved model's inference settings, threshold and biases on validation, and save it again with them."""
-        return self._tune(folder)
+    def test(self, model: Files) -> Results:
+        """Score a model just as it is."""
+        return self._load(model).test()
 
     @ray.method
-    def test(self, folder: Path) -> Results:
-        """Score the model just as it is saved."""
-        return self._test(folder, ["log"])[0]
+    def assess(self, model: Files) -> tuple[Files, dict[str, Results]]:
+        """Tune and test a model that competes with no other, on both scales."""
+        assessor = self._load(model)
+        tuned = self._tune(assessor)
+        return tuned.model, {
+            "val": tuned.val,
+            "test": assessor.test(),
+            "test_probability": assessor.test("probability"),
+        }
 
     @ray.method
-    def assess(self, folder: Path) -> dict[str, Results]:
-        """Both of those, for a model that competes with no other; and the test again on the probability scale."""
-        val = self._tune(folder).val
-        test, on_probabilities = self._test(folder, ["log", "probability"])
-        return {"val": val, "test": test, "test_probability": on_probabilities}
+    def insights(self, winner: Files, untrained: Files) -> dict[str, Any]:
+        from czsl_models.evaluation.insights import details, overview  # it imports scikit-learn
 
-    def _tune(self, folder: Path) -> Tuned:
-        self._latest = model = load_model(folder, self._device).model
-        val = self._dataset.splits["val"]
-        features = embed_split(model, val)
-        closed, opened = Scorer(model, val, "closed", features), Scorer(model, val, "open", features)
+        best = self._load(winner)
+        return {**details(best), "winner": overview(best), "untrained": overview(self._load(untrained))}
 
-        def area(settings: Settings) -> float:
-            model.settings = settings
-            return compute_metrics(closed.flips(), topk=1).auc_exact
+    def _tune(self, assessor: Assessor) -> Tuned:
+        model = assessor.saved.model
+        val = assessor.tune(inference_variants(model.settings, self._space), self._names)
+        with unpacked({}) as folder:
+            save_model(assessor.saved, folder)
+            files = pack(folder)
+        self._hold(files, assessor)
+        return Tuned(files, {name: model.settings.flat()[name] for name in self._space}, val)
 
-        model.settings = max(inference_variants(model.settings, self._space), key=area)
-        only = opened.best_filter(feasibility(self._names or model.name_features(), model.vocabulary.seen))
-        flips = _in_each_world(closed, opened, only)
-        bias = {world: compute_metrics(flips[world], topk=1).bias for world in WORLDS}
-        save_model(model, folder, bias, only, self._dataset.fingerprint)
-        chosen = model.settings.flat()
-        results = {world: describe(flips[world], "val", world, bias[world]) for world in WORLDS}
-        return Tuned({name: chosen[name] for name in self._space}, results)
+    def _load(self, model: Files) -> Assessor:
+        if assessor := self._held.get(_digest(model)):
+            return assessor
+        with unpacked(model) as folder:
+            saved = load_model(folder, self._device)
+        self._fetch_pictures(saved.model)
+        return Assessor(saved, self._dataset)
 
-    def _test(self, folder: Path, scales: list[Scale]) -> list[Results]:
-        saved = load_model(folder, self._device)
-        self._latest = model = saved.model
-        test = self._dataset.splits["test"]
-        features = embed_split(model, test)
-        closed, opened = Scorer(model, test, "closed", features), Scorer(model, test, "open", features)
+    def _hold(self, model: Files, assessor: Assessor) -> None:
+        self._held[_digest(model)] = assessor
+        self._held = dict(list(self._held.items())[-MODELS_HELD:])
 
-        def results(scale: Scale) -> Results:
-            flips = _in_each_world(closed, opened, saved.filter, scale)
-            return {world: describe(flips[world], "test", world, saved.bias[world], scale=scale) for world in WORLDS}
-
-        return list(map(results, scales))
+    def _fetch_pictures(self, model: Model[Any]) -> None:
+        for supply in self._supplies:
+            supply.deliver(model.resize)
 
 
-def _in_each_world(closed: Scorer, opened: Scorer, only: Filter | None, scale: Scale = "log") -> dict[World, Flips]:
-    return {"closed": closed.flips(1, scale), "open": opened.flips(1, scale), "feasible": opened.flips(1, scale, only)}
+def _digest(model: Files) -> bytes:
+    return hashlib.sha256(b"".join(content for _, content in sorted(model.items()))).digest()
 
 
 def start_evaluator(
-    dataset: Dataset, space: SearchSpace, placement: Placement, names: Primitives | None
+    dataset: Dataset, supplies: list[Supply], space: SearchSpace, placement: Placement, names: Primitives | None
 ) -> ActorProxy[Evaluator]:
     """It takes one worker's place, so it starts when the trials have ended."""
-    actor = ray.remote(Evaluator).options(num_cpus=placement.cpus, num_gpus=placement.gpus)
-    return actor.remote(dataset, space, placement, names)
+    actor = ray.remote(Evaluator).options(
+        num_cpus=placement.cpus, num_gpus=placement.gpus, max_restarts=RESTARTS, max_task_retries=RESTARTS
+    )
+    return actor.remote(dataset, supplies, space, placement, names)
 
 
 def inference_variants(settings: Settings, space: SearchSpace) -> list[Settings]:

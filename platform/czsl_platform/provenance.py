@@ -2,15 +2,20 @@
 
 import hashlib
 import platform
+import shlex
 import subprocess
+import sys
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import czsl_models
 from czsl_models.data.dataset import Dataset
+from czsl_models.data.findings import printable
+from czsl_models.uris import without_credentials
+from czsl_models.version import VERSION
 
-LIBRARIES = ("czsl", "mlflow", "numpy", "open_clip_torch", "optuna", "pillow", "ray", "torch", "torchvision")
+LIBRARIES = ("mlflow", "numpy", "open_clip_torch", "optuna", "pillow", "ray", "torch", "torchvision")
 PACKAGES = (Path(czsl_models.__file__).parent, Path(__file__).parent)
 
 
@@ -20,7 +25,11 @@ def describe_data(dataset: Dataset) -> dict[str, Any]:
 
 def versions() -> dict[str, str]:
     libraries = {name: version(name) for name in LIBRARIES}
-    return {"python": platform.python_version(), **libraries, "source": _source_digest(), **_commit()}
+    return {"python": platform.python_version(), "czsl": VERSION, **libraries, "source": _source_digest(), **_commit()}
+
+
+def command() -> str:
+    return shlex.join([Path(sys.argv[0]).name, *(printable(without_credentials(word)) for word in sys.argv[1:])])
 
 
 def _source_digest() -> str:

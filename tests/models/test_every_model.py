@@ -1,12 +1,18 @@
 """The suite that every model passes. `training/test_update.py` trains each on two workers."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
+import czsl_models
+from czsl_models.evaluation.assessor import Assessor
 from czsl_models.evaluation.feasibility import feasibility
 from czsl_models.evaluation.scoring import embed_split
-from czsl_models.saving import load_model
+from czsl_models.files import pack
+from czsl_models.saving import load_model, save_model
 from czsl_models.settings import MODELS
+from czsl_models.training.checkpoint import latest_checkpoint
 from czsl_models.training.loop import Reporter, train, validate
 from tests.small import CPU
 
@@ -38,6 +44,40 @@ def test_it_reloads_to_the_same_float32_scores(name, precision, make_model, data
     fit(model, dataset, tmp_path)
     assert scores(model).dtype == torch.float32
     assert torch.equal(scores(load_model(tmp_path, CPU).model), scores(model))
+
+
+def test_it_resumes_to_the_very_weights_and_history_of_an_unbroken_training(name, make_model, dataset, tmp_path):
+    class Stopper(Reporter):
+        def epoch(self, epoch):
+            return epoch.number < 2
+
+    def trained(folder, reporter):
+        dropout = {"token_dropout": 0.3} if name in ("eva", "csp") else {}
+        model = make_model({"model": {"name": name, **dropout}, "epochs": 4, "pictures.rotation": 5})
+        splits = dataset.splits["train"], dataset.splits["val"]
+        history = train(model, *splits, folder, reporter, latest_checkpoint(folder))
+        return model.state_dict(), [replace(epoch, seconds=0) for epoch in history]
+
+    weights, history = trained(tmp_path / "unbroken", Reporter())
+    assert trained(tmp_path / "broken", Stopper())[1] == history[:2]
+    assert len(latest_checkpoint(tmp_path / "broken").history) == 2
+    resumed_weights, resumed_history = trained(tmp_path / "broken", Reporter())
+    torch.testing.assert_close(resumed_weights, weights, atol=0, rtol=0)
+    assert resumed_history == history
+    assert pack(tmp_path / "broken")["weights.safetensors"] == pack(tmp_path / "unbroken")["weights.safetensors"]
+
+
+def test_it_predicts_the_accuracy_that_its_test_reports_in_each_world(name, make_model, dataset, tmp_path):
+    model, test, names = make_model({"model": {"name": name}, "epochs": 2}), dataset.splits["test"], dataset.vocabulary
+    fit(model, dataset, tmp_path)
+    assessor = Assessor(load_model(tmp_path, CPU), dataset)
+    assessor.tune([model.settings], None)
+    save_model(assessor.saved, tmp_path)
+    for world, flips in assessor.test_flips().items():
+        found = czsl_models.load(tmp_path, device="cpu").predict(test.paths, top=1, candidates=world)
+        labels = [(names.states[state], names.objects[obj]) for state, obj in test.labels]
+        hits = [(best.state, best.object) == label for (best,), label in zip(found, labels, strict=True)]
+        assert hits == flips.hits(assessor.saved.bias[world]).tolist()
 
 
 def test_it_judges_every_unseen_pairs_feasibility(name, make_model):

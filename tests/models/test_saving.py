@@ -7,13 +7,13 @@ from safetensors.torch import load_file
 
 from czsl_models.errors import InputError
 from czsl_models.evaluation.scoring import embed_split
-from czsl_models.saving import load_model, save_model
+from czsl_models.saving import SavedModel, load_model, save_model
 from tests.small import CPU, save_clip, shake
 
 
 @pytest.fixture
 def folder(make_model, tmp_path):
-    save_model(make_model(), tmp_path / "model", {"closed": 0.5})
+    save_model(SavedModel(make_model(), {"closed": 0.5}), tmp_path / "model")
     return tmp_path / "model"
 
 
@@ -24,7 +24,7 @@ def test_a_saved_model_reloads_to_the_same_scores(make_model, dataset, tmp_path,
         return model.score(embed_split(model, dataset.splits["test"]), model.embed_pairs(dataset.splits["test"].pairs))
 
     model = shake(make_model(changes))
-    save_model(model, tmp_path, {"closed": 0.5, "open": 1.5})
+    save_model(SavedModel(model, {"closed": 0.5, "open": 1.5}), tmp_path)
     saved = load_model(tmp_path, CPU)
     assert torch.equal(scores(saved.model), scores(model))
     assert not torch.equal(scores(make_model(changes)), scores(model))

@@ -1,12 +1,14 @@
 """Running czsl as a user does, in a process of its own."""
 
+import ipaddress
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -22,14 +24,16 @@ PATIENCE = 400  # seconds; only a hang takes so long
 
 
 @contextmanager
-def started(*command, cwd):
+def started(*command, cwd, env=None, log=None):
+    """A process that says much, or runs for long, needs a `log` file in place of the pipes."""
     with local_cluster_variables() as variables:
         process = subprocess.Popen(
             list(map(str, command)),
             cwd=cwd,
-            env=os.environ | variables,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            env=os.environ | variables | (env or {}),
+            stdin=subprocess.PIPE,
+            stdout=log or subprocess.PIPE,
+            stderr=log or subprocess.PIPE,
             text=True,
             start_new_session=True,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background jobs ignore it
@@ -50,15 +54,17 @@ def finish(process, code=0):
     return output, errors
 
 
-def run(*command, cwd, code=0):
-    with started(*command, cwd=cwd) as process:
+def run(*command, cwd, code=0, env=None):
+    with started(*command, cwd=cwd, env=env) as process:
         return finish(process, code)
 
 
-def wait_for(condition):
+def wait_for(condition, process=None):
+    """A `process` must not end meanwhile."""
     deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline
+        assert not process or process.poll() is None, process.communicate()
         time.sleep(0.1)
     return result
 
@@ -71,6 +77,34 @@ def descendants(process, title=""):
     return found
 
 
+def addresses(processes):
+    """Both ends of all their sockets."""
+    found = set()
+    for process in processes:
+        with suppress(psutil.Error):
+            ends = (end for link in process.net_connections() for end in (link.laddr, link.raddr) if end)
+            found |= {ipaddress.ip_address(end.ip) for end in ends}
+    assert found
+    return {getattr(address, "ipv4_mapped", None) or address for address in found}
+
+
+def assert_all_end(processes):
+    def alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() != "zombie"
+
+    wait_for(lambda: not any(map(alive, processes)))
+
+
+def free_ports(count):
+    with ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def epoch(number, area):
+    return {"number": number, "losses": {"loss": 1 / number}, "val": {"auc_exact": area}, "seconds": 0.1}
+
+
 def read_json(path):
     return json.loads(path.read_text(encoding="utf-8"))
 
@@ -80,3 +114,18 @@ def mlflow_runs(uri):
     client = MlflowClient(uri)
     runs = client.search_runs([client.get_experiment_by_name("czsl").experiment_id])
     return client, {run.info.run_name: run for run in runs}
+
+
+def assert_recorded_once(summary, epochs, uri=None):
+    """MLflow has the sweep as finished, with each trial once and each of its epochs once."""
+    client, place = MlflowClient(uri or summary["mlflow"]["tracking_uri"]), summary["mlflow"]
+    parents = client.search_runs([place["experiment_id"]], f"run_name = '{Path(summary['folder']).name}'")
+    assert [(run.info.run_id, run.info.status) for run in parents] == [(place["run_id"], "FINISHED")]
+    children = client.search_runs([place["experiment_id"]], f"tags.mlflow.parentRunId = '{place['run_id']}'")
+    children.sort(key=lambda run: run.info.run_name)
+    expected = [(f"trial-{number}", "FINISHED") for number in range(len(epochs))]
+    assert [(run.info.run_name, run.info.status) for run in children] == expected
+    assert [(trial["id"], trial["epochs"]) for trial in summary["trials"]] == list(enumerate(epochs))
+    for child, count in zip(children, epochs, strict=True):
+        steps = [point.step for point in client.get_metric_history(child.info.run_id, "val/auc_exact")]
+        assert sorted(steps) == list(range(1, count + 1))

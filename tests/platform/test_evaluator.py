@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from czsl_models import Choice, Range
-from czsl_models.saving import load_model, save_model
+from czsl_models.files import pack, unpacked
+from czsl_models.saving import SavedModel, load_model, save_model
 from czsl_models.training.loop import Reporter, train, validate
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.evaluator import Evaluator, inference_variants
@@ -32,9 +33,13 @@ def test_the_best_beta_on_validation_is_saved_with_its_bias(make_model, dataset,
         areas[beta] = validate(model, val).auc_exact
     assert min(areas.values()) < max(areas.values())
     model.settings = model.settings.replace({BETA: min(areas, key=areas.get)})
-    save_model(model, tmp_path, {})
+    save_model(SavedModel(model, {}), tmp_path)
 
-    tuned = Evaluator(dataset, {BETA: Range(0.0, 1.0)}, Placement(1, torch.get_num_threads(), 0, 1)).tune(tmp_path)
-    saved = load_model(tmp_path, CPU)
+    evaluator = Evaluator(dataset, [], {BETA: Range(0.0, 1.0)}, Placement(1, torch.get_num_threads(), 0, 1))
+    tuned = evaluator.tune(pack(tmp_path))
+    with unpacked(tuned.model) as folder:
+        saved = load_model(folder, CPU)
+    restarted = Evaluator(dataset, [], {}, Placement(1, torch.get_num_threads(), 0, 1))
+    assert evaluator.test(tuned.model) == restarted.test(tuned.model)
     assert tuned.params == {BETA: max(areas, key=areas.get)} == {BETA: saved.model.config.fusion_weight}
     assert saved.bias["closed"] == validate(saved.model, val).bias

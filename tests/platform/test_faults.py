@@ -1,19 +1,26 @@
 """Runs that go wrong, with real processes."""
 
-import ipaddress
 import os
 import signal
 import sys
-from contextlib import suppress
 
 import psutil
 import pytest
+import torch
 
-from czsl_platform.store import sqlite_uri
+from czsl_models.model import build_model
+from czsl_models.saving import load_model
+from czsl_models.training.loop import Reporter, train
+from czsl_platform.cluster.messages import Failure
+from czsl_platform.folders.run_folder import RunFolder
+from czsl_platform.tracking.store import sqlite_uri
 from tests.platform.commands import (
     CHECKOUT,
     CZSL,
     SMALL,
+    addresses,
+    assert_all_end,
+    assert_recorded_once,
     descendants,
     finish,
     mlflow_runs,
@@ -22,6 +29,9 @@ from tests.platform.commands import (
     started,
     wait_for,
 )
+from tests.small import CPU
+
+EPOCHS = 40
 
 
 @pytest.fixture
@@ -34,40 +44,79 @@ def statuses(folder):
     return {name: each.info.status for name, each in runs.items()}
 
 
-def is_training(folder, trial):
-    path = folder / "run" / "trials" / str(trial) / "trial.json"
-    return path.exists() and read_json(path)["epochs"] > 0
+@pytest.mark.slow
+def test_a_sweep_that_suffers_every_fault_ends_with_the_weights_of_an_unbroken_one(sweep, dataset, tmp_path):
+    folder, resume = RunFolder(tmp_path / "run"), [*CZSL, "resume", "run"]
+    flags = ["--epochs", EPOCHS, "--grace-epochs", EPOCHS, "--trials", 2, "--model.token-dropout", 0.2]
 
+    def history():
+        return [epoch for trial in folder.read_trials() for epoch in trial.history]
 
-def addresses(processes):
-    found = set()
-    for process in processes:
-        with suppress(psutil.Error):
-            found |= {
-                ipaddress.ip_address(end.ip)
-                for link in process.net_connections()
-                for end in (link.laddr, link.raddr)
-                if end
-            }
-    return {getattr(address, "ipv4_mapped", None) or address for address in found}
+    def train_on(process, epochs=4):
+        goal = len(history()) + epochs
+        wait_for(lambda: len(history()) >= goal, process)
+        return descendants(process)
 
+    with started(*sweep, *flags, cwd=tmp_path) as process:
+        everything = train_on(process)
+        assert all(address.is_loopback for address in addresses([psutil.Process(process.pid), *everything]))
+        (worker,) = descendants(process, "RayTrainWorker")
+        worker.kill()
+        everything = train_on(process)
+        process.kill()
+        assert_all_end(everything)
+        assert "trial 0 lost its workers, and goes on from its last epoch" in process.stderr.read()
+    assert statuses(tmp_path) == {"run": "RUNNING", "trial-0": "RUNNING"}
 
-def test_a_killed_worker_fails_its_trial_only_and_ctrl_c_leaves_nothing_running(sweep, tmp_path):
-    with started(*sweep, "--epochs", 100_000, "--workers", 2, cwd=tmp_path) as process:
-        wait_for(lambda: is_training(tmp_path, 0))
-        assert {address.is_loopback for address in addresses([psutil.Process(process.pid), *descendants(process)])} == {
-            True
-        }
-        first, _ = descendants(process, "RayTrainWorker")
-        first.kill()
-        wait_for(lambda: is_training(tmp_path, 1))
-        everything = descendants(process)
+    before = history()
+    latest = max(folder.checkpoints(0), key=lambda path: path.stat().st_mtime_ns)
+    latest.write_bytes(latest.read_bytes()[:-1000])
+    with started(*resume, cwd=tmp_path) as process:
+        everything = train_on(process)
+        process.send_signal(signal.SIGSTOP)
+        assert "another process is working" in run(*resume, cwd=tmp_path, code=2)[1]
+        process.send_signal(signal.SIGCONT)
         os.killpg(process.pid, signal.SIGINT)
         _, errors = finish(process, 130)
-        assert not [each for each in psutil.wait_procs(everything, timeout=30)[1] if each.status() != "zombie"]
-    assert "trial 0 failed" in errors
-    assert statuses(tmp_path) == {"run": "KILLED", "trial-0": "FAILED", "trial-1": "KILLED"}
-    assert read_json(tmp_path / "run" / "trials" / "1" / "trial.json")["status"] == "interrupted"
+        assert_all_end(everything)
+    assert f"the checkpoint {latest.name} is damaged" in errors
+    assert f"To carry on: czsl resume {folder.path}" in errors
+    assert statuses(tmp_path) == {"run": "KILLED", "trial-0": "KILLED"}
+
+    _, errors = run(*resume, "--train.learning-rate", 0.5, cwd=tmp_path, code=2)
+    assert "settings.train.learning_rate was 0.0003, and is now 0.5" in errors
+
+    with started(*resume, cwd=tmp_path) as process:
+        wait_for(lambda: len(history()) > EPOCHS + 2, process)
+        everything = descendants(process)
+        process.terminate()
+        assert "To carry on" in finish(process, 130)[1]
+        assert_all_end(everything)
+
+    run(*resume, cwd=tmp_path)
+    assert history()[: len(before)] == before  # with their times, so none was replaced
+    assert_recorded_once(read_json(folder.path / "summary.json"), [EPOCHS] * 2)
+    assert not list(folder.path.rglob("checkpoints"))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # as the worker had
+    for trial in folder.read_trials():
+        resumed = load_model(folder.path / f"trials/{trial.id}", CPU).model
+        model = build_model(resumed.settings.replace(trial.params), dataset.vocabulary, CPU)
+        unbroken = train(model, dataset.splits["train"], dataset.splits["val"], tmp_path / "unbroken", Reporter())
+        assert [epoch["losses"] for epoch in trial.history] == [epoch.losses for epoch in unbroken]
+        expected = load_model(tmp_path / "unbroken", CPU).model.state_dict()
+        torch.testing.assert_close(resumed.state_dict(), expected, atol=0, rtol=0)
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [(lambda: torch.empty(1 << 60, dtype=torch.uint8), "Lower --train.prompt-memory"), (lambda: 1 / 0, "ZeroDivision")],
+)
+def test_running_out_of_memory_names_the_settings_to_change(error, message):
+    with pytest.raises((RuntimeError, ZeroDivisionError)) as raised:
+        error()
+    assert message in Failure.of(raised.value).error
 
 
 def test_if_every_trial_fails_the_first_cause_is_given(sweep, tmp_path):

@@ -2,11 +2,10 @@
 
 import csv
 
-import pytest
-
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
-from tests.platform.commands import CZSL, read_json, run
+from czsl_platform.tracking.store import sqlite_uri
+from tests.platform.commands import CZSL, assert_recorded_once, finish, read_json, started
 
 
 def as_folders(vegnet, _):
@@ -22,13 +21,17 @@ def as_table(vegnet, folder):
     return ["--data", "unsplit.csv"]
 
 
-@pytest.mark.parametrize("form", [as_folders, as_table])
-def test_the_split_is_made_swept_and_saved_in_the_run(photos, clip, tmp_path, form):
-    flags = ["--backbone", clip, "--trials", 1, "--epochs", 1, "--out", "run"]
-    run(*CZSL, "sweep", "eva", *form(photos / "vegnet", tmp_path), *flags, cwd=tmp_path)
-    summary = read_json(tmp_path / "run" / "summary.json")
-    saved = load_dataset(DataConfig(data=str(tmp_path / "run" / "split.csv")))
-    assert saved.fingerprint == summary["data"]["fingerprint"]
-    assert sum(map(len, saved.splits.values())) == 1604
-    assert [trial["status"] for trial in summary["trials"]] == ["completed"]
-    assert summary["best"]["test"].keys() == {"closed", "open", "feasible"}
+def test_two_sweeps_at_once_each_make_a_split_and_save_it_and_share_one_store(photos, clip, tmp_path):
+    command = [*CZSL, "sweep", "eva", "--backbone", clip, "--trials", 1, "--epochs", 1, "--cpus-per-worker", 1]
+    with (
+        started(*command, *as_folders(photos / "vegnet", tmp_path), "--out", "one", cwd=tmp_path) as one,
+        started(*command, *as_table(photos / "vegnet", tmp_path), "--out", "two", cwd=tmp_path) as two,
+    ):
+        assert all("MLflow lacks" not in finish(process)[1] for process in (one, two))
+    for folder in (tmp_path / "one", tmp_path / "two"):
+        summary = read_json(folder / "summary.json")
+        saved = load_dataset(DataConfig(data=str(folder / "split.csv")))
+        assert saved.fingerprint == summary["data"]["fingerprint"]
+        assert sum(map(len, saved.splits.values())) == 1604
+        assert summary["best"]["test"].keys() == {"closed", "open", "feasible"}
+        assert_recorded_once(summary, [1], sqlite_uri(tmp_path / "mlflow.db"))

@@ -2,21 +2,39 @@
 
 import csv
 import json
+import os
 import re
 import shutil
 import signal
 import socket
+import sys
+from base64 import b64encode
 from pathlib import Path
 from types import SimpleNamespace
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
+import numpy as np
 import optuna
 import psutil
 import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from czsl_platform.cli.main import main
-from tests.platform.commands import CZSL, SCRIPT, SMALL, descendants, finish, mlflow_runs, read_json, run, started
+from tests.platform.commands import (
+    CHECKOUT,
+    CZSL,
+    SCRIPT,
+    SMALL,
+    descendants,
+    finish,
+    free_ports,
+    mlflow_runs,
+    read_json,
+    run,
+    started,
+    wait_for,
+)
+from tests.platform.servers import listens
 
 METRICS = {"auc", "hm", "seen", "unseen", "auc_exact", "hm_exact", "state_acc", "object_acc", "bias", "topk"}
 PAPER = {
@@ -45,7 +63,8 @@ def test_the_run_folder_is_complete(sweep):
     assert sweep.folder.parent == sweep.runs
     assert read_json(sweep.folder / "summary.json") == sweep.summary
     expected = {"best", "config.json", "optuna.journal", "run.json", "split.csv", "summary.json", "trials"}
-    assert {path.name for path in sweep.folder.iterdir()} == expected
+    expected |= {"sweep.json", "pictures.json", "insights.json", "report.html"}
+    assert {path.name for path in sweep.folder.iterdir()} - {".lock"} == expected
     assert {read_json(path)["format_version"] for path in sweep.folder.rglob("*.json")} == {1}
 
 
@@ -109,7 +128,14 @@ def test_mlflow_has_the_results_their_origin_and_the_winner(sweep, dataset, tmp_
     assert parent.data.tags["data.fingerprint"] == dataset.fingerprint
     assert parent.data.tags.keys() >= {"versions.source", "versions.torch", "versions.ray"}
     artifacts = Path(client.download_artifacts(parent.info.run_id, "", str(tmp_path)))
-    for name in ("best/weights.safetensors", "best/model.json", "config.json", "summary.json", "split.csv"):
+    for name in (
+        "best/weights.safetensors",
+        "best/model.json",
+        "config.json",
+        "summary.json",
+        "split.csv",
+        "report.html",
+    ):
         assert (artifacts / name).read_bytes() == (sweep.folder / name).read_bytes()
 
 
@@ -168,6 +194,63 @@ def test_other_test_labels_change_no_choice_and_the_stored_config_repeats_the_sw
 
     assert main(["evaluate", str(sweep.folder / "best"), "--data", str(tmp_path / "data")]) == 0
     assert "may hold the model's training pictures" in capsys.readouterr().err
+
+
+def predicted(capsys, model, *arguments):
+    assert main(["predict", *map(str, (model, *arguments)), "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("world", ["closed", "open", "feasible"])
+def test_predict_gives_the_summarys_accuracy_wherever_the_model_is_moved(sweep, dataset, capsys, tmp_path, world):
+    test, names = dataset.splits["test"], dataset.vocabulary
+    moved = shutil.copytree(sweep.folder / "best", tmp_path / "moved")
+    entries = predicted(capsys, moved, *test.paths, *(["--world", world] if world != "feasible" else []))
+    hits = [
+        (entry["predictions"][0]["state"], entry["predictions"][0]["object"]) == (names.states[s], names.objects[o])
+        for entry, (s, o) in zip(entries, test.labels, strict=True)
+    ]
+    assert 100 * sum(hits) / len(hits) == pytest.approx(
+        sweep.summary["best"]["test"][world]["at_saved_bias"]["accuracy"]
+    )
+
+
+def test_the_report_leads_with_the_result_and_its_parts_add_up_to_it(sweep):
+    page, insights = (sweep.folder / "report.html").read_text(), read_json(sweep.folder / "insights.json")
+    closed = sweep.summary["best"]["test"]["closed"]
+    assert f"closed-world test AUC of {closed['auc_exact']:.1f}" in page.partition("<table>")[0]
+    assert page.count("data:image/svg+xml") == 6
+    assert "data:image/jpeg;base64,/9j/" in page
+    assert set(re.findall(r'(?:src|href)="(\w*)', page)) == {"data"}
+    assert "sweep_eva.py --data" in page
+    assert sweep.summary["data"]["fingerprint"] in page
+    hits, pictures = (sum(pair[key] for pair in insights["pairs"]) for key in ("hits", "pictures"))
+    assert 100 * hits / pictures == pytest.approx(closed["at_saved_bias"]["accuracy"])
+    assert all(each["best"][0] == each["label"] for each in insights["successes"])
+    assert all(each["best"][0] != each["label"] for each in insights["failures"])
+    curve = insights["winner"]["curves"]["closed"]
+    assert np.trapezoid(curve["seen"], curve["unseen"]) / 100 == pytest.approx(closed["auc_exact"])
+
+
+def test_the_logged_model_is_registered_loaded_and_served_with_predicts_answers(sweep, data, capsys, tmp_path):
+    paths, place, (port,) = [data / "1.png", data / "100.png"], sweep.summary["mlflow"], free_ports(1)
+    expected = [entry["predictions"] for entry in predicted(capsys, sweep.folder / "best", *paths, "--top", 2)]
+    env = {"MLFLOW_TRACKING_URI": place["tracking_uri"], "PATH": f"{CZSL[0].parent}:{os.environ['PATH']}"}
+    (code,) = re.findall(r"```python\n(import mlflow.*?)```", (CHECKOUT / "docs/prediction.md").read_text(), re.DOTALL)
+    shutil.copy(paths[0], tmp_path / "new.jpg")
+    code = code.replace("RUN_ID", place["run_id"]) + "import json; print(json.dumps(answers['predictions'][0]))"
+    output, _ = run(sys.executable, "-c", code, cwd=tmp_path, env=env)
+    assert json.loads(output.splitlines()[-1]) == [pytest.approx(each, rel=1e-4) for each in expected[0]]
+
+    serve = ["mlflow", "models", "serve", "-m", "models:/czsl/1", "--env-manager", "local", "--port", port]
+    with (tmp_path / "log").open("w") as log, started(*serve, cwd=tmp_path, env=env, log=log) as server:
+        wait_for(lambda: listens(port), server)
+        images = [{"image": b64encode(content).decode()} for content in (*map(Path.read_bytes, paths), b"text")]
+        body = json.dumps({"dataframe_records": images, "params": {"top": 2}}).encode()
+        request = Request(f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"})
+        *good, bad = json.load(build_opener(ProxyHandler({})).open(request))["predictions"]
+    assert [row["predictions"] for row in good] == [[pytest.approx(each, rel=1e-4) for each in row] for row in expected]
+    assert (bad["predictions"], "not in a known format" in bad["error"]) == ([], True)
 
 
 def test_the_ui_serves_the_runs_on_loopback_and_leaves_no_process(sweep):

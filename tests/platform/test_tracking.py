@@ -1,10 +1,16 @@
 import socket
+from dataclasses import replace
 
 import pytest
 from mlflow import MlflowClient
 
+from czsl_models import patience
 from czsl_models.errors import InputError
-from czsl_platform.tracking import Tracker
+from czsl_platform.search.trial import Trial
+from czsl_platform.tracking import outbox
+from czsl_platform.tracking.client import check_server
+from czsl_platform.tracking.tracker import Tracker
+from tests.platform.commands import assert_recorded_once, epoch, mlflow_runs
 
 
 def test_a_server_that_is_not_there_is_refused_without_its_password(tmp_path):
@@ -28,3 +34,33 @@ def test_runs_share_an_experiment_and_a_deleted_one_is_explained(tmp_path):
     MlflowClient(location["tracking_uri"]).delete_experiment(location["experiment_id"])
     with pytest.raises(InputError, match="mlflow experiments restore"):
         Tracker(None, tmp_path)
+
+
+def test_a_store_that_never_answers_is_refused(monkeypatch):
+    monkeypatch.setattr(patience, "PATIENCE_SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(InputError, match="no answer"):
+        check_server(f"http://127.0.0.1:{silent.getsockname()[1]}")
+
+
+def test_a_later_command_finds_the_runs_and_adds_only_what_they_lack(tmp_path):
+    trial = Trial(0, {}, 3, history=[epoch(1, 10.0)])
+    first = Tracker(None, tmp_path)
+    with first.parent_run("key", "run", {"trials": 1}, {}):
+        first.record_trial(replace(trial, status="failed", error="alas"), {"rank": 1})
+    trial.history += [epoch(2, 20.0), epoch(3, 30.0)]
+    second = Tracker(None, tmp_path)
+    with second.parent_run("key", "run", {"trials": 2}, {}):
+        second.record_trial(replace(trial, status="completed"), {"rank": 1})
+    assert_recorded_once({"mlflow": second.location, "folder": "run", "trials": [trial.record()]}, [3])
+    _, runs = mlflow_runs(second.location["tracking_uri"])
+    assert (runs["run"].data.params["trials"], runs["run"].data.tags["resumed.trials"]) == ("1", "2")
+    assert "error" not in runs["trial-0"].data.tags
+
+
+def test_a_record_that_is_refused_does_not_hold_up_the_rest(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(outbox, "PAUSE_SECONDS", 0)
+    tracker = Tracker(None, tmp_path)
+    with tracker.parent_run("key", "run", {}, {}):
+        tracker.log_files(tmp_path / "missing")
+    assert mlflow_runs(tracker.location["tracking_uri"])[1]["run"].info.status == "FINISHED"
+    assert "`czsl resume` fills them in" in capsys.readouterr().err

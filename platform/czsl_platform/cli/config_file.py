@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from czsl_models.errors import InputError
-from czsl_platform.run_folder import FORMAT_VERSION
+from czsl_platform.folders.run_folder import FORMAT_VERSION
 
 
 def read_config(path: Path, model: str) -> dict[str, Any]:

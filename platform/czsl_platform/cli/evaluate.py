@@ -39,7 +39,7 @@ def evaluate(
         json: Print the metrics as JSON.
     """
     from czsl_models.data.load import load_dataset
-    from czsl_models.evaluation.scoring import Scorer, describe, embed_split, in_vocabulary
+    from czsl_models.evaluation.scoring import KEPT, Scorer, describe, embed_candidates, embed_split, in_vocabulary
     from czsl_models.model import best_device
     from czsl_models.saving import load_model
     from czsl_platform.provenance import describe_data
@@ -55,7 +55,8 @@ def evaluate(
             f"{dataset.title} is not the data, or not the split, that this model was trained with, so it may hold the "
             "model's training pictures. The run's own split is in RUN/split.csv."
         )
-    flips = Scorer(model, pictures, world, embed_split(model, pictures)).flips(topk, scale, only)
+    scorer = Scorer(model, embed_split(model, pictures), pictures.labels, embed_candidates(model, pictures, world))
+    flips = scorer.rank(topk, only).flips(topk, scale, KEPT)
     metrics = describe(flips, split, world, saved.bias.get(world), topk, scale) | {"data": describe_data(dataset)}
     if json:
         print_json(metrics)

@@ -10,6 +10,8 @@ from czsl_models.settings import Settings
 from czsl_platform.cli.options import Options
 from czsl_platform.cli.output import err, print_json
 from czsl_platform.config import RunConfig
+from czsl_platform.folders.places import check_free
+from czsl_platform.folders.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from czsl_platform.plan import Plan
@@ -17,32 +19,42 @@ if TYPE_CHECKING:
 Summary = dict[str, Any]
 
 
-def checked_data(config: RunConfig) -> Dataset:
-    from czsl_models.data.load import load_dataset
-
-    dataset = load_dataset(config)
-    states, objects = len(dataset.vocabulary.states), len(dataset.vocabulary.objects)
-    counts = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
-    err.print(f"Data: {dataset.title}, {states} states x {objects} objects; pictures: {counts}", soft_wrap=True)
-    return dataset
-
-
 def launch(
     options: Options[Any],
+    earlier: RunFolder | None,
     variants: list[Settings],
-    dataset: Dataset,
     work: "Callable[[Plan], Summary]",
     show: Callable[[Summary], None],
 ) -> None:
-    err.print(f"Backbone: {', '.join(dict.fromkeys(settings.backbone for settings in variants))}", soft_wrap=True)
+    """`earlier` is the run to carry on, which this process holds."""
+    config = options.run
+    if config.out and not earlier:
+        check_free(config.out)
 
-    from czsl_platform.plan import prepare
+    from czsl_platform.services import Services
 
-    with prepare(options.run, variants, dataset) as plan:
-        err.print(f"Cluster: {'local' if plan.local else 'joined'}, {plan.placement}", soft_wrap=True)
+    with Services(config) as services:
+        dataset = _checked_data(config, earlier)
+        err.print(f"Backbone: {', '.join(dict.fromkeys(settings.backbone for settings in variants))}", soft_wrap=True)
+
+        from czsl_platform.plan import make_plan
+
+        plan = make_plan(config, variants, dataset, services)
+        err.print(f"Cluster: {'local' if services.local else 'joined'}, {plan.placement}", soft_wrap=True)
         if options.dry_run:
-            print_json(options.run.record())
+            print_json(config.record())
             return
         with redirect_stdout(sys.stderr):  # whatever a library prints, standard output holds only the result
             summary = work(plan)
     (print_json if options.json else show)(summary)
+
+
+def _checked_data(config: RunConfig, earlier: RunFolder | None) -> Dataset:
+    from czsl_models.data.load import load_dataset
+    from czsl_platform.folders.kept_data import find_data
+
+    dataset = find_data(config, earlier) if earlier else load_dataset(config)
+    states, objects = len(dataset.vocabulary.states), len(dataset.vocabulary.objects)
+    counts = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
+    err.print(f"Data: {dataset.title}, {states} states x {objects} objects; pictures: {counts}", soft_wrap=True)
+    return dataset

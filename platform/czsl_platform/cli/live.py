@@ -23,6 +23,7 @@ class LiveTable:
         self._planned = planned
         self._budget = budget
         self._trials: dict[int, Trial] = {}
+        self._done_before = 0.0  # trials' worth of work by earlier commands
         self._started = time.monotonic()
         self._live = Live(get_renderable=self.render, console=err, refresh_per_second=1, redirect_stdout=False)
 
@@ -34,6 +35,10 @@ class LiveTable:
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         if self._live.is_started:
             self._live.stop()
+
+    def recall(self, trial: Trial) -> None:
+        self._trials[trial.id] = trial
+        self._done_before += _share_done(trial)
 
     def show(self, trial: Trial) -> None:
         self._trials[trial.id] = trial
@@ -66,10 +71,10 @@ class LiveTable:
 
     def _times(self) -> str:
         elapsed = time.monotonic() - self._started
-        done = sum(trial.progress if trial.status == "running" else 1 for trial in list(self._trials.values()))
-        if not 0 < done < self._planned:
+        done = sum(map(_share_done, list(self._trials.values())))
+        if not self._done_before < done < self._planned:
             return f"{_clock(elapsed)} gone"
-        left = elapsed * (self._planned - done) / done
+        left = elapsed * (self._planned - done) / (done - self._done_before)
         if self._budget:
             left = min(left, max(self._budget - elapsed, 0))
         return f"{_clock(elapsed)} gone, about {_clock(left)} left"
@@ -78,6 +83,10 @@ class LiveTable:
 def format_params(params: dict[str, Value]) -> str:
     shown = {name: f"{value:.3g}" if isinstance(value, float) else value for name, value in params.items()}
     return " ".join(f"{name.removeprefix('model.')}={value}" for name, value in shown.items())
+
+
+def _share_done(trial: Trial) -> float:
+    return trial.progress if trial.status in ("running", "interrupted") else 1
 
 
 def _event(trial: Trial) -> str:

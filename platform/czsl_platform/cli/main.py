@@ -6,24 +6,30 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from importlib.metadata import version
 from typing import Any
 
 from czsl_models.errors import InputError, RunError, suggest
 from czsl_models.space import SearchSpace
+from czsl_models.uris import without_credentials
+from czsl_models.version import VERSION
 from czsl_platform.cli.output import err, warn
 from czsl_platform.cluster.environment import LIBRARY_SWITCHES
+from czsl_platform.signals import ending_as_interrupt
 
 # Each is a module beside this one, with a `main(argv)`.
 COMMANDS = {
     "sweep": "search a model's settings, evaluate the best trials and save the winner",
     "train": "train and evaluate one configuration",
+    "resume": "finish an interrupted run, or extend a finished search",
+    "predict": "label pictures with a saved model",
     "reproduce": "run a paper's recipe over seeds, beside its published figures",
     "ablate": "run one of the papers' ablations, or your own, over seeds",
     "evaluate": "the metrics of a saved model",
     "score": "the metrics of a score matrix",
     "data": "check, split or fetch a data set",
+    "report": "draw the report of a run, or of several side by side",
     "ui": "open the MLflow UI on the runs",
+    "doctor": "check this machine, a cluster, storage, tracking and weights",
 }
 
 
@@ -36,7 +42,7 @@ def sweep_main(model: str, search_space: Callable[[Any], SearchSpace] | None = N
 
     `search_space` gets the model's config, with the flags applied, and gives the space to use in place of its own.
     """
-    return exit_code(lambda: import_module("czsl_platform.cli.sweep").main([model, *sys.argv[1:]], search_space))
+    return exit_code(lambda: import_module("czsl_platform.cli.sweep").main([model, *sys.argv[1:]], None, search_space))
 
 
 def exit_code(command: Callable[[], None]) -> int:
@@ -48,7 +54,8 @@ def exit_code(command: Callable[[], None]) -> int:
     handler = _Notices()
     logger.addHandler(handler)
     try:
-        command()
+        with ending_as_interrupt():
+            command()
     except InputError as error:
         return _fail(f"error: {error}", 2)
     except (RunError, OSError) as error:
@@ -68,7 +75,7 @@ def _dispatch(argv: list[str]) -> None:
         print("usage: czsl COMMAND [OPTIONS]\n\nCompositional zero-shot learning. Every command takes --help.\n")
         print("\n".join(f"  {command:11}{job}" for command, job in COMMANDS.items()))
     elif name == "--version":
-        print(version("czsl"))
+        print(VERSION)
     elif name in COMMANDS:
         import_module(f"czsl_platform.cli.{name}").main(argv[1:])
     else:
@@ -76,7 +83,7 @@ def _dispatch(argv: list[str]) -> None:
 
 
 def _fail(message: str, code: int) -> int:
-    err.print(message, style="red", soft_wrap=True)
+    err.print(without_credentials(message), style="red", soft_wrap=True)
     return code
 
 

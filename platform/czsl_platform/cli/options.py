@@ -54,8 +54,8 @@ def parse_options(kind: type[Run], program: str, model: str, flags: list[str]) -
     for name in ("--search", "--vary"):
         if sum(flag.partition("=")[0] == name for flag in flags) > 1:  # tyro would keep only the last
             raise InputError(f"{name} is given more than once. Put all its settings after one: {name} A=1,2 B=3,4")
-    beneath = {**model_config_class(model).defaults, **_recipe_settings(_early_value("--recipe", flags), model)}
-    path = _early_value("--config", flags)
+    beneath = {**model_config_class(model).defaults, **_recipe_settings(early_value("--recipe", flags), model)}
+    path = early_value("--config", flags)
     from_file = read_config(Path(path), model) if path else {"model": {"name": model}}
     try:
         defaults = kind.parse(from_file)
@@ -92,7 +92,7 @@ def _mirror(config: Config) -> Any:
     return make_dataclass("Flags", fields, namespace={"__doc__": type(config).__doc__ or " "}, frozen=True)()
 
 
-def _early_value(name: str, flags: list[str]) -> str | None:
+def early_value(name: str, flags: list[str]) -> str | None:
     """The value of a flag that is read before the others, since it gives their defaults."""
     words = [word for flag in flags for word in (flag.split("=", 1) if flag.startswith(f"{name}=") else [flag])]
     values = [value for flag, value in pairwise(words) if flag == name]

@@ -4,6 +4,8 @@ import json
 
 from rich.console import Console
 
+from czsl_models.uris import without_credentials
+
 # Users' names and paths are text: rich must find neither markup nor emoji codes in them.
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -14,4 +16,4 @@ def print_json(value: object) -> None:
 
 
 def warn(message: str) -> None:
-    err.print(f"warning: {message}", style="yellow", soft_wrap=True)
+    err.print(f"warning: {without_credentials(message)}", style="yellow", soft_wrap=True)

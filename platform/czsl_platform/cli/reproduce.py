@@ -6,11 +6,12 @@ from czsl_models.library import RECIPES, find_recipe
 from czsl_platform.cli.ablate import start
 from czsl_platform.cli.options import first_word, parse_options
 from czsl_platform.config import StudyConfig
+from czsl_platform.folders.run_folder import RunFolder
 from czsl_platform.studies.reproduction import compare
 
 
-def main(argv: list[str]) -> None:
+def main(argv: list[str], earlier: RunFolder | None = None) -> None:
     name, flags = first_word("reproduce", "RECIPE", RECIPES, argv)
     recipe = find_recipe(name)
     options, _ = parse_options(StudyConfig, f"czsl reproduce {name}", recipe.model, ["--recipe", name, *flags])
-    start(options, name, {recipe.model: {}}, partial(compare, recipe, options.run.settings))
+    start(options, earlier, name, {recipe.model: {}}, partial(compare, recipe, options.run.settings))

@@ -9,10 +9,10 @@ from rich import box
 from rich.table import Table
 
 from czsl_models.data.dataset import WORLDS
-from czsl_platform import store
 from czsl_platform.cli.live import format_params
 from czsl_platform.cli.output import out
 from czsl_platform.studies.tables import FIGURES, HEADINGS, TEST_METRICS, caption, lines
+from czsl_platform.tracking import store
 
 
 def print_metrics(title: str, metrics: Mapping[str, Any]) -> None:
@@ -40,7 +40,7 @@ def print_summary(summary: Mapping[str, Any]) -> None:
     out.print(f"Winner, chosen on validation: trial {best['trial']} {format_params(best['params'])}", soft_wrap=True)
     _print_accuracy(best["test"]["closed"]["at_saved_bias"], "Closed-world test accuracy")
     out.print(f"Saved model: {folder / 'best'}", soft_wrap=True)
-    _print_tracking(summary)
+    _print_places(summary)
 
 
 def print_study(summary: Mapping[str, Any]) -> None:
@@ -54,10 +54,14 @@ def print_study(summary: Mapping[str, Any]) -> None:
     for note in summary["notes"]:
         out.print(f"- {note}", soft_wrap=True)
     out.print(f"Tables: {Path(summary['folder']) / 'results'}.md, .csv and .tex", soft_wrap=True)
-    _print_tracking(summary)
+    _print_places(summary)
 
 
-def _print_tracking(summary: Mapping[str, Any]) -> None:
+def _print_places(summary: Mapping[str, Any]) -> None:
+    if (report := Path(summary["folder"], "report.html")).exists():
+        out.print(f"Report: {report}", soft_wrap=True)
+    if summary.get("storage"):
+        out.print(f"Stored in: {summary['storage']}", soft_wrap=True)
     uri, runs = summary["mlflow"]["tracking_uri"], Path(summary["folder"]).parent
     beside = uri == store.sqlite_uri(runs / store.DATABASE)
     out.print(f"MLflow: czsl ui {shlex.quote(str(runs))}" if beside else f"MLflow: {uri}", soft_wrap=True)

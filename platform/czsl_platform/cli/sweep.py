@@ -2,21 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from czsl_models.errors import InputError
 from czsl_models.settings import MODELS
 from czsl_models.space import SearchSpace
-from czsl_platform.cli.launch import checked_data, launch
+from czsl_platform.cli.launch import Summary, launch
 from czsl_platform.cli.options import Options, first_word, parse_options
 from czsl_platform.cli.results import print_summary
 from czsl_platform.config import SweepConfig
-from czsl_platform.run_folder import check_free
+from czsl_platform.folders.run_folder import RunFolder
 from czsl_platform.search.proposer import Limits
 from czsl_platform.search.space import as_texts, corner_settings, name_of, resolve_space
 
+if TYPE_CHECKING:
+    from czsl_platform.plan import Plan
 
-def main(argv: list[str], search_space: Callable[[Any], SearchSpace] | None = None) -> None:
+
+def main(
+    argv: list[str], earlier: RunFolder | None = None, search_space: Callable[[Any], SearchSpace] | None = None
+) -> None:
     model, flags = first_word("sweep", "MODEL", MODELS, argv)
     options, given = parse_options(SweepConfig, f"czsl sweep {model}", model, flags)
     config = options.run
@@ -30,16 +35,13 @@ def main(argv: list[str], search_space: Callable[[Any], SearchSpace] | None = No
         raise InputError("nothing is left to search, so all trials would be alike. Add --search, or use `czsl train`.")
     grace = config.grace_epochs or max(config.epochs // 5, 1)
     limits = Limits(config.trials, config.concurrent_trials, grace, config.time_budget)
-    start(replace(options, run=config.replace({"search": as_texts(space)})), space, limits, config.top)
+    start(replace(options, run=config.replace({"search": as_texts(space)})), earlier, space, limits, config.top)
 
 
-def start(options: Options[Any], space: SearchSpace, limits: Limits, top: int) -> None:
-    config = options.run
-    if config.out:
-        check_free(config.out)
-    dataset = checked_data(config)
+def start(options: Options[Any], earlier: RunFolder | None, space: SearchSpace, limits: Limits, top: int) -> None:
+    def work(plan: "Plan") -> Summary:
+        from czsl_platform.sweep import sweep
 
-    from czsl_platform.sweep import sweep
+        return sweep(plan, earlier, space, limits, top)
 
-    variants = list(corner_settings(config.settings, space))
-    launch(options, variants, dataset, lambda plan: sweep(plan, space, limits, top), print_summary)
+    launch(options, earlier, list(corner_settings(options.run.settings, space)), work, print_summary)

@@ -16,10 +16,9 @@ from tempfile import TemporaryFile
 import tyro
 
 from czsl_models.errors import InputError, RunError
-from czsl_platform import store
 from czsl_platform.cli.output import err, out
-from czsl_platform.run_folder import RUNS
-from czsl_platform.signals import ending_as_interrupt
+from czsl_platform.folders.places import RUNS
+from czsl_platform.tracking import store
 
 HOST = "127.0.0.1"
 START_SECONDS = 120
@@ -46,7 +45,7 @@ def ui(runs: Path = RUNS, /, port: int = 5000, browser: bool = True) -> None:
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri]
     command += ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     err.print("Starting MLflow")
-    with ending_as_interrupt(), TemporaryFile("w+") as log:
+    with TemporaryFile("w+") as log:
         # A session of its own, so that its helper processes can be ended with it.
         server = subprocess.Popen(
             command, env=os.environ | SERVER_SWITCHES, stdout=log, stderr=log, start_new_session=True

@@ -1,41 +1,37 @@
-"""A Ray actor where the workers and the driver leave each other notes."""
+"""A Ray actor where the driver, the trials and their workers leave each other messages."""
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Hashable
+from typing import Any
 
 import ray
 from ray.actor import ActorProxy
 
+from czsl_platform.cluster.nodes import on_this_node
+
+NEWS = "news"  # the driver's box for each `Progress`, and for warnings as text
+MOST_WAITING = 100_000  # a reader that has died stays in the count
+
 
 class Board:
     def __init__(self) -> None:
-        self._verdicts: defaultdict[tuple[int, int], asyncio.Future[bool]] = defaultdict(asyncio.Future)
-        self._progress: dict[int, float] = {}
-        self._warnings: list[str] = []
+        self._boxes: defaultdict[Hashable, asyncio.Queue[Any]] = defaultdict(asyncio.Queue)
 
     @ray.method
-    async def decide(self, trial: int, epoch: int, go_on: bool) -> None:
-        self._verdicts[trial, epoch].set_result(go_on)
+    async def post(self, box: Hashable, message: Any) -> None:
+        self._boxes[box].put_nowait(message)
 
     @ray.method
-    async def verdict(self, trial: int, epoch: int) -> bool:
-        """Whether the trial may go on after this epoch. Waits until that is decided."""
-        return await self._verdicts[trial, epoch]
+    async def take(self, box: Hashable) -> Any:
+        """The oldest message. Waits until there is one."""
+        return await self._boxes[box].get()
 
     @ray.method
-    async def advance(self, trial: int, share: float) -> None:
-        self._progress[trial] = share
-
-    @ray.method
-    async def warn(self, message: str) -> None:
-        self._warnings.append(message)
-
-    @ray.method
-    async def news(self) -> tuple[dict[int, float], list[str]]:
-        """Each trial's progress, and the warnings since the last call."""
-        warnings, self._warnings = self._warnings, []
-        return self._progress, warnings
+    async def empty(self, box: Hashable) -> list[Any]:
+        return [self._boxes[box].get_nowait() for _ in range(self._boxes[box].qsize())]
 
 
 def start_board() -> ActorProxy[Board]:
-    return ray.remote(Board).options(num_cpus=0).remote()
+    options: dict[str, Any] = {"max_concurrency": MOST_WAITING, "scheduling_strategy": on_this_node()}
+    return ray.remote(Board).options(num_cpus=0, **options).remote()

@@ -1,30 +1,22 @@
 """Starting a private local cluster, or joining one."""
 
 import logging
-import os
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.exceptions import AuthenticationError, RayError, RpcError
 
 from czsl_models.errors import InputError
-from czsl_platform.cluster.environment import environment, local_cluster_variables
+from czsl_platform.cluster.environment import environment, job_config, local_cluster_variables
+from czsl_platform.provenance import PACKAGES
 
 PATIENCE_SECONDS = 5
-PROBE_SECONDS = 120
-
-
-def cluster_address(given: str | None) -> str | None:
-    """The cluster to join, or None for a local one."""
-    address = given or os.environ.get("RAY_ADDRESS") or "local"
-    return None if address == "local" else address
 
 
 @contextmanager
@@ -32,25 +24,6 @@ def connect(address: str | None) -> Iterator[None]:
     with _joined(address) if address else _local():
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # failed trials are reported in our own words
         yield
-
-
-def check_nodes_see(paths: Sequence[Path]) -> None:
-    """Every node must have czsl, and find these files where the driver does."""
-    probe = ray.remote(num_cpus=0)(_missing)
-    for node in (node for node in ray.nodes() if node["Alive"]):
-        there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        name = node["NodeManagerAddress"]
-        try:
-            missing = ray.get(probe.options(scheduling_strategy=there).remote(paths), timeout=PROBE_SECONDS)
-        except RayError as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise InputError(f"the node {name} cannot run czsl ({cause}). Install it on every node.") from None
-        if missing:
-            raise InputError(f"the node {name} cannot see {missing[0]}. Put it on a disk that all nodes share.")
-
-
-def _missing(paths: Sequence[Path]) -> list[Path]:
-    return [path for path in paths if not path.exists()]
 
 
 @contextmanager
@@ -76,14 +49,29 @@ def _joined(address: str) -> Iterator[None]:
         raise InputError(f"the Ray address {address} is a URL, which only `ray job submit` takes. {remedy}")
     try:
         if address != "auto":  # Ray itself would retry for minutes
-            parts = urlsplit(f"//{address}")
-            if not (parts.hostname and parts.port):
-                raise ValueError("it is not HOST:PORT")
-            socket.create_connection((parts.hostname, parts.port), PATIENCE_SECONDS).close()
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, ValueError, RuntimeError, RayError) as error:
+            _knock(address)
+        ray.init(address, runtime_env=_own_code(), log_to_driver=False, logging_level=logging.ERROR)
+    except AuthenticationError:
+        raise InputError(
+            f"the Ray cluster at {address} does not accept this machine's token. Set RAY_AUTH_TOKEN to what "
+            "`ray get-auth-token` prints on its head node."
+        ) from None
+    except (OSError, ValueError, RuntimeError, RayError, RpcError) as error:
         raise InputError(f"cannot join a Ray cluster at {address}: {error}. {remedy}") from None
     try:
         yield
     finally:
         ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    parts = urlsplit(f"//{address}")
+    if not (parts.hostname and parts.port):
+        raise ValueError("it is not HOST:PORT")
+    socket.create_connection((parts.hostname, parts.port), PATIENCE_SECONDS).close()
+
+
+def _own_code() -> dict[str, Any]:
+    """The driver's own czsl goes to every node, unless a job has said which modules do."""
+    chosen = "py_modules" in (job_config().get("runtime_env") or {})
+    return {} if chosen else {"py_modules": list(map(str, PACKAGES))}

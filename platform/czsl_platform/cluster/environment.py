@@ -1,11 +1,13 @@
 """Keeping the Ray and MLflow that czsl starts from calling other hosts. Importing this imports neither."""
 
+import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from czsl_models.files import cache_root
 
@@ -29,6 +31,12 @@ LOCAL_CLUSTER_SWITCHES = {
     "NCCL_SOCKET_IFNAME": LOOPBACK,
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+
+
+def job_config() -> dict[str, Any]:
+    """What `ray job submit` told this process, if that started it."""
+    config: dict[str, Any] = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    return config
 
 
 @contextmanager

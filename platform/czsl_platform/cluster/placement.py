@@ -18,9 +18,12 @@ class Placement:
     gpus: float  # of one worker
     trials: int  # that fit at once
 
+    @property
+    def devices(self) -> str:
+        return f"{self.gpus:g} GPU and {self.cpus} CPU" if self.gpus else f"{self.cpus} CPU"
+
     def __str__(self) -> str:
-        devices = f"{self.gpus:g} GPU and {self.cpus} CPU" if self.gpus else f"{self.cpus} CPU"
-        return f"{self.workers} x {devices} for each trial, room for {self.trials} at once"
+        return f"{self.workers} x {self.devices} for each trial, room for {self.trials} at once"
 
 
 def place(config: RunConfig, nodes: Sequence[Node]) -> Placement:
@@ -28,7 +31,7 @@ def place(config: RunConfig, nodes: Sequence[Node]) -> Placement:
     gpus = min(all_gpus, 1) if config.gpus_per_worker == "auto" else config.gpus_per_worker
     sizes = [config.cpus_per_worker] if config.cpus_per_worker else range(1 if gpus else MOST_CPUS, 0, -1)
     for cpus in sizes:
-        room = sum(_room(node, cpus, gpus) for node in nodes)
+        room = room_for(nodes, cpus, gpus)
         if room >= config.workers:
             return Placement(config.workers, cpus, gpus, room // config.workers)
     raise InputError(
@@ -36,6 +39,11 @@ def place(config: RunConfig, nodes: Sequence[Node]) -> Placement:
         f"{all_cpus:g} CPU and {all_gpus:g} GPU, which is room for {room}. "
         "Lower --workers, --gpus-per-worker or --cpus-per-worker, or give the --address of a larger cluster."
     )
+
+
+def room_for(nodes: Sequence[Node], cpus: int, gpus: float) -> int:
+    """How many workers of this size the nodes hold."""
+    return sum(_room(node, cpus, gpus) for node in nodes)
 
 
 def _room(node: Node, cpus: int, gpus: float) -> int:

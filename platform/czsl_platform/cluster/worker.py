@@ -1,55 +1,92 @@
-"""What each Ray Train worker does: run the one loop, and report to Tune."""
+"""What each Ray Train worker does: run the one loop for each trial that it is given. It touches no shared file."""
 
 import logging
+import shutil
+import time
 from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 import ray
-import ray.train
 import torch
-from ray.actor import ActorProxy
 from ray.train.torch import get_device
 
-from czsl_models.model import build_model
-from czsl_models.settings import Settings
+from czsl_models.errors import DivergedError
+from czsl_models.files import pack, unpacked
+from czsl_models.model import Model, build_model
 from czsl_models.training import team
+from czsl_models.training.checkpoint import latest_checkpoint
 from czsl_models.training.loop import Epoch, Reporter, train
-from czsl_platform.cluster.board import Board
-from czsl_platform.cluster.trainer import Job
+from czsl_platform.cluster.board import NEWS
+from czsl_platform.cluster.messages import GO_ON, Assignment, Failure, Job, Progress
 
-VERDICT_SECONDS = 600  # a driver that is silent for this long is gone
-
-
-def work(job: Job, trial: int, settings: Settings) -> None:
-    torch.set_num_threads(job.placement.cpus)
-    device = get_device() if job.placement.gpus else torch.device("cpu")
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    if team.rank() == 0:
-        logging.getLogger("czsl_models").addHandler(_WarningsToBoard(job.board, trial))
-    model = build_model(settings, job.vocabulary, device)
-    train(model, job.train, job.val, job.folder.trial(trial), _TuneReporter(job.board, trial))
+PROGRESS_SECONDS = 0.5
 
 
-class _TuneReporter(Reporter):
-    def __init__(self, board: ActorProxy[Board], trial: int) -> None:
-        self._board = board
-        self._trial = trial
+class Worker(Reporter, logging.Handler):
+    _assignment: Assignment
+    _folder: Path  # what the loop has written since the last report
+
+    def __init__(self, job: Job, crew: str) -> None:
+        super().__init__(logging.WARNING)
+        self._job = job
+        self._crew = crew
+        self._model: Model[Any] | None = None  # while it lives, the next model shares its backbone
+        self._progress_due = 0.0
+        torch.set_num_threads(job.placement.cpus)
+        self._device = get_device() if job.placement.gpus else torch.device("cpu")
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
+        logging.getLogger("czsl_models").addHandler(self)
+
+    def work(self) -> None:
+        self._await_order()
+        while isinstance(self._order, Assignment):
+            self._assignment, self._order = self._order, GO_ON
+            try:
+                self._train(self._assignment)
+            except Exception as error:
+                # All workers see a divergence together. After any other error, the rest would wait for this one.
+                if team.size() > 1 and not isinstance(error, DivergedError):
+                    raise
+                self._post(self._crew, Failure.of(error))
+            if self._order == GO_ON:
+                self._await_order()
 
     def step(self, done: int, total: int) -> None:
-        if team.rank() == 0:
-            self._board.advance.remote(self._trial, done / total)
+        if time.monotonic() > self._progress_due:
+            self._progress_due = time.monotonic() + PROGRESS_SECONDS
+            self._post(NEWS, Progress(self._assignment.trial, done / total))
 
     def epoch(self, epoch: Epoch) -> bool:
-        """Waiting for the verdict also makes sure that the driver has every epoch before the trial ends."""
-        ray.train.report({"epoch": epoch.number, "val_auc": epoch.val.auc_exact, "record": asdict(epoch)})
-        return bool(ray.get(self._board.verdict.remote(self._trial, epoch.number), timeout=VERDICT_SECONDS))
-
-
-class _WarningsToBoard(logging.Handler):
-    def __init__(self, board: ActorProxy[Board], trial: int) -> None:
-        super().__init__(logging.WARNING)
-        self._board = board
-        self._trial = trial
+        """The driver hears of each epoch once, and has stored its files before the next order comes."""
+        if epoch.number <= self._assignment.recorded:
+            return True
+        self._post(self._assignment.trial, pack(self._folder))
+        self._clear_folder()
+        self._post(self._crew, asdict(epoch))
+        self._await_order()
+        return self._order == GO_ON
 
     def emit(self, record: logging.LogRecord) -> None:
-        ray.get(self._board.warn.remote(f"trial {self._trial}: {record.getMessage()}"))
+        self._post(NEWS, f"trial {self._assignment.trial}: {record.getMessage()}")
+
+    def _train(self, assignment: Assignment) -> None:
+        job = self._job
+        self._model = model = build_model(assignment.settings, job.vocabulary, self._device)
+        splits = job.train.deliver(model.resize), job.val.deliver(model.resize)
+        with unpacked(ray.get(assignment.checkpoints)) as self._folder:
+            start = latest_checkpoint(self._folder)
+            self._clear_folder()
+            train(model, *splits, self._folder, self, start)
+
+    def _clear_folder(self) -> None:
+        shutil.rmtree(self._folder)
+        self._folder.mkdir()
+
+    def _await_order(self) -> None:
+        self._order: Assignment | str = ray.get(self._job.board.take.remote((self._crew, team.rank())))
+
+    def _post(self, box: str | int, message: object) -> None:
+        if team.rank() == 0:
+            ray.get(self._job.board.post.remote(box, message))

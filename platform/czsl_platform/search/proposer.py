@@ -1,6 +1,6 @@
 """Where the trials' settings come from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -21,8 +21,11 @@ class Limits:
 class Proposer(Protocol):
     limits: Limits
 
+    def recall(self, trials: Sequence[Trial]) -> None:
+        """Hear, before anything is asked, of the trials that earlier commands began."""
+
     def ask(self) -> tuple[int, Params]:
-        """The next trial's number and settings."""
+        """The next new trial's number and settings."""
 
     def tell(self, trial: Trial) -> None:
         """Hear how a trial ended."""
@@ -33,10 +36,15 @@ class FixedTrials:
 
     def __init__(self, trials: Mapping[int, Params], at_once: int | None) -> None:
         self.limits = Limits(len(trials), at_once)
-        self._trials = iter(trials.items())
+        self._waiting = dict(trials)
+
+    def recall(self, trials: Sequence[Trial]) -> None:
+        for trial in trials:
+            del self._waiting[trial.id]
 
     def ask(self) -> tuple[int, Params]:
-        return next(self._trials)
+        number = min(self._waiting)
+        return number, self._waiting.pop(number)
 
     def tell(self, trial: Trial) -> None:
         pass

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from czsl_models.errors import RunError
 from czsl_models.space import Value
 
 Status = Literal["running", "completed", "stopped", "diverged", "failed", "interrupted"]
@@ -32,6 +33,11 @@ class Trial:
     def usable(self) -> bool:
         return self.status in ("completed", "stopped")
 
+    @property
+    def is_over(self) -> bool:
+        """Whether a resume leaves it alone. One that diverged would only do so again."""
+        return self.usable or self.status == "diverged"
+
     def record(self) -> dict[str, Any]:
         return {
             "id": self.id,
@@ -42,3 +48,9 @@ class Trial:
             "val_auc": self.val_auc,
             "error": self.error,
         }
+
+
+def usable_trials(trials: list[Trial]) -> list[Trial]:
+    if usable := [trial for trial in trials if trial.usable]:
+        return usable
+    raise RunError(f"every trial failed. The first, trial {trials[0].id}, {trials[0].status}: {trials[0].error}")

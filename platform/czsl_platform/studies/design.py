@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 from czsl_models.errors import InputError
 from czsl_models.papers import Study
@@ -23,6 +24,10 @@ class Design:
         return {
             number: row | {"seed": seed} for number, (seed, row) in enumerate(product(self.seeds, self.rows.values()))
         }
+
+    def record(self) -> dict[str, Any]:
+        rows = [{"label": label, "params": params} for label, params in self.rows.items()]
+        return {"study": self.name, "rows": rows, "seeds": len(self.seeds)}
 
     def label_of(self, trial: int) -> str:
         return list(self.rows)[trial % len(self.rows)]

@@ -1,3 +1,4 @@
+import math
 from itertools import product
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from czsl_models.backbones.prefix_tree import PrefixTree
-from tests.small import CPU, shake, small_model
+from tests.small import CPU, kept_for_backward, shake, small_model
 
 
 def plain_encoding(model, prompts, table):
@@ -31,14 +32,17 @@ def model(clip, dataset):
     return shake(small_model(clip, dataset, {}))
 
 
+@pytest.mark.parametrize("memory", [1, 150_000, math.inf])
 @pytest.mark.parametrize("row_tokens", [1, 12, 128])
-def test_the_tree_equals_plain_encoding_in_values_and_gradients(model, row_tokens):
+def test_the_tree_equals_plain_encoding_in_values_and_gradients(model, row_tokens, memory):
     soft = model.prompts
     prompts = soft.of_objects() + soft.of_pairs([(2, 1), *product(range(3), range(3))]) + soft.of_states()
     weights = [*soft.parameters(), *model.text_adapters.parameters()]
     direction = torch.randn(len(prompts), 24, generator=torch.Generator().manual_seed(0))
 
-    fast = PrefixTree.pack(prompts, CPU, row_tokens).encode(model.backbone.text, soft.table(), model.text_adapters)
+    fast = PrefixTree.pack(prompts, CPU, row_tokens).encode(
+        model.backbone.text, soft.table(), model.text_adapters, memory
+    )
     plain = plain_encoding(model, prompts, soft.table())
 
     torch.testing.assert_close(fast, plain, atol=1e-5, rtol=1e-5)
@@ -69,3 +73,14 @@ def test_more_rows_than_one_chunk_keep_their_order(model):
 def test_a_pair_costs_little_more_than_its_last_two_tokens():
     prompts = [(0, 2, 3, 4, 10 + state, 100 + obj, 1) for state in range(50) for obj in range(30)]
     assert PrefixTree.pack(prompts, CPU).tokens.numel() < 2.2 * len(prompts)
+
+
+def test_the_activations_that_are_kept_fit_the_memory(model):
+    tree = PrefixTree.pack(list(product(range(10), repeat=3)), CPU)
+
+    def kept(memory):
+        with kept_for_backward() as sizes:
+            tree.encode(model.backbone.text, model.prompts.table(), model.text_adapters, memory)
+        return sum(sizes.values())
+
+    assert 1e6 < kept(2e6) <= 2e6 < kept(math.inf) / 2

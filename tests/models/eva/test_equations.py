@@ -7,6 +7,7 @@ import torch
 from torch import tensor
 
 from czsl_models.eva import EvaConfig, equations
+from czsl_models.evaluation import tiers
 from czsl_models.model import Primitives
 
 # One picture, with p_c = 0.1, 0.2 and 0.7 for the pairs (state 0, object 0), (0, 1) and (1, 0).
@@ -84,3 +85,17 @@ def test_inference_is_the_log_of_a_sum_of_probabilities():
     fused = equations.fuse(LOGITS, Primitives(log_probs(OWNERS.states), log_probs(OWNERS.objects)), OWNERS, 0.5)
     expected = [0.1 + 0.5 * (2 / 9 + 7 / 9), 0.2 + 0.5 * (2 / 9 + 2 / 9), 0.7 + 0.5 * (7 / 9 + 7 / 9)]
     torch.testing.assert_close(fused, tensor([expected]).log())
+
+
+@pytest.mark.parametrize("spread", [3, 300], ids=["as usual", "so far apart that probabilities underflow"])
+@pytest.mark.parametrize("weight", [0.01, 1.0])
+def test_the_grids_fusion_equals_the_general_one(spread, weight, monkeypatch):
+    monkeypatch.setattr(tiers, "CACHED_SCORES", 60)
+    logits = spread * torch.randn(7, 4 * 5, generator=torch.Generator().manual_seed(0))
+    log_tau, owners = torch.tensor([0.3, -0.2]), Primitives(torch.arange(20) // 5, torch.arange(20) % 5)
+    log_probs = Primitives(
+        equations.primitive_log_probs(logits, owners.states, 4, log_tau[0], literal=False),
+        equations.primitive_log_probs(logits, owners.objects, 5, log_tau[1], literal=False),
+    )
+    plain = equations.fuse(logits, log_probs, owners, weight)
+    torch.testing.assert_close(equations.fuse_grid(logits.view(7, 4, 5), log_tau, weight).flatten(1), plain)

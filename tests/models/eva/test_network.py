@@ -113,3 +113,24 @@ def test_the_search_space_leaves_out_what_the_config_makes_idle_or_impossible():
     assert len(EvaConfig().search_space()) == 6
     assert EvaConfig(routed_experts=4, shared_experts=0).search_space()["model.top_k"].values == (1, 2, 4)
     assert EvaConfig(adapters=False, text_to_image=False).search_space().keys() == {"model.variant_weight"}
+
+
+@pytest.mark.parametrize("form", ["softmax", "literal"])
+@torch.no_grad()
+def test_the_open_worlds_grid_scores_as_its_pairs_do_in_any_other_order(make_model, form):
+    model = shake(make_model({"model.primitive_form": form}))
+    grid, features = model.vocabulary.grid(), torch.eye(24)[:5]
+    forward, backward = model.embed_pairs(grid), model.embed_pairs(grid[::-1])
+    assert (forward.whole_grid, backward.whole_grid) == (True, False)
+    torch.testing.assert_close(model.score(features, forward), model.score(features, backward).flip(1))
+
+
+def test_the_expert_load_counts_the_state_and_the_object_tokens_apart(make_model):
+    model = make_model({"model.top_k": 1})
+    with torch.no_grad():
+        model.prompts.states[:, 0], model.prompts.objects[:, 1] = 1e3, 1e3
+        model.text_adapters[0].router.zero_()
+        model.text_adapters[0].router[2, 0] = model.text_adapters[0].router[5, 1] = 1
+    load = model.expert_load()
+    assert (load.states.tolist(), load.objects.tolist()) == (torch.eye(8)[[2]].tolist(), torch.eye(8)[[5]].tolist())
+    assert make_model({"model.top_k": 0}).expert_load() is None

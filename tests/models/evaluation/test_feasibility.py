@@ -1,5 +1,6 @@
 from dataclasses import asdict
 from math import inf
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,13 +9,13 @@ from torch import tensor
 
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.errors import InputError
-from czsl_models.evaluation.feasibility import Filter, best_threshold, feasibility, thresholds
-from czsl_models.evaluation.flips import find_filtered_flips, find_flips
+from czsl_models.evaluation import scoring
+from czsl_models.evaluation.feasibility import Filter, best_level, feasibility, thresholds
 from czsl_models.evaluation.metrics import compute_metrics
-from czsl_models.evaluation.scoring import Scorer, embed_split
+from czsl_models.evaluation.scoring import KEPT, Candidates, Scorer, embed_candidates, embed_split
 from czsl_models.evaluation.word_vectors import read_word_vectors
 from czsl_models.model import Primitives
-from tests.models.evaluation.test_metrics import EXPECTED, GOLDEN
+from tests.models.evaluation.test_metrics import EXPECTED, GOLDEN, find_flips
 
 CASE = "11-open-val-feasibility-search"
 VOCABULARY = Vocabulary(("Faux.Fur", "007"), ("t-shirt",), ())
@@ -27,29 +28,40 @@ def test_feasibility_is_the_mean_of_the_two_nearest_cosines():
     torch.testing.assert_close(feasibility(names, [(0, 0), (1, 0), (1, 1)]), tensor(expected).double())
 
 
-def test_one_pass_equals_filtering_at_each_threshold_and_finds_the_fields():
+def test_one_pass_equals_filtering_at_each_threshold_and_finds_the_fields(monkeypatch):
     arrays = np.load(GOLDEN / f"{CASE}.npz")
     scores, labels, seen = (tensor(arrays[key]) for key in ("scores", "labels", "seen"))
     pairs = tensor(np.unique(arrays["pairs"], return_inverse=True)[1])
     columns = tensor(arrays["feasibility"]).double().masked_fill(seen, inf)
-    levels = thresholds(columns[~seen])
-    fast = find_filtered_flips(scores, labels.long(), pairs, columns, levels)
-    for level, flips in zip(levels, fast, strict=True):
+    names = list(map(tuple, pairs.tolist()))
+    table = torch.zeros(*(pairs.amax(0) + 1), dtype=torch.float64).index_put(pairs.unbind(1), columns)
+    vocabulary = Vocabulary((), (), tuple(pair for pair, known in zip(names, seen, strict=True) if known))
+    as_given = SimpleNamespace(vocabulary=vocabulary, device=scores.device, score=lambda rows, _: rows)
+    scorer = Scorer(as_given, scores, [names[label] for label in labels], Candidates(names, None))
+    searched = []
+    monkeypatch.setattr(scoring, "best_level", lambda flips: searched.extend(flips) or best_level(flips))
+
+    only, unfiltered, filtered = scorer.search_filter(table)
+    for level, flips in zip(thresholds(columns[~seen]), searched, strict=True):
         plain = find_flips(scores.masked_fill(columns < level, -inf), labels.long(), pairs, seen, 1)
         np.testing.assert_equal(asdict(flips), asdict(plain))
-    assert best_threshold(levels, fast) == pytest.approx(EXPECTED[CASE]["threshold"], abs=1e-6)
+    assert only.threshold == pytest.approx(EXPECTED[CASE]["threshold"], abs=1e-6)
+    np.testing.assert_equal(asdict(unfiltered), asdict(scorer.rank().flips()))
+    np.testing.assert_equal(asdict(filtered), asdict(scorer.rank(only=only).flips(last_tier=KEPT)))
 
 
 def test_the_filter_drops_an_absent_pair_and_a_dropped_label_is_a_miss(make_model, dataset):
     model, val, test = make_model(), dataset.splits["val"], dataset.splits["test"]
     (wanted,), (absent,) = (set(split.pairs) - set(model.vocabulary.seen) for split in (val, test))
-    scorer = Scorer(model, val, "open", embed_split(model, val))
+    scorer = Scorer(model, embed_split(model, val), val.labels, embed_candidates(model, val, "open"))
     table = torch.full((3, 3), inf, dtype=torch.float64)
     table[wanted], table[absent] = 0.9, 0.1
-    assert compute_metrics(scorer.flips(only=Filter(table, 0.9)), 1).unseen == 100
-    assert compute_metrics(scorer.flips(only=Filter(table, 0.95)), 1).unseen == 0
-    best = scorer.best_filter(table)
-    areas = [compute_metrics(scorer.flips(only=only), 1).auc for only in (best, None, Filter(table, 0.9))]
+
+    def metrics(only):
+        return compute_metrics(scorer.rank(only=only).flips(last_tier=KEPT), 1)
+
+    assert (metrics(Filter(table, 0.9)).unseen, metrics(Filter(table, 0.95)).unseen) == (100, 0)
+    areas = [metrics(only).auc for only in (scorer.search_filter(table)[0], None, Filter(table, 0.9))]
     assert areas[0] == max(areas)
 
 

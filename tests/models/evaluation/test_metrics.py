@@ -11,15 +11,20 @@ from hypothesis import strategies as st
 
 from czsl_models.errors import InputError
 from czsl_models.evaluation import scoring
-from czsl_models.evaluation.flips import find_flips
+from czsl_models.evaluation.flips import Ranking
 from czsl_models.evaluation.metrics import accuracy_at, compute_metrics
 from czsl_models.evaluation.score_file import score_file
+from czsl_models.evaluation.tiers import Tiers
 
 GOLDEN = Path(__file__).parents[2] / "golden"
 EXPECTED = json.loads((GOLDEN / "expected.json").read_text())
 PAIRS = torch.tensor(list(product(range(3), range(2))))
 SEEN = torch.tensor([True, False, True, True, False, True])
 LABELS = torch.arange(12) % 6
+
+
+def find_flips(scores, labels, pairs, seen, topk):
+    return Ranking([scores], labels, pairs, Tiers((~seen).long(), 2), topk).flips(topk)
 
 
 @pytest.mark.parametrize("case", EXPECTED)

@@ -7,7 +7,7 @@ from czsl_models.data.dataset import Vocabulary, candidates
 from czsl_models.errors import InputError
 from czsl_models.evaluation import scoring
 from czsl_models.evaluation.metrics import accuracy_at
-from czsl_models.evaluation.scoring import Scorer, embed_split, in_vocabulary
+from czsl_models.evaluation.scoring import Scorer, embed_candidates, embed_split, in_vocabulary
 from tests.small import UNSEEN, shake
 
 
@@ -17,8 +17,9 @@ def names(vocabulary, pairs):
 
 def test_the_closed_world_leaves_out_the_other_splits_unseen_pairs(dataset):
     vocabulary = dataset.vocabulary
-    assert names(vocabulary, candidates(vocabulary, dataset.splits["val"], "closed"))[7:] == [UNSEEN["val"]]
-    assert set(names(vocabulary, candidates(vocabulary, dataset.splits["val"], "open"))[7:]) == set(UNSEEN.values())
+    assert names(vocabulary, candidates(vocabulary, dataset.splits["val"].pairs, "closed"))[7:] == [UNSEEN["val"]]
+    opened = candidates(vocabulary, dataset.splits["val"].pairs, "open")
+    assert set(names(vocabulary, set(opened) - set(vocabulary.seen))) == set(UNSEEN.values())
 
 
 @pytest.mark.parametrize("world", ["closed", "open"])
@@ -27,12 +28,13 @@ def test_the_closed_world_leaves_out_the_other_splits_unseen_pairs(dataset):
 def test_scoring_in_chunks_equals_the_best_of_the_whole_matrix(make_model, dataset, monkeypatch, world, scale):
     monkeypatch.setattr(scoring, "SCORES_AT_ONCE", 50)
     model, test = shake(make_model()), dataset.splits["test"]
-    features, pairs = embed_split(model, test), candidates(model.vocabulary, test, world)
+    features, pairs = embed_split(model, test), candidates(model.vocabulary, test.pairs, world)
     scores = model.score(features, model.embed_pairs(pairs))
     scores = scores.exp() if scale == "probability" else scores
-    flips = Scorer(model, test, world, features).flips(2, scale)
+    flips = Scorer(model, features, test.labels, embed_candidates(model, test, world)).rank(2).flips(2, scale)
+    unseen = torch.tensor([pair not in model.vocabulary.seen for pair in pairs])
     for bias in (-0.3, 0.0, 0.1, 0.5):
-        best = (scores + bias * (torch.arange(len(pairs)) >= 7)).topk(2).indices
+        best = (scores + bias * unseen).topk(2).indices
         hits = [
             label in (pairs[first], pairs[second]) for label, (first, second) in zip(test.labels, best, strict=True)
         ]

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from czsl_models.scen.databases import draw_companions
-from czsl_models.training.batches import MODEL_STREAM, Batches
+from czsl_models.training.batches import MODEL_STREAM, Batches, Pass
 from czsl_models.training.update import Updater
 
 SCEN = {"model": {"name": "scen", "hidden_width": 16, "code_width": 8, "negatives": 3, "object_temperature": 0.5}}
@@ -62,7 +62,7 @@ def test_the_discriminators_step_changes_only_the_discriminator_and_the_other_st
         states.append({name: tensor.clone() for name, tensor in model.state_dict().items()})
 
     model.register_forward_pre_hook(remember)
-    Updater(model, steps=1).step(0, np.arange(7), load)
+    Updater(model, steps=1).step(0, [Pass(load(np.arange(7)), 1.0)])
     remember()
     first, second = ({name for name in old if not torch.equal(old[name], new[name])} for old, new in pairwise(states))
     assert first == {name for name in states[0] if name.startswith("discriminator.")}
@@ -74,6 +74,6 @@ def test_anchors_with_no_positive_or_no_negative_train_without_nan(make_model, d
     train, count = dataset.splits["train"], len(pairs)
     few = replace(train, paths=train.paths[:count], digests=train.digests[:count], labels=tuple(pairs))
     model, load = prepared(make_model(SCEN), few)
-    losses = Updater(model, steps=1).step(0, np.arange(count), load)
+    losses = Updater(model, steps=1).step(0, [Pass(load(np.arange(count)), 1.0)])
     assert all(loss.isfinite() for loss in losses.values())
     assert (losses["state_contrastive"] > 0) == (losses["generator"] > 0) == (count == 3)

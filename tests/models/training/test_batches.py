@@ -1,9 +1,11 @@
+from queue import Queue
+
 import numpy as np
 import pytest
 import torch
 
 from czsl_models.settings import PictureConfig
-from czsl_models.training.batches import Batches, augment
+from czsl_models.training.batches import Batches, augment, one_ahead
 
 PICTURE = torch.arange(3 * 8 * 8, dtype=torch.uint8).view(3, 8, 8)
 
@@ -35,3 +37,12 @@ def test_a_samples_view_depends_on_its_epoch_and_not_on_its_batch(make_model, da
 def test_each_augmentation_changes_its_share_of_the_pictures(fields, share):
     changed = [not torch.equal(augment(PICTURE, PictureConfig(**fields), [key]), PICTURE) for key in range(200)]
     assert np.mean(changed) == pytest.approx(share, abs=0.1)
+
+
+def test_loading_ahead_gives_the_same_items_and_has_the_next_under_way():
+    made = Queue()
+    items = one_ahead(made.put(number) or number for number in range(3))
+    assert next(items) == 0
+    assert [made.get(timeout=60), made.get(timeout=60)] == [0, 1]
+    assert made.empty()
+    assert list(items) == [1, 2]

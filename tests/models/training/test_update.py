@@ -1,4 +1,3 @@
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -10,7 +9,7 @@ from czsl_models.training import team
 from czsl_models.training.batches import Batches
 from czsl_models.training.loop import validate
 from czsl_models.training.update import Updater, schedule
-from tests.small import shake, small_model
+from tests.small import kept_for_backward, shake, small_model
 
 EXPERTS = [
     {"model.top_k": top_k, "model.shared_experts": shared}
@@ -22,6 +21,7 @@ CASES = [
     {"train.accumulation": 3, "model.token_dropout": 0.3, "pictures.rotation": 10},
     {"model.top_k": 0, "model.routed_experts": 0},
     {"model.adapters": False},
+    {"train.accumulation": 4, "train.prompt_memory": 1e-9, "train.recompute": True},
     *({"model": {"name": name}} for name in ("csp", "probe")),
     {"model": {"name": "scen", "hidden_width": 16, "code_width": 8}, "train.accumulation": 2},
     {"model.text_to_image": False, "model.inter_modal": False, "model.intra_modal": False},
@@ -32,15 +32,22 @@ def after_updates(clip, dataset, changes):
     """Batches of 7, which two workers share unevenly, and of 1, which leaves one worker without any."""
     model = shake(small_model(clip, dataset, {"train.clip_norm": 1e6, **changes}))
     model.prepare(dataset.splits["train"])
-    updater, load = Updater(model.train(), steps=4), partial(Batches(model, dataset.splits["train"]).load, epoch=1)
+    updater, batches = Updater(model.train(), steps=4), Batches(model, dataset.splits["train"])
     gradients, losses = [], []
     for number, samples in enumerate([np.arange(3, 10), np.array([20])]):
-        losses.append(team.total(updater.step(number, samples, load)["loss"]))
+        losses.append(team.total(updater.step(number, batches.passes(samples, 1))["loss"]))
         gradients.append(
             {name: weight.grad.clone() for name, weight in model.named_parameters() if weight.grad is not None}
         )
     val = validate(model.eval(), dataset.splits["val"])
-    return {"losses": losses, "gradients": gradients, "weights": model.state_dict(), "val": val.auc_exact}
+    tokens = model._training_prompts.tree.tokens.numel() if model.settings.model.name == "eva" else None
+    return {
+        "prompt_tokens": tokens,
+        "losses": losses,
+        "gradients": gradients,
+        "weights": model.state_dict(),
+        "val": val.auc_exact,
+    }
 
 
 def assert_same_updates(actual, expected):
@@ -82,6 +89,24 @@ def test_accumulation_makes_the_same_updates_as_one_pass(clip, dataset, passes):
     assert_same_updates(accumulated, after_updates(clip, dataset, dropout))
 
 
+def test_each_of_two_workers_encodes_only_a_part_of_the_prompts(two_workers, clip, dataset):
+    alone = after_updates(clip, dataset, CASES[0])["prompt_tokens"]
+    shares = [worker[0]["prompt_tokens"] for worker in two_workers]
+    assert max(shares) < 0.7 * alone
+    assert sum(shares) <= alone + 5  # the second repeats the prefix and one state
+
+
+def test_checkpointed_image_blocks_keep_less_and_make_the_same_updates(clip, dataset):
+    def with_memory(changes):
+        with kept_for_backward() as kept:
+            result = after_updates(clip, dataset, changes)
+        return result, sum(kept.values())
+
+    (plain, all_bytes), (recomputed, fewer_bytes) = with_memory({}), with_memory({"train.recompute": True})
+    assert_same_updates(recomputed, plain)
+    assert fewer_bytes < 0.8 * all_bytes
+
+
 def test_gradients_are_clipped(clip, dataset):
     gradients = after_updates(clip, dataset, {"train.clip_norm": 0.25})["gradients"][0]
     assert torch.nn.utils.get_total_norm(gradients.values()) == pytest.approx(0.25, rel=1e-4)
@@ -96,5 +121,5 @@ def test_the_rate_rises_and_then_follows_a_cosine():
 
 def test_the_first_step_of_adam_is_the_warm_ups_first_rate(make_model, dataset):
     model = make_model({"train.learning_rate": 0.01, "train.warmup": 0.5})
-    Updater(model, steps=8).step(0, np.arange(7), partial(Batches(model, dataset.splits["train"]).load, epoch=1))
+    Updater(model, steps=8).step(0, Batches(model, dataset.splits["train"]).passes(np.arange(7), 1))
     assert model.log_tau.abs().tolist() == pytest.approx([0.0025, 0.0025], rel=1e-3)

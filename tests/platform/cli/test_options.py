@@ -70,11 +70,23 @@ def test_flags_beat_the_file_which_beats_the_defaults(tmp_path):
         ("sweep no_such_module:Model", "cannot import the model no_such_module:Model"),
         ("sweep json:JSONDecoder", "not a czsl model"),
         ("score none.npz", "no such file"),
+        ("resume", "name the run first"),
+        ("resume nowhere", "not a run's folder"),
+        ("report nowhere", "not a run's folder"),
+        ("report nowhere --out summary.json", "must end in .html"),
+        ("predict nowhere a.png", "not a saved model"),
+        ("predict nowhere", "name some pictures"),
+        ("predict nowhere a.png --json --csv", "only one of"),
+        ("predict nowhere a.png --top 0", "at least 1"),
+        ("sweep eva --storage ftp://me:hunter2@127.0.0.1/runs", "cannot write to the storage ftp://127.0.0.1/runs"),
+        ("sweep eva --data ftp://me:hunter2@127.0.0.1/photos", "cannot read --data ftp://127.0.0.1/photos"),
         ("ui", "Run a sweep first"),
     ],
 )
 def test_a_wrong_command_line_exits_2_with_the_remedy_and_makes_nothing(capsys, tmp_path, argv, message):
-    assert message in refusal(capsys, *argv.split())
+    errors = refusal(capsys, *argv.split())
+    assert message in errors
+    assert "hunter2" not in errors
     assert not list(tmp_path.iterdir())
 
 
@@ -126,6 +138,10 @@ def test_bad_pictures_and_missing_weights_stop_a_sweep_before_it_makes_a_folder(
         "evaluate -h",
         "score -h",
         "ui -h",
+        "resume -h",
+        "predict -h",
+        "report -h",
+        "doctor -h",
         "ablate eva -h",
         "reproduce eva-cgqa -h",
     ],
@@ -146,7 +162,7 @@ def test_score_prints_a_table_or_one_json_value(capsys):
 
 def test_flags_beat_a_files_search(tmp_path, monkeypatch):
     spaces = []
-    monkeypatch.setattr(sweep, "start", lambda options, space, *_: spaces.append(space))
+    monkeypatch.setattr(sweep, "start", lambda options, earlier, space, *_: spaces.append(space))
     (tmp_path / "mine.yaml").write_text('search: ["model.rank=8,16", "model.fusion_weight=0:1", "epochs=1,2"]')
     assert main(["sweep", "eva", "--config", "mine.yaml", "--epochs", "5", "--model.no-adapters"]) == 0
     assert spaces[0].keys() == {"model.fusion_weight", "model.primitive_weight", "model.variant_weight"}

@@ -8,12 +8,19 @@ import pytest
 import ray
 import torch
 from ray._private import ray_constants
+from ray.core.generated import autoscaler_pb2
 
 from czsl_models.errors import InputError
+from czsl_models.eva import EvaConfig
 from czsl_models.saving import load_model
 from czsl_models.training.loop import Reporter, train
-from czsl_platform.cluster.connection import check_nodes_see, cluster_address, connect
+from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.environment import LOCAL_CLUSTER_SWITCHES, local_cluster_variables
+from czsl_platform.cluster.nodes import check_nodes_see
+from czsl_platform.cluster.placement import Placement
+from czsl_platform.cluster.scaling import plan_placement
+from czsl_platform.config import RunConfig
+from czsl_platform.services import cluster_address
 from tests.platform.commands import CZSL, SMALL, read_json, run, started
 from tests.small import CPU
 
@@ -43,9 +50,9 @@ def test_a_local_cluster_has_a_home_that_keeps_ray_from_calling_out(tmp_path):
     with connect(None):
         home, bootstrap, ip = ray.get(ray.remote(look).remote())
         assert os.environ["HOME"] == real
-        check_nodes_see([tmp_path])
-        with pytest.raises(InputError, match=r"cannot see .*elsewhere.*share"):
-            check_nodes_see([tmp_path / "elsewhere"])
+        check_nodes_see(tmp_path, "")
+        with pytest.raises(InputError, match=r"cannot see .*elsewhere.*Mend"):
+            check_nodes_see(tmp_path / "elsewhere", "Mend it.")
     assert (bootstrap, ip) == ("{}\n", "127.0.0.1")
     assert not home.exists()
 
@@ -100,6 +107,29 @@ def test_a_joined_clusters_gpus_are_used_and_counted(address, clip, data, tmp_pa
     _, errors = run(*command, "--workers", 2, cwd=tmp_path, code=2)
     assert "--workers 2 with 1 CPU and 1 GPU each cannot be had: the cluster has 2 CPU and 1 GPU" in errors
     assert not list(tmp_path.iterdir())
+
+
+def test_a_wrong_token_is_refused(address, tmp_path):
+    command = ["env", "RAY_AUTH_MODE=token", "RAY_AUTH_TOKEN=hunter2", *CZSL, "train", "eva", "--address", address]
+    _, errors = run(*command, cwd=tmp_path, code=2)
+    assert "does not accept this machine's token" in errors
+    assert "hunter2" not in errors
+
+
+def test_trials_are_placed_on_the_nodes_that_an_autoscaler_may_start(address):
+    def report(*groups):
+        config = autoscaler_pb2.ClusterConfig(node_group_configs=groups)
+        ray._private.worker.global_worker.gcs_client.report_cluster_config(config.SerializeToString())
+
+    with connect(address):
+        report({"name": "head", "max_count": 1}, {"name": "spot", "resources": {"CPU": 8, "GPU": 2}, "max_count": 3})
+        try:
+            config = RunConfig(model=EvaConfig(), workers=2, gpus_per_worker=1)
+            assert plan_placement(config, local=False) == Placement(2, 1, 1, trials=3)
+            with pytest.raises(InputError, match="room for 6"):
+                plan_placement(config.replace({"workers": 7}), local=False)
+        finally:
+            report()
 
 
 def test_two_ray_workers_train_the_weights_that_one_plain_process_does(

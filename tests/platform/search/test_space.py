@@ -4,6 +4,7 @@ from czsl_models import Choice, Range
 from czsl_models.errors import InputError
 from czsl_models.eva import EvaConfig
 from czsl_models.settings import Settings
+from czsl_platform.folders.run_folder import RunFolder
 from czsl_platform.search.optuna_search import OptunaSearch
 from czsl_platform.search.proposer import Limits
 from czsl_platform.search.space import as_texts, corner_settings, resolve_space
@@ -22,7 +23,9 @@ def test_any_setting_can_be_searched_in_its_own_type(tmp_path):
     space = resolve_space(SETTINGS, {"model.fusion_weight": Range(0, 1)}, (), TEXTS)
     assert space["backbone"] == Choice("hf-hub:a/b", "c/d")
     assert space["pictures.size"] == Choice(None, 84)
-    study = OptunaSearch(SETTINGS, space, tmp_path / "journal", Limits(6))
+    RunFolder(tmp_path).scratch.mkdir()
+    study = OptunaSearch(SETTINGS, space, RunFolder(tmp_path), Limits(6))
+    study.recall([])
     first, *others = (study.ask()[1] for _ in range(6))
     assert (first["epochs"], first["model.fusion_weight"], first["model.expert_gelu"]) == (3, 0.5, False)
     assert all(0 < params["model.fusion_weight"] < 1 and type(params["epochs"]) is int for params in others)

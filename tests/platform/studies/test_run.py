@@ -19,7 +19,7 @@ def test_a_reproduction_carries_on_with_a_further_seed_and_refuses_other_setting
     first = tmp_path / "run" / "trials" / "0" / "weights.safetensors"
     written = first.stat().st_mtime_ns
 
-    output, errors = run(*command, "--epochs", 2, "--seeds", 3, "--json", cwd=tmp_path)
+    output, errors = run(*CZSL, "resume", "run", "--seeds", 3, "--json", cwd=tmp_path)
     summary = json.loads(output)
     assert "1 of 3 trials are already trained" in errors
     assert first.stat().st_mtime_ns == written
@@ -36,6 +36,7 @@ def test_a_reproduction_carries_on_with_a_further_seed_and_refuses_other_setting
         "results.md",
         "results.csv",
         "results.tex",
+        "report.html",
     }
 
     _, errors = run(*command, "--epochs", 3, "--seeds", 2, cwd=tmp_path, code=2)

@@ -13,7 +13,7 @@ from czsl_platform.config import StudyConfig
 from czsl_platform.studies.design import Design, cross
 from czsl_platform.studies.reproduction import compare
 from czsl_platform.studies.spread import PARTS, spread_over_seeds
-from czsl_platform.studies.tables import TEST_METRICS, Layout, write_tables
+from czsl_platform.studies.tables import TEST_METRICS, Layout, table_files
 
 LABEL = "=a_b&c% <x>|$ café"
 
@@ -38,8 +38,8 @@ def summary():
     }
 
 
-def test_each_format_has_the_mean_and_sample_deviation_and_keeps_labels_as_text(summary, tmp_path):
-    markdown, latex, table = (path.read_text("utf-8-sig") for path in write_tables(summary, tmp_path))
+def test_each_format_has_the_mean_and_sample_deviation_and_keeps_labels_as_text(summary):
+    markdown, latex, table = (content.decode("utf-8-sig") for content in table_files(summary).values())
     assert r"| =a\_b\&c% \<x\>\|\$ café | closed | log | 3 | 20.0 ± 10.0 |" in markdown
     assert "| one seed | open | log | 1 | 7.2 |" in markdown
     assert "| none | open | log | 0 |  |" in markdown

@@ -1,7 +1,6 @@
 """Where MLflow's records are. Importing this does not import MLflow."""
 
 import os
-import re
 from pathlib import Path
 from urllib.parse import quote
 
@@ -17,7 +16,3 @@ def chosen_uri(given: str | None) -> str | None:
 
 def sqlite_uri(database: Path) -> str:
     return f"sqlite:///{quote(database.resolve().as_posix(), safe='/: ')}"
-
-
-def without_password(text: str) -> str:
-    return re.sub(r"://[^/\s]*@", "://", text)

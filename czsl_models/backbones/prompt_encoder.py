@@ -1,0 +1,42 @@
+"""A model's prompts, dealt among the workers that train it and encoded within a memory budget."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from czsl_models.backbones.prefix_tree import PrefixTree, Prompt
+from czsl_models.backbones.towers import Adapters, TextTower
+from czsl_models.training import team
+
+CPU_GIGABYTES = 3
+GPU_SHARE = 1 / 3
+
+
+class PromptEncoder:
+    """Every worker of a team must call it alike."""
+
+    def __init__(self, prompts: Sequence[Prompt], tower: TextTower, gigabytes: float | None) -> None:
+        device = tower.words.device
+        self._tower = tower
+        self._count = len(prompts)
+        self._memory = 1e9 * gigabytes if gigabytes else _default_memory(device)
+        self._places = None
+        if 1 < team.size() <= len(prompts):
+            # Neighbours in sorted order share their prefixes, so they go to the same worker.
+            mine = team.share(np.array(sorted(range(len(prompts)), key=prompts.__getitem__)))
+            self._places = torch.tensor(mine, device=device)
+            prompts = [prompts[place] for place in mine]
+        self.tree = PrefixTree.pack(prompts, device)  # this worker's part
+
+    def __call__(self, table: Tensor, adapters: Adapters = ()) -> Tensor:
+        """Every prompt's feature: [prompts, width]."""
+        features = self.tree.encode(self._tower, table, adapters, self._memory)
+        return features if self._places is None else team.pool(features.float(), self._places, self._count)
+
+
+def _default_memory(device: torch.device) -> float:
+    if device.type == "cuda":
+        return GPU_SHARE * float(torch.cuda.get_device_properties(device).total_memory)
+    return 1e9 * CPU_GIGABYTES

@@ -1,0 +1,53 @@
+"""Data at a URI, as a copy in the cache that is kept up to date."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from pyarrow.fs import FileInfo
+
+from czsl_models.data.cache import cache_folder
+from czsl_models.data.parallel import parallel_map
+from czsl_models.errors import InputError
+from czsl_models.patience import impatiently
+from czsl_models.remote import ERRORS, Remote
+from czsl_models.uris import without_credentials
+
+DOWNLOADS_AT_ONCE = 16
+
+
+def mirror(uri: str) -> Path:
+    """The copy of a folder, or of a table with the whole folder that it lies in."""
+    try:
+        source = impatiently(lambda: Remote.open(uri))
+        if not impatiently(source.exists):
+            raise FileNotFoundError("nothing is there")
+        if source.is_local:
+            return Path(source.path)
+        return _copy(source.parent) / source.path.name if source.is_file() else _copy(source)
+    except ERRORS as error:
+        raise InputError(
+            without_credentials(f"cannot read --data {uri}: {error}\nCheck the URI, the network and the credentials.")
+        ) from None
+
+
+def _copy(folder: Remote) -> Path:
+    """A copy has its source's time, so a file is fetched again only if its size or time has changed."""
+    wanted = folder.files()
+    with cache_folder("remote", hashlib.sha256(folder.uri.encode()).hexdigest()[:16]) as place:
+        root = place / folder.path.name
+
+        def fetch(name: str) -> None:
+            (folder / name).download(root / name)
+            os.utime(root / name, ns=(wanted[name].mtime_ns or 0,) * 2)
+
+        for path in list(root.rglob("*")):
+            if path.is_file() and path.relative_to(root).as_posix() not in wanted:
+                path.unlink()
+        stale = [name for name, info in wanted.items() if not _matches(root / name, info)]
+        list(parallel_map(fetch, stale, "Fetching the data", threads=DOWNLOADS_AT_ONCE))
+    return root
+
+
+def _matches(path: Path, info: FileInfo) -> bool:
+    return path.is_file() and (path.stat().st_size, path.stat().st_mtime_ns) == (info.size, info.mtime_ns)

@@ -1,0 +1,50 @@
+"""A user's list of candidates: a table with a state and an object in each row."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from czsl_models.data.config import SourceConfig
+from czsl_models.data.export import FORMAT_COLUMN, unescape
+from czsl_models.data.findings import Findings
+from czsl_models.data.listing import NamedPair
+from czsl_models.data.names import name_faults, tidy
+from czsl_models.data.tables import BAD_ROWS, read_table
+from czsl_models.errors import InputError
+
+SHOWN = 10
+
+
+class PairColumns(SourceConfig):
+    required_columns: ClassVar[tuple[str, ...]] = ("state", "object")
+
+
+def read_pairs(path: Path, columns: PairColumns, states: Sequence[str], objects: Sequence[str]) -> list[NamedPair]:
+    """A name that differs from a known one only in case or spacing is read as that one."""
+    findings, pairs = Findings(), []
+    try:
+        table = read_table(path, columns, findings)
+    except (InputError, OSError) as error:
+        raise InputError(f"--pairs {path}: {getattr(error, 'strerror', error)}") from None
+    spell_state, spell_object = _Speller(states), _Speller(objects)
+    for place, cells in table.records:
+        state, obj = (
+            unescape(cells[role]) if cells.get(FORMAT_COLUMN) else cells[role] for role in ("state", "object")
+        )
+        for fault in name_faults(tidy(state), tidy(obj)):
+            findings.faults.add(BAD_ROWS, f"{place}: {fault}")
+        pairs.append((spell_state[state], spell_object[obj]))
+    for paragraph in findings.warnings.paragraphs(SHOWN):
+        logging.getLogger(__name__).warning(paragraph)
+    if findings.faults or not pairs:
+        raise InputError(f"--pairs {path}: " + ("\n".join(findings.faults.paragraphs(SHOWN)) or "it lists no pair"))
+    return pairs
+
+
+class _Speller(dict[str, str]):
+    def __init__(self, known: Sequence[str]) -> None:
+        super().__init__({tidy(name).lower(): name for name in known} | {name: name for name in known})
+
+    def __missing__(self, name: str) -> str:
+        return self.setdefault(tidy(name).lower(), tidy(name))

@@ -1,0 +1,68 @@
+"""What a report shows of a model's test beyond the metrics, as plain data. `docs/formats.md` lists the keys."""
+
+from collections import Counter
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import torch.nn.functional as F
+from sklearn.manifold import TSNE
+
+from czsl_models.data.dataset import Pair
+from czsl_models.evaluation.assessor import SHOWN, Assessor
+from czsl_models.evaluation.metrics import trace_curve
+
+CURVE_POINTS = 200
+CONFUSIONS = 10
+GALLERY_PICTURES = 8
+MAP_PAIRS, MAP_PICTURES = 18, 25  # of each pair. With more pairs, no eye could tell their marks apart
+
+
+def overview(assessor: Assessor) -> dict[str, Any]:
+    """The parts that set a trained model beside an untrained one."""
+    curves = {world: trace_curve(flips, CURVE_POINTS) for world, flips in assessor.test_flips().items()}
+    return {"curves": curves, "map": _feature_map(assessor)}
+
+
+def details(assessor: Assessor) -> dict[str, Any]:
+    """In the closed world, at the saved bias."""
+    model, bias, ranking = assessor.saved.model, assessor.saved.bias["closed"], assessor.closed_ranking
+    labels, seen = assessor.dataset.splits["test"].labels, set(model.vocabulary.seen)
+    hits = ranking.flips().hits(bias).tolist()
+    best = ranking.pairs[ranking.best(bias, min(SHOWN, len(ranking.pairs))).columns].tolist()
+    right = Counter(label for label, hit in zip(labels, hits, strict=True) if hit)
+    wrong = Counter((labels[n], tuple(best[n][0])) for n, hit in enumerate(hits) if not hit)
+    load = model.expert_load()
+
+    def gallery(outcome: bool) -> list[dict[str, Any]]:
+        chosen = _varied([n for n, hit in enumerate(hits) if hit == outcome], labels, seen)[:GALLERY_PICTURES]
+        return [{"position": n, "label": labels[n], "best": best[n]} for n in chosen]
+
+    return {
+        "vocabulary": vars(model.vocabulary),
+        "pairs": [{"pair": pair, "pictures": count, "hits": right[pair]} for pair, count in Counter(labels).items()],
+        "confusions": [{"label": a, "predicted": b, "pictures": n} for (a, b), n in wrong.most_common(CONFUSIONS)],
+        "successes": gallery(True),
+        "failures": gallery(False),
+        "expert_load": load and {kind: shares.tolist() for kind, shares in vars(load).items()},
+    }
+
+
+def _varied(positions: list[int], labels: tuple[Pair, ...], seen: set[Pair]) -> list[int]:
+    """A random picture of each pair, the unseen and the seen pairs in turn."""
+    one_each = {labels[n]: int(n) for n in np.random.default_rng(0).permutation(positions)}
+    kinds = ([n for pair, n in one_each.items() if (pair in seen) == kind] for kind in (False, True))
+    return [n for couple in zip_longest(*kinds) for n in couple if n is not None]
+
+
+def _feature_map(assessor: Assessor) -> list[dict[str, Any]]:
+    """t-SNE of the pairs among the commonest states and objects. The labels alone decide the pictures."""
+    labels = assessor.dataset.splits["test"].labels
+    states, objects = ([name for name, _ in Counter(side).most_common()] for side in zip(*labels, strict=True))
+    pairs = sorted(set(labels), key=lambda pair: (max(states.index(pair[0]), objects.index(pair[1])), pair))
+    members = {
+        pair: [n for n, label in enumerate(labels) if label == pair][:MAP_PICTURES] for pair in pairs[:MAP_PAIRS]
+    }
+    features = F.normalize(assessor.test_features[[n for each in members.values() for n in each]].flatten(1).float())
+    points = iter(TSNE(perplexity=min(30, len(features) / 3), random_state=0).fit_transform(features.cpu().numpy()))
+    return [{"pair": pair, "points": [next(points).tolist() for _ in each]} for pair, each in members.items()]

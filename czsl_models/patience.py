@@ -1,0 +1,31 @@
+"""A limit on calls that could wait for minutes, or for ever, on a host that does not answer."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from threading import Thread
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+PATIENCE_SECONDS = 12
+
+
+def in_background(call: Callable[[], Result]) -> Future[Result]:
+    """Unlike an executor's, this thread does not keep the process from ending."""
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return outcome
+
+
+def impatiently(call: Callable[[], Result]) -> Result:
+    outcome = in_background(call)
+    if not wait([outcome], PATIENCE_SECONDS).done:
+        raise TimeoutError(f"no answer came in {PATIENCE_SECONDS} seconds")
+    return outcome.result()

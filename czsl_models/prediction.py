@@ -1,0 +1,150 @@
+"""Labelling new pictures with a saved model."""
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from czsl_models.data.dataset import WORLDS, Pair, World, candidates
+from czsl_models.data.images import decode_picture, read_picture, upright_rgb
+from czsl_models.data.listing import NamedPair
+from czsl_models.errors import InputError, suggest
+from czsl_models.inputs import ROWS_AT_ONCE, as_tensor
+from czsl_models.model import Model
+from czsl_models.saving import SavedModel
+
+Picture = str | os.PathLike[str] | bytes | Image.Image
+
+
+@dataclass(frozen=True)
+class Prediction:
+    state: str
+    object: str
+    probability: float  # among the candidates, with the saved bias added to the unseen ones
+    seen: bool  # whether training showed this pair
+
+
+@dataclass(frozen=True)
+class _Contest:
+    model: Model[Any]
+    pairs: list[Pair]
+    embedded: Any
+    unseen: Tensor  # [pairs]
+    offsets: Tensor  # [pairs]: 0, the bias, or minus infinity for a pair that the filter drops
+
+
+class Predictor:
+    """What `czsl_models.load` returns."""
+
+    def __init__(self, saved: SavedModel) -> None:
+        self._saved = saved
+        self._contest = lru_cache(maxsize=1)(self._make_contest)  # the open world's prompts can take minutes
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        return self._saved.model.vocabulary.states
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return self._saved.model.vocabulary.objects
+
+    def predict(
+        self,
+        images: Iterable[Picture],
+        top: int = 3,
+        candidates: Literal["feasible", "closed", "open"] | Iterable[NamedPair] = "feasible",
+    ) -> list[list[Prediction]]:
+        """For each picture (a path, a file's bytes or a Pillow image), its `top` likeliest pairs, the best first.
+
+        `candidates` is a world, or a list of (state, object). Models with a text tower take names that they never saw.
+        """
+        if isinstance(images, str | bytes | os.PathLike | Image.Image):
+            raise InputError("predict takes a list of pictures. For one, write predict([picture]).")
+        if top < 1:
+            raise InputError(f"top must be at least 1, not {top}")
+        contest = self._contest(candidates if isinstance(candidates, str) else _as_pairs(candidates))
+        pixels = (np.asarray(contest.model.resize.apply(_open(image))) for image in images)
+        predictions = []
+        while batch := list(islice(pixels, ROWS_AT_ONCE)):
+            predictions += _best(contest, as_tensor(np.stack(batch)), top)
+        return predictions
+
+    @torch.no_grad()
+    def _make_contest(self, among: World | tuple[NamedPair, ...]) -> _Contest:
+        saved = self._saved
+        model, pairs = (saved.model, self._world(among)) if isinstance(among, str) else self._listed(among)
+        seen = set(model.vocabulary.seen)
+        unseen = torch.tensor([pair not in seen for pair in pairs])
+        offsets = unseen.double() * saved.bias.get(among if isinstance(among, str) else "closed", saved.bias["closed"])
+        if among == "feasible" and saved.filter:
+            offsets[saved.filter.feasibility.flatten().cpu() < saved.filter.threshold] = -torch.inf
+        return _Contest(model, pairs, model.embed_pairs(pairs), unseen, offsets.to(model.device))
+
+    def _world(self, world: World) -> list[Pair]:
+        saved = self._saved
+        if world not in WORLDS:
+            raise InputError(f"there is no world {world!r}. {suggest(world, WORLDS)}")
+        if world == "closed" and saved.closed_pairs is None:
+            raise InputError("this model does not record its closed world. List the pairs, as with --pairs FILE.")
+        if world != "closed" and not saved.filter:
+            logging.getLogger(__name__).warning(
+                "this model was not among its run's --top trials, so every pair competes, at the closed world's bias"
+            )
+        return candidates(saved.model.vocabulary, saved.closed_pairs or (), world)
+
+    def _listed(self, named: tuple[NamedPair, ...]) -> tuple[Model[Any], list[Pair]]:
+        states, objects = zip(*named, strict=True)
+        new = sorted(set(states) - set(self.states)), sorted(set(objects) - set(self.objects))
+        model = self._saved.model.with_names(*new) if any(new) else self._saved.model
+        if any(new):
+            listed = ", ".join(map(repr, [*new[0], *new[1]][:10]))
+            logging.getLogger(__name__).warning(f"the model was not trained on {listed}, and reads them as words")
+        state_at, object_at = (
+            {name: place for place, name in enumerate(names)}
+            for names in (model.vocabulary.states, model.vocabulary.objects)
+        )
+        return model, [(state_at[state], object_at[obj]) for state, obj in named]
+
+
+@torch.no_grad()
+def _best(contest: _Contest, pictures: Tensor, top: int) -> list[list[Prediction]]:
+    model, vocabulary = contest.model, contest.model.vocabulary
+    pictures = pictures.to(model.device)
+    features = model.embed(model.extractor.encode(pictures) if model.extractor else pictures)
+    scores = (model.score(features, contest.embedded) + contest.offsets).log_softmax(1)
+    if scores.isnan().any():
+        raise InputError("the model's scores are not numbers, so its weights are damaged. Copy it again.")
+    best, columns = scores.topk(min(top, int(contest.offsets.isfinite().sum())))
+
+    def prediction(probability: float, column: int) -> Prediction:
+        state, obj = contest.pairs[column]
+        return Prediction(vocabulary.states[state], vocabulary.objects[obj], probability, not contest.unseen[column])
+
+    return [list(map(prediction, *row)) for row in zip(best.exp().tolist(), columns.tolist(), strict=True)]
+
+
+def _as_pairs(listed: Iterable[NamedPair]) -> tuple[NamedPair, ...]:
+    pairs: list[Any] = [pair if isinstance(pair, str) else tuple(pair) for pair in listed]
+    for pair in pairs or [()]:
+        if isinstance(pair, str) or len(pair) != 2 or not all(isinstance(name, str) and name for name in pair):
+            raise InputError(f"the candidates must be one or more (state, object) pairs of names, not {pair!r}")
+    return tuple(dict.fromkeys(pairs))
+
+
+def _open(picture: Picture) -> Image.Image:
+    if isinstance(picture, Image.Image):
+        return upright_rgb(picture.copy())
+    if isinstance(picture, bytes):
+        return decode_picture(Path("given as bytes"), picture)
+    if not isinstance(picture, str | os.PathLike):
+        raise InputError(f"a picture is a path, a file's bytes or a Pillow image, not a {type(picture).__name__}")
+    return read_picture(Path(picture))

@@ -1,0 +1,91 @@
+"""A folder on any file system that pyarrow opens, such as S3 or GCS."""
+
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Self
+from urllib.parse import quote
+
+from pyarrow import ArrowException, fs
+
+from czsl_models.files import atomic
+from czsl_models.uris import is_uri, without_credentials
+
+ERRORS = (OSError, ArrowException)
+OBJECT_STORES = ("s3", "gcs", "abfs")  # they have no folders, and an object appears whole or not at all
+LOCAL = fs.LocalFileSystem()
+
+
+@dataclass(frozen=True)
+class Remote:
+    system: fs.FileSystem
+    path: PurePosixPath
+    uri: str  # without credentials
+
+    @classmethod
+    def open(cls, uri: str) -> Self:
+        """A URI, or a path on this machine."""
+        if not is_uri(uri):
+            path = Path(uri).expanduser().resolve()
+            return cls(LOCAL, PurePosixPath(path), str(path))
+        system, inner = fs.FileSystem.from_uri(uri)
+        return cls(system, PurePosixPath(inner), without_credentials(uri))
+
+    def __truediv__(self, name: str) -> Self:
+        if not is_uri(self.uri):
+            return replace(self, path=self.path / name, uri=str(self.path / name))
+        place, mark, query = self.uri.partition("?")
+        return replace(self, path=self.path / name, uri=f"{place.rstrip('/')}/{quote(name)}{mark}{query}")
+
+    @property
+    def parent(self) -> Self:
+        if not is_uri(self.uri):
+            return replace(self, path=self.path.parent, uri=str(self.path.parent))
+        place, mark, query = self.uri.partition("?")
+        return replace(self, path=self.path.parent, uri=place.rstrip("/").rpartition("/")[0] + mark + query)
+
+    @property
+    def is_local(self) -> bool:
+        return bool(self.system.type_name == "local")
+
+    def exists(self) -> bool:
+        return bool(self.system.get_file_info(str(self.path)).type != fs.FileType.NotFound)
+
+    def is_file(self) -> bool:
+        return bool(self.system.get_file_info(str(self.path)).is_file)
+
+    def files(self) -> dict[str, fs.FileInfo]:
+        """Every file below, by relative path. A key that would lead out of the folder is no such file."""
+        found = self.system.get_file_info(fs.FileSelector(str(self.path), recursive=True, allow_not_found=True))
+        paths = ((PurePosixPath(info.path).relative_to(self.path), info) for info in found if info.is_file)
+        return {str(path): info for path, info in paths if ".." not in path.parts}
+
+    def read(self) -> bytes | None:
+        try:
+            with self.system.open_input_file(str(self.path)) as file:
+                return bytes(file.read())
+        except FileNotFoundError:
+            return None
+
+    def download(self, target: Path) -> None:
+        with atomic(target) as spare:
+            _copy(self.system, self.path, LOCAL, spare.absolute())
+
+    def upload(self, source: Path) -> None:
+        if self.system.type_name in OBJECT_STORES:
+            _copy(LOCAL, source.absolute(), self.system, self.path)
+            return
+        spare = self.path.with_name(f".{uuid.uuid4().hex}.partial")
+        self.system.create_dir(str(self.path.parent))
+        _copy(LOCAL, source.absolute(), self.system, spare)
+        self.system.move(str(spare), str(self.path))
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError):
+            self.system.delete_file(str(self.path))
+
+
+def _copy(source: fs.FileSystem, start: Path | PurePosixPath, target: fs.FileSystem, end: Path | PurePosixPath) -> None:
+    """In one native call, which Ctrl-C cannot cut short: closing a half-written stream would publish it."""
+    fs.copy_files(str(start), str(end), source_filesystem=source, destination_filesystem=target, use_threads=False)

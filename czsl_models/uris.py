@@ -1,0 +1,16 @@
+"""URIs that may hold credentials."""
+
+import re
+
+# Before the host, except Azure's CONTAINER@ACCOUNT. A password may hold a slash that its owner did not escape.
+USER = re.compile(r"://(?:[^/\s:]*:\S*|(?<!abfs://)(?<!abfss://)[^/\s]*)@")
+PARAMETER = re.compile(r"(?<=[?&])[\w-]*(?:password|passwd|pwd|secret|token|key|sig|signature)=[^&\s]*&?", re.I)
+
+
+def is_uri(text: str) -> bool:
+    return re.match(r"[a-zA-Z][\w+.-]*://", text) is not None
+
+
+def without_credentials(text: str) -> str:
+    """The text, with any URIs in it fit to be shown or stored."""
+    return PARAMETER.sub("", USER.sub("://", text))

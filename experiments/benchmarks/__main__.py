@@ -1,0 +1,66 @@
+"""Run the benchmarks. `docs/performance.md` has their method and results."""
+
+import platform
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Literal
+
+import torch
+import tyro
+
+from czsl_models.model import best_device
+from czsl_platform.cli.main import exit_code
+from czsl_platform.cli.output import print_json
+from experiments.benchmarks import scoring, start_up, training
+from experiments.benchmarks.measuring import Result
+from experiments.benchmarks.setting import Setting
+
+BENCHMARKS: dict[str, Callable[[Setting], list[Result]]] = {
+    "prompts": training.seen_prompts,
+    "open-prompts": training.open_prompts,
+    "step": training.step,
+    "cgqa-step": training.cgqa_step,
+    "workers": training.workers,
+    "metrics": scoring.metrics,
+    "open-world": scoring.open_world,
+    "scen": training.scen_epoch,
+    "trial-gap": start_up.trial_gap,
+    "help": start_up.help_imports,
+}
+Name = Literal[tuple(BENCHMARKS)]  # type: ignore[valid-type]
+
+
+def main(
+    splits: Path | None = None,
+    only: tuple[Name, ...] = (),
+    repeats: int = 3,
+    backbone: str | None = None,
+    scale: float = 1.0,
+    json: bool = False,
+) -> None:
+    """Time czsl and a plain baseline in turn, with the same threads and precision.
+
+    Args:
+        splits: A folder with mit-states/ and cgqa/, each with its three pair files. None takes the fetched benchmarks.
+        only: The benchmarks to run; by default all.
+        repeats: How often each side is timed.
+        backbone: None is open_clip's ViT-B/32 with random weights, and its ViT-L/14 on a GPU.
+        scale: Multiplies the counts of pictures, for a quick look.
+        json: Print one JSON value.
+    """
+    device = best_device()
+    setting, results = Setting(splits, backbone, repeats, scale, device), []
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+    machine = {"hardware": hardware, "threads": torch.get_num_threads(), "torch": torch.__version__}
+    for name in only or BENCHMARKS:
+        for result in BENCHMARKS[name](setting):
+            results.append({"benchmark": name, **asdict(result)})
+            print(result, file=sys.stderr if json else sys.stdout, flush=True)
+    if json:
+        print_json({**machine, "backbone": backbone or setting.architecture, "scale": scale, "results": results})
+
+
+if __name__ == "__main__":
+    raise SystemExit(exit_code(lambda: tyro.cli(main, config=[tyro.conf.FlagCreatePairsOff])))

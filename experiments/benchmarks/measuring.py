@@ -1,0 +1,76 @@
+"""Timing rivals in turn, with the peak memory of each."""
+
+import ctypes
+import gc
+import re
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from typing import Self
+
+import torch
+
+
+@dataclass
+class Timing:
+    seconds: list[float] = field(default_factory=list)
+    peak_gb: float | None = None  # of the whole process, or of torch on a GPU
+
+    def __str__(self) -> str:
+        memory = f", {self.peak_gb:.1f} GB" if self.peak_gb else ""
+        return f"{median(self.seconds):.3g} s ({min(self.seconds):.3g} to {max(self.seconds):.3g}){memory}"
+
+
+@dataclass(frozen=True)
+class Result:
+    work: str
+    measure: str
+    values: list[float]  # one for each round
+    target: str
+    timings: dict[str, Timing]
+
+    @classmethod
+    def ratio(cls, work: str, timings: Mapping[str, Timing], over: str, under: str, target: str) -> Self:
+        ratios = [a / b for a, b in zip(timings[over].seconds, timings[under].seconds, strict=True)]
+        return cls(work, f"{over} / {under}", ratios, target, {name: timings[name] for name in (over, under)})
+
+    def __str__(self) -> str:
+        spread = f" ({min(self.values):.3g} to {max(self.values):.3g})" if len(self.values) > 1 else ""
+        lines = [self.work, f"{self.measure} = {median(self.values):.3g}{spread}; target {self.target}"]
+        return "\n  ".join([*lines, *(f"{name}: {timing}" for name, timing in self.timings.items())])
+
+
+def race(rivals: Mapping[str, Callable[[], object]], repeats: int, device: torch.device) -> dict[str, Timing]:
+    """A GPU first gets a round that does not count, in which it loads its kernels."""
+    timings = {name: Timing() for name in rivals}
+    for counts in [False] * (device.type == "cuda") + [True] * repeats:
+        for name, work in rivals.items():
+            _reset_peak(device)
+            start = time.perf_counter()
+            work()
+            torch.get_device_module(device).synchronize()
+            if counts:
+                timings[name].seconds.append(time.perf_counter() - start)
+                timings[name].peak_gb = max(timings[name].peak_gb or 0, _peak_bytes(device) / 1e9)
+    return timings
+
+
+def _reset_peak(device: torch.device) -> None:
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+        torch.cuda.reset_peak_memory_stats()
+    elif sys.platform == "linux":
+        ctypes.CDLL(None).malloc_trim(0)  # or one rival would be charged with what the other has freed
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def _peak_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(torch.cuda.max_memory_allocated())
+    if sys.platform != "linux":
+        return 0
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

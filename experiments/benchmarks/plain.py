@@ -1,0 +1,69 @@
+"""The baselines: what the field's code does, written plainly. Tests hold their results equal to czsl's."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from czsl_models.backbones.prefix_tree import Prompt
+from czsl_models.backbones.prompt_encoder import PromptEncoder
+from czsl_models.backbones.towers import Adapters, ImageTower, LastBlock, TextTower, run_blocks
+from czsl_models.data.dataset import Vocabulary
+from czsl_models.eva.network import Eva
+from czsl_models.settings import Settings
+
+TOKENS = 8
+
+
+class PlainEva(Eva):
+    """Every prompt has 8 tokens of its own, on every worker, and every block computes every token."""
+
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
+        super().__init__(settings, vocabulary, device)
+        info = self.backbone.info
+        self.backbone = replace(
+            self.backbone, image=_PlainImageTower(self.backbone.image.vit, info.mean, info.std).to(device)
+        )
+
+    def encoder(self, prompts: Sequence[Prompt]) -> PromptEncoder:
+        return _PlainEncoder(prompts, self.backbone.text)
+
+
+class _PlainEncoder(PromptEncoder):
+    def __init__(self, prompts: Sequence[Prompt], tower: TextTower) -> None:
+        self._tower = tower
+        self._tokens = torch.tensor([(*each, *[0] * (TOKENS - len(each))) for each in prompts]).to(tower.words.device)
+        self._ends = [len(each) - 1 for each in prompts]
+
+    def __call__(self, table: Tensor, adapters: Adapters = ()) -> Tensor:
+        x = table[self._tokens] + self._tower.positions[:TOKENS]
+        causal = torch.ones(len(x), TOKENS, TOKENS, dtype=torch.bool, device=x.device).tril()
+        output = run_blocks(self._tower.transformer, x, adapters, _every_place(x), causal).output
+        features: Tensor = self._tower.head(output[range(len(x)), self._ends])
+        return features
+
+
+class _PlainImageTower(ImageTower):
+    def forward(self, pictures: Tensor, adapters: Adapters = (), recompute: bool = False) -> LastBlock:
+        x = self.vit._embeds((pictures / 255 - self.mean) / self.std).float()
+        last = run_blocks(self.transformer, x, adapters, _every_place(x))
+        return LastBlock(*(tokens[:, :1] for tokens in vars(last).values()))
+
+
+def _every_place(x: Tensor) -> Tensor:
+    return torch.arange(x.shape[1], device=x.device).expand(len(x), -1)
+
+
+def plain_auc(scores: Tensor, labels: Tensor, seen: Tensor) -> float:
+    """The field's `auc`, by one top-k over the whole matrix for each bias."""
+    is_seen = seen[labels]
+
+    def hits(bias: float) -> Tensor:
+        return (scores + bias * ~seen).topk(1).indices[:, 0] == labels
+
+    gaps = scores[:, seen].amax(1) - scores[range(len(labels)), labels] - 1e-4
+    biases = gaps[hits(1000) & ~is_seen].sort().values.tolist()
+    outcomes = [hits(bias).float() for bias in (*biases[:: max(len(biases) // 20, 1)], 1000)]
+    return 100 * float(np.trapezoid(*([each[kind].mean().item() for each in outcomes] for kind in (is_seen, ~is_seen))))

@@ -1,0 +1,81 @@
+"""What the benchmarks work on: the real pair lists, with random weights and pictures, which take the same time."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import open_clip
+import torch
+from safetensors.torch import save_file
+
+from czsl_models.data.cache import cache_folder, decoded_pictures
+from czsl_models.data.catalogue import BENCHMARKS
+from czsl_models.data.dataset import SPLITS, Pair, Split, SplitName, Vocabulary
+from czsl_models.data.images import Resize
+from czsl_models.errors import InputError
+from czsl_models.files import atomic
+from czsl_models.settings import Settings
+
+
+@dataclass(frozen=True)
+class Setting:
+    splits: Path | None
+    backbone: str | None
+    repeats: int
+    scale: float
+    device: torch.device
+
+    @property
+    def architecture(self) -> str:
+        return "ViT-L-14-quickgelu" if self.device.type == "cuda" else "ViT-B-32-quickgelu"
+
+    def settings(self, model: str) -> Settings:
+        """The model's defaults."""
+        settings = Settings.parse(
+            {"model": {"name": model}, "backbone": self.backbone or _random_clip(self.architecture)}
+        )
+        return settings.replace(settings.model.defaults)
+
+    def pictures(self, count: int) -> int:
+        return max(round(count * self.scale), 4)
+
+    def pairs(self, name: str) -> tuple[Vocabulary, dict[SplitName, list[Pair]]]:
+        folder = self.splits / name if self.splits else BENCHMARKS[name].root / "compositional-split-natural"
+        try:
+            texts = {split: (folder / f"{split}_pairs.txt").read_text().split() for split in SPLITS}
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}. Run `czsl data get {name}`, or give --splits.") from None
+        states, objects = (sorted({word for words in texts.values() for word in words[side::2]}) for side in (0, 1))
+        pairs = {
+            split: sorted(zip(map(states.index, words[::2]), map(objects.index, words[1::2]), strict=True))
+            for split, words in texts.items()
+        }
+        return Vocabulary(tuple(states), tuple(objects), tuple(pairs["train"])), pairs
+
+
+def draw_labels(pairs: list[Pair], count: int) -> tuple[Pair, ...]:
+    return tuple(pairs[n] for n in np.random.default_rng(0).integers(len(pairs), size=count))
+
+
+def noise_split(pairs: list[Pair], count: int, resize: Resize | None) -> Split:
+    """A split with no files. Given a size, its pictures are put in the cache as if they had been decoded."""
+    split = Split((Path(),) * count, ("noise",) * count, draw_labels(pairs, count), tuple(pairs))
+
+    def fill(array: np.ndarray) -> None:
+        array[:] = np.random.default_rng(0).integers(256, size=array.shape, dtype=np.uint8)
+
+    if resize:
+        decoded_pictures(split, resize, fill)
+    return split
+
+
+def _random_clip(architecture: str) -> str:
+    with cache_folder("random-weights") as cache:
+        if not (cache / architecture).exists():
+            config = open_clip.get_model_config(architecture)
+            with atomic(cache / architecture) as folder:
+                folder.mkdir()
+                save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
+                (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    return f"local-dir:{cache / architecture}"

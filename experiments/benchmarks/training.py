@@ -1,0 +1,131 @@
+"""Benchmarks of prompts, steps and epochs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+from czsl_models.data.dataset import Split, Vocabulary
+from czsl_models.eva.network import Eva
+from czsl_models.eva.paper import RECIPES
+from czsl_models.model import Model, build_model
+from czsl_models.scen.databases import draw_companions
+from czsl_models.scen.network import Scen
+from czsl_models.settings import Settings
+from czsl_models.training.batches import Batches
+from czsl_models.training.update import Updater, has_bfloat16
+from experiments.benchmarks.measuring import Result, race
+from experiments.benchmarks.plain import PlainEva
+from experiments.benchmarks.setting import Setting, noise_split
+
+BATCH, SLICE_STATES, WORKERS, SCEN_PICTURES = 32, 10, 4, 30_000
+AUGMENTATION = {key: value for key, value in RECIPES["eva-cgqa"].settings.items() if key.startswith("pictures.")}
+
+Work = Callable[[], object]
+
+
+def seen_prompts(setting: Setting) -> list[Result]:
+    vocabulary, _ = setting.pairs("mit-states")
+    rivals = {name: _prompts_work(model) for name, model in _rivals(setting, vocabulary).items()}
+    work = f"prompts of MIT-States' {len(vocabulary.seen):,} seen pairs, forward and backward"
+    return [Result.ratio(work, race(rivals, setting.repeats, setting.device), "baseline", "czsl", "at least 3.5")]
+
+
+@torch.no_grad()
+def open_prompts(setting: Setting) -> list[Result]:
+    vocabulary, _ = setting.pairs("mit-states")
+    pairs = vocabulary.grid()[: SLICE_STATES * len(vocabulary.objects)]
+    rivals = {name: partial(model.embed_pairs, pairs) for name, model in _rivals(setting, vocabulary).items()}
+    work = f"{len(pairs):,} open-world prompts, forward"
+    return [Result.ratio(work, race(rivals, setting.repeats, setting.device), "baseline", "czsl", "at least 3.5")]
+
+
+def step(setting: Setting) -> list[Result]:
+    vocabulary, _ = setting.pairs("mit-states")
+    models = _rivals(setting, vocabulary)
+    rivals = {name: _step_work(model) for name, model in models.items()} | {"pictures": _loading(models["czsl"])}
+    timings = race(rivals, setting.repeats, setting.device)
+    return [
+        Result.ratio("an EVA step at MIT-States' size", timings, "baseline", "czsl", "at least 2.4"),
+        Result.ratio("loading and augmenting that step's pictures", timings, "pictures", "czsl", "at most 0.05"),
+    ]
+
+
+def cgqa_step(setting: Setting) -> list[Result]:
+    """The baseline does not fit a small machine. The second step has Adam's moments in memory too."""
+    work = _step_work(_rivals(setting, setting.pairs("cgqa")[0])["czsl"])
+    timings = race({"czsl": work}, 2, setting.device)
+    return [Result("an EVA step at C-GQA's size", "peak GB", [timings["czsl"].peak_gb or 0], "at most 6", timings)]
+
+
+def workers(setting: Setting) -> list[Result]:
+    """One worker's part, in a team whose exchanges do nothing. It is set against all the prompts."""
+    model = _rivals(setting, setting.pairs("mit-states")[0])["czsl"]
+    whole = _prompts_work(model)
+    dist.init_process_group("fake", store=FakeStore(), rank=1, world_size=WORKERS)
+    try:
+        timings = race({"share": _prompts_work(model), "whole": whole}, setting.repeats, setting.device)
+    finally:
+        dist.destroy_process_group()
+    return [Result.ratio(f"MIT-States' prompts on one of {WORKERS} workers", timings, "share", "whole", "about 0.25")]
+
+
+def scen_epoch(setting: Setting) -> list[Result]:
+    """With C-GQA's pairs, since sampling takes longer the more there are."""
+    vocabulary, pairs = setting.pairs("cgqa")
+    model = _ScenOnNoise(setting.settings("scen"), vocabulary, setting.device).to(setting.device).train()
+    large = noise_split(pairs["train"], setting.pictures(SCEN_PICTURES), None)
+    small = noise_split(pairs["train"], setting.pictures(SCEN_PICTURES // 10), None)
+
+    def epoch(train: Split) -> None:
+        model.prepare(train)
+        updater = Updater(model, steps=len(train))
+        for number, (_, passes) in enumerate(Batches(model, train).updates(1)):
+            updater.step(number, passes)
+
+    rivals: dict[str, Work] = {
+        "epoch": partial(epoch, large),
+        "tenth": partial(epoch, small),
+        "sampling": partial(draw_companions, large.labels, model.config.negatives, np.random.default_rng(0)),
+    }
+    timings, work = race(rivals, setting.repeats, setting.device), f"a SCEN epoch on {len(large):,} features"
+    return [
+        Result.ratio(f"sampling in {work}", timings, "sampling", "epoch", "at most 0.05"),
+        Result.ratio(f"{work}, against a tenth of them", timings, "epoch", "tenth", "at most 11"),
+    ]
+
+
+class _ScenOnNoise(Scen):
+    def inputs(self, split: Split) -> np.ndarray:
+        return np.random.default_rng(0).random((len(split), self.width), dtype=np.float32)
+
+
+def _rivals(setting: Setting, vocabulary: Vocabulary) -> dict[str, Any]:
+    settings: Settings = setting.settings("eva").replace(AUGMENTATION)
+    ours = build_model(settings, vocabulary, setting.device)
+    return {"baseline": PlainEva(settings, vocabulary, setting.device).to(setting.device), "czsl": ours}
+
+
+def _prompts_work(model: Eva) -> Work:
+    prompts = model.encoder(model.prompts.of_pairs(model.vocabulary.seen))
+
+    def work() -> None:
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=has_bfloat16(model.device)):
+            features = prompts(model.prompts.table(), model.text_adapters)
+        features.square().sum().backward()
+
+    return work
+
+
+def _loading(model: Model[Any]) -> Callable[[], Any]:
+    batches = Batches(model, noise_split(list(model.vocabulary.seen), BATCH, model.resize))
+    return partial(batches.passes, np.arange(BATCH), epoch=1)
+
+
+def _step_work(model: Model[Any]) -> Work:
+    updater, load = Updater(model.train(), steps=10), _loading(model)
+    return lambda: updater.step(0, load())

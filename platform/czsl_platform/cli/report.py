@@ -1,0 +1,48 @@
+"""`czsl report RUN...`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from czsl_models.errors import InputError
+from czsl_models.files import write_bytes
+from czsl_platform.cli.output import out as screen
+from czsl_platform.folders.run_folder import RunFolder
+
+COMPARISON_FILE = "comparison.html"
+
+
+def main(argv: list[str]) -> None:
+    tyro.cli(report, prog="czsl report", args=argv)
+
+
+def report(
+    runs: Annotated[list[Path], tyro.conf.arg(metavar="RUN...")], /, out: Path | None = None, export: Path | None = None
+) -> None:
+    """Draw the report of a finished run again, or of several side by side.
+
+    Args:
+        runs: The runs' folders.
+        out: The page to write. None is RUN/report.html for one run, and comparison.html for several.
+        export: A folder for the tables as CSV, Markdown and LaTeX, and the plots as PDF.
+    """
+    if not runs:
+        raise InputError("name one or more runs: czsl report RUN...")
+    if out and out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out {out} must end in .html")
+
+    from czsl_platform.report import page
+
+    folders = [RunFolder(run.resolve()) for run in runs]
+    target = out or (runs[0] / page.REPORT_FILE if len(runs) == 1 else Path(COMPARISON_FILE))
+    try:
+        html = page.render(folders)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise InputError(f"the records of {' or '.join(map(str, runs))} are damaged ({error!r})") from None
+    write_bytes(target, html)
+    screen.print(f"Report: {target}", soft_wrap=True)
+    if export:
+        for name, content in page.export(folders).items():
+            write_bytes(export / name, content)
+        screen.print(f"Tables and plots: {export}", soft_wrap=True)

@@ -1,0 +1,69 @@
+"""The nodes of the cluster that this process has joined."""
+
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from czsl_models.errors import InputError
+
+Answer = TypeVar("Answer")
+
+PROBE_SECONDS = 900  # a node may first have to install the job's runtime environment
+
+
+def live_nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def on_this_node() -> NodeAffinitySchedulingStrategy:
+    """For what must last as long as the driver does, or read its files."""
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+
+
+def marks_of_this_node() -> dict[str, float]:
+    """The same, as resources to ask for."""
+    (node,) = (node for node in live_nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
+    return {name: 0.001 for name in node["Resources"] if name.startswith("node:")}
+
+
+def ask_every_node(question: Callable[[], Answer]) -> list[tuple[str, Answer]]:
+    """Each node's address and answer. One that leaves meanwhile is left out."""
+    probe, nodes = ray.remote(num_cpus=0)(question), live_nodes()
+    asked = [
+        probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote()
+        for node in nodes
+    ]
+    answers = []
+    for node, answer in zip(nodes, asked, strict=True):
+        try:
+            answers.append((node["NodeManagerAddress"], ray.get(answer, timeout=PROBE_SECONDS)))
+        except RayError as error:
+            if node["NodeID"] in (each["NodeID"] for each in live_nodes()):
+                cause = str(error).strip().splitlines()[-1]
+                raise InputError(
+                    f"the node {node['NodeManagerAddress']} cannot run czsl ({cause}). Install czsl's dependencies "
+                    "on every node, or submit the job with --runtime-env infra/runtime-env.yaml."
+                ) from None
+    return answers
+
+
+def check_nodes_see(path: Path, remedy: str) -> None:
+    for name, sees in ask_every_node(lambda: path.exists()):
+        if not sees:
+            raise InputError(f"the node {name} cannot see {path}. {remedy}")
+
+
+def check_shared(folder: Path) -> None:
+    """Where nodes come and go, a run must not be kept on one node's own disk."""
+    if len(live_nodes()) > 1:
+        with TemporaryDirectory(dir=folder, prefix=".") as marker:
+            check_nodes_see(
+                Path(marker),
+                f"So {folder} is one node's own, and the run would be lost with that node. "
+                "Give --storage with a URI such as s3://BUCKET/runs, or with a folder that all nodes share.",
+            )

@@ -1,0 +1,66 @@
+"""Placing workers on a cluster that may still have to grow."""
+
+import time
+
+import ray
+from ray._private.state import state
+from ray.util.placement_group import placement_group, remove_placement_group
+
+from czsl_platform.cli.output import err
+from czsl_platform.cluster.nodes import live_nodes
+from czsl_platform.cluster.placement import Node, Placement, place, room_for
+from czsl_platform.config import RunConfig
+
+MOST_NODES = 256  # of a kind that has no limit
+REMINDER_SECONDS = 300
+
+
+def plan_placement(config: RunConfig, local: bool) -> Placement:
+    """On all the nodes that an autoscaler may start, if one says which, or else on those that are there."""
+    present = _present()
+    if possible := [] if local else _possible():
+        return place(config, possible)
+    wants_gpus = config.gpus_per_worker not in ("auto", 0)
+    if wants_gpus and not local and not any(node.get("GPU") for node in present):
+        # Not every autoscaler tells of itself, and nodes can be added by hand.
+        return place(config, [{"CPU": config.cpus_per_worker or 1, "GPU": 1}] * config.workers)
+    return place(config, present)
+
+
+def await_nodes(config: RunConfig, placement: Placement) -> Placement:
+    """Wait until one trial fits. Returns the placement for the cluster as it then is."""
+    if _fits(placement):
+        return placement
+    demand = placement_group([{"CPU": placement.cpus, "GPU": placement.gpus}] * placement.workers)
+    try:
+        due = 0.0
+        while not _fits(placement):
+            if time.monotonic() > due:
+                due = time.monotonic() + REMINDER_SECONDS
+                err.print(
+                    f"Waiting for nodes with {placement.workers} x {placement.devices}, which the cluster lacks. "
+                    "An autoscaler starts them in some minutes; if there is none, add a node, or stop with Ctrl-C.",
+                    soft_wrap=True,
+                )
+            ray.wait([demand.ready()], timeout=1)
+    finally:
+        remove_placement_group(demand)
+    return plan_placement(config, local=False)
+
+
+def _fits(placement: Placement) -> bool:
+    return room_for(_present(), placement.cpus, placement.gpus) >= placement.workers
+
+
+def _present() -> list[Node]:
+    return [node["Resources"] for node in live_nodes()]
+
+
+def _possible() -> list[Node]:
+    config = state.get_cluster_config()
+    groups = config.node_group_configs if config else []
+    return [
+        dict(group.resources)
+        for group in groups
+        for _ in range(group.max_count if 0 <= group.max_count < MOST_NODES else MOST_NODES)
+    ]

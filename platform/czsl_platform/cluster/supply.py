@@ -1,0 +1,44 @@
+"""Bringing decoded pictures from the driver's cache to another node's, so that no worker needs the files."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from czsl_models.data.cache import decoded_pictures
+from czsl_models.data.dataset import Split
+from czsl_models.data.images import Resize
+from czsl_platform.cluster.nodes import on_this_node
+
+BYTES_AT_ONCE = 1 << 26
+
+
+@dataclass(frozen=True)
+class Supply:
+    split: Split
+    files: dict[Resize, str]  # in the driver's cache
+    node: NodeAffinitySchedulingStrategy
+
+    @classmethod
+    def decode(cls, split: Split, resizes: set[Resize]) -> Self:
+        """On the driver."""
+        arrays = {resize: decoded_pictures(split, resize) for resize in resizes}
+        return cls(split, {resize: str(array.filename) for resize, array in arrays.items()}, on_this_node())
+
+    def deliver(self, resize: Resize) -> Split:
+        """On any node. The cache's lock sees to it that only the first process there fetches anything."""
+        decoded_pictures(self.split, resize, partial(self._fetch, self.files[resize]))
+        return self.split
+
+    def _fetch(self, file: str, array: np.ndarray) -> None:
+        read, flat = ray.remote(_read).options(num_cpus=0, scheduling_strategy=self.node), array.reshape(-1)
+        for start in range(0, len(flat), BYTES_AT_ONCE):
+            part = flat[start : start + BYTES_AT_ONCE]
+            part[:] = ray.get(read.remote(file, start, len(part)))
+
+
+def _read(file: str, start: int, count: int) -> np.ndarray:
+    return np.fromfile(file, np.uint8, count, offset=start)

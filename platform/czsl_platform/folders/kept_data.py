@@ -1,0 +1,109 @@
+"""What a run keeps of its data, so that it can find it again on any machine and say how it has changed."""
+
+import os
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from czsl_models.data.cache import cache_folder
+from czsl_models.data.catalogue import BENCHMARKS
+from czsl_models.data.config import DataConfig
+from czsl_models.data.dataset import Dataset
+from czsl_models.data.export import write_table
+from czsl_models.data.findings import printable
+from czsl_models.data.load import load_dataset
+from czsl_models.errors import InputError
+from czsl_models.files import atomic
+from czsl_models.uris import is_uri
+from czsl_platform.cli.output import err
+from czsl_platform.folders.run_folder import CONFIG_FILE, RUN_FILE, RunFolder
+
+SPLIT_FILE, PICTURES_FILE = "split.csv", "pictures.json"
+ARCHIVES = "data"  # in a storage, beside the runs that share it
+CHANGES_SHOWN = 5
+
+
+def source_of(data: str, folder: RunFolder) -> str:
+    """What `data` names, in a form that holds in any working folder. The run's own names what it did at first."""
+    if folder.has(RUN_FILE) and data == folder.read(CONFIG_FILE)["data"]:
+        return str(folder.read(RUN_FILE).get("source", data))
+    return data if data == "demo" or data in BENCHMARKS or is_uri(data) else str(Path(data).expanduser().absolute())
+
+
+def keep_data(dataset: Dataset, source: str, folder: RunFolder) -> None:
+    write_table(dataset, folder.path / SPLIT_FILE)
+    folder.publish(folder.path / SPLIT_FILE)
+    folder.write(PICTURES_FILE, {"pictures": _pictures(dataset)})
+    if folder.storage and source != "demo" and not is_uri(source):
+        archive = folder.storage.place.parent / ARCHIVES / f"{dataset.fingerprint}.zip"
+        if not archive.exists():
+            err.print(f"Copying the pictures to {archive.uri}", soft_wrap=True)
+            archive.upload(_make_archive(dataset, folder.scratch))
+
+
+def find_data(config: DataConfig, folder: RunFolder) -> Dataset:
+    """The data from its source, so that changes are noticed. If that is not on this machine, the run's own copy."""
+    source = source_of(config.data, folder)
+    fetched = source in BENCHMARKS and BENCHMARKS[source].root.is_dir()
+    is_own = config.data == folder.read(CONFIG_FILE)["data"]
+    if source == "demo" or is_uri(source) or fetched or os.path.lexists(source) or not is_own:
+        return load_dataset(config.model_copy(update={"data": source}))
+    known = folder.read(RUN_FILE)["data"]
+    table = _fetch_archive(folder, known["fingerprint"]) if folder.storage else folder.path / SPLIT_FILE
+    try:
+        return replace(load_dataset(DataConfig(data=str(table))), name=known["name"].removesuffix(" (synthetic)"))
+    except InputError:
+        raise InputError(f"the run's data is no longer at {source}. Say where it is with --data.") from None
+
+
+def data_changes(folder: RunFolder, dataset: Dataset) -> list[str]:
+    if not folder.has(PICTURES_FILE):
+        return []
+    before, now = set(folder.read(PICTURES_FILE)["pictures"]), set(_pictures(dataset))
+    lines = []
+    for word, entries in (("gone", sorted(before - now)), ("new", sorted(now - before))):
+        lines += [f"{word}: {entry}" for entry in entries[:CHANGES_SHOWN]]
+        if len(entries) > CHANGES_SHOWN:
+            lines.append(f"{word}: {len(entries) - CHANGES_SHOWN:,} more")
+    return lines
+
+
+def _pictures(dataset: Dataset) -> list[str]:
+    states, objects = dataset.vocabulary.states, dataset.vocabulary.objects
+    return [
+        printable(f"{path.name}, {states[state]}, {objects[obj]}, {name}, bytes {digest[:8]}")
+        for name, split in dataset.splits.items()
+        for path, (state, obj), digest in zip(split.paths, split.labels, split.digests, strict=True)
+    ]
+
+
+def _make_archive(dataset: Dataset, scratch: Path) -> Path:
+    """The pictures, each in a numbered folder since names may repeat, and their table."""
+    splits = {}
+    with zipfile.ZipFile(scratch / "data.zip", "w", strict_timestamps=False) as archive:
+        for name, split in dataset.splits.items():
+            places = [Path(name, str(number), printable(path.name)) for number, path in enumerate(split.paths)]
+            for path, place in zip(split.paths, places, strict=True):
+                archive.write(path, place)
+            splits[name] = replace(split, paths=tuple(scratch / place for place in places))
+        write_table(replace(dataset, splits=splits), scratch / SPLIT_FILE)
+        archive.write(scratch / SPLIT_FILE, SPLIT_FILE)
+    return scratch / "data.zip"
+
+
+def _fetch_archive(folder: RunFolder, fingerprint: str) -> Path:
+    assert folder.storage
+    archive = folder.storage.place.parent / ARCHIVES / f"{fingerprint}.zip"
+    with cache_folder("stored") as cache:
+        copy = cache / Path(fingerprint).name
+        if not copy.exists() and archive.exists():
+            err.print(f"Fetching the pictures from {archive.uri}", soft_wrap=True)
+            with TemporaryDirectory(dir=cache, prefix=".", suffix=".partial") as spare, atomic(copy) as unpacked:
+                archive.download(Path(spare, "data.zip"))
+                try:
+                    with zipfile.ZipFile(Path(spare, "data.zip")) as pictures:
+                        pictures.extractall(unpacked)
+                except zipfile.BadZipFile as error:
+                    raise InputError(f"{archive.uri} is damaged ({error}). Give the data with --data.") from None
+    return copy / SPLIT_FILE

@@ -1,0 +1,119 @@
+"""`--storage`: a copy of a run's folder that outlives the machine, and that one process at a time may write."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from threading import Event
+
+from czsl_models.data.parallel import parallel_map
+from czsl_models.errors import InputError, RunError
+from czsl_models.patience import impatiently, in_background
+from czsl_models.remote import ERRORS, Remote
+from czsl_platform.cli.output import err, warn
+
+LEASE = ".lease"
+RENEWAL_SECONDS = 4
+LEASE_SECONDS = 20  # a lease that has not been renewed in this time is a dead process's
+RETRY_PAUSES = (1, 2, 4, 8, 15, 30, 60)
+
+
+def open_storage(uri: str) -> Remote:
+    """The place, once it is known to take and give back a file."""
+
+    def probe() -> Remote:
+        place = Remote.open(uri)
+        marker = place / f".probe-{uuid.uuid4().hex}"
+        _write(marker, b"czsl")
+        marker.read()
+        marker.delete()
+        return place
+
+    try:
+        return impatiently(probe)
+    except ERRORS as error:
+        raise InputError(
+            f"cannot write to the storage {uri}: {error}\nCheck the URI, that its bucket exists, and the credentials."
+        ) from None
+
+
+class Storage:
+    def __init__(self, place: Remote) -> None:
+        self.place = place  # the run's own folder
+        self.uri = place.uri
+        self._holder = uuid.uuid4().hex.encode()
+        self._lost = False
+
+    def upload(self, source: Path, name: str) -> None:
+        self._insist(lambda: (self.place / name).upload(source))
+
+    def delete(self, name: str) -> None:
+        self._insist((self.place / name).delete)
+
+    def push(self, folder: Path) -> None:
+        for path in sorted(folder.rglob("*")):
+            if path.is_file() and not _is_hidden(name := path.relative_to(folder).as_posix()):
+                self.upload(path, name)
+
+    def pull(self, folder: Path) -> None:
+        names = [name for name in self.place.files() if not _is_hidden(name)]
+        list(parallel_map(lambda name: (self.place / name).download(folder / name), names, "Fetching the run", 8))
+
+    @contextmanager
+    def leased(self) -> Iterator[None]:
+        """Object stores have no locks, and machines' clocks differ. So a holder shows life by rewriting a file."""
+        lease, ended = self.place / LEASE, Event()
+        self._outwait(lease)
+        _write(lease, self._holder)
+        renewing = in_background(lambda: self._renew(lease, ended))
+        try:
+            yield
+        finally:
+            ended.set()
+            with suppress(*ERRORS):
+                renewing.result(timeout=RENEWAL_SECONDS)
+                if not self._lost:
+                    impatiently(lease.delete)
+
+    def _outwait(self, lease: Remote) -> None:
+        if (held := lease.read()) is None:
+            return
+        err.print(f"Making sure that no other process is working in {self.uri}", soft_wrap=True)
+        for _ in range(LEASE_SECONDS):
+            time.sleep(1)
+            if (now := lease.read()) is None:
+                return
+            if now != held:
+                raise InputError(f"another process is working in {self.uri}. Wait for it to end.")
+
+    def _renew(self, lease: Remote, ended: Event) -> None:
+        while not (self._lost or ended.wait(RENEWAL_SECONDS)):
+            with suppress(*ERRORS):
+                self._lost = not (lease.read() or self._holder).startswith(self._holder)
+                if not self._lost:
+                    _write(lease, self._holder + f" {time.time()}".encode())
+
+    def _insist(self, change: Callable[[], None]) -> None:
+        for pause in (*RETRY_PAUSES, None):
+            if self._lost:
+                raise RunError(f"another process has taken over {self.uri}")
+            try:
+                return change()
+            except ERRORS as error:
+                if pause is None:
+                    raise RunError(f"the storage {self.uri} cannot be written: {error}") from None
+                warn(f"the storage cannot be written; trying again in {pause} s. {error}")
+                time.sleep(pause)
+        return None
+
+
+def _write(file: Remote, content: bytes) -> None:
+    with NamedTemporaryFile(buffering=0) as spare:
+        spare.write(content)
+        file.upload(Path(spare.name))
+
+
+def _is_hidden(name: str) -> bool:
+    return any(part.startswith(".") for part in name.split("/"))

@@ -1,0 +1,113 @@
+"""Plots of the winner on the test split."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
+
+from czsl_models.data.dataset import WORLDS
+from czsl_platform.report.drawing import ACCENT, MUTED, panels, short
+from czsl_platform.report.record import Record
+
+MOST_STATES, MOST_OBJECTS = 40, 48  # as many as can be read
+MOST_NUMBERED = 20  # objects, up to which each cell shows its figure
+MARKERS = "os^DvP*X<>ph"
+UNSEEN = "#e8590c"
+
+
+def curves(runs: Sequence[Record]) -> Figure:
+    """One run's winner against its untrained model, or several runs' winners."""
+    lines: list[tuple[Record, str, str, str]] = [
+        (run, "winner", short(run.name, 44), f"C{n}") for n, run in enumerate(runs)
+    ]
+    if len(runs) == 1:
+        lines = [(runs[0], "winner", "winner", ACCENT), (runs[0], "untrained", "untrained", MUTED)]
+    figure, row = panels(len(WORLDS), 3.7, sharey=True)
+    for axes, world in zip(row, WORLDS, strict=True):
+        for run, model, _, colour in lines:
+            curve = run.insights[model]["curves"][world]
+            point = run.summary["best" if model == "winner" else model]["test"][world]["at_saved_bias"]
+            axes.plot(curve["unseen"], curve["seen"], color=colour, clip_on=False)
+            axes.plot(point["unseen"], point["seen"], "o", color=colour, clip_on=False)
+        axes.set(title=f"{world.capitalize()} world", xlabel="unseen accuracy (%)", xlim=(0, 101), ylim=(0, 101))
+    row[0].set_ylabel("seen accuracy (%)")
+    handles = [*(Line2D([], [], color=line[3]) for line in lines), Line2D([], [], color="black", marker="o", ls="")]
+    figure.legend(handles, [*(line[2] for line in lines), "at the saved bias"], loc="outside lower center", ncols=3)
+    return figure
+
+
+def accuracy_map(run: Record) -> Figure:
+    """Of a large vocabulary, the states and objects with the most test pictures."""
+    pairs, all_states, all_objects = run.insights["pairs"], run.states, run.objects
+    states, objects = _commonest(pairs, 0, MOST_STATES), _commonest(pairs, 1, MOST_OBJECTS)
+    figure, (axes,) = panels(1, 2.2 + len(states) * (0.38 if len(states) <= MOST_NUMBERED else 0.2))
+    grid = np.full((len(states), len(objects)), np.nan)
+    for each in (each for each in pairs if each["pair"][0] in states and each["pair"][1] in objects):
+        y, x = states.index(each["pair"][0]), objects.index(each["pair"][1])
+        grid[y, x] = 100 * each["hits"] / each["pictures"]
+        if not run.is_seen(each["pair"]):
+            axes.add_patch(Rectangle((x - 0.44, y - 0.44), 0.88, 0.88, fill=False, edgecolor=UNSEEN, linewidth=1.8))
+        if max(grid.shape) <= MOST_NUMBERED:
+            axes.text(
+                x, y, f"{grid[y, x]:.0f}", ha="center", va="center", color="white" if grid[y, x] < 60 else "black"
+            )
+    image = axes.imshow(grid, cmap="viridis", vmin=0, vmax=100, aspect="auto", interpolation="none")
+    figure.colorbar(image, label="test accuracy (%)", aspect=30)
+    size = 10 if max(grid.shape) <= MOST_NUMBERED else 8
+    axes.set_yticks(range(len(states)), [short(all_states[n]) for n in states], fontsize=size)
+    slant: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if size == 10 else {"rotation": 90}
+    )
+    axes.set_xticks(range(len(objects)), [short(all_objects[n]) for n in objects], fontsize=size, **slant)
+    axes.set(ylabel=_share("state", states, all_states), xlabel=_share("object", objects, all_objects))
+    return figure
+
+
+def feature_map(run: Record) -> Figure:
+    figure, row = panels(2, 4.8)
+    pairs = [each["pair"] for each in run.insights["winner"]["map"]]
+    states, objects = (sorted({pair[side] for pair in pairs}) for side in (0, 1))
+    palette = colormaps["tab10" if len(states) <= 10 else "tab20"]
+    marker_of = dict(zip(objects, cycle(MARKERS)))
+    for axes, model, title in zip(row, ("untrained", "winner"), ("Before training", "After training"), strict=True):
+        handles = []
+        for each in run.insights[model]["map"]:
+            colour = palette(states.index(each["pair"][0]))
+            style = {"color": colour, "markerfacecolor": colour if run.is_seen(each["pair"]) else "none"}
+            handles += axes.plot(*np.transpose(each["points"]), marker_of[each["pair"][1]], markersize=4.5, **style)  # type: ignore[arg-type]
+        axes.set(title=title, xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
+    figure.legend(handles, [short(run.pair_name(pair), 34) for pair in pairs], loc="outside right center", fontsize=8)
+    return figure
+
+
+def expert_load(run: Record) -> Figure | None:
+    if not (load := run.insights["expert_load"]):
+        return None
+    figure, row = panels(2, 1.6 + 0.28 * len(load["states"]), sharey=True)
+    for axes, kind in zip(row, ("state", "object"), strict=True):
+        shares = 100 * np.array(load[f"{kind}s"])
+        image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, aspect="auto", interpolation="none")
+        axes.set(title=f"{kind.capitalize()} tokens", xlabel="routed expert")
+        for axis, count in zip((axes.yaxis, axes.xaxis), shares.shape, strict=True):
+            places = range(0, count, count // 25 + 1)
+            axis.set_ticks(places, [str(place + 1) for place in places])
+    row[0].set_ylabel("text block")
+    figure.colorbar(image, ax=row, label="tokens sent there (%)")
+    return figure
+
+
+def _commonest(pairs: list[dict[str, Any]], side: int, count: int) -> list[int]:
+    pictures: Counter[int] = Counter()
+    for each in pairs:
+        pictures[each["pair"][side]] += each["pictures"]
+    return sorted(name for name, _ in pictures.most_common(count))
+
+
+def _share(kind: str, shown: list[int], names: list[str]) -> str:
+    return kind if len(shown) == len(names) else f"{kind}: the {len(shown)} of {len(names)} with the most test pictures"

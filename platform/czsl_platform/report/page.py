@@ -1,0 +1,102 @@
+"""Putting the page together, and exporting its parts."""
+
+import base64
+import json
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import jinja2
+from matplotlib.figure import Figure
+
+from czsl_models.files import Files
+from czsl_platform.cli.output import warn
+from czsl_platform.folders.run_folder import RunFolder
+from czsl_platform.report import content, model_plots, search_plots
+from czsl_platform.report.drawing import as_bytes, house_style
+from czsl_platform.report.record import Record
+from czsl_platform.studies.tables import table_files
+from czsl_platform.tables import Table
+
+REPORT_FILE = "report.html"
+TEMPLATE = Path(__file__).with_name("page.html.jinja")
+
+Plots = dict[str, Callable[[], Figure | None]]  # each gives None if the run has nothing to show in it
+
+logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it tells of building its font cache
+
+
+def render(folders: Sequence[RunFolder]) -> bytes:
+    runs = _read(folders)
+    parts = [
+        {
+            "run": run,
+            "headline": content.headline(run),
+            "tables": content.tables(run),
+            "plots": _as_sources(_draw(_plots(run), "svg")),
+            "config": json.dumps(run.config, indent=2, ensure_ascii=False),
+        }
+        for run in runs
+    ]
+    together = len(runs) > 1 and {"table": content.comparison(runs), **_as_sources(_draw(_shared_plots(runs), "svg"))}
+    jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    html = jinja.from_string(TEMPLATE.read_text(encoding="utf-8")).render(parts=parts, together=together)
+    return html.lstrip().encode(errors="backslashreplace")
+
+
+def export(folders: Sequence[RunFolder]) -> Files:
+    """The tables as CSV, Markdown and LaTeX, and the plots as PDF. Of several runs, each has a numbered folder."""
+    runs = _read(folders)
+    files = _files({"comparison": content.comparison(runs)}, _shared_plots(runs)) if len(runs) > 1 else {}
+    for number, run in enumerate(runs, 1):
+        own = _files(content.tables(run), _plots(run)) | (table_files(run.summary) if run.is_study else {})
+        prefix = f"{number}-{run.folder.path.name}/" if len(runs) > 1 else ""
+        files |= {prefix + name: each for name, each in own.items()}
+    return files
+
+
+def _read(folders: Sequence[RunFolder]) -> list[Record]:
+    names = [folder.path.name for folder in folders]
+    return [
+        Record.read(folder, name if names.count(name) == 1 else f"{folder.path.parent.name}/{name}")
+        for folder, name in zip(folders, names, strict=True)
+    ]
+
+
+def _plots(run: Record) -> Plots:
+    plots: Plots = {"training": partial(search_plots.training, run), "search": partial(search_plots.search, run)}
+    if run.insights:
+        plots["curves"] = partial(model_plots.curves, [run])
+        plots["accuracy"] = partial(model_plots.accuracy_map, run)
+        plots["features"] = partial(model_plots.feature_map, run)
+        plots["experts"] = partial(model_plots.expert_load, run)
+    return plots
+
+
+def _shared_plots(runs: list[Record]) -> Plots:
+    with_curves = [run for run in runs if run.insights]
+    return {"curves": partial(model_plots.curves, with_curves)} if len(with_curves) > 1 else {}
+
+
+def _draw(plots: Plots, kind: str) -> dict[str, bytes]:
+    drawn = {}
+    with house_style():
+        for name, plot in plots.items():
+            try:
+                if figure := plot():
+                    drawn[name] = as_bytes(figure, kind)
+            except Exception as error:  # the rest of the report is still worth having
+                warn(f"the report lacks its plot {name!r}, which could not be drawn ({error!r})")
+    return drawn
+
+
+def _as_sources(drawn: dict[str, bytes]) -> dict[str, str]:
+    return {name: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}" for name, svg in drawn.items()}
+
+
+def _files(tables: dict[str, Table], plots: Plots) -> Files:
+    files = {f"{name}.pdf": pdf for name, pdf in _draw(plots, "pdf").items()}
+    for name, table in tables.items():
+        files |= {f"{name}.csv": table.csv(), f"{name}.md": table.markdown(), f"{name}.tex": table.latex()}
+    return files

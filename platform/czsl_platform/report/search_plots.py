@@ -1,0 +1,81 @@
+"""Plots of the training and the search."""
+
+from itertools import accumulate
+
+import numpy as np
+import optuna
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from czsl_platform.report.drawing import ACCENT, MUTED, panels
+from czsl_platform.report.record import Record
+from czsl_platform.search.optuna_search import JOURNAL
+
+MOST_CURVES, NAMED_CURVES, MOST_POINTS = 40, 6, 200
+FEWEST_FOR_IMPORTANCE = 3
+
+
+def training(run: Record) -> Figure:
+    figure, (losses, areas) = panels(2, 3.4)
+    ranked = sorted((trial for trial in run.trials if trial.history), key=lambda trial: -(trial.val_auc or 0))
+    for place, trial in enumerate(ranked[:MOST_CURVES]):
+        history = [*trial.history[: -1 : len(trial.history) // MOST_POINTS + 1], trial.history[-1]]
+        epochs, named = [epoch["number"] for epoch in history], place < NAMED_CURVES
+        style = {
+            "color": f"C{place}" if named else "#ccd2d7",
+            "zorder": 100 - place,
+            "marker": "." * (len(epochs) < 20),
+        }
+        losses.plot(epochs, [epoch["losses"].get("loss", np.nan) for epoch in history], **style)  # type: ignore[arg-type]
+        label = f"trial {trial.id}" if named else None
+        areas.plot(epochs, [epoch["val"]["auc_exact"] for epoch in history], label=label, **style)  # type: ignore[arg-type]
+    losses.set(title="Training loss", ylabel="loss")
+    areas.set(title="Validation, closed world", ylabel="auc_exact (%)")
+    for axes in (losses, areas):
+        axes.set_xlabel("epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure.legend(loc="outside right upper")
+    return figure
+
+
+def search(run: Record) -> Figure | None:
+    scored = [trial for trial in run.trials if trial.usable]
+    if run.is_study or len(run.trials) < 2:
+        return None
+    figure, (history, weights) = panels(2, 3.4)
+    best = list(accumulate((trial.val_auc or 0 for trial in scored), max))
+    history.step([trial.id for trial in scored], best, where="post", color=MUTED, label="best so far")
+    for status, face in (("completed", ACCENT), ("stopped", "white")):
+        if points := [(trial.id, trial.val_auc or 0) for trial in scored if trial.status == status]:
+            history.plot(*zip(*points, strict=True), "o", color=ACCENT, markerfacecolor=face, label=status)
+    history.set(title="The search", xlabel="trial", ylabel="best val auc_exact (%)")
+    history.xaxis.set_major_locator(MaxNLocator(integer=True))
+    history.legend()
+    if shares := importances(run):
+        weights.barh(
+            [name.removeprefix("model.") for name in reversed(shares)], list(shares.values())[::-1], color=ACCENT
+        )
+        weights.set(title=f"Which settings mattered, in {len(scored)} trials", xlabel="importance, by Optuna")
+    else:
+        weights.text(
+            0.5, 0.5, f"To tell which settings mattered takes\n{FEWEST_FOR_IMPORTANCE} trials that differ.", ha="center"
+        )
+        weights.set_axis_off()
+    return figure
+
+
+def importances(run: Record) -> dict[str, float]:
+    """Optuna reads only complete trials, so a stopped one is given to it as complete, with its best epoch."""
+    areas = {trial.id: trial.val_auc for trial in run.trials if trial.usable}
+    if len(areas) < FEWEST_FOR_IMPORTANCE or len(set(areas.values())) == 1 or not run.folder.has(JOURNAL):
+        return {}
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    journal = JournalStorage(JournalFileBackend(str(run.folder.path / JOURNAL)))
+    study = optuna.create_study(direction="maximize")
+    study.add_trials(
+        optuna.trial.create_trial(params=trial.params, distributions=trial.distributions, value=areas[trial.number])
+        for trial in optuna.load_study(study_name=None, storage=journal).trials
+        if trial.number in areas
+    )
+    return optuna.importance.get_param_importances(study)

@@ -1,0 +1,1 @@
+"""MLflow. Importing this package does not import it."""

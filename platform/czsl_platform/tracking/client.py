@@ -1,0 +1,52 @@
+"""Opening an MLflow store."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow import MlflowClient
+
+from czsl_models.errors import InputError
+from czsl_models.patience import impatiently
+from czsl_models.uris import without_credentials
+from czsl_platform.tracking import store
+
+
+def check_server(uri: str) -> None:
+    """Refuse within seconds a store on another host that does not answer, or does not let us in."""
+    if not uri.startswith("sqlite:"):
+        with _opening(uri):
+            impatiently(lambda: MlflowClient(uri).get_experiment_by_name(store.EXPERIMENT))
+
+
+def open_experiment(uri: str, runs: Path) -> tuple[MlflowClient, str]:
+    """A client, and the number of czsl's experiment. A SQLite store keeps its artifacts in the folder `runs`."""
+    is_file = uri.startswith("sqlite:")
+    # Processes that create one SQLite store together crash.
+    with _opening(uri), FileLock(runs / f".{store.DATABASE}.lock") if is_file else nullcontext():
+        client = MlflowClient(uri)
+        if experiment := client.get_experiment_by_name(store.EXPERIMENT):
+            if experiment.lifecycle_stage != "active":
+                raise InputError(
+                    f"its experiment {store.EXPERIMENT} is deleted; `mlflow experiments restore` undoes that"
+                )
+            return client, str(experiment.experiment_id)
+        # A server has a place for artifacts. Without one, MLflow would put them wherever the process happens to be.
+        artifacts = None if uri.startswith(("http", "databricks")) else (runs / store.ARTIFACTS).resolve().as_uri()
+        return client, client.create_experiment(store.EXPERIMENT, artifacts)
+
+
+@contextmanager
+def _opening(uri: str) -> Iterator[None]:
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # its own retries take minutes, and ours follow
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # the URL may hold a password
+    try:
+        yield
+    except Exception as error:  # MLflow passes on the errors of each database driver
+        advice = "Mend it or its credentials, or give another --tracking-uri."
+        raise InputError(without_credentials(f"cannot open the MLflow store {uri}: {error}\n{advice}")) from None

@@ -1,0 +1,58 @@
+"""The winner as an MLflow model, which can be loaded, served and registered."""
+
+import hashlib
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mlflow.pyfunc
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModelOutput, Run
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import Array, DataType, Object, Property
+
+import czsl_models
+from czsl_models.files import pack
+
+NAME = "model"
+DIGEST_TAG = "czsl.digest"
+CODE = Path(__file__).with_name("served.py")
+REQUIREMENTS = (
+    *("filelock", "huggingface-hub", "joblib", "mlflow", "numpy", "open-clip-torch", "pillow", "pydantic", "rich"),
+    *("safetensors", "timm", "tokenizers", "torch", "torchvision"),
+)
+KINDS = {"state": DataType.string, "object": DataType.string, "probability": DataType.double, "seen": DataType.boolean}
+
+
+def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
+    """Log a saved model under a run, unless the run has this very one."""
+    digest = hashlib.sha256(b"".join(pack(saved).values())).hexdigest()
+    experiment, run_id = run.info.experiment_id, run.info.run_id
+    query = f"source_run_id = '{run_id}' AND tags.`{DIGEST_TAG}` = '{digest}'"
+    found = client.search_logged_models([experiment], query)
+    logged = found[0] if found else client.create_logged_model(experiment, NAME, run_id, {DIGEST_TAG: digest})
+    if logged.status == "READY":
+        return
+    with TemporaryDirectory() as folder:
+        mlflow.pyfunc.save_model(
+            Path(folder, NAME),
+            python_model=str(CODE),
+            artifacts={"saved": str(saved)},
+            code_paths=[str(Path(czsl_models.__file__).parent)],
+            signature=_signature(),
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
+            mlflow_model=Model(run_id=run_id, model_id=logged.model_id, artifact_path=logged.artifact_location),
+        )
+        client.log_model_artifacts(logged.model_id, str(Path(folder, NAME)))
+    client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step=len(run.outputs.model_outputs))])
+    client.finalize_logged_model(logged.model_id, "READY")
+
+
+def _signature() -> ModelSignature:
+    prediction = Object([Property(name, kind) for name, kind in KINDS.items()])
+    return ModelSignature(
+        inputs=Schema([ColSpec(DataType.binary, "image")]),
+        outputs=Schema([ColSpec(Array(prediction), "predictions"), ColSpec(DataType.string, "error", required=False)]),
+        params=ParamSchema([ParamSpec("top", DataType.long, 3), ParamSpec("world", DataType.string, "feasible")]),
+    )

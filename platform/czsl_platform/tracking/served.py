@@ -1,0 +1,39 @@
+"""The code of a logged model. MLflow copies this file, and runs it where only `czsl_models` may be at hand."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from mlflow.exceptions import MlflowException
+from mlflow.models import set_model
+from mlflow.pyfunc import PythonModel, PythonModelContext  # type: ignore[attr-defined]
+
+import czsl_models
+from czsl_models.data.images import PictureError, decode_picture
+
+
+class Served(PythonModel):
+    def load_context(self, context: PythonModelContext) -> None:
+        self._predictor = czsl_models.load(context.artifacts["saved"])
+
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        """A row for each picture. One that cannot be read gets an error in place of predictions."""
+        rows: list[dict[str, Any]] = [{"predictions": [], "error": None} for _ in range(len(model_input))]
+        readable = []
+        for row, content in zip(rows, map(bytes, model_input["image"]), strict=True):
+            try:
+                decode_picture(Path(), content, draft=True)
+                readable.append((row, content))
+            except PictureError as error:
+                row["error"] = error.reason
+        try:
+            found = self._predictor.predict((content for _, content in readable), params["top"], params["world"])
+        except czsl_models.InputError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+        for (row, _), predictions in zip(readable, found, strict=True):
+            row["predictions"] = list(map(asdict, predictions))
+        return pd.DataFrame(rows, dtype=object)
+
+
+set_model(Served())

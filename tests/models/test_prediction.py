@@ -1,0 +1,96 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from PIL import Image
+
+import czsl_models
+from czsl_models import InputError
+from czsl_models.evaluation.feasibility import Filter
+from czsl_models.saving import SavedModel, save_model
+from tests.small import UNSEEN, shake
+
+
+@pytest.fixture
+def predictor_with(make_model, tmp_path):
+    def make(bias=0.0, changes=None, **rest):
+        biases = dict.fromkeys(("closed", "open", "feasible"), bias)
+        save_model(SavedModel(shake(make_model(changes)), biases, **rest), tmp_path)
+        return czsl_models.load(str(tmp_path), device="cpu")
+
+    return make
+
+
+@pytest.fixture
+def picture(data):
+    return data / "1.png"
+
+
+def pairs(predictions):
+    return [(each.state, each.object) for each in predictions]
+
+
+def test_a_path_bytes_and_an_image_get_the_same_falling_probabilities(predictor_with, picture):
+    forms = [picture, str(picture), picture.read_bytes(), Image.open(picture).convert("RGBA")]
+    predictor = predictor_with()
+    first, *others = (predictor.predict([form], top=100)[0] for form in forms)
+    assert others == [first] * 3
+    chances = [each.probability for each in first]
+    assert (len(chances), sum(chances)) == (9, pytest.approx(1))
+    assert chances == sorted(chances, reverse=True)
+    assert set(pairs(each for each in first if not each.seen)) == set(UNSEEN.values())
+
+
+def test_the_saved_bias_and_threshold_are_used(predictor_with, picture):
+    feasibility = torch.full((3, 3), torch.inf, dtype=torch.float64)
+    feasibility[2, 0], feasibility[1, 1] = 0.1, 0.9  # red bars, and green dots
+    predictor = predictor_with(bias=500, filter=Filter(feasibility, 0.5), closed_pairs=((2, 0),))
+    (feasible,), (closed,) = (predictor.predict([picture], 9, world) for world in ("feasible", "closed"))
+    assert (len(feasible), pairs(feasible)[0]) == (8, ("green", "dots"))
+    assert (len(closed), pairs(closed)[0]) == (8, ("red", "bars"))
+    assert set(pairs(predictor.predict([picture], 2, "open")[0])) == set(UNSEEN.values())
+
+
+@pytest.mark.parametrize("name", ["eva", "csp", "zero-shot"])
+def test_new_words_compete_and_leave_the_trained_ones_as_they_were(predictor_with, picture, name, caplog):
+    predictor = predictor_with(changes={"model": {"name": name, **({"fusion_weight": 0} if name == "eva" else {})}})
+    known = [("red", "dots"), ("blue", "bars")]
+    before = {each.state: each.probability for each in predictor.predict([picture], 9, known)[0]}
+    (found,) = predictor.predict([picture], 9, [*known, ("mauve", "dots"), ("pale", "café")])
+    after = {each.state: each.probability for each in found}
+    assert after["red"] / after["blue"] == pytest.approx(before["red"] / before["blue"], rel=1e-4)
+    assert {each.state for each in found if not each.seen} == {"mauve", "pale"}
+    assert len(set(after.values())) == 4
+    assert "not trained on 'mauve', 'pale', 'café'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"images": "a.png"}, "takes a list"),
+        ({"images": ["nowhere.png"]}, "nowhere.png: the file is missing"),
+        ({"images": [b"text"]}, "not in a known format"),
+        ({"images": [3]}, "not a int"),
+        ({"top": 0}, "at least 1"),
+        ({"candidates": "opn"}, "Did you mean open"),
+        ({"candidates": "closed"}, "does not record its closed world"),
+        ({"candidates": []}, "one or more"),
+        ({"candidates": ("ab", "cd")}, "pairs of names, not 'ab'"),
+        ({"candidates": [("mauve", "dots")]}, "probe knows only the names that it was trained on, and not 'mauve'"),
+    ],
+)
+def test_wrong_arguments_are_refused(predictor_with, picture, arguments, message):
+    with pytest.raises(InputError, match=message):
+        predictor_with(changes={"model": {"name": "probe"}}).predict(**{"images": [picture], **arguments})
+
+
+def test_prediction_needs_neither_ray_nor_mlflow(predictor_with, picture, tmp_path):
+    (best,) = predictor_with().predict([picture], top=1)[0]
+    code = f"""
+import sys
+sys.modules.update(dict.fromkeys(["ray", "mlflow", "optuna", "czsl_platform"]))
+import czsl_models
+print(czsl_models.load({str(tmp_path)!r}).predict([{str(picture)!r}])[0][0].state)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == best.state

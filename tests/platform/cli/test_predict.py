@@ -1,0 +1,70 @@
+import csv
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from czsl_models.model import build_model
+from czsl_models.saving import SavedModel, save_model
+from czsl_platform.cli.main import main
+from tests.small import CPU
+
+STATES, OBJECTS = ("<script>", "=1+1", "[red]x[/]"), ("a_b&c%", "$x$", "café")
+
+
+@pytest.fixture
+def predict(make_model, dataset, data, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    model = build_model(make_model().settings, replace(dataset.vocabulary, states=STATES, objects=OBJECTS), CPU)
+    save_model(SavedModel(model, {"closed": 0.0}), tmp_path / "model")
+    (tmp_path / "new/deep").mkdir(parents=True)
+    for name in ("new/a.png", "new/deep/b.PNG", "new/.hidden.png", "new/notes.txt"):
+        shutil.copy(data / "1.png", name)
+
+    def call(*arguments, code=0):
+        assert main(["predict", "model", *arguments]) == code
+        return capsys.readouterr()
+
+    return call
+
+
+def test_an_unreadable_picture_is_reported_and_the_rest_are_labelled(predict, tmp_path):
+    (tmp_path / "new/broken.jpg").write_text("text")
+    (tmp_path / "new/deep/loop").symlink_to(tmp_path / "new")
+    (tmp_path / "empty").mkdir()
+    output, errors = predict("new", "missing.png", "empty", "--json", "--top", "2", code=2)
+    entries = json.loads(output)
+    assert [(entry["path"], len(entry["predictions"]), "error" in entry) for entry in entries] == [
+        ("new/a.png", 2, False),
+        ("new/broken.jpg", 0, True),
+        ("new/deep/b.PNG", 2, False),
+        ("missing.png", 0, True),
+        ("empty", 0, True),
+    ]
+    assert entries[0]["predictions"][0].keys() == {"state", "object", "probability", "seen"}
+    assert "new/broken.jpg: it is not in a known format" in errors
+    assert "3 of 5 pictures could not be read" in errors
+
+
+def test_labels_stay_text_in_the_table_and_in_csv(predict):
+    table = predict("new/a.png", "--top", "9").out
+    assert all(table.count(name) == 3 for name in (*STATES, *OBJECTS))
+    rows = list(csv.DictReader(predict("new/a.png", "--top", "9", "--csv").out.splitlines()))
+    assert {row["state"] for row in rows} == {"<script>", "'=1+1", "[red]x[/]"}
+    assert [row["rank"] for row in rows] == list("123456789")
+
+
+def test_a_list_of_pairs_is_read_as_a_spreadsheet_saves_it(predict, tmp_path):
+    (tmp_path / "pairs.csv").write_text("Object;State\r\nCAFÉ ;=1+1\r\n\r\nteapot;shiny\r\n", encoding="utf-16")
+    (entry,) = json.loads(predict("new/a.png", "--pairs", "pairs.csv", "--json").out)
+    assert {(each["state"], each["object"]) for each in entry["predictions"]} == {("=1+1", "café"), ("shiny", "teapot")}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("", "empty"), ("state,object\n", "no pair"), ("red,bars\n", "no state column"), ("state,object\nred,", "line 2")],
+)
+def test_a_wrong_list_is_refused(predict, tmp_path, text, message):
+    (tmp_path / "pairs.csv").write_text(text)
+    assert message in predict("new", "--pairs", "pairs.csv", code=2).err

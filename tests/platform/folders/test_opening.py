@@ -1,0 +1,102 @@
+"""Holding a run's folder, with a folder on this machine as its storage."""
+
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from czsl_models.errors import InputError, RunError
+from czsl_models.files import pack
+from czsl_platform.folders import storage
+from czsl_platform.folders.opening import earlier_run, new_run, open_root
+from czsl_platform.folders.places import lasting
+from tests.platform.commands import wait_for
+
+
+@pytest.fixture(autouse=True)
+def _quick(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(storage, "RENEWAL_SECONDS", 0.05)
+    monkeypatch.setattr(storage, "LEASE_SECONDS", 2)
+
+
+def begin(folder, key="one"):
+    folder.write("config.json", {})
+    folder.write("run.json", {"id": key, "storage": folder.storage and folder.storage.uri})
+    folder.put("trials/0/file", b"first")
+
+
+def refused(message, opening):
+    with pytest.raises(InputError, match=message), opening:
+        pass
+
+
+def test_runs_that_start_together_get_folders_of_their_own_whatever_the_data_is_called(tmp_path):
+    with ExitStack() as held:
+        paths = {held.enter_context(new_run(None, "eva-../café (synthetic)", None)).path for _ in range(3)}
+    assert len(paths) == 3
+    assert all(path.parent == tmp_path / "runs" and path.name.startswith("eva-café-synthetic-") for path in paths)
+
+
+def test_a_job_writes_under_the_home_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", '{"metadata": {}}')
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert (lasting(Path("runs")), lasting(tmp_path)) == (tmp_path / "home/czsl/runs", tmp_path)
+
+
+def test_a_second_process_is_refused_on_this_machine_and_on_another():
+    with new_run(Path("run"), "", open_root("shared")) as folder:
+        begin(folder)
+        refused("another process is working", earlier_run("run"))
+        refused("another process is working", earlier_run("shared/run", out=Path("elsewhere")))
+    refused("holds another run", new_run(Path("other/run"), "", open_root("shared")))
+
+
+def test_a_dead_process_is_outwaited_and_the_storage_beats_a_stale_copy():
+    with new_run(Path("run"), "", open_root("shared")) as folder:
+        begin(folder)
+    Path("shared/run/.lease").write_text("of a killed process")
+    with earlier_run("shared/run") as folder:
+        assert folder.path == Path("runs/run").resolve()
+        folder.put("trials/0/file", b"second")
+    with earlier_run("run") as folder:
+        assert Path("run/trials/0/file").read_bytes() == b"second"
+    assert pack(Path("shared/run")).keys() == {"config.json", "run.json", "trials/0/file"}
+
+
+def test_a_process_that_has_been_taken_for_dead_writes_no_more():
+    def is_shut_out():
+        Path("shared/run/.lease").write_text("another's")
+        try:
+            folder.put("file", b"")
+        except RunError as error:
+            return "taken over" in str(error)
+
+    with new_run(Path("run"), "", open_root("shared")) as folder:
+        wait_for(is_shut_out)
+    assert Path("shared/run/.lease").read_text() == "another's"
+
+
+def test_a_run_can_leave_its_storage_or_move_to_another_but_never_mixes_with_another_run():
+    with new_run(Path("run"), "", open_root("shared")) as folder:
+        begin(folder)
+    with new_run(Path("runs/run"), "", None) as folder:
+        begin(folder, "two")
+    refused("different runs", earlier_run("shared/run"))
+    refused("different runs", earlier_run("runs/run", "shared"))
+    shutil.rmtree("shared")
+    refused("--storage none", earlier_run("run"))
+    with earlier_run("run", "none") as folder:
+        assert folder.storage is None
+    with earlier_run("run", "new"):
+        assert Path("new/run/trials/0/file").read_bytes() == b"first"
+
+
+def test_a_storage_that_fails_for_a_while_is_tried_again(monkeypatch, capsys):
+    with new_run(Path("run"), "", open_root("shared")) as folder:
+        Path("shared/run/trials").write_text("in the way")
+        monkeypatch.setattr(storage.time, "sleep", lambda _: Path("shared/run/trials").unlink())
+        folder.put("trials/0/file", b"kept")
+    assert Path("shared/run/trials/0/file").read_bytes() == b"kept"
+    assert "trying again" in capsys.readouterr().err

@@ -1,0 +1,108 @@
+"""Real servers and clusters for tests, all on loopback."""
+
+import json
+import os
+import shutil
+import site
+import socket
+import sys
+import venv
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from pyarrow.fs import S3FileSystem
+
+from czsl_platform.cli.ui import SERVER_SWITCHES
+from czsl_platform.cluster.connection import connect
+from tests.platform.commands import free_ports, started, wait_for
+
+KEY, SECRET = "czsl-test-key", "czsl-test-hunter2"
+
+# It obeys a line at a time. Each node has a cache of its own, and so none of another's pictures.
+CLUSTER = """
+import json, os, sys
+import ray
+from ray.cluster_utils import Cluster
+
+cluster, nodes = Cluster(), []
+for order in map(json.loads, sys.stdin):
+    if "add" in order:
+        os.environ["CZSL_CACHE"] = os.path.abspath(f"cache-{len(nodes)}")
+        nodes.append(cluster.add_node(object_store_memory=200 << 20, **order["add"]))
+        if len(nodes) == 1:
+            ray.init(cluster.address, log_to_driver=False)
+    if "kill" in order:
+        cluster.remove_node(nodes[order["kill"]], allow_graceful=False)
+    free, total = ray.available_resources(), ray.cluster_resources()
+    groups = [group for group in ray.util.placement_group_table().values() if group["state"] != "REMOVED"]
+    state = {"address": cluster.address, "idle": free.get("CPU") == total.get("CPU") and not groups}
+    print("state", json.dumps(state), flush=True)
+"""
+
+
+def listens(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+        return True
+
+
+@contextmanager
+def s3_server(folder):
+    """SeaweedFS with the bucket `bucket`. Yields a function from a key to its URI, which holds the credentials."""
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS's `weed` is not on the PATH")
+    (folder / "weed").mkdir()
+    user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
+    (folder / "users.json").write_text(json.dumps({"identities": [user]}))
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    flags = ["-s3", "-s3.config=users.json", "-s3.port.iceberg=0", "-dir=weed", "-master.telemetry=false"]
+    flags += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.volumeSizeLimitMB=64", "-volume.max=20"]
+    flags += [f"-{name}={port}" for name, port in ports.items()]
+    endpoint = f"127.0.0.1:{ports['s3.port']}"
+    with (folder / "weed.log").open("w") as log, started("weed", "server", *flags, cwd=folder, log=log) as weed:
+        wait_for(lambda: listens(ports["s3.port"]), weed)
+        options = {"scheme": "http", "endpoint_override": endpoint, "region": "us-east-1"}
+        S3FileSystem(access_key=KEY, secret_key=SECRET, allow_bucket_creation=True, **options).create_dir("bucket")
+        query = "&".join(f"{name}={value}" for name, value in options.items())
+        yield lambda key: f"s3://{KEY}:{SECRET}@{key}?{query}"
+
+
+@contextmanager
+def mlflow_server(folder, port):
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
+    command += ["--backend-store-uri", "sqlite:///server.db", "--artifacts-destination", "artifacts"]
+    with (
+        (folder / "mlflow.log").open("a") as log,
+        started(*command, cwd=folder, env=SERVER_SWITCHES, log=log) as server,
+    ):
+        wait_for(lambda: listens(port), server)
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def ray_cluster(folder):
+    """A head node with one CPU, whose Python has czsl's dependencies and not czsl."""
+    with connect(None):  # which makes the token that the cluster and its users share
+        pass
+    venv.create(folder / "python", symlinks=True)
+    (packages,) = (folder / "python").glob("lib/python*/site-packages")
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    python, (port,) = folder / "python/bin/python", free_ports(1)
+    env = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": "", "RAY_AUTH_MODE": "token"}
+    with started("sh", "-c", 'exec "$0" -c "$1" 2>ray.log', python, CLUSTER, cwd=folder, env=env) as head:
+
+        def order(**what):
+            print(json.dumps(what), file=head.stdin, flush=True)
+            return next(json.loads(line.removeprefix("state")) for line in head.stdout if line.startswith("state"))
+
+        try:
+            address = order(add={"num_cpus": 1, "include_dashboard": True, "dashboard_port": port})["address"]
+            yield SimpleNamespace(
+                order=order, address=address, jobs=f"http://127.0.0.1:{port}", python=python, head=head
+            )
+        finally:
+            for process in psutil.Process(head.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    process.kill()

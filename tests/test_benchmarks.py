@@ -1,0 +1,47 @@
+"""The benchmarks' baselines do the same work as czsl, and the command runs. Nothing here is timed."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from czsl_models.training.batches import Batches
+from experiments.benchmarks.plain import PlainEva, plain_auc
+from tests.models.evaluation.test_metrics import EXPECTED, GOLDEN
+from tests.platform.commands import CHECKOUT, run
+from tests.small import CPU, shake
+
+
+@pytest.mark.parametrize("changes", [{}, {"train.prompt_memory": 1e-9, "train.recompute": True}])
+def test_plain_eva_has_the_same_losses_and_gradients(make_model, dataset, changes):
+    ours = shake(make_model(changes))
+    plain = PlainEva(ours.settings, ours.vocabulary, CPU)
+    plain.load_state_dict(ours.state_dict())
+    batch = Batches(ours, dataset.splits["train"]).load(np.arange(8), 1)
+    losses = [model(batch) for model in (ours, plain)]
+    torch.testing.assert_close(*losses)
+    for each in losses:
+        each["loss"].backward()
+    for fast, slow in zip(ours.parameters(), plain.parameters(), strict=True):
+        torch.testing.assert_close(fast.grad, slow.grad, atol=1e-4 * slow.grad.abs().max().item(), rtol=0)
+
+
+def test_the_plain_metric_is_the_fields():
+    case = "09-open-test-top1"
+    arrays = {key: torch.tensor(np.load(GOLDEN / f"{case}.npz")[key]) for key in ("scores", "labels", "seen")}
+    assert plain_auc(**arrays) == pytest.approx(EXPECTED[case]["auc"], abs=1e-3)
+
+
+def test_the_command_gives_each_ratio_with_its_timings(clip, tmp_path):
+    for name in ("mit-states", "cgqa"):
+        (tmp_path / name).mkdir()
+        for split, pairs in {"train": "a x\nb y\nc z\na z\n", "val": "a x\na y\n", "test": "b y\nb x\n"}.items():
+            (tmp_path / name / f"{split}_pairs.txt").write_text(pairs)
+    names = ["prompts", "open-prompts", "step", "cgqa-step", "workers", "metrics", "open-world", "scen"]
+    flags = ["--splits", tmp_path, "--backbone", clip, "--scale", 0.005, "--repeats", 2, "--json", "--only", *names]
+    results = json.loads(run(sys.executable, "-m", "experiments.benchmarks", *flags, cwd=CHECKOUT)[0])["results"]
+    assert list(dict.fromkeys(result["benchmark"] for result in results)) == names
+    baseline, ours = (results[0]["timings"][side]["seconds"] for side in ("baseline", "czsl"))
+    assert results[0]["values"] == [baseline[0] / ours[0], baseline[1] / ours[1]]
