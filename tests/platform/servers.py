@@ -20,7 +20,7 @@ from tests.platform.commands import free_ports, started, wait_for
 
 KEY, SECRET = "czsl-test-key", "czsl-test-hunter2"
 
-# It obeys a line at a time. Each node has a cache of its own, and so none of another's pictures.
+# It obeys a line at a time. Each node has its own cache and its own copy of a job, as on a machine of its own.
 CLUSTER = """
 import json, os, sys
 import ray
@@ -30,7 +30,8 @@ cluster, nodes = Cluster(), []
 for order in map(json.loads, sys.stdin):
     if "add" in order:
         os.environ["CZSL_CACHE"] = os.path.abspath(f"cache-{len(nodes)}")
-        nodes.append(cluster.add_node(object_store_memory=200 << 20, **order["add"]))
+        own = {"runtime_env_dir_name": f"jobs-{len(nodes)}", "object_store_memory": 200 << 20}
+        nodes.append(cluster.add_node(**own, **order["add"]))
         if len(nodes) == 1:
             ray.init(cluster.address, log_to_driver=False)
     if "kill" in order:

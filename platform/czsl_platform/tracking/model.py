@@ -1,6 +1,8 @@
 """The winner as an MLflow model, which can be loaded, served and registered."""
 
 import hashlib
+import shutil
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -34,11 +36,13 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
     logged = found[0] if found else client.create_logged_model(experiment, NAME, run_id, {DIGEST_TAG: digest})
     if logged.status == "READY":
         return
+    # An example of the input would have MLflow load the backbone once more, to run it.
+    warnings.filterwarnings("ignore", message=".*input example was not provided")
     with TemporaryDirectory() as folder:
         mlflow.pyfunc.save_model(
             Path(folder, NAME),
             python_model=str(CODE),
-            artifacts={"saved": str(saved)},
+            artifacts={"saved": str(shutil.copytree(saved, Path(folder, "saved")))},  # MLflow misreads ? and % in paths
             code_paths=[str(Path(czsl_models.__file__).parent)],
             signature=_signature(),
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],

@@ -14,6 +14,8 @@ from czsl_models.data.images import PictureError, decode_picture
 
 
 class Served(PythonModel):
+    _skip_type_hint_validation = True  # the model is logged with its signature
+
     def load_context(self, context: PythonModelContext) -> None:
         self._predictor = czsl_models.load(context.artifacts["saved"])
 
