@@ -45,11 +45,11 @@ class Ranking:
         A score of minus infinity rules a pair out.
         """
         self.labels, self.pairs, self._tier_of = labels, pairs, tiers.of_column
-        own, tops = [], []
+        own, tops, start = [], [], 0
         for scores in chunks:
-            start = sum(map(len, own))
             own.append(scores.gather(1, labels[start : start + len(scores), None]).double())
             tops.append(tiers.best(scores, topk + 1))
+            start += len(scores)
             del scores  # before the next chunk is made
         self._own = torch.cat(own)
         self._seen, *unseen = (Top(*map(torch.cat, zip(*parts, strict=True))) for parts in zip(*tops, strict=True))

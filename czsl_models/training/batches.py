@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -30,7 +30,7 @@ class Pass(NamedTuple):
 
 
 class Batches:
-    def __init__(self, model: Model[object], train: Split) -> None:
+    def __init__(self, model: Model[Any], train: Split) -> None:
         self._settings = model.settings
         self._device = model.device
         self._inputs = model.inputs(train)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +95,7 @@ def _save(model: Model[Any], updater: Updater, history: list[Epoch], folder: Pat
 def _restore(model: Model[Any], updater: Updater, checkpoint: Checkpoint) -> list[Epoch]:
     model.load_state_dict(checkpoint.weights)
     updater.restore(checkpoint.optimizers)
-    return [Epoch(**epoch | {"val": Metrics(**epoch["val"])}) for epoch in checkpoint.history]
+    return [replace(Epoch(**epoch), val=Metrics(**epoch["val"])) for epoch in checkpoint.history]
 
 
 def _warn_if_guessing(history: list[Epoch], seen_pairs: int) -> None:

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Literal
 
 import torch
 import tyro
 
+from czsl_models.errors import InputError, suggest
 from czsl_models.model import best_device
 from czsl_platform.cli.main import exit_code
 from czsl_platform.cli.output import print_json
@@ -29,12 +29,11 @@ BENCHMARKS: dict[str, Callable[[Setting], list[Result]]] = {
     "trial-gap": start_up.trial_gap,
     "help": start_up.help_imports,
 }
-Name = Literal[tuple(BENCHMARKS)]  # type: ignore[valid-type]
 
 
 def main(
     splits: Path | None = None,
-    only: tuple[Name, ...] = (),
+    only: tuple[str, ...] = (),
     repeats: int = 3,
     backbone: str | None = None,
     scale: float = 1.0,
@@ -50,6 +49,8 @@ def main(
         scale: Multiplies the counts of pictures, for a quick look.
         json: Print one JSON value.
     """
+    if unknown := [name for name in only if name not in BENCHMARKS]:
+        raise InputError(f"there is no benchmark {unknown[0]!r}. {suggest(unknown[0], BENCHMARKS)}")
     device = best_device()
     setting, results = Setting(splits, backbone, repeats, scale, device), []
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()

@@ -66,4 +66,5 @@ def plain_auc(scores: Tensor, labels: Tensor, seen: Tensor) -> float:
     gaps = scores[:, seen].amax(1) - scores[range(len(labels)), labels] - 1e-4
     biases = gaps[hits(1000) & ~is_seen].sort().values.tolist()
     outcomes = [hits(bias).float() for bias in (*biases[:: max(len(biases) // 20, 1)], 1000)]
-    return 100 * float(np.trapezoid(*([each[kind].mean().item() for each in outcomes] for kind in (is_seen, ~is_seen))))
+    of_seen, of_unseen = ([each[kind].mean().item() for each in outcomes] for kind in (is_seen, ~is_seen))
+    return 100 * float(np.trapezoid(of_seen, of_unseen))

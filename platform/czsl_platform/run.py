@@ -102,7 +102,9 @@ def recorded(plan: Plan, earlier: RunFolder | None, label: str, file: str, desig
     if earlier:
         check_same(earlier, wanted, plan)
     runs = make_runs_folder(earlier.path if earlier else config.out)
-    storage = (earlier.storage and earlier.storage.place) if earlier else services.storage
+    storage = services.storage
+    if earlier:
+        storage = earlier.storage.place if earlier.storage else None
     if not storage or storage.is_local:
         check_shared(Path(storage.path) if storage else runs)
     tracker = Tracker(services.tracking_uri, runs)
@@ -110,7 +112,7 @@ def recorded(plan: Plan, earlier: RunFolder | None, label: str, file: str, desig
     opened = nullcontext(earlier) if earlier else new_run(config.out, f"{label}-{plan.dataset.title}", storage)
     with opened as folder, folder.using_scratch():
         origin = {"data": provenance.describe_data(plan.dataset), "versions": provenance.versions()}
-        about = origin | _history(plan, folder, origin["versions"])
+        about: dict[str, Any] = origin | _history(plan, folder, origin["versions"])
         keep_data(plan.dataset, about["source"], folder)
         files = [folder.write(file, wanted), folder.write(CONFIG_FILE, config.record()), folder.write(RUN_FILE, about)]
         err.print(

@@ -54,8 +54,8 @@ class Table:
         """The figures are unrounded. CSV has no place for a caption, so each row ends with it."""
         about = " ".join([self.caption, *self.notes])
         text = io.StringIO()
-        for row in ([*self.header, "about"], *([*row, about] for row in self.rows)):
-            csv.writer(text).writerow(escape(cell) if isinstance(cell, str) else cell for cell in row)
+        rows: list[list[Cell]] = [[*self.header, "about"], *([*row, about] for row in self.rows)]
+        csv.writer(text).writerows([escape(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
         return text.getvalue().encode("utf-8-sig")  # the mark tells spreadsheets that it is UTF-8
 
 

@@ -24,6 +24,7 @@ PROGRESS_SECONDS = 0.5
 
 
 class Worker(Reporter, logging.Handler):
+    _order: Assignment | str
     _assignment: Assignment
     _folder: Path  # what the loop has written since the last report
 
@@ -42,7 +43,7 @@ class Worker(Reporter, logging.Handler):
     def work(self) -> None:
         self._await_order()
         while isinstance(self._order, Assignment):
-            self._assignment, self._order = self._order, GO_ON
+            self._assignment = self._order
             try:
                 self._train(self._assignment)
             except Exception as error:
@@ -50,7 +51,7 @@ class Worker(Reporter, logging.Handler):
                 if team.size() > 1 and not isinstance(error, DivergedError):
                     raise
                 self._post(self._crew, Failure.of(error))
-            if self._order == GO_ON:
+            if self._order is self._assignment:  # unless the next order has ended the trial
                 self._await_order()
 
     def step(self, done: int, total: int) -> None:
@@ -65,8 +66,7 @@ class Worker(Reporter, logging.Handler):
         self._post(self._assignment.trial, pack(self._folder))
         self._clear_folder()
         self._post(self._crew, asdict(epoch))
-        self._await_order()
-        return self._order == GO_ON
+        return self._await_order()
 
     def emit(self, record: logging.LogRecord) -> None:
         self._post(NEWS, f"trial {self._assignment.trial}: {record.getMessage()}")
@@ -84,8 +84,12 @@ class Worker(Reporter, logging.Handler):
         shutil.rmtree(self._folder)
         self._folder.mkdir()
 
-    def _await_order(self) -> None:
-        self._order: Assignment | str = ray.get(self._job.board.take.remote((self._crew, team.rank())))
+    def _await_order(self) -> bool:
+        """Whether it is to go on with the same trial."""
+        order = ray.get(self._job.board.take.remote((self._crew, team.rank())))
+        if order != GO_ON:
+            self._order = order
+        return bool(order == GO_ON)
 
     def _post(self, box: str | int, message: object) -> None:
         if team.rank() == 0:

@@ -70,7 +70,7 @@ def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -
     else:
         if storage:
             raise InputError(f"{run} is in a storage already. Leave out --storage.")
-        place = _reach(stored_at)
+        place = _reach(str(stored_at))
         path = lasting(out or RUNS / place.path.name)
     in_storage = place is not None and _check_same_run(path, place)
     (path / "trials").mkdir(parents=True, exist_ok=True)

@@ -4,10 +4,12 @@ from collections import deque
 from typing import Any
 
 import ray
+from ray.actor import ActorProxy
 from ray.exceptions import RayError, RayTaskError
 
 from czsl_models.memory import is_out_of_memory
 from czsl_platform.cli.output import err, warn
+from czsl_platform.evaluator import Evaluator
 from czsl_platform.finals import evaluation_failed
 from czsl_platform.folders.run_folder import STUDY_FILE, RunFolder
 from czsl_platform.plan import Plan
@@ -44,7 +46,8 @@ def _evaluate(run: Run, trials: list[Trial]) -> None:
     if not trials:
         return
     err.print(f"Evaluating {len(trials)} trials")
-    waiting, busy = deque(trials), {}
+    waiting = deque(trials)
+    busy: dict[Any, tuple[ActorProxy[Evaluator], Trial]] = {}  # by the outcome that is awaited
     idle = [run.start_evaluator({}) for _ in range(min(run.placement.trials, len(trials)))]
     while waiting or busy:
         while waiting and idle:

@@ -49,7 +49,8 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
             mlflow_model=Model(run_id=run_id, model_id=logged.model_id, artifact_path=logged.artifact_location),
         )
         client.log_model_artifacts(logged.model_id, str(Path(folder, NAME)))
-    client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step=len(run.outputs.model_outputs))])
+    earlier = run.outputs.model_outputs if run.outputs else []  # the winners before a search was extended
+    client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step=len(earlier))])
     client.finalize_logged_model(logged.model_id, "READY")
 
 
