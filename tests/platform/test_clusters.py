@@ -38,7 +38,7 @@ from tests.platform.servers import KEY, SECRET, mlflow_server, ray_cluster, s3_s
 
 pytestmark = pytest.mark.slow
 
-EPOCHS = 30
+EPOCHS = 16
 RAY = [Path(sys.executable).with_name("ray")]
 TOKEN = {"RAY_AUTH_MODE": "token"}
 

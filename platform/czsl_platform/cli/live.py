@@ -25,6 +25,7 @@ class LiveTable:
         self._trials: dict[int, Trial] = {}
         self._done_before = 0.0  # trials' worth of work by earlier commands
         self._started = time.monotonic()
+        self._working_since: float | None = None  # the workers start only once, so that time foretells nothing
         self._live = Live(get_renderable=self.render, console=err, refresh_per_second=1, redirect_stdout=False)
 
     def __enter__(self) -> Self:
@@ -39,6 +40,10 @@ class LiveTable:
     def recall(self, trial: Trial) -> None:
         self._trials[trial.id] = trial
         self._done_before += _share_done(trial)
+
+    def advance(self, trial: Trial, share: float) -> None:
+        self._working_since = self._working_since or time.monotonic()
+        trial.progress = share
 
     def show(self, trial: Trial) -> None:
         self._trials[trial.id] = trial
@@ -74,7 +79,7 @@ class LiveTable:
         done = sum(map(_share_done, list(self._trials.values())))
         if not self._done_before < done < self._planned:
             return f"{_clock(elapsed)} gone"
-        left = elapsed * (self._planned - done) / (done - self._done_before)
+        left = (time.monotonic() - (self._working_since or self._started)) * (self._planned - done) / (done - self._done_before)
         if self._budget:
             left = min(left, max(self._budget - elapsed, 0))
         return f"{_clock(elapsed)} gone, about {_clock(left)} left"

@@ -54,6 +54,9 @@ class Ledger:
         self._changed(trial)
         return trial
 
+    def advance(self, trial: int, share: float) -> None:
+        self._table.advance(self.trials[trial], share)
+
     def add_epoch(self, trial: Trial, epoch: dict[str, Any], files: Files, is_last: bool) -> None:
         """The trial's record is written after its files, and tells of its last epoch and its end together."""
         self._folder.put_trial_files(trial.id, files)

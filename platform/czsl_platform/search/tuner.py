@@ -135,6 +135,6 @@ class _LedgerCallback(tune.Callback):
         self._next_poll = time.monotonic() + POLL_SECONDS
         for news in ray.get(self._board.empty.remote(NEWS)):
             if isinstance(news, Progress):
-                self._ledger.trials[news.trial].progress = news.share
+                self._ledger.advance(*news)
             else:
                 warn(news)
