@@ -19,10 +19,9 @@ def load(path: str | os.PathLike[str], *, device: str | None = None, backbone: s
     `device` is torch's name for one, by default the GPU if there is one. `backbone` says where the model's pretrained
     weights are, if they have moved.
     """
-    import torch
-
-    from czsl_models.model import best_device
+    from czsl_models.model import named_device, own_randomness
     from czsl_models.prediction import Predictor
     from czsl_models.saving import load_model
 
-    return Predictor(load_model(Path(path), torch.device(device) if device else best_device(), backbone))
+    with own_randomness():
+        return Predictor(load_model(Path(path), named_device(device), backbone))

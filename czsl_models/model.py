@@ -5,7 +5,8 @@ Axes throughout: batch, pairs, states, objects, experts, tokens, and width for a
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
@@ -121,6 +122,27 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
     np.random.seed(seed)
     random.seed(seed)
+
+
+@contextmanager
+def own_randomness() -> Iterator[None]:
+    """Leave the global generators as a caller had them."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+def named_device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name) if name else best_device()
+        torch.zeros(1, dtype=torch.float64, device=device)
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise InputError(f"the device {name!r} cannot be used ({error}). Give cpu, or a cuda one.") from None
+    return device
 
 
 def best_device() -> torch.device:

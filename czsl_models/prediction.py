@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from czsl_models.backbones.prompted import PromptedModel
 from czsl_models.data.dataset import WORLDS, Pair, World, candidates
 from czsl_models.data.images import decode_picture, read_picture, upright_rgb
 from czsl_models.data.listing import NamedPair
@@ -23,6 +24,8 @@ from czsl_models.model import Model
 from czsl_models.saving import SavedModel
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
+
+MANY_PAIRS = 10_000
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,7 @@ class Prediction:
 @dataclass(frozen=True)
 class _Contest:
     model: Model[Any]
-    pairs: list[Pair]
-    embedded: Any
+    pairs: tuple[Pair, ...]
     unseen: Tensor  # [pairs]
     offsets: Tensor  # [pairs]: 0, the bias, or minus infinity for a pair that the filter drops
 
@@ -47,7 +49,8 @@ class Predictor:
 
     def __init__(self, saved: SavedModel) -> None:
         self._saved = saved
-        self._contest = lru_cache(maxsize=1)(self._make_contest)  # the open world's prompts can take minutes
+        self._contest = lru_cache(maxsize=1)(self._make_contest)
+        self._embedded = lru_cache(maxsize=1)(_embed)
 
     @property
     def states(self) -> tuple[str, ...]:
@@ -75,19 +78,21 @@ class Predictor:
         pixels = (np.asarray(contest.model.resize.apply(_open(image))) for image in images)
         predictions = []
         while batch := list(islice(pixels, ROWS_AT_ONCE)):
-            predictions += _best(contest, as_tensor(np.stack(batch)), top)
+            embedded = self._embedded(contest.model, contest.pairs)
+            predictions += _best(contest, embedded, as_tensor(np.stack(batch)), top)
         return predictions
 
-    @torch.no_grad()
     def _make_contest(self, among: World | tuple[NamedPair, ...]) -> _Contest:
         saved = self._saved
         model, pairs = (saved.model, self._world(among)) if isinstance(among, str) else self._listed(among)
         seen = set(model.vocabulary.seen)
         unseen = torch.tensor([pair not in seen for pair in pairs])
-        offsets = unseen.double() * saved.bias.get(among if isinstance(among, str) else "closed", saved.bias["closed"])
+        offsets = unseen.double() * saved.bias.get(
+            among if isinstance(among, str) else "closed", saved.bias.get("closed", 0)
+        )
         if among == "feasible" and saved.filter:
             offsets[saved.filter.feasibility.flatten().cpu() < saved.filter.threshold] = -torch.inf
-        return _Contest(model, pairs, model.embed_pairs(pairs), unseen, offsets.to(model.device))
+        return _Contest(model, tuple(pairs), unseen, offsets.to(model.device))
 
     def _world(self, world: World) -> list[Pair]:
         saved = self._saved
@@ -116,11 +121,20 @@ class Predictor:
 
 
 @torch.no_grad()
-def _best(contest: _Contest, pictures: Tensor, top: int) -> list[list[Prediction]]:
+def _embed(model: Model[Any], pairs: tuple[Pair, ...]) -> Any:
+    if len(pairs) > MANY_PAIRS and isinstance(model, PromptedModel):
+        logging.getLogger(__name__).warning(
+            f"encoding {len(pairs):,} prompts can take minutes; fewer candidates are faster"
+        )
+    return model.embed_pairs(pairs)
+
+
+@torch.no_grad()
+def _best(contest: _Contest, embedded: Any, pictures: Tensor, top: int) -> list[list[Prediction]]:
     model, vocabulary = contest.model, contest.model.vocabulary
     pictures = pictures.to(model.device)
     features = model.embed(model.extractor.encode(pictures) if model.extractor else pictures)
-    scores = (model.score(features, contest.embedded) + contest.offsets).log_softmax(1)
+    scores = (model.score(features, embedded) + contest.offsets).log_softmax(1)
     if scores.isnan().any():
         raise InputError("the model's scores are not numbers, so its weights are damaged. Copy it again.")
     best, columns = scores.topk(min(top, int(contest.offsets.isfinite().sum())))

@@ -3,10 +3,10 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
@@ -34,6 +34,15 @@ class _Description(BaseModel):
     threshold: float | None = None  # of open-world feasibility; None keeps every pair
     data_fingerprint: str | None = None
     closed_pairs: tuple[Pair, ...] | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        names, pairs = self.vocabulary, (*self.vocabulary.seen, *(self.closed_pairs or ()))
+        if not all(0 <= state < len(names.states) and 0 <= obj < len(names.objects) for state, obj in pairs):
+            raise ValueError("a pair lies outside the vocabulary")
+        if self.bias and "closed" not in self.bias:
+            raise ValueError("the closed world has no bias")
+        return self
 
 
 @dataclass(frozen=True)
@@ -96,4 +105,5 @@ def _read_description(folder: Path) -> _Description:
         return _Description.model_validate(stored)
     except (ValueError, KeyError, TypeError) as error:
         cause = explain(error) if isinstance(error, ValidationError) else repr(error)
-        raise InputError(f"{path} is damaged; copy it again. {cause}") from None
+        advice = "was made by a newer czsl; upgrade it" if "there is no key" in cause else "is damaged; copy it again"
+        raise InputError(f"{path} {advice}. {cause}") from None

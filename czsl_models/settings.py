@@ -90,7 +90,7 @@ class TrainConfig(Config):
     """Each worker takes its share of a batch in this many passes: less memory, the same update."""
     prompt_memory: Annotated[float, Field(gt=0)] | None = None
     """Gigabytes for the prompts' activations. What does not fit is computed twice, in chunks, for the same update.
-    None is 3 on a CPU, and a third of the memory on a GPU."""
+    None is 3 on a CPU, and a third of the worker's memory on a GPU."""
     recompute: bool = False
     """Activation checkpointing in the image tower: far less memory, a second forward pass, the same update."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"

@@ -3,8 +3,9 @@
 import re
 
 # Before the host, except Azure's CONTAINER@ACCOUNT. A password may hold a slash that its owner did not escape.
-USER = re.compile(r"://(?:[^/\s:]*:\S*|(?<!abfs://)(?<!abfss://)[^/\s]*)@")
-PARAMETER = re.compile(r"(?<=[?&])[\w-]*(?:password|passwd|pwd|secret|token|key|sig|signature)=[^&\s]*&?", re.I)
+USER = re.compile(r"://(?:[^/\s:]*:(?!\d+/)\S*|(?<!abfs://)(?<!abfss://)[^/\s]*)@")
+SECRETS = "password|passwd|pwd|secret|token|key|sig|signature|odbc_connect"
+PARAMETER = re.compile(rf"(?<=[?&])[\w-]*(?:{SECRETS})=[^&\s]*&?", re.IGNORECASE)
 
 
 def is_uri(text: str) -> bool:
@@ -13,4 +14,4 @@ def is_uri(text: str) -> bool:
 
 def without_credentials(text: str) -> str:
     """The text, with any URIs in it fit to be shown or stored."""
-    return PARAMETER.sub("", USER.sub("://", text))
+    return USER.sub("://", PARAMETER.sub("", text))

@@ -1,5 +1,6 @@
 """Frozen image networks, for the models that have no use for a text tower."""
 
+from functools import lru_cache
 from typing import Any
 
 import timm
@@ -31,6 +32,7 @@ def load_extractor(name: str, size: int | None, device: torch.device) -> Extract
         ) from error
 
 
+@lru_cache(maxsize=1)  # for the next trial
 def _load_timm(name: str, size: int | None, device: torch.device) -> Extractor:
     source: Any = timm.get_pretrained_cfg(name)
     weights = fetch(source.hf_hub_id, "model.safetensors")

@@ -20,7 +20,7 @@ from czsl_models.backbones.towers import Adapters, TextTower, run_blocks
 Prompt = tuple[int, ...]  # rows of a table of token embeddings
 
 ROW_TOKENS = 128  # longer rows repeat fewer ancestors, but attention costs their square
-ROWS_AT_ONCE = {"cpu": 16, "cuda": 256}  # when no gradient is kept; a CPU is fastest within its caches
+CPU_ROWS, GPU_ROWS = 16, 256  # at once, when no gradient is kept; a CPU is fastest within its caches
 ACTIVATION_BYTES = 80  # kept for the backward pass, for each token, block and unit of width, in float32
 
 
@@ -68,7 +68,7 @@ class PrefixTree:
         count, length = self.tokens.shape
         learning = torch.is_grad_enabled()
         row_bytes = ACTIVATION_BYTES * length * tower.transformer.width * tower.transformer.layers
-        step = max(int(min(memory / row_bytes, count)), 1) if learning else ROWS_AT_ONCE[self.tokens.device.type]
+        step = max(int(min(memory / row_bytes, count)), 1) if learning else CPU_ROWS if table.is_cpu else GPU_ROWS
         *earlier, last = (slice(max(end - step, 0), end) for end in reversed(range(count, 0, -step)))
         run = partial(checkpoint, encode_rows, use_reentrant=False) if learning else encode_rows
         return torch.cat([*map(run, earlier), encode_rows(last)]).index_select(0, self.order)

@@ -38,5 +38,6 @@ class PromptEncoder:
 
 def _default_memory(device: torch.device) -> float:
     if device.type == "cuda":
-        return GPU_SHARE * float(torch.cuda.get_device_properties(device).total_memory)
+        own_share = torch.cuda.get_per_process_memory_fraction(device)
+        return float(GPU_SHARE * own_share * torch.cuda.get_device_properties(device).total_memory)
     return 1e9 * CPU_GIGABYTES

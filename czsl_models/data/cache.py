@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,6 +26,7 @@ from czsl_models.files import atomic, cache_root
 FORMAT = 1  # part of every key: raise it when the layout of an entry, or the decoding of pictures, changes
 CHUNK = 2**22
 CHECKSUM_BYTES = 4
+CHECKED_ONCE_FROM = 2**26  # bytes; a process reads a larger entry again only if it has changed
 
 
 @contextmanager
@@ -99,8 +100,14 @@ def _reserve(file: BinaryIO, size: int) -> None:
 
 
 def _is_sound(entry: Path, size: int) -> bool:
-    if not entry.is_file() or entry.stat().st_size != size + CHECKSUM_BYTES:
+    if not entry.is_file() or (status := entry.stat()).st_size != size + CHECKSUM_BYTES:
         return False
+    check = _has_its_checksum if size > CHECKED_ONCE_FROM else _has_its_checksum.__wrapped__
+    return check(entry, size, (status.st_ino, status.st_mtime_ns))
+
+
+@cache
+def _has_its_checksum(entry: Path, size: int, version: tuple[int, int]) -> bool:
     with entry.open("rb") as file:
         return _checksum(file, size) == file.read()
 

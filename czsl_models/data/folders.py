@@ -62,16 +62,18 @@ def read_folders(root: Path, order: FolderOrder | None, findings: Findings) -> L
     return Listing(root.name, unify_case(rows, findings))
 
 
-def find_pictures(folder: Path) -> Iterator[Path]:
+def find_pictures(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]:
     """The files named as pictures, at any depth. A folder that cannot be listed is given too, as no picture."""
+    visited = set() if visited is None else visited
+    visited.add(folder.resolve())
     try:
         children = [path for path in sorted(folder.iterdir()) if not _is_litter(path)]
     except OSError:
         yield folder
         return
     for path in children:
-        if path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):  # a link may lead back up
-            yield from find_pictures(path)
+        if path.is_dir() and path.resolve() not in visited:  # links may form a ring
+            yield from find_pictures(path, visited)
         elif path.suffix.lower() in SUFFIXES:
             yield path
 

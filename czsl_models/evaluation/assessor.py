@@ -61,6 +61,10 @@ class Assessor:
             "feasible": opened.flips(1, scale, KEPT),
         }
 
+    def forget_open_world(self) -> None:
+        """Free its embedded candidates, to be made again if they are needed."""
+        vars(self).pop("_open_world", None)
+
     @cached_property
     def test_features(self) -> Tensor:
         return embed_split(self.saved.model, self.dataset.splits["test"])
@@ -72,7 +76,9 @@ class Assessor:
 
     @cached_property
     def _open_ranking(self) -> Ranking:
-        return self._test_scorer(self._open_world).rank(only=self.saved.filter)
+        ranking = self._test_scorer(self._open_world).rank(only=self.saved.filter)
+        self.forget_open_world()
+        return ranking
 
     @cached_property
     def _open_world(self) -> Candidates:

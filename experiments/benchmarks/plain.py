@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl_models.backbones.prefix_tree import Prompt
+from czsl_models.backbones.prefix_tree import CPU_ROWS, GPU_ROWS, ROW_TOKENS, Prompt
 from czsl_models.backbones.prompt_encoder import PromptEncoder
 from czsl_models.backbones.towers import Adapters, ImageTower, LastBlock, TextTower, run_blocks
 from czsl_models.data.dataset import Vocabulary
@@ -35,13 +35,20 @@ class _PlainEncoder(PromptEncoder):
     def __init__(self, prompts: Sequence[Prompt], tower: TextTower) -> None:
         self._tower = tower
         self._tokens = torch.tensor([(*each, *[0] * (TOKENS - len(each))) for each in prompts]).to(tower.words.device)
-        self._ends = [len(each) - 1 for each in prompts]
+        self._ends = torch.tensor([len(each) - 1 for each in prompts]).to(tower.words.device)
 
     def __call__(self, table: Tensor, adapters: Adapters = ()) -> Tensor:
-        x = table[self._tokens] + self._tower.positions[:TOKENS]
+        """With no gradient, it gets chunks of as many tokens as czsl's, so that both gain alike from the caches."""
+        rows = CPU_ROWS if table.is_cpu else GPU_ROWS
+        step = len(self._tokens) if torch.is_grad_enabled() else rows * ROW_TOKENS // TOKENS
+        parts = zip(self._tokens.split(step), self._ends.split(step), strict=True)
+        return torch.cat([self._encode(table[tokens], ends, adapters) for tokens, ends in parts])
+
+    def _encode(self, embedded: Tensor, ends: Tensor, adapters: Adapters) -> Tensor:
+        x = embedded + self._tower.positions[:TOKENS]
         causal = torch.ones(len(x), TOKENS, TOKENS, dtype=torch.bool, device=x.device).tril()
         output = run_blocks(self._tower.transformer, x, adapters, _every_place(x), causal).output
-        features: Tensor = self._tower.head(output[range(len(x)), self._ends])
+        features: Tensor = self._tower.head(output[range(len(x)), ends])
         return features
 
 

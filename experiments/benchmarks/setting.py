@@ -1,6 +1,7 @@
 """What the benchmarks work on: the real pair lists, with random weights and pictures, which take the same time."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,6 +77,7 @@ def _random_clip(architecture: str) -> str:
             config = open_clip.get_model_config(architecture)
             with atomic(cache / architecture) as folder:
                 folder.mkdir()
-                save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
+                clip = open_clip.CLIP(**config, init_logit_scale=math.log(100))  # a trained one's
+                save_file(clip.state_dict(), folder / "open_clip_model.safetensors")
                 (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     return f"local-dir:{cache / architecture}"

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
+from czsl_models.backbones.prompt_encoder import CPU_GIGABYTES
 from czsl_models.data.dataset import Split, Vocabulary
 from czsl_models.eva.network import Eva
 from czsl_models.eva.paper import RECIPES
@@ -105,7 +106,7 @@ class _ScenOnNoise(Scen):
 
 
 def _rivals(setting: Setting, vocabulary: Vocabulary) -> dict[str, Any]:
-    settings: Settings = setting.settings("eva").replace(AUGMENTATION)
+    settings: Settings = setting.settings("eva").replace({**AUGMENTATION, "train.prompt_memory": CPU_GIGABYTES})
     ours = build_model(settings, vocabulary, setting.device)
     return {"baseline": PlainEva(settings, vocabulary, setting.device).to(setting.device), "czsl": ours}
 

@@ -19,7 +19,7 @@ from czsl_models.space import Choice, SearchSpace, Value
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.cluster.supply import Supply
 
-MODELS_HELD = 3  # by default two trials and the untrained model, which are tuned before any is tested
+OPEN_WORLDS_HELD = 2  # from a model's tuning to its test. C-GQA's takes 0.9 GB; the best trials are tuned first
 RESTARTS = 3
 
 
@@ -70,6 +70,7 @@ class Evaluator:
     def assess(self, model: Files) -> tuple[Files, dict[str, Results]]:
         """Tune and test a model that competes with no other, on both scales."""
         assessor = self._load(model)
+        self._held.clear()
         tuned = self._tune(assessor)
         return tuned.model, {
             "val": tuned.val,
@@ -90,7 +91,9 @@ class Evaluator:
         with unpacked({}) as folder:
             save_model(assessor.saved, folder)
             files = pack(folder)
-        self._hold(files, assessor)
+        if len(self._held) >= OPEN_WORLDS_HELD:
+            assessor.forget_open_world()
+        self._held[_digest(files)] = assessor
         return Tuned(files, {name: model.settings.flat()[name] for name in self._space}, val)
 
     def _load(self, model: Files) -> Assessor:
@@ -100,10 +103,6 @@ class Evaluator:
             saved = load_model(folder, self._device)
         self._fetch_pictures(saved.model)
         return Assessor(saved, self._dataset)
-
-    def _hold(self, model: Files, assessor: Assessor) -> None:
-        self._held[_digest(model)] = assessor
-        self._held = dict(list(self._held.items())[-MODELS_HELD:])
 
     def _fetch_pictures(self, model: Model[Any]) -> None:
         for supply in self._supplies:

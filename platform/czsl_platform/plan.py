@@ -31,18 +31,23 @@ class Plan:
     placement: Placement
     services: Services
 
+    def check_local_weights(self) -> None:
+        for name in self.backbones:
+            if name.startswith("local-dir:") and not self.services.local:
+                check_nodes_see(Path(name.removeprefix("local-dir:")), "Put these weights there on every node.")
+
 
 def make_plan(config: RunConfig, variants: list[Settings], dataset: Dataset, services: Services) -> Plan:
     """Check the weights that the variants need, and the cluster."""
     names = read_word_vectors(config.word_vectors, dataset.vocabulary) if config.word_vectors else None
     backbones, resizes = _try_models(variants, dataset)
     services.connect()
-    for name in backbones:
-        if name.startswith("local-dir:") and not services.local:
-            check_nodes_see(Path(name.removeprefix("local-dir:")), "Put these weights there on every node.")
     most_epochs = max(settings.epochs for settings in variants)
-    placement = plan_placement(config, services.local)
-    return Plan(config, dataset, backbones, resizes, names, most_epochs, placement, services)
+    plan = Plan(
+        config, dataset, backbones, resizes, names, most_epochs, plan_placement(config, services.local), services
+    )
+    plan.check_local_weights()
+    return plan
 
 
 def _try_models(variants: list[Settings], dataset: Dataset) -> tuple[dict[str, BackboneInfo], set[Resize]]:

@@ -46,7 +46,9 @@ class Run:
 
     @cached_property
     def placement(self) -> Placement:
-        return await_nodes(self.plan.config, self.plan.placement)
+        placement = await_nodes(self.plan.config, self.plan.placement)
+        self.plan.check_local_weights()  # again, on any nodes that have come since
+        return placement
 
     def train(self, proposer: Proposer) -> list[Trial]:
         """Train what is left of the trials, and return them all."""
@@ -113,13 +115,11 @@ def recorded(plan: Plan, earlier: RunFolder | None, label: str, file: str, desig
     with opened as folder, folder.using_scratch():
         origin = {"data": provenance.describe_data(plan.dataset), "versions": provenance.versions()}
         about: dict[str, Any] = origin | _history(plan, folder, origin["versions"])
-        keep_data(plan.dataset, about["source"], folder)
         files = [folder.write(file, wanted), folder.write(CONFIG_FILE, config.record()), folder.write(RUN_FILE, about)]
-        err.print(
-            f"Run folder: {folder.path}" + (f", stored in {folder.storage.uri}" if folder.storage else ""),
-            soft_wrap=True,
-        )
+        stored = f", stored in {folder.storage.uri}" if folder.storage else ""
+        err.print(f"Run folder: {folder.path}{stored}", soft_wrap=True)
         try:
+            keep_data(plan.dataset, about["source"], folder)
             with tracker.parent_run(about["id"], folder.path.name, config.record(), origin):
                 tracker.log_files(*files, folder.path / SPLIT_FILE)
                 yield Run(plan, folder, tracker, origin)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from czsl_models.data.export import escape
 
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+PAGE_ROWS = 45  # more need LaTeX's package longtable
 
 Cell = str | int | float | None
 
@@ -47,8 +48,19 @@ class Table:
         )
         columns = "l" * self.labels + "r" * (len(self.header) - self.labels)
         title = plain(" ".join([self.caption, *self.notes]))
-        start = [r"\begin{table}", rf"\caption{{{title}}}", rf"\begin{{tabular}}{{{columns}}}"]
-        return "\n".join([*start, header, r"\hline", *body, r"\end{tabular}", r"\end{table}", ""]).encode()
+        caption, lines = rf"\caption{{{title}}}", [header, r"\hline", *body]
+        if len(body) > PAGE_ROWS:
+            lines = [rf"\begin{{longtable}}{{{columns}}}", rf"{caption} \\", *lines, r"\end{longtable}"]
+        else:
+            lines = [
+                r"\begin{table}",
+                caption,
+                rf"\begin{{tabular}}{{{columns}}}",
+                *lines,
+                r"\end{tabular}",
+                r"\end{table}",
+            ]
+        return "\n".join([*lines, ""]).encode()
 
     def csv(self) -> bytes:
         """The figures are unrounded. CSV has no place for a caption, so each row ends with it."""

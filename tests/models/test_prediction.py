@@ -1,6 +1,8 @@
+import random
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -8,6 +10,7 @@ from PIL import Image
 import czsl_models
 from czsl_models import InputError
 from czsl_models.evaluation.feasibility import Filter
+from czsl_models.model import seed_everything
 from czsl_models.saving import SavedModel, save_model
 from tests.small import UNSEEN, shake
 
@@ -94,3 +97,15 @@ import czsl_models
 print(czsl_models.load({str(tmp_path)!r}).predict([{str(picture)!r}])[0][0].state)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == best.state
+
+
+def test_loading_leaves_the_callers_random_numbers_alone_and_refuses_a_wrong_device(predictor_with, tmp_path):
+    def draws(between):
+        seed_everything(5)
+        between()
+        return random.random(), np.random.random(), torch.rand(1).item()
+
+    predictor_with()
+    assert draws(lambda: czsl_models.load(tmp_path)) == draws(lambda: None)
+    with pytest.raises(InputError, match="'gpu' cannot be used"):
+        czsl_models.load(tmp_path, device="gpu")

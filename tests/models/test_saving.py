@@ -58,3 +58,13 @@ def test_a_newer_format_and_a_folder_that_is_no_model_are_told_apart(folder):
         load_model(folder, CPU)
     with pytest.raises(InputError, match="not a saved model"):
         load_model(folder.parent, CPU)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [('"closed_pairs": null', '"closed_pairs": [[0, 3]]', "damaged"), ('"warmup"', '"future"', "by a newer czsl")],
+)
+def test_a_description_that_makes_no_sense_is_told_from_a_newer_one(folder, old, new, message):
+    (folder / "model.json").write_text((folder / "model.json").read_text().replace(old, new))
+    with pytest.raises(InputError, match=message):
+        load_model(folder, CPU)

@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -129,3 +130,9 @@ def assert_recorded_once(summary, epochs, uri=None):
     for child, count in zip(children, epochs, strict=True):
         steps = [point.step for point in client.get_metric_history(child.info.run_id, "val/auc_exact")]
         assert sorted(steps) == list(range(1, count + 1))
+
+
+def repeated_epochs(log):
+    """For each restart in a log, how many epochs that were on record had to be trained again."""
+    restarts = re.findall(r"(trial \d+) goes on after epoch (\d+)\n(?=[\s\S]*?\1 epoch (\d+)/)", log)
+    return [int(next_new) - 1 - int(kept) for _, kept, next_new in restarts]

@@ -22,9 +22,10 @@ KEY, SECRET = "czsl-test-key", "czsl-test-hunter2"
 
 # It obeys a line at a time. Each node has its own cache and its own copy of a job, as on a machine of its own.
 CLUSTER = """
-import json, os, sys
+import json, os, sys, time
 import ray
 from ray.cluster_utils import Cluster
+from ray.core.generated.autoscaler_pb2 import DRAIN_NODE_REASON_PREEMPTION
 
 cluster, nodes = Cluster(), []
 for order in map(json.loads, sys.stdin):
@@ -34,8 +35,12 @@ for order in map(json.loads, sys.stdin):
         nodes.append(cluster.add_node(**own, **order["add"]))
         if len(nodes) == 1:
             ray.init(cluster.address, log_to_driver=False)
-    if "kill" in order:
-        cluster.remove_node(nodes[order["kill"]], allow_graceful=False)
+    if "preempt" in order:
+        deadline, node = int(1000 * (time.time() + 2)), nodes[order["preempt"]].node_id
+        ray._private.worker.global_worker.gcs_client.drain_node(node, DRAIN_NODE_REASON_PREEMPTION, "spot", deadline)
+        time.sleep(2)
+    if lost := order.get("kill") or order.get("preempt"):
+        cluster.remove_node(nodes[lost], allow_graceful=False)
     free, total = ray.available_resources(), ray.cluster_resources()
     groups = [group for group in ray.util.placement_group_table().values() if group["state"] != "REMOVED"]
     state = {"address": cluster.address, "idle": free.get("CPU") == total.get("CPU") and not groups}

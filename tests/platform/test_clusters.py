@@ -30,6 +30,7 @@ from tests.platform.commands import (
     descendants,
     free_ports,
     read_json,
+    repeated_epochs,
     run,
     started,
     wait_for,
@@ -38,7 +39,7 @@ from tests.platform.servers import KEY, SECRET, mlflow_server, ray_cluster, s3_s
 
 pytestmark = pytest.mark.slow
 
-EPOCHS = 16
+EPOCHS = 20
 RAY = [Path(sys.executable).with_name("ray")]
 TOKEN = {"RAY_AUTH_MODE": "token"}
 
@@ -99,12 +100,18 @@ def test_a_job_outlives_a_node_and_mlflow_and_another_machine_finishes_it(cluste
         wait_for(lambda: "MLflow answers again" in log.read_text())
         assert len(list((tmp_path / "cache-2").rglob("array.bin"))) == 2  # train and val, and never test
 
+        cluster.order(preempt=2)  # as a spot machine is, with notice
+        cluster.order(add={"num_cpus": 1})
+        wait_for(lambda: log.read_text().count("lost its workers") == 2)
+        train_on()
+
         workers = descendants(cluster.head, "RayTrainWorker")
         descendants(cluster.head, "experiments/sweep_eva.py")[-1].kill()
         job.wait()
         assert_all_end(workers)
         wait_for(lambda: cluster.order()["idle"])
         assert "lost its workers" in log.read_text()
+        assert repeated_epochs(log.read_text()) == [0, 0]
         assert "MLflow does not answer" in log.read_text()
         before = folder.read_trial(0).history
         shutil.rmtree(folder.path.parent)
@@ -113,6 +120,7 @@ def test_a_job_outlives_a_node_and_mlflow_and_another_machine_finishes_it(cluste
         resume = [*CZSL, "resume", s3("bucket/runs/run"), "--workers", 1, "--concurrent-trials", 1, "--json"]
         output, errors = run(*resume, cwd=tmp_path / "laptop", env={"CZSL_CACHE": str(tmp_path / "laptop/cache")})
         assert_recorded_once(json.loads(output), [EPOCHS] * 2)
+        assert repeated_epochs(errors) == [0]
 
     finished = tmp_path / "laptop/runs/run"
     assert RunFolder(finished).read_trial(0).history[: len(before) - 1] == before[:-1]

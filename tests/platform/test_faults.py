@@ -25,6 +25,7 @@ from tests.platform.commands import (
     finish,
     mlflow_runs,
     read_json,
+    repeated_epochs,
     run,
     started,
     wait_for,
@@ -65,7 +66,9 @@ def test_a_sweep_that_suffers_every_fault_ends_with_the_weights_of_an_unbroken_o
         everything = train_on(process)
         process.kill()
         assert_all_end(everything)
-        assert "trial 0 lost its workers, and goes on from its last epoch" in process.stderr.read()
+        errors = process.stderr.read()
+    assert "trial 0 lost its workers" in errors
+    assert repeated_epochs(errors) == [0]
     assert statuses(tmp_path) == {"run": "RUNNING", "trial-0": "RUNNING"}
 
     before = history()
@@ -80,6 +83,7 @@ def test_a_sweep_that_suffers_every_fault_ends_with_the_weights_of_an_unbroken_o
         _, errors = finish(process, 130)
         assert_all_end(everything)
     assert f"the checkpoint {latest.name} is damaged" in errors
+    assert repeated_epochs(errors) in ([0], [1])  # the kill may have come between a checkpoint and its record
     assert f"To carry on: czsl resume {folder.path}" in errors
     assert statuses(tmp_path) == {"run": "KILLED", "trial-0": "KILLED"}
 
@@ -93,7 +97,7 @@ def test_a_sweep_that_suffers_every_fault_ends_with_the_weights_of_an_unbroken_o
         assert "To carry on" in finish(process, 130)[1]
         assert_all_end(everything)
 
-    run(*resume, cwd=tmp_path)
+    assert repeated_epochs(run(*resume, cwd=tmp_path)[1]) == [0]
     assert history()[: len(before)] == before  # with their times, so none was replaced
     assert_recorded_once(read_json(folder.path / "summary.json"), [EPOCHS] * 2)
     assert not list(folder.path.rglob("checkpoints"))

@@ -9,12 +9,15 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from czsl_models.eva import EvaConfig
 from czsl_platform.cli.main import main
 from czsl_platform.config import RunConfig
 from czsl_platform.folders.run_folder import RunFolder
 from czsl_platform.report import model_plots, page
+from czsl_platform.report.insights import keep_insights
 from czsl_platform.run import Run
 from czsl_platform.tracking.tracker import Tracker
 
@@ -98,3 +101,15 @@ def test_a_run_that_cannot_be_reported_says_why(format_1, capsys, damage, messag
     damage(format_1 / "sweep/summary.json")
     assert main(["report", str(format_1 / "sweep")]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_pictures_comments_stay_out_and_insights_that_cannot_be_kept_lose_nothing(tmp_path, capsys):
+    notes = PngInfo()
+    notes.add_text("comment", "private " * 10_000)
+    Image.new("RGB", (9, 9)).save(tmp_path / "a.png", pnginfo=notes)
+    folder, test = RunFolder(tmp_path), SimpleNamespace(paths=[tmp_path / "a.png"])
+    keep_insights({"successes": [{"position": 0}], "failures": []}, test, folder)
+    assert b"private" not in b64decode(folder.read("insights.json")["successes"][0]["jpeg"])
+    keep_insights({"successes": [], "failures": [], "map": float("nan")}, test, folder)
+    assert not folder.has("insights.json")
+    assert "will lack the winner's figures" in capsys.readouterr().err

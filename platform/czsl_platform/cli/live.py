@@ -79,7 +79,11 @@ class LiveTable:
         done = sum(map(_share_done, list(self._trials.values())))
         if not self._done_before < done < self._planned:
             return f"{_clock(elapsed)} gone"
-        left = (time.monotonic() - (self._working_since or self._started)) * (self._planned - done) / (done - self._done_before)
+        left = (
+            (time.monotonic() - (self._working_since or self._started))
+            * (self._planned - done)
+            / (done - self._done_before)
+        )
         if self._budget:
             left = min(left, max(self._budget - elapsed, 0))
         return f"{_clock(elapsed)} gone, about {_clock(left)} left"

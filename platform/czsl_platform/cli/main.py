@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from czsl_models.errors import InputError, RunError, suggest
+from czsl_models.memory import is_out_of_memory
 from czsl_models.space import SearchSpace
 from czsl_models.uris import without_credentials
 from czsl_models.version import VERSION
@@ -62,6 +63,10 @@ def exit_code(command: Callable[[], None]) -> int:
         return _fail(f"failed: {error}", 1)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        return _fail("failed: out of memory. Use fewer candidates (--world closed), or a larger machine.", 1)
     except SystemExit as stop:  # tyro, after its help or its own complaint
         return int(stop.code or 0)
     finally:

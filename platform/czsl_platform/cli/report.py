@@ -32,13 +32,15 @@ def report(
     if out and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {out} must end in .html")
 
+    from jinja2 import UndefinedError
+
     from czsl_platform.report import page
 
     folders = [RunFolder(run.resolve()) for run in runs]
     target = out or (runs[0] / page.REPORT_FILE if len(runs) == 1 else Path(COMPARISON_FILE))
     try:
         html = page.render(folders)
-    except (KeyError, IndexError, TypeError, ValueError) as error:
+    except (LookupError, AttributeError, TypeError, ValueError, UndefinedError) as error:
         raise InputError(f"the records of {' or '.join(map(str, runs))} are damaged ({error!r})") from None
     write_bytes(target, html)
     screen.print(f"Report: {target}", soft_wrap=True)

@@ -10,7 +10,7 @@ from ray.actor import ActorProxy
 
 from czsl_platform.cluster.nodes import on_this_node
 
-NEWS = "news"  # the driver's box for each `Progress`, and for warnings as text
+NEWS = "news"  # the driver's box for each `Progress` and `Restart`, and for warnings as text
 MOST_WAITING = 100_000  # a reader that has died stays in the count
 
 

@@ -1,6 +1,7 @@
 """Starting a private local cluster, or joining one."""
 
 import logging
+import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +17,8 @@ from czsl_models.errors import InputError
 from czsl_platform.cluster.environment import environment, job_config, local_cluster_variables
 from czsl_platform.provenance import PACKAGES
 
-PATIENCE_SECONDS = 5
+PATIENCE_SECONDS = 10
+HTTP2_GREETING, HTTP2_SETTINGS = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x04"  # how a talk with any gRPC server opens
 
 
 @contextmanager
@@ -68,7 +70,10 @@ def _knock(address: str) -> None:
     parts = urlsplit(f"//{address}")
     if not (parts.hostname and parts.port):
         raise ValueError("it is not HOST:PORT")
-    socket.create_connection((parts.hostname, parts.port), PATIENCE_SECONDS).close()
+    with socket.create_connection((parts.hostname, parts.port), PATIENCE_SECONDS) as link:
+        link.sendall(HTTP2_GREETING)
+        if link.recv(4)[3:] != HTTP2_SETTINGS and os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
+            raise ValueError("what listens there is not Ray's head, whose port is usually 6379")
 
 
 def _own_code() -> dict[str, Any]:

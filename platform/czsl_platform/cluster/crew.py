@@ -3,10 +3,9 @@
 import os
 import uuid
 from concurrent.futures import FIRST_COMPLETED, wait
-from dataclasses import replace
 from typing import Any
 
-from ray.train import RunConfig, ScalingConfig
+from ray.train import FailureConfig, RunConfig, ScalingConfig
 
 from czsl_models.patience import in_background
 from czsl_platform.cluster.messages import LEAVE, Assignment, Failure, Job
@@ -30,7 +29,7 @@ class Crew:
         if not report.done():
             return Failure.of(self._working.exception() or RuntimeError("the workers left"))
         outcome: dict[str, Any] | Failure = report.result()
-        return replace(outcome, is_final=True) if isinstance(outcome, Failure) else outcome
+        return outcome
 
     def dismiss(self) -> None:
         self._tell(LEAVE)
@@ -49,6 +48,8 @@ class Crew:
         meeting: Any = (
             FileRendezvous(backend, str(scratch / f"{self._name}.meeting")) if job.local else TorchConfig(backend)
         )
+        # Workers that Train restarted would wait for an order that the lost ones took. The trial starts a new crew.
+        no_restarts: Any = FailureConfig(max_failures=0, max_preemption_failures=0)  # type: ignore[call-arg]
         TorchTrainer(
             _work,
             train_loop_config={"job": job, "crew": self._name},
@@ -58,7 +59,7 @@ class Crew:
                 use_gpu=placement.gpus > 0,
                 resources_per_worker={"CPU": placement.cpus, "GPU": placement.gpus},
             ),
-            run_config=RunConfig(name=self._name, storage_path=str(scratch)),
+            run_config=RunConfig(name=self._name, storage_path=str(scratch), failure_config=no_restarts),
         ).fit()
 
 

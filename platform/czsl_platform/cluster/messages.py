@@ -48,6 +48,11 @@ class Progress(NamedTuple):
     share: float
 
 
+class Restart(NamedTuple):
+    trial: int
+    epochs: int  # that its checkpoint holds
+
+
 @dataclass(frozen=True)
 class Failure:
     status: Status

@@ -35,7 +35,7 @@ class TrialDriver(tune.Trainable):
                 self.cleanup()
             if outcome.is_final or not retries:
                 break
-            news = f"trial {self.config['id']} lost its workers, and goes on from its last epoch ({outcome.error})"
+            news = f"trial {self.config['id']} lost its workers, and gets new ones ({outcome.error})"
             self._job.board.post.remote(NEWS, news)
         return {"done": True, "failure": vars(outcome)}
 

@@ -18,7 +18,7 @@ from czsl_models.training import team
 from czsl_models.training.checkpoint import latest_checkpoint
 from czsl_models.training.loop import Epoch, Reporter, train
 from czsl_platform.cluster.board import NEWS
-from czsl_platform.cluster.messages import GO_ON, Assignment, Failure, Job, Progress
+from czsl_platform.cluster.messages import GO_ON, Assignment, Failure, Job, Progress, Restart
 
 PROGRESS_SECONDS = 0.5
 
@@ -38,6 +38,7 @@ class Worker(Reporter, logging.Handler):
         self._device = get_device() if job.placement.gpus else torch.device("cpu")
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
+            torch.cuda.set_per_process_memory_fraction(float(job.placement.gpus))  # Ray itself enforces no share
         logging.getLogger("czsl_models").addHandler(self)
 
     def work(self) -> None:
@@ -78,6 +79,8 @@ class Worker(Reporter, logging.Handler):
         with unpacked(ray.get(assignment.checkpoints)) as self._folder:
             start = latest_checkpoint(self._folder)
             self._clear_folder()
+            if start or assignment.recorded:
+                self._post(NEWS, Restart(assignment.trial, len(start.history) if start else 0))
             train(model, *splits, self._folder, self, start)
 
     def _clear_folder(self) -> None:

@@ -52,7 +52,7 @@ def new_run(out: Path | None, label: str, root: Remote | None) -> Iterator[RunFo
 
 @contextmanager
 def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -> Iterator[RunFolder]:
-    """`run` is a folder here or in a storage. Where there are both, the storage's is the true one.
+    """`run` is a folder here or in a storage. Where there are both, the later one is copied to the other.
 
     `storage` replaces the run's own, and `out` says where on this machine the copy of a stored run goes.
     """
@@ -72,7 +72,7 @@ def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -
             raise InputError(f"{run} is in a storage already. Leave out --storage.")
         place = _reach(str(stored_at))
         path = lasting(out or RUNS / place.path.name)
-    in_storage = place is not None and _check_same_run(path, place)
+    in_storage = place is not None and _storage_leads(path, place)
     (path / "trials").mkdir(parents=True, exist_ok=True)
     with _held(path, place) as folder:
         if folder.storage:
@@ -93,21 +93,25 @@ def _reach(uri: str) -> Remote:
     return place
 
 
-def _check_same_run(path: Path, place: Remote) -> bool:
-    """Whether the storage has the run. Neither it nor the folder may hold anything else."""
-    if (stored := (place / RUN_FILE).read()) is None:
+def _storage_leads(path: Path, place: Remote) -> bool:
+    """Whether the storage has the run as it last was. Neither it nor the folder may hold anything else."""
+    if (text := (place / RUN_FILE).read()) is None:
         return False
     if not (path / RUN_FILE).exists():
         if not (path / ".lock").exists():  # with it, this is a copy that was cut short
             check_free(path)
         return True
+    local = RunFolder(path).read(RUN_FILE)
     try:
-        same = json.loads(stored)["id"] == RunFolder(path).read(RUN_FILE).get("id")
+        stored = json.loads(text)
+        same, there = stored["id"] == local.get("id"), stored["commands"]
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{(place / RUN_FILE).uri} is damaged ({error!r}). Restore it.") from None
-    if not same:
+    here = local.get("commands", [])
+    shared = min(len(here), len(there))
+    if not same or here[:shared] != there[:shared]:
         raise InputError(f"{path} and {place.uri} hold different runs. Give another --out or --storage.")
-    return True
+    return len(there) >= len(here)  # the folder leads if it has been resumed without this storage
 
 
 @contextmanager

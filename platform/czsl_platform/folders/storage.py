@@ -13,6 +13,7 @@ from czsl_models.errors import InputError, RunError
 from czsl_models.patience import impatiently, in_background
 from czsl_models.remote import ERRORS, Remote
 from czsl_platform.cli.output import err, warn
+from czsl_platform.folders.run_folder import RUN_FILE
 
 LEASE = ".lease"
 RENEWAL_SECONDS = 4
@@ -45,6 +46,8 @@ class Storage:
         self.uri = place.uri
         self._holder = uuid.uuid4().hex.encode()
         self._lost = False
+        self._renewed = 0.0  # by the wall clock, which goes on while a laptop sleeps
+        self._failing = False
 
     def upload(self, source: Path, name: str) -> None:
         self._insist(lambda: (self.place / name).upload(source))
@@ -53,7 +56,8 @@ class Storage:
         self._insist((self.place / name).delete)
 
     def push(self, folder: Path) -> None:
-        for path in sorted(folder.rglob("*")):
+        """`run.json` goes last, since with it a storage counts as having the run."""
+        for path in sorted(folder.rglob("*"), key=lambda path: path.name == RUN_FILE):
             if path.is_file() and not _is_hidden(name := path.relative_to(folder).as_posix()):
                 self.upload(path, name)
 
@@ -67,7 +71,8 @@ class Storage:
         lease, ended = self.place / LEASE, Event()
         self._outwait(lease)
         _write(lease, self._holder)
-        renewing = in_background(lambda: self._renew(lease, ended))
+        self._renewed = time.time()
+        renewing = in_background(lambda: self._keep_renewing(ended))
         try:
             yield
         finally:
@@ -88,25 +93,36 @@ class Storage:
             if now != held:
                 raise InputError(f"another process is working in {self.uri}. Wait for it to end.")
 
-    def _renew(self, lease: Remote, ended: Event) -> None:
+    def _keep_renewing(self, ended: Event) -> None:
         while not (self._lost or ended.wait(RENEWAL_SECONDS)):
             with suppress(*ERRORS):
-                self._lost = not (lease.read() or self._holder).startswith(self._holder)
-                if not self._lost:
-                    _write(lease, self._holder + f" {time.time()}".encode())
+                self._renew()
+
+    def _renew(self) -> None:
+        lease, now = self.place / LEASE, time.time()
+        self._lost = self._lost or not (lease.read() or b"").startswith(self._holder)
+        if not self._lost:
+            _write(lease, self._holder + f" {now}".encode())
+            self._renewed = now
 
     def _insist(self, change: Callable[[], None]) -> None:
-        for pause in (*RETRY_PAUSES, None):
-            if self._lost:
-                raise RunError(f"another process has taken over {self.uri}")
+        """After one change has been given up, the rest get one try each, so that the run can end."""
+        pauses = [] if self._failing else list(RETRY_PAUSES)
+        while True:
             try:
-                return change()
+                if time.time() - self._renewed > LEASE_SECONDS / 2:
+                    self._renew()
+                if self._lost:
+                    raise RunError(f"another process has taken over {self.uri}")
+                change()
+                self._failing = False
+                return
             except ERRORS as error:
-                if pause is None:
+                self._failing = True
+                if not pauses:
                     raise RunError(f"the storage {self.uri} cannot be written: {error}") from None
-                warn(f"the storage cannot be written; trying again in {pause} s. {error}")
-                time.sleep(pause)
-        return None
+                warn(f"the storage cannot be written; trying again in {pauses[0]} s. {error}")
+                time.sleep(pauses.pop(0))
 
 
 def _write(file: Remote, content: bytes) -> None:

@@ -2,10 +2,12 @@
 
 import base64
 import io
+from pathlib import Path
 from typing import Any
 
 from czsl_models.data.dataset import Split
 from czsl_models.data.images import PictureError, read_picture
+from czsl_platform.cli.output import warn
 from czsl_platform.folders.run_folder import RunFolder
 
 INSIGHTS_FILE = "insights.json"
@@ -13,17 +15,23 @@ THUMBNAIL = (200, 200)
 
 
 def keep_insights(insights: dict[str, Any] | None, test: Split, folder: RunFolder) -> None:
+    folder.remove(INSIGHTS_FILE)  # an earlier winner's
     if insights is None:
-        folder.remove(INSIGHTS_FILE)  # an earlier winner's
         return
-    for example in (*insights["successes"], *insights["failures"]):
-        path = test.paths[example.pop("position")]
-        try:
-            picture = read_picture(path)
-        except PictureError:  # it has gone since the run began
-            example["jpeg"] = ""
-            continue
-        picture.thumbnail(THUMBNAIL)
-        picture.save(jpeg := io.BytesIO(), "JPEG", quality=80)
-        example["jpeg"] = base64.b64encode(jpeg.getvalue()).decode()
-    folder.write(INSIGHTS_FILE, insights)
+    try:
+        for example in (*insights["successes"], *insights["failures"]):
+            example["jpeg"] = _thumbnail(test.paths[example.pop("position")])
+        folder.write(INSIGHTS_FILE, insights)
+    except Exception as error:  # whatever it is, the results stand
+        warn(f"the report will lack the winner's figures: {error!r}")
+
+
+def _thumbnail(path: Path) -> str:
+    try:
+        picture = read_picture(path)
+    except PictureError:  # it has gone since the run began
+        return ""
+    picture.thumbnail(THUMBNAIL)
+    picture.info.clear()  # its comments are not for whoever gets the report
+    picture.save(jpeg := io.BytesIO(), "JPEG", quality=80)
+    return base64.b64encode(jpeg.getvalue()).decode()

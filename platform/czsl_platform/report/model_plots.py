@@ -35,8 +35,9 @@ def curves(runs: Sequence[Record]) -> Figure:
             point = run.summary["best" if model == "winner" else model]["test"][world]["at_saved_bias"]
             axes.plot(curve["unseen"], curve["seen"], color=colour, clip_on=False)
             axes.plot(point["unseen"], point["seen"], "o", color=colour, clip_on=False)
-        axes.set(title=f"{world.capitalize()} world", xlabel="unseen accuracy (%)", xlim=(0, 101), ylim=(0, 101))
-    row[0].set_ylabel("seen accuracy (%)")
+        axes.set(title=f"{world.capitalize()} world", xlabel="unseen accuracy (%)")
+        axes.set_xlim(0, min(1.1 * axes.dataLim.x1 + 1, 101))
+    row[0].set(ylabel="seen accuracy (%)", ylim=(0, min(1.1 * max(axes.dataLim.y1 for axes in row) + 1, 101)))
     handles = [*(Line2D([], [], color=line[3]) for line in lines), Line2D([], [], color="black", marker="o", ls="")]
     figure.legend(handles, [*(line[2] for line in lines), "at the saved bias"], loc="outside lower center", ncols=3)
     return figure

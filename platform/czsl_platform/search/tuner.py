@@ -12,10 +12,10 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
 from czsl_models.errors import RunError
-from czsl_platform.cli.output import warn
+from czsl_platform.cli.output import err, warn
 from czsl_platform.cluster.board import NEWS, Board
 from czsl_platform.cluster.environment import environment
-from czsl_platform.cluster.messages import Job, Progress
+from czsl_platform.cluster.messages import Job, Progress, Restart
 from czsl_platform.cluster.nodes import marks_of_this_node
 from czsl_platform.cluster.trainable import RETRIES, TrialDriver
 from czsl_platform.folders.run_folder import RunFolder
@@ -136,5 +136,7 @@ class _LedgerCallback(tune.Callback):
         for news in ray.get(self._board.empty.remote(NEWS)):
             if isinstance(news, Progress):
                 self._ledger.advance(*news)
+            elif isinstance(news, Restart):
+                err.print(f"trial {news.trial} goes on after epoch {news.epochs}")
             else:
                 warn(news)

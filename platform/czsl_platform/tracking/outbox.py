@@ -5,6 +5,7 @@ from collections.abc import Callable
 from queue import Queue
 from threading import Event, Thread
 
+from czsl_models.patience import impatiently
 from czsl_platform.cli.output import err, warn
 
 PAUSE_SECONDS = 2
@@ -16,7 +17,7 @@ class Outbox:
         """`ping` raises an error while the store is away."""
         self._ping = ping
         self._writes: Queue[Callable[[], object]] = Queue()
-        self.away = False
+        self._away = False
         self.lost = 0  # writes that the store refused
         Thread(target=self._work, daemon=True).start()
 
@@ -29,9 +30,9 @@ class Outbox:
         done, started = Event(), time.monotonic()
         self.add(done.set)
         answered = started
-        while not done.wait(0.1):
+        while not done.wait(PAUSE_SECONDS):
+            answered = time.monotonic() if self._answers() else answered  # a write to a silent host hangs for minutes
             now = time.monotonic()
-            answered = answered if self.away else now
             if now - answered > patience or now - started > limit:
                 return False
         return True
@@ -57,18 +58,18 @@ class Outbox:
     def _await_store(self) -> bool:
         """Whether it was there all along."""
         while not self._answers():
-            if not self.away:
+            if not self._away:
                 warn("MLflow does not answer. The run goes on, and its records will be filled in.")
-            self.away = True
+            self._away = True
             time.sleep(PAUSE_SECONDS)
-        was_away, self.away = self.away, False
+        was_away, self._away = self._away, False
         if was_away:
             err.print("MLflow answers again")
         return not was_away
 
     def _answers(self) -> bool:
         try:
-            self._ping()
+            impatiently(self._ping)
         except Exception:
             return False
         return True

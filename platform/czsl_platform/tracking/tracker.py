@@ -89,13 +89,12 @@ class Tracker:
         self._outbox.add(partial(self._write_trial, replace(trial, history=list(trial.history)), params))
 
     def log_trial_results(self, trial: int, results: Mapping[str, Any]) -> None:
-        metrics = _metrics(_splits(results))
-        self._outbox.add(lambda: self._client.log_batch(self._children[trial].run, metrics))
+        self._outbox.add(lambda: self._write_results(self._children[trial].run, _splits(results)))
 
     def log_winner(self, best: Mapping[str, Any], untrained: Mapping[str, Any]) -> None:
-        metrics = _metrics({**_splits(best), "untrained": _splits(untrained)})
         tags = _tags(flatten({"best": {"trial": best["trial"], **best["params"]}}))
-        self._outbox.add(partial(self._client.log_batch, self._parent, metrics, tags=tags))
+        self._outbox.add(partial(self._write_results, self._parent, {**_splits(best), "untrained": _splits(untrained)}))
+        self._outbox.add(partial(self._client.log_batch, self._parent, tags=tags))
 
     def log_files(self, *paths: Path) -> None:
         for path in paths:
@@ -125,6 +124,10 @@ class Tracker:
             self._children.pop(trial.id, None)  # a write may have taken effect all the same, so ask again
             raise
         self._children[trial.id] = child
+
+    def _write_results(self, run: str, results: Mapping[str, Any]) -> None:
+        stored = self._client.get_run(run).data.metrics
+        self._client.log_batch(run, [each for each in _metrics(results) if stored.get(each.key) != each.value])
 
     def _write_status(self, run: str, trial: Trial) -> None:
         stored = self._client.get_run(run)

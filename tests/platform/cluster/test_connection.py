@@ -99,6 +99,14 @@ def test_an_address_with_no_cluster_is_refused(form):
             pass
 
 
+def test_a_port_where_something_else_listens_is_refused(monkeypatch):
+    monkeypatch.setattr("czsl_platform.cluster.connection.PATIENCE_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(InputError, match="cannot join"), connect(address):
+            pass
+
+
 def test_a_joined_clusters_gpus_are_used_and_counted(address, clip, data, tmp_path):
     command = [*CZSL, "train", "eva", "--data", data, "--backbone", clip, "--address", address]
     output, errors = run(*command, "--dry-run", cwd=tmp_path)

@@ -23,7 +23,7 @@ def _quick(tmp_path, monkeypatch):
 
 def begin(folder, key="one"):
     folder.write("config.json", {})
-    folder.write("run.json", {"id": key, "storage": folder.storage and folder.storage.uri})
+    folder.write("run.json", {"id": key, "commands": ["first"], "storage": folder.storage and folder.storage.uri})
     folder.put("trials/0/file", b"first")
 
 
@@ -91,6 +91,16 @@ def test_a_run_can_leave_its_storage_or_move_to_another_but_never_mixes_with_ano
         assert folder.storage is None
     with earlier_run("run", "new"):
         assert Path("new/run/trials/0/file").read_bytes() == b"first"
+
+
+def test_work_that_was_done_without_the_storage_is_not_rolled_back_by_it():
+    with new_run(Path("run"), "", open_root("shared")) as folder:
+        begin(folder)
+    with earlier_run("run", "none") as folder:
+        folder.write("run.json", folder.read("run.json") | {"commands": ["first", "second"]})
+        folder.put("trials/0/file", b"later")
+    with earlier_run("run", "shared"):
+        assert Path("run/trials/0/file").read_bytes() == Path("shared/run/trials/0/file").read_bytes() == b"later"
 
 
 def test_a_storage_that_fails_for_a_while_is_tried_again(monkeypatch, capsys):
