@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
@@ -148,6 +149,7 @@ def test_a_job_waits_for_a_gpu_and_writes_under_the_heads_home_unless_other_node
         cluster.order(add={"num_cpus": 2, "num_gpus": 1})
         wait_for(lambda: len(descendants(cluster.head, "RayTrainWorker")) == 2, job)  # two trials share the GPU
         assert job.wait() == 0, log.read_text()
+    assert torch.cuda.is_available() or "a GPU that torch cannot use" in log.read_text()
     (line,) = (line for line in log.read_text().splitlines() if line.startswith("Run folder: "))
     folder = Path(line.removeprefix("Run folder: "))
     assert folder.parent == Path(psutil.Process(cluster.head.pid).environ()["HOME"], "czsl/runs")

@@ -44,7 +44,7 @@ class Crew:
 
         os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.5"
         job, placement, scratch = self._job, self._job.placement, RunFolder(self._job.folder).scratch
-        backend = "nccl" if placement.gpus == 1 else "gloo"  # NCCL refuses two workers on one GPU
+        backend = "nccl" if placement.gpus == 1 < placement.workers else "gloo"  # NCCL refuses two workers on one GPU
         meeting: Any = (
             FileRendezvous(backend, str(scratch / f"{self._name}.meeting")) if job.local else TorchConfig(backend)
         )

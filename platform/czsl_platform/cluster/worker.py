@@ -35,10 +35,13 @@ class Worker(Reporter, logging.Handler):
         self._model: Model[Any] | None = None  # while it lives, the next model shares its backbone
         self._progress_due = 0.0
         torch.set_num_threads(job.placement.cpus)
-        self._device = get_device() if job.placement.gpus else torch.device("cpu")
-        if self._device.type == "cuda":
+        self._device = torch.device("cpu")
+        if job.placement.gpus and torch.cuda.is_available():
+            self._device = get_device()
             torch.cuda.set_device(self._device)
             torch.cuda.set_per_process_memory_fraction(float(job.placement.gpus))  # Ray itself enforces no share
+        elif job.placement.gpus:
+            self._post(NEWS, "Ray gave a worker a GPU that torch cannot use, so it trains on the CPU. See `czsl doctor`.")
         logging.getLogger("czsl_models").addHandler(self)
 
     def work(self) -> None:
