@@ -48,8 +48,8 @@ def score_arrays(arrays: dict[str, np.ndarray], topk: int) -> Metrics:
     check_topk(topk, int(kept.sum()))
 
     precision = np.float32 if scores.dtype == np.float32 else np.float64
-    chunks = (torch.from_numpy(scores[rows].astype(precision)) for rows in row_chunks(pictures, columns))
-    masked = chunks if kept.all() else (chunk.masked_fill_(~kept, -np.inf) for chunk in chunks)
+    chunks = (torch.from_numpy(scores[rows].astype(precision, copy=False)) for rows in row_chunks(pictures, columns))
+    masked = chunks if kept.all() else (chunk.masked_fill(~kept, -np.inf) for chunk in chunks)
     return compute_metrics(Ranking(masked, labels, pairs, Tiers((~seen).long(), 2), topk).flips(topk), topk)
 
 
