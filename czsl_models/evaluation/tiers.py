@@ -4,6 +4,7 @@ import math
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch import Tensor
 from czsl_models.errors import InputError
 
 BLOCK = 64
+FEW_PLACES = 12  # over all tiers
 CACHED_SCORES = 1 << 20  # as many as stay in a CPU's cache from one operation to the next
 
 
@@ -26,14 +28,14 @@ class Top(NamedTuple):
 class Tiers:
     """Tier 0 holds the seen pairs, and the next ones the unseen, in the order in which a filter admits them.
 
-    A maximum is far cheaper than a top-k. So each tier is cut into blocks, and only the blocks with the k highest
-    maxima, which must hold the k best scores, are searched.
+    A maximum is far cheaper than a top-k. So a CPU fills a few places by one maximum each. Otherwise each tier is cut
+    into blocks, and only the blocks with the k highest maxima, which must hold the k best scores, are searched.
     """
 
     def __init__(self, of_column: Tensor, count: int) -> None:
         self.of_column = of_column
-        members = of_column.argsort(stable=True).split(of_column.bincount(minlength=count).tolist())
-        blocks = [F.pad(each, (0, -len(each) % BLOCK), value=-1).view(-1, BLOCK) for each in members]
+        self._members = of_column.argsort(stable=True).split(of_column.bincount(minlength=count).tolist())
+        blocks = [F.pad(each, (0, -len(each) % BLOCK), value=-1).view(-1, BLOCK) for each in self._members]
         self._spans = list(pairwise(accumulate(map(len, blocks), initial=0)))
         padded = torch.cat(blocks)
         self._is_padding = padded < 0
@@ -41,9 +43,14 @@ class Tiers:
 
     def best(self, scores: Tensor, count: int) -> list[Top]:
         """For each tier, the best of `scores` [pictures, pairs]."""
+        if (
+            scores.is_cpu
+            and scores.dtype in (torch.float32, torch.float64)
+            and count * len(self._members) <= FEW_PLACES
+        ):
+            return [_by_maxima(scores.detach(), members.numpy(), count) for members in self._members]
         peaks = torch.cat([self._peaks(part) for part in scores.split(rows_in_cache(scores))])
-        if not peaks.max() < math.inf:  # also true of NaN
-            raise InputError("some scores are NaN or infinite, so they cannot be ranked")
+        _check_numbers(peaks)
         return [self._search(scores, peaks[:, start:end], start, count) for start, end in self._spans]
 
     def _peaks(self, scores: Tensor) -> Tensor:
@@ -57,6 +64,27 @@ class Tiers:
         best, places = values.topk(min(count, values.shape[1]))
         padding = (0, count - best.shape[1])
         return Top(F.pad(best.double(), padding, value=-math.inf), F.pad(columns.gather(1, places), padding))
+
+
+def _by_maxima(scores: Tensor, members: np.ndarray, count: int) -> Top:
+    """In NumPy, whose argmax is vectorised."""
+    best, columns = np.full((len(scores), count), -math.inf), np.zeros((len(scores), count), np.int64)
+    is_run = len(members) and members[-1] - members[0] + 1 == len(members)
+    step = rows_in_cache(scores)
+    for rows in (slice(start, start + step) for start in range(0, len(scores), step)):
+        part = scores[rows].numpy()
+        left = part[:, members[0] : members[-1] + 1].copy() if is_run else part.take(members, 1)
+        for place in range(min(count, len(members))):
+            peaks = np.arange(len(left)), left.argmax(1)
+            best[rows, place], columns[rows, place] = left[peaks], members[peaks[1]]
+            left[peaks] = -math.inf
+    _check_numbers(best)
+    return Top(torch.from_numpy(best), torch.from_numpy(columns))
+
+
+def _check_numbers(maxima: Tensor | np.ndarray) -> None:
+    if not maxima.max() < math.inf:  # also true of NaN
+        raise InputError("some scores are NaN or infinite, so they cannot be ranked")
 
 
 def rows_in_cache(scores: Tensor) -> int:

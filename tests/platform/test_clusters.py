@@ -54,7 +54,7 @@ def s3(tmp_path_factory):
 @pytest.fixture
 def cluster(tmp_path):
     with ray_cluster(tmp_path) as running:
-        assert subprocess.run([running.python, "-c", "import czsl_platform"], capture_output=True).returncode
+        assert subprocess.run([running.python, "-Ic", "import czsl_platform"], capture_output=True).returncode
         yield running
 
 

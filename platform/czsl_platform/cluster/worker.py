@@ -41,7 +41,9 @@ class Worker(Reporter, logging.Handler):
             torch.cuda.set_device(self._device)
             torch.cuda.set_per_process_memory_fraction(float(job.placement.gpus))  # Ray itself enforces no share
         elif job.placement.gpus:
-            self._post(NEWS, "Ray gave a worker a GPU that torch cannot use, so it trains on the CPU. See `czsl doctor`.")
+            self._post(
+                NEWS, "Ray gave a worker a GPU that torch cannot use, so it trains on the CPU. See `czsl doctor`."
+            )
         logging.getLogger("czsl_models").addHandler(self)
 
     def work(self) -> None:

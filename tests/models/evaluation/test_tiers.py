@@ -1,20 +1,25 @@
 import math
 
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from czsl_models.evaluation.tiers import Tiers
+from czsl_models.errors import InputError
+from czsl_models.evaluation.tiers import FEW_PLACES, Tiers
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
-@given(st.integers(0, 999), st.integers(1, 900), st.integers(1, 5), st.integers(1, 6), st.booleans())
-def test_searching_the_best_blocks_equals_sorting_each_tier(seed, columns, tiers, count, ties):
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.integers(0, 999), st.integers(1, 900), st.integers(1, 5), st.integers(1, 6), st.booleans(), st.booleans())
+def test_the_best_of_each_tier_are_those_that_sorting_finds(seed, columns, tiers, count, ties, in_runs):
     random = torch.Generator().manual_seed(seed)
     of_column = torch.randint(tiers, (columns,), generator=random)
+    of_column = of_column.sort().values if in_runs else of_column
     scores = torch.randn(5, columns, generator=random)
     scores = scores.round() if ties else scores
+    before = scores.clone()
     found = Tiers(of_column, tiers + 1).best(scores, count)  # the last tier is empty
+    assert torch.equal(scores, before)
     assert len(found) == tiers + 1
     for tier, top in enumerate(found):
         padded = torch.cat([scores[:, of_column == tier], torch.full((5, count), -math.inf)], dim=1)
@@ -23,3 +28,12 @@ def test_searching_the_best_blocks_equals_sorting_each_tier(seed, columns, tiers
         assert torch.equal(scores.gather(1, top.columns)[real].double(), top.scores[real])
         assert (of_column[top.columns[real]] == tier).all()
         assert all(len(set(row[mask].tolist())) == mask.sum() for row, mask in zip(top.columns, real, strict=True))
+
+
+@pytest.mark.parametrize("count", [2, FEW_PLACES])
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_one_score_that_is_no_number_is_refused_in_any_part(count, value):
+    scores = torch.randn(9, 300_000)
+    scores[8, 1234] = value
+    with pytest.raises(InputError, match="NaN or infinite"):
+        Tiers(torch.arange(300_000) % 2, 2).best(scores, count)
