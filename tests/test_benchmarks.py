@@ -35,11 +35,11 @@ def test_the_plain_metric_is_the_fields():
 
 
 def test_the_command_gives_each_ratio_with_its_timings(clip, tmp_path):
-    for name in ("mit-states", "cgqa"):
+    for name in ("mit-states", "ut-zappos", "cgqa"):
         (tmp_path / name).mkdir()
         for split, pairs in {"train": "a x\nb y\nc z\na z\n", "val": "a x\na y\n", "test": "b y\nb x\n"}.items():
             (tmp_path / name / f"{split}_pairs.txt").write_text(pairs)
-    names = ["prompts", "open-prompts", "step", "cgqa-step", "workers", "metrics", "open-world", "scen"]
+    names = ["prompts", "open-prompts", "step", "cgqa-step", "workers", "metrics", "open-world", "scen", "recipes"]
     flags = ["--splits", tmp_path, "--backbone", clip, "--scale", 0.005, "--repeats", 2, "--json", "--only", *names]
     results = json.loads(run(sys.executable, "-m", "experiments.benchmarks", *flags, cwd=CHECKOUT)[0])["results"]
     assert list(dict.fromkeys(result["benchmark"] for result in results)) == names

@@ -13,7 +13,7 @@ from czsl_models.errors import InputError, suggest
 from czsl_models.model import best_device
 from czsl_platform.cli.main import exit_code
 from czsl_platform.cli.output import print_json
-from experiments.benchmarks import scoring, start_up, training
+from experiments.benchmarks import memory, scoring, start_up, training
 from experiments.benchmarks.measuring import Result
 from experiments.benchmarks.setting import Setting
 
@@ -28,6 +28,7 @@ BENCHMARKS: dict[str, Callable[[Setting], list[Result]]] = {
     "scen": training.scen_epoch,
     "trial-gap": start_up.trial_gap,
     "help": start_up.help_imports,
+    "recipes": memory.recipes,
 }
 
 
@@ -42,7 +43,7 @@ def main(
     """Time czsl and a plain baseline in turn, with the same threads and precision.
 
     Args:
-        splits: A folder with mit-states/ and cgqa/, each with its three pair files. None takes the fetched benchmarks.
+        splits: A folder with mit-states/, ut-zappos/ and cgqa/, each with its pair files. None takes the fetched ones.
         only: The benchmarks to run; by default all.
         repeats: How often each side is timed.
         backbone: None is open_clip's ViT-B/32 with random weights, and its ViT-L/14 on a GPU.

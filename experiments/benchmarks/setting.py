@@ -18,6 +18,8 @@ from czsl_models.errors import InputError
 from czsl_models.files import atomic
 from czsl_models.settings import Settings
 
+SMALL, LARGE = "ViT-B-32-quickgelu", "ViT-L-14-quickgelu"
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -29,13 +31,12 @@ class Setting:
 
     @property
     def architecture(self) -> str:
-        return "ViT-L-14-quickgelu" if self.device.type == "cuda" else "ViT-B-32-quickgelu"
+        return LARGE if self.device.type == "cuda" else SMALL
 
-    def settings(self, model: str) -> Settings:
+    def settings(self, model: str, architecture: str | None = None) -> Settings:
         """The model's defaults."""
-        settings = Settings.parse(
-            {"model": {"name": model}, "backbone": self.backbone or _random_clip(self.architecture)}
-        )
+        backbone = self.backbone or _random_clip(architecture or self.architecture)
+        settings = Settings.parse({"model": {"name": model}, "backbone": backbone})
         return settings.replace(settings.model.defaults)
 
     def pictures(self, count: int) -> int:

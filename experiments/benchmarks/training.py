@@ -48,7 +48,7 @@ def open_prompts(setting: Setting) -> list[Result]:
 def step(setting: Setting) -> list[Result]:
     vocabulary, _ = setting.pairs("mit-states")
     models = _rivals(setting, vocabulary)
-    rivals = {name: _step_work(model) for name, model in models.items()} | {"pictures": _loading(models["czsl"])}
+    rivals = {name: step_work(model) for name, model in models.items()} | {"pictures": _loading(models["czsl"])}
     timings = race(rivals, setting.repeats, setting.device)
     return [
         Result.ratio("an EVA step at MIT-States' size", timings, "baseline", "czsl", "at least 2.4"),
@@ -58,7 +58,7 @@ def step(setting: Setting) -> list[Result]:
 
 def cgqa_step(setting: Setting) -> list[Result]:
     """The baseline does not fit a small machine. The second step has Adam's moments in memory too."""
-    work = _step_work(_rivals(setting, setting.pairs("cgqa")[0])["czsl"])
+    work = step_work(_rivals(setting, setting.pairs("cgqa")[0])["czsl"])
     timings = race({"czsl": work}, 2, setting.device)
     return [Result("an EVA step at C-GQA's size", "peak GB", [timings["czsl"].peak_gb or 0], "at most 6", timings)]
 
@@ -122,11 +122,11 @@ def _prompts_work(model: Eva) -> Work:
     return work
 
 
-def _loading(model: Model[Any]) -> Callable[[], Any]:
-    batches = Batches(model, noise_split(list(model.vocabulary.seen), BATCH, model.resize))
-    return partial(batches.passes, np.arange(BATCH), epoch=1)
+def _loading(model: Model[Any], pictures: int = BATCH) -> Callable[[], Any]:
+    batches = Batches(model, noise_split(list(model.vocabulary.seen), pictures, model.resize))
+    return partial(batches.passes, np.arange(pictures), epoch=1)
 
 
-def _step_work(model: Model[Any]) -> Work:
-    updater, load = Updater(model.train(), steps=10), _loading(model)
+def step_work(model: Model[Any], pictures: int = BATCH) -> Work:
+    updater, load = Updater(model.train(), steps=10), _loading(model, pictures)
     return lambda: updater.step(0, load())

@@ -1,0 +1,28 @@
+"""What EVA's recipes need in memory, with the paper's ViT-L/14."""
+
+from czsl_models.model import build_model
+from experiments.benchmarks.measuring import Result, race
+from experiments.benchmarks.setting import LARGE, Setting
+from experiments.benchmarks.training import step_work
+
+# The recipes' 64 pictures at once do not fit a small machine. Two sizes give the cost of each further picture.
+CASES = (
+    ("ut-zappos", 2, False),
+    ("ut-zappos", 8, False),
+    ("ut-zappos", 8, True),
+    ("mit-states", 2, False),
+    ("cgqa", 2, False),
+)
+
+
+def recipes(setting: Setting) -> list[Result]:
+    return [_peak(setting, *case) for case in CASES]
+
+
+def _peak(setting: Setting, data: str, pictures: int, recompute: bool) -> Result:
+    """The second step has Adam's moments in memory too."""
+    settings = setting.settings("eva", LARGE).replace({"train.recompute": recompute})
+    model = build_model(settings, setting.pairs(data)[0], setting.device)
+    timings = race({"czsl": step_work(model, pictures)}, 2, setting.device)
+    work = f"an EVA step on {data} with {pictures} pictures" + (", recomputed" if recompute else "")
+    return Result(work, "peak GB", [timings["czsl"].peak_gb or 0], "none", timings)
