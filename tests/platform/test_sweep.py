@@ -50,7 +50,7 @@ PAPER = {
 @pytest.fixture(scope="module")
 def sweep(clip, data, tmp_path_factory):
     """With this seed, the three rates give a trial that learns, one that diverges, and one that is too slow."""
-    home = tmp_path_factory.mktemp("a sweep é%20?")
+    home = tmp_path_factory.mktemp("a sweep é")
     flags = ["--data", data, "--backbone", clip, *SMALL, "--trials", 3, "--epochs", 4, "--grace-epochs", 2]
     flags += ["--train.learning-rate", 0.003, "--search", "train.learning_rate=0.003,1e-9,1e30"]
     flags += ["--seed", 2, "--concurrent-trials", 1]

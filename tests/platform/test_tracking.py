@@ -1,14 +1,19 @@
+import shutil
 import socket
 from dataclasses import replace
+from functools import partial
 
 import pytest
+import yaml
 from mlflow import MlflowClient
+from mlflow.models import Model
 
 from czsl_models import patience
 from czsl_models.errors import InputError
 from czsl_platform.search.trial import Trial
 from czsl_platform.tracking import outbox
 from czsl_platform.tracking.client import check_server
+from czsl_platform.tracking.model import log_model
 from czsl_platform.tracking.tracker import Tracker
 from tests.platform.commands import assert_recorded_once, epoch, mlflow_runs
 
@@ -64,3 +69,18 @@ def test_a_record_that_is_refused_does_not_hold_up_the_rest(tmp_path, monkeypatc
         tracker.log_files(tmp_path / "missing")
     assert mlflow_runs(tracker.location["tracking_uri"])[1]["run"].info.status == "FINISHED"
     assert "`czsl resume` fills them in" in capsys.readouterr().err
+
+
+def test_a_store_in_a_folder_that_looks_like_a_uri_gets_the_files_and_the_model(format_1, recwarn):
+    (runs := format_1 / "a é%20?").mkdir()
+    tracker = Tracker(None, runs)
+    best = shutil.copytree(format_1 / "sweep/best", runs / "best")
+    with tracker.parent_run("key", "run", {}, {}):
+        tracker.log_files(best)
+        for _ in range(2):
+            tracker.log_with(partial(log_model, best))
+    assert (runs / "mlflow.db").exists()
+    assert len(list((runs / "mlartifacts").rglob("weights.safetensors"))) == 2
+    (about,) = runs.rglob("MLmodel")
+    assert Model.from_dict(yaml.safe_load(about.read_text())).signature.inputs.input_names() == ["image"]
+    assert not [each for each in recwarn if each.category is UserWarning]

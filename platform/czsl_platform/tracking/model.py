@@ -2,7 +2,6 @@
 
 import hashlib
 import shutil
-import warnings
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -36,17 +35,16 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
     logged = found[0] if found else client.create_logged_model(experiment, NAME, run_id, {DIGEST_TAG: digest})
     if logged.status == "READY":
         return
-    # An example of the input would have MLflow load the backbone once more, to run it.
-    warnings.filterwarnings("ignore", message=".*input example was not provided")
+    # Given to `save_model`, a signature asks for an example, which MLflow would load the backbone once more to run.
+    about = Model(logged.artifact_location, run_id, signature=_signature(), model_id=logged.model_id)
     with TemporaryDirectory() as folder:
         mlflow.pyfunc.save_model(
             Path(folder, NAME),
             python_model=str(CODE),
             artifacts={"saved": str(shutil.copytree(saved, Path(folder, "saved")))},  # MLflow misreads ? and % in paths
             code_paths=[str(Path(czsl_models.__file__).parent)],
-            signature=_signature(),
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
-            mlflow_model=Model(run_id=run_id, model_id=logged.model_id, artifact_path=logged.artifact_location),
+            mlflow_model=about,
         )
         client.log_model_artifacts(logged.model_id, str(Path(folder, NAME)))
     earlier = run.outputs.model_outputs if run.outputs else []  # the winners before a search was extended
