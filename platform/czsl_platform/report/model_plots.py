@@ -58,7 +58,9 @@ def accuracy_map(run: Record) -> Figure:
             axes.text(
                 x, y, f"{grid[y, x]:.0f}", ha="center", va="center", color="white" if grid[y, x] < 60 else "black"
             )
-    image = axes.imshow(grid, cmap="viridis", vmin=0, vmax=100, aspect="auto", interpolation="none")
+    image = axes.imshow(grid, cmap="viridis", vmin=0, vmax=100, aspect="auto", interpolation="none", zorder=0.8)
+    axes.set_axisbelow(True)
+    axes.grid(color="#e9ecef")  # across the blank cells, to lead the eye to the names
     figure.colorbar(image, label="test accuracy (%)", aspect=30)
     size = 10 if max(grid.shape) <= MOST_NUMBERED else 8
     axes.set_yticks(range(len(states)), [short(all_states[n]) for n in states], fontsize=size)
