@@ -1,13 +1,17 @@
 """The evaluation actor. It gets and gives models as files, so it can run on any node, and start again on another."""
 
 import hashlib
+import pickle
+import uuid
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import ray
 import torch
 from ray.actor import ActorProxy
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from czsl_models.data.dataset import Dataset
 from czsl_models.evaluation.assessor import Assessor, Results
@@ -16,6 +20,7 @@ from czsl_models.model import Model, Primitives, best_device, build_model
 from czsl_models.saving import SavedModel, load_model, save_model
 from czsl_models.settings import Settings
 from czsl_models.space import Choice, SearchSpace, Value
+from czsl_platform.cluster.nodes import on_this_node
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.cluster.supply import Supply
 
@@ -113,14 +118,29 @@ def _digest(model: Files) -> bytes:
     return hashlib.sha256(b"".join(content for _, content in sorted(model.items()))).digest()
 
 
+class _RestartableEvaluator(Evaluator):
+    """Ray does not keep an actor's large arguments for its restart. So this one reads them from a file on `node`."""
+
+    def __init__(self, file: Path, node: NodeAffinitySchedulingStrategy) -> None:
+        read = ray.remote(lambda: file.read_bytes()).options(num_cpus=0, scheduling_strategy=node)
+        super().__init__(*pickle.loads(ray.get(read.remote())))
+
+
 def start_evaluator(
-    dataset: Dataset, supplies: list[Supply], space: SearchSpace, placement: Placement, names: Primitives | None
+    dataset: Dataset,
+    supplies: list[Supply],
+    space: SearchSpace,
+    placement: Placement,
+    names: Primitives | None,
+    scratch: Path,
 ) -> ActorProxy[Evaluator]:
     """It takes one worker's place, so it starts when the trials have ended."""
-    actor = ray.remote(Evaluator).options(
+    file = scratch / f"{uuid.uuid4().hex}.evaluator"
+    file.write_bytes(pickle.dumps((dataset, supplies, space, placement, names)))
+    actor: Any = ray.remote(_RestartableEvaluator).options(
         num_cpus=placement.cpus, num_gpus=placement.gpus, max_restarts=RESTARTS, max_task_retries=RESTARTS
     )
-    return actor.remote(dataset, supplies, space, placement, names)
+    return cast(ActorProxy[Evaluator], actor.remote(file, on_this_node()))
 
 
 def inference_variants(settings: Settings, space: SearchSpace) -> list[Settings]:

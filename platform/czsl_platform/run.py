@@ -65,7 +65,8 @@ class Run:
         return sorted(ledger.trials.values(), key=lambda trial: trial.id)
 
     def start_evaluator(self, space: SearchSpace) -> ActorProxy[Evaluator]:
-        return start_evaluator(self.plan.dataset, list(self._supplies.values()), space, self.placement, self.plan.names)
+        plan, supplies = self.plan, list(self._supplies.values())
+        return start_evaluator(plan.dataset, supplies, space, self.placement, plan.names, self.folder.scratch)
 
     def summarise(self, results: dict[str, Any]) -> dict[str, Any]:
         """Write and log `summary.json`, and then the report."""

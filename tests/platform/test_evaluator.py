@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import pytest
+import ray
 import torch
 
 from czsl_models import Choice, Range
 from czsl_models.files import pack, unpacked
 from czsl_models.saving import SavedModel, load_model, save_model
 from czsl_models.training.loop import Reporter, train, validate
+from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.placement import Placement
-from czsl_platform.evaluator import Evaluator, inference_variants
+from czsl_platform.evaluator import Evaluator, inference_variants, start_evaluator
 from tests.small import CPU
 
 BETA = "model.fusion_weight"
@@ -43,3 +47,15 @@ def test_the_best_beta_on_validation_is_saved_with_its_bias(make_model, dataset,
     assert evaluator.test(tuned.model) == restarted.test(tuned.model)
     assert tuned.params == {BETA: max(areas, key=areas.get)} == {BETA: saved.model.config.fusion_weight}
     assert saved.bias["closed"] == validate(saved.model, val).bias
+
+
+@pytest.mark.slow
+def test_an_actor_with_large_data_starts_again_after_it_is_killed(make_model, dataset, tmp_path, capfd):
+    large = replace(dataset, name="x" * 10**6)
+    with connect(None):
+        evaluator = start_evaluator(large, [], {}, Placement(1, 1, 0, 1), None, tmp_path)
+        tuned = ray.get(evaluator.tune_untrained.remote(make_model().settings))
+        before = ray.get(evaluator.test.remote(tuned.model))
+        ray.kill(evaluator, no_restart=False)
+        assert ray.get(evaluator.test.remote(tuned.model)) == before
+    assert "max_restarts" not in capfd.readouterr().err

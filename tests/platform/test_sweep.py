@@ -196,6 +196,10 @@ def test_other_test_labels_change_no_choice_and_the_stored_config_repeats_the_sw
     assert "may hold the model's training pictures" in capsys.readouterr().err
 
 
+def about(prediction):
+    return prediction | {"probability": pytest.approx(prediction["probability"], rel=1e-4)}
+
+
 def predicted(capsys, model, *arguments):
     assert main(["predict", *map(str, (model, *arguments)), "--json"]) == 0
     return json.loads(capsys.readouterr().out)
@@ -240,7 +244,7 @@ def test_the_logged_model_is_registered_loaded_and_served_with_predicts_answers(
     shutil.copy(paths[0], tmp_path / "new.jpg")
     code = code.replace("RUN_ID", place["run_id"]) + "import json; print(json.dumps(answers['predictions'][0]))"
     output, _ = run(sys.executable, "-c", code, cwd=tmp_path, env=env)
-    assert json.loads(output.splitlines()[-1]) == [pytest.approx(each, rel=1e-4) for each in expected[0]]
+    assert json.loads(output.splitlines()[-1]) == [about(each) for each in expected[0]]
 
     serve = ["mlflow", "models", "serve", "-m", "models:/czsl/1", "--env-manager", "local", "--port", port]
     with (tmp_path / "log").open("w") as log, started(*serve, cwd=tmp_path, env=env, log=log) as server:
@@ -249,7 +253,7 @@ def test_the_logged_model_is_registered_loaded_and_served_with_predicts_answers(
         body = json.dumps({"dataframe_records": images, "params": {"top": 2}}).encode()
         request = Request(f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"})
         *good, bad = json.load(build_opener(ProxyHandler({})).open(request))["predictions"]
-    assert [row["predictions"] for row in good] == [[pytest.approx(each, rel=1e-4) for each in row] for row in expected]
+    assert [row["predictions"] for row in good] == [[about(each) for each in row] for row in expected]
     assert (bad["predictions"], "not in a known format" in bad["error"]) == ([], True)
 
 
