@@ -8,6 +8,10 @@ class InputError(Exception):
     """The input is wrong. The message names the file, line or flag, and what to do."""
 
 
+class DamagedModelError(InputError):
+    """A saved model's own files are at fault."""
+
+
 class RunError(Exception):
     """The input was right, but the work failed."""
 

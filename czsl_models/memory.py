@@ -2,7 +2,7 @@
 
 ADVICE = (
     "Lower --train.prompt-memory, raise --train.accumulation or give --train.recompute: none changes the result, "
-    "and `czsl resume` takes all three. Or run fewer --concurrent-trials."
+    "and `czsl resume` takes all three. If several trials share the memory, lower --concurrent-trials."
 )
 SIGNS = ("OutOfMemoryError", "MemoryError", "can't allocate memory", "out of memory", "running low on memory")
 

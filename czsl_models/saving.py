@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save
 
 from czsl_models.config import explain
 from czsl_models.data.dataset import Pair, Vocabulary, World
-from czsl_models.errors import InputError
+from czsl_models.errors import DamagedModelError, InputError
 from czsl_models.evaluation.feasibility import Filter
 from czsl_models.files import write_bytes, write_json
 from czsl_models.inputs import BackboneInfo
@@ -87,14 +87,16 @@ def load_model(folder: Path, device: torch.device, backbone: str | None = None) 
         tensors.pop(FEASIBILITY, None)  # also without a threshold: a kill may come between the writing of the two files
         model.load_state_dict(tensors)
     except (OSError, KeyError, SafetensorError, RuntimeError) as error:
-        raise InputError(f"{folder / WEIGHTS} is damaged or missing; copy it again. {error}") from None
+        raise DamagedModelError(f"{folder / WEIGHTS} is damaged or missing; copy it again. {error}") from None
     return SavedModel(model, description.bias, only, description.data_fingerprint, description.closed_pairs)
 
 
 def _read_description(folder: Path) -> _Description:
     path = folder / DESCRIPTION
     if not path.is_file():
-        raise InputError(f"{folder} is not a saved model: it has no {DESCRIPTION}. A run keeps its winner in RUN/best.")
+        raise DamagedModelError(
+            f"{folder} is not a saved model: it has no {DESCRIPTION}. A run keeps its winner in RUN/best."
+        )
     try:
         stored = json.loads(path.read_bytes())
         if stored["format_version"] > FORMAT_VERSION:
@@ -105,5 +107,6 @@ def _read_description(folder: Path) -> _Description:
         return _Description.model_validate(stored)
     except (ValueError, KeyError, TypeError) as error:
         cause = explain(error) if isinstance(error, ValidationError) else repr(error)
-        advice = "was made by a newer czsl; upgrade it" if "there is no key" in cause else "is damaged; copy it again"
-        raise InputError(f"{path} {advice}. {cause}") from None
+        if "there is no key" in cause:
+            raise InputError(f"{path} was made by a newer czsl; upgrade it. {cause}") from None
+        raise DamagedModelError(f"{path} is damaged; copy it again. {cause}") from None

@@ -45,3 +45,12 @@ def test_the_command_gives_each_ratio_with_its_timings(clip, tmp_path):
     assert list(dict.fromkeys(result["benchmark"] for result in results)) == names
     baseline, ours = (results[0]["timings"][side]["seconds"] for side in ("baseline", "czsl"))
     assert results[0]["values"] == [baseline[0] / ours[0], baseline[1] / ours[1]]
+
+
+@pytest.mark.slow
+def test_the_start_up_benchmarks_run(clip):
+    flags = ["--backbone", clip, "--repeats", 1, "--json", "--only", "trial-gap", "help"]
+    output, _ = run(sys.executable, "-m", "experiments.benchmarks", *flags, cwd=CHECKOUT)
+    gap, *helps = json.loads(output)["results"]
+    assert [len(timing["seconds"]) for timing in gap["timings"].values()] == [1, 1]
+    assert [result["values"] for result in helps] == [[0], [0]]

@@ -46,7 +46,10 @@ def hold_finals(evaluator: ActorProxy[Evaluator], trials: list[Trial], settings:
 
 def evaluation_failed(error: RayError) -> RunError:
     if is_out_of_memory(error):
-        return RunError("the evaluation ran out of memory. Lower --top or --concurrent-trials, or use a larger node.")
+        return RunError(
+            "the evaluation ran out of memory; the trained models are kept. Resume with a lower --top (for a sweep) or "
+            "--concurrent-trials (for a study), a larger --gpus-per-worker, or a larger node."
+        )
     return RunError(f"the evaluation failed; the trained models are kept.\n{error}")
 
 

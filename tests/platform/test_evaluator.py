@@ -10,6 +10,7 @@ from czsl_models.saving import SavedModel, load_model, save_model
 from czsl_models.training.loop import Reporter, train, validate
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.placement import Placement
+from czsl_platform.cluster.supply import Supply
 from czsl_platform.evaluator import Evaluator, inference_variants, start_evaluator
 from tests.small import CPU
 
@@ -51,9 +52,12 @@ def test_the_best_beta_on_validation_is_saved_with_its_bias(make_model, dataset,
 
 @pytest.mark.slow
 def test_an_actor_with_large_data_starts_again_after_it_is_killed(make_model, dataset, tmp_path, capfd):
+    """Its pictures are of a size that the driver has not decoded, as when a search draws one from a range."""
     large = replace(dataset, name="x" * 10**6)
     with connect(None):
-        evaluator = start_evaluator(large, [], {}, Placement(1, 1, 0, 1), None, tmp_path)
+        evaluator = start_evaluator(
+            large, [Supply.decode(dataset.splits["val"], set())], {}, Placement(1, 1, 0, 1), None, tmp_path
+        )
         tuned = ray.get(evaluator.tune_untrained.remote(make_model().settings))
         before = ray.get(evaluator.test.remote(tuned.model))
         ray.kill(evaluator, no_restart=False)

@@ -1,6 +1,8 @@
 """Runs that go wrong, with real processes."""
 
+import json
 import os
+import shutil
 import signal
 import sys
 
@@ -111,6 +113,20 @@ def test_a_sweep_that_suffers_every_fault_ends_with_the_weights_of_an_unbroken_o
         expected = load_model(tmp_path / "unbroken", CPU).model.state_dict()
         torch.testing.assert_close(resumed.state_dict(), expected, atol=0, rtol=0)
     torch.set_num_threads(threads)
+
+
+@pytest.mark.slow
+def test_a_training_is_resumed_after_its_project_has_moved(clip, data, tmp_path):
+    shutil.copytree(data, tmp_path / "old/photos")
+    flags = ["--data", "photos", "--backbone", clip, *SMALL, "--epochs", 2, "--out", "run", "--json"]
+    flags += ["--tracking-uri", sqlite_uri(tmp_path / "mlflow.db")]
+    before = json.loads(run(*CZSL, "train", "probe", *flags, cwd=tmp_path / "old")[0])
+    project = (tmp_path / "old").rename(tmp_path / "new")
+    (project / "run/summary.json").unlink()
+    assert "was 2, and is now 3" in run(*CZSL, "resume", "run", "--epochs", 3, "--dry-run", cwd=project, code=2)[1]
+    output, errors = run(*CZSL, "resume", "run", "--json", cwd=project)
+    assert "1 of 1 trials are already trained" in errors
+    assert json.loads(output)["best"] == before["best"]
 
 
 @pytest.mark.parametrize(

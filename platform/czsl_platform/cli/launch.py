@@ -37,11 +37,14 @@ def launch(
         dataset = _checked_data(config, earlier)
         err.print(f"Backbone: {', '.join(dict.fromkeys(settings.backbone for settings in variants))}", soft_wrap=True)
 
+        from czsl_platform.folders.identity import check_same, identity
         from czsl_platform.plan import make_plan
 
         plan = make_plan(config, variants, dataset, services)
         err.print(f"Cluster: {'local' if services.local else 'joined'}, {plan.placement}", soft_wrap=True)
         if options.dry_run:
+            if earlier:
+                check_same(earlier, identity(plan), plan)
             print_json(config.record())
             return
         with redirect_stdout(sys.stderr):  # whatever a library prints, standard output holds only the result

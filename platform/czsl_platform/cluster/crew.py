@@ -44,10 +44,8 @@ class Crew:
 
         os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.5"
         job, placement, scratch = self._job, self._job.placement, RunFolder(self._job.folder).scratch
-        backend = "nccl" if placement.gpus == 1 < placement.workers else "gloo"  # NCCL refuses two workers on one GPU
-        meeting: Any = (
-            FileRendezvous(backend, str(scratch / f"{self._name}.meeting")) if job.local else TorchConfig(backend)
-        )
+        backend, file = placement.backend, str(scratch / f"{self._name}.meeting")
+        meeting: Any = FileRendezvous(backend, file) if job.local else TorchConfig(backend)
         # Workers that Train restarted would wait for an order that the lost ones took. The trial starts a new crew.
         no_restarts: Any = FailureConfig(max_failures=0, max_preemption_failures=0)  # type: ignore[call-arg]
         TorchTrainer(

@@ -22,6 +22,11 @@ class Placement:
     def devices(self) -> str:
         return f"{self.gpus:g} GPU and {self.cpus} CPU" if self.gpus else f"{self.cpus} CPU"
 
+    @property
+    def backend(self) -> str:
+        """How the workers exchange gradients. NCCL refuses two workers on one GPU."""
+        return "nccl" if self.gpus == 1 and self.workers > 1 else "gloo"
+
     def __str__(self) -> str:
         return f"{self.workers} x {self.devices} for each trial, room for {self.trials} at once"
 

@@ -1,8 +1,9 @@
 """Bringing decoded pictures from the driver's cache to another node's, so that no worker needs the files."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import ray
@@ -25,19 +26,27 @@ class Supply:
     @classmethod
     def decode(cls, split: Split, resizes: set[Resize]) -> Self:
         """On the driver."""
-        arrays = {resize: decoded_pictures(split, resize) for resize in resizes}
-        return cls(split, {resize: str(array.filename) for resize, array in arrays.items()}, on_this_node())
+        return cls(split, {resize: _decode(split, resize) for resize in resizes}, on_this_node())
 
     def deliver(self, resize: Resize) -> Split:
         """On any node. The cache's lock sees to it that only the first process there fetches anything."""
+        if resize not in self.files:  # a search has drawn a size from within a range
+            self.files[resize] = ray.get(self._on_driver(_decode).remote(self.split, resize))
         decoded_pictures(self.split, resize, partial(self._fetch, self.files[resize]))
         return self.split
 
     def _fetch(self, file: str, array: np.ndarray) -> None:
-        read, flat = ray.remote(_read).options(num_cpus=0, scheduling_strategy=self.node), array.reshape(-1)
+        read, flat = self._on_driver(_read), array.reshape(-1)
         for start in range(0, len(flat), BYTES_AT_ONCE):
             part = flat[start : start + BYTES_AT_ONCE]
             part[:] = ray.get(read.remote(file, start, len(part)))
+
+    def _on_driver(self, function: Callable[..., object]) -> Any:
+        return ray.remote(function).options(num_cpus=0, scheduling_strategy=self.node)
+
+
+def _decode(split: Split, resize: Resize) -> str:
+    return str(decoded_pictures(split, resize).filename)
 
 
 def _read(file: str, start: int, count: int) -> np.ndarray:

@@ -27,9 +27,10 @@ CHANGES_SHOWN = 5
 def source_of(data: str, folder: RunFolder) -> str:
     """What `data` names, in a form that holds in any working folder. The run's own names what it did at first."""
     if folder.has(RUN_FILE) and data == folder.read(CONFIG_FILE)["data"]:
-        data = str(folder.read(RUN_FILE).get("source", data))  # not every run of format 1 has it
-        if not os.path.lexists(data):
-            return data
+        first = str(folder.read(RUN_FILE).get("source", data))  # not every run of format 1 has it
+        if not (os.path.lexists(first) or os.path.lexists(data)):
+            return first
+        data = first if os.path.lexists(first) else data  # it may have moved, with the working folder
     return data if data == "demo" or data in BENCHMARKS or is_uri(data) else str(Path(data).expanduser().absolute())
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from czsl_models.errors import InputError
 from czsl_models.files import Files, write_bytes, write_json
 from czsl_models.training import CHECKPOINTS
+from czsl_platform.folders.places import RUNS, lasting
 from czsl_platform.search.trial import Trial
 
 if TYPE_CHECKING:
@@ -39,7 +40,10 @@ class RunFolder:
 
     @property
     def resume_command(self) -> str:
-        return f"czsl resume {shlex.quote(self.storage.uri if self.storage else str(self.path))}"
+        words = [self.storage.uri if self.storage else str(self.path)]
+        if self.storage and self.path.parent != lasting(RUNS):
+            words += ["--out", str(self.path)]
+        return f"czsl resume {shlex.join(words)}"
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()

@@ -5,9 +5,9 @@ from typing import Any
 
 import ray
 from ray.actor import ActorProxy
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError
 
-from czsl_models.memory import is_out_of_memory
+from czsl_models.errors import DamagedModelError, DivergedError
 from czsl_platform.cli.output import err, warn
 from czsl_platform.evaluator import Evaluator
 from czsl_platform.finals import evaluation_failed
@@ -27,7 +27,7 @@ def run_study(
     with recorded(plan, earlier, design.name, STUDY_FILE, design.record()) as run:
         folder = run.folder
         trials = run.train(FixedTrials(design.trials(), at_once))
-        _evaluate(run, [trial for trial in trials if trial.usable and not folder.has(_results(trial))])
+        _evaluate(run, [trial for trial in trials if trial.usable and not folder.has(_results(trial))], at_once)
         results = {trial.id: folder.read(_results(trial)) for trial in usable_trials(trials)}
         if len(results) < len(trials):
             failed = f"{len(trials) - len(results)} of {len(trials)} trials failed, and are left out"
@@ -41,14 +41,14 @@ def run_study(
         return summary
 
 
-def _evaluate(run: Run, trials: list[Trial]) -> None:
+def _evaluate(run: Run, trials: list[Trial], at_once: int | None) -> None:
     """Each actor gets its next model when it has finished one, so few models are in memory at once."""
     if not trials:
         return
     err.print(f"Evaluating {len(trials)} trials")
     waiting = deque(trials)
     busy: dict[Any, tuple[ActorProxy[Evaluator], Trial]] = {}  # by the outcome that is awaited
-    idle = [run.start_evaluator({}) for _ in range(min(run.placement.trials, len(trials)))]
+    idle = [run.start_evaluator({}) for _ in range(min(run.placement.trials, at_once or len(trials), len(trials)))]
     while waiting or busy:
         while waiting and idle:
             actor, trial = idle.pop(), waiting.popleft()
@@ -60,9 +60,9 @@ def _evaluate(run: Run, trials: list[Trial]) -> None:
         try:
             model, results = ray.get(outcome)
         except RayError as error:
-            if not isinstance(error, RayTaskError) or is_out_of_memory(error):
+            if not isinstance(cause := getattr(error, "cause", None), DamagedModelError | DivergedError):
                 raise evaluation_failed(error) from None
-            _reject(run, trial, f"it could not be evaluated: {error.cause}")
+            _reject(run, trial, f"it could not be evaluated: {cause}")
         else:
             run.folder.put_trial_files(trial.id, model)
             run.folder.write(_results(trial), results)

@@ -39,3 +39,8 @@ def test_workers_get_what_the_nodes_can_really_give(nodes, fields, expected):
 def test_what_the_cluster_can_never_give_is_refused(nodes, fields):
     with pytest.raises(InputError, match=r"cannot be had.*Lower --workers"):
         place(RunConfig(model=EvaConfig(), **fields), nodes)
+
+
+@pytest.mark.parametrize(("gpus", "backend"), [(0, "gloo"), (0.5, "gloo"), (1, "nccl")])
+def test_only_workers_with_whole_gpus_use_nccl(gpus, backend):
+    assert place(RunConfig(model=EvaConfig(), workers=2, gpus_per_worker=gpus), GPUS).backend == backend

@@ -1,5 +1,6 @@
 """Holding a run's folder, with a folder on this machine as its storage."""
 
+import shlex
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
@@ -110,3 +111,12 @@ def test_a_storage_that_fails_for_a_while_is_tried_again(monkeypatch, capsys):
         folder.put("trials/0/file", b"kept")
     assert Path("shared/run/trials/0/file").read_bytes() == b"kept"
     assert "trying again" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("out", [None, Path("elsewhere/run")])
+def test_the_resume_command_leads_back_to_the_same_folder(out):
+    with new_run(out, "eva", open_root("storage")) as folder:
+        begin(folder)
+    _, _, run, *flags = shlex.split(folder.resume_command)
+    with earlier_run(run, out=Path(flags[1]) if flags else None) as again:
+        assert again.path == folder.path

@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 
 import pytest
 
-from tests.platform.commands import CHECKOUT, CZSL, SMALL, mlflow_runs, read_json, run
+from tests.platform.commands import CHECKOUT, CZSL, SMALL, mlflow_runs, read_json, run, started
 
 pytestmark = pytest.mark.slow
 
@@ -88,3 +88,16 @@ def test_the_manuals_own_model_is_swept_on_two_workers_and_evaluated(clip, data,
     assert summary["best"]["test"]["closed"]["seen"] > summary["untrained"]["test"]["closed"]["seen"] + 25
     metrics = json.loads(run(*CZSL, "evaluate", "run/best", "--data", data, "--json", cwd=tmp_path)[0])
     assert metrics["auc"] == pytest.approx(summary["best"]["test"]["closed"]["auc"])
+
+
+def test_a_fault_of_the_evaluating_node_costs_no_trained_model(clip, data, tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs" / "own-model.md").read_text(), re.DOTALL)
+    fault = "Composer.name_features = lambda self: open('no such disk')"  # which only the evaluation calls
+    (tmp_path / "my_model.py").write_text(f"{code}\n{fault}")
+    flags = ["--data", data, "--backbone", clip, *SMALL, "--epochs", 1, "--seeds", 1, "--out", "run"]
+    with started(*CZSL, "ablate", "my_model:Composer", *flags, cwd=tmp_path) as process:
+        _, errors = process.communicate()
+    assert process.returncode == 1
+    assert all(words in errors for words in ("the trained models are kept", "no such disk", "To carry on"))
+    trial = read_json(tmp_path / "run/trials/0/trial.json")
+    assert (trial["status"], len(trial["history"])) == ("completed", 1)
