@@ -24,6 +24,7 @@ from experiments.benchmarks.plain import PlainEva
 from experiments.benchmarks.setting import Setting, noise_split
 
 BATCH, SLICE_STATES, WORKERS, SCEN_PICTURES = 32, 10, 4, 30_000
+CGQA_GIGABYTES = 0.5
 AUGMENTATION = {key: value for key, value in RECIPES["eva-cgqa"].settings.items() if key.startswith("pictures.")}
 
 Work = Callable[[], object]
@@ -58,9 +59,11 @@ def step(setting: Setting) -> list[Result]:
 
 def cgqa_step(setting: Setting) -> list[Result]:
     """The baseline does not fit a small machine. The second step has Adam's moments in memory too."""
-    work = step_work(_rivals(setting, setting.pairs("cgqa")[0])["czsl"])
-    timings = race({"czsl": work}, 2, setting.device)
-    return [Result("an EVA step at C-GQA's size", "peak GB", [timings["czsl"].peak_gb or 0], "at most 6", timings)]
+    settings = setting.settings("eva").replace({**AUGMENTATION, "train.prompt_memory": CGQA_GIGABYTES})
+    model = build_model(settings, setting.pairs("cgqa")[0], setting.device)
+    timings = race({"czsl": step_work(model)}, 2, setting.device)
+    work = f"an EVA step at C-GQA's size, with --train.prompt-memory {CGQA_GIGABYTES}"
+    return [Result(work, "peak GB", [timings["czsl"].peak_gb or 0], "at most 6", timings)]
 
 
 def workers(setting: Setting) -> list[Result]:
