@@ -51,7 +51,7 @@ def search(run: Record) -> Figure | None:
             history.plot(*zip(*points, strict=True), "o", color=ACCENT, markerfacecolor=face, label=status)
     history.set(title="The search", xlabel="trial", ylabel="best val auc_exact (%)")
     history.xaxis.set_major_locator(MaxNLocator(integer=True))
-    history.legend()
+    history.legend(frameon=True)  # or its marks would pass for trials
     if shares := importances(run):
         weights.barh(
             [name.removeprefix("model.") for name in reversed(shares)], list(shares.values())[::-1], color=ACCENT
