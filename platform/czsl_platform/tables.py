@@ -3,8 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from czsl_models.data.export import escape
 
@@ -69,6 +70,14 @@ class Table:
         rows: list[list[Cell]] = [[*self.header, "about"], *([*row, about] for row in self.rows)]
         csv.writer(text).writerows([escape(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
         return text.getvalue().encode("utf-8-sig")  # the mark tells spreadsheets that it is UTF-8
+
+
+def what_ran(summary: Mapping[str, Any]) -> str:
+    """For a caption: what a sweep or a study ran on what, with any caution about the backbone."""
+    is_study = "study" in summary
+    backbones = summary["backbones"] if is_study else [summary["backbone"]]
+    named = (each["name"] + (f" ({each['note']})" if each["note"] else "") for each in backbones)
+    return f"{summary['study' if is_study else 'model']} on {summary['data']['name']} with {' and '.join(named)}"
 
 
 def _as_text(cell: Cell) -> str:

@@ -12,6 +12,7 @@ from czsl_models.data.dataset import WORLDS
 from czsl_platform.cli.live import format_params
 from czsl_platform.cli.output import out
 from czsl_platform.studies.tables import FIGURES, HEADINGS, TEST_METRICS, caption, lines
+from czsl_platform.tables import what_ran
 from czsl_platform.tracking import store
 
 
@@ -27,9 +28,8 @@ def print_metrics(title: str, metrics: Mapping[str, Any]) -> None:
 
 
 def print_summary(summary: Mapping[str, Any]) -> None:
-    best, backbone, folder = summary["best"], summary["backbone"], Path(summary["folder"])
-    note = f" ({backbone['note']})" if backbone["note"] else ""
-    out.print(f"\n{summary['model']} on {summary['data']['name']} with {backbone['name']}{note}", soft_wrap=True)
+    best, folder = summary["best"], Path(summary["folder"])
+    out.print(f"\n{what_ran(summary)}", soft_wrap=True)
     table = Table("model", "world", "val\nauc_exact", *(f"test\n{name}" for name in TEST_METRICS), box=box.SIMPLE_HEAD)
     for world in WORLDS:
         for result in (*summary["top"], summary["untrained"]):

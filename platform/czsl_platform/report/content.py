@@ -7,7 +7,7 @@ from czsl_models.data.dataset import WORLDS
 from czsl_platform.cli.live import format_params
 from czsl_platform.report.record import Record
 from czsl_platform.studies.tables import TEST_METRICS, study_table
-from czsl_platform.tables import Cell, Table
+from czsl_platform.tables import Cell, Table, what_ran
 
 FIGURES = ("val auc_exact", *(f"test {name}" for name in TEST_METRICS), "test accuracy at the saved bias")
 
@@ -42,7 +42,7 @@ def comparison(runs: Sequence[Record]) -> Table:
                 rows += [[run.name, line[0], world, *line[4:], None] for line in lines]
             else:
                 rows.append([run.name, run.summary["model"], world, *_figures(run.summary["best"], world)])
-    notes = [f"{run.name}: {run.setting}." for run in runs]
+    notes = [f"{run.name}: {what_ran(run.summary)}." for run in runs]
     if len({run.summary["data"]["fingerprint"] for run in runs}) > 1:
         notes.append("These runs differ in their data or its split, so their figures cannot be compared.")
     return Table("Each run's winner, or a study's rows. Percent.", ("run", "model", "world", *FIGURES), rows, 3, notes)
@@ -51,7 +51,7 @@ def comparison(runs: Sequence[Record]) -> Table:
 def _results(run: Record) -> Table:
     models = {"winner": run.summary["best"], "untrained": run.summary["untrained"]}
     rows = [[world, name, *_figures(result, world)] for world in WORLDS for name, result in models.items()]
-    return Table(f"{run.setting}. Percent.", ("world", "model", *FIGURES), rows, labels=2)
+    return Table(f"{what_ran(run.summary)}. Percent.", ("world", "model", *FIGURES), rows, labels=2)
 
 
 def _figures(result: dict[str, Any], world: str) -> list[Cell]:

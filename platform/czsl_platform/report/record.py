@@ -40,14 +40,6 @@ class Record:
         return "study" in self.summary
 
     @property
-    def setting(self) -> str:
-        """What ran on what, with any caution about the backbone."""
-        backbones = self.summary["backbones"] if self.is_study else [self.summary["backbone"]]
-        named = (each["name"] + (f" ({each['note']})" if each["note"] else "") for each in backbones)
-        subject = self.summary["study" if self.is_study else "model"]
-        return f"{subject} on {self.summary['data']['name']} with {' and '.join(named)}"
-
-    @property
     def states(self) -> list[str]:
         return list(self.insights["vocabulary"]["states"])
 

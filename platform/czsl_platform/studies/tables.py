@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from czsl_models.data.dataset import WORLDS, World
 from czsl_models.files import Files
 from czsl_models.papers import Figures
-from czsl_platform.tables import Table
+from czsl_platform.tables import Table, what_ran
 
 TEST_METRICS = ("auc_exact", "auc", "hm", "seen", "unseen")
 HEADINGS = ("row", "world", "scale", "seeds")
@@ -52,11 +52,7 @@ def lines(summary: Mapping[str, Any]) -> Iterator[Line]:
 
 
 def caption(summary: Mapping[str, Any]) -> str:
-    backbones = (each["name"] + (f" ({each['note']})" if each["note"] else "") for each in summary["backbones"])
-    return (
-        f"{summary['study']} on {summary['data']['name']} with {' and '.join(backbones)}. "
-        "Percent; mean ± standard deviation over seeds."
-    )
+    return f"{what_ran(summary)}. Percent; mean ± standard deviation over seeds."
 
 
 def study_table(summary: Mapping[str, Any]) -> Table:
