@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from czsl_models.core.space import Choice, Range, SearchSpace
 from czsl_models.errors import InputError
-from czsl_models.space import Choice, Range, SearchSpace
 
 if TYPE_CHECKING:
     from czsl_models.prediction import Predictor
@@ -19,9 +19,9 @@ def load(path: str | os.PathLike[str], *, device: str | None = None, backbone: s
     `device` is torch's name for one, by default the GPU if there is one. `backbone` says where the model's pretrained
     weights are, if they have moved.
     """
-    from czsl_models.model import named_device, own_randomness
+    from czsl_models.core.model import named_device, own_randomness
+    from czsl_models.core.saving import load_model
     from czsl_models.prediction import Predictor
-    from czsl_models.saving import load_model
 
     with own_randomness():
         return Predictor(load_model(Path(path), named_device(device), backbone))

@@ -14,14 +14,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from czsl_models.backbones.prompted import PromptedModel
+from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor
+from czsl_models.core.model import Model
+from czsl_models.core.saving import SavedModel
 from czsl_models.data.dataset import WORLDS, Pair, World, candidates
 from czsl_models.data.images import decode_picture, read_picture, upright_rgb
 from czsl_models.data.listing import NamedPair
 from czsl_models.errors import InputError, suggest
-from czsl_models.inputs import ROWS_AT_ONCE, as_tensor
-from czsl_models.model import Model
-from czsl_models.saving import SavedModel
+from czsl_models.prompts.model import PromptedModel
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
 

@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from czsl_models.core.model import build_model
+from czsl_models.core.settings import Settings
 from czsl_models.eva import EvaConfig
-from czsl_models.model import build_model
-from czsl_models.settings import Settings
 
 CPU = torch.device("cpu")
 CLIP_CONFIG = {

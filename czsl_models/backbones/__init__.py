@@ -1,1 +1,1 @@
-"""Frozen image and text towers, and prompt encoding with shared prefixes."""
+"""Frozen image and text towers, and their loaders."""

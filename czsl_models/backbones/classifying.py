@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from czsl_models.backbones.extractors import load_extractor
+from czsl_models.core.model import Model, Primitives
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Vocabulary
-from czsl_models.model import Model, Primitives
-from czsl_models.settings import Settings
 
 
 class ClassifyingModel(Model[Tensor]):

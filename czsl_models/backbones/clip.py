@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from czsl_models.backbones.hub import fetch
 from czsl_models.backbones.towers import Backbone, ImageTower, TextTower, Tokenizer, fingerprint
+from czsl_models.core.inputs import BackboneInfo
 from czsl_models.errors import InputError, suggest
-from czsl_models.inputs import BackboneInfo
 
 WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 

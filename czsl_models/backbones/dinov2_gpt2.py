@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from czsl_models.backbones.hub import fetch
 from czsl_models.backbones.towers import Backbone, ImageTower, TextTower, Tokenizer, fingerprint
+from czsl_models.core.inputs import BackboneInfo
 from czsl_models.errors import InputError
-from czsl_models.inputs import BackboneInfo
 
 IMAGE_REPO, TEXT_REPO = "facebook/dinov2-small", "distilbert/distilgpt2"
 PATCH, DEFAULT_SIZE = 14, 84

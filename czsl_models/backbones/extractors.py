@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from czsl_models.backbones.hub import fetch
 from czsl_models.backbones.load import load_backbone
 from czsl_models.backbones.towers import fingerprint
+from czsl_models.core.inputs import BackboneInfo, Extractor
 from czsl_models.errors import InputError, suggest
-from czsl_models.inputs import BackboneInfo, Extractor
 
 
 def load_extractor(name: str, size: int | None, device: torch.device) -> Extractor:

@@ -11,7 +11,7 @@ from open_clip.transformer import ResidualAttentionBlock, Transformer, VisionTra
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from czsl_models.inputs import BackboneInfo, Extractor
+from czsl_models.core.inputs import BackboneInfo, Extractor
 
 Adapter = Callable[[Tensor], Tensor]
 Adapters = Iterable[Adapter]  # one for each block, or none at all

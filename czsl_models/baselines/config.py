@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from czsl_models.settings import ModelConfig
-from czsl_models.space import Range, SearchSpace, Value
+from czsl_models.core.settings import ModelConfig
+from czsl_models.core.space import Range, SearchSpace, Value
 
 
 class ZeroShotConfig(ModelConfig):

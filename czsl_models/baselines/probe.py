@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from czsl_models.backbones.classifying import ClassifyingModel
+from czsl_models.core.model import Batch
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Vocabulary
-from czsl_models.model import Batch
-from czsl_models.settings import Settings
 
 
 class Probe(ClassifyingModel):

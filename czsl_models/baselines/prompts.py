@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl_models.backbones.prompted import PromptedModel
-from czsl_models.backbones.prompts import SoftPrompts, spoken
 from czsl_models.baselines.config import CspConfig
+from czsl_models.core.model import Batch
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Vocabulary
-from czsl_models.model import Batch
-from czsl_models.settings import Settings
+from czsl_models.prompts.learned import SoftPrompts, spoken
+from czsl_models.prompts.model import PromptedModel
 
 
 class _FrozenImages(PromptedModel[Tensor]):

@@ -20,8 +20,8 @@ from numpy.typing import DTypeLike
 
 from czsl_models.data.dataset import Split
 from czsl_models.data.images import Resize, read_picture
-from czsl_models.data.parallel import parallel_map
-from czsl_models.files import atomic, cache_root
+from czsl_models.io.files import atomic, cache_root
+from czsl_models.io.parallel import parallel_map
 
 FORMAT = 1  # part of every key: raise it when the layout of an entry, or the decoding of pictures, changes
 CHUNK = 2**22

@@ -8,7 +8,7 @@ from czsl_models.data.dataset import Dataset, Kind
 from czsl_models.data.findings import Findings
 from czsl_models.data.images import PictureError, check_picture
 from czsl_models.data.listing import Row
-from czsl_models.data.parallel import parallel_map
+from czsl_models.io.parallel import parallel_map
 
 MAKE_A_SPLIT = "`czsl data split` makes a sound split"
 

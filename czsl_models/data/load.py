@@ -9,9 +9,9 @@ from czsl_models.data.dataset import SPLITS, Dataset, Split, SplitName, Vocabula
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.listing import Listing
 from czsl_models.data.sources import read_source
-from czsl_models.data.splitter import make_split
+from czsl_models.data.splits.splitter import make_split
 from czsl_models.errors import InputError
-from czsl_models.uris import without_credentials
+from czsl_models.io.uris import without_credentials
 
 logger = logging.getLogger(__name__)
 

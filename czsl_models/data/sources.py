@@ -4,18 +4,18 @@ import os
 from difflib import get_close_matches
 from pathlib import Path
 
-from czsl_models.data.benchmarks import is_benchmark, read_benchmark
-from czsl_models.data.catalogue import BENCHMARKS
-from czsl_models.data.columns import column_flags
+from czsl_models.data.benchmarks.catalogue import BENCHMARKS
+from czsl_models.data.benchmarks.layout import is_benchmark, read_benchmark
 from czsl_models.data.config import DataConfig
-from czsl_models.data.demo import read_demo
+from czsl_models.data.demo.generate import read_demo
 from czsl_models.data.findings import Findings, printable
-from czsl_models.data.folders import read_folders
-from czsl_models.data.labels import read_labels
 from czsl_models.data.listing import Listing
-from czsl_models.data.mirror import mirror
+from czsl_models.data.readers.columns import column_flags
+from czsl_models.data.readers.folders import read_folders
+from czsl_models.data.readers.labels import read_labels
+from czsl_models.data.readers.mirror import mirror
 from czsl_models.errors import InputError
-from czsl_models.uris import is_uri
+from czsl_models.io.uris import is_uri
 
 TABLE_NAMES = ("labels.csv", "labels.tsv", "labels.jsonl", "labels.parquet")
 

@@ -4,8 +4,8 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from czsl_models.settings import ModelConfig
-from czsl_models.space import Choice, Range, SearchSpace, Value
+from czsl_models.core.settings import ModelConfig
+from czsl_models.core.space import Choice, Range, SearchSpace, Value
 
 
 class EvaConfig(ModelConfig):

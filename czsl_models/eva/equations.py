@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from czsl_models.core.model import Primitives
 from czsl_models.eva.config import EvaConfig
-from czsl_models.evaluation.tiers import rows_in_cache
-from czsl_models.model import Primitives
+from czsl_models.evaluation.grouped_topk import rows_in_cache
 
 LOG_UNDERFLOW = -68.0  # above this, whatever float32 rounds to zero is below the sum's own rounding
 

@@ -10,16 +10,16 @@ import torch.nn.functional as F
 from open_clip.transformer import Transformer
 from torch import Tensor, nn
 
-from czsl_models.backbones.prompt_encoder import PromptEncoder
-from czsl_models.backbones.prompted import PromptedModel
-from czsl_models.backbones.prompts import SoftPrompts
 from czsl_models.backbones.towers import LastBlock
+from czsl_models.core.model import Batch, Primitives
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Vocabulary
 from czsl_models.eva import equations
 from czsl_models.eva.adapter import Adapter
 from czsl_models.eva.config import EvaConfig
-from czsl_models.model import Batch, Primitives
-from czsl_models.settings import Settings
+from czsl_models.prompts.encoder import PromptEncoder
+from czsl_models.prompts.learned import SoftPrompts
+from czsl_models.prompts.model import PromptedModel
 
 
 @dataclass(frozen=True)

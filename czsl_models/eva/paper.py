@@ -1,6 +1,6 @@
 """The experiments of EVA's paper. The published figures are from its tables 1 and 3."""
 
-from czsl_models.papers import CGQA, MIT_STATES, UT_ZAPPOS, Changes, Figures, Recipe, Study
+from czsl_models.core.papers import CGQA, MIT_STATES, UT_ZAPPOS, Changes, Figures, Recipe, Study
 
 DEPARTURES = (
     "Eq. 7 and 8 are read as a softmax, since their literal loss has no lower bound.",

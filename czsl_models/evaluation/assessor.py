@@ -7,14 +7,14 @@ from typing import Any
 
 from torch import Tensor
 
+from czsl_models.core.model import Primitives
+from czsl_models.core.saving import SavedModel
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import WORLDS, Dataset, World
 from czsl_models.evaluation.feasibility import feasibility
 from czsl_models.evaluation.flips import Flips, Ranking, Scale
 from czsl_models.evaluation.metrics import compute_metrics
 from czsl_models.evaluation.scoring import KEPT, Candidates, Scorer, describe, embed_candidates, embed_split
-from czsl_models.model import Primitives
-from czsl_models.saving import SavedModel
-from czsl_models.settings import Settings
 
 Results = dict[World, dict[str, Any]]
 

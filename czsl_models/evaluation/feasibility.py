@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import Pair
 from czsl_models.evaluation.flips import Flips
 from czsl_models.evaluation.metrics import field_area
-from czsl_models.model import Primitives
 
 THRESHOLDS = 50
 

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl_models.evaluation.tiers import Tiers, Top
+from czsl_models.evaluation.grouped_topk import Tiers, Top
 
 Scale = Literal["log", "probability"]
 

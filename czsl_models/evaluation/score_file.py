@@ -9,9 +9,9 @@ import torch
 
 from czsl_models.errors import InputError
 from czsl_models.evaluation.flips import Ranking
+from czsl_models.evaluation.grouped_topk import Tiers
 from czsl_models.evaluation.metrics import Metrics, compute_metrics
 from czsl_models.evaluation.scoring import check_topk, row_chunks
-from czsl_models.evaluation.tiers import Tiers
 
 REQUIRED = ("scores", "labels", "pairs", "seen")
 

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from czsl_models.core.inputs import chunks
+from czsl_models.core.model import Model
 from czsl_models.data.dataset import Dataset, Pair, Split, SplitName, Vocabulary, World, candidates
 from czsl_models.errors import DivergedError, InputError
 from czsl_models.evaluation.feasibility import Filter, best_level, thresholds
 from czsl_models.evaluation.flips import Flips, Ranking, Scale
+from czsl_models.evaluation.grouped_topk import Tiers
 from czsl_models.evaluation.metrics import accuracy_at, compute_metrics
-from czsl_models.evaluation.tiers import Tiers
-from czsl_models.inputs import chunks
-from czsl_models.model import Model
 from czsl_models.training.batches import positions_among
 
 KEPT = 1  # the last tier of a ranking that its filter keeps

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import torch
 
+from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.errors import InputError
-from czsl_models.model import Primitives
 
 
 def read_word_vectors(path: Path, vocabulary: Vocabulary) -> Primitives:

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from czsl_models.backbones.classifying import ClassifyingModel
+from czsl_models.core.inputs import as_tensor
+from czsl_models.core.model import Batch, Primitives
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Split, Vocabulary
-from czsl_models.inputs import as_tensor
-from czsl_models.model import Batch, Primitives
 from czsl_models.scen import equations
 from czsl_models.scen.config import ScenConfig
 from czsl_models.scen.databases import NONE, Companions, draw_companions
-from czsl_models.settings import Settings
 from czsl_models.training.batches import MODEL_STREAM
 
 

@@ -1,6 +1,6 @@
 """The experiments of SCEN's paper. Its tables disagree with each other; the figures are from tables 2 and 3."""
 
-from czsl_models.papers import MIT_STATES, UT_ZAPPOS, Changes, Figures, Recipe, Study
+from czsl_models.core.papers import MIT_STATES, UT_ZAPPOS, Changes, Figures, Recipe, Study
 
 OLD_CGQA = (453, 870, 6963)  # not today's split, so the published row is never shown beside results on that
 DEPARTURES = (

@@ -11,11 +11,11 @@ from torch import Tensor
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2 import functional as transforms
 
+from czsl_models.core import distributed
+from czsl_models.core.inputs import as_tensor
+from czsl_models.core.model import Batch, Model
+from czsl_models.core.settings import PictureConfig
 from czsl_models.data.dataset import Pair, Split
-from czsl_models.inputs import as_tensor
-from czsl_models.model import Batch, Model
-from czsl_models.settings import PictureConfig
-from czsl_models.training import team
 
 ORDER_STREAM, AUGMENTATION_STREAM, MODEL_STREAM = range(3)  # in a random key, these keep the uses of a seed apart
 
@@ -50,8 +50,8 @@ class Batches:
 
     def passes(self, samples: np.ndarray, epoch: int) -> list[Pass]:
         """Workers exchange features in each pass, so all make as many. A pass with no samples has no weight."""
-        count = min(self._settings.train.accumulation, -(-len(samples) // team.size()))
-        parts = np.array_split(team.share(samples), count)
+        count = min(self._settings.train.accumulation, -(-len(samples) // distributed.size()))
+        parts = np.array_split(distributed.share(samples), count)
         return [Pass(self.load(part if len(part) else samples[:1], epoch), len(part) / len(samples)) for part in parts]
 
     def load(self, samples: np.ndarray, epoch: int) -> Batch:

@@ -16,7 +16,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from czsl_models.errors import InputError
-from czsl_models.files import write_bytes
+from czsl_models.io.files import write_bytes
 from czsl_models.training import CHECKPOINTS
 
 FORMAT_VERSION = 1

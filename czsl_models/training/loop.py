@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from czsl_models.core import distributed
+from czsl_models.core.model import Model
+from czsl_models.core.saving import SavedModel, save_model
 from czsl_models.data.dataset import Split
 from czsl_models.evaluation.metrics import Metrics, compute_metrics
 from czsl_models.evaluation.scoring import Scorer, embed_candidates, embed_inputs
-from czsl_models.model import Model
-from czsl_models.saving import SavedModel, save_model
-from czsl_models.training import team
 from czsl_models.training.batches import Batches
 from czsl_models.training.checkpoint import Checkpoint, save_checkpoint
 from czsl_models.training.update import Updater
@@ -65,10 +65,10 @@ def train(
             for name, loss in updater.step(step, passes).items():
                 sums[name] = sums.get(name, 0) + loss * size
             reporter.step(step + 1, epochs * steps_each)
-        losses = {name: team.total(value).item() / len(train_split) for name, value in sums.items()}
+        losses = {name: distributed.total(value).item() / len(train_split) for name, value in sums.items()}
         metrics = validate(model.eval(), val, val_inputs)
         history.append(Epoch(number, losses, metrics, time.monotonic() - started))
-        if team.rank() == 0:
+        if distributed.rank() == 0:
             _save(model, updater, history, folder)
         if number == min(max(CHANCE_EPOCHS, epochs // 5), epochs):
             _warn_if_guessing(history, len(model.vocabulary.seen))
@@ -78,7 +78,9 @@ def train(
 
 def validate(model: Model[Any], val: Split, inputs: np.ndarray | None = None) -> Metrics:
     """Opening a cached array reads all of it, so a caller that validates often passes the split's `inputs`."""
-    features = team.gather(embed_inputs(model, team.share(model.inputs(val) if inputs is None else inputs)))
+    features = distributed.gather(
+        embed_inputs(model, distributed.share(model.inputs(val) if inputs is None else inputs))
+    )
     scorer = Scorer(model, features, val.labels, embed_candidates(model, val, "closed"))
     return compute_metrics(scorer.rank().flips(), topk=1)
 

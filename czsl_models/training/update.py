@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from czsl_models.core import distributed
+from czsl_models.core.model import Batch, Model, seed_everything
 from czsl_models.errors import DivergedError
-from czsl_models.model import Batch, Model, seed_everything
-from czsl_models.training import team
 from czsl_models.training.batches import Pass
 
 
@@ -26,7 +26,7 @@ class Updater:
             for objective, weights in model.objectives().items()
         }
         # Some weights are idle under some settings or objectives, such as EVA's routed experts at K = 0.
-        together = team.size() > 1 and self._optimizers
+        together = distributed.size() > 1 and self._optimizers
         self._ddp = DistributedDataParallel(model, find_unused_parameters=True) if together else None
         self._bfloat16 = has_bfloat16(model.device) if config.precision == "auto" else config.precision == "bfloat16"
 
@@ -65,7 +65,7 @@ class Updater:
         with self._ddp.no_sync() if self._ddp and not last else nullcontext():
             with torch.autocast(self._model.device.type, torch.bfloat16, enabled=self._bfloat16):
                 losses: dict[str, Tensor] = (self._ddp or self._model)(batch)
-            (losses[batch.objective] * weight * team.size()).backward()  # DDP divides by the size again
+            (losses[batch.objective] * weight * distributed.size()).backward()  # DDP divides by the size again
         return losses
 
     def _descend(self, optimizer: torch.optim.Optimizer, number: int) -> None:

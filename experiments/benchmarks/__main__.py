@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 import tyro
 
+from czsl_models.core.model import best_device
 from czsl_models.errors import InputError, suggest
-from czsl_models.model import best_device
 from czsl_platform.cli.main import exit_code
 from czsl_platform.cli.output import print_json
 from experiments.benchmarks import memory, scoring, start_up, training

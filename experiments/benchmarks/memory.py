@@ -1,6 +1,6 @@
 """What EVA's recipes need in memory, with the paper's ViT-L/14."""
 
-from czsl_models.model import build_model
+from czsl_models.core.model import build_model
 from experiments.benchmarks.measuring import Result, race
 from experiments.benchmarks.setting import LARGE, Setting
 from experiments.benchmarks.training import step_work

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl_models.backbones.prefix_tree import CPU_ROWS, GPU_ROWS, ROW_TOKENS, Prompt
-from czsl_models.backbones.prompt_encoder import PromptEncoder
 from czsl_models.backbones.towers import Adapters, ImageTower, LastBlock, TextTower, run_blocks
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.eva.network import Eva
-from czsl_models.settings import Settings
+from czsl_models.prompts.encoder import PromptEncoder
+from czsl_models.prompts.prefix_tree import CPU_ROWS, GPU_ROWS, ROW_TOKENS, Prompt
 
 TOKENS = 8
 

@@ -10,13 +10,13 @@ import open_clip
 import torch
 from safetensors.torch import save_file
 
+from czsl_models.core.settings import Settings
+from czsl_models.data.benchmarks.catalogue import BENCHMARKS
 from czsl_models.data.cache import cache_folder, decoded_pictures
-from czsl_models.data.catalogue import BENCHMARKS
 from czsl_models.data.dataset import SPLITS, Pair, Split, SplitName, Vocabulary
 from czsl_models.data.images import Resize
 from czsl_models.errors import InputError
-from czsl_models.files import atomic
-from czsl_models.settings import Settings
+from czsl_models.io.files import atomic
 
 SMALL, LARGE = "ViT-B-32-quickgelu", "ViT-L-14-quickgelu"
 

@@ -14,12 +14,12 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from czsl_models.core.model import Batch, best_device, build_model
+from czsl_models.core.settings import Settings
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
 from czsl_models.eva import EvaConfig
 from czsl_models.eva.network import Eva
-from czsl_models.model import Batch, best_device, build_model
-from czsl_models.settings import Settings
 from czsl_models.training.loop import Epoch, Reporter, train
 from czsl_platform.cluster.environment import environment
 from experiments.benchmarks.measuring import Result, Timing

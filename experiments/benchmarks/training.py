@@ -9,14 +9,14 @@ import torch
 import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from czsl_models.backbones.prompt_encoder import CPU_GIGABYTES
+from czsl_models.core.model import Model, build_model
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Split, Vocabulary
 from czsl_models.eva.network import Eva
 from czsl_models.eva.paper import RECIPES
-from czsl_models.model import Model, build_model
+from czsl_models.prompts.encoder import CPU_GIGABYTES
 from czsl_models.scen.databases import draw_companions
 from czsl_models.scen.network import Scen
-from czsl_models.settings import Settings
 from czsl_models.training.batches import Batches
 from czsl_models.training.update import Updater, has_bfloat16
 from experiments.benchmarks.measuring import Result, race

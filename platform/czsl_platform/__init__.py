@@ -1,5 +1,25 @@
-"""Running czsl models at scale. Only the names in `__all__` are public."""
+"""Running czsl models at scale. Only the names in `__all__` are public; the Python API is the package `czsl`."""
 
-from czsl_platform.cli.main import main, sweep_main
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from czsl_models import SearchSpace
 
 __all__ = ["main", "sweep_main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Do what the `czsl` command does with these arguments, or with this process's, and return the exit code."""
+    from czsl_platform.cli import main as cli
+
+    return cli.main(argv)
+
+
+def sweep_main(model: str, search_space: Callable[[Any], SearchSpace] | None = None) -> int:
+    """Do what `czsl sweep MODEL` does with this process's arguments, and return the exit code.
+
+    `search_space` gets the model's config, with the flags applied, and gives the space to use in place of its own.
+    """
+    from czsl_platform.cli import main as cli
+
+    return cli.sweep_main(model, search_space)

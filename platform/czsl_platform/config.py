@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from czsl_models.core.settings import Settings
 from czsl_models.data.config import DataConfig
-from czsl_models.settings import Settings
-from czsl_models.uris import without_credentials
+from czsl_models.io.uris import without_credentials
 
 
 class RunConfig(DataConfig, Settings):

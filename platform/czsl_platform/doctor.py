@@ -12,8 +12,8 @@ from urllib.parse import unquote
 from packaging.requirements import Requirement
 
 from czsl_models.errors import InputError
-from czsl_models.files import cache_root
-from czsl_models.uris import is_uri, without_credentials
+from czsl_models.io.files import cache_root
+from czsl_models.io.uris import is_uri, without_credentials
 from czsl_models.version import VERSION
 from czsl_platform.folders.places import RUNS, lasting
 from czsl_platform.tracking import store
@@ -46,7 +46,7 @@ def check_versions() -> str:
 def check_devices() -> str:
     import torch
 
-    from czsl_models.model import best_device
+    from czsl_models.core.model import best_device
     from czsl_models.training.update import has_bfloat16
 
     precision = "bfloat16" if has_bfloat16(best_device()) else "float32"
@@ -115,7 +115,7 @@ def check_tracking(given: str | None) -> str:
 
 def check_weights(backbone: str) -> str:
     from czsl_models.backbones.extractors import load_extractor
-    from czsl_models.model import best_device
+    from czsl_models.core.model import best_device
 
     info = load_extractor(backbone, None, best_device()).info
     return f"{backbone} loads, with the fingerprint {info.fingerprint[:12]}"

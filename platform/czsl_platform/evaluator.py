@@ -13,13 +13,13 @@ import torch
 from ray.actor import ActorProxy
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from czsl_models.core.model import Model, Primitives, best_device, build_model
+from czsl_models.core.saving import SavedModel, load_model, save_model
+from czsl_models.core.settings import Settings
+from czsl_models.core.space import Choice, SearchSpace, Value
 from czsl_models.data.dataset import Dataset
 from czsl_models.evaluation.assessor import Assessor, Results
-from czsl_models.files import Files, pack, unpacked
-from czsl_models.model import Model, Primitives, best_device, build_model
-from czsl_models.saving import SavedModel, load_model, save_model
-from czsl_models.settings import Settings
-from czsl_models.space import Choice, SearchSpace, Value
+from czsl_models.io.files import Files, pack, unpacked
 from czsl_platform.cluster.nodes import on_this_node
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.cluster.supply import Supply

@@ -7,9 +7,9 @@ import ray
 from ray.actor import ActorProxy
 from ray.exceptions import RayError
 
+from czsl_models.core.memory import is_out_of_memory
+from czsl_models.core.settings import Settings
 from czsl_models.errors import RunError
-from czsl_models.memory import is_out_of_memory
-from czsl_models.settings import Settings
 from czsl_platform.cli.output import warn
 from czsl_platform.evaluator import Evaluator, Tuned
 from czsl_platform.folders.run_folder import RunFolder

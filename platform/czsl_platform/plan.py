@@ -5,12 +5,12 @@ from pathlib import Path
 
 import torch
 
+from czsl_models.core.inputs import BackboneInfo
+from czsl_models.core.model import Primitives, build_model
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.images import Resize
 from czsl_models.evaluation.word_vectors import read_word_vectors
-from czsl_models.inputs import BackboneInfo
-from czsl_models.model import Primitives, build_model
-from czsl_models.settings import Settings
 from czsl_platform.cluster.nodes import check_nodes_see
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.cluster.scaling import plan_placement

@@ -12,7 +12,7 @@ from typing import Any
 import czsl_models
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.findings import printable
-from czsl_models.uris import without_credentials
+from czsl_models.io.uris import without_credentials
 from czsl_models.version import VERSION
 
 LIBRARIES = ("mlflow", "numpy", "open_clip_torch", "optuna", "pillow", "ray", "torch", "torchvision")

@@ -10,10 +10,10 @@ from typing import Any
 
 from ray.actor import ActorProxy
 
+from czsl_models.core.space import SearchSpace
 from czsl_models.data.dataset import SplitName
 from czsl_models.errors import RunError
-from czsl_models.space import SearchSpace
-from czsl_models.uris import without_credentials
+from czsl_models.io.uris import without_credentials
 from czsl_platform import provenance
 from czsl_platform.cli.live import LiveTable
 from czsl_platform.cli.output import err, warn

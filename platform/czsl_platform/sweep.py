@@ -5,8 +5,8 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+from czsl_models.core.space import SearchSpace
 from czsl_models.errors import InputError
-from czsl_models.space import SearchSpace
 from czsl_platform.cli.output import err
 from czsl_platform.finals import finalists, hold_finals
 from czsl_platform.folders.run_folder import SWEEP_FILE, RunFolder

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from czsl_models.data.export import escape
+from czsl_models.data.splits.export import escape
 
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 PAGE_ROWS = 45  # more need LaTeX's package longtable

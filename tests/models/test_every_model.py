@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import czsl_models
+from czsl_models.core.saving import load_model, save_model
+from czsl_models.core.settings import MODELS
 from czsl_models.evaluation.assessor import Assessor
 from czsl_models.evaluation.feasibility import feasibility
 from czsl_models.evaluation.scoring import embed_split
-from czsl_models.files import pack
-from czsl_models.saving import load_model, save_model
-from czsl_models.settings import MODELS
+from czsl_models.io.files import pack
 from czsl_models.training.checkpoint import latest_checkpoint
 from czsl_models.training.loop import Reporter, train, validate
 from tests.small import CPU

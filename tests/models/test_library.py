@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from czsl_models.library import RECIPES, STUDIES
-from czsl_models.settings import model_config_class
+from czsl_models.core.settings import model_config_class
+from czsl_models.registry import RECIPES, STUDIES
 from czsl_models.training.loop import Reporter, train
 
 CASES = {name: (recipe.model, recipe.settings) for name, recipe in RECIPES.items()}

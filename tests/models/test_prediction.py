@@ -9,9 +9,9 @@ from PIL import Image
 
 import czsl_models
 from czsl_models import InputError
+from czsl_models.core.model import seed_everything
+from czsl_models.core.saving import SavedModel, save_model
 from czsl_models.evaluation.feasibility import Filter
-from czsl_models.model import seed_everything
-from czsl_models.saving import SavedModel, save_model
 from tests.small import UNSEEN, shake
 
 

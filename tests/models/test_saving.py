@@ -5,9 +5,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.errors import InputError
 from czsl_models.evaluation.scoring import embed_split
-from czsl_models.saving import SavedModel, load_model, save_model
 from tests.small import CPU, save_clip, shake
 
 

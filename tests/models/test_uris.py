@@ -1,6 +1,6 @@
 import pytest
 
-from czsl_models.uris import without_credentials
+from czsl_models.io.uris import without_credentials
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ import torch
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
 from czsl_models.errors import InputError
-from czsl_models.files import pack
-from czsl_models.remote import Remote
+from czsl_models.io.files import pack
+from czsl_models.io.remote import Remote
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.nodes import check_shared
 from czsl_platform.folders.opening import open_root

@@ -5,8 +5,8 @@ import ray
 import torch
 
 from czsl_models import Choice, Range
-from czsl_models.files import pack, unpacked
-from czsl_models.saving import SavedModel, load_model, save_model
+from czsl_models.core.saving import SavedModel, load_model, save_model
+from czsl_models.io.files import pack, unpacked
 from czsl_models.training.loop import Reporter, train, validate
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.placement import Placement

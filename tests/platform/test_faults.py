@@ -10,8 +10,8 @@ import psutil
 import pytest
 import torch
 
-from czsl_models.model import build_model
-from czsl_models.saving import load_model
+from czsl_models.core.model import build_model
+from czsl_models.core.saving import load_model
 from czsl_models.training.loop import Reporter, train
 from czsl_platform.cluster.messages import Failure
 from czsl_platform.folders.run_folder import RunFolder

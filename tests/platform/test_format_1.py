@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 import czsl_models
+from czsl_models.core.model import build_model
+from czsl_models.core.saving import load_model
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
-from czsl_models.model import build_model
-from czsl_models.saving import load_model
 from czsl_models.training.checkpoint import latest_checkpoint
 from czsl_models.training.loop import Reporter, train
 from czsl_platform.cli.main import main

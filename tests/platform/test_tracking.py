@@ -8,8 +8,8 @@ import yaml
 from mlflow import MlflowClient
 from mlflow.models import Model
 
-from czsl_models import patience
 from czsl_models.errors import InputError
+from czsl_models.io import timeouts
 from czsl_platform.search.trial import Trial
 from czsl_platform.tracking import outbox
 from czsl_platform.tracking.client import check_server
@@ -42,7 +42,7 @@ def test_runs_share_an_experiment_and_a_deleted_one_is_explained(tmp_path):
 
 
 def test_a_store_that_never_answers_is_refused(monkeypatch):
-    monkeypatch.setattr(patience, "PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(timeouts, "PATIENCE_SECONDS", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(InputError, match="no answer"):
         check_server(f"http://127.0.0.1:{silent.getsockname()[1]}")
 

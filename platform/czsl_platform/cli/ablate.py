@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
+from czsl_models.core.settings import MODELS
 from czsl_models.data.dataset import Dataset
-from czsl_models.library import STUDIES, find_study
-from czsl_models.settings import MODELS
+from czsl_models.registry import STUDIES, find_study
 from czsl_platform.cli.launch import Summary, launch
 from czsl_platform.cli.options import Options, first_word, parse_options
 from czsl_platform.cli.results import print_study

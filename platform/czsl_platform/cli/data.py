@@ -61,8 +61,8 @@ class Split(Reading):
     """The same seed and data give the same split."""
 
     def run(self) -> None:
-        from czsl_models.data.export import write_table
         from czsl_models.data.load import examine
+        from czsl_models.data.splits.export import write_table
         from czsl_platform.cli.data_tables import print_counts
 
         _check_new_table(self.out)
@@ -86,7 +86,7 @@ class Get(Config):
     """An archive to use in place of the published addresses. Give it once for each archive."""
 
     def run(self) -> None:
-        from czsl_models.data.fetch import fetch
+        from czsl_models.data.benchmarks.fetch import fetch
 
         root = fetch(self.name, self.sources)
         out.print(f"{self.name} has the published counts, and lies in {root}. Use --data {self.name}.", soft_wrap=True)

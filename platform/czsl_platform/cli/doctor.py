@@ -6,7 +6,7 @@ from functools import partial
 import tyro
 
 from czsl_models.errors import InputError, RunError
-from czsl_models.uris import without_credentials
+from czsl_models.io.uris import without_credentials
 from czsl_platform import doctor as checks
 from czsl_platform.cli.output import out, print_json
 

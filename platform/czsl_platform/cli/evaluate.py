@@ -38,10 +38,10 @@ def evaluate(
         backbone: Where the model's pretrained weights are, if they have moved.
         json: Print the metrics as JSON.
     """
+    from czsl_models.core.model import best_device
+    from czsl_models.core.saving import load_model
     from czsl_models.data.load import load_dataset
     from czsl_models.evaluation.scoring import KEPT, Scorer, describe, embed_candidates, embed_split, in_vocabulary
-    from czsl_models.model import best_device
-    from czsl_models.saving import load_model
     from czsl_platform.provenance import describe_data
 
     saved = load_model(model_dir, best_device(), backbone)

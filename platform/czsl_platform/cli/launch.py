@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset
-from czsl_models.settings import Settings
 from czsl_platform.cli.options import Options
 from czsl_platform.cli.output import err, print_json
 from czsl_platform.config import RunConfig

@@ -9,7 +9,7 @@ from rich import box
 from rich.live import Live
 from rich.table import Table
 
-from czsl_models.space import Value
+from czsl_models.core.space import Value
 from czsl_platform.cli.output import err, warn
 from czsl_platform.search.trial import Trial
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
+from czsl_models.core.memory import is_out_of_memory
+from czsl_models.core.space import SearchSpace
 from czsl_models.errors import InputError, RunError, suggest
-from czsl_models.memory import is_out_of_memory
-from czsl_models.space import SearchSpace
-from czsl_models.uris import without_credentials
+from czsl_models.io.uris import without_credentials
 from czsl_models.version import VERSION
 from czsl_platform.cli.output import err, warn
 from czsl_platform.cluster.environment import LIBRARY_SWITCHES

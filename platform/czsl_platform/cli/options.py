@@ -9,10 +9,10 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 import tyro
 
 from czsl_models.config import Config, flatten
+from czsl_models.core.papers import Changes
+from czsl_models.core.settings import model_config_class
 from czsl_models.errors import InputError
-from czsl_models.library import find_recipe
-from czsl_models.papers import Changes
-from czsl_models.settings import model_config_class
+from czsl_models.registry import find_recipe
 from czsl_platform.cli.config_file import read_config
 from czsl_platform.config import RunConfig
 

@@ -4,7 +4,7 @@ import json
 
 from rich.console import Console
 
-from czsl_models.uris import without_credentials
+from czsl_models.io.uris import without_credentials
 
 # Users' names and paths are text: rich must find neither markup nor emoji codes in them.
 out = Console(markup=False, emoji=False, highlight=False)

@@ -13,10 +13,10 @@ from rich.table import Table
 
 import czsl_models
 from czsl_models.data.dataset import World
-from czsl_models.data.export import escape
 from czsl_models.data.findings import printable
-from czsl_models.data.progress import progress
+from czsl_models.data.splits.export import escape
 from czsl_models.errors import InputError
+from czsl_models.io.progress import progress
 from czsl_platform.cli.output import out, print_json, warn
 
 if TYPE_CHECKING:
@@ -61,8 +61,8 @@ def predict(
     if top < 1:
         raise InputError(f"--top must be at least 1, not {top}")
 
-    from czsl_models.data.folders import find_pictures
-    from czsl_models.data.pair_list import PairColumns, read_pairs
+    from czsl_models.data.readers.folders import find_pictures
+    from czsl_models.data.readers.pair_list import PairColumns, read_pairs
 
     files = [file for path in paths for file in (list(find_pictures(path)) or [path] if path.is_dir() else [path])]
     if not files:

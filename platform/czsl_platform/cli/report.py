@@ -6,7 +6,7 @@ from typing import Annotated
 import tyro
 
 from czsl_models.errors import InputError
-from czsl_models.files import write_bytes
+from czsl_models.io.files import write_bytes
 from czsl_platform.cli.output import out as screen
 from czsl_platform.folders.run_folder import RunFolder
 

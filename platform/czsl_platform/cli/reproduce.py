@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from czsl_models.library import RECIPES, find_recipe
+from czsl_models.registry import RECIPES, find_recipe
 from czsl_platform.cli.ablate import start
 from czsl_platform.cli.options import first_word, parse_options
 from czsl_platform.config import StudyConfig

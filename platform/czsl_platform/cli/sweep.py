@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from czsl_models.core.settings import MODELS
+from czsl_models.core.space import SearchSpace
 from czsl_models.errors import InputError
-from czsl_models.settings import MODELS
-from czsl_models.space import SearchSpace
 from czsl_platform.cli.launch import Summary, launch
 from czsl_platform.cli.options import Options, first_word, parse_options
 from czsl_platform.cli.results import print_summary

@@ -1,6 +1,6 @@
 """`czsl train MODEL`: a sweep of one trial, with nothing to search."""
 
-from czsl_models.settings import MODELS
+from czsl_models.core.settings import MODELS
 from czsl_platform.cli.options import first_word, parse_options
 from czsl_platform.cli.sweep import start
 from czsl_platform.config import RunConfig

@@ -7,7 +7,7 @@ from typing import Any
 
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 
-from czsl_models.patience import in_background
+from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.messages import LEAVE, Assignment, Failure, Job
 from czsl_platform.cluster.rendezvous import FileRendezvous
 from czsl_platform.folders.run_folder import RunFolder

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from czsl_models.files import cache_root
+from czsl_models.io.files import cache_root
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 

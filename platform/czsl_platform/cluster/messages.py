@@ -8,11 +8,11 @@ from typing import NamedTuple, Self
 from ray import ObjectRef
 from ray.actor import ActorProxy
 
+from czsl_models.core.memory import ADVICE, is_out_of_memory
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.errors import DivergedError, InputError, RunError
-from czsl_models.files import Files
-from czsl_models.memory import ADVICE, is_out_of_memory
-from czsl_models.settings import Settings
+from czsl_models.io.files import Files
 from czsl_platform.cluster.board import Board
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.cluster.supply import Supply

@@ -11,10 +11,10 @@ import ray
 import torch
 from ray.train.torch import get_device
 
+from czsl_models.core import distributed
+from czsl_models.core.model import Model, build_model
 from czsl_models.errors import DivergedError
-from czsl_models.files import pack, unpacked
-from czsl_models.model import Model, build_model
-from czsl_models.training import team
+from czsl_models.io.files import pack, unpacked
 from czsl_models.training.checkpoint import latest_checkpoint
 from czsl_models.training.loop import Epoch, Reporter, train
 from czsl_platform.cluster.board import NEWS
@@ -54,7 +54,7 @@ class Worker(Reporter, logging.Handler):
                 self._train(self._assignment)
             except Exception as error:
                 # All workers see a divergence together. After any other error, the rest would wait for this one.
-                if team.size() > 1 and not isinstance(error, DivergedError):
+                if distributed.size() > 1 and not isinstance(error, DivergedError):
                     raise
                 self._post(self._crew, Failure.of(error))
             if self._order is self._assignment:  # unless the next order has ended the trial
@@ -94,11 +94,11 @@ class Worker(Reporter, logging.Handler):
 
     def _await_order(self) -> bool:
         """Whether it is to go on with the same trial."""
-        order = ray.get(self._job.board.take.remote((self._crew, team.rank())))
+        order = ray.get(self._job.board.take.remote((self._crew, distributed.rank())))
         if order != GO_ON:
             self._order = order
         return bool(order == GO_ON)
 
     def _post(self, box: str | int, message: object) -> None:
-        if team.rank() == 0:
+        if distributed.rank() == 0:
             ray.get(self._job.board.post.remote(box, message))

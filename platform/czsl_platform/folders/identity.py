@@ -4,8 +4,8 @@ from typing import Any
 
 from czsl_models.backbones.towers import fingerprint
 from czsl_models.config import flatten
+from czsl_models.core.settings import MEMORY_SETTINGS, Settings
 from czsl_models.errors import InputError
-from czsl_models.settings import MEMORY_SETTINGS, Settings
 from czsl_platform.folders.kept_data import data_changes
 from czsl_platform.folders.run_folder import CONFIG_FILE, RUN_FILE, STUDY_FILE, SWEEP_FILE, RunFolder
 from czsl_platform.plan import Plan

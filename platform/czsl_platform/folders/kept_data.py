@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from czsl_models.data.benchmarks.catalogue import BENCHMARKS
 from czsl_models.data.cache import cache_folder
-from czsl_models.data.catalogue import BENCHMARKS
 from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import Dataset
-from czsl_models.data.export import write_table
 from czsl_models.data.findings import printable
 from czsl_models.data.load import load_dataset
+from czsl_models.data.splits.export import write_table
 from czsl_models.errors import InputError
-from czsl_models.files import atomic
-from czsl_models.uris import is_uri
+from czsl_models.io.files import atomic
+from czsl_models.io.uris import is_uri
 from czsl_platform.cli.output import err
 from czsl_platform.folders.run_folder import CONFIG_FILE, RUN_FILE, RunFolder
 

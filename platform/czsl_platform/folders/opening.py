@@ -11,9 +11,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from czsl_models.errors import InputError
-from czsl_models.patience import impatiently
-from czsl_models.remote import ERRORS, Remote
-from czsl_models.uris import is_uri
+from czsl_models.io.remote import ERRORS, Remote
+from czsl_models.io.timeouts import with_timeout
+from czsl_models.io.uris import is_uri
 from czsl_platform.folders.places import RUNS, check_free, lasting, taken
 from czsl_platform.folders.run_folder import CONFIG_FILE, RUN_FILE, RunFolder
 from czsl_platform.folders.storage import LEASE, Storage, open_storage
@@ -82,8 +82,8 @@ def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -
 
 def _reach(uri: str) -> Remote:
     try:
-        place = impatiently(lambda: Remote.open(uri))
-        if not impatiently((place / RUN_FILE).exists):
+        place = with_timeout(lambda: Remote.open(uri))
+        if not with_timeout((place / RUN_FILE).exists):
             raise FileNotFoundError(f"it has no {RUN_FILE}")
     except ERRORS as error:
         raise InputError(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from czsl_models.errors import InputError
-from czsl_models.files import Files, write_bytes, write_json
+from czsl_models.io.files import Files, write_bytes, write_json
 from czsl_models.training import CHECKPOINTS
 from czsl_platform.folders.places import RUNS, lasting
 from czsl_platform.search.trial import Trial

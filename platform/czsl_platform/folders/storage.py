@@ -8,10 +8,10 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from threading import Event
 
-from czsl_models.data.parallel import parallel_map
 from czsl_models.errors import InputError, RunError
-from czsl_models.patience import impatiently, in_background
-from czsl_models.remote import ERRORS, Remote
+from czsl_models.io.parallel import parallel_map
+from czsl_models.io.remote import ERRORS, Remote
+from czsl_models.io.timeouts import in_background, with_timeout
 from czsl_platform.cli.output import err, warn
 from czsl_platform.folders.run_folder import RUN_FILE
 
@@ -33,7 +33,7 @@ def open_storage(uri: str) -> Remote:
         return place
 
     try:
-        return impatiently(probe)
+        return with_timeout(probe)
     except ERRORS as error:
         raise InputError(
             f"cannot write to the storage {uri}: {error}\nCheck the URI, that its bucket exists, and the credentials."
@@ -80,7 +80,7 @@ class Storage:
             with suppress(*ERRORS):
                 renewing.result(timeout=RENEWAL_SECONDS)
                 if not self._lost:
-                    impatiently(lease.delete)
+                    with_timeout(lease.delete)
 
     def _outwait(self, lease: Remote) -> None:
         if (held := lease.read()) is None:

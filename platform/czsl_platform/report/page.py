@@ -10,7 +10,7 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from czsl_models.files import Files
+from czsl_models.io.files import Files
 from czsl_platform.cli.output import warn
 from czsl_platform.folders.run_folder import RunFolder
 from czsl_platform.report import content, model_plots, search_plots

@@ -5,9 +5,9 @@ from collections import deque
 from contextlib import ExitStack
 from typing import Any
 
-from czsl_models.files import Files
-from czsl_models.settings import Settings
-from czsl_models.uris import without_credentials
+from czsl_models.core.settings import Settings
+from czsl_models.io.files import Files
+from czsl_models.io.uris import without_credentials
 from czsl_platform.cli.live import LiveTable
 from czsl_platform.folders.run_folder import RunFolder
 from czsl_platform.search.proposer import Proposer

@@ -7,9 +7,9 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
+from czsl_models.core.settings import Settings
+from czsl_models.core.space import Choice, Range, SearchSpace
 from czsl_models.errors import InputError
-from czsl_models.settings import Settings
-from czsl_models.space import Choice, Range, SearchSpace
 from czsl_platform.folders.run_folder import RunFolder
 from czsl_platform.search.proposer import Limits, Params
 from czsl_platform.search.space import first_params

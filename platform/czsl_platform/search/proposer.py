@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from czsl_models.space import Value
+from czsl_models.core.space import Value
 from czsl_platform.search.trial import Trial
 
 Params = dict[str, Value]

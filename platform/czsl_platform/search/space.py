@@ -4,9 +4,9 @@ import json
 from collections.abc import Collection, Iterable, Iterator
 from itertools import combinations, product
 
+from czsl_models.core.settings import Settings
+from czsl_models.core.space import Choice, Range, SearchSpace, Value
 from czsl_models.errors import InputError, suggest
-from czsl_models.settings import Settings
-from czsl_models.space import Choice, Range, SearchSpace, Value
 
 
 def resolve_space(settings: Settings, base: SearchSpace, pinned: Collection[str], texts: Iterable[str]) -> SearchSpace:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from czsl_models.core.space import Value
 from czsl_models.errors import RunError
-from czsl_models.space import Value
 
 Status = Literal["running", "completed", "stopped", "diverged", "failed", "interrupted"]
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from czsl_models.core.papers import Study
+from czsl_models.core.settings import Settings
+from czsl_models.core.space import Choice
 from czsl_models.errors import InputError
-from czsl_models.papers import Study
-from czsl_models.settings import Settings
-from czsl_models.space import Choice
 from czsl_platform.search.proposer import Params
 from czsl_platform.search.space import parse_domain
 

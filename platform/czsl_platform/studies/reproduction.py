@@ -1,8 +1,8 @@
 """Setting a recipe's results beside its paper's, where that is fair."""
 
+from czsl_models.core.papers import Recipe
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset
-from czsl_models.papers import Recipe
-from czsl_models.settings import Settings
 from czsl_platform.studies.tables import Layout
 
 

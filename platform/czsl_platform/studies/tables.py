@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from czsl_models.core.papers import Figures
 from czsl_models.data.dataset import WORLDS, World
-from czsl_models.files import Files
-from czsl_models.papers import Figures
+from czsl_models.io.files import Files
 from czsl_platform.tables import Table, what_ran
 
 TEST_METRICS = ("auc_exact", "auc", "hm", "seen", "unseen")

@@ -10,8 +10,8 @@ from filelock import FileLock
 from mlflow import MlflowClient
 
 from czsl_models.errors import InputError
-from czsl_models.patience import impatiently
-from czsl_models.uris import without_credentials
+from czsl_models.io.timeouts import with_timeout
+from czsl_models.io.uris import without_credentials
 from czsl_platform.tracking import store
 
 
@@ -19,7 +19,7 @@ def check_server(uri: str) -> None:
     """Refuse within seconds a store on another host that does not answer, or does not let us in."""
     if not uri.startswith("sqlite:"):
         with _opening(uri):
-            impatiently(lambda: MlflowClient(uri).get_experiment_by_name(store.EXPERIMENT))
+            with_timeout(lambda: MlflowClient(uri).get_experiment_by_name(store.EXPERIMENT))
 
 
 def open_experiment(uri: str, runs: Path) -> tuple[MlflowClient, str]:

@@ -14,7 +14,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array, DataType, Object, Property
 
 import czsl_models
-from czsl_models.files import pack
+from czsl_models.io.files import pack
 
 NAME = "model"
 DIGEST_TAG = "czsl.digest"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from queue import Queue
 from threading import Event, Thread
 
-from czsl_models.patience import impatiently
+from czsl_models.io.timeouts import with_timeout
 from czsl_platform.cli.output import err, warn
 
 PAUSE_SECONDS = 2
@@ -69,7 +69,7 @@ class Outbox:
 
     def _answers(self) -> bool:
         try:
-            impatiently(self._ping)
+            with_timeout(self._ping)
         except Exception:
             return False
         return True

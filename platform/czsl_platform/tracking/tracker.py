@@ -18,7 +18,7 @@ from mlflow.exceptions import MlflowException
 
 from czsl_models.config import flatten
 from czsl_models.errors import RunError
-from czsl_models.uris import without_credentials
+from czsl_models.io.uris import without_credentials
 from czsl_platform.cli.output import warn
 from czsl_platform.search.trial import Status, Trial
 from czsl_platform.tracking import store

@@ -2,8 +2,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from czsl_models.backbones.alignment import RidgeAlignment
 from czsl_models.evaluation.scoring import embed_split
+from czsl_models.prompts.alignment import RidgeAlignment
 
 
 def test_the_fit_is_a_ridge_regression_on_the_pairs_that_have_pictures():

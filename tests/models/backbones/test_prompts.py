@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from czsl_models.backbones.load import load_backbone
-from czsl_models.backbones.prompts import SoftPrompts
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.errors import InputError
+from czsl_models.prompts.learned import SoftPrompts
 from tests.small import CPU
 
 VOCABULARY = Vocabulary(("Faux_Fur", "..."), ("Boots.Mid-Calf",), ((0, 0),))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from czsl_models.data.benchmarks import METADATA, PAIR_FOLDER
+from czsl_models.data.benchmarks.layout import METADATA, PAIR_FOLDER
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
 

@@ -7,11 +7,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from czsl_models.data import parallel
 from czsl_models.data.cache import cached_array, decoded_pictures
 from czsl_models.data.images import Resize
 from czsl_models.errors import InputError
-from czsl_models.files import cache_root
+from czsl_models.io import parallel
+from czsl_models.io.files import cache_root
 from tests.models.data.helpers import load, picture_bytes, write, write_labels
 
 pytestmark = pytest.mark.usefixtures("cache")

@@ -8,10 +8,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from czsl_models.data import download, limits, progress
-from czsl_models.data.catalogue import BENCHMARKS, Counts
-from czsl_models.data.fetch import fetch
+from czsl_models.data import limits
+from czsl_models.data.benchmarks import download
+from czsl_models.data.benchmarks.catalogue import BENCHMARKS, Counts
+from czsl_models.data.benchmarks.fetch import fetch
 from czsl_models.errors import InputError, RunError
+from czsl_models.io import progress
 from tests.models.data.helpers import benchmark_files, load, write, write_all, zipped
 
 RAW_PLACES = {

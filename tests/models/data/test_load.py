@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from czsl_models.data.export import write_table
+from czsl_models.data.splits.export import write_table
 from czsl_models.errors import InputError
 from tests.models.data.helpers import HEADER, as_text, folder_from, load, picture_bytes, write, write_labels
 

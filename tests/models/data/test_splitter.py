@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from czsl_models.data.config import ShareConfig
 from czsl_models.data.dataset import SPLITS
 from czsl_models.data.listing import Row
-from czsl_models.data.splitter import make_split
+from czsl_models.data.splits.splitter import make_split
 from czsl_models.errors import InputError
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=40)

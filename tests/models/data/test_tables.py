@@ -11,8 +11,8 @@ from pyarrow import parquet
 from czsl_models.data import limits, progress
 from czsl_models.data.config import DataConfig, SourceConfig
 from czsl_models.data.findings import Findings
-from czsl_models.data.labels import read_labels
 from czsl_models.data.load import examine
+from czsl_models.data.readers.labels import read_labels
 from czsl_models.errors import InputError
 from tests.models.data.helpers import HEADER, as_text, load, write, write_labels
 

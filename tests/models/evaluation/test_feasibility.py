@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import tensor
 
+from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.errors import InputError
 from czsl_models.evaluation import scoring
@@ -14,7 +15,6 @@ from czsl_models.evaluation.feasibility import Filter, best_level, feasibility, 
 from czsl_models.evaluation.metrics import compute_metrics
 from czsl_models.evaluation.scoring import KEPT, Candidates, Scorer, embed_candidates, embed_split
 from czsl_models.evaluation.word_vectors import read_word_vectors
-from czsl_models.model import Primitives
 from tests.models.evaluation.test_metrics import EXPECTED, GOLDEN, find_flips
 
 CASE = "11-open-val-feasibility-search"

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from czsl_models.errors import InputError
 from czsl_models.evaluation import scoring
 from czsl_models.evaluation.flips import Ranking
+from czsl_models.evaluation.grouped_topk import Tiers
 from czsl_models.evaluation.metrics import accuracy_at, compute_metrics
 from czsl_models.evaluation.score_file import score_file
-from czsl_models.evaluation.tiers import Tiers
 
 GOLDEN = Path(__file__).parents[2] / "golden"
 EXPECTED = json.loads((GOLDEN / "expected.json").read_text())

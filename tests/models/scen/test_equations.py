@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import tensor
 
-from czsl_models.model import Primitives
+from czsl_models.core.model import Primitives
 from czsl_models.scen import ScenConfig, equations
 
 

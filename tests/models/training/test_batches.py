@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from czsl_models.settings import PictureConfig
+from czsl_models.core.settings import PictureConfig
 from czsl_models.training.batches import Batches, augment, one_ahead
 
 PICTURE = torch.arange(3 * 8 * 8, dtype=torch.uint8).view(3, 8, 8)

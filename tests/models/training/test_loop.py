@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+from czsl_models.core.model import build_model
+from czsl_models.core.saving import load_model
 from czsl_models.errors import DivergedError
-from czsl_models.model import build_model
-from czsl_models.saving import load_model
 from czsl_models.training.loop import Reporter, train, validate
 from tests.small import CPU
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from czsl_models.training import team
+from czsl_models.core import distributed
 from czsl_models.training.batches import Batches
 from czsl_models.training.loop import validate
 from czsl_models.training.update import Updater, schedule
@@ -35,7 +35,7 @@ def after_updates(clip, dataset, changes):
     updater, batches = Updater(model.train(), steps=4), Batches(model, dataset.splits["train"])
     gradients, losses = [], []
     for number, samples in enumerate([np.arange(3, 10), np.array([20])]):
-        losses.append(team.total(updater.step(number, batches.passes(samples, 1))["loss"]))
+        losses.append(distributed.total(updater.step(number, batches.passes(samples, 1))["loss"]))
         gradients.append(
             {name: weight.grad.clone() for name, weight in model.named_parameters() if weight.grad is not None}
         )

@@ -10,9 +10,9 @@ import torch
 from ray._private import ray_constants
 from ray.core.generated import autoscaler_pb2
 
+from czsl_models.core.saving import load_model
 from czsl_models.errors import InputError
 from czsl_models.eva import EvaConfig
-from czsl_models.saving import load_model
 from czsl_models.training.loop import Reporter, train
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.environment import LOCAL_CLUSTER_SWITCHES, local_cluster_variables

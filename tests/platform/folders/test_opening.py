@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from czsl_models.errors import InputError, RunError
-from czsl_models.files import pack
+from czsl_models.io.files import pack
 from czsl_platform.folders import storage
 from czsl_platform.folders.opening import earlier_run, new_run, open_root
 from czsl_platform.folders.places import lasting

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from czsl_models import Range
+from czsl_models.core.settings import Settings
 from czsl_models.eva import EvaConfig
-from czsl_models.settings import Settings
 from czsl_platform.cli.live import LiveTable
 from czsl_platform.folders.run_folder import RunFolder
 from czsl_platform.search.ledger import Ledger

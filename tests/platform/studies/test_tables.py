@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import WORLDS, Vocabulary
 from czsl_models.eva import EvaConfig
-from czsl_models.library import RECIPES, STUDIES
-from czsl_models.settings import Settings
+from czsl_models.registry import RECIPES, STUDIES
 from czsl_platform.cli.options import parse_options
 from czsl_platform.cli.results import print_study
 from czsl_platform.config import StudyConfig

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from czsl_models.core.space import Value
 from czsl_models.data.dataset import World
-from czsl_models.space import Value
 
 Changes = Mapping[str, Value]  # settings by dotted name
 

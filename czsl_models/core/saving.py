@@ -11,13 +11,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from czsl_models.config import explain
+from czsl_models.core.inputs import BackboneInfo
+from czsl_models.core.model import Model, build_model
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Vocabulary, World
 from czsl_models.errors import DamagedModelError, InputError
 from czsl_models.evaluation.feasibility import Filter
-from czsl_models.files import write_bytes, write_json
-from czsl_models.inputs import BackboneInfo
-from czsl_models.model import Model, build_model
-from czsl_models.settings import Settings
+from czsl_models.io.files import write_bytes, write_json
 
 FORMAT_VERSION = 1
 DESCRIPTION = "model.json"

@@ -7,11 +7,11 @@ from typing import get_args
 
 from czsl_models.data.config import SourceConfig
 from czsl_models.data.dataset import Kind, SplitName
-from czsl_models.data.export import FORMAT, FORMAT_COLUMN, KIND_COLUMN, unescape
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import Listing, NamedPair, Row
-from czsl_models.data.names import SPLIT_SPELLINGS, name_faults, tidy, unify_case
-from czsl_models.data.tables import BAD_ROWS, Record, Table, read_table
+from czsl_models.data.readers.names import SPLIT_SPELLINGS, name_faults, tidy, unify_case
+from czsl_models.data.readers.tables import BAD_ROWS, Record, Table, read_table
+from czsl_models.data.splits.export import FORMAT, FORMAT_COLUMN, KIND_COLUMN, unescape
 from czsl_models.errors import InputError
 
 

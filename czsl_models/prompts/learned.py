@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from czsl_models.backbones.prefix_tree import Prompt
 from czsl_models.backbones.towers import Backbone
+from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import Pair, Vocabulary
 from czsl_models.errors import InputError
-from czsl_models.model import Primitives
+from czsl_models.prompts.prefix_tree import Prompt
 
 
 def spoken(name: str) -> str:

@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from czsl_models.data.text import check_row_count, check_size
+from czsl_models.data.readers.text import check_row_count, check_size
 from czsl_models.errors import InputError
 
 KEYS = ("image", "attr", "obj", "set")

@@ -14,8 +14,8 @@ from typing import IO, NamedTuple
 
 from czsl_models.data import limits
 from czsl_models.data.findings import printable
-from czsl_models.data.progress import progress
 from czsl_models.errors import InputError
+from czsl_models.io.progress import progress
 
 # zipfile raises RuntimeError for an entry with a password, or with a compression that it lacks.
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)

@@ -1,10 +1,10 @@
 """Every recipe and study, by name."""
 
+from czsl_models.core.papers import Recipe, Study
+from czsl_models.core.settings import MODELS
 from czsl_models.errors import InputError, suggest
 from czsl_models.eva import paper as eva
-from czsl_models.papers import Recipe, Study
 from czsl_models.scen import paper as scen
-from czsl_models.settings import MODELS
 
 RECIPES = eva.RECIPES | scen.RECIPES
 STUDIES = eva.STUDIES | scen.STUDIES

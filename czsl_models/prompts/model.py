@@ -7,15 +7,15 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from czsl_models.backbones.alignment import RidgeAlignment, SharedSpace
 from czsl_models.backbones.load import load_backbone
-from czsl_models.backbones.prefix_tree import Prompt
-from czsl_models.backbones.prompt_encoder import PromptEncoder
-from czsl_models.backbones.prompts import spoken
+from czsl_models.core.inputs import as_tensor
+from czsl_models.core.model import Embedded, Model, Primitives
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary
-from czsl_models.inputs import as_tensor
-from czsl_models.model import Embedded, Model, Primitives
-from czsl_models.settings import Settings
+from czsl_models.prompts.alignment import RidgeAlignment, SharedSpace
+from czsl_models.prompts.encoder import PromptEncoder
+from czsl_models.prompts.learned import spoken
+from czsl_models.prompts.prefix_tree import Prompt
 from czsl_models.training.batches import positions_among
 
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import Field, SerializeAsAny, field_serializer, field_validator
 
 from czsl_models.config import Config
+from czsl_models.core.space import SearchSpace, Value
 from czsl_models.errors import InputError, suggest
-from czsl_models.space import SearchSpace, Value
 
 if TYPE_CHECKING:
-    from czsl_models.model import Model
+    from czsl_models.core.model import Model
 
 MODELS = {
     "eva": "czsl_models.eva.config:EvaConfig",

@@ -4,12 +4,12 @@ import os
 from collections import Counter
 from pathlib import Path
 
+from czsl_models.data.benchmarks.metadata import Entry, read_metadata
 from czsl_models.data.dataset import SPLITS, SplitName
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import Listing, NamedPair, Row
-from czsl_models.data.metadata import Entry, read_metadata
-from czsl_models.data.names import SPLIT_SPELLINGS, name_faults
-from czsl_models.data.text import read_lines
+from czsl_models.data.readers.names import SPLIT_SPELLINGS, name_faults
+from czsl_models.data.readers.text import read_lines
 from czsl_models.errors import InputError
 
 PAIR_FOLDER = "compositional-split-natural"

@@ -8,11 +8,11 @@ from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
 
-from czsl_models.data.columns import find_columns, match_columns
 from czsl_models.data.config import SourceConfig
 from czsl_models.data.findings import Findings
-from czsl_models.data.names import trim
-from czsl_models.data.text import check_row_count, read_lines
+from czsl_models.data.readers.columns import find_columns, match_columns
+from czsl_models.data.readers.names import trim
+from czsl_models.data.readers.text import check_row_count, read_lines
 from czsl_models.errors import InputError
 
 DELIMITERS = ",;\t|"

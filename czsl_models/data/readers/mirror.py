@@ -7,11 +7,11 @@ from pathlib import Path
 from pyarrow.fs import FileInfo
 
 from czsl_models.data.cache import cache_folder
-from czsl_models.data.parallel import parallel_map
 from czsl_models.errors import InputError
-from czsl_models.patience import impatiently
-from czsl_models.remote import ERRORS, Remote
-from czsl_models.uris import without_credentials
+from czsl_models.io.parallel import parallel_map
+from czsl_models.io.remote import ERRORS, Remote
+from czsl_models.io.timeouts import with_timeout
+from czsl_models.io.uris import without_credentials
 
 DOWNLOADS_AT_ONCE = 16
 
@@ -19,8 +19,8 @@ DOWNLOADS_AT_ONCE = 16
 def mirror(uri: str) -> Path:
     """The copy of a folder, or of a table with the whole folder that it lies in."""
     try:
-        source = impatiently(lambda: Remote.open(uri))
-        if not impatiently(source.exists):
+        source = with_timeout(lambda: Remote.open(uri))
+        if not with_timeout(source.exists):
             raise FileNotFoundError("nothing is there")
         if source.is_local:
             return Path(source.path)

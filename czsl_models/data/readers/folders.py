@@ -8,8 +8,8 @@ from czsl_models.data.config import FolderOrder
 from czsl_models.data.dataset import SplitName
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.listing import Listing, NamedPair, Row
-from czsl_models.data.names import SPLIT_SPELLINGS, name_faults, tidy, unify_case
-from czsl_models.data.text import check_row_count
+from czsl_models.data.readers.names import SPLIT_SPELLINGS, name_faults, tidy, unify_case
+from czsl_models.data.readers.text import check_row_count
 from czsl_models.errors import InputError
 
 # HEIC cannot be decoded. It is listed so that such pictures are reported as bad, and not passed over.

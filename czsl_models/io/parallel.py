@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from joblib import Parallel, delayed
 
-from czsl_models.data.progress import progress
+from czsl_models.io.progress import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from czsl_models.data.config import SourceConfig
-from czsl_models.data.export import FORMAT_COLUMN, unescape
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import NamedPair
-from czsl_models.data.names import name_faults, tidy
-from czsl_models.data.tables import BAD_ROWS, read_table
+from czsl_models.data.readers.names import name_faults, tidy
+from czsl_models.data.readers.tables import BAD_ROWS, read_table
+from czsl_models.data.splits.export import FORMAT_COLUMN, unescape
 from czsl_models.errors import InputError
 
 SHOWN = 10

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from czsl_models.data.dataset import SplitName
 from czsl_models.data.listing import NamedPair
-from czsl_models.files import cache_root
+from czsl_models.io.files import cache_root
 
 SPLITS_ADDRESS = "https://senthilpurushwalkam.com/publications/compositional/compositional_split_natural.tar.gz"
 

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 from pyarrow import ArrowException, fs
 
-from czsl_models.files import atomic
-from czsl_models.uris import is_uri, without_credentials
+from czsl_models.io.files import atomic
+from czsl_models.io.uris import is_uri, without_credentials
 
 ERRORS = (OSError, ArrowException)
 OBJECT_STORES = ("s3", "gcs", "abfs")  # they have no folders, and an object appears whole or not at all

@@ -24,7 +24,7 @@ def in_background(call: Callable[[], Result]) -> Future[Result]:
     return outcome
 
 
-def impatiently(call: Callable[[], Result]) -> Result:
+def with_timeout(call: Callable[[], Result]) -> Result:
     outcome = in_background(call)
     if not wait([outcome], PATIENCE_SECONDS).done:
         raise TimeoutError(f"no answer came in {PATIENCE_SECONDS} seconds")

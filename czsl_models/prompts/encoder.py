@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl_models.backbones.prefix_tree import PrefixTree, Prompt
 from czsl_models.backbones.towers import Adapters, TextTower
-from czsl_models.training import team
+from czsl_models.core import distributed
+from czsl_models.prompts.prefix_tree import PrefixTree, Prompt
 
 CPU_GIGABYTES = 3
 GPU_SHARE = 1 / 3
@@ -23,9 +23,9 @@ class PromptEncoder:
         self._count = len(prompts)
         self._memory = 1e9 * gigabytes if gigabytes else _default_memory(device)
         self._places = None
-        if 1 < team.size() <= len(prompts):
+        if 1 < distributed.size() <= len(prompts):
             # Neighbours in sorted order share their prefixes, so they go to the same worker.
-            mine = team.share(np.array(sorted(range(len(prompts)), key=prompts.__getitem__)))
+            mine = distributed.share(np.array(sorted(range(len(prompts)), key=prompts.__getitem__)))
             self._places = torch.tensor(mine, device=device)
             prompts = [prompts[place] for place in mine]
         self.tree = PrefixTree.pack(prompts, device)  # this worker's part
@@ -33,7 +33,7 @@ class PromptEncoder:
     def __call__(self, table: Tensor, adapters: Adapters = ()) -> Tensor:
         """Every prompt's feature: [prompts, width]."""
         features = self.tree.encode(self._tower, table, adapters, self._memory)
-        return features if self._places is None else team.pool(features.float(), self._places, self._count)
+        return features if self._places is None else distributed.pool(features.float(), self._places, self._count)
 
 
 def _default_memory(device: torch.device) -> float:

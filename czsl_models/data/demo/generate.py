@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from czsl_models.data import render
 from czsl_models.data.cache import cache_folder
 from czsl_models.data.dataset import SplitName
+from czsl_models.data.demo import render
 from czsl_models.data.listing import Listing, Row
-from czsl_models.data.progress import progress
-from czsl_models.files import atomic
+from czsl_models.io.files import atomic
+from czsl_models.io.progress import progress
 
 SEED = 0
 

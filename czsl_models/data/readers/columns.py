@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import cache
 
 from czsl_models.data.config import SourceConfig
-from czsl_models.data.export import FORMAT_COLUMN, KIND_COLUMN
 from czsl_models.data.findings import printable
-from czsl_models.data.names import tidy
+from czsl_models.data.readers.names import tidy
+from czsl_models.data.splits.export import FORMAT_COLUMN, KIND_COLUMN
 from czsl_models.errors import InputError
 
 SPELLINGS = {

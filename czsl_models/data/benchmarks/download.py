@@ -11,8 +11,8 @@ from urllib.request import Request, urlopen
 
 from czsl_models.data import limits
 from czsl_models.data.findings import printable
-from czsl_models.data.progress import progress
 from czsl_models.errors import InputError, RunError
+from czsl_models.io.progress import progress
 
 PAUSES = (1, 2, 4, 8)  # seconds before each further try that follows one with no progress
 TIMEOUT_SECONDS = 30

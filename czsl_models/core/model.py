@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from czsl_models.core.inputs import BackboneInfo, Extractor
+from czsl_models.core.settings import Settings
 from czsl_models.data.cache import decoded_pictures
 from czsl_models.data.dataset import Pair, Split, Vocabulary
 from czsl_models.data.images import Resize
 from czsl_models.errors import InputError
-from czsl_models.inputs import BackboneInfo, Extractor
-from czsl_models.settings import Settings
 
 Embedded = TypeVar("Embedded")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from czsl_models.data.dataset import SPLITS, Dataset
-from czsl_models.files import atomic
+from czsl_models.io.files import atomic
 
 FORMAT = "1"
 FORMAT_COLUMN = "czsl_format"

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from czsl_models.data.archives import unpack
-from czsl_models.data.benchmarks import METADATA, PAIR_FOLDER, picture_folders, read_benchmark
+from czsl_models.data.benchmarks.archives import unpack
+from czsl_models.data.benchmarks.catalogue import BENCHMARKS, Benchmark, Counts
+from czsl_models.data.benchmarks.download import download
+from czsl_models.data.benchmarks.layout import METADATA, PAIR_FOLDER, picture_folders, read_benchmark
 from czsl_models.data.cache import cache_folder
-from czsl_models.data.catalogue import BENCHMARKS, Benchmark, Counts
-from czsl_models.data.download import download
 from czsl_models.data.findings import Findings, printable
 from czsl_models.errors import InputError, suggest
-from czsl_models.files import atomic
+from czsl_models.io.files import atomic
 
 logger = logging.getLogger(__name__)
 

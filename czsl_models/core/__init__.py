@@ -1,0 +1,1 @@
+"""The model protocol, settings, search spaces, results and saved models."""

@@ -1,0 +1,1 @@
+"""The published benchmarks: fetching them, and reading their layout."""

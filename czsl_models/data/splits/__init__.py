@@ -1,0 +1,1 @@
+"""Making a compositional split, and writing it as a table."""

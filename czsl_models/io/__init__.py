@@ -1,0 +1,1 @@
+"""Files, URIs, remote storage, time limits and progress."""

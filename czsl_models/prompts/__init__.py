@@ -1,0 +1,1 @@
+"""Learned prompts, and encoding them with shared prefixes."""
