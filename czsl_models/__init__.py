@@ -13,15 +13,17 @@ if TYPE_CHECKING:
 __all__ = ["Choice", "InputError", "Range", "SearchSpace", "load"]
 
 
-def load(path: str | os.PathLike[str], *, device: str | None = None, backbone: str | None = None) -> "Predictor":
+def load(
+    path: str | os.PathLike[str], *, device: str | None = None, backbone: str | None = None, model: type | None = None
+) -> "Predictor":
     """A saved model, such as RUN/best, ready to `predict`.
 
     `device` is torch's name for one, by default the GPU if there is one. `backbone` says where the model's pretrained
-    weights are, if they have moved.
+    weights are, if they have moved. `model` is its class, if that cannot be imported, as when a notebook defined it.
     """
     from czsl_models.core.model import named_device, own_randomness
     from czsl_models.core.saving import load_model
     from czsl_models.prediction import Predictor
 
     with own_randomness():
-        return Predictor(load_model(Path(path), named_device(device), backbone))
+        return Predictor(load_model(Path(path), named_device(device), backbone, model))

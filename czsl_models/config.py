@@ -1,11 +1,16 @@
 """The base of every config, and its errors in a user's words."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from czsl_models.errors import InputError, suggest
+
+
+class UnknownKeyError(ValueError):
+    """Found within a `ValidationError` by `has_unknown_key`."""
 
 
 class Config(BaseModel):
@@ -14,9 +19,10 @@ class Config(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> Self:
+    def parse(cls, values: Mapping[str, Any], original: "Config | None" = None) -> Self:
+        """`original` is the config that the values were copied from. Validators get it as their context."""
         try:
-            return cls.model_validate(values)
+            return cls.model_validate(values, context=original)
         except ValidationError as error:
             raise InputError(explain(error)) from None
 
@@ -30,17 +36,19 @@ class Config(BaseModel):
         for name, value in changes.items():
             *sections, field = name.split(".")
             section = values
-            for key in sections:
+            for depth, key in enumerate(sections, 1):
                 section = section.setdefault(key, {})
-            section[field] = value
-        return self.parse(values)
+                if not isinstance(section, dict):
+                    raise InputError(f"there is no key {name!r}: {'.'.join(sections[:depth])} is a single value")
+            section[field] = deepcopy(value)  # a later change may write into it
+        return self.parse(values, original=self)
 
     @model_validator(mode="before")
     @classmethod
     def _name_unknown_keys(cls, values: object) -> object:
         for key in values if isinstance(values, Mapping) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"there is no key {key!r}. {suggest(str(key), cls.model_fields)}")
+                raise UnknownKeyError(f"there is no key {key!r}. {suggest(str(key), cls.model_fields)}")
         return values
 
 
@@ -49,6 +57,10 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in values.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat
+
+
+def has_unknown_key(error: ValidationError) -> bool:
+    return any(isinstance(fault.get("ctx", {}).get("error"), UnknownKeyError) for fault in error.errors())
 
 
 def explain(error: ValidationError) -> str:

@@ -3,8 +3,17 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from czsl_models.io.uris import without_credentials
 
-class InputError(Exception):
+
+class _CzslError(Exception):
+    """Its message holds no credentials, so that it may be shown, logged or stored."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(without_credentials(arg) if isinstance(arg, str) else arg for arg in args))
+
+
+class InputError(_CzslError):
     """The input is wrong. The message names the file, line or flag, and what to do."""
 
 
@@ -12,7 +21,7 @@ class DamagedModelError(InputError):
     """A saved model's own files are at fault."""
 
 
-class RunError(Exception):
+class RunError(_CzslError):
     """The input was right, but the work failed."""
 
 

@@ -1,6 +1,6 @@
 """What a model reads of a split: its decoded pictures, or the features that a frozen network gives for them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from czsl_models.data.cache import cached_array, decoded_pictures, pictures_key
-from czsl_models.data.dataset import Split
+from czsl_models.data.dataset import Pair, Split
 from czsl_models.data.images import Resize
 
 ROWS_AT_ONCE = 64
@@ -50,6 +50,12 @@ def as_tensor(inputs: np.ndarray) -> Tensor:
     """A copy of some cached rows. Pictures get their channels first."""
     tensor = torch.tensor(inputs)
     return tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor
+
+
+def positions_among(pairs: Sequence[Pair], labels: Sequence[Pair]) -> Tensor:
+    """Each label's index in `pairs`."""
+    position = {pair: number for number, pair in enumerate(pairs)}
+    return torch.tensor([position[label] for label in labels])
 
 
 def chunks(inputs: np.ndarray) -> Iterator[tuple[slice, Tensor]]:

@@ -1,7 +1,7 @@
 """What training and evaluation measure, as records. All figures are in percent. Importing this imports no torch."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -86,7 +86,7 @@ class SelectionMetric:
             raise InputError(f"there is no world {world!r}. {suggest(world, WORLDS)}")
         if key not in keys:
             raise InputError(f"there is no metric {key!r} to select by. {suggest(key, keys)}")
-        return cls(cast(World, world), key)
+        return cls(world, key)
 
     def __str__(self) -> str:
         return f"{self.world}/{self.key}"

@@ -9,14 +9,14 @@ import torch
 from pydantic import BaseModel, ValidationError, model_validator
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
+from torch import Tensor
 
-from czsl_models.config import explain
+from czsl_models.config import explain, has_unknown_key
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model import Model, build_model
-from czsl_models.core.settings import Settings
+from czsl_models.core.settings import Settings, register_model
 from czsl_models.data.dataset import Pair, Vocabulary, World
 from czsl_models.errors import DamagedModelError, InputError
-from czsl_models.evaluation.feasibility import Filter
 from czsl_models.io.files import write_bytes, write_json
 
 FORMAT_VERSION = 1
@@ -46,6 +46,14 @@ class _Description(BaseModel):
 
 
 @dataclass(frozen=True)
+class Filter:
+    """Leaves the pairs below a threshold of feasibility out of the open world."""
+
+    feasibility: Tensor  # float64 [states, objects]; infinite for a seen pair, which is always kept
+    threshold: float
+
+
+@dataclass(frozen=True)
 class SavedModel:
     model: Model[Any]
     bias: dict[World, float]
@@ -70,9 +78,11 @@ def save_model(saved: SavedModel, folder: Path) -> None:
     write_json(folder / DESCRIPTION, description.model_dump(mode="json"))
 
 
-def load_model(folder: Path, device: torch.device, backbone: str | None = None) -> SavedModel:
-    """`backbone` says where the same pretrained weights are, if they have moved."""
-    description = _read_description(folder)
+def load_model(
+    folder: Path, device: torch.device, backbone: str | None = None, network: type | None = None
+) -> SavedModel:
+    """`backbone` says where the pretrained weights are, if they have moved. `network` stands in for the named class."""
+    description = _read_description(folder, network)
     settings = description.config.replace({"backbone": backbone} if backbone else {})
     model = build_model(settings, description.vocabulary, device)
     saved, found = asdict(description.backbone), asdict(model.backbone_info)
@@ -87,11 +97,13 @@ def load_model(folder: Path, device: torch.device, backbone: str | None = None) 
         tensors.pop(FEASIBILITY, None)  # also without a threshold: a kill may come between the writing of the two files
         model.load_state_dict(tensors)
     except (OSError, KeyError, SafetensorError, RuntimeError) as error:
+        if network and isinstance(error, RuntimeError):
+            raise InputError(f"the weights in {folder} do not fit the class given as `model=`. {error}") from None
         raise DamagedModelError(f"{folder / WEIGHTS} is damaged or missing; copy it again. {error}") from None
     return SavedModel(model, description.bias, only, description.data_fingerprint, description.closed_pairs)
 
 
-def _read_description(folder: Path) -> _Description:
+def _read_description(folder: Path, network: type | None) -> _Description:
     path = folder / DESCRIPTION
     if not path.is_file():
         raise DamagedModelError(
@@ -104,9 +116,16 @@ def _read_description(folder: Path) -> _Description:
                 f"{folder} has format {stored['format_version']}, and this czsl reads up to {FORMAT_VERSION}. "
                 "Upgrade czsl."
             )
+        if network is not None:
+            register_model(network, stored["config"]["model"]["name"])
         return _Description.model_validate(stored)
+    except ValidationError as error:
+        if not has_unknown_key(error):
+            raise DamagedModelError(f"{path} is damaged; copy it again. {explain(error)}") from None
+        if network:
+            raise InputError(
+                f"the settings in {path} do not fit the class given as `model=`. {explain(error)}"
+            ) from None
+        raise InputError(f"{path} was made by a newer czsl; upgrade it. {explain(error)}") from None
     except (ValueError, KeyError, TypeError) as error:
-        cause = explain(error) if isinstance(error, ValidationError) else repr(error)
-        if "there is no key" in cause:
-            raise InputError(f"{path} was made by a newer czsl; upgrade it. {cause}") from None
-        raise DamagedModelError(f"{path} is damaged; copy it again. {cause}") from None
+        raise DamagedModelError(f"{path} is damaged; copy it again. {error!r}") from None

@@ -1,76 +1,26 @@
 """Everything that decides what a training produces. Importing this does not import torch."""
 
-import sys
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, SerializeAsAny, field_serializer, field_validator
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_serializer, field_validator
 
 from czsl_models.config import Config
-from czsl_models.core.space import SearchSpace, Value
-from czsl_models.errors import InputError, suggest
+from czsl_models.core.model_config import MODELS, ModelConfig, model_config_class, register_model
 
-if TYPE_CHECKING:
-    from czsl_models.core.model import Model
-
-MODELS = {
-    "eva": "czsl_models.eva.config:EvaConfig",
-    "scen": "czsl_models.scen.config:ScenConfig",
-    "zero-shot": "czsl_models.baselines.config:ZeroShotConfig",
-    "csp": "czsl_models.baselines.config:CspConfig",
-    "probe": "czsl_models.baselines.config:ProbeConfig",
-}
+__all__ = [
+    "MEMORY_SETTINGS",
+    "MODELS",
+    "ModelConfig",
+    "PictureConfig",
+    "Settings",
+    "TrainConfig",
+    "model_config_class",
+    "register_model",
+]
 
 MEMORY_SETTINGS = ("train.accumulation", "train.prompt_memory", "train.recompute")  # they change no update
-
-
-class ModelConfig(Config):
-    """A model's own settings, and all that the platform knows of it before torch is loaded."""
-
-    name: ClassVar[str]
-    network: ClassVar[str]  # "module:Class" of its `Model`
-    defaults: ClassVar[dict[str, Value]] = {}  # its own for the other settings, by dotted name
-
-    def default_backbone(self, demo: bool) -> str:
-        return "dinov2-gpt2" if demo else "ViT-B-32-quickgelu/openai"
-
-    def search_space(self) -> SearchSpace:
-        """What a sweep varies unless it is told otherwise."""
-        return {}
-
-    def inference_grid(self) -> dict[str, tuple[Value, ...]]:
-        """Values to try for the settings that act only in `Model.score`, and so can be tuned without training."""
-        return {}
-
-    def network_class(self) -> "type[Model[Any]]":
-        network: type[Model[Any]] = resolve_name(self.network)
-        return network
-
-
-def model_config_class(name: str) -> type[ModelConfig]:
-    if ":" in name:
-        return _own_config_class(name)
-    if name not in MODELS:
-        raise InputError(f"there is no model {name!r}. {suggest(name, MODELS)} Name your own as MODULE:CLASS.")
-    config: type[ModelConfig] = resolve_name(MODELS[name])
-    return config
-
-
-@cache
-def _own_config_class(name: str) -> type[ModelConfig]:
-    """The config of a user's model, told what its model is called."""
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
-    try:
-        config = getattr(resolve_name(name), "config_class", None)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot import the model {name} ({error}). Run czsl in its folder, or install it.") from None
-    if not (isinstance(config, type) and issubclass(config, ModelConfig)):
-        raise InputError(f"{name} is not a czsl model: its `config_class` must be a subclass of ModelConfig")
-    return type(config.__name__, (config,), {"name": name, "network": name, "__module__": __name__})
 
 
 class TrainConfig(Config):
@@ -137,8 +87,12 @@ class Settings(Config):
 
     @field_validator("model", mode="before")
     @classmethod
-    def _by_name(cls, model: object) -> object:
+    def _by_name(cls, model: object, info: ValidationInfo) -> object:
         if not isinstance(model, Mapping):
             return model
         fields = dict(model)
-        return model_config_class(str(fields.pop("name", None))).model_validate(fields)
+        name, original = str(fields.pop("name", None)), info.context
+        # A copy keeps its class, even if another has been registered under that name since.
+        if isinstance(original, Settings) and original.model.name == name:
+            return type(original.model).model_validate(fields)
+        return model_config_class(name).model_validate(fields)

@@ -23,7 +23,7 @@ TOO_MANY_PIXELS = f"it has more than the limit of {limits.PICTURE_PIXELS:,} pixe
 class PictureError(InputError):
     def __init__(self, path: Path, reason: str) -> None:
         super().__init__(path, reason)  # both are kept, so that the error survives the trip from a worker process
-        self.path, self.reason = path, reason
+        self.path, self.reason = self.args
 
     def __str__(self) -> str:
         return printable(f"cannot read the picture {self.path}: {self.reason}")

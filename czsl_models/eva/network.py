@@ -77,7 +77,9 @@ class Eva(PromptedModel[Candidates]):
         return self.candidates(pairs, self.space.text(self.encode_pairs(pairs)))
 
     def candidates(self, pairs: Sequence[Pair], texts: Tensor) -> Candidates:
-        return Candidates(texts, self._owners(pairs), list(pairs) == self.vocabulary.grid())
+        names = self.vocabulary
+        whole_grid = len(pairs) == len(names.states) * len(names.objects) and list(pairs) == names.grid()
+        return Candidates(texts, self._owners(pairs), whole_grid)
 
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
         return self._encode(self.encoder(self.prompts.of_pairs(pairs)))

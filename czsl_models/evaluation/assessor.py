@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from operator import itemgetter
 
 from torch import Tensor
 
 from czsl_models.core.model import Primitives
+from czsl_models.core.results import DEFAULT_METRIC, Results, Scale, SelectionMetric
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import WORLDS, Dataset, World
-from czsl_models.evaluation.feasibility import feasibility
-from czsl_models.evaluation.flips import Flips, Ranking, Scale
-from czsl_models.evaluation.metrics import compute_metrics
+from czsl_models.evaluation.flips import Flips, Ranking
 from czsl_models.evaluation.scoring import KEPT, Candidates, Scorer, describe, embed_candidates, embed_split
-
-Results = dict[World, dict[str, Any]]
+from czsl_models.evaluation.validation import ValidationScores, Validator
 
 SHOWN = 3  # predictions of a picture in a report's gallery
 
@@ -28,26 +26,34 @@ class Assessor:
         self.saved = saved
         self.dataset = dataset
 
-    def tune(self, variants: Sequence[Settings], names: Primitives | None) -> Results:
-        """Fix the inference settings, the threshold and the biases. `names` replace the model's own name features."""
-        model, val = self.saved.model, self.dataset.splits["val"]
-        features = embed_split(model, val)
-        closed = Scorer(model, features, val.labels, embed_candidates(model, val, "closed"))
+    def tune(
+        self, variants: Sequence[Settings], names: Primitives | None, metric: SelectionMetric = DEFAULT_METRIC
+    ) -> Results:
+        """Fix the inference settings, the threshold and the biases on validation.
 
-        def attempt(settings: Settings) -> tuple[Settings, Flips]:
+        The variant with the highest `metric` is taken, the first on a tie. With none, the settings stay as they are.
+        `names` replace the model's own name features.
+        """
+        model = self.saved.model
+        validator = Validator(model, self.dataset.splits["val"], names, self._open_world)
+
+        def attempt(settings: Settings) -> tuple[float, Settings, ValidationScores]:
             model.settings = settings
-            return settings, closed.rank().flips()
+            scores = validator.score(metric.world)
+            return metric.of(scores.metrics[metric.world]), settings, scores
 
-        model.settings, best = max(map(attempt, variants), key=lambda tried: compute_metrics(tried[1], 1).auc_exact)
-        opened = Scorer(model, features, val.labels, self._open_world)
-        only, *others = opened.search_filter(feasibility(names or model.name_features(), model.vocabulary.seen))
-        flips = dict(zip(WORLDS, (best, *others), strict=True))
-        bias = {world: compute_metrics(flips[world], topk=1).bias for world in WORLDS}
-        unseen = tuple(sorted(set(self.dataset.splits["test"].pairs) - set(model.vocabulary.seen)))
+        _, model.settings, best = max(map(attempt, variants or [model.settings]), key=itemgetter(0))
+        closed = best if metric.world == "closed" else validator.score("closed")
+        opened = validator.score("open") if metric.world == "closed" else best
+        results = closed.results() | opened.results()
         self.saved = replace(
-            self.saved, bias=bias, filter=only, data_fingerprint=self.dataset.fingerprint, closed_pairs=unseen
+            self.saved,
+            bias={world: result.bias for world, result in results.items()},
+            filter=opened.filter,
+            data_fingerprint=self.dataset.fingerprint,
+            closed_pairs=tuple(sorted(set(self.dataset.splits["test"].pairs) - set(model.vocabulary.seen))),
         )
-        return {world: describe(flips[world], "val", world, bias[world]) for world in WORLDS}
+        return results
 
     def test(self, scale: Scale = "log") -> Results:
         flips = self.test_flips(scale)

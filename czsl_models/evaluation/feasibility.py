@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -14,12 +13,6 @@ from czsl_models.evaluation.flips import Flips
 from czsl_models.evaluation.metrics import field_area
 
 THRESHOLDS = 50
-
-
-@dataclass(frozen=True)
-class Filter:
-    feasibility: Tensor  # float64 [states, objects]; infinite for a seen pair, which is always kept
-    threshold: float
 
 
 def feasibility(names: Primitives, seen: Sequence[Pair]) -> Tensor:

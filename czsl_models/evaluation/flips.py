@@ -9,15 +9,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from czsl_models.core.results import Scale
 from czsl_models.evaluation.grouped_topk import Tiers, Top
-
-Scale = Literal["log", "probability"]
 
 LARGE_BIAS = 1000.0  # the field's stand-in for an endless one
 

@@ -1,42 +1,15 @@
 """The seen-unseen curve and its figures, all in percent."""
 
 import logging
-from dataclasses import dataclass
 
 import numpy as np
 
+from czsl_models.core.results import Accuracy, Metrics
 from czsl_models.errors import InputError
 from czsl_models.evaluation.flips import LARGE_BIAS, Flips
 
 CURVE_POINTS = 20
 NUDGE = 1e-4
-
-
-@dataclass(frozen=True)
-class Metrics:
-    auc: float  # these four and `bias` are over the field's sample of biases
-    hm: float
-    seen: float
-    unseen: float
-    auc_exact: float  # these two are over every bias
-    hm_exact: float
-    state_acc: float
-    object_acc: float
-    state_acc_unseen_bias: float  # these two are at a bias of 1000, as older papers print them
-    object_acc_unseen_bias: float
-    bias: float
-    topk: int
-
-
-@dataclass(frozen=True)
-class Accuracy:
-    """What a user of a model gets, at a bias that was fixed beforehand."""
-
-    bias: float
-    accuracy: float
-    seen: float
-    unseen: float
-    hm: float
 
 
 def compute_metrics(flips: Flips, topk: int) -> Metrics:
@@ -75,7 +48,8 @@ def field_area(flips: Flips) -> float:
 def accuracy_at(flips: Flips, bias: float) -> Accuracy:
     seen, unseen = _curve(*_sorted_points(flips), np.array([bias]))
     mean = _harmonic_mean(seen, unseen)
-    return Accuracy(bias, float(100 * flips.hits(bias).mean()), seen.item(), unseen.item(), mean.item())
+    accuracy = float(100 * flips.hits(bias).mean())
+    return Accuracy(bias=bias, accuracy=accuracy, seen=seen.item(), unseen=unseen.item(), hm=mean.item())
 
 
 def trace_curve(flips: Flips, points: int) -> dict[str, list[float]]:

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from czsl_models.core.results import Metrics
 from czsl_models.errors import InputError
 from czsl_models.evaluation.flips import Ranking
 from czsl_models.evaluation.grouped_topk import Tiers
-from czsl_models.evaluation.metrics import Metrics, compute_metrics
+from czsl_models.evaluation.metrics import compute_metrics
 from czsl_models.evaluation.scoring import check_topk, row_chunks
 
 REQUIRED = ("scores", "labels", "pairs", "seen")

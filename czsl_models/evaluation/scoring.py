@@ -1,22 +1,23 @@
 """Scoring a split with a model, never holding the whole score matrix."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from czsl_models.core.inputs import chunks
+from czsl_models.core.inputs import chunks, positions_among
 from czsl_models.core.model import Model
+from czsl_models.core.results import Evaluation, Scale
+from czsl_models.core.saving import Filter
 from czsl_models.data.dataset import Dataset, Pair, Split, SplitName, Vocabulary, World, candidates
 from czsl_models.errors import DivergedError, InputError
-from czsl_models.evaluation.feasibility import Filter, best_level, thresholds
-from czsl_models.evaluation.flips import Flips, Ranking, Scale
+from czsl_models.evaluation.feasibility import best_level, thresholds
+from czsl_models.evaluation.flips import Flips, Ranking
 from czsl_models.evaluation.grouped_topk import Tiers
 from czsl_models.evaluation.metrics import accuracy_at, compute_metrics
-from czsl_models.training.batches import positions_among
 
 KEPT = 1  # the last tier of a ranking that its filter keeps
 SCORES_AT_ONCE = 1 << 26  # C-GQA's open world needs so many for its matrix product to run at full speed
@@ -88,12 +89,11 @@ class Scorer:
 
 def describe(
     flips: Flips, split: SplitName, world: World, saved_bias: float | None, topk: int = 1, scale: Scale = "log"
-) -> dict[str, Any]:
+) -> Evaluation:
     """Every metric, with what it was measured on. A saved bias holds only for top-1 on the log scale."""
-    result = asdict(compute_metrics(flips, topk)) | {"split": split, "world": world, "scale": scale}
-    if saved_bias is not None and (topk, scale) == (1, "log"):
-        result["at_saved_bias"] = asdict(accuracy_at(flips, saved_bias))
-    return result
+    metrics = compute_metrics(flips, topk)
+    accuracy = accuracy_at(flips, saved_bias) if saved_bias is not None and (topk, scale) == (1, "log") else None
+    return Evaluation(**dict(metrics), split=split, world=world, scale=scale, at_saved_bias=accuracy)
 
 
 def in_vocabulary(dataset: Dataset, name: SplitName, vocabulary: Vocabulary) -> Split:

@@ -1,32 +1,39 @@
-"""Progress on standard error: a bar in a terminal, and an occasional line in a log."""
+"""The progress of a long job. By default it is an occasional line in the log; an application may show it otherwise."""
 
-import sys
+import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
-Advance = Callable[[int], None]
+Advance = Callable[[int], None]  # to be called with the amount of work just done
+Display = Callable[[str, int | None], AbstractContextManager[Advance]]  # from a job's description and total
 
 FIRST_LINE_SECONDS = 2.0  # a job shorter than this leaves nothing in a log
 NEXT_LINE_SECONDS = 10.0
 
+_displays: list[Display] = []  # of the open `showing` blocks, the innermost last
+
+
+def progress(description: str, total: int | None) -> AbstractContextManager[Advance]:
+    """A context manager that yields a function to call with the amount of work just done."""
+    display = [log_lines, *_displays][-1]
+    return display(description, total)
+
 
 @contextmanager
-def progress(description: str, total: int | None) -> Iterator[Advance]:
-    """Yield a function to call with the amount of work just done."""
-    if not sys.stderr.isatty():
-        yield _plain_lines(description, total)
-        return
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(description, total=total)
-        yield lambda amount: bar.advance(task, amount)
+def showing(display: Display) -> Iterator[None]:
+    """Show the jobs that any thread starts during this block on `display`."""
+    _displays.append(display)
+    try:
+        yield
+    finally:
+        # By identity and from the end, since the blocks of different threads may end in any order.
+        del _displays[max(index for index, each in enumerate(_displays) if each is display)]
 
 
-def _plain_lines(description: str, total: int | None) -> Advance:
+@contextmanager
+def log_lines(description: str, total: int | None) -> Iterator[Advance]:
+    """The default display."""
     done, due = 0, time.monotonic() + FIRST_LINE_SECONDS
 
     def advance(amount: int) -> None:
@@ -34,6 +41,6 @@ def _plain_lines(description: str, total: int | None) -> Advance:
         done += amount
         if time.monotonic() >= due:
             due = time.monotonic() + NEXT_LINE_SECONDS
-            print(f"{description}: {done:,}" + (f" of {total:,}" if total else ""), file=sys.stderr, flush=True)
+            logging.getLogger(__name__).info(f"{description}: {done:,}" + (f" of {total:,}" if total else ""))
 
-    return advance
+    yield advance

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from czsl_models.backbones.load import load_backbone
-from czsl_models.core.inputs import as_tensor
+from czsl_models.core.inputs import as_tensor, positions_among
 from czsl_models.core.model import Embedded, Model, Primitives
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary
@@ -16,7 +16,6 @@ from czsl_models.prompts.alignment import RidgeAlignment, SharedSpace
 from czsl_models.prompts.encoder import PromptEncoder
 from czsl_models.prompts.learned import spoken
 from czsl_models.prompts.prefix_tree import Prompt
-from czsl_models.training.batches import positions_among
 
 
 class PromptedModel(Model[Embedded]):

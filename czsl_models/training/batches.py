@@ -12,10 +12,10 @@ from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2 import functional as transforms
 
 from czsl_models.core import distributed
-from czsl_models.core.inputs import as_tensor
+from czsl_models.core.inputs import as_tensor, positions_among
 from czsl_models.core.model import Batch, Model
-from czsl_models.core.settings import PictureConfig
-from czsl_models.data.dataset import Pair, Split
+from czsl_models.core.settings import PictureConfig, Settings
+from czsl_models.data.dataset import Split
 
 ORDER_STREAM, AUGMENTATION_STREAM, MODEL_STREAM = range(3)  # in a random key, these keep the uses of a seed apart
 
@@ -31,6 +31,7 @@ class Pass(NamedTuple):
 
 class Batches:
     def __init__(self, model: Model[Any], train: Split) -> None:
+        self.pictures = len(train)
         self._settings = model.settings
         self._device = model.device
         self._inputs = model.inputs(train)
@@ -40,8 +41,8 @@ class Batches:
 
     def plan(self, epoch: int) -> list[np.ndarray]:
         """The samples of each update. Batches differ in size by one at most, so none is a noisy remainder."""
-        order = np.random.default_rng([self._settings.seed, ORDER_STREAM, epoch]).permutation(len(self._pairs))
-        return np.array_split(order, -(-len(order) // self._settings.train.batch_size))
+        order = np.random.default_rng([self._settings.seed, ORDER_STREAM, epoch]).permutation(self.pictures)
+        return np.array_split(order, steps_per_epoch(self.pictures, self._settings))
 
     def updates(self, epoch: int) -> Iterator[tuple[int, list[Pass]]]:
         """Each update's size, and this worker's passes. A CPU has no spare cores with which to load ahead."""
@@ -68,6 +69,10 @@ class Batches:
         return tensor if self._device.type == "cpu" else tensor.pin_memory().to(self._device, non_blocking=True)
 
 
+def steps_per_epoch(pictures: int, settings: Settings) -> int:
+    return -(-pictures // settings.train.batch_size)
+
+
 def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
     """The same items. Each is made in a thread while the one before is in use."""
     with ThreadPoolExecutor(1) as thread:
@@ -91,8 +96,3 @@ def augment(picture: Tensor, config: PictureConfig, key: Sequence[int]) -> Tenso
         angle = random.uniform(-config.rotation, config.rotation)
         picture = transforms.rotate(picture, angle, InterpolationMode.BILINEAR)
     return picture
-
-
-def positions_among(pairs: Sequence[Pair], labels: Sequence[Pair]) -> Tensor:
-    position = {pair: number for number, pair in enumerate(pairs)}
-    return torch.tensor([position[label] for label in labels])

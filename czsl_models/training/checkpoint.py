@@ -1,25 +1,26 @@
 """All that is needed to go on after an epoch, in one safetensors file. The last two are kept.
 
-The schedule and all randomness are functions of the seed, the epoch and the step, so the history's length holds them.
+The schedule and all randomness are functions of the seed, the epoch and the step, so the epoch's number restores them.
 """
 
 import json
 import logging
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from czsl_models.core.results import Epoch
 from czsl_models.errors import InputError
 from czsl_models.io.files import write_bytes
 from czsl_models.training import CHECKPOINTS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 had every epoch in its history, and no `score`
 SLOTS = ("even.safetensors", "odd.safetensors")  # by the epoch's number, so that each replaces the last but one
 PARTS = ("weights", "optimizers")
 
@@ -28,7 +29,18 @@ PARTS = ("weights", "optimizers")
 class Checkpoint:
     weights: dict[str, Tensor]
     optimizers: dict[str, Tensor]
-    history: list[dict[str, Any]]  # each `Epoch` so far, as plain data
+    history: list[Epoch]  # as `best_and_latest` gives it
+
+    @property
+    def epochs(self) -> int:
+        """How many have been trained."""
+        return self.history[-1].number
+
+
+def best_and_latest(epochs: Sequence[Epoch]) -> list[Epoch]:
+    """The epoch with the highest score, the first on a tie; and then the last, if that is another."""
+    best = max(epochs, key=lambda epoch: epoch.score)
+    return [best] if best is epochs[-1] else [best, epochs[-1]]
 
 
 def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
@@ -37,9 +49,9 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
         for part in PARTS
         for name, tensor in getattr(checkpoint, part).items()
     }
-    history = json.dumps(checkpoint.history)
+    history = json.dumps([epoch.model_dump() for epoch in checkpoint.history])
     metadata = {"format_version": str(FORMAT_VERSION), "history": history, "crc32": _checksum(tensors, history)}
-    write_bytes(folder / CHECKPOINTS / SLOTS[len(checkpoint.history) % 2], save(tensors, metadata))
+    write_bytes(folder / CHECKPOINTS / SLOTS[checkpoint.epochs % 2], save(tensors, metadata))
 
 
 def latest_checkpoint(folder: Path) -> Checkpoint | None:
@@ -50,7 +62,7 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
             whole.append(_read(path))
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
             logging.getLogger(__name__).warning(f"the checkpoint {path.name} is damaged, and is passed over ({error})")
-    return max(whole, key=lambda checkpoint: len(checkpoint.history), default=None)
+    return max(whole, key=lambda checkpoint: checkpoint.epochs, default=None)
 
 
 def _read(path: Path) -> Checkpoint:
@@ -65,7 +77,8 @@ def _read(path: Path) -> Checkpoint:
     for key, tensor in tensors.items():
         part, _, name = key.partition("/")
         parts[part][name] = tensor
-    return Checkpoint(**parts, history=json.loads(metadata["history"]))
+    history = [Epoch.model_validate(epoch) for epoch in json.loads(metadata["history"])]
+    return Checkpoint(**parts, history=best_and_latest(history))
 
 
 def _checksum(tensors: dict[str, Tensor], history: str) -> str:

@@ -2,108 +2,121 @@
 
 import logging
 import time
-from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from czsl_models.core import distributed
-from czsl_models.core.model import Model
+from czsl_models.core.model import Model, Primitives
+from czsl_models.core.results import DEFAULT_METRIC, Epoch, Metrics, SelectionMetric
 from czsl_models.core.saving import SavedModel, save_model
 from czsl_models.data.dataset import Split
-from czsl_models.evaluation.metrics import Metrics, compute_metrics
-from czsl_models.evaluation.scoring import Scorer, embed_candidates, embed_inputs
-from czsl_models.training.batches import Batches
-from czsl_models.training.checkpoint import Checkpoint, save_checkpoint
+from czsl_models.evaluation.validation import Validator
+from czsl_models.training.batches import Batches, steps_per_epoch
+from czsl_models.training.checkpoint import Checkpoint, best_and_latest, save_checkpoint
 from czsl_models.training.update import Updater
 
-CHANCE_EPOCHS = 3  # a model that is still guessing after these, or a fifth of all if that is more, is reported
+CHANCE_EPOCHS = 3  # a model that is still at chance after these, or a fifth of all if that is more, is reported
 CHANCE_MARGIN = 1.5
 
 
-@dataclass(frozen=True)
-class Epoch:
-    number: int  # from 1
-    losses: dict[str, float]
-    val: Metrics  # closed world
-    seconds: float
-
-
 class Reporter:
-    """Hears of progress, on every worker. This one ignores it."""
+    """Is told of progress, on every worker. This one ignores it."""
 
     def step(self, done: int, total: int) -> None:
         pass
 
     def epoch(self, epoch: Epoch) -> bool:
-        """Whether to go on. Every worker must answer alike."""
+        """Whether to go on. Every worker must give the same answer."""
         return True
 
 
 def train(
-    model: Model[Any], train_split: Split, val: Split, folder: Path, reporter: Reporter, start: Checkpoint | None = None
+    model: Model[Any],
+    train_split: Split,
+    val: Split,
+    folder: Path,
+    reporter: Reporter,
+    start: Checkpoint | None = None,
+    metric: SelectionMetric = DEFAULT_METRIC,
+    names: Primitives | None = None,
 ) -> list[Epoch]:
-    """Train a new model, from its first step or from a checkpoint, whose epochs the reporter then hears again.
+    """Train a new model, from its first step or from a checkpoint, and return the epochs that this call trained.
 
-    `folder` gets the checkpoints, and the epoch with the best validation `auc_exact`, the first on a tie.
+    `folder` gets the checkpoints, and the epoch with the highest `metric`, the first on a tie. A checkpoint's latest
+    epoch is reported again. `names` replace the model's own name features in the feasibility filter.
     """
     epochs = model.settings.epochs
     model.prepare(train_split)
-    batches = Batches(model, train_split)
-    val_inputs = model.inputs(val)
-    steps_each = len(batches.plan(1))
-    updater = Updater(model, epochs * steps_each)
-    history = _restore(model, updater, start) if start else []
-    go_on = all(map(reporter.epoch, history))
-    while go_on and len(history) < epochs:
-        number, started = len(history) + 1, time.monotonic()
-        model.train()
-        sums: dict[str, Tensor] = {}
-        for step, (size, passes) in enumerate(batches.updates(number), len(history) * steps_each):
-            for name, loss in updater.step(step, passes).items():
-                sums[name] = sums.get(name, 0) + loss * size
-            reporter.step(step + 1, epochs * steps_each)
-        losses = {name: distributed.total(value).item() / len(train_split) for name, value in sums.items()}
-        metrics = validate(model.eval(), val, val_inputs)
-        history.append(Epoch(number, losses, metrics, time.monotonic() - started))
+    batches = Batches(model, train_split) if model.objectives() else None
+    updater = Updater(model, epochs * steps_per_epoch(len(train_split), model.settings))
+    history: list[Epoch] = []  # the best epoch and the latest
+    if start:
+        model.load_state_dict(start.weights)
+        updater.restore(start.optimizers)
+        history = start.history
+        if not reporter.epoch(history[-1]):
+            return []
+    trained: list[Epoch] = []
+    for number in range(start.epochs + 1 if start else 1, epochs + 1):
+        started = time.monotonic()
+        losses = _train_epoch(model.train(), batches, updater, number, reporter) if batches else {}
+        closed, score = _validate(model.eval(), val, metric, names)
+        epoch = Epoch(number=number, losses=losses, val=closed, score=score, seconds=time.monotonic() - started)
+        trained.append(epoch)
+        history = best_and_latest([*history, epoch])
         if distributed.rank() == 0:
             _save(model, updater, history, folder)
         if number == min(max(CHANCE_EPOCHS, epochs // 5), epochs):
-            _warn_if_guessing(history, len(model.vocabulary.seen))
-        go_on = reporter.epoch(history[-1])
-    return history
+            _warn_if_at_chance([*(start.history if start else ()), *trained], len(model.vocabulary.seen))
+        if not reporter.epoch(epoch):
+            break
+    return trained
 
 
-def validate(model: Model[Any], val: Split, inputs: np.ndarray | None = None) -> Metrics:
-    """Opening a cached array reads all of it, so a caller that validates often passes the split's `inputs`."""
-    features = distributed.gather(
-        embed_inputs(model, distributed.share(model.inputs(val) if inputs is None else inputs))
-    )
-    scorer = Scorer(model, features, val.labels, embed_candidates(model, val, "closed"))
-    return compute_metrics(scorer.rank().flips(), topk=1)
+def validate(model: Model[Any], val: Split) -> Metrics:
+    """In the closed world."""
+    return _validate(model, val, DEFAULT_METRIC, None)[0]
+
+
+def _validate(
+    model: Model[Any], val: Split, metric: SelectionMetric, names: Primitives | None
+) -> tuple[Metrics, float]:
+    """The closed world's metrics, and the value of the selection metric."""
+    validator = Validator(model, val, names)
+    closed = validator.score("closed").metrics["closed"]
+    selecting = closed if metric.world == "closed" else validator.score(metric.world).metrics[metric.world]
+    return closed, metric.of(selecting)
+
+
+def _train_epoch(
+    model: Model[Any], batches: Batches, updater: Updater, number: int, reporter: Reporter
+) -> dict[str, float]:
+    """Returns each loss, as a mean over the pictures."""
+    steps = steps_per_epoch(batches.pictures, model.settings)
+    sums: dict[str, Tensor] = {}
+    for step, (size, passes) in enumerate(batches.updates(number), (number - 1) * steps):
+        for name, loss in updater.step(step, passes).items():
+            sums[name] = sums.get(name, 0) + loss * size
+        reporter.step(step + 1, model.settings.epochs * steps)
+    return {name: distributed.total(value).item() / batches.pictures for name, value in sums.items()}
 
 
 def _save(model: Model[Any], updater: Updater, history: list[Epoch], folder: Path) -> None:
-    """The model goes first, so that no checkpoint tells of a best epoch that was not saved."""
-    *earlier, latest = history
-    if all(latest.val.auc_exact > epoch.val.auc_exact for epoch in earlier):
+    """The model goes first, so that no checkpoint names a best epoch that was not saved."""
+    best, latest = history[0], history[-1]
+    if latest is best:
         save_model(SavedModel(model, bias={"closed": latest.val.bias}), folder)
     if latest.number < model.settings.epochs:
-        save_checkpoint(Checkpoint(model.state_dict(), updater.state(), list(map(asdict, history))), folder)
+        save_checkpoint(Checkpoint(model.state_dict(), updater.state(), history), folder)
 
 
-def _restore(model: Model[Any], updater: Updater, checkpoint: Checkpoint) -> list[Epoch]:
-    model.load_state_dict(checkpoint.weights)
-    updater.restore(checkpoint.optimizers)
-    return [replace(Epoch(**epoch), val=Metrics(**epoch["val"])) for epoch in checkpoint.history]
-
-
-def _warn_if_guessing(history: list[Epoch], seen_pairs: int) -> None:
-    best, chance = max(epoch.val.seen for epoch in history), 100 / seen_pairs
+def _warn_if_at_chance(epochs: list[Epoch], seen_pairs: int) -> None:
+    best, chance = max(epoch.val.seen for epoch in epochs), 100 / seen_pairs
     if best <= CHANCE_MARGIN * chance:
         logging.getLogger(__name__).warning(
-            f"after epoch {len(history)}, seen accuracy on validation is {best:.1f}%, and chance is {chance:.1f}%. "
+            f"after epoch {epochs[-1].number}, seen accuracy on validation is {best:.1f}%, "
+            f"and chance is {chance:.1f}%. "
             "Check that the labels match the pictures, and try another --train.learning-rate."
         )

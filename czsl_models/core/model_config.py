@@ -1,0 +1,142 @@
+"""A model's config, and finding it by name: built in, imported, or registered. Importing this imports no torch."""
+
+import sys
+from functools import cache
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from czsl_models.config import Config
+from czsl_models.core.space import SearchSpace, Value
+from czsl_models.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from czsl_models.core.model import Model
+
+MODELS = {
+    "eva": "czsl_models.eva.config:EvaConfig",
+    "scen": "czsl_models.scen.config:ScenConfig",
+    "zero-shot": "czsl_models.baselines.config:ZeroShotConfig",
+    "csp": "czsl_models.baselines.config:CspConfig",
+    "probe": "czsl_models.baselines.config:ProbeConfig",
+}
+
+
+class ModelConfig(Config):
+    """A model's own settings, and all that the platform knows of it before torch is loaded."""
+
+    name: ClassVar[str]
+    network: ClassVar[str]  # "module:Class" of its `Model`
+    defaults: ClassVar[dict[str, Value]] = {}  # its own for the other settings, by dotted name
+
+    def default_backbone(self, demo: bool) -> str:
+        return "dinov2-gpt2" if demo else "ViT-B-32-quickgelu/openai"
+
+    def search_space(self) -> SearchSpace:
+        """What a sweep varies unless it is told otherwise."""
+        return {}
+
+    def inference_grid(self) -> dict[str, tuple[Value, ...]]:
+        """Values to try for the settings that act only in `Model.score`, and so can be tuned without training."""
+        return {}
+
+    def network_class(self) -> "type[Model[Any]]":
+        network: type[Model[Any]] = resolve_name(self.network)
+        return network
+
+
+class _UserConfig(ModelConfig):
+    """Mixed into the config of a user's model. The result is made at run time, so pickle cannot import it."""
+
+    registered_class: ClassVar[Any] = None  # None for a model that is imported by its name
+
+    def network_class(self) -> "type[Model[Any]]":
+        return self.registered_class or super().network_class()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.name, self.registered_class, dict(self))
+
+
+_registered: dict[str, type[ModelConfig]] = {}
+
+
+def register_model(network: type, name: str | None = None) -> str:
+    """Make a model class known to this process, as `name` or else "module:qualname", and return that name.
+
+    It replaces any class that was registered under the name before. A built-in class has its built-in name.
+    """
+    _check_is_model(network)
+    built_in = _built_in_name(network)
+    name = name or built_in or _qualified_name(network)
+    if name not in MODELS:
+        _registered[name] = _user_config_class(name, _declared_config_class(network), network)
+    elif name != built_in:
+        raise InputError(f"{name} is a built-in model, and {_qualified_name(network)} cannot stand in for it")
+    return name
+
+
+def model_config_class(name: str) -> type[ModelConfig]:
+    if name in _registered:
+        return _registered[name]
+    if ":" in name:
+        return _imported_config_class(name)
+    if name not in MODELS:
+        raise InputError(f"there is no model {name!r}. {suggest(name, MODELS)} Name your own as MODULE:CLASS.")
+    config: type[ModelConfig] = resolve_name(MODELS[name])
+    return config
+
+
+def _imported_config_class(name: str) -> type[ModelConfig]:
+    if name.startswith("__main__:") or "<locals>" in name:
+        raise InputError(
+            f"the model {name} was defined in a notebook or script, so it cannot be imported. "
+            "Pass that class as `model=` to `czsl.load` or `czsl.resume`."
+        )
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        network = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot import the model {name} ({error}). Run czsl in its folder, or install it.") from None
+    _check_is_model(network, name)
+    return _user_config_class(name, _declared_config_class(network), None)
+
+
+@cache  # configs are equal only if their classes are the same
+def _user_config_class(name: str, config: type[ModelConfig], registered_class: type | None) -> type[ModelConfig]:
+    members = {"name": name, "network": name, "registered_class": registered_class}
+    return type(config.__name__, (_UserConfig, config), members | {"__module__": __name__, "__doc__": config.__doc__})
+
+
+def _unpickle(name: str, registered_class: type | None, values: dict[str, Any]) -> ModelConfig:
+    if registered_class:
+        return model_config_class(register_model(registered_class, name)).model_construct(**values)
+    return _imported_config_class(name).model_construct(**values)
+
+
+def _check_is_model(network: object, name: str | None = None) -> None:
+    from czsl_models.core.model import Model  # it imports torch, as any model class has done already
+
+    if not (isinstance(network, type) and issubclass(network, Model)):
+        shown = name or (_qualified_name(network) if isinstance(network, type) else f"a {type(network).__name__}")
+        raise InputError(f"{shown} is not a czsl model: give a class that is a subclass of czsl_models.extend.Model")
+
+
+def _declared_config_class(network: type) -> type[ModelConfig]:
+    """Its `config_class`, or else that of the built-in model that it extends."""
+    config = getattr(network, "config_class", None)
+    if config is None and (base := next(filter(None, map(_built_in_name, network.__mro__)), None)):
+        return model_config_class(base)
+    if not (isinstance(config, type) and issubclass(config, ModelConfig)):
+        raise InputError(
+            f"{_qualified_name(network)} is not a czsl model: its `config_class` must be a subclass of ModelConfig"
+        )
+    return config
+
+
+def _built_in_name(network: type) -> str | None:
+    return next((name for name in MODELS if model_config_class(name).network == _qualified_name(network)), None)
+
+
+def _qualified_name(network: type) -> str:
+    return f"{network.__module__}:{network.__qualname__}"

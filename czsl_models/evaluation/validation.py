@@ -1,0 +1,78 @@
+"""Scoring the validation split: for the loop, which selects an epoch, and for the tuning of inference settings."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from czsl_models.core import distributed
+from czsl_models.core.model import Model, Primitives
+from czsl_models.core.results import Evaluation, Metrics, Results
+from czsl_models.core.saving import Filter
+from czsl_models.data.dataset import Split, World
+from czsl_models.evaluation.feasibility import feasibility
+from czsl_models.evaluation.flips import Flips
+from czsl_models.evaluation.metrics import accuracy_at, compute_metrics
+from czsl_models.evaluation.scoring import Candidates, Scorer, embed_candidates, embed_inputs
+
+
+@dataclass(frozen=True)
+class ValidationScores:
+    """What one pass over the scores gives: the closed world, or else both open worlds and the best filter."""
+
+    flips: dict[World, Flips]
+    filter: Filter | None = None
+
+    @cached_property
+    def metrics(self) -> dict[World, Metrics]:
+        return {world: compute_metrics(flips, topk=1) for world, flips in self.flips.items()}
+
+    def results(self) -> Results:
+        """Each world with the accuracy at its own best bias, which is the one to save."""
+        return {
+            world: Evaluation(
+                **dict(metrics),
+                split="val",
+                world=world,
+                scale="log",
+                at_saved_bias=accuracy_at(self.flips[world], metrics.bias),
+            )
+            for world, metrics in self.metrics.items()
+        }
+
+
+class Validator:
+    """A model at its present weights. Pictures and candidates are embedded once; every worker must make each call."""
+
+    def __init__(
+        self, model: Model[Any], val: Split, names: Primitives | None = None, open_world: Candidates | None = None
+    ) -> None:
+        """`names` replace the model's own name features. `open_world` is for a caller that has embedded it already."""
+        self._model = model
+        self._val = val
+        self._names = names
+        self._open_world = open_world
+        self._features = distributed.gather(embed_inputs(model, distributed.share(model.inputs(val))))
+
+    def score(self, world: World) -> ValidationScores:
+        """With the model's present inference settings."""
+        if world == "closed":
+            return ValidationScores({"closed": self._closed_scorer.rank().flips()})
+        only, unfiltered, filtered = self._open_scorer.search_filter(self._feasibility)
+        return ValidationScores({"open": unfiltered, "feasible": filtered}, only)
+
+    @cached_property
+    def _closed_scorer(self) -> Scorer:
+        return self._scorer(embed_candidates(self._model, self._val, "closed"))
+
+    @cached_property
+    def _open_scorer(self) -> Scorer:
+        return self._scorer(self._open_world or embed_candidates(self._model, self._val, "open"))
+
+    @cached_property
+    def _feasibility(self) -> Tensor:
+        return feasibility(self._names or self._model.name_features(), self._model.vocabulary.seen)
+
+    def _scorer(self, candidates: Candidates) -> Scorer:
+        return Scorer(self._model, self._features, self._val.labels, candidates)
