@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from czsl_models.core.space import Choice, Range, SearchSpace
 from czsl_models.errors import InputError
+from czsl_models.io.environment import restored_environment
 
 if TYPE_CHECKING:
     from czsl_models.prediction import Predictor
@@ -21,9 +22,10 @@ def load(
     `device` is torch's name for one, by default the GPU if there is one. `backbone` says where the model's pretrained
     weights are, if they have moved. `model` is its class, if that cannot be imported, as when a notebook defined it.
     """
-    from czsl_models.core.model import named_device, own_randomness
-    from czsl_models.core.saving import load_model
-    from czsl_models.prediction import Predictor
+    with restored_environment():
+        from czsl_models.core.model import named_device, own_randomness
+        from czsl_models.core.saving import load_model
+        from czsl_models.prediction import Predictor
 
-    with own_randomness():
-        return Predictor(load_model(Path(path), named_device(device), backbone, model))
+        with own_randomness():
+            return Predictor(load_model(Path(path), named_device(device), backbone, model))

@@ -1,4 +1,4 @@
-"""The base of every config, and its errors in a user's words."""
+"""The base of every config, and readable messages for its errors."""
 
 from collections.abc import Mapping
 from copy import deepcopy

@@ -17,13 +17,14 @@ from torch import Tensor
 from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor
 from czsl_models.core.model import Model
 from czsl_models.core.saving import SavedModel
+from czsl_models.data.arrays import picture_from_array
 from czsl_models.data.dataset import WORLDS, Pair, World, candidates
 from czsl_models.data.images import decode_picture, read_picture, upright_rgb
 from czsl_models.data.listing import NamedPair
 from czsl_models.errors import InputError, suggest
 from czsl_models.prompts.model import PromptedModel
 
-Picture = str | os.PathLike[str] | bytes | Image.Image
+Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor
 
 MANY_PAIRS = 10_000
 
@@ -37,7 +38,9 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class _Contest:
+class _CandidateSet:
+    """The pairs to choose among, with a model that knows all their names."""
+
     model: Model[Any]
     pairs: tuple[Pair, ...]
     unseen: Tensor  # [pairs]
@@ -49,7 +52,7 @@ class Predictor:
 
     def __init__(self, saved: SavedModel) -> None:
         self._saved = saved
-        self._contest = lru_cache(maxsize=1)(self._make_contest)
+        self._candidate_set = lru_cache(maxsize=1)(self._make_candidate_set)
         self._embedded = lru_cache(maxsize=1)(_embed)
 
     @property
@@ -66,23 +69,24 @@ class Predictor:
         top: int = 3,
         candidates: Literal["feasible", "closed", "open"] | Iterable[NamedPair] = "feasible",
     ) -> list[list[Prediction]]:
-        """For each picture (a path, a file's bytes or a Pillow image), its `top` likeliest pairs, the best first.
+        """For each picture, its `top` likeliest pairs, the best first.
 
+        A picture is a path, a file's bytes, a Pillow image, or an array or tensor: [H, W], [H, W, C] or [C, H, W], of
+        uint8 or of floats from 0 to 1. `images` may also be one array or tensor with a batch of them, [N, H, W, C].
         `candidates` is a world, or a list of (state, object). Models with a text tower take names that they never saw.
         """
-        if isinstance(images, str | bytes | os.PathLike | Image.Image):
-            raise InputError("predict takes a list of pictures. For one, write predict([picture]).")
+        _check_is_batch(images)
         if top < 1:
             raise InputError(f"top must be at least 1, not {top}")
-        contest = self._contest(candidates if isinstance(candidates, str) else _as_pairs(candidates))
-        pixels = (np.asarray(contest.model.resize.apply(_open(image))) for image in images)
+        chosen = self._candidate_set(candidates if isinstance(candidates, str) else _as_pairs(candidates))
+        pixels = (np.asarray(chosen.model.resize.apply(_open(image))) for image in images)
         predictions = []
         while batch := list(islice(pixels, ROWS_AT_ONCE)):
-            embedded = self._embedded(contest.model, contest.pairs)
-            predictions += _best(contest, embedded, as_tensor(np.stack(batch)), top)
+            embedded = self._embedded(chosen.model, chosen.pairs)
+            predictions += _top_predictions(chosen, embedded, as_tensor(np.stack(batch)), top)
         return predictions
 
-    def _make_contest(self, among: World | tuple[NamedPair, ...]) -> _Contest:
+    def _make_candidate_set(self, among: World | tuple[NamedPair, ...]) -> _CandidateSet:
         saved = self._saved
         model, pairs = (saved.model, self._world(among)) if isinstance(among, str) else self._listed(among)
         seen = set(model.vocabulary.seen)
@@ -92,7 +96,7 @@ class Predictor:
         )
         if among == "feasible" and saved.filter:
             offsets[saved.filter.feasibility.flatten().cpu() < saved.filter.threshold] = -torch.inf
-        return _Contest(model, tuple(pairs), unseen, offsets.to(model.device))
+        return _CandidateSet(model, tuple(pairs), unseen, offsets.to(model.device))
 
     def _world(self, world: World) -> list[Pair]:
         saved = self._saved
@@ -130,18 +134,18 @@ def _embed(model: Model[Any], pairs: tuple[Pair, ...]) -> Any:
 
 
 @torch.no_grad()
-def _best(contest: _Contest, embedded: Any, pictures: Tensor, top: int) -> list[list[Prediction]]:
-    model, vocabulary = contest.model, contest.model.vocabulary
+def _top_predictions(chosen: _CandidateSet, embedded: Any, pictures: Tensor, top: int) -> list[list[Prediction]]:
+    model, vocabulary = chosen.model, chosen.model.vocabulary
     pictures = pictures.to(model.device)
     features = model.embed(model.extractor.encode(pictures) if model.extractor else pictures)
-    scores = (model.score(features, embedded) + contest.offsets).log_softmax(1)
+    scores = (model.score(features, embedded) + chosen.offsets).log_softmax(1)
     if scores.isnan().any():
         raise InputError("the model's scores are not numbers, so its weights are damaged. Copy it again.")
-    best, columns = scores.topk(min(top, int(contest.offsets.isfinite().sum())))
+    best, columns = scores.topk(min(top, int(chosen.offsets.isfinite().sum())))
 
     def prediction(probability: float, column: int) -> Prediction:
-        state, obj = contest.pairs[column]
-        return Prediction(vocabulary.states[state], vocabulary.objects[obj], probability, not contest.unseen[column])
+        state, obj = chosen.pairs[column]
+        return Prediction(vocabulary.states[state], vocabulary.objects[obj], probability, not chosen.unseen[column])
 
     return [list(map(prediction, *row)) for row in zip(best.exp().tolist(), columns.tolist(), strict=True)]
 
@@ -154,11 +158,27 @@ def _as_pairs(listed: Iterable[NamedPair]) -> tuple[NamedPair, ...]:
     return tuple(dict.fromkeys(pairs))
 
 
+def _check_is_batch(images: object) -> None:
+    advice = "predict takes a list of pictures. For one, write predict([picture])."
+    if isinstance(images, str | bytes | os.PathLike | Image.Image):
+        raise InputError(advice)
+    # An array of one dimension may hold paths. One of three could be a picture, or a batch of grey ones.
+    if isinstance(images, np.ndarray | Tensor) and images.ndim not in (1, 4):
+        raise InputError(f"{advice} A batch has the shape [N, H, W, C], and not {tuple(images.shape)}.")
+
+
 def _open(picture: Picture) -> Image.Image:
     if isinstance(picture, Image.Image):
         return upright_rgb(picture.copy())
+    if isinstance(picture, Tensor):
+        tensor = picture.float() if picture.is_floating_point() else picture  # NumPy has no bfloat16
+        return upright_rgb(picture_from_array(tensor.numpy(force=True), from_tensor=True))
+    if isinstance(picture, np.ndarray):
+        return upright_rgb(picture_from_array(picture))
     if isinstance(picture, bytes):
         return decode_picture(Path("given as bytes"), picture)
     if not isinstance(picture, str | os.PathLike):
-        raise InputError(f"a picture is a path, a file's bytes or a Pillow image, not a {type(picture).__name__}")
+        raise InputError(
+            f"a picture is a path, a file's bytes, a Pillow image or an array, not a {type(picture).__name__}"
+        )
     return read_picture(Path(picture))

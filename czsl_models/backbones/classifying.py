@@ -1,4 +1,4 @@
-"""What the models that classify the state and the object apart, from frozen features, have in common."""
+"""What the models that classify the state and the object separately, from frozen features, have in common."""
 
 from collections.abc import Sequence
 

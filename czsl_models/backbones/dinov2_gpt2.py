@@ -21,7 +21,7 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NOTE = "not CLIP: its results cannot be compared with the papers' tables"
 
 # In most of DINOv2's blocks the residual stream is 10 to 40 times smaller than the normalised input that an adapter
-# reads. At full scale, the first steps of an adapter of rank 64 drown it.
+# reads. At full scale, the first steps of an adapter of rank 64 add far more than it holds.
 ADAPTER_SCALE = 0.1
 
 # A block's layers: open_clip's name, and the checkpoint's.

@@ -3,8 +3,13 @@
 from pathlib import Path
 
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.utils.tqdm import tqdm
 
-PATIENCE_SECONDS = 10
+TIMEOUT_SECONDS = 10
+
+
+class _DownloadBar(tqdm):
+    monitor_interval = 0  # otherwise tqdm starts a thread that outlives the download
 
 
 def fetch(repo: str, *names: str) -> Path:
@@ -16,11 +21,11 @@ def fetch(repo: str, *names: str) -> Path:
     for name in names:
         try:
             # Asked once before the download, which would retry an unreachable hub for minutes.
-            get_hf_file_metadata(hf_hub_url(repo, name), timeout=PATIENCE_SECONDS)
+            get_hf_file_metadata(hf_hub_url(repo, name), timeout=TIMEOUT_SECONDS)
         except Exception as error:  # the hub passes on its HTTP client's own errors
             failures.append(error)
             if getattr(getattr(error, "response", None), "status_code", None) != 404:
                 break
         else:
-            return Path(hf_hub_download(repo, name))
+            return Path(hf_hub_download(repo, name, tqdm_class=_DownloadBar))
     raise OSError(f"the hub did not give {names[0]} of {repo} ({' '.join(str(failures[0]).split())})")

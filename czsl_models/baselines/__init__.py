@@ -1,1 +1,1 @@
-"""The baselines that EVA and SCEN are set against."""
+"""The baselines that EVA and SCEN are compared with."""

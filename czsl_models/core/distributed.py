@@ -1,4 +1,4 @@
-"""The workers that train one model together. Without a process group, this process is the whole team."""
+"""The workers that train one model together. Without a process group, this process is the only one."""
 
 import numpy as np
 import torch
@@ -15,12 +15,12 @@ def rank() -> int:
 
 
 def share(items: np.ndarray) -> np.ndarray:
-    """This worker's run of the items, which may be empty."""
+    """This worker's contiguous slice of the items, which may be empty."""
     return items[len(items) * rank() // size() : len(items) * (rank() + 1) // size()]
 
 
 def gather(rows: Tensor) -> Tensor:
-    """Every worker's rows, in the order that `share` dealt them."""
+    """Every worker's rows, in the order of the slices that `share` gave."""
     if size() == 1:
         return rows
     parts = [torch.empty(0)] * size()
@@ -34,13 +34,13 @@ def total(value: Tensor) -> Tensor:
     return value
 
 
-def pool(rows: Tensor, places: Tensor, count: int) -> Tensor:
-    """[count, width], with each worker's rows at its `places`. Each gets the team's gradient for its rows."""
-    pooled: Tensor = _Total.apply(rows.new_zeros(count, rows.shape[1]).index_copy(0, places, rows))
-    return pooled
+def gather_with_gradient(rows: Tensor, places: Tensor, count: int) -> Tensor:
+    """[count, width], with each worker's rows at its `places`. Their gradient is summed over all workers."""
+    gathered: Tensor = _AllReduce.apply(rows.new_zeros(count, rows.shape[1]).index_copy(0, places, rows))
+    return gathered
 
 
-class _Total(torch.autograd.Function):
+class _AllReduce(torch.autograd.Function):
     @staticmethod
     def forward(context: object, value: Tensor) -> Tensor:
         return total(value.clone())

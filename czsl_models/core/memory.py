@@ -1,12 +1,12 @@
-"""Running out of memory, in a user's words."""
+"""Recognising an out-of-memory error, and the advice that goes with it."""
 
 ADVICE = (
     "Lower --train.prompt-memory, raise --train.accumulation or give --train.recompute: none changes the result, "
     "and `czsl resume` takes all three. If several trials share the memory, lower --concurrent-trials."
 )
-SIGNS = ("OutOfMemoryError", "MemoryError", "can't allocate memory", "out of memory", "running low on memory")
+MESSAGES = ("OutOfMemoryError", "MemoryError", "can't allocate memory", "out of memory", "running low on memory")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch's CPU allocator raises a plain RuntimeError, and Ray's monitor tells of its kills only in words."""
-    return any(sign in f"{type(error).__name__} {error}" for sign in SIGNS)
+    """By the message too: torch's CPU allocator and Ray's memory monitor give the cause only there."""
+    return any(message in f"{type(error).__name__} {error}" for message in MESSAGES)

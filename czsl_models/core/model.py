@@ -37,7 +37,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Primitives:
-    """A value for the states, and its twin for the objects."""
+    """One value for the states, and one for the objects."""
 
     states: Tensor
     objects: Tensor

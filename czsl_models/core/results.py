@@ -18,7 +18,7 @@ class Record(BaseModel):
 
 
 class Metrics(Record):
-    auc: float  # these four and `bias` are over the field's sample of biases
+    auc: float  # these four and `bias` are over a sample of biases, as in published evaluators
     hm: float
     seen: float
     unseen: float

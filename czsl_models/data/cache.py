@@ -31,7 +31,7 @@ CHECKED_ONCE_FROM = 2**26  # bytes; a process reads a larger entry again only if
 
 @contextmanager
 def cache_folder(*parts: str) -> Iterator[Path]:
-    """Hold a folder of the cache against all other processes, cleared of what a killed one left half done."""
+    """Lock a folder of the cache, and remove the partial files that a killed process left in it."""
     folder = cache_root().joinpath(*parts)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
@@ -48,17 +48,17 @@ def cached_array(
 ) -> np.memmap:
     """A read-only memory map of the array that `key` names. If no process has made it yet, `fill` writes it.
 
-    An entry is the array's bytes followed by their CRC-32. Its name settles its shape and type.
+    An entry is the array's bytes followed by their CRC-32. Its name is a hash that covers its shape and type.
     """
     kind = np.dtype(dtype)
     size = math.prod(shape) * kind.itemsize
     name = hashlib.sha256(json.dumps([FORMAT, key, shape, kind.str], sort_keys=True).encode()).hexdigest()
     with cache_folder("arrays", name) as folder:
         entry = folder / "array.bin"
-        if not _is_sound(entry, size):
-            with atomic(entry) as spare, spare.open("w+b") as file:
+        if not _is_intact(entry, size):
+            with atomic(entry) as temporary, temporary.open("w+b") as file:
                 _reserve(file, size + CHECKSUM_BYTES)
-                array = np.memmap(spare, kind, "r+", shape=shape)
+                array = np.memmap(temporary, kind, "r+", shape=shape)
                 fill(array)
                 array.flush()
                 file.write(_checksum(file, size))
@@ -78,7 +78,7 @@ def decoded_pictures(split: Split, resize: Resize, fill: Callable[[np.ndarray], 
 
 
 def pictures_key(split: Split, resize: Resize) -> object:
-    """Names the decoded pictures, and so belongs in the key of all that is computed from them."""
+    """Identifies the decoded pictures, and so belongs in the key of all that is computed from them."""
     return ["pictures", PIL.__version__, asdict(resize), split.digests]
 
 
@@ -99,7 +99,7 @@ def _reserve(file: BinaryIO, size: int) -> None:
         raise OSError(error.errno, f"{error.strerror}: {advice}") from None
 
 
-def _is_sound(entry: Path, size: int) -> bool:
+def _is_intact(entry: Path, size: int) -> bool:
     if not entry.is_file() or (status := entry.stat()).st_size != size + CHECKSUM_BYTES:
         return False
     check = _has_its_checksum if size > CHECKED_ONCE_FROM else _has_its_checksum.__wrapped__

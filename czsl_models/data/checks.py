@@ -53,20 +53,20 @@ def _outcome(path: str) -> tuple[str, str]:
 
 def check_copies(rows: list[Row], kind: Kind, findings: Findings) -> None:
     """Find pictures that would let a model see in training what it is later scored on."""
-    for one, other in _clashes(rows, lambda row: row.digest, lambda row: row.split):
+    for one, other in _conflicts(rows, lambda row: row.digest, lambda row: row.split):
         case = f"{one.where} ({one.split}) and {other.where} ({other.split})"
         if kind == "benchmark":
             findings.warnings.add("the benchmark has identical pictures in two splits; they are kept", case)
         else:
             findings.faults.add(f"the same picture is in two splits. Remove one of each; or {MAKE_A_SPLIT}", case)
-    for one, other in _clashes(rows, lambda row: row.digest, lambda row: row.pair):
+    for one, other in _conflicts(rows, lambda row: row.digest, lambda row: row.pair):
         findings.warnings.add("identical pictures have different labels", f"{one.where} and {other.where}")
-    for one, other in _clashes(rows, lambda row: row.group.lower(), lambda row: row.split):
+    for one, other in _conflicts(rows, lambda row: row.group.lower(), lambda row: row.split):
         case = f"{one.group}: {one.place} ({one.split}) and {other.place} ({other.split})"
         findings.warnings.add(f"these groups lie in two splits, which flatters the results; {MAKE_A_SPLIT}", case)
 
 
-def _clashes(
+def _conflicts(
     rows: Iterable[Row], key: Callable[[Row], str], value: Callable[[Row], Hashable]
 ) -> Iterator[tuple[Row, Row]]:
     """Rows that share a key and differ in a value, once for each further value. An empty key matches nothing."""

@@ -62,7 +62,7 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Names the pictures' bytes, labels and splits, wherever the files lie and in whatever order."""
+        """A hash of the pictures' bytes, labels and splits, wherever the files lie and in whatever order."""
         splits = {
             name: [split.pairs, sorted(zip(split.digests, split.labels, strict=True))]
             for name, split in self.splits.items()
@@ -72,5 +72,5 @@ class Dataset:
 
 
 def candidates(vocabulary: Vocabulary, pairs: Iterable[Pair], world: World) -> list[Pair]:
-    """The pairs that compete for the pictures of a split that has these `pairs`."""
+    """The candidates for the pictures of a split that has these `pairs`."""
     return list(dict.fromkeys([*vocabulary.seen, *pairs])) if world == "closed" else vocabulary.grid()

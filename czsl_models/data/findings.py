@@ -1,4 +1,4 @@
-"""Collecting what is wrong with a data set, so that its owner hears of everything at once."""
+"""Collecting what is wrong with a data set, so that everything is reported at once."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -34,5 +34,5 @@ class Findings:
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that a terminal would obey or hide."""
+    """Escape the control characters and others that a terminal would not show."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

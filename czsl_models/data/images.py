@@ -22,7 +22,7 @@ TOO_MANY_PIXELS = f"it has more than the limit of {limits.PICTURE_PIXELS:,} pixe
 
 class PictureError(InputError):
     def __init__(self, path: Path, reason: str) -> None:
-        super().__init__(path, reason)  # both are kept, so that the error survives the trip from a worker process
+        super().__init__(path, reason)  # both are kept, so that the error can be pickled
         self.path, self.reason = self.args
 
     def __str__(self) -> str:
@@ -39,7 +39,7 @@ class Resize:
             return picture.resize((self.size, self.size), Image.Resampling.BICUBIC)
         # Rounded as torchvision's Resize and CenterCrop round, which CLIP was trained with.
         width, height = (self.size * side // min(picture.size) for side in picture.size)
-        if width * height > limits.PICTURE_PIXELS:  # a sliver, which must be cropped before it is enlarged
+        if width * height > limits.PICTURE_PIXELS:  # a very thin picture, which must be cropped before it is enlarged
             return ImageOps.fit(picture, (self.size, self.size), Image.Resampling.BICUBIC)
         left, top = round((width - self.size) / 2), round((height - self.size) / 2)
         scaled = picture.resize((width, height), Image.Resampling.BICUBIC)
@@ -102,7 +102,7 @@ def upright_rgb(picture: Image.Image) -> Image.Image:
 
 
 def _to_eight_bits(picture: Image.Image) -> Image.Image:
-    """Scale deep grey, which Pillow's own conversion clips to white."""
+    """Scale 16-bit grey, which Pillow's own conversion clips to white."""
     values = np.asarray(picture)
     bits = getattr(picture, "tag_v2", {}).get(BITSPERSAMPLE, (16,))[0]
     if picture.mode == "F" or bits > 16 or values.min() < 0:

@@ -1,4 +1,4 @@
-"""What a source claims, before any of it is checked."""
+"""What a source lists, before any of it is checked."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ NamedPair = tuple[str, str]  # (state, object)
 
 
 class Row(NamedTuple):
-    place: str  # where its owner finds it, such as "line 7"; empty when the path says it all
+    place: str  # where it is in the source, such as "line 7"; empty when the path is enough
     path: Path  # absolute
     state: str
     object: str

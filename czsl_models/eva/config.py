@@ -66,7 +66,7 @@ class EvaConfig(ModelConfig):
         return self.inter_modal or self.intra_modal
 
     def search_space(self) -> SearchSpace:
-        """r, K, alpha, both lambdas and beta, less those that an ablation has made idle."""
+        """r, K, alpha, both lambdas and beta, less those that an ablation leaves unused."""
         space: SearchSpace = {}
         if self.adapters:
             possible = range(0 if self.shared_experts else 1, self.routed_experts + 1)

@@ -22,7 +22,7 @@ def primitive_log_probs(logits: Tensor, owners: Tensor, count: int, log_tau: Ten
     """Text-to-image alignment (eq. 7, 8): a state or object is as likely as the best of its pairs.
 
     `logits` is [batch, pairs], and `owners` [pairs] gives each pair's state or object. Returns [batch, count], with
-    minus infinity for one that owns no pair. The paper's literal form `tau * max p` is not normalised, so its loss
+    minus infinity for one that is in no pair. The paper's literal form `tau * max p` is not normalised, so its loss
     falls for ever as tau grows; the default is a softmax of tau times the best logit.
     """
     values = logits.log_softmax(1) if literal else logits * log_tau.exp()

@@ -1,4 +1,4 @@
-"""EVA, put together."""
+"""EVA's network."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -102,12 +102,12 @@ class Eva(PromptedModel[Candidates]):
         *adapters, last = cast(list[Adapter], list(self.text_adapters))
         choices: list[list[Tensor]] = [[] for _ in adapters]
 
-        def watched(depth: int, hidden: Tensor) -> Tensor:
+        def record_routing(depth: int, hidden: Tensor) -> Tensor:
             choices[depth].append(adapters[depth].route(hidden.flatten(0, 1))[0])
             return adapters[depth].forward(hidden)
 
         prompts = self.encoder(self.prompts.of_pairs(self.vocabulary.seen))
-        prompts(self.prompts.table(), [*(partial(watched, depth) for depth in range(len(adapters))), last])
+        prompts(self.prompts.table(), [*(partial(record_routing, depth) for depth in range(len(adapters))), last])
         chosen = F.one_hot(torch.stack(list(map(torch.cat, choices))), self.config.routed_experts).sum(2).float()
         kinds = self.prompts.kinds(prompts.tree.tokens.flatten())
         return Primitives(chosen[:, kinds.states].mean(1), chosen[:, kinds.objects].mean(1))

@@ -38,7 +38,7 @@ RECIPES = {
 
 
 def _with(*parts: str) -> Changes:
-    """A row sets every switch of its study, so that no flag can belie its label."""
+    """A row sets every switch of its study, so that no flag can contradict its label."""
     return {f"model.{part}": part in parts for part in ("text_to_image", "inter_modal", "intra_modal")}
 
 

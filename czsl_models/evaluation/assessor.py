@@ -1,4 +1,4 @@
-"""One trained model against a data set: first its choices on validation, and then its test."""
+"""Evaluating one trained model: tuning its inference on validation, and then scoring the test split."""
 
 from collections.abc import Sequence
 from dataclasses import replace

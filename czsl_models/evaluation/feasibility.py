@@ -10,7 +10,7 @@ from torch import Tensor
 from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import Pair
 from czsl_models.evaluation.flips import Flips
-from czsl_models.evaluation.metrics import field_area
+from czsl_models.evaluation.metrics import sampled_auc
 
 THRESHOLDS = 50
 
@@ -31,7 +31,7 @@ def thresholds(unseen_feasibility: Tensor) -> Tensor:
 
 def best_level(flips: Sequence[Flips]) -> int:
     """The position of the first threshold with the highest `auc`, as in earlier work."""
-    areas = [field_area(each) for each in flips]
+    areas = [sampled_auc(each) for each in flips]
     return areas.index(max(areas))
 
 

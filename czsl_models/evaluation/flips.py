@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from czsl_models.core.results import Scale
-from czsl_models.evaluation.grouped_topk import Tiers, Top
+from czsl_models.evaluation.grouped_topk import GroupedTopK, Top
 
-LARGE_BIAS = 1000.0  # the field's stand-in for an endless one
+LARGE_BIAS = 1000.0  # what published evaluators use for an infinite bias
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Flips:
 
     seen: np.ndarray  # whether its label is a train pair
     point: np.ndarray  # a seen picture is a hit below this bias, an unseen one above it
-    gap: np.ndarray  # the k-th best seen score less the label's, from which the field picks its biases
+    gap: np.ndarray  # the k-th best seen score less the label's, from which the biases are sampled
     right: np.ndarray  # [pictures, 2], whether its state and its object are among the k best pairs at bias 0
     right_unseen: np.ndarray  # the same at the large bias
 
@@ -35,37 +35,37 @@ class Flips:
 
 
 class Ranking:
-    """What is left of a score matrix after one pass: each picture's own score, and its best in each tier."""
+    """What is left of a score matrix after one pass: each picture's own score, and its best in each group."""
 
-    def __init__(self, chunks: Iterable[Tensor], labels: Tensor, pairs: Tensor, tiers: Tiers, topk: int) -> None:
-        """`chunks` are runs of the rows of [pictures, pairs]; `labels` are the right columns; `pairs` is [pairs, 2].
+    def __init__(self, chunks: Iterable[Tensor], labels: Tensor, pairs: Tensor, groups: GroupedTopK, topk: int) -> None:
+        """`chunks` are consecutive rows of [pictures, pairs]; `labels` are the right columns; `pairs` is [pairs, 2].
 
         A score of minus infinity rules a pair out.
         """
-        self.labels, self.pairs, self._tier_of = labels, pairs, tiers.of_column
+        self.labels, self.pairs, self._group_of = labels, pairs, groups.of_column
         own, tops, start = [], [], 0
         for scores in chunks:
             own.append(scores.gather(1, labels[start : start + len(scores), None]).double())
-            tops.append(tiers.best(scores, topk + 1))
+            tops.append(groups.best(scores, topk + 1))
             start += len(scores)
             del scores  # before the next chunk is made
         self._own = torch.cat(own)
         self._seen, *unseen = (Top(*map(torch.cat, zip(*parts, strict=True))) for parts in zip(*tops, strict=True))
-        self._unseen = list(accumulate(unseen, partial(Top.merge, count=topk + 1)))  # up to each tier
+        self._unseen = list(accumulate(unseen, partial(Top.merge, count=topk + 1)))  # up to each group
 
-    def flips(self, topk: int = 1, scale: Scale = "log", last_tier: int | None = None) -> Flips:
-        """With `last_tier`, the later tiers are dropped, and a picture whose label is in one is a miss."""
-        last_tier = last_tier or len(self._unseen)
+    def flips(self, topk: int = 1, scale: Scale = "log", last_group: int | None = None) -> Flips:
+        """With `last_group`, the later groups are dropped, and a picture whose label is in one is a miss."""
+        last_group = last_group or len(self._unseen)
 
         def scaled(scores: Tensor) -> Tensor:
             return scores if scale == "log" else torch.where(scores > -math.inf, scores.exp(), scores)
 
-        own = self._own.masked_fill(self._tier_of[self.labels, None] > last_tier, -math.inf)
+        own = self._own.masked_fill(self._group_of[self.labels, None] > last_group, -math.inf)
         seen, unseen = (
             Top(scaled(top.scores[:, : topk + 1]), top.columns[:, : topk + 1])
-            for top in (self._seen, self._unseen[last_tier - 1])
+            for top in (self._seen, self._unseen[last_group - 1])
         )
-        return _flips(scaled(own), seen, unseen, self.labels, self.pairs, self._tier_of == 0)
+        return _flips(scaled(own), seen, unseen, self.labels, self.pairs, self._group_of == 0)
 
     def best(self, bias: float, count: int) -> Top:
         return _biased(self._seen, self._unseen[-1], bias, count)
@@ -76,14 +76,14 @@ def _biased(seen: Top, unseen: Top, bias: float, count: int) -> Top:
 
 
 def _flips(own: Tensor, seen_top: Top, unseen_top: Top, labels: Tensor, pairs: Tensor, seen: Tensor) -> Flips:
-    """From the label's score [pictures, 1], and the k + 1 best of each group."""
+    """From the label's score [pictures, 1], and the k + 1 best seen and unseen scores."""
     seen_best, unseen_best = seen_top.scores, unseen_top.scores
     topk = seen_best.shape[1] - 1
     label_seen = seen[labels][:, None]
 
-    # Rivals in the label's own group get the same bias, so they take their places for good. A tie is a rival.
-    rivals = (torch.where(label_seen, seen_best, unseen_best) >= own).sum(1, keepdim=True) - 1
-    places = topk - rivals
+    # A seen label's rank among the seen pairs does not depend on the bias, nor an unseen one's. It loses a tie.
+    ranked_above = (torch.where(label_seen, seen_best, unseen_best) >= own).sum(1, keepdim=True) - 1
+    places = topk - ranked_above
     to_beat = torch.where(label_seen, unseen_best, seen_best).gather(1, (places - 1).clamp(min=0))
     margin = (own - to_beat).masked_fill(places <= 0, -math.inf)
 

@@ -12,12 +12,12 @@ from torch import Tensor
 from czsl_models.errors import InputError
 
 BLOCK = 64
-FEW_PLACES = 12  # over all tiers
+SMALL_K = 12  # summed over all groups
 CACHED_SCORES = 1 << 20  # as many as stay in a CPU's cache from one operation to the next
 
 
 class Top(NamedTuple):
-    scores: Tensor  # float64 [pictures, places], falling; minus infinity where the candidates run out
+    scores: Tensor  # float64 [pictures, k], falling; minus infinity where the candidates run out
     columns: Tensor
 
     def merge(self, other: "Top", count: int) -> "Top":
@@ -25,10 +25,10 @@ class Top(NamedTuple):
         return Top(best, torch.cat([self.columns, other.columns], dim=1).gather(1, picks))
 
 
-class Tiers:
-    """Tier 0 holds the seen pairs, and the next ones the unseen, in the order in which a filter admits them.
+class GroupedTopK:
+    """Group 0 holds the seen pairs, and the next ones the unseen, in the order in which a filter admits them.
 
-    A maximum is far cheaper than a top-k. So a CPU fills a few places by one maximum each. Otherwise each tier is cut
+    A maximum is far cheaper than a top-k. So for a small k, a CPU takes k maxima. Otherwise each group is cut
     into blocks, and only the blocks with the k highest maxima, which must hold the k best scores, are searched.
     """
 
@@ -42,23 +42,19 @@ class Tiers:
         self._columns = torch.where(self._is_padding, padded[:, :1], padded)  # a repeat changes no maximum
 
     def best(self, scores: Tensor, count: int) -> list[Top]:
-        """For each tier, the best of `scores` [pictures, pairs]."""
-        if (
-            scores.is_cpu
-            and scores.dtype in (torch.float32, torch.float64)
-            and count * len(self._members) <= FEW_PLACES
-        ):
+        """For each group, the best of `scores` [pictures, pairs]."""
+        if scores.is_cpu and scores.dtype in (torch.float32, torch.float64) and count * len(self._members) <= SMALL_K:
             return [_by_maxima(scores.detach(), members.numpy(), count) for members in self._members]
-        peaks = torch.cat([self._peaks(part) for part in scores.split(rows_in_cache(scores))])
-        _check_numbers(peaks)
-        return [self._search(scores, peaks[:, start:end], start, count) for start, end in self._spans]
+        maxima = torch.cat([self._block_maxima(part) for part in scores.split(rows_in_cache(scores))])
+        _check_numbers(maxima)
+        return [self._search(scores, maxima[:, start:end], start, count) for start, end in self._spans]
 
-    def _peaks(self, scores: Tensor) -> Tensor:
+    def _block_maxima(self, scores: Tensor) -> Tensor:
         in_blocks = scores.gather(1, self._columns.view(1, -1).expand(len(scores), -1))
         return in_blocks.view(len(scores), -1, BLOCK).amax(2)
 
-    def _search(self, scores: Tensor, peaks: Tensor, first_block: int, count: int) -> Top:
-        blocks = first_block + peaks.topk(min(count, peaks.shape[1])).indices
+    def _search(self, scores: Tensor, maxima: Tensor, first_block: int, count: int) -> Top:
+        blocks = first_block + maxima.topk(min(count, maxima.shape[1])).indices
         columns = self._columns[blocks].flatten(1)
         values = scores.gather(1, columns).masked_fill(self._is_padding[blocks].flatten(1), -math.inf)
         best, places = values.topk(min(count, values.shape[1]))
@@ -69,15 +65,15 @@ class Tiers:
 def _by_maxima(scores: Tensor, members: np.ndarray, count: int) -> Top:
     """In NumPy, whose argmax is vectorised."""
     best, columns = np.full((len(scores), count), -math.inf), np.zeros((len(scores), count), np.int64)
-    is_run = len(members) and members[-1] - members[0] + 1 == len(members)
+    is_contiguous = len(members) and members[-1] - members[0] + 1 == len(members)
     step = rows_in_cache(scores)
     for rows in (slice(start, start + step) for start in range(0, len(scores), step)):
         part = scores[rows].numpy()
-        left = part[:, members[0] : members[-1] + 1].copy() if is_run else part.take(members, 1)
+        left = part[:, members[0] : members[-1] + 1].copy() if is_contiguous else part.take(members, 1)
         for place in range(min(count, len(members))):
-            peaks = np.arange(len(left)), left.argmax(1)
-            best[rows, place], columns[rows, place] = left[peaks], members[peaks[1]]
-            left[peaks] = -math.inf
+            argmax = np.arange(len(left)), left.argmax(1)
+            best[rows, place], columns[rows, place] = left[argmax], members[argmax[1]]
+            left[argmax] = -math.inf
     _check_numbers(best)
     return Top(torch.from_numpy(best), torch.from_numpy(columns))
 

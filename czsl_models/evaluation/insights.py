@@ -15,11 +15,11 @@ from czsl_models.evaluation.metrics import trace_curve
 CURVE_POINTS = 200
 CONFUSIONS = 10
 GALLERY_PICTURES = 8
-MAP_PAIRS, MAP_PICTURES = 18, 25  # of each pair. With more pairs, no eye could tell their marks apart
+MAP_PAIRS, MAP_PICTURES = 18, 25  # of each pair. With more pairs, their markers could not be told apart
 
 
 def overview(assessor: Assessor) -> dict[str, Any]:
-    """The parts that set a trained model beside an untrained one."""
+    """The parts that compare a trained model with an untrained one."""
     curves = {world: trace_curve(flips, CURVE_POINTS) for world, flips in assessor.test_flips().items()}
     return {"curves": curves, "map": _feature_map(assessor)}
 

@@ -9,12 +9,12 @@ from czsl_models.errors import InputError
 from czsl_models.evaluation.flips import LARGE_BIAS, Flips
 
 CURVE_POINTS = 20
-NUDGE = 1e-4
+BIAS_EPSILON = 1e-4
 
 
 def compute_metrics(flips: Flips, topk: int) -> Metrics:
     seen_points, unseen_points = _sorted_points(flips)
-    biases = _field_biases(flips)
+    biases = _sampled_biases(flips)
     if len(biases) == 1:
         logging.getLogger(__name__).warning(
             "no unseen picture is a hit at any bias, so the curve is one point and its area is 0"
@@ -26,7 +26,7 @@ def compute_metrics(flips: Flips, topk: int) -> Metrics:
     state_acc, object_acc = 100 * flips.right.mean(0)
     state_acc_unseen_bias, object_acc_unseen_bias = 100 * flips.right_unseen.mean(0)
     return Metrics(
-        auc=field_area(flips),
+        auc=sampled_auc(flips),
         hm=float(means.max()),
         seen=float(seen.max()),
         unseen=float(unseen.max()),
@@ -41,8 +41,9 @@ def compute_metrics(flips: Flips, topk: int) -> Metrics:
     )
 
 
-def field_area(flips: Flips) -> float:
-    return float(np.trapezoid(*_curve(*_sorted_points(flips), _field_biases(flips))) / 100)
+def sampled_auc(flips: Flips) -> float:
+    """The area over a sample of biases, as published evaluators compute it."""
+    return float(np.trapezoid(*_curve(*_sorted_points(flips), _sampled_biases(flips))) / 100)
 
 
 def accuracy_at(flips: Flips, bias: float) -> Accuracy:
@@ -68,9 +69,9 @@ def _sorted_points(flips: Flips) -> tuple[np.ndarray, np.ndarray]:
     return np.sort(flips.point[flips.seen]), np.sort(flips.point[~flips.seen])
 
 
-def _field_biases(flips: Flips) -> np.ndarray:
+def _sampled_biases(flips: Flips) -> np.ndarray:
     """About twenty biases, each just short of making an unseen picture a hit, and then the large one."""
-    gaps = np.sort(flips.gap[~flips.seen & flips.hits(LARGE_BIAS)]) - NUDGE
+    gaps = np.sort(flips.gap[~flips.seen & flips.hits(LARGE_BIAS)]) - BIAS_EPSILON
     step = max(len(gaps) // CURVE_POINTS, 1)
     return np.append(np.nan_to_num(gaps[::step], neginf=-LARGE_BIAS), LARGE_BIAS)
 
@@ -83,7 +84,7 @@ def _curve(seen_points: np.ndarray, unseen_points: np.ndarray, biases: np.ndarra
 
 
 def _exact_area(seen_points: np.ndarray, unseen_points: np.ndarray) -> float:
-    """The share of (seen, unseen) couples of pictures that some bias makes hits together. A tie counts half."""
+    """The share of (seen picture, unseen picture) combinations that are both hits at some bias. A tie is half."""
     seen_ever, unseen_ever = seen_points[seen_points > -np.inf], unseen_points[unseen_points < np.inf]
     below = np.searchsorted(unseen_ever, seen_ever, side="left") + np.searchsorted(unseen_ever, seen_ever, side="right")
     return float(100 * below.sum() / 2 / (len(seen_points) * len(unseen_points)))

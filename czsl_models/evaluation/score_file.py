@@ -10,7 +10,7 @@ import torch
 from czsl_models.core.results import Metrics
 from czsl_models.errors import InputError
 from czsl_models.evaluation.flips import Ranking
-from czsl_models.evaluation.grouped_topk import Tiers
+from czsl_models.evaluation.grouped_topk import GroupedTopK
 from czsl_models.evaluation.metrics import compute_metrics
 from czsl_models.evaluation.scoring import check_topk, row_chunks
 
@@ -51,7 +51,7 @@ def score_arrays(arrays: dict[str, np.ndarray], topk: int) -> Metrics:
     precision = np.float32 if scores.dtype == np.float32 else np.float64
     chunks = (torch.from_numpy(scores[rows].astype(precision, copy=False)) for rows in row_chunks(pictures, columns))
     masked = chunks if kept.all() else (chunk.masked_fill(~kept, -np.inf) for chunk in chunks)
-    return compute_metrics(Ranking(masked, labels, pairs, Tiers((~seen).long(), 2), topk).flips(topk), topk)
+    return compute_metrics(Ranking(masked, labels, pairs, GroupedTopK((~seen).long(), 2), topk).flips(topk), topk)
 
 
 def _labels(labels: np.ndarray, pictures: int, columns: int) -> torch.Tensor:

@@ -16,10 +16,10 @@ from czsl_models.data.dataset import Dataset, Pair, Split, SplitName, Vocabulary
 from czsl_models.errors import DivergedError, InputError
 from czsl_models.evaluation.feasibility import best_level, thresholds
 from czsl_models.evaluation.flips import Flips, Ranking
-from czsl_models.evaluation.grouped_topk import Tiers
+from czsl_models.evaluation.grouped_topk import GroupedTopK
 from czsl_models.evaluation.metrics import accuracy_at, compute_metrics
 
-KEPT = 1  # the last tier of a ranking that its filter keeps
+KEPT = 1  # the last group of a ranking that its filter keeps
 SCORES_AT_ONCE = 1 << 26  # C-GQA's open world needs so many for its matrix product to run at full speed
 MOST_ROWS = 512
 
@@ -59,27 +59,27 @@ class Scorer:
         self._labels = positions_among(candidates.pairs, labels).to(model.device)
 
     def rank(self, topk: int = 1, only: Filter | None = None) -> Ranking:
-        """What a filter drops is in the tier after `KEPT`. It is scored too, so it changes no other pair's score."""
+        """What a filter drops is in the group after `KEPT`. It is scored too, so it changes no other pair's score."""
         check_topk(topk, len(self._pairs))
         dropped = self._of_columns(only.feasibility) < only.threshold if only else False
-        return self._rank(Tiers(self._unseen.long() + dropped, KEPT + 2), topk)
+        return self._rank(GroupedTopK(self._unseen.long() + dropped, KEPT + 2), topk)
 
     def search_filter(self, feasibility: Tensor) -> tuple[Filter, Flips, Flips]:
-        """The threshold that serves these pictures best, with their flips without it and with it: all from one pass."""
+        """The best threshold for these pictures, and their flips without it and with it, all from one pass."""
         columns = self._of_columns(feasibility)
         levels = thresholds(columns[self._unseen])
         failed = len(levels) - torch.bucketize(columns, levels, right=True)  # how many thresholds drop each pair
-        ranking = self._rank(Tiers((1 + failed) * self._unseen, 1 + len(levels)), topk=1)
-        flips = [ranking.flips(last_tier=tier) for tier in range(len(levels), 0, -1)]  # by rising threshold
+        ranking = self._rank(GroupedTopK((1 + failed) * self._unseen, 1 + len(levels)), topk=1)
+        flips = [ranking.flips(last_group=group) for group in range(len(levels), 0, -1)]  # by rising threshold
         best = best_level(flips)
         return Filter(feasibility, levels[best].item()), flips[0], flips[best]
 
     @torch.no_grad()
-    def _rank(self, tiers: Tiers, topk: int) -> Ranking:
+    def _rank(self, groups: GroupedTopK, topk: int) -> Ranking:
         parts = row_chunks(len(self._labels), len(self._pairs))
         scores = (self._model.score(self._features[rows], self._embedded) for rows in parts)
         try:
-            return Ranking(scores, self._labels, self._pairs, tiers, topk)
+            return Ranking(scores, self._labels, self._pairs, groups, topk)
         except InputError:
             raise DivergedError("the model's scores are not numbers") from None
 

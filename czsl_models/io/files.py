@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-Files = dict[str, bytes]  # a folder on its way to another machine: contents by relative path
+Files = dict[str, bytes]  # a folder in memory: contents by relative path
 
 
 def cache_root() -> Path:
@@ -20,25 +20,25 @@ def cache_root() -> Path:
 
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
-    """Yield a spare path at which to make a file or folder; it becomes `target` only if the block succeeds.
+    """Yield a temporary path at which to make a file or folder; it becomes `target` only if the block succeeds.
 
     A file replaces an older file. A folder never replaces one that holds anything.
     """
     target.parent.mkdir(parents=True, exist_ok=True)
-    spare = target.with_name(f".{uuid.uuid4().hex}.partial")
+    temporary = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        yield spare
-        spare.replace(target)
+        yield temporary
+        temporary.replace(target)
     finally:
-        if spare.is_dir():
-            shutil.rmtree(spare)
+        if temporary.is_dir():
+            shutil.rmtree(temporary)
         else:
-            spare.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    with atomic(path) as spare:
-        spare.write_bytes(content)
+    with atomic(path) as temporary:
+        temporary.write_bytes(content)
 
 
 def write_json(path: Path, value: object) -> None:

@@ -69,17 +69,17 @@ class Remote:
             return None
 
     def download(self, target: Path) -> None:
-        with atomic(target) as spare:
-            _copy(self.system, self.path, LOCAL, spare.absolute())
+        with atomic(target) as temporary:
+            _copy(self.system, self.path, LOCAL, temporary.absolute())
 
     def upload(self, source: Path) -> None:
         if self.system.type_name in OBJECT_STORES:
             _copy(LOCAL, source.absolute(), self.system, self.path)
             return
-        spare = self.path.with_name(f".{uuid.uuid4().hex}.partial")
+        temporary = self.path.with_name(f".{uuid.uuid4().hex}.partial")
         self.system.create_dir(str(self.path.parent))
-        _copy(LOCAL, source.absolute(), self.system, spare)
-        self.system.move(str(spare), str(self.path))
+        _copy(LOCAL, source.absolute(), self.system, temporary)
+        self.system.move(str(temporary), str(self.path))
 
     def delete(self) -> None:
         with suppress(FileNotFoundError):

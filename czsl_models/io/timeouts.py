@@ -7,7 +7,7 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 
-PATIENCE_SECONDS = 12
+TIMEOUT_SECONDS = 12
 
 
 def in_background(call: Callable[[], Result]) -> Future[Result]:
@@ -26,6 +26,6 @@ def in_background(call: Callable[[], Result]) -> Future[Result]:
 
 def with_timeout(call: Callable[[], Result]) -> Result:
     outcome = in_background(call)
-    if not wait([outcome], PATIENCE_SECONDS).done:
-        raise TimeoutError(f"no answer came in {PATIENCE_SECONDS} seconds")
+    if not wait([outcome], TIMEOUT_SECONDS).done:
+        raise TimeoutError(f"no answer came in {TIMEOUT_SECONDS} seconds")
     return outcome.result()

@@ -13,5 +13,5 @@ def is_uri(text: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """The text, with any URIs in it fit to be shown or stored."""
+    """The text, with the credentials removed from any URI in it."""
     return USER.sub("://", PARAMETER.sub("", text))

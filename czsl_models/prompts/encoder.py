@@ -1,4 +1,4 @@
-"""A model's prompts, dealt among the workers that train it and encoded within a memory budget."""
+"""A model's prompts, divided among the workers that train it and encoded within a memory budget."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ GPU_SHARE = 1 / 3
 
 
 class PromptEncoder:
-    """Every worker of a team must call it alike."""
+    """Every worker must make the same calls, since they exchange features."""
 
     def __init__(self, prompts: Sequence[Prompt], tower: TextTower, gigabytes: float | None) -> None:
         device = tower.words.device
@@ -33,7 +33,9 @@ class PromptEncoder:
     def __call__(self, table: Tensor, adapters: Adapters = ()) -> Tensor:
         """Every prompt's feature: [prompts, width]."""
         features = self.tree.encode(self._tower, table, adapters, self._memory)
-        return features if self._places is None else distributed.pool(features.float(), self._places, self._count)
+        if self._places is None:
+            return features
+        return distributed.gather_with_gradient(features.float(), self._places, self._count)
 
 
 def _default_memory(device: torch.device) -> float:

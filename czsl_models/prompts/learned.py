@@ -12,7 +12,7 @@ from czsl_models.errors import InputError
 from czsl_models.prompts.prefix_tree import Prompt
 
 
-def spoken(name: str) -> str:
+def prompt_text(name: str) -> str:
     """A raw name as it stands in a prompt: `Boots.Mid-Calf` is `boots mid-calf`."""
     return " ".join(name.lower().replace(".", " ").replace("_", " ").split()) or name
 
@@ -25,7 +25,9 @@ class SoftPrompts(nn.Module):
         words, tokenizer = backbone.text.words, backbone.tokenizer
 
         def mean_pieces(names: Sequence[str]) -> Tensor:
-            return torch.stack([words[tokenizer.encode(spoken(name)) or [tokenizer.end]].mean(0) for name in names])
+            return torch.stack(
+                [words[tokenizer.encode(prompt_text(name)) or [tokenizer.end]].mean(0) for name in names]
+            )
 
         self.ends = nn.Buffer(words[[tokenizer.start, tokenizer.end]], persistent=False)
         self.prefix = nn.Parameter(words[tokenizer.encode(prefix)])

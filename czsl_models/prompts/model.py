@@ -14,7 +14,7 @@ from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary
 from czsl_models.prompts.alignment import RidgeAlignment, SharedSpace
 from czsl_models.prompts.encoder import PromptEncoder
-from czsl_models.prompts.learned import spoken
+from czsl_models.prompts.learned import prompt_text
 from czsl_models.prompts.prefix_tree import Prompt
 
 
@@ -48,7 +48,7 @@ class PromptedModel(Model[Embedded]):
 
     def name_features(self) -> Primitives:
         names = self.vocabulary.states, self.vocabulary.objects
-        return Primitives(*(self.space.text(self.encode_words(list(map(spoken, side)))) for side in names))
+        return Primitives(*(self.space.text(self.encode_words(list(map(prompt_text, side)))) for side in names))
 
     def with_names(self, states: Sequence[str], objects: Sequence[str]) -> Self:
         """A new name's token is where training would have started it."""

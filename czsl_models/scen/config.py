@@ -20,7 +20,7 @@ class ScenConfig(ModelConfig):
     hidden_width: int = Field(default=512, ge=1, le=16384)
     """Of the encoders, the generator and the discriminator."""
     negatives: int = Field(default=10, ge=1, le=1024)
-    """K, the irrelevant pictures that each anchor is set against."""
+    """K, the irrelevant pictures that each anchor is contrasted with."""
     state_temperature: float = Field(default=0.1, gt=0)
     """Of the contrastive loss on states."""
     object_temperature: float = Field(default=0.1, gt=0)

@@ -1,4 +1,4 @@
-"""Drawing each anchor's companions from the training pictures (SCEN eq. 1-3)."""
+"""Drawing each anchor's companions: its positives, its negatives and a picture of another state (SCEN eq. 1-3)."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 from czsl_models.data.dataset import Pair
 
-NONE = -1  # in place of a companion that no picture can be
+NONE = -1  # where no picture is eligible
 
 
 @dataclass(frozen=True)
@@ -17,40 +17,40 @@ class Companions:
     same_state: np.ndarray  # the anchor itself only if it is alone with its state
     same_object: np.ndarray
     irrelevant: np.ndarray  # [anchors, negatives], differing in both state and object
-    other_state: np.ndarray  # lends its state to the generator
+    other_state: np.ndarray  # its state is the generator's input
 
 
 def draw_companions(labels: Sequence[Pair], negatives: int, random: np.random.Generator) -> Companions:
     """Every eligible picture is equally likely."""
     pairs = np.array(labels)
     return Companions(
-        same_state=_fellows(pairs[:, 0], random),
-        same_object=_fellows(pairs[:, 1], random),
-        irrelevant=_strangers(pairs, negatives, lambda differs: differs[:, 0] & differs[:, 1], random),
-        other_state=_strangers(pairs, 1, lambda differs: differs[:, 0], random)[:, 0],
+        same_state=_draw_same(pairs[:, 0], random),
+        same_object=_draw_same(pairs[:, 1], random),
+        irrelevant=_draw_different(pairs, negatives, lambda differs: differs[:, 0] & differs[:, 1], random),
+        other_state=_draw_different(pairs, 1, lambda differs: differs[:, 0], random)[:, 0],
     )
 
 
-def _fellows(names: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Another picture with the same name: some steps onward round the ring of those that have it."""
+def _draw_same(names: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Another picture with the same name: a random cyclic offset among those that have it."""
     order, counts = np.argsort(names, kind="stable"), np.bincount(names)
     size, start = counts[names], (counts.cumsum() - counts)[names]
     steps = 1 + random.integers(np.maximum(size - 1, 1))
-    fellows: np.ndarray = order[start + (order.argsort() - start + steps) % size]
-    return fellows
+    drawn: np.ndarray = order[start + (order.argsort() - start + steps) % size]
+    return drawn
 
 
-def _strangers(
+def _draw_different(
     labels: np.ndarray, count: int, eligible: Callable[[np.ndarray], np.ndarray], random: np.random.Generator
 ) -> np.ndarray:
     """`eligible` picks among the pairs, given where each differs from the anchor's: [pairs, 2]."""
     pairs, pair_of, sizes = np.unique(labels, axis=0, return_inverse=True, return_counts=True)
     order, ends = np.argsort(pair_of, kind="stable"), sizes.cumsum()
-    strangers = np.full((len(labels), count), NONE)
+    drawn = np.full((len(labels), count), NONE)
     for pair, size, end in zip(pairs, sizes, ends, strict=True):
         eligible_ends = (sizes * eligible(pairs != pair)).cumsum()
         if eligible_ends[-1]:
             ranks = random.integers(eligible_ends[-1], size=(size, count))  # among the eligible pictures
             theirs = np.searchsorted(eligible_ends, ranks, side="right")
-            strangers[order[end - size : end]] = order[ends[theirs] - eligible_ends[theirs] + ranks]
-    return strangers
+            drawn[order[end - size : end]] = order[ends[theirs] - eligible_ends[theirs] + ranks]
+    return drawn

@@ -1,4 +1,4 @@
-"""SCEN, put together."""
+"""SCEN's network."""
 
 from functools import lru_cache
 from typing import cast
@@ -46,8 +46,8 @@ class Scen(ClassifyingModel):
 
     def objectives(self) -> dict[str, list[nn.Parameter]]:
         rest = [weight for name, weight in self.named_parameters() if not name.startswith("discriminator.")]
-        critic = {"discriminator": list(self.discriminator.parameters())} if self.config.transition else {}
-        return {**critic, "loss": rest}
+        adversarial = {"discriminator": list(self.discriminator.parameters())} if self.config.transition else {}
+        return {**adversarial, "loss": rest}
 
     def codes(self, features: Tensor) -> Primitives:
         """Eq. 4."""
@@ -56,20 +56,21 @@ class Scen(ClassifyingModel):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         companions = self._companions(batch.epoch)
         codes = self.codes(batch.inputs)
-        lenders = companions.other_state[batch.samples]
+        state_sources = companions.other_state[batch.samples]
         if batch.objective == "discriminator":
-            virtual = self._virtual(codes, lenders).detach()
-            losses = equations.discriminator_loss(self._judge(batch.inputs), self._judge(virtual))
-            return {"discriminator": _masked_mean(losses, lenders)}
+            virtual = self._virtual(codes, state_sources).detach()
+            losses = equations.discriminator_loss(self._discriminate(batch.inputs), self._discriminate(virtual))
+            return {"discriminator": _masked_mean(losses, state_sources)}
 
         parts = {"classification": self.classification_loss(codes, batch.states, batch.objects).mean()}
         if self.config.contrastive:
             parts |= self._contrastive_losses(codes, companions, batch.samples)
         if self.config.transition:
-            virtual = self._virtual(codes, lenders)
-            again = self.classification_loss(self.codes(virtual), self._train_states[lenders], batch.objects)  # eq. 10
-            parts["generator"] = _masked_mean(equations.generator_loss(self._judge(virtual)), lenders)
-            parts["reclassification"] = _masked_mean(again, lenders)
+            virtual = self._virtual(codes, state_sources)
+            states = self._train_states[state_sources]
+            again = self.classification_loss(self.codes(virtual), states, batch.objects)  # eq. 10
+            parts["generator"] = _masked_mean(equations.generator_loss(self._discriminate(virtual)), state_sources)
+            parts["reclassification"] = _masked_mean(again, state_sources)
         return {"loss": equations.total_loss(parts, self.config), **parts}
 
     def _contrastive_losses(self, codes: Primitives, companions: Companions, samples: np.ndarray) -> dict[str, Tensor]:
@@ -87,12 +88,14 @@ class Scen(ClassifyingModel):
             "object_contrastive": _masked_mean(of_objects, irrelevant[:, 0]),
         }
 
-    def _virtual(self, codes: Primitives, lenders: np.ndarray) -> Tensor:
-        """The feature of each anchor's object in its lender's state (eq. 9)."""
-        virtual: Tensor = self.generator(torch.cat([self.state_encoder(self._features(lenders)), codes.objects], dim=1))
+    def _virtual(self, codes: Primitives, state_sources: np.ndarray) -> Tensor:
+        """The feature of each anchor's object in the state of its picture in `state_sources` (eq. 9)."""
+        virtual: Tensor = self.generator(
+            torch.cat([self.state_encoder(self._features(state_sources)), codes.objects], dim=1)
+        )
         return virtual
 
-    def _judge(self, features: Tensor) -> Tensor:
+    def _discriminate(self, features: Tensor) -> Tensor:
         logits: Tensor = self.discriminator(features)
         return logits[:, 0]
 

@@ -1,4 +1,4 @@
-"""Batches. All chance is keyed by seed, epoch and sample, so it does not matter which worker draws one."""
+"""Batches. All randomness is keyed by seed, epoch and sample, so it does not matter which worker draws one."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +17,7 @@ from czsl_models.core.model import Batch, Model
 from czsl_models.core.settings import PictureConfig, Settings
 from czsl_models.data.dataset import Split
 
-ORDER_STREAM, AUGMENTATION_STREAM, MODEL_STREAM = range(3)  # in a random key, these keep the uses of a seed apart
+ORDER_STREAM, AUGMENTATION_STREAM, MODEL_STREAM = range(3)  # these give each use of a seed its own random stream
 
 Item = TypeVar("Item")
 
@@ -47,10 +47,10 @@ class Batches:
     def updates(self, epoch: int) -> Iterator[tuple[int, list[Pass]]]:
         """Each update's size, and this worker's passes. A CPU has no spare cores with which to load ahead."""
         loaded = ((len(samples), self.passes(samples, epoch)) for samples in self.plan(epoch))
-        return loaded if self._device.type == "cpu" else one_ahead(loaded)
+        return loaded if self._device.type == "cpu" else prefetch(loaded)
 
     def passes(self, samples: np.ndarray, epoch: int) -> list[Pass]:
-        """Workers exchange features in each pass, so all make as many. A pass with no samples has no weight."""
+        """Workers exchange features in each pass, so all make the same number. A pass with no samples has no weight."""
         count = min(self._settings.train.accumulation, -(-len(samples) // distributed.size()))
         parts = np.array_split(distributed.share(samples), count)
         return [Pass(self.load(part if len(part) else samples[:1], epoch), len(part) / len(samples)) for part in parts]
@@ -73,7 +73,7 @@ def steps_per_epoch(pictures: int, settings: Settings) -> int:
     return -(-pictures // settings.train.batch_size)
 
 
-def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def prefetch(items: Iterator[Item]) -> Iterator[Item]:
     """The same items. Each is made in a thread while the one before is in use."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(list, islice(items, 1))

@@ -55,14 +55,14 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
 
 
 def latest_checkpoint(folder: Path) -> Checkpoint | None:
-    """The later of those that are whole."""
-    whole = []
+    """The later of those that are not damaged."""
+    intact = []
     for path in filter(Path.exists, (folder / CHECKPOINTS / name for name in SLOTS)):
         try:
-            whole.append(_read(path))
+            intact.append(_read(path))
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
             logging.getLogger(__name__).warning(f"the checkpoint {path.name} is damaged, and is passed over ({error})")
-    return max(whole, key=lambda checkpoint: checkpoint.epochs, default=None)
+    return max(intact, key=lambda checkpoint: checkpoint.epochs, default=None)
 
 
 def _read(path: Path) -> Checkpoint:

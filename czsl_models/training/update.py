@@ -1,4 +1,4 @@
-"""One update of the weights, the same however its batch is dealt among workers and passes."""
+"""One update of the weights, the same however its batch is divided among workers and passes."""
 
 import math
 from contextlib import nullcontext
@@ -25,9 +25,9 @@ class Updater:
             objective: torch.optim.Adam(weights, weight_decay=config.weight_decay, fused=True)
             for objective, weights in model.objectives().items()
         }
-        # Some weights are idle under some settings or objectives, such as EVA's routed experts at K = 0.
-        together = distributed.size() > 1 and self._optimizers
-        self._ddp = DistributedDataParallel(model, find_unused_parameters=True) if together else None
+        # Some weights are unused under some settings or objectives, such as EVA's routed experts at K = 0.
+        is_distributed = distributed.size() > 1 and self._optimizers
+        self._ddp = DistributedDataParallel(model, find_unused_parameters=True) if is_distributed else None
         self._bfloat16 = has_bfloat16(model.device) if config.precision == "auto" else config.precision == "bfloat16"
 
     def step(self, number: int, passes: list[Pass]) -> dict[str, Tensor]:
@@ -39,7 +39,7 @@ class Updater:
                 last = batch is passes[-1].batch
                 for name, loss in self._backward(replace(batch, objective=objective), number, weight, last).items():
                     losses[name] = losses.get(name, 0) + weight * loss.detach()
-            self._descend(optimizer, number)
+            self._optimizer_step(optimizer, number)
         return losses
 
     def state(self) -> dict[str, Tensor]:
@@ -68,7 +68,7 @@ class Updater:
             (losses[batch.objective] * weight * distributed.size()).backward()  # DDP divides by the size again
         return losses
 
-    def _descend(self, optimizer: torch.optim.Optimizer, number: int) -> None:
+    def _optimizer_step(self, optimizer: torch.optim.Optimizer, number: int) -> None:
         (group,) = optimizer.param_groups
         if not nn.utils.clip_grad_norm_(group["params"], self._config.clip_norm).isfinite():
             raise DivergedError(f"the gradients are not finite at step {number + 1}; lower --train.learning-rate")

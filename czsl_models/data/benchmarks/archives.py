@@ -1,4 +1,4 @@
-"""Unpacking zip and tar archives that nobody vouches for."""
+"""Unpacking untrusted zip and tar archives."""
 
 import errno
 import gzip
@@ -18,7 +18,15 @@ from czsl_models.errors import InputError
 from czsl_models.io.progress import progress
 
 # zipfile raises RuntimeError for an entry with a password, or with a compression that it lacks.
-DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
+ARCHIVE_ERRORS = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    gzip.BadGzipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+)
 BAD_NAMES = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
 
 
@@ -40,12 +48,12 @@ def unpack(archive: Path, folder: Path) -> None:
                 _write_all(_zip_members(source), folder, total)
         else:
             raise InputError("it is not a whole zip or tar archive; it may be cut off, or a web page")
-    except DAMAGE as error:
+    except ARCHIVE_ERRORS as error:
         raise InputError(f"it is damaged ({printable(str(error))})") from None
 
 
 def _is_whole_zip(archive: Path) -> bool:
-    """A `.t7` is itself a zip, and passes for the archive around it when that is cut off just behind it."""
+    """A `.t7` is itself a zip, and is mistaken for the archive around it when that is cut off just after it."""
     if not zipfile.is_zipfile(archive):
         return False
     with zipfile.ZipFile(archive) as source:

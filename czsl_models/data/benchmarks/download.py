@@ -17,9 +17,9 @@ from czsl_models.io.progress import progress
 PAUSES = (1, 2, 4, 8)  # seconds before each further try that follows one with no progress
 TIMEOUT_SECONDS = 30
 CHUNK = 2**16
-PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)  # and every 5xx
+TRANSIENT = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)  # and every 5xx
 NETWORK_ERRORS = (URLError, HTTPException, ConnectionError, TimeoutError, ssl.SSLError)
-ELSEWHERE = "Give another address, or an archive that you have, with --from."
+USE_ANOTHER_SOURCE = "Give another address, or an archive that you have, with --from."
 
 
 def download(address: str, target: Path) -> None:
@@ -34,23 +34,23 @@ def download(address: str, target: Path) -> None:
             raise InputError(f"{address!r} is not a usable address: {printable(str(error))}") from None
         except NETWORK_ERRORS as error:
             cause = printable(f"cannot download {address}: {error}")
-            if isinstance(error, HTTPError) and error.code < 500 and error.code not in PASSING:
-                raise InputError(f"{cause}. {ELSEWHERE}") from None
+            if isinstance(error, HTTPError) and error.code < 500 and error.code not in TRANSIENT:
+                raise InputError(f"{cause}. {USE_ANOTHER_SOURCE}") from None
         if target.stat().st_size > furthest:
             failures, furthest = 0, target.stat().st_size
         if failures == len(PAUSES):
-            raise RunError(f"{cause}. Run the command again to carry on. {ELSEWHERE}")
+            raise RunError(f"{cause}. Run the command again to carry on. {USE_ANOTHER_SOURCE}")
         time.sleep(PAUSES[failures])
         failures += 1
 
 
 def _continue(address: str, target: Path) -> None:
-    start, edition = target.stat().st_size, target.with_suffix(".edition")
+    start, version = target.stat().st_size, target.with_suffix(".edition")
     headers = {"User-Agent": "czsl"}
     if start:
         headers["Range"] = f"bytes={start}-"
-        if edition.exists() and edition.read_bytes():  # a server whose file has changed then sends all of the new one
-            headers["If-Range"] = edition.read_text("utf-8")
+        if version.exists() and version.read_bytes():  # a server whose file has changed then sends all of the new one
+            headers["If-Range"] = version.read_text("utf-8")
     try:
         response = urlopen(Request(address, headers=headers), timeout=TIMEOUT_SECONDS)
     except HTTPError as error:
@@ -65,11 +65,11 @@ def _continue(address: str, target: Path) -> None:
         start, total = _span(response, start)
         if not start:
             target.write_bytes(b"")
-            edition.write_text(_edition(response), "utf-8")
+            version.write_text(_version(response), "utf-8")
         _receive(response, target, total, f"Downloading {printable(address.rpartition('/')[2])}")
 
 
-def _edition(response: HTTPResponse) -> str:
+def _version(response: HTTPResponse) -> str:
     tag = response.headers.get("ETag", "")
     return tag if tag.startswith('"') else response.headers.get("Last-Modified", "")  # If-Range takes no weak tag
 
@@ -90,7 +90,7 @@ def _receive(response: HTTPResponse, target: Path, total: int | None, descriptio
         while chunk := response.read1(CHUNK):
             if max(total or 0, file.tell()) > limits.ARCHIVE_BYTES:
                 raise InputError(
-                    f"the download is larger than the limit of {limits.ARCHIVE_BYTES:,} bytes. {ELSEWHERE}"
+                    f"the download is larger than the limit of {limits.ARCHIVE_BYTES:,} bytes. {USE_ANOTHER_SOURCE}"
                 )
             advance(file.write(chunk))
         if total is not None and file.tell() < total:

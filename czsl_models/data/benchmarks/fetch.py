@@ -68,24 +68,24 @@ def _install(benchmark: Benchmark, archives: dict[str, Path], folder: Path) -> N
 def _arrange(benchmark: Benchmark, unpacked: Path, root: Path) -> None:
     """Move the metadata, the pair files and the pictures from wherever the archives put them to `root`."""
     places = [unpacked, *sorted(unpacked.glob("*/")), *sorted(unpacked.glob("*/*/"))]
-    homes = [place for place in places if (place / METADATA).is_file()]
-    if len(homes) > 1:
-        homes = [home for home in homes if home.name in (benchmark.folder, benchmark.name)]
-    pictures = [folder for place in homes + places for folder in picture_folders(place) if any(folder.iterdir())]
-    if not homes or not pictures:
+    roots = [place for place in places if (place / METADATA).is_file()]
+    if len(roots) > 1:
+        roots = [place for place in roots if place.name in (benchmark.folder, benchmark.name)]
+    pictures = [folder for place in roots + places for folder in picture_folders(place) if any(folder.iterdir())]
+    if not roots or not pictures:
         raise InputError(
-            f"the archives hold no {'pictures' if homes else METADATA} for {benchmark.name}. "
+            f"the archives hold no {'pictures' if roots else METADATA} for {benchmark.name}. "
             f"Give --from once for each of these, or for a copy of it: {', '.join(benchmark.addresses)}"
         )
     root.mkdir()
     pictures[0].rename(root / "images")
     for name in (METADATA, PAIR_FOLDER):
-        if (homes[0] / name).exists():
-            (homes[0] / name).rename(root / name)
+        if (roots[0] / name).exists():
+            (roots[0] / name).rename(root / name)
 
 
 def _verify(benchmark: Benchmark, root: Path, advice: str) -> None:
-    """Nobody publishes checksums, so a copy is known by its counts."""
+    """Nobody publishes checksums, so a copy is verified by its counts."""
     findings = Findings()
     try:
         listing = read_benchmark(root, findings)

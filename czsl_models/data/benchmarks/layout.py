@@ -96,8 +96,8 @@ def _compare(rows: list[Row], pairs: Pairs, findings: Findings) -> None:
     """Find pictures whose pair is listed only for other splits."""
     for split in SPLITS:
         allowed = pairs[split] | pairs["train"]
-        strays = Counter(row.pair for row in rows if row.split == split and row.pair not in allowed)
-        for (state, obj), count in strays.items():
+        unlisted = Counter(row.pair for row in rows if row.split == split and row.pair not in allowed)
+        for (state, obj), count in unlisted.items():
             case = f"{state} {obj} has {count:,} {split} pictures, but is not in {split}_pairs.txt"
             if split == "train":  # training on them would make an unseen pair seen
                 findings.faults.add(BAD_ENTRIES, case)

@@ -28,8 +28,8 @@ def find_columns(header: Sequence[str], config: SourceConfig) -> dict[str, int]:
     problems = []
     for role, positions in matches.items():
         if len(positions) > 1:
-            rivals = " and ".join(repr(header[position]) for position in positions)
-            problems.append(f"the columns {rivals} could each be the {role}. Rename one, or give --{role}-column.")
+            matching = " and ".join(repr(header[position]) for position in positions)
+            problems.append(f"the columns {matching} could each be the {role}. Rename one, or give --{role}-column.")
         elif not positions and role in flags:
             problems.append(f"there is no column {flags[role]!r}, which --{role}-column names.")
         elif not positions and role in config.required_columns:

@@ -28,8 +28,8 @@ SUFFIXES = {
     ".tiff",
     ".webp",
 }
-LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
-RUN_MARKS = ("mlflow.db", "run.json")
+SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
+RUN_FILES = ("mlflow.db", "run.json")
 SEPARATORS = " _"
 DEEPEST = 3  # split, state, object
 LAYOUTS = (
@@ -63,28 +63,28 @@ def read_folders(root: Path, order: FolderOrder | None, findings: Findings) -> L
 
 
 def find_pictures(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]:
-    """The files named as pictures, at any depth. A folder that cannot be listed is given too, as no picture."""
+    """The files named as pictures, at any depth. A folder that cannot be listed is given too, to be reported."""
     visited = set() if visited is None else visited
     visited.add(folder.resolve())
     try:
-        children = [path for path in sorted(folder.iterdir()) if not _is_litter(path)]
+        children = [path for path in sorted(folder.iterdir()) if not _is_hidden(path)]
     except OSError:
         yield folder
         return
     for path in children:
-        if path.is_dir() and path.resolve() not in visited:  # links may form a ring
+        if path.is_dir() and path.resolve() not in visited:  # links may form a cycle
             yield from find_pictures(path, visited)
         elif path.suffix.lower() in SUFFIXES:
             yield path
 
 
-def _is_litter(path: Path) -> bool:
-    return path.name.startswith(".") or path.name.lower() in LITTER
+def _is_hidden(path: Path) -> bool:
+    return path.name.startswith(".") or path.name.lower() in SYSTEM_FILES
 
 
 def _walk(folder: Path, levels: Levels, findings: Findings) -> Iterator[tuple[Levels, Path]]:
     for path in sorted(folder.iterdir()):
-        if _is_litter(path) or _is_czsls_own(path):
+        if _is_hidden(path) or _is_run_output(path):
             continue
         if not _is_unicode(path.name):
             findings.faults.add("these names are not in UTF-8. Rename them", str(path))
@@ -98,9 +98,9 @@ def _walk(folder: Path, levels: Levels, findings: Findings) -> Iterator[tuple[Le
             findings.warnings.add("these files are not named as pictures, and are left out", str(path))
 
 
-def _is_czsls_own(path: Path) -> bool:
+def _is_run_output(path: Path) -> bool:
     """Runs may be kept beside the pictures."""
-    return path.name == "mlartifacts" or (path.is_dir() and any((path / mark).exists() for mark in RUN_MARKS))
+    return path.name == "mlartifacts" or (path.is_dir() and any((path / mark).exists() for mark in RUN_FILES))
 
 
 def _is_unicode(name: str) -> bool:
@@ -108,7 +108,7 @@ def _is_unicode(name: str) -> bool:
 
 
 def _split_folders(folders: Iterable[Levels]) -> dict[str, SplitName]:
-    """The top folders, if they are all named for splits. A lone `train` among others is a vehicle."""
+    """The top folders that are splits. A folder named `train` is a split only if its siblings are splits too."""
     tops = {levels[0] for levels in folders if levels}
     splits = {top: SPLIT_SPELLINGS[top.lower()] for top in tops if top.lower() in SPLIT_SPELLINGS}
     others = sorted(tops - splits.keys())
@@ -128,11 +128,11 @@ def _pairs(folders: set[Levels], order: FolderOrder | None, findings: Findings) 
             f"it has two levels of folders, such as {printable('/'.join(example))}. "
             "Say which is which: --folder-order state/object or --folder-order object/state."
         )
-    # One separator that halves every name settles it. Failing that, only a name of two words is clear.
+    # Use the one separator that occurs once in every name. If there is none, a name must have two words.
     fitting = [mark for mark in SEPARATORS if all(tidy(levels[0]).count(mark) == 1 for levels in folders)]
     pairs = {}
     for levels in sorted(folders):
-        parts = levels if len(levels) == 2 else _halve(tidy(levels[0]), fitting)
+        parts = levels if len(levels) == 2 else _split_name(tidy(levels[0]), fitting)
         if len(parts) != 2:
             findings.faults.add(BAD_NAMES, levels[0])
             continue
@@ -144,5 +144,5 @@ def _pairs(folders: set[Levels], order: FolderOrder | None, findings: Findings) 
     return pairs
 
 
-def _halve(name: str, fitting: list[str]) -> list[str]:
+def _split_name(name: str, fitting: list[str]) -> list[str]:
     return name.split(fitting[0]) if len(fitting) == 1 else name.replace("_", " ").split(" ")

@@ -53,7 +53,7 @@ def _clean(record: Record, kind: Kind) -> dict[str, str]:
     cells = record.cells
     if cells.get(FORMAT_COLUMN):
         cells = {role: unescape(cell) for role, cell in cells.items()}
-    if kind == "benchmark":  # its names are kept to the letter
+    if kind == "benchmark":  # its names are kept exactly
         return cells
     return {role: cell if role == "path" else tidy(cell) for role, cell in cells.items()}
 

@@ -32,7 +32,7 @@ def trim(text: str) -> str:
 
 
 def tidy(name: str) -> str:
-    """Remove the differences that nobody can see."""
+    """Normalise spaces, invisible characters and Unicode composition."""
     return unicodedata.normalize("NFC", _SPACES.sub(" ", trim(name)))
 
 
@@ -62,10 +62,10 @@ def unify_case(rows: list[Row], findings: Findings) -> list[Row]:
 def _usual_spellings(names: Iterable[str], findings: Findings) -> dict[str, str]:
     """Map each name to its most frequent spelling; lower case wins a tie."""
     counts = Counter(names)
-    families = defaultdict(list)
+    spellings = defaultdict(list)
     for name in sorted(counts, key=lambda name: (counts[name], name), reverse=True):
-        families[name.lower()].append(name)
-    for usual, *others in families.values():
+        spellings[name.lower()].append(name)
+    for usual, *others in spellings.values():
         for other in others:
             findings.warnings.add("names that differ only in case were merged", f"{other!r} is read as {usual!r}")
-    return {name: family[0] for family in families.values() for name in family}
+    return {name: variants[0] for variants in spellings.values() for name in variants}

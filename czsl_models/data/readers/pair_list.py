@@ -27,14 +27,14 @@ def read_pairs(path: Path, columns: PairColumns, states: Sequence[str], objects:
         table = read_table(path, columns, findings)
     except (InputError, OSError) as error:
         raise InputError(f"--pairs {path}: {getattr(error, 'strerror', error)}") from None
-    spell_state, spell_object = _Speller(states), _Speller(objects)
+    known_states, known_objects = _KnownSpellings(states), _KnownSpellings(objects)
     for place, cells in table.records:
         state, obj = (
             unescape(cells[role]) if cells.get(FORMAT_COLUMN) else cells[role] for role in ("state", "object")
         )
         for fault in name_faults(tidy(state), tidy(obj)):
             findings.faults.add(BAD_ROWS, f"{place}: {fault}")
-        pairs.append((spell_state[state], spell_object[obj]))
+        pairs.append((known_states[state], known_objects[obj]))
     for paragraph in findings.warnings.paragraphs(SHOWN):
         logging.getLogger(__name__).warning(paragraph)
     if findings.faults or not pairs:
@@ -42,7 +42,7 @@ def read_pairs(path: Path, columns: PairColumns, states: Sequence[str], objects:
     return pairs
 
 
-class _Speller(dict[str, str]):
+class _KnownSpellings(dict[str, str]):
     def __init__(self, known: Sequence[str]) -> None:
         super().__init__({tidy(name).lower(): name for name in known} | {name: name for name in known})
 

@@ -73,13 +73,13 @@ def _holds_a_row(cell: str, delimiter: str) -> bool:
 def _find_header(lines: list[str], config: SourceConfig) -> tuple[int, str]:
     """The first line, and the delimiter, that name the most required columns."""
 
-    def likeness(guess: tuple[int, str]) -> tuple[int, bool]:
+    def header_score(guess: tuple[int, str]) -> tuple[int, bool]:
         cells = _split_line(lines[guess[0]], guess[1])
         matches = match_columns(cells, config)
         return sum(bool(matches[role]) for role in config.required_columns), len(cells) >= len(config.required_columns)
 
     numbers = range(min(HEADER_WITHIN, len(lines)))
-    return max(((number, delimiter) for number in numbers for delimiter in DELIMITERS), key=likeness)
+    return max(((number, delimiter) for number in numbers for delimiter in DELIMITERS), key=header_score)
 
 
 def _split_line(line: str, delimiter: str) -> list[str]:
@@ -88,7 +88,7 @@ def _split_line(line: str, delimiter: str) -> list[str]:
 
 
 def _split_lines(lines: list[str], start: int, delimiter: str, findings: Findings) -> Iterator[tuple[str, list[str]]]:
-    # Strict, because a lenient reader lets one stray quote swallow all the rows below it.
+    # Strict, because a lenient reader takes all the rows below one stray quote for a single cell.
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     while start + reader.line_num < len(lines):
         place = f"line {start + reader.line_num + 1}"

@@ -10,7 +10,7 @@ from czsl_models.data.findings import Findings
 from czsl_models.errors import InputError
 
 # UTF-32 comes first, because its little-endian mark starts with UTF-16's.
-MARKS = {
+BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -64,7 +64,7 @@ def _decode(content: bytes, findings: Findings) -> str:
 
 
 def _encoding(content: bytes) -> str:
-    for mark, encoding in MARKS.items():
+    for mark, encoding in BYTE_ORDER_MARKS.items():
         if content.startswith(mark):
             return encoding
     start = content[:200]

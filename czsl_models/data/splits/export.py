@@ -17,7 +17,7 @@ ESCAPED = ("=", "+", "-", "@", " ", "'")
 
 def write_table(dataset: Dataset, path: Path) -> None:
     # The byte-order mark tells spreadsheets that the text is UTF-8.
-    with atomic(path) as spare, spare.open("w", encoding="utf-8-sig", newline="") as file:
+    with atomic(path) as temporary, temporary.open("w", encoding="utf-8-sig", newline="") as file:
         table = csv.writer(file)
         table.writerow(["path", "state", "object", "group", "split", KIND_COLUMN, FORMAT_COLUMN])
         table.writerows([*map(escape, row), dataset.kind, FORMAT] for row in _rows(dataset, path.parent.resolve()))

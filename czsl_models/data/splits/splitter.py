@@ -1,6 +1,6 @@
-"""Making a compositional split: some pairs are held out whole, and the rest lend pictures to val and test.
+"""Making a compositional split: some pairs are held out whole, and the rest give some pictures to val and test.
 
-Pictures move in bundles. A bundle is all that must stay together: a group, and any files identical to its own.
+Pictures that share a group or have identical bytes are linked. Each connected component stays whole, in one split.
 """
 
 from collections import Counter, defaultdict
@@ -20,10 +20,12 @@ FEWEST_ATTEMPTS, MOST_ATTEMPTS, ROWS_IN_ALL_ATTEMPTS = 5, 200, 200_000
 
 def make_split(rows: list[Row], shares: ShareConfig, seed: int) -> list[Row]:
     """Give every row a split. The outcome depends on the seed, labels, groups and bytes, but not on order or paths."""
-    bundles = _bundles(rows)
-    contents = [Counter(_label(rows[position]) for position in bundle) for bundle in bundles]
+    components = _components(rows)
+    contents = [Counter(_label(rows[position]) for position in component) for component in components]
     plan = _search(contents, shares, Random(seed))
-    splits = {position: split for bundle, split in zip(bundles, plan.split_of, strict=True) for position in bundle}
+    splits = {
+        position: split for component, split in zip(components, plan.split_of, strict=True) for position in component
+    }
     return [row._replace(split=splits[position]) for position, row in enumerate(rows)]
 
 
@@ -31,29 +33,24 @@ def _label(row: Row) -> NamedPair:
     return row.state.lower(), row.object.lower()
 
 
-def _bundles(rows: list[Row]) -> list[list[int]]:
-    """The positions of the rows that must stay together, found by union-find."""
-    leader = list(range(len(rows)))
+def _components(rows: list[Row]) -> list[list[int]]:
+    """The positions of the rows that must stay together, in the order of their digests."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and not needed by data that has a split
 
-    def find(position: int) -> int:
-        while leader[position] != position:
-            leader[position] = leader[leader[position]]
-            position = leader[position]
-        return position
-
+    sets = DisjointSet(range(len(rows)))
     first: dict[tuple[str, str], int] = {}
     for position, row in enumerate(rows):
-        for tie in (("bytes", row.digest), ("group", row.group.lower())):
-            if tie[1]:
-                leader[find(position)] = find(first.setdefault(tie, position))
-    bundles = defaultdict(list)
+        for link in (("bytes", row.digest), ("group", row.group.lower())):
+            if link[1]:
+                sets.merge(position, first.setdefault(link, position))
+    components = defaultdict(list)
     for position in sorted(range(len(rows)), key=lambda position: rows[position].digest):
-        bundles[find(position)].append(position)
-    return list(bundles.values())
+        components[sets[position]].append(position)
+    return list(components.values())
 
 
 class _Plan:
-    """Where each bundle lies. All start in train, and no move takes a state or an object out of it."""
+    """Where each component lies. All start in train, and no move takes a state or an object out of it."""
 
     def __init__(self, contents: list[Counter[NamedPair]], rng: Random) -> None:
         self.contents = contents
@@ -61,52 +58,53 @@ class _Plan:
         self.pictures: dict[SplitName, Counter[NamedPair]] = {split: Counter() for split in SPLITS}
         self.sizes = dict.fromkeys(SPLITS, 0)
         self.unseen: dict[SplitName, set[NamedPair]] = {split: set() for split in HELD_OUT}
-        self.bundles_of: dict[NamedPair, list[int]] = defaultdict(list)
-        for bundle in rng.sample(range(len(contents)), len(contents)):
-            self._count(bundle, "train", +1)
-            for pair in contents[bundle]:
-                self.bundles_of[pair].append(bundle)
-        self.seen_pairs_with = _names(self.bundles_of)
+        self.components_of: dict[NamedPair, list[int]] = defaultdict(list)
+        for component in rng.sample(range(len(contents)), len(contents)):
+            self._count(component, "train", +1)
+            for pair in contents[component]:
+                self.components_of[pair].append(component)
+        self.seen_pairs_with = _names(self.components_of)
 
     def hold_out(self, pair: NamedPair, split: SplitName) -> None:
-        """Make a pair unseen, with any others that only its bundles hold, if the rules allow it."""
-        train, rival = self.pictures["train"], self.pictures["test" if split == "val" else "val"]
+        """Make a pair unseen, with any others that only its components hold, if the rules allow it."""
+        train, other_split = self.pictures["train"], self.pictures["test" if split == "val" else "val"]
         moving = self._in_train(pair)
         taken: Counter[NamedPair] = Counter()
-        for bundle in moving:
-            taken.update(self.contents[bundle])
+        for component in moving:
+            taken.update(self.contents[component])
         lost = [other for other, count in taken.items() if count == train[other]]
         names = _names(lost)
-        if any(rival[other] for other in lost) or any(names[name] == self.seen_pairs_with[name] for name in names):
+        loses_a_name = any(names[name] == self.seen_pairs_with[name] for name in names)
+        if loses_a_name or any(other_split[other] for other in lost):
             return
-        for bundle in moving:
-            self._move(bundle, split)
+        for component in moving:
+            self._move(component, split)
         self.unseen[split].update(lost)
         self.seen_pairs_with.subtract(names)
 
-    def lend(self, pair: NamedPair, split: SplitName, wanted: float) -> None:
-        """Bring a seen pair's pictures in a split to one at least, and as near to `wanted` as its bundles allow."""
-        train, bundles = self.pictures["train"], self._in_train(pair)
-        largest = max(bundles, key=lambda bundle: self.contents[bundle][pair])
-        for bundle in sorted(bundles, key=lambda bundle: bundle == largest):  # the largest is best left to train
-            content, lent = self.contents[bundle], self.pictures[split][pair]
-            helps = not lent or lent + content[pair] / 2 <= wanted
+    def add_seen(self, pair: NamedPair, split: SplitName, wanted: float) -> None:
+        """Move a seen pair's pictures to a split: one at least, and as near to `wanted` as its components allow."""
+        train, components = self.pictures["train"], self._in_train(pair)
+        largest = max(components, key=lambda component: self.contents[component][pair])
+        for component in sorted(components, key=lambda each: each == largest):  # the largest is best left to train
+            content, moved = self.contents[component], self.pictures[split][pair]
+            helps = not moved or moved + content[pair] / 2 <= wanted
             if helps and all(count < train[other] for other, count in content.items()):
-                self._move(bundle, split)
+                self._move(component, split)
 
     def seen_in(self, split: SplitName) -> int:
         return len(self.pictures[split]) - len(self.unseen[split])
 
     def _in_train(self, pair: NamedPair) -> list[int]:
-        return [bundle for bundle in self.bundles_of[pair] if self.split_of[bundle] == "train"]
+        return [component for component in self.components_of[pair] if self.split_of[component] == "train"]
 
-    def _move(self, bundle: int, split: SplitName) -> None:
-        self._count(bundle, "train", -1)
-        self._count(bundle, split, +1)
-        self.split_of[bundle] = split
+    def _move(self, component: int, split: SplitName) -> None:
+        self._count(component, "train", -1)
+        self._count(component, split, +1)
+        self.split_of[component] = split
 
-    def _count(self, bundle: int, split: SplitName, sign: int) -> None:
-        for pair, count in self.contents[bundle].items():
+    def _count(self, component: int, split: SplitName, sign: int) -> None:
+        for pair, count in self.contents[component].items():
             self.pictures[split][pair] += sign * count
             self.sizes[split] += sign * count
 
@@ -123,54 +121,54 @@ def _search(contents: list[Counter[NamedPair]], shares: ShareConfig, rng: Random
     for attempt in range(attempts):
         plan = _Plan(contents, rng)
         _hold_out_pairs(plan, wanted, shares, rng, rare_first=attempt % 2 == 0)
-        _lend_seen_pictures(plan, shares.seen_share, rng)
+        _add_seen_pictures(plan, shares.seen_share, rng)
         count = min(len(plan.unseen[split]) if plan.seen_in(split) else 0 for split in HELD_OUT)
         if count >= wanted:
             return plan
         if count > best_count:
             best, best_count = plan, count
     if best is None:
-        raise InputError(_obstacle(contents))
+        raise InputError(_failure_reason(contents))
     return best
 
 
 def _hold_out_pairs(plan: _Plan, wanted: int, shares: ShareConfig, rng: Random, rare_first: bool) -> None:
-    pairs = rng.sample(sorted(plan.bundles_of), len(plan.bundles_of))
-    if rare_first:  # a pair with too few bundles for all three splits serves best as an unseen one
-        pairs.sort(key=lambda pair: len(plan.bundles_of[pair]) >= len(SPLITS))
-    room = (shares.unseen_share + shares.seen_share) * plan.sizes["train"]  # wide groups would otherwise drain train
+    pairs = rng.sample(sorted(plan.components_of), len(plan.components_of))
+    if rare_first:  # a pair with too few components for all three splits serves best as an unseen one
+        pairs.sort(key=lambda pair: len(plan.components_of[pair]) >= len(SPLITS))
+    size_limit = (shares.unseen_share + shares.seen_share) * plan.sizes["train"]  # or large groups could empty train
     for pair in pairs:
         for split in sorted(HELD_OUT, key=lambda split: len(plan.unseen[split])):
-            if len(plan.unseen[split]) < wanted and plan.sizes[split] < room:
+            if len(plan.unseen[split]) < wanted and plan.sizes[split] < size_limit:
                 plan.hold_out(pair, split)
 
 
-def _lend_seen_pictures(plan: _Plan, share: float, rng: Random) -> None:
+def _add_seen_pictures(plan: _Plan, share: float, rng: Random) -> None:
     seen = sorted(+plan.pictures["train"])
     rng.shuffle(seen)
     for round_share in (0, share):  # every pair gets into both splits before any gets more
         for pair in seen:
             total = sum(plan.pictures[split][pair] for split in SPLITS)
             for split in sorted(HELD_OUT, key=plan.seen_in):
-                plan.lend(pair, split, round_share * total)
+                plan.add_seen(pair, split, round_share * total)
 
 
-def _obstacle(contents: list[Counter[NamedPair]]) -> str:
+def _failure_reason(contents: list[Counter[NamedPair]]) -> str:
     """Why no split was found, and what would allow one."""
-    bundles_with = Counter(pair for content in contents for pair in content)
-    names = _names(bundles_with)
-    spare = sum(all(names[name] > 1 for name in enumerate(pair)) for pair in bundles_with)
+    components_with = Counter(pair for content in contents for pair in content)
+    names = _names(components_with)
+    spare = sum(all(names[name] > 1 for name in enumerate(pair)) for pair in components_with)
     if spare < len(HELD_OUT):
         return (
             f"val and test each need an unseen pair whose state and object both occur in other pairs, and {spare} of "
-            f"the {len(bundles_with)} pairs are like that. Add pictures of further combinations of the same names."
+            f"the {len(components_with)} pairs are like that. Add pictures of further combinations of the same names."
         )
     if any(len(content) > 1 for content in contents):
         return (
             "no split was found, because groups or identical files tie different pairs together: the pictures form "
             f"only {len(contents):,} sets that must each stay whole. Use finer groups, or remove the group column."
         )
-    if sum(count - 1 for count in bundles_with.values()) < len(HELD_OUT):
+    if sum(count - 1 for count in components_with.values()) < len(HELD_OUT):
         return (
             "val and test each need a picture of a seen pair, and the pairs have none to spare; a group, or a set "
             "of identical files, counts as one picture. Add pictures, or use finer groups."
