@@ -1,0 +1,96 @@
+"""The first release's flags, JSON keys and public names are all still there. Adding to them is allowed."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+import czsl_models
+from czsl_models.eva import EvaConfig
+from czsl_models.extend import load_extractor
+from czsl_models.scen import ScenConfig
+from tests.release.commands import output_of, read_json
+from tests.release.interface import broken_promises, describe_flags, describe_name, describe_outputs
+
+FLAGS, KEYS, NAMES = (
+    read_json(Path(__file__).with_name("interface") / f"{kind}.json") for kind in ("flags", "keys", "names")
+)
+TRAINING = ("sweep", "train", "ablate", "reproduce")
+TRAINING_FLAGS = FLAGS.pop("every command that trains")
+
+
+@pytest.fixture(scope="module")
+def outputs(tmp_path_factory, data, clip):
+    return describe_outputs(tmp_path_factory.mktemp("outputs"), data, clip)
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_a_command_keeps_its_flags_and_their_defaults(command):
+    released = (TRAINING_FLAGS if command.startswith(TRAINING) else {}) | FLAGS[command]
+    assert broken_promises(released, describe_flags(command)) == []
+
+
+def test_czsl_lists_its_commands_and_gives_its_version():
+    assert {command.split()[0] for command in FLAGS} <= set(output_of("--help").split())
+    assert output_of("--version").split(".")[0].isdigit()
+
+
+@pytest.mark.parametrize("output", KEYS)
+def test_json_keeps_its_keys(outputs, output):
+    assert broken_promises(KEYS[output], outputs[output]) == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_public_name_keeps_its_parameters_and_members(name):
+    assert broken_promises(NAMES[name], describe_name(name, NAMES[name])) == []
+
+
+def test_a_loaded_model_keeps_its_members(format_1):
+    model = czsl_models.load(path=format_1 / "sweep/best", device="cpu", backbone=f"local-dir:{format_1}/clip")
+    assert (model.states, model.objects) == (("blue", "green", "red"), ("bars", "dots", "stripes"))
+    pictures = [format_1 / "data/1.png"]
+    [found] = model.predict(images=pictures, top=9, candidates=[("red", "stripes"), ("red", "bars")])
+    assert {(each.state, each.object, each.seen) for each in found} == {
+        ("red", "stripes", True),
+        ("red", "bars", False),
+    }
+    assert sum(each.probability for each in found) == pytest.approx(1)
+    assert model.predict(pictures) == model.predict(pictures, 3, "feasible")
+
+
+def test_an_extractor_keeps_its_members(clip):
+    extractor = load_extractor(clip, None, torch.device("cpu"))
+    assert (extractor.width, extractor.info.size) == (24, 16)
+
+
+def test_the_configs_keep_their_search_spaces():
+    choice, between = czsl_models.Choice, czsl_models.Range
+    eva = {
+        "model.rank": choice(8, 16, 32, 64, 128),
+        "model.top_k": choice(0, 1, 2, 4, 8),
+        "model.affinity_weight": between(0, 1),
+        "model.primitive_weight": between(0.1, 2, log=True),
+        "model.variant_weight": between(0.01, 1, log=True),
+        "model.fusion_weight": between(0, 1),
+    }
+    scen = {
+        "model.transition_weight": between(0.001, 1, log=True),
+        "model.negatives": choice(5, 10, 20, 40),
+        "model.state_temperature": between(0.03, 1, log=True),
+        "model.object_temperature": between(0.03, 1, log=True),
+    }
+    assert eva.items() <= EvaConfig().search_space().items()
+    assert scen.items() <= ScenConfig().search_space().items()
+
+
+@pytest.mark.parametrize(
+    ("current", "faults"),
+    [
+        ({"--a": ["default 1", "takes 2"], "--b": [], "--new": ["default 0"]}, []),
+        ({"--b": ["required"]}, ["--a: gone"]),
+        ({"--a": ["default 2"], "--b": ["required"]}, ["--a: no longer 'default 1'"]),
+        ({"--a": ["default 1"], "--b": ["required"], "--new": ["required"]}, ["--new: now required"]),
+    ],
+)
+def test_only_what_breaks_a_user_counts_as_a_change(current, faults):
+    assert broken_promises({"--a": ["default 1"], "--b": ["required"]}, current) == faults
