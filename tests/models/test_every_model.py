@@ -1,7 +1,5 @@
 """The suite that every model passes. `training/test_update.py` trains each on two workers."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 
@@ -56,14 +54,14 @@ def test_it_resumes_to_the_very_weights_and_history_of_an_unbroken_training(name
         model = make_model({"model": {"name": name, **dropout}, "epochs": 4, "pictures.rotation": 5})
         splits = dataset.splits["train"], dataset.splits["val"]
         history = train(model, *splits, folder, reporter, latest_checkpoint(folder))
-        return model.state_dict(), [replace(epoch, seconds=0) for epoch in history]
+        return model.state_dict(), [epoch.model_dump(exclude={"seconds"}) for epoch in history]
 
     weights, history = trained(tmp_path / "unbroken", Reporter())
     assert trained(tmp_path / "broken", Stopper())[1] == history[:2]
-    assert len(latest_checkpoint(tmp_path / "broken").history) == 2
+    assert latest_checkpoint(tmp_path / "broken").epochs == 2
     resumed_weights, resumed_history = trained(tmp_path / "broken", Reporter())
     torch.testing.assert_close(resumed_weights, weights, atol=0, rtol=0)
-    assert resumed_history == history
+    assert resumed_history == history[2:]
     assert pack(tmp_path / "broken")["weights.safetensors"] == pack(tmp_path / "unbroken")["weights.safetensors"]
 
 

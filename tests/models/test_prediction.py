@@ -1,3 +1,4 @@
+import os
 import random
 import subprocess
 import sys
@@ -10,8 +11,8 @@ from PIL import Image
 import czsl_models
 from czsl_models import InputError
 from czsl_models.core.model import seed_everything
-from czsl_models.core.saving import SavedModel, save_model
-from czsl_models.evaluation.feasibility import Filter
+from czsl_models.core.saving import Filter, SavedModel, save_model
+from czsl_models.io.environment import SET_ON_IMPORT
 from tests.small import UNSEEN, shake
 
 
@@ -45,6 +46,19 @@ def test_a_path_bytes_and_an_image_get_the_same_falling_probabilities(predictor_
     assert set(pairs(each for each in first if not each.seen)) == set(UNSEEN.values())
 
 
+def test_arrays_and_tensors_are_read_as_their_file_is_singly_and_in_batches(predictor_with, picture, data):
+    predictor, paths = predictor_with(), [picture, data / "2.png"]
+    batch = np.stack([Image.open(path) for path in paths])
+    channels_first = torch.tensor(batch).permute(0, 3, 1, 2)
+    floats = (channels_first / 255).requires_grad_()
+    opaque = np.pad(batch, [(0, 0)] * 3 + [(0, 1)], constant_values=255)
+    forms = [batch, list(batch), batch / 255, opaque, torch.tensor(batch), channels_first, floats, np.array(paths)]
+    assert [predictor.predict(form) for form in forms] == [predictor.predict(paths)] * len(forms)
+    grey = Image.open(picture).convert("L")
+    assert predictor.predict([np.asarray(grey)]) == predictor.predict([grey])
+    assert len(predictor.predict(floats.bfloat16())) == 2
+
+
 def test_the_saved_bias_and_threshold_are_used(predictor_with, picture):
     feasibility = torch.full((3, 3), torch.inf, dtype=torch.float64)
     feasibility[2, 0], feasibility[1, 1] = 0.1, 0.9  # red bars, and green dots
@@ -75,6 +89,11 @@ def test_new_words_compete_and_leave_the_trained_ones_as_they_were(predictor_wit
         ({"images": ["nowhere.png"]}, "nowhere.png: the file is missing"),
         ({"images": [b"text"]}, "not in a known format"),
         ({"images": [3]}, "not a int"),
+        ({"images": np.zeros((8, 8, 3), np.uint8)}, r"predict\(\[picture\]\)"),
+        ({"images": np.zeros((8, 8), np.uint8)}, r"predict\(\[picture\]\)"),
+        ({"images": torch.zeros(3, 8, 8)}, r"predict\(\[picture\]\)"),
+        ({"images": torch.zeros(2, 3, 8, 3)}, "first or last"),
+        ({"images": torch.full((2, 3, 8, 8), 255.0)}, "from 0 to 1"),
         ({"top": 0}, "at least 1"),
         ({"candidates": "opn"}, "Did you mean open"),
         ({"candidates": "closed"}, "does not record its closed world"),
@@ -88,15 +107,19 @@ def test_wrong_arguments_are_refused(predictor_with, picture, arguments, message
         predictor_with(changes={"model": {"name": "probe"}}).predict(**{"images": [picture], **arguments})
 
 
-def test_prediction_needs_neither_ray_nor_mlflow(predictor_with, picture, tmp_path):
+def test_prediction_needs_neither_ray_nor_mlflow_and_leaves_the_process_as_it_was(predictor_with, picture, tmp_path):
     (best,) = predictor_with().predict([picture], top=1)[0]
     code = f"""
-import sys
+import os, sys, threading
+before = dict(os.environ)
 sys.modules.update(dict.fromkeys(["ray", "mlflow", "optuna", "czsl_platform"]))
 import czsl_models
+assert "torch" not in sys.modules
 print(czsl_models.load({str(tmp_path)!r}).predict([{str(picture)!r}])[0][0].state)
+assert (os.environ, threading.active_count()) == (before, 1)
 """
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == best.state
+    environment = {name: value for name, value in os.environ.items() if name not in SET_ON_IMPORT}
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, env=environment).strip() == best.state
 
 
 def test_loading_leaves_the_callers_random_numbers_alone_and_refuses_a_wrong_device(predictor_with, tmp_path):

@@ -7,6 +7,7 @@ import open_clip
 import pytest
 import torch
 import torch.nn.functional as F
+from safetensors.torch import save_file
 
 from czsl_models.backbones.load import load_backbone
 from czsl_models.errors import InputError
@@ -54,7 +55,10 @@ def test_new_adapters_leave_open_clips_image_and_text_outputs_unchanged(clip, ma
 
 def test_a_published_name_loads_the_full_architecture_from_the_cache(hub_cache, tmp_path, dataset):
     folder = tmp_path / "vit-b-32"
-    reference = open_clip.create_model(save_clip(folder, config=open_clip.get_model_config("ViT-B-32-quickgelu")))
+    folder.mkdir()
+    torch.manual_seed(0)
+    reference = open_clip.create_model("ViT-B-32-quickgelu")  # with random weights
+    save_file(reference.state_dict(), folder / "open_clip_model.safetensors")
     hub_cache("timm/vit_base_patch32_clip_224.openai", folder)
     assert_equals_open_clip(small_model("ViT-B-32-quickgelu/openai", dataset, {}), reference.eval())
 

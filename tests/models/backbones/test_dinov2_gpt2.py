@@ -1,5 +1,7 @@
 """These tests download the real weights, about 440 MB, once."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -49,11 +51,13 @@ def test_a_size_that_the_patches_do_not_fill_is_refused():
 
 @pytest.mark.usefixtures("backbone")
 def test_the_papers_settings_improve_on_the_aligned_backbone_and_are_saved_with_the_alignment(tmp_path):
+    """One epoch is enough to tell: with unscaled image adapters, the model is at chance after it."""
     demo = load_dataset(DataConfig())
     pictures, val = demo.splits["train"], demo.splits["val"]
-    model = build_model(Settings(backbone="dinov2-gpt2", epochs=2, model=EvaConfig()), demo.vocabulary, CPU)
+    val = replace(val, paths=val.paths[::2], digests=val.digests[::2], labels=val.labels[::2], groups=())
+    model = build_model(Settings(backbone="dinov2-gpt2", epochs=1, model=EvaConfig()), demo.vocabulary, CPU)
     model.prepare(pictures)
     untrained = validate(model, val).auc_exact
-    trained = max(epoch.val.auc_exact for epoch in train(model, pictures, val, tmp_path, Reporter()))
+    trained = train(model, pictures, val, tmp_path, Reporter())[0].val.auc_exact
     assert 25 < untrained < trained - 10
     assert validate(load_model(tmp_path, CPU).model, val).auc_exact == trained

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -26,6 +28,17 @@ def test_a_train_picture_in_test_is_refused(tmp_path, rows, path):
     write(tmp_path / "copy.ppm", picture_bytes(0))
     with pytest.raises(InputError, match=r"(?s)in two splits.*line 2: .*line 10: "):
         load(write_labels(tmp_path, [*rows, [path, "red", "car", "test"]]))
+
+
+def test_data_with_a_split_is_loaded_without_scipy_or_torch(tmp_path, rows):
+    code = f"""
+import sys
+sys.modules.update(dict.fromkeys(["scipy", "torch", "rich"]))
+from czsl_models.data.config import DataConfig
+from czsl_models.data.load import load_dataset
+load_dataset(DataConfig(data={str(write_labels(tmp_path, rows))!r}))
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_picture_with_two_labels_is_refused(tmp_path, rows):

@@ -8,10 +8,11 @@ import torch
 from torch import tensor
 
 from czsl_models.core.model import Primitives
+from czsl_models.core.saving import Filter
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.errors import InputError
 from czsl_models.evaluation import scoring
-from czsl_models.evaluation.feasibility import Filter, best_level, feasibility, thresholds
+from czsl_models.evaluation.feasibility import best_level, feasibility, thresholds
 from czsl_models.evaluation.metrics import compute_metrics
 from czsl_models.evaluation.scoring import KEPT, Candidates, Scorer, embed_candidates, embed_split
 from czsl_models.evaluation.word_vectors import read_word_vectors
@@ -47,7 +48,7 @@ def test_one_pass_equals_filtering_at_each_threshold_and_finds_the_fields(monkey
         np.testing.assert_equal(asdict(flips), asdict(plain))
     assert only.threshold == pytest.approx(EXPECTED[CASE]["threshold"], abs=1e-6)
     np.testing.assert_equal(asdict(unfiltered), asdict(scorer.rank().flips()))
-    np.testing.assert_equal(asdict(filtered), asdict(scorer.rank(only=only).flips(last_tier=KEPT)))
+    np.testing.assert_equal(asdict(filtered), asdict(scorer.rank(only=only).flips(last_group=KEPT)))
 
 
 def test_the_filter_drops_an_absent_pair_and_a_dropped_label_is_a_miss(make_model, dataset):
@@ -58,7 +59,7 @@ def test_the_filter_drops_an_absent_pair_and_a_dropped_label_is_a_miss(make_mode
     table[wanted], table[absent] = 0.9, 0.1
 
     def metrics(only):
-        return compute_metrics(scorer.rank(only=only).flips(last_tier=KEPT), 1)
+        return compute_metrics(scorer.rank(only=only).flips(last_group=KEPT), 1)
 
     assert (metrics(Filter(table, 0.9)).unseen, metrics(Filter(table, 0.95)).unseen) == (100, 0)
     areas = [metrics(only).auc for only in (scorer.search_filter(table)[0], None, Filter(table, 0.9))]

@@ -1,5 +1,4 @@
 import json
-from dataclasses import asdict
 from itertools import pairwise, product
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from hypothesis import strategies as st
 from czsl_models.errors import InputError
 from czsl_models.evaluation import scoring
 from czsl_models.evaluation.flips import Ranking
-from czsl_models.evaluation.grouped_topk import Tiers
+from czsl_models.evaluation.grouped_topk import GroupedTopK
 from czsl_models.evaluation.metrics import accuracy_at, compute_metrics
 from czsl_models.evaluation.score_file import score_file
 
@@ -24,13 +23,13 @@ LABELS = torch.arange(12) % 6
 
 
 def find_flips(scores, labels, pairs, seen, topk):
-    return Ranking([scores], labels, pairs, Tiers((~seen).long(), 2), topk).flips(topk)
+    return Ranking([scores], labels, pairs, GroupedTopK((~seen).long(), 2), topk).flips(topk)
 
 
 @pytest.mark.parametrize("case", EXPECTED)
 def test_the_metrics_match_the_fields_evaluators(case):
     expected = {key: value for key, value in EXPECTED[case].items() if key != "threshold"}
-    metrics = asdict(score_file(GOLDEN / f"{case}.npz", expected["topk"]))
+    metrics = score_file(GOLDEN / f"{case}.npz", expected["topk"]).model_dump()
     assert {key: metrics[key] for key in expected} == pytest.approx(expected, abs=1e-3)
 
 
@@ -64,7 +63,7 @@ def test_one_pass_equals_trying_every_bias(seed, topk, ties):
     at_one = accuracy_at(flips, 1.0)
     assert (at_one.seen, at_one.unseen) == pytest.approx(plain_accuracies(scores, 1.0, topk))
     assert at_one.accuracy == pytest.approx((2 * at_one.seen + at_one.unseen) / 3)
-    json.dumps(asdict(metrics), allow_nan=False)
+    json.dumps(metrics.model_dump(), allow_nan=False)
 
 
 def test_older_papers_state_and_object_accuracy_is_among_the_unseen_pairs():

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from czsl_models.core.settings import PictureConfig
-from czsl_models.training.batches import Batches, augment, one_ahead
+from czsl_models.training.batches import Batches, augment, prefetch
 
 PICTURE = torch.arange(3 * 8 * 8, dtype=torch.uint8).view(3, 8, 8)
 
@@ -41,7 +41,7 @@ def test_each_augmentation_changes_its_share_of_the_pictures(fields, share):
 
 def test_loading_ahead_gives_the_same_items_and_has_the_next_under_way():
     made = Queue()
-    items = one_ahead(made.put(number) or number for number in range(3))
+    items = prefetch(made.put(number) or number for number in range(3))
     assert next(items) == 0
     assert [made.get(timeout=60), made.get(timeout=60)] == [0, 1]
     assert made.empty()

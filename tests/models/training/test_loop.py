@@ -3,9 +3,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from czsl_models.core.model import build_model
+from czsl_models.core.model import Primitives, build_model
+from czsl_models.core.results import SelectionMetric
 from czsl_models.core.saving import load_model
 from czsl_models.errors import DivergedError
+from czsl_models.evaluation.assessor import Assessor
 from czsl_models.training.loop import Reporter, train, validate
 from tests.small import CPU
 
@@ -43,6 +45,34 @@ def test_the_best_epoch_is_kept_and_not_the_last(make_model, fit, dataset, tmp_p
     best = max(history, key=lambda epoch: epoch.val.auc_exact)
     assert best.val.auc_exact > history[-1].val.auc_exact
     assert validate(load_model(tmp_path, CPU).model, dataset.splits["val"]) == best.val
+
+
+@pytest.mark.parametrize("metric", ["auc_exact", "object_acc", "open/hm", "feasible/auc"])
+@pytest.mark.parametrize("names", [None, Primitives(torch.eye(3) + 1, torch.ones(3, 3).tril())])
+def test_tuning_the_saved_epoch_gives_the_highest_score_of_the_loop(make_model, dataset, tmp_path, metric, names):
+    metric, splits = SelectionMetric.parse(metric), (dataset.splits["train"], dataset.splits["val"])
+    epochs = train(make_model({"epochs": 4}), *splits, tmp_path, Reporter(), metric=metric, names=names)
+    best = max(epochs, key=lambda epoch: epoch.score)
+    saved = load_model(tmp_path, CPU)
+    assert validate(saved.model, dataset.splits["val"]) == best.val
+    assert metric.of(Assessor(saved, dataset).tune([], names, metric)[metric.world]) == best.score
+
+
+@pytest.mark.parametrize(("world", "candidates"), [("closed", [8]), ("open", [8, 9]), ("feasible", [8, 9])])
+def test_the_open_world_is_scored_only_if_it_selects_and_then_once(make_model, dataset, tmp_path, world, candidates):
+    model, scored = make_model({"epochs": 1}), []
+    score = model.score
+    model.score = lambda features, pairs: scored.append(len(pairs.texts)) or score(features, pairs)
+    train(model, dataset.splits["train"], dataset.splits["val"], tmp_path, Reporter(), metric=SelectionMetric(world))
+    assert scored == candidates
+
+
+def test_a_model_with_nothing_to_train_reads_no_training_picture(make_model, dataset, tmp_path):
+    pictures = dataset.splits["train"]
+    unreadable = replace(pictures, digests=("changed",) * len(pictures))
+    model = make_model({"model": {"name": "zero-shot"}, "epochs": 1})
+    (epoch,) = train(model, unreadable, dataset.splits["val"], tmp_path, Reporter())
+    assert (epoch.losses, (tmp_path / "model.json").exists()) == ({}, True)
 
 
 def test_the_seed_fixes_the_result(make_model, fit):

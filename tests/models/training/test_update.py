@@ -5,11 +5,15 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from czsl_models.backbones.load import load_backbone
 from czsl_models.core import distributed
+from czsl_models.core.results import SelectionMetric
 from czsl_models.training.batches import Batches
-from czsl_models.training.loop import validate
+from czsl_models.training.loop import Reporter, train, validate
 from czsl_models.training.update import Updater, schedule
-from tests.small import kept_for_backward, shake, small_model
+from tests.small import CPU, kept_for_backward, shake, small_model
+
+pytestmark = pytest.mark.usefixtures("_loaded_clip")
 
 EXPERTS = [
     {"model.top_k": top_k, "model.shared_experts": shared}
@@ -61,10 +65,17 @@ def assert_same_updates(actual, expected):
     assert actual["val"] == pytest.approx(expected["val"])
 
 
+def feasible_scores(clip, dataset, folder):
+    model, splits = small_model(clip, dataset, {"epochs": 2}), (dataset.splits["train"], dataset.splits["val"])
+    return [epoch.score for epoch in train(model, *splits, folder, Reporter(), metric=SelectionMetric("feasible"))]
+
+
 def work(rank, clip, dataset, folder):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", store=dist.FileStore(str(folder / "rendezvous"), 2), rank=rank, world_size=2)
-    torch.save([after_updates(clip, dataset, changes) for changes in CASES], folder / f"{rank}.pt")
+    _shared = load_backbone(clip, None, CPU)  # by all the models, while it is alive
+    updates = [after_updates(clip, dataset, changes) for changes in CASES]
+    torch.save([*updates, feasible_scores(clip, dataset, folder)], folder / f"{rank}.pt")
     dist.destroy_process_group()
 
 
@@ -80,6 +91,11 @@ def test_two_workers_make_the_same_updates_as_one(two_workers, clip, dataset, ca
     first, second = (worker[case] for worker in two_workers)
     torch.testing.assert_close(first["weights"], second["weights"], atol=0, rtol=0)
     assert_same_updates(first, after_updates(clip, dataset, CASES[case]))
+
+
+def test_two_workers_select_by_the_filtered_open_world_as_one_does(two_workers, clip, dataset, tmp_path):
+    first, second = (worker[-1] for worker in two_workers)
+    assert first == second == pytest.approx(feasible_scores(clip, dataset, tmp_path))
 
 
 @pytest.mark.parametrize("passes", [2, 50])

@@ -8,12 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from czsl_models.data import limits, progress
+from czsl_models.data import limits
 from czsl_models.data.config import DataConfig, SourceConfig
 from czsl_models.data.findings import Findings
 from czsl_models.data.load import examine
 from czsl_models.data.readers.labels import read_labels
 from czsl_models.errors import InputError
+from czsl_models.io import progress
 from tests.models.data.helpers import HEADER, as_text, load, write, write_labels
 
 SAVED_FORMS = {
@@ -151,7 +152,8 @@ def test_a_file_past_its_limit_is_refused(tmp_path, rows, monkeypatch, limit):
         load(write_labels(tmp_path, rows))
 
 
-def test_a_long_check_shows_its_progress(tmp_path, rows, monkeypatch, capsys):
+def test_a_long_check_shows_its_progress(tmp_path, rows, monkeypatch, caplog):
     monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
+    caplog.set_level("INFO", "czsl_models")
     load(write_labels(tmp_path, rows))
-    assert capsys.readouterr() == ("", "Checking pictures: 1 of 8\n")
+    assert caplog.messages == ["Checking pictures: 1 of 8"]

@@ -163,12 +163,13 @@ def test_an_archive_with_too_many_entries_is_refused(tmp_path, monkeypatch):
         fetch("cgqa", [str(write(tmp_path / "a.zip", zipped(benchmark_files())))])
 
 
-def test_a_file_that_changed_on_the_server_is_downloaded_afresh_with_progress(tmp_path, server, monkeypatch, capsys):
+def test_a_file_that_changed_on_the_server_is_downloaded_afresh_with_progress(tmp_path, server, monkeypatch, caplog):
     monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
+    caplog.set_level("INFO", "czsl_models")
     server.files["/0"], server.mishaps = b"old" * 100, ["cut", 503, 503]
     with pytest.raises(RunError):
         download.download(f"{server.address}/0", tmp_path / "file")
     server.files["/0"] = b"new" * 100
     download.download(f"{server.address}/0", tmp_path / "file")
     assert (tmp_path / "file").read_bytes() == b"new" * 100
-    assert "Downloading 0: 0 of 300" in capsys.readouterr().err
+    assert "Downloading 0: 0 of 300" in caplog.messages
