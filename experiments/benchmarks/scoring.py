@@ -6,6 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from czsl_models.core.inputs import positions_among
 from czsl_models.core.model import Primitives, build_model
 from czsl_models.data.dataset import candidates
 from czsl_models.eva.network import Eva
@@ -13,7 +14,6 @@ from czsl_models.evaluation.feasibility import feasibility
 from czsl_models.evaluation.metrics import compute_metrics
 from czsl_models.evaluation.score_file import score_arrays
 from czsl_models.evaluation.scoring import Candidates, Scorer, row_chunks
-from czsl_models.training.batches import positions_among
 from experiments.benchmarks.measuring import Result, race
 from experiments.benchmarks.plain import plain_auc
 from experiments.benchmarks.setting import Setting, draw_labels

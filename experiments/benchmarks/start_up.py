@@ -15,12 +15,13 @@ from PIL import Image
 from torch import Tensor
 
 from czsl_models.core.model import Batch, best_device, build_model
+from czsl_models.core.results import Epoch
 from czsl_models.core.settings import Settings
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
 from czsl_models.eva import EvaConfig
 from czsl_models.eva.network import Eva
-from czsl_models.training.loop import Epoch, Reporter, train
+from czsl_models.training.loop import Reporter, train
 from czsl_platform.cluster.environment import environment
 from experiments.benchmarks.measuring import Result, Timing
 from experiments.benchmarks.setting import Setting
@@ -86,7 +87,7 @@ def _documented_pattern(settings: Settings, trials: int, folder: Path, use_gpu: 
     from ray.tune.integration.ray_train import TuneReportCallback
 
     from czsl_platform.cluster.connection import connect
-    from czsl_platform.cluster.rendezvous import FileRendezvous
+    from czsl_platform.execution.rendezvous import FileRendezvous
 
     dataset, values = load_dataset(DataConfig(data=str(folder / "data"))), settings.model_dump()
 

@@ -7,8 +7,8 @@ import tyro
 
 from czsl_models.errors import InputError, RunError
 from czsl_models.io.uris import without_credentials
-from czsl_platform import doctor as checks
 from czsl_platform.cli.output import out, print_json
+from czsl_platform.workflows import doctor as checks
 
 
 def main(argv: list[str]) -> None:

@@ -7,8 +7,7 @@ import tyro
 
 from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import World
-from czsl_models.errors import InputError
-from czsl_platform.cli.output import print_json, warn
+from czsl_platform.cli.output import print_json
 from czsl_platform.cli.results import print_metrics
 
 
@@ -38,28 +37,11 @@ def evaluate(
         backbone: Where the model's pretrained weights are, if they have moved.
         json: Print the metrics as JSON.
     """
-    from czsl_models.core.model import best_device
-    from czsl_models.core.saving import load_model
-    from czsl_models.data.load import load_dataset
-    from czsl_models.evaluation.scoring import KEPT, Scorer, describe, embed_candidates, embed_split, in_vocabulary
-    from czsl_platform.provenance import describe_data
+    from czsl_platform.workflows.evaluate import evaluate_model
 
-    saved = load_model(model_dir, best_device(), backbone)
-    only = saved.filter if world == "feasible" else None
-    if world == "feasible" and not only:
-        raise InputError(f"{model_dir} has no threshold, as it was not among its run's --top trials. Use --world open.")
-    model, dataset = saved.model, load_dataset(source)
-    pictures = in_vocabulary(dataset, split, model.vocabulary)
-    if saved.data_fingerprint not in (None, dataset.fingerprint):
-        warn(
-            f"{dataset.title} is not the data, or not the split, that this model was trained with, so it may hold the "
-            "model's training pictures. The run's own split is in RUN/split.csv."
-        )
-    scorer = Scorer(model, embed_split(model, pictures), pictures.labels, embed_candidates(model, pictures, world))
-    flips = scorer.rank(topk, only).flips(topk, scale, KEPT)
-    metrics = describe(flips, split, world, saved.bias.get(world), topk, scale) | {"data": describe_data(dataset)}
+    metrics, data, weights = evaluate_model(model_dir, source, split, world, topk, scale, backbone)
     if json:
-        print_json(metrics)
+        print_json(metrics.model_dump() | {"data": data.model_dump()})
     else:
-        note = f"\n{model.settings.backbone} is {model.backbone_info.note}" if model.backbone_info.note else ""
-        print_metrics(f"{model_dir} on {dataset.title}: {split}, {world} world, {scale} scale{note}", metrics)
+        note = f"\n{weights.name} is {weights.note}" if weights.note else ""
+        print_metrics(f"{model_dir} on {data.name}: {split}, {world} world, {scale} scale{note}", metrics)

@@ -1,8 +1,6 @@
 """Choosing a command, and turning its outcome into an exit code."""
 
 import io
-import logging
-import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -13,11 +11,10 @@ from czsl_models.core.space import SearchSpace
 from czsl_models.errors import InputError, RunError, suggest
 from czsl_models.io.uris import without_credentials
 from czsl_models.version import VERSION
-from czsl_platform.cli.output import err, warn
-from czsl_platform.cluster.environment import LIBRARY_SWITCHES
-from czsl_platform.signals import ending_as_interrupt
+from czsl_platform.cli.output import err, showing_progress
+from czsl_platform.cli.signals import ending_as_interrupt
+from czsl_platform.cluster.environment import library_environment
 
-# Each is a module beside this one, with a `main(argv)`.
 COMMANDS = {
     "sweep": "search a model's settings, evaluate the best trials and save the winner",
     "train": "train and evaluate one configuration",
@@ -39,23 +36,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def sweep_main(model: str, search_space: Callable[[Any], SearchSpace] | None = None) -> int:
-    """Do what `czsl sweep MODEL` does with this process's arguments, and return the exit code.
+    from czsl_platform.cli.training import run
+    from czsl_platform.workflows.request import Request
 
-    `search_space` gets the model's config, with the flags applied, and gives the space to use in place of its own.
-    """
-    return exit_code(lambda: import_module("czsl_platform.cli.sweep").main([model, *sys.argv[1:]], None, search_space))
+    return exit_code(lambda: run(Request("sweep", model, search_space=search_space), sys.argv[1:]))
 
 
 def exit_code(command: Callable[[], None]) -> int:
     """Run a command: 0 done, 2 the input is wrong, 1 the work failed, 130 interrupted."""
-    os.environ.update(LIBRARY_SWITCHES)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell must not lose a result
-    logger = logging.getLogger("czsl_models")
-    handler = _Notices()
-    logger.addHandler(handler)
     try:
-        with ending_as_interrupt():
+        with library_environment(), showing_progress(), ending_as_interrupt():
             command()
     except InputError as error:
         return _fail(f"error: {error}", 2)
@@ -69,8 +61,6 @@ def exit_code(command: Callable[[], None]) -> int:
         return _fail("failed: out of memory. Use fewer candidates (--world closed), or a larger machine.", 1)
     except SystemExit as stop:  # tyro, after its help or its own complaint
         return int(stop.code or 0)
-    finally:
-        logger.removeHandler(handler)
     return 0
 
 
@@ -81,6 +71,10 @@ def _dispatch(argv: list[str]) -> None:
         print("\n".join(f"  {command:11}{job}" for command, job in COMMANDS.items()))
     elif name == "--version":
         print(VERSION)
+    elif name == "resume":
+        import_module("czsl_platform.cli.training").resume(argv[1:])
+    elif name in ("sweep", "train", "ablate", "reproduce"):
+        import_module("czsl_platform.cli.training").main(name, argv[1:])
     elif name in COMMANDS:
         import_module(f"czsl_platform.cli.{name}").main(argv[1:])
     else:
@@ -90,8 +84,3 @@ def _dispatch(argv: list[str]) -> None:
 def _fail(message: str, code: int) -> int:
     err.print(without_credentials(message), style="red", soft_wrap=True)
     return code
-
-
-class _Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        warn(record.getMessage())

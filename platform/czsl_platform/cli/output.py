@@ -1,10 +1,16 @@
 """Where commands print. Results go to standard output; progress, warnings and errors go to standard error."""
 
 import json
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from czsl_models.io.progress import Advance, showing
 from czsl_models.io.uris import without_credentials
+from czsl_platform.workflows.logs import logging_to
 
 # Users' names and paths are text: rich must find neither markup nor emoji codes in them.
 out = Console(markup=False, emoji=False, highlight=False)
@@ -15,5 +21,25 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
-def warn(message: str) -> None:
-    err.print(f"warning: {without_credentials(message)}", style="yellow", soft_wrap=True)
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """Print the log of all beneath the command line, and in a terminal show long jobs as bars."""
+    with ExitStack() as stack:
+        stack.enter_context(logging_to(_Printer()))
+        if err.is_terminal:
+            stack.enter_context(showing(_bar))
+        yield
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        text, is_warning = without_credentials(record.getMessage()), record.levelno >= logging.WARNING
+        err.print(f"warning: {text}" if is_warning else text, style="yellow" if is_warning else "", soft_wrap=True)
+
+
+@contextmanager
+def _bar(description: str, total: int | None) -> Iterator[Advance]:
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=err, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda amount: bar.advance(task, amount)

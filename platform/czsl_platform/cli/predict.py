@@ -1,6 +1,7 @@
 """`czsl predict MODEL_DIR PATH...`."""
 
 import csv
+import logging
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -17,7 +18,7 @@ from czsl_models.data.findings import printable
 from czsl_models.data.splits.export import escape
 from czsl_models.errors import InputError
 from czsl_models.io.progress import progress
-from czsl_platform.cli.output import out, print_json, warn
+from czsl_platform.cli.output import out, print_json
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -91,7 +92,7 @@ def _readable(entries: list[Entry]) -> Iterator["Image"]:
                 yield read_picture(path)
             except PictureError as error:
                 entry["error"] = error.reason
-                warn(str(error))
+                logging.getLogger(__name__).warning(str(error))
             advance(1)
 
 

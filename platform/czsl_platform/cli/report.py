@@ -8,7 +8,7 @@ import tyro
 from czsl_models.errors import InputError
 from czsl_models.io.files import write_bytes
 from czsl_platform.cli.output import out as screen
-from czsl_platform.folders.run_folder import RunFolder
+from czsl_platform.runs.folder import REPORT_FILE, RunFolder
 
 COMPARISON_FILE = "comparison.html"
 
@@ -37,7 +37,7 @@ def report(
     from czsl_platform.report import page
 
     folders = [RunFolder(run.resolve()) for run in runs]
-    target = out or (runs[0] / page.REPORT_FILE if len(runs) == 1 else Path(COMPARISON_FILE))
+    target = out or (runs[0] / REPORT_FILE if len(runs) == 1 else Path(COMPARISON_FILE))
     try:
         html = page.render(folders)
     except (LookupError, AttributeError, TypeError, ValueError, UndefinedError) as error:

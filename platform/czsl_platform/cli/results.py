@@ -1,72 +1,75 @@
 """Results, for a person at a terminal."""
 
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from rich import box
 from rich.table import Table
 
+from czsl_models.core.results import Accuracy, Evaluation, Metrics, SelectionMetric
 from czsl_models.data.dataset import WORLDS
-from czsl_platform.cli.live import format_params
 from czsl_platform.cli.output import out
-from czsl_platform.studies.tables import FIGURES, HEADINGS, TEST_METRICS, caption, lines
-from czsl_platform.tables import what_ran
+from czsl_platform.report.study_tables import TEST_METRICS, study_table, val_key, what_ran
+from czsl_platform.runs.folder import REPORT_FILE
+from czsl_platform.runs.records import StudySummary, Summary, SweepSummary, TrialResult
+from czsl_platform.runs.trial import format_params
 from czsl_platform.tracking import store
 
 
-def print_metrics(title: str, metrics: Mapping[str, Any]) -> None:
+def print_metrics(title: str, metrics: Metrics) -> None:
     out.print(title, soft_wrap=True)
     table = Table("metric", "percent", box=box.SIMPLE_HEAD)
     for name in (*TEST_METRICS, "hm_exact", "state_acc", "object_acc"):
-        table.add_row(name, f"{metrics[name]:.2f}")
+        table.add_row(name, f"{getattr(metrics, name):.2f}")
     out.print(table)
-    out.print(f"Top-{metrics['topk']}; hm is at the bias {metrics['bias']:.4g}, which these labels chose.")
-    if "at_saved_bias" in metrics:
-        _print_accuracy(metrics["at_saved_bias"], "Accuracy")
+    out.print(f"Top-{metrics.topk}; hm is at the bias {metrics.bias:.4g}, which these labels chose.")
+    if isinstance(metrics, Evaluation):
+        _print_accuracy(metrics.at_saved_bias, "Accuracy")
 
 
-def print_summary(summary: Mapping[str, Any]) -> None:
-    best, folder = summary["best"], Path(summary["folder"])
+def print_sweep(summary: SweepSummary) -> None:
+    best, key = summary.best, val_key(summary)
     out.print(f"\n{what_ran(summary)}", soft_wrap=True)
-    table = Table("model", "world", "val\nauc_exact", *(f"test\n{name}" for name in TEST_METRICS), box=box.SIMPLE_HEAD)
+    table = Table("model", "world", f"val\n{key}", *(f"test\n{name}" for name in TEST_METRICS), box=box.SIMPLE_HEAD)
     for world in WORLDS:
-        for result in (*summary["top"], summary["untrained"]):
-            name = f"trial {result['trial']}" if "trial" in result else "untrained"
-            figures = [result["val"][world]["auc_exact"], *(result["test"][world][column] for column in TEST_METRICS)]
-            table.add_row(name, world, *(f"{figure:.1f}" for figure in figures), style="bold" if result is best else "")
+        for result in (*summary.top, summary.untrained):
+            name = f"trial {result.trial}" if isinstance(result, TrialResult) else "untrained"
+            figures = [getattr(result.val[world], key), *(getattr(result.test[world], each) for each in TEST_METRICS)]
+            table.add_row(name, world, *(f"{figure:.1f}" for figure in figures), style="bold" if result == best else "")
     out.print(table)
-    out.print(f"Winner, chosen on validation: trial {best['trial']} {format_params(best['params'])}", soft_wrap=True)
-    _print_accuracy(best["test"]["closed"]["at_saved_bias"], "Closed-world test accuracy")
-    out.print(f"Saved model: {folder / 'best'}", soft_wrap=True)
+    by = "" if SelectionMetric.parse(summary.metric) == SelectionMetric() else f" by {summary.metric}"
+    out.print(f"Winner, chosen on validation{by}: trial {best.trial} {format_params(best.params)}", soft_wrap=True)
+    _print_accuracy(best.test["closed"].at_saved_bias, "Closed-world test accuracy")
+    out.print(f"Saved model: {Path(summary.folder, 'best')}", soft_wrap=True)
     _print_places(summary)
 
 
-def print_study(summary: Mapping[str, Any]) -> None:
-    out.print(f"\n{caption(summary)}", soft_wrap=True)
-    table = Table(*HEADINGS, *(name.replace(" ", "\n") for name in FIGURES), box=box.SIMPLE_HEAD, pad_edge=False)
-    for line in lines(summary):
-        table.add_row(*line.cells())
+def print_study(summary: StudySummary) -> None:
+    results = study_table(summary)
+    out.print(f"\n{results.caption}", soft_wrap=True)
+    table = Table(*(name.replace(" ", "\n") for name in results.header), box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in results.texts:
+        table.add_row(*row)
     # At its own width: a narrow terminal may fold a line, but must not cut a figure short.
     table.width = out.measure(table, options=out.options.update_width(1000)).maximum
     out.print(table, crop=False)
-    for note in summary["notes"]:
+    for note in summary.notes:
         out.print(f"- {note}", soft_wrap=True)
-    out.print(f"Tables: {Path(summary['folder']) / 'results'}.md, .csv and .tex", soft_wrap=True)
+    out.print(f"Tables: {Path(summary.folder, 'results')}.md, .csv and .tex", soft_wrap=True)
     _print_places(summary)
 
 
-def _print_places(summary: Mapping[str, Any]) -> None:
-    if (report := Path(summary["folder"], "report.html")).exists():
+def _print_places(summary: Summary) -> None:
+    if (report := Path(summary.folder, REPORT_FILE)).exists():
         out.print(f"Report: {report}", soft_wrap=True)
-    if summary.get("storage"):
-        out.print(f"Stored in: {summary['storage']}", soft_wrap=True)
-    uri, runs = summary["mlflow"]["tracking_uri"], Path(summary["folder"]).parent
-    beside = uri == store.sqlite_uri(runs / store.DATABASE)
-    out.print(f"MLflow: czsl ui {shlex.quote(str(runs))}" if beside else f"MLflow: {uri}", soft_wrap=True)
+    if summary.storage:
+        out.print(f"Stored in: {summary.storage}", soft_wrap=True)
+    uri = summary.mlflow.tracking_uri
+    beside = uri == store.sqlite_uri(Path(summary.folder).parent / store.DATABASE)
+    out.print(f"MLflow: czsl ui {shlex.quote(summary.folder)}" if beside else f"MLflow: {uri}", soft_wrap=True)
 
 
-def _print_accuracy(accuracy: Mapping[str, float], title: str) -> None:
-    parts = f"seen {accuracy['seen']:.1f}%, unseen {accuracy['unseen']:.1f}%"
-    out.print(f"{title} at the bias chosen on validation: {accuracy['accuracy']:.1f}% ({parts})", soft_wrap=True)
+def _print_accuracy(accuracy: Accuracy | None, title: str) -> None:
+    if accuracy:
+        parts = f"seen {accuracy.seen:.1f}%, unseen {accuracy.unseen:.1f}%"
+        out.print(f"{title} at the bias chosen on validation: {accuracy.accuracy:.1f}% ({parts})", soft_wrap=True)

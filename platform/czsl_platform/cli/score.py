@@ -1,6 +1,5 @@
 """`czsl score FILE.npz`."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 import tyro
@@ -24,8 +23,8 @@ def score(file: Path, /, topk: int = 1, json: bool = False) -> None:
     """
     from czsl_models.evaluation.score_file import score_file
 
-    metrics = asdict(score_file(file, topk))
+    metrics = score_file(file, topk)
     if json:
-        print_json(metrics)
+        print_json(metrics.model_dump())
     else:
         print_metrics(str(file), metrics)

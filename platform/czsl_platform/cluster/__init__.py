@@ -1,1 +1,1 @@
-"""Ray: starting or joining a cluster, sharing it out, and training on it."""
+"""Starting or joining a Ray cluster, and placing workers on it."""

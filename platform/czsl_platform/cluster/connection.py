@@ -4,54 +4,69 @@ import logging
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+from ray._private.worker import get_dashboard_url
 from ray.exceptions import AuthenticationError, RayError, RpcError
 
 from czsl_models.errors import InputError
-from czsl_platform.cluster.environment import environment, job_config, local_cluster_variables
-from czsl_platform.provenance import PACKAGES
+from czsl_platform.cluster.environment import environment, local_cluster_variables, quiet, same_signal_handlers
+from czsl_platform.runs.places import job_config
+from czsl_platform.runs.provenance import PACKAGES
 
-PATIENCE_SECONDS = 10
-HTTP2_GREETING, HTTP2_SETTINGS = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x04"  # how a talk with any gRPC server opens
+TIMEOUT_SECONDS = 10
+HTTP2_GREETING, HTTP2_SETTINGS = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x04"  # the handshake of any gRPC server
+
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def connect(address: str | None) -> Iterator[None]:
-    with _joined(address) if address else _local():
-        logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # failed trials are reported in our own words
+def connect(address: str | None, dashboard: bool = False) -> Iterator[None]:
+    """Join the cluster at `address`, or else start a local one. A Ray that the caller has started is used as it is."""
+    if ray.is_initialized() and address not in (None, "auto", own := ray.get_runtime_context().gcs_address):
+        raise InputError(
+            f"this process is connected to the Ray cluster at {own}, so it cannot join {address}. "
+            "Leave out the address, or call ray.shutdown() first."
+        )
+    with nullcontext() if ray.is_initialized() else _connection(address, dashboard):
+        if dashboard:
+            _show_dashboard()
         yield
 
 
 @contextmanager
-def _local() -> Iterator[None]:
-    with suppress(RuntimeError):  # if the real home is read-only, Ray makes its token in the private one
-        ensure_token_if_auth_enabled()
-    with local_cluster_variables() as variables:
-        # Ray read this switch when it was imported, before the environment could say anything.
-        before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-        try:
-            with environment(variables):
-                ray.init("local", include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
-            yield
-        finally:
-            ray.shutdown()  # while its home is still there
-            ray_constants.ENABLE_RAY_CLUSTER = before
+def _connection(address: str | None, dashboard: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(quiet("ray"))
+        # Ray read these switches when it was imported, which may have been before czsl set the environment.
+        for name in ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] + ["ENABLE_RAY_CLUSTER"] * (not address):
+            stack.callback(setattr, ray_constants, name, getattr(ray_constants, name))
+            setattr(ray_constants, name, False)
+        if not address:
+            with suppress(RuntimeError):  # if the real home is read-only, Ray makes its token in the private one
+                ensure_token_if_auth_enabled()
+        variables = {} if address else stack.enter_context(local_cluster_variables())
+        stack.callback(_shut_down)  # while its home is still there
+        with same_signal_handlers(), environment(variables):
+            if address:
+                _join(address)
+            else:
+                ray.init("local", include_dashboard=dashboard, log_to_driver=False, logging_level=logging.ERROR)
+        yield
 
 
-@contextmanager
-def _joined(address: str) -> Iterator[None]:
+def _join(address: str) -> None:
     remedy = "Give the head node's HOST:PORT, or leave out --address and RAY_ADDRESS to run on this machine."
     if "://" in address:
         raise InputError(f"the Ray address {address} is a URL, which only `ray job submit` takes. {remedy}")
     try:
         if address != "auto":  # Ray itself would retry for minutes
-            _knock(address)
+            _check_listens(address)
         ray.init(address, runtime_env=_own_code(), log_to_driver=False, logging_level=logging.ERROR)
     except AuthenticationError:
         raise InputError(
@@ -60,17 +75,25 @@ def _joined(address: str) -> Iterator[None]:
         ) from None
     except (OSError, ValueError, RuntimeError, RayError, RpcError) as error:
         raise InputError(f"cannot join a Ray cluster at {address}: {error}. {remedy}") from None
-    try:
-        yield
-    finally:
+
+
+def _shut_down() -> None:
+    with same_signal_handlers():
         ray.shutdown()
 
 
-def _knock(address: str) -> None:
+def _show_dashboard() -> None:
+    if url := get_dashboard_url():
+        logger.info(f"Dashboard: http://{url} (`ray get-auth-token` prints the token that it asks for)")
+    else:
+        logger.warning("this Ray cluster was started without a dashboard")
+
+
+def _check_listens(address: str) -> None:
     parts = urlsplit(f"//{address}")
     if not (parts.hostname and parts.port):
         raise ValueError("it is not HOST:PORT")
-    with socket.create_connection((parts.hostname, parts.port), PATIENCE_SECONDS) as link:
+    with socket.create_connection((parts.hostname, parts.port), TIMEOUT_SECONDS) as link:
         link.sendall(HTTP2_GREETING)
         if link.recv(4)[3:] != HTTP2_SETTINGS and os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
             raise ValueError("what listens there is not Ray's head, whose port is usually 6379")

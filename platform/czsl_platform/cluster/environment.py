@@ -1,13 +1,17 @@
-"""Keeping the Ray and MLflow that czsl starts from calling other hosts. Importing this imports neither."""
+"""The process's settings: keeping Ray and MLflow from calling other hosts, and undoing what they change.
 
-import json
+Importing this imports neither.
+"""
+
+import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from threading import current_thread, main_thread
 
 from czsl_models.io.files import cache_root
 
@@ -33,12 +37,6 @@ LOCAL_CLUSTER_SWITCHES = {
 }
 
 
-def job_config() -> dict[str, Any]:
-    """What `ray job submit` told this process, if that started it."""
-    config: dict[str, Any] = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
-    return config
-
-
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
@@ -51,6 +49,42 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def library_environment() -> Iterator[None]:
+    """Set the libraries' switches for a block. Afterwards, undo every change to the environment, theirs too."""
+    before = dict(os.environ)
+    os.environ.update(LIBRARY_SWITCHES)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def same_signal_handlers() -> Iterator[None]:
+    """Ray replaces the handler of SIGTERM when it starts, and again when it shuts down."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and current_thread() is main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def quiet(name: str, level: int = logging.ERROR) -> Iterator[None]:
+    """Raise the level of an imported library's logger for a block."""
+    logger = logging.getLogger(name)
+    before = logger.level
+    logger.setLevel(level)
+    try:
+        yield
+    finally:
+        logger.setLevel(before)
 
 
 @contextmanager

@@ -25,8 +25,12 @@ def on_this_node() -> NodeAffinitySchedulingStrategy:
     return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
 
 
-def marks_of_this_node() -> dict[str, float]:
-    """The same, as resources to ask for."""
+def task_on(node: NodeAffinitySchedulingStrategy, function: Callable[..., object]) -> Any:
+    return ray.remote(function).options(num_cpus=0, scheduling_strategy=node)
+
+
+def resources_of_this_node() -> dict[str, float]:
+    """Resources to ask for, in order to be placed on this node."""
     (node,) = (node for node in live_nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
     return {name: 0.001 for name in node["Resources"] if name.startswith("node:")}
 

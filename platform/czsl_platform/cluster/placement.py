@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from czsl_models.errors import InputError
-from czsl_platform.config import RunConfig
+from czsl_platform.runs.config import RunConfig
 
 Node = Mapping[str, float]  # its resources, as Ray lists them
 
@@ -44,6 +44,14 @@ def place(config: RunConfig, nodes: Sequence[Node]) -> Placement:
         f"{all_cpus:g} CPU and {all_gpus:g} GPU, which is room for {room}. "
         "Lower --workers, --gpus-per-worker or --cpus-per-worker, or give the --address of a larger cluster."
     )
+
+
+def this_machine() -> Node:
+    """What a local cluster would have, found without starting one."""
+    import torch
+    from joblib import cpu_count
+
+    return {"CPU": cpu_count(), "GPU": torch.cuda.device_count()}
 
 
 def room_for(nodes: Sequence[Node], cpus: int, gpus: float) -> int:

@@ -1,18 +1,20 @@
 """Placing workers on a cluster that may still have to grow."""
 
+import logging
 import time
 
 import ray
 from ray._private.state import state
 from ray.util.placement_group import placement_group, remove_placement_group
 
-from czsl_platform.cli.output import err
 from czsl_platform.cluster.nodes import live_nodes
 from czsl_platform.cluster.placement import Node, Placement, place, room_for
-from czsl_platform.config import RunConfig
+from czsl_platform.runs.config import RunConfig
 
 MOST_NODES = 256  # of a kind that has no limit
 REMINDER_SECONDS = 300
+
+logger = logging.getLogger(__name__)
 
 
 def plan_placement(config: RunConfig, local: bool) -> Placement:
@@ -37,10 +39,9 @@ def await_nodes(config: RunConfig, placement: Placement) -> Placement:
         while not _fits(placement):
             if time.monotonic() > due:
                 due = time.monotonic() + REMINDER_SECONDS
-                err.print(
+                logger.info(
                     f"Waiting for nodes with {placement.workers} x {placement.devices}, which the cluster lacks. "
-                    "An autoscaler starts them in some minutes; if there is none, add a node, or stop with Ctrl-C.",
-                    soft_wrap=True,
+                    "An autoscaler starts them in some minutes; if there is none, add a node, or stop with Ctrl-C."
                 )
             ray.wait([demand.ready()], timeout=1)
     finally:

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from czsl_models.data.findings import printable
+from czsl_platform.cluster.environment import quiet
 
 WIDTH = 10  # inches
 ACCENT, MUTED = "#0b62a4", "#8a939b"
@@ -28,9 +29,9 @@ STYLE = {
 
 
 @contextmanager
-def house_style() -> Iterator[None]:
-    """Whatever the user's matplotlibrc says."""
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+def plot_style() -> Iterator[None]:
+    """The report's own style, in place of any in the user's matplotlibrc."""
+    with quiet("matplotlib"), matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Glyph .* missing")
         yield
 

@@ -2,13 +2,13 @@
 
 import base64
 import io
+import logging
 from pathlib import Path
 from typing import Any
 
 from czsl_models.data.dataset import Split
 from czsl_models.data.images import PictureError, read_picture
-from czsl_platform.cli.output import warn
-from czsl_platform.folders.run_folder import RunFolder
+from czsl_platform.runs.folder import RunFolder
 
 INSIGHTS_FILE = "insights.json"
 THUMBNAIL = (200, 200)
@@ -23,7 +23,7 @@ def keep_insights(insights: dict[str, Any] | None, test: Split, folder: RunFolde
             example["jpeg"] = _thumbnail(test.paths[example.pop("position")])
         folder.write(INSIGHTS_FILE, insights)
     except Exception as error:  # whatever it is, the results stand
-        warn(f"the report will lack the winner's figures: {error!r}")
+        logging.getLogger(__name__).warning(f"the report will lack the winner's figures: {error!r}")
 
 
 def _thumbnail(path: Path) -> str:

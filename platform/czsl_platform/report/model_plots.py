@@ -13,7 +13,7 @@ from matplotlib.patches import Rectangle
 
 from czsl_models.data.dataset import WORLDS
 from czsl_platform.report.drawing import ACCENT, MUTED, panels, short
-from czsl_platform.report.record import Record
+from czsl_platform.report.finished_run import FinishedRun
 
 MOST_STATES, MOST_OBJECTS = 40, 48  # as many as can be read
 MOST_NUMBERED = 20  # objects, up to which each cell shows its figure
@@ -21,9 +21,9 @@ MARKERS = "os^DvP*X<>ph"
 UNSEEN = "#e8590c"
 
 
-def curves(runs: Sequence[Record]) -> Figure:
+def curves(runs: Sequence[FinishedRun]) -> Figure:
     """One run's winner against its untrained model, or several runs' winners."""
-    lines: list[tuple[Record, str, str, str]] = [
+    lines: list[tuple[FinishedRun, str, str, str]] = [
         (run, "winner", short(run.name, 44), f"C{n}") for n, run in enumerate(runs)
     ]
     if len(runs) == 1:
@@ -32,9 +32,10 @@ def curves(runs: Sequence[Record]) -> Figure:
     for axes, world in zip(row, WORLDS, strict=True):
         for run, model, _, colour in lines:
             curve = run.insights[model]["curves"][world]
-            point = run.summary["best" if model == "winner" else model]["test"][world]["at_saved_bias"]
+            result = getattr(run.summary, "best" if model == "winner" else model)
+            point = result.test[world].at_saved_bias
             axes.plot(curve["unseen"], curve["seen"], color=colour, clip_on=False)
-            axes.plot(point["unseen"], point["seen"], "o", color=colour, clip_on=False)
+            axes.plot(point.unseen, point.seen, "o", color=colour, clip_on=False)
         axes.set(title=f"{world.capitalize()} world", xlabel="unseen accuracy (%)")
         axes.set_xlim(0, min(1.1 * axes.dataLim.x1 + 1, 101))
     row[0].set(ylabel="seen accuracy (%)", ylim=(0, min(1.1 * max(axes.dataLim.y1 for axes in row) + 1, 101)))
@@ -43,7 +44,7 @@ def curves(runs: Sequence[Record]) -> Figure:
     return figure
 
 
-def accuracy_map(run: Record) -> Figure:
+def accuracy_map(run: FinishedRun) -> Figure:
     """Of a large vocabulary, the states and objects with the most test pictures."""
     pairs, all_states, all_objects = run.insights["pairs"], run.states, run.objects
     states, objects = _commonest(pairs, 0, MOST_STATES), _commonest(pairs, 1, MOST_OBJECTS)
@@ -72,7 +73,7 @@ def accuracy_map(run: Record) -> Figure:
     return figure
 
 
-def feature_map(run: Record) -> Figure:
+def feature_map(run: FinishedRun) -> Figure:
     figure, row = panels(2, 4.8)
     pairs = [each["pair"] for each in run.insights["winner"]["map"]]
     states, objects = (sorted({pair[side] for pair in pairs}) for side in (0, 1))
@@ -89,7 +90,7 @@ def feature_map(run: Record) -> Figure:
     return figure
 
 
-def expert_load(run: Record) -> Figure | None:
+def expert_load(run: FinishedRun) -> Figure | None:
     if not (load := run.insights["expert_load"]):
         return None
     figure, row = panels(2, 1.6 + 0.28 * len(load["states"]), sharey=True)

@@ -11,20 +11,19 @@ import jinja2
 from matplotlib.figure import Figure
 
 from czsl_models.io.files import Files
-from czsl_platform.cli.output import warn
-from czsl_platform.folders.run_folder import RunFolder
 from czsl_platform.report import content, model_plots, search_plots
-from czsl_platform.report.drawing import as_bytes, house_style
-from czsl_platform.report.record import Record
-from czsl_platform.studies.tables import table_files
-from czsl_platform.tables import Table
+from czsl_platform.report.drawing import as_bytes, plot_style
+from czsl_platform.report.finished_run import FinishedRun
+from czsl_platform.report.study_tables import table_files
+from czsl_platform.report.tables import Table
+from czsl_platform.runs.folder import RunFolder
+from czsl_platform.runs.records import StudySummary
 
-REPORT_FILE = "report.html"
 TEMPLATE = Path(__file__).with_name("page.html.jinja")
 
 Plots = dict[str, Callable[[], Figure | None]]  # each gives None if the run has nothing to show in it
 
-logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it tells of building its font cache
+logger = logging.getLogger(__name__)
 
 
 def render(folders: Sequence[RunFolder]) -> bytes:
@@ -32,7 +31,7 @@ def render(folders: Sequence[RunFolder]) -> bytes:
     parts = [
         {
             "run": run,
-            "headline": content.headline(run),
+            "headline": content.headline(run.summary),
             "tables": content.tables(run),
             "plots": _as_sources(_draw(_plots(run), "svg")),
             "config": json.dumps(run.config, indent=2, ensure_ascii=False),
@@ -50,21 +49,22 @@ def export(folders: Sequence[RunFolder]) -> Files:
     runs = _read(folders)
     files = _files({"comparison": content.comparison(runs)}, _shared_plots(runs)) if len(runs) > 1 else {}
     for number, run in enumerate(runs, 1):
-        own = _files(content.tables(run), _plots(run)) | (table_files(run.summary) if run.is_study else {})
+        own = _files(content.tables(run), _plots(run))
+        own |= table_files(run.summary) if isinstance(run.summary, StudySummary) else {}
         prefix = f"{number}-{run.folder.path.name}/" if len(runs) > 1 else ""
         files |= {prefix + name: each for name, each in own.items()}
     return files
 
 
-def _read(folders: Sequence[RunFolder]) -> list[Record]:
+def _read(folders: Sequence[RunFolder]) -> list[FinishedRun]:
     names = [folder.path.name for folder in folders]
     return [
-        Record.read(folder, name if names.count(name) == 1 else f"{folder.path.parent.name}/{name}")
+        FinishedRun.read(folder, name if names.count(name) == 1 else f"{folder.path.parent.name}/{name}")
         for folder, name in zip(folders, names, strict=True)
     ]
 
 
-def _plots(run: Record) -> Plots:
+def _plots(run: FinishedRun) -> Plots:
     plots: Plots = {"training": partial(search_plots.training, run), "search": partial(search_plots.search, run)}
     if run.insights:
         plots["curves"] = partial(model_plots.curves, [run])
@@ -74,20 +74,20 @@ def _plots(run: Record) -> Plots:
     return plots
 
 
-def _shared_plots(runs: list[Record]) -> Plots:
+def _shared_plots(runs: list[FinishedRun]) -> Plots:
     with_curves = [run for run in runs if run.insights]
     return {"curves": partial(model_plots.curves, with_curves)} if len(with_curves) > 1 else {}
 
 
 def _draw(plots: Plots, kind: str) -> dict[str, bytes]:
     drawn = {}
-    with house_style():
+    with plot_style():
         for name, plot in plots.items():
             try:
                 if figure := plot():
                     drawn[name] = as_bytes(figure, kind)
             except Exception as error:  # the rest of the report is still worth having
-                warn(f"the report lacks its plot {name!r}, which could not be drawn ({error!r})")
+                logger.warning(f"the report lacks its plot {name!r}, which could not be drawn ({error!r})")
     return drawn
 
 

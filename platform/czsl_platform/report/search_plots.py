@@ -8,48 +8,53 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
+from czsl_models.core.results import SelectionMetric
+from czsl_platform.cluster.environment import quiet
 from czsl_platform.report.drawing import ACCENT, MUTED, panels
-from czsl_platform.report.record import Record
-from czsl_platform.search.optuna_search import JOURNAL
+from czsl_platform.report.finished_run import FinishedRun
+from czsl_platform.report.study_tables import val_key
+from czsl_platform.runs.folder import JOURNAL_FILE
+from czsl_platform.runs.trial import best_first
 
 MOST_CURVES, NAMED_CURVES, MOST_POINTS = 40, 6, 200
 FEWEST_FOR_IMPORTANCE = 3
 
 
-def training(run: Record) -> Figure:
-    figure, (losses, areas) = panels(2, 3.4)
-    ranked = sorted((trial for trial in run.trials if trial.history), key=lambda trial: -(trial.val_auc or 0))
+def training(run: FinishedRun) -> Figure:
+    figure, (losses, scores) = panels(2, 3.4)
+    ranked = best_first(trial for trial in run.trials if trial.history)
     for place, trial in enumerate(ranked[:MOST_CURVES]):
         history = [*trial.history[: -1 : len(trial.history) // MOST_POINTS + 1], trial.history[-1]]
-        epochs, named = [epoch["number"] for epoch in history], place < NAMED_CURVES
+        epochs, named = [epoch.number for epoch in history], place < NAMED_CURVES
         style = {
             "color": f"C{place}" if named else "#ccd2d7",
             "zorder": 100 - place,
             "marker": "." * (len(epochs) < 20),
         }
-        losses.plot(epochs, [epoch["losses"].get("loss", np.nan) for epoch in history], **style)  # type: ignore[arg-type]
+        losses.plot(epochs, [epoch.losses.get("loss", np.nan) for epoch in history], **style)  # type: ignore[arg-type]
         label = f"trial {trial.id}" if named else None
-        areas.plot(epochs, [epoch["val"]["auc_exact"] for epoch in history], label=label, **style)  # type: ignore[arg-type]
+        scores.plot(epochs, [epoch.score for epoch in history], label=label, **style)  # type: ignore[arg-type]
     losses.set(title="Training loss", ylabel="loss")
-    areas.set(title="Validation, closed world", ylabel="auc_exact (%)")
-    for axes in (losses, areas):
+    metric = SelectionMetric.parse(run.summary.metric)
+    scores.set(title=f"Validation, {metric.world} world", ylabel=f"{metric.key} (%)")
+    for axes in (losses, scores):
         axes.set_xlabel("epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.legend(loc="outside right upper")
     return figure
 
 
-def search(run: Record) -> Figure | None:
+def search(run: FinishedRun) -> Figure | None:
     scored = [trial for trial in run.trials if trial.usable]
     if run.is_study or len(run.trials) < 2:
         return None
     figure, (history, weights) = panels(2, 3.4)
-    best = list(accumulate((trial.val_auc or 0 for trial in scored), max))
+    best = list(accumulate((trial.score or 0 for trial in scored), max))
     history.step([trial.id for trial in scored], best, where="post", color=MUTED, label="best so far")
     for status, face in (("completed", ACCENT), ("stopped", "white")):
-        if points := [(trial.id, trial.val_auc or 0) for trial in scored if trial.status == status]:
+        if points := [(trial.id, trial.score or 0) for trial in scored if trial.status == status]:
             history.plot(*zip(*points, strict=True), "o", color=ACCENT, markerfacecolor=face, label=status)
-    history.set(title="The search", xlabel="trial", ylabel="best val auc_exact (%)")
+    history.set(title="The search", xlabel="trial", ylabel=f"best val {val_key(run.summary)} (%)")
     history.xaxis.set_major_locator(MaxNLocator(integer=True))
     history.legend(frameon=True)  # or its marks would pass for trials
     if shares := importances(run):
@@ -65,17 +70,17 @@ def search(run: Record) -> Figure | None:
     return figure
 
 
-def importances(run: Record) -> dict[str, float]:
+@quiet("optuna")
+def importances(run: FinishedRun) -> dict[str, float]:
     """Optuna reads only complete trials, so a stopped one is given to it as complete, with its best epoch."""
-    areas = {trial.id: trial.val_auc for trial in run.trials if trial.usable}
-    if len(areas) < FEWEST_FOR_IMPORTANCE or len(set(areas.values())) == 1 or not run.folder.has(JOURNAL):
+    scores = {trial.id: trial.score for trial in run.trials if trial.usable}
+    if len(scores) < FEWEST_FOR_IMPORTANCE or len(set(scores.values())) == 1 or not run.folder.has(JOURNAL_FILE):
         return {}
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    journal = JournalStorage(JournalFileBackend(str(run.folder.path / JOURNAL)))
+    journal = JournalStorage(JournalFileBackend(str(run.folder.path / JOURNAL_FILE)))
     study = optuna.create_study(direction="maximize")
     study.add_trials(
-        optuna.trial.create_trial(params=trial.params, distributions=trial.distributions, value=areas[trial.number])
+        optuna.trial.create_trial(params=trial.params, distributions=trial.distributions, value=scores[trial.number])
         for trial in optuna.load_study(study_name=None, storage=journal).trials
-        if trial.number in areas
+        if trial.number in scores
     )
     return optuna.importance.get_param_importances(study)

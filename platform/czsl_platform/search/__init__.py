@@ -1,1 +1,1 @@
-"""The search: Optuna proposes, Ray Tune schedules, and ASHA stops weak trials."""
+"""The search: Optuna proposes trials, Ray Tune or a plain loop runs them, and the recorder stores them."""

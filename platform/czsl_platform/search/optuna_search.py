@@ -1,60 +1,63 @@
 """Optuna's side of the search."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.samplers import BaseSampler, GridSampler, RandomSampler, TPESampler
+from optuna.storages import InMemoryStorage
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
 from czsl_models.core.settings import Settings
 from czsl_models.core.space import Choice, Range, SearchSpace
 from czsl_models.errors import InputError
-from czsl_platform.folders.run_folder import RunFolder
-from czsl_platform.search.proposer import Limits, Params
+from czsl_platform.runs.folder import JOURNAL_FILE, RunFolder
+from czsl_platform.runs.records import Params
+from czsl_platform.runs.trial import Trial
 from czsl_platform.search.space import first_params
-from czsl_platform.search.trial import Trial
 
-JOURNAL = "optuna.journal"
-RANDOM_TRIALS = 5  # before the sampler starts to model the results
+RANDOM_TRIALS = 5  # before TPE starts to model the results
 
 
 class OptunaSearch:
     """The trials' own records are what lasts. Each command makes the study anew from them, and leaves its journal."""
 
-    def __init__(self, settings: Settings, space: SearchSpace, folder: RunFolder, limits: Limits) -> None:
-        self.limits = limits
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
+    def __init__(self, settings: Settings, space: SearchSpace, sampler: str | BaseSampler, folder: RunFolder) -> None:
         self._distributions = {name: _distribution(domain) for name, domain in space.items()}
-        self._first = first_params(settings, space)
+        self._first = _first_trials(settings, space, sampler)
         self._folder = folder
         self._asked: dict[int, optuna.Trial] = {}
-        self._study = optuna.create_study(
-            study_name="czsl",
-            storage=JournalStorage(JournalFileBackend(str(folder.scratch / JOURNAL))),
-            direction="maximize",
-            sampler=optuna.samplers.TPESampler(seed=settings.seed, n_startup_trials=RANDOM_TRIALS),
-        )
+        if isinstance(sampler, str):
+            seed = settings.seed
+            sampler = TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS) if sampler == "tpe" else RandomSampler(seed)
+        self._study = _Study(JournalStorage(JournalFileBackend(str(folder.scratch / JOURNAL_FILE))), sampler)
 
-    def recall(self, trials: Sequence[Trial]) -> None:
-        """A rehearsal draws what the sampler drew before, so that it goes on from there and repeats no proposal."""
-        rehearsal = optuna.create_study(direction="maximize", sampler=self._study.sampler)
-        rehearsal.enqueue_trial(self._first)
+    def restore(self, trials: Sequence[Trial]) -> None:
+        """The sampler first repeats its earlier draws in a spare study, so that it goes on from where it was."""
+        spare = _Study(InMemoryStorage(), self._study.sampler)
+        for params in self._first:
+            spare.enqueue_trial(params)
         for trial in trials:
             if trial.id != len(self._asked):
                 raise InputError(f"{self._folder.path} has lost its trial {len(self._asked)}. Restore it.")
-            rehearsed = rehearsal.ask(self._distributions)
-            self._study.enqueue_trial(trial.params)
-            self._asked[trial.id] = self._study.ask(self._distributions)
+            repeated = self._ask(spare)
+            notes = spare.get_trials(deepcopy=False)[-1].system_attrs  # a sampler's own, such as a place in its grid
+            waiting = notes | {"fixed_params": trial.params}
+            self._study.add_trial(optuna.trial.create_trial(state=TrialState.WAITING, system_attrs=waiting))
+            self._asked[trial.id] = self._ask(self._study)
             if trial.is_over:
-                _end(rehearsed, trial)
+                _end(repeated, trial)
                 _end(self._asked[trial.id], trial)
-        if not trials:
-            self._study.enqueue_trial(self._first)
+        for params in self._first[len(trials) :]:
+            self._study.enqueue_trial(params)
         self._keep_journal()
 
-    def ask(self) -> tuple[int, Params]:
-        asked = self._study.ask(self._distributions)
+    def ask(self) -> tuple[int, Params] | None:
+        if self._study.exhausted:
+            return None
+        asked = self._ask(self._study)
         self._asked[asked.number] = asked
         return asked.number, asked.params
 
@@ -62,15 +65,44 @@ class OptunaSearch:
         _end(self._asked[trial.id], trial)
         self._keep_journal()
 
+    def _ask(self, study: optuna.Study) -> optuna.Trial:
+        try:
+            return study.ask(self._distributions)
+        except ValueError as error:
+            raise InputError(f"the sampler's values, or an earlier trial's, do not fit the search: {error}") from None
+
     def _keep_journal(self) -> None:
-        self._folder.put(JOURNAL, (self._folder.scratch / JOURNAL).read_bytes())
+        self._folder.put(JOURNAL_FILE, (self._folder.scratch / JOURNAL_FILE).read_bytes())
+
+
+class _Study(optuna.Study):
+    exhausted = False
+
+    def __init__(self, storage: optuna.storages.BaseStorage, sampler: BaseSampler) -> None:
+        optuna.create_study(study_name="czsl", storage=storage, direction="maximize")
+        super().__init__("czsl", storage, sampler)
+
+    def stop(self) -> None:
+        """A sampler calls this when it has tried everything. Optuna's own raises an error outside `optimize`."""
+        self.exhausted = True
+
+
+def _first_trials(settings: Settings, space: SearchSpace, sampler: str | BaseSampler) -> list[Params]:
+    """Those that are not sampled: the given values, and for `--sampler grid` every other combination."""
+    given = first_params(settings, space)
+    if sampler == "grid":
+        points = (
+            dict(zip(space, values, strict=True)) for values in product(*(each.corners for each in space.values()))
+        )
+        return sorted(points, key=lambda point: not point.items() >= given.items())
+    return [] if isinstance(sampler, GridSampler) else [given]
 
 
 def _end(asked: optuna.Trial, trial: Trial) -> None:
     for epoch in trial.history:
-        asked.report(epoch["val"]["auc_exact"], epoch["number"])
+        asked.report(epoch.score, epoch.number)
     if trial.status == "completed":
-        asked.study.tell(asked, trial.val_auc)
+        asked.study.tell(asked, trial.score)
     else:
         asked.study.tell(asked, state=TrialState.PRUNED if trial.status == "stopped" else TrialState.FAIL)
 

@@ -4,41 +4,38 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from czsl_models.core.space import Value
-from czsl_platform.search.trial import Trial
-
-Params = dict[str, Value]
+from czsl_platform.runs.config import Scheduler
+from czsl_platform.runs.records import Params
+from czsl_platform.runs.trial import Trial
 
 
 @dataclass(frozen=True)
 class Limits:
     trials: int
     at_once: int | None = None  # None is as many as fit
-    grace_epochs: int | None = None  # from which ASHA may stop a trial; None is never
+    scheduler: Scheduler = "none"
+    grace_epochs: int | None = None  # from which the scheduler may stop a trial
     seconds: float | None = None
 
 
 class Proposer(Protocol):
-    limits: Limits
+    def restore(self, trials: Sequence[Trial]) -> None:
+        """Take in, before anything is asked, the trials that earlier commands began."""
 
-    def recall(self, trials: Sequence[Trial]) -> None:
-        """Hear, before anything is asked, of the trials that earlier commands began."""
-
-    def ask(self) -> tuple[int, Params]:
-        """The next new trial's number and settings."""
+    def ask(self) -> tuple[int, Params] | None:
+        """The next new trial's number and settings, or None if there is nothing left to try."""
 
     def tell(self, trial: Trial) -> None:
-        """Hear how a trial ended."""
+        """Take in how a trial ended."""
 
 
 class FixedTrials:
-    """Proposes the trials that it is given, each to be trained to its end."""
+    """Proposes the trials that it is given."""
 
-    def __init__(self, trials: Mapping[int, Params], at_once: int | None) -> None:
-        self.limits = Limits(len(trials), at_once)
+    def __init__(self, trials: Mapping[int, Params]) -> None:
         self._waiting = dict(trials)
 
-    def recall(self, trials: Sequence[Trial]) -> None:
+    def restore(self, trials: Sequence[Trial]) -> None:
         for trial in trials:
             del self._waiting[trial.id]
 

@@ -1,8 +1,9 @@
 """From a model's search space and the user's changes to one that is known to work."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
-from itertools import combinations, product
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import combinations, product, starmap
 
 from czsl_models.core.settings import Settings
 from czsl_models.core.space import Choice, Range, SearchSpace, Value
@@ -17,9 +18,31 @@ def resolve_space(settings: Settings, base: SearchSpace, pinned: Collection[str]
     return space
 
 
-def as_texts(space: SearchSpace) -> tuple[str, ...]:
-    """The space as `--search` takes it."""
-    return tuple(f"{name}={domain}" for name, domain in space.items())
+def as_texts(space: SearchSpace, settings: Settings) -> tuple[str, ...]:
+    """The space as `--search` takes it. Values that would not read back from KEY=A,B,C are written as a JSON list."""
+
+    def as_text(name: str, domain: Choice | Range) -> str:
+        plain = f"{name}={domain}"
+        with suppress(InputError):
+            if parse_domain(plain, settings, "--search")[1] == domain:
+                return plain
+        return exact_text(name, domain)
+
+    return tuple(starmap(as_text, space.items()))
+
+
+def exact_text(name: str, domain: object) -> str:
+    """A `Range`, a `Choice` or a list of values as a text that `parse_domain` reads."""
+    if isinstance(domain, Range):
+        return f"{name}={domain}"
+    try:
+        values = domain.values if isinstance(domain, Choice) else domain
+        if isinstance(values, Iterable) and not isinstance(values, str | Mapping):
+            plain = [value.item() if hasattr(value, "item") else value for value in values]  # NumPy's numbers too
+            return f"{name}={json.dumps(plain, ensure_ascii=False)}"
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"{name} must be varied over a Range, or a Choice or list of plain values, not {domain!r}")
 
 
 def first_params(settings: Settings, space: SearchSpace) -> dict[str, Value]:
@@ -55,6 +78,9 @@ def _parse(text: str, settings: Settings, flag: str) -> Choice | Range:
     values = text.partition("=")[2]
     if not values:
         raise InputError(f"{flag} {text} must be KEY=A,B,C or KEY=LOW:HIGH or KEY=LOW:HIGH:log")
+    with suppress(ValueError):
+        if isinstance(listed := json.loads(values), list):
+            return Choice(*listed)
     if isinstance(settings.flat().get(name_of(text)), str):
         return Choice(*values.split(","))
     if ":" not in values:

@@ -1,5 +1,6 @@
 """The code of a logged model. MLflow copies this file, and runs it where only `czsl_models` may be at hand."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext  # type: ignore[attr-defined]
+from PIL.Image import Image
 
 import czsl_models
 from czsl_models.data.images import PictureError, decode_picture
@@ -22,18 +24,19 @@ class Served(PythonModel):
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         """A row for each picture. One that cannot be read gets an error in place of predictions."""
         rows: list[dict[str, Any]] = [{"predictions": [], "error": None} for _ in range(len(model_input))]
-        readable = []
-        for row, content in zip(rows, map(bytes, model_input["image"]), strict=True):
-            try:
-                decode_picture(Path(), content, draft=True)
-                readable.append((row, content))
-            except PictureError as error:
-                row["error"] = error.reason
+
+        def readable() -> Iterator[Image]:
+            for row, content in zip(rows, map(bytes, model_input["image"]), strict=True):
+                try:
+                    yield decode_picture(Path(), content)
+                except PictureError as error:
+                    row["error"] = error.reason
+
         try:
-            found = self._predictor.predict((content for _, content in readable), params["top"], params["world"])
+            found = self._predictor.predict(readable(), params["top"], params["world"])
         except czsl_models.InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
-        for (row, _), predictions in zip(readable, found, strict=True):
+        for row, predictions in zip((row for row in rows if not row["error"]), found, strict=True):
             row["predictions"] = list(map(asdict, predictions))
         return pd.DataFrame(rows, dtype=object)
 

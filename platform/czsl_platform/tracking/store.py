@@ -6,7 +6,6 @@ from urllib.parse import quote
 
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
-EXPERIMENT = "czsl"
 
 
 def chosen_uri(given: str | None) -> str | None:

@@ -4,28 +4,38 @@ It brings the store up to date with the run's folder, and finds its runs again b
 a killed process left out is filled in, and nothing is recorded twice.
 """
 
+import json
+import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
+from mlflow.tracking.context.default_context import DefaultRunContext
 
 from czsl_models.config import flatten
 from czsl_models.errors import RunError
-from czsl_models.io.uris import without_credentials
-from czsl_platform.cli.output import warn
-from czsl_platform.search.trial import Status, Trial
+from czsl_models.io.uris import is_uri, without_credentials
+from czsl_platform.cluster.environment import quiet
+from czsl_platform.runs.config import EXPERIMENT
+from czsl_platform.runs.records import MlflowRun, RunInfo, Status
+from czsl_platform.runs.trial import Trial
 from czsl_platform.tracking import store
 from czsl_platform.tracking.client import open_experiment
-from czsl_platform.tracking.outbox import Outbox
+from czsl_platform.tracking.entries import LAST_CURVE, Entry, epoch_metrics
+from czsl_platform.tracking.system import sampling
+from czsl_platform.tracking.writer import BackgroundWriter
 
-FINAL_STATUS: dict[Status, str] = {
+MLFLOW_STATUS: dict[Status, str] = {
+    "running": "RUNNING",
     "completed": "FINISHED",
     "stopped": "FINISHED",  # it has a usable model; the tag `status` tells the two apart
     "diverged": "FAILED",
@@ -33,9 +43,10 @@ FINAL_STATUS: dict[Status, str] = {
     "interrupted": "KILLED",
 }
 KEY_TAG = "czsl.key"
-LAST_CURVE = "epoch_seconds"
 OUTAGE_SECONDS = 120  # how long a run that has ended waits for a store that is away
 INTERRUPT_SECONDS = 20
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -48,132 +59,149 @@ class _Child:
 
 
 class Tracker:
-    def __init__(self, uri: str | None, runs: Path) -> None:
+    def __init__(self, uri: str | None, runs: Path, experiment: str = EXPERIMENT) -> None:
         """Open the store at `uri`, or else the one in the folder `runs`."""
         self._uri = uri or store.sqlite_uri(runs / store.DATABASE)
-        self._client, self._experiment = open_experiment(self._uri, runs)
-        self._outbox = Outbox(partial(self._client.get_experiment, self._experiment))
-        self._key = self._parent = ""
-        self._shared_tags: dict[str, Any] = {}
+        self._client, self._experiment = open_experiment(self._uri, runs, experiment)
+        self._writer = BackgroundWriter(partial(self._client.get_experiment, self._experiment))
+        self._parent = ""
         self._children: dict[int, _Child] = {}
 
     @property
-    def location(self) -> dict[str, str]:
-        uri = without_credentials(self._uri)
-        return {"tracking_uri": uri, "experiment_id": self._experiment, "run_id": self._parent}
+    def location(self) -> MlflowRun:
+        return MlflowRun(
+            tracking_uri=without_credentials(self._uri), experiment_id=self._experiment, run_id=self._parent
+        )
 
     @contextmanager
-    def parent_run(self, key: str, name: str, params: Mapping[str, Any], tags: Mapping[str, Any]) -> Iterator[None]:
-        """`key` names the run in every command that works on it."""
-        self._key, self._shared_tags = key, flatten(tags)
-        status = "FAILED"
-        try:
-            self._parent = self._open(key, name, flatten(params), {})
-            self._client.update_run(self._parent, "RUNNING")
-            yield
-            status = "FINISHED"
-        except KeyboardInterrupt:
-            status = "KILLED"
-            raise
-        except MlflowException as error:
-            raise RunError(f"MLflow could not record the run: {error}") from None
-        finally:
-            if self._parent:
-                self._close(status)
+    def parent_run(self, entry: Entry, info: RunInfo) -> Iterator[None]:
+        self._info, status = info, "FAILED"
+        with quiet("mlflow"), self._writer:
+            try:
+                run = self._open(info.id, entry, {})
+                self._parent = run.info.run_id
+                self._client.update_run(self._parent, "RUNNING")
+                steps = count(max((m.step + 1 for m in run.data._metric_objs if "system/" in m.key), default=0))
+                with sampling(lambda sample: self._log(metrics=_metrics(sample, next(steps)))):
+                    yield
+                status = "FINISHED"
+            except KeyboardInterrupt:
+                status = "KILLED"
+                raise
+            except MlflowException as error:
+                raise RunError(f"MLflow could not record the run: {error}") from None
+            finally:
+                if self._parent:
+                    self._close(status)
 
-    def run_of(self, trial: int) -> str | None:
-        child = self._children.get(trial)
+    def log_trial(self, trial: Trial, entry: Entry, is_final: bool = False) -> str | None:
+        """Returns the id of the trial's run, once the store has made it."""
+        self._writer.add(partial(self._write_trial, copy(trial), len(trial.history), entry, is_final))
+        child = self._children.get(trial.id)
         return child.run if child else None
 
-    def record_trial(self, trial: Trial, params: Mapping[str, Any]) -> None:
-        self._outbox.add(partial(self._write_trial, replace(trial, history=list(trial.history)), params))
-
-    def log_trial_results(self, trial: int, results: Mapping[str, Any]) -> None:
-        self._outbox.add(lambda: self._write_results(self._children[trial].run, _splits(results)))
-
-    def log_winner(self, best: Mapping[str, Any], untrained: Mapping[str, Any]) -> None:
-        tags = _tags(flatten({"best": {"trial": best["trial"], **best["params"]}}))
-        self._outbox.add(partial(self._write_results, self._parent, {**_splits(best), "untrained": _splits(untrained)}))
-        self._outbox.add(partial(self._client.log_batch, self._parent, tags=tags))
+    def log_results(self, entry: Entry) -> None:
+        self._log(tags=_tags(entry.tags))
+        self._writer.add(partial(self._write_metrics, self._parent, entry.metrics))
 
     def log_files(self, *paths: Path) -> None:
         for path in paths:
-            self._outbox.add(partial(self._client.log_artifact, self._parent, str(path)))
+            self._writer.add(partial(self._client.log_artifact, self._parent, str(path)))
 
     def log_with(self, write: Callable[[MlflowClient, Run], None]) -> None:
         """Have a function write to the parent run, in its turn."""
-        self._outbox.add(lambda: write(self._client, self._client.get_run(self._parent)))
+        self._writer.add(lambda: write(self._client, self._client.get_run(self._parent)))
+
+    def _log(self, **batch: Any) -> None:
+        self._writer.add(partial(self._client.log_batch, self._parent, **batch))
 
     def _close(self, status: str) -> None:
-        self._outbox.add(partial(self._client.set_terminated, self._parent, status))
-        sent = self._outbox.wait(OUTAGE_SECONDS, INTERRUPT_SECONDS if status == "KILLED" else float("inf"))
-        if not sent or self._outbox.lost:
-            warn("MLflow lacks some of this run's records. Its folder has them all, and `czsl resume` fills them in.")
+        self._writer.add(partial(self._client.set_terminated, self._parent, status))
+        sent = self._writer.wait(OUTAGE_SECONDS, INTERRUPT_SECONDS if status == "KILLED" else float("inf"))
+        if not sent or self._writer.lost:
+            logger.warning(
+                "MLflow lacks some of this run's records. Its folder has them all, and `czsl resume` fills them in."
+            )
 
-    def _write_trial(self, trial: Trial, params: Mapping[str, Any]) -> None:
-        child = self._children.get(trial.id) or self._open_child(trial, params)
+    def _write_trial(self, trial: Trial, epochs: int, entry: Entry, is_final: bool) -> None:
+        child = None if is_final else self._children.get(trial.id)
+        child = child or self._open_child(trial, entry)
         try:
-            for epoch in trial.history[child.epochs :]:
-                curves = {"train": epoch["losses"], "val": epoch["val"], LAST_CURVE: epoch["seconds"]}
-                self._client.log_batch(child.run, _metrics(curves, epoch["number"]))
+            for epoch in trial.history[child.epochs : epochs]:
+                self._client.log_batch(child.run, _metrics(epoch_metrics(epoch), epoch.number))
                 child.epochs += 1
             if child.status != trial.status:
-                self._write_status(child.run, trial)
+                self._write_status(child.run, trial, entry, is_final)
                 child.status = trial.status
         except Exception:
             self._children.pop(trial.id, None)  # a write may have taken effect all the same, so ask again
             raise
         self._children[trial.id] = child
 
-    def _write_results(self, run: str, results: Mapping[str, Any]) -> None:
-        stored = self._client.get_run(run).data.metrics
-        self._client.log_batch(run, [each for each in _metrics(results) if stored.get(each.key) != each.value])
-
-    def _write_status(self, run: str, trial: Trial) -> None:
-        stored = self._client.get_run(run)
-        error = {"error": trial.error[:5000]} if trial.error else {}
+    def _write_status(self, run: str, trial: Trial, entry: Entry, is_final: bool) -> None:
+        stored, error = self._client.get_run(run), {"error": trial.error[:5000]} if trial.error else {}
+        if is_final or stored.data.tags.get("status") != trial.status:  # or it would undo an earlier evaluation
+            self._write_metrics(run, entry.metrics)
         self._client.log_batch(run, tags=_tags({"status": trial.status, **error}))
         if "error" in stored.data.tags and not error:
             self._client.delete_tag(run, "error")
-        if trial.status == "running":
-            self._client.update_run(run, "RUNNING")
-        elif stored.info.status != FINAL_STATUS[trial.status]:
-            self._client.set_terminated(run, FINAL_STATUS[trial.status])
+        if stored.info.status != (status := MLFLOW_STATUS[trial.status]):
+            (self._client.update_run if status == "RUNNING" else self._client.set_terminated)(run, status)
 
-    def _open_child(self, trial: Trial, params: Mapping[str, Any]) -> _Child:
-        tags = {"mlflow.parentRunId": self._parent}
-        run = self._open(f"{self._key}/{trial.id}", f"trial-{trial.id}", params, tags, trial.mlflow_run_id)
+    def _write_metrics(self, run: str, figures: Mapping[str, float]) -> None:
+        stored = self._client.get_run(run).data.metrics
+        self._client.log_batch(run, [each for each in _metrics(figures) if stored.get(each.key) != each.value])
+
+    def _open_child(self, trial: Trial, entry: Entry) -> _Child:
+        key, tags = f"{self._info.id}/{trial.id}", {"mlflow.parentRunId": self._parent}
+        run = self._open(key, entry, tags, trial.mlflow_run_id).info.run_id
         return _Child(run, max((point.step for point in self._client.get_metric_history(run, LAST_CURVE)), default=0))
 
-    def _open(
-        self, key: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str], known: str | None = None
-    ) -> str:
-        """Find or make a run. MLflow lets no parameter change, so one that a resume has changed becomes a tag."""
-        tags = {**self._shared_tags, **tags, KEY_TAG: key}
-        run = self._find(key, known) or self._client.create_run(self._experiment, run_name=name, tags={KEY_TAG: key})
-        stored, texts = run.data.params, {name: str(value) for name, value in params.items()}
+    def _open(self, key: str, entry: Entry, tags: Mapping[str, str], known: str | None = None) -> Run:
+        """Find or make a run. A parameter that a resume has changed becomes a tag, unless the figures depend on it."""
+        run, texts = self._find(key, known), {k: str(v) for k, v in {**entry.params, **entry.final_params}.items()}
+        if run and any(run.data.params.get(name, texts[name]) != texts[name] for name in entry.final_params):
+            self._client.delete_run(run.info.run_id)
+            run = None
+        run = run or self._client.create_run(self._experiment, None, {KEY_TAG: key, **_source(self._info)}, entry.name)
+        stored, origin = run.data.params, flatten(self._info.model_dump(include={"data", "versions"}))
         changed = {f"resumed.{name}": text for name, text in texts.items() if stored.get(name, text) != text}
         new = [Param(name, text) for name, text in texts.items() if name not in stored]
-        self._client.log_batch(run.info.run_id, params=new, tags=_tags({**tags, **changed}))
-        return str(run.info.run_id)
+        all_tags = _tags({**origin, **entry.tags, **tags, **changed, KEY_TAG: key})
+        self._client.log_batch(run.info.run_id, params=new, tags=all_tags)
+        if not (run.inputs and run.inputs.dataset_inputs):
+            self._client.log_inputs(run.info.run_id, [_data_input(self._info)])
+        return run
 
     def _find(self, key: str, known: str | None) -> Run | None:
         runs = list(self._client.search_runs([self._experiment], f"tags.`{KEY_TAG}` = '{key}'"))
         if known and not runs:  # not every trial of format 1 has the tag
             with suppress(MlflowException):
-                runs = [self._client.get_run(known)]
+                runs = [run for run in [self._client.get_run(known)] if run.info.experiment_id == self._experiment]
         return next((run for run in runs if run.info.lifecycle_stage == "active"), None)
 
 
-def _metrics(values: Mapping[str, Any], step: int = 0) -> list[Metric]:
+def _source(info: RunInfo) -> dict[str, str]:
+    """The user, the program and the commit, under the tags that MLflow's UI reads."""
+    commit = (
+        {"mlflow.source.git.commit": info.versions["commit"].removesuffix("-dirty")}
+        if "commit" in info.versions
+        else {}
+    )
+    return {**DefaultRunContext().tags(), **commit}
+
+
+def _data_input(info: RunInfo) -> DatasetInput:
+    source = info.source or info.data.name
+    kind = source.partition(":")[0] if is_uri(source) else "local"
+    dataset = Dataset(info.data.name, info.data.fingerprint[:32], kind, json.dumps({"uri": source}))
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])
+
+
+def _metrics(figures: Mapping[str, float], step: int = 0) -> list[Metric]:
     now = int(time.time() * 1000)
-    figures = {key: value for key, value in flatten(values).items() if isinstance(value, float)}
-    return [Metric(key.replace(".", "/"), value, now, step) for key, value in figures.items()]
+    return [Metric(key, float(value), now, step) for key, value in figures.items()]
 
 
 def _tags(values: Mapping[str, Any]) -> list[RunTag]:
     return [RunTag(key, str(value)) for key, value in values.items()]
-
-
-def _splits(results: Mapping[str, Any]) -> dict[str, Any]:
-    return {"val": results["val"], "test": results["test"]}

@@ -1,0 +1,22 @@
+"""czsl's Python API; see `docs/python.md`. Importing it imports neither torch, Ray nor MLflow."""
+
+from czsl._commands import ablate, open_run, reproduce, resume, sweep, train
+from czsl._run import Run
+from czsl_models import Choice, InputError, Range, load
+from czsl_models.errors import RunError
+from czsl_models.version import VERSION as __version__  # noqa: F401, N811
+
+__all__ = [
+    "Choice",
+    "InputError",
+    "Range",
+    "Run",
+    "RunError",
+    "ablate",
+    "load",
+    "open_run",
+    "reproduce",
+    "resume",
+    "sweep",
+    "train",
+]

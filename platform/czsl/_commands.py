@@ -1,0 +1,121 @@
+"""A function for each command that starts a run."""
+
+import logging
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from czsl._keywords import AblationKeywords, PathLike, ResumeKeywords, StudyKeywords, SweepKeywords, TrainKeywords
+from czsl._run import Run
+from czsl_models.config import flatten
+from czsl_models.core.settings import register_model
+from czsl_models.data.findings import printable
+from czsl_models.errors import InputError
+from czsl_models.io.uris import is_uri, without_credentials
+from czsl_platform.runs.folder import CONFIG_FILE, RunFolder
+from czsl_platform.workflows.launch import launch
+from czsl_platform.workflows.logs import LOGGERS, logging_to
+from czsl_platform.workflows.request import Command, Request, resuming
+
+
+def sweep(model: str | type, **keywords: Unpack[SweepKeywords]) -> Run:
+    """Search a model's settings, evaluate the best trials and save the winner, as `czsl sweep` does.
+
+    `model` is a name or a class. The keywords are the command's flags, such as `data`, `trials`, `epochs` and
+    `in_process`. `settings` takes the dotted ones, `search` maps them to a `Choice` or a `Range`, and `sampler` may be
+    any Optuna sampler.
+    """
+    return _start("sweep", model, keywords)
+
+
+def train(model: str | type, **keywords: Unpack[TrainKeywords]) -> Run:
+    """Train and evaluate one configuration, as `czsl train` does. The keywords are as for `sweep`."""
+    return _start("train", model, keywords)
+
+
+def ablate(study: str | type, **keywords: Unpack[AblationKeywords]) -> Run:
+    """Train each row of a study, or one model, over `seeds`, as `czsl ablate` does. `vary` maps settings to values."""
+    return _start("ablate", study, keywords)
+
+
+def reproduce(recipe: str, **keywords: Unpack[StudyKeywords]) -> Run:
+    """Run a paper's recipe over `seeds`, beside its published figures, as `czsl reproduce` does."""
+    return _start("reproduce", recipe, keywords)
+
+
+def resume(run: PathLike | Run, *, model: type | None = None, **keywords: Unpack[ResumeKeywords]) -> Run:
+    """Finish or extend a run, as `czsl resume` does. `model` is its class, if a notebook or script defined it."""
+    if isinstance(run, Run):
+        model, run = model or run._model_class, run.folder
+    run, storage, out = _path(run, "run"), _optional_path(keywords, "storage"), _optional_path(keywords, "out")
+    with _showing_progress(), resuming(run, storage, Path(out) if out else None) as request:
+        if model and request.earlier:
+            register_model(model, request.earlier.read(CONFIG_FILE)["model"]["name"])
+        return _launch(request, _as_call("resume", run, keywords), keywords, model)
+
+
+def open_run(run: PathLike, *, model: type | None = None) -> Run:
+    """A run, finished or not, from its folder. One in a storage is first copied to this machine."""
+    if not is_uri(run := _path(run, "run")):
+        return Run(RunFolder(Path(run).expanduser().resolve()), model)
+    with _showing_progress(), resuming(run, None, None) as request:
+        return Run(request.earlier, model)
+
+
+def _start(command: Command, subject: str | type, keywords: Mapping[str, Any]) -> Run:
+    name, model = (subject, None) if isinstance(subject, str) else (register_model(subject), subject)
+    with _showing_progress():
+        return _launch(Request(command, name), _as_call(command, name, keywords), keywords, model)
+
+
+def _launch(request: Request, call: str, keywords: Mapping[str, Any], model: type | None) -> Run:
+    changes = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in keywords.items()}
+    if not isinstance(settings := changes.pop("settings", None) or {}, Mapping):
+        raise InputError(f"settings must map dotted names to values, as in {{'model.rank': 32}}, not {settings!r}")
+    for name, value in flatten(settings).items():
+        if changes.setdefault(name := name.replace("-", "_"), value) is not value:
+            raise InputError(f"{name} is given both as a keyword and in settings, and only one can hold")
+    path, sampler = _optional_path(changes, "config"), changes.get("sampler")
+    changes.pop("config", None)
+    if sampler is not None and not isinstance(sampler, str):
+        request = replace(request, sampler=_checked_sampler(changes.pop("sampler")))
+    request = replace(request, recipe=changes.pop("recipe", None), dry_run=changes.pop("dry_run", False), call=call)
+    request = replace(request, changes={**request.changes, **changes}, config_file=Path(path) if path else None)
+    config, summary = launch(request)
+    return Run(RunFolder(Path(summary.folder)), model) if summary else Run(None, config=config.record())
+
+
+def _checked_sampler(sampler: Any) -> Any:
+    from optuna.samplers import BaseSampler
+
+    if not isinstance(sampler, BaseSampler):
+        raise InputError(f"sampler must be tpe, random, grid or an instance of an Optuna sampler, not {sampler!r}")
+    return sampler
+
+
+def _path(value: object, name: str) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{name} must be a path, not {value!r}")
+    return str(os.fspath(value))
+
+
+def _optional_path(keywords: Mapping[str, Any], name: str) -> str | None:
+    return None if keywords.get(name) is None else _path(keywords[name], name)
+
+
+def _as_call(function: str, subject: str, keywords: Mapping[str, Any]) -> str:
+    """For the run's records. Credentials are taken out of each text by itself, so that none of the rest goes too."""
+    shown = {key: without_credentials(value) if isinstance(value, str) else value for key, value in keywords.items()}
+    arguments = [repr(without_credentials(subject)), *(f"{key}={value!r}" for key, value in shown.items())]
+    return printable(without_credentials(f"czsl.{function}({', '.join(arguments)})"))
+
+
+def _showing_progress() -> AbstractContextManager[None]:
+    """On standard error, unless the caller has set up logging."""
+    if any(logger.hasHandlers() for logger in LOGGERS):
+        return nullcontext()
+    return logging_to(logging.StreamHandler(sys.stderr))

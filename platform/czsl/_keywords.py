@@ -1,0 +1,77 @@
+"""The types of the keywords. Each is the flag of the same name, which `czsl COMMAND --help` describes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from czsl_models import Choice, Range
+from czsl_models.core.space import Value
+
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
+
+PathLike = str | os.PathLike[str]
+
+
+class _Common(TypedDict, total=False):
+    data: PathLike
+    backbone: str
+    epochs: int
+    seed: int
+    settings: Mapping[str, Any]  # the dotted flags, such as {"model.rank": 32}
+    config: PathLike | None
+    metric: str
+    word_vectors: PathLike | None
+
+    path_column: str | None
+    state_column: str | None
+    object_column: str | None
+    split_column: str | None
+    group_column: str | None
+    folder_order: Literal["state/object", "object/state"] | None
+    skip_bad_pictures: bool
+    unseen_share: float
+    seen_share: float
+    split_seed: int
+
+    in_process: bool
+    workers: int
+    gpus_per_worker: Literal["auto"] | float
+    cpus_per_worker: int | None
+    address: str | None
+    dashboard: bool
+    out: PathLike | None
+    storage: PathLike | None
+    tracking_uri: str | None
+    experiment: str
+    dry_run: bool
+
+
+class TrainKeywords(_Common, total=False):
+    recipe: str | None
+
+
+class _ManyTrials(_Common, total=False):
+    concurrent_trials: int | None
+
+
+class StudyKeywords(_ManyTrials, total=False):
+    seeds: int
+
+
+class AblationKeywords(StudyKeywords, TrainKeywords, total=False):
+    vary: Mapping[str, Choice | Sequence[Value]] | Sequence[str]
+
+
+class SweepKeywords(_ManyTrials, TrainKeywords, total=False):
+    trials: int
+    top: int
+    search: Mapping[str, Choice | Range | Sequence[Value]] | Sequence[str]
+    sampler: "Literal['tpe', 'random', 'grid'] | BaseSampler"
+    scheduler: Literal["asha", "median", "none"]
+    grace_epochs: int | None
+    time_budget: float | None
+
+
+class ResumeKeywords(SweepKeywords, AblationKeywords, total=False):
+    pass

@@ -1,0 +1,104 @@
+"""A run, as Python sees it."""
+
+from functools import cached_property
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import czsl_models
+from czsl_models.errors import InputError
+from czsl_platform.report import content
+from czsl_platform.runs.folder import CONFIG_FILE, REPORT_FILE, STUDY_FILE, SUMMARY_FILE, RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from czsl_models.prediction import Predictor
+
+
+class Run:
+    """What `sweep`, `train`, `ablate`, `reproduce`, `resume` and `open_run` return. It reads the run's folder."""
+
+    def __init__(
+        self, folder: RunFolder | None, model: type | None = None, config: dict[str, Any] | None = None
+    ) -> None:
+        self._folder = folder
+        self._model_class = model
+        if folder:
+            folder.info()  # which refuses any other folder
+        self.config: dict[str, Any] = config or self._stored.read(CONFIG_FILE)
+        """The resolved config. A dry run has nothing else."""
+
+    @property
+    def folder(self) -> Path:
+        return self._stored.path
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """`summary.json`."""
+        self._stored.summary()  # which says what is wrong if there is none
+        return self._stored.read(SUMMARY_FILE)
+
+    @property
+    def trials(self) -> "pd.DataFrame":
+        """A row for each trial, and a column for each setting that varies. A study's has each trial's `row` too."""
+        import pandas as pd
+
+        folder, rows = self._stored, []
+        labels = [row["label"] for row in folder.read(STUDY_FILE)["rows"]] if folder.has(STUDY_FILE) else []
+        for trial in folder.read_trials():
+            label = {"row": labels[trial.id % len(labels)]} if labels else {}
+            values = trial.summary().model_dump(exclude={"params", "error"})
+            rows.append({"id": trial.id, **label, **values, **trial.params, "error": trial.error})
+        return pd.DataFrame(rows)
+
+    @cached_property
+    def model(self) -> "Predictor":
+        """The winner, ready to `predict`."""
+        if self._stored.has(STUDY_FILE):
+            raise InputError(
+                f"a study has no winner. Load a trial's model: czsl.load({str(self.folder / 'trials/0')!r})"
+            )
+        self._stored.summary()
+        return czsl_models.load(self._stored.best, model=self._model_class)
+
+    @property
+    def report(self) -> Path:
+        """The path of `report.html`. A notebook shows the page itself."""
+        self._stored.summary()
+        if not self._stored.has(REPORT_FILE):
+            raise InputError(f"the run in {self.folder} has no report. `czsl report` draws it, or says why it cannot.")
+        return _Page(self.folder / REPORT_FILE)
+
+    def __repr__(self) -> str:
+        return f"<czsl.Run {str(self.folder)!r}: {self._headline()}>" if self._folder else "<czsl.Run: a dry run>"
+
+    def _repr_html_(self) -> str | None:
+        import pandas as pd
+
+        if not self._folder:
+            return None
+        parts = [f"<h4>{escape(self.folder.name)}</h4><p>{escape(self._headline())}</p>"]
+        if self._folder.has(SUMMARY_FILE):
+            table = content.results(self._folder.summary())
+            parts.append(f"<p>{escape(table.caption)}</p>")
+            parts.append(pd.DataFrame(table.texts, columns=list(table.header)).to_html(index=False))
+        trials = self.trials.dropna(axis="columns", how="all")
+        return "\n".join([*parts, trials.to_html(index=False, max_rows=30, float_format="{:.3g}".format, na_rep="")])
+
+    def _headline(self) -> str:
+        return content.headline(self._stored.summary()) if self._stored.has(SUMMARY_FILE) else "It has not finished."
+
+    @property
+    def _stored(self) -> RunFolder:
+        if not self._folder:
+            raise InputError("a dry run has only its `config`")
+        return self._folder
+
+
+class _Page(type(Path())):  # type: ignore[misc]  # Path itself can be subclassed only from Python 3.12
+    def _repr_html_(self) -> str | None:
+        if self.name != REPORT_FILE:  # a path that was derived from it
+            return None
+        page = escape(self.read_text(encoding="utf-8"))
+        return f'<iframe srcdoc="{page}" style="width: 100%; height: 48rem; border: 0"></iframe>'

@@ -1,0 +1,67 @@
+"""Evaluators as Ray actors. Each takes one worker's place, so they start when the trials have ended."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import ray
+from ray.util import ActorPool
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from czsl_models.core.space import SearchSpace
+from czsl_platform.cluster.nodes import on_this_node, task_on
+from czsl_platform.execution.evaluator import Assessed, Evaluator, Rejected
+from czsl_platform.execution.job import Job
+from czsl_platform.execution.messages import pickle_for_workers
+from czsl_platform.runs.folder import RunFolder
+
+RESTARTS = 3
+
+
+@contextmanager
+def evaluation_actor(job: Job, space: SearchSpace, folder: RunFolder) -> Iterator[Evaluator]:
+    """An actor that is called like an `Evaluator` in this process."""
+    with _actors(job, space, folder, 1) as (actor,):
+        yield cast(Evaluator, _Blocking(actor))
+
+
+def assess_on_actors(job: Job, folder: RunFolder, trials: list[int], count: int) -> Iterator[Assessed | Rejected]:
+    """Each actor gets its next model when it has finished one, so few models are in memory at once."""
+    with _actors(job, {}, folder, count) as actors:
+        pool = ActorPool(actors)
+        for result in pool.map_unordered(lambda actor, n: actor.assess.remote(n, folder.read_model(n)), trials):
+            while idle := pool.pop_idle():  # this frees its place for any actor that has lost its node
+                ray.kill(idle)
+            yield result
+
+
+class EvaluationActor(Evaluator):
+    """Ray does not keep an actor's large arguments for its restart. So this one reads its job from a file on `node`."""
+
+    def __init__(self, file: Path, node: NodeAffinitySchedulingStrategy, space: SearchSpace) -> None:
+        super().__init__(pickle.loads(ray.get(task_on(node, lambda: file.read_bytes()).remote())), space)
+
+
+@contextmanager
+def _actors(job: Job, space: SearchSpace, folder: RunFolder, count: int) -> Iterator[list[Any]]:
+    file = folder.scratch / "evaluation-job"
+    file.write_bytes(pickle_for_workers(job, job.settings.model))
+    kind: Any = ray.remote(EvaluationActor).options(
+        num_cpus=job.placement.cpus, num_gpus=job.placement.gpus, max_restarts=RESTARTS, max_task_retries=RESTARTS
+    )
+    actors = [kind.remote(file, on_this_node(), space) for _ in range(count)]
+    try:
+        yield actors
+    finally:
+        for actor in actors:
+            ray.kill(actor)
+
+
+class _Blocking:
+    def __init__(self, actor: Any) -> None:
+        self.actor = actor
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return lambda *arguments: ray.get(getattr(self.actor, method).remote(*arguments))

@@ -1,0 +1,141 @@
+"""Tuning and testing trained models. They come and go as files, so that this can run in an actor on any node."""
+
+import hashlib
+import traceback
+from bdb import BdbQuit
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import torch
+
+from czsl_models.core.inputs import BackboneInfo
+from czsl_models.core.memory import is_out_of_memory
+from czsl_models.core.model import best_device, build_model
+from czsl_models.core.results import Results
+from czsl_models.core.saving import SavedModel, load_model, save_model
+from czsl_models.core.settings import Settings
+from czsl_models.core.space import Choice, SearchSpace
+from czsl_models.errors import DamagedModelError, DivergedError, RunError
+from czsl_models.evaluation.assessor import Assessor
+from czsl_models.io.files import Files, pack, unpacked
+from czsl_platform.execution.job import Job
+from czsl_platform.runs.records import Params, SeedResult
+
+OPEN_WORLDS_HELD = 2  # from a model's tuning to its test. C-GQA's takes 0.9 GB; the best trials are tuned first
+
+
+@dataclass(frozen=True)
+class Tuned:
+    model: Files
+    params: Params  # every searched setting, as the model now has it
+    backbone: BackboneInfo
+    val: Results
+
+
+@dataclass(frozen=True)
+class Assessed:
+    trial: int
+    model: Files
+    result: SeedResult
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """A model that is itself at fault, as with damaged weights."""
+
+    trial: int
+    error: str
+
+
+class Evaluator:
+    def __init__(self, job: Job, space: SearchSpace) -> None:
+        torch.set_num_threads(job.placement.cpus)
+        self._job = job
+        self._space = space
+        self._device = best_device() if job.placement.gpus else torch.device("cpu")
+        self._held: dict[bytes, Assessor] = {}  # with what they have embedded, and the backbone that they share
+
+    def tune(self, model: Files) -> Tuned:
+        """Fix a model's inference settings, threshold and biases on validation."""
+        return self._tune(self._load(model))
+
+    def tune_untrained(self, params: Params) -> Tuned:
+        """The same for a model as it is before its first step."""
+        dataset = self._job.dataset
+        model = build_model(self._job.settings.replace(params), dataset.vocabulary, self._device)
+        self._job.fetch_pictures(model.resize)
+        model.prepare(dataset.splits["train"])
+        return self._tune(Assessor(SavedModel(model, bias={}), dataset))
+
+    def test(self, model: Files) -> Results:
+        """Score a model just as it is."""
+        return self._load(model).test()
+
+    def assess(self, trial: int, model: Files) -> Assessed | Rejected:
+        """Tune and test a model that competes with no other, on both scales."""
+        try:
+            assessor = self._load(model)
+            self._held.clear()
+            tuned = self._tune(assessor)
+            result = SeedResult(val=tuned.val, test=assessor.test(), test_probability=assessor.test("probability"))
+        except (DamagedModelError, DivergedError) as error:
+            return Rejected(trial, str(error))
+        return Assessed(trial, tuned.model, result)
+
+    def insights(self, winner: Files, untrained: Files) -> dict[str, Any]:
+        from czsl_models.evaluation.insights import details, overview  # it imports scikit-learn
+
+        best = self._load(winner)
+        return {**details(best), "winner": overview(best), "untrained": overview(self._load(untrained))}
+
+    def _tune(self, assessor: Assessor) -> Tuned:
+        model = assessor.saved.model
+        val = assessor.tune(inference_variants(model.settings, self._space), self._job.names, self._job.metric)
+        with unpacked({}) as folder:
+            save_model(assessor.saved, folder)
+            files = pack(folder)
+        if len(self._held) >= OPEN_WORLDS_HELD:
+            assessor.forget_open_world()
+        self._held[_digest(files)] = assessor
+        return Tuned(files, {name: model.settings.flat()[name] for name in self._space}, model.backbone_info, val)
+
+    def _load(self, model: Files) -> Assessor:
+        if assessor := self._held.get(_digest(model)):
+            return assessor
+        with unpacked(model) as folder:
+            saved = load_model(folder, self._device)
+        self._job.fetch_pictures(saved.model.resize)
+        return Assessor(saved, self._job.dataset)
+
+
+def inference_variants(settings: Settings, space: SearchSpace) -> list[Settings]:
+    """The settings themselves first, so that they win a tie; then the model's grid, as far as the search allows."""
+    grid = {}
+    for name, values in settings.model.inference_grid().items():
+        if domain := space.get(name):
+            grid[name] = domain.values if isinstance(domain, Choice) else [value for value in values if value in domain]
+    return [settings, *(settings.replace(dict(zip(grid, point, strict=True))) for point in product(*grid.values()))]
+
+
+@contextmanager
+def explaining_failures() -> Iterator[None]:
+    """Around calls of an evaluator, in this process or an actor."""
+    try:
+        yield
+    except BdbQuit:
+        raise KeyboardInterrupt from None
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise RunError(
+                "the evaluation ran out of memory; the trained models are kept. Resume with a lower --top (for a "
+                "sweep) or --concurrent-trials (for a study), a larger --gpus-per-worker, or a larger node."
+            ) from None
+        cause = getattr(error, "traceback_str", None) or "".join(traceback.format_exception(error))
+        raise RunError(f"the evaluation failed; the trained models are kept.\n{cause}") from error
+
+
+def _digest(model: Files) -> bytes:
+    return hashlib.sha256(b"".join(content for _, content in sorted(model.items()))).digest()

@@ -1,0 +1,77 @@
+"""What trainers and evaluators are given, wherever they run. Importing this imports neither torch nor Ray."""
+
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+from czsl_models.core.memory import ADVICE, is_out_of_memory
+from czsl_models.core.results import SelectionMetric
+from czsl_models.core.settings import Settings
+from czsl_models.data.dataset import Dataset, Split, SplitName
+from czsl_models.data.images import Resize
+from czsl_models.errors import DivergedError, InputError, RunError
+from czsl_models.io.files import Files
+from czsl_platform.cluster.placement import Placement
+from czsl_platform.runs.folder import RunFolder
+from czsl_platform.runs.records import Params, Status
+
+if TYPE_CHECKING:
+    from czsl_models.core.model import Primitives
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all trials of a run share."""
+
+    settings: Settings
+    metric: SelectionMetric
+    dataset: Dataset
+    names: "Primitives | None"  # word vectors to judge feasibility by, in place of each model's own
+    placement: Placement
+    fetchers: Mapping[SplitName, Callable[[Resize], None]]  # on Ray, each brings a split's pictures to its node
+
+    def without_test(self) -> Self:
+        """For training, so that no trial can see the test split."""
+        splits: dict[SplitName, Split] = {name: split for name, split in self.dataset.splits.items() if name != "test"}
+        fetchers = {name: fetch for name, fetch in self.fetchers.items() if name in splits}
+        return replace(self, dataset=replace(self.dataset, splits=splits), fetchers=fetchers)
+
+    def fetch_pictures(self, resize: Resize) -> None:
+        for fetch in self.fetchers.values():
+            fetch(resize)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One trial to train, from its checkpoints if it has any."""
+
+    trial: int
+    settings: Params  # those that differ from the job's, or more
+    recorded: int  # epochs that the driver has already
+    checkpoints: Files
+
+    @classmethod
+    def read(cls, folder: RunFolder, trial: int, settings: Params) -> Self:
+        files = {f"{path.parent.name}/{path.name}": path.read_bytes() for path in folder.checkpoints(trial)}
+        return cls(trial, settings, len(folder.read_trial(trial).history), files)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a trial could not go on."""
+
+    status: Status
+    error: str
+    traceback: str
+    is_bug: bool = False  # an exception that czsl cannot explain, so its traceback is what the user needs
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        trace = "".join(traceback.format_exception(error))
+        if isinstance(error, InputError | RunError):
+            return cls("diverged" if isinstance(error, DivergedError) else "failed", str(error), trace)
+        if is_out_of_memory(error):
+            return cls("failed", f"it ran out of memory. {ADVICE}", trace)
+        first_line = str(error).strip().partition("\n")[0]
+        return cls("failed", f"{type(error).__name__}: {first_line}", trace, is_bug=True)

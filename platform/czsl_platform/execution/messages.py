@@ -1,0 +1,95 @@
+"""What passes through the queues between the driver, a trial's Tune actor and its workers."""
+
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from ray import ObjectRef
+from ray.cloudpickle import cloudpickle
+from ray.util.queue import Queue
+
+from czsl_models.core.results import Epoch
+from czsl_models.core.settings import ModelConfig
+from czsl_models.errors import InputError
+from czsl_models.io.files import Files
+from czsl_platform.cluster.nodes import on_this_node
+from czsl_platform.cluster.placement import Placement
+from czsl_platform.execution.job import Assignment, Failure
+
+
+@dataclass(frozen=True)
+class Link:
+    """What connects a group of workers with the run. Only the workers unpickle the job, which imports torch."""
+
+    job: "ObjectRef[bytes]"
+    events: Queue  # of the driver
+    placement: Placement
+    folder: Path  # the run's, which only processes on the driver's node can read
+    local: bool
+
+
+class Start(NamedTuple):
+    assignment: "ObjectRef[Assignment]"
+
+
+Order = Start | Literal["continue", "exit"]
+
+
+class Outcome(NamedTuple):
+    """The driver stores the files, which travel through Ray's object store, and then passes the result to `reply`."""
+
+    trial: int
+    result: Epoch | Failure
+    files: "ObjectRef[Files]"
+    reply: Queue
+
+
+class Progress(NamedTuple):
+    trial: int
+    share: float
+
+
+class Output(NamedTuple):
+    trial: int
+    text: str
+
+
+class LogLine(NamedTuple):
+    level: int
+    text: str
+
+
+Event = Outcome | Progress | Output | LogLine
+
+
+class TrialError(Exception):
+    """Ends all workers of a group, after one of them has failed. Its argument is the `Failure`."""
+
+
+def as_metrics(epoch: Epoch) -> dict[str, Any]:
+    """An epoch as Ray Train and Tune are told of it."""
+    return {"epoch": epoch.number, "score": epoch.score, "val": epoch.val.model_dump(), "train": epoch.losses}
+
+
+def start_queue() -> Queue:
+    return Queue(actor_options={"num_cpus": 0, "scheduling_strategy": on_this_node()})
+
+
+def pickle_for_workers(value: object, model: ModelConfig) -> bytes:
+    """A model that was passed as a class travels with its code, since no worker may be able to import it."""
+    network = getattr(model, "registered_class", None)
+    classes = (network, getattr(network, "config_class", None))
+    names = {each.__module__ for each in classes if each and not each.__module__.startswith("czsl_models.")}
+    with ExitStack() as stack:
+        for name in (names & sys.modules.keys()) - cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        try:
+            return bytes(cloudpickle.dumps(value))
+        except Exception as error:  # whatever the class refers to may raise anything
+            raise InputError(
+                f"the model {model.name} cannot be sent to Ray's workers ({error}). Keep open files, locks and the "
+                "like out of the class and the globals that it uses, or run with --in-process."
+            ) from None

@@ -1,0 +1,72 @@
+"""Training one trial after another. Ray Train's workers and `--in-process` both do it with this class."""
+
+import logging
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from czsl_models.core.model import Model, build_model, own_randomness
+from czsl_models.core.results import Epoch
+from czsl_models.io.files import Files, pack, unpacked
+from czsl_models.training.checkpoint import latest_checkpoint
+from czsl_models.training.loop import Reporter, train
+from czsl_platform.execution.job import Assignment, Job
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def same_torch_state() -> Iterator[None]:
+    """Leave torch's number of threads, and the global random generators, as the caller had them."""
+    threads = torch.get_num_threads()
+    try:
+        with own_randomness(), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+class TrialTrainer(Reporter, ABC):
+    """It touches no file of the run. What the loop writes goes to `report`."""
+
+    assignment: Assignment
+    _folder: Path  # what the loop has written since the last report
+
+    def __init__(self, job: Job, device: torch.device) -> None:
+        torch.set_num_threads(job.placement.cpus)
+        self._job = job
+        self._device = device
+        self._model: Model[Any] | None = None  # while it lives, the next model shares its backbone
+
+    @abstractmethod
+    def report(self, epoch: Epoch, files: Files) -> bool:
+        """Have a new epoch and its files stored, and say whether the trial goes on."""
+
+    def train(self, assignment: Assignment) -> None:
+        job, splits, self.assignment = self._job, self._job.dataset.splits, assignment
+        self._model = build_model(job.settings.replace(assignment.settings), job.dataset.vocabulary, self._device)
+        job.fetch_pictures(self._model.resize)
+        with unpacked(assignment.checkpoints) as self._folder:
+            start = latest_checkpoint(self._folder)
+            self._clear_folder()
+            if start and start.epochs > assignment.recorded + 1:  # the records of the epochs between are lost
+                start = None
+            if start or assignment.recorded:
+                logger.info(f"trial {assignment.trial} goes on after epoch {start.epochs if start else 0}")
+            train(self._model, splits["train"], splits["val"], self._folder, self, start, job.metric, job.names)
+
+    def epoch(self, epoch: Epoch) -> bool:
+        if epoch.number <= self.assignment.recorded:
+            return True
+        files = pack(self._folder)
+        self._clear_folder()
+        return self.report(epoch, files)
+
+    def _clear_folder(self) -> None:
+        shutil.rmtree(self._folder)
+        self._folder.mkdir()

@@ -1,0 +1,143 @@
+"""What each Ray Train worker does: train the trials that it is given, and tell the driver what happens."""
+
+import io
+import logging
+import pickle
+import time
+from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
+from typing import Any
+
+import ray
+import ray.train
+import torch
+from ray.exceptions import RayActorError, WorkerCrashedError
+from ray.train.torch import get_device
+from ray.util.queue import Queue
+
+from czsl_models.core import distributed
+from czsl_models.core.results import Epoch
+from czsl_models.errors import DivergedError
+from czsl_models.io.files import Files
+from czsl_platform.execution.job import Failure
+from czsl_platform.execution.messages import (
+    Event,
+    Link,
+    LogLine,
+    Order,
+    Outcome,
+    Output,
+    Progress,
+    Start,
+    TrialError,
+    as_metrics,
+)
+from czsl_platform.execution.trainer import TrialTrainer
+
+PROGRESS_SECONDS = 0.5
+
+logger = logging.getLogger(__name__)
+
+
+def work(link: Link, orders: Queue, results: Queue) -> None:
+    if distributed.rank() == 0:
+        logging.getLogger("czsl_platform").setLevel(logging.INFO)
+        logging.getLogger("czsl_platform").addHandler(_Forwarder(link.events, lambda: ""))
+        logging.getLogger("czsl_models").addHandler(
+            _Forwarder(link.events, lambda: f"trial {worker.assignment.trial}: ", logging.WARNING)
+        )
+    worker = _Worker(link, orders, results)
+    worker.run()
+
+
+class _Worker(TrialTrainer):
+    def __init__(self, link: Link, orders: Queue, results: Queue) -> None:
+        super().__init__(pickle.loads(ray.get(link.job)), _claim_device(link.placement.gpus))
+        self._events, self._orders, self._results = link.events, orders, results
+        self._output = io.TextIOWrapper(_Sender(self._send_output), "utf-8", "backslashreplace", line_buffering=True)
+        self._next_order: Order | None = None  # one that came in place of "continue", and so ended a trial
+        self._progress_due = 0.0
+
+    def run(self) -> None:
+        while isinstance(order := self._next_order or self._orders.get(), Start):
+            self._next_order = None
+            try:
+                with redirect_stdout(self._output), redirect_stderr(self._output):
+                    self.train(ray.get(order.assignment))
+            except Exception as error:
+                self._output.flush()
+                self._fail(error)
+
+    def step(self, done: int, total: int) -> None:
+        if time.monotonic() > self._progress_due:
+            self._progress_due = time.monotonic() + PROGRESS_SECONDS
+            self._send_once(Progress(self.assignment.trial, done / total))
+
+    def report(self, epoch: Epoch, files: Files) -> bool:
+        self._output.flush()
+        ray.train.report({"trial": self.assignment.trial, **as_metrics(epoch)})
+        self._send_once(Outcome(self.assignment.trial, epoch, ray.put(files), self._results))
+        order = self._orders.get()
+        self._next_order = None if order == "continue" else order
+        return self._next_order is None
+
+    def _fail(self, error: Exception) -> None:
+        """The workers stay for the next trial, unless others would wait for this one or a GPU may be in a bad state."""
+        if _is_lost_connection(error):
+            raise error
+        if not isinstance(error, DivergedError) and (distributed.size() > 1 or self._device.type == "cuda"):
+            raise TrialError(Failure.of(error)) from None
+        self._send_once(Outcome(self.assignment.trial, Failure.of(error), ray.put({}), self._results))
+
+    def _send_once(self, event: Event) -> None:
+        """Every worker has the same to say, so only the first does."""
+        if distributed.rank() == 0:
+            self._events.put(event)
+
+    def _send_output(self, text: str) -> None:
+        self._events.put(Output(self.assignment.trial, text))
+
+
+def _claim_device(gpus: float) -> torch.device:
+    if gpus and torch.cuda.is_available():
+        torch.cuda.set_device(device := get_device())
+        torch.cuda.set_per_process_memory_fraction(float(gpus))  # Ray itself enforces no share
+        return device
+    if gpus:
+        logger.warning("Ray gave a worker a GPU that torch cannot use, so it trains on the CPU. See `czsl doctor`.")
+    return torch.device("cpu")
+
+
+def _is_lost_connection(error: Exception) -> bool:
+    """Whether another process has gone. gloo says so with a plain RuntimeError that names its own source file."""
+    from_gloo = isinstance(error, RuntimeError) and "gloo/transport" in str(error)
+    return from_gloo or isinstance(error, torch.distributed.DistError | RayActorError | WorkerCrashedError)
+
+
+class _Sender(io.RawIOBase):
+    """A stream that passes what is written to a function."""
+
+    name = "<output>"
+
+    def __init__(self, send: Callable[[str], None]) -> None:
+        self._send = send
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        """For libraries that ask. What they write there goes to Ray's log."""
+        return 2
+
+    def write(self, content: Any) -> int:
+        self._send(bytes(content).decode(errors="replace"))
+        return len(content)
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, events: Queue, prefix: Callable[[], str], level: int = logging.INFO) -> None:
+        super().__init__(level)
+        self._events, self._prefix = events, prefix
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._events.put(LogLine(record.levelno, self._prefix() + record.getMessage()))

@@ -1,0 +1,98 @@
+"""A group of Ray Train workers that trains one trial after another, so that they start and load the backbone once."""
+
+import os
+import uuid
+from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import replace
+from typing import Any
+
+from ray.train import FailureConfig, RunConfig, ScalingConfig
+
+from czsl_models.core.memory import is_out_of_memory
+from czsl_models.core.results import Epoch
+from czsl_models.io.timeouts import in_background
+from czsl_platform.execution.job import Failure
+from czsl_platform.execution.messages import Link, Order, TrialError, start_queue
+from czsl_platform.execution.rendezvous import FileRendezvous
+from czsl_platform.runs.folder import RunFolder
+
+EXIT_SECONDS = 60
+TRAIN_SWITCHES = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.05",  # Train takes one report from a worker in each interval
+    "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",  # it would send `print` to Ray's log, and not to the trial's output
+}
+
+
+class WorkersLostError(Exception):
+    """A worker's process or node is gone, through no fault of the trial. Its argument is the `Failure`."""
+
+
+class WorkerGroup:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._orders, self._results = start_queue(), start_queue()
+        self._fitting = in_background(self._fit)
+
+    @property
+    def is_running(self) -> bool:
+        return not self._fitting.done()
+
+    def run_epoch(self, order: Order) -> Epoch | Failure:
+        """Give the workers an order, and wait until the epoch that follows has been stored."""
+        self._send(order)
+        reply = in_background(self._results.get)
+        wait([reply, self._fitting], return_when=FIRST_COMPLETED)
+        if not reply.done():
+            return _failure(self._fitting.exception() or RuntimeError("the workers exited"))
+        result: Epoch | Failure = reply.result()
+        return result
+
+    def shut_down(self) -> None:
+        self._send("exit")
+        wait([self._fitting], EXIT_SECONDS)
+        for queue in (self._orders, self._results):
+            queue.shutdown(force=True)
+
+    def _send(self, order: Order) -> None:
+        """Each worker takes one copy. None can take a second, since an epoch ends only when all have begun it."""
+        self._orders.put_nowait_batch([order] * self._link.placement.workers)
+
+    def _fit(self) -> None:
+        from ray.train.torch import TorchConfig, TorchTrainer  # here, since Train's controller imports this file
+
+        os.environ.update(TRAIN_SWITCHES)
+        link, placement, scratch = self._link, self._link.placement, RunFolder(self._link.folder).scratch
+        name = f"czsl-workers-{uuid.uuid4().hex[:8]}"
+        by_file = link.local or placement.workers == 1
+        backend: Any = FileRendezvous(placement.backend, str(scratch / f"{name}.store")) if by_file else None
+        # Workers that Train restarted would wait for an order that the lost ones took. The trial starts a new group.
+        no_restarts: Any = FailureConfig(max_failures=0, max_preemption_failures=0)  # type: ignore[call-arg]
+        TorchTrainer(
+            _work,
+            train_loop_config={"link": link, "orders": self._orders, "results": self._results},
+            torch_config=backend or TorchConfig(placement.backend),
+            scaling_config=ScalingConfig(
+                num_workers=placement.workers,
+                use_gpu=placement.gpus > 0,
+                resources_per_worker={"CPU": placement.cpus, "GPU": placement.gpus},
+            ),
+            run_config=RunConfig(name=name, storage_path=str(scratch), failure_config=no_restarts),
+        ).fit()
+
+
+def _failure(error: BaseException) -> Failure:
+    """When one worker fails the rest follow, so a cause that lies in the trial comes first."""
+    causes: list[BaseException] = list(getattr(error, "worker_failures", {}).values()) or [error]
+    for cause in causes:
+        if isinstance(cause, TrialError):
+            failure: Failure = cause.args[0]
+            return failure
+        if is_out_of_memory(cause):
+            return Failure.of(cause)
+    raise WorkersLostError(replace(Failure.of(causes[0]), traceback=Failure.of(error).traceback, is_bug=False))
+
+
+def _work(arguments: dict[str, Any]) -> None:
+    from czsl_platform.execution.worker import work
+
+    work(**arguments)

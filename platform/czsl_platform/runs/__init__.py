@@ -1,0 +1,1 @@
+"""A run on disk: its config, typed records, folder, and their copy in `--storage`."""

@@ -1,0 +1,117 @@
+"""What a run keeps of its data, so that it can find it again on any machine and say how it has changed."""
+
+import logging
+import os
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from czsl_models.data.benchmarks.catalogue import BENCHMARKS
+from czsl_models.data.cache import cache_folder
+from czsl_models.data.config import DataConfig
+from czsl_models.data.dataset import Dataset
+from czsl_models.data.findings import printable
+from czsl_models.data.load import load_dataset
+from czsl_models.data.splits.export import write_table
+from czsl_models.errors import InputError
+from czsl_models.io.files import atomic
+from czsl_models.io.uris import is_uri
+from czsl_platform.runs.folder import CONFIG_FILE, RUN_FILE, RunFolder
+
+SPLIT_FILE, PICTURES_FILE = "split.csv", "pictures.json"
+ARCHIVES = "data"  # in a storage, beside the runs that share it
+CHANGES_SHOWN = 5
+
+logger = logging.getLogger(__name__)
+
+
+def source_of(data: str, folder: RunFolder) -> str:
+    """What `data` names, in a form that holds in any working folder. The run's own names what it did at first."""
+    if _is_the_runs_own(data, folder):
+        first = folder.info().source or data  # not every run of format 1 has it
+        if not (os.path.lexists(first) or os.path.lexists(data)):
+            return first
+        data = first if os.path.lexists(first) else data  # it may have moved, with the working folder
+    return data if data == "demo" or data in BENCHMARKS or is_uri(data) else str(Path(data).expanduser().absolute())
+
+
+def keep_data(dataset: Dataset, source: str, folder: RunFolder) -> None:
+    write_table(dataset, folder.path / SPLIT_FILE)
+    folder.publish(folder.path / SPLIT_FILE)
+    folder.write(PICTURES_FILE, {"pictures": _pictures(dataset)})
+    if folder.storage and source != "demo" and not is_uri(source):
+        archive = folder.storage.place.parent / ARCHIVES / f"{dataset.fingerprint}.zip"
+        if not archive.exists():
+            logger.info(f"Copying the pictures to {archive.uri}")
+            archive.upload(_make_archive(dataset, folder.scratch))
+
+
+def find_data(config: DataConfig, folder: RunFolder) -> Dataset:
+    """The data from its source, so that changes are noticed. If that is not on this machine, the run's own copy."""
+    source = source_of(config.data, folder)
+    fetched = source in BENCHMARKS and BENCHMARKS[source].root.is_dir()
+    if source == "demo" or is_uri(source) or fetched or os.path.lexists(source) or not _is_the_runs_own(config.data, folder):
+        return load_dataset(config.model_copy(update={"data": source}))
+    known = folder.info().data
+    table = _fetch_archive(folder, known.fingerprint) if folder.storage else folder.path / SPLIT_FILE
+    try:
+        return replace(load_dataset(DataConfig(data=str(table))), name=known.name.removesuffix(" (synthetic)"))
+    except InputError:
+        raise InputError(f"the run's data is no longer at {source}. Say where it is with --data.") from None
+
+
+def data_changes(folder: RunFolder, dataset: Dataset) -> list[str]:
+    if not folder.has(PICTURES_FILE):
+        return []
+    before, now = set(folder.read(PICTURES_FILE)["pictures"]), set(_pictures(dataset))
+    lines = []
+    for word, entries in (("gone", sorted(before - now)), ("new", sorted(now - before))):
+        lines += [f"{word}: {entry}" for entry in entries[:CHANGES_SHOWN]]
+        if len(entries) > CHANGES_SHOWN:
+            lines.append(f"{word}: {len(entries) - CHANGES_SHOWN:,} more")
+    return lines
+
+
+def _is_the_runs_own(data: str, folder: RunFolder) -> bool:
+    return folder.has(RUN_FILE) and data == folder.read(CONFIG_FILE)["data"]
+
+
+def _pictures(dataset: Dataset) -> list[str]:
+    states, objects = dataset.vocabulary.states, dataset.vocabulary.objects
+    return [
+        printable(f"{path.name}, {states[state]}, {objects[obj]}, {name}, bytes {digest[:8]}")
+        for name, split in dataset.splits.items()
+        for path, (state, obj), digest in zip(split.paths, split.labels, split.digests, strict=True)
+    ]
+
+
+def _make_archive(dataset: Dataset, scratch: Path) -> Path:
+    """The pictures, each in a numbered folder since names may repeat, and their table."""
+    splits = {}
+    with zipfile.ZipFile(scratch / "data.zip", "w", strict_timestamps=False) as archive:
+        for name, split in dataset.splits.items():
+            places = [Path(name, str(number), printable(path.name)) for number, path in enumerate(split.paths)]
+            for path, place in zip(split.paths, places, strict=True):
+                archive.write(path, place)
+            splits[name] = replace(split, paths=tuple(scratch / place for place in places))
+        write_table(replace(dataset, splits=splits), scratch / SPLIT_FILE)
+        archive.write(scratch / SPLIT_FILE, SPLIT_FILE)
+    return scratch / "data.zip"
+
+
+def _fetch_archive(folder: RunFolder, fingerprint: str) -> Path:
+    assert folder.storage
+    archive = folder.storage.place.parent / ARCHIVES / f"{fingerprint}.zip"
+    with cache_folder("stored") as cache:
+        copy = cache / Path(fingerprint).name
+        if not copy.exists() and archive.exists():
+            logger.info(f"Fetching the pictures from {archive.uri}")
+            with TemporaryDirectory(dir=cache, prefix=".", suffix=".partial") as spare, atomic(copy) as unpacked:
+                archive.download(Path(spare, "data.zip"))
+                try:
+                    with zipfile.ZipFile(Path(spare, "data.zip")) as pictures:
+                        pictures.extractall(unpacked)
+                except zipfile.BadZipFile as error:
+                    raise InputError(f"{archive.uri} is damaged ({error}). Give the data with --data.") from None
+    return copy / SPLIT_FILE

@@ -1,0 +1,43 @@
+"""Telling whether a command asks for the run that a folder holds, so that it may carry on there."""
+
+from typing import Any
+
+from czsl_models.config import flatten
+from czsl_models.core.results import DEFAULT_METRIC
+from czsl_models.core.settings import MEMORY_SETTINGS, Settings
+from czsl_models.data.dataset import Dataset
+from czsl_models.errors import InputError
+from czsl_platform.runs.data import data_changes
+from czsl_platform.runs.folder import CONFIG_FILE, STUDY_FILE, SWEEP_FILE, RunFolder
+
+MAY_GROW = ("seeds",)
+WHEN_ABSENT = {"metric": str(DEFAULT_METRIC), "sampler": "tpe", "scheduler": "asha"}  # what older runs had
+
+
+def check_same(folder: RunFolder, wanted: dict[str, Any], dataset: Dataset) -> None:
+    stored: dict[str, Any] = WHEN_ABSENT | _stored(folder)
+    stored["settings"] = Settings.parse(stored["settings"]).model_dump(mode="json")  # with any that czsl has gained
+    before, now = flatten(stored), flatten(wanted)
+    free = [f"settings.{name}" for name in MEMORY_SETTINGS]
+    changed = [key for key, value in now.items() if before.get(key, value) != value and key not in free]
+    lines = [
+        f"  {key} was {before[key]}, and is now {now[key]}"
+        for key in changed
+        if not (key in MAY_GROW and now[key] > before[key])
+    ]
+    if "data_fingerprint" in changed:
+        lines += [f"    {line}" for line in data_changes(folder, dataset)]
+    if lines:
+        raise InputError("\n".join([f"{folder.path} holds another run. Start a new one, or undo these:", *lines]))
+
+
+def _stored(folder: RunFolder) -> dict[str, Any]:
+    for name in (STUDY_FILE, SWEEP_FILE):
+        if folder.has(name):
+            return folder.read(name)
+    config = folder.read(CONFIG_FILE)  # not every sweep of format 1 has a file of its own for this
+    return {
+        "settings": {name: config[name] for name in Settings.model_fields},
+        "search": sorted(config.get("search", ())),
+        "data_fingerprint": folder.info().data.fingerprint,
+    }

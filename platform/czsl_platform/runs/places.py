@@ -1,0 +1,44 @@
+"""Where runs go on this machine."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from czsl_models.errors import InputError
+
+RUNS = Path("runs")
+JOB_HOME = "czsl"
+
+
+def job_config() -> dict[str, Any]:
+    """What `ray job submit` told this process, if that started it."""
+    config: dict[str, Any] = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    return config
+
+
+def persistent_path(path: Path) -> Path:
+    """An absolute path. A Ray job's working folder is temporary, so there a relative one is taken from ~/czsl."""
+    return ((Path.home() / JOB_HOME if job_config() else Path()) / path.expanduser()).resolve()
+
+
+def make_runs_folder(out: Path | None) -> Path:
+    """The folder that will hold the run's own, and the MLflow store that it shares with its neighbours."""
+    runs = persistent_path(out).parent if out else persistent_path(RUNS)
+    try:
+        runs.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {runs}: {error.strerror}. Give another --out.") from None
+    return runs
+
+
+def check_free(out: Path) -> None:
+    path = persistent_path(out)
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise taken_error(path)
+
+
+def taken_error(out: Path) -> InputError:
+    if (out / "trials").is_dir():
+        return InputError(f"--out {out} holds another run. Give a new folder, or carry on with `czsl resume {out}`.")
+    return InputError(f"--out {out} is not an empty folder, and czsl overwrites nothing. Give a new folder.")

@@ -1,0 +1,146 @@
+"""`--storage`: a copy of a run's folder that outlives the machine, and that one process at a time may write."""
+
+import logging
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from threading import Event
+
+from czsl_models.errors import InputError, RunError
+from czsl_models.io.parallel import parallel_map
+from czsl_models.io.remote import ERRORS, Remote
+from czsl_models.io.timeouts import in_background, with_timeout
+from czsl_models.io.uris import without_credentials
+from czsl_platform.runs.folder import RUN_FILE
+
+LEASE = ".lease"
+RENEWAL_SECONDS = 4
+LEASE_SECONDS = 20  # a lease that has not been renewed in this time is a dead process's
+RETRY_PAUSES = (1, 2, 4, 8, 15, 30, 60)
+
+logger = logging.getLogger(__name__)
+
+
+def open_storage(uri: str) -> Remote:
+    """The place, once it is known to take and give back a file."""
+
+    def probe() -> Remote:
+        place = Remote.open(uri)
+        marker = place / f".probe-{uuid.uuid4().hex}"
+        _write(marker, b"czsl")
+        marker.read()
+        marker.delete()
+        return place
+
+    try:
+        return with_timeout(probe)
+    except ERRORS as error:
+        raise InputError(
+            f"cannot write to the storage {uri}: {error}\nCheck the URI, that its bucket exists, and the credentials."
+        ) from None
+
+
+class Storage:
+    def __init__(self, place: Remote) -> None:
+        self.place = place  # the run's own folder
+        self.uri = place.uri
+        self._holder = uuid.uuid4().hex.encode()
+        self._lost = False
+        self._renewed = 0.0  # by the wall clock, which goes on while a laptop sleeps
+        self._failing = False
+
+    def upload(self, source: Path, name: str) -> None:
+        self._with_retries(lambda: (self.place / name).upload(source))
+
+    def delete(self, name: str) -> None:
+        self._with_retries((self.place / name).delete)
+
+    def delete_folder(self, name: str) -> None:
+        self._with_retries(lambda: _delete_folder(self.place / name))
+
+    def push(self, folder: Path) -> None:
+        """`run.json` goes last, since with it a storage counts as having the run."""
+        for path in sorted(folder.rglob("*"), key=lambda path: path.name == RUN_FILE):
+            if path.is_file() and not _is_hidden(name := path.relative_to(folder).as_posix()):
+                self.upload(path, name)
+
+    def pull(self, folder: Path) -> None:
+        names = [name for name in self.place.files() if not _is_hidden(name)]
+        list(parallel_map(lambda name: (self.place / name).download(folder / name), names, "Fetching the run", 8))
+
+    @contextmanager
+    def leased(self) -> Iterator[None]:
+        """Object stores have no locks, and machines' clocks differ. So the holder keeps rewriting a file."""
+        lease, ended = self.place / LEASE, Event()
+        self._wait_for_lease(lease)
+        _write(lease, self._holder)
+        self._renewed = time.time()
+        renewing = in_background(lambda: self._keep_renewing(ended))
+        try:
+            yield
+        finally:
+            ended.set()
+            with suppress(*ERRORS):
+                renewing.result(timeout=RENEWAL_SECONDS)
+                if not self._lost:
+                    with_timeout(lease.delete)
+
+    def _wait_for_lease(self, lease: Remote) -> None:
+        if (held := lease.read()) is None:
+            return
+        logger.info(f"Making sure that no other process is working in {self.uri}")
+        for _ in range(LEASE_SECONDS):
+            time.sleep(1)
+            if (now := lease.read()) is None:
+                return
+            if now != held:
+                raise InputError(f"another process is working in {self.uri}. Wait for it to end.")
+
+    def _keep_renewing(self, ended: Event) -> None:
+        while not (self._lost or ended.wait(RENEWAL_SECONDS)):
+            with suppress(*ERRORS):
+                self._renew()
+
+    def _renew(self) -> None:
+        lease, now = self.place / LEASE, time.time()
+        self._lost = self._lost or not (lease.read() or b"").startswith(self._holder)
+        if not self._lost:
+            _write(lease, self._holder + f" {now}".encode())
+            self._renewed = now
+
+    def _with_retries(self, change: Callable[[], None]) -> None:
+        """After one change has been given up, the rest get one try each, so that the run can end."""
+        pauses = [] if self._failing else list(RETRY_PAUSES)
+        while True:
+            try:
+                if time.time() - self._renewed > LEASE_SECONDS / 2:
+                    self._renew()
+                if self._lost:
+                    raise RunError(f"another process has taken over {self.uri}")
+                change()
+                self._failing = False
+                return
+            except ERRORS as error:
+                self._failing = True
+                if not pauses:
+                    raise RunError(f"the storage {self.uri} cannot be written: {error}") from None
+                logger.warning(without_credentials(f"the storage cannot be written; trying again in {pauses[0]} s. {error}"))
+                time.sleep(pauses.pop(0))
+
+
+def _write(file: Remote, content: bytes) -> None:
+    with NamedTemporaryFile(buffering=0) as spare:
+        spare.write(content)
+        file.upload(Path(spare.name))
+
+
+def _delete_folder(folder: Remote) -> None:
+    if folder.exists():
+        folder.system.delete_dir(str(folder.path))
+
+
+def _is_hidden(name: str) -> bool:
+    return any(part.startswith(".") for part in name.split("/"))

@@ -1,0 +1,90 @@
+"""What is known of one trial."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+from czsl_models.core.results import Epoch
+from czsl_models.errors import RunError
+from czsl_platform.runs.records import Params, Status, StoredTrial, TrialSummary
+
+
+@dataclass
+class Trial:
+    id: int
+    params: Params
+    planned_epochs: int
+    status: Status = "running"
+    progress: float = 0.0  # the share of its steps that are done
+    error: str | None = None
+    mlflow_run_id: str | None = None
+    history: list[Epoch] = field(default_factory=list, init=False)
+    best_epoch: Epoch | None = field(default=None, init=False)  # the first with the highest score
+
+    @classmethod
+    def restore(cls, stored: StoredTrial, later: Iterable[Epoch]) -> Self:
+        trial = cls(stored.id, stored.params, stored.planned_epochs, stored.status)
+        trial.error, trial.mlflow_run_id = stored.error, stored.mlflow_run_id
+        for epoch in (*stored.history, *later):
+            trial.add(epoch)
+        return trial
+
+    def add(self, epoch: Epoch) -> None:
+        self.history.append(epoch)
+        self.progress = len(self.history) / self.planned_epochs
+        if not self.best_epoch or epoch.score > self.best_epoch.score:
+            self.best_epoch = epoch
+
+    def discard(self, error: str) -> None:
+        """With no history, a resume trains it from the start."""
+        self.status, self.error, self.history, self.best_epoch, self.progress = "failed", error, [], None, 0.0
+
+    @property
+    def score(self) -> float | None:
+        return self.best_epoch.score if self.best_epoch else None
+
+    @property
+    def usable(self) -> bool:
+        return self.status in ("completed", "stopped")
+
+    @property
+    def is_over(self) -> bool:
+        """Whether a resume leaves it alone. One that diverged would only do so again."""
+        return self.usable or self.status == "diverged"
+
+    def summary(self) -> TrialSummary:
+        best = self.best_epoch
+        return TrialSummary(
+            id=self.id,
+            params=self.params,
+            status=self.status,
+            epochs=len(self.history),
+            best_epoch=best.number if best else None,
+            val_auc=best.val.auc_exact if best else None,
+            score=self.score,
+            error=self.error,
+        )
+
+    def stored(self, with_history: bool) -> StoredTrial:
+        return StoredTrial(
+            **dict(self.summary()),
+            planned_epochs=self.planned_epochs,
+            history=self.history if with_history else [],
+            progress=self.progress,
+            mlflow_run_id=self.mlflow_run_id,
+        )
+
+
+def best_first(trials: Iterable[Trial]) -> list[Trial]:
+    return sorted(trials, key=lambda trial: -(trial.score or 0))
+
+
+def usable_trials(trials: list[Trial]) -> list[Trial]:
+    if usable := [trial for trial in trials if trial.usable]:
+        return usable
+    raise RunError(f"every trial failed. The first, trial {trials[0].id}, {trials[0].status}: {trials[0].error}")
+
+
+def format_params(params: Params) -> str:
+    shown = {name: f"{value:.3g}" if isinstance(value, float) else value for name, value in params.items()}
+    return " ".join(f"{name.removeprefix('model.')}={value}" for name, value in shown.items())

@@ -1,0 +1,74 @@
+"""The interface through which trials are shown while they run. This one logs a line for each event."""
+
+import logging
+import time
+from datetime import timedelta
+from typing import Self
+
+from czsl_platform.runs.config import RunConfig
+from czsl_platform.runs.trial import Trial, format_params
+from czsl_platform.search.proposer import Limits
+
+logger = logging.getLogger(__name__)
+
+
+class TrialProgress:
+    def __init__(self, title: str, limits: Limits, config: RunConfig) -> None:
+        self.title = title
+        self.limits = limits
+        self.config = config
+        self.metric_name = f"val {config.metric.removeprefix('closed/')}"
+        self.trials: dict[int, Trial] = {}
+        self._done_before = 0.0  # trials' worth of work by earlier commands
+        self._started = time.monotonic()
+        self._first_step: float | None = None  # the workers start only once, so that time is left out of estimates
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def add_earlier(self, trial: Trial) -> None:
+        self.trials[trial.id] = trial
+        self._done_before += _share_done(trial)
+
+    def advance(self, trial: int, share: float) -> None:
+        self._first_step = self._first_step or time.monotonic()
+        self.trials[trial].progress = share
+
+    def update(self, trial: Trial) -> None:
+        """A trial has started, finished an epoch, or ended."""
+        self.trials[trial.id] = trial
+        if not trial.error:
+            self.show_event(f"trial {trial.id} {self._event(trial)} ({self.times()})")
+
+    def show_event(self, line: str) -> None:
+        logger.info(line)
+
+    def times(self) -> str:
+        now, planned = time.monotonic(), self.limits.trials
+        elapsed, done = now - self._started, sum(map(_share_done, list(self.trials.values())))
+        if not self._done_before < done < planned:
+            return f"{_clock(elapsed)} gone"
+        left = (now - (self._first_step or self._started)) * (planned - done) / (done - self._done_before)
+        if self.limits.seconds:
+            left = min(left, max(self.limits.seconds - elapsed, 0))
+        return f"{_clock(elapsed)} gone, about {_clock(left)} left"
+
+    def _event(self, trial: Trial) -> str:
+        if trial.status != "running":
+            return trial.status
+        if not trial.history:
+            return f"started {format_params(trial.params)}".strip()
+        epoch = trial.history[-1]
+        loss = f"loss {epoch.losses['loss']:.3f}, " if "loss" in epoch.losses else ""
+        return f"epoch {epoch.number}/{trial.planned_epochs}: {loss}{self.metric_name} {epoch.score:.1f}"
+
+
+def _share_done(trial: Trial) -> float:
+    return trial.progress if trial.status in ("running", "interrupted") else 1
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

@@ -1,0 +1,59 @@
+"""A trial as Ray Tune sees it: each step is one epoch of a worker group. It runs on the driver's node."""
+
+import logging
+from typing import Any
+
+import ray
+from ray import tune
+
+from czsl_models.core.results import Epoch
+from czsl_platform.execution.job import Assignment, Failure
+from czsl_platform.execution.messages import Link, LogLine, Start, as_metrics
+from czsl_platform.execution.worker_group import WorkerGroup, WorkersLostError
+from czsl_platform.runs.folder import RunFolder
+
+RETRIES = 3  # of one epoch, after the workers are lost
+
+
+class TrialActor(tune.Trainable):
+    """Its config is every setting under its dotted name, and the number of the `trial`."""
+
+    def setup(self, config: dict[str, Any], link: Link) -> None:  # type: ignore[override]
+        self._link = link
+        self._workers: WorkerGroup | None = None
+        self._begun = False
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._begun = False
+        return True
+
+    def step(self) -> dict[str, Any]:
+        """A failure is returned and not raised, so that Tune keeps this process for the next trial."""
+        for retries in reversed(range(RETRIES + 1)):
+            try:
+                result = self._run_epoch()
+                break
+            except WorkersLostError as lost:
+                result, self._begun = lost.args[0], False
+                if retries:
+                    news = f"trial {self.config['trial']} lost its workers, and gets new ones ({result.error})"
+                    self._link.events.put(LogLine(logging.WARNING, news))
+        if isinstance(result, Failure):
+            return {"done": True, "failure": result}
+        return {**as_metrics(result), "record": result}
+
+    def cleanup(self) -> None:
+        if self._workers:
+            self._workers.shut_down()
+        self._workers = None
+
+    def _run_epoch(self) -> Epoch | Failure:
+        if not (self._workers and self._workers.is_running):
+            self.cleanup()
+            self._workers, self._begun = WorkerGroup(self._link), False
+        if self._begun:
+            return self._workers.run_epoch("continue")
+        settings = dict(self.config)
+        assignment = Assignment.read(RunFolder(self._link.folder), settings.pop("trial"), settings)
+        self._begun = True
+        return self._workers.run_epoch(Start(ray.put(assignment)))

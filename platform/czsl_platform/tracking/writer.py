@@ -1,0 +1,90 @@
+"""Writes that wait their turn in a thread, so that a store that is slow or away never holds up training."""
+
+import logging
+import time
+from collections.abc import Callable
+from queue import Queue
+from threading import Event, Thread
+
+from czsl_models.io.timeouts import with_timeout
+from czsl_models.io.uris import without_credentials
+
+PAUSE_SECONDS = 2
+ATTEMPTS = 3  # of a write that fails while the store answers
+
+logger = logging.getLogger(__name__)
+
+
+class BackgroundWriter:
+    """Its thread runs during a `with` block. What has not been written when that ends is dropped."""
+
+    def __init__(self, ping: Callable[[], object]) -> None:
+        """`ping` raises an error while the store is away."""
+        self._ping = ping
+        self._writes: Queue[Callable[[], object]] = Queue()
+        self._thread = Thread(target=self._work, daemon=True)
+        self._closed = Event()
+        self._away = False
+        self.lost = 0  # writes that the store refused
+
+    def __enter__(self) -> None:
+        self._thread.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self._closed.set()
+        self.add(lambda: None)
+        self._thread.join(PAUSE_SECONDS)  # it takes longer only in a call to a silent host
+
+    def add(self, write: Callable[[], object]) -> None:
+        """A write may be tried again after it took effect, so that must do no harm."""
+        self._writes.put(write)
+
+    def wait(self, outage: float, limit: float = float("inf")) -> bool:
+        """Whether all was sent before the store had been away for `outage` seconds, and within `limit` in all."""
+        done, started = Event(), time.monotonic()
+        self.add(done.set)
+        answered = started
+        while not done.wait(PAUSE_SECONDS):
+            answered = time.monotonic() if self._answers() else answered  # a write to a silent host hangs for minutes
+            now = time.monotonic()
+            if now - answered > outage or now - started > limit:
+                return False
+        return True
+
+    def _work(self) -> None:
+        while not self._closed.is_set():
+            self._send(self._writes.get())
+
+    def _send(self, write: Callable[[], object]) -> None:
+        refusals = 0
+        while not self._closed.is_set():
+            try:
+                write()
+                return
+            except Exception as error:  # MLflow passes on the errors of each database driver and artifact store
+                refusals += self._await_store()
+                if refusals == ATTEMPTS:
+                    self.lost += 1
+                    logger.warning(without_credentials(f"MLflow refused a record: {error}"))
+                    return
+                self._closed.wait(PAUSE_SECONDS)
+
+    def _await_store(self) -> bool:
+        """Whether it was there all along."""
+        while not self._answers():
+            if not self._away:
+                logger.warning("MLflow does not answer. The run goes on, and its records will be filled in.")
+            self._away = True
+            if self._closed.wait(PAUSE_SECONDS):
+                return False
+        was_away, self._away = self._away, False
+        if was_away:
+            logger.info("MLflow answers again")
+        return not was_away
+
+    def _answers(self) -> bool:
+        try:
+            with_timeout(self._ping)
+        except Exception:
+            return False
+        return True

@@ -1,0 +1,1 @@
+"""What the commands do. `launch.py` leads from a request to a finished run."""

@@ -1,0 +1,150 @@
+"""The checks of `czsl doctor`. Each returns what it found, or raises an error that says how to mend it."""
+
+import os
+import platform
+import shutil
+import subprocess
+from importlib import import_module
+from importlib.metadata import PackageNotFoundError, requires, version
+from pathlib import Path
+from urllib.parse import unquote
+
+from packaging.requirements import Requirement
+
+from czsl_models.errors import InputError
+from czsl_models.io.files import cache_root
+from czsl_models.io.uris import is_uri, without_credentials
+from czsl_models.version import VERSION
+from czsl_platform.runs.config import EXPERIMENT
+from czsl_platform.runs.places import RUNS, persistent_path
+from czsl_platform.tracking import store
+
+MODULES = ("torch", "torchvision", "open_clip", "timm", "ray.train", "ray.tune", "optuna", "mlflow")
+SHARED = ("ray", "torch", "open_clip_torch")  # whose versions must be the same on every node
+LEAST_CACHE_GB = 1
+
+
+def check_versions() -> str:
+    try:
+        needs = list(map(Requirement, requires("czsl") or ()))
+    except PackageNotFoundError:  # a checkout, as in a Ray job
+        needs = []
+    faults = [
+        f"{need.name} is {found}, and czsl needs {need}"
+        for need in needs
+        if not _meets(found := _version(need.name), need)
+    ]
+    for module in MODULES:
+        try:
+            import_module(module)
+        except Exception as error:  # a torch and a torchvision that do not match raise RuntimeError
+            faults.append(f"{module} cannot be imported ({error})")
+    if faults:
+        raise InputError(f"{'; '.join(faults)}. Install czsl again, best in a new environment.")
+    return ", ".join(f"{name} {found}" for name, found in {"czsl": VERSION, **_shared_versions()}.items())
+
+
+def check_devices() -> str:
+    import torch
+
+    from czsl_models.core.model import best_device
+    from czsl_models.training.update import has_bfloat16
+
+    precision = "bfloat16" if has_bfloat16(best_device()) else "float32"
+    if not torch.cuda.is_available():
+        if shutil.which("nvidia-smi") and _sees_a_card():
+            raise InputError(
+                f"this machine has a GPU that torch, built for CUDA {torch.version.cuda}, cannot use. Update the "
+                "driver, install the torch that is built for it, or look at CUDA_VISIBLE_DEVICES."
+            )
+        return f"no GPU; {torch.get_num_threads()} CPU threads, training in {precision}"
+    cards = []
+    for number in range(torch.cuda.device_count()):
+        torch.ones(1, device=f"cuda:{number}").sum().item()  # fails if torch has no kernels for the card
+        card = torch.cuda.get_device_properties(number)
+        cards.append(f"{card.name} ({card.total_memory / 1e9:.0f} GB)")
+    return f"{', '.join(cards)}, training in {precision}"
+
+
+def check_cluster(address: str | None, storage: str | None) -> str:
+    import ray
+
+    from czsl_platform.cluster.connection import connect
+    from czsl_platform.cluster.nodes import ask_every_node, check_shared
+    from czsl_platform.workflows.services import cluster_address
+
+    with connect(address := cluster_address(address)):
+        own, nodes = _shared_versions(), ask_every_node(_shared_versions)
+        for name, theirs in nodes:
+            if theirs != own:
+                raise InputError(f"the node {name} has {theirs}, and this one {own}. Install the same on every node.")
+        if len(nodes) > 1 and not (storage and is_uri(storage)):
+            check_shared(_nearest_folder(persistent_path(Path(storage) if storage else RUNS)))
+        cpus, gpus = (ray.cluster_resources().get(kind, 0) for kind in ("CPU", "GPU"))
+    return f"{address or 'a local cluster starts'}: {len(nodes)} node(s), {cpus:g} CPU, {gpus:g} GPU"
+
+
+def check_storage(storage: str | None) -> str:
+    from czsl_platform.runs.opening import open_root
+
+    root = open_root(storage)
+    for folder, remedy in (
+        (persistent_path(RUNS), "Give runs another --out"),
+        (cache_root(), "Set CZSL_CACHE to another folder"),
+    ):
+        if not os.access(_nearest_folder(folder), os.W_OK):
+            raise InputError(f"{folder} cannot be written. {remedy}.")
+    free = shutil.disk_usage(_nearest_folder(cache_root())).free / 1e9
+    if free < LEAST_CACHE_GB:
+        raise InputError(f"the cache {cache_root()} has {free:.1f} GB free. Free some, or set CZSL_CACHE.")
+    return (
+        f"{root.uri if root else persistent_path(RUNS)} can be written; the cache {cache_root()} has {free:.0f} GB free"
+    )
+
+
+def check_tracking(given: str | None) -> str:
+    from czsl_platform.tracking.client import check_server, open_experiment
+
+    uri, runs = store.chosen_uri(given), persistent_path(RUNS)
+    if uri and not uri.startswith("sqlite:"):
+        check_server(uri)
+        return f"{without_credentials(uri)} answers"
+    uri = uri or store.sqlite_uri(runs / store.DATABASE)
+    if not (file := Path(unquote(uri.removeprefix("sqlite:///")))).exists():
+        return f"the first run will make {file}"
+    open_experiment(uri, file.parent, EXPERIMENT)
+    return f"{file} opens"
+
+
+def check_weights(backbone: str) -> str:
+    from czsl_models.backbones.extractors import load_extractor
+    from czsl_models.core.model import best_device
+
+    info = load_extractor(backbone, None, best_device()).info
+    return f"{backbone} loads, with the fingerprint {info.fingerprint[:12]}"
+
+
+def _shared_versions() -> dict[str, str]:
+    """Without the build's name, so that a head node with no GPU may have another than the workers."""
+    return {"python": platform.python_version().rpartition(".")[0]} | {
+        name: _version(name).partition("+")[0] for name in SHARED
+    }
+
+
+def _version(name: str) -> str:
+    try:
+        return version(name)
+    except PackageNotFoundError:
+        return "missing"
+
+
+def _meets(found: str, need: Requirement) -> bool:
+    return found != "missing" and need.specifier.contains(found, prereleases=True)
+
+
+def _sees_a_card() -> bool:
+    return subprocess.run(["nvidia-smi", "-L"], capture_output=True, check=False).stdout.startswith(b"GPU")
+
+
+def _nearest_folder(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if each.exists())

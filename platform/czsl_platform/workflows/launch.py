@@ -1,0 +1,72 @@
+"""From a request to a finished run. The cheapest checks come first, and heavy libraries are imported after them."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import NamedTuple
+
+from czsl_models.data.dataset import Dataset
+from czsl_platform.cluster.environment import library_environment
+from czsl_platform.runs.config import RunConfig, StudyConfig
+from czsl_platform.runs.folder import STUDY_FILE, RunFolder
+from czsl_platform.runs.places import check_free, persistent_path
+from czsl_platform.runs.records import StudySummary, SweepSummary
+from czsl_platform.search.progress import TrialProgress
+from czsl_platform.workflows.designs import StudyDesign, SweepDesign
+from czsl_platform.workflows.request import Request
+
+logger = logging.getLogger(__name__)
+
+
+class Launched(NamedTuple):
+    config: RunConfig
+    summary: SweepSummary | StudySummary | None  # None after a dry run
+
+
+def launch(request: Request, progress: type[TrialProgress] = TrialProgress) -> Launched:
+    """Do what the request asks, and leave the process as it was."""
+    with library_environment(), ExitStack() as stack:
+        config = request.resolve()
+        design = StudyDesign.of(request.subject, config) if isinstance(config, StudyConfig) else SweepDesign.of(config)
+        variants = design.variants(config.settings)
+
+        from czsl_platform.runs.opening import earlier_run
+        from czsl_platform.workflows.services import Services
+
+        if config.out and not request.earlier:
+            if isinstance(design, StudyDesign) and (persistent_path(config.out) / STUDY_FILE).is_file():
+                opened = earlier_run(str(persistent_path(config.out)), config.storage)  # as by `czsl resume`
+                request = replace(request, earlier=stack.enter_context(opened))
+            else:
+                check_free(config.out)
+        services = stack.enter_context(Services(config))
+        services.check()
+        dataset = _checked_data(config, request.earlier)
+        logger.info(f"Backbone: {', '.join(dict.fromkeys(settings.backbone for settings in variants))}")
+
+        from czsl_platform.execution.trainer import same_torch_state
+        from czsl_platform.workflows.plan import make_plan
+
+        stack.enter_context(same_torch_state())
+        plan = make_plan(request, config, design, dataset, services)
+        if request.dry_run:
+            return Launched(config, None)
+
+        from czsl_platform.workflows.session import open_session
+        from czsl_platform.workflows.study import run_study
+        from czsl_platform.workflows.sweep import run_sweep
+
+        session = stack.enter_context(open_session(plan, progress))
+        summary = run_study(session, design) if isinstance(design, StudyDesign) else run_sweep(session, design)
+        return Launched(config, summary)
+
+
+def _checked_data(config: RunConfig, earlier: RunFolder | None) -> Dataset:
+    from czsl_models.data.load import load_dataset
+    from czsl_platform.runs.data import find_data
+
+    dataset = find_data(config, earlier) if earlier else load_dataset(config)
+    states, objects = len(dataset.vocabulary.states), len(dataset.vocabulary.objects)
+    counts = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
+    logger.info(f"Data: {dataset.title}, {states} states x {objects} objects; pictures: {counts}")
+    return dataset

@@ -1,0 +1,145 @@
+"""What a user asks for, in a shell or in Python, and the config that follows from it.
+
+From weakest to strongest: the defaults, a recipe, a config file, and flags or keywords.
+"""
+
+import logging
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import starmap
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from czsl_models.config import flatten
+from czsl_models.core.papers import Changes
+from czsl_models.core.settings import model_config_class
+from czsl_models.core.space import Range, SearchSpace
+from czsl_models.errors import InputError
+from czsl_models.registry import find_recipe, find_study
+from czsl_platform.runs.config import PYTHON_SAMPLER, AblationConfig, RunConfig, StudyConfig, SweepConfig
+from czsl_platform.runs.folder import CONFIG_FILE, STUDY_FILE, RunFolder
+from czsl_platform.search.space import as_texts, exact_text, name_of, resolve_space
+from czsl_platform.workflows.config_file import read_config
+
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
+
+Command = Literal["sweep", "train", "ablate", "reproduce"]
+
+CONFIGS: dict[Command, type[RunConfig]] = {
+    "sweep": SweepConfig,
+    "train": RunConfig,
+    "ablate": AblationConfig,
+    "reproduce": StudyConfig,
+}
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    command: Command
+    subject: str  # a model, a study or a recipe, as the command takes
+    changes: Mapping[str, Any] = field(default_factory=dict)  # the flags or keywords, by dotted name
+    recipe: str | None = None
+    config_file: Path | None = None
+    dry_run: bool = False
+    call: str = ""  # how the user put it, for the run's records
+    earlier: RunFolder | None = None  # the run to carry on, which this process has locked
+    search_space: Callable[[Any], SearchSpace] | None = None  # from the model's config, in place of its own space
+    sampler: "BaseSampler | None" = None
+
+    @property
+    def model(self) -> str:
+        if self.command == "reproduce":
+            return find_recipe(self.subject).model
+        return find_study(self.subject).model if self.command == "ablate" else self.subject
+
+    def defaults(self) -> RunConfig:
+        """The config before the `changes`."""
+        beneath = {**model_config_class(self.model).defaults, **self._recipe_settings()}
+        try:
+            config = CONFIGS[self.command].parse(self._file_values)
+        except InputError as error:
+            raise InputError(f"{self.config_file or self.model}: {error}") from None
+        in_file = flatten(self._file_values)
+        return config.replace({name: value for name, value in beneath.items() if name not in in_file})
+
+    def resolve(self) -> RunConfig:
+        changes = dict(self.changes)
+        for name in ("search", "vary"):
+            if isinstance(domains := changes.get(name), Mapping):
+                changes[name] = tuple(starmap(exact_text, domains.items()))
+        if changes.get("in_process"):
+            changes = {"workers": 1, "address": None, "dashboard": False} | changes  # whatever a file says
+        if self.sampler:
+            changes["sampler"] = PYTHON_SAMPLER + type(self.sampler).__name__
+        config = self.defaults().replace(changes)
+        if config.backbone == "auto":
+            config = config.replace({"backbone": config.model.default_backbone(demo=config.data == "demo")})
+        return self._with_its_search(config) if isinstance(config, SweepConfig) else config
+
+    @cached_property
+    def _file_values(self) -> dict[str, Any]:
+        if self.earlier and self.config_file:
+            raise InputError("a resume takes the run's own config, so leave out --config")
+        path = self.earlier.path / CONFIG_FILE if self.earlier else self.config_file
+        return read_config(path, self.model) if path else {"model": {"name": self.model}}
+
+    def _recipe_settings(self) -> Changes:
+        if self.command == "reproduce" and self.recipe:
+            raise InputError(f"{self.subject} is the recipe already, so leave out --recipe")
+        if not (name := self.subject if self.command == "reproduce" else self.recipe):
+            return {}
+        if (recipe := find_recipe(name)).model != self.model:
+            raise InputError(f"the recipe {name} is for the model {recipe.model}, not {self.model}")
+        return recipe.settings
+
+    def _with_its_search(self, config: SweepConfig) -> SweepConfig:
+        """Its `search` then names every setting that is searched, the model's own too."""
+        model, given, texts = config.model, {*flatten(self._file_values), *self.changes}, config.search
+        base = self.search_space(model) if self.search_space else model.search_space()
+        if "search" not in self.changes:  # flags beat a file's search: they fix a setting, or make it idle
+            idle = type(model)().search_space().keys() - model.search_space().keys()
+            texts = tuple(text for text in texts if name_of(text) not in {*self.changes, *idle})
+        space = resolve_space(config.settings, base, given, texts)
+        if config.sampler == "grid":
+            space = _as_grid(space, set(map(name_of, texts)))
+            size = math.prod(len(domain.corners) for domain in space.values())
+            if "trials" in given and config.trials > size:
+                logger.warning(f"the grid has only {size} combinations, so there are {size} trials")
+            config = config.replace({"trials": min(config.trials, size) if "trials" in given else size})
+        if config.trials > 1 and not space:
+            raise InputError(
+                "nothing is left to search, so all trials would be alike. Add --search, or use `czsl train`."
+            )
+        return config.replace({"search": as_texts(space, config.settings)})
+
+
+@contextmanager
+def resuming(run: str, storage: str | None, out: Path | None) -> Iterator[Request]:
+    """The request that began a run, which is locked until the block ends."""
+    from czsl_platform.runs.opening import earlier_run  # it imports pyarrow
+
+    with earlier_run(run, storage, out) as folder:
+        config = folder.read(CONFIG_FILE)  # each command's has keys of its own
+        if folder.has(STUDY_FILE):
+            request = Request("ablate" if "vary" in config else "reproduce", folder.read(STUDY_FILE)["study"])
+        else:
+            request = Request("sweep" if "trials" in config else "train", config["model"]["name"])
+        uri = None if os.environ.get("MLFLOW_TRACKING_URI") else folder.info().tracking_uri
+        yield replace(request, earlier=folder, changes={"tracking_uri": uri} if uri else {})
+
+
+def _as_grid(space: SearchSpace, named: set[str]) -> SearchSpace:
+    """A grid has no place for a range. The model's own ranges are left out, and the user's are refused."""
+    ranges = [name for name, domain in space.items() if isinstance(domain, Range)]
+    if refused := [name for name in ranges if name in named]:
+        raise InputError(f"--sampler grid needs lists of values, as in KEY=A,B,C, but {refused[0]} has a range")
+    if ranges:
+        logger.warning(f"a grid cannot search ranges, so these keep their values: {', '.join(ranges)}")
+    return {name: domain for name, domain in space.items() if name not in ranges}

@@ -1,0 +1,185 @@
+"""What every kind of run does: open its records, train its trials, evaluate them, and write its summary."""
+
+import logging
+import uuid
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from czsl_models.core.space import SearchSpace
+from czsl_models.errors import RunError
+from czsl_models.io.uris import without_credentials
+from czsl_platform.execution.evaluator import Assessed, Evaluator, Rejected, explaining_failures
+from czsl_platform.execution.job import Job
+from czsl_platform.runs import provenance
+from czsl_platform.runs.data import SPLIT_FILE, keep_data, source_of
+from czsl_platform.runs.folder import CONFIG_FILE, REPORT_FILE, RUN_FILE, SUMMARY_FILE, RunFolder
+from czsl_platform.runs.opening import new_run
+from czsl_platform.runs.places import make_runs_folder
+from czsl_platform.runs.records import Result, RunInfo, SeedResult, Summary
+from czsl_platform.runs.trial import Trial
+from czsl_platform.search.in_process import run_in_process
+from czsl_platform.search.progress import TrialProgress
+from czsl_platform.search.proposer import Proposer
+from czsl_platform.search.recorder import TrialRecorder
+from czsl_platform.tracking.entries import Entry, parent_entry, trial_entry, with_result
+from czsl_platform.tracking.tracker import Tracker
+from czsl_platform.workflows.plan import Plan
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Session:
+    """One command's work on a run. The modules that use Ray are imported only if it does."""
+
+    plan: Plan
+    folder: RunFolder
+    info: RunInfo
+    tracker: Tracker
+    entry: Entry  # of the parent run in MLflow
+    progress: type[TrialProgress]
+
+    def train(self, proposer: Proposer) -> list[Trial]:
+        """Train what is left of the trials, and return them all."""
+        config, limits = self.plan.config, self.plan.design.limits
+        progress = self.progress(self.plan.dataset.title, limits, config)
+        recorder = TrialRecorder(config.settings, proposer, self.folder, progress, self.track)
+        if recorder.trials:
+            logger.info(f"{limits.trials - recorder.remaining} of {limits.trials} trials are already trained")
+        if recorder.remaining:
+            job = self._job.without_test()
+            try:
+                with progress:
+                    if config.in_process:
+                        run_in_process(job, recorder)
+                    else:
+                        from czsl_platform.search.tuner import run_with_tune
+
+                        run_with_tune(job, recorder, local=not self.plan.services.joined)
+            finally:
+                recorder.interrupt_running()
+        return sorted(recorder.trials.values(), key=lambda trial: trial.id)
+
+    def evaluator(self, space: SearchSpace) -> AbstractContextManager[Evaluator]:
+        if self.plan.config.in_process:
+            return nullcontext(Evaluator(self._job, space))
+        from czsl_platform.execution.evaluation_actors import evaluation_actor
+
+        return evaluation_actor(self._job, space, self.folder)
+
+    def assess(self, trials: list[int]) -> Generator[Assessed | Rejected]:
+        """Tune and test each trial's model by itself, as many at once as fit."""
+        job, at_once = self._job, self.plan.design.limits.at_once or len(trials)
+        with explaining_failures():
+            if self.plan.config.in_process:
+                evaluator = Evaluator(job, {})
+                yield from (evaluator.assess(trial, self.folder.read_model(trial)) for trial in trials)
+            else:
+                from czsl_platform.execution.evaluation_actors import assess_on_actors
+
+                yield from assess_on_actors(job, self.folder, trials, min(job.placement.trials, at_once, len(trials)))
+
+    def track(self, trial: Trial) -> str | None:
+        return self.tracker.log_trial(trial, self._entry(trial))
+
+    def track_final(self, trial: Trial, result: Result | SeedResult | None) -> None:
+        entry = with_result(self._entry(trial), trial, result, self.plan.config, self.plan.tuned_later)
+        self.tracker.log_trial(trial, entry, is_final=True)
+
+    def about(self) -> dict[str, Any]:
+        """The fields of every `Summary`."""
+        return dict(
+            Summary(
+                folder=str(self.folder.path),
+                storage=self.info.storage,
+                model=self.plan.config.model.name,
+                data=self.info.data,
+                versions=self.info.versions,
+                metric=self.plan.config.metric,
+                mlflow=self.tracker.location,
+            )
+        )
+
+    def finish(self, summary: Summary) -> None:
+        """Write and log `summary.json`, and then the report."""
+        self.tracker.log_files(self.folder.write(SUMMARY_FILE, summary))
+        try:
+            from czsl_platform.report.page import render
+
+            self.folder.remove(REPORT_FILE)  # an earlier command's must not stand beside the new results
+            self.tracker.log_files(self.folder.put(REPORT_FILE, render([self.folder])))
+        except Exception as error:  # whatever it is, the results stand
+            logger.warning(
+                f"the report could not be drawn ({error!r}). The results are whole; `czsl report` tries again."
+            )
+
+    def _entry(self, trial: Trial) -> Entry:
+        return trial_entry(self.plan.design.trial_name(trial.id), trial, self.plan.config, self.plan.tuned_later)
+
+    @cached_property
+    def _job(self) -> Job:
+        plan, config = self.plan, self.plan.config
+        placement, fetchers = plan.placement, {}
+        if not config.in_process:
+            from czsl_platform.cluster.scaling import await_nodes
+            from czsl_platform.cluster.transfer import PictureTransfer
+
+            fetchers = {
+                name: PictureTransfer.decode(each, plan.resizes).fetch for name, each in plan.dataset.splits.items()
+            }
+            placement = await_nodes(config, placement)
+            plan.check_local_weights()  # again, on any nodes that have come since
+        return Job(config.settings, config.selection_metric, plan.dataset, plan.names, placement, fetchers)
+
+
+@contextmanager
+def open_session(plan: Plan, progress: type[TrialProgress]) -> Iterator[Session]:
+    """Save what is about to be done, and keep MLflow's parent run open while it is."""
+    config, design, earlier = plan.config, plan.design, plan.request.earlier
+    runs, storage = make_runs_folder(earlier.path if earlier else config.out), plan.services.storage
+    if earlier:
+        storage = earlier.storage.place if earlier.storage else None
+    if plan.services.joined and (not storage or storage.is_local):
+        from czsl_platform.cluster.nodes import check_shared
+
+        check_shared(Path(storage.path) if storage else runs)
+    tracker = Tracker(plan.services.tracking_uri, runs, config.experiment)
+    # A new folder is claimed last, so that a refusal leaves nothing in the way of the next try.
+    opened = nullcontext(earlier) if earlier else new_run(config.out, f"{design.name}-{plan.dataset.title}", storage)
+    with opened as folder, folder.using_scratch():
+        info, entry = _run_info(plan, folder), parent_entry(folder.path.name, config, design.varied)
+        records: dict[str, Any] = {design.file: plan.identity(), CONFIG_FILE: config.record(), RUN_FILE: info}
+        files = [folder.write(name, content) for name, content in records.items()]
+        logger.info(f"Run folder: {folder.path}" + (f", stored in {info.storage}" if info.storage else ""))
+        try:
+            keep_data(plan.dataset, str(info.source), folder)
+            with tracker.parent_run(entry, info):
+                tracker.log_files(*files, folder.path / SPLIT_FILE)
+                yield Session(plan, folder, info, tracker, entry, progress)
+        except (KeyboardInterrupt, RunError, OSError):
+            logger.info(f"To carry on: {folder.resume_command}" + " --in-process" * config.in_process)
+            raise
+
+
+def _run_info(plan: Plan, folder: RunFolder) -> RunInfo:
+    data, versions = provenance.describe_data(plan.dataset), provenance.versions()
+    stored = folder.info() if folder.has(RUN_FILE) else RunInfo(data=data, versions=versions)
+    earlier = [each for each in (*stored.earlier_versions, stored.versions) if each != versions]
+    if earlier:
+        logger.warning(
+            "other code or libraries began this run; its trials are kept. See `earlier_versions` in run.json."
+        )
+    return RunInfo(
+        data=data,
+        versions=versions,
+        earlier_versions=earlier,
+        id=stored.id or uuid.uuid4().hex,
+        commands=[*stored.commands, plan.request.call],
+        source=without_credentials(source_of(plan.config.data, folder)),
+        storage=folder.storage.uri if folder.storage else None,
+        tracking_uri=plan.services.tracking_uri and without_credentials(plan.services.tracking_uri),
+    )

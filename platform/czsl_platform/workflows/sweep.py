@@ -1,0 +1,75 @@
+"""A sweep: search, choose the winner on validation, and only then look at the test split."""
+
+import logging
+import time
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from czsl_platform.cluster.environment import quiet
+from czsl_platform.execution.evaluator import Evaluator, Tuned, explaining_failures
+from czsl_platform.report.insights import keep_insights
+from czsl_platform.runs.records import Backbone, Result, SweepSummary, TrialResult
+from czsl_platform.runs.trial import Trial, best_first, usable_trials
+from czsl_platform.search.optuna_search import OptunaSearch
+from czsl_platform.tracking.entries import with_winner
+from czsl_platform.tracking.model import log_model
+from czsl_platform.workflows.designs import SweepDesign
+from czsl_platform.workflows.session import Session
+
+logger = logging.getLogger(__name__)
+
+
+def run_sweep(session: Session, design: SweepDesign) -> SweepSummary:
+    plan, folder, tracker, started = session.plan, session.folder, session.tracker, time.monotonic()
+    with quiet("optuna"):
+        sampler = plan.request.sampler or design.sampler
+        trials = session.train(OptunaSearch(plan.config.settings, design.space, sampler, folder))
+    best_trials = best_first(usable_trials(trials))[: design.top]
+    logger.info(f"Evaluating the best {len(best_trials)} of {len(trials)} and the untrained backbone")
+    with session.evaluator(design.space) as evaluator, explaining_failures():
+        tuned = _select_winner(session, evaluator, best_trials)
+        winner = next(iter(tuned.values()))
+        untrained = evaluator.tune_untrained(winner.params)
+        top = {number: TrialResult(trial=number, **dict(_test(evaluator, each))) for number, each in tuned.items()}
+        baseline, insights = _test(evaluator, untrained), _insights(evaluator, winner, untrained)
+
+    for number, each in tuned.items():
+        folder.put_trial_files(number, each.model)
+    folder.keep_winner(next(iter(top)))
+    keep_insights(insights, plan.dataset.splits["test"], folder)
+    summary = SweepSummary(
+        **session.about(),
+        backbone=Backbone(name=str(winner.params.get("backbone", plan.config.backbone)), **asdict(winner.backbone)),
+        best=next(iter(top.values())),
+        top=list(top.values()),
+        untrained=baseline,
+        trials=[trial.summary() for trial in trials],
+        seconds=time.monotonic() - started,
+    )
+    for trial in trials:
+        session.track_final(trial, top.get(trial.id))
+    tracker.log_results(with_winner(session.entry, summary, plan.config))
+    tracker.log_files(folder.best)
+    tracker.log_with(partial(log_model, folder.best))
+    session.finish(summary)
+    return summary
+
+
+def _select_winner(session: Session, evaluator: Evaluator, trials: list[Trial]) -> dict[int, Tuned]:
+    """Each trial's model after it is tuned on validation, the best first."""
+    metric = session.plan.config.selection_metric
+    tuned = {trial.id: evaluator.tune(session.folder.read_model(trial.id)) for trial in trials}
+    return dict(sorted(tuned.items(), key=lambda item: -metric.of(item[1].val[metric.world])))
+
+
+def _test(evaluator: Evaluator, tuned: Tuned) -> Result:
+    return Result(params=tuned.params, val=tuned.val, test=evaluator.test(tuned.model))
+
+
+def _insights(evaluator: Evaluator, winner: Tuned, untrained: Tuned) -> dict[str, Any] | None:
+    try:
+        return evaluator.insights(winner.model, untrained.model)
+    except Exception as error:  # the results stand without them
+        logger.warning(f"the report will lack the winner's figures: {getattr(error, 'cause', None) or error!r}")
+        return None
