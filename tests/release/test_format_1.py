@@ -188,7 +188,8 @@ def test_an_interrupted_sweep_ends_as_its_own_release_ended_it(format_1, interru
 def test_the_earliest_checkpoint_trains_on_to_the_stored_losses(format_1, steps):
     folder = format_1 / "sweep/trials/0"
     stored, trial = losses(folder), read_json(folder / "trial.json")
-    (folder / "trial.json").write_text(json.dumps(trial | {"status": "interrupted", "history": trial["history"][:3]}))
+    trial |= {"status": "interrupted", "epochs": 3, "progress": 0.75, "history": trial["history"][:3]}
+    (folder / "trial.json").write_text(json.dumps(trial))
     shutil.move(format_1 / "checkpoints", folder)
     (format_1 / "sweep/summary.json").unlink()
     json_of("resume", "sweep", *IN_PROCESS)
