@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import tyro
 from joblib import cpu_count
-from joblib.externals.loky import get_reusable_executor
 from PIL import Image
 
 from czsl_models.data.config import DataConfig
@@ -53,7 +52,6 @@ def measure(folder: str) -> tuple[float, float]:
     start, cpu_start = time.perf_counter(), cpu_seconds()
     load_dataset(DataConfig(data=folder))
     seconds = time.perf_counter() - start
-    get_reusable_executor(reuse=True).shutdown()  # a worker's time is counted only once it has ended
     return seconds, (cpu_seconds() - cpu_start) / seconds
 
 

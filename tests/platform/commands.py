@@ -15,7 +15,9 @@ from pathlib import Path
 import psutil
 from mlflow import MlflowClient
 
+from czsl_models.core.results import Epoch, Metrics
 from czsl_platform.cluster.environment import local_cluster_variables
+from czsl_platform.runs.trial import Trial
 
 CHECKOUT = Path(__file__).parents[2]
 CZSL = [Path(sys.executable).with_name("czsl")]
@@ -103,7 +105,15 @@ def free_ports(count):
 
 
 def epoch(number, area):
-    return {"number": number, "losses": {"loss": 1 / number}, "val": {"auc_exact": area}, "seconds": 0.1}
+    val = Metrics(**dict.fromkeys(Metrics.model_fields, 1) | {"auc_exact": area})
+    return Epoch(number=number, losses={"loss": 1 / number}, val=val, score=area, seconds=0.1)
+
+
+def trial(number, status, *areas, params=None, planned=3, error=None):
+    made = Trial(number, params or {}, planned, status, error=error)
+    for count, area in enumerate(areas, 1):
+        made.add(epoch(count, area))
+    return made
 
 
 def read_json(path):

@@ -14,7 +14,7 @@ import psutil
 import pytest
 from pyarrow.fs import S3FileSystem
 
-from czsl_platform.cli.ui import SERVER_SWITCHES
+from czsl_platform.tracking.ui import SERVER_SWITCHES
 from czsl_platform.cluster.connection import connect
 from tests.platform.commands import free_ports, started, wait_for
 

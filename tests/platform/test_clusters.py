@@ -20,8 +20,8 @@ from czsl_models.io.files import pack
 from czsl_models.io.remote import Remote
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.nodes import check_shared
-from czsl_platform.folders.opening import open_root
-from czsl_platform.folders.run_folder import RunFolder
+from czsl_platform.runs.opening import open_root
+from czsl_platform.runs.folder import RunFolder
 from tests.platform.commands import (
     CHECKOUT,
     CZSL,

@@ -13,8 +13,8 @@ import torch
 from czsl_models.core.model import build_model
 from czsl_models.core.saving import load_model
 from czsl_models.training.loop import Reporter, train
-from czsl_platform.cluster.messages import Failure
-from czsl_platform.folders.run_folder import RunFolder
+from czsl_platform.execution.messages import Failure
+from czsl_platform.runs.folder import RunFolder
 from czsl_platform.tracking.store import sqlite_uri
 from tests.platform.commands import (
     CHECKOUT,

@@ -3,7 +3,7 @@ from ray.exceptions import OutOfMemoryError
 
 from czsl_models.errors import RunError
 from czsl_platform.finals import evaluation_failed, finalists
-from czsl_platform.search.trial import Trial
+from czsl_platform.runs.trial import Trial
 
 
 def trial(number, status, *areas, error=None):

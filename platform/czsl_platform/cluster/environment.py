@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import current_thread, main_thread
 
+from czsl_models.io.environment import restored_environment
 from czsl_models.io.files import cache_root
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -39,16 +40,9 @@ LOCAL_CLUSTER_SWITCHES = {
 
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
+    with restored_environment(values):
+        os.environ.update(values)
         yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 @contextmanager

@@ -18,7 +18,7 @@ def test_a_sound_machine_passes_and_is_left_as_it_was(capsys, clip, tmp_path, mo
 
 
 def test_every_fault_is_told_with_its_remedy(capsys, tmp_path, monkeypatch):
-    monkeypatch.setattr("czsl_platform.doctor.requires", lambda _: ["torch<1"])
+    monkeypatch.setattr("czsl_platform.workflows.doctor.requires", lambda _: ["torch<1"])
     closed = f"127.0.0.1:{free_ports(1)[0]}"
     (tmp_path / "file").touch()
     flags = ["--address", closed, "--storage", str(tmp_path / "file"), "--backbone", "local-dir:none"]

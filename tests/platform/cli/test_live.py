@@ -1,6 +1,6 @@
 from czsl_platform.cli.live import MOST_ROWS, LiveTable
 from czsl_platform.cli.output import err
-from czsl_platform.search.trial import Trial
+from czsl_platform.runs.trial import Trial
 
 
 def test_a_long_search_shows_the_running_and_the_best_trials_and_the_time_left():

@@ -9,7 +9,7 @@ import pytest
 from czsl_platform.cli import sweep
 from czsl_platform.cli.main import main
 from czsl_platform.cli.options import parse_options
-from czsl_platform.config import SweepConfig
+from czsl_platform.runs.config import SweepConfig
 from tests.platform.commands import CHECKOUT
 
 

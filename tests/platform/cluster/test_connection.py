@@ -19,8 +19,8 @@ from czsl_platform.cluster.environment import LOCAL_CLUSTER_SWITCHES, local_clus
 from czsl_platform.cluster.nodes import check_nodes_see
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.cluster.scaling import plan_placement
-from czsl_platform.config import RunConfig
-from czsl_platform.services import cluster_address
+from czsl_platform.runs.config import RunConfig
+from czsl_platform.workflows.services import cluster_address
 from tests.platform.commands import CZSL, SMALL, read_json, run, started
 from tests.small import CPU
 

@@ -3,7 +3,7 @@ import pytest
 from czsl_models.errors import InputError
 from czsl_models.eva import EvaConfig
 from czsl_platform.cluster.placement import Placement, place
-from czsl_platform.config import RunConfig
+from czsl_platform.runs.config import RunConfig
 
 LAPTOP = [{"CPU": 2}]
 GPUS = [{"CPU": 0}, {"CPU": 8, "GPU": 2}, {"CPU": 8, "GPU": 1}]

@@ -4,7 +4,7 @@ from czsl_models import Choice, Range
 from czsl_models.core.settings import Settings
 from czsl_models.errors import InputError
 from czsl_models.eva import EvaConfig
-from czsl_platform.folders.run_folder import RunFolder
+from czsl_platform.runs.folder import RunFolder
 from czsl_platform.search.optuna_search import OptunaSearch
 from czsl_platform.search.proposer import Limits
 from czsl_platform.search.space import as_texts, corner_settings, resolve_space

@@ -9,11 +9,11 @@ from czsl_models.eva import EvaConfig
 from czsl_models.registry import RECIPES, STUDIES
 from czsl_platform.cli.options import parse_options
 from czsl_platform.cli.results import print_study
-from czsl_platform.config import StudyConfig
-from czsl_platform.studies.design import Design, cross
-from czsl_platform.studies.reproduction import compare
+from czsl_platform.runs.config import StudyConfig
+from czsl_platform.workflows.designs import Design, cross
+from czsl_platform.workflows.reproduction import compare
 from czsl_platform.studies.spread import PARTS, spread_over_seeds
-from czsl_platform.studies.tables import TEST_METRICS, Layout, table_files
+from czsl_platform.report.study_tables import TEST_METRICS, Layout, table_files
 
 LABEL = "=a_b&c% <x>|$ café"
 

@@ -8,8 +8,8 @@ from czsl_models import Range
 from czsl_models.core.settings import Settings
 from czsl_models.eva import EvaConfig
 from czsl_platform.cli.live import LiveTable
-from czsl_platform.folders.run_folder import RunFolder
-from czsl_platform.search.ledger import Ledger
+from czsl_platform.runs.folder import RunFolder
+from czsl_platform.search.recorder import Ledger
 from czsl_platform.search.optuna_search import OptunaSearch
 from czsl_platform.search.proposer import Limits
 from czsl_platform.search.tuner import LedgerAsha

@@ -10,8 +10,8 @@ import pytest
 from czsl_models.errors import InputError, RunError
 from czsl_models.io.files import pack
 from czsl_platform.folders import storage
-from czsl_platform.folders.opening import earlier_run, new_run, open_root
-from czsl_platform.folders.places import lasting
+from czsl_platform.runs.opening import earlier_run, new_run, open_root
+from czsl_platform.runs.places import persistent_path
 from tests.platform.commands import wait_for
 
 
@@ -43,7 +43,7 @@ def test_runs_that_start_together_get_folders_of_their_own_whatever_the_data_is_
 def test_a_job_writes_under_the_home_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", '{"metadata": {}}')
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    assert (lasting(Path("runs")), lasting(tmp_path)) == (tmp_path / "home/czsl/runs", tmp_path)
+    assert (persistent_path(Path("runs")), persistent_path(tmp_path)) == (tmp_path / "home/czsl/runs", tmp_path)
 
 
 def test_a_second_process_is_refused_on_this_machine_and_on_another():

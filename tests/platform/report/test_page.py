@@ -14,11 +14,11 @@ from PIL.PngImagePlugin import PngInfo
 
 from czsl_models.eva import EvaConfig
 from czsl_platform.cli.main import main
-from czsl_platform.config import RunConfig
-from czsl_platform.folders.run_folder import RunFolder
+from czsl_platform.runs.config import RunConfig
+from czsl_platform.runs.folder import RunFolder
 from czsl_platform.report import model_plots, page
 from czsl_platform.report.insights import keep_insights
-from czsl_platform.run import Run
+from czsl_platform.workflows.session import Run
 from czsl_platform.tracking.tracker import Tracker
 
 AWKWARD = ["<script>", "=1+1", "a_b&c%", "$x$", "café", r"$\nonsense{$", "_hidden"]

@@ -10,7 +10,7 @@ from mlflow.models import Model
 
 from czsl_models.errors import InputError
 from czsl_models.io import timeouts
-from czsl_platform.search.trial import Trial
+from czsl_platform.runs.trial import Trial
 from czsl_platform.tracking import outbox
 from czsl_platform.tracking.client import check_server
 from czsl_platform.tracking.model import log_model

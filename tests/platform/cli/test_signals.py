@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from czsl_platform.signals import ending_as_interrupt
+from czsl_platform.cli.signals import ending_as_interrupt
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])

@@ -10,8 +10,8 @@ from czsl_models.io.files import pack, unpacked
 from czsl_models.training.loop import Reporter, train, validate
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.placement import Placement
-from czsl_platform.cluster.supply import Supply
-from czsl_platform.evaluator import Evaluator, inference_variants, start_evaluator
+from czsl_platform.cluster.transfer import Supply
+from czsl_platform.execution.evaluator import Evaluator, inference_variants, start_evaluator
 from tests.small import CPU
 
 BETA = "model.fusion_weight"
