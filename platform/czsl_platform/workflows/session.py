@@ -4,7 +4,7 @@ import logging
 import uuid
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -86,9 +86,9 @@ class Session:
     def track(self, trial: Trial) -> str | None:
         return self.tracker.log_trial(trial, self._entry(trial))
 
-    def track_final(self, trial: Trial, result: Result | SeedResult | None) -> None:
+    def track_final(self, trial: Trial, result: Result | SeedResult | None, **tags: object) -> None:
         entry = with_result(self._entry(trial), trial, result, self.plan.config, self.plan.tuned_later)
-        self.tracker.log_trial(trial, entry, is_final=True)
+        self.tracker.log_trial(trial, replace(entry, tags=tags), is_final=True)
 
     def about(self) -> dict[str, Any]:
         """The fields of every `Summary`."""

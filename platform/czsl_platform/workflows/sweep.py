@@ -48,7 +48,7 @@ def run_sweep(session: Session, design: SweepDesign) -> SweepSummary:
         seconds=time.monotonic() - started,
     )
     for trial in trials:
-        session.track_final(trial, top.get(trial.id))
+        session.track_final(trial, top.get(trial.id), winner=trial.id == summary.best.trial)
     tracker.log_results(with_winner(session.entry, summary, plan.config))
     tracker.log_files(folder.best)
     tracker.log_with(partial(log_model, folder.best))
