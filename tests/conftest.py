@@ -58,6 +58,35 @@ def make_model(clip, dataset):
     return lambda changes=None: small_model(clip, dataset, changes or {})
 
 
+@pytest.fixture(scope="session")
+def small_keywords(clip, data, tmp_path_factory):
+    """Keywords for a run of seconds in this process. All such runs share one MLflow store, which is slow to make."""
+    from czsl_platform.tracking.store import sqlite_uri
+
+    store = sqlite_uri(tmp_path_factory.mktemp("store") / "mlflow.db")
+    where = {"in_process": True, "cpus_per_worker": 1, "gpus_per_worker": 0, "tracking_uri": store}
+    return {"data": data, "backbone": clip, **where, "settings": {"train.batch_size": 8, "train.precision": "float32"}}
+
+
+@pytest.fixture
+def small(small_keywords, tmp_path, monkeypatch):
+    """The same, for a test that works in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return small_keywords
+
+
+@pytest.fixture
+def small_flags(small):
+    """The same as flags."""
+    values = {name: value for name, value in small.items() if name not in ("in_process", "settings")} | small[
+        "settings"
+    ]
+    return [
+        "--in-process",
+        *(word for name, value in values.items() for word in (f"--{name.replace('_', '-')}", str(value))),
+    ]
+
+
 @pytest.fixture
 def mlflow_store(tmp_path):
     """A folder for an MLflow store."""

@@ -49,8 +49,21 @@ def test_the_command_gives_each_ratio_with_its_timings(clip, tmp_path):
 
 @pytest.mark.slow
 def test_the_start_up_benchmarks_run(clip):
-    flags = ["--backbone", clip, "--repeats", 1, "--json", "--only", "trial-gap", "help"]
+    flags = [
+        "--backbone",
+        clip,
+        "--repeats",
+        1,
+        "--json",
+        "--scale",
+        0.02,
+        "--only",
+        "trial-gap",
+        "in-process",
+        "long-trial",
+        "help",
+    ]
     output, _ = run(sys.executable, "-m", "experiments.benchmarks", *flags, cwd=CHECKOUT)
-    gap, *helps = json.loads(output)["results"]
-    assert [len(timing["seconds"]) for timing in gap["timings"].values()] == [1, 1]
-    assert [result["values"] for result in helps] == [[0], [0]]
+    *pairs, usage, typo = json.loads(output)["results"]
+    assert [[len(timing["seconds"]) for timing in result["timings"].values()] for result in pairs] == [[1, 1]] * 3
+    assert usage["values"] == typo["values"] == [0]

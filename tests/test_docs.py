@@ -4,14 +4,18 @@ import re
 import shlex
 import shutil
 
+import nbclient
+import nbformat
 import pytest
 
+from czsl import _commands
 from czsl_platform.cli.main import main
+from tests.own_model import composer
 from tests.platform.commands import CHECKOUT, SMALL
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 TRAINING = ("sweep", "train", "ablate", "reproduce")
-RUN_ELSEWHERE = ("ui", "data get", "sweep my_model:")  # it does not end, needs a server, or has a test of its own
+RUN_ELSEWHERE = ("ui", "data get", "sweep my_model:", "doctor")  # each has a test of its own
 
 
 def blocks(page, language):
@@ -35,7 +39,6 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
-@pytest.mark.slow
 def test_the_commands_and_the_python_run(clip, data, tmp_path, monkeypatch, capsys):
     """One sweep is trained, and the other commands that train stop after their checks."""
     monkeypatch.chdir(tmp_path)
@@ -48,13 +51,40 @@ def test_the_commands_and_the_python_run(clip, data, tmp_path, monkeypatch, caps
     def run(*words):
         assert main(list(words)) == 0, (words, capsys.readouterr().err)
 
-    run("sweep", "eva", *stand_ins, "--trials", "1", "--epochs", "1", "--out", "runs/NAME")
+    run("sweep", "eva", *stand_ins, "--in-process", "--trials", "1", "--epochs", "1", "--out", "runs/NAME")
     shutil.copytree("runs/NAME", "runs/OTHER")
     assert len(commands()) > 20
     for words in commands():
         if words[0] in TRAINING:
             run(*words, *stand_ins, "--dry-run")
         else:
-            run(*words, *{"resume": ["--dry-run"], "doctor": ["--backbone", clip]}.get(words[0], []))
+            run(*words, *["--dry-run"] * (words[0] == "resume"))
     exec(blocks(CHECKOUT / "docs/prediction.md", "python")[0], {})
     assert re.search(r"\n(red|green|blue) \w+ 0\.\d+ (True|False)\n$", capsys.readouterr().out)
+
+
+def test_the_python_page_runs(small, data, monkeypatch):
+    """With small stand-ins for the keywords that say where and on what."""
+    shutil.copy(data / "1.png", "new.jpg")
+    launch, stand_ins = _commands._launch, {name: value for name, value in small.items() if name != "settings"}
+    monkeypatch.setattr(
+        _commands, "_launch", lambda request, call, keywords, model: launch(request, call, keywords | stand_ins, model)
+    )
+    exec("\n".join(blocks(CHECKOUT / "docs/python.md", "python")), names := {"Composer": composer()})
+    assert len(names["run"].trials) == 3
+
+
+def test_the_example_notebook_runs_and_shows_its_run(clip, data, tmp_path):
+    notebook = nbformat.read(CHECKOUT / "examples/tour.ipynb", as_version=4)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
+    parameters.source += f"\nDATA, BACKBONE = {str(data)!r}, {clip!r}"
+    place = {"metadata": {"path": str(tmp_path)}}
+    nbclient.NotebookClient(notebook, timeout=600, kernel_name="python3", resources=place).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    pages = [output.data["text/html"] for output in outputs if "text/html" in output.get("data", ())]
+    assert "The winner, trial" in pages[0]
+    assert any(page.startswith("<iframe srcdoc=") for page in pages)
+    log = "".join(output.text for output in outputs if output.output_type == "stream")
+    assert "trial 0 epoch 1/" in log
+    assert "Warning" not in log

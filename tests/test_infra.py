@@ -19,8 +19,8 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.runtime_env import RuntimeEnv
 from ray.scripts.scripts import start as ray_start
 
-from czsl_platform.cli.options import parse_options
-from czsl_platform.config import SweepConfig
+from czsl_platform.cli.options import parse_flags
+from czsl_platform.workflows.request import Request
 
 CHECKOUT = Path(__file__).parents[1]
 INFRA = CHECKOUT / "infra"
@@ -203,9 +203,9 @@ def test_every_example_sweep_waits_for_a_gpu_and_keeps_its_run():
     examples = re.findall(r"experiments/sweep_eva.py (.*)", commands)
     assert examples
     for flags in examples:
-        options, _ = parse_options(SweepConfig, "sweep", "eva", shlex.split(flags))
-        assert options.run.gpus_per_worker == 1
-        assert options.run.storage.startswith(("s3://", "gs://"))
+        config = parse_flags(Request("sweep", "eva"), shlex.split(flags))[0].resolve()
+        assert config.gpus_per_worker == 1
+        assert config.storage.startswith(("s3://", "gs://"))
 
 
 def test_mlflow_accepts_the_servers_command():

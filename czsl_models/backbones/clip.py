@@ -1,5 +1,6 @@
 """CLIP through open_clip: `NAME/TAG`, `hf-hub:REPO` or `local-dir:FOLDER`."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ def load_clip(name: str, size: int | None) -> Backbone:
 
     mean, std = (tuple(clip.visual.preprocess_cfg[key]) for key in ("mean", "std"))
     head = nn.Sequential(clip.ln_final, _as_module(clip.text_projection))
-    tokenizer = open_clip.SimpleTokenizer()
+    tokenizer = _tokenizer()
     # A resized position grid may round differently on another machine.
     stable = {key: tensor for key, tensor in clip.state_dict().items() if key != "visual.positional_embedding"}
     return Backbone(
@@ -50,6 +51,11 @@ def load_clip(name: str, size: int | None) -> Backbone:
         aligned=True,
         info=BackboneInfo(fingerprint(stable), height, mean, std),
     )
+
+
+@cache  # it reads its 49,408 word pieces when it is made
+def _tokenizer() -> Any:
+    return open_clip.SimpleTokenizer()
 
 
 def _create(name: str, size: int | None) -> Any:

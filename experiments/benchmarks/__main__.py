@@ -13,7 +13,7 @@ from czsl_models.core.model import best_device
 from czsl_models.errors import InputError, suggest
 from czsl_platform.cli.main import exit_code
 from czsl_platform.cli.output import print_json
-from experiments.benchmarks import memory, scoring, start_up, training
+from experiments.benchmarks import long_trial, memory, scoring, start_up, training
 from experiments.benchmarks.measuring import Result
 from experiments.benchmarks.setting import Setting
 
@@ -27,6 +27,8 @@ BENCHMARKS: dict[str, Callable[[Setting], list[Result]]] = {
     "open-world": scoring.open_world,
     "scen": training.scen_epoch,
     "trial-gap": start_up.trial_gap,
+    "in-process": start_up.in_process,
+    "long-trial": long_trial.driver_cost,
     "help": start_up.help_imports,
     "recipes": memory.recipes,
 }

@@ -1,16 +1,18 @@
-"""Benchmarks of the time before any work: between trials, and before help."""
+"""Benchmarks of the time before any work: between trials, with and without Ray, and before help."""
 
 import os
 import subprocess
 import sys
 import time
 from contextlib import redirect_stdout
+from functools import partial
 from itertools import groupby, pairwise, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -19,11 +21,10 @@ from czsl_models.core.results import Epoch
 from czsl_models.core.settings import Settings
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
-from czsl_models.eva import EvaConfig
 from czsl_models.eva.network import Eva
 from czsl_models.training.loop import Reporter, train
 from czsl_platform.cluster.environment import environment
-from experiments.benchmarks.measuring import Result, Timing
+from experiments.benchmarks.measuring import Result, Timing, race
 from experiments.benchmarks.setting import Setting
 
 CHECKOUT = Path(__file__).parents[2]
@@ -34,8 +35,6 @@ HEAVY = ("torch", "ray", "mlflow")
 
 class ClockedEva(Eva):
     """Notes the time of each step under its seed."""
-
-    config_class = EvaConfig
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         with Path(os.environ[CLOCK]).open("a") as clock:
@@ -48,7 +47,7 @@ def trial_gap(setting: Setting) -> list[Result]:
     settings, trials = setting.settings(MODEL).replace({"epochs": 1}), setting.repeats + 1
     with TemporaryDirectory() as name:
         folder = Path(name)
-        _write_pictures(folder / "data")
+        write_pictures(folder / "data")
         flags = ["--data", folder / "data", "--backbone", settings.backbone, "--epochs", 1, "--seeds", trials]
         flags += ["--concurrent-trials", 1, "--cpus-per-worker", 1, "--address", "local", "--out", folder / "run"]
         flags += ["--tracking-uri", f"sqlite:///{folder / 'mlflow.db'}"]
@@ -61,6 +60,32 @@ def trial_gap(setting: Setting) -> list[Result]:
     return [
         Result.ratio("from one trial's last step to the next one's first", timings, "czsl", "baseline", "at most 0.5")
     ]
+
+
+def in_process(setting: Setting) -> list[Result]:
+    """Whole commands, from a new process, on six pictures. Each has an MLflow store to make."""
+    with TemporaryDirectory() as name:
+        write_pictures(Path(name, "data"))
+        flags = [
+            "--data",
+            str(Path(name, "data")),
+            "--backbone",
+            setting.backbone or "resnet18.a1_in1k",
+            "--epochs",
+            "1",
+        ]
+
+        def train(*more: str) -> None:
+            with TemporaryDirectory() as runs:
+                command = [sys.executable, str(CHECKOUT / "experiments/cli.py"), "train", "probe", *flags, *more]
+                places = ["--out", f"{runs}/run", "--tracking-uri", f"sqlite:///{runs}/mlflow.db"]
+                subprocess.run([*command, *places], check=True, stdout=sys.stderr)
+
+        sides = {"in-process": partial(train, "--in-process"), "Ray": partial(train, "--address", "local")}
+        timings = {
+            side: Timing(each.seconds) for side, each in race(sides, setting.repeats, torch.device("cpu")).items()
+        }
+    return [Result.ratio("a tiny `czsl train`", timings, "in-process", "Ray", "under 0.5")]
 
 
 def help_imports(setting: Setting) -> list[Result]:
@@ -125,7 +150,7 @@ def _gaps(clock: Path) -> list[float]:
     return [later[0] - earlier[-1] for earlier, later in pairwise(trials)]
 
 
-def _write_pictures(folder: Path) -> None:
+def write_pictures(folder: Path) -> None:
     folder.mkdir()
     train_pairs = [("a", "x", "train"), ("b", "y", "train")]
     rows = [*train_pairs, *product("a", "xy", ["val"]), *product("b", "xy", ["test"])]

@@ -44,7 +44,7 @@ def ablate(study: str | type, **keywords: Unpack[AblationKeywords]) -> Run:
 
 def reproduce(recipe: str, **keywords: Unpack[StudyKeywords]) -> Run:
     """Run a paper's recipe over `seeds`, beside its published figures, as `czsl reproduce` does."""
-    return _start("reproduce", recipe, keywords)
+    return _start("reproduce", str(recipe), keywords)
 
 
 def resume(run: PathLike | Run, *, model: type | None = None, **keywords: Unpack[ResumeKeywords]) -> Run:
@@ -79,11 +79,14 @@ def _launch(request: Request, call: str, keywords: Mapping[str, Any], model: typ
     for name, value in flatten(settings).items():
         if changes.setdefault(name := name.replace("-", "_"), value) is not value:
             raise InputError(f"{name} is given both as a keyword and in settings, and only one can hold")
+    if changes.keys() & {"model", "model.name"}:
+        raise InputError("the model is the first argument, and its settings go by dotted name, such as model.rank")
     path, sampler = _optional_path(changes, "config"), changes.get("sampler")
     changes.pop("config", None)
     if sampler is not None and not isinstance(sampler, str):
         request = replace(request, sampler=_checked_sampler(changes.pop("sampler")))
-    request = replace(request, recipe=changes.pop("recipe", None), dry_run=changes.pop("dry_run", False), call=call)
+    recipe = changes.pop("recipe", None)
+    request = replace(request, recipe=recipe and str(recipe), dry_run=changes.pop("dry_run", False), call=call)
     request = replace(request, changes={**request.changes, **changes}, config_file=Path(path) if path else None)
     config, summary = launch(request)
     return Run(RunFolder(Path(summary.folder)), model) if summary else Run(None, config=config.record())

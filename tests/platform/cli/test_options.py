@@ -6,16 +6,23 @@ import sys
 
 import pytest
 
-from czsl_platform.cli import sweep
-from czsl_platform.cli.main import main
-from czsl_platform.cli.options import parse_options
-from czsl_platform.runs.config import SweepConfig
+from czsl_platform.cli.main import exit_code, main
+from czsl_platform.cli.options import parse_flags
+from czsl_platform.workflows.request import Request
 from tests.platform.commands import CHECKOUT
 
 
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+def resolved(model, *flags):
+    return parse_flags(Request("sweep", model), list(flags))[0].resolve()
+
+
+def searched(config):
+    return {text.partition("=")[0] for text in config.search}
 
 
 def refusal(capsys, *argv):
@@ -27,12 +34,26 @@ def refusal(capsys, *argv):
 
 def test_flags_beat_the_file_which_beats_the_defaults(tmp_path):
     (tmp_path / "mine.yaml").write_text("epochs: 7\nmodel: {rank: 16, top_k: 4}\ntrain:\n  learning_rate: 1e-5\n")
-    flags = ["--model.rank=32", "--config", "mine.yaml", "--model.no-intra-modal"]
-    options, given = parse_options(SweepConfig, "", "eva", flags)
-    run = options.run
+    run = resolved("eva", "--model.rank=32", "--config", "mine.yaml", "--model.no-intra-modal")
     assert (run.model.rank, run.model.top_k, run.model.shared_experts, run.model.intra_modal) == (32, 4, 1, False)
     assert (run.epochs, run.train.learning_rate) == (7, 1e-5)
-    assert given.in_file | given.by_flag >= {"epochs", "model.rank", "model.top_k", "model.intra_modal"}
+    assert searched(run) == {"model.primitive_weight", "model.variant_weight", "model.fusion_weight"}
+
+
+def test_a_flag_fixes_a_setting_even_at_its_default():
+    assert searched(resolved("eva")) - searched(resolved("eva", "--model.rank", "64")) == {"model.rank"}
+
+
+def test_in_process_beats_a_files_workers(tmp_path):
+    (tmp_path / "mine.yaml").write_text("workers: 4")
+    assert resolved("eva", "--config", "mine.yaml", "--in-process").workers == 1
+
+
+def test_a_grid_has_a_trial_for_each_combination_and_leaves_out_the_models_ranges(caplog):
+    grid = ["--sampler", "grid", "--search", "model.rank=8,16"]
+    assert (resolved("eva", *grid).trials, searched(resolved("eva", *grid))) == (10, {"model.rank", "model.top_k"})
+    assert "keep their values: model.affinity_weight" in caplog.text
+    assert [resolved("eva", *grid, "--trials", count).trials for count in ("3", "11")] == [3, 10]
 
 
 @pytest.mark.parametrize(
@@ -81,6 +102,16 @@ def test_flags_beat_the_file_which_beats_the_defaults(tmp_path):
         ("sweep eva --storage ftp://me:hunter2@127.0.0.1/runs", "cannot write to the storage ftp://127.0.0.1/runs"),
         ("sweep eva --data ftp://me:hunter2@127.0.0.1/photos", "cannot read --data ftp://127.0.0.1/photos"),
         ("ui", "Run a sweep first"),
+        ("train eva --in-process --workers 2", "cannot go with --workers 2"),
+        ("ablate eva --in-process --address 127.0.0.1:1", "cannot go with --address"),
+        ("sweep eva --in-process --dashboard", "cannot go with --dashboard"),
+        ("train eva --metric hn", "there is no metric 'hn'"),
+        ("train eva --metric bias", "there is no metric 'bias'"),
+        ("train eva --metric opne/hm", "Did you mean open"),
+        ("sweep eva --sampler gird", "Did you mean grid"),
+        ("sweep eva --scheduler hyperband", "--scheduler"),
+        ("sweep eva --sampler grid --search model.fusion_weight=0:1", "model.fusion_weight has a range"),
+        ("reproduce eva-cgqa --recipe eva-ut-zappos", "leave out --recipe"),
     ],
 )
 def test_a_wrong_command_line_exits_2_with_the_remedy_and_makes_nothing(capsys, tmp_path, argv, message):
@@ -129,27 +160,14 @@ def test_bad_pictures_and_missing_weights_stop_a_sweep_before_it_makes_a_folder(
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
 
 
-@pytest.mark.parametrize(
-    "argv",
-    [
-        "--help",
-        "sweep eva --help",
-        "sweep eva --trails 3",
-        "evaluate -h",
-        "score -h",
-        "ui -h",
-        "resume -h",
-        "predict -h",
-        "report -h",
-        "doctor -h",
-        "ablate eva -h",
-        "reproduce eva-cgqa -h",
-    ],
-)
-def test_help_and_mistyped_flags_import_no_heavy_library(argv):
-    code = "import sys; from czsl_platform.cli.main import main; main(); print(*sys.modules)"
-    result = subprocess.run([sys.executable, "-c", code, *argv.split()], capture_output=True, text=True, check=True)
-    assert not {"torch", "ray", "mlflow", "optuna"} & set(result.stdout.splitlines()[-1].split())
+def test_help_mistyped_flags_and_the_python_api_import_no_heavy_library():
+    lines = ["--help", "sweep eva --help", "sweep eva --trails 3", "ablate eva -h", "reproduce eva-cgqa -h"]
+    lines += [f"{command} -h" for command in ("evaluate", "score", "ui", "resume", "predict", "report", "doctor")]
+    code = "import sys, czsl; from czsl_platform import main; codes = [main(line.split()) for line in sys.argv[1:]]"
+    command = [sys.executable, "-c", f"{code}; print(sum(codes), *sys.modules)", *lines]
+    codes, *modules = subprocess.check_output(command, text=True).splitlines()[-1].split()
+    assert codes == "2"
+    assert not {"torch", "ray", "mlflow", "optuna", "pandas", "matplotlib"} & set(modules)
 
 
 def test_score_prints_a_table_or_one_json_value(capsys):
@@ -160,25 +178,24 @@ def test_score_prints_a_table_or_one_json_value(capsys):
     assert "36.74" in capsys.readouterr().out
 
 
-def test_flags_beat_a_files_search(tmp_path, monkeypatch):
-    spaces = []
-    monkeypatch.setattr(sweep, "start", lambda options, earlier, space, *_: spaces.append(space))
+def test_flags_beat_a_files_search(tmp_path):
     (tmp_path / "mine.yaml").write_text('search: ["model.rank=8,16", "model.fusion_weight=0:1", "epochs=1,2"]')
-    assert main(["sweep", "eva", "--config", "mine.yaml", "--epochs", "5", "--model.no-adapters"]) == 0
-    assert spaces[0].keys() == {"model.fusion_weight", "model.primitive_weight", "model.variant_weight"}
+    config = resolved("eva", "--config", "mine.yaml", "--epochs", "5", "--model.no-adapters")
+    assert searched(config) == {"model.fusion_weight", "model.primitive_weight", "model.variant_weight"}
 
 
 def test_a_model_brings_its_own_defaults_for_training(tmp_path):
     (tmp_path / "mine.yaml").write_text("epochs: 7")
-    run = parse_options(SweepConfig, "", "scen", ["--config", "mine.yaml", "--train.batch-size", "9"])[0].run
+    run = resolved("scen", "--config", "mine.yaml", "--train.batch-size", "9")
     assert (run.epochs, run.train.batch_size, run.train.learning_rate) == (7, 9, 4e-4)
 
 
 def test_every_command_turns_mlflows_calls_off_before_it_could_be_imported(monkeypatch):
     for name in ("MLFLOW_DISABLE_TELEMETRY", "MLFLOW_MODEL_CATALOG_URI"):
         monkeypatch.delenv(name)
-    main(["--help"])
-    assert (os.environ["MLFLOW_DISABLE_TELEMETRY"], os.environ["MLFLOW_MODEL_CATALOG_URI"]) == ("true", "")
+    during = {}
+    exit_code(lambda: during.update(os.environ))
+    assert (during["MLFLOW_DISABLE_TELEMETRY"], during["MLFLOW_MODEL_CATALOG_URI"]) == ("true", "")
 
 
 def test_a_name_that_the_locale_cannot_spell_is_still_printed(tmp_path):
@@ -191,6 +208,5 @@ def test_a_name_that_the_locale_cannot_spell_is_still_printed(tmp_path):
 
 def test_a_recipe_beats_the_defaults_and_loses_to_the_file_and_the_flags(tmp_path):
     (tmp_path / "mine.yaml").write_text("epochs: 7")
-    flags = ["--recipe=scen-mit-states", "--config", "mine.yaml", "--data", "mine"]
-    run = parse_options(SweepConfig, "", "scen", flags)[0].run
+    run = resolved("scen", "--recipe=scen-mit-states", "--config", "mine.yaml", "--data", "mine")
     assert (run.train.batch_size, run.train.learning_rate, run.epochs, run.data) == (128, 4e-5, 7, "mine")

@@ -12,14 +12,11 @@ import pytest
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from czsl_models.eva import EvaConfig
+import czsl
 from czsl_platform.cli.main import main
-from czsl_platform.runs.config import RunConfig
-from czsl_platform.runs.folder import RunFolder
 from czsl_platform.report import model_plots, page
 from czsl_platform.report.insights import keep_insights
-from czsl_platform.workflows.session import Run
-from czsl_platform.tracking.tracker import Tracker
+from czsl_platform.runs.folder import RunFolder
 
 AWKWARD = ["<script>", "=1+1", "a_b&c%", "$x$", "café", r"$\nonsense{$", "_hidden"]
 
@@ -73,19 +70,20 @@ def test_c_gqas_vocabulary_gives_a_small_page_with_as_many_names_as_can_be_read(
     assert "state: the 40 of 413 with the most test pictures" in accuracy
 
 
-def test_a_plot_that_cannot_be_drawn_costs_only_itself(format_1, monkeypatch, capsys):
+def test_a_plot_that_cannot_be_drawn_costs_only_itself(format_1, monkeypatch, caplog):
     add_insights(format_1 / "sweep", AWKWARD, AWKWARD, [[0, 0], [1, 1]])
     monkeypatch.setattr(model_plots, "accuracy_map", lambda _: 1 / 0)
     assert len(plot_texts(page.render([RunFolder(format_1 / "sweep")]).decode())) == 4
-    assert "lacks its plot 'accuracy'" in capsys.readouterr().err
+    assert "lacks its plot 'accuracy'" in caplog.text
 
 
-def test_a_report_that_cannot_be_drawn_loses_no_result(tmp_path, mlflow_store, capsys):
-    plan, tracker = SimpleNamespace(config=RunConfig(model=EvaConfig())), Tracker(None, mlflow_store)
-    with tracker.parent_run("key", "run", {}, {}):
-        Run(plan, RunFolder(tmp_path), tracker, {}).summarise({"best": "kept"})  # too little to draw from
-    assert RunFolder(tmp_path).read("summary.json")["best"] == "kept"
-    assert "the report could not be drawn" in capsys.readouterr().err
+def test_a_report_that_cannot_be_drawn_loses_no_result(small, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(page, "render", lambda _: 1 / 0)
+    run = czsl.train("probe", **small, epochs=1)
+    assert run.summary["best"]["trial"] == 0
+    assert "the report could not be drawn" in caplog.text
+    with pytest.raises(czsl.InputError, match="has no report"):
+        _ = run.report
 
 
 @pytest.mark.parametrize(
@@ -93,7 +91,7 @@ def test_a_report_that_cannot_be_drawn_loses_no_result(tmp_path, mlflow_store, c
     [
         (lambda path: path.unlink(), "has not finished. `czsl resume"),
         (lambda path: path.write_text("{"), "summary.json is damaged"),
-        (lambda path: path.write_text('{"format_version": 1}'), "are damaged"),
+        (lambda path: path.write_text('{"format_version": 1}'), "summary.json is damaged (folder"),
         (lambda path: path.write_text('{"format_version": 2}'), "newer format"),
     ],
 )
@@ -103,7 +101,7 @@ def test_a_run_that_cannot_be_reported_says_why(format_1, capsys, damage, messag
     assert message in capsys.readouterr().err
 
 
-def test_a_pictures_comments_stay_out_and_insights_that_cannot_be_kept_lose_nothing(tmp_path, capsys):
+def test_a_pictures_comments_stay_out_and_insights_that_cannot_be_kept_lose_nothing(tmp_path, caplog):
     notes = PngInfo()
     notes.add_text("comment", "private " * 10_000)
     Image.new("RGB", (9, 9)).save(tmp_path / "a.png", pnginfo=notes)
@@ -112,4 +110,4 @@ def test_a_pictures_comments_stay_out_and_insights_that_cannot_be_kept_lose_noth
     assert b"private" not in b64decode(folder.read("insights.json")["successes"][0]["jpeg"])
     keep_insights({"successes": [], "failures": [], "map": float("nan")}, test, folder)
     assert not folder.has("insights.json")
-    assert "will lack the winner's figures" in capsys.readouterr().err
+    assert "will lack the winner's figures" in caplog.text

@@ -3,39 +3,45 @@ from dataclasses import replace
 
 import pytest
 
+from czsl_models.core.results import Evaluation, Metrics
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import WORLDS, Vocabulary
 from czsl_models.eva import EvaConfig
 from czsl_models.registry import RECIPES, STUDIES
-from czsl_platform.cli.options import parse_options
 from czsl_platform.cli.results import print_study
-from czsl_platform.runs.config import StudyConfig
-from czsl_platform.workflows.designs import Design, cross
-from czsl_platform.workflows.reproduction import compare
-from czsl_platform.studies.spread import PARTS, spread_over_seeds
-from czsl_platform.report.study_tables import TEST_METRICS, Layout, table_files
+from czsl_platform.report.study_tables import table_files
+from czsl_platform.runs.records import SeedResult, StudySummary
+from czsl_platform.workflows.designs import StudyDesign, cross
+from czsl_platform.workflows.reproduction import compare_with_paper
+from czsl_platform.workflows.request import Request
+from czsl_platform.workflows.study import rows_over_seeds
 
 LABEL = "=a_b&c% <x>|$ café"
 
 
 def results(value):
-    metrics = {**dict.fromkeys(TEST_METRICS, value), "topk": 1, "scale": "log"}
-    return dict.fromkeys(PARTS, dict.fromkeys(WORLDS, metrics))
+    metrics = Evaluation(
+        **dict.fromkeys(Metrics.model_fields, value) | {"topk": 1}, split="val", world="open", scale="log"
+    )
+    return SeedResult(**dict.fromkeys(SeedResult.model_fields, dict.fromkeys(WORLDS, metrics)))
 
 
 @pytest.fixture
 def summary():
-    design = Design("mine", {LABEL: {}, "one seed": {}, "none": {}}, range(3))
-    rows = spread_over_seeds(design, {0: results(10.0), 3: results(20.0), 6: results(30.0), 4: results(7.25)})
-    return {
-        "study": "mine",
-        "data": {"name": "demo (synthetic)"},
-        "backbones": [{"name": "b", "note": "not CLIP"}],
-        "rows": rows,
-        "folder": "run",
-        "mlflow": {"tracking_uri": ""},
-        **Layout(published=RECIPES["eva-cgqa"].published, notes=("epochs is 1",)).record(),
-    }
+    design = StudyDesign("mine", {LABEL: {}, "one seed": {}, "none": {}}, range(3))
+    return StudySummary(
+        study="mine",
+        model="eva",
+        seeds=design.seeds,
+        data={"name": "demo (synthetic)", "synthetic": True, "fingerprint": ""},
+        versions={},
+        backbones=[{"name": "b", "note": "not CLIP"}],
+        rows=rows_over_seeds(design, {0: results(10.0), 3: results(20.0), 6: results(30.0), 4: results(7.25)}),
+        folder="run",
+        mlflow={"tracking_uri": "", "experiment_id": "", "run_id": ""},
+        published={world: figures._asdict() for world, figures in RECIPES["eva-cgqa"].published.items()},
+        notes=["epochs is 1"],
+    )
 
 
 def test_each_format_has_the_mean_and_sample_deviation_and_keeps_labels_as_text(summary):
@@ -66,22 +72,22 @@ def test_varied_settings_multiply_a_studys_rows_and_more_seeds_keep_the_numbers(
         "model.rank": 16,
         "pictures.flip": False,
     }
-    assert Design("", rows, range(3)).trials().items() >= Design("", rows, range(2)).trials().items()
+    assert StudyDesign("", rows, range(3)).trials().items() >= StudyDesign("", rows, range(2)).trials().items()
 
 
 @pytest.mark.parametrize(
     ("name", "flags", "shape", "benchmark", "note"),
     [
-        ("eva-ut-zappos", [], (16, 12, 83), True, None),
-        ("eva-ut-zappos", [], (16, 12, 83), False, "the data is not the paper's"),
-        ("eva-ut-zappos", ["--backbone", "dinov2-gpt2"], (16, 12, 83), True, "the backbone is not the paper's"),
-        ("scen-cgqa", [], (413, 674, 5592), True, "which has 453 states"),
+        ("eva-ut-zappos", {}, (16, 12, 83), True, None),
+        ("eva-ut-zappos", {}, (16, 12, 83), False, "the data is not the paper's"),
+        ("eva-ut-zappos", {"backbone": "dinov2-gpt2"}, (16, 12, 83), True, "the backbone is not the paper's"),
+        ("scen-cgqa", {}, (413, 674, 5592), True, "which has 453 states"),
     ],
 )
 def test_the_published_row_needs_the_papers_data_and_backbone(dataset, name, flags, shape, benchmark, note):
     recipe = RECIPES[name]
-    options, _ = parse_options(StudyConfig, "", recipe.model, ["--recipe", name, "--epochs", "2", *flags])
+    config = Request("reproduce", name, {"epochs": 2, **flags}).resolve()
     shaped = replace(dataset, vocabulary=Vocabulary(*((None,) * count for count in shape)), benchmark=benchmark)
-    layout = compare(recipe, options.run.settings, shaped)
-    assert layout.published == ({} if note else recipe.published)
-    assert note in layout.notes[0] if note else layout.notes == (*recipe.departures, "epochs is 2; the recipe has 20.")
+    layout = compare_with_paper(recipe, config.settings, shaped)
+    assert layout.published == {world: each._asdict() for world, each in recipe.published.items() if not note}
+    assert note in layout.notes[0] if note else layout.notes == [*recipe.departures, "epochs is 2; the recipe has 20."]

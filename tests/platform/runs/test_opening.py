@@ -9,9 +9,10 @@ import pytest
 
 from czsl_models.errors import InputError, RunError
 from czsl_models.io.files import pack
-from czsl_platform.folders import storage
+from czsl_platform.runs import storage
 from czsl_platform.runs.opening import earlier_run, new_run, open_root
 from czsl_platform.runs.places import persistent_path
+from czsl_platform.runs.records import DataInfo, RunInfo
 from tests.platform.commands import wait_for
 
 
@@ -24,7 +25,8 @@ def _quick(tmp_path, monkeypatch):
 
 def begin(folder, key="one"):
     folder.write("config.json", {})
-    folder.write("run.json", {"id": key, "commands": ["first"], "storage": folder.storage and folder.storage.uri})
+    data, stored = DataInfo(name="", synthetic=False, fingerprint=""), folder.storage and folder.storage.uri
+    folder.write("run.json", RunInfo(data=data, versions={}, id=key, commands=["first"], storage=stored))
     folder.put("trials/0/file", b"first")
 
 
@@ -104,13 +106,13 @@ def test_work_that_was_done_without_the_storage_is_not_rolled_back_by_it():
         assert Path("run/trials/0/file").read_bytes() == Path("shared/run/trials/0/file").read_bytes() == b"later"
 
 
-def test_a_storage_that_fails_for_a_while_is_tried_again(monkeypatch, capsys):
+def test_a_storage_that_fails_for_a_while_is_tried_again(monkeypatch, caplog):
     with new_run(Path("run"), "", open_root("shared")) as folder:
         Path("shared/run/trials").write_text("in the way")
         monkeypatch.setattr(storage.time, "sleep", lambda _: Path("shared/run/trials").unlink())
         folder.put("trials/0/file", b"kept")
     assert Path("shared/run/trials/0/file").read_bytes() == b"kept"
-    assert "trying again" in capsys.readouterr().err
+    assert "trying again" in caplog.text
 
 
 @pytest.mark.parametrize("out", [None, Path("elsewhere/run")])

@@ -1,100 +1,153 @@
 import shutil
 from contextlib import contextmanager
-from types import SimpleNamespace
+from itertools import product
 
+import optuna
 import pytest
 
-from czsl_models import Range
-from czsl_models.core.settings import Settings
+from czsl_models import Choice, InputError, Range
 from czsl_models.eva import EvaConfig
-from czsl_platform.cli.live import LiveTable
+from czsl_platform.execution.job import Failure
+from czsl_platform.runs import folder as folder_module
+from czsl_platform.runs.config import RunConfig
 from czsl_platform.runs.folder import RunFolder
-from czsl_platform.search.recorder import Ledger
 from czsl_platform.search.optuna_search import OptunaSearch
+from czsl_platform.search.progress import TrialProgress
 from czsl_platform.search.proposer import Limits
-from czsl_platform.search.tuner import LedgerAsha
-from czsl_platform.tracking.store import sqlite_uri
-from czsl_platform.tracking.tracker import Tracker
-from tests.platform.commands import epoch, mlflow_runs
+from czsl_platform.search.recorder import TrialRecorder
+from tests.platform.commands import epoch
 
-SETTINGS = Settings(model=EvaConfig(), epochs=2)
-BETA = "model.fusion_weight"
+BETA, RANK = "model.fusion_weight", "model.rank"
+GRID = {BETA: Choice(0.1, 0.5, 0.9, 1.0), RANK: Choice(8, 64)}
+SAMPLERS = {
+    "tpe": lambda: ("tpe", {BETA: Range(0.0, 1.0)}),
+    "random": lambda: ("random", {BETA: Range(0.0, 1.0)}),
+    "grid": lambda: ("grid", GRID),
+    "optuna's grid": lambda: (optuna.samplers.GridSampler({name: each.values for name, each in GRID.items()}), GRID),
+    "optuna's brute force": lambda: (optuna.samplers.BruteForceSampler(seed=0), GRID),
+}
 
 
 @pytest.fixture
-def command(tmp_path, mlflow_store):
+def tracked():
+    return {}
+
+
+@pytest.fixture
+def command(tmp_path, tracked):
     """Each call is as a new process on the same run."""
 
     @contextmanager
-    def start(name="run", trials=8):
-        folder, tracker = RunFolder(tmp_path / name), Tracker(None, mlflow_store)
+    def start(name="run", sampler="tpe", epochs=2, trials=8, **limits):
+        folder, config = RunFolder(tmp_path / name), RunConfig(model=EvaConfig(), epochs=epochs)
         folder.path.mkdir(exist_ok=True)
-        with folder.using_scratch(), tracker.parent_run(name, name, {}, {}):
-            search = OptunaSearch(SETTINGS, {BETA: Range(0.0, 1.0)}, folder, Limits(trials))
-            yield Ledger(SETTINGS, search, folder, tracker, LiveTable("", trials, None))
+        with folder.using_scratch():
+            chosen, space = SAMPLERS[sampler]()
+            search, progress = (
+                OptunaSearch(config.settings, space, chosen, folder),
+                TrialProgress("", Limits(trials, **limits), config),
+            )
+            yield TrialRecorder(
+                config.settings, search, folder, progress, lambda each: tracked.update({each.id: each.status})
+            )
 
     return start
 
 
-def finish(ledger, count):
+def finish(recorder, count):
     for _ in range(count):
-        trial = ledger.start()
-        while len(trial.history) < 2:
-            ledger.add_epoch(trial, epoch(len(trial.history) + 1, trial.params[BETA]), {}, len(trial.history) == 1)
-    return [trial.params for trial in ledger.trials.values()]
+        trial = recorder.start()
+        while trial and recorder.add_epoch(trial, epoch(len(trial.history) + 1, trial.params[BETA])):
+            pass
+    return [trial.params for trial in recorder.trials.values()]
 
 
-def test_a_search_that_is_broken_off_proposes_what_an_unbroken_one_does(command):
-    with command("unbroken") as ledger:
-        expected = finish(ledger, 8)
-    with command() as ledger:
-        finish(ledger, 2)
-        ledger.add_epoch(ledger.start(), epoch(1, expected[2][BETA]), {}, is_last=False)
-    with command() as ledger:
-        assert ledger.remaining == 6
-        finish(ledger, 4)
-    with command() as ledger:
-        assert finish(ledger, 2) == expected
-    assert len({params[BETA] for params in expected}) == 8
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_a_search_that_is_broken_off_proposes_what_an_unbroken_one_does(command, sampler):
+    with command("unbroken", sampler) as recorder:
+        expected = finish(recorder, 8)
+    with command(sampler=sampler) as recorder:
+        finish(recorder, 2)
+        recorder.add_epoch(recorder.start(), epoch(1, expected[2][BETA]))
+    with command(sampler=sampler) as recorder:
+        assert recorder.remaining == 6
+        finish(recorder, 4)
+    with command(sampler=sampler) as recorder:
+        assert finish(recorder, 2) == expected
+    assert len({tuple(params.values()) for params in expected}) == 8
 
 
-def test_asha_remembers_its_rungs(command):
-    with command() as ledger:
-        finish(ledger, 1)
-    with command() as ledger:
-        asha, trials = LedgerAsha(ledger, grace=1, longest=2), [ledger.start(), ledger.start()]
-        verdicts = [
-            asha.on_trial_result(None, SimpleNamespace(config={"id": trial.id}), {"epoch": 1, "val_auc": area})
-            for trial, area in zip(trials, (0.4, 0.6), strict=True)
-        ]
-    assert verdicts == ["STOP", "CONTINUE"]
+def test_tpe_learns_from_the_results_and_random_does_not(command):
+    means = {}
+    for sampler in ("tpe", "random"):
+        with command(sampler, sampler, trials=30) as recorder:
+            means[sampler] = sum(params[BETA] for params in finish(recorder, 30)[10:]) / 20
+    assert means["random"] < 0.65 < means["tpe"]
+
+
+def test_a_grid_starts_at_the_given_values(command):
+    with command(sampler="grid") as recorder:
+        first, *_ = points = [tuple(params.values()) for params in finish(recorder, 8)]
+    assert (first, set(points)) == ((0.5, 64), set(product(*(each.values for each in GRID.values()))))
+
+
+@pytest.mark.parametrize("sampler", ["optuna's grid", "optuna's brute force"])
+def test_a_sampler_that_has_tried_everything_ends_the_search(command, sampler):
+    for _ in range(2):
+        with command(sampler=sampler, trials=12) as recorder:
+            assert len(finish(recorder, 12)) == 8
+
+
+def test_an_earlier_trial_that_lies_outside_the_space_is_refused(command):
+    with command(sampler="random") as recorder:
+        finish(recorder, 2)
+    with pytest.raises(InputError, match="do not fit the search"), command(sampler="grid"):
+        pass
+
+
+def test_the_scheduler_knows_the_trials_of_earlier_commands(command):
+    with command() as recorder:
+        finish(recorder, 1)
+    with command(scheduler="asha", grace_epochs=1) as recorder:
+        assert [recorder.add_epoch(recorder.start(), epoch(1, area)) for area in (0.4, 0.6)] == [False, True]
+        assert [trial.status for trial in recorder.folder.read_trials()] == ["completed", "stopped", "running"]
+
+
+def test_a_late_epoch_writes_no_more_than_an_early_one(command, monkeypatch):
+    sizes, write = [], folder_module.write_json
+    monkeypatch.setattr(
+        folder_module, "write_json", lambda path, value: (write(path, value), sizes.append(path.stat().st_size))
+    )
+    with command(epochs=300) as recorder:
+        trial, written = recorder.start(), []
+        for number in range(1, 300):
+            sizes.clear()
+            recorder.add_epoch(trial, epoch(number, 1.0))
+            written.append(sum(sizes))
+        assert recorder.folder.read_trial(0).history == trial.history
+    assert 0 < max(written) < 1.1 * written[0]
 
 
 def test_a_failed_trial_is_tried_again_from_its_checkpoint_and_a_diverged_one_is_not(command, tmp_path):
-    with command() as ledger:
+    with command() as recorder:
         for status in ("diverged", "failed"):
-            ledger.add_epoch(trial := ledger.start(), epoch(1, 1.0), {"checkpoints/odd.safetensors": b"x"}, False)
-            ledger.end(trial, status, "at s3://me:hunter2@bucket", "traceback")
+            trial = recorder.start()
+            recorder.folder.put_trial_files(trial.id, {"checkpoints/odd.safetensors": b"x"})
+            recorder.add_epoch(trial, epoch(1, 1.0))
+            recorder.fail(trial, Failure(status, "at s3://me:hunter2@bucket", "traceback"))
     assert [len(RunFolder(tmp_path / "run").checkpoints(number)) for number in (0, 1)] == [0, 1]
     assert "hunter2" not in (tmp_path / "run/trials/1/trial.json").read_text()
-    with command() as ledger:
-        assert [(trial.id, len(trial.history), trial.error) for trial in (ledger.start(), ledger.start())] == [
-            (1, 1, None),
-            (2, 0, None),
-        ]
+    with command() as recorder:
+        started = [(trial.id, len(trial.history), trial.error) for trial in (recorder.start(), recorder.start())]
+    assert started == [(1, 1, None), (2, 0, None)]
 
 
-def test_when_the_run_folder_cannot_be_written_mlflow_still_learns_of_every_end(command, tmp_path, mlflow_store):
-    def lose_the_disk():
-        with command() as ledger:
-            ledger.start()
-            ledger.start()
-            shutil.rmtree(tmp_path / "run/trials")
-            (tmp_path / "run/trials").touch()
-            ledger.abandon_running()
-
-    with pytest.raises(NotADirectoryError):
-        lose_the_disk()
-    _, runs = mlflow_runs(sqlite_uri(mlflow_store / "mlflow.db"))
-    statuses = {name: run.info.status for name, run in runs.items()}
-    assert statuses == {"run": "FAILED", "trial-0": "KILLED", "trial-1": "KILLED"}
+def test_when_the_run_folder_cannot_be_written_mlflow_is_still_told_of_every_end(command, tmp_path, tracked):
+    with command() as recorder:
+        recorder.start()
+        recorder.start()
+        shutil.rmtree(tmp_path / "run/trials")
+        (tmp_path / "run/trials").touch()
+        with pytest.raises(NotADirectoryError):
+            recorder.interrupt_running()
+    assert tracked == {0: "interrupted", 1: "interrupted"}

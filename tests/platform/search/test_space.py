@@ -6,7 +6,6 @@ from czsl_models.errors import InputError
 from czsl_models.eva import EvaConfig
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.search.optuna_search import OptunaSearch
-from czsl_platform.search.proposer import Limits
 from czsl_platform.search.space import as_texts, corner_settings, resolve_space
 
 SETTINGS = Settings(model=EvaConfig())
@@ -24,8 +23,8 @@ def test_any_setting_can_be_searched_in_its_own_type(tmp_path):
     assert space["backbone"] == Choice("hf-hub:a/b", "c/d")
     assert space["pictures.size"] == Choice(None, 84)
     RunFolder(tmp_path).scratch.mkdir()
-    study = OptunaSearch(SETTINGS, space, RunFolder(tmp_path), Limits(6))
-    study.recall([])
+    study = OptunaSearch(SETTINGS, space, "tpe", RunFolder(tmp_path))
+    study.restore([])
     first, *others = (study.ask()[1] for _ in range(6))
     assert (first["epochs"], first["model.fusion_weight"], first["model.expert_gelu"]) == (3, 0.5, False)
     assert all(0 < params["model.fusion_weight"] < 1 and type(params["epochs"]) is int for params in others)
@@ -34,7 +33,22 @@ def test_any_setting_can_be_searched_in_its_own_type(tmp_path):
 
 def test_a_stored_space_reads_back_the_same():
     space = resolve_space(SETTINGS, SETTINGS.model.search_space(), (), TEXTS)
-    assert resolve_space(SETTINGS, {}, (), as_texts(space)) == space
+    assert resolve_space(SETTINGS, {}, (), as_texts(space, SETTINGS)) == space
+
+
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        (("a photo", "[x]"), "a photo,[x]"),
+        (("a photo, showing", "é"), '["a photo, showing", "é"]'),
+        (("",), '[""]'),
+        (('["a"]',), r'["[\"a\"]"]'),
+    ],
+)
+def test_any_text_in_a_choice_reads_back_the_same(values, text):
+    space = {"model.prefix": Choice(*values)}
+    assert as_texts(space, SETTINGS) == (f"model.prefix={text}",)
+    assert resolve_space(SETTINGS, {}, (), as_texts(space, SETTINGS)) == space
 
 
 def test_a_given_setting_is_fixed_unless_it_is_searched_by_name():

@@ -23,6 +23,7 @@ def as_table(vegnet, folder):
 
 def test_two_sweeps_at_once_each_make_a_split_and_save_it_and_share_one_store(photos, clip, tmp_path):
     command = [*CZSL, "sweep", "eva", "--backbone", clip, "--trials", 1, "--epochs", 1, "--cpus-per-worker", 1]
+    command += ["--in-process", "--train.batch-size", 128, "--train.precision", "float32"]
     with (
         started(*command, *as_folders(photos / "vegnet", tmp_path), "--out", "one", cwd=tmp_path) as one,
         started(*command, *as_table(photos / "vegnet", tmp_path), "--out", "two", cwd=tmp_path) as two,

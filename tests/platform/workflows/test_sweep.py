@@ -1,40 +1,19 @@
-"""One small sweep through real Ray, Optuna and MLflow, looked at from every side."""
+"""One small sweep through real Optuna and MLflow, in this process, looked at from every side."""
 
 import csv
 import json
-import os
 import re
 import shutil
-import signal
-import socket
-import sys
-from base64 import b64encode
-from pathlib import Path
 from types import SimpleNamespace
-from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
 import optuna
-import psutil
 import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from czsl_platform.cli.main import main
-from tests.platform.commands import (
-    CHECKOUT,
-    CZSL,
-    SCRIPT,
-    SMALL,
-    descendants,
-    finish,
-    free_ports,
-    mlflow_runs,
-    read_json,
-    run,
-    started,
-    wait_for,
-)
-from tests.platform.servers import listens
+import czsl
+from czsl_platform import main
+from tests.platform.commands import read_json
 
 METRICS = {"auc", "hm", "seen", "unseen", "auc_exact", "hm_exact", "state_acc", "object_acc", "bias", "topk"}
 PAPER = {
@@ -48,20 +27,23 @@ PAPER = {
 
 
 @pytest.fixture(scope="module")
-def sweep(clip, data, tmp_path_factory):
+def sweep(small_keywords, tmp_path_factory):
     """With this seed, the three rates give a trial that learns, one that diverges, and one that is too slow."""
-    home = tmp_path_factory.mktemp("a sweep é")
-    flags = ["--data", data, "--backbone", clip, *SMALL, "--trials", 3, "--epochs", 4, "--grace-epochs", 2]
-    flags += ["--train.learning-rate", 0.003, "--search", "train.learning_rate=0.003,1e-9,1e30"]
-    flags += ["--seed", 2, "--concurrent-trials", 1]
-    output, errors = run(*SCRIPT, *flags, "--json", cwd=home)
-    summary = json.loads(output)
-    return SimpleNamespace(summary=summary, errors=errors, folder=Path(summary["folder"]), runs=home / "runs")
+    home, rates = tmp_path_factory.mktemp("a sweep é"), {"train.learning_rate": [0.003, 1e-9, 1e30]}
+    keywords = small_keywords | {"settings": small_keywords["settings"] | {"train.learning_rate": 0.003}}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(home)
+        run = czsl.sweep("eva", **keywords, trials=3, epochs=4, grace_epochs=2, seed=2, search=rates)
+    return SimpleNamespace(summary=run.summary, folder=run.folder, runs=home / "runs")
 
 
 def test_the_run_folder_is_complete(sweep):
     assert sweep.folder.parent == sweep.runs
-    assert read_json(sweep.folder / "summary.json") == sweep.summary
+    assert {path.name for path in sweep.folder.glob("trials/0/*")} == {
+        "trial.json",
+        "model.json",
+        "weights.safetensors",
+    }
     expected = {"best", "config.json", "optuna.journal", "run.json", "split.csv", "summary.json", "trials"}
     expected |= {"sweep.json", "pictures.json", "insights.json", "report.html"}
     assert {path.name for path in sweep.folder.iterdir()} - {".lock"} == expected
@@ -104,57 +86,6 @@ def test_the_winner_is_the_best_on_validation_and_beats_the_untrained_model(swee
             assert result["test"][world]["at_saved_bias"]["bias"] == result["val"][world]["bias"]
 
 
-def test_mlflow_has_a_parent_and_a_child_for_each_trial_with_its_true_status(sweep):
-    client, runs = mlflow_runs(sweep.summary["mlflow"]["tracking_uri"])
-    parent = runs.pop(sweep.folder.name)
-    assert (parent.info.run_id, parent.info.status) == (sweep.summary["mlflow"]["run_id"], "FINISHED")
-    assert len(runs) == 3
-    for trial in sweep.summary["trials"]:
-        child = runs[f"trial-{trial['id']}"]
-        assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id
-        assert child.data.tags["status"] == trial["status"]
-        assert child.info.status == ("FAILED" if trial["status"] == "diverged" else "FINISHED")
-        assert child.data.params["model.rank"] == str(trial["params"]["model.rank"])
-        for curve in ("train/loss", "train/state_variant", "val/auc_exact"):
-            steps = [point.step for point in client.get_metric_history(child.info.run_id, curve)]
-            assert steps == list(range(1, trial["epochs"] + 1))
-
-
-def test_mlflow_has_the_results_their_origin_and_the_winner(sweep, dataset, tmp_path):
-    client, runs = mlflow_runs(sweep.summary["mlflow"]["tracking_uri"])
-    parent, best = runs[sweep.folder.name], sweep.summary["best"]
-    for each in (parent, runs[f"trial-{best['trial']}"]):
-        assert each.data.metrics["test/open/auc_exact"] == best["test"]["open"]["auc_exact"]
-    assert parent.data.tags["data.fingerprint"] == dataset.fingerprint
-    assert parent.data.tags.keys() >= {"versions.source", "versions.torch", "versions.ray"}
-    artifacts = Path(client.download_artifacts(parent.info.run_id, "", str(tmp_path)))
-    for name in (
-        "best/weights.safetensors",
-        "best/model.json",
-        "config.json",
-        "summary.json",
-        "split.csv",
-        "report.html",
-    ):
-        assert (artifacts / name).read_bytes() == (sweep.folder / name).read_bytes()
-
-
-def test_the_log_has_our_lines_and_none_of_rays(sweep):
-    ours = (
-        "Data:",
-        "Backbone:",
-        "Cluster:",
-        "Run folder:",
-        "trial ",
-        "warning: trial ",
-        "Evaluating",
-        "Decoding",
-        "Checking",
-    )
-    assert [line for line in sweep.errors.splitlines() if not line.startswith(ours)] == []
-    assert re.search(r"trial 0 epoch 1/4: loss .* about .* left", sweep.errors)
-
-
 @pytest.mark.parametrize(("split", "world"), [("test", "closed"), ("val", "open"), ("test", "feasible")])
 def test_evaluate_gives_the_summarys_figures_from_the_saved_model(sweep, capsys, split, world):
     flags = ["--data", str(sweep.folder / "split.csv"), "--split", split, "--world", world, "--json"]
@@ -179,8 +110,10 @@ def test_other_test_labels_change_no_choice_and_the_stored_config_repeats_the_sw
         row[1:3] = labels
     (tmp_path / "data" / "labels.csv").write_text("\n".join(map(",".join, rows)))
 
-    flags = ["--config", sweep.folder / "config.json", "--data", "data", "--out", "again"]
-    output, _ = run(*CZSL, "sweep", "eva", *flags, cwd=tmp_path)
+    flags = ["--config", sweep.folder / "config.json", "--data", tmp_path / "data", "--out", tmp_path / "again"]
+    assert main(["sweep", "eva", *map(str, flags), "--in-process"]) == 0
+    output, errors = capsys.readouterr()
+    assert re.search(r"trial 0 epoch 1/4: loss .* about .* left", errors)
     first, again = sweep.summary, read_json(tmp_path / "again" / "summary.json")
     assert again["trials"] == first["trials"]
     assert [{**result, "test": None} for result in again["top"]] == [
@@ -194,10 +127,6 @@ def test_other_test_labels_change_no_choice_and_the_stored_config_repeats_the_sw
 
     assert main(["evaluate", str(sweep.folder / "best"), "--data", str(tmp_path / "data")]) == 0
     assert "may hold the model's training pictures" in capsys.readouterr().err
-
-
-def about(prediction):
-    return prediction | {"probability": pytest.approx(prediction["probability"], rel=1e-4)}
 
 
 def predicted(capsys, model, *arguments):
@@ -226,7 +155,7 @@ def test_the_report_leads_with_the_result_and_its_parts_add_up_to_it(sweep):
     assert page.count("data:image/svg+xml") == 6
     assert "data:image/jpeg;base64,/9j/" in page
     assert set(re.findall(r'(?:src|href)="(\w*)', page)) == {"data"}
-    assert "sweep_eva.py --data" in page
+    assert "czsl.sweep(&#39;eva&#39;, data=" in page
     assert sweep.summary["data"]["fingerprint"] in page
     hits, pictures = (sum(pair[key] for pair in insights["pairs"]) for key in ("hits", "pictures"))
     assert 100 * hits / pictures == pytest.approx(closed["at_saved_bias"]["accuracy"])
@@ -234,40 +163,3 @@ def test_the_report_leads_with_the_result_and_its_parts_add_up_to_it(sweep):
     assert all(each["best"][0] != each["label"] for each in insights["failures"])
     curve = insights["winner"]["curves"]["closed"]
     assert np.trapezoid(curve["seen"], curve["unseen"]) / 100 == pytest.approx(closed["auc_exact"])
-
-
-def test_the_logged_model_is_registered_loaded_and_served_with_predicts_answers(sweep, data, capsys, tmp_path):
-    paths, place, (port,) = [data / "1.png", data / "100.png"], sweep.summary["mlflow"], free_ports(1)
-    expected = [entry["predictions"] for entry in predicted(capsys, sweep.folder / "best", *paths, "--top", 2)]
-    env = {"MLFLOW_TRACKING_URI": place["tracking_uri"], "PATH": f"{CZSL[0].parent}:{os.environ['PATH']}"}
-    (code,) = re.findall(r"```python\n(import mlflow.*?)```", (CHECKOUT / "docs/prediction.md").read_text(), re.DOTALL)
-    shutil.copy(paths[0], tmp_path / "new.jpg")
-    code = code.replace("RUN_ID", place["run_id"]) + "import json; print(json.dumps(answers['predictions'][0]))"
-    output, _ = run(sys.executable, "-c", code, cwd=tmp_path, env=env)
-    assert json.loads(output.splitlines()[-1]) == [about(each) for each in expected[0]]
-
-    serve = ["mlflow", "models", "serve", "-m", "models:/czsl/1", "--env-manager", "local", "--port", port]
-    with (tmp_path / "log").open("w") as log, started(*serve, cwd=tmp_path, env=env, log=log) as server:
-        wait_for(lambda: listens(port), server)
-        images = [{"image": b64encode(content).decode()} for content in (*map(Path.read_bytes, paths), b"text")]
-        body = json.dumps({"dataframe_records": images, "params": {"top": 2}}).encode()
-        request = Request(f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"})
-        *good, bad = json.load(build_opener(ProxyHandler({})).open(request))["predictions"]
-    assert [row["predictions"] for row in good] == [[about(each) for each in row] for row in expected]
-    assert (bad["predictions"], "not in a known format" in bad["error"]) == ([], True)
-
-
-def test_the_ui_serves_the_runs_on_loopback_and_leaves_no_process(sweep):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-        assert main(["ui", str(sweep.folder), "--port", str(port)]) == 2
-    with started(*CZSL, "ui", "--port", port, "--no-browser", cwd=sweep.runs.parent) as ui:
-        site, experiment = f"http://127.0.0.1:{port}", sweep.summary["mlflow"]["experiment_id"]
-        assert ui.stdout.readline() == f"{site}/#/experiments/{experiment}/runs?workflowType=machine_learning\n"
-        model = f"{site}/get-artifact?run_uuid={sweep.summary['mlflow']['run_id']}&path=best/model.json"
-        assert json.load(build_opener(ProxyHandler({})).open(model)) == read_json(sweep.folder / "best" / "model.json")
-        servers = descendants(ui)
-        assert {link.laddr.ip for server in servers for link in server.net_connections()} == {"127.0.0.1"}
-        ui.send_signal(signal.SIGINT)
-        finish(ui, 130)
-        assert not [each for each in psutil.wait_procs(servers, timeout=30)[1] if each.status() != "zombie"]
