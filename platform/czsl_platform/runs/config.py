@@ -59,7 +59,11 @@ class RunConfig(DataConfig, Settings):
 
     @model_validator(mode="after")
     def _in_process_has_no_ray(self) -> Self:
-        needing_ray = {f"--workers {self.workers}": self.workers > 1, "--address": self.address, "--dashboard": self.dashboard}
+        needing_ray = {
+            f"--workers {self.workers}": self.workers > 1,
+            "--address": self.address,
+            "--dashboard": self.dashboard,
+        }
         if self.in_process and (flags := [flag for flag, given in needing_ray.items() if given]):
             raise ValueError(f"--in-process has one worker and no Ray, so it cannot go with {' or '.join(flags)}")
         return self

@@ -51,7 +51,13 @@ def find_data(config: DataConfig, folder: RunFolder) -> Dataset:
     """The data from its source, so that changes are noticed. If that is not on this machine, the run's own copy."""
     source = source_of(config.data, folder)
     fetched = source in BENCHMARKS and BENCHMARKS[source].root.is_dir()
-    if source == "demo" or is_uri(source) or fetched or os.path.lexists(source) or not _is_the_runs_own(config.data, folder):
+    if (
+        source == "demo"
+        or is_uri(source)
+        or fetched
+        or os.path.lexists(source)
+        or not _is_the_runs_own(config.data, folder)
+    ):
         return load_dataset(config.model_copy(update={"data": source}))
     known = folder.info().data
     table = _fetch_archive(folder, known.fingerprint) if folder.storage else folder.path / SPLIT_FILE

@@ -2,16 +2,12 @@
 
 import hashlib
 import platform
-import shlex
 import subprocess
-import sys
 from importlib.metadata import version
 from pathlib import Path
 
 import czsl_models
 from czsl_models.data.dataset import Dataset
-from czsl_models.data.findings import printable
-from czsl_models.io.uris import without_credentials
 from czsl_models.version import VERSION
 from czsl_platform.runs.records import DataInfo
 

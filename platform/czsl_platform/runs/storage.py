@@ -127,7 +127,9 @@ class Storage:
                 self._failing = True
                 if not pauses:
                     raise RunError(f"the storage {self.uri} cannot be written: {error}") from None
-                logger.warning(without_credentials(f"the storage cannot be written; trying again in {pauses[0]} s. {error}"))
+                logger.warning(
+                    without_credentials(f"the storage cannot be written; trying again in {pauses[0]} s. {error}")
+                )
                 time.sleep(pauses.pop(0))
 
 
