@@ -1,5 +1,6 @@
 """`czsl ui`."""
 
+import logging
 import webbrowser
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import tyro
 
 from czsl_platform.cli.output import out
 from czsl_platform.runs.places import RUNS
+from czsl_platform.tracking import store
 from czsl_platform.tracking.ui import serve
 
 
@@ -14,18 +16,25 @@ def main(argv: list[str]) -> None:
     tyro.cli(ui, prog="czsl ui", args=argv)
 
 
-def ui(runs: Path = RUNS, /, port: int = 5000, browser: bool = True) -> None:
-    """Open the MLflow UI on the runs, until Ctrl-C.
+def ui(runs: Path = RUNS, /, experiment: str | None = None, port: int = 5000, browser: bool = True) -> None:
+    """Open the MLflow UI on the trials, the best first, until Ctrl-C.
 
     Args:
-        runs: The folder that holds mlflow.db, or a run in it.
+        runs: A run's folder, for its trials alone; or the folder that holds mlflow.db, for a whole experiment.
+        experiment: The experiment to show. None is that of the latest run.
         port: The port on 127.0.0.1.
         browser: Open the page in a browser.
     """
+    uri, key = store.find(runs)
+    from czsl_platform.tracking.view import save_view  # it imports MLflow
 
-    def show(url: str) -> None:
-        out.print(url, soft_wrap=True)
+    pages = save_view(uri, experiment, key)
+
+    def show(site: str) -> None:
+        out.print(site + pages.table, soft_wrap=True)
+        if pages.parent:
+            logging.getLogger(__name__).info(f"The run's results and files: {site}{pages.parent}")
         if browser:
-            webbrowser.open(url)
+            webbrowser.open(site + pages.table)
 
-    serve(runs, port, show)
+    serve(uri, port, show)

@@ -18,7 +18,7 @@ from czsl_platform.tracking import store
 def check_server(uri: str) -> None:
     """Refuse within seconds a store on another host that does not answer, or does not let us in."""
     if not uri.startswith("sqlite:"):
-        with _opening(uri):
+        with opening(uri):
             with_timeout(lambda: MlflowClient(uri).get_experiment_by_name(EXPERIMENT))
 
 
@@ -26,7 +26,7 @@ def open_experiment(uri: str, runs: Path, name: str) -> tuple[MlflowClient, str]
     """A client, and the number of the experiment. A SQLite store keeps its artifacts in the folder `runs`."""
     is_file = uri.startswith("sqlite:")
     # Processes that create one SQLite store together crash.
-    with _opening(uri), FileLock(runs / f".{store.DATABASE}.lock") if is_file else nullcontext():
+    with opening(uri), FileLock(runs / f".{store.DATABASE}.lock") if is_file else nullcontext():
         client = MlflowClient(uri)
         if experiment := client.get_experiment_by_name(name):
             if experiment.lifecycle_stage != "active":
@@ -38,7 +38,7 @@ def open_experiment(uri: str, runs: Path, name: str) -> tuple[MlflowClient, str]
 
 
 @contextmanager
-def _opening(uri: str) -> Iterator[None]:
+def opening(uri: str) -> Iterator[None]:
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # its own retries take minutes, and ours follow
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # the URL may hold a password

@@ -14,6 +14,8 @@ from czsl_platform.runs.config import RunConfig
 from czsl_platform.runs.records import Result, SeedResult, StudySummary, SweepSummary
 from czsl_platform.runs.trial import Trial
 
+KEY_TAG, PARENT_TAG = "czsl.key", "mlflow.parentRunId"
+PROPOSED = "proposed."
 SCORE = "score"  # the figure by which a trial was selected
 LAST_CURVE = "epoch_seconds"
 EXTENSIBLE = ("trials", "top", "seeds", "time_budget")  # a resume may change these, and the results with them
@@ -37,13 +39,13 @@ def parent_entry(name: str, config: RunConfig, varied: Collection[str]) -> Entry
 
 def with_winner(parent: Entry, summary: SweepSummary, config: RunConfig) -> Entry:
     best, untrained = summary.best, summary.untrained
-    tags = flatten({"best": {"trial": best.trial, **best.params}, "untrained": untrained.params})
+    tags = flatten({**parent.tags, "best": {"trial": best.trial, **best.params}, "untrained": untrained.params})
     return replace(parent, tags=tags, metrics=_final_metrics(best, config) | _splits(untrained, "untrained/"))
 
 
 def with_rows(parent: Entry, summary: StudySummary) -> Entry:
     """Each row's means and deviations, as N LABEL/SPLIT/WORLD/KEY and the same with _sd."""
-    tags: dict[str, Any] = {}
+    tags = dict(parent.tags)
     metrics: dict[str, float] = {}
     for number, row in enumerate(summary.rows, 1):
         prefix = " ".join([str(number), *re.findall(r"[\w.-]+", row.label)])[:120].strip()
@@ -58,10 +60,11 @@ def with_rows(parent: Entry, summary: StudySummary) -> Entry:
 def trial_entry(name: str, trial: Trial, config: RunConfig, tuned_later: Collection[str]) -> Entry:
     """A setting that the evaluation may tune again is at first only `proposed.NAME`, which the curves belong to."""
     values = config.settings.flat() | trial.params | {"metric": config.metric}
-    params = {f"proposed.{key}" if key in tuned_later else key: value for key, value in values.items()}
+    params = {PROPOSED + key if key in tuned_later else key: value for key, value in values.items()}
     metrics = {}
     if trial.usable and (best := trial.best_epoch):
         metrics = {"best_epoch/number": best.number, f"best_epoch/{SCORE}": best.score, SCORE: best.score}
+    name = name if len(name) <= 250 else f"{name[:120]} ... {name[-120:]}"  # what MLflow's column holds
     return Entry(name, params, metrics=metrics)
 
 

@@ -12,6 +12,7 @@ from mlflow.system_metrics.metrics.network_monitor import NetworkMonitor
 from czsl_models.io.timeouts import in_background
 
 SAMPLE_SECONDS = 10
+CPU_CURVE = "system/cpu_utilization_percentage"
 
 
 @contextmanager

@@ -4,7 +4,6 @@ It brings the store up to date with the run's folder, and finds its runs again b
 a killed process left out is filled in, and nothing is recorded twice.
 """
 
-import json
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -17,21 +16,21 @@ from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
+from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
-from mlflow.tracking.context.default_context import DefaultRunContext
 
 from czsl_models.config import flatten
 from czsl_models.errors import RunError
-from czsl_models.io.uris import is_uri, without_credentials
+from czsl_models.io.uris import without_credentials
 from czsl_platform.cluster.environment import quiet
 from czsl_platform.runs.config import EXPERIMENT
 from czsl_platform.runs.records import MlflowRun, RunInfo, Status
 from czsl_platform.runs.trial import Trial
 from czsl_platform.tracking import store
 from czsl_platform.tracking.client import open_experiment
-from czsl_platform.tracking.entries import LAST_CURVE, Entry, epoch_metrics
-from czsl_platform.tracking.system import sampling
+from czsl_platform.tracking.entries import KEY_TAG, LAST_CURVE, PARENT_TAG, Entry, epoch_metrics
+from czsl_platform.tracking.origin import data_input, source_tags
+from czsl_platform.tracking.system import CPU_CURVE, sampling
 from czsl_platform.tracking.writer import BackgroundWriter
 
 MLFLOW_STATUS: dict[Status, str] = {
@@ -42,7 +41,6 @@ MLFLOW_STATUS: dict[Status, str] = {
     "failed": "FAILED",
     "interrupted": "KILLED",
 }
-KEY_TAG = "czsl.key"
 OUTAGE_SECONDS = 120  # how long a run that has ended waits for a store that is away
 INTERRUPT_SECONDS = 20
 
@@ -75,13 +73,12 @@ class Tracker:
 
     @contextmanager
     def parent_run(self, entry: Entry, info: RunInfo) -> Iterator[None]:
-        self._info, status = info, "FAILED"
+        self._info, self._name, status = info, entry.name, "FAILED"
         with quiet("mlflow"), self._writer:
             try:
-                run = self._open(info.id, entry, {})
-                self._parent = run.info.run_id
+                self._parent = self._open(info.id, entry, {})
                 self._client.update_run(self._parent, "RUNNING")
-                steps = count(max((m.step + 1 for m in run.data._metric_objs if "system/" in m.key), default=0))
+                steps = count(self._last_step(self._parent, CPU_CURVE) + 1)
                 with sampling(lambda sample: self._log(metrics=_metrics(sample, next(steps)))):
                     yield
                 status = "FINISHED"
@@ -101,8 +98,7 @@ class Tracker:
         return child.run if child else None
 
     def log_results(self, entry: Entry) -> None:
-        self._log(tags=_tags(entry.tags))
-        self._writer.add(partial(self._write_metrics, self._parent, entry.metrics))
+        self._writer.add(partial(self._write_results, self._parent, entry))
 
     def log_files(self, *paths: Path) -> None:
         for path in paths:
@@ -125,8 +121,11 @@ class Tracker:
 
     def _write_trial(self, trial: Trial, epochs: int, entry: Entry, is_final: bool) -> None:
         child = None if is_final else self._children.get(trial.id)
-        child = child or self._open_child(trial, entry)
         try:
+            child = child or self._open_child(trial, entry)
+            if child.epochs > epochs:  # they were discarded, and their figures go with them
+                self._client.delete_run(child.run)
+                child = self._open_child(trial, entry)
             for epoch in trial.history[child.epochs : epochs]:
                 self._client.log_batch(child.run, _metrics(epoch_metrics(epoch), epoch.number))
                 child.epochs += 1
@@ -141,37 +140,42 @@ class Tracker:
     def _write_status(self, run: str, trial: Trial, entry: Entry, is_final: bool) -> None:
         stored, error = self._client.get_run(run), {"error": trial.error[:5000]} if trial.error else {}
         if is_final or stored.data.tags.get("status") != trial.status:  # or it would undo an earlier evaluation
-            self._write_metrics(run, entry.metrics)
+            self._write_results(run, entry)
         self._client.log_batch(run, tags=_tags({"status": trial.status, **error}))
         if "error" in stored.data.tags and not error:
             self._client.delete_tag(run, "error")
         if stored.info.status != (status := MLFLOW_STATUS[trial.status]):
             (self._client.update_run if status == "RUNNING" else self._client.set_terminated)(run, status)
 
-    def _write_metrics(self, run: str, figures: Mapping[str, float]) -> None:
+    def _write_results(self, run: str, entry: Entry) -> None:
         stored = self._client.get_run(run).data.metrics
-        self._client.log_batch(run, [each for each in _metrics(figures) if stored.get(each.key) != each.value])
+        new = [each for each in _metrics(entry.metrics) if stored.get(each.key) != each.value]
+        self._client.log_batch(run, new, tags=_tags(entry.tags))
 
     def _open_child(self, trial: Trial, entry: Entry) -> _Child:
-        key, tags = f"{self._info.id}/{trial.id}", {"mlflow.parentRunId": self._parent}
-        run = self._open(key, entry, tags, trial.mlflow_run_id).info.run_id
-        return _Child(run, max((point.step for point in self._client.get_metric_history(run, LAST_CURVE)), default=0))
+        run = self._open(f"{self._info.id}/{trial.id}", entry, {PARENT_TAG: self._parent}, trial.mlflow_run_id)
+        return _Child(run, self._last_step(run, LAST_CURVE))
 
-    def _open(self, key: str, entry: Entry, tags: Mapping[str, str], known: str | None = None) -> Run:
+    def _last_step(self, run: str, curve: str) -> int:
+        return max((point.step for point in self._client.get_metric_history(run, curve)), default=0)
+
+    def _open(self, key: str, entry: Entry, tags: Mapping[str, str], known: str | None = None) -> str:
         """Find or make a run. A parameter that a resume has changed becomes a tag, unless the figures depend on it."""
         run, texts = self._find(key, known), {k: str(v) for k, v in {**entry.params, **entry.final_params}.items()}
         if run and any(run.data.params.get(name, texts[name]) != texts[name] for name in entry.final_params):
             self._client.delete_run(run.info.run_id)
             run = None
-        run = run or self._client.create_run(self._experiment, None, {KEY_TAG: key, **_source(self._info)}, entry.name)
+        tags = {**tags, KEY_TAG: key, "run": self._name}
+        run = run or self._client.create_run(self._experiment, None, tags | source_tags(self._info), entry.name)
         stored, origin = run.data.params, flatten(self._info.model_dump(include={"data", "versions"}))
         changed = {f"resumed.{name}": text for name, text in texts.items() if stored.get(name, text) != text}
         new = [Param(name, text) for name, text in texts.items() if name not in stored]
-        all_tags = _tags({**origin, **entry.tags, **tags, **changed, KEY_TAG: key})
-        self._client.log_batch(run.info.run_id, params=new, tags=all_tags)
+        # The tags that it has belong to the figures that it has.
+        lacking = {name: value for name, value in {**origin, **entry.tags}.items() if name not in run.data.tags}
+        self._client.log_batch(run.info.run_id, params=new, tags=_tags(lacking | changed | tags))
         if not (run.inputs and run.inputs.dataset_inputs):
-            self._client.log_inputs(run.info.run_id, [_data_input(self._info)])
-        return run
+            self._client.log_inputs(run.info.run_id, [data_input(self._info)])
+        return str(run.info.run_id)
 
     def _find(self, key: str, known: str | None) -> Run | None:
         runs = list(self._client.search_runs([self._experiment], f"tags.`{KEY_TAG}` = '{key}'"))
@@ -179,23 +183,6 @@ class Tracker:
             with suppress(MlflowException):
                 runs = [run for run in [self._client.get_run(known)] if run.info.experiment_id == self._experiment]
         return next((run for run in runs if run.info.lifecycle_stage == "active"), None)
-
-
-def _source(info: RunInfo) -> dict[str, str]:
-    """The user, the program and the commit, under the tags that MLflow's UI reads."""
-    commit = (
-        {"mlflow.source.git.commit": info.versions["commit"].removesuffix("-dirty")}
-        if "commit" in info.versions
-        else {}
-    )
-    return {**DefaultRunContext().tags(), **commit}
-
-
-def _data_input(info: RunInfo) -> DatasetInput:
-    source = info.source or info.data.name
-    kind = source.partition(":")[0] if is_uri(source) else "local"
-    dataset = Dataset(info.data.name, info.data.fingerprint[:32], kind, json.dumps({"uri": source}))
-    return DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])
 
 
 def _metrics(figures: Mapping[str, float], step: int = 0) -> list[Metric]:

@@ -1,6 +1,5 @@
-"""MLflow's own UI, on loopback, opened where the runs are."""
+"""Serving MLflow's own UI on loopback. Importing this does not import MLflow."""
 
-import json
 import logging
 import os
 import signal
@@ -11,12 +10,9 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
-from pathlib import Path
 from tempfile import TemporaryFile
 
 from czsl_models.errors import InputError, RunError
-from czsl_platform.runs.config import EXPERIMENT
-from czsl_platform.tracking import store
 
 HOST = "127.0.0.1"
 START_SECONDS = 120
@@ -26,9 +22,8 @@ SERVER_SWITCHES = {
 }
 
 
-def serve(runs: Path, port: int, on_ready: Callable[[str], None]) -> None:
-    """Serve until Ctrl-C. `on_ready` gets the address of the page to open."""
-    uri = store.sqlite_uri(_find_database(runs))
+def serve(uri: str, port: int, on_ready: Callable[[str], None]) -> None:
+    """Serve a store until Ctrl-C. `on_ready` gets the server's address."""
     _check_port(port)
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri]
     command += ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
@@ -39,9 +34,8 @@ def serve(runs: Path, port: int, on_ready: Callable[[str], None]) -> None:
             command, env=os.environ | SERVER_SWITCHES, stdout=log, stderr=log, start_new_session=True
         )
         try:
-            if experiment := _await_experiment(server, port):
-                # MLflow's front page shows no runs.
-                on_ready(f"http://{HOST}:{port}/#/experiments/{experiment}/runs?workflowType=machine_learning")
+            if _comes_up(server, port):
+                on_ready(f"http://{HOST}:{port}")
                 server.wait()
             log.seek(0)
             raise RunError(f"the MLflow server did not stay up:\n{log.read()[-2000:]}")
@@ -51,18 +45,6 @@ def serve(runs: Path, port: int, on_ready: Callable[[str], None]) -> None:
             server.wait()
 
 
-def _find_database(runs: Path) -> Path:
-    places = [runs / store.DATABASE]
-    if runs.name == store.DATABASE or (runs / "run.json").is_file():
-        places.append(runs.resolve().parent / store.DATABASE)
-    for place in places:
-        if place.is_file():
-            return place
-    raise InputError(
-        f"there is no {store.DATABASE} in {runs}. Run a sweep first, or name the folder that holds the runs."
-    )
-
-
 def _check_port(port: int) -> None:
     try:
         socket.create_server((HOST, port)).close()
@@ -70,13 +52,11 @@ def _check_port(port: int) -> None:
         raise InputError(f"the port {port} cannot be used ({error}). Give another with --port.") from None
 
 
-def _await_experiment(server: subprocess.Popen[bytes], port: int) -> str | None:
-    """The number of czsl's experiment, once the server answers."""
+def _comes_up(server: subprocess.Popen[bytes], port: int) -> bool:
     deadline = time.monotonic() + START_SECONDS
     while server.poll() is None and time.monotonic() < deadline:
         with suppress(OSError, HTTPException), closing(HTTPConnection(HOST, port, timeout=10)) as connection:
-            connection.request("GET", f"/api/2.0/mlflow/experiments/get-by-name?experiment_name={EXPERIMENT}")
-            response = connection.getresponse()
-            return str(json.load(response)["experiment"]["experiment_id"]) if response.status == 200 else "0"
-        time.sleep(0.5)
-    return None
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        time.sleep(0.2)
+    return False

@@ -1,6 +1,7 @@
 import shutil
 import socket
-from dataclasses import replace
+import sqlite3
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -8,14 +9,30 @@ import yaml
 from mlflow import MlflowClient
 from mlflow.models import Model
 
+import czsl
 from czsl_models.errors import InputError
 from czsl_models.io import timeouts
-from czsl_platform.runs.trial import Trial
-from czsl_platform.tracking import outbox
+from czsl_platform.runs.records import DataInfo, RunInfo
+from czsl_platform.tracking import writer
 from czsl_platform.tracking.client import check_server
+from czsl_platform.tracking.entries import Entry
 from czsl_platform.tracking.model import log_model
 from czsl_platform.tracking.tracker import Tracker
-from tests.platform.commands import assert_recorded_once, epoch, mlflow_runs
+from tests.platform.commands import assert_recorded_once, trial
+from tests.platform.tracking.records import number_of, recorded, steps
+
+INFO = RunInfo(id="key", data=DataInfo(name="d", synthetic=True, fingerprint="f"), versions={"torch": "1"})
+
+
+@pytest.fixture
+def new_tracker(runs, request):
+    """Opens an experiment of the test's own."""
+    return partial(Tracker, None, runs, request.node.name)
+
+
+def by_name(tracker):
+    client = MlflowClient(tracker.location.tracking_uri)
+    return client, {run.info.run_name: run for run in client.search_runs([tracker.location.experiment_id])}
 
 
 def test_a_server_that_is_not_there_is_refused_without_its_password(tmp_path):
@@ -33,49 +50,79 @@ def test_a_damaged_store_is_refused_and_left_alone(tmp_path):
     assert (tmp_path / "mlflow.db").read_text() == "not a database" * 100
 
 
-def test_runs_share_an_experiment_and_a_deleted_one_is_explained(tmp_path):
-    location = Tracker(None, tmp_path).location
-    assert Tracker(None, tmp_path).location == location
-    MlflowClient(location["tracking_uri"]).delete_experiment(location["experiment_id"])
+def test_runs_share_an_experiment_and_a_deleted_one_is_explained(new_tracker):
+    location = new_tracker().location
+    assert new_tracker().location == location
+    MlflowClient(location.tracking_uri).delete_experiment(location.experiment_id)
     with pytest.raises(InputError, match="mlflow experiments restore"):
-        Tracker(None, tmp_path)
+        new_tracker()
 
 
 def test_a_store_that_never_answers_is_refused(monkeypatch):
-    monkeypatch.setattr(timeouts, "PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(timeouts, "TIMEOUT_SECONDS", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(InputError, match="no answer"):
         check_server(f"http://127.0.0.1:{silent.getsockname()[1]}")
 
 
-def test_a_later_command_finds_the_runs_and_adds_only_what_they_lack(tmp_path):
-    trial = Trial(0, {}, 3, history=[epoch(1, 10.0)])
-    first = Tracker(None, tmp_path)
-    with first.parent_run("key", "run", {"trials": 1}, {}):
-        first.record_trial(replace(trial, status="failed", error="alas"), {"rank": 1})
-    trial.history += [epoch(2, 20.0), epoch(3, 30.0)]
-    second = Tracker(None, tmp_path)
-    with second.parent_run("key", "run", {"trials": 2}, {}):
-        second.record_trial(replace(trial, status="completed"), {"rank": 1})
-    assert_recorded_once({"mlflow": second.location, "folder": "run", "trials": [trial.record()]}, [3])
-    _, runs = mlflow_runs(second.location["tracking_uri"])
-    assert (runs["run"].data.params["trials"], runs["run"].data.tags["resumed.trials"]) == ("1", "2")
+def test_a_later_command_finds_the_runs_and_adds_only_what_they_lack(new_tracker):
+    first, second, done = new_tracker(), new_tracker(), trial(0, "completed", 10.0, 20.0, 30.0)
+    with first.parent_run(Entry("run", {"workers": 1}, {"trials": 1}), INFO):
+        first.log_trial(trial(0, "failed", 10.0, error="alas"), Entry("trial-0"))
+    with second.parent_run(
+        Entry("run", {"workers": 2}, {"trials": 2}), INFO.model_copy(update={"versions": {"torch": "2"}})
+    ):
+        second.log_trial(done, Entry("trial-0"))
+    assert_recorded_once({"mlflow": dict(second.location), "folder": "run", "trials": [dict(done.summary())]}, [3])
+    _, runs = by_name(second)
+    parent = runs["run"].data
+    assert (parent.params["workers"], parent.tags["resumed.workers"]) == ("1", "2")
+    assert (parent.tags["trials"], parent.tags["versions.torch"]) == ("1", "1")  # no new results came with them
     assert "error" not in runs["trial-0"].data.tags
+    assert len(runs["trial-0"].inputs.dataset_inputs) == 1
 
 
-def test_a_record_that_is_refused_does_not_hold_up_the_rest(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(outbox, "PAUSE_SECONDS", 0)
-    tracker = Tracker(None, tmp_path)
-    with tracker.parent_run("key", "run", {}, {}):
+def test_a_discarded_trial_loses_its_figures(new_tracker):
+    tracker, discarded = new_tracker(), trial(0, "completed", 10.0, 20.0)
+    with tracker.parent_run(Entry("run"), INFO):
+        tracker.log_trial(discarded, Entry("trial-0", metrics={"score": 20.0}))
+        discarded.discard("its weights are damaged")
+        tracker.log_trial(discarded, Entry("trial-0"))
+    child = by_name(tracker)[1]["trial-0"]
+    assert (child.info.status, child.data.metrics) == ("FAILED", {})
+
+
+def test_a_record_that_is_refused_does_not_hold_up_the_rest(new_tracker, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(writer, "PAUSE_SECONDS", 0.05)
+    tracker = new_tracker()
+    with tracker.parent_run(Entry("run"), INFO):
         tracker.log_files(tmp_path / "missing")
-    assert mlflow_runs(tracker.location["tracking_uri"])[1]["run"].info.status == "FINISHED"
-    assert "`czsl resume` fills them in" in capsys.readouterr().err
+    assert by_name(tracker)[1]["run"].info.status == "FINISHED"
+    assert "`czsl resume` fills them in" in caplog.text
+
+
+def test_the_first_releases_store_is_carried_on_with_each_trial_once_and_its_score(format_1):
+    folder = format_1 / "interrupted"
+    shutil.unpack_archive(folder / "mlflow.zip", folder)
+    with closing(sqlite3.connect(folder / "mlflow.db")) as store, store:
+        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri"), ("params", "value")):
+            store.execute(f"UPDATE {table} SET {column} = replace({column}, '{{HERE}}', ?)", [str(format_1)])
+    run = czsl.resume(folder / "sweep", in_process=True, trials=2)
+    client, _, children = recorded(run)
+    assert sorted(map(number_of, children)) == [0, 1]
+    for child in children:
+        (result,) = (each for each in run.summary["top"] if each["trial"] == number_of(child))
+        assert child.data.params["model.fusion_weight"] == str(result["params"]["model.fusion_weight"])
+        assert child.data.metrics["score"] == result["val"]["closed"]["auc_exact"]
+        assert steps(client, child, "train/loss") == list(
+            range(1, run.summary["trials"][result["trial"]]["epochs"] + 1)
+        )
 
 
 def test_a_store_in_a_folder_that_looks_like_a_uri_gets_the_files_and_the_model(format_1, recwarn):
     (runs := format_1 / "a é%20?").mkdir()
     tracker = Tracker(None, runs)
     best = shutil.copytree(format_1 / "sweep/best", runs / "best")
-    with tracker.parent_run("key", "run", {}, {}):
+    with tracker.parent_run(Entry("run"), INFO):
         tracker.log_files(best)
         for _ in range(2):
             tracker.log_with(partial(log_model, best))

@@ -1,0 +1,77 @@
+"""The table that the UI opens on: trials by their score, with the test figure and the settings that differ.
+
+Only a filter and an order fit in MLflow's URLs. Columns need a shared view, which is a tag of the experiment.
+"""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+from urllib.parse import quote, urlencode
+
+from mlflow import MlflowClient
+from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
+
+from czsl_models.core.results import DEFAULT_METRIC
+from czsl_models.errors import InputError
+from czsl_platform.tracking.client import opening
+from czsl_platform.tracking.entries import KEY_TAG, PARENT_TAG, PROPOSED, SCORE
+
+TAGS = ("run", "data.name", "winner", "status")  # shown if they differ
+WIDTHS = {SCORE: 90, "run": 210, "status": 95}  # in pixels; the others fit their names
+
+
+class Pages(NamedTuple):
+    """Paths in the UI."""
+
+    table: str
+    parent: str | None
+
+
+def save_view(uri: str, experiment: str | None, key: str | None) -> Pages:
+    """A view of the trials of the run with this key, or else of an experiment: by default the latest run's."""
+    with opening(uri):
+        client = MlflowClient(uri)
+        numbers = {each.name: each.experiment_id for each in client.search_experiments()}
+    if experiment is not None and experiment not in numbers:
+        raise InputError(f"there is no experiment {experiment!r}. The store has {', '.join(map(repr, numbers))}.")
+    among = [numbers[experiment]] if experiment else list(numbers.values())
+    parent = next(iter(client.search_runs(among, f"tags.`{KEY_TAG}` = '{key}'")), None) if key else None
+    if key is not None and not parent:
+        logging.getLogger(__name__).warning("MLflow has no record of this run here, so the other runs are shown")
+    latest = parent or next(iter(client.search_runs(among, max_results=1)), None)
+    number = latest.info.experiment_id if latest else among[0]
+
+    # In any order but that of time, the UI does not fold trials away under their parents.
+    search = f"tags.{PARENT_TAG} = '{parent.info.run_id}'" if parent else ""
+    query = {"searchFilter": search, "orderByKey": f"metrics.`{SCORE}`", "orderByAsc": "false"}
+    widths = _columns([*filter(None, [parent]), *client.search_runs([number], search)])
+    view = query | {"orderByAsc": False, "selectedColumns": [*widths], "columnOrder": [*widths], "columnWidths": widths}
+    name = f"czsl-{parent.info.run_id}" if parent else "czsl"
+    with suppress(MlflowException):  # a store that is read-only gets the filter and the order alone
+        client.set_experiment_tag(number, f"mlflow.sharedViewState.{name}", json.dumps(view))
+        query = {"viewStateShareKey": name}
+    runs, mode = f"/#/experiments/{number}/runs", "workflowType=machine_learning"  # the other mode shows no runs
+    table = f"{runs}?{mode}&{urlencode(query, quote_via=quote)}"
+    return Pages(table, f"{runs}/{parent.info.run_id}?{mode}" if parent else None)
+
+
+def _columns(runs: Sequence[Run]) -> dict[str, int]:
+    """Each with its width."""
+    shared = {run.info.run_id: run.data.params for run in runs}
+    trials = [run.data for run in runs if PARENT_TAG in run.data.tags]
+    tested = sorted({f"test/{run.data.params.get('metric', DEFAULT_METRIC)}" for run in runs})
+    settings = _differing([trial.params for trial in trials])
+    for trial in trials:  # what a run varies, even while it has only one trial
+        settings |= trial.params.keys() - shared.get(trial.tags[PARENT_TAG], trial.params).keys()
+    final = {name.removeprefix(PROPOSED) for name in settings}
+    proposed = {PROPOSED + name for name in final for trial in trials if name not in trial.params} & settings
+    tags = sorted(_differing([trial.tags for trial in trials]).intersection(TAGS), key=TAGS.index)
+    names = {"metrics": [SCORE, *tested], "tags": tags, "params": [*sorted(final), *sorted(proposed)]}
+    return {f"{kind}.`{name}`": WIDTHS.get(name, 7 * len(name) + 30) for kind in names for name in names[kind]}
+
+
+def _differing(rows: Sequence[Mapping[str, str]]) -> set[str]:
+    return {name for name in set().union(*rows) if len({row[name] for row in rows if name in row}) > 1}

@@ -1,0 +1,39 @@
+import json
+import os
+import re
+import shutil
+import sys
+from base64 import b64encode
+from dataclasses import asdict
+from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
+
+import pytest
+
+from tests.platform.commands import CHECKOUT, CZSL, free_ports, run, started, wait_for
+from tests.platform.servers import listens
+
+
+def about(prediction):
+    return asdict(prediction) | {"probability": pytest.approx(prediction.probability, rel=1e-4)}
+
+
+def test_the_logged_model_is_registered_loaded_and_served_with_predicts_answers(sweep, data, tmp_path):
+    paths, place, (port,) = [data / "1.png", data / "100.png"], sweep.summary["mlflow"], free_ports(1)
+    expected = [list(map(about, row)) for row in sweep.model.predict(paths, 2)]
+    env = {"MLFLOW_TRACKING_URI": place["tracking_uri"], "PATH": f"{CZSL[0].parent}:{os.environ['PATH']}"}
+    (code,) = re.findall(r"```python\n(import mlflow.*?)```", (CHECKOUT / "docs/prediction.md").read_text(), re.DOTALL)
+    shutil.copy(paths[0], tmp_path / "new.jpg")
+    code = code.replace("RUN_ID", place["run_id"]) + "import json; print(json.dumps(answers['predictions'][0]))"
+    output, _ = run(sys.executable, "-c", code, cwd=tmp_path, env=env)
+    assert json.loads(output.splitlines()[-1]) == expected[0]
+
+    serve = ["mlflow", "models", "serve", "-m", "models:/czsl/1", "--env-manager", "local", "--port", port]
+    with (tmp_path / "log").open("w") as log, started(*serve, cwd=tmp_path, env=env, log=log) as server:
+        wait_for(lambda: listens(port), server)
+        images = [{"image": b64encode(content).decode()} for content in (*map(Path.read_bytes, paths), b"text")]
+        body = json.dumps({"dataframe_records": images, "params": {"top": 2}}).encode()
+        request = Request(f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"})
+        *good, bad = json.load(build_opener(ProxyHandler({})).open(request))["predictions"]
+    assert [row["predictions"] for row in good] == expected
+    assert (bad["predictions"], "not in a known format" in bad["error"]) == ([], True)
