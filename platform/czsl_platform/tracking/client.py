@@ -7,6 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+from mlflow.tracking._tracking_service.utils import _tracking_store_registry
 
 from czsl_models.errors import InputError
 from czsl_models.io.timeouts import with_timeout
@@ -27,6 +29,8 @@ def open_experiment(uri: str, runs: Path, name: str) -> tuple[MlflowClient, str]
     is_file = uri.startswith("sqlite:")
     # Processes that create one SQLite store together crash.
     with opening(uri), FileLock(runs / f".{store.DATABASE}.lock") if is_file else nullcontext():
+        if is_file:
+            _forget_connections(uri)
         client = MlflowClient(uri)
         if experiment := client.get_experiment_by_name(name):
             if experiment.lifecycle_stage != "active":
@@ -35,6 +39,13 @@ def open_experiment(uri: str, runs: Path, name: str) -> tuple[MlflowClient, str]
         # A server has a place for artifacts. Without one, MLflow would put them wherever the process happens to be.
         artifacts = None if uri.startswith(("http", "databricks")) else (runs / store.ARTIFACTS).resolve().as_uri()
         return client, client.create_experiment(name, artifacts)
+
+
+def _forget_connections(uri: str) -> None:
+    """MLflow keeps a store open for the life of the process. In a notebook, its file may have been moved or deleted."""
+    if engine := SqlAlchemyStore._engine_map.pop(uri, None):
+        engine.dispose()
+        _tracking_store_registry._get_store_with_resolved_uri.cache_clear()
 
 
 @contextmanager

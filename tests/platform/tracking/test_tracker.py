@@ -131,3 +131,14 @@ def test_a_store_in_a_folder_that_looks_like_a_uri_gets_the_files_and_the_model(
     (about,) = runs.rglob("MLmodel")
     assert Model.from_dict(yaml.safe_load(about.read_text())).signature.inputs.input_names() == ["image"]
     assert not [each for each in recwarn if each.category is UserWarning]
+
+
+def test_a_store_that_was_moved_away_is_made_anew_by_the_same_process(tmp_path):
+    (tmp_path / "runs").mkdir()
+    Tracker(None, tmp_path / "runs", "first")
+    (tmp_path / "runs").rename(tmp_path / "old")
+    (tmp_path / "runs").mkdir()
+    Tracker(None, tmp_path / "runs", "second")
+    for folder, name in {"old": "first", "runs": "second"}.items():
+        with closing(sqlite3.connect(tmp_path / folder / "mlflow.db")) as database:
+            assert database.execute("select name from experiments where name != 'Default'").fetchall() == [(name,)]
