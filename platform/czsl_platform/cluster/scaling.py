@@ -5,7 +5,8 @@ import time
 
 import ray
 from ray._private.state import state
-from ray.util.placement_group import placement_group, remove_placement_group
+from ray.core.generated.gcs_pb2 import PlacementGroupTableData as GroupData
+from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
 from czsl_platform.cluster.nodes import live_nodes
 from czsl_platform.cluster.placement import Node, Placement, place, room_for
@@ -47,6 +48,22 @@ def await_nodes(config: RunConfig, placement: Placement) -> Placement:
     finally:
         remove_placement_group(demand)
     return plan_placement(config, local=False)
+
+
+def remove_abandoned_groups(seconds: float = 0) -> None:
+    """Ray reserves a killed Train controller's CPUs and GPUs until the job ends. Live ones get `seconds` to die."""
+    deadline, job = time.monotonic() + seconds, ray.JobID.from_hex(ray.get_runtime_context().get_job_id())
+    while True:
+        actors, waiting = state.actor_table(None, job), False
+        for group in map(GroupData.FromString, state._connect_and_get_accessor().get_placement_group_table()):
+            creator = actors.get(group.creator_actor_id.hex(), {})
+            if group.state != GroupData.REMOVED and creator.get("ActorClassName") == "TrainController":
+                if creator["State"] == "DEAD":
+                    remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))
+                waiting = True
+        if not waiting or time.monotonic() > deadline:
+            return
+        time.sleep(0.1)
 
 
 def _fits(placement: Placement) -> bool:

@@ -40,6 +40,7 @@ logger = logging.getLogger(__name__)
 
 
 def work(link: Link, orders: Queue, results: Queue) -> None:
+    logging.getLogger("ray.train").setLevel(logging.WARNING)  # it would log each report to the trial's output
     if distributed.rank() == 0:
         logging.getLogger("czsl_platform").setLevel(logging.INFO)
         logging.getLogger("czsl_platform").addHandler(_Forwarder(link.events, lambda: ""))

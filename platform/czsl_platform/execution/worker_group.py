@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from czsl_models.core.memory import is_out_of_memory
 from czsl_models.core.results import Epoch
@@ -20,6 +21,7 @@ EXIT_SECONDS = 60
 TRAIN_SWITCHES = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.05",  # Train takes one report from a worker in each interval
     "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",  # it would send `print` to Ray's log, and not to the trial's output
+    "RAY_TRAIN_ENABLE_WORKER_STRUCTURED_LOGGING": "0",  # it would fill that output with every library's INFO lines
 }
 
 
@@ -58,19 +60,20 @@ class WorkerGroup:
         self._orders.put_nowait_batch([order] * self._link.placement.workers)
 
     def _fit(self) -> None:
-        from ray.train.torch import TorchConfig, TorchTrainer  # here, since Train's controller imports this file
-
         os.environ.update(TRAIN_SWITCHES)
         link, placement, scratch = self._link, self._link.placement, RunFolder(self._link.folder).scratch
         name = f"czsl-workers-{uuid.uuid4().hex[:8]}"
-        by_file = link.local or placement.workers == 1
-        backend: Any = FileRendezvous(placement.backend, str(scratch / f"{name}.store")) if by_file else None
+        backend: Any = FileRendezvous(placement.backend, str(scratch / f"{name}.store"))
+        if placement.workers > 1 and not link.local:
+            from ray.train.torch import TorchConfig
+
+            backend = TorchConfig(placement.backend)
         # Workers that Train restarted would wait for an order that the lost ones took. The trial starts a new group.
         no_restarts: Any = FailureConfig(max_failures=0, max_preemption_failures=0)  # type: ignore[call-arg]
-        TorchTrainer(
+        _Trainer(
             _work,
             train_loop_config={"link": link, "orders": self._orders, "results": self._results},
-            torch_config=backend or TorchConfig(placement.backend),
+            backend_config=backend,
             scaling_config=ScalingConfig(
                 num_workers=placement.workers,
                 use_gpu=placement.gpus > 0,
@@ -78,6 +81,17 @@ class WorkerGroup:
             ),
             run_config=RunConfig(name=name, storage_path=str(scratch), failure_config=no_restarts),
         ).fit()
+
+
+class _Trainer(DataParallelTrainer):
+    """`TorchTrainer`, without its import of torch and without two helper processes that take seconds to start.
+
+    One serves Ray Data. The other cleans up as `remove_abandoned_groups` does, but needs a dashboard, or it never ends.
+    """
+
+    def _create_default_callbacks(self) -> list[Any]:
+        unused = ("DatasetsCallback", "PlacementGroupCleanerCallback")
+        return [each for each in super()._create_default_callbacks() if type(each).__name__ not in unused]
 
 
 def _failure(error: BaseException) -> Failure:

@@ -7,6 +7,7 @@ import ray
 from ray import tune
 
 from czsl_models.core.results import Epoch
+from czsl_platform.cluster.scaling import remove_abandoned_groups
 from czsl_platform.execution.job import Assignment, Failure
 from czsl_platform.execution.messages import Link, LogLine, Start, as_metrics
 from czsl_platform.execution.worker_group import WorkerGroup, WorkersLostError
@@ -19,6 +20,7 @@ class TrialActor(tune.Trainable):
     """Its config is every setting under its dotted name, and the number of the `trial`."""
 
     def setup(self, config: dict[str, Any], link: Link) -> None:  # type: ignore[override]
+        remove_abandoned_groups()  # this actor may replace one that was killed
         self._link = link
         self._workers: WorkerGroup | None = None
         self._begun = False

@@ -2,7 +2,6 @@
 
 import logging
 from concurrent.futures import wait
-from threading import Event
 from typing import Any
 
 import ray
@@ -15,6 +14,7 @@ from czsl_models.errors import RunError
 from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.environment import environment, quiet
 from czsl_platform.cluster.nodes import resources_of_this_node
+from czsl_platform.cluster.scaling import remove_abandoned_groups
 from czsl_platform.execution.job import Failure, Job
 from czsl_platform.execution.messages import Link, pickle_for_workers, start_queue
 from czsl_platform.search.events import EventHandler
@@ -31,7 +31,7 @@ TUNE_SWITCHES = {
 
 def run_with_tune(job: Job, recorder: TrialRecorder, local: bool) -> None:
     """Tune gets a thread of its own. This one handles the workers' events, and stops Tune tidily after Ctrl-C."""
-    pickled, stop = ray.put(pickle_for_workers(job, job.settings.model)), Event()
+    pickled, stop = ray.put(pickle_for_workers(job, job.settings.model)), _Stopper()
     link = Link(pickled, start_queue(), job.placement, recorder.folder.path, local)
     handler = EventHandler(link.events, recorder)
 
@@ -49,12 +49,13 @@ def run_with_tune(job: Job, recorder: TrialRecorder, local: bool) -> None:
             stop.set()
             wait([tuning])
             handler.close()
+            remove_abandoned_groups(seconds=5)
     if isinstance(error := tuning.exception(), tune.TuneError):  # it wraps what the recorder raised
         raise RunError(f"the search could not go on: {str(error).strip().splitlines()[-1]}")
     tuning.result()
 
 
-def _fit(link: Link, recorder: TrialRecorder, stop: Event) -> None:
+def _fit(link: Link, recorder: TrialRecorder, stop: "_Stopper") -> None:
     # A trial's actor only waits. If it held a CPU, its own workers could be left without one.
     resources = tune.PlacementGroupFactory([resources_of_this_node()])
     tune.Tuner(
@@ -75,8 +76,8 @@ def _fit(link: Link, recorder: TrialRecorder, stop: Event) -> None:
             storage_path=str(recorder.folder.scratch),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             failure_config=tune.FailureConfig(max_failures=RETRIES),
-            callbacks=[_Failures(recorder)],
-            stop=_Stopper(stop),
+            callbacks=[_Failures(recorder), stop],
+            stop=stop,
             progress_reporter=tune.CLIReporter(),  # the one for notebooks would clear the cell's output
             verbose=0,
         ),
@@ -135,9 +136,12 @@ class _Failures(tune.Callback):
             self._recorder.fail(ours, failure)
 
 
-class _Stopper(tune.Stopper):
-    def __init__(self, stop: Event) -> None:
-        self._stop = stop
+class _Stopper(tune.Stopper, tune.Callback):
+    """It also kills the trials' actors, since Tune would wait ten seconds for those that are in an epoch."""
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._actors: list[Any] = []
 
     def __getstate__(self) -> dict[str, object]:
         return {}
@@ -145,5 +149,13 @@ class _Stopper(tune.Stopper):
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
+    def on_trial_start(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
+        self._actors.append(trial.temporary_state.ray_actor)
+
+    def set(self) -> None:
+        self._is_set = True
+        for actor in self._actors:
+            ray.kill(actor)
+
     def stop_all(self) -> bool:
-        return self._stop.is_set()
+        return self._is_set
