@@ -22,10 +22,12 @@ def load(
     `device` is torch's name for one, by default the GPU if there is one. `backbone` says where the model's pretrained
     weights are, if they have moved. `model` is its class, if that cannot be imported, as when a notebook defined it.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"load takes the path of a saved model, such as RUN/best, not a {type(path).__name__}")
     with restored_environment():
         from czsl_models.core.model import named_device, own_randomness
         from czsl_models.core.saving import load_model
         from czsl_models.prediction import Predictor
 
         with own_randomness():
-            return Predictor(load_model(Path(path), named_device(device), backbone, model))
+            return Predictor(load_model(Path(path).expanduser(), named_device(device), backbone, model))

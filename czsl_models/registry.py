@@ -1,7 +1,7 @@
 """Every recipe and study, by name."""
 
+from czsl_models.core.model_config import MODELS
 from czsl_models.core.papers import Recipe, Study
-from czsl_models.core.settings import MODELS
 from czsl_models.errors import InputError, suggest
 from czsl_models.eva import paper as eva
 from czsl_models.scen import paper as scen

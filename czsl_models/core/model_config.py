@@ -1,6 +1,8 @@
 """A model's config, and finding it by name: built in, imported, or registered. Importing this imports no torch."""
 
+import logging
 import sys
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -28,6 +30,7 @@ class ModelConfig(Config):
     name: ClassVar[str]
     network: ClassVar[str]  # "module:Class" of its `Model`
     defaults: ClassVar[dict[str, Value]] = {}  # its own for the other settings, by dotted name
+    registered_class: ClassVar[Any] = None  # the network itself, if it was passed as a class
 
     def default_backbone(self, demo: bool) -> str:
         return "dinov2-gpt2" if demo else "ViT-B-32-quickgelu/openai"
@@ -41,23 +44,19 @@ class ModelConfig(Config):
         return {}
 
     def network_class(self) -> "type[Model[Any]]":
-        network: type[Model[Any]] = resolve_name(self.network)
+        network: type[Model[Any]] = self.registered_class or resolve_name(self.network)
         return network
 
 
 class _UserConfig(ModelConfig):
     """Mixed into the config of a user's model. The result is made at run time, so pickle cannot import it."""
 
-    registered_class: ClassVar[Any] = None  # None for a model that is imported by its name
-
-    def network_class(self) -> "type[Model[Any]]":
-        return self.registered_class or super().network_class()
-
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.name, self.registered_class, dict(self))
 
 
 _registered: dict[str, type[ModelConfig]] = {}
+_definitions: defaultdict[str, set[type]] = defaultdict(set)  # every class that has had the name
 
 
 def register_model(network: type, name: str | None = None) -> str:
@@ -70,9 +69,21 @@ def register_model(network: type, name: str | None = None) -> str:
     name = name or built_in or _qualified_name(network)
     if name not in MODELS:
         _registered[name] = _user_config_class(name, _declared_config_class(network), network)
+        _definitions[name].add(network)
     elif name != built_in:
         raise InputError(f"{name} is a built-in model, and {_qualified_name(network)} cannot stand in for it")
     return name
+
+
+def use_model(name: str, network: type | None) -> None:
+    """Before stored settings with this name are read. A notebook may have changed the class since they were stored."""
+    if network is not None:
+        register_model(network, name)
+    elif len(_definitions[name]) > 1:
+        logging.getLogger(__name__).warning(
+            f"this process has used several classes named {name}, and takes the one that it used last. "
+            "If this model was trained with another, pass that as `model=`."
+        )
 
 
 def model_config_class(name: str) -> type[ModelConfig]:

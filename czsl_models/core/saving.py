@@ -14,7 +14,8 @@ from torch import Tensor
 from czsl_models.config import explain, has_unknown_key
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model import Model, build_model
-from czsl_models.core.settings import Settings, register_model
+from czsl_models.core.model_config import use_model
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Vocabulary, World
 from czsl_models.errors import DamagedModelError, InputError
 from czsl_models.io.files import write_bytes, write_json
@@ -116,8 +117,7 @@ def _read_description(folder: Path, network: type | None) -> _Description:
                 f"{folder} has format {stored['format_version']}, and this czsl reads up to {FORMAT_VERSION}. "
                 "Upgrade czsl."
             )
-        if network is not None:
-            register_model(network, stored["config"]["model"]["name"])
+        use_model(stored["config"]["model"]["name"], network)
         return _Description.model_validate(stored)
     except ValidationError as error:
         if not has_unknown_key(error):

@@ -7,18 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_serializer, field_validator
 
 from czsl_models.config import Config
-from czsl_models.core.model_config import MODELS, ModelConfig, model_config_class, register_model
-
-__all__ = [
-    "MEMORY_SETTINGS",
-    "MODELS",
-    "ModelConfig",
-    "PictureConfig",
-    "Settings",
-    "TrainConfig",
-    "model_config_class",
-    "register_model",
-]
+from czsl_models.core.model_config import ModelConfig, model_config_class
 
 MEMORY_SETTINGS = ("train.accumulation", "train.prompt_memory", "train.recompute")  # they change no update
 

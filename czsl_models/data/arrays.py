@@ -35,7 +35,7 @@ def _as_uint8(array: np.ndarray) -> np.ndarray:
     if array.dtype == np.uint8:
         return array
     if array.dtype.kind != "f":
-        raise InputError(f"a picture of {array.dtype} has no known white. Give uint8, or floats from 0 to 1.")
+        raise InputError(f"a picture of {array.dtype} has no known range of values. Give uint8, or floats from 0 to 1.")
     low, high = array.min(), array.max()
     if not 0 <= low <= high <= 1:  # also true of NaN
         raise InputError(

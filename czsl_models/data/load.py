@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from czsl_models.data import checks
 from czsl_models.data.config import DataConfig
@@ -9,6 +10,7 @@ from czsl_models.data.dataset import SPLITS, Dataset, Split, SplitName, Vocabula
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.listing import Listing
 from czsl_models.data.sources import read_source
+from czsl_models.data.splits.export import check_new_table, write_table
 from czsl_models.data.splits.splitter import make_split
 from czsl_models.errors import InputError
 from czsl_models.io.uris import without_credentials
@@ -60,6 +62,16 @@ def examine(config: DataConfig, *, keep_split: bool = True) -> Examination:
     if any(dataset.splits.values()):
         checks.check_split(dataset, findings)
     return Examination(without_credentials(config.data), dataset, findings, needs_split)
+
+
+def write_new_split(config: DataConfig, table: Path) -> Examination:
+    """Split the data anew, in place of any split that it has, and write a table that must not exist yet."""
+    check_new_table(table)
+    examination = examine(config, keep_split=False)
+    dataset = examination.accept()
+    check_new_table(table)  # again, because checking the pictures may have taken minutes
+    write_table(dataset, table)
+    return examination
 
 
 def _read(config: DataConfig, findings: Findings, keep_split: bool) -> Listing:

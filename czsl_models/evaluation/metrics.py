@@ -15,10 +15,6 @@ BIAS_EPSILON = 1e-4
 def compute_metrics(flips: Flips, topk: int) -> Metrics:
     seen_points, unseen_points = _sorted_points(flips)
     biases = _sampled_biases(flips)
-    if len(biases) == 1:
-        logging.getLogger(__name__).warning(
-            "no unseen picture is a hit at any bias, so the curve is one point and its area is 0"
-        )
     seen, unseen = _curve(seen_points, unseen_points, biases)
     means = _harmonic_mean(seen, unseen)
     # The mean can only peak just after an unseen picture turns into a hit.
@@ -39,6 +35,13 @@ def compute_metrics(flips: Flips, topk: int) -> Metrics:
         bias=float(biases[means.argmax()]),
         topk=topk,
     )
+
+
+def warn_if_one_point(metrics: Metrics) -> None:
+    if not metrics.unseen:
+        logging.getLogger(__name__).warning(
+            "no unseen picture is a hit at any bias, so the curve is one point and its area is 0"
+        )
 
 
 def sampled_auc(flips: Flips) -> float:

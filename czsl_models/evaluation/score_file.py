@@ -11,7 +11,7 @@ from czsl_models.core.results import Metrics
 from czsl_models.errors import InputError
 from czsl_models.evaluation.flips import Ranking
 from czsl_models.evaluation.grouped_topk import GroupedTopK
-from czsl_models.evaluation.metrics import compute_metrics
+from czsl_models.evaluation.metrics import compute_metrics, warn_if_one_point
 from czsl_models.evaluation.scoring import check_topk, row_chunks
 
 REQUIRED = ("scores", "labels", "pairs", "seen")
@@ -19,9 +19,11 @@ REQUIRED = ("scores", "labels", "pairs", "seen")
 
 def score_file(path: Path, topk: int) -> Metrics:
     try:
-        return score_arrays(_read(path), topk)
+        metrics = score_arrays(_read(path), topk)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    warn_if_one_point(metrics)
+    return metrics
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from czsl_models.core.settings import ModelConfig
+from czsl_models.core.model_config import ModelConfig
 from czsl_models.core.space import Choice, Range, SearchSpace, Value
 
 

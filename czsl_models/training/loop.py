@@ -1,6 +1,7 @@
 """Training a model. The loop knows no cluster: it runs the same in a Ray Train worker, a test and a debugger."""
 
 import logging
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -100,7 +101,10 @@ def _train_epoch(
         for name, loss in updater.step(step, passes).items():
             sums[name] = sums.get(name, 0) + loss * size
         reporter.step(step + 1, model.settings.epochs * steps)
-    return {name: distributed.total(value).item() / batches.pictures for name, value in sums.items()}
+    means = {name: distributed.total(value).item() / batches.pictures for name, value in sums.items()}
+    if left_out := [name for name, mean in means.items() if not math.isfinite(mean)]:
+        logging.getLogger(__name__).warning(f"epoch {number} does not record {', '.join(left_out)}: it is not finite")
+    return {name: mean for name, mean in means.items() if name not in left_out}
 
 
 def _save(model: Model[Any], updater: Updater, history: list[Epoch], folder: Path) -> None:

@@ -67,7 +67,7 @@ def cgqa_step(setting: Setting) -> list[Result]:
 
 
 def workers(setting: Setting) -> list[Result]:
-    """One worker's part, in a team whose exchanges do nothing. It is set against all the prompts."""
+    """One worker's part, among workers whose exchanges do nothing. It is set against all the prompts."""
     model = _rivals(setting, setting.pairs("mit-states")[0])["czsl"]
     whole = _prompts_work(model)
     dist.init_process_group("fake", store=FakeStore(), rank=1, world_size=WORKERS)

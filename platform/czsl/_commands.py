@@ -12,9 +12,9 @@ from typing import Any, Unpack
 from czsl._keywords import AblationKeywords, PathLike, ResumeKeywords, StudyKeywords, SweepKeywords, TrainKeywords
 from czsl._run import Run
 from czsl_models.config import flatten
-from czsl_models.core.settings import register_model
+from czsl_models.core.model_config import register_model, use_model
 from czsl_models.data.findings import printable
-from czsl_models.errors import InputError
+from czsl_models.errors import InputError, suggest
 from czsl_models.io.uris import is_uri, without_credentials
 from czsl_platform.runs.folder import CONFIG_FILE, RunFolder
 from czsl_platform.workflows.launch import launch
@@ -51,19 +51,20 @@ def resume(run: PathLike | Run, *, model: type | None = None, **keywords: Unpack
     """Finish or extend a run, as `czsl resume` does. `model` is its class, if a notebook or script defined it."""
     if isinstance(run, Run):
         model, run = model or run._model_class, run.folder
-    run, storage, out = _path(run, "run"), _optional_path(keywords, "storage"), _optional_path(keywords, "out")
-    with _showing_progress(), resuming(run, storage, Path(out) if out else None) as request:
-        if model and request.earlier:
-            register_model(model, request.earlier.read(CONFIG_FILE)["model"]["name"])
+    run, storage, out = _path(run, "run"), keywords.get("storage"), keywords.get("out")
+    places = _path(storage, "storage") if storage else None, Path(_path(out, "out")) if out else None
+    with _showing_progress(), resuming(run, *places) as request:
+        assert request.earlier
+        use_model(request.earlier.read(CONFIG_FILE)["model"]["name"], model)
         return _launch(request, _as_call("resume", run, keywords), keywords, model)
 
 
 def open_run(run: PathLike, *, model: type | None = None) -> Run:
     """A run, finished or not, from its folder. One in a storage is first copied to this machine."""
-    if not is_uri(run := _path(run, "run")):
-        return Run(RunFolder(Path(run).expanduser().resolve()), model)
-    with _showing_progress(), resuming(run, None, None) as request:
-        return Run(request.earlier, model)
+    from czsl_platform.runs.opening import copy_of_stored_run  # it imports pyarrow
+
+    run = _path(run, "run")
+    return Run(copy_of_stored_run(run) if is_uri(run) else RunFolder(Path(run).expanduser().resolve()), model)
 
 
 def _start(command: Command, subject: str | type, keywords: Mapping[str, Any]) -> Run:
@@ -73,23 +74,35 @@ def _start(command: Command, subject: str | type, keywords: Mapping[str, Any]) -
 
 
 def _launch(request: Request, call: str, keywords: Mapping[str, Any], model: type | None) -> Run:
+    changes = _by_dotted_name(keywords)
+    path, recipe, dry_run = (changes.pop(name, None) for name in ("config", "recipe", "dry_run"))
+    sampler = None if isinstance(changes.get("sampler", ""), str) else _checked_sampler(changes.pop("sampler"))
+    request = replace(
+        request,
+        changes={**request.changes, **changes},
+        recipe=recipe and str(recipe),
+        config_file=Path(_path(path, "config")) if path else None,
+        dry_run=bool(dry_run),
+        sampler=sampler,
+        call=call,
+    )
+    config, summary = launch(request)
+    return Run(RunFolder(Path(summary.folder)), model) if summary else Run(None, dry_config=config.record())
+
+
+def _by_dotted_name(keywords: Mapping[str, Any]) -> dict[str, Any]:
     changes = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in keywords.items()}
+    for name in changes.keys() - (known := ResumeKeywords.__optional_keys__):
+        advice = "A setting goes by its dotted name, as in settings={'model.rank': 32}."
+        raise InputError(f"there is no keyword {name!r}. {suggest(name, known, advice)}")
     if not isinstance(settings := changes.pop("settings", None) or {}, Mapping):
         raise InputError(f"settings must map dotted names to values, as in {{'model.rank': 32}}, not {settings!r}")
     for name, value in flatten(settings).items():
+        if name in ("model", "model.name"):
+            raise InputError("the model is the first argument, and not a setting")
         if changes.setdefault(name := name.replace("-", "_"), value) is not value:
             raise InputError(f"{name} is given both as a keyword and in settings, and only one can hold")
-    if changes.keys() & {"model", "model.name"}:
-        raise InputError("the model is the first argument, and its settings go by dotted name, such as model.rank")
-    path, sampler = _optional_path(changes, "config"), changes.get("sampler")
-    changes.pop("config", None)
-    if sampler is not None and not isinstance(sampler, str):
-        request = replace(request, sampler=_checked_sampler(changes.pop("sampler")))
-    recipe = changes.pop("recipe", None)
-    request = replace(request, recipe=recipe and str(recipe), dry_run=changes.pop("dry_run", False), call=call)
-    request = replace(request, changes={**request.changes, **changes}, config_file=Path(path) if path else None)
-    config, summary = launch(request)
-    return Run(RunFolder(Path(summary.folder)), model) if summary else Run(None, config=config.record())
+    return changes
 
 
 def _checked_sampler(sampler: Any) -> Any:
@@ -104,10 +117,6 @@ def _path(value: object, name: str) -> str:
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"{name} must be a path, not {value!r}")
     return str(os.fspath(value))
-
-
-def _optional_path(keywords: Mapping[str, Any], name: str) -> str | None:
-    return None if keywords.get(name) is None else _path(keywords[name], name)
 
 
 def _as_call(function: str, subject: str, keywords: Mapping[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """A run, as Python sees it."""
 
-from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,14 +19,19 @@ class Run:
     """What `sweep`, `train`, `ablate`, `reproduce`, `resume` and `open_run` return. It reads the run's folder."""
 
     def __init__(
-        self, folder: RunFolder | None, model: type | None = None, config: dict[str, Any] | None = None
+        self, folder: RunFolder | None, model: type | None = None, dry_config: dict[str, Any] | None = None
     ) -> None:
         self._folder = folder
         self._model_class = model
+        self._dry_config = dry_config
+        self._loaded: tuple[bytes, Predictor] | None = None  # with its description, which a resume may replace
         if folder:
             folder.info()  # which refuses any other folder
-        self.config: dict[str, Any] = config or self._stored.read(CONFIG_FILE)
+
+    @property
+    def config(self) -> dict[str, Any]:
         """The resolved config. A dry run has nothing else."""
+        return self._dry_config or self._stored.read(CONFIG_FILE)
 
     @property
     def folder(self) -> Path:
@@ -36,37 +40,39 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """`summary.json`."""
-        self._stored.summary()  # which says what is wrong if there is none
-        return self._stored.read(SUMMARY_FILE)
+        return self._finished.read(SUMMARY_FILE)
 
     @property
     def trials(self) -> "pd.DataFrame":
-        """A row for each trial, and a column for each setting that varies. A study's has each trial's `row` too."""
+        """A row for each trial, and a column for each setting that varies."""
         import pandas as pd
 
         folder, rows = self._stored, []
         labels = [row["label"] for row in folder.read(STUDY_FILE)["rows"]] if folder.has(STUDY_FILE) else []
+        winner = self.summary["best"]["trial"] if folder.has(SUMMARY_FILE) and not labels else None
         for trial in folder.read_trials():
-            label = {"row": labels[trial.id % len(labels)]} if labels else {}
+            role = {"row": labels[trial.id % len(labels)]} if labels else {"winner": trial.id == winner}
+            params = {"planned_epochs" if name == "epochs" else name: value for name, value in trial.params.items()}
             values = trial.summary().model_dump(exclude={"params", "error"})
-            rows.append({"id": trial.id, **label, **values, **trial.params, "error": trial.error})
+            rows.append({"id": trial.id, **role, **values, **params, "error": trial.error})
         return pd.DataFrame(rows)
 
-    @cached_property
+    @property
     def model(self) -> "Predictor":
         """The winner, ready to `predict`."""
         if self._stored.has(STUDY_FILE):
             raise InputError(
                 f"a study has no winner. Load a trial's model: czsl.load({str(self.folder / 'trials/0')!r})"
             )
-        self._stored.summary()
-        return czsl_models.load(self._stored.best, model=self._model_class)
+        description = b"".join(map(Path.read_bytes, self._finished.best.glob("*.json")))
+        if not self._loaded or self._loaded[0] != description:
+            self._loaded = description, czsl_models.load(self._stored.best, model=self._model_class)
+        return self._loaded[1]
 
     @property
     def report(self) -> Path:
         """The path of `report.html`. A notebook shows the page itself."""
-        self._stored.summary()
-        if not self._stored.has(REPORT_FILE):
+        if not self._finished.has(REPORT_FILE):
             raise InputError(f"the run in {self.folder} has no report. `czsl report` draws it, or says why it cannot.")
         return _Page(self.folder / REPORT_FILE)
 
@@ -87,7 +93,15 @@ class Run:
         return "\n".join([*parts, trials.to_html(index=False, max_rows=30, float_format="{:.3g}".format, na_rep="")])
 
     def _headline(self) -> str:
-        return content.headline(self._stored.summary()) if self._stored.has(SUMMARY_FILE) else "It has not finished."
+        if not self._stored.has(SUMMARY_FILE):
+            return "It has not finished."
+        is_behind = any(trial.status in ("running", "interrupted") for trial in self._stored.read_trials())
+        return content.headline(self._stored.summary()) + " A resume since then has not finished." * is_behind
+
+    @property
+    def _finished(self) -> RunFolder:
+        self._stored.summary()  # which says what is wrong if there is none
+        return self._stored
 
     @property
     def _stored(self) -> RunFolder:

@@ -1,5 +1,6 @@
 """Running czsl models at scale. Only the names in `__all__` are public; the Python API is the package `czsl`."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ def sweep_main(model: str, search_space: Callable[[Any], SearchSpace] | None = N
 
     `search_space` gets the model's config, with the flags applied, and gives the space to use in place of its own.
     """
-    from czsl_platform.cli import main as cli
+    from czsl_platform.cli import main, training
+    from czsl_platform.workflows.request import Request
 
-    return cli.sweep_main(model, search_space)
+    return main.exit_code(lambda: training.run(Request("sweep", model, search_space=search_space), sys.argv[1:]))

@@ -10,6 +10,7 @@ import threading
 import typing
 
 import numpy as np
+import optuna
 import pytest
 import torch
 from PIL import Image
@@ -18,6 +19,8 @@ import czsl
 import czsl_models
 from czsl import _keywords
 from czsl_platform import main
+from czsl_platform.runs.folder import RunFolder
+from czsl_platform.runs.opening import earlier_run
 from czsl_platform.workflows.request import CONFIGS
 from tests.own_model import SOURCE, composer
 from tests.platform.commands import read_json
@@ -66,7 +69,8 @@ def test_a_reproduction_is_a_study_of_its_recipe(small):
 
 def test_a_run_in_a_storage_is_opened(small, tmp_path):
     stored = czsl.train("probe", **small, epochs=1, storage=tmp_path / "storage", out="first/run")
-    opened = czsl.open_run((tmp_path / "storage/run").as_uri())
+    with earlier_run("first/run"):  # as while it runs
+        opened = czsl.open_run((tmp_path / "storage/run").as_uri())
     assert (opened.folder, opened.summary) == (tmp_path / "runs/run", stored.summary)
     assert read_json(opened.folder / "run.json")["commands"][0].startswith("czsl.train('probe', data=")
 
@@ -114,6 +118,9 @@ def test_wrong_input_raises_the_command_lines_message(small, capsys, keywords, f
         (lambda: czsl.train("eva", trials=3), "there is no key 'trials'"),
         (lambda: czsl.train("eva", settings={"model.rnak": 3}), "Did you mean rank"),
         (lambda: czsl.train("eva", settings={"model.name": "scen"}), "the model is the first argument"),
+        (lambda: czsl.train("eva", rank=8), "settings={'model.rank': 32}"),
+        (lambda: czsl.train("probe", train={"batch_size": 4}), "there is no keyword 'train'"),
+        (lambda: czsl.load(3), "the path of a saved model"),
         (lambda: czsl.train("eva", settings=["model.rank"]), "settings must map"),
         (lambda: czsl.train("eva", epochs=1, settings={"epochs": 2}), "given both"),
         (lambda: czsl.train("eva", config=3), "config must be a path"),
@@ -134,6 +141,36 @@ def test_what_only_python_can_get_wrong_is_refused_too(small, tmp_path, call, me
     with pytest.raises(czsl.InputError, match=message):
         call()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_sampler_that_does_not_fit_is_refused_before_a_folder_is_made(small, tmp_path):
+    with pytest.raises(czsl.InputError, match="does not fit the search"):
+        czsl.sweep("eva", **small, sampler=optuna.samplers.GridSampler({"model.rank": [8, 16]}))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("search", ["epochs=1,2", ["epochs=1,2"], {"epochs": "1,2"}, {"epochs": [1, 2]}])
+def test_a_search_has_several_forms_in_python_and_in_a_file(small, tmp_path, search):
+    (tmp_path / "mine.json").write_text(json.dumps({"search": search}))
+    for keywords in ({"search": search}, {"config": "mine.json"}):
+        assert czsl.sweep("zero-shot", **small, **keywords, dry_run=True).config["search"] == ["epochs=1,2"]
+
+
+def test_a_run_follows_its_folder_through_a_resume(small, monkeypatch):
+    settings = small["settings"] | {"train.learning_rate": 1e-9, "train.weight_decay": 0}
+    search = {"train.learning_rate": [1e-9, 0.1], "epochs": [4]}
+    run = czsl.sweep("probe", **small | {"settings": settings}, search=search, sampler="grid", trials=1)
+    first = run.model
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "write_epoch", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+        with pytest.raises(KeyboardInterrupt):
+            czsl.resume(run, trials=2, in_process=True)
+    assert "A resume since then has not finished" in repr(run)
+    assert run.trials[["epochs", "planned_epochs"]].values.tolist() == [[4, 4], [1, 4]]
+    assert run.model is first
+    czsl.resume(run, in_process=True)
+    assert (run.config["trials"], run.trials["winner"].tolist()) == (2, [False, True])
+    assert run.model is not first
 
 
 def state_of_the_process():
@@ -162,11 +199,13 @@ def test_a_call_leaves_the_process_as_it_was_even_if_it_fails(run, small, monkey
     assert after == before
 
 
-def test_a_class_from_a_notebook_is_asked_for_in_another_process(small, data, tmp_path):
+def test_a_class_from_a_notebook_is_asked_for_in_another_process(small, data, caplog):
     first = czsl.sweep(composer(), **small, trials=1, epochs=2, out="run")
     other = composer()
     other.score = lambda *_: 1 / 0
     czsl.train(other, **small, dry_run=True)  # the cell has been edited, and run again
+    czsl.load("run/best")
+    assert "several classes named __main__:Composer" in caplog.text
     (expected,) = first.model.predict([data / "1.png"], top=1)
     script = f"""
 import czsl

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import czsl_models
+from czsl_models.core.model_config import MODELS
 from czsl_models.core.saving import load_model, save_model
-from czsl_models.core.settings import MODELS
 from czsl_models.evaluation.assessor import Assessor
 from czsl_models.evaluation.feasibility import feasibility
 from czsl_models.evaluation.scoring import embed_split

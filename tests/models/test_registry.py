@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from czsl_models.core.settings import model_config_class
+from czsl_models.core.model_config import model_config_class
 from czsl_models.registry import RECIPES, STUDIES
 from czsl_models.training.loop import Reporter, train
 

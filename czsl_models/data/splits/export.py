@@ -1,10 +1,12 @@
 """Writing a split as a table that reads back to the same data set, and is safe to open in a spreadsheet."""
 
 import csv
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from czsl_models.data.dataset import SPLITS, Dataset
+from czsl_models.errors import InputError
 from czsl_models.io.files import atomic
 
 FORMAT = "1"
@@ -42,3 +44,13 @@ def _rows(dataset: Dataset, folder: Path) -> Iterator[list[str]]:
             yield [shown.as_posix(), states[state], objects[obj], group, name]
         for state, obj in sorted(set(split.pairs) - set(split.labels)):
             yield ["", states[state], objects[obj], "", name]
+
+
+def check_new_table(path: Path) -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{str(path)!r} exists, and is never overwritten. Give another --out.")
+    if path.suffix.lower() != ".csv":
+        raise InputError(f"--out {str(path)!r} must end in .csv.")
+    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write in {str(folder)!r}. Give another --out.")

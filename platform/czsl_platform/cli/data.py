@@ -1,6 +1,5 @@
 """`czsl data`: check, split or fetch a data set."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -61,17 +60,11 @@ class Split(Reading):
     """The same seed and data give the same split."""
 
     def run(self) -> None:
-        from czsl_models.data.load import examine
-        from czsl_models.data.splits.export import write_table
+        from czsl_models.data.load import write_new_split
         from czsl_platform.cli.data_tables import print_counts
 
-        _check_new_table(self.out)
         config = DataConfig(**self.model_dump(exclude={"out", "seed"}), split_seed=self.seed)
-        examination = examine(config, keep_split=False)
-        dataset = examination.accept()
-        _check_new_table(self.out)  # again, because checking the pictures may have taken minutes
-        write_table(dataset, self.out)
-        print_counts(examination)
+        print_counts(write_new_split(config, self.out))
         out.print(f"Wrote {str(self.out)!r}. Give it to --data.", soft_wrap=True)
 
 
@@ -98,13 +91,3 @@ def main(argv: list[str]) -> None:
         commands, args=argv, prog="czsl data", config=[tyro.conf.FlagCreatePairsOff]
     )
     command.run()
-
-
-def _check_new_table(path: Path) -> None:
-    if os.path.lexists(path):
-        raise InputError(f"{str(path)!r} exists, and is never overwritten. Give another --out.")
-    if path.suffix.lower() != ".csv":
-        raise InputError(f"--out {str(path)!r} must end in .csv.")
-    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"cannot write in {str(folder)!r}. Give another --out.")

@@ -21,13 +21,9 @@ class LiveTable(TrialProgress):
 
     def __enter__(self) -> Self:
         if err.is_terminal and not self.config.in_process:
-            self._live = Live(get_renderable=self.render, console=err, refresh_per_second=1, redirect_stdout=False)
-            self._live.start()
+            live = Live(get_renderable=self.render, console=err, refresh_per_second=1, redirect_stdout=False)
+            self._live = self.enter_context(live)
         return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self._live:
-            self._live.stop()
 
     def show_event(self, line: str) -> None:
         if not self._live:

@@ -4,10 +4,8 @@ import io
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Any
 
 from czsl_models.core.memory import is_out_of_memory
-from czsl_models.core.space import SearchSpace
 from czsl_models.errors import InputError, RunError, suggest
 from czsl_models.io.uris import without_credentials
 from czsl_models.version import VERSION
@@ -33,13 +31,6 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     return exit_code(lambda: _dispatch(list(sys.argv[1:] if argv is None else argv)))
-
-
-def sweep_main(model: str, search_space: Callable[[Any], SearchSpace] | None = None) -> int:
-    from czsl_platform.cli.training import run
-    from czsl_platform.workflows.request import Request
-
-    return exit_code(lambda: run(Request("sweep", model, search_space=search_space), sys.argv[1:]))
 
 
 def exit_code(command: Callable[[], None]) -> int:

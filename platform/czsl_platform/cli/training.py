@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from czsl_models.core.settings import MODELS
+from czsl_models.core.model_config import MODELS
 from czsl_models.errors import InputError
 from czsl_models.registry import RECIPES, STUDIES
 from czsl_platform.cli.live import LiveTable

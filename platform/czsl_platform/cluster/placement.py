@@ -39,6 +39,10 @@ def place(config: RunConfig, nodes: Sequence[Node]) -> Placement:
         room = room_for(nodes, cpus, gpus)
         if room >= config.workers:
             return Placement(config.workers, cpus, gpus, room // config.workers)
+    if config.in_process:
+        raise InputError(
+            f"this machine has {all_cpus:g} CPU and {all_gpus:g} GPU. Lower --cpus-per-worker or --gpus-per-worker."
+        )
     raise InputError(
         f"--workers {config.workers} with {cpus} CPU and {gpus:g} GPU each cannot be had: the cluster has "
         f"{all_cpus:g} CPU and {all_gpus:g} GPU, which is room for {room}. "

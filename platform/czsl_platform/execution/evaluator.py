@@ -24,7 +24,7 @@ from czsl_models.io.files import Files, pack, unpacked
 from czsl_platform.execution.job import Job
 from czsl_platform.runs.records import Params, SeedResult
 
-OPEN_WORLDS_HELD = 2  # from a model's tuning to its test. C-GQA's takes 0.9 GB; the best trials are tuned first
+OPEN_WORLDS_CACHED = 2  # from a model's tuning to its test. C-GQA's takes 0.9 GB; the best trials are tuned first
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Evaluator:
         self._job = job
         self._space = space
         self._device = best_device() if job.placement.gpus else torch.device("cpu")
-        self._held: dict[bytes, Assessor] = {}  # with what they have embedded, and the backbone that they share
+        self._cache: dict[bytes, Assessor] = {}  # with what they have embedded, and the backbone that they share
 
     def tune(self, model: Files) -> Tuned:
         """Fix a model's inference settings, threshold and biases on validation."""
@@ -78,7 +78,7 @@ class Evaluator:
         """Tune and test a model that competes with no other, on both scales."""
         try:
             assessor = self._load(model)
-            self._held.clear()
+            self._cache.clear()
             tuned = self._tune(assessor)
             result = SeedResult(val=tuned.val, test=assessor.test(), test_probability=assessor.test("probability"))
         except (DamagedModelError, DivergedError) as error:
@@ -97,16 +97,16 @@ class Evaluator:
         with unpacked({}) as folder:
             save_model(assessor.saved, folder)
             files = pack(folder)
-        if len(self._held) >= OPEN_WORLDS_HELD:
+        if len(self._cache) >= OPEN_WORLDS_CACHED:
             assessor.forget_open_world()
-        self._held[_digest(files)] = assessor
+        self._cache[_digest(files)] = assessor
         return Tuned(files, {name: model.settings.flat()[name] for name in self._space}, model.backbone_info, val)
 
     def _load(self, model: Files) -> Assessor:
-        if assessor := self._held.get(_digest(model)):
+        if assessor := self._cache.get(_digest(model)):
             return assessor
         with unpacked(model) as folder:
-            saved = load_model(folder, self._device)
+            saved = load_model(folder, self._device, network=self._job.settings.model.registered_class)
         self._job.fetch_pictures(saved.model.resize)
         return Assessor(saved, self._job.dataset)
 

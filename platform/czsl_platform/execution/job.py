@@ -47,7 +47,7 @@ class Assignment:
     """One trial to train, from its checkpoints if it has any."""
 
     trial: int
-    settings: Params  # those that differ from the job's, or more
+    settings: Params  # these override the job's
     recorded: int  # epochs that the driver has already
     checkpoints: Files
 

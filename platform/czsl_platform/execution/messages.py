@@ -10,8 +10,8 @@ from ray import ObjectRef
 from ray.cloudpickle import cloudpickle
 from ray.util.queue import Queue
 
+from czsl_models.core.model_config import ModelConfig
 from czsl_models.core.results import Epoch
-from czsl_models.core.settings import ModelConfig
 from czsl_models.errors import InputError
 from czsl_models.io.files import Files
 from czsl_platform.cluster.nodes import on_this_node
@@ -79,7 +79,7 @@ def start_queue() -> Queue:
 
 def pickle_for_workers(value: object, model: ModelConfig) -> bytes:
     """A model that was passed as a class travels with its code, since no worker may be able to import it."""
-    network = getattr(model, "registered_class", None)
+    network = model.registered_class
     classes = (network, getattr(network, "config_class", None))
     names = {each.__module__ for each in classes if each and not each.__module__.startswith("czsl_models.")}
     with ExitStack() as stack:

@@ -54,7 +54,7 @@ class RunConfig(DataConfig, Settings):
 
     @field_validator("metric")
     @classmethod
-    def _with_its_world(cls, metric: str) -> str:
+    def _normalise_metric(cls, metric: str) -> str:
         return str(SelectionMetric.parse(metric))
 
     @model_validator(mode="after")

@@ -107,8 +107,8 @@ class RunFolder:
 
     def read_trial(self, number: int) -> Trial:
         stored = self.read_record(f"trials/{number}/trial.json", StoredTrial)
-        apart = range(len(stored.history) + 1, stored.epochs + 1)
-        return Trial.restore(stored, [self.read_record(_epoch_file(number, each), Epoch) for each in apart])
+        in_own_files = range(len(stored.history) + 1, stored.epochs + 1)
+        return Trial.restore(stored, [self.read_record(_epoch_file(number, each), Epoch) for each in in_own_files])
 
     def read_trials(self) -> list[Trial]:
         names = (path.parent.name for path in self.path.glob("trials/*/trial.json"))
@@ -122,7 +122,7 @@ class RunFolder:
         """Each epoch of a running trial has a file of its own, which must be written before the trial's."""
         self.write(_epoch_file(trial, epoch.number), epoch)
 
-    def unfold_history(self, trial: Trial) -> None:
+    def write_missing_epochs(self, trial: Trial) -> None:
         """Before a trial runs again, give a file to each epoch that only `trial.json` holds."""
         for epoch in trial.history:
             if not self.has(_epoch_file(trial.id, epoch.number)):

@@ -10,7 +10,6 @@ from czsl_models.errors import InputError
 from czsl_platform.runs.data import data_changes
 from czsl_platform.runs.folder import CONFIG_FILE, STUDY_FILE, SWEEP_FILE, RunFolder
 
-MAY_GROW = ("seeds",)
 WHEN_ABSENT = {"metric": str(DEFAULT_METRIC), "sampler": "tpe", "scheduler": "asha"}  # what older runs had
 
 
@@ -23,7 +22,7 @@ def check_same(folder: RunFolder, wanted: dict[str, Any], dataset: Dataset) -> N
     lines = [
         f"  {key} was {before[key]}, and is now {now[key]}"
         for key in changed
-        if not (key in MAY_GROW and now[key] > before[key])
+        if not (key == "seeds" and now[key] > before[key])
     ]
     if "data_fingerprint" in changed:
         lines += [f"    {line}" for line in data_changes(folder, dataset)]

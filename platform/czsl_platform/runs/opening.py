@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -78,6 +78,16 @@ def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -
         if folder.storage:
             (folder.storage.pull if in_storage else folder.storage.push)(path)
         yield folder
+
+
+def copy_of_stored_run(uri: str) -> RunFolder:
+    """To read a run, which may still be going on. Nothing is written to the storage."""
+    place = _open_stored(uri)
+    path = persistent_path(RUNS / place.path.name)
+    if _storage_is_current(path, place):
+        with suppress(Timeout), FileLock(path / ".lock").acquire(blocking=False):  # or it is being written right here
+            Storage(place).pull(path)
+    return RunFolder(path)
 
 
 def _open_stored(uri: str) -> Remote:

@@ -1,6 +1,7 @@
 """Optuna's side of the search."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from itertools import product
 
 import optuna
@@ -13,11 +14,13 @@ from optuna.trial import TrialState
 from czsl_models.core.settings import Settings
 from czsl_models.core.space import Choice, Range, SearchSpace
 from czsl_models.errors import InputError
+from czsl_platform.cluster.environment import quiet
 from czsl_platform.runs.folder import JOURNAL_FILE, RunFolder
 from czsl_platform.runs.records import Params
 from czsl_platform.runs.trial import Trial
 from czsl_platform.search.space import first_params
 
+STUDY_ID = 0  # of the one study in a storage
 RANDOM_TRIALS = 5  # before TPE starts to model the results
 
 
@@ -35,21 +38,23 @@ class OptunaSearch:
         self._study = _Study(JournalStorage(JournalFileBackend(str(folder.scratch / JOURNAL_FILE))), sampler)
 
     def restore(self, trials: Sequence[Trial]) -> None:
-        """The sampler first repeats its earlier draws in a spare study, so that it goes on from where it was."""
-        spare = _Study(InMemoryStorage(), self._study.sampler)
+        """The sampler first repeats its earlier draws in another study, so that it goes on from where it was."""
+        replay = _Study(InMemoryStorage(), self._study.sampler)
         for params in self._first:
-            spare.enqueue_trial(params)
+            replay.enqueue_trial(params)
         for trial in trials:
             if trial.id != len(self._asked):
                 raise InputError(f"{self._folder.path} has lost its trial {len(self._asked)}. Restore it.")
-            repeated = self._ask(spare)
-            notes = spare.get_trials(deepcopy=False)[-1].system_attrs  # a sampler's own, such as a place in its grid
+            repeated = replay.propose(self._distributions)
+            notes = replay.get_trials(deepcopy=False)[-1].system_attrs  # a sampler's own, such as a place in its grid
             waiting = notes | {"fixed_params": trial.params}
             self._study.add_trial(optuna.trial.create_trial(state=TrialState.WAITING, system_attrs=waiting))
-            self._asked[trial.id] = self._ask(self._study)
+            self._asked[trial.id] = self._study.propose(self._distributions)
             if trial.is_over:
                 _end(repeated, trial)
                 _end(self._asked[trial.id], trial)
+        for key, value in replay.storage.get_study_system_attrs(STUDY_ID).items():  # such as a count of draws
+            self._study.storage.set_study_system_attr(STUDY_ID, key, value)
         for params in self._first[len(trials) :]:
             self._study.enqueue_trial(params)
         self._keep_journal()
@@ -57,7 +62,7 @@ class OptunaSearch:
     def ask(self) -> tuple[int, Params] | None:
         if self._study.exhausted:
             return None
-        asked = self._ask(self._study)
+        asked = self._study.propose(self._distributions)
         self._asked[asked.number] = asked
         return asked.number, asked.params
 
@@ -65,14 +70,16 @@ class OptunaSearch:
         _end(self._asked[trial.id], trial)
         self._keep_journal()
 
-    def _ask(self, study: optuna.Study) -> optuna.Trial:
-        try:
-            return study.ask(self._distributions)
-        except ValueError as error:
-            raise InputError(f"the sampler's values, or an earlier trial's, do not fit the search: {error}") from None
-
     def _keep_journal(self) -> None:
         self._folder.put(JOURNAL_FILE, (self._folder.scratch / JOURNAL_FILE).read_bytes())
+
+
+@quiet("optuna")
+def check_sampler(sampler: BaseSampler, space: SearchSpace) -> None:
+    """Try a copy, so that a user's sampler that does not fit is refused before a run begins."""
+    study = _Study(InMemoryStorage(), deepcopy(sampler))
+    for _ in range(2):  # some samplers start their work only once there is a result
+        study.tell(study.propose({name: _distribution(domain) for name, domain in space.items()}), 0.0)
 
 
 class _Study(optuna.Study):
@@ -81,6 +88,13 @@ class _Study(optuna.Study):
     def __init__(self, storage: optuna.storages.BaseStorage, sampler: BaseSampler) -> None:
         optuna.create_study(study_name="czsl", storage=storage, direction="maximize")
         super().__init__("czsl", storage, sampler)
+        self.storage = storage
+
+    def propose(self, distributions: dict[str, BaseDistribution]) -> optuna.Trial:
+        try:
+            return self.ask(distributions)
+        except (ValueError, ImportError) as error:
+            raise InputError(f"the sampler, or an earlier trial, does not fit the search: {error}") from None
 
     def stop(self) -> None:
         """A sampler calls this when it has tried everything. Optuna's own raises an error outside `optimize`."""

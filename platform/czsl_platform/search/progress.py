@@ -2,8 +2,8 @@
 
 import logging
 import time
+from contextlib import ExitStack
 from datetime import timedelta
-from typing import Self
 
 from czsl_platform.runs.config import RunConfig
 from czsl_platform.runs.trial import Trial, format_params
@@ -12,8 +12,9 @@ from czsl_platform.search.proposer import Limits
 logger = logging.getLogger(__name__)
 
 
-class TrialProgress:
+class TrialProgress(ExitStack):
     def __init__(self, title: str, limits: Limits, config: RunConfig) -> None:
+        super().__init__()
         self.title = title
         self.limits = limits
         self.config = config
@@ -22,12 +23,6 @@ class TrialProgress:
         self._done_before = 0.0  # trials' worth of work by earlier commands
         self._started = time.monotonic()
         self._first_step: float | None = None  # the workers start only once, so that time is left out of estimates
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        pass
 
     def add_earlier(self, trial: Trial) -> None:
         self.trials[trial.id] = trial

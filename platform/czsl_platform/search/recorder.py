@@ -55,7 +55,7 @@ class TrialRecorder:
             trial = self._unfinished.popleft()
             trial.status, trial.error = "running", None
             self.folder.remove(f"trials/{trial.id}/{ERROR_FILE}")
-            self.folder.unfold_history(trial)
+            self.folder.write_missing_epochs(trial)
         elif proposal := self._proposer.ask():
             number, params = proposal
             trial = self.trials[number] = Trial(number, params, self.settings.replace(params).epochs)
@@ -80,13 +80,13 @@ class TrialRecorder:
             self._record(trial)
             return True
         self.progress.update(trial)
-        self._end(trial, ending)  # one write holds its last epoch and its end, so a kill cannot part them
+        self._end(trial, ending)  # in one write, so that no kill stores its last epoch without its end
         return False
 
     def fail(self, trial: Trial, failure: Failure) -> None:
         error, trace = without_credentials(failure.error), without_credentials(failure.traceback)
-        is_news = failure.is_bug and error not in (other.error for other in self.trials.values())
-        logger.warning(f"trial {trial.id} {failure.status}: {error}" + (f"\n{trace.rstrip()}" if is_news else ""))
+        is_new_bug = failure.is_bug and error not in (other.error for other in self.trials.values())
+        logger.warning(f"trial {trial.id} {failure.status}: {error}" + (f"\n{trace.rstrip()}" if is_new_bug else ""))
         trial.error = error
         self._end(trial, failure.status)
         self.folder.put(f"trials/{trial.id}/{ERROR_FILE}", trace.encode(errors="replace"))

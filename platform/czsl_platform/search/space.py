@@ -32,12 +32,12 @@ def as_texts(space: SearchSpace, settings: Settings) -> tuple[str, ...]:
 
 
 def exact_text(name: str, domain: object) -> str:
-    """A `Range`, a `Choice` or a list of values as a text that `parse_domain` reads."""
-    if isinstance(domain, Range):
+    """A `Range`, a `Choice`, a list of values, or what follows KEY= in a flag, as a text that `parse_domain` reads."""
+    if isinstance(domain, Range | str):
         return f"{name}={domain}"
     try:
         values = domain.values if isinstance(domain, Choice) else domain
-        if isinstance(values, Iterable) and not isinstance(values, str | Mapping):
+        if isinstance(values, Iterable) and not isinstance(values, Mapping):
             plain = [value.item() if hasattr(value, "item") else value for value in values]  # NumPy's numbers too
             return f"{name}={json.dumps(plain, ensure_ascii=False)}"
     except (TypeError, ValueError):

@@ -170,7 +170,7 @@ class Tracker:
         stored, origin = run.data.params, flatten(self._info.model_dump(include={"data", "versions"}))
         changed = {f"resumed.{name}": text for name, text in texts.items() if stored.get(name, text) != text}
         new = [Param(name, text) for name, text in texts.items() if name not in stored]
-        # The tags that it has belong to the figures that it has.
+        # Existing tags stay, since they describe the metrics that are logged already.
         lacking = {name: value for name, value in {**origin, **entry.tags}.items() if name not in run.data.tags}
         self._client.log_batch(run.info.run_id, params=new, tags=_tags(lacking | changed | tags))
         if not (run.inputs and run.inputs.dataset_inputs):

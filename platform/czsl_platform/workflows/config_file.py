@@ -13,7 +13,7 @@ from czsl_platform.runs.folder import FORMAT_VERSION
 
 def read_config(path: Path, model: str) -> dict[str, Any]:
     try:
-        values = _parse(path) or {}
+        values = _parse(path.expanduser()) or {}
     except OSError as error:
         raise InputError(f"cannot read --config {path}: {error.strerror}") from None
     except (ValueError, yaml.YAMLError) as error:

@@ -2,7 +2,6 @@
 
 import logging
 from pathlib import Path
-from typing import NamedTuple
 
 from czsl_models.core.model import best_device
 from czsl_models.core.results import Evaluation, Scale
@@ -11,6 +10,7 @@ from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import SplitName, World
 from czsl_models.data.load import load_dataset
 from czsl_models.errors import InputError
+from czsl_models.evaluation.metrics import warn_if_one_point
 from czsl_models.evaluation.scoring import KEPT, Scorer, describe, embed_candidates, embed_split, in_vocabulary
 from czsl_platform.runs.provenance import describe_data
 from czsl_platform.runs.records import BackboneNote, DataInfo
@@ -18,15 +18,9 @@ from czsl_platform.runs.records import BackboneNote, DataInfo
 logger = logging.getLogger(__name__)
 
 
-class Evaluated(NamedTuple):
-    metrics: Evaluation
-    data: DataInfo
-    backbone: BackboneNote
-
-
 def evaluate_model(
     folder: Path, source: DataConfig, split: SplitName, world: World, topk: int, scale: Scale, backbone: str | None
-) -> Evaluated:
+) -> tuple[Evaluation, DataInfo, BackboneNote]:
     saved = load_model(folder, best_device(), backbone)
     only = saved.filter if world == "feasible" else None
     if world == "feasible" and not only:
@@ -42,5 +36,6 @@ def evaluate_model(
     metrics = describe(
         scorer.rank(topk, only).flips(topk, scale, KEPT), split, world, saved.bias.get(world), topk, scale
     )
+    warn_if_one_point(metrics)
     note = BackboneNote(name=model.settings.backbone, note=model.backbone_info.note)
-    return Evaluated(metrics, describe_data(dataset), note)
+    return metrics, describe_data(dataset), note

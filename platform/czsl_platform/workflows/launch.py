@@ -3,7 +3,6 @@
 import logging
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import NamedTuple
 
 from czsl_models.data.dataset import Dataset
 from czsl_platform.cluster.environment import library_environment
@@ -18,13 +17,10 @@ from czsl_platform.workflows.request import Request
 logger = logging.getLogger(__name__)
 
 
-class Launched(NamedTuple):
-    config: RunConfig
-    summary: SweepSummary | StudySummary | None  # None after a dry run
-
-
-def launch(request: Request, progress: type[TrialProgress] = TrialProgress) -> Launched:
-    """Do what the request asks, and leave the process as it was."""
+def launch(
+    request: Request, progress: type[TrialProgress] = TrialProgress
+) -> tuple[RunConfig, SweepSummary | StudySummary | None]:
+    """Do what the request asks, and leave the process as it was. A dry run has no summary."""
     with library_environment(), ExitStack() as stack:
         config = request.resolve()
         design = StudyDesign.of(request.subject, config) if isinstance(config, StudyConfig) else SweepDesign.of(config)
@@ -50,7 +46,7 @@ def launch(request: Request, progress: type[TrialProgress] = TrialProgress) -> L
         stack.enter_context(same_torch_state())
         plan = make_plan(request, config, design, dataset, services)
         if request.dry_run:
-            return Launched(config, None)
+            return config, None
 
         from czsl_platform.workflows.session import open_session
         from czsl_platform.workflows.study import run_study
@@ -58,7 +54,7 @@ def launch(request: Request, progress: type[TrialProgress] = TrialProgress) -> L
 
         session = stack.enter_context(open_session(plan, progress))
         summary = run_study(session, design) if isinstance(design, StudyDesign) else run_sweep(session, design)
-        return Launched(config, summary)
+        return config, summary
 
 
 def _checked_data(config: RunConfig, earlier: RunFolder | None) -> Dataset:

@@ -18,6 +18,7 @@ from czsl_models.evaluation.word_vectors import read_word_vectors
 from czsl_platform.cluster.placement import Placement, place, this_machine
 from czsl_platform.runs.config import PYTHON_SAMPLER, RunConfig
 from czsl_platform.runs.identity import check_same
+from czsl_platform.search.optuna_search import check_sampler
 from czsl_platform.workflows.designs import Design, SweepDesign
 from czsl_platform.workflows.request import Request
 from czsl_platform.workflows.services import Services
@@ -80,7 +81,9 @@ def make_plan(request: Request, config: RunConfig, design: Design, dataset: Data
 def _check_search(design: SweepDesign, request: Request) -> None:
     if request.earlier and (begun := len(request.earlier.read_trials())) > design.limits.trials:
         raise InputError(f"the run has begun {begun} trials already, so --trials cannot be {design.limits.trials}")
-    if design.sampler.startswith(PYTHON_SAMPLER) and not request.sampler:
+    if request.sampler:
+        check_sampler(request.sampler, design.space)
+    elif design.sampler.startswith(PYTHON_SAMPLER):
         raise InputError(
             f"this search has Optuna's {design.sampler.removeprefix(PYTHON_SAMPLER)}, which only Python can pass. "
             "Give a new one as `sampler=` to `czsl.resume` or `czsl.sweep`."

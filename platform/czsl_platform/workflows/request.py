@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from czsl_models.config import flatten
+from czsl_models.core.model_config import model_config_class
 from czsl_models.core.papers import Changes
-from czsl_models.core.settings import model_config_class
 from czsl_models.core.space import Range, SearchSpace
 from czsl_models.errors import InputError
 from czsl_models.registry import find_recipe, find_study
@@ -61,19 +61,16 @@ class Request:
 
     def defaults(self) -> RunConfig:
         """The config before the `changes`."""
-        beneath = {**model_config_class(self.model).defaults, **self._recipe_settings()}
+        weaker = {**model_config_class(self.model).defaults, **self._recipe_settings()}
+        in_file = flatten(self._file_values)
         try:
             config = CONFIGS[self.command].parse(self._file_values)
         except InputError as error:
             raise InputError(f"{self.config_file or self.model}: {error}") from None
-        in_file = flatten(self._file_values)
-        return config.replace({name: value for name, value in beneath.items() if name not in in_file})
+        return config.replace({name: value for name, value in weaker.items() if name not in in_file})
 
     def resolve(self) -> RunConfig:
-        changes = dict(self.changes)
-        for name in ("search", "vary"):
-            if isinstance(domains := changes.get(name), Mapping):
-                changes[name] = tuple(starmap(exact_text, domains.items()))
+        changes = _with_texts(self.changes)
         if changes.get("in_process"):
             changes = {"workers": 1, "address": None, "dashboard": False} | changes  # whatever a file says
         if self.sampler:
@@ -81,14 +78,14 @@ class Request:
         config = self.defaults().replace(changes)
         if config.backbone == "auto":
             config = config.replace({"backbone": config.model.default_backbone(demo=config.data == "demo")})
-        return self._with_its_search(config) if isinstance(config, SweepConfig) else config
+        return self._resolve_search(config) if isinstance(config, SweepConfig) else config
 
     @cached_property
     def _file_values(self) -> dict[str, Any]:
         if self.earlier and self.config_file:
             raise InputError("a resume takes the run's own config, so leave out --config")
         path = self.earlier.path / CONFIG_FILE if self.earlier else self.config_file
-        return read_config(path, self.model) if path else {"model": {"name": self.model}}
+        return _with_texts(read_config(path, self.model)) if path else {"model": {"name": self.model}}
 
     def _recipe_settings(self) -> Changes:
         if self.command == "reproduce" and self.recipe:
@@ -99,13 +96,13 @@ class Request:
             raise InputError(f"the recipe {name} is for the model {recipe.model}, not {self.model}")
         return recipe.settings
 
-    def _with_its_search(self, config: SweepConfig) -> SweepConfig:
+    def _resolve_search(self, config: SweepConfig) -> SweepConfig:
         """Its `search` then names every setting that is searched, the model's own too."""
         model, given, texts = config.model, {*flatten(self._file_values), *self.changes}, config.search
         base = self.search_space(model) if self.search_space else model.search_space()
-        if "search" not in self.changes:  # flags beat a file's search: they fix a setting, or make it idle
-            idle = type(model)().search_space().keys() - model.search_space().keys()
-            texts = tuple(text for text in texts if name_of(text) not in {*self.changes, *idle})
+        if "search" not in self.changes:  # flags beat a file's search: they fix a setting, or switch its effect off
+            no_effect = type(model)().search_space().keys() - model.search_space().keys()
+            texts = tuple(text for text in texts if name_of(text) not in {*self.changes, *no_effect})
         space = resolve_space(config.settings, base, given, texts)
         if config.sampler == "grid":
             space = _as_grid(space, set(map(name_of, texts)))
@@ -133,6 +130,17 @@ def resuming(run: str, storage: str | None, out: Path | None) -> Iterator[Reques
             request = Request("sweep" if "trials" in config else "train", config["model"]["name"])
         uri = None if os.environ.get("MLFLOW_TRACKING_URI") else folder.info().tracking_uri
         yield replace(request, earlier=folder, changes={"tracking_uri": uri} if uri else {})
+
+
+def _with_texts(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`search` and `vary` as the flags give them. Python and files may also give a mapping, one text, or nothing."""
+    texts = {}
+    for key in values.keys() & {"search", "vary"}:
+        given = values[key] or ()
+        if isinstance(given, Mapping):
+            given = tuple(starmap(exact_text, given.items()))
+        texts[key] = (given,) if isinstance(given, str) else given
+    return {**values, **texts}
 
 
 def _as_grid(space: SearchSpace, named: set[str]) -> SearchSpace:

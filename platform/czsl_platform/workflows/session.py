@@ -90,19 +90,16 @@ class Session:
         entry = with_result(self._entry(trial), trial, result, self.plan.config, self.plan.tuned_later)
         self.tracker.log_trial(trial, replace(entry, tags=tags), is_final=True)
 
-    def about(self) -> dict[str, Any]:
-        """The fields of every `Summary`."""
-        return dict(
-            Summary(
-                folder=str(self.folder.path),
-                storage=self.info.storage,
-                model=self.plan.config.model.name,
-                data=self.info.data,
-                versions=self.info.versions,
-                metric=self.plan.config.metric,
-                mlflow=self.tracker.location,
-            )
-        )
+    def summary_fields(self) -> dict[str, Any]:
+        """Those of every `Summary`."""
+        config, info = self.plan.config, self.info
+        where = {"folder": str(self.folder.path), "storage": info.storage, "mlflow": self.tracker.location}
+        return where | {
+            "model": config.model.name,
+            "metric": config.metric,
+            "data": info.data,
+            "versions": info.versions,
+        }
 
     def finish(self, summary: Summary) -> None:
         """Write and log `summary.json`, and then the report."""

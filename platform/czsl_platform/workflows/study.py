@@ -32,7 +32,7 @@ def run_study(session: Session, design: StudyDesign) -> StudySummary:
     if plan.request.command == "reproduce":
         comparison = compare_with_paper(find_recipe(design.name), plan.config.settings, plan.dataset)
     summary = StudySummary(
-        **session.about(),
+        **session.summary_fields(),
         **dict(comparison),
         study=design.name,
         backbones=[BackboneNote(name=name, note=info.note) for name, info in plan.backbones.items()],

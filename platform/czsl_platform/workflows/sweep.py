@@ -39,7 +39,7 @@ def run_sweep(session: Session, design: SweepDesign) -> SweepSummary:
     folder.keep_winner(next(iter(top)))
     keep_insights(insights, plan.dataset.splits["test"], folder)
     summary = SweepSummary(
-        **session.about(),
+        **session.summary_fields(),
         backbone=Backbone(name=str(winner.params.get("backbone", plan.config.backbone)), **asdict(winner.backbone)),
         best=next(iter(top.values())),
         top=list(top.values()),

@@ -12,7 +12,7 @@ from czsl_models.errors import InputError
 from czsl_models.evaluation import scoring
 from czsl_models.evaluation.flips import Ranking
 from czsl_models.evaluation.grouped_topk import GroupedTopK
-from czsl_models.evaluation.metrics import accuracy_at, compute_metrics
+from czsl_models.evaluation.metrics import accuracy_at, compute_metrics, warn_if_one_point
 from czsl_models.evaluation.score_file import score_file
 
 GOLDEN = Path(__file__).parents[2] / "golden"
@@ -77,6 +77,7 @@ def test_older_papers_state_and_object_accuracy_is_among_the_unseen_pairs():
 def test_a_constant_matrix_scores_nothing_and_warns(caplog):
     metrics = compute_metrics(find_flips(torch.ones(12, 6), LABELS, PAIRS, SEEN, 1), 1)
     assert (metrics.auc, metrics.auc_exact, metrics.hm, metrics.seen, metrics.unseen) == (0, 0, 0, 0, 0)
+    warn_if_one_point(metrics)
     assert "no unseen picture is a hit" in caplog.text
 
 

@@ -137,7 +137,7 @@ def test_a_wrong_command_line_exits_2_with_the_remedy_and_makes_nothing(capsys, 
 def test_a_wrong_config_file_is_named_with_its_fault(capsys, tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     errors = refusal(capsys, "sweep", "eva", "--config", "mine.yaml")
-    assert "mine.yaml" in errors
+    assert errors.split("\n")[0].count("mine.yaml") == 1
     assert message in errors
 
 

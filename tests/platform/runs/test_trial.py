@@ -30,7 +30,7 @@ def test_with_no_usable_trial_the_first_cause_is_given():
 @pytest.mark.parametrize("status", ["running", "interrupted", "completed"])
 def test_a_trial_reads_back_the_same(tmp_path, status):
     folder, written = RunFolder(tmp_path), trial(0, status, 50, 60, params={"a": 1, "b": 1.0, "c": True, "d": None})
-    folder.unfold_history(written)
+    folder.write_missing_epochs(written)
     folder.write_trial(written)
     assert folder.read_trial(0) == written
     assert list(map(type, folder.read_trial(0).params.values())) == [int, float, bool, type(None)]
@@ -40,7 +40,7 @@ def test_a_trial_reads_back_the_same(tmp_path, status):
 @pytest.mark.parametrize("text", [None, "{", '{"format_version": 1}', '{"format_version": 1, "val": 3}'])
 def test_a_lost_or_damaged_epoch_is_named(tmp_path, text):
     folder, written = RunFolder(tmp_path), trial(0, "running", 50, 60)
-    folder.unfold_history(written)
+    folder.write_missing_epochs(written)
     folder.write_trial(written)
     path = tmp_path / "trials/0/epochs/2.json"
     path.write_text(text) if text else path.unlink()

@@ -3,9 +3,10 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 import czsl
-from czsl_models.core.settings import register_model
+from czsl_models.core.model_config import register_model
 from czsl_platform import main
 from czsl_platform.runs.folder import RunFolder
 from tests.own_model import SOURCE, composer
@@ -91,3 +92,13 @@ def test_wherever_an_epoch_is_cut_short_a_resume_ends_with_the_same_weights(
     assert sorted(set(trained)) == [*repeated, 4, 5]
     assert resumed.summary["best"] == unbroken.summary["best"]
     assert len({(run.folder / "best/weights.safetensors").read_bytes() for run in (resumed, unbroken)}) == 1
+
+
+def test_a_plotted_part_of_the_loss_that_is_not_a_number_is_left_out(small, caplog):
+    class Plotting(composer()):
+        def forward(self, batch):
+            return super().forward(batch) | {"part": torch.tensor(float("nan"))}
+
+    run = czsl.train(Plotting, **small, epochs=1)
+    assert RunFolder(run.folder).read_trial(0).history[0].losses.keys() == {"loss"}
+    assert "does not record part" in caplog.text

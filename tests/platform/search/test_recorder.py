@@ -22,6 +22,7 @@ GRID = {BETA: Choice(0.1, 0.5, 0.9, 1.0), RANK: Choice(8, 64)}
 SAMPLERS = {
     "tpe": lambda: ("tpe", {BETA: Range(0.0, 1.0)}),
     "random": lambda: ("random", {BETA: Range(0.0, 1.0)}),
+    "optuna's quasi-random": lambda: (optuna.samplers.QMCSampler(seed=0, scramble=True), {BETA: Range(0.0, 1.0)}),
     "grid": lambda: ("grid", GRID),
     "optuna's grid": lambda: (optuna.samplers.GridSampler({name: each.values for name, each in GRID.items()}), GRID),
     "optuna's brute force": lambda: (optuna.samplers.BruteForceSampler(seed=0), GRID),
@@ -101,7 +102,7 @@ def test_a_sampler_that_has_tried_everything_ends_the_search(command, sampler):
 def test_an_earlier_trial_that_lies_outside_the_space_is_refused(command):
     with command(sampler="random") as recorder:
         finish(recorder, 2)
-    with pytest.raises(InputError, match="do not fit the search"), command(sampler="grid"):
+    with pytest.raises(InputError, match="does not fit the search"), command(sampler="grid"):
         pass
 
 

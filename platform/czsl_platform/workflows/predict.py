@@ -1,0 +1,56 @@
+"""Labelling files and folders, where one that cannot be read does not stop the rest."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PIL.Image import Image
+
+import czsl_models
+from czsl_models.data.dataset import World
+from czsl_models.data.images import PictureError, read_picture
+from czsl_models.data.readers.folders import find_pictures
+from czsl_models.data.readers.pair_list import PairColumns, read_pairs
+from czsl_models.errors import InputError
+from czsl_models.io.progress import progress
+
+if TYPE_CHECKING:
+    from czsl_models.prediction import Prediction
+
+
+@dataclass
+class Labelled:
+    path: str
+    predictions: "list[Prediction]" = field(default_factory=list)
+    error: str | None = None  # why it could not be read
+
+
+def label_files(
+    model: Path, paths: list[Path], top: int, among: World | Path, columns: PairColumns, backbone: str | None
+) -> list[Labelled]:
+    """`among` is a world, or a table of candidates with these `columns`."""
+    files = [file for path in paths for file in (list(find_pictures(path)) or [path] if path.is_dir() else [path])]
+    if not files:
+        raise InputError("name some pictures, or folders of pictures, after the model")
+    predictor, entries = czsl_models.load(model, backbone=backbone), [Labelled(str(file)) for file in files]
+    candidates = read_pairs(among, columns, predictor.states, predictor.objects) if isinstance(among, Path) else among
+    found = predictor.predict(_readable(entries), top, candidates)
+    for entry, predictions in zip((entry for entry in entries if not entry.error), found, strict=True):
+        entry.predictions = predictions
+    return entries
+
+
+def _readable(entries: list[Labelled]) -> Iterator[Image]:
+    with progress("Labelling pictures", len(entries)) as advance:
+        for entry in entries:
+            path = Path(entry.path)
+            try:
+                if path.is_dir():
+                    raise PictureError(path, "no picture was found in this folder")
+                yield read_picture(path)
+            except PictureError as error:
+                entry.error = error.reason
+                logging.getLogger(__name__).warning(str(error))
+            advance(1)
