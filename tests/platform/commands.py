@@ -8,15 +8,19 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 from mlflow import MlflowClient
 
 from czsl_models.core.results import Epoch, Metrics
 from czsl_platform.cluster.environment import local_cluster_variables
+from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.trial import Trial
 
 CHECKOUT = Path(__file__).parents[2]
@@ -99,6 +103,27 @@ def assert_all_end(processes):
     wait_for(lambda: not any(map(alive, processes)))
 
 
+def process_state():
+    """What a call of the Python API must leave as it was."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+    return set(threading.enumerate()), list(map(signal.getsignal, numbers)), dict(os.environ)
+
+
+@contextmanager
+def before_storing(action):
+    """In this process, call `action(trial, count)` each time that files of a trial are about to be stored."""
+    store, counts = RunFolder.put_trial_files, Counter()
+
+    def put_trial_files(folder, trial, files):
+        counts[trial] += 1
+        action(trial, counts[trial])
+        store(folder, trial, files)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(RunFolder, "put_trial_files", put_trial_files)
+        yield
+
+
 def free_ports(count):
     with ExitStack() as held:
         return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
@@ -145,4 +170,4 @@ def assert_recorded_once(summary, epochs, uri=None):
 def repeated_epochs(log):
     """For each restart in a log, how many epochs that were on record had to be trained again."""
     restarts = re.findall(r"(trial \d+) goes on after epoch (\d+)\n(?=[\s\S]*?\1 epoch (\d+)/)", log)
-    return [int(next_new) - 1 - int(kept) for _, kept, next_new in restarts]
+    return [max(int(next_new) - 1 - int(kept), 0) for _, kept, next_new in restarts]

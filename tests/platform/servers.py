@@ -12,10 +12,11 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+import ray
 from pyarrow.fs import S3FileSystem
 
-from czsl_platform.tracking.ui import SERVER_SWITCHES
 from czsl_platform.cluster.connection import connect
+from czsl_platform.tracking.ui import SERVER_SWITCHES
 from tests.platform.commands import free_ports, started, wait_for
 
 KEY, SECRET = "czsl-test-key", "czsl-test-hunter2"
@@ -51,6 +52,15 @@ for order in map(json.loads, sys.stdin):
 def listens(port):
     with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
         return True
+
+
+def left_on_cluster():
+    """This job's actors and the placement groups, on the cluster that this process has joined."""
+    job = ray.get_runtime_context().get_job_id()
+    actors = [each for each in ray._private.state.actors().values() if each["JobID"] == job and each["State"] != "DEAD"]
+    groups = [each for each in ray.util.placement_group_table().values() if each["state"] != "REMOVED"]
+    rays_own = {"_AutoscalingCoordinatorActor"}  # one for the whole cluster
+    return [*({each["ActorClassName"] for each in actors} - rays_own), *(each["bundles"] for each in groups)]
 
 
 @contextmanager

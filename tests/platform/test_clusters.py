@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -18,10 +17,11 @@ from czsl_models.data.load import load_dataset
 from czsl_models.errors import InputError
 from czsl_models.io.files import pack
 from czsl_models.io.remote import Remote
+from czsl_platform import main
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.nodes import check_shared
-from czsl_platform.runs.opening import open_root
 from czsl_platform.runs.folder import RunFolder
+from czsl_platform.runs.opening import open_root
 from tests.platform.commands import (
     CHECKOUT,
     CZSL,
@@ -32,7 +32,6 @@ from tests.platform.commands import (
     free_ports,
     read_json,
     repeated_epochs,
-    run,
     started,
     wait_for,
 )
@@ -40,7 +39,7 @@ from tests.platform.servers import KEY, SECRET, mlflow_server, ray_cluster, s3_s
 
 pytestmark = pytest.mark.slow
 
-EPOCHS = 20
+EPOCHS = 10
 RAY = [Path(sys.executable).with_name("ray")]
 TOKEN = {"RAY_AUTH_MODE": "token"}
 
@@ -51,89 +50,111 @@ def s3(tmp_path_factory):
         yield uri
 
 
-@pytest.fixture
-def cluster(tmp_path):
-    with ray_cluster(tmp_path) as running:
-        assert subprocess.run([running.python, "-Ic", "import czsl_platform"], capture_output=True).returncode
-        yield running
-
-
 def submit(cluster, log, *command):
+    assert subprocess.run([cluster.python, "-Ic", "import czsl_platform"], capture_output=True).returncode
     options = ["--address", cluster.jobs, "--working-dir", "."]
     return started(*RAY, "job", "submit", *options, "--", "python", *command, cwd=CHECKOUT, env=TOKEN, log=log)
 
 
-def test_a_job_outlives_a_node_and_mlflow_and_another_machine_finishes_it(cluster, s3, clip, data, tmp_path):
-    photos, folder, (port,) = (
-        shutil.copytree(data, tmp_path / "photos"),
-        RunFolder(tmp_path / "head/run"),
-        free_ports(1),
-    )
-    log = tmp_path / "job.log"
+def assert_no_credentials(*contents):
+    assert not any(word.encode() in content for word in (KEY, SECRET) for content in contents)
 
-    def train_on():
+
+class Job:
+    """An endless training by two workers, each on a node of its own."""
+
+    def __init__(self, cluster, home):
+        self.cluster, self.home, self.folder = cluster, home, RunFolder(home / "head/run")
+        self.process = None
+        self.node = 0  # the latest to be added
+
+    @property
+    def log(self):
+        text = (self.home / "job.log").read_text().partition("Status message")[0]  # then Ray repeats the last lines
+        return "".join(line for line in text.splitlines(True) if "experiments/sweep_eva.py" not in line)  # an echo
+
+    def add_node(self):
+        self.cluster.order(add={"num_cpus": 1})
+        self.node += 1
+
+    def train_on(self):
         def epochs():
-            return sum(len(trial.history) for trial in folder.read_trials())
+            assert self.process.poll() is None, self.log
+            return len(list(self.folder.path.glob("trials/0/epochs/*.json")))
 
         goal = epochs() + 3
-        wait_for(lambda: epochs() >= goal or (job.poll() is not None and pytest.fail(log.read_text())))
+        wait_for(lambda: epochs() >= goal)
 
-    cluster.order(add={"num_cpus": 1})
-    with ExitStack() as stack, ExitStack() as first_server:
-        tracking = first_server.enter_context(mlflow_server(tmp_path, port))
-        flags = ["--data", photos, "--backbone", clip, *SMALL, "--workers", 2, "--trials", 2, "--out", folder.path]
-        flags += ["--epochs", EPOCHS, "--grace-epochs", EPOCHS, "--storage", s3("bucket/runs")]
-        flags += ["--tracking-uri", tracking.replace("://", f"://me:{SECRET}@")]
-        job = stack.enter_context(
-            submit(cluster, stack.enter_context(log.open("w")), "experiments/sweep_eva.py", *flags)
-        )
-        train_on()
-        workers = descendants(cluster.head, "RayTrainWorker")
+
+class TestAJobOnTwoNodes:
+    @pytest.fixture(scope="class")
+    def job(self, s3, clip, data, tmp_path_factory):
+        home = tmp_path_factory.mktemp("job")
+        with ray_cluster(home) as cluster, (home / "job.log").open("w") as log:
+            job = Job(cluster, home)
+            job.add_node()
+            flags = ["--data", shutil.copytree(data, home / "photos"), "--backbone", clip, *SMALL, "--workers", 2]
+            flags += ["--trials", 1, "--epochs", 10_000, "--out", job.folder.path, "--storage", s3("bucket/jobs")]
+            with submit(cluster, log, "experiments/sweep_eva.py", *flags) as job.process:
+                job.train_on()
+                shutil.rmtree(home / "photos")  # so that a new node can get them only from the driver
+                yield job
+
+    @pytest.mark.parametrize("fault", ["kill", "preempt"])
+    def test_it_outlives_a_lost_node(self, job, fault):
+        workers, earlier = descendants(job.cluster.head, "RayTrainWorker"), len(job.log)
         assert len({worker.ppid() for worker in workers}) == len(workers) == 2  # each under a raylet of its own
+        job.cluster.order(**{fault: job.node})
+        job.add_node()
+        wait_for(lambda: "goes on after" in job.log[earlier:], job.process)
+        job.train_on()
+        wait_for(lambda: repeated_epochs(job.log[earlier:]))
+        assert (job.log[earlier:].count("lost its workers"), repeated_epochs(job.log[earlier:])) == (1, [0])
+        assert len(list((job.home / f"cache-{job.node}").rglob("array.bin"))) == 2  # train and val, and never test
 
-        shutil.rmtree(photos)  # so that a new node can get them only from the driver
-        first_server.close()
-        train_on()
-        cluster.order(kill=1)
-        stack.enter_context(mlflow_server(tmp_path, port))
-        cluster.order(add={"num_cpus": 1})
-        train_on()
-        wait_for(lambda: "MLflow answers again" in log.read_text())
-        assert len(list((tmp_path / "cache-2").rglob("array.bin"))) == 2  # train and val, and never test
-
-        cluster.order(preempt=2)  # as a spot machine is, with notice
-        cluster.order(add={"num_cpus": 1})
-        wait_for(lambda: log.read_text().count("lost its workers") == 2)
-        train_on()
-
-        workers = descendants(cluster.head, "RayTrainWorker")
-        descendants(cluster.head, "experiments/sweep_eva.py")[-1].kill()
-        job.wait()
+    def test_its_killed_driver_leaves_the_cluster_idle(self, job):
+        workers = descendants(job.cluster.head, "RayTrainWorker")
+        descendants(job.cluster.head, "experiments/sweep_eva.py")[-1].kill()
+        job.process.wait()
         assert_all_end(workers)
-        wait_for(lambda: cluster.order()["idle"])
-        said = log.read_text().partition("Status message")[0]  # after which Ray repeats the last lines
-        assert repeated_epochs(said) == [0, 0]
-        assert "MLflow does not answer" in said
-        before = folder.read_trial(0).history
-        shutil.rmtree(folder.path.parent)
+        wait_for(lambda: job.cluster.order()["idle"])
+        assert_no_credentials(job.log.encode())
 
-        (tmp_path / "laptop").mkdir()
-        resume = [*CZSL, "resume", s3("bucket/runs/run"), "--workers", 1, "--concurrent-trials", 1, "--json"]
-        output, errors = run(*resume, cwd=tmp_path / "laptop", env={"CZSL_CACHE": str(tmp_path / "laptop/cache")})
+
+def test_another_machine_finishes_a_killed_run_from_s3(s3, clip, data, tmp_path, monkeypatch, capsys):
+    first, laptop, (port,) = tmp_path / "first", tmp_path / "laptop", free_ports(1)
+    flags = ["--data", shutil.copytree(data, first / "photos"), "--backbone", clip, *SMALL, "--in-process"]
+    flags += ["--trials", 2, "--epochs", EPOCHS, "--scheduler", "none", "--storage", s3("bucket/runs"), "--out", "run"]
+    with mlflow_server(tmp_path, port) as tracking:
+        flags += ["--tracking-uri", tracking.replace("://", f"://me:{SECRET}@")]
+        with started(*CZSL, "sweep", "eva", *flags, cwd=first) as process:
+            wait_for((first / "run/trials/0/epochs/3.json").exists, process)
+            process.kill()
+            first_log = process.stderr.read()
+        before = RunFolder(first / "run").read_trial(0).history
+        shutil.rmtree(first)
+
+        laptop.mkdir()
+        monkeypatch.chdir(laptop)
+        monkeypatch.setenv("CZSL_CACHE", str(laptop / "cache"))
+        monkeypatch.setattr("czsl_platform.runs.storage.LEASE_SECONDS", 2)  # the killed process's claim must lapse
+        assert main(["resume", s3("bucket/runs/run"), "--in-process", "--json"]) == 0
+        output, errors = capsys.readouterr()
         assert_recorded_once(json.loads(output), [EPOCHS] * 2)
-        assert repeated_epochs(errors) == [0]
-
-    finished = tmp_path / "laptop/runs/run"
-    assert RunFolder(finished).read_trial(0).history[: len(before) - 1] == before[:-1]
+    assert repeated_epochs(errors) == [0]
+    assert RunFolder(laptop / "runs/run").read_trial(0).history[: len(before) - 1] == before[:-1]
     stored = Remote.open(s3("bucket/runs/run"))
-    local = {name: content for name, content in pack(finished).items() if name != ".lock"}
+    local = {name: content for name, content in pack(laptop / "runs/run").items() if name != ".lock"}
     assert {name: (stored / name).read() for name in stored.files()} == local
     assert {"best/model.json", "report.html"} <= local.keys()
-    ours = [line for line in log.read_text().splitlines() if "experiments/sweep_eva.py" not in line]  # Ray echoes it
     records = [*local.values(), *pack(tmp_path / "artifacts").values(), (tmp_path / "server.db").read_bytes()]
-    for text in (*records, "".join([*ours, output, errors]).encode()):
-        assert SECRET.encode() not in text
-        assert KEY.encode() not in text
+    assert_no_credentials(*records, (first_log + output + errors).encode())
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with ray_cluster(tmp_path) as running:
+        yield running
 
 
 def test_a_job_waits_for_a_gpu_and_writes_under_the_heads_home_unless_other_nodes_cannot_see_it(

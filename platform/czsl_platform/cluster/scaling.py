@@ -5,7 +5,7 @@ import time
 
 import ray
 from ray._private.state import state
-from ray.core.generated.gcs_pb2 import PlacementGroupTableData as GroupData
+from ray.core.generated.gcs_pb2 import PlacementGroupTableData as GroupData  # type: ignore[attr-defined]
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
 from czsl_platform.cluster.nodes import live_nodes

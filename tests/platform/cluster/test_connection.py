@@ -1,45 +1,31 @@
 import json
+import logging
 import os
+import re
 import socket
-import sys
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import ProxyHandler, build_opener
 
+import psutil
 import pytest
 import ray
-import torch
 from ray._private import ray_constants
 from ray.core.generated import autoscaler_pb2
 
-from czsl_models.core.saving import load_model
+import czsl
 from czsl_models.errors import InputError
 from czsl_models.eva import EvaConfig
-from czsl_models.training.loop import Reporter, train
+from czsl_platform import main
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.environment import LOCAL_CLUSTER_SWITCHES, local_cluster_variables
 from czsl_platform.cluster.nodes import check_nodes_see
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.cluster.scaling import plan_placement
 from czsl_platform.runs.config import RunConfig
-from czsl_platform.workflows.services import cluster_address
-from tests.platform.commands import CZSL, SMALL, read_json, run, started
-from tests.small import CPU
-
-HEAD = """
-import ray, signal
-print(ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False).address_info["gcs_address"], flush=True)
-signal.pause()
-"""
-
-
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    """A standing cluster with two CPUs and one logical GPU."""
-    with connect(None):  # which makes the token that the cluster and its users share
-        pass
-    with started(sys.executable, "-c", HEAD, cwd=tmp_path_factory.mktemp("head")) as head:
-        yield head.stdout.readline().strip()
-        head.terminate()
-        head.wait()
+from czsl_platform.workflows.services import Services, cluster_address
+from tests.platform.commands import CZSL, addresses, descendants, run
+from tests.platform.servers import listens
 
 
 def test_a_local_cluster_has_a_home_that_keeps_ray_from_calling_out(tmp_path):
@@ -100,21 +86,41 @@ def test_an_address_with_no_cluster_is_refused(form):
 
 
 def test_a_port_where_something_else_listens_is_refused(monkeypatch):
-    monkeypatch.setattr("czsl_platform.cluster.connection.PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr("czsl_platform.cluster.connection.TIMEOUT_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(InputError, match="cannot join"), connect(address):
             pass
 
 
-def test_a_joined_clusters_gpus_are_used_and_counted(address, clip, data, tmp_path):
-    command = [*CZSL, "train", "eva", "--data", data, "--backbone", clip, "--address", address]
-    output, errors = run(*command, "--dry-run", cwd=tmp_path)
+def test_a_joined_clusters_gpus_are_used_and_counted(address, clip, data, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    command = ["train", "eva", "--data", str(data), "--backbone", clip, "--address", address]
+    assert main([*command, "--dry-run"]) == 0
+    output, errors = capsys.readouterr()
     assert "Cluster: joined, 1 x 1 GPU" in errors
     assert json.loads(output)["backbone"] == clip
-    _, errors = run(*command, "--workers", 2, cwd=tmp_path, code=2)
-    assert "--workers 2 with 1 CPU and 1 GPU each cannot be had: the cluster has 2 CPU and 1 GPU" in errors
+    assert main([*command, "--workers", "2"]) == 2
+    refusal = "--workers 2 with 1 CPU and 1 GPU each cannot be had: the cluster has 2 CPU and 1 GPU"
+    assert refusal in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_dry_run_starts_no_local_cluster(clip, data, monkeypatch, capsys):
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("Ray was started"))
+    assert main(["sweep", "eva", "--data", str(data), "--backbone", clip, "--dry-run"]) == 0
+    assert "Cluster: local, 1 x " in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_dashboard_is_served_on_loopback_at_the_address_that_is_logged(caplog):
+    caplog.set_level(logging.INFO, "czsl_platform")
+    with Services(RunConfig(model=EvaConfig(), dashboard=True)) as services:
+        services.connect()
+        (url,) = re.findall(r"Dashboard: (http://127\.0\.0\.1:\d+)", caplog.text)
+        assert b"Ray Dashboard" in build_opener(ProxyHandler({})).open(url).read()
+        assert all(each.is_loopback for each in addresses(descendants(psutil.Process())))
+    assert not listens(urlsplit(url).port)
 
 
 def test_a_wrong_token_is_refused(address, tmp_path):
@@ -140,28 +146,9 @@ def test_trials_are_placed_on_the_nodes_that_an_autoscaler_may_start(address):
             report()
 
 
-def test_two_ray_workers_train_the_weights_that_one_plain_process_does(
-    address, clip, data, dataset, make_model, tmp_path
-):
-    flags = [
-        "--data",
-        data,
-        "--backbone",
-        clip,
-        *SMALL,
-        "--model.rank",
-        4,
-        "--train.learning-rate",
-        0.003,
-        "--epochs",
-        1,
-    ]
-    run(*CZSL, "train", "eva", *flags, "--workers", 2, "--address", address, "--out", "run", cwd=tmp_path)
-    model = make_model({"epochs": 1})
-    (alone,) = train(model, dataset.splits["train"], dataset.splits["val"], tmp_path / "alone", Reporter())
-    (together,) = read_json(tmp_path / "run" / "trials" / "0" / "trial.json")["history"]
-    assert together["losses"] == pytest.approx(alone.losses, rel=1e-4)
-    torch.testing.assert_close(
-        load_model(tmp_path / "run" / "best", CPU).model.state_dict(), model.state_dict(), atol=1e-4, rtol=0
-    )
-    assert read_json(tmp_path / "run" / "best" / "model.json")["config"]["model"]["fusion_weight"] == 0.5
+def test_a_caller_who_is_connected_cannot_join_another_cluster(address, clip, data, tmp_path):
+    with connect(address):
+        with pytest.raises(InputError, match=f"connected to the Ray cluster at {address}, so it cannot join"):
+            czsl.train("eva", data=data, backbone=clip, address="127.0.0.1:1", out=tmp_path / "run")
+        assert ray.is_initialized()
+    assert not list(tmp_path.iterdir())

@@ -5,13 +5,17 @@ import ray
 import torch
 
 from czsl_models import Choice, Range
+from czsl_models.core.results import DEFAULT_METRIC
 from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.io.files import pack, unpacked
 from czsl_models.training.loop import Reporter, train, validate
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.placement import Placement
-from czsl_platform.cluster.transfer import Supply
-from czsl_platform.execution.evaluator import Evaluator, inference_variants, start_evaluator
+from czsl_platform.cluster.transfer import PictureTransfer
+from czsl_platform.execution.evaluation_actors import evaluation_actor
+from czsl_platform.execution.evaluator import Evaluator, inference_variants
+from czsl_platform.execution.job import Job
+from czsl_platform.runs.folder import RunFolder
 from tests.small import CPU
 
 BETA = "model.fusion_weight"
@@ -40,26 +44,27 @@ def test_the_best_beta_on_validation_is_saved_with_its_bias(make_model, dataset,
     model.settings = model.settings.replace({BETA: min(areas, key=areas.get)})
     save_model(SavedModel(model, {}), tmp_path)
 
-    evaluator = Evaluator(dataset, [], {BETA: Range(0.0, 1.0)}, Placement(1, torch.get_num_threads(), 0, 1))
+    job = Job(model.settings, DEFAULT_METRIC, dataset, None, Placement(1, torch.get_num_threads(), 0, 1), {})
+    evaluator = Evaluator(job, {BETA: Range(0.0, 1.0)})
     tuned = evaluator.tune(pack(tmp_path))
     with unpacked(tuned.model) as folder:
         saved = load_model(folder, CPU)
-    restarted = Evaluator(dataset, [], {}, Placement(1, torch.get_num_threads(), 0, 1))
+    restarted = Evaluator(job, {})
     assert evaluator.test(tuned.model) == restarted.test(tuned.model)
     assert tuned.params == {BETA: max(areas, key=areas.get)} == {BETA: saved.model.config.fusion_weight}
     assert saved.bias["closed"] == validate(saved.model, val).bias
 
 
 @pytest.mark.slow
-def test_an_actor_with_large_data_starts_again_after_it_is_killed(make_model, dataset, tmp_path, capfd):
+def test_an_actor_with_large_data_starts_again_after_it_is_killed(address, make_model, dataset, tmp_path, capfd):
     """Its pictures are of a size that the driver has not decoded, as when a search draws one from a range."""
-    large = replace(dataset, name="x" * 10**6)
-    with connect(None):
-        evaluator = start_evaluator(
-            large, [Supply.decode(dataset.splits["val"], set())], {}, Placement(1, 1, 0, 1), None, tmp_path
-        )
-        tuned = ray.get(evaluator.tune_untrained.remote(make_model().settings))
-        before = ray.get(evaluator.test.remote(tuned.model))
-        ray.kill(evaluator, no_restart=False)
-        assert ray.get(evaluator.test.remote(tuned.model)) == before
+    large, folder = replace(dataset, name="x" * 10**6), RunFolder(tmp_path)
+    with connect(address), folder.using_scratch():
+        fetchers = {"val": PictureTransfer.decode(dataset.splits["val"], set()).fetch}
+        job = Job(make_model().settings, DEFAULT_METRIC, large, None, Placement(1, 1, 0, 1), fetchers)
+        with evaluation_actor(job, {}, folder) as evaluator:
+            tuned = evaluator.tune_untrained({})
+            before = evaluator.test(tuned.model)
+            ray.kill(evaluator.actor, no_restart=False)
+            assert evaluator.test(tuned.model) == before
     assert "max_restarts" not in capfd.readouterr().err
