@@ -19,7 +19,7 @@ from czsl_platform.runs.folder import RunFolder
 
 EXIT_SECONDS = 60
 TRAIN_SWITCHES = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.05",  # Train takes one report from a worker in each interval
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # no epoch is shorter, and at 0.05 the checks take a tenth of a core
     "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",  # it would send `print` to Ray's log, and not to the trial's output
     "RAY_TRAIN_ENABLE_WORKER_STRUCTURED_LOGGING": "0",  # it would fill that output with every library's INFO lines
 }
