@@ -14,9 +14,14 @@ from czsl_models.core.inputs import BackboneInfo, Extractor
 from czsl_models.errors import InputError, suggest
 
 
+def has_text_tower(name: str) -> bool:
+    """Every backbone but a timm model has one."""
+    return name == "dinov2-gpt2" or "/" in name or ":" in name
+
+
 def load_extractor(name: str, size: int | None, device: torch.device) -> Extractor:
     """A timm model by its name, or the image tower of any other backbone."""
-    if name == "dinov2-gpt2" or "/" in name or ":" in name:
+    if has_text_tower(name):
         return load_backbone(name, size, device).extractor
     known = timm.list_pretrained()
     if name not in known:

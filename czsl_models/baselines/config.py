@@ -1,11 +1,27 @@
 """The baselines' settings."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
 from czsl_models.core.model_config import ModelConfig
 from czsl_models.core.space import Range, SearchSpace, Value
+
+
+class GdaConfig(ModelConfig):
+    """Gaussian discriminant analysis on frozen features. It is fitted in closed form."""
+
+    name: ClassVar[str] = "gda"
+    network: ClassVar[str] = "czsl_models.baselines.gda:Gda"
+    defaults: ClassVar[dict[str, Value]] = {"epochs": 1}
+
+    shrinkage: Annotated[float, Field(gt=0, le=1)] | None = None
+    """How far the covariance is moved towards a multiple of the identity. None lets validation choose."""
+    zero_shot_weight: Annotated[float, Field(ge=0)] | None = None
+    """The weight of the zero-shot logit, on a backbone whose towers are aligned. None lets validation choose."""
+
+    def inference_grid(self) -> dict[str, tuple[Value, ...]]:
+        return {"model.shrinkage": (0.1, 0.3, 0.5, 0.9), "model.zero_shot_weight": (0.0, 1.0, 3.0, 10.0)}
 
 
 class ZeroShotConfig(ModelConfig):

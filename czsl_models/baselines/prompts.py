@@ -11,7 +11,8 @@ from czsl_models.baselines.config import CspConfig
 from czsl_models.core.model import Batch
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Vocabulary
-from czsl_models.prompts.learned import SoftPrompts, prompt_text
+from czsl_models.prompts.fixed import pair_texts
+from czsl_models.prompts.learned import SoftPrompts
 from czsl_models.prompts.model import PromptedModel
 
 
@@ -37,8 +38,7 @@ class _FrozenImages(PromptedModel[Tensor]):
 
 class ZeroShot(_FrozenImages):
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
-        states, objects = self.vocabulary.states, self.vocabulary.objects
-        return self.encode_words([f"{prompt_text(states[state])} {prompt_text(objects[obj])}" for state, obj in pairs])
+        return self.encode_words(pair_texts(self.vocabulary, pairs))
 
 
 class Csp(_FrozenImages):

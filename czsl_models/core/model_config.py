@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MODELS = {
     "eva": "czsl_models.eva.config:EvaConfig",
     "scen": "czsl_models.scen.config:ScenConfig",
+    "gda": "czsl_models.baselines.config:GdaConfig",
     "zero-shot": "czsl_models.baselines.config:ZeroShotConfig",
     "csp": "czsl_models.baselines.config:CspConfig",
     "probe": "czsl_models.baselines.config:ProbeConfig",
@@ -40,7 +41,10 @@ class ModelConfig(Config):
         return {}
 
     def inference_grid(self) -> dict[str, tuple[Value, ...]]:
-        """Values to try for the settings that act only in `Model.score`, and so can be tuned without training."""
+        """Values to try for the settings that act only in `Model.score`, and so can be tuned without training.
+
+        Validation chooses among them for a setting that is searched, or that is None.
+        """
         return {}
 
     def network_class(self) -> "type[Model[Any]]":

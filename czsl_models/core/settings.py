@@ -53,7 +53,7 @@ class PictureConfig(Config):
 
 class Settings(Config):
     backbone: str = "auto"
-    """dinov2-gpt2; open_clip's NAME/TAG, hf-hub:REPO or local-dir:FOLDER; for scen and probe, also a timm model."""
+    """dinov2-gpt2; open_clip's NAME/TAG, hf-hub:REPO or local-dir:FOLDER; for scen, gda or probe, a timm model."""
     epochs: int = Field(default=3, ge=1)
     """Passes over the training pictures."""
     seed: int = Field(default=0, ge=0, lt=2**32)

@@ -14,6 +14,7 @@ from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary
 from czsl_models.prompts.alignment import RidgeAlignment, SharedSpace
 from czsl_models.prompts.encoder import PromptEncoder
+from czsl_models.prompts.fixed import encode_texts
 from czsl_models.prompts.learned import prompt_text
 from czsl_models.prompts.prefix_tree import Prompt
 
@@ -33,11 +34,7 @@ class PromptedModel(Model[Embedded]):
         return PromptEncoder(prompts, self.backbone.text, self.settings.train.prompt_memory)
 
     def encode_words(self, texts: Sequence[str]) -> Tensor:
-        """The frozen text tower's features of "a photo of TEXT", cut to its context."""
-        tower, tokenizer = self.backbone.text, self.backbone.tokenizer
-        pieces = (tokenizer.encode(f"a photo of {text}")[: len(tower.positions) - 2] for text in texts)
-        prompts = [(tokenizer.start, *words, tokenizer.end) for words in pieces]
-        return self.encoder(prompts)(tower.words)
+        return encode_texts(self.backbone, texts, self.settings.train.prompt_memory)
 
     @torch.no_grad()
     def prepare(self, train: Split) -> None:

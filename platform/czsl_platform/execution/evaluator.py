@@ -30,7 +30,7 @@ OPEN_WORLDS_CACHED = 2  # from a model's tuning to its test. C-GQA's takes 0.9 G
 @dataclass(frozen=True)
 class Tuned:
     model: Files
-    params: Params  # every searched setting, as the model now has it
+    params: Params  # every setting that is searched or left to validation, as the model now has it
     backbone: BackboneInfo
     val: Results
 
@@ -100,7 +100,8 @@ class Evaluator:
         if len(self._cache) >= OPEN_WORLDS_CACHED:
             assessor.forget_open_world()
         self._cache[_digest(files)] = assessor
-        return Tuned(files, {name: model.settings.flat()[name] for name in self._space}, model.backbone_info, val)
+        chosen = (*self._space, *_left_to_validation(self._job.settings))
+        return Tuned(files, {name: model.settings.flat()[name] for name in chosen}, model.backbone_info, val)
 
     def _load(self, model: Files) -> Assessor:
         if assessor := self._cache.get(_digest(model)):
@@ -112,12 +113,19 @@ class Evaluator:
 
 
 def inference_variants(settings: Settings, space: SearchSpace) -> list[Settings]:
-    """The settings themselves first, so that they win a tie; then the model's grid, as far as the search allows."""
-    grid = {}
+    """The model's grid, for each setting that is None or searched. Complete settings come first, to win a tie."""
+    grid, unset = {}, _left_to_validation(settings)
     for name, values in settings.model.inference_grid().items():
         if domain := space.get(name):
             grid[name] = domain.values if isinstance(domain, Choice) else [value for value in values if value in domain]
-    return [settings, *(settings.replace(dict(zip(grid, point, strict=True))) for point in product(*grid.values()))]
+        elif name in unset:
+            grid[name] = values
+    points = [settings.replace(dict(zip(grid, point, strict=True))) for point in product(*grid.values())]
+    return points if unset else [settings, *points]
+
+
+def _left_to_validation(settings: Settings) -> list[str]:
+    return [name for name in settings.model.inference_grid() if settings.flat()[name] is None]
 
 
 @contextmanager

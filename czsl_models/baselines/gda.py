@@ -1,0 +1,101 @@
+"""Gaussian discriminant analysis on frozen features (Wang et al., ICLR 2024), with class means that compose."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from czsl_models.backbones.extractors import has_text_tower, load_extractor
+from czsl_models.backbones.load import load_backbone
+from czsl_models.baselines.config import GdaConfig
+from czsl_models.core.inputs import chunks
+from czsl_models.core.model import Batch, Model, Primitives
+from czsl_models.core.settings import Settings
+from czsl_models.data.dataset import Pair, Split, Vocabulary
+from czsl_models.errors import InputError
+from czsl_models.prompts.fixed import encode_texts, pair_texts
+
+RIDGE_PENALTY = 1.0
+FIRST_SHRINKAGE = 0.5  # until validation has chosen one
+LEAST_VARIANCE = 1e-12  # for features that the means explain entirely
+
+
+class Candidates(NamedTuple):
+    means: Tensor  # [pairs, width], along the covariance's axes
+    texts: Callable[[], Tensor]  # [pairs, width], unit vectors. They are encoded only if a zero-shot logit is added
+
+
+class Gda(Model[Candidates]):
+    """The covariance is kept as its eigenvectors and eigenvalues, so that trying another shrinkage costs nothing."""
+
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
+        super().__init__(settings, vocabulary, device)
+        name, size = settings.backbone, settings.pictures.size
+        towers = load_backbone(name, size, device) if has_text_tower(name) else None
+        self.extractor = load_extractor(name, size, device)
+        self.backbone_info = self.extractor.info
+        self._towers = towers if towers and towers.aligned else None
+        if self.config.zero_shot_weight and not self._towers:
+            raise InputError(
+                f"{name} has no text tower that is aligned with its pictures. Leave out --model.zero-shot-weight."
+            )
+        width = self.extractor.width
+        self.mean = nn.Buffer(torch.zeros(width))
+        self.states = nn.Buffer(torch.zeros(len(vocabulary.states), width))  # what each adds to the mean
+        self.objects = nn.Buffer(torch.zeros(len(vocabulary.objects), width))
+        self.axes = nn.Buffer(torch.eye(width))  # the covariance's eigenvectors, as columns
+        self.variances = nn.Buffer(torch.ones(width))
+
+    @property
+    def config(self) -> GdaConfig:
+        return cast(GdaConfig, self.settings.model)
+
+    def prepare(self, train: Split) -> None:
+        """Regress the centred unit features on their state and object, and take the residuals' covariance."""
+        features = torch.cat([F.normalize(chunk.double()) for _, chunk in chunks(self.inputs(train))])
+        states, objects = torch.tensor(train.labels).T
+        labels = torch.cat([F.one_hot(states, len(self.states)), F.one_hot(objects, len(self.objects))], 1).double()
+        centred = features - features.mean(0)
+        effects = torch.linalg.solve(labels.T @ labels + RIDGE_PENALTY * torch.eye(labels.shape[1]), labels.T @ centred)
+        residuals = centred - labels @ effects
+        variances, axes = torch.linalg.eigh(residuals.T @ residuals / len(residuals))
+        self.mean.copy_(features.mean(0))
+        self.states.copy_(effects[: len(self.states)])
+        self.objects.copy_(effects[len(self.states) :])
+        self.axes.copy_(axes)
+        self.variances.copy_(variances.clamp(min=LEAST_VARIANCE))
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """It has no objective, so the loop takes no step."""
+        return {}
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        return F.normalize(inputs)
+
+    def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
+        states, objects = torch.tensor(pairs, device=self.device).T
+        means = (self.states @ self.axes)[states] + (self.objects @ self.axes)[objects]
+
+        @cache
+        def texts() -> Tensor:
+            assert self._towers
+            words = pair_texts(self.vocabulary, pairs)
+            return F.normalize(encode_texts(self._towers, words, self.settings.train.prompt_memory).float())
+
+        return Candidates(means, texts)
+
+    def score(self, features: Tensor, candidates: Candidates) -> Tensor:
+        """(x - m)' C⁻¹ u - u' C⁻¹ u / 2, with C shrunk towards a multiple of the identity."""
+        shrinkage = self.config.shrinkage or FIRST_SHRINKAGE
+        variances = (1 - shrinkage) * self.variances + shrinkage * self.variances.mean()
+        logits = ((features - self.mean) @ self.axes / variances) @ candidates.means.T
+        logits -= candidates.means.square() @ (0.5 / variances)
+        if self._towers and self.config.zero_shot_weight:
+            logits += self.config.zero_shot_weight * self._towers.logit_scale * features @ candidates.texts().T
+        return logits.log_softmax(1)
+
+    def name_features(self) -> Primitives:
+        return Primitives(self.states, self.objects)
