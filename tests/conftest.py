@@ -35,6 +35,14 @@ def clip(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def siglip(tmp_path_factory):
+    """Likewise, of a small SigLIP in the format of transformers."""
+    from tests.small import save_for_transformers
+
+    return save_for_transformers(tmp_path_factory.mktemp("siglip"), "Siglip")
+
+
+@pytest.fixture(scope="session")
 def data(tmp_path_factory):
     """A folder with a `labels.csv` of 3 colours x 3 patterns."""
     from tests.small import save_pictures

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import string
 from contextlib import contextmanager
 
 import numpy as np
@@ -92,3 +93,42 @@ def kept_for_backward():
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         yield kept
+
+
+def save_tokenizer(folder, template):
+    """Letters and a few words, with a word's space in its first piece. `template` adds <s> and </s> to $A."""
+    import tokenizers
+    import transformers
+
+    special = ["<pad>", "</s>", "<s>"]
+    pieces = [*special, "▁", *string.ascii_lowercase, "▁photo", "▁of", *(f"▁{name}" for name in (*COLOURS, *PATTERNS))]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], unk_id=3))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="never")
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(template, None, [("</s>", 1), ("<s>", 2)])
+    wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>", eos_token="</s>")
+    wrapped.save_pretrained(folder)
+    return len(pieces)
+
+
+def save_for_transformers(folder, kind):
+    """A small random `CLIP` or `Siglip`."""
+    import transformers
+
+    torch.manual_seed(0)
+    pieces = save_tokenizer(folder, "<s> $A </s>" if kind == "CLIP" else "$A </s>")
+    tower = {"hidden_size": 32, "intermediate_size": 40, "num_hidden_layers": 2, "num_attention_heads": 2}
+    text = {
+        "vocab_size": pieces,
+        "max_position_embeddings": 12,
+        "pad_token_id": 0,
+        "eos_token_id": 1,
+        "bos_token_id": 2,
+    }
+    config = getattr(transformers, f"{kind}Config")(
+        text_config=tower | text, vision_config=tower | {"image_size": 16, "patch_size": 8}
+    )
+    model = shake(getattr(transformers, f"{kind}Model")(config), 0.05)
+    model.logit_scale.data.fill_(3)
+    model.save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.4] * 3}))
+    return f"local-dir:{folder}"

@@ -11,9 +11,11 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from czsl_models.backbones.hub import fetch
-from czsl_models.backbones.towers import Backbone, ImageTower, TextTower, Tokenizer, fingerprint
+from czsl_models.backbones.identity import fingerprint
+from czsl_models.backbones.layers import check_size
+from czsl_models.backbones.open_clip_format import image_tower
+from czsl_models.backbones.towers import Backbone, TextTower, Tokenizer, Towers
 from czsl_models.core.inputs import BackboneInfo
-from czsl_models.errors import InputError
 
 IMAGE_REPO, TEXT_REPO = "facebook/dinov2-small", "distilbert/distilgpt2"
 PATCH, DEFAULT_SIZE = 14, 84
@@ -44,19 +46,17 @@ GPT2_LAYERS = {
 
 def load_dinov2_gpt2(size: int | None) -> Backbone:
     size = size or DEFAULT_SIZE
-    if size % PATCH:
-        raise InputError(f"dinov2-gpt2 needs a --pictures.size that is a multiple of {PATCH}, not {size}")
+    check_size("dinov2-gpt2", size, PATCH)
     dinov2, gpt2 = (load_file(fetch(repo, "model.safetensors")) for repo in (IMAGE_REPO, TEXT_REPO))
     pieces = tokenizers.Tokenizer.from_file(str(fetch(TEXT_REPO, "tokenizer.json")))
+    tokenizer = Tokenizer(
+        # GPT-2 spells a word inside a sentence with the space before it.
+        encode=lambda words: pieces.encode(f" {words}").ids if words else [],
+        start=pieces.encode("<|endoftext|>").ids[0],
+        end=pieces.encode(".").ids[0],
+    )
     return Backbone(
-        image=ImageTower(_vit(dinov2, size), MEAN, STD),
-        text=_text_tower(gpt2),
-        tokenizer=Tokenizer(
-            # GPT-2 spells a word inside a sentence with the space before it.
-            encode=lambda words: pieces.encode(f" {words}").ids if words else [],
-            start=pieces.encode("<|endoftext|>").ids[0],
-            end=pieces.encode(".").ids[0],
-        ),
+        Towers(image_tower(_vit(dinov2, size), MEAN, STD), _text_tower(gpt2), tokenizer),
         logit_scale=30.0,
         aligned=False,
         info=BackboneInfo(fingerprint(dinov2, gpt2), size, MEAN, STD, NOTE),
@@ -110,4 +110,4 @@ def _text_tower(gpt2: dict[str, Tensor]) -> TextTower:
     transformer.load_state_dict(weights, assign=True)
     head = nn.LayerNorm(768)
     head.load_state_dict({kind: gpt2[f"transformer.ln_f.{kind}"] for kind in ("weight", "bias")})
-    return TextTower(transformer, gpt2["transformer.wte.weight"], gpt2["transformer.wpe.weight"], head, 768)
+    return TextTower(transformer.resblocks, gpt2["transformer.wte.weight"], gpt2["transformer.wpe.weight"], head, 768)

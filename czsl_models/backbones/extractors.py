@@ -8,15 +8,16 @@ import torch
 from safetensors.torch import load_file
 
 from czsl_models.backbones.hub import fetch
+from czsl_models.backbones.identity import architecture, fingerprint
 from czsl_models.backbones.load import load_backbone
-from czsl_models.backbones.towers import fingerprint
+from czsl_models.backbones.open_clip_format import PAPERS_NAMES
 from czsl_models.core.inputs import BackboneInfo, Extractor
 from czsl_models.errors import InputError, suggest
 
 
 def has_text_tower(name: str) -> bool:
     """Every backbone but a timm model has one."""
-    return name == "dinov2-gpt2" or "/" in name or ":" in name
+    return name in ("dinov2-gpt2", *PAPERS_NAMES) or "/" in name or ":" in name
 
 
 def load_extractor(name: str, size: int | None, device: torch.device) -> Extractor:
@@ -43,7 +44,13 @@ def _load_timm(name: str, size: int | None, device: torch.device) -> Extractor:
     weights = fetch(source.hf_hub_id, "model.safetensors")
     network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(weights)}, num_classes=0)
     network.requires_grad_(False).eval().to(device)
-    info = BackboneInfo(fingerprint(load_file(weights)), size or source.input_size[-1], source.mean, source.std)
+    info = BackboneInfo(
+        fingerprint(load_file(weights)),
+        size or source.input_size[-1],
+        source.mean,
+        source.std,
+        architecture=architecture(network),
+    )
     mean, std = (torch.tensor(values, device=device).view(3, 1, 1) for values in (info.mean, info.std))
 
     def encode(pictures: torch.Tensor) -> torch.Tensor:

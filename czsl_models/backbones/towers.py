@@ -1,134 +1,132 @@
-"""A frozen pair of open_clip transformers, run so that adapters can sit beside each feed-forward network."""
+"""All that a model sees of a backbone: an image tower and a text tower, whichever library they came from."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import zip_longest
 
 import torch
-from open_clip.transformer import ResidualAttentionBlock, Transformer, VisionTransformer
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
+from czsl_models.backbones.blocks import Adapters, LastBlock, run_blocks
 from czsl_models.core.inputs import BackboneInfo, Extractor
-
-Adapter = Callable[[Tensor], Tensor]
-Adapters = Iterable[Adapter]  # one for each block, or none at all
-
-
-@dataclass(frozen=True)
-class LastBlock:
-    """The tokens that are read, where they leave the last block. Each is [..., width]."""
-
-    output: Tensor
-    unadapted: Tensor  # the output without the last adapter's share
-    adapter_input: Tensor
+from czsl_models.errors import InputError
 
 
 class ImageTower(nn.Module):
-    def __init__(self, vit: VisionTransformer, mean: Sequence[float], std: Sequence[float]) -> None:
+    """A stem, blocks, and a head that projects what is pooled: the first token, or what a pooling block attends to."""
+
+    def __init__(
+        self, stem: nn.Module, blocks: Iterable[nn.Module], head: nn.Module, width: int, query: Tensor | None = None
+    ) -> None:
+        """`stem` gets uint8 pictures. With a `query`, the last of the blocks is the pooling block."""
         super().__init__()
-        self.vit = vit
-        self.transformer: Transformer = vit.transformer
-        self.width: int = vit.output_dim
-        self.mean = nn.Buffer(torch.tensor(mean).view(3, 1, 1))
-        self.std = nn.Buffer(torch.tensor(std).view(3, 1, 1))
+        self.stem, self.blocks, self.head = stem, nn.ModuleList(blocks), head
+        self.query = None if query is None else nn.Buffer(query.detach())
+        self.width = width  # of a feature
 
     def forward(self, pictures: Tensor, adapters: Adapters = (), recompute: bool = False) -> LastBlock:
-        """uint8 [batch, 3, size, size] to each picture's CLS token, [batch, 1, width]."""
-        tokens = self.vit._embeds((pictures / 255 - self.mean) / self.std).float()  # residuals add up in float32
-        cls = torch.zeros(len(pictures), 1, dtype=torch.long, device=pictures.device)
-        return run_blocks(self.transformer, tokens, adapters, read=cls, recompute=recompute)
+        """uint8 [batch, 3, size, size] to each picture's pooled token, [batch, 1, block width]."""
+        tokens = self.stem(pictures).float()  # residuals add up in float32
+        first = torch.zeros(len(tokens), 1, dtype=torch.long, device=tokens.device) if self.query is None else None
+        return run_blocks(self.blocks, tokens, adapters, first, recompute=recompute, query=self.query)
 
     def project(self, tokens: Tensor) -> Tensor:
-        normed: Tensor = self.vit.ln_post(tokens)
-        return normed if self.vit.proj is None else normed @ self.vit.proj
-
-
-class TextTower(nn.Module):
-    def __init__(self, transformer: Transformer, words: Tensor, positions: Tensor, head: nn.Module, width: int) -> None:
-        super().__init__()
-        self.transformer = transformer
-        self.words = nn.Buffer(words.detach())  # [word pieces, width]
-        self.positions = nn.Buffer(positions.detach())  # [context, width]
-        self.head = head  # the final norm and projection
-        self.width = width
+        features: Tensor = self.head(tokens)
+        return features
 
 
 @dataclass(frozen=True)
 class Tokenizer:
-    encode: Callable[[str], list[int]]  # of words inside a sentence, with no start or end
-    start: int
+    encode: Callable[[str], list[int]]  # words inside a sentence, with no start or end
+    start: int | None
     end: int
+    opening: Callable[[str], list[int]] | None = None  # words that open a sentence, if they are spelled otherwise
+
+    def encode_opening(self, words: str) -> list[int]:
+        return (self.opening or self.encode)(words)
+
+
+class TextTower(nn.Module):
+    """A causal tower reads a prompt's last token. Any other pads a prompt to its context, and reads the last place."""
+
+    def __init__(
+        self,
+        blocks: Iterable[nn.Module],
+        words: Tensor,
+        positions: Tensor,
+        head: nn.Module,
+        width: int,
+        padding: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.blocks, self.head = nn.ModuleList(blocks), head  # the head is the final norm and projection
+        self.words = nn.Buffer(words.detach())  # [word pieces, block width]
+        self.positions = nn.Buffer(positions.detach())  # [context, block width]
+        self.width = width  # of a feature
+        self.padding = padding  # a word piece; None if the tower is causal
+
+
+@dataclass(frozen=True)
+class Towers:
+    image: ImageTower
+    text: TextTower
+    tokenizer: Tokenizer
+
+
+@dataclass(frozen=True)
+class WholeModel:
+    """A model whose blocks czsl cannot run, so that it gives only frozen features."""
+
+    module: nn.Module
+    encode_pictures: Callable[[Tensor], Tensor]  # uint8
+    encode_texts: Callable[[Sequence[str]], Tensor]
+    width: int
+    refusal: str  # for a model that needs the towers
 
 
 @dataclass(frozen=True)
 class Backbone:
     """Not a module, so that a model can hold one without saving, training or broadcasting it."""
 
-    image: ImageTower
-    text: TextTower
-    tokenizer: Tokenizer
+    network: Towers | WholeModel
     logit_scale: float
     aligned: bool  # whether the towers were trained to share a space
     info: BackboneInfo
     image_adapter_scale: float = 1.0  # on what adapters add to the image tower
 
     @property
+    def image(self) -> ImageTower:
+        return self._towers.image
+
+    @property
+    def text(self) -> TextTower:
+        return self._towers.text
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._towers.tokenizer
+
+    @property
+    def modules(self) -> nn.Module:
+        network = self.network
+        return network.module if isinstance(network, WholeModel) else nn.ModuleList([network.image, network.text])
+
+    @property
     def extractor(self) -> Extractor:
         """The image tower with no adapters."""
-        return Extractor(self._image_features, self.image.width, self.info, self.image.mean.device)
+        width = self.network.width if isinstance(self.network, WholeModel) else self.image.width
+        return Extractor(self._image_features, width, self.info, next(self.modules.parameters()).device)
+
+    @property
+    def _towers(self) -> Towers:
+        if isinstance(self.network, WholeModel):
+            raise InputError(self.network.refusal)
+        return self.network
 
     def _image_features(self, pictures: Tensor) -> Tensor:
+        if isinstance(self.network, WholeModel):
+            return self.network.encode_pictures(pictures)
         return self.image.project(self.image(pictures).output[:, 0])
 
 
-def run_blocks(
-    transformer: Transformer,
-    x: Tensor,
-    adapters: Adapters,
-    read: Tensor,
-    mask: Tensor | None = None,
-    recompute: bool = False,
-) -> LastBlock:
-    """open_clip's blocks on x [rows, tokens, width], each with its adapter.
-
-    `mask` [rows, tokens, tokens] is true where a token may attend to another. The last block computes only the
-    tokens at `read` [rows, reads], since nothing looks at the others. With `recompute`, the earlier blocks keep only
-    their inputs for the backward pass.
-    """
-    *earlier, (last, last_adapter) = zip_longest(transformer.resblocks, adapters)
-    for block, adapter in earlier:
-        whole = partial(_whole_block, block, adapter, mask)
-        x = checkpoint(whole, x, use_reentrant=False) if recompute else whole(x)
-    context, read_mask = last.ln_1(x), None if mask is None else _take(mask, read)
-    attended = last.attn(_take(context, read), k_x=context, v_x=context, attn_mask=_for_all_heads(read_mask))
-    return _after_attention(last, last_adapter, _take(x, read), attended)
-
-
-def _whole_block(block: ResidualAttentionBlock, adapter: Adapter | None, mask: Tensor | None, x: Tensor) -> Tensor:
-    return _after_attention(block, adapter, x, block.attn(block.ln_1(x), attn_mask=_for_all_heads(mask))).output
-
-
-def _after_attention(block: ResidualAttentionBlock, adapter: Adapter | None, x: Tensor, attended: Tensor) -> LastBlock:
-    x = x + block.ls_1(attended)
-    normed = block.ln_2(x)
-    unadapted = x + block.ls_2(block.mlp(normed))
-    return LastBlock(unadapted + adapter(normed) if adapter else unadapted, unadapted, normed)
-
-
-def fingerprint(*weights: Mapping[str, Tensor]) -> str:
-    digest = hashlib.sha256()
-    for tensors in weights:
-        for name in sorted(tensors):
-            digest.update(tensors[name].contiguous().view(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
-
-
-def _take(x: Tensor, read: Tensor) -> Tensor:
-    return x.take_along_dim(read[..., None], dim=1)
-
-
-def _for_all_heads(mask: Tensor | None) -> Tensor | None:
-    return None if mask is None else mask[:, None]
+def block_width(tower: ImageTower | TextTower) -> int:
+    return int(tower.blocks[0].get_submodule("attn.out_proj").out_features)  # type: ignore[arg-type]

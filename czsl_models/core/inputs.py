@@ -23,6 +23,7 @@ class BackboneInfo:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     note: str = ""  # a caution that goes wherever results are shown
+    architecture: str = ""  # a digest of what the fingerprint misses; models saved without one are not checked for it
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,14 @@ class Extractor:
             for rows, pictures in chunks(decoded_pictures(split, resize)):
                 features[rows] = self.encode(pictures.to(self.device)).cpu().numpy()
 
-        key = ["features", self.info.fingerprint, self.info.mean, self.info.std, self.device.type]
+        key = [
+            "features",
+            self.info.fingerprint,
+            self.info.architecture,
+            self.info.mean,
+            self.info.std,
+            self.device.type,
+        ]
         return cached_array([*key, pictures_key(split, resize)], (len(split), self.width), np.float32, fill)
 
 

@@ -87,7 +87,8 @@ def load_model(
     settings = description.config.replace({"backbone": backbone} if backbone else {})
     model = build_model(settings, description.vocabulary, device)
     saved, found = asdict(description.backbone), asdict(model.backbone_info)
-    if changed := [key for key in ("fingerprint", "size", "mean", "std") if saved[key] != found[key]]:
+    checked = ["fingerprint", "size", "mean", "std"] + ["architecture"] * bool(saved["architecture"])
+    if changed := [key for key in checked if saved[key] != found[key]]:
         raise InputError(
             f"the backbone {settings.backbone} is not the one that {folder} was trained on: it has another "
             f"{' and '.join(changed)}. Name the original with --backbone."

@@ -7,10 +7,10 @@ from typing import cast
 
 import torch
 import torch.nn.functional as F
-from open_clip.transformer import Transformer
 from torch import Tensor, nn
 
-from czsl_models.backbones.towers import LastBlock
+from czsl_models.backbones.blocks import LastBlock
+from czsl_models.backbones.towers import ImageTower, TextTower, block_width
 from czsl_models.core.model import Batch, Primitives
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Vocabulary
@@ -33,8 +33,8 @@ class Eva(PromptedModel[Candidates]):
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
         image, text = self.backbone.image, self.backbone.text
-        self.image_adapters = self._adapters_for(image.transformer, self.backbone.image_adapter_scale)
-        self.text_adapters = self._adapters_for(text.transformer)
+        self.image_adapters = self._adapters_for(image, self.backbone.image_adapter_scale)
+        self.text_adapters = self._adapters_for(text)
         self.prompts = SoftPrompts(self.backbone, vocabulary, self.config.prefix, self.config.token_dropout)
         self.log_tau = nn.Parameter(torch.zeros(2))  # of states and of objects (eq. 7, 8); the log keeps tau positive
 
@@ -44,12 +44,12 @@ class Eva(PromptedModel[Candidates]):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         config, vocabulary = self.config, self.vocabulary
-        cls = self.backbone.image(batch.inputs, self.image_adapters, self.settings.train.recompute)
+        pooled = self.backbone.image(batch.inputs, self.image_adapters, self.settings.train.recompute)
         texts = self.space.text(self._encode(self._training_prompts))
         pair_texts, primitive_texts = texts.tensor_split([len(vocabulary.seen)])
 
         with torch.autocast(self.device.type, enabled=False):
-            images = self._project(cls.output)[:, 0]
+            images = self._project(pooled.output)[:, 0]
             logits = self.backbone.logit_scale * images @ pair_texts.T
             parts = {"pair": equations.pair_loss(logits, batch.pairs)}
             if config.text_to_image:
@@ -57,18 +57,18 @@ class Eva(PromptedModel[Candidates]):
                 parts["state"] = equations.primitive_loss(log_probs.states, batch.states)
                 parts["object"] = equations.primitive_loss(log_probs.objects, batch.objects)
             if config.uses_variants:
-                variants = self.variants(cls)
+                variants = self.variants(pooled)
                 state_texts, object_texts = primitive_texts.tensor_split([len(vocabulary.states)])
                 parts["state_variant"] = self._variant_loss(variants, images, state_texts, batch.states)
                 parts["object_variant"] = self._variant_loss(variants, images, object_texts, batch.objects)
             return {"loss": equations.total_loss(parts, config), **parts}
 
-    def variants(self, cls: LastBlock) -> Tensor:
-        """The CLS token with each expert's output in turn: [batch, experts, width]. Without adapters there is one."""
+    def variants(self, pooled: LastBlock) -> Tensor:
+        """The pooled token with each expert's output in turn: [batch, experts, width]. Without adapters, just one."""
         if not self.image_adapters:
-            return self._project(cls.output)
+            return self._project(pooled.output)
         last = cast(Adapter, self.image_adapters[-1])
-        return self._project(cls.unadapted + last.each_expert(cls.adapter_input[:, 0]))
+        return self._project(pooled.unadapted + last.each_expert(pooled.adapter_input[:, 0]))
 
     def embed(self, inputs: Tensor) -> Tensor:
         return self._project(self.backbone.image(inputs, self.image_adapters).output)[:, 0]
@@ -96,7 +96,7 @@ class Eva(PromptedModel[Candidates]):
 
     @torch.no_grad()
     def expert_load(self) -> Primitives | None:
-        """In the seen pairs' prompts. The last block is left out, since it computes only the end tokens."""
+        """In the seen pairs' prompts. The last block is left out, since it computes only the tokens that are read."""
         if not (self.text_adapters and self.config.top_k):
             return None
         *adapters, last = cast(list[Adapter], list(self.text_adapters))
@@ -109,7 +109,7 @@ class Eva(PromptedModel[Candidates]):
         prompts = self.encoder(self.prompts.of_pairs(self.vocabulary.seen))
         prompts(self.prompts.table(), [*(partial(record_routing, depth) for depth in range(len(adapters))), last])
         chosen = F.one_hot(torch.stack(list(map(torch.cat, choices))), self.config.routed_experts).sum(2).float()
-        kinds = self.prompts.kinds(prompts.tree.tokens.flatten())
+        kinds = self.prompts.kinds(prompts.packed.tokens.flatten())
         return Primitives(chosen[:, kinds.states].mean(1), chosen[:, kinds.objects].mean(1))
 
     @cached_property
@@ -125,9 +125,9 @@ class Eva(PromptedModel[Candidates]):
     def _owners(self, pairs: Sequence[Pair]) -> Primitives:
         return Primitives(*torch.tensor(pairs, device=self.device).T)
 
-    def _adapters_for(self, transformer: Transformer, scale: float = 1.0) -> nn.ModuleList:
-        blocks = transformer.layers if self.config.adapters else 0
-        return nn.ModuleList(Adapter(transformer.width, self.config, scale) for _ in range(blocks))
+    def _adapters_for(self, tower: ImageTower | TextTower, scale: float = 1.0) -> nn.ModuleList:
+        blocks = len(tower.blocks) if self.config.adapters else 0
+        return nn.ModuleList(Adapter(block_width(tower), self.config, scale) for _ in range(blocks))
 
     def _encode(self, prompts: PromptEncoder) -> Tensor:
         return prompts(self.prompts.table(), self.text_adapters)

@@ -6,8 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl_models.backbones.towers import Adapters, TextTower
+from czsl_models.backbones.blocks import Adapters
+from czsl_models.backbones.towers import TextTower
 from czsl_models.core import distributed
+from czsl_models.prompts.padded import PaddedPrompts
 from czsl_models.prompts.prefix_tree import PrefixTree, Prompt
 
 CPU_GIGABYTES = 3
@@ -28,11 +30,12 @@ class PromptEncoder:
             mine = distributed.share(np.array(sorted(range(len(prompts)), key=prompts.__getitem__)))
             self._places = torch.tensor(mine, device=device)
             prompts = [prompts[place] for place in mine]
-        self.tree = PrefixTree.pack(prompts, device)  # this worker's part
+        # This worker's part.
+        self.packed = PrefixTree.pack(prompts, device) if tower.padding is None else PaddedPrompts.pack(prompts, tower)
 
     def __call__(self, table: Tensor, adapters: Adapters = ()) -> Tensor:
         """Every prompt's feature: [prompts, width]."""
-        features = self.tree.encode(self._tower, table, adapters, self._memory)
+        features = self.packed.encode(self._tower, table, adapters, self._memory)
         if self._places is None:
             return features
         return distributed.gather_with_gradient(features.float(), self._places, self._count)

@@ -29,8 +29,9 @@ class SoftPrompts(nn.Module):
                 [words[tokenizer.encode(prompt_text(name)) or [tokenizer.end]].mean(0) for name in names]
             )
 
-        self.ends = nn.Buffer(words[[tokenizer.start, tokenizer.end]], persistent=False)
-        self.prefix = nn.Parameter(words[tokenizer.encode(prefix)])
+        self.ends = nn.Buffer(words[[tokenizer.start or 0, tokenizer.end]], persistent=False)
+        self._start = () if tokenizer.start is None else (0,)
+        self.prefix = nn.Parameter(words[tokenizer.encode_opening(prefix)])
         self.states = nn.Parameter(mean_pieces(vocabulary.states))
         self.objects = nn.Parameter(mean_pieces(vocabulary.objects))
         self.dropout = nn.Dropout(dropout)
@@ -60,4 +61,4 @@ class SoftPrompts(nn.Module):
         return Primitives((tokens >= self._first_state) & ~objects, objects)
 
     def _prompt(self, *names: int) -> Prompt:
-        return (0, *range(2, self._first_state), *names, 1)
+        return (*self._start, *range(2, self._first_state), *names, 1)

@@ -5,9 +5,9 @@ there. Their prefix tree is laid out depth first in rows, and a token attends on
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Self
 
 import torch
@@ -15,12 +15,15 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from czsl_models.backbones.towers import Adapters, TextTower, run_blocks
+from czsl_models.backbones.blocks import Adapters, run_blocks
+from czsl_models.backbones.towers import TextTower
+from czsl_models.io.progress import progress
 
 Prompt = tuple[int, ...]  # rows of a table of token embeddings
 
 ROW_TOKENS = 128  # longer rows repeat fewer ancestors, but attention costs their square
 CPU_ROWS, GPU_ROWS = 16, 256  # at once, when no gradient is kept; a CPU is fastest within its caches
+MANY_CHUNKS = 8  # beyond these, progress is shown
 ACTIVATION_BYTES = 80  # kept for the backward pass, for each token, block and unit of width, in float32
 
 
@@ -53,25 +56,36 @@ class PrefixTree:
         )
 
     def encode(self, tower: TextTower, table: Tensor, adapters: Adapters = (), memory: float = math.inf) -> Tensor:
-        """The feature at each prompt's last token: [prompts, width].
-
-        About `memory` bytes of activations are kept for the backward pass. Beyond that, the rows go in chunks, and
-        all but the last are computed again when their gradient is due.
-        """
+        """The feature at each prompt's last token: [prompts, width]."""
 
         def encode_rows(rows: slice) -> Tensor:
             x = F.embedding(self.tokens[rows], table) + tower.positions[self.depths[rows]]
-            ends = run_blocks(tower.transformer, x, adapters, self.reads[rows], _ancestors(self.last[rows]))
+            ends = run_blocks(tower.blocks, x, adapters, self.reads[rows], _ancestors(self.last[rows]))
             features: Tensor = tower.head(ends.output)
             return features.flatten(0, 1)
 
-        count, length = self.tokens.shape
-        learning = torch.is_grad_enabled()
-        row_bytes = ACTIVATION_BYTES * length * tower.transformer.width * tower.transformer.layers
-        step = max(int(min(memory / row_bytes, count)), 1) if learning else CPU_ROWS if table.is_cpu else GPU_ROWS
-        *earlier, last = (slice(max(end - step, 0), end) for end in reversed(range(count, 0, -step)))
-        run = partial(checkpoint, encode_rows, use_reentrant=False) if learning else encode_rows
-        return torch.cat([*map(run, earlier), encode_rows(last)]).index_select(0, self.order)
+        return encode_in_chunks(encode_rows, self.tokens, tower, memory).index_select(0, self.order)
+
+
+def encode_in_chunks(encode_rows: Callable[[slice], Tensor], tokens: Tensor, tower: TextTower, memory: float) -> Tensor:
+    """About `memory` bytes of activations are kept for the backward pass.
+
+    Beyond that, the rows of `tokens` go in chunks, and all but the last are computed again when their gradient is due.
+    """
+    count, length = tokens.shape
+    learning = torch.is_grad_enabled()
+    row_bytes = ACTIVATION_BYTES * length * tower.words.shape[1] * len(tower.blocks)
+    step = max(int(min(memory / row_bytes, count)), 1) if learning else CPU_ROWS if tokens.is_cpu else GPU_ROWS
+    chunks = [slice(max(end - step, 0), end) for end in reversed(range(count, 0, -step))]
+    if learning:
+        earlier = [checkpoint(encode_rows, rows, use_reentrant=False) for rows in chunks[:-1]]
+        return torch.cat([*earlier, encode_rows(chunks[-1])])
+    features = []
+    with progress("Encoding prompts", count) if len(chunks) > MANY_CHUNKS else nullcontext(lambda _: None) as advance:
+        for rows in chunks:
+            features.append(encode_rows(rows))
+            advance(rows.stop - rows.start)
+    return torch.cat(features)
 
 
 @dataclass

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl_models.backbones.towers import Adapters, ImageTower, LastBlock, TextTower, run_blocks
+from czsl_models.backbones.blocks import Adapters, LastBlock, run_blocks
+from czsl_models.backbones.towers import ImageTower, TextTower, Towers
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.eva.network import Eva
@@ -22,10 +23,9 @@ class PlainEva(Eva):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
-        info = self.backbone.info
-        self.backbone = replace(
-            self.backbone, image=_PlainImageTower(self.backbone.image.vit, info.mean, info.std).to(device)
-        )
+        image = self.backbone.image
+        plain = _PlainImageTower(image.stem, image.blocks, image.head, image.width)
+        self.backbone = replace(self.backbone, network=Towers(plain, self.backbone.text, self.backbone.tokenizer))
 
     def encoder(self, prompts: Sequence[Prompt]) -> PromptEncoder:
         return _PlainEncoder(prompts, self.backbone.text)
@@ -47,15 +47,15 @@ class _PlainEncoder(PromptEncoder):
     def _encode(self, embedded: Tensor, ends: Tensor, adapters: Adapters) -> Tensor:
         x = embedded + self._tower.positions[:TOKENS]
         causal = torch.ones(len(x), TOKENS, TOKENS, dtype=torch.bool, device=x.device).tril()
-        output = run_blocks(self._tower.transformer, x, adapters, _every_place(x), causal).output
+        output = run_blocks(self._tower.blocks, x, adapters, _every_place(x), causal).output
         features: Tensor = self._tower.head(output[range(len(x)), ends])
         return features
 
 
 class _PlainImageTower(ImageTower):
     def forward(self, pictures: Tensor, adapters: Adapters = (), recompute: bool = False) -> LastBlock:
-        x = self.vit._embeds((pictures / 255 - self.mean) / self.std).float()
-        last = run_blocks(self.transformer, x, adapters, _every_place(x))
+        x = self.stem(pictures).float()
+        last = run_blocks(self.blocks, x, adapters, _every_place(x))
         return LastBlock(*(tokens[:, :1] for tokens in vars(last).values()))
 
 

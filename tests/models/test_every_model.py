@@ -12,12 +12,17 @@ from czsl_models.evaluation.scoring import embed_split
 from czsl_models.io.files import pack
 from czsl_models.training.checkpoint import latest_checkpoint
 from czsl_models.training.loop import Reporter, train, validate
-from tests.small import CPU
+from tests.small import CPU, small_model
 
 
 @pytest.fixture(params=MODELS)
 def name(request):
     return request.param
+
+
+@pytest.fixture(params=["clip", "siglip"])
+def make_model(request, dataset):
+    return lambda changes: small_model(request.getfixturevalue(request.param), dataset, changes)
 
 
 def fit(model, dataset, folder):
@@ -26,7 +31,7 @@ def fit(model, dataset, folder):
 
 def test_it_learns_a_small_task_unless_it_has_nothing_to_train(name, make_model, dataset, tmp_path):
     model = make_model(
-        {"model": {"name": name}, "epochs": 12, "train.learning_rate": 0.03 if name == "probe" else 0.003}
+        {"model": {"name": name}, "epochs": 12, "train.learning_rate": 0.03 if name in ("probe", "csp") else 0.003}
     )
     before = validate(model, dataset.splits["val"])
     after = fit(model, dataset, tmp_path)[-1].val

@@ -76,6 +76,7 @@ class BackboneNote(Record):
 
 class Backbone(BackboneNote):
     fingerprint: str
+    architecture: str = ""
     size: int
     mean: list[float]
     std: list[float]

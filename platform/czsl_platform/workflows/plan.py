@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from czsl_models.backbones.towers import fingerprint
+from czsl_models.backbones.identity import fingerprint
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model import Primitives, build_model
 from czsl_models.core.settings import Settings
@@ -53,6 +53,7 @@ class Plan:
             "metric": self.config.metric,
             "data_fingerprint": self.dataset.fingerprint,
             "backbone_fingerprints": sorted(info.fingerprint for info in self.backbones.values()),
+            "backbone_architectures": sorted(info.architecture for info in self.backbones.values()),
             "word_vectors_fingerprint": fingerprint(vars(self.names)) if self.names else None,
         }
 

@@ -24,9 +24,10 @@ def plain_image_features(model, pictures, last_adapter):
     adapters = [*model.image_adapters[:-1], last_adapter]
     hooks = [
         block.mlp.register_forward_hook(lambda _, inputs, output, adapter=adapter: output + adapter(inputs[0]))
-        for block, adapter in zip(tower.transformer.resblocks, adapters, strict=True)
+        for block, adapter in zip(tower.blocks, adapters, strict=True)
     ]
-    features = F.normalize(tower.vit((pictures / 255 - tower.mean) / tower.std))
+    (vit,) = tower.stem.parts
+    features = F.normalize(vit((pictures / 255 - tower.stem.mean) / tower.stem.std))
     for hook in hooks:
         hook.remove()
     return features

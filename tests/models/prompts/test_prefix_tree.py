@@ -15,13 +15,15 @@ def plain_encoding(model, prompts, table):
     tower = model.backbone.text
     hooks = [
         block.mlp.register_forward_hook(lambda _, inputs, output, adapter=adapter: output + adapter(inputs[0]))
-        for block, adapter in zip(tower.transformer.resblocks, model.text_adapters, strict=True)
+        for block, adapter in zip(tower.blocks, model.text_adapters, strict=True)
     ]
     features = []
     for prompt in prompts:
         causal = torch.ones(len(prompt), len(prompt), dtype=torch.bool).tril()
         x = table[list(prompt)] + tower.positions[: len(prompt)]
-        features.append(tower.head(tower.transformer(x[None], attn_mask=causal))[0, -1])
+        for block in tower.blocks:
+            x = block(x[None], attn_mask=causal)[0]
+        features.append(tower.head(x)[-1])
     for hook in hooks:
         hook.remove()
     return torch.stack(features)

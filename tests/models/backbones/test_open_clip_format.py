@@ -1,8 +1,6 @@
-import shutil
-import socket
+import json
 from pathlib import Path
 
-import huggingface_hub.constants
 import open_clip
 import pytest
 import torch
@@ -10,26 +8,9 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 
 from czsl_models.backbones.load import load_backbone
+from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.errors import InputError
 from tests.small import CLIP_CONFIG, CPU, save_clip, small_model
-
-
-@pytest.fixture
-def hub_cache(tmp_path, monkeypatch):
-    """An empty cache, and a hub that is a closed port on this machine. Call it to put a folder in the cache."""
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        template = f"http://127.0.0.1:{closed.getsockname()[1]}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
-        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-
-        def add(repo, folder):
-            root = tmp_path / "hub" / f"models--{repo.replace('/', '--')}"
-            shutil.copytree(folder, root / "snapshots" / ("a" * 40))
-            (root / "refs").mkdir()
-            (root / "refs" / "main").write_text("a" * 40)
-
-        yield add
 
 
 def assert_equals_open_clip(model, reference):
@@ -60,7 +41,7 @@ def test_a_published_name_loads_the_full_architecture_from_the_cache(hub_cache, 
     reference = open_clip.create_model("ViT-B-32-quickgelu")  # with random weights
     save_file(reference.state_dict(), folder / "open_clip_model.safetensors")
     hub_cache("timm/vit_base_patch32_clip_224.openai", folder)
-    assert_equals_open_clip(small_model("ViT-B-32-quickgelu/openai", dataset, {}), reference.eval())
+    assert_equals_open_clip(small_model("ViT-B/32", dataset, {}), reference.eval())
 
 
 def test_a_hub_repository_loads_as_its_folder_does(hub_cache, clip):
@@ -90,9 +71,8 @@ def test_models_share_a_loaded_backbone_and_start_alike_with_or_without_it(tmp_p
         ("ViT-B-32", "no backbone 'ViT-B-32'.*NAME/TAG"),
         ("dinov2-gpt", "Did you mean dinov2-gpt2"),
         ("ViT-B-32/openai", "Use --backbone ViT-B-32-quickgelu/openai"),
-        ("RN50-quickgelu/openai", "RN50-quickgelu/openai is not a CLS-pooled ViT"),
-        ("ViT-B-16-SigLIP/webli", "SigLIP/webli is not a CLS-pooled ViT"),
-        ("ViT-L-14-CLIPA/datacomp1b", "pool_type = 'avg'"),
+        ("ViT-L/14", "timm/vit_large_patch14_clip_224.openai"),
+        ("ViT-L/14@336px", "timm/vit_large_patch14_clip_336.openai"),
         ("ViT-B-16-quickgelu/openai", "(?s)cannot be had.*--backbone dinov2-gpt2.*local-dir"),
         ("hf-hub:someone/nothing", "cannot be had"),
         ("local-dir:/no/such/folder", "cannot be had.*/no/such/folder"),
@@ -111,7 +91,48 @@ def test_missing_weights_are_never_replaced_by_random_ones(tmp_path, damage):
         load_backbone(name, None, CPU)
 
 
-def test_blocks_of_another_kind_are_refused(tmp_path):
-    name = save_clip(tmp_path, config=CLIP_CONFIG | {"text_cfg": CLIP_CONFIG["text_cfg"] | {"scale_attn": True}})
-    with pytest.raises(InputError, match="blocks are of another kind"):
-        load_backbone(name, None, CPU)
+OTHER_KINDS = {
+    "resnet": {"vision_cfg": {"image_size": 32, "layers": [1, 1, 1, 1], "width": 8, "head_width": 32}},
+    "convnext": {"vision_cfg": {"image_size": 32, "timm_model_name": "convnext_atto", "timm_pool": ""}},
+    "mean-pooled": {"vision_cfg": CLIP_CONFIG["vision_cfg"] | {"pool_type": "avg"}},
+    "other blocks": {"text_cfg": CLIP_CONFIG["text_cfg"] | {"scale_attn": True}},
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_KINDS)
+def test_any_other_model_gives_its_frozen_features_and_is_refused_for_prompts(tmp_path, dataset, kind):
+    name = save_clip(tmp_path, config=CLIP_CONFIG | OTHER_KINDS[kind])
+    model, reference = small_model(name, dataset, {"model": {"name": "zero-shot"}}), open_clip.create_model(name).eval()
+    pictures = torch.randint(256, (2, 3, model.resize.size, model.resize.size), dtype=torch.uint8)
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (model.backbone_info.mean, model.backbone_info.std))
+    words = open_clip.tokenize(["a photo of blue dots"], reference.context_length)
+    with torch.no_grad():
+        torch.testing.assert_close(
+            model.extractor.encode(pictures), reference.encode_image((pictures / 255 - mean) / std)
+        )
+        torch.testing.assert_close(model.embed_pairs([(0, 1)]), reference.encode_text(words, normalize=True))
+    for other in ("scen", "gda", "probe"):
+        assert small_model(name, dataset, {"model": {"name": other}}).extractor.width == CLIP_CONFIG["embed_dim"]
+    for other in ("eva", "csp"):
+        with pytest.raises(InputError, match="gives only frozen features"):
+            small_model(name, dataset, {"model": {"name": other}})
+
+
+@pytest.mark.parametrize(
+    "change", [{"quick_gelu": False}, {"vision_cfg": CLIP_CONFIG["vision_cfg"] | {"head_width": 8}}]
+)
+def test_another_architecture_on_the_same_weights_gets_new_features_and_is_refused_by_a_saved_model(
+    tmp_path, dataset, change
+):
+    def features():
+        model = small_model(name, dataset, {"model": {"name": "probe"}})
+        return model, torch.tensor(model.inputs(dataset.splits["val"]))
+
+    name = save_clip(tmp_path / "clip")
+    model, before = features()
+    save_model(SavedModel(model, {}), tmp_path / "model")
+    del model  # or its backbone would be shared
+    (tmp_path / "clip/open_clip_config.json").write_text(json.dumps({"model_cfg": CLIP_CONFIG | change}))
+    assert not torch.equal(features()[1], before)
+    with pytest.raises(InputError, match="another architecture"):
+        load_model(tmp_path / "model", CPU)

@@ -1,0 +1,87 @@
+"""Running frozen transformer blocks with an adapter beside each feed-forward network.
+
+Every loader brings its blocks into the form of open_clip's, so that one piece of code runs them all.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from open_clip.transformer import ResidualAttentionBlock as Block
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+Adapter = Callable[[Tensor], Tensor]
+Adapters = Iterable[Adapter]  # one for each of the top blocks, the lowest first
+
+
+@dataclass(frozen=True)
+class LastBlock:
+    """The tokens that are read, where they leave the last block. Each is [..., width]."""
+
+    output: Tensor
+    unadapted: Tensor  # the output without the last adapter's share
+    adapter_input: Tensor
+
+
+def make_block(
+    norm_1: nn.Module, qkv: Sequence[nn.Linear], out: nn.Linear, heads: int, norm_2: nn.Module, mlp: nn.Module
+) -> Block:
+    """A pre-norm block from another library's layers. `qkv` are the projections of query, key and value, in order."""
+    with torch.device("meta"):
+        block = Block(out.out_features, heads)
+    block.ln_1, block.attn.out_proj, block.ln_2, block.mlp = norm_1, out, norm_2, mlp
+    block.attn.in_proj_weight = nn.Parameter(torch.cat([layer.weight for layer in qkv]))
+    block.attn.in_proj_bias = nn.Parameter(torch.cat([layer.bias for layer in qkv]))
+    return block
+
+
+def run_blocks(
+    blocks: Iterable[Block],
+    x: Tensor,
+    adapters: Adapters,
+    read: Tensor | None,
+    mask: Tensor | None = None,
+    recompute: bool = False,
+    query: Tensor | None = None,
+) -> LastBlock:
+    """The blocks on x [rows, tokens, width].
+
+    `mask` [rows, tokens, tokens] is true where a token may attend to another. The last block computes only the
+    tokens at `read` [rows, reads], since nothing looks at the others. If `read` is None, it is a pooling head: it
+    attends with `query` [1, 1, width], and has no residual around its attention. With `recompute`, the earlier
+    blocks keep only their inputs for the backward pass.
+    """
+    blocks, given = list(blocks), list(adapters)
+    *earlier, (last, last_adapter) = zip(blocks, [None] * (len(blocks) - len(given)) + given, strict=True)
+    for block, adapter in earlier:
+        whole = partial(whole_block, block, adapter, mask)
+        x = checkpoint(whole, x, use_reentrant=False) if recompute and (adapter or x.requires_grad) else whole(x)
+    context = last.ln_1(x)
+    if read is None:
+        assert query is not None
+        attended = last.attn(query.expand(len(x), -1, -1), k_x=context, v_x=context)
+        return _after_attention(last, last_adapter, x.new_zeros(()), attended.float())
+    read_mask = None if mask is None else _take(mask, read)
+    attended = last.attn(_take(context, read), k_x=context, v_x=context, attn_mask=_for_all_heads(read_mask))
+    return _after_attention(last, last_adapter, _take(x, read), attended)
+
+
+def whole_block(block: Block, adapter: Adapter | None, mask: Tensor | None, x: Tensor) -> Tensor:
+    return _after_attention(block, adapter, x, block.attn(block.ln_1(x), attn_mask=_for_all_heads(mask))).output
+
+
+def _after_attention(block: Block, adapter: Adapter | None, x: Tensor, attended: Tensor) -> LastBlock:
+    x = x + block.ls_1(attended)
+    normed = block.ln_2(x)
+    unadapted = x + block.ls_2(block.mlp(normed))
+    return LastBlock(unadapted + adapter(normed) if adapter else unadapted, unadapted, normed)
+
+
+def _take(x: Tensor, read: Tensor) -> Tensor:
+    return x.take_along_dim(read[..., None], dim=1)
+
+
+def _for_all_heads(mask: Tensor | None) -> Tensor | None:
+    return None if mask is None else mask[:, None]

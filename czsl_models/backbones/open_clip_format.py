@@ -1,0 +1,150 @@
+"""Models in open_clip's format, from a folder or by a published NAME/TAG."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import torch
+from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
+from timm.models.vision_transformer import VisionTransformer as TimmTransformer
+from torch import Tensor, nn
+
+from czsl_models.backbones.blocks import make_block
+from czsl_models.backbones.hub import fetch
+from czsl_models.backbones.identity import architecture, fingerprint
+from czsl_models.backbones.layers import SiglipPatches, Stem, as_module, check_size
+from czsl_models.backbones.towers import Backbone, ImageTower, TextTower, Tokenizer, Towers, WholeModel
+from czsl_models.backbones.transformers_format import wrap_tokenizer
+from czsl_models.core.inputs import BackboneInfo
+from czsl_models.errors import InputError, suggest
+
+CONFIG_FILE = "open_clip_config.json"
+WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+PAPERS_NAMES = ("ViT-B/32", "ViT-B/16", "ViT-L/14", "ViT-L/14@336px", "RN50", "RN101")  # of OpenAI's weights
+
+# The tower settings of CLIP's kind, each at open_clip's default, and how SigLIP's differ.
+CLIP = {
+    "vision_cfg": {"timm_model_name": None, "pool_type": "tok", "attentional_pool": False},
+    "text_cfg": {
+        "hf_model_name": None,
+        "hf_tokenizer_name": None,
+        "tokenizer_kwargs": None,
+        "no_causal_mask": False,
+        "embed_cls": False,
+        "pool_type": "argmax",
+    },
+}
+SIGLIP = {"vision_cfg": {"timm_pool": "map"}, "text_cfg": {"no_causal_mask": True, "pool_type": "last"}}
+
+
+def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
+    return _load(name, f"local-dir:{folder}", size, {})
+
+
+def load_published(name: str, size: int | None) -> Backbone:
+    model, _, tag = _spelled_out(name).partition("/")
+    source = open_clip.get_pretrained_cfg(model, tag)
+    if not source:
+        known = ["dinov2-gpt2", *PAPERS_NAMES, *map("/".join, open_clip.list_pretrained())]
+        raise InputError(
+            f"there is no backbone {name!r}. Give dinov2-gpt2, open_clip's NAME/TAG, hf-hub:REPO or local-dir:FOLDER. "
+            + suggest(name, known, otherwise="`open_clip.list_pretrained()` lists the names and tags.")
+        )
+    if source.get("quick_gelu") and not open_clip.get_model_config(model).get("quick_gelu"):
+        raise InputError(f"{name} was trained with QuickGELU. Use --backbone {model}-quickgelu/{tag}.")
+    repo, _, file = source.get("hf_hub", "").rpartition("/")
+    if not repo:
+        raise OSError("they are not on the Hugging Face hub, and czsl downloads weights from nowhere else")
+    weights, preprocessing = (
+        fetch(repo, *([file] if file else WEIGHT_FILES)),
+        {key: source[key] for key in ("mean", "std")},
+    )
+    return _load(name, model, size, {"pretrained": str(weights), "force_preprocess_cfg": preprocessing})
+
+
+def image_tower(vit: VisionTransformer, mean: Sequence[float], std: Sequence[float]) -> ImageTower:
+    head = nn.Sequential(vit.ln_post, as_module(vit.proj))
+    return ImageTower(Stem(mean, std, vit._embeds, vit), vit.transformer.resblocks, head, vit.output_dim)
+
+
+def _spelled_out(name: str) -> str:
+    """Papers write ViT-L/14 for OpenAI's weights."""
+    if name not in PAPERS_NAMES:
+        return name
+    return name.replace("/", "-").replace("@", "-").removesuffix("px") + "-quickgelu/openai"
+
+
+def _load(name: str, source: str, size: int | None, options: dict[str, Any]) -> Backbone:
+    config = open_clip.get_model_config(source)
+    is_siglip = all(config.get(tower, {}).items() >= needed.items() for tower, needed in SIGLIP.items())
+    # Without `require_pretrained`, open_clip answers missing weights with random ones. SigLIP is resized here.
+    clip = open_clip.create_model(
+        source, require_pretrained=True, force_image_size=None if is_siglip else size, **options
+    )
+    if not hasattr(clip, "visual"):
+        raise InputError(f"{name} has no image tower. Choose one that has, such as ViT-B/32.")
+    mean, std = (tuple(clip.visual.preprocess_cfg[key]) for key in ("mean", "std"))
+    side, network = clip.visual.image_size, None
+    side = side if isinstance(side, int) else max(side)
+    if is_siglip and isinstance(trunk := clip.visual.trunk, TimmTransformer) and not trunk.num_prefix_tokens:
+        patches = SiglipPatches(name, trunk.patch_embed.proj, trunk.pos_embed[0], size)
+        network, side = _siglip(clip, Stem(mean, std, patches, patches), source, config["embed_dim"]), patches.size
+    elif _is_clip(clip, config):
+        check_size(name, side, clip.visual.patch_size[0])
+        pieces = _clip_tokenizer()
+        tokenizer = Tokenizer(pieces.encode, pieces.sot_token_id, pieces.eot_token_id)
+        network = Towers(image_tower(clip.visual, mean, std), _text_tower(clip, config["embed_dim"]), tokenizer)
+    # A resized position grid may round differently on another machine.
+    resized = ("visual.positional_embedding", "visual.trunk.pos_embed") if not is_siglip else ()
+    weights = fingerprint({key: tensor for key, tensor in clip.state_dict().items() if key not in resized})
+    info = BackboneInfo(weights, side, mean, std, architecture=architecture(clip))
+    return Backbone(network or _whole(name, clip, source, info), clip.logit_scale.exp().item(), True, info)
+
+
+def _is_clip(clip: Any, config: dict[str, Any]) -> bool:
+    if type(clip) is not open_clip.CLIP or not isinstance(clip.visual, VisionTransformer):
+        return False
+    blocks = {type(block) for block in (*clip.visual.transformer.resblocks, *clip.transformer.resblocks)}
+    usual = all(
+        config[tower].get(key, value) == value for tower, needed in CLIP.items() for key, value in needed.items()
+    )
+    return usual and len(set(clip.visual.image_size)) == 1 and blocks == {ResidualAttentionBlock}
+
+
+@cache  # it reads its 49,408 word pieces when it is made
+def _clip_tokenizer() -> Any:
+    return open_clip.SimpleTokenizer()
+
+
+def _text_tower(text: Any, width: int, padding: int | None = None) -> TextTower:
+    head = nn.Sequential(text.ln_final, as_module(text.text_projection))
+    words, positions = text.token_embedding.weight, text.positional_embedding
+    return TextTower(text.transformer.resblocks, words, positions, head, width, padding)
+
+
+def _siglip(clip: Any, stem: Stem, source: str, width: int) -> Towers:
+    trunk, pool, pieces = clip.visual.trunk, clip.visual.trunk.attn_pool, open_clip.get_tokenizer(source)
+    blocks = [make_block(b.norm1, [b.attn.qkv], b.attn.proj, b.attn.num_heads, b.norm2, b.mlp) for b in trunk.blocks]
+    blocks.append(make_block(trunk.norm, [pool.q, pool.kv], pool.proj, pool.num_heads, pool.norm, pool.mlp))
+    image = ImageTower(stem, blocks, clip.visual.head, width, pool.latent)
+    text = _text_tower(getattr(clip, "text", clip), width, pieces.tokenizer.pad_token_id)
+    return Towers(image, text, wrap_tokenizer(pieces.tokenizer, pieces.clean_fn))
+
+
+def _whole(name: str, clip: Any, source: str, info: BackboneInfo) -> WholeModel:
+    stem = Stem(info.mean, info.std, clip.encode_image, clip).eval()
+    tokenizer = cache(lambda: open_clip.get_tokenizer(source))  # it may need a download, which only texts are worth
+
+    def encode_texts(texts: Sequence[str]) -> Tensor:
+        features: Tensor = clip.encode_text(tokenizer()(list(texts)).to(stem.mean.device))
+        return features
+
+    with torch.no_grad():
+        width = stem(torch.zeros(1, 3, info.size, info.size)).shape[1]
+    refusal = (
+        f"the backbone {name} gives only frozen features, so it serves scen, gda, probe and zero-shot. "
+        "This model needs the towers of a CLIP ViT or a SigLIP, such as ViT-B/32."
+    )
+    return WholeModel(stem, stem, encode_texts, width, refusal)

@@ -1,0 +1,117 @@
+"""CLIP, SigLIP and SigLIP 2 in the format of `transformers`, which is imported only to load one."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from czsl_models.backbones.blocks import make_block
+from czsl_models.backbones.identity import architecture, fingerprint
+from czsl_models.backbones.layers import SiglipPatches, Stem, check_size
+from czsl_models.backbones.towers import Backbone, ImageTower, TextTower, Tokenizer, Towers
+from czsl_models.core.inputs import BackboneInfo
+from czsl_models.errors import InputError
+
+CONFIG_FILE, PREPROCESSING_FILE, TOKENIZER_FILE = "config.json", "preprocessor_config.json", "tokenizer_config.json"
+WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+CLASSES = {"clip": "CLIPModel", "siglip": "SiglipModel"}  # SigLIP 2 at a fixed size is a `siglip`
+SUPPORTED = "czsl loads CLIP, SigLIP and fixed-size SigLIP 2 in transformers' format, and any model in open_clip's"
+
+
+def model_type(name: str, folder: Path) -> str:
+    kind = json.loads((folder / CONFIG_FILE).read_bytes()).get("model_type")
+    if kind not in CLASSES:
+        raise InputError(f"{name} holds a model of the type {kind!r}. {SUPPORTED}.")
+    return str(kind)
+
+
+def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
+    """The classes are named here and the files are local, so no code from a repository can run."""
+    kind = model_type(name, folder)
+    if missing := [file for file in (PREPROCESSING_FILE, TOKENIZER_FILE) if not (folder / file).is_file()]:
+        raise InputError(f"{name} lacks {' and '.join(missing)}. Save its image processor and tokenizer there too.")
+    with _quiet_transformers() as transformers:
+        options = {"dtype": torch.float32, "use_kernels": False, "output_loading_info": True}
+        model, report = getattr(transformers, CLASSES[kind]).from_pretrained(folder, **options)
+        pieces = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    if report["missing_keys"]:  # which transformers has filled with random numbers
+        raise OSError(f"its file lacks {min(report['missing_keys'])}")
+    preprocessing = json.loads((folder / PREPROCESSING_FILE).read_bytes())
+    mean, std = (tuple(preprocessing[key]) for key in ("image_mean", "image_std"))
+    image, size = (_clip_image if kind == "clip" else _siglip_image)(name, model, size, mean, std)
+
+    text = model.text_model
+    projection, padding = (model.text_projection, None) if kind == "clip" else (text.head, pieces.pad_token_id)
+    words, positions = text.embeddings.token_embedding.weight, text.embeddings.position_embedding.weight
+    head = nn.Sequential(text.final_layer_norm, projection)
+    towers = Towers(
+        image, TextTower(_blocks(text), words, positions, head, image.width, padding), wrap_tokenizer(pieces)
+    )
+    info = BackboneInfo(fingerprint(model.state_dict()), size, mean, std, architecture=architecture(model))
+    return Backbone(towers, model.logit_scale.exp().item(), True, info)
+
+
+def wrap_tokenizer(pieces: Any, clean: Callable[[str], str] = str.lower) -> Tokenizer:
+    def opening(words: str) -> list[int]:
+        return list(pieces.encode(clean(words), add_special_tokens=False))
+
+    *start, end = pieces.encode("")
+    inside = len(opening("a"))  # a word that follows another has its space in its first piece
+    return Tokenizer(lambda words: opening(f"a {words}")[inside:], start[0] if start else None, end, opening)
+
+
+def _clip_image(name: str, model: Any, size: int | None, mean: Any, std: Any) -> tuple[ImageTower, int]:
+    vision, config = model.vision_model, model.config.vision_config
+    check_size(name, size := size or config.image_size, config.patch_size)
+
+    def embed(pixels: torch.Tensor) -> Any:
+        return vision.pre_layrnorm(vision.embeddings(pixels, interpolate_pos_encoding=size != config.image_size))
+
+    stem, head = (
+        Stem(mean, std, embed, vision.embeddings, vision.pre_layrnorm),
+        [vision.post_layernorm, model.visual_projection],
+    )
+    return ImageTower(stem, _blocks(vision), nn.Sequential(*head), model.config.projection_dim), size
+
+
+def _siglip_image(name: str, model: Any, size: int | None, mean: Any, std: Any) -> tuple[ImageTower, int]:
+    vision, pool, width = model.vision_model, model.vision_model.head, model.config.vision_config.hidden_size
+    patches = SiglipPatches(name, vision.embeddings.patch_embedding, vision.embeddings.position_embedding.weight, size)
+    qkv = nn.Linear(width, 3 * width, device="meta")
+    qkv.weight, qkv.bias = pool.attention.in_proj_weight, pool.attention.in_proj_bias
+    pooling = make_block(
+        vision.post_layernorm, [qkv], pool.attention.out_proj, pool.attention.num_heads, pool.layernorm, pool.mlp
+    )
+    blocks = [*_blocks(vision), pooling]
+    return ImageTower(Stem(mean, std, patches, patches), blocks, nn.Identity(), width, pool.probe), patches.size
+
+
+def _blocks(tower: Any) -> list[nn.Module]:
+    blocks = []
+    for layer in tower.encoder.layers:
+        attention = layer.self_attn
+        qkv = [attention.q_proj, attention.k_proj, attention.v_proj]
+        blocks.append(
+            make_block(layer.layer_norm1, qkv, attention.out_proj, attention.num_heads, layer.layer_norm2, layer.mlp)
+        )
+    return blocks
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[Any]:
+    import transformers
+
+    logs = transformers.logging
+    verbosity, has_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()
+    logs.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        logs.set_verbosity(verbosity)
+        if has_bars:
+            logs.enable_progress_bar()

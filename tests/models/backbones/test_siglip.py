@@ -1,0 +1,186 @@
+"""SigLIP in both formats, and CLIP in that of transformers, against those libraries' own outputs."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from safetensors.torch import load_file, save_file
+
+from czsl_models.backbones.hub import fetch
+from czsl_models.backbones.load import load_backbone
+from czsl_models.errors import InputError
+from czsl_models.prompts import fixed
+from czsl_models.training.batches import Batches
+from tests.small import CPU, save_for_transformers, save_tokenizer, shake, small_model
+
+PAIRS, TEXTS = [(0, 1), (2, 0)], ["a photo of blue dots", "a photo of red bars"]
+REAL = "google/siglip-base-patch16-224"
+
+
+def folder_of(name):
+    return Path(name.removeprefix("local-dir:"))
+
+
+def pictures_and_pixels(info):
+    pictures = torch.randint(256, (2, 3, info.size, info.size), generator=torch.Generator().manual_seed(0))
+    return pictures.byte(), (pictures / 255 - torch.tensor(info.mean).view(3, 1, 1)) / torch.tensor(info.std).view(
+        3, 1, 1
+    )
+
+
+@torch.no_grad()
+def assert_same_features(name, size, dataset, encode_pixels, texts):
+    """Of zero-shot, and of a new EVA, whose names are one word piece each."""
+    zero_shot, eva = (
+        small_model(name, dataset, {"model": {"name": each}, "pictures.size": size}) for each in ("zero-shot", "eva")
+    )
+    pictures, pixels = pictures_and_pixels(eva.backbone_info)
+    images = F.normalize(encode_pixels(pixels))
+    for found in (zero_shot.embed(zero_shot.extractor.encode(pictures)), eva.embed(pictures)):
+        torch.testing.assert_close(found, images)
+    for found in (zero_shot.embed_pairs(PAIRS), eva.embed_pairs(PAIRS).texts):
+        torch.testing.assert_close(found, F.normalize(texts))
+
+
+def nearest_grid(positions, side):
+    own = round(len(positions) ** 0.5)
+    nearest = ((torch.arange(side) + 0.5) * own / side).long()
+    return positions.unflatten(0, (own, own))[nearest][:, nearest].flatten(0, 1)
+
+
+@torch.no_grad()
+def assert_equals_transformers(name, folder, size, dataset):
+    model, tokenizer = (
+        transformers.AutoModel.from_pretrained(folder),
+        transformers.AutoTokenizer.from_pretrained(folder),
+    )
+    context, embeddings = model.config.text_config.max_position_embeddings, model.vision_model.embeddings
+    if model.config.model_type == "siglip":
+        grid = nearest_grid(embeddings.position_embedding.weight, size // embeddings.patch_size)
+        embeddings.interpolate_pos_encoding = lambda *_: grid
+
+    def encode_pixels(pixels):
+        return model.get_image_features(pixels, interpolate_pos_encoding=True).pooler_output
+
+    ids = tokenizer(TEXTS, padding="max_length", max_length=context, return_tensors="pt")["input_ids"]
+    assert_same_features(name, size, dataset, encode_pixels, model.get_text_features(ids).pooler_output)
+
+
+@pytest.mark.parametrize("kind", ["CLIP", "Siglip"])
+@pytest.mark.parametrize("size", [16, 24])
+def test_features_equal_those_of_transformers(tmp_path, dataset, kind, size):
+    assert_equals_transformers(save_for_transformers(tmp_path, kind), tmp_path, size, dataset)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [224, 144])
+def test_the_real_siglips_features_equal_those_of_transformers(dataset, size):
+    backbone = load_backbone(f"hf-hub:{REAL}", size, CPU)
+    assert backbone.logit_scale == pytest.approx(117, abs=1)
+    assert_equals_transformers(f"hf-hub:{REAL}", fetch(REAL, "config.json").parent, size, dataset)
+
+
+@pytest.mark.parametrize("activation", [{}, {"act_kwargs": {"approximate": "tanh"}}], ids=["siglip", "siglip 2"])
+@torch.no_grad()
+def test_features_equal_those_of_open_clip(tmp_path, dataset, monkeypatch, activation):
+    import timm
+
+    small = {"embed_dim": 32, "depth": 2, "num_heads": 2, "patch_size": 8}
+    create = timm.create_model
+    monkeypatch.setattr(
+        timm, "create_model", lambda *name, **options: create(*name, **options | small)
+    )  # no small one is listed
+    config = open_clip.get_model_config("ViT-B-16-SigLIP") | {"embed_dim": 32}
+    config["vision_cfg"]["image_size"] = 16
+    pieces = save_tokenizer(tmp_path, "$A </s>")
+    config["text_cfg"] |= {
+        "context_length": 12,
+        "vocab_size": pieces,
+        "width": 32,
+        "heads": 2,
+        "layers": 2,
+        **activation,
+    }
+    (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    name = f"local-dir:{tmp_path}"
+    reference = shake(open_clip.create_model(name, load_weights=False).eval(), 0.05)
+    save_file(reference.state_dict(), tmp_path / "open_clip_model.safetensors")
+    texts = reference.encode_text(open_clip.get_tokenizer(name)(TEXTS))
+    assert_same_features(name, None, dataset, reference.encode_image, texts)
+
+
+@torch.no_grad()
+def test_evas_variants_are_the_pooling_heads_output_with_one_expert(siglip, dataset):
+    eva, reference = shake(small_model(siglip, dataset, {})), transformers.AutoModel.from_pretrained(folder_of(siglip))
+    vision, (*adapters, last) = reference.vision_model, eva.image_adapters
+    for layer, adapter in zip(vision.encoder.layers, adapters, strict=True):
+        layer.mlp.register_forward_hook(lambda _, inputs, output, adapter=adapter: output + adapter(inputs[0]))
+    pictures, pixels = pictures_and_pixels(eva.backbone_info)
+    variants = eva.variants(eva.backbone.image(pictures, eva.image_adapters))
+    expert = last.routed.down[2].T @ last.routed.up[2]
+    vision.head.mlp.register_forward_hook(lambda _, inputs, output: output + inputs[0] @ expert)
+    torch.testing.assert_close(variants[:, 1 + 2], F.normalize(vision(pixels).pooler_output))
+
+
+def test_padded_prompts_in_chunks_give_the_same_gradients(siglip, dataset):
+    gradients = []
+    for memory in (None, 1e-9):
+        model = shake(small_model(siglip, dataset, {"train.prompt_memory": memory}))
+        model(Batches(model, dataset.splits["train"]).load(np.arange(8), 1))["loss"].backward()
+        gradients.append([weight.grad for weight in model.parameters()])
+    assert all(gradient.any() for gradient in gradients[0])
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_each_fixed_prompt_is_encoded_once(siglip, monkeypatch, tmp_path):
+    monkeypatch.setenv("CZSL_CACHE", str(tmp_path))
+    backbone, encode, encoded = load_backbone(siglip, None, CPU), fixed._encode, []
+    monkeypatch.setattr(fixed, "_encode", lambda backbone, part: (encoded.extend(part), encode(backbone, part))[1])
+    first, second = (
+        fixed.encode_texts(backbone, texts, None) for texts in (["red", "blue"], ["green", "red", "green"])
+    )
+    assert encoded == ["a photo of red", "a photo of blue", "a photo of green"]
+    assert torch.equal(first[0], second[1])
+
+
+def test_a_hub_repository_loads_from_the_cache_as_its_folder_does(hub_cache, siglip):
+    hub_cache("someone/small-siglip", folder_of(siglip))
+    assert load_backbone("hf-hub:someone/small-siglip", None, CPU).info == load_backbone(siglip, None, CPU).info
+
+
+def without_a_weight(folder):
+    weights = load_file(folder / "model.safetensors")
+    del weights["vision_model.head.probe"]
+    save_file(weights, folder / "model.safetensors")
+
+
+def with_remote_code(folder):
+    (folder / "own.py").write_text("raise SystemExit('remote code ran')")
+    (folder / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (without_a_weight, "lacks vision_model.head.probe"),
+        (with_remote_code, "holds a model of the type 'own'. czsl loads CLIP, SigLIP"),
+        (lambda folder: (folder / "config.json").unlink(), "holds model.safetensors, .* no model's config. czsl loads"),
+        (lambda folder: (folder / "tokenizer_config.json").unlink(), "lacks tokenizer_config.json"),
+    ],
+)
+def test_a_folder_that_holds_no_whole_supported_model_is_refused(siglip, tmp_path, damage, message):
+    damage(shutil.copytree(folder_of(siglip), tmp_path / "model"))
+    with pytest.raises(InputError, match=message):
+        load_backbone(f"local-dir:{tmp_path / 'model'}", None, CPU)
+
+
+def test_a_repository_with_another_model_says_what_it_holds():
+    with pytest.raises(InputError, match="holds a model of the type 'dinov2'") as refusal:
+        load_backbone("hf-hub:facebook/dinov2-small", None, CPU)
+    assert "connection" not in str(refusal.value)
