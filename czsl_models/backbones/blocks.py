@@ -3,7 +3,7 @@
 Every loader brings its blocks into the form of open_clip's, so that one piece of code runs them all.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
 
@@ -56,7 +56,7 @@ def run_blocks(
     blocks, given = list(blocks), list(adapters)
     *earlier, (last, last_adapter) = zip(blocks, [None] * (len(blocks) - len(given)) + given, strict=True)
     for block, adapter in earlier:
-        whole = partial(whole_block, block, adapter, mask)
+        whole = partial(_whole_block, block, adapter, mask)
         x = checkpoint(whole, x, use_reentrant=False) if recompute and (adapter or x.requires_grad) else whole(x)
     context = last.ln_1(x)
     if read is None:
@@ -68,7 +68,21 @@ def run_blocks(
     return _after_attention(last, last_adapter, _take(x, read), attended)
 
 
-def whole_block(block: Block, adapter: Adapter | None, mask: Tensor | None, x: Tensor) -> Tensor:
+def first_adapted(blocks: Sized, adapters: Adapters) -> int:
+    """The position of the first block whose output can change. With no adapter it is the last, which pools."""
+    return len(blocks) - max(len(list(adapters)), 1)
+
+
+@torch.no_grad()
+def run_frozen(blocks: Iterable[Block], x: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Every token after blocks that have no adapter, in float32 even within a training step."""
+    with torch.autocast(x.device.type, enabled=False):
+        for block in blocks:
+            x = _whole_block(block, None, mask, x)
+    return x
+
+
+def _whole_block(block: Block, adapter: Adapter | None, mask: Tensor | None, x: Tensor) -> Tensor:
     return _after_attention(block, adapter, x, block.attn(block.ln_1(x), attn_mask=_for_all_heads(mask))).output
 
 

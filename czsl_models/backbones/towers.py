@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from czsl_models.backbones.blocks import Adapters, LastBlock, run_blocks
+from czsl_models.backbones.blocks import Adapters, LastBlock, first_adapted, run_blocks, run_frozen
 from czsl_models.core.inputs import BackboneInfo, Extractor
 from czsl_models.errors import InputError
 
@@ -23,11 +23,20 @@ class ImageTower(nn.Module):
         self.query = None if query is None else nn.Buffer(query.detach())
         self.width = width  # of a feature
 
-    def forward(self, pictures: Tensor, adapters: Adapters = (), recompute: bool = False) -> LastBlock:
-        """uint8 [batch, 3, size, size] to each picture's pooled token, [batch, 1, block width]."""
-        tokens = self.stem(pictures).float()  # residuals add up in float32
+    def forward(self, inputs: Tensor, adapters: Adapters = (), recompute: bool = False) -> LastBlock:
+        """Each picture's pooled token, [batch, 1, block width].
+
+        `inputs` are uint8 pictures [batch, 3, size, size], or what `beneath` gave for them with as many adapters.
+        """
+        blocks, tokens = self.blocks[first_adapted(self.blocks, adapters) :], inputs
+        if inputs.ndim == 4:
+            blocks, tokens = self.blocks, self.stem(inputs).float()  # residuals add up in float32
         first = torch.zeros(len(tokens), 1, dtype=torch.long, device=tokens.device) if self.query is None else None
-        return run_blocks(self.blocks, tokens, adapters, first, recompute=recompute, query=self.query)
+        return run_blocks(blocks, tokens, adapters, first, recompute=recompute, query=self.query)
+
+    def beneath(self, depth: int, pictures: Tensor) -> Tensor:
+        """The tokens that enter the block at `depth`: [batch, tokens, block width]."""
+        return run_frozen(self.blocks[:depth], self.stem(pictures))
 
     def project(self, tokens: Tensor) -> Tensor:
         features: Tensor = self.head(tokens)

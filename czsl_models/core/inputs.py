@@ -1,15 +1,17 @@
-"""What a model reads of a split: its decoded pictures, or the features that a frozen network gives for them."""
+"""What a model reads of a split: its decoded pictures, or what a frozen network makes of them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from czsl_models.data.cache import cached_array, decoded_pictures, pictures_key
+from czsl_models.data.cache import cached_array, cached_array_within, decoded_pictures, pictures_key
 from czsl_models.data.dataset import Pair, Split
 from czsl_models.data.images import Resize
+from czsl_models.io.progress import progress
 
 ROWS_AT_ONCE = 64
 
@@ -38,10 +40,8 @@ class Extractor:
     def features(self, split: Split, resize: Resize) -> np.ndarray:
         """Float32 [pictures, width], computed once for all trials."""
 
-        @torch.no_grad()
         def fill(features: np.ndarray) -> None:
-            for rows, pictures in chunks(decoded_pictures(split, resize)):
-                features[rows] = self.encode(pictures.to(self.device)).cpu().numpy()
+            _encode_pictures(self.encode, decoded_pictures(split, resize), self.device, features)
 
         key = [
             "features",
@@ -52,6 +52,57 @@ class Extractor:
             self.device.type,
         ]
         return cached_array([*key, pictures_key(split, resize)], (len(split), self.width), np.float32, fill)
+
+
+@dataclass(frozen=True)
+class LowerBlocks:
+    """The frozen part of an image tower beneath its first adapter, from uint8 pictures to [batch, tokens, width]."""
+
+    encode: Callable[[Tensor], Tensor]
+    depth: int
+    info: BackboneInfo
+    device: torch.device
+    gigabytes: float
+
+    def outputs(self, split: Split, resize: Resize, mirrored: bool = False) -> np.ndarray | None:
+        """Computed once for all trials and epochs. None if the cache has no room."""
+
+        def encode(pictures: Tensor) -> Tensor:
+            return self.encode(pictures.flip(-1) if mirrored else pictures)
+
+        def fill(tokens: np.ndarray) -> None:
+            _encode_pictures(encode, decoded_pictures(split, resize), self.device, tokens)
+
+        key = ["image", pictures_key(split, resize), self.depth, mirrored]
+        return cached_tokens(key, self.info, self.device, (len(split), *self._shape), fill, self.gigabytes)
+
+    @cached_property
+    def _shape(self) -> tuple[int, ...]:
+        blank = torch.zeros(1, 3, self.info.size, self.info.size, dtype=torch.uint8, device=self.device)
+        return tuple(self.encode(blank).shape[1:])
+
+
+def cached_tokens(
+    key: object,
+    info: BackboneInfo,
+    device: torch.device,
+    shape: tuple[int, ...],
+    fill: Callable[[np.ndarray], None],
+    gigabytes: float,
+) -> np.ndarray | None:
+    """Float32 activations of a backbone. None if all such entries together would take more than `gigabytes`."""
+    whole_key = [key, info.fingerprint, info.architecture, info.mean, info.std, device.type]
+    return cached_array_within(1e9 * gigabytes, "tokens", whole_key, shape, np.float32, fill)
+
+
+@torch.no_grad()
+def _encode_pictures(
+    encode: Callable[[Tensor], Tensor], pictures: np.ndarray, device: torch.device, out: np.ndarray
+) -> None:
+    with progress("Encoding pictures", len(pictures)) as advance:
+        for rows, chunk in chunks(pictures):
+            out[rows] = encode(chunk.to(device)).cpu().numpy()
+            advance(len(chunk))
 
 
 def as_tensor(inputs: np.ndarray) -> Tensor:

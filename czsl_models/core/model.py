@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from czsl_models.core.inputs import BackboneInfo, Extractor
+from czsl_models.core.inputs import BackboneInfo, Extractor, LowerBlocks
 from czsl_models.core.settings import Settings
 from czsl_models.data.cache import decoded_pictures
 from czsl_models.data.dataset import Pair, Split, Vocabulary
@@ -48,6 +48,7 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 
     backbone_info: BackboneInfo
     extractor: Extractor | None = None  # with one, the model reads its cached features, and nothing is augmented
+    lower_blocks: LowerBlocks | None = None  # with them, it reads their cached output wherever that can be had
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__()
@@ -61,7 +62,10 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 
     def inputs(self, split: Split) -> np.ndarray:
         """A row for each picture, memory-mapped from the cache."""
-        return self.extractor.features(split, self.resize) if self.extractor else decoded_pictures(split, self.resize)
+        if self.extractor:
+            return self.extractor.features(split, self.resize)
+        tokens = self.lower_blocks.outputs(split, self.resize) if self.lower_blocks else None
+        return decoded_pictures(split, self.resize) if tokens is None else tokens
 
     def objectives(self) -> dict[str, list[nn.Parameter]]:
         """What is minimised on each batch, in order, and the weights that each moves."""

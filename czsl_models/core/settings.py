@@ -9,7 +9,12 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_serializer, fi
 from czsl_models.config import Config
 from czsl_models.core.model_config import ModelConfig, model_config_class
 
-MEMORY_SETTINGS = ("train.accumulation", "train.prompt_memory", "train.recompute")  # they change no update
+MEMORY_SETTINGS = (
+    "train.accumulation",
+    "train.prompt_memory",
+    "train.recompute",
+    "train.token_cache",
+)  # they change no update
 
 
 class TrainConfig(Config):
@@ -32,6 +37,8 @@ class TrainConfig(Config):
     None is 3 on a CPU, and a third of the worker's memory on a GPU."""
     recompute: bool = False
     """Activation checkpointing in the image tower: far less memory, a second forward pass, the same update."""
+    token_cache: float = Field(default=20, ge=0)
+    """Gigabytes of disk for the output of the blocks beneath the first adapter. What does not fit is computed."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the towers in training; auto is bfloat16 where the hardware has it. Evaluation is always float32."""
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import math
 import os
 import shutil
@@ -24,6 +25,8 @@ from czsl_models.io.files import atomic, cache_root
 from czsl_models.io.parallel import parallel_map
 
 FORMAT = 1  # part of every key: raise it when the layout of an entry, or the decoding of pictures, changes
+ENTRY = "array.bin"
+SPARE_BYTES = 10**9  # of the disk, which no entry that can be done without may take
 CHUNK = 2**22
 CHECKSUM_BYTES = 4
 CHECKED_ONCE_FROM = 2**26  # bytes; a process reads a larger entry again only if it has changed
@@ -44,7 +47,7 @@ def cache_folder(*parts: str) -> Iterator[Path]:
 
 
 def cached_array(
-    key: object, shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[[np.ndarray], None]
+    key: object, shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[[np.ndarray], None], area: str = "arrays"
 ) -> np.memmap:
     """A read-only memory map of the array that `key` names. If no process has made it yet, `fill` writes it.
 
@@ -52,9 +55,8 @@ def cached_array(
     """
     kind = np.dtype(dtype)
     size = math.prod(shape) * kind.itemsize
-    name = hashlib.sha256(json.dumps([FORMAT, key, shape, kind.str], sort_keys=True).encode()).hexdigest()
-    with cache_folder("arrays", name) as folder:
-        entry = folder / "array.bin"
+    with cache_folder(area, _name(key, shape, kind)) as folder:
+        entry = folder / ENTRY
         if not _is_intact(entry, size):
             with atomic(entry) as temporary, temporary.open("w+b") as file:
                 _reserve(file, size + CHECKSUM_BYTES)
@@ -63,6 +65,23 @@ def cached_array(
                 array.flush()
                 file.write(_checksum(file, size))
         return np.memmap(entry, kind, "r", shape=shape)
+
+
+def cached_array_within(
+    budget: float, area: str, key: object, shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[[np.ndarray], None]
+) -> np.memmap | None:
+    """The same, but None if a new entry would take its area of the cache past `budget` bytes, or fill the disk."""
+    kind = np.dtype(dtype)
+    with cache_folder(area) as folder:  # one at a time, so that two new entries cannot each count on the same room
+        if not (folder / _name(key, shape, kind) / ENTRY).exists():
+            used = sum(entry.stat().st_size for entry in folder.glob(f"*/{ENTRY}"))
+            if (size := math.prod(shape) * kind.itemsize) > min(
+                budget - used, shutil.disk_usage(folder).free - SPARE_BYTES
+            ):
+                if budget:
+                    _warn_of_no_room(folder, size)
+                return None
+        return cached_array(key, shape, dtype, fill, area) if budget else None
 
 
 def decoded_pictures(split: Split, resize: Resize, fill: Callable[[np.ndarray], None] | None = None) -> np.memmap:
@@ -80,6 +99,18 @@ def decoded_pictures(split: Split, resize: Resize, fill: Callable[[np.ndarray], 
 def pictures_key(split: Split, resize: Resize) -> object:
     """Identifies the decoded pictures, and so belongs in the key of all that is computed from them."""
     return ["pictures", PIL.__version__, asdict(resize), split.digests]
+
+
+def _name(key: object, shape: tuple[int, ...], kind: np.dtype) -> str:
+    return hashlib.sha256(json.dumps([FORMAT, key, shape, kind.str], sort_keys=True).encode()).hexdigest()
+
+
+@cache  # once, and not in every epoch
+def _warn_of_no_room(folder: Path, size: int) -> None:
+    logging.getLogger(__name__).warning(
+        f"{size / 1e9:.2g} GB more do not fit in {folder}, so they are computed each time, which is slower. "
+        "Raise --train.token-cache, free some disk, or delete that folder."
+    )
 
 
 def _pixels(resize: Resize, file: tuple[Path, str]) -> np.ndarray:

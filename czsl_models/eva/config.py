@@ -1,11 +1,13 @@
 """EVA's settings. The defaults are the paper's."""
 
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from czsl_models.core.model_config import ModelConfig
 from czsl_models.core.space import Choice, Range, SearchSpace, Value
+
+SIGLIP_DEFAULTS: dict[str, Value] = {"image_blocks": 2, "text_blocks": 0, "prompts": "fixed"}
 
 
 class EvaConfig(ModelConfig):
@@ -24,10 +26,18 @@ class EvaConfig(ModelConfig):
     """Experts that every token goes to."""
     expert_gelu: bool = False
     """Put a GELU between an expert's two matrices."""
+    image_blocks: Annotated[int, Field(ge=0)] | None = None
+    """How many top blocks of the image tower get an adapter, beside any pooling head. None is all, or 2 on SigLIP."""
+    text_blocks: Annotated[int, Field(ge=0)] | None = None
+    """How many top blocks of the text tower get an adapter. None is all, or 0 on SigLIP."""
+    prompts: Literal["auto", "learned", "fixed"] = "auto"
+    """Learn the prompts' tokens, or keep their words and learn a vector for each name. auto is fixed on SigLIP."""
+    adapter_scale: Annotated[float, Field(gt=0)] | None = None
+    """Multiplies every adapter's output. None is 1, or 0.1 in the image tower of dinov2-gpt2."""
     prefix: str = "a photo of"
-    """The words that the learned prefix starts from."""
+    """The words before the names, which a learned prefix starts from."""
     token_dropout: float = Field(default=0.0, ge=0, lt=1)
-    """Dropout on the learned state and object tokens."""
+    """Dropout on the learned tokens or vectors of the states and objects."""
     affinity_weight: float = Field(default=0.5, ge=0)
     """Alpha, the weight of the intra-modal affinity in choosing a variant."""
     primitive_weight: float = Field(default=0.5, ge=0)
@@ -64,6 +74,12 @@ class EvaConfig(ModelConfig):
     @property
     def uses_variants(self) -> bool:
         return self.inter_modal or self.intra_modal
+
+    def siglip_defaults(self) -> dict[str, Value]:
+        """For the settings that are left to the backbone. Each of SigLIP's prompts costs 64 tokens."""
+        return {
+            f"model.{name}": value for name, value in SIGLIP_DEFAULTS.items() if getattr(self, name) in (None, "auto")
+        }
 
     def search_space(self) -> SearchSpace:
         """r, K, alpha, both lambdas and beta, less those that an ablation leaves unused."""

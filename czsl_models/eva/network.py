@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl_models.backbones.blocks import LastBlock
+from czsl_models.backbones.blocks import LastBlock, first_adapted
 from czsl_models.backbones.towers import ImageTower, TextTower, block_width
+from czsl_models.core.inputs import LowerBlocks
 from czsl_models.core.model import Batch, Primitives
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Vocabulary
@@ -18,7 +19,8 @@ from czsl_models.eva import equations
 from czsl_models.eva.adapter import Adapter
 from czsl_models.eva.config import EvaConfig
 from czsl_models.prompts.encoder import PromptEncoder
-from czsl_models.prompts.learned import SoftPrompts
+from czsl_models.prompts.fixed import FixedTexts, NameVectors, pair_texts
+from czsl_models.prompts.learned import SoftPrompts, prompt_text
 from czsl_models.prompts.model import PromptedModel
 
 
@@ -33,9 +35,19 @@ class Eva(PromptedModel[Candidates]):
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
         image, text = self.backbone.image, self.backbone.text
-        self.image_adapters = self._adapters_for(image, self.backbone.image_adapter_scale)
-        self.text_adapters = self._adapters_for(text)
-        self.prompts = SoftPrompts(self.backbone, vocabulary, self.config.prefix, self.config.token_dropout)
+        if text.padding is not None:  # so a saved model keeps the values that it was trained with
+            self.settings = settings.replace(self.config.siglip_defaults())
+        config, pooling_head = self.config, int(image.query is not None)
+        image_blocks = None if config.image_blocks is None else config.image_blocks + pooling_head
+        self.image_adapters = self._adapters_for(image, image_blocks, self.backbone.image_adapter_scale)
+        self.text_adapters = self._adapters_for(text, config.text_blocks, 1.0)
+        if image_blocks is not None and (depth := first_adapted(image.blocks, self.image_adapters)):
+            beneath = partial(image.beneath, depth)
+            self.lower_blocks = LowerBlocks(beneath, depth, self.backbone_info, device, settings.train.token_cache)
+        if config.prompts == "fixed":
+            self.name_vectors = NameVectors(vocabulary, image.width, config.token_dropout)
+        else:
+            self.prompts = SoftPrompts(self.backbone, vocabulary, config.prefix, config.token_dropout)
         self.log_tau = nn.Parameter(torch.zeros(2))  # of states and of objects (eq. 7, 8); the log keeps tau positive
 
     @property
@@ -45,12 +57,12 @@ class Eva(PromptedModel[Candidates]):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         config, vocabulary = self.config, self.vocabulary
         pooled = self.backbone.image(batch.inputs, self.image_adapters, self.settings.train.recompute)
-        texts = self.space.text(self._encode(self._training_prompts))
-        pair_texts, primitive_texts = texts.tensor_split([len(vocabulary.seen)])
+        texts = self._unit_texts(self._encode_training_prompts(), self._seen_owners)
+        seen_texts, primitive_texts = texts.tensor_split([len(vocabulary.seen)])
 
         with torch.autocast(self.device.type, enabled=False):
             images = self._project(pooled.output)[:, 0]
-            logits = self.backbone.logit_scale * images @ pair_texts.T
+            logits = self.backbone.logit_scale * images @ seen_texts.T
             parts = {"pair": equations.pair_loss(logits, batch.pairs)}
             if config.text_to_image:
                 log_probs = self._primitive_log_probs(logits, self._seen_owners)
@@ -74,7 +86,7 @@ class Eva(PromptedModel[Candidates]):
         return self._project(self.backbone.image(inputs, self.image_adapters).output)[:, 0]
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
-        return self.candidates(pairs, self.space.text(self.encode_pairs(pairs)))
+        return self.candidates(pairs, self._unit_texts(self.encode_pairs(pairs), self._owners(pairs)))
 
     def candidates(self, pairs: Sequence[Pair], texts: Tensor) -> Candidates:
         names = self.vocabulary
@@ -82,7 +94,10 @@ class Eva(PromptedModel[Candidates]):
         return Candidates(texts, self._owners(pairs), whole_grid)
 
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
-        return self._encode(self.encoder(self.prompts.of_pairs(pairs)))
+        if self.config.prompts != "fixed":
+            return self._encode(self.encoder(self.prompts.of_pairs(pairs)))
+        is_open_world = len(pairs) == len(self.vocabulary.states) * len(self.vocabulary.objects)
+        return self._fixed_texts(pair_texts(self.vocabulary, pairs), is_reused=not is_open_world)()
 
     def score(self, features: Tensor, candidates: Candidates) -> Tensor:
         logits = self.backbone.logit_scale * features @ candidates.texts.T
@@ -97,7 +112,7 @@ class Eva(PromptedModel[Candidates]):
     @torch.no_grad()
     def expert_load(self) -> Primitives | None:
         """In the seen pairs' prompts. The last block is left out, since it computes only the tokens that are read."""
-        if not (self.text_adapters and self.config.top_k):
+        if len(self.text_adapters) < 2 or not self.config.top_k or self.config.prompts == "fixed":
             return None
         *adapters, last = cast(list[Adapter], list(self.text_adapters))
         choices: list[list[Tensor]] = [[] for _ in adapters]
@@ -119,15 +134,33 @@ class Eva(PromptedModel[Candidates]):
         return self.encoder(self.prompts.of_pairs(self.vocabulary.seen) + primitives)
 
     @cached_property
+    def _training_texts(self) -> FixedTexts:
+        """The same as fixed prompts."""
+        names = (*self.vocabulary.states, *self.vocabulary.objects) if self.config.uses_variants else ()
+        return self._fixed_texts([*pair_texts(self.vocabulary, self.vocabulary.seen), *map(prompt_text, names)], True)
+
+    @cached_property
     def _seen_owners(self) -> Primitives:
         return self._owners(self.vocabulary.seen)
 
     def _owners(self, pairs: Sequence[Pair]) -> Primitives:
         return Primitives(*torch.tensor(pairs, device=self.device).T)
 
-    def _adapters_for(self, tower: ImageTower | TextTower, scale: float = 1.0) -> nn.ModuleList:
-        blocks = len(tower.blocks) if self.config.adapters else 0
-        return nn.ModuleList(Adapter(block_width(tower), self.config, scale) for _ in range(blocks))
+    def _adapters_for(self, tower: ImageTower | TextTower, blocks: int | None, scale: float) -> nn.ModuleList:
+        config, depth = self.config, len(tower.blocks)
+        count = min(depth if blocks is None else blocks, depth) if config.adapters else 0
+        return nn.ModuleList(Adapter(block_width(tower), config, config.adapter_scale or scale) for _ in range(count))
+
+    def _fixed_texts(self, texts: Sequence[str], is_reused: bool) -> FixedTexts:
+        train = self.settings.train if is_reused else self.settings.train.replace({"token_cache": 0})
+        return FixedTexts(self.backbone, texts, self.config.prefix, self.text_adapters, train)
+
+    def _encode_training_prompts(self) -> Tensor:
+        return self._training_texts() if self.config.prompts == "fixed" else self._encode(self._training_prompts)
+
+    def _unit_texts(self, features: Tensor, owners: Primitives) -> Tensor:
+        units = self.space.text(features)
+        return self.name_vectors.forward(units, owners) if self.config.prompts == "fixed" else units
 
     def _encode(self, prompts: PromptEncoder) -> Tensor:
         return prompts(self.prompts.table(), self.text_adapters)

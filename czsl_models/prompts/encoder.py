@@ -9,8 +9,8 @@ from torch import Tensor
 from czsl_models.backbones.blocks import Adapters
 from czsl_models.backbones.towers import TextTower
 from czsl_models.core import distributed
-from czsl_models.prompts.padded import PaddedPrompts
-from czsl_models.prompts.prefix_tree import PrefixTree, Prompt
+from czsl_models.prompts.packed import PaddedPrompts, Prompt
+from czsl_models.prompts.prefix_tree import PrefixTree
 
 CPU_GIGABYTES = 3
 GPU_SHARE = 1 / 3
@@ -33,9 +33,9 @@ class PromptEncoder:
         # This worker's part.
         self.packed = PrefixTree.pack(prompts, device) if tower.padding is None else PaddedPrompts.pack(prompts, tower)
 
-    def __call__(self, table: Tensor, adapters: Adapters = ()) -> Tensor:
+    def __call__(self, table: Tensor, adapters: Adapters = (), lower: np.ndarray | None = None) -> Tensor:
         """Every prompt's feature: [prompts, width]."""
-        features = self.packed.encode(self._tower, table, adapters, self._memory)
+        features = self.packed.encode(self._tower, table, adapters, self._memory, lower)
         if self._places is None:
             return features
         return distributed.gather_with_gradient(features.float(), self._places, self._count)

@@ -1,4 +1,4 @@
-"""Prompts of real words, for the frozen text tower."""
+"""Prompts of real words, which training does not change."""
 
 import sqlite3
 from collections.abc import Sequence
@@ -6,17 +6,21 @@ from contextlib import closing
 
 import numpy as np
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
+from czsl_models.backbones.blocks import Adapters
 from czsl_models.backbones.towers import Backbone, WholeModel
+from czsl_models.core.model import Primitives
+from czsl_models.core.settings import TrainConfig
 from czsl_models.data.cache import cache_folder
 from czsl_models.data.dataset import Pair, Vocabulary
 from czsl_models.io.progress import progress
 from czsl_models.prompts.encoder import PromptEncoder
 from czsl_models.prompts.learned import prompt_text
-from czsl_models.prompts.padded import PaddedPrompts
-from czsl_models.prompts.prefix_tree import Prompt
+from czsl_models.prompts.packed import PaddedPrompts, Prompt
 
+PREFIX = "a photo of"
 TEXTS_AT_ONCE = 32
 
 
@@ -24,12 +28,52 @@ def pair_texts(vocabulary: Vocabulary, pairs: Sequence[Pair]) -> list[str]:
     return [f"{prompt_text(vocabulary.states[state])} {prompt_text(vocabulary.objects[obj])}" for state, obj in pairs]
 
 
-def encode_texts(backbone: Backbone, texts: Sequence[str], gigabytes: float | None) -> Tensor:
-    """The features of "a photo of TEXT". Where no prefix tree makes them cheap, they are kept in the cache."""
-    sentences = [f"a photo of {text}" for text in texts]
+def encode_texts(backbone: Backbone, texts: Sequence[str], gigabytes: float | None, prefix: str = PREFIX) -> Tensor:
+    """The frozen features of "PREFIX TEXT". Where no prefix tree makes them cheap, they are kept in the cache."""
+    sentences = _sentences(prefix, texts)
     if isinstance(backbone.network, WholeModel) or backbone.text.padding is not None:
         return _from_cache(backbone, sentences)
     return PromptEncoder(_as_prompts(backbone, sentences), backbone.text, gigabytes)(backbone.text.words)
+
+
+class FixedTexts:
+    """Some texts, to be encoded again and again by a tower whose top blocks may have adapters."""
+
+    def __init__(
+        self, backbone: Backbone, texts: Sequence[str], prefix: str, adapters: Adapters, train: TrainConfig
+    ) -> None:
+        self._tower, self._adapters, self._frozen = backbone.text, adapters, None
+        if not adapters:
+            with torch.no_grad(), torch.autocast(self._tower.words.device.type, enabled=False):
+                self._frozen = encode_texts(backbone, texts, train.prompt_memory, prefix)
+            return
+        self._encoder = PromptEncoder(
+            _as_prompts(backbone, _sentences(prefix, texts)), self._tower, train.prompt_memory
+        )
+        self._lower = self._encoder.packed.beneath_adapters(self._tower, adapters, backbone.info, train.token_cache)
+
+    def __call__(self) -> Tensor:
+        return self._encoder(self._tower.words, self._adapters, self._lower) if self._frozen is None else self._frozen
+
+
+class NameVectors(nn.Module):
+    """A learned vector for each state and each object, which is added to the unit feature of a text that names it."""
+
+    def __init__(self, vocabulary: Vocabulary, width: int, dropout: float) -> None:
+        super().__init__()
+        self.states = nn.Parameter(torch.zeros(len(vocabulary.states), width))
+        self.objects = nn.Parameter(torch.zeros(len(vocabulary.objects), width))
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, texts: Tensor, owners: Primitives) -> Tensor:
+        """`texts` are those of the pairs in `owners`, and then perhaps those of all states and all objects."""
+        states, objects = self.dropout(self.states), self.dropout(self.objects)
+        vectors = torch.cat([states[owners.states] + objects[owners.objects], states, objects])
+        return F.normalize(texts + vectors[: len(texts)])
+
+
+def _sentences(prefix: str, texts: Sequence[str]) -> list[str]:
+    return [f"{prefix} {text}".strip() for text in texts]
 
 
 def _as_prompts(backbone: Backbone, sentences: Sequence[str]) -> list[Prompt]:

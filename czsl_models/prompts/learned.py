@@ -9,7 +9,7 @@ from czsl_models.backbones.towers import Backbone
 from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import Pair, Vocabulary
 from czsl_models.errors import InputError
-from czsl_models.prompts.prefix_tree import Prompt
+from czsl_models.prompts.packed import Prompt
 
 
 def prompt_text(name: str) -> str:

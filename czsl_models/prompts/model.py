@@ -16,7 +16,7 @@ from czsl_models.prompts.alignment import RidgeAlignment, SharedSpace
 from czsl_models.prompts.encoder import PromptEncoder
 from czsl_models.prompts.fixed import encode_texts
 from czsl_models.prompts.learned import prompt_text
-from czsl_models.prompts.prefix_tree import Prompt
+from czsl_models.prompts.packed import Prompt
 
 
 class PromptedModel(Model[Embedded]):

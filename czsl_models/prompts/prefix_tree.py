@@ -4,36 +4,24 @@ The text tower is causal and adapters act on each token alone, so prompts that b
 there. Their prefix tree is laid out depth first in rows, and a token attends only to its ancestors.
 """
 
-import math
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
-from czsl_models.backbones.blocks import Adapters, run_blocks
 from czsl_models.backbones.towers import TextTower
-from czsl_models.io.progress import progress
-
-Prompt = tuple[int, ...]  # rows of a table of token embeddings
+from czsl_models.prompts.packed import PackedPrompts, Prompt
 
 ROW_TOKENS = 128  # longer rows repeat fewer ancestors, but attention costs their square
-CPU_ROWS, GPU_ROWS = 16, 256  # at once, when no gradient is kept; a CPU is fastest within its caches
-MANY_CHUNKS = 8  # beyond these, progress is shown
-ACTIVATION_BYTES = 80  # kept for the backward pass, for each token, block and unit of width, in float32
 
 
 @dataclass(frozen=True)
-class PrefixTree:
-    tokens: Tensor  # [rows, tokens]
+class PrefixTree(PackedPrompts):
     depths: Tensor  # [rows, tokens], a token's position in its prompts
     last: Tensor  # [rows, tokens], the place of a token's last descendant
-    reads: Tensor  # [rows, reads], the places where prompts end
-    order: Tensor  # [prompts], each prompt's place in the flattened `reads`
 
     @classmethod
     def pack(cls, prompts: Sequence[Prompt], device: torch.device, row_tokens: int = ROW_TOKENS) -> Self:
@@ -55,37 +43,14 @@ class PrefixTree:
             ),
         )
 
-    def encode(self, tower: TextTower, table: Tensor, adapters: Adapters = (), memory: float = math.inf) -> Tensor:
-        """The feature at each prompt's last token: [prompts, width]."""
+    def embed(self, tower: TextTower, table: Tensor, rows: slice) -> Tensor:
+        return F.embedding(self.tokens[rows], table) + tower.positions[self.depths[rows]]
 
-        def encode_rows(rows: slice) -> Tensor:
-            x = F.embedding(self.tokens[rows], table) + tower.positions[self.depths[rows]]
-            ends = run_blocks(tower.blocks, x, adapters, self.reads[rows], _ancestors(self.last[rows]))
-            features: Tensor = tower.head(ends.output)
-            return features.flatten(0, 1)
-
-        return encode_in_chunks(encode_rows, self.tokens, tower, memory).index_select(0, self.order)
-
-
-def encode_in_chunks(encode_rows: Callable[[slice], Tensor], tokens: Tensor, tower: TextTower, memory: float) -> Tensor:
-    """About `memory` bytes of activations are kept for the backward pass.
-
-    Beyond that, the rows of `tokens` go in chunks, and all but the last are computed again when their gradient is due.
-    """
-    count, length = tokens.shape
-    learning = torch.is_grad_enabled()
-    row_bytes = ACTIVATION_BYTES * length * tower.words.shape[1] * len(tower.blocks)
-    step = max(int(min(memory / row_bytes, count)), 1) if learning else CPU_ROWS if tokens.is_cpu else GPU_ROWS
-    chunks = [slice(max(end - step, 0), end) for end in reversed(range(count, 0, -step))]
-    if learning:
-        earlier = [checkpoint(encode_rows, rows, use_reentrant=False) for rows in chunks[:-1]]
-        return torch.cat([*earlier, encode_rows(chunks[-1])])
-    features = []
-    with progress("Encoding prompts", count) if len(chunks) > MANY_CHUNKS else nullcontext(lambda _: None) as advance:
-        for rows in chunks:
-            features.append(encode_rows(rows))
-            advance(rows.stop - rows.start)
-    return torch.cat(features)
+    def mask(self, rows: slice) -> Tensor:
+        """A token sees itself and its ancestors. Padding sees only itself."""
+        places = torch.arange(self.last.shape[1], device=self.last.device)
+        query = places[:, None]
+        return (places == query) | ((places < query) & (query <= self.last[rows, None, :]))
 
 
 @dataclass
@@ -116,13 +81,6 @@ class _Row:
         for place in self.path:
             self.last[place] = self.path[-1]
         self.reads.append(self.path[-1])
-
-
-def _ancestors(last: Tensor) -> Tensor:
-    """[rows, query, key]: true where the key is the query or an ancestor of it. Padding sees only itself."""
-    places = torch.arange(last.shape[1], device=last.device)
-    query = places[:, None]
-    return (places == query) | ((places < query) & (query <= last[:, None, :]))
 
 
 def _padded(rows: list[list[int]], device: torch.device) -> Tensor:

@@ -15,6 +15,7 @@ from czsl_models.core import distributed
 from czsl_models.core.inputs import as_tensor, positions_among
 from czsl_models.core.model import Batch, Model
 from czsl_models.core.settings import PictureConfig, Settings
+from czsl_models.data.cache import decoded_pictures
 from czsl_models.data.dataset import Split
 
 ORDER_STREAM, AUGMENTATION_STREAM, MODEL_STREAM = range(3)  # these give each use of a seed its own random stream
@@ -34,8 +35,10 @@ class Batches:
         self.pictures = len(train)
         self._settings = model.settings
         self._device = model.device
-        self._inputs = model.inputs(train)
-        self._augments = model.extractor is None
+        self._views = _cached_views(model, train)
+        self._pictures = None
+        if not self._views:
+            self._pictures = decoded_pictures(train, model.resize) if model.lower_blocks else model.inputs(train)
         self._labels = torch.tensor(train.labels)
         self._pairs = positions_among(model.vocabulary.seen, train.labels)
 
@@ -56,17 +59,40 @@ class Batches:
         return [Pass(self.load(part if len(part) else samples[:1], epoch), len(part) / len(samples)) for part in parts]
 
     def load(self, samples: np.ndarray, epoch: int) -> Batch:
-        inputs = as_tensor(self._inputs[samples])
-        if self._augments:
-            keys = ([self._settings.seed, AUGMENTATION_STREAM, epoch, sample] for sample in samples)
-            inputs = torch.stack(
-                [augment(each, self._settings.pictures, key) for each, key in zip(inputs, keys, strict=True)]
-            )
+        keys = ([self._settings.seed, AUGMENTATION_STREAM, epoch, sample] for sample in samples)
+        if self._pictures is not None:
+            pictures = zip(as_tensor(self._pictures[samples]), keys, strict=True)
+            inputs = torch.stack([augment(each, self._settings.pictures, key) for each, key in pictures])
+        else:
+            inputs = as_tensor(self._views[0][samples])
+            if len(self._views) > 1:
+                mirrored = np.array([_is_mirrored(np.random.default_rng(key)) for key in keys])
+                inputs[mirrored] = as_tensor(self._views[1][samples[mirrored]])
         states, objects = self._send(self._labels[samples]).T
         return Batch(self._send(inputs), states, objects, self._send(self._pairs[samples]), samples, epoch)
 
     def _send(self, tensor: Tensor) -> Tensor:
         return tensor if self._device.type == "cpu" else tensor.pin_memory().to(self._device, non_blocking=True)
+
+
+def _cached_views(model: Model[Any], train: Split) -> list[np.ndarray]:
+    """What the model reads of each picture, and of its mirror image if that is used. Empty if they are not cached."""
+    config, lower = model.settings.pictures, model.lower_blocks
+    if model.extractor:
+        return [model.inputs(train)]
+    if not lower or config.rotation or config.perspective:
+        return []
+    views = []
+    for mirrored in [False, True][: 1 + config.flip]:
+        if (view := lower.outputs(train, model.resize, mirrored)) is None:
+            return []
+        views.append(view)
+    return views
+
+
+def _is_mirrored(random: np.random.Generator) -> bool:
+    """The first draw of a picture's key."""
+    return bool(random.random() < 0.5)
 
 
 def steps_per_epoch(pictures: int, settings: Settings) -> int:
@@ -85,7 +111,7 @@ def prefetch(items: Iterator[Item]) -> Iterator[Item]:
 def augment(picture: Tensor, config: PictureConfig, key: Sequence[int]) -> Tensor:
     """A random view of one uint8 picture [3, size, size]."""
     random = np.random.default_rng(key)
-    if config.flip and random.random() < 0.5:
+    if config.flip and _is_mirrored(random):
         picture = picture.flip(-1)
     if config.perspective and random.random() < 0.5:
         side = picture.shape[-1] - 1

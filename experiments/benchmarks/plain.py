@@ -13,7 +13,8 @@ from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.eva.network import Eva
 from czsl_models.prompts.encoder import PromptEncoder
-from czsl_models.prompts.prefix_tree import CPU_ROWS, GPU_ROWS, ROW_TOKENS, Prompt
+from czsl_models.prompts.packed import CPU_ROWS, GPU_ROWS, Prompt
+from czsl_models.prompts.prefix_tree import ROW_TOKENS
 
 TOKENS = 8
 
@@ -37,7 +38,7 @@ class _PlainEncoder(PromptEncoder):
         self._tokens = torch.tensor([(*each, *[0] * (TOKENS - len(each))) for each in prompts]).to(tower.words.device)
         self._ends = torch.tensor([len(each) - 1 for each in prompts]).to(tower.words.device)
 
-    def __call__(self, table: Tensor, adapters: Adapters = ()) -> Tensor:
+    def __call__(self, table: Tensor, adapters: Adapters = (), lower: object = None) -> Tensor:
         """With no gradient, it gets chunks of as many tokens as czsl's, so that both gain alike from the caches."""
         rows = CPU_ROWS if table.is_cpu else GPU_ROWS
         step = len(self._tokens) if torch.is_grad_enabled() else rows * ROW_TOKENS // TOKENS

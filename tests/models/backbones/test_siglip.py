@@ -20,6 +20,7 @@ from czsl_models.training.batches import Batches
 from tests.small import CPU, save_for_transformers, save_tokenizer, shake, small_model
 
 PAIRS, TEXTS = [(0, 1), (2, 0)], ["a photo of blue dots", "a photo of red bars"]
+WHOLE = {"model.image_blocks": 99, "model.text_blocks": 99, "model.prompts": "learned"}
 REAL = "google/siglip-base-patch16-224"
 
 
@@ -36,15 +37,18 @@ def pictures_and_pixels(info):
 
 @torch.no_grad()
 def assert_same_features(name, size, dataset, encode_pixels, texts):
-    """Of zero-shot, and of a new EVA, whose names are one word piece each."""
-    zero_shot, eva = (
-        small_model(name, dataset, {"model": {"name": each}, "pictures.size": size}) for each in ("zero-shot", "eva")
-    )
+    """Of zero-shot, and of a new EVA with either kind of prompt. Each name is one word piece."""
+    models = [
+        {"name": "zero-shot"},
+        {"name": "eva", "prompts": "fixed"},
+        {"name": "eva", "prompts": "learned", "text_blocks": 2},
+    ]
+    zero_shot, cheap, eva = (small_model(name, dataset, {"model": each, "pictures.size": size}) for each in models)
     pictures, pixels = pictures_and_pixels(eva.backbone_info)
     images = F.normalize(encode_pixels(pixels))
     for found in (zero_shot.embed(zero_shot.extractor.encode(pictures)), eva.embed(pictures)):
         torch.testing.assert_close(found, images)
-    for found in (zero_shot.embed_pairs(PAIRS), eva.embed_pairs(PAIRS).texts):
+    for found in (zero_shot.embed_pairs(PAIRS), cheap.embed_pairs(PAIRS).texts, eva.embed_pairs(PAIRS).texts):
         torch.testing.assert_close(found, F.normalize(texts))
 
 
@@ -131,7 +135,7 @@ def test_evas_variants_are_the_pooling_heads_output_with_one_expert(siglip, data
 def test_padded_prompts_in_chunks_give_the_same_gradients(siglip, dataset):
     gradients = []
     for memory in (None, 1e-9):
-        model = shake(small_model(siglip, dataset, {"train.prompt_memory": memory}))
+        model = shake(small_model(siglip, dataset, {"train.prompt_memory": memory, **WHOLE}))
         model(Batches(model, dataset.splits["train"]).load(np.arange(8), 1))["loss"].backward()
         gradients.append([weight.grad for weight in model.parameters()])
     assert all(gradient.any() for gradient in gradients[0])

@@ -1,0 +1,116 @@
+"""Prompts laid out in rows of tokens for a text tower, and encoded within a memory budget."""
+
+import hashlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from czsl_models.backbones.blocks import Adapters, first_adapted, run_blocks, run_frozen
+from czsl_models.backbones.towers import TextTower
+from czsl_models.core.inputs import BackboneInfo, cached_tokens
+from czsl_models.io.progress import progress
+
+Prompt = tuple[int, ...]  # rows of a table of token embeddings
+
+PADDING = -1
+CPU_ROWS, GPU_ROWS = 16, 256  # at once, when no gradient is kept; a CPU is fastest within its caches
+ACTIVATION_BYTES = 80  # kept for the backward pass, for each token, block and unit of width, in float32
+
+
+@dataclass(frozen=True)
+class PackedPrompts(ABC):
+    tokens: Tensor  # [rows, tokens]
+    reads: Tensor  # [rows, reads], the places where prompts are read
+    order: Tensor  # [prompts], each prompt's place in the flattened `reads`
+
+    @abstractmethod
+    def embed(self, tower: TextTower, table: Tensor, rows: slice) -> Tensor:
+        """What enters the first block."""
+
+    def mask(self, rows: slice) -> Tensor | None:
+        """[rows, query, key]: true where a token may attend to another. None is everywhere."""
+        return None
+
+    def encode(
+        self,
+        tower: TextTower,
+        table: Tensor,
+        adapters: Adapters = (),
+        memory: float = math.inf,
+        lower: np.ndarray | None = None,
+    ) -> Tensor:
+        """Each prompt's feature: [prompts, width]. `lower` is what `beneath_adapters` gave.
+
+        About `memory` bytes of activations are kept for the backward pass. Beyond that, the rows go in chunks, and
+        all but the last are computed again when their gradient is due.
+        """
+        blocks = tower.blocks[0 if lower is None else first_adapted(tower.blocks, adapters) :]
+
+        def encode_rows(rows: slice) -> Tensor:
+            x = self.embed(tower, table, rows) if lower is None else torch.tensor(lower[rows], device=table.device)
+            features: Tensor = tower.head(run_blocks(blocks, x, adapters, self.reads[rows], self.mask(rows)).output)
+            return features.flatten(0, 1)
+
+        if not torch.is_grad_enabled():
+            return torch.cat(list(map(encode_rows, self._with_progress()))).index_select(0, self.order)
+        row_bytes = ACTIVATION_BYTES * self.tokens.shape[1] * table.shape[1] * len(blocks)
+        *earlier, last = self._chunks(max(int(min(memory / row_bytes, len(self.tokens))), 1))
+        again = partial(checkpoint, encode_rows, use_reentrant=False)
+        return torch.cat([*map(again, earlier), encode_rows(last)]).index_select(0, self.order)
+
+    def beneath_adapters(
+        self, tower: TextTower, adapters: Adapters, info: BackboneInfo, gigabytes: float
+    ) -> np.ndarray | None:
+        """For prompts of the tower's own words: the tokens that enter the first adapted block, from the cache."""
+        depth = first_adapted(tower.blocks, adapters)
+
+        def fill(array: np.ndarray) -> None:
+            for rows in self._with_progress():
+                x = self.embed(tower, tower.words, rows)
+                array[rows] = run_frozen(tower.blocks[:depth], x, self.mask(rows)).cpu().numpy()
+
+        layout = hashlib.sha256(b"".join(part.cpu().numpy().tobytes() for part in vars(self).values())).hexdigest()
+        shape = (*self.tokens.shape, tower.words.shape[1])
+        return (
+            cached_tokens(["text", layout, depth], info, tower.words.device, shape, fill, gigabytes) if depth else None
+        )
+
+    def _chunks(self, step: int) -> list[slice]:
+        return [slice(max(end - step, 0), end) for end in reversed(range(len(self.tokens), 0, -step))]
+
+    def _with_progress(self) -> Iterator[slice]:
+        chunks = self._chunks(CPU_ROWS if self.tokens.is_cpu else GPU_ROWS)
+        if len(chunks) == 1:
+            yield from chunks
+            return
+        with progress("Encoding prompts", len(self.tokens)) as advance:
+            for rows in chunks:
+                yield rows
+                advance(rows.stop - rows.start)
+
+
+class PaddedPrompts(PackedPrompts):
+    """For a tower that is not causal, such as SigLIP's.
+
+    Every token sees the padding, so prompts share nothing, and a shorter padding would give another feature.
+    """
+
+    @classmethod
+    def pack(cls, prompts: Sequence[Prompt], tower: TextTower) -> Self:
+        context, device = len(tower.positions), tower.words.device
+        tokens = torch.tensor([[*prompt, *[PADDING] * (context - len(prompt))] for prompt in prompts], device=device)
+        return cls(tokens, torch.full_like(tokens[:, :1], context - 1), torch.arange(len(tokens), device=device))
+
+    def embed(self, tower: TextTower, table: Tensor, rows: slice) -> Tensor:
+        tokens = self.tokens[rows]
+        words = F.embedding(tokens.clamp(min=0), table).where(tokens[..., None] != PADDING, tower.words[tower.padding])
+        return words + tower.positions
