@@ -9,6 +9,8 @@ import torch
 
 from czsl_models.training.batches import Batches
 from experiments.benchmarks.plain import PlainEva, plain_auc
+from experiments.benchmarks.setting import Setting
+from experiments.benchmarks.siglip import cached_step, features
 from tests.models.evaluation.test_metrics import EXPECTED, GOLDEN
 from tests.platform.commands import CHECKOUT, run
 from tests.small import CPU, shake
@@ -34,11 +36,16 @@ def test_the_plain_metric_is_the_fields():
     assert plain_auc(**arrays) == pytest.approx(EXPECTED[case]["auc"], abs=1e-3)
 
 
-def test_the_command_gives_each_ratio_with_its_timings(clip, tmp_path):
+def pair_lists(folder):
     for name in ("mit-states", "ut-zappos", "cgqa"):
-        (tmp_path / name).mkdir()
+        (folder / name).mkdir()
         for split, pairs in {"train": "a x\nb y\nc z\na z\n", "val": "a x\na y\n", "test": "b y\nb x\n"}.items():
-            (tmp_path / name / f"{split}_pairs.txt").write_text(pairs)
+            (folder / name / f"{split}_pairs.txt").write_text(pairs)
+    return folder
+
+
+def test_the_command_gives_each_ratio_with_its_timings(clip, tmp_path):
+    pair_lists(tmp_path)
     names = ["prompts", "open-prompts", "step", "cgqa-step", "workers", "metrics", "open-world", "scen", "recipes"]
     flags = ["--splits", tmp_path, "--backbone", clip, "--scale", 0.005, "--repeats", 2, "--json", "--only", *names]
     results = json.loads(run(sys.executable, "-m", "experiments.benchmarks", *flags, cwd=CHECKOUT)[0])["results"]
@@ -47,22 +54,19 @@ def test_the_command_gives_each_ratio_with_its_timings(clip, tmp_path):
     assert results[0]["values"] == [baseline[0] / ours[0], baseline[1] / ours[1]]
 
 
+def test_the_siglip_benchmarks_run(siglip, tmp_path):
+    results = [*features(setting := Setting(pair_lists(tmp_path), siglip, 2, 0.1, CPU)), *cached_step(setting)]
+    assert [(result.measure, len(result.values)) for result in results] == [
+        ("transformers / czsl", 2),
+        ("transformers / czsl", 2),
+        ("uncached / cached", 2),
+    ]
+
+
 @pytest.mark.slow
 def test_the_start_up_benchmarks_run(clip):
-    flags = [
-        "--backbone",
-        clip,
-        "--repeats",
-        1,
-        "--json",
-        "--scale",
-        0.02,
-        "--only",
-        "trial-gap",
-        "in-process",
-        "long-trial",
-        "help",
-    ]
+    names = ["trial-gap", "in-process", "long-trial", "help"]
+    flags = ["--backbone", clip, "--repeats", 1, "--json", "--scale", 0.02, "--only", *names]
     output, _ = run(sys.executable, "-m", "experiments.benchmarks", *flags, cwd=CHECKOUT)
     *pairs, usage, typo = json.loads(output)["results"]
     assert [[len(timing["seconds"]) for timing in result["timings"].values()] for result in pairs] == [[1, 1]] * 3

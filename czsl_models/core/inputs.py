@@ -27,6 +27,11 @@ class BackboneInfo:
     note: str = ""  # a caution that goes wherever results are shown
     architecture: str = ""  # a digest of what the fingerprint misses; models saved without one are not checked for it
 
+    @property
+    def is_loaded_by_czsl(self) -> bool:
+        """False for the network that a user's model loads by itself."""
+        return bool(self.architecture)
+
 
 @dataclass(frozen=True)
 class Extractor:

@@ -15,6 +15,7 @@ from czsl_models.errors import InputError, suggest
 if TYPE_CHECKING:
     from czsl_models.core.model import Model
 
+SIGLIP = "hf-hub:google/siglip-base-patch16-224"
 MODELS = {
     "eva": "czsl_models.eva.config:EvaConfig",
     "scen": "czsl_models.scen.config:ScenConfig",
@@ -34,7 +35,7 @@ class ModelConfig(Config):
     registered_class: ClassVar[Any] = None  # the network itself, if it was passed as a class
 
     def default_backbone(self, demo: bool) -> str:
-        return "dinov2-gpt2" if demo else "ViT-B-32-quickgelu/openai"
+        return "dinov2-gpt2" if demo else SIGLIP
 
     def search_space(self) -> SearchSpace:
         """What a sweep varies unless it is told otherwise."""

@@ -9,12 +9,8 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_serializer, fi
 from czsl_models.config import Config
 from czsl_models.core.model_config import ModelConfig, model_config_class
 
-MEMORY_SETTINGS = (
-    "train.accumulation",
-    "train.prompt_memory",
-    "train.recompute",
-    "train.token_cache",
-)  # they change no update
+# These change no update.
+MEMORY_SETTINGS = ("train.accumulation", "train.prompt_memory", "train.recompute", "train.token_cache")
 
 
 class TrainConfig(Config):
@@ -60,7 +56,8 @@ class PictureConfig(Config):
 
 class Settings(Config):
     backbone: str = "auto"
-    """dinov2-gpt2; open_clip's NAME/TAG, hf-hub:REPO or local-dir:FOLDER; for scen, gda or probe, a timm model."""
+    """hf-hub:REPO, local-dir:FOLDER, open_clip's NAME/TAG or dinov2-gpt2; for scen, gda or probe, also a timm model.
+    auto is SigLIP for your own data, dinov2-gpt2 for the demo, and ResNet-18 for scen."""
     epochs: int = Field(default=3, ge=1)
     """Passes over the training pictures."""
     seed: int = Field(default=0, ge=0, lt=2**32)

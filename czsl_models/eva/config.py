@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from czsl_models.core.model_config import ModelConfig
 from czsl_models.core.space import Choice, Range, SearchSpace, Value
 
+# A run's config.json leaves these to the backbone, so a change here would change what a stored run means.
 SIGLIP_DEFAULTS: dict[str, Value] = {"image_blocks": 2, "text_blocks": 0, "prompts": "fixed"}
 
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
 
 Advance = Callable[[int], None]  # to be called with the amount of work just done
 Display = Callable[[str, int | None], AbstractContextManager[Advance]]  # from a job's description and total
@@ -34,13 +35,17 @@ def showing(display: Display) -> Iterator[None]:
 @contextmanager
 def log_lines(description: str, total: int | None) -> Iterator[Advance]:
     """The default display."""
-    done, due = 0, time.monotonic() + FIRST_LINE_SECONDS
+    done, start = 0, time.monotonic()
+    due = start + FIRST_LINE_SECONDS
 
     def advance(amount: int) -> None:
         nonlocal done, due
         done += amount
-        if time.monotonic() >= due:
-            due = time.monotonic() + NEXT_LINE_SECONDS
-            logging.getLogger(__name__).info(f"{description}: {done:,}" + (f" of {total:,}" if total else ""))
+        if (now := time.monotonic()) >= due and done:
+            due = now + NEXT_LINE_SECONDS
+            line = f"{description}: {done:,}"
+            if total:
+                line += f" of {total:,}, {timedelta(seconds=round((now - start) * max(total - done, 0) / done))} left"
+            logging.getLogger(__name__).info(line)
 
     yield advance

@@ -13,7 +13,7 @@ from czsl_models.core.model import best_device
 from czsl_models.errors import InputError, suggest
 from czsl_platform.cli.main import exit_code
 from czsl_platform.cli.output import print_json
-from experiments.benchmarks import long_trial, memory, scoring, start_up, training
+from experiments.benchmarks import long_trial, memory, scoring, siglip, start_up, training
 from experiments.benchmarks.measuring import Result
 from experiments.benchmarks.setting import Setting
 
@@ -23,6 +23,8 @@ BENCHMARKS: dict[str, Callable[[Setting], list[Result]]] = {
     "step": training.step,
     "cgqa-step": training.cgqa_step,
     "workers": training.workers,
+    "features": siglip.features,
+    "cached-step": siglip.cached_step,
     "metrics": scoring.metrics,
     "open-world": scoring.open_world,
     "scen": training.scen_epoch,
@@ -48,7 +50,7 @@ def main(
         splits: A folder with mit-states/, ut-zappos/ and cgqa/, each with its pair files. None takes the fetched ones.
         only: The benchmarks to run; by default all.
         repeats: How often each side is timed.
-        backbone: None is open_clip's ViT-B/32 with random weights, and its ViT-L/14 on a GPU.
+        backbone: None is open_clip's ViT-B/32 with random weights, its ViT-L/14 on a GPU, and SigLIP where named.
         scale: Multiplies the counts of pictures, for a quick look.
         json: Print one JSON value.
     """

@@ -33,9 +33,10 @@ class Setting:
     def architecture(self) -> str:
         return LARGE if self.device.type == "cuda" else SMALL
 
-    def settings(self, model: str, architecture: str | None = None) -> Settings:
-        """The model's defaults."""
-        backbone = self.backbone or _random_clip(architecture or self.architecture)
+    def settings(self, model: str, default: str | None = None) -> Settings:
+        """The model's defaults. `default` is a backbone on the hub, or an architecture to fill with random weights."""
+        name = default or self.architecture
+        backbone = self.backbone or (name if name.startswith("hf-hub:") else _random_clip(name))
         settings = Settings.parse({"model": {"name": model}, "backbone": backbone})
         return settings.replace(settings.model.defaults)
 

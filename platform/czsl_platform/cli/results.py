@@ -9,9 +9,9 @@ from rich.table import Table
 from czsl_models.core.results import Accuracy, Evaluation, Metrics, SelectionMetric
 from czsl_models.data.dataset import WORLDS
 from czsl_platform.cli.output import out
-from czsl_platform.report.study_tables import TEST_METRICS, study_table, val_key, what_ran
+from czsl_platform.report.study_tables import TEST_METRICS, baselines, study_table, val_key, what_ran
 from czsl_platform.runs.folder import REPORT_FILE
-from czsl_platform.runs.records import StudySummary, Summary, SweepSummary, TrialResult
+from czsl_platform.runs.records import StudySummary, Summary, SweepSummary
 from czsl_platform.runs.trial import format_params
 from czsl_platform.tracking import store
 
@@ -31,9 +31,9 @@ def print_sweep(summary: SweepSummary) -> None:
     best, key = summary.best, val_key(summary)
     out.print(f"\n{what_ran(summary)}", soft_wrap=True)
     table = Table("model", "world", f"val\n{key}", *(f"test\n{name}" for name in TEST_METRICS), box=box.SIMPLE_HEAD)
+    models = {f"trial {result.trial}": result for result in summary.top} | baselines(summary)
     for world in WORLDS:
-        for result in (*summary.top, summary.untrained):
-            name = f"trial {result.trial}" if isinstance(result, TrialResult) else "untrained"
+        for name, result in models.items():
             figures = [getattr(result.val[world], key), *(getattr(result.test[world], each) for each in TEST_METRICS)]
             table.add_row(name, world, *(f"{figure:.1f}" for figure in figures), style="bold" if result == best else "")
     out.print(table)

@@ -22,7 +22,7 @@ from czsl_models.errors import DamagedModelError, DivergedError, RunError
 from czsl_models.evaluation.assessor import Assessor
 from czsl_models.io.files import Files, pack, unpacked
 from czsl_platform.execution.job import Job
-from czsl_platform.runs.records import Params, SeedResult
+from czsl_platform.runs.records import Params, Result, SeedResult
 
 OPEN_WORLDS_CACHED = 2  # from a model's tuning to its test. C-GQA's takes 0.9 GB; the best trials are tuned first
 
@@ -64,11 +64,16 @@ class Evaluator:
 
     def tune_untrained(self, params: Params) -> Tuned:
         """The same for a model as it is before its first step."""
-        dataset = self._job.dataset
-        model = build_model(self._job.settings.replace(params), dataset.vocabulary, self._device)
-        self._job.fetch_pictures(model.resize)
-        model.prepare(dataset.splits["train"])
-        return self._tune(Assessor(SavedModel(model, bias={}), dataset))
+        return self._tune(self._untrained(self._job.settings.replace(params)))
+
+    def baseline(self, params: Params) -> Result:
+        """Fit, tune and test `gda` on the backbone and pictures of the trial that has these settings."""
+        settings = self._job.settings.replace(params).replace({"model": {"name": "gda"}})
+        assessor = self._untrained(settings)
+        val = assessor.tune(inference_variants(settings, {}), self._job.names, self._job.metric)
+        tuned = assessor.saved.model.settings.flat()
+        chosen = ("backbone", *_left_to_validation(settings))
+        return Result(params={name: tuned[name] for name in chosen}, val=val, test=assessor.test())
 
     def test(self, model: Files) -> Results:
         """Score a model just as it is."""
@@ -90,6 +95,13 @@ class Evaluator:
 
         best = self._load(winner)
         return {**details(best), "winner": overview(best), "untrained": overview(self._load(untrained))}
+
+    def _untrained(self, settings: Settings) -> Assessor:
+        dataset = self._job.dataset
+        model = build_model(settings, dataset.vocabulary, self._device)
+        self._job.fetch_pictures(model.resize)
+        model.prepare(dataset.splits["train"])
+        return Assessor(SavedModel(model, bias={}), dataset)
 
     def _tune(self, assessor: Assessor) -> Tuned:
         model = assessor.saved.model

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from czsl_models.core.results import SelectionMetric
 from czsl_models.data.dataset import WORLDS, World
 from czsl_platform.report.finished_run import FinishedRun
-from czsl_platform.report.study_tables import TEST_METRICS, figure_names, study_table, val_key, what_ran
+from czsl_platform.report.study_tables import TEST_METRICS, baselines, figure_names, study_table, val_key, what_ran
 from czsl_platform.report.tables import Cell, Table
 from czsl_platform.runs.records import Result, StudySummary, SweepSummary
 from czsl_platform.runs.trial import format_params
@@ -31,7 +31,7 @@ def headline(summary: SweepSummary | StudySummary) -> str:
 def results(summary: SweepSummary | StudySummary) -> Table:
     if isinstance(summary, StudySummary):
         return study_table(summary)
-    models, key = {"winner": summary.best, "untrained": summary.untrained}, val_key(summary)
+    models, key = {"winner": summary.best, **baselines(summary)}, val_key(summary)
     rows = [[world, name, *_figures(result, world, key)] for world in WORLDS for name, result in models.items()]
     return Table(f"{what_ran(summary)}. Percent.", ("world", "model", *figure_names(key), ACCURACY), rows, labels=2)
 
@@ -50,12 +50,13 @@ def comparison(runs: Sequence[FinishedRun]) -> Table:
                 lines = (line for line in study_table(run.summary, key).rows if tuple(line[1:3]) == (world, "log"))
                 rows += [[run.name, line[0], world, *line[4:], None] for line in lines]
             else:
-                rows.append([run.name, run.summary.model, world, *_figures(run.summary.best, world, key)])
+                models = {run.summary.model: run.summary.best, "gda (baseline)": run.summary.gda}
+                rows += [[run.name, name, world, *_figures(each, world, key)] for name, each in models.items() if each]
     notes = [f"{run.name}: {what_ran(run.summary)}." for run in runs]
     if len({run.summary.data.fingerprint for run in runs}) > 1:
         notes.append("These runs differ in their data or its split, so their figures cannot be compared.")
     header = ("run", "model", "world", *figure_names(key), ACCURACY)
-    return Table("Each run's winner, or a study's rows. Percent.", header, rows, 3, notes)
+    return Table("Each run's winner or a study's rows, and the baseline. Percent.", header, rows, 3, notes)
 
 
 def _figures(result: Result, world: World, key: str) -> list[Cell]:

@@ -8,7 +8,7 @@ from czsl_models.core.results import SelectionMetric
 from czsl_models.data.dataset import WORLDS
 from czsl_models.io.files import Files
 from czsl_platform.report.tables import Cell, Table
-from czsl_platform.runs.records import Spread, StudySummary, Summary, SweepSummary
+from czsl_platform.runs.records import Result, Spread, StudySummary, Summary, SweepSummary
 
 TEST_METRICS = ("auc_exact", "auc", "hm", "seen", "unseen")
 HEADINGS = ("row", "world", "scale", "seeds")
@@ -26,6 +26,11 @@ def val_key(summary: Summary) -> str:
 
 def figure_names(key: str) -> list[str]:
     return [f"val {key}", *(f"test {name}" for name in TEST_METRICS)]
+
+
+def baselines(summary: SweepSummary) -> dict[str, Result]:
+    """What a sweep's tables show beneath its winner."""
+    return {"untrained": summary.untrained} | ({"gda (baseline)": summary.gda} if summary.gda else {})
 
 
 def what_ran(summary: SweepSummary | StudySummary) -> str:
@@ -65,6 +70,10 @@ def _lines(summary: StudySummary, key: str) -> Iterator[Line]:
                 yield Line(
                     (row.label, world, scale, str(len(row.trials))), [val.get(key), *map(test.get, TEST_METRICS)]
                 )
+        if gda := summary.gda:
+            figures = [getattr(gda.val[world], key), *(getattr(gda.test[world], name) for name in TEST_METRICS)]
+            label = f"gda on {gda.params['backbone']}" if len(summary.backbones) > 1 else "gda"
+            yield Line((f"{label} (baseline)", world, "log", ""), [Spread(mean=figure) for figure in figures])
         if paper := summary.published.get(world):
             claimed = [Spread(mean=paper[name]) if name in paper else None for name in TEST_METRICS]
             yield Line(("published", world, "", ""), [None, *claimed])

@@ -57,6 +57,14 @@ class MlflowRun(Record):
     run_id: str
 
 
+class Result(Record):
+    """A model after it was tuned on validation."""
+
+    params: Params  # every searched setting, as the model now has it
+    val: Results
+    test: Results
+
+
 class Summary(Record):
     """The part of `summary.json` that every run has."""
 
@@ -67,6 +75,7 @@ class Summary(Record):
     versions: dict[str, str]
     metric: str = str(DEFAULT_METRIC)
     mlflow: MlflowRun
+    gda: Result | None = None  # the baseline, on the same backbone and pictures
 
 
 class BackboneNote(Record):
@@ -80,14 +89,6 @@ class Backbone(BackboneNote):
     size: int
     mean: list[float]
     std: list[float]
-
-
-class Result(Record):
-    """A model after it was tuned on validation."""
-
-    params: Params  # every searched setting, as the model now has it
-    val: Results
-    test: Results
 
 
 class TrialResult(Result):

@@ -40,7 +40,8 @@ def parent_entry(name: str, config: RunConfig, varied: Collection[str]) -> Entry
 def with_winner(parent: Entry, summary: SweepSummary, config: RunConfig) -> Entry:
     best, untrained = summary.best, summary.untrained
     tags = flatten({**parent.tags, "best": {"trial": best.trial, **best.params}, "untrained": untrained.params})
-    return replace(parent, tags=tags, metrics=_final_metrics(best, config) | _splits(untrained, "untrained/"))
+    metrics = _final_metrics(best, config) | _splits(untrained, "untrained/")
+    return _with_baseline(replace(parent, tags=tags, metrics=metrics), summary.gda)
 
 
 def with_rows(parent: Entry, summary: StudySummary) -> Entry:
@@ -54,7 +55,7 @@ def with_rows(parent: Entry, summary: StudySummary) -> Entry:
             for world, spreads in worlds.items():
                 for key, spread in spreads.metrics.items():
                     metrics |= _figures({key: spread.mean, f"{key}_sd": spread.sd}, f"{prefix}/{split}/{world}/")
-    return replace(parent, tags=tags, metrics=metrics)
+    return _with_baseline(replace(parent, tags=tags, metrics=metrics), summary.gda)
 
 
 def trial_entry(name: str, trial: Trial, config: RunConfig, tuned_later: Collection[str]) -> Entry:
@@ -79,6 +80,13 @@ def with_result(
 
 def epoch_metrics(epoch: Epoch) -> dict[str, float]:
     return _figures({"train": epoch.losses, "val": {**dict(epoch.val), SCORE: epoch.score}, LAST_CURVE: epoch.seconds})
+
+
+def _with_baseline(parent: Entry, gda: Result | None) -> Entry:
+    if not gda:
+        return parent
+    tags, metrics = flatten({**parent.tags, "gda": gda.params}), {**parent.metrics, **_splits(gda, "gda/")}
+    return replace(parent, tags=tags, metrics=metrics)
 
 
 def _final_metrics(result: Result | SeedResult, config: RunConfig) -> dict[str, float]:

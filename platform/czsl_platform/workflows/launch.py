@@ -4,6 +4,7 @@ import logging
 from contextlib import ExitStack
 from dataclasses import replace
 
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset
 from czsl_platform.cluster.environment import library_environment
 from czsl_platform.runs.config import RunConfig, StudyConfig
@@ -38,7 +39,7 @@ def launch(
         services = stack.enter_context(Services(config))
         services.check()
         dataset = _checked_data(config, request.earlier)
-        logger.info(f"Backbone: {', '.join(dict.fromkeys(settings.backbone for settings in variants))}")
+        _log_backbones(config, variants)
 
         from czsl_platform.execution.trainer import same_torch_state
         from czsl_platform.workflows.plan import make_plan
@@ -55,6 +56,12 @@ def launch(
         session = stack.enter_context(open_session(plan, progress))
         summary = run_study(session, design) if isinstance(design, StudyDesign) else run_sweep(session, design)
         return config, summary
+
+
+def _log_backbones(config: RunConfig, variants: list[Settings]) -> None:
+    names = list(dict.fromkeys(settings.backbone for settings in variants))
+    is_default = names == [config.model.default_backbone(demo=config.data == "demo")]
+    logger.info(f"Backbone: {', '.join(names)}" + " (the default; --backbone gives another)" * is_default)
 
 
 def _checked_data(config: RunConfig, earlier: RunFolder | None) -> Dataset:

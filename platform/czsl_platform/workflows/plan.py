@@ -96,9 +96,11 @@ def _try_models(variants: list[Settings], dataset: Dataset) -> tuple[dict[str, B
     distinct = {(each.backbone, each.pictures.size, each.pictures.crop): each for each in reversed(variants)}
     backbones, resizes = {}, set()
     for settings in distinct.values():
-        model = build_model(settings, dataset.vocabulary, torch.device("cpu"))
+        model, given = build_model(settings, dataset.vocabulary, torch.device("cpu")), settings.flat()
         backbones[settings.backbone] = model.backbone_info
         resizes.add(model.resize)
+        if chosen := [f"{name}={value}" for name, value in model.settings.flat().items() if value != given[name]]:
+            logger.info(f"Defaults on this backbone: {', '.join(chosen)}")
     return backbones, resizes
 
 

@@ -19,7 +19,7 @@ from czsl_platform.runs.data import SPLIT_FILE, keep_data, source_of
 from czsl_platform.runs.folder import CONFIG_FILE, REPORT_FILE, RUN_FILE, SUMMARY_FILE, RunFolder
 from czsl_platform.runs.opening import new_run
 from czsl_platform.runs.places import make_runs_folder
-from czsl_platform.runs.records import Result, RunInfo, SeedResult, Summary
+from czsl_platform.runs.records import Params, Result, RunInfo, SeedResult, Summary
 from czsl_platform.runs.trial import Trial
 from czsl_platform.search.in_process import run_in_process
 from czsl_platform.search.progress import TrialProgress
@@ -82,6 +82,19 @@ class Session:
                 from czsl_platform.execution.evaluation_actors import assess_on_actors
 
                 yield from assess_on_actors(job, self.folder, trials, min(job.placement.trials, at_once, len(trials)))
+
+    def baseline(self, params: Params, evaluator: Evaluator | None = None) -> Result | None:
+        """`gda` beside a trial with these settings. None if the run is of `gda`, or its model loads its own network."""
+        settings = self.plan.config.settings.replace(params)
+        if settings.model.name == "gda" or not self.plan.backbones[settings.backbone].is_loaded_by_czsl:
+            return None
+        logger.info("Fitting gda, the baseline")
+        try:
+            with nullcontext(evaluator) if evaluator else self.evaluator({}) as fitter:
+                return fitter.baseline(params)
+        except Exception as error:  # the results stand without it
+            logger.warning(f"the results will lack the baseline: {getattr(error, 'cause', None) or error!r}")
+            return None
 
     def track(self, trial: Trial) -> str | None:
         return self.tracker.log_trial(trial, self._entry(trial))

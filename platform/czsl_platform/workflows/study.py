@@ -38,6 +38,7 @@ def run_study(session: Session, design: StudyDesign) -> StudySummary:
         backbones=[BackboneNote(name=name, note=info.note) for name, info in plan.backbones.items()],
         seeds=list(design.seeds),
         rows=rows_over_seeds(design, results),
+        gda=session.baseline(usable_trials(trials)[0].params),
     )
     for trial in usable_trials(trials):
         session.track_final(trial, results[trial.id])

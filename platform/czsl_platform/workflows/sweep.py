@@ -32,7 +32,8 @@ def run_sweep(session: Session, design: SweepDesign) -> SweepSummary:
         winner = next(iter(tuned.values()))
         untrained = evaluator.tune_untrained(winner.params)
         top = {number: TrialResult(trial=number, **dict(_test(evaluator, each))) for number, each in tuned.items()}
-        baseline, insights = _test(evaluator, untrained), _insights(evaluator, winner, untrained)
+        before, insights = _test(evaluator, untrained), _insights(evaluator, winner, untrained)
+        gda = session.baseline(winner.params, evaluator)
 
     for number, each in tuned.items():
         folder.put_trial_files(number, each.model)
@@ -43,7 +44,8 @@ def run_sweep(session: Session, design: SweepDesign) -> SweepSummary:
         backbone=Backbone(name=str(winner.params.get("backbone", plan.config.backbone)), **asdict(winner.backbone)),
         best=next(iter(top.values())),
         top=list(top.values()),
-        untrained=baseline,
+        untrained=before,
+        gda=gda,
         trials=[trial.summary() for trial in trials],
         seconds=time.monotonic() - started,
     )

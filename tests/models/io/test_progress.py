@@ -1,6 +1,8 @@
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -25,11 +27,12 @@ def recorder(events):
 
 @pytest.mark.parametrize(
     ("first_line", "total", "lines"),
-    [(0, 2000, ["Counting: 1,000 of 2,000"]), (0, None, ["Counting: 1,000"]), (1e6, 9, [])],
+    [(0, 2000, ["Counting: 1,000 of 2,000, 0:01:30 left"]), (0, None, ["Counting: 1,000"]), (1e6, 9, [])],
 )
 def test_by_default_only_a_long_job_logs_and_nothing_is_printed(monkeypatch, caplog, capfd, first_line, total, lines):
     monkeypatch.setattr(module, "FIRST_LINE_SECONDS", first_line)
     monkeypatch.setattr(module, "NEXT_LINE_SECONDS", 1e6)
+    monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=count(step=90).__next__))
     with caplog.at_level(logging.INFO, "czsl_models"):
         work(total=total)
     assert caplog.record_tuples == [(module.__name__, logging.INFO, line) for line in lines]

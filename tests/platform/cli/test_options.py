@@ -44,6 +44,24 @@ def test_a_flag_fixes_a_setting_even_at_its_default():
     assert searched(resolved("eva")) - searched(resolved("eva", "--model.rank", "64")) == {"model.rank"}
 
 
+@pytest.mark.parametrize(
+    ("words", "backbone"),
+    [
+        ("eva --data photos", "hf-hub:google/siglip-base-patch16-224"),
+        ("gda --data photos", "hf-hub:google/siglip-base-patch16-224"),
+        ("eva", "dinov2-gpt2"),
+        ("scen --data photos", "resnet18.a1_in1k"),
+    ],
+)
+def test_auto_is_resolved_to_a_backbones_name(words, backbone):
+    assert resolved(*words.split()).backbone == backbone
+
+
+def test_a_run_says_what_it_left_to_the_backbone(small_flags, siglip, capsys):
+    assert main(["train", "eva", *small_flags, "--backbone", siglip, "--model.text-blocks", "1", "--dry-run"]) == 0
+    assert "Defaults on this backbone: model.image_blocks=2, model.prompts=fixed\n" in capsys.readouterr().err
+
+
 def test_in_process_beats_a_files_workers(tmp_path):
     (tmp_path / "mine.yaml").write_text("workers: 4")
     assert resolved("eva", "--config", "mine.yaml", "--in-process").workers == 1

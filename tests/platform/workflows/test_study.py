@@ -5,6 +5,7 @@ from statistics import fmean, stdev
 import pytest
 
 import czsl
+from czsl_models.extend import BackboneInfo
 from czsl_platform import main
 from tests.own_model import SOURCE, composer
 from tests.platform.commands import read_json
@@ -28,6 +29,7 @@ def test_a_reproduction_carries_on_with_further_seeds_and_refuses_other_settings
     output, _ = command(*reproduce, "--seeds", 1)
     assert "The published figures are not shown" in output
     assert "probability" in output
+    assert output.count("gda (baseline)") == 3
     first = tmp_path / "run/trials/0/weights.safetensors"
     written = first.stat().st_mtime_ns
 
@@ -79,6 +81,22 @@ def test_the_manuals_own_model_is_swept_and_evaluated(command, small_flags, data
     assert summary["best"]["test"]["closed"]["seen"] > summary["untrained"]["test"]["closed"]["seen"] + 25
     metrics = json.loads(command("evaluate", "run/best", "--data", data, "--json").out)
     assert metrics["auc"] == pytest.approx(summary["best"]["test"]["closed"]["auc"])
+
+
+def test_a_model_that_loads_its_own_network_gets_no_baseline(small):
+    class Apart(composer()):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.backbone_info = BackboneInfo("mine", 16, (0, 0, 0), (1, 1, 1))
+
+    assert czsl.train(Apart, **small, epochs=1).summary["gda"] is None
+
+
+def test_a_fault_of_the_baseline_costs_no_result(small, monkeypatch, caplog):
+    monkeypatch.setattr("czsl_models.baselines.gda.RIDGE_PENALTY", None)
+    summary = czsl.train("probe", **small, epochs=1).summary
+    assert (summary["gda"], summary["best"]["trial"]) == (None, 0)
+    assert "the results will lack the baseline: TypeError" in caplog.text
 
 
 @pytest.mark.parametrize("start", [czsl.train, lambda *model, **keywords: czsl.ablate(*model, **keywords, seeds=1)])

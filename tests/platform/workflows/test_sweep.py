@@ -86,6 +86,14 @@ def test_the_winner_is_the_best_on_validation_and_beats_the_untrained_model(swee
             assert result["test"][world]["at_saved_bias"]["bias"] == result["val"][world]["bias"]
 
 
+def test_the_baseline_is_what_training_gda_gives_and_the_report_shows_it(sweep, small):
+    alone, gda = czsl.train("gda", **small).summary, sweep.summary["gda"]
+    assert (gda["val"], gda["test"]) == (alone["best"]["val"], alone["best"]["test"])
+    assert gda["params"] == alone["best"]["params"] | {"backbone": small["backbone"]}
+    assert alone["gda"] is None
+    assert (sweep.folder / "report.html").read_text().count("gda (baseline)") == 3
+
+
 @pytest.mark.parametrize(("split", "world"), [("test", "closed"), ("val", "open"), ("test", "feasible")])
 def test_evaluate_gives_the_summarys_figures_from_the_saved_model(sweep, capsys, split, world):
     flags = ["--data", str(sweep.folder / "split.csv"), "--split", split, "--world", world, "--json"]
@@ -123,6 +131,8 @@ def test_other_test_labels_change_no_choice_and_the_stored_config_repeats_the_sw
         sweep.folder / "best/weights.safetensors"
     ).read_bytes()
     assert again["best"]["test"]["closed"]["auc_exact"] < first["best"]["test"]["closed"]["auc_exact"] - 20
+    assert again["gda"]["params"] == first["gda"]["params"]
+    assert output.count("gda") == 3
     assert f"Winner, chosen on validation: trial {first['best']['trial']}" in output
 
     assert main(["evaluate", str(sweep.folder / "best"), "--data", str(tmp_path / "data")]) == 0

@@ -1,0 +1,58 @@
+"""Benchmarks on SigLIP, whose weights come from the hub."""
+
+from functools import partial
+
+import torch
+
+from czsl_models.backbones.load import load_backbone
+from czsl_models.core.model import build_model
+from czsl_models.core.model_config import SIGLIP
+from czsl_models.prompts.packed import PaddedPrompts
+from experiments.benchmarks.measuring import Result, race
+from experiments.benchmarks.setting import Setting
+from experiments.benchmarks.training import BATCH, Work, step_work
+
+CPU_SIZE = 144
+
+
+@torch.no_grad()
+def features(setting: Setting) -> list[Result]:
+    """At the backbone's own size, in float32, with nothing cached."""
+    from transformers import SiglipModel
+
+    name, device = setting.backbone or SIGLIP, setting.device
+    backbone = load_backbone(name, None, device)
+    theirs = SiglipModel.from_pretrained(name.partition(":")[2], use_kernels=False).to(device)  # type: ignore[arg-type]
+    size, count, text = backbone.info.size, setting.pictures(BATCH), backbone.text
+    pictures = torch.randint(256, (count, 3, size, size), dtype=torch.uint8, device=device)
+    prompts = [tuple(row) for row in torch.randint(len(text.words), (count, len(text.positions))).tolist()]
+    packed = PaddedPrompts.pack(prompts, text)
+    rivals: dict[str, dict[str, Work]] = {
+        f"SigLIP's features of {count} pictures": {
+            "transformers": lambda: theirs.vision_model(pictures / 127.5 - 1),
+            "czsl": partial(backbone.extractor.encode, pictures),
+        },
+        f"SigLIP's features of {count} prompts": {
+            "transformers": partial(theirs.text_model, packed.tokens),
+            "czsl": partial(packed.encode, text, text.words),
+        },
+    }
+    return [
+        Result.ratio(work, race(sides, setting.repeats, device), "transformers", "czsl", "at least 1")
+        for work, sides in rivals.items()
+    ]
+
+
+def cached_step(setting: Setting) -> list[Result]:
+    """Both sides adapt the top two image blocks, with fixed prompts."""
+    size = None if setting.backbone or setting.device.type == "cuda" else CPU_SIZE
+    cheap = {"pictures.size": size, "model.image_blocks": 2, "model.text_blocks": 0, "model.prompts": "fixed"}
+    settings, vocabulary = setting.settings("eva", SIGLIP).replace(cheap), setting.pairs("ut-zappos")[0]
+    rivals = {
+        side: step_work(build_model(settings.replace(changes), vocabulary, setting.device))
+        for side, changes in {"uncached": {"train.token_cache": 0}, "cached": {}}.items()
+    }
+    for work in rivals.values():
+        work()  # the first step encodes the prompts
+    timings = race(rivals, setting.repeats, setting.device)
+    return [Result.ratio("a step of the cheap EVA on SigLIP", timings, "uncached", "cached", "at least 2.5")]
