@@ -10,6 +10,8 @@ from czsl_platform.cluster.environment import LIBRARY_SWITCHES, LOCAL_CLUSTER_SW
 os.environ.update(LIBRARY_SWITCHES | LOCAL_CLUSTER_SWITCHES)
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
+# Test files run side by side, so torch's threads must not compete for the cores, or spin while they wait.
+os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
 
 
 @pytest.fixture(scope="session", autouse=True)

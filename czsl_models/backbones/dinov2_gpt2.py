@@ -59,7 +59,7 @@ def load_dinov2_gpt2(size: int | None) -> Backbone:
         Towers(image_tower(_vit(dinov2, size), MEAN, STD), _text_tower(gpt2), tokenizer),
         logit_scale=30.0,
         aligned=False,
-        info=BackboneInfo(fingerprint(dinov2, gpt2), size, MEAN, STD, NOTE),
+        info=BackboneInfo(fingerprint(dinov2, gpt2), size, MEAN, STD, NOTE, architecture="dinov2-gpt2"),
         image_adapter_scale=ADAPTER_SCALE,
     )
 

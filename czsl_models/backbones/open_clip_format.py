@@ -36,7 +36,10 @@ CLIP = {
         "pool_type": "argmax",
     },
 }
-SIGLIP = {"vision_cfg": {"timm_pool": "map"}, "text_cfg": {"no_causal_mask": True, "pool_type": "last"}}
+SIGLIP: dict[str, dict[str, object]] = {
+    "vision_cfg": {"timm_pool": "map"},
+    "text_cfg": {"no_causal_mask": True, "pool_type": "last"},
+}
 
 
 def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
@@ -88,7 +91,8 @@ def _load(name: str, source: str, size: int | None, options: dict[str, Any]) -> 
     mean, std = (tuple(clip.visual.preprocess_cfg[key]) for key in ("mean", "std"))
     side, network = clip.visual.image_size, None
     side = side if isinstance(side, int) else max(side)
-    if is_siglip and isinstance(trunk := clip.visual.trunk, TimmTransformer) and not trunk.num_prefix_tokens:
+    if is_siglip and isinstance(clip.visual.trunk, TimmTransformer) and not clip.visual.trunk.num_prefix_tokens:
+        trunk: Any = clip.visual.trunk
         patches = SiglipPatches(name, trunk.patch_embed.proj, trunk.pos_embed[0], size)
         network, side = _siglip(clip, Stem(mean, std, patches, patches), source, config["embed_dim"]), patches.size
     elif _is_clip(clip, config):

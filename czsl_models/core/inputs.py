@@ -25,7 +25,7 @@ class BackboneInfo:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     note: str = ""  # a caution that goes wherever results are shown
-    architecture: str = ""  # a digest of what the fingerprint misses; models saved without one are not checked for it
+    architecture: str = ""  # identifies what the fingerprint misses; models saved without one are not checked for it
 
     @property
     def is_loaded_by_czsl(self) -> bool:

@@ -1,6 +1,7 @@
 """Doing one job for many pictures on every core."""
 
 import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -29,6 +30,7 @@ def parallel_map(
         from joblib.externals import loky  # unlike Python's own pool, it does not run the caller's script again
 
     in_processes = not threads and len(items) >= PROCESSES_FROM
+    earlier_threads = set(threading.enumerate())
     if in_processes:
         pool = loky.ProcessPoolExecutor(cpu_count(), initializer=_leave_interrupts_to_the_parent, env=ONE_THREAD)
     else:
@@ -41,6 +43,9 @@ def parallel_map(
                 advance(1)
     finally:
         pool.shutdown(**{"kill_workers" if in_processes else "cancel_futures": True})
+        for thread in set(threading.enumerate()) - earlier_threads:
+            if thread.name == "QueueFeederThread":  # loky tells it to end, but does not wait
+                thread.join(timeout=1)
 
 
 def _leave_interrupts_to_the_parent() -> None:

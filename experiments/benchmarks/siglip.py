@@ -22,7 +22,7 @@ def features(setting: Setting) -> list[Result]:
 
     name, device = setting.backbone or SIGLIP, setting.device
     backbone = load_backbone(name, None, device)
-    theirs = SiglipModel.from_pretrained(name.partition(":")[2], use_kernels=False).to(device)  # type: ignore[arg-type]
+    theirs = SiglipModel.from_pretrained(name.partition(":")[2], use_kernels=False).to(device)
     size, count, text = backbone.info.size, setting.pictures(BATCH), backbone.text
     pictures = torch.randint(256, (count, 3, size, size), dtype=torch.uint8, device=device)
     prompts = [tuple(row) for row in torch.randint(len(text.words), (count, len(text.positions))).tolist()]

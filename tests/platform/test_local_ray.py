@@ -80,7 +80,7 @@ def test_a_weak_trial_is_stopped_and_a_diverging_one_does_not_end_the_sweep(swee
 def test_ray_gives_the_trials_figures_and_weights_that_one_process_does(sweep, tmp_path):
     assert main(["sweep", "eva", *map(str, sweep.flags), "--in-process", "--out", str(tmp_path / "run")]) == 0
     summary = read_json(tmp_path / "run/summary.json")
-    for key in ("trials", "best", "top", "untrained"):
+    for key in ("trials", "best", "top", "untrained", "gda"):
         assert sweep.summary[key] == summary[key]
     on_ray, here = (
         {path.relative_to(folder): path.suffix == ".safetensors" and path.read_bytes() for path in folder.rglob("*")}
@@ -90,7 +90,7 @@ def test_ray_gives_the_trials_figures_and_weights_that_one_process_does(sweep, t
 
 
 def test_the_log_has_our_lines_and_none_of_rays(sweep):
-    ours = ("Data:", "Backbone:", "Cluster:", "Run folder:", "trial ", "warning: trial ", "Evaluating")
+    ours = ("Data:", "Backbone:", "Cluster:", "Run folder:", "trial ", "warning: trial ", "Evaluating", "Fitting")
     assert [line for line in sweep.errors.splitlines() if not line.startswith((*ours, "Decoding", "Checking"))] == []
     assert re.search(r"trial 0 epoch 1/4: loss .* about .* left", sweep.errors)
 

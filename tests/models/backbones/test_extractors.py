@@ -21,6 +21,11 @@ def test_resnet_18_gives_the_pretrained_networks_pooled_features():
     torch.testing.assert_close(extractor.encode(pictures), expected.mean((2, 3)))
 
 
+def test_every_loader_names_the_architecture(clip, siglip):
+    names = "resnet18.a1_in1k", "dinov2-gpt2", clip, siglip
+    assert all(load_extractor(name, None, CPU).info.is_loaded_by_czsl for name in names)
+
+
 def test_a_name_that_timm_lacks_gets_the_near_ones():
     with pytest.raises(InputError, match=r"Did you mean resnet18\.a1_in1k"):
         load_extractor("resnet18.a1_in1", None, CPU)

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -27,7 +28,9 @@ def test_print_and_breakpoint_work_without_ray_and_quitting_the_debugger_interru
     (tmp_path / "mine.py").write_text(SOURCE + DEBUGGED)
     command = [sys.executable, "-c", "import czsl_platform; raise SystemExit(czsl_platform.main())", "sweep"]
     command += ["mine:Debugged", *small_flags, "--epochs", "1", "--trials", "2", "--out", "run"]
-    ended = subprocess.run(command, input="p answer\ncontinue\nquit\n", capture_output=True, text=True, timeout=300)
+    env = os.environ | {"PYTHONBREAKPOINT": ""}  # a test that has called `ray.init` leaves Ray's debugger there
+    typed = "p answer\ncontinue\nquit\n"
+    ended = subprocess.run(command, input=typed, env=env, capture_output=True, text=True, timeout=300)
     assert ended.returncode == 130, ended.stderr
     assert ended.stdout.count("about to stop") == 2
     assert "(Pdb) 42" in ended.stdout
