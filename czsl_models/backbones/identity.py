@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -17,13 +17,17 @@ def fingerprint(*weights: Mapping[str, Tensor]) -> str:
 
 
 def architecture(*networks: nn.Module) -> str:
-    """A digest of what changes a network's output but not its weights: activations, heads, epsilons and pooling.
+    """A digest of what changes each network's output but not its weights."""
+    facts = [sorted({fact for module in network.modules() for fact in _facts(module)}) for network in networks]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
-    An activation is known by a value that it gives, since libraries rename their classes.
-    """
-    facts = []
-    for module in (each for network in networks for each in network.modules()):
-        if re.search("elu|silu|swish", type(module).__name__, re.IGNORECASE) and not list(module.parameters()):
-            facts.append(f"{module(torch.ones(1)).item():.4f}")
-        facts += [str(getattr(module, name)) for name in ("num_heads", "eps", "pool_type") if hasattr(module, name)]
-    return hashlib.sha256(" ".join(sorted(set(facts))).encode()).hexdigest()[:16]
+
+def _facts(module: nn.Module) -> Iterator[str]:
+    """An activation is known by a value that it gives, since libraries rename their classes."""
+    if re.search("elu|silu|swish", type(module).__name__, re.IGNORECASE) and not list(module.parameters()):
+        yield f"{module(torch.ones(1)).item():.4f}"
+    for name in ("num_heads", "eps", "pool_type", "text_pool_type"):
+        if hasattr(module, name):
+            yield f"{name} {getattr(module, name)}"
+    if getattr(module, "attn_mask", None) is not None:
+        yield "causal"

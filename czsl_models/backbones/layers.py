@@ -32,12 +32,13 @@ class Stem(nn.Module):
 class SiglipPatches(nn.Module):
     """Patches with their positions. At another size each takes the nearest one, since blending costs accuracy."""
 
-    def __init__(self, name: str, patches: nn.Conv2d, positions: Tensor, size: int | None) -> None:
+    def __init__(self, name: str, patches: nn.Conv2d, positions: Tensor, own_size: int, size: int | None) -> None:
         super().__init__()
         patch, side = patches.stride[0], math.isqrt(len(positions))
-        self.size = size or side * patch
-        check_size(name, self.size, patch)
-        if self.size < LEAST_SIGLIP_SIZE <= side * patch:
+        self.size = size or own_size
+        if self.size != own_size:  # which may leave a margin, as 384 px does with patches of 14
+            check_size(name, self.size, patch)
+        if self.size < LEAST_SIGLIP_SIZE <= own_size:
             logging.getLogger(__name__).warning(f"{name} loses accuracy below a --pictures.size of {LEAST_SIGLIP_SIZE}")
         grid = positions.detach().T.unflatten(1, (side, side))[None]  # [1, width, rows, columns]
         self.positions = nn.Buffer(F.interpolate(grid, self.size // patch, mode="nearest-exact")[0].flatten(1).T)

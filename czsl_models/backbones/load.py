@@ -58,6 +58,8 @@ def _load(name: str, size: int | None) -> Backbone:
 
 def _load_folder(name: str, folder: Path, size: int | None) -> Backbone:
     """A folder in both formats is read as open_clip's."""
+    if not folder.is_dir():
+        raise InputError(f"the backbone {name} cannot be had: there is no folder {folder}")
     for kind in (open_clip_format, transformers_format):
         if (folder / kind.CONFIG_FILE).is_file():
             backbone: Backbone = kind.load_folder(name, folder, size)
@@ -84,9 +86,11 @@ def _download_for_transformers(name: str, repo: str) -> Path:
     try:
         folder = fetch(repo, transformers_format.CONFIG_FILE).parent
     except MissingFileError:
-        raise InputError(f"{name} holds no model's config. {transformers_format.SUPPORTED}.") from None
+        raise InputError(
+            f"{name} does not exist, or holds no model's config. {transformers_format.SUPPORTED}."
+        ) from None
     transformers_format.model_type(name, folder)  # which refuses any other model before its weights are fetched
-    fetch(repo, transformers_format.PREPROCESSING_FILE)
+    fetch(repo, *transformers_format.PREPROCESSING_FILES)
     _download_tokenizer(repo)
     if (weights := fetch(repo, *transformers_format.WEIGHT_FILES)).suffix == ".json":
         for shard in set(json.loads(weights.read_bytes())["weight_map"].values()):

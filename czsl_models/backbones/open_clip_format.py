@@ -1,6 +1,7 @@
 """Models in open_clip's format, from a folder or by a published NAME/TAG."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,14 @@ import open_clip
 import torch
 from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from timm.models.vision_transformer import VisionTransformer as TimmTransformer
-from torch import Tensor, nn
+from torch import nn
 
 from czsl_models.backbones.blocks import make_block
 from czsl_models.backbones.hub import fetch
 from czsl_models.backbones.identity import architecture, fingerprint
 from czsl_models.backbones.layers import SiglipPatches, Stem, as_module, check_size
 from czsl_models.backbones.towers import Backbone, ImageTower, TextTower, Tokenizer, Towers, WholeModel
-from czsl_models.backbones.transformers_format import wrap_tokenizer
+from czsl_models.backbones.transformers_format import without_remote_code, wrap_tokenizer
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.errors import InputError, suggest
 
@@ -83,9 +84,10 @@ def _load(name: str, source: str, size: int | None, options: dict[str, Any]) -> 
     config = open_clip.get_model_config(source)
     is_siglip = all(config.get(tower, {}).items() >= needed.items() for tower, needed in SIGLIP.items())
     # Without `require_pretrained`, open_clip answers missing weights with random ones. SigLIP is resized here.
-    clip = open_clip.create_model(
-        source, require_pretrained=True, force_image_size=None if is_siglip else size, **options
-    )
+    with _guarded(name, source):
+        clip = open_clip.create_model(
+            source, require_pretrained=True, force_image_size=None if is_siglip else size, **options
+        )
     if not hasattr(clip, "visual"):
         raise InputError(f"{name} has no image tower. Choose one that has, such as ViT-B/32.")
     mean, std = (tuple(clip.visual.preprocess_cfg[key]) for key in ("mean", "std"))
@@ -93,8 +95,9 @@ def _load(name: str, source: str, size: int | None, options: dict[str, Any]) -> 
     side = side if isinstance(side, int) else max(side)
     if is_siglip and isinstance(clip.visual.trunk, TimmTransformer) and not clip.visual.trunk.num_prefix_tokens:
         trunk: Any = clip.visual.trunk
-        patches = SiglipPatches(name, trunk.patch_embed.proj, trunk.pos_embed[0], size)
-        network, side = _siglip(clip, Stem(mean, std, patches, patches), source, config["embed_dim"]), patches.size
+        patches = SiglipPatches(name, trunk.patch_embed.proj, trunk.pos_embed[0], trunk.patch_embed.img_size[0], size)
+        stem, side = Stem(mean, std, patches, patches), patches.size
+        network = _siglip(clip, stem, _tokenizer(name, source), config["embed_dim"])
     elif _is_clip(clip, config):
         check_size(name, side, clip.visual.patch_size[0])
         pieces = _clip_tokenizer()
@@ -103,8 +106,23 @@ def _load(name: str, source: str, size: int | None, options: dict[str, Any]) -> 
     # A resized position grid may round differently on another machine.
     resized = ("visual.positional_embedding", "visual.trunk.pos_embed") if not is_siglip else ()
     weights = fingerprint({key: tensor for key, tensor in clip.state_dict().items() if key not in resized})
-    info = BackboneInfo(weights, side, mean, std, architecture=architecture(clip))
+    info = BackboneInfo(weights, side, mean, std, architecture=architecture(clip.visual, clip))
     return Backbone(network or _whole(name, clip, source, info), clip.logit_scale.exp().item(), True, info)
+
+
+def _guarded(name: str, source: str) -> AbstractContextManager[object]:
+    """Some of open_clip's models load a text tower or tokenizer through `transformers`, which is slow to import."""
+    return without_remote_code(name) if "'hf_" in str(open_clip.get_model_config(source)) else nullcontext()
+
+
+def _tokenizer(name: str, source: str) -> Any:
+    try:
+        with _guarded(name, source):
+            return open_clip.get_tokenizer(source)
+    except InputError:
+        raise
+    except Exception as error:  # from the hub, or from any reader of a missing or damaged file
+        raise InputError(f"the tokenizer of the backbone {name} cannot be had: {error}") from error
 
 
 def _is_clip(clip: Any, config: dict[str, Any]) -> bool:
@@ -128,8 +146,8 @@ def _text_tower(text: Any, width: int, padding: int | None = None) -> TextTower:
     return TextTower(text.transformer.resblocks, words, positions, head, width, padding)
 
 
-def _siglip(clip: Any, stem: Stem, source: str, width: int) -> Towers:
-    trunk, pool, pieces = clip.visual.trunk, clip.visual.trunk.attn_pool, open_clip.get_tokenizer(source)
+def _siglip(clip: Any, stem: Stem, pieces: Any, width: int) -> Towers:
+    trunk, pool = clip.visual.trunk, clip.visual.trunk.attn_pool
     blocks = [make_block(b.norm1, [b.attn.qkv], b.attn.proj, b.attn.num_heads, b.norm2, b.mlp) for b in trunk.blocks]
     blocks.append(make_block(trunk.norm, [pool.q, pool.kv], pool.proj, pool.num_heads, pool.norm, pool.mlp))
     image = ImageTower(stem, blocks, clip.visual.head, width, pool.latent)
@@ -139,16 +157,11 @@ def _siglip(clip: Any, stem: Stem, source: str, width: int) -> Towers:
 
 def _whole(name: str, clip: Any, source: str, info: BackboneInfo) -> WholeModel:
     stem = Stem(info.mean, info.std, clip.encode_image, clip).eval()
-    tokenizer = cache(lambda: open_clip.get_tokenizer(source))  # it may need a download, which only texts are worth
-
-    def encode_texts(texts: Sequence[str]) -> Tensor:
-        features: Tensor = clip.encode_text(tokenizer()(list(texts)).to(stem.mean.device))
-        return features
-
+    tokenizer = cache(lambda: _tokenizer(name, source))  # it may need a download, which only texts are worth
     with torch.no_grad():
         width = stem(torch.zeros(1, 3, info.size, info.size)).shape[1]
     refusal = (
         f"the backbone {name} gives only frozen features, so it serves scen, gda, probe and zero-shot. "
         "This model needs the towers of a CLIP ViT or a SigLIP, such as ViT-B/32."
     )
-    return WholeModel(stem, stem, encode_texts, width, refusal)
+    return WholeModel(stem, stem, lambda texts: tokenizer()(list(texts)), clip.encode_text, width, refusal)

@@ -36,7 +36,8 @@ class ImageTower(nn.Module):
 
     def beneath(self, depth: int, pictures: Tensor) -> Tensor:
         """The tokens that enter the block at `depth`: [batch, tokens, block width]."""
-        return run_frozen(self.blocks[:depth], self.stem(pictures))
+        with torch.autocast(pictures.device.type, enabled=False):
+            return run_frozen(self.blocks[:depth], self.stem(pictures))
 
     def project(self, tokens: Tensor) -> Tensor:
         features: Tensor = self.head(tokens)
@@ -87,7 +88,8 @@ class WholeModel:
 
     module: nn.Module
     encode_pictures: Callable[[Tensor], Tensor]  # uint8
-    encode_texts: Callable[[Sequence[str]], Tensor]
+    tokenize: Callable[[Sequence[str]], Tensor]
+    encode_tokens: Callable[[Tensor], Tensor]
     width: int
     refusal: str  # for a model that needs the towers
 

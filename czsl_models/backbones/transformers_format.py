@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from czsl_models.backbones.towers import Backbone, ImageTower, TextTower, Tokeni
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.errors import InputError
 
-CONFIG_FILE, PREPROCESSING_FILE, TOKENIZER_FILE = "config.json", "preprocessor_config.json", "tokenizer_config.json"
+CONFIG_FILE, TOKENIZER_FILE = "config.json", "tokenizer_config.json"
+PREPROCESSING_FILES = ("preprocessor_config.json", "processor_config.json")  # the second holds the first's content
 WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 CLASSES = {"clip": "CLIPModel", "siglip": "SiglipModel"}  # SigLIP 2 at a fixed size is a `siglip`
 SUPPORTED = "czsl loads CLIP, SigLIP and fixed-size SigLIP 2 in transformers' format, and any model in open_clip's"
@@ -30,17 +31,21 @@ def model_type(name: str, folder: Path) -> str:
 
 
 def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
-    """The classes are named here and the files are local, so no code from a repository can run."""
+    """The classes and the attention are named here, since a config could name code from a repository for either."""
     kind = model_type(name, folder)
-    if missing := [file for file in (PREPROCESSING_FILE, TOKENIZER_FILE) if not (folder / file).is_file()]:
+    processor = next(filter(Path.is_file, map(folder.joinpath, PREPROCESSING_FILES)), folder / PREPROCESSING_FILES[0])
+    if missing := [path.name for path in (processor, folder / TOKENIZER_FILE) if not path.is_file()]:
         raise InputError(f"{name} lacks {' and '.join(missing)}. Save its image processor and tokenizer there too.")
-    with _quiet_transformers() as transformers:
-        options = {"dtype": torch.float32, "use_kernels": False, "output_loading_info": True}
-        model, report = getattr(transformers, CLASSES[kind]).from_pretrained(folder, **options)
+    with without_remote_code(name) as transformers:
+        options = {"dtype": torch.float32, "use_kernels": False, "attn_implementation": "eager"}
+        model, report = getattr(transformers, CLASSES[kind]).from_pretrained(
+            folder, output_loading_info=True, **options
+        )
         pieces = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     if report["missing_keys"]:  # which transformers has filled with random numbers
         raise OSError(f"its file lacks {min(report['missing_keys'])}")
-    preprocessing = json.loads((folder / PREPROCESSING_FILE).read_bytes())
+    preprocessing = json.loads(processor.read_bytes())
+    preprocessing = preprocessing.get("image_processor", preprocessing)
     mean, std = (tuple(preprocessing[key]) for key in ("image_mean", "image_std"))
     image, size = (_clip_image if kind == "clip" else _siglip_image)(name, model, size, mean, std)
 
@@ -51,7 +56,9 @@ def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
     towers = Towers(
         image, TextTower(_blocks(text), words, positions, head, image.width, padding), wrap_tokenizer(pieces)
     )
-    info = BackboneInfo(fingerprint(model.state_dict()), size, mean, std, architecture=architecture(model))
+    info = BackboneInfo(
+        fingerprint(model.state_dict()), size, mean, std, architecture=architecture(model.vision_model, text)
+    )
     return Backbone(towers, model.logit_scale.exp().item(), True, info)
 
 
@@ -80,7 +87,8 @@ def _clip_image(name: str, model: Any, size: int | None, mean: Any, std: Any) ->
 
 def _siglip_image(name: str, model: Any, size: int | None, mean: Any, std: Any) -> tuple[ImageTower, int]:
     vision, pool, width = model.vision_model, model.vision_model.head, model.config.vision_config.hidden_size
-    patches = SiglipPatches(name, vision.embeddings.patch_embedding, vision.embeddings.position_embedding.weight, size)
+    embeddings, own_size = vision.embeddings, model.config.vision_config.image_size
+    patches = SiglipPatches(name, embeddings.patch_embedding, embeddings.position_embedding.weight, own_size, size)
     qkv = nn.Linear(width, 3 * width, device="meta")
     qkv.weight, qkv.bias = pool.attention.in_proj_weight, pool.attention.in_proj_bias
     pooling = make_block(
@@ -102,16 +110,23 @@ def _blocks(tower: Any) -> list[nn.Module]:
 
 
 @contextmanager
-def _quiet_transformers() -> Iterator[Any]:
+def without_remote_code(name: str) -> Iterator[Any]:
+    """`transformers`, set to print nothing, and to refuse a repository's own code where it would ask about it."""
     import transformers
+    from transformers import dynamic_module_utils as remote_code
 
     logs = transformers.logging
-    verbosity, has_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
-    logs.set_verbosity_error()
-    logs.disable_progress_bar()
-    try:
-        yield transformers
-    finally:
-        logs.set_verbosity(verbosity)
-        if has_bars:
-            logs.enable_progress_bar()
+    with ExitStack() as stack:
+        stack.callback(logs.set_verbosity, logs.get_verbosity())
+        stack.callback(setattr, remote_code, "TIME_OUT_REMOTE_CODE", remote_code.TIME_OUT_REMOTE_CODE)
+        if logs.is_progress_bar_enabled():
+            stack.callback(logs.enable_progress_bar)
+        logs.set_verbosity_error()
+        logs.disable_progress_bar()
+        remote_code.TIME_OUT_REMOTE_CODE = 0
+        try:
+            yield transformers
+        except ValueError as error:
+            if "trust_remote_code" in str(error):
+                raise InputError(f"{name} needs code from its repository, which czsl never runs.") from None
+            raise

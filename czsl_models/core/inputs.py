@@ -69,17 +69,18 @@ class LowerBlocks:
     device: torch.device
     gigabytes: float
 
-    def outputs(self, split: Split, resize: Resize, mirrored: bool = False) -> np.ndarray | None:
-        """Computed once for all trials and epochs. None if the cache has no room."""
-
-        def encode(pictures: Tensor) -> Tensor:
-            return self.encode(pictures.flip(-1) if mirrored else pictures)
+    def outputs(self, split: Split, resize: Resize, with_mirrors: bool = False) -> np.ndarray | None:
+        """Computed once for all trials and epochs; mirror images follow the pictures. None if there is no room."""
+        count = len(split)
 
         def fill(tokens: np.ndarray) -> None:
-            _encode_pictures(encode, decoded_pictures(split, resize), self.device, tokens)
+            pictures = decoded_pictures(split, resize)
+            _encode_pictures(self.encode, pictures, self.device, tokens[:count])
+            if with_mirrors:
+                _encode_pictures(lambda each: self.encode(each.flip(-1)), pictures, self.device, tokens[count:])
 
-        key = ["image", pictures_key(split, resize), self.depth, mirrored]
-        return cached_tokens(key, self.info, self.device, (len(split), *self._shape), fill, self.gigabytes)
+        key, rows = ["image", pictures_key(split, resize), self.depth], count * (1 + with_mirrors)
+        return cached_tokens(key, self.info, self.device, (rows, *self._shape), fill, self.gigabytes)
 
     @cached_property
     def _shape(self) -> tuple[int, ...]:

@@ -26,7 +26,7 @@ Embedded = TypeVar("Embedded")
 
 @dataclass(frozen=True)
 class Batch:
-    inputs: Tensor  # uint8 pictures [batch, 3, size, size], or the extractor's features [batch, width]
+    inputs: Tensor  # uint8 pictures [batch, 3, size, size], the extractor's features [batch, width], or cached tokens
     states: Tensor  # [batch]
     objects: Tensor  # [batch]
     pairs: Tensor  # [batch], positions among the vocabulary's seen pairs

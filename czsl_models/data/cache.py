@@ -8,7 +8,7 @@ import os
 import shutil
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
@@ -71,17 +71,16 @@ def cached_array_within(
     budget: float, area: str, key: object, shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[[np.ndarray], None]
 ) -> np.memmap | None:
     """The same, but None if a new entry would take its area of the cache past `budget` bytes, or fill the disk."""
+    if not budget:
+        return None
     kind = np.dtype(dtype)
-    with cache_folder(area) as folder:  # one at a time, so that two new entries cannot each count on the same room
-        if not (folder / _name(key, shape, kind) / ENTRY).exists():
-            used = sum(entry.stat().st_size for entry in folder.glob(f"*/{ENTRY}"))
-            if (size := math.prod(shape) * kind.itemsize) > min(
-                budget - used, shutil.disk_usage(folder).free - SPARE_BYTES
-            ):
-                if budget:
-                    _warn_of_no_room(folder, size)
+    with cache_folder(area, _name(key, shape, kind)) as folder:
+        if not (folder / ENTRY).exists():
+            room = min(budget - _bytes_in(folder.parent), shutil.disk_usage(folder).free - SPARE_BYTES)
+            if (size := math.prod(shape) * kind.itemsize) > room:
+                _warn_of_no_room(folder.parent, size)
                 return None
-        return cached_array(key, shape, dtype, fill, area) if budget else None
+    return cached_array(key, shape, dtype, fill, area)
 
 
 def decoded_pictures(split: Split, resize: Resize, fill: Callable[[np.ndarray], None] | None = None) -> np.memmap:
@@ -103,6 +102,15 @@ def pictures_key(split: Split, resize: Resize) -> object:
 
 def _name(key: object, shape: tuple[int, ...], kind: np.dtype) -> str:
     return hashlib.sha256(json.dumps([FORMAT, key, shape, kind.str], sort_keys=True).encode()).hexdigest()
+
+
+def _bytes_in(area: Path) -> int:
+    """With the entries that are being filled, which have claimed their whole size."""
+    total = 0
+    for file in area.glob("*/*"):
+        with suppress(FileNotFoundError):  # it has just been filled, and renamed
+            total += file.stat().st_size
+    return total
 
 
 @cache  # once, and not in every epoch

@@ -28,7 +28,7 @@ class EvaConfig(ModelConfig):
     expert_gelu: bool = False
     """Put a GELU between an expert's two matrices."""
     image_blocks: Annotated[int, Field(ge=0)] | None = None
-    """How many top blocks of the image tower get an adapter, beside any pooling head. None is all, or 2 on SigLIP."""
+    """How many top blocks of the image tower get an adapter; so does any pooling head. None is all, or 2 on SigLIP."""
     text_blocks: Annotated[int, Field(ge=0)] | None = None
     """How many top blocks of the text tower get an adapter. None is all, or 0 on SigLIP."""
     prompts: Literal["auto", "learned", "fixed"] = "auto"

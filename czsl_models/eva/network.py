@@ -20,7 +20,7 @@ from czsl_models.eva.adapter import Adapter
 from czsl_models.eva.config import EvaConfig
 from czsl_models.prompts.encoder import PromptEncoder
 from czsl_models.prompts.fixed import FixedTexts, NameVectors, pair_texts
-from czsl_models.prompts.learned import SoftPrompts, prompt_text
+from czsl_models.prompts.learned import SoftPrompts, check_prefix, prompt_text
 from czsl_models.prompts.model import PromptedModel
 
 
@@ -45,6 +45,7 @@ class Eva(PromptedModel[Candidates]):
             beneath = partial(image.beneath, depth)
             self.lower_blocks = LowerBlocks(beneath, depth, self.backbone_info, device, settings.train.token_cache)
         if config.prompts == "fixed":
+            check_prefix(self.backbone, config.prefix)
             self.name_vectors = NameVectors(vocabulary, image.width, config.token_dropout)
         else:
             self.prompts = SoftPrompts(self.backbone, vocabulary, config.prefix, config.token_dropout)
@@ -56,7 +57,7 @@ class Eva(PromptedModel[Candidates]):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         config, vocabulary = self.config, self.vocabulary
-        pooled = self.backbone.image(batch.inputs, self.image_adapters, self.settings.train.recompute)
+        pooled = self._pool(batch.inputs, self.settings.train.recompute)
         texts = self._unit_texts(self._encode_training_prompts(), self._seen_owners)
         seen_texts, primitive_texts = texts.tensor_split([len(vocabulary.seen)])
 
@@ -83,7 +84,7 @@ class Eva(PromptedModel[Candidates]):
         return self._project(pooled.unadapted + last.each_expert(pooled.adapter_input[:, 0]))
 
     def embed(self, inputs: Tensor) -> Tensor:
-        return self._project(self.backbone.image(inputs, self.image_adapters).output)[:, 0]
+        return self._project(self._pool(inputs).output)[:, 0]
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
         return self.candidates(pairs, self._unit_texts(self.encode_pairs(pairs), self._owners(pairs)))
@@ -150,6 +151,12 @@ class Eva(PromptedModel[Candidates]):
         config, depth = self.config, len(tower.blocks)
         count = min(depth if blocks is None else blocks, depth) if config.adapters else 0
         return nn.ModuleList(Adapter(block_width(tower), config, config.adapter_scale or scale) for _ in range(count))
+
+    def _pool(self, inputs: Tensor, recompute: bool = False) -> LastBlock:
+        """Pictures whose tokens are not cached get the very tokens that the cache would have."""
+        if self.lower_blocks and inputs.ndim == 4:
+            inputs = self.lower_blocks.encode(inputs)
+        return self.backbone.image.forward(inputs, self.image_adapters, recompute)
 
     def _fixed_texts(self, texts: Sequence[str], is_reused: bool) -> FixedTexts:
         train = self.settings.train if is_reused else self.settings.train.replace({"token_cache": 0})

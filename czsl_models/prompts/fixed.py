@@ -1,8 +1,7 @@
 """Prompts of real words, which training does not change."""
 
-import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,15 +12,13 @@ from czsl_models.backbones.blocks import Adapters
 from czsl_models.backbones.towers import Backbone, WholeModel
 from czsl_models.core.model import Primitives
 from czsl_models.core.settings import TrainConfig
-from czsl_models.data.cache import cache_folder
 from czsl_models.data.dataset import Pair, Vocabulary
-from czsl_models.io.progress import progress
+from czsl_models.prompts.cache import cached_features
 from czsl_models.prompts.encoder import PromptEncoder
 from czsl_models.prompts.learned import prompt_text
 from czsl_models.prompts.packed import PaddedPrompts, Prompt
 
 PREFIX = "a photo of"
-TEXTS_AT_ONCE = 32
 
 
 def pair_texts(vocabulary: Vocabulary, pairs: Sequence[Pair]) -> list[str]:
@@ -30,10 +27,11 @@ def pair_texts(vocabulary: Vocabulary, pairs: Sequence[Pair]) -> list[str]:
 
 def encode_texts(backbone: Backbone, texts: Sequence[str], gigabytes: float | None, prefix: str = PREFIX) -> Tensor:
     """The frozen features of "PREFIX TEXT". Where no prefix tree makes them cheap, they are kept in the cache."""
-    sentences = _sentences(prefix, texts)
+    prompts, info, device = _as_prompts(backbone, prefix, texts), backbone.info, backbone.extractor.device
     if isinstance(backbone.network, WholeModel) or backbone.text.padding is not None:
-        return _from_cache(backbone, sentences)
-    return PromptEncoder(_as_prompts(backbone, sentences), backbone.text, gigabytes)(backbone.text.words)
+        table = f"{info.fingerprint}-{info.architecture}-{device.type}"
+        return torch.tensor(cached_features(table, prompts, partial(_encode, backbone)), device=device)
+    return PromptEncoder(prompts, backbone.text, gigabytes)(backbone.text.words)
 
 
 class FixedTexts:
@@ -47,9 +45,7 @@ class FixedTexts:
             with torch.no_grad(), torch.autocast(self._tower.words.device.type, enabled=False):
                 self._frozen = encode_texts(backbone, texts, train.prompt_memory, prefix)
             return
-        self._encoder = PromptEncoder(
-            _as_prompts(backbone, _sentences(prefix, texts)), self._tower, train.prompt_memory
-        )
+        self._encoder = PromptEncoder(_as_prompts(backbone, prefix, texts), self._tower, train.prompt_memory)
         self._lower = self._encoder.packed.beneath_adapters(self._tower, adapters, backbone.info, train.token_cache)
 
     def __call__(self) -> Tensor:
@@ -72,48 +68,24 @@ class NameVectors(nn.Module):
         return F.normalize(texts + vectors[: len(texts)])
 
 
-def _sentences(prefix: str, texts: Sequence[str]) -> list[str]:
-    return [f"{prefix} {text}".strip() for text in texts]
-
-
-def _as_prompts(backbone: Backbone, sentences: Sequence[str]) -> list[Prompt]:
-    """Cut to the tower's context."""
+def _as_prompts(backbone: Backbone, prefix: str, texts: Sequence[str]) -> list[Prompt]:
+    """Long names are cut to the tower's context."""
+    sentences = [f"{prefix} {text}".strip() for text in texts]
+    if isinstance(backbone.network, WholeModel):
+        return list(map(tuple, backbone.network.tokenize(sentences).tolist()))
     tokenizer = backbone.tokenizer
     start = [] if tokenizer.start is None else [tokenizer.start]
     room = len(backbone.text.positions) - len(start) - 1
     return [(*start, *tokenizer.encode_opening(each)[:room], tokenizer.end) for each in sentences]
 
 
-def _from_cache(backbone: Backbone, sentences: Sequence[str]) -> Tensor:
-    """One table for each backbone, with a row for each sentence, so that worlds and data sets share what they can."""
-    device, info = backbone.extractor.device, backbone.info
-    with (
-        cache_folder("prompts", f"{info.fingerprint}-{info.architecture}-{device.type}") as folder,
-        closing(sqlite3.connect(folder / "features.db")) as table,
-    ):
-        table.execute("create table if not exists features (sentence text primary key, feature blob)")
-        query = "select feature from features where sentence = ?"
-        found = {each: row[0] for each in sentences if (row := table.execute(query, [each]).fetchone())}
-        missing = [each for each in dict.fromkeys(sentences) if each not in found]
-        with progress("Encoding prompts", len(missing)) as advance:
-            for start in range(0, len(missing), TEXTS_AT_ONCE):
-                part = missing[start : start + TEXTS_AT_ONCE]
-                new = dict(zip(part, map(np.ndarray.tobytes, _encode(backbone, part)), strict=True))
-                with table:
-                    table.executemany("insert into features values (?, ?)", new.items())
-                found |= new
-                advance(len(part))
-    return torch.tensor(np.stack([np.frombuffer(found[each], np.float32) for each in sentences]), device=device)
-
-
 @torch.no_grad()
-def _encode(backbone: Backbone, sentences: Sequence[str]) -> np.ndarray:
-    """In float32 even within a training step, and by this worker alone, since it holds the cache's lock."""
-    with torch.autocast(backbone.extractor.device.type, enabled=False):
+def _encode(backbone: Backbone, prompts: Sequence[Prompt]) -> np.ndarray:
+    """In float32 even within a training step, and by this worker alone, since other workers may find them cached."""
+    device = backbone.extractor.device
+    with torch.autocast(device.type, enabled=False):
         if isinstance(backbone.network, WholeModel):
-            features = backbone.network.encode_texts(sentences)
+            features = backbone.network.encode_tokens(torch.tensor(prompts, device=device))
         else:
-            features = PaddedPrompts.pack(_as_prompts(backbone, sentences), backbone.text).encode(
-                backbone.text, backbone.text.words
-            )
+            features = PaddedPrompts.pack(prompts, backbone.text).encode(backbone.text, backbone.text.words)
     return features.float().cpu().numpy()

@@ -17,11 +17,21 @@ def prompt_text(name: str) -> str:
     return " ".join(name.lower().replace(".", " ").replace("_", " ").split()) or name
 
 
+def check_prefix(backbone: Backbone, prefix: str) -> None:
+    """It must leave room for a state, an object, and the prompt's start and end."""
+    tokens, context = len(backbone.tokenizer.encode_opening(prefix)), len(backbone.text.positions)
+    if tokens + 3 + (backbone.tokenizer.start is not None) > context:
+        raise InputError(
+            f"the prefix has {tokens} tokens, too many for a backbone that reads {context}. Shorten --model.prefix."
+        )
+
+
 class SoftPrompts(nn.Module):
     """A table of token embeddings, in the order start, end, prefix, states, objects; and prompts made of its rows."""
 
     def __init__(self, backbone: Backbone, vocabulary: Vocabulary, prefix: str, dropout: float) -> None:
         super().__init__()
+        check_prefix(backbone, prefix)
         words, tokenizer = backbone.text.words, backbone.tokenizer
 
         def mean_pieces(names: Sequence[str]) -> Tensor:
@@ -37,11 +47,6 @@ class SoftPrompts(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self._first_state = 2 + len(self.prefix)
         self._first_object = self._first_state + len(self.states)
-        if len(self._prompt(0, 0)) > len(backbone.text.positions):
-            raise InputError(
-                f"the prefix has {len(self.prefix)} tokens, too many for a backbone that reads "
-                f"{len(backbone.text.positions)}. Shorten --model.prefix."
-            )
 
     def table(self) -> Tensor:
         return torch.cat([self.ends, self.prefix, self.dropout(self.states), self.dropout(self.objects)])

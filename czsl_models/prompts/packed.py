@@ -53,11 +53,16 @@ class PackedPrompts(ABC):
         About `memory` bytes of activations are kept for the backward pass. Beyond that, the rows go in chunks, and
         all but the last are computed again when their gradient is due.
         """
-        blocks = tower.blocks[0 if lower is None else first_adapted(tower.blocks, adapters) :]
+        depth = 0 if table.requires_grad else first_adapted(tower.blocks, adapters)
+        frozen, blocks = tower.blocks[:depth], tower.blocks[depth:]
 
         def encode_rows(rows: slice) -> Tensor:
-            x = self.embed(tower, table, rows) if lower is None else torch.tensor(lower[rows], device=table.device)
-            features: Tensor = tower.head(run_blocks(blocks, x, adapters, self.reads[rows], self.mask(rows)).output)
+            mask = self.mask(rows)
+            if lower is None:
+                x = run_frozen(frozen, self.embed(tower, table, rows), mask)
+            else:
+                x = torch.tensor(lower[rows], device=table.device)
+            features: Tensor = tower.head(run_blocks(blocks, x, adapters, self.reads[rows], mask).output)
             return features.flatten(0, 1)
 
         if not torch.is_grad_enabled():

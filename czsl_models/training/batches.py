@@ -35,10 +35,7 @@ class Batches:
         self.pictures = len(train)
         self._settings = model.settings
         self._device = model.device
-        self._views = _cached_views(model, train)
-        self._pictures = None
-        if not self._views:
-            self._pictures = decoded_pictures(train, model.resize) if model.lower_blocks else model.inputs(train)
+        self._inputs, self._are_pictures = _training_inputs(model, train)
         self._labels = torch.tensor(train.labels)
         self._pairs = positions_among(model.vocabulary.seen, train.labels)
 
@@ -60,14 +57,14 @@ class Batches:
 
     def load(self, samples: np.ndarray, epoch: int) -> Batch:
         keys = ([self._settings.seed, AUGMENTATION_STREAM, epoch, sample] for sample in samples)
-        if self._pictures is not None:
-            pictures = zip(as_tensor(self._pictures[samples]), keys, strict=True)
+        if self._are_pictures:
+            pictures = zip(as_tensor(self._inputs[samples]), keys, strict=True)
             inputs = torch.stack([augment(each, self._settings.pictures, key) for each, key in pictures])
+        elif len(self._inputs) > self.pictures:
+            mirrored = np.array([_is_mirrored(np.random.default_rng(key)) for key in keys])
+            inputs = as_tensor(self._inputs[samples + self.pictures * mirrored])
         else:
-            inputs = as_tensor(self._views[0][samples])
-            if len(self._views) > 1:
-                mirrored = np.array([_is_mirrored(np.random.default_rng(key)) for key in keys])
-                inputs[mirrored] = as_tensor(self._views[1][samples[mirrored]])
+            inputs = as_tensor(self._inputs[samples])
         states, objects = self._send(self._labels[samples]).T
         return Batch(self._send(inputs), states, objects, self._send(self._pairs[samples]), samples, epoch)
 
@@ -75,19 +72,13 @@ class Batches:
         return tensor if self._device.type == "cpu" else tensor.pin_memory().to(self._device, non_blocking=True)
 
 
-def _cached_views(model: Model[Any], train: Split) -> list[np.ndarray]:
-    """What the model reads of each picture, and of its mirror image if that is used. Empty if they are not cached."""
+def _training_inputs(model: Model[Any], train: Split) -> tuple[np.ndarray, bool]:
+    """The rows that batches are made of, and whether they are pictures, which are still to be augmented."""
     config, lower = model.settings.pictures, model.lower_blocks
-    if model.extractor:
-        return [model.inputs(train)]
-    if not lower or config.rotation or config.perspective:
-        return []
-    views = []
-    for mirrored in [False, True][: 1 + config.flip]:
-        if (view := lower.outputs(train, model.resize, mirrored)) is None:
-            return []
-        views.append(view)
-    return views
+    if not lower:
+        return model.inputs(train), not model.extractor
+    tokens = None if config.rotation or config.perspective else lower.outputs(train, model.resize, config.flip)
+    return (decoded_pictures(train, model.resize), True) if tokens is None else (tokens, False)
 
 
 def _is_mirrored(random: np.random.Generator) -> bool:

@@ -1,5 +1,6 @@
 """A model that prints, fails or dies as its settings say."""
 
+import logging
 import os
 import signal
 import sys
@@ -22,6 +23,9 @@ class ScriptedConfig(ModelConfig):
 class Scripted(Probe):
     config_class = ScriptedConfig
     steps = 0
+
+    def prepare(self, train):
+        logging.getLogger("czsl_models.io.progress").info("Preparing")
 
     def forward(self, batch):
         act, died = self.settings.model.act, Path(self.settings.model.notes, "died")

@@ -2,22 +2,26 @@
 
 import pickle
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
 import ray
+from ray.exceptions import RayError
 from ray.util import ActorPool
+from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from czsl_models.core.space import SearchSpace
 from czsl_platform.cluster.nodes import on_this_node, task_on
 from czsl_platform.execution.evaluator import Assessed, Evaluator, Rejected
 from czsl_platform.execution.job import Job
-from czsl_platform.execution.messages import pickle_for_workers
+from czsl_platform.execution.messages import forward_log, pickle_for_workers, start_queue
 from czsl_platform.runs.folder import RunFolder
 
 RESTARTS = 3
+RELAY_SECONDS = 10  # for the last lines of the log
 
 
 @contextmanager
@@ -40,7 +44,8 @@ def assess_on_actors(job: Job, folder: RunFolder, trials: list[int], count: int)
 class EvaluationActor(Evaluator):
     """Ray does not keep an actor's large arguments for its restart. So this one reads its job from a file on `node`."""
 
-    def __init__(self, file: Path, node: NodeAffinitySchedulingStrategy, space: SearchSpace) -> None:
+    def __init__(self, file: Path, node: NodeAffinitySchedulingStrategy, space: SearchSpace, log: Queue) -> None:
+        forward_log("czsl_models", log)
         super().__init__(pickle.loads(ray.get(task_on(node, lambda: file.read_bytes()).remote())), space)
 
 
@@ -51,12 +56,33 @@ def _actors(job: Job, space: SearchSpace, folder: RunFolder, count: int) -> Iter
     kind: Any = ray.remote(EvaluationActor).options(
         num_cpus=job.placement.cpus, num_gpus=job.placement.gpus, max_restarts=RESTARTS, max_task_retries=RESTARTS
     )
-    actors = [kind.remote(file, on_this_node(), space) for _ in range(count)]
-    try:
-        yield actors
-    finally:
-        for actor in actors:
-            ray.kill(actor)
+    with _relayed_log() as log:
+        actors = [kind.remote(file, on_this_node(), space, log) for _ in range(count)]
+        try:
+            yield actors
+        finally:
+            for actor in actors:
+                ray.kill(actor)
+
+
+@contextmanager
+def _relayed_log() -> Iterator[Queue]:
+    """A queue whose lines go to this process's log."""
+
+    def relay() -> None:
+        while line := queue.get():
+            line.log()
+
+    queue = start_queue()
+    with ThreadPoolExecutor(1) as thread:
+        relaying = thread.submit(relay)
+        try:
+            yield queue
+        finally:
+            with suppress(RayError):
+                queue.put(None)
+            wait([relaying], RELAY_SECONDS)
+            queue.shutdown(force=True)
 
 
 class _Blocking:

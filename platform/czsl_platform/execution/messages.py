@@ -1,6 +1,8 @@
 """What passes through the queues between the driver, a trial's Tune actor and its workers."""
 
+import logging
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,7 @@ from czsl_models.core.model_config import ModelConfig
 from czsl_models.core.results import Epoch
 from czsl_models.errors import InputError
 from czsl_models.io.files import Files
+from czsl_models.io.uris import without_credentials
 from czsl_platform.cluster.nodes import on_this_node
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.execution.job import Assignment, Failure
@@ -60,6 +63,9 @@ class LogLine(NamedTuple):
     level: int
     text: str
 
+    def log(self) -> None:
+        logging.getLogger(__name__).log(self.level, without_credentials(self.text))
+
 
 Event = Outcome | Progress | Output | LogLine
 
@@ -71,6 +77,17 @@ class TrialError(Exception):
 def as_metrics(epoch: Epoch) -> dict[str, Any]:
     """An epoch as Ray Train and Tune are told of it."""
     return {"epoch": epoch.number, "score": epoch.score, "val": epoch.val.model_dump(), "train": epoch.losses}
+
+
+def forward_log(name: str, queue: Queue, prefix: Callable[[], str] = str) -> None:
+    """In one of Ray's processes: put a logger's progress and warnings in a queue that the driver reads."""
+
+    class Forwarder(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            queue.put(LogLine(record.levelno, prefix() + record.getMessage()))
+
+    logging.getLogger(name).setLevel(logging.INFO)
+    logging.getLogger(name).addHandler(Forwarder())
 
 
 def start_queue() -> Queue:

@@ -23,7 +23,6 @@ from czsl_platform.execution.job import Failure
 from czsl_platform.execution.messages import (
     Event,
     Link,
-    LogLine,
     Order,
     Outcome,
     Output,
@@ -31,6 +30,7 @@ from czsl_platform.execution.messages import (
     Start,
     TrialError,
     as_metrics,
+    forward_log,
 )
 from czsl_platform.execution.trainer import TrialTrainer
 
@@ -42,11 +42,8 @@ logger = logging.getLogger(__name__)
 def work(link: Link, orders: Queue, results: Queue) -> None:
     logging.getLogger("ray.train").setLevel(logging.WARNING)  # it would log each report to the trial's output
     if distributed.rank() == 0:
-        logging.getLogger("czsl_platform").setLevel(logging.INFO)
-        logging.getLogger("czsl_platform").addHandler(_Forwarder(link.events, lambda: ""))
-        logging.getLogger("czsl_models").addHandler(
-            _Forwarder(link.events, lambda: f"trial {worker.assignment.trial}: ", logging.WARNING)
-        )
+        forward_log("czsl_platform", link.events)
+        forward_log("czsl_models", link.events, lambda: f"trial {worker.assignment.trial}: ")
     worker = _Worker(link, orders, results)
     worker.run()
 
@@ -133,12 +130,3 @@ class _Sender(io.RawIOBase):
     def write(self, content: Any) -> int:
         self._send(bytes(content).decode(errors="replace"))
         return len(content)
-
-
-class _Forwarder(logging.Handler):
-    def __init__(self, events: Queue, prefix: Callable[[], str], level: int = logging.INFO) -> None:
-        super().__init__(level)
-        self._events, self._prefix = events, prefix
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._events.put(LogLine(record.levelno, self._prefix() + record.getMessage()))

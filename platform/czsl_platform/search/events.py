@@ -1,6 +1,5 @@
 """What the driver does with the events that workers send while Tune runs."""
 
-import logging
 from collections import defaultdict
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -12,11 +11,8 @@ from ray.util.queue import Queue
 
 from czsl_models.errors import RunError
 from czsl_models.io.timeouts import in_background
-from czsl_models.io.uris import without_credentials
 from czsl_platform.execution.messages import LogLine, Outcome, Output, Progress
 from czsl_platform.search.recorder import TrialRecorder
-
-logger = logging.getLogger(__name__)
 
 
 class EventHandler:
@@ -52,8 +48,8 @@ class EventHandler:
                 self._recorder.progress.advance(trial, share)
             case Output(trial, text):
                 self._recorder.folder.append_output(trial, text)
-            case LogLine(level, text):
-                logger.log(level, without_credentials(text))
+            case LogLine():
+                event.log()
 
     def _store(self, outcome: Outcome, lock: Lock) -> None:
         try:

@@ -96,11 +96,13 @@ def _try_models(variants: list[Settings], dataset: Dataset) -> tuple[dict[str, B
     distinct = {(each.backbone, each.pictures.size, each.pictures.crop): each for each in reversed(variants)}
     backbones, resizes = {}, set()
     for settings in distinct.values():
-        model, given = build_model(settings, dataset.vocabulary, torch.device("cpu")), settings.flat()
-        backbones[settings.backbone] = model.backbone_info
-        resizes.add(model.resize)
+        model = build_model(settings, dataset.vocabulary, torch.device("cpu"))
+        info, given = model.backbone_info, settings.flat()
         if chosen := [f"{name}={value}" for name, value in model.settings.flat().items() if value != given[name]]:
             logger.info(f"Defaults on this backbone: {', '.join(chosen)}")
+            info = replace(info, note=f"{info.note}; its defaults {', '.join(chosen)}".removeprefix("; "))
+        backbones[settings.backbone] = info
+        resizes.add(model.resize)
     return backbones, resizes
 
 

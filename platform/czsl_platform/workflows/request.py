@@ -22,6 +22,7 @@ from czsl_models.errors import InputError
 from czsl_models.registry import find_recipe, find_study
 from czsl_platform.runs.config import PYTHON_SAMPLER, AblationConfig, RunConfig, StudyConfig, SweepConfig
 from czsl_platform.runs.folder import CONFIG_FILE, STUDY_FILE, RunFolder
+from czsl_platform.runs.places import persistent_path
 from czsl_platform.search.space import as_texts, exact_text, name_of, resolve_space
 from czsl_platform.workflows.config_file import read_config
 
@@ -77,7 +78,7 @@ class Request:
             changes["sampler"] = PYTHON_SAMPLER + type(self.sampler).__name__
         config = self.defaults().replace(changes)
         if config.backbone == "auto":
-            config = config.replace({"backbone": config.model.default_backbone(demo=config.data == "demo")})
+            config = config.replace({"backbone": _auto_backbone(config)})
         return self._resolve_search(config) if isinstance(config, SweepConfig) else config
 
     @cached_property
@@ -130,6 +131,15 @@ def resuming(run: str, storage: str | None, out: Path | None) -> Iterator[Reques
             request = Request("sweep" if "trials" in config else "train", config["model"]["name"])
         uri = None if os.environ.get("MLFLOW_TRACKING_URI") else folder.info().tracking_uri
         yield replace(request, earlier=folder, changes={"tracking_uri": uri} if uri else {})
+
+
+def _auto_backbone(config: RunConfig) -> str:
+    """A study that a repeated command carries on keeps its own, which may have been an earlier release's default."""
+    if isinstance(config, StudyConfig) and config.out:
+        folder = RunFolder(persistent_path(config.out))
+        if folder.has(STUDY_FILE) and folder.has(CONFIG_FILE):
+            return str(folder.read(CONFIG_FILE)["backbone"])
+    return config.model.default_backbone(demo=config.data == "demo")
 
 
 def _with_texts(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -39,9 +39,10 @@ def run_sweep(session: Session, design: SweepDesign) -> SweepSummary:
         folder.put_trial_files(number, each.model)
     folder.keep_winner(next(iter(top)))
     keep_insights(insights, plan.dataset.splits["test"], folder)
+    backbone = plan.config.settings.replace(winner.params).backbone
     summary = SweepSummary(
         **session.summary_fields(),
-        backbone=Backbone(name=str(winner.params.get("backbone", plan.config.backbone)), **asdict(winner.backbone)),
+        backbone=Backbone(name=backbone, **asdict(replace(winner.backbone, note=plan.backbones[backbone].note))),
         best=next(iter(top.values())),
         top=list(top.values()),
         untrained=before,

@@ -119,6 +119,29 @@ def test_any_other_model_gives_its_frozen_features_and_is_refused_for_prompts(tm
 
 
 @pytest.mark.parametrize(
+    ("has_code", "message"), [(True, "which czsl never runs"), (False, "the tokenizer of .* cannot be had")]
+)
+def test_a_tokenizer_that_is_missing_or_needs_its_own_code_is_refused(
+    tmp_path, dataset, monkeypatch, has_code, message
+):
+    monkeypatch.setattr("builtins.input", lambda _: "y")
+    name = save_clip(tmp_path, config=CLIP_CONFIG | {"text_cfg": CLIP_CONFIG["text_cfg"] | {"hf_tokenizer_name": "x"}})
+    if has_code:
+        (tmp_path / "own.py").write_text("raise SystemExit('remote code ran')")
+        config = {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": ["own.Own", None]}}
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match=message):
+        small_model(name, dataset, {"model": {"name": "zero-shot"}}).embed_pairs([(0, 0)])
+
+
+def test_the_architecture_covers_how_a_text_is_read(tmp_path):
+    changes = [{}, {"pool_type": "first"}, {"pool_type": "last"}, {"no_causal_mask": True}]
+    configs = (CLIP_CONFIG | {"text_cfg": CLIP_CONFIG["text_cfg"] | change} for change in changes)
+    names = [save_clip(tmp_path / str(number), config=config) for number, config in enumerate(configs)]
+    assert len({load_backbone(name, None, CPU).info.architecture for name in names}) == len(changes)
+
+
+@pytest.mark.parametrize(
     "change", [{"quick_gelu": False}, {"vision_cfg": CLIP_CONFIG["vision_cfg"] | {"head_width": 8}}]
 )
 def test_another_architecture_on_the_same_weights_gets_new_features_and_is_refused_by_a_saved_model(

@@ -149,8 +149,63 @@ def test_each_fixed_prompt_is_encoded_once(siglip, monkeypatch, tmp_path):
     first, second = (
         fixed.encode_texts(backbone, texts, None) for texts in (["red", "blue"], ["green", "red", "green"])
     )
-    assert encoded == ["a photo of red", "a photo of blue", "a photo of green"]
+    assert len(encoded) == len(set(encoded)) == 3
     assert torch.equal(first[0], second[1])
+
+
+def test_another_tokenizer_on_the_same_weights_gets_new_features(siglip, tmp_path):
+    save_tokenizer(shutil.copytree(folder_of(siglip), tmp_path / "other"), "<s> $A </s>")
+    backbones = (load_backbone(name, None, CPU) for name in (siglip, f"local-dir:{tmp_path / 'other'}"))
+    assert not torch.equal(*(fixed.encode_texts(each, ["red"], None) for each in backbones))
+
+
+@pytest.mark.parametrize("fault", ["damaged", "not writable"])
+def test_prompts_are_encoded_without_a_cache_that_cannot_be_used(siglip, monkeypatch, tmp_path, caplog, fault):
+    monkeypatch.setenv("CZSL_CACHE", str(tmp_path))
+    backbone = load_backbone(siglip, None, CPU)
+    expected = fixed.encode_texts(backbone, ["red"], None)
+    (table,) = tmp_path.glob("prompts/*.db")
+    table.write_bytes(b"x" * 5000)
+    if fault == "not writable":
+        monkeypatch.setenv("CZSL_CACHE", str(table))
+    assert torch.equal(fixed.encode_texts(backbone, ["red"], None), expected)
+    assert "cannot be used" in caplog.text
+
+
+def changed_copy(siglip, folder, change):
+    config = json.loads((shutil.copytree(folder_of(siglip), folder) / "config.json").read_text())
+    change(config)
+    (folder / "config.json").write_text(json.dumps(config))
+    return load_backbone(f"local-dir:{folder}", None, CPU)
+
+
+def test_the_architecture_tells_which_tower_has_another_activation(siglip, tmp_path):
+    image, text = (
+        changed_copy(siglip, tmp_path / tower, lambda config, tower=tower: config[tower].update(hidden_act="relu"))
+        for tower in ("vision_config", "text_config")
+    )
+    assert len({each.info.architecture for each in (image, text, load_backbone(siglip, None, CPU))}) == 3
+
+
+@pytest.mark.usefixtures("hub_cache")
+def test_a_kernel_that_a_config_names_is_not_fetched(siglip, tmp_path):
+    named = changed_copy(siglip, tmp_path / "model", lambda config: config.update(attn_implementation="someone/kernel"))
+    assert named.info == load_backbone(siglip, None, CPU).info
+
+
+def test_a_models_own_size_need_not_be_a_multiple_of_its_patches(siglip, tmp_path):
+    backbone = changed_copy(siglip, tmp_path / "model", lambda config: config["vision_config"].update(image_size=20))
+    pictures, pixels = pictures_and_pixels(backbone.info)
+    expected = transformers.AutoModel.from_pretrained(tmp_path / "model").vision_model(pixels).pooler_output
+    assert backbone.info.size == 20
+    torch.testing.assert_close(backbone.extractor.encode(pictures), expected)
+
+
+def test_a_folder_that_a_whole_processor_was_saved_to_loads(siglip, tmp_path):
+    folder = shutil.copytree(folder_of(siglip), tmp_path / "model", ignore=shutil.ignore_patterns("preprocessor*"))
+    pictures = transformers.SiglipImageProcessor(image_std=[0.25] * 3)
+    transformers.SiglipProcessor(pictures, transformers.AutoTokenizer.from_pretrained(folder)).save_pretrained(folder)
+    assert load_backbone(f"local-dir:{folder}", None, CPU).info.std == (0.25,) * 3
 
 
 def test_a_hub_repository_loads_from_the_cache_as_its_folder_does(hub_cache, siglip):

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 import czsl_models
 from czsl_models.core.saving import SavedModel, load_model, save_model
+from czsl_models.data.cache import cached_array_within
 from czsl_models.evaluation.scoring import embed_split
 from czsl_models.prompts.fixed import encode_texts
 from czsl_models.training.batches import Batches
@@ -26,17 +27,19 @@ def empty_cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def step(model, dataset):
+def step(model, dataset, bfloat16=False):
     batch = Batches(model, dataset.splits["train"]).load(np.arange(12), epoch=1)
-    losses = model(batch)
+    with torch.autocast("cpu", enabled=bfloat16):
+        losses = model(batch)
     losses["loss"].backward()
     return batch, losses, [weight.grad for weight in model.parameters()]
 
 
 @pytest.mark.parametrize("changes", [{}, {"pictures.flip": False}, {"model.image_blocks": 0, "model.text_blocks": 0}])
-def test_cached_and_uncached_training_make_the_same_update_and_features(cheap, dataset, changes):
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_cached_and_uncached_training_make_the_same_update_and_features(cheap, dataset, changes, bfloat16):
     models = [shake(cheap(changes | {"train.token_cache": budget})) for budget in (1, 0)]
-    (cached, *with_cache), (uncached, *without) = (step(model, dataset) for model in models)
+    (cached, *with_cache), (uncached, *without) = (step(model, dataset, bfloat16) for model in models)
     assert (cached.inputs.ndim, uncached.inputs.ndim) == (3, 4)
     assert with_cache[0].keys() == {"loss", "pair", "state", "object", "state_variant", "object_variant"}
     torch.testing.assert_close(with_cache, without, atol=1e-4, rtol=1e-4)
@@ -59,15 +62,33 @@ def test_an_augmentation_that_cannot_be_cached_is_computed(cheap, dataset):
 
 
 def test_a_cache_that_is_beyond_its_budget_is_not_begun(cheap, dataset, empty_cache, caplog):
-    assert step(cheap({"train.token_cache": 1e-6}), dataset)[0].inputs.dtype == torch.uint8
-    assert not list(empty_cache.glob("tokens/*/*"))
+    """The budget would hold the pictures, but not their mirror images too."""
+    one_picture = cheap().lower_blocks.encode(torch.zeros(1, 3, 16, 16))
+    budget = 1.5 * len(dataset.splits["train"]) * one_picture.nbytes / 1e9
+    assert step(cheap({"train.token_cache": budget, "model.text_blocks": 0}), dataset)[0].inputs.dtype == torch.uint8
+    assert not list(empty_cache.glob("tokens/*/*.bin"))
     assert "Raise --train.token-cache" in caplog.text
 
 
 def test_a_cache_that_would_fill_the_disk_is_not_begun(cheap, dataset, empty_cache, monkeypatch):
     monkeypatch.setattr("czsl_models.data.cache.SPARE_BYTES", 10**18)
     assert step(cheap(), dataset)[0].inputs.dtype == torch.uint8
-    assert not list(empty_cache.glob("tokens/*/*"))
+    assert not list(empty_cache.glob("tokens/*/*.bin"))
+
+
+@pytest.mark.usefixtures("empty_cache")
+def test_an_entry_that_is_being_filled_takes_its_room_and_holds_up_no_other():
+    def entry(key, budget, fill=lambda array: None):
+        return cached_array_within(budget, "tokens", key, (100,), np.uint8, fill)
+
+    found = []
+    entry("first", 250, lambda _: found.extend([entry("second", 150) is None, entry("second", 250) is None]))
+    assert found == [True, False]
+
+
+def test_a_prefix_that_leaves_no_room_for_the_names_is_refused(cheap):
+    with pytest.raises(czsl_models.InputError, match=r"Shorten --model\.prefix"):
+        cheap({"model.prefix": "a photo of " * 5})
 
 
 @torch.no_grad()

@@ -72,6 +72,10 @@ def test_a_class_that_no_other_process_can_import_is_trained_and_evaluated(sweep
     assert note.name != f"evaluated-by-{os.getpid()}"
 
 
+def test_the_progress_of_workers_and_of_the_evaluation_actor_reaches_the_log(sweep):
+    assert {"trial 0: Preparing", "Preparing"} <= set(sweep.log.splitlines())
+
+
 def test_tune_has_each_trials_settings_and_metrics(sweep):
     for result, (act, trial) in zip(sweep.tune_results, sweep.trials.items(), strict=True):
         assert result.config.items() >= {"trial": trial.id, "model.act": act, "train.learning_rate": 0.03}.items()

@@ -49,6 +49,18 @@ def test_a_reproduction_carries_on_with_further_seeds_and_refuses_other_settings
     assert "seeds was 3, and is now 2" in errors
 
 
+def test_a_repeated_command_keeps_the_studys_backbone_whatever_auto_now_means(small):
+    czsl.ablate("probe", **small, epochs=1, seeds=1, out="run")
+    run = czsl.ablate("probe", **small | {"backbone": "auto"}, epochs=1, seeds=2, out="run")
+    assert (run.config["backbone"], len(run.trials)) == (small["backbone"], 2)
+
+
+@pytest.mark.parametrize("start", [czsl.train, lambda *model, **keywords: czsl.ablate(*model, **keywords, seeds=1)])
+def test_a_table_says_that_eva_took_its_cheap_form(small, siglip, start):
+    run = start("eva", **small | {"backbone": siglip}, epochs=1)
+    assert "its defaults model.image_blocks=2, model.text_blocks=0, model.prompts=fixed" in run.report.read_text()
+
+
 def test_a_damaged_model_is_left_out_and_then_trained_again(command, reproduce, tmp_path):
     before = json.loads(command(*reproduce, "--seeds", 2, "--json").out)
     # As if the evaluation had not been reached, one model had since been damaged, and czsl had been upgraded.
