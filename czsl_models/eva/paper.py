@@ -6,6 +6,8 @@ DEPARTURES = (
     "Eq. 7 and 8 are read as a softmax, since their literal loss has no lower bound.",
     "The paper gives no batch size, schedule or augmentation: batches of 64, warm-up, cosine decay and clipping; "
     "a centre crop, with flips, perspective and rotation.",
+    "The paper gives no scale for the adapters' output, and it is 1 here. Other CLIP adapters use 0.1, which did "
+    "worse on validation in all of SigLIP's blocks. Neither has been tried on CLIP; --model.adapter-scale sets it.",
     "The epoch with the best validation auc_exact is kept.",
     "Feasibility comes from the backbone's text features, unless --word-vectors is given. Earlier work uses GloVe.",
 )
