@@ -105,7 +105,7 @@ def ray_cluster(folder):
     venv.create(folder / "python", symlinks=True)
     (packages,) = (folder / "python").glob("lib/python*/site-packages")
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
-    python, (port,) = folder / "python/bin/python", free_ports(1)
+    python, (port, agent) = folder / "python/bin/python", free_ports(2)
     env = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": "", "RAY_AUTH_MODE": "token"}
     with started("sh", "-c", 'exec "$0" -c "$1" 2>ray.log', python, CLUSTER, cwd=folder, env=env) as head:
 
@@ -114,7 +114,9 @@ def ray_cluster(folder):
             return next(json.loads(line.removeprefix("state")) for line in head.stdout if line.startswith("state"))
 
         try:
-            address = order(add={"num_cpus": 1, "include_dashboard": True, "dashboard_port": port})["address"]
+            # Jobs go through the agent, whose usual port another test's cluster may have.
+            ports = {"dashboard_port": port, "dashboard_agent_listen_port": agent}
+            address = order(add={"num_cpus": 1, "include_dashboard": True, **ports})["address"]
             yield SimpleNamespace(
                 order=order, address=address, jobs=f"http://127.0.0.1:{port}", python=python, head=head
             )
