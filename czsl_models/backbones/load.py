@@ -59,7 +59,7 @@ def _load(name: str, size: int | None) -> Backbone:
 def _load_folder(name: str, folder: Path, size: int | None) -> Backbone:
     """A folder in both formats is read as open_clip's."""
     if not folder.is_dir():
-        raise InputError(f"the backbone {name} cannot be had: there is no folder {folder}")
+        raise InputError(f"the backbone {name} cannot be had: there is no such folder. Check it, or choose another.")
     for kind in (open_clip_format, transformers_format):
         if (folder / kind.CONFIG_FILE).is_file():
             backbone: Backbone = kind.load_folder(name, folder, size)

@@ -42,7 +42,8 @@ def parallel_map(
                 yield result
                 advance(1)
     finally:
-        pool.shutdown(**{"kill_workers" if in_processes else "cancel_futures": True})
+        results.close()  # which cancels what has not begun. loky's `kill_workers` can crash its own thread
+        pool.shutdown()
         for thread in set(threading.enumerate()) - earlier_threads:
             if thread.name == "QueueFeederThread":  # loky tells it to end, but does not wait
                 thread.join(timeout=1)

@@ -41,11 +41,11 @@ def log_lines(description: str, total: int | None) -> Iterator[Advance]:
     def advance(amount: int) -> None:
         nonlocal done, due
         done += amount
-        if (now := time.monotonic()) >= due and done:
+        if (now := time.monotonic()) >= due:
             due = now + NEXT_LINE_SECONDS
-            line = f"{description}: {done:,}"
-            if total:
-                line += f" of {total:,}, {timedelta(seconds=round((now - start) * max(total - done, 0) / done))} left"
+            line = f"{description}: {done:,}" + (f" of {total:,}" if total else "")
+            if total and 0 < done < total:
+                line += f", {timedelta(seconds=round((now - start) * (total - done) / done))} left"
             logging.getLogger(__name__).info(line)
 
     yield advance

@@ -42,22 +42,23 @@ def assess_on_actors(job: Job, folder: RunFolder, trials: list[int], count: int)
 
 
 class EvaluationActor(Evaluator):
-    """Ray does not keep an actor's large arguments for its restart. So this one reads its job from a file on `node`."""
+    """Ray does not keep large arguments or handles for an actor's restart. So this one reads a file on `node`."""
 
-    def __init__(self, file: Path, node: NodeAffinitySchedulingStrategy, space: SearchSpace, log: Queue) -> None:
+    def __init__(self, file: Path, node: NodeAffinitySchedulingStrategy, space: SearchSpace) -> None:
+        job, log = pickle.loads(ray.get(task_on(node, lambda: file.read_bytes()).remote()))
         forward_log("czsl_models", log)
-        super().__init__(pickle.loads(ray.get(task_on(node, lambda: file.read_bytes()).remote())), space)
+        super().__init__(job, space)
 
 
 @contextmanager
 def _actors(job: Job, space: SearchSpace, folder: RunFolder, count: int) -> Iterator[list[Any]]:
     file = folder.scratch / "evaluation-job"
-    file.write_bytes(pickle_for_workers(job, job.settings.model))
     kind: Any = ray.remote(EvaluationActor).options(
         num_cpus=job.placement.cpus, num_gpus=job.placement.gpus, max_restarts=RESTARTS, max_task_retries=RESTARTS
     )
     with _relayed_log() as log:
-        actors = [kind.remote(file, on_this_node(), space, log) for _ in range(count)]
+        file.write_bytes(pickle_for_workers((job, log), job.settings.model))
+        actors = [kind.remote(file, on_this_node(), space) for _ in range(count)]
         try:
             yield actors
         finally:

@@ -49,6 +49,7 @@ def test_a_size_that_the_patches_do_not_fill_is_refused():
         load_backbone("dinov2-gpt2", 100, CPU)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("backbone")
 def test_the_papers_settings_improve_on_the_aligned_backbone_and_are_saved_with_the_alignment(tmp_path):
     """One epoch is enough to tell: with unscaled image adapters, the model is at chance after it."""

@@ -75,7 +75,7 @@ def test_models_share_a_loaded_backbone_and_start_alike_with_or_without_it(tmp_p
         ("ViT-L/14@336px", "timm/vit_large_patch14_clip_336.openai"),
         ("ViT-B-16-quickgelu/openai", "(?s)cannot be had.*--backbone dinov2-gpt2.*local-dir"),
         ("hf-hub:someone/nothing", "cannot be had"),
-        ("local-dir:/no/such/folder", "cannot be had.*/no/such/folder"),
+        ("local-dir:/no/such/folder", "/no/such/folder cannot be had: there is no such folder"),
     ],
 )
 def test_a_backbone_that_cannot_be_used_is_refused_by_name(name, message):

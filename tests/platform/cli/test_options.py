@@ -48,7 +48,7 @@ def test_a_flag_fixes_a_setting_even_at_its_default():
     ("words", "backbone"),
     [
         ("eva --data photos", "hf-hub:google/siglip-base-patch16-224"),
-        ("gda --data photos", "hf-hub:google/siglip-base-patch16-224"),
+        ("probe --data photos", "hf-hub:google/siglip-base-patch16-224"),
         ("eva", "dinov2-gpt2"),
         ("scen --data photos", "resnet18.a1_in1k"),
     ],

@@ -16,6 +16,8 @@ from tests.platform.commands import PATIENCE, before_storing, process_state, rep
 from tests.platform.scripted import STEPS
 from tests.platform.servers import left_on_cluster
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def held_back(address, scripted, scripted_keywords, tmp_path_factory):
@@ -64,7 +66,6 @@ def _ctrl_c_raises():
     signal.signal(signal.SIGINT, handler)
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("_ctrl_c_raises")
 @pytest.mark.parametrize(
     ("fault", "error", "message"),
@@ -89,7 +90,6 @@ def test_a_run_that_is_cut_short_leaves_the_callers_ray_idle_and_can_be_resumed(
     assert run.summary["trials"][0]["epochs"] == 20
 
 
-@pytest.mark.slow
 def test_a_trial_whose_tune_actor_is_killed_gets_its_cpus_back(address, scripted, scripted_keywords, tmp_path):
     def kill(_, count):
         if count == 2:

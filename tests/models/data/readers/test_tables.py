@@ -156,4 +156,4 @@ def test_a_long_check_shows_its_progress(tmp_path, rows, monkeypatch, caplog):
     monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
     caplog.set_level("INFO", "czsl_models")
     load(write_labels(tmp_path, rows))
-    assert caplog.messages == ["Checking pictures: 1 of 8"]
+    assert [line.partition(",")[0] for line in caplog.messages] == ["Checking pictures: 1 of 8"]
