@@ -30,7 +30,7 @@ def figure_names(key: str) -> list[str]:
 
 def baselines(summary: SweepSummary) -> dict[str, Result]:
     """What a sweep's tables show beneath its winner."""
-    return {"untrained": summary.untrained} | ({"gda (baseline)": summary.gda} if summary.gda else {})
+    return {"untrained": summary.untrained} | ({"gda": summary.gda} if summary.gda else {})
 
 
 def what_ran(summary: SweepSummary | StudySummary) -> str:

@@ -91,7 +91,7 @@ def test_the_baseline_is_what_training_gda_gives_and_the_report_shows_it(sweep, 
     assert (gda["val"], gda["test"]) == (alone["best"]["val"], alone["best"]["test"])
     assert gda["params"] == alone["best"]["params"] | {"backbone": small["backbone"]}
     assert alone["gda"] is None
-    assert (sweep.folder / "report.html").read_text().count("gda (baseline)") == 3
+    assert (sweep.folder / "report.html").read_text().count(">gda<") == 3
 
 
 @pytest.mark.parametrize(("split", "world"), [("test", "closed"), ("val", "open"), ("test", "feasible")])
