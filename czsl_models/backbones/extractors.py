@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 
 from czsl_models.backbones.hub import fetch
 from czsl_models.backbones.identity import architecture, fingerprint
+from czsl_models.backbones.layers import Stem
 from czsl_models.backbones.load import load_backbone
 from czsl_models.backbones.open_clip_format import PAPERS_NAMES
 from czsl_models.core.inputs import BackboneInfo, Extractor
@@ -51,11 +52,6 @@ def _load_timm(name: str, size: int | None, device: torch.device) -> Extractor:
         source.std,
         architecture=architecture(network),
     )
-    mean, std = (torch.tensor(values, device=device).view(3, 1, 1) for values in (info.mean, info.std))
-
-    def encode(pictures: torch.Tensor) -> torch.Tensor:
-        features: torch.Tensor = network((pictures / 255 - mean) / std)
-        return features
-
+    encode = Stem(info.mean, info.std, network).to(device)
     width = encode(torch.zeros(1, 3, info.size, info.size, device=device)).shape[1]
     return Extractor(encode, width, info, device)

@@ -48,15 +48,8 @@ class Extractor:
         def fill(features: np.ndarray) -> None:
             _encode_pictures(self.encode, decoded_pictures(split, resize), self.device, features)
 
-        key = [
-            "features",
-            self.info.fingerprint,
-            self.info.architecture,
-            self.info.mean,
-            self.info.std,
-            self.device.type,
-        ]
-        return cached_array([*key, pictures_key(split, resize)], (len(split), self.width), np.float32, fill)
+        key = ["features", *_network_key(self.info, self.device), pictures_key(split, resize)]
+        return cached_array(key, (len(split), self.width), np.float32, fill)
 
 
 @dataclass(frozen=True)
@@ -97,8 +90,12 @@ def cached_tokens(
     gigabytes: float,
 ) -> np.ndarray | None:
     """Float32 activations of a backbone. None if all such entries together would take more than `gigabytes`."""
-    whole_key = [key, info.fingerprint, info.architecture, info.mean, info.std, device.type]
-    return cached_array_within(1e9 * gigabytes, "tokens", whole_key, shape, np.float32, fill)
+    return cached_array_within(1e9 * gigabytes, "tokens", [key, *_network_key(info, device)], shape, np.float32, fill)
+
+
+def _network_key(info: BackboneInfo, device: torch.device) -> list[object]:
+    """What decides a frozen network's output, beside its input."""
+    return [info.fingerprint, info.architecture, info.mean, info.std, device.type]
 
 
 @torch.no_grad()
