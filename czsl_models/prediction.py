@@ -67,7 +67,7 @@ class Predictor:
         self,
         images: Iterable[Picture],
         top: int = 3,
-        candidates: Literal["feasible", "closed", "open"] | Iterable[NamedPair] = "feasible",
+        candidates: Literal["feasible", "closed", "open"] | Iterable[NamedPair] | None = None,
     ) -> list[list[Prediction]]:
         """For each picture, its `top` likeliest pairs, the best first.
 
@@ -78,6 +78,7 @@ class Predictor:
         _check_is_batch(images)
         if top < 1:
             raise InputError(f"top must be at least 1, not {top}")
+        candidates = self._saved.default_world if candidates is None else candidates
         chosen = self._candidate_set(candidates if isinstance(candidates, str) else _as_pairs(candidates))
         pixels = (np.asarray(chosen.model.resize.apply(_open(image))) for image in images)
         predictions = []

@@ -35,6 +35,7 @@ class _Description(BaseModel):
     threshold: float | None = None  # of open-world feasibility; None keeps every pair
     data_fingerprint: str | None = None
     closed_pairs: tuple[Pair, ...] | None = None
+    default_world: World = "feasible"
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -61,6 +62,7 @@ class SavedModel:
     filter: Filter | None = None
     data_fingerprint: str | None = None
     closed_pairs: tuple[Pair, ...] | None = None  # the unseen candidates of the test's closed world
+    default_world: World = "feasible"  # the candidates of a prediction that names none
 
 
 def save_model(saved: SavedModel, folder: Path) -> None:
@@ -73,6 +75,7 @@ def save_model(saved: SavedModel, folder: Path) -> None:
         threshold=only.threshold if only else None,
         data_fingerprint=saved.data_fingerprint,
         closed_pairs=saved.closed_pairs,
+        default_world=saved.default_world,
     )
     tensors = model.state_dict() | ({FEASIBILITY: only.feasibility} if only else {})
     write_bytes(folder / WEIGHTS, save({name: tensor.contiguous() for name, tensor in tensors.items()}))
@@ -102,7 +105,9 @@ def load_model(
         if network and isinstance(error, RuntimeError):
             raise InputError(f"the weights in {folder} do not fit the class given as `model=`. {error}") from None
         raise DamagedModelError(f"{folder / WEIGHTS} is damaged or missing; copy it again. {error}") from None
-    return SavedModel(model, description.bias, only, description.data_fingerprint, description.closed_pairs)
+    return SavedModel(
+        model, description.bias, only, description.data_fingerprint, description.closed_pairs, description.default_world
+    )
 
 
 def _read_description(folder: Path, network: type | None) -> _Description:

@@ -43,7 +43,7 @@ def predict(
         model_dir: A saved model, such as RUN/best.
         paths: Pictures, and folders of pictures.
         top: How many pairs to give for each picture.
-        world: The candidates: the train and test pairs; every pair; or, by default, the feasible ones.
+        world: The candidates: the train and test pairs; every pair; or the feasible ones. None is the model's own choice.
         pairs: Your own candidates, as a table with the columns state and object.
         state_column: That table's column of states, if its header is not a usual one.
         object_column: Its column of objects.
@@ -60,7 +60,7 @@ def predict(
     from czsl_platform.workflows.predict import label_files
 
     columns = PairColumns(state_column=state_column, object_column=object_column)
-    entries = label_files(model_dir, paths, top, pairs or world or "feasible", columns, backbone)
+    entries = label_files(model_dir, paths, top, pairs or world, columns, backbone)
     if as_json:
         print_json([{key: value for key, value in asdict(each).items() if value is not None} for each in entries])
     else:

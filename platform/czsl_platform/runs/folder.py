@@ -16,8 +16,9 @@ from czsl_models.core.results import Epoch, Record
 from czsl_models.errors import InputError
 from czsl_models.io.files import Files, write_bytes, write_json
 from czsl_models.training import CHECKPOINTS
+from czsl_platform.runs.info import RunInfo
 from czsl_platform.runs.places import RUNS, persistent_path
-from czsl_platform.runs.records import RunInfo, StoredTrial, StudySummary, SweepSummary
+from czsl_platform.runs.records import StoredTrial, StudySummary, SweepSummary
 from czsl_platform.runs.trial import Trial
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from czsl_models.io.remote import ERRORS, Remote
 from czsl_models.io.timeouts import with_timeout
 from czsl_models.io.uris import is_uri
 from czsl_platform.runs.folder import CONFIG_FILE, RUN_FILE, RunFolder
+from czsl_platform.runs.info import RunInfo
 from czsl_platform.runs.places import RUNS, check_free, persistent_path, taken_error
-from czsl_platform.runs.records import RunInfo
 from czsl_platform.runs.storage import LEASE, Storage, open_storage
 
 NO_STORAGE = "none"

@@ -9,7 +9,7 @@ from pathlib import Path
 import czsl_models
 from czsl_models.data.dataset import Dataset
 from czsl_models.version import VERSION
-from czsl_platform.runs.records import DataInfo
+from czsl_platform.runs.info import DataInfo
 
 LIBRARIES = ("mlflow", "numpy", "open_clip_torch", "optuna", "pillow", "ray", "torch", "torchvision")
 PACKAGES = (Path(czsl_models.__file__).parent, Path(__file__).parents[1])

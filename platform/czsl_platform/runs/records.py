@@ -7,28 +7,10 @@ from pydantic import Field
 from czsl_models.core.results import DEFAULT_METRIC, Epoch, Record, Results, Scale
 from czsl_models.core.space import Value
 from czsl_models.data.dataset import World
+from czsl_platform.runs.info import DataInfo
 
 Params = dict[str, Value]  # settings by dotted name
 Status = Literal["running", "completed", "stopped", "diverged", "failed", "interrupted"]
-
-
-class DataInfo(Record):
-    name: str
-    synthetic: bool
-    fingerprint: str
-
-
-class RunInfo(Record):
-    """`run.json`."""
-
-    data: DataInfo
-    versions: dict[str, str]
-    earlier_versions: list[dict[str, str]] = Field(default_factory=list)
-    id: str = ""
-    commands: list[str] = Field(default_factory=list)
-    source: str | None = None  # of the data
-    storage: str | None = None
-    tracking_uri: str | None = None
 
 
 class TrialSummary(Record):

@@ -10,7 +10,7 @@ from mlflow.tracking.context.default_context import DefaultRunContext
 
 from czsl_models.data.findings import printable
 from czsl_models.io.uris import is_uri
-from czsl_platform.runs.records import RunInfo
+from czsl_platform.runs.info import RunInfo
 
 
 def source_tags(info: RunInfo) -> dict[str, str]:

@@ -24,7 +24,8 @@ from czsl_models.errors import RunError
 from czsl_models.io.uris import without_credentials
 from czsl_platform.cluster.environment import quiet
 from czsl_platform.runs.config import EXPERIMENT
-from czsl_platform.runs.records import MlflowRun, RunInfo, Status
+from czsl_platform.runs.info import RunInfo
+from czsl_platform.runs.records import MlflowRun, Status
 from czsl_platform.runs.trial import Trial
 from czsl_platform.tracking import store
 from czsl_platform.tracking.client import open_experiment

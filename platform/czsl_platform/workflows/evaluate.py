@@ -12,8 +12,9 @@ from czsl_models.data.load import load_dataset
 from czsl_models.errors import InputError
 from czsl_models.evaluation.metrics import warn_if_one_point
 from czsl_models.evaluation.scoring import KEPT, Scorer, describe, embed_candidates, embed_split, in_vocabulary
+from czsl_platform.runs.info import DataInfo
 from czsl_platform.runs.provenance import describe_data
-from czsl_platform.runs.records import BackboneNote, DataInfo
+from czsl_platform.runs.records import BackboneNote
 
 logger = logging.getLogger(__name__)
 

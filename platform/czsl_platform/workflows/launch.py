@@ -49,7 +49,7 @@ def launch(
         if request.dry_run:
             return config, None
 
-        from czsl_platform.workflows.session import open_session
+        from czsl_platform.workflows.start import open_session
         from czsl_platform.workflows.study import run_study
         from czsl_platform.workflows.sweep import run_sweep
 

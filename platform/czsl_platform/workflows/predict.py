@@ -28,9 +28,9 @@ class Labelled:
 
 
 def label_files(
-    model: Path, paths: list[Path], top: int, among: World | Path, columns: PairColumns, backbone: str | None
+    model: Path, paths: list[Path], top: int, among: World | Path | None, columns: PairColumns, backbone: str | None
 ) -> list[Labelled]:
-    """`among` is a world, or a table of candidates with these `columns`."""
+    """`among` is a world, a table of candidates with these `columns`, or None for the model's default world."""
     files = [file for path in paths for file in (list(find_pictures(path)) or [path] if path.is_dir() else [path])]
     if not files:
         raise InputError("name some pictures, or folders of pictures, after the model")

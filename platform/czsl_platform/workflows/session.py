@@ -1,31 +1,24 @@
-"""What every kind of run does: open its records, train its trials, evaluate them, and write its summary."""
+"""What every kind of run does: train its trials, evaluate them, and write its summary."""
 
 import logging
-import uuid
-from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Generator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from czsl_models.core.space import SearchSpace
-from czsl_models.errors import RunError
-from czsl_models.io.uris import without_credentials
 from czsl_platform.execution.evaluator import Assessed, Evaluator, Rejected, explaining_failures
 from czsl_platform.execution.job import Job
-from czsl_platform.runs import provenance
-from czsl_platform.runs.data import SPLIT_FILE, keep_data, source_of
-from czsl_platform.runs.folder import CONFIG_FILE, REPORT_FILE, RUN_FILE, SUMMARY_FILE, RunFolder
-from czsl_platform.runs.opening import new_run
-from czsl_platform.runs.places import make_runs_folder
-from czsl_platform.runs.records import Params, Result, RunInfo, SeedResult, Summary
+from czsl_platform.runs.folder import REPORT_FILE, SUMMARY_FILE, RunFolder
+from czsl_platform.runs.info import RunInfo
+from czsl_platform.runs.records import Params, Result, SeedResult, Summary
 from czsl_platform.runs.trial import Trial
 from czsl_platform.search.in_process import run_in_process
 from czsl_platform.search.progress import TrialProgress
 from czsl_platform.search.proposer import Proposer
 from czsl_platform.search.recorder import TrialRecorder
-from czsl_platform.tracking.entries import Entry, parent_entry, trial_entry, with_result
+from czsl_platform.tracking.entries import Entry, trial_entry, with_result
 from czsl_platform.tracking.tracker import Tracker
 from czsl_platform.workflows.plan import Plan
 
@@ -144,52 +137,3 @@ class Session:
             placement = await_nodes(config, placement)
             plan.check_local_weights()  # again, on any nodes that have come since
         return Job(config.settings, config.selection_metric, plan.dataset, plan.names, placement, fetchers)
-
-
-@contextmanager
-def open_session(plan: Plan, progress: type[TrialProgress]) -> Iterator[Session]:
-    """Save what is about to be done, and keep MLflow's parent run open while it is."""
-    config, design, earlier = plan.config, plan.design, plan.request.earlier
-    runs, storage = make_runs_folder(earlier.path if earlier else config.out), plan.services.storage
-    if earlier:
-        storage = earlier.storage.place if earlier.storage else None
-    if plan.services.joined and (not storage or storage.is_local):
-        from czsl_platform.cluster.nodes import check_shared
-
-        check_shared(Path(storage.path) if storage else runs)
-    tracker = Tracker(plan.services.tracking_uri, runs, config.experiment)
-    # A new folder is claimed last, so that a refusal leaves nothing in the way of the next try.
-    opened = nullcontext(earlier) if earlier else new_run(config.out, f"{design.name}-{plan.dataset.title}", storage)
-    with opened as folder, folder.using_scratch():
-        info, entry = _run_info(plan, folder), parent_entry(folder.path.name, config, design.varied)
-        records: dict[str, Any] = {design.file: plan.identity(), CONFIG_FILE: config.record(), RUN_FILE: info}
-        files = [folder.write(name, content) for name, content in records.items()]
-        logger.info(f"Run folder: {folder.path}" + (f", stored in {info.storage}" if info.storage else ""))
-        try:
-            keep_data(plan.dataset, str(info.source), folder)
-            with tracker.parent_run(entry, info):
-                tracker.log_files(*files, folder.path / SPLIT_FILE)
-                yield Session(plan, folder, info, tracker, entry, progress)
-        except (KeyboardInterrupt, RunError, OSError):
-            logger.info(f"To carry on: {folder.resume_command}" + " --in-process" * config.in_process)
-            raise
-
-
-def _run_info(plan: Plan, folder: RunFolder) -> RunInfo:
-    data, versions = provenance.describe_data(plan.dataset), provenance.versions()
-    stored = folder.info() if folder.has(RUN_FILE) else RunInfo(data=data, versions=versions)
-    earlier = [each for each in (*stored.earlier_versions, stored.versions) if each != versions]
-    if earlier:
-        logger.warning(
-            "other code or libraries began this run; its trials are kept. See `earlier_versions` in run.json."
-        )
-    return RunInfo(
-        data=data,
-        versions=versions,
-        earlier_versions=earlier,
-        id=stored.id or uuid.uuid4().hex,
-        commands=[*stored.commands, plan.request.call],
-        source=without_credentials(source_of(plan.config.data, folder)),
-        storage=folder.storage.uri if folder.storage else None,
-        tracking_uri=plan.services.tracking_uri and without_credentials(plan.services.tracking_uri),
-    )

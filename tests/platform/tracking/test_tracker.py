@@ -12,7 +12,7 @@ from mlflow.models import Model
 import czsl
 from czsl_models.errors import InputError
 from czsl_models.io import timeouts
-from czsl_platform.runs.records import DataInfo, RunInfo
+from czsl_platform.runs.info import DataInfo, RunInfo
 from czsl_platform.tracking import writer
 from czsl_platform.tracking.client import check_server
 from czsl_platform.tracking.entries import Entry
