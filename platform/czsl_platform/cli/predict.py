@@ -43,7 +43,7 @@ def predict(
         model_dir: A saved model, such as RUN/best.
         paths: Pictures, and folders of pictures.
         top: How many pairs to give for each picture.
-        world: The candidates: the train and test pairs; every pair; or the feasible ones. None is the model's own choice.
+        world: The candidates: the train and test pairs; every pair; or the feasible ones. None is the model's own.
         pairs: Your own candidates, as a table with the columns state and object.
         state_column: That table's column of states, if its header is not a usual one.
         object_column: Its column of objects.
