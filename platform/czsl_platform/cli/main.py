@@ -19,6 +19,7 @@ COMMANDS = {
     "resume": "finish an interrupted run, or extend a finished search",
     "predict": "label pictures with a saved model",
     "reproduce": "run a paper's recipe over seeds, beside its published figures",
+    "compare": "train several models on the same data, and say which is better",
     "ablate": "run one of the papers' ablations, or your own, over seeds",
     "evaluate": "the metrics of a saved model",
     "score": "the metrics of a score matrix",
@@ -64,7 +65,7 @@ def _dispatch(argv: list[str]) -> None:
         print(VERSION)
     elif name == "resume":
         import_module("czsl_platform.cli.training").resume(argv[1:])
-    elif name in ("sweep", "train", "ablate", "reproduce"):
+    elif name in ("sweep", "train", "ablate", "reproduce", "compare"):
         import_module("czsl_platform.cli.training").main(name, argv[1:])
     elif name in COMMANDS:
         import_module(f"czsl_platform.cli.{name}").main(argv[1:])
