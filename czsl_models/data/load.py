@@ -42,17 +42,24 @@ def load_dataset(config: DataConfig) -> Dataset:
     return examine(config).accept()
 
 
+def load_pictures(config: DataConfig) -> Dataset:
+    """The checked pictures, all in train. A split that the source has is set aside, and none is made."""
+    findings = Findings()
+    listing = _checked(config, findings, keep_split=False)
+    rows = [row._replace(split="train") for row in listing.rows]
+    checks.check_copies(rows, listing.kind, findings)
+    return Examination(
+        without_credentials(config.data), _assemble(replace(listing, rows=rows)), findings, False
+    ).accept()
+
+
 def examine(config: DataConfig, *, keep_split: bool = True) -> Examination:
     """Find all that is wrong with a data set. Only a source that cannot be read at all raises an error."""
     findings = Findings()
-    listing = _read(config, findings, keep_split)
-    rows = checks.check_pictures(listing.rows, config.skip_bad_pictures, findings)
+    listing = _checked(config, findings, keep_split)
+    rows = listing.rows
     needs_split = any(row.split is None for row in rows)
-    if not rows:
-        findings.faults.add(
-            "there is nothing to learn from. List some labelled pictures", "no usable picture was found"
-        )
-    elif needs_split:
+    if needs_split:
         try:
             rows = make_split(rows, config, config.split_seed)
         except InputError as error:
@@ -72,6 +79,16 @@ def write_new_split(config: DataConfig, table: Path) -> Examination:
     check_new_table(table)  # again, because checking the pictures may have taken minutes
     write_table(dataset, table)
     return examination
+
+
+def _checked(config: DataConfig, findings: Findings, keep_split: bool) -> Listing:
+    listing = _read(config, findings, keep_split)
+    rows = checks.check_pictures(listing.rows, config.skip_bad_pictures, findings)
+    if not rows:
+        findings.faults.add(
+            "there is nothing to learn from. List some labelled pictures", "no usable picture was found"
+        )
+    return replace(listing, rows=rows)
 
 
 def _read(config: DataConfig, findings: Findings, keep_split: bool) -> Listing:

@@ -10,6 +10,7 @@ from random import Random
 from czsl_models.data.config import ShareConfig
 from czsl_models.data.dataset import SPLITS, SplitName
 from czsl_models.data.listing import NamedPair, Row
+from czsl_models.data.splits.components import linked
 from czsl_models.errors import InputError
 
 HELD_OUT: tuple[SplitName, ...] = ("val", "test")
@@ -20,7 +21,7 @@ FEWEST_ATTEMPTS, MOST_ATTEMPTS, ROWS_IN_ALL_ATTEMPTS = 5, 200, 200_000
 
 def make_split(rows: list[Row], shares: ShareConfig, seed: int) -> list[Row]:
     """Give every row a split. The outcome depends on the seed, labels, groups and bytes, but not on order or paths."""
-    components = _components(rows)
+    components = linked([row.digest for row in rows], [row.group for row in rows])
     contents = [Counter(_label(rows[position]) for position in component) for component in components]
     plan = _search(contents, shares, Random(seed))
     splits = {
@@ -31,22 +32,6 @@ def make_split(rows: list[Row], shares: ShareConfig, seed: int) -> list[Row]:
 
 def _label(row: Row) -> NamedPair:
     return row.state.lower(), row.object.lower()
-
-
-def _components(rows: list[Row]) -> list[list[int]]:
-    """The positions of the rows that must stay together, in the order of their digests."""
-    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and not needed by data that has a split
-
-    sets = DisjointSet(range(len(rows)))
-    first: dict[tuple[str, str], int] = {}
-    for position, row in enumerate(rows):
-        for link in (("bytes", row.digest), ("group", row.group.lower())):
-            if link[1]:
-                sets.merge(position, first.setdefault(link, position))
-    components = defaultdict(list)
-    for position in sorted(range(len(rows)), key=lambda position: rows[position].digest):
-        components[sets[position]].append(position)
-    return list(components.values())
 
 
 class _Plan:

@@ -35,7 +35,7 @@ def test_data_with_a_split_is_loaded_without_scipy_or_torch(tmp_path, rows):
 import sys
 sys.modules.update(dict.fromkeys(["scipy", "torch", "rich"]))
 from czsl_models.data.config import DataConfig
-from czsl_models.data.load import load_dataset
+from czsl_models.data.load import load_dataset, load_pictures
 load_dataset(DataConfig(data={str(write_labels(tmp_path, rows))!r}))
 """
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -108,3 +108,14 @@ def test_real_photographs_keep_their_own_split():
         378,
         594,
     ]
+
+
+def test_pictures_load_with_no_split_made_or_required(tmp_path):
+    from PIL import Image
+
+    for number in range(2):
+        Image.new("RGB", (4, 4), (number, 0, 0)).save(tmp_path / f"{number}.png")
+    (tmp_path / "labels.csv").write_text("path,state,object,group,split\n0.png,red,car,a,test\n1.png,old,car,b,val\n")
+    dataset = load_pictures(DataConfig(data=str(tmp_path)))
+    assert [len(split) for split in dataset.splits.values()] == [2, 0, 0]
+    assert (dataset.splits["train"].groups, dataset.vocabulary.seen) == (("a", "b"), ((0, 0), (1, 0)))
