@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from czsl_models.data.config import DataConfig
+from czsl_models.data.load import load_pictures
 from czsl_models.data.splits.export import write_table
 from czsl_models.errors import InputError
 from tests.models.data.helpers import HEADER, as_text, folder_from, load, picture_bytes, write, write_labels
@@ -111,10 +113,8 @@ def test_real_photographs_keep_their_own_split():
 
 
 def test_pictures_load_with_no_split_made_or_required(tmp_path):
-    from PIL import Image
-
     for number in range(2):
-        Image.new("RGB", (4, 4), (number, 0, 0)).save(tmp_path / f"{number}.png")
+        write(tmp_path / f"{number}.png", picture_bytes(number))
     (tmp_path / "labels.csv").write_text("path,state,object,group,split\n0.png,red,car,a,test\n1.png,old,car,b,val\n")
     dataset = load_pictures(DataConfig(data=str(tmp_path)))
     assert [len(split) for split in dataset.splits.values()] == [2, 0, 0]
