@@ -17,7 +17,11 @@ class InputError(_CzslError):
     """The input is wrong. The message names the file, line or flag, and what to do."""
 
 
-class DamagedModelError(InputError):
+class DamagedFileError(InputError):
+    """A file that czsl stored is missing, or is not as it was written. The message names it."""
+
+
+class DamagedModelError(DamagedFileError):
     """A saved model's own files are at fault."""
 
 

@@ -9,6 +9,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from czsl_models.config import Config
+from czsl_models.core.model_code import Code, read_code
 from czsl_models.core.space import SearchSpace, Value
 from czsl_models.errors import InputError, suggest
 
@@ -57,11 +58,13 @@ class _UserConfig(ModelConfig):
     """Mixed into the config of a user's model. The result is made at run time, so pickle cannot import it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.name, self.registered_class, dict(self))
+        code = model_code(self) if self.registered_class else {}  # only a notebook's own process has its cells
+        return _unpickle, (self.name, self.registered_class, dict(self), code)
 
 
 _registered: dict[str, type[ModelConfig]] = {}
 _definitions: defaultdict[str, set[type]] = defaultdict(set)  # every class that has had the name
+_code: dict[type, Code] = {}  # as it was when the class came into use, whatever has become of its files
 
 
 def register_model(network: type, name: str | None = None) -> str:
@@ -102,6 +105,15 @@ def model_config_class(name: str) -> type[ModelConfig]:
     return config
 
 
+def model_code(config: ModelConfig | type[ModelConfig]) -> Code:
+    """The source of a user's model, as this process has it. A built-in model has none."""
+    if config.name in MODELS:
+        return {}
+    if (network := config.registered_class or resolve_name(config.network)) not in _code:
+        _code[network] = read_code(network, _declared_config_class(network))
+    return _code[network]
+
+
 def _imported_config_class(name: str) -> type[ModelConfig]:
     if name.startswith("__main__:") or "<locals>" in name:
         raise InputError(
@@ -124,8 +136,9 @@ def _user_config_class(name: str, config: type[ModelConfig], registered_class: t
     return type(config.__name__, (_UserConfig, config), members | {"__module__": __name__, "__doc__": config.__doc__})
 
 
-def _unpickle(name: str, registered_class: type | None, values: dict[str, Any]) -> ModelConfig:
+def _unpickle(name: str, registered_class: type | None, values: dict[str, Any], code: Code) -> ModelConfig:
     if registered_class:
+        _code.setdefault(registered_class, code)
         return model_config_class(register_model(registered_class, name)).model_construct(**values)
     return _imported_config_class(name).model_construct(**values)
 

@@ -1,28 +1,34 @@
 """A saved model: a folder with `model.json` and `weights.safetensors`. Loading never unpickles."""
 
-import json
+import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from pydantic import BaseModel, ValidationError, model_validator
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from torch import Tensor
 
 from czsl_models.config import explain, has_unknown_key
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model import Model, build_model
-from czsl_models.core.model_config import use_model
+from czsl_models.core.model_code import Code, changed_files, code_digest
+from czsl_models.core.model_config import model_code, model_config_class, use_model
+from czsl_models.core.model_files import (
+    DESCRIPTION,
+    FORMAT_VERSION,
+    WEIGHTS,
+    damaged,
+    model_files,
+    read_description,
+    read_weights,
+)
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Vocabulary, World
 from czsl_models.errors import DamagedModelError, InputError
-from czsl_models.io.files import write_bytes, write_json
+from czsl_models.io.files import write_files
 
-FORMAT_VERSION = 1
-DESCRIPTION = "model.json"
-WEIGHTS = "weights.safetensors"
 FEASIBILITY = "feasibility"  # a tensor beside the weights, if there is a threshold
 
 
@@ -36,6 +42,8 @@ class _Description(BaseModel):
     data_fingerprint: str | None = None
     closed_pairs: tuple[Pair, ...] | None = None
     default_world: World = "feasible"
+    code: Code | None = None  # of a user's model
+    code_sha256: str | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -63,10 +71,12 @@ class SavedModel:
     data_fingerprint: str | None = None
     closed_pairs: tuple[Pair, ...] | None = None  # the unseen candidates of the test's closed world
     default_world: World = "feasible"  # the candidates of a prediction that names none
+    code: Code | None = None  # with which a user's model was trained; None is what this process has
 
 
 def save_model(saved: SavedModel, folder: Path) -> None:
     model, only = saved.model, saved.filter
+    code = saved.code or model_code(model.settings.model)
     description = _Description(
         config=model.settings,
         vocabulary=model.vocabulary,
@@ -76,17 +86,64 @@ def save_model(saved: SavedModel, folder: Path) -> None:
         data_fingerprint=saved.data_fingerprint,
         closed_pairs=saved.closed_pairs,
         default_world=saved.default_world,
+        code=code or None,
+        code_sha256=code_digest(code) if code else None,
     )
     tensors = model.state_dict() | ({FEASIBILITY: only.feasibility} if only else {})
-    write_bytes(folder / WEIGHTS, save({name: tensor.contiguous() for name, tensor in tensors.items()}))
-    write_json(folder / DESCRIPTION, description.model_dump(mode="json"))
+    weights = save({name: tensor.contiguous() for name, tensor in tensors.items()})
+    write_files(folder, model_files(description.model_dump(mode="json"), weights))
 
 
 def load_model(
     folder: Path, device: torch.device, backbone: str | None = None, network: type | None = None
 ) -> SavedModel:
     """`backbone` says where the pretrained weights are, if they have moved. `network` stands in for the named class."""
-    description = _read_description(folder, network)
+    if not ((folder / DESCRIPTION).is_file() or (folder / WEIGHTS).is_file()):
+        raise DamagedModelError(
+            f"{folder} is not a saved model: it has no {DESCRIPTION}. A run keeps its winner in RUN/best."
+        )
+    try:
+        stored = read_description(folder)
+        other_code = _use_class(folder, stored, network)
+        description = _parse_description(folder, stored, other_code)
+        tensors = load(read_weights(folder, stored))
+        model = _build(folder, description, device, backbone)
+        only = _restore(folder, model, tensors, description.threshold, other_code)
+    except DamagedModelError as error:
+        raise DamagedModelError(f"{error} Copy it again; or if it is in a run, `czsl resume` mends it.") from None
+    rest = description.data_fingerprint, description.closed_pairs, description.default_world, description.code
+    return SavedModel(model, description.bias, only, *rest)
+
+
+def _use_class(folder: Path, stored: dict[str, Any], network: type | None) -> str | None:
+    """If the class may not be the one that was trained, returns the words for it."""
+    name, code = stored["config"]["model"]["name"], stored.get("code")
+    try:
+        use_model(name, network)
+        changed = changed_files(code if isinstance(code, dict) else {}, model_code(model_config_class(name)))
+    except InputError as error:
+        raise InputError(f"{folder / DESCRIPTION}: {error}") from None
+    if changed:
+        logging.getLogger(__name__).warning(
+            f"the code of {name} has changed since this model was trained ({', '.join(changed)}), so its results may "
+            f"differ. The key `code` of its {DESCRIPTION} has the source as it was."
+        )
+    return "the class given as `model=`" if network else f"the changed code of {name}" if changed else None
+
+
+def _parse_description(folder: Path, stored: dict[str, Any], other_code: str | None) -> _Description:
+    path = folder / DESCRIPTION
+    try:
+        return _Description.model_validate(stored)
+    except ValidationError as error:
+        if not has_unknown_key(error):
+            raise damaged(path, explain(error).splitlines()[0]) from None
+        if other_code:
+            raise InputError(f"the settings in {path} do not fit {other_code}. {explain(error)}") from None
+        raise InputError(f"{path} was made by a newer czsl, or is damaged. {explain(error)}") from None
+
+
+def _build(folder: Path, description: _Description, device: torch.device, backbone: str | None) -> Model[Any]:
     settings = description.config.replace({"backbone": backbone} if backbone else {})
     model = build_model(settings, description.vocabulary, device)
     saved, found = asdict(description.backbone), asdict(model.backbone_info)
@@ -96,42 +153,18 @@ def load_model(
             f"the backbone {settings.backbone} is not the one that {folder} was trained on: it has another "
             f"{' and '.join(changed)}. Name the original with --backbone."
         )
+    return model
+
+
+def _restore(
+    folder: Path, model: Model[Any], tensors: dict[str, Tensor], threshold: float | None, other_code: str | None
+) -> Filter | None:
     try:
-        tensors = load_file(folder / WEIGHTS)
-        only = None if description.threshold is None else Filter(tensors[FEASIBILITY], description.threshold)
-        tensors.pop(FEASIBILITY, None)  # also without a threshold: a kill may come between the writing of the two files
+        only = None if threshold is None else Filter(tensors[FEASIBILITY], threshold)
+        tensors.pop(FEASIBILITY, None)  # a kill could leave a model of the first release with it and no threshold
         model.load_state_dict(tensors)
-    except (OSError, KeyError, SafetensorError, RuntimeError) as error:
-        if network and isinstance(error, RuntimeError):
-            raise InputError(f"the weights in {folder} do not fit the class given as `model=`. {error}") from None
-        raise DamagedModelError(f"{folder / WEIGHTS} is damaged or missing; copy it again. {error}") from None
-    return SavedModel(
-        model, description.bias, only, description.data_fingerprint, description.closed_pairs, description.default_world
-    )
-
-
-def _read_description(folder: Path, network: type | None) -> _Description:
-    path = folder / DESCRIPTION
-    if not path.is_file():
-        raise DamagedModelError(
-            f"{folder} is not a saved model: it has no {DESCRIPTION}. A run keeps its winner in RUN/best."
-        )
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{folder} has format {stored['format_version']}, and this czsl reads up to {FORMAT_VERSION}. "
-                "Upgrade czsl."
-            )
-        use_model(stored["config"]["model"]["name"], network)
-        return _Description.model_validate(stored)
-    except ValidationError as error:
-        if not has_unknown_key(error):
-            raise DamagedModelError(f"{path} is damaged; copy it again. {explain(error)}") from None
-        if network:
-            raise InputError(
-                f"the settings in {path} do not fit the class given as `model=`. {explain(error)}"
-            ) from None
-        raise InputError(f"{path} was made by a newer czsl; upgrade it. {explain(error)}") from None
-    except (ValueError, KeyError, TypeError) as error:
-        raise DamagedModelError(f"{path} is damaged; copy it again. {error!r}") from None
+    except (KeyError, RuntimeError) as error:
+        if other_code and isinstance(error, RuntimeError):
+            raise InputError(f"the weights in {folder} do not fit {other_code}. {error}") from None
+        raise damaged(folder / WEIGHTS, error) from None
+    return only

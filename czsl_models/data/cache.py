@@ -1,5 +1,6 @@
 """Arrays on disk that every trial on a machine shares: decoded pictures, and features."""
 
+import errno
 import hashlib
 import json
 import logging
@@ -8,7 +9,7 @@ import os
 import shutil
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
@@ -21,12 +22,15 @@ from numpy.typing import DTypeLike
 
 from czsl_models.data.dataset import Split
 from czsl_models.data.images import Resize, read_picture
+from czsl_models.errors import InputError
+from czsl_models.io.disk import FullDiskError, naming_full_disk
 from czsl_models.io.files import atomic, cache_root
 from czsl_models.io.parallel import parallel_map
 
 FORMAT = 1  # part of every key: raise it when the layout of an entry, or the decoding of pictures, changes
 ENTRY = "array.bin"
 SPARE_BYTES = 10**9  # of the disk, which no entry that can be done without may take
+READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
 CHUNK = 2**22
 CHECKSUM_BYTES = 4
 CHECKED_ONCE_FROM = 2**26  # bytes; a process reads a larger entry again only if it has changed
@@ -34,16 +38,28 @@ CHECKED_ONCE_FROM = 2**26  # bytes; a process reads a larger entry again only if
 
 @contextmanager
 def cache_folder(*parts: str) -> Iterator[Path]:
-    """Lock a folder of the cache, and remove the partial files that a killed process left in it."""
+    """Lock a folder of the cache, and remove the partial files that a killed process left in it.
+
+    One that cannot be written is not locked, and serves for as long as the block only reads.
+    """
     folder = cache_root().joinpath(*parts)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".lock"):
-        for leftover in folder.glob(".*.partial"):
-            if leftover.is_dir():
-                shutil.rmtree(leftover)
-            else:
-                leftover.unlink()
-        yield folder
+    with naming_full_disk(folder), ExitStack() as held:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(folder / ".lock"))
+            _remove_leftovers(folder)
+        except OSError as error:
+            if error.errno not in READ_ONLY:
+                raise
+        try:
+            yield folder
+        except OSError as error:
+            if error.errno in READ_ONLY and not _is_writable(folder):
+                raise InputError(
+                    f"the cache cannot be written, and lacks what is needed in {folder}. "
+                    "Set CZSL_CACHE to another folder, or fill this one by the same command."
+                ) from None
+            raise
 
 
 def cached_array(
@@ -74,10 +90,12 @@ def cached_array_within(
     if not budget:
         return None
     kind = np.dtype(dtype)
+    size = math.prod(shape) * kind.itemsize
     with cache_folder(area, _name(key, shape, kind)) as folder:
-        if not (folder / ENTRY).exists():
-            room = min(budget - _bytes_in(folder.parent), shutil.disk_usage(folder).free - SPARE_BYTES)
-            if (size := math.prod(shape) * kind.itemsize) > room:
+        is_writable = _is_writable(folder)
+        if not ((folder / ENTRY).exists() if is_writable else _is_intact(folder / ENTRY, size)):
+            free = shutil.disk_usage(folder).free if is_writable else 0
+            if size > min(budget - _bytes_in(folder.parent), free - SPARE_BYTES):
                 _warn_of_no_room(folder.parent, size)
                 return None
     return cached_array(key, shape, dtype, fill, area)
@@ -102,6 +120,18 @@ def pictures_key(split: Split, resize: Resize) -> object:
 
 def _name(key: object, shape: tuple[int, ...], kind: np.dtype) -> str:
     return hashlib.sha256(json.dumps([FORMAT, key, shape, kind.str], sort_keys=True).encode()).hexdigest()
+
+
+def _remove_leftovers(folder: Path) -> None:
+    for leftover in folder.glob(".*.partial"):
+        if leftover.is_dir():
+            shutil.rmtree(leftover)
+        else:
+            leftover.unlink()
+
+
+def _is_writable(folder: Path) -> bool:
+    return os.access(folder, os.W_OK, effective_ids=True)
 
 
 def _bytes_in(area: Path) -> int:
@@ -133,9 +163,9 @@ def _reserve(file: BinaryIO, size: int) -> None:
         else:
             file.writelines(bytes(min(CHUNK, size - start)) for start in range(0, size, CHUNK))
             file.flush()
-    except OSError as error:
-        advice = f"cannot put {size:,} bytes in {cache_root()}. Free some space, or set CZSL_CACHE to another folder."
-        raise OSError(error.errno, f"{error.strerror}: {advice}") from None
+    except OSError:
+        advice = "Free some space, or set CZSL_CACHE to another folder."
+        raise FullDiskError.at(f"{size:,} bytes in {cache_root()}", advice) from None
 
 
 def _is_intact(entry: Path, size: int) -> bool:

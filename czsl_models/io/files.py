@@ -5,9 +5,11 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from czsl_models.io.disk import naming_full_disk
 
 Files = dict[str, bytes]  # a folder in memory: contents by relative path
 
@@ -24,16 +26,17 @@ def atomic(target: Path) -> Iterator[Path]:
 
     A file replaces an older file. A folder never replaces one that holds anything.
     """
-    target.parent.mkdir(parents=True, exist_ok=True)
     temporary = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        yield temporary
-        temporary.replace(target)
-    finally:
-        if temporary.is_dir():
-            shutil.rmtree(temporary)
-        else:
-            temporary.unlink(missing_ok=True)
+    with naming_full_disk(target.parent.absolute()):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            temporary.replace(target)
+        finally:
+            if temporary.is_dir():
+                shutil.rmtree(temporary)
+            elif temporary.exists():
+                temporary.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -41,8 +44,20 @@ def write_bytes(path: Path, content: bytes) -> None:
         temporary.write_bytes(content)
 
 
+def write_files(folder: Path, files: Files) -> None:
+    """For files that belong together: none replaces an older one until all have been written."""
+    with ExitStack() as written:
+        for name, content in reversed(files.items()):  # they take their places in the given order
+            written.enter_context(atomic(folder / name)).write_bytes(content)
+
+
+def as_json(value: object) -> bytes:
+    """The bytes of a path that are not UTF-8 become JSON's escapes, which read back to the same path."""
+    return (json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n").encode(errors="backslashreplace")
+
+
 def write_json(path: Path, value: object) -> None:
-    write_bytes(path, (json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n").encode())
+    write_bytes(path, as_json(value))
 
 
 def pack(folder: Path) -> Files:

@@ -2,8 +2,10 @@
 
 import logging
 import sqlite3
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 
@@ -19,32 +21,44 @@ Encode = Callable[[Sequence[Prompt]], np.ndarray]  # to float32 [prompts, width]
 
 def cached_features(name: str, prompts: Sequence[Prompt], encode: Encode) -> np.ndarray:
     """Only the prompts that the table `name` lacks are encoded. A served model may have no cache to write to."""
-    file = cache_root() / "prompts" / f"{name}.db"
+    file, features = cache_root() / "prompts" / f"{name}.db", dict[Prompt, bytes]()
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        return _through_table(str(file), prompts, encode)
+        _through_table(file, prompts, encode, features)
     except (OSError, sqlite3.Error) as error:
         logging.getLogger(__name__).warning(
-            f"{file} cannot be used ({error}), so prompts are encoded each time. "
+            f"{file} cannot be used ({error}), so the prompts that it lacks are encoded each time. "
             "Delete it if it is damaged, or set CZSL_CACHE to another folder."
         )
-        return _through_table(":memory:", prompts, encode)
+        _through_table(":memory:", [prompt for prompt in prompts if prompt not in features], encode, features)
+    return np.stack([np.frombuffer(features[prompt], np.float32) for prompt in prompts])
 
 
-def _through_table(database: str, prompts: Sequence[Prompt], encode: Encode) -> np.ndarray:
-    """Processes may encode a prompt at the same time. All then read the feature that was stored first."""
+def _through_table(
+    database: Path | str, prompts: Sequence[Prompt], encode: Encode, features: dict[Prompt, bytes]
+) -> None:
+    """Fill `features`. Processes may encode a prompt at the same time; all then read the one that was stored first."""
     with closing(sqlite3.connect(database, timeout=BUSY_SECONDS)) as table:
-        table.execute("create table if not exists features (prompt text primary key, feature blob)")
+        table.execute("create table if not exists checked_features (prompt text primary key, feature blob, crc32 int)")
 
-        def row(prompt: Prompt) -> list[bytes]:
-            return [each for (each,) in table.execute("select feature from features where prompt = ?", [str(prompt)])]
+        def read(wanted: Sequence[Prompt]) -> None:
+            for prompt in wanted:
+                query = "select cast(feature as blob), crc32 from checked_features where prompt = ?"
+                for feature, crc32 in table.execute(query, [str(prompt)]).fetchall():
+                    if not feature or zlib.crc32(feature) != crc32:
+                        raise sqlite3.DataError("a checksum is wrong")
+                    features[prompt] = feature
 
-        missing = [prompt for prompt in dict.fromkeys(prompts) if not row(prompt)]
+        read(prompts)
+        missing = [prompt for prompt in dict.fromkeys(prompts) if prompt not in features]
         with progress("Encoding prompts", len(missing)) as advance:
             for start in range(0, len(missing), PROMPTS_AT_ONCE):
                 part = missing[start : start + PROMPTS_AT_ONCE]
-                new = zip(map(str, part), map(np.ndarray.tobytes, encode(part)), strict=True)
+                new = zip(part, map(np.ndarray.tobytes, encode(part)), strict=True)
+                rows = [(str(prompt), feature, zlib.crc32(feature)) for prompt, feature in new]
                 with table:
-                    table.executemany("insert or ignore into features values (?, ?)", new)
+                    table.executemany("insert or ignore into checked_features values (?, ?, ?)", rows)
+                read(part)
+                if not features.keys() >= set(part):
+                    raise sqlite3.DataError("a feature was not kept")
                 advance(len(part))
-        return np.stack([np.frombuffer(row(prompt)[0], np.float32) for prompt in prompts])

@@ -11,18 +11,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
 from czsl_models.core.results import Epoch
-from czsl_models.errors import InputError
+from czsl_models.errors import DamagedFileError, InputError
 from czsl_models.io.files import write_bytes
 from czsl_models.training import CHECKPOINTS
 
 FORMAT_VERSION = 2  # format 1 had every epoch in its history, and no `score`
 SLOTS = ("even.safetensors", "odd.safetensors")  # by the epoch's number, so that each replaces the last but one
 PARTS = ("weights", "optimizers")
+LENGTH_BYTES = 8  # a safetensors file begins with the length of its JSON header
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     }
     history = json.dumps([epoch.model_dump() for epoch in checkpoint.history])
     metadata = {"format_version": str(FORMAT_VERSION), "history": history, "crc32": _checksum(tensors, history)}
+    metadata["layout_crc32"] = _layout_checksum(tensors)
     write_bytes(folder / CHECKPOINTS / SLOTS[checkpoint.epochs % 2], save(tensors, metadata))
 
 
@@ -59,19 +61,28 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
     intact = []
     for path in filter(Path.exists, (folder / CHECKPOINTS / name for name in SLOTS)):
         try:
-            intact.append(_read(path))
-        except (SafetensorError, KeyError, TypeError, ValueError) as error:
-            logging.getLogger(__name__).warning(f"the checkpoint {path.name} is damaged, and is passed over ({error})")
+            intact.append(read_checkpoint(path))
+        except DamagedFileError as error:
+            logging.getLogger(__name__).warning(f"{error} It is passed over.")
     return max(intact, key=lambda checkpoint: checkpoint.epochs, default=None)
 
 
+def read_checkpoint(path: Path) -> Checkpoint:
+    try:
+        return _read(path)
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise DamagedFileError(f"the checkpoint {path.name} is damaged ({path}: {error}).") from None
+
+
 def _read(path: Path) -> Checkpoint:
-    with safe_open(path, "pt") as file:
-        metadata = file.metadata()
-        if int(metadata["format_version"]) > FORMAT_VERSION:
-            raise InputError(f"the checkpoint {path.name} has a newer format than this czsl reads. Upgrade czsl.")
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (it is no dict)
-    if _checksum(tensors, metadata["history"]) != metadata["crc32"]:
+    content = path.read_bytes()
+    tensors = load(content)
+    header = content[LENGTH_BYTES : LENGTH_BYTES + int.from_bytes(content[:LENGTH_BYTES], "little")]
+    metadata = json.loads(header)["__metadata__"]
+    if int(metadata["format_version"]) > FORMAT_VERSION:
+        raise InputError(f"the checkpoint {path} has a newer format than this czsl reads. Upgrade czsl.")
+    layout = _layout_checksum(tensors)
+    if _checksum(tensors, metadata["history"]) != metadata["crc32"] or metadata.get("layout_crc32", layout) != layout:
         raise ValueError("its checksum is wrong")
     parts: dict[str, dict[str, Tensor]] = {part: {} for part in PARTS}
     for key, tensor in tensors.items():
@@ -87,3 +98,8 @@ def _checksum(tensors: dict[str, Tensor], history: str) -> str:
         if tensor.numel():
             checksum = zlib.crc32(tensor.view(-1).view(torch.uint8).numpy().data, checksum)
     return str(checksum)
+
+
+def _layout_checksum(tensors: dict[str, Tensor]) -> str:
+    layout = [(name, str(tensor.dtype), tensor.shape) for name, tensor in sorted(tensors.items())]
+    return str(zlib.crc32(json.dumps(layout).encode()))

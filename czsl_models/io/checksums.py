@@ -1,0 +1,23 @@
+"""Telling whether stored bytes and JSON are still what was written."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+CHECKSUM = "checksum"  # the key under which a JSON file has that of its other keys
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def checksum(values: Mapping[str, Any]) -> str:
+    """Of the values as JSON gives them back, so that a file's spacing and the order of its keys do not count."""
+    read_back = json.loads(json.dumps({key: value for key, value in values.items() if key != CHECKSUM}))
+    return digest(json.dumps(read_back, sort_keys=True).encode())[:16]
+
+
+def has_changed(values: Mapping[str, Any]) -> bool:
+    """Files of the first release have no checksum, and pass."""
+    return CHECKSUM in values and values[CHECKSUM] != checksum(values)
