@@ -1,9 +1,15 @@
 """The workers that train one model together. Without a process group, this process is the only one."""
 
+from typing import TypeVar, cast
+
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from czsl_models.core.inputs import Rows
+
+Items = TypeVar("Items", bound=np.ndarray | Rows)
 
 
 def size() -> int:
@@ -14,9 +20,9 @@ def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 
 
-def share(items: np.ndarray) -> np.ndarray:
+def share(items: Items) -> Items:
     """This worker's contiguous slice of the items, which may be empty."""
-    return items[len(items) * rank() // size() : len(items) * (rank() + 1) // size()]
+    return cast(Items, items[len(items) * rank() // size() : len(items) * (rank() + 1) // size()])
 
 
 def gather(rows: Tensor) -> Tensor:

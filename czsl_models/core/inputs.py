@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor
 
 from czsl_models.data.cache import cached_array, cached_array_within, decoded_pictures, pictures_key
 from czsl_models.data.dataset import Pair, Split
 from czsl_models.data.images import Resize
+from czsl_models.data.splits.folds import Subset
 from czsl_models.io.progress import progress
 
 ROWS_AT_ONCE = 64
@@ -34,6 +37,27 @@ class BackboneInfo:
 
 
 @dataclass(frozen=True)
+class Rows:
+    """Some rows of a memory-mapped array, which are read only when NumPy asks for them."""
+
+    array: np.ndarray
+    positions: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        positions = self.positions[index]
+        return Rows(self.array, positions) if positions.ndim else self.array[positions]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.array[self.positions], dtype)
+
+
+Inputs = np.ndarray | Rows  # a row for each picture
+
+
+@dataclass(frozen=True)
 class Extractor:
     """A frozen network from uint8 pictures [batch, 3, size, size] to features [batch, width]."""
 
@@ -44,6 +68,8 @@ class Extractor:
 
     def features(self, split: Split, resize: Resize) -> np.ndarray:
         """Float32 [pictures, width], computed once for all trials."""
+        if isinstance(split, Subset):
+            return self.features(split.whole, resize)[list(split.rows)]
 
         def fill(features: np.ndarray) -> None:
             _encode_pictures(self.encode, decoded_pictures(split, resize), self.device, features)
@@ -62,23 +88,30 @@ class LowerBlocks:
     device: torch.device
     gigabytes: float
 
-    def outputs(self, split: Split, resize: Resize, with_mirrors: bool = False) -> np.ndarray | None:
-        """Computed once for all trials and epochs; mirror images follow the pictures. None if there is no room."""
-        count = len(split)
+    def outputs(self, split: Split, resize: Resize, mirrored: bool = False) -> Inputs | None:
+        """Of the pictures or their mirror images, computed once for all trials and epochs. None if there is no room."""
+        if isinstance(split, Subset):
+            whole = self.outputs(split.whole, resize, mirrored)
+            return None if whole is None else Rows(np.asarray(whole), np.array(split.rows))
 
         def fill(tokens: np.ndarray) -> None:
-            pictures = decoded_pictures(split, resize)
-            _encode_pictures(self.encode, pictures, self.device, tokens[:count])
-            if with_mirrors:
-                _encode_pictures(lambda each: self.encode(each.flip(-1)), pictures, self.device, tokens[count:])
+            encode = (lambda pictures: self.encode(pictures.flip(-1))) if mirrored else self.encode
+            _encode_pictures(encode, decoded_pictures(split, resize), self.device, tokens)
 
-        key, rows = ["image", pictures_key(split, resize), self.depth], count * (1 + with_mirrors)
-        return cached_tokens(key, self.info, self.device, (rows, *self._shape), fill, self.gigabytes)
+        key = ["mirror image" if mirrored else "image", pictures_key(split, resize), self.depth]
+        return cached_tokens(key, self.info, self.device, (len(split), *self._shape), fill, self.gigabytes)
 
     @cached_property
     def _shape(self) -> tuple[int, ...]:
         blank = torch.zeros(1, 3, self.info.size, self.info.size, dtype=torch.uint8, device=self.device)
         return tuple(self.encode(blank).shape[1:])
+
+
+def pictures_of(split: Split, resize: Resize) -> Inputs:
+    """Uint8 [pictures, size, size, 3]."""
+    if isinstance(split, Subset):
+        return Rows(decoded_pictures(split.whole, resize), np.array(split.rows))
+    return decoded_pictures(split, resize)
 
 
 def cached_tokens(
@@ -108,9 +141,9 @@ def _encode_pictures(
             advance(len(chunk))
 
 
-def as_tensor(inputs: np.ndarray) -> Tensor:
+def as_tensor(inputs: Inputs) -> Tensor:
     """A copy of some cached rows. Pictures get their channels first."""
-    tensor = torch.tensor(inputs)
+    tensor = torch.tensor(np.asarray(inputs))
     return tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor
 
 
@@ -120,7 +153,7 @@ def positions_among(pairs: Sequence[Pair], labels: Sequence[Pair]) -> Tensor:
     return torch.tensor([position[label] for label in labels])
 
 
-def chunks(inputs: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
+def chunks(inputs: Inputs) -> Iterator[tuple[slice, Tensor]]:
     for start in range(0, len(inputs), ROWS_AT_ONCE):
         rows = slice(start, start + ROWS_AT_ONCE)
         yield rows, as_tensor(inputs[rows])

@@ -14,9 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from czsl_models.core.inputs import BackboneInfo, Extractor, LowerBlocks
+from czsl_models.core.inputs import BackboneInfo, Extractor, Inputs, LowerBlocks, pictures_of
 from czsl_models.core.settings import Settings
-from czsl_models.data.cache import decoded_pictures
 from czsl_models.data.dataset import Pair, Split, Vocabulary
 from czsl_models.data.images import Resize
 from czsl_models.errors import InputError
@@ -60,12 +59,12 @@ class Model(nn.Module, ABC, Generic[Embedded]):
     def resize(self) -> Resize:
         return Resize(self.backbone_info.size, self.settings.pictures.crop)
 
-    def inputs(self, split: Split) -> np.ndarray:
-        """A row for each picture, memory-mapped from the cache."""
+    def inputs(self, split: Split) -> Inputs:
+        """A row for each picture, from the cache. `np.asarray` reads any part of it."""
         if self.extractor:
             return self.extractor.features(split, self.resize)
         tokens = self.lower_blocks.outputs(split, self.resize) if self.lower_blocks else None
-        return decoded_pictures(split, self.resize) if tokens is None else tokens
+        return pictures_of(split, self.resize) if tokens is None else tokens
 
     def objectives(self) -> dict[str, list[nn.Parameter]]:
         """What is minimised on each batch, in order, and the weights that each moves."""

@@ -1,14 +1,18 @@
 """What training and evaluation measure, as records. All figures are in percent. Importing this imports no torch."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from czsl_models.data.dataset import WORLDS, SplitName, World
+from czsl_models.data.dataset import WORLDS, Pair, SplitName, World
 from czsl_models.errors import InputError, suggest
 
 Scale = Literal["log", "probability"]
+Interval = tuple[float, float]  # 95%
+Count = Annotated[int | None, Field(exclude_if=lambda count: count is None)]
+
+SAVED = "at_saved_bias."  # in a jackknife, before the keys of `Accuracy`
 
 
 class Record(BaseModel):
@@ -37,12 +41,27 @@ class Accuracy(Record):
 
     bias: float
     accuracy: float
-    seen: float
-    unseen: float
-    hm: float
+    seen: float | None  # None if no picture is of that kind
+    unseen: float | None
+    hm: float | None
+    interval: dict[str, Interval | None] = Field(default_factory=dict)
 
 
-class Evaluation(Metrics):
+class Counts(Record):
+    """What was scored. Not all stored results say."""
+
+    pictures: Count = None
+    seen_pairs: Count = None
+    unseen_pairs: Count = None
+
+
+class MeasuredMetrics(Counts, Metrics):
+    """Metrics, with how sure they are."""
+
+    interval: dict[str, Interval | None] = Field(default_factory=dict)
+
+
+class Evaluation(MeasuredMetrics):
     """Metrics, with what they were measured on."""
 
     split: SplitName
@@ -52,6 +71,28 @@ class Evaluation(Metrics):
 
 
 Results = dict[World, Evaluation]
+
+
+class Jackknife(Record):
+    """A model's figures on one split in one world, and the same with each pair's pictures left out."""
+
+    pictures: int
+    pairs: list[Pair]
+    seen: list[bool]
+    figures: dict[str, float]
+    without: dict[str, list[float]]  # empty if the pairs are too few
+
+
+class Difference(Record):
+    """How far one model is ahead of another."""
+
+    mean: float
+    interval: Interval | None
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the first is ahead beyond doubt."""
+        return self.interval is not None and self.interval[0] > 0
 
 
 class Epoch(Record):

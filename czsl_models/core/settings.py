@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_serializer, field_validator
 
@@ -65,6 +65,11 @@ class Settings(Config):
     model: SerializeAsAny[ModelConfig]
     train: TrainConfig = TrainConfig()
     pictures: PictureConfig = PictureConfig()
+
+    def replace(self, changes: Mapping[str, Any]) -> Self:
+        """A new `model.name` begins with that model's own defaults."""
+        name = changes.get("model.name", self.model.name)
+        return super().replace(changes if name == self.model.name else {"model": {}, **changes})
 
     @field_validator("backbone")
     @classmethod

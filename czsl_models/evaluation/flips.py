@@ -24,11 +24,22 @@ LARGE_BIAS = 1000.0  # what published evaluators use for an infinite bias
 class Flips:
     """One entry for each picture."""
 
+    label: np.ndarray  # [pictures, 2], its state and object
     seen: np.ndarray  # whether its label is a train pair
     point: np.ndarray  # a seen picture is a hit below this bias, an unseen one above it
     gap: np.ndarray  # the k-th best seen score less the label's, from which the biases are sampled
     right: np.ndarray  # [pictures, 2], whether its state and its object are among the k best pairs at bias 0
     right_unseen: np.ndarray  # the same at the large bias
+    best: np.ndarray  # [pictures, 2, 2], its best seen pair and its best unseen one
+    lead: np.ndarray  # the score of the first of those, less that of the second
+
+    @property
+    def has_both_kinds(self) -> bool:
+        return bool(self.seen.any() and not self.seen.all())
+
+    def predicted(self, bias: float) -> np.ndarray:
+        """[pictures, 2], the best pair."""
+        return np.where((bias > self.lead)[:, None], self.best[:, 1], self.best[:, 0])
 
     def hits(self, bias: float) -> np.ndarray:
         return np.where(self.seen, bias < self.point, bias > self.point)
@@ -93,9 +104,12 @@ def _flips(own: Tensor, seen_top: Top, unseen_top: Top, labels: Tensor, pairs: T
         return matches.any(1).cpu().numpy()
 
     return Flips(
+        label=pairs[labels].cpu().numpy(),
         seen=label_seen[:, 0].cpu().numpy(),
         point=torch.where(label_seen, margin, -margin)[:, 0].cpu().numpy(),
         gap=(seen_best[:, topk - 1] - own[:, 0]).cpu().numpy(),
         right=right_at(0),
         right_unseen=right_at(LARGE_BIAS),
+        best=pairs[torch.stack([seen_top.columns[:, 0], unseen_top.columns[:, 0]], 1)].cpu().numpy(),
+        lead=(seen_best[:, 0] - unseen_best[:, 0]).cpu().numpy(),
     )

@@ -1,6 +1,7 @@
 """The seen-unseen curve and its figures, all in percent."""
 
 import logging
+from typing import Any
 
 import numpy as np
 
@@ -10,31 +11,32 @@ from czsl_models.evaluation.flips import LARGE_BIAS, Flips
 
 CURVE_POINTS = 20
 BIAS_EPSILON = 1e-4
+PRIMITIVE_KEYS = ("state_acc", "object_acc", "state_acc_unseen_bias", "object_acc_unseen_bias")
 
 
 def compute_metrics(flips: Flips, topk: int) -> Metrics:
     seen_points, unseen_points = _sorted_points(flips)
     biases = _sampled_biases(flips)
     seen, unseen = _curve(seen_points, unseen_points, biases)
-    means = _harmonic_mean(seen, unseen)
+    means = harmonic_mean(seen, unseen)
     # The mean can only peak just after an unseen picture turns into a hit.
-    exact_means = _harmonic_mean(*_curve(seen_points, unseen_points, np.nextafter(unseen_points, np.inf)))
-    state_acc, object_acc = 100 * flips.right.mean(0)
-    state_acc_unseen_bias, object_acc_unseen_bias = 100 * flips.right_unseen.mean(0)
+    exact_means = harmonic_mean(*_curve(seen_points, unseen_points, np.nextafter(unseen_points, np.inf)))
     return Metrics(
         auc=sampled_auc(flips),
         hm=float(means.max()),
         seen=float(seen.max()),
         unseen=float(unseen.max()),
-        auc_exact=_exact_area(seen_points, unseen_points),
+        auc_exact=float(100 * couples_won(flips)[flips.seen].sum() / (len(seen_points) * len(unseen_points))),
         hm_exact=float(exact_means.max()),
-        state_acc=float(state_acc),
-        object_acc=float(object_acc),
-        state_acc_unseen_bias=float(state_acc_unseen_bias),
-        object_acc_unseen_bias=float(object_acc_unseen_bias),
+        **primitive_accuracies(flips),
         bias=float(biases[means.argmax()]),
         topk=topk,
     )
+
+
+def primitive_accuracies(flips: Flips) -> dict[str, Any]:
+    shares = 100 * np.hstack([flips.right, flips.right_unseen]).mean(0)
+    return dict(zip(PRIMITIVE_KEYS, shares.tolist(), strict=True))
 
 
 def warn_if_one_point(metrics: Metrics) -> None:
@@ -50,10 +52,10 @@ def sampled_auc(flips: Flips) -> float:
 
 
 def accuracy_at(flips: Flips, bias: float) -> Accuracy:
-    seen, unseen = _curve(*_sorted_points(flips), np.array([bias]))
-    mean = _harmonic_mean(seen, unseen)
-    accuracy = float(100 * flips.hits(bias).mean())
-    return Accuracy(bias=bias, accuracy=accuracy, seen=seen.item(), unseen=unseen.item(), hm=mean.item())
+    hits = flips.hits(bias)
+    seen, unseen = (100 * hits[kind].sum() / kind.sum() if kind.any() else None for kind in (flips.seen, ~flips.seen))
+    mean = None if seen is None or unseen is None else float(harmonic_mean(seen, unseen))
+    return Accuracy(bias=bias, accuracy=float(100 * hits.mean()), seen=seen, unseen=unseen, hm=mean)
 
 
 def trace_curve(flips: Flips, points: int) -> dict[str, list[float]]:
@@ -65,18 +67,28 @@ def trace_curve(flips: Flips, points: int) -> dict[str, list[float]]:
     return {"seen": seen.tolist(), "unseen": unseen.tolist()}
 
 
-def _sorted_points(flips: Flips) -> tuple[np.ndarray, np.ndarray]:
-    if flips.seen.all() or not flips.seen.any():
+def check_both_kinds(flips: Flips) -> None:
+    if not flips.has_both_kinds:
         missing = "unseen" if flips.seen.any() else "seen"
         raise InputError(f"no picture has a label that is {missing}, and the metrics need pictures of both kinds")
+
+
+def sample_points(flips: Flips) -> tuple[np.ndarray, np.ndarray]:
+    """The unseen pictures that can be hits, and for each the bias that falls just short of it; by rising bias."""
+    pictures = np.flatnonzero(~flips.seen & flips.hits(LARGE_BIAS))
+    pictures = pictures[np.argsort(flips.gap[pictures])]
+    return pictures, np.nan_to_num(flips.gap[pictures] - BIAS_EPSILON, neginf=-LARGE_BIAS)
+
+
+def _sorted_points(flips: Flips) -> tuple[np.ndarray, np.ndarray]:
+    check_both_kinds(flips)
     return np.sort(flips.point[flips.seen]), np.sort(flips.point[~flips.seen])
 
 
 def _sampled_biases(flips: Flips) -> np.ndarray:
-    """About twenty biases, each just short of making an unseen picture a hit, and then the large one."""
-    gaps = np.sort(flips.gap[~flips.seen & flips.hits(LARGE_BIAS)]) - BIAS_EPSILON
-    step = max(len(gaps) // CURVE_POINTS, 1)
-    return np.append(np.nan_to_num(gaps[::step], neginf=-LARGE_BIAS), LARGE_BIAS)
+    """About twenty of the sample points, and then the large bias."""
+    _, points = sample_points(flips)
+    return np.append(points[:: max(len(points) // CURVE_POINTS, 1)], LARGE_BIAS)
 
 
 def _curve(seen_points: np.ndarray, unseen_points: np.ndarray, biases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -86,13 +98,16 @@ def _curve(seen_points: np.ndarray, unseen_points: np.ndarray, biases: np.ndarra
     return 100 * seen_hits / len(seen_points), 100 * unseen_hits / len(unseen_points)
 
 
-def _exact_area(seen_points: np.ndarray, unseen_points: np.ndarray) -> float:
-    """The share of (seen picture, unseen picture) combinations that are both hits at some bias. A tie is half."""
-    seen_ever, unseen_ever = seen_points[seen_points > -np.inf], unseen_points[unseen_points < np.inf]
-    below = np.searchsorted(unseen_ever, seen_ever, side="left") + np.searchsorted(unseen_ever, seen_ever, side="right")
-    return float(100 * below.sum() / 2 / (len(seen_points) * len(unseen_points)))
+def couples_won(flips: Flips) -> np.ndarray:
+    """For each picture, how many of the other kind are hits together with it at some bias. A tie is half."""
+    margins = np.where(flips.seen, flips.point, -flips.point)  # two are hits together if these add up to more than 0
+    couples, can_hit = np.zeros(len(margins)), margins > -np.inf
+    for kind in (flips.seen, ~flips.seen):
+        own, others = margins[kind & can_hit], np.sort(-margins[~kind & can_hit])
+        couples[kind & can_hit] = (np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")) / 2
+    return couples
 
 
-def _harmonic_mean(seen: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+def harmonic_mean(seen: np.ndarray, unseen: np.ndarray) -> np.ndarray:
     mean: np.ndarray = 2 * seen * unseen / np.maximum(seen + unseen, np.finfo(float).tiny)
     return mean

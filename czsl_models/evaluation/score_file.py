@@ -1,29 +1,63 @@
-"""The metrics of anyone's score matrix, stored as an `.npz` file."""
+"""Score matrices as `.npz` files: writing a model's, and measuring anyone's."""
 
 import zipfile
 import zlib
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from czsl_models.core.results import Metrics
+from czsl_models.core.inputs import positions_among
+from czsl_models.core.results import MeasuredMetrics
+from czsl_models.core.saving import Filter
+from czsl_models.data.dataset import Pair, Vocabulary
 from czsl_models.errors import InputError
 from czsl_models.evaluation.flips import Ranking
 from czsl_models.evaluation.grouped_topk import GroupedTopK
-from czsl_models.evaluation.metrics import compute_metrics, warn_if_one_point
+from czsl_models.evaluation.measuring import Measurement
+from czsl_models.evaluation.metrics import check_both_kinds, warn_if_one_point
 from czsl_models.evaluation.scoring import check_topk, row_chunks
+from czsl_models.io.files import atomic
 
 REQUIRED = ("scores", "labels", "pairs", "seen")
 
 
-def score_file(path: Path, topk: int) -> Metrics:
+def score_file(path: Path, topk: int) -> MeasuredMetrics:
     try:
         metrics = score_arrays(_read(path), topk)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     warn_if_one_point(metrics)
     return metrics
+
+
+def write_scores(
+    path: Path,
+    chunks: Iterable[torch.Tensor],
+    vocabulary: Vocabulary,
+    pairs: Sequence[Pair],
+    labels: Sequence[Pair],
+    only: Filter | None,
+) -> None:
+    """`chunks` are consecutive rows of [pictures, pairs]. They are written as they come, and never held together."""
+    seen, is_kept = set(vocabulary.seen), (only.feasibility >= only.threshold).tolist() if only else None
+    arrays = {
+        "labels": positions_among(pairs, labels).numpy(),
+        "pairs": np.array([(vocabulary.states[state], vocabulary.objects[obj]) for state, obj in pairs]),
+        "seen": np.array([pair in seen for pair in pairs]),
+        "candidates": np.array([not is_kept or is_kept[state][obj] for state, obj in pairs]),
+    }
+    with atomic(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        with archive.open("scores.npy", "w", force_zip64=True) as file:
+            for number, rows in enumerate(chunk.numpy(force=True) for chunk in chunks):
+                if not number:
+                    header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (len(labels), len(pairs))}
+                    np.lib.format.write_array_header_1_0(file, header)
+                file.write(rows.tobytes())
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array)
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:
@@ -39,7 +73,7 @@ def _read(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"it cannot be read ({error}). Save plain arrays, with the names as strings.") from None
 
 
-def score_arrays(arrays: dict[str, np.ndarray], topk: int) -> Metrics:
+def score_arrays(arrays: dict[str, np.ndarray], topk: int) -> MeasuredMetrics:
     scores = arrays["scores"]
     if scores.ndim != 2 or not scores.size or scores.dtype.kind not in "fiu":
         raise InputError(f"scores must be numbers of shape [pictures, pairs], not {scores.dtype} {scores.shape}")
@@ -53,7 +87,9 @@ def score_arrays(arrays: dict[str, np.ndarray], topk: int) -> Metrics:
     precision = np.float32 if scores.dtype == np.float32 else np.float64
     chunks = (torch.from_numpy(scores[rows].astype(precision, copy=False)) for rows in row_chunks(pictures, columns))
     masked = chunks if kept.all() else (chunk.masked_fill(~kept, -np.inf) for chunk in chunks)
-    return compute_metrics(Ranking(masked, labels, pairs, GroupedTopK((~seen).long(), 2), topk).flips(topk), topk)
+    flips = Ranking(masked, labels, pairs, GroupedTopK((~seen).long(), 2), topk).flips(topk)
+    check_both_kinds(flips)
+    return MeasuredMetrics.model_validate(Measurement.of(flips, topk).fields())
 
 
 def _labels(labels: np.ndarray, pictures: int, columns: int) -> torch.Tensor:

@@ -1,23 +1,20 @@
 """Scoring a split with a model, never holding the whole score matrix."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from czsl_models.core.inputs import chunks, positions_among
+from czsl_models.core.inputs import Inputs, chunks, positions_among
 from czsl_models.core.model import Model
-from czsl_models.core.results import Evaluation, Scale
 from czsl_models.core.saving import Filter
-from czsl_models.data.dataset import Dataset, Pair, Split, SplitName, Vocabulary, World, candidates
+from czsl_models.data.dataset import Pair, Split, World, candidates
 from czsl_models.errors import DivergedError, InputError
 from czsl_models.evaluation.feasibility import best_level, thresholds
 from czsl_models.evaluation.flips import Flips, Ranking
 from czsl_models.evaluation.grouped_topk import GroupedTopK
-from czsl_models.evaluation.metrics import accuracy_at, compute_metrics
 
 KEPT = 1  # the last group of a ranking that its filter keeps
 SCORES_AT_ONCE = 1 << 26  # C-GQA's open world needs so many for its matrix product to run at full speed
@@ -25,7 +22,7 @@ MOST_ROWS = 512
 
 
 @torch.no_grad()
-def embed_inputs(model: Model[Any], inputs: np.ndarray) -> Tensor:
+def embed_inputs(model: Model[Any], inputs: Inputs) -> Tensor:
     features = [model.embed(chunk.to(model.device)) for _, chunk in chunks(inputs)]
     return torch.cat(features) if features else torch.empty(0, device=model.device)
 
@@ -75,44 +72,20 @@ class Scorer:
         return Filter(feasibility, levels[best].item()), flips[0], flips[best]
 
     @torch.no_grad()
+    def scores(self) -> Iterator[Tensor]:
+        """Consecutive rows of [pictures, pairs]."""
+        for rows in row_chunks(len(self._labels), len(self._pairs)):
+            yield self._model.score(self._features[rows], self._embedded)
+
+    @torch.no_grad()
     def _rank(self, groups: GroupedTopK, topk: int) -> Ranking:
-        parts = row_chunks(len(self._labels), len(self._pairs))
-        scores = (self._model.score(self._features[rows], self._embedded) for rows in parts)
         try:
-            return Ranking(scores, self._labels, self._pairs, groups, topk)
+            return Ranking(self.scores(), self._labels, self._pairs, groups, topk)
         except InputError:
             raise DivergedError("the model's scores are not numbers") from None
 
     def _of_columns(self, table: Tensor) -> Tensor:
         return table.to(self._pairs.device)[self._pairs.unbind(1)]
-
-
-def describe(
-    flips: Flips, split: SplitName, world: World, saved_bias: float | None, topk: int = 1, scale: Scale = "log"
-) -> Evaluation:
-    """Every metric, with what it was measured on. A saved bias holds only for top-1 on the log scale."""
-    metrics = compute_metrics(flips, topk)
-    accuracy = accuracy_at(flips, saved_bias) if saved_bias is not None and (topk, scale) == (1, "log") else None
-    return Evaluation(**dict(metrics), split=split, world=world, scale=scale, at_saved_bias=accuracy)
-
-
-def in_vocabulary(dataset: Dataset, name: SplitName, vocabulary: Vocabulary) -> Split:
-    """A split, numbered by a model's vocabulary. What is seen is then what that model was trained on."""
-    split, own = dataset.splits[name], dataset.vocabulary
-    states = {state: number for number, state in enumerate(vocabulary.states)}
-    objects = {obj: number for number, obj in enumerate(vocabulary.objects)}
-    unknown = {own.states[state] for state, _ in split.pairs} - states.keys()
-    unknown |= {own.objects[obj] for _, obj in split.pairs} - objects.keys()
-    if unknown:
-        raise InputError(
-            f"the model does not know {', '.join(map(repr, sorted(unknown)[:10]))} of {dataset.title}. "
-            "Give --data with the states and objects that it was trained on."
-        )
-
-    def renumber(pair: Pair) -> Pair:
-        return states[own.states[pair[0]]], objects[own.objects[pair[1]]]
-
-    return replace(split, labels=tuple(map(renumber, split.labels)), pairs=tuple(sorted(map(renumber, split.pairs))))
 
 
 def row_chunks(rows: int, columns: int) -> Iterator[slice]:

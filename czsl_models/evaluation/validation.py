@@ -8,12 +8,12 @@ from torch import Tensor
 
 from czsl_models.core import distributed
 from czsl_models.core.model import Model, Primitives
-from czsl_models.core.results import Evaluation, Metrics, Results
+from czsl_models.core.results import Metrics
 from czsl_models.core.saving import Filter
 from czsl_models.data.dataset import Split, World
 from czsl_models.evaluation.feasibility import feasibility
 from czsl_models.evaluation.flips import Flips
-from czsl_models.evaluation.metrics import accuracy_at, compute_metrics
+from czsl_models.evaluation.metrics import compute_metrics
 from czsl_models.evaluation.scoring import Candidates, Scorer, embed_candidates, embed_inputs
 
 
@@ -27,19 +27,6 @@ class ValidationScores:
     @cached_property
     def metrics(self) -> dict[World, Metrics]:
         return {world: compute_metrics(flips, topk=1) for world, flips in self.flips.items()}
-
-    def results(self) -> Results:
-        """Each world with the accuracy at its own best bias, which is the one to save."""
-        return {
-            world: Evaluation(
-                **dict(metrics),
-                split="val",
-                world=world,
-                scale="log",
-                at_saved_bias=accuracy_at(self.flips[world], metrics.bias),
-            )
-            for world, metrics in self.metrics.items()
-        }
 
 
 class Validator:

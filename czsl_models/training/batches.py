@@ -12,10 +12,9 @@ from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2 import functional as transforms
 
 from czsl_models.core import distributed
-from czsl_models.core.inputs import as_tensor, positions_among
+from czsl_models.core.inputs import Inputs, as_tensor, pictures_of, positions_among
 from czsl_models.core.model import Batch, Model
 from czsl_models.core.settings import PictureConfig, Settings
-from czsl_models.data.cache import decoded_pictures
 from czsl_models.data.dataset import Split
 
 ORDER_STREAM, AUGMENTATION_STREAM, MODEL_STREAM = range(3)  # these give each use of a seed its own random stream
@@ -35,7 +34,7 @@ class Batches:
         self.pictures = len(train)
         self._settings = model.settings
         self._device = model.device
-        self._inputs, self._are_pictures = _training_inputs(model, train)
+        self._inputs, self._mirrors, self._are_pictures = _training_inputs(model, train)
         self._labels = torch.tensor(train.labels)
         self._pairs = positions_among(model.vocabulary.seen, train.labels)
 
@@ -60,9 +59,9 @@ class Batches:
         if self._are_pictures:
             pictures = zip(as_tensor(self._inputs[samples]), keys, strict=True)
             inputs = torch.stack([augment(each, self._settings.pictures, key) for each, key in pictures])
-        elif len(self._inputs) > self.pictures:
-            mirrored = np.array([_is_mirrored(np.random.default_rng(key)) for key in keys])
-            inputs = as_tensor(self._inputs[samples + self.pictures * mirrored])
+        elif self._mirrors is not None:
+            sources = (self._mirrors if _is_mirrored(np.random.default_rng(key)) else self._inputs for key in keys)
+            inputs = torch.from_numpy(np.stack([rows[sample] for rows, sample in zip(sources, samples, strict=True)]))
         else:
             inputs = as_tensor(self._inputs[samples])
         states, objects = self._send(self._labels[samples]).T
@@ -72,13 +71,16 @@ class Batches:
         return tensor if self._device.type == "cpu" else tensor.pin_memory().to(self._device, non_blocking=True)
 
 
-def _training_inputs(model: Model[Any], train: Split) -> tuple[np.ndarray, bool]:
-    """The rows that batches are made of, and whether they are pictures, which are still to be augmented."""
+def _training_inputs(model: Model[Any], train: Split) -> tuple[Inputs, Inputs | None, bool]:
+    """The rows that batches are made of; those of the mirror images; and whether they are pictures, to be augmented."""
     config, lower = model.settings.pictures, model.lower_blocks
     if not lower:
-        return model.inputs(train), not model.extractor
-    tokens = None if config.rotation or config.perspective else lower.outputs(train, model.resize, config.flip)
-    return (decoded_pictures(train, model.resize), True) if tokens is None else (tokens, False)
+        return model.inputs(train), None, not model.extractor
+    tokens = None if config.rotation or config.perspective else lower.outputs(train, model.resize)
+    mirrors = lower.outputs(train, model.resize, mirrored=True) if tokens is not None and config.flip else None
+    if tokens is None or (config.flip and mirrors is None):
+        return pictures_of(train, model.resize), None, True
+    return tokens, mirrors, False
 
 
 def _is_mirrored(random: np.random.Generator) -> bool:

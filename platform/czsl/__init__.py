@@ -1,6 +1,6 @@
 """czsl's Python API; see `docs/python.md`. Importing it imports neither torch, Ray nor MLflow."""
 
-from czsl._commands import ablate, open_run, reproduce, resume, sweep, train
+from czsl._commands import ablate, compare, open_run, reproduce, resume, sweep, train
 from czsl._run import Run
 from czsl_models import Choice, InputError, Range, load
 from czsl_models.errors import RunError
@@ -13,6 +13,7 @@ __all__ = [
     "Run",
     "RunError",
     "ablate",
+    "compare",
     "load",
     "open_run",
     "reproduce",

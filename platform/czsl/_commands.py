@@ -3,20 +3,28 @@
 import logging
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from czsl._keywords import AblationKeywords, PathLike, ResumeKeywords, StudyKeywords, SweepKeywords, TrainKeywords
+from czsl._keywords import (
+    AblationKeywords,
+    ComparisonKeywords,
+    PathLike,
+    ResumeKeywords,
+    StudyKeywords,
+    SweepKeywords,
+    TrainKeywords,
+)
 from czsl._run import Run
 from czsl_models.config import flatten
 from czsl_models.core.model_config import register_model, use_model
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError, suggest
 from czsl_models.io.uris import is_uri, without_credentials
-from czsl_platform.runs.folder import CONFIG_FILE, RunFolder
+from czsl_platform.runs.folder import RunFolder
 from czsl_platform.workflows.launch import launch
 from czsl_platform.workflows.logs import LOGGERS, logging_to
 from czsl_platform.workflows.request import Command, Request, resuming
@@ -37,6 +45,19 @@ def train(model: str | type, **keywords: Unpack[TrainKeywords]) -> Run:
     return _start("train", model, keywords)
 
 
+def compare(*models: str | type | Sequence[str | type], **keywords: Unpack[ComparisonKeywords]) -> Run:
+    """Train several models on the same data, over `folds` or `seeds`, and rank them, as `czsl compare` does.
+
+    The models are names or classes, one by one or as a list. A `model.` setting goes to each model that has it.
+    """
+    listed: list[Any] = [each for model in models for each in (model if isinstance(model, list | tuple) else [model])]
+    if not listed:
+        raise InputError("name the models to compare, as in czsl.compare('eva', 'gda')")
+    return _start(
+        "compare", " ".join(each if isinstance(each, str) else register_model(each) for each in listed), keywords
+    )
+
+
 def ablate(study: str | type, **keywords: Unpack[AblationKeywords]) -> Run:
     """Train each row of a study, or one model, over `seeds`, as `czsl ablate` does. `vary` maps settings to values."""
     return _start("ablate", study, keywords)
@@ -54,8 +75,7 @@ def resume(run: PathLike | Run, *, model: type | None = None, **keywords: Unpack
     run, storage, out = _path(run, "run"), keywords.get("storage"), keywords.get("out")
     places = _path(storage, "storage") if storage else None, Path(_path(out, "out")) if out else None
     with _showing_progress(), resuming(run, *places) as request:
-        assert request.earlier
-        use_model(request.earlier.read(CONFIG_FILE)["model"]["name"], model)
+        use_model(register_model(model) if model and request.command == "compare" else request.model, model)
         return _launch(request, _as_call("resume", run, keywords), keywords, model)
 
 

@@ -59,7 +59,11 @@ class StudyKeywords(_ManyTrials, total=False):
     seeds: int
 
 
-class AblationKeywords(StudyKeywords, TrainKeywords, total=False):
+class ComparisonKeywords(StudyKeywords, total=False):
+    folds: int | None
+
+
+class AblationKeywords(ComparisonKeywords, TrainKeywords, total=False):
     vary: Mapping[str, Choice | Sequence[Value]] | Sequence[str]
 
 

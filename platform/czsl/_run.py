@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import czsl_models
 from czsl_models.errors import InputError
-from czsl_platform.report import content
+from czsl_platform.report import results, sentences
 from czsl_platform.runs.folder import CONFIG_FILE, REPORT_FILE, STUDY_FILE, SUMMARY_FILE, RunFolder
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """What `sweep`, `train`, `ablate`, `reproduce`, `resume` and `open_run` return. It reads the run's folder."""
+    """What each command and `open_run` return. It reads the run's folder."""
 
     def __init__(
         self, folder: RunFolder | None, model: type | None = None, dry_config: dict[str, Any] | None = None
@@ -86,7 +86,7 @@ class Run:
             return None
         parts = [f"<h4>{escape(self.folder.name)}</h4><p>{escape(self._headline())}</p>"]
         if self._folder.has(SUMMARY_FILE):
-            table = content.results(self._folder.summary())
+            table = results.results_table(self._folder.summary())
             parts.append(f"<p>{escape(table.caption)}</p>")
             parts.append(pd.DataFrame(table.texts, columns=list(table.header)).to_html(index=False))
         trials = self.trials.dropna(axis="columns", how="all")
@@ -96,7 +96,7 @@ class Run:
         if not self._stored.has(SUMMARY_FILE):
             return "It has not finished."
         is_behind = any(trial.status in ("running", "interrupted") for trial in self._stored.read_trials())
-        return content.headline(self._stored.summary()) + " A resume since then has not finished." * is_behind
+        return sentences.headline(self._stored.summary()) + " A resume since then has not finished." * is_behind
 
     @property
     def _finished(self) -> RunFolder:

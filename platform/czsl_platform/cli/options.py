@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, make_dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import tyro
 
 from czsl_models.config import Config, flatten
+from czsl_models.core.model_config import ModelConfig, model_config_class
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError
 from czsl_models.io.uris import without_credentials
@@ -38,7 +40,8 @@ def parse_flags(request: Request, flags: list[str]) -> tuple[Request, bool]:
             raise InputError(f"{name} is given more than once. Put all its settings after one: {name} A=1,2 B=3,4")
     path = early_value("--config", flags)
     request = replace(request, recipe=early_value("--recipe", flags), config_file=Path(path) if path else None)
-    defaults, program = _as_dataclass(request.defaults()), f"czsl {request.command} {request.subject}"
+    others = [model_config_class(name)() for name in request.models[1:]]
+    defaults, program = _as_dataclass(request.defaults(), others), f"czsl {request.command} {request.subject}"
     parsed = tyro.cli(Options[Any], prog=program, description="", args=flags, default=Options[Any](defaults))
 
     named, before = {_setting_of(flag) for flag in flags if flag.startswith("--")}, flatten(asdict(defaults))
@@ -56,16 +59,22 @@ def early_value(name: str, flags: list[str]) -> str | None:
     return values[0] if values else None
 
 
-def _as_dataclass(config: Config) -> Any:
-    """The same values in plain dataclasses. tyro fills them unchecked, so that faults are told in our words."""
-    fields = []
-    for name, info in sorted(type(config).model_fields.items(), key=lambda item: item[0] != "data"):
-        value, kind = getattr(config, name), info.annotation
-        if isinstance(value, Config):
-            value = _as_dataclass(value)
-            kind = type(value)
-        fields.append((name, Annotated[kind, tyro.conf.arg(help=info.description)], value))
-    return make_dataclass("Flags", fields, namespace={"__doc__": type(config).__doc__ or " "}, frozen=True)()
+def _as_dataclass(config: Config, other_models: Sequence[Config] = ()) -> Any:
+    """The same values in plain dataclasses. tyro fills them unchecked, so that faults are told in our words.
+
+    The model's section also gets the settings of `other_models`, which a comparison has.
+    """
+    fields = {}
+    for owner in (*reversed(other_models), config) if isinstance(config, ModelConfig) else (config,):
+        for name, info in sorted(type(owner).model_fields.items(), key=lambda item: item[0] != "data"):
+            value, kind = getattr(owner, name), info.annotation
+            if isinstance(value, Config):
+                value = _as_dataclass(value, other_models)
+                kind = type(value)
+            if not isinstance(value, dict):  # only a file can give one
+                fields[name] = name, Annotated[kind, tyro.conf.arg(help=info.description)], value
+    about = {"__doc__": type(config).__doc__ or " "}
+    return make_dataclass("Flags", fields.values(), namespace=about, frozen=True)()
 
 
 def _setting_of(flag: str) -> str:

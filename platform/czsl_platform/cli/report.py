@@ -34,7 +34,9 @@ def report(
 
     from jinja2 import UndefinedError
 
+    from czsl_platform.cli.results import print_table
     from czsl_platform.report import page
+    from czsl_platform.report.comparison import Comparison
 
     folders = [RunFolder(run.resolve()) for run in runs]
     target = out or (runs[0] / REPORT_FILE if len(runs) == 1 else Path(COMPARISON_FILE))
@@ -43,6 +45,11 @@ def report(
     except (LookupError, AttributeError, TypeError, ValueError, UndefinedError) as error:
         raise InputError(f"the records of {' or '.join(map(str, runs))} are damaged ({error!r})") from None
     write_bytes(target, html)
+    if len(runs) > 1:
+        comparison = Comparison(page.read_runs(folders))
+        if leaderboard := comparison.tables().get("leaderboard"):
+            print_table(leaderboard)
+        screen.print("\n".join(comparison.verdict()), soft_wrap=True)
     screen.print(f"Report: {target}", soft_wrap=True)
     if export:
         for name, content in page.export(folders).items():

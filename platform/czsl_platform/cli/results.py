@@ -4,59 +4,83 @@ import shlex
 from pathlib import Path
 
 from rich import box
-from rich.table import Table
+from rich.table import Table as Grid
+from rich.text import Text
 
-from czsl_models.core.results import Accuracy, Evaluation, Metrics, SelectionMetric
+from czsl_models.core.results import SelectionMetric
 from czsl_models.data.dataset import WORLDS
 from czsl_platform.cli.output import out
-from czsl_platform.report.study_tables import TEST_METRICS, baselines, study_table, val_key, what_ran
+from czsl_platform.report import results, sentences
+from czsl_platform.report.tables import Cell, Table, as_text, interval_text
 from czsl_platform.runs.folder import REPORT_FILE
-from czsl_platform.runs.records import StudySummary, Summary, SweepSummary
+from czsl_platform.runs.records import Figures, Row, StudySummary, Summary, SweepSummary
 from czsl_platform.runs.trial import format_params
 from czsl_platform.tracking import store
 
+SHOWN = (*results.TEST_METRICS, "hm_exact", "state_acc", "object_acc")
 
-def print_metrics(title: str, metrics: Metrics) -> None:
-    out.print(title, soft_wrap=True)
-    table = Table("metric", "percent", box=box.SIMPLE_HEAD)
-    for name in (*TEST_METRICS, "hm_exact", "state_acc", "object_acc"):
-        table.add_row(name, f"{getattr(metrics, name):.2f}")
+
+def print_metrics(title: str, figures: Figures) -> None:
+    metrics = figures.metrics
+    out.print(f"{title}\n{sentences.counts(figures)}", soft_wrap=True)
+    table = Grid("metric", "percent", "95% interval", box=box.SIMPLE_HEAD)
+    for name in filter(metrics.__contains__, SHOWN):
+        mean, _, interval = metrics[name]
+        table.add_row(name, f"{mean:.2f}", interval_text(interval) if interval else "")
     out.print(table)
-    out.print(f"Top-{metrics.topk}; hm is at the bias {metrics.bias:.4g}, which these labels chose.")
-    if isinstance(metrics, Evaluation):
-        _print_accuracy(metrics.at_saved_bias, "Accuracy")
+    if not any(figures.interval.values()):
+        out.print(f"There is no interval: {sentences.NEEDED}.", soft_wrap=True)
+    if "bias" in metrics:
+        out.print(f"Top-{figures.topk}; hm is at the bias {metrics['bias'].mean:.4g}, which these labels chose.")
+    if saved := figures.at_saved_bias:
+        parts = "; ".join(f"{key} {as_text(each)}" for key in ("seen", "unseen") if (each := saved.figure(key)))
+        mean, _, interval = saved.metrics["accuracy"]
+        bounds = f" ({interval_text(interval)})" if interval else ""
+        out.print(f"Accuracy at the bias chosen on validation: {mean:.1f}%{bounds}; {parts}", soft_wrap=True)
 
 
 def print_sweep(summary: SweepSummary) -> None:
-    best, key = summary.best, val_key(summary)
-    out.print(f"\n{what_ran(summary)}", soft_wrap=True)
-    table = Table("model", "world", f"val\n{key}", *(f"test\n{name}" for name in TEST_METRICS), box=box.SIMPLE_HEAD)
-    models = {f"trial {result.trial}": result for result in summary.top} | baselines(summary)
-    for world in WORLDS:
-        for name, result in models.items():
-            figures = [getattr(result.val[world], key), *(getattr(result.test[world], each) for each in TEST_METRICS)]
-            table.add_row(name, world, *(f"{figure:.1f}" for figure in figures), style="bold" if result == best else "")
-    out.print(table)
+    best, key = summary.best, results.val_key(summary)
+    rows = [*(Row.of(f"trial {each.trial}", each) for each in summary.top), *results.rows_of(summary)[1:]]
+    lines: list[list[Cell]] = [
+        [row.label, world, *results.figures(row, world, key)] for world in WORLDS for row in rows
+    ]
+    print_table(Table(results.results_table(summary).caption, ("model", "world", *results.figure_names(key)), lines, 2))
     by = "" if SelectionMetric.parse(summary.metric) == SelectionMetric() else f" by {summary.metric}"
     out.print(f"Winner, chosen on validation{by}: trial {best.trial} {format_params(best.params)}", soft_wrap=True)
-    _print_accuracy(best.test["closed"].at_saved_bias, "Closed-world test accuracy")
     out.print(f"Saved model: {Path(summary.folder, 'best')}", soft_wrap=True)
-    _print_places(summary)
+    _print_ending(summary)
 
 
 def print_study(summary: StudySummary) -> None:
-    results = study_table(summary)
-    out.print(f"\n{results.caption}", soft_wrap=True)
-    table = Table(*(name.replace(" ", "\n") for name in results.header), box=box.SIMPLE_HEAD, pad_edge=False)
-    for row in results.texts:
-        table.add_row(*row)
-    # At its own width: a narrow terminal may fold a line, but must not cut a figure short.
-    table.width = out.measure(table, options=out.options.update_width(1000)).maximum
-    out.print(table, crop=False)
-    for note in summary.notes:
-        out.print(f"- {note}", soft_wrap=True)
+    if summary.study != "compare":
+        print_table(results.results_table(summary))
+    if summary.study == "compare" or len(summary.rows) > 1:
+        print_table(results.study_leaderboard(summary))
     out.print(f"Tables: {Path(summary.folder, 'results')}.md, .csv and .tex", soft_wrap=True)
+    _print_ending(summary)
+
+
+def print_table(table: Table) -> None:
+    """Each interval stands beneath its figure."""
+    out.print(f"\n{table.caption}", soft_wrap=True)
+    grid = Grid(box=box.SIMPLE_HEAD, padding=0, pad_edge=False)
+    for column, name in enumerate(table.header):
+        grid.add_column(name.replace(" ", "\n", 1), justify="left" if column < table.labels else "right")
+    for row in table.parts:
+        grid.add_row(*(Text.assemble(value, (f"\n{interval}" if interval else "", "dim")) for value, interval in row))
+    # At its own width: a narrow terminal may fold a line, but must not cut a figure short.
+    grid.width = out.measure(grid, options=out.options.update_width(1000)).maximum
+    out.print(grid, crop=False)
+    for note in table.notes:
+        out.print(f"- {note}", soft_wrap=True)
+
+
+def _print_ending(summary: SweepSummary | StudySummary) -> None:
     _print_places(summary)
+    for sentence in sentences.findings(summary):
+        out.print(sentence, soft_wrap=True)
+    out.print(sentences.headline(summary), style="bold", soft_wrap=True)
 
 
 def _print_places(summary: Summary) -> None:
@@ -67,9 +91,3 @@ def _print_places(summary: Summary) -> None:
     uri = summary.mlflow.tracking_uri
     beside = uri == store.sqlite_uri(Path(summary.folder).parent / store.DATABASE)
     out.print(f"MLflow: czsl ui {shlex.quote(summary.folder)}" if beside else f"MLflow: {uri}", soft_wrap=True)
-
-
-def _print_accuracy(accuracy: Accuracy | None, title: str) -> None:
-    if accuracy:
-        parts = f"seen {accuracy.seen:.1f}%, unseen {accuracy.unseen:.1f}%"
-        out.print(f"{title} at the bias chosen on validation: {accuracy.accuracy:.1f}% ({parts})", soft_wrap=True)

@@ -6,6 +6,7 @@ import tyro
 
 from czsl_platform.cli.output import print_json
 from czsl_platform.cli.results import print_metrics
+from czsl_platform.runs.records import Figures
 
 
 def main(argv: list[str]) -> None:
@@ -27,4 +28,4 @@ def score(file: Path, /, topk: int = 1, json: bool = False) -> None:
     if json:
         print_json(metrics.model_dump())
     else:
-        print_metrics(str(file), metrics)
+        print_metrics(str(file), Figures(**metrics.model_dump()))

@@ -1,8 +1,9 @@
-"""The commands that train: `sweep`, `train`, `ablate`, `reproduce` and `resume`."""
+"""The commands that train: `sweep`, `train`, `compare`, `ablate`, `reproduce` and `resume`."""
 
 import sys
 from collections.abc import Iterable
 from contextlib import redirect_stdout
+from itertools import takewhile
 from pathlib import Path
 
 from czsl_models.core.model_config import MODELS
@@ -20,12 +21,13 @@ from czsl_platform.workflows.request import Command, Request, resuming
 SUBJECTS: dict[Command, tuple[str, Iterable[str]]] = {
     "sweep": ("MODEL", MODELS),
     "train": ("MODEL", MODELS),
+    "compare": ("MODEL...", MODELS),
     "ablate": ("STUDY", [*STUDIES, *MODELS]),
     "reproduce": ("RECIPE", RECIPES),
 }
 RESUME_USAGE = """usage: czsl resume RUN [OPTIONS]
 
-Finish a sweep, training, ablation or reproduction. RUN is its folder, on this machine or in its --storage.
+Finish a sweep, training, comparison, ablation or reproduction. RUN is its folder, here or in its --storage.
 
   --trials N       extend a search to N trials in all
   --seeds N        extend a study to N seeds in all
@@ -40,13 +42,14 @@ It takes the other options of the command that began the run, and refuses those 
 def main(command: Command, argv: list[str]) -> None:
     """The first word decides which options there are."""
     role, known = SUBJECTS[command]
-    usage = f"czsl {command} {role} [OPTIONS], where {role} is one of {', '.join(known)}"
+    usage = f"czsl {command} {role} [OPTIONS], where {role.rstrip('.')} is one of {', '.join(known)}"
     if argv[:1] in (["-h"], ["--help"]):
         print(f"usage: {usage}\n`czsl {command} {role} --help` lists the options.")
     elif not argv or argv[0].startswith("-"):
-        raise InputError(f"name the {role.lower()} first: {usage}")
+        raise InputError(f"name the {role.rstrip('.').lower()} first: {usage}")
     else:
-        run(Request(command, argv[0]), argv[1:])
+        subjects = list(takewhile(lambda word: not word.startswith("-"), argv)) if command == "compare" else argv[:1]
+        run(Request(command, " ".join(subjects)), argv[len(subjects) :])
 
 
 def resume(argv: list[str]) -> None:

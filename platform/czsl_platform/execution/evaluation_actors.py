@@ -57,7 +57,7 @@ def _actors(job: Job, space: SearchSpace, folder: RunFolder, count: int) -> Iter
         num_cpus=job.placement.cpus, num_gpus=job.placement.gpus, max_restarts=RESTARTS, max_task_retries=RESTARTS
     )
     with _relayed_log() as log:
-        file.write_bytes(pickle_for_workers((job, log), job.settings.model))
+        file.write_bytes(pickle_for_workers((job, log), *job.models))
         actors = [kind.remote(file, on_this_node(), space) for _ in range(count)]
         try:
             yield actors

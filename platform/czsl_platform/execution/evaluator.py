@@ -1,11 +1,12 @@
 """Tuning and testing trained models. They come and go as files, so that this can run in an actor on any node."""
 
 import hashlib
+import time
 import traceback
 from bdb import BdbQuit
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -14,15 +15,17 @@ import torch
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.memory import is_out_of_memory
 from czsl_models.core.model import best_device, build_model
-from czsl_models.core.results import Results
 from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.core.settings import Settings
 from czsl_models.core.space import Choice, SearchSpace
+from czsl_models.data.dataset import Dataset, Pair, World
 from czsl_models.errors import DamagedModelError, DivergedError, RunError
 from czsl_models.evaluation.assessor import Assessor
+from czsl_models.evaluation.measuring import ScoredSplit
 from czsl_models.io.files import Files, pack, unpacked
 from czsl_platform.execution.job import Job
-from czsl_platform.runs.records import Params, Result, SeedResult
+from czsl_platform.runs.estimates import Jackknives
+from czsl_platform.runs.records import Params, Result
 
 OPEN_WORLDS_CACHED = 2  # from a model's tuning to its test. C-GQA's takes 0.9 GB; the best trials are tuned first
 
@@ -32,14 +35,34 @@ class Tuned:
     model: Files
     params: Params  # every setting that is searched or left to validation, as the model now has it
     backbone: BackboneInfo
-    val: Results
+    val: ScoredSplit
+    default_world: World
+    ruled_out: list[Pair]  # pairs that have pictures, and that its default world lacks
 
 
 @dataclass(frozen=True)
 class Assessed:
     trial: int
-    model: Files
-    result: SeedResult
+    tuned: Tuned
+    test: ScoredSplit
+    test_probability: ScoredSplit | None = None
+    seconds: float = 0
+
+    @property
+    def result(self) -> Result:
+        tuned = self.tuned
+        return Result(
+            params=tuned.params, val=tuned.val.results, test=self.test.results, default_world=tuned.default_world
+        )
+
+    @property
+    def jackknives(self) -> Jackknives:
+        return Jackknives(
+            val=self.tuned.val.jackknives,
+            test=self.test.jackknives,
+            test_probability=self.test_probability.jackknives if self.test_probability else {},
+            default_world=self.tuned.default_world,
+        )
 
 
 @dataclass(frozen=True)
@@ -56,39 +79,37 @@ class Evaluator:
         self._job = job
         self._space = space
         self._device = best_device() if job.placement.gpus else torch.device("cpu")
-        self._cache: dict[bytes, Assessor] = {}  # with what they have embedded, and the backbone that they share
+        self._cache: dict[bytes, Assessor] = {}  # with what they have embedded
+        self._backbone_holder: object = None  # the last model; while it lives, the next shares its backbone
 
     def tune(self, model: Files) -> Tuned:
-        """Fix a model's inference settings, threshold and biases on validation."""
-        return self._tune(self._load(model))
+        """Fix a model's inference settings, threshold, biases and default world on validation."""
+        return self._cached(self._load(model))
 
     def tune_untrained(self, params: Params) -> Tuned:
         """The same for a model as it is before its first step."""
-        return self._tune(self._untrained(self._job.settings.replace(params)))
+        return self._cached(self._untrained(self._job.settings.replace(params), self._job.dataset))
 
-    def baseline(self, params: Params) -> Result:
-        """Fit, tune and test `gda` on the backbone and pictures of the trial that has these settings."""
-        settings = self._job.settings.replace(params).replace({"model": {"name": "gda"}})
-        assessor = self._untrained(settings)
-        val = assessor.tune(inference_variants(settings, {}), self._job.names, self._job.metric)
-        tuned = assessor.saved.model.settings.flat()
-        chosen = ("backbone", *_left_to_validation(settings))
-        return Result(params={name: tuned[name] for name in chosen}, val=val, test=assessor.test())
+    def baseline(self, trial: int, params: Params) -> Assessed:
+        """Fit, tune and test `gda` on the backbone and pictures of a trial, which has these settings."""
+        settings = self._job.settings.replace(params).replace({"model.name": "gda"})
+        assessor = self._untrained(settings, self._job.dataset_of(trial))
+        tuned = self._tune(assessor, {})
+        return Assessed(trial, replace(tuned, params={"backbone": settings.backbone, **tuned.params}), assessor.test())
 
-    def test(self, model: Files) -> Results:
+    def test(self, model: Files) -> ScoredSplit:
         """Score a model just as it is."""
         return self._load(model).test()
 
     def assess(self, trial: int, model: Files) -> Assessed | Rejected:
         """Tune and test a model that competes with no other, on both scales."""
         try:
-            assessor = self._load(model)
-            self._cache.clear()
-            tuned = self._tune(assessor)
-            result = SeedResult(val=tuned.val, test=assessor.test(), test_probability=assessor.test("probability"))
+            assessor, started = self._load(model, trial), time.monotonic()
+            self._backbone_holder = assessor.saved.model
+            tuned = self._tune(assessor, self._space)
+            return Assessed(trial, tuned, assessor.test(), assessor.test("probability"), time.monotonic() - started)
         except (DamagedModelError, DivergedError) as error:
             return Rejected(trial, str(error))
-        return Assessed(trial, tuned.model, result)
 
     def insights(self, winner: Files, untrained: Files) -> dict[str, Any]:
         from czsl_models.evaluation.insights import details, overview  # it imports scikit-learn
@@ -96,32 +117,39 @@ class Evaluator:
         best = self._load(winner)
         return {**details(best), "winner": overview(best), "untrained": overview(self._load(untrained))}
 
-    def _untrained(self, settings: Settings) -> Assessor:
-        dataset = self._job.dataset
-        model = build_model(settings, dataset.vocabulary, self._device)
+    def _untrained(self, settings: Settings, dataset: Dataset) -> Assessor:
+        model = self._backbone_holder = build_model(settings, dataset.vocabulary, self._device)
         self._job.fetch_pictures(model.resize)
         model.prepare(dataset.splits["train"])
         return Assessor(SavedModel(model, bias={}), dataset)
 
-    def _tune(self, assessor: Assessor) -> Tuned:
+    def _tune(self, assessor: Assessor, space: SearchSpace) -> Tuned:
         model = assessor.saved.model
-        val = assessor.tune(inference_variants(model.settings, self._space), self._job.names, self._job.metric)
+        chosen = (*space, *_left_to_validation(model.settings))
+        val = assessor.tune(inference_variants(model.settings, space), self._job.names, self._job.metric)
         with unpacked({}) as folder:
             save_model(assessor.saved, folder)
             files = pack(folder)
+        params = {name: model.settings.flat()[name] for name in chosen}
+        return Tuned(files, params, model.backbone_info, val, assessor.saved.default_world, assessor.ruled_out())
+
+    def _cached(self, assessor: Assessor) -> Tuned:
+        """Tune a model, and keep what it has embedded for its test."""
+        tuned = self._tune(assessor, self._space)
         if len(self._cache) >= OPEN_WORLDS_CACHED:
             assessor.forget_open_world()
-        self._cache[_digest(files)] = assessor
-        chosen = (*self._space, *_left_to_validation(self._job.settings))
-        return Tuned(files, {name: model.settings.flat()[name] for name in chosen}, model.backbone_info, val)
+        self._cache[_digest(tuned.model)] = assessor
+        left = {name: assessor.saved.model.settings.flat()[name] for name in _left_to_validation(self._job.settings)}
+        return replace(tuned, params=tuned.params | left)  # also those that an earlier command's tuning has fixed
 
-    def _load(self, model: Files) -> Assessor:
+    def _load(self, model: Files, trial: int = 0) -> Assessor:
         if assessor := self._cache.get(_digest(model)):
             return assessor
+        network = self._job.planned.get(trial, self._job.settings).model.registered_class
         with unpacked(model) as folder:
-            saved = load_model(folder, self._device, network=self._job.settings.model.registered_class)
+            saved = load_model(folder, self._device, network=network)
         self._job.fetch_pictures(saved.model.resize)
-        return Assessor(saved, self._job.dataset)
+        return Assessor(saved, self._job.dataset_of(trial))
 
 
 def inference_variants(settings: Settings, space: SearchSpace) -> list[Settings]:

@@ -2,13 +2,14 @@
 
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
 from czsl_models.core.memory import ADVICE, is_out_of_memory
+from czsl_models.core.model_config import ModelConfig
 from czsl_models.core.results import SelectionMetric
 from czsl_models.core.settings import Settings
-from czsl_models.data.dataset import Dataset, Split, SplitName
+from czsl_models.data.dataset import SPLITS, Dataset, SplitName
 from czsl_models.data.images import Resize
 from czsl_models.errors import DivergedError, InputError, RunError
 from czsl_models.io.files import Files
@@ -30,16 +31,29 @@ class Job:
     names: "Primitives | None"  # word vectors to judge feasibility by, in place of each model's own
     placement: Placement
     fetchers: Mapping[SplitName, Callable[[Resize], None]]  # on Ray, each brings a split's pictures to its node
+    planned: Mapping[int, Settings] = field(default_factory=dict)  # of each trial, if they are known beforehand
+    folds: Mapping[int, Dataset] = field(default_factory=dict)  # of each trial, in place of the dataset
+
+    @property
+    def models(self) -> list[ModelConfig]:
+        return [settings.model for settings in (self.settings, *self.planned.values())]
+
+    def dataset_of(self, trial: int) -> Dataset:
+        return self.folds.get(trial, self.dataset)
 
     def without_test(self) -> Self:
-        """For training, so that no trial can see the test split."""
-        splits: dict[SplitName, Split] = {name: split for name, split in self.dataset.splits.items() if name != "test"}
-        fetchers = {name: fetch for name, fetch in self.fetchers.items() if name in splits}
-        return replace(self, dataset=replace(self.dataset, splits=splits), fetchers=fetchers)
+        """For training, so that no trial is given its test split."""
+        fetchers = {name: self.fetchers[name] for name in SPLITS[:2] if name in self.fetchers}
+        folds = {trial: _without_test(fold) for trial, fold in self.folds.items()}
+        return replace(self, dataset=_without_test(self.dataset), fetchers=fetchers, folds=folds)
 
     def fetch_pictures(self, resize: Resize) -> None:
         for fetch in self.fetchers.values():
             fetch(resize)
+
+
+def _without_test(dataset: Dataset) -> Dataset:
+    return replace(dataset, splits={name: split for name, split in dataset.splits.items() if name != "test"})
 
 
 @dataclass(frozen=True)

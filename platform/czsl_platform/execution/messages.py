@@ -94,10 +94,10 @@ def start_queue() -> Queue:
     return Queue(actor_options={"num_cpus": 0, "scheduling_strategy": on_this_node()})
 
 
-def pickle_for_workers(value: object, model: ModelConfig) -> bytes:
+def pickle_for_workers(value: object, *models: ModelConfig) -> bytes:
     """A model that was passed as a class travels with its code, since no worker may be able to import it."""
-    network = model.registered_class
-    classes = (network, getattr(network, "config_class", None))
+    networks = {model.name: model.registered_class for model in models if model.registered_class}
+    classes = (*networks.values(), *(getattr(network, "config_class", None) for network in networks.values()))
     names = {each.__module__ for each in classes if each and not each.__module__.startswith("czsl_models.")}
     with ExitStack() as stack:
         for name in (names & sys.modules.keys()) - cloudpickle.list_registry_pickle_by_value():
@@ -107,6 +107,6 @@ def pickle_for_workers(value: object, model: ModelConfig) -> bytes:
             return bytes(cloudpickle.dumps(value))
         except Exception as error:  # whatever the class refers to may raise anything
             raise InputError(
-                f"the model {model.name} cannot be sent to Ray's workers ({error}). Keep open files, locks and the "
-                "like out of the class and the globals that it uses, or run with --in-process."
+                f"the model {' or '.join(networks)} cannot be sent to Ray's workers ({error}). Keep open files, locks "
+                "and the like out of the class and the globals that it uses, or run with --in-process."
             ) from None

@@ -48,8 +48,9 @@ class TrialTrainer(Reporter, ABC):
         """Have a new epoch and its files stored, and say whether the trial goes on."""
 
     def train(self, assignment: Assignment) -> None:
-        job, splits, self.assignment = self._job, self._job.dataset.splits, assignment
-        self._model = build_model(job.settings.replace(assignment.settings), job.dataset.vocabulary, self._device)
+        job, dataset, self.assignment = self._job, self._job.dataset_of(assignment.trial), assignment
+        splits = dataset.splits
+        self._model = build_model(job.settings.replace(assignment.settings), dataset.vocabulary, self._device)
         job.fetch_pictures(self._model.resize)
         with unpacked(assignment.checkpoints) as self._folder:
             start = latest_checkpoint(self._folder)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from czsl_models.data.dataset import Split
+from czsl_models.data.findings import printable
 from czsl_models.data.images import PictureError, read_picture
 from czsl_platform.runs.folder import RunFolder
 
@@ -20,7 +21,8 @@ def keep_insights(insights: dict[str, Any] | None, test: Split, folder: RunFolde
         return
     try:
         for example in (*insights["successes"], *insights["failures"]):
-            example["jpeg"] = _thumbnail(test.paths[example.pop("position")])
+            path = test.paths[example.pop("position")]
+            example |= {"file": printable(f"{path.parent.name}/{path.name}"), "jpeg": _thumbnail(path)}
         folder.write(INSIGHTS_FILE, insights)
     except Exception as error:  # whatever it is, the results stand
         logging.getLogger(__name__).warning(f"the report will lack the winner's figures: {error!r}")

@@ -11,9 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
+from czsl_models.core.results import Counts
 from czsl_models.data.dataset import WORLDS
 from czsl_platform.report.drawing import ACCENT, MUTED, panels, short
 from czsl_platform.report.finished_run import FinishedRun
+from czsl_platform.report.sentences import counts
 
 MOST_STATES, MOST_OBJECTS = 40, 48  # as many as can be read
 MOST_NUMBERED = 20  # objects, up to which each cell shows its figure
@@ -28,7 +30,7 @@ def curves(runs: Sequence[FinishedRun]) -> Figure:
     ]
     if len(runs) == 1:
         lines = [(runs[0], "winner", "winner", ACCENT), (runs[0], "untrained", "untrained", MUTED)]
-    figure, row = panels(len(WORLDS), 3.7, sharey=True)
+    figure, row = panels(len(WORLDS), 3.7, sharex=True, sharey=True)
     for axes, world in zip(row, WORLDS, strict=True):
         for run, model, _, colour in lines:
             curve = run.insights[model]["curves"][world]
@@ -37,8 +39,8 @@ def curves(runs: Sequence[FinishedRun]) -> Figure:
             axes.plot(curve["unseen"], curve["seen"], color=colour, clip_on=False)
             axes.plot(point.unseen, point.seen, "o", color=colour, clip_on=False)
         axes.set(title=f"{world.capitalize()} world", xlabel="unseen accuracy (%)")
-        axes.set_xlim(0, min(1.1 * axes.dataLim.x1 + 1, 101))
-    row[0].set(ylabel="seen accuracy (%)", ylim=(0, min(1.1 * max(axes.dataLim.y1 for axes in row) + 1, 101)))
+    limits = 0, min(1.1 * max(axes.dataLim.p1.max() for axes in row) + 1, 101)
+    row[0].set(ylabel="seen accuracy (%)", xlim=limits, ylim=limits)
     handles = [*(Line2D([], [], color=line[3]) for line in lines), Line2D([], [], color="black", marker="o", ls="")]
     figure.legend(handles, [*(line[2] for line in lines), "at the saved bias"], loc="outside lower center", ncols=3)
     return figure
@@ -48,7 +50,7 @@ def accuracy_map(run: FinishedRun) -> Figure:
     """Of a large vocabulary, the states and objects with the most test pictures."""
     pairs, all_states, all_objects = run.insights["pairs"], run.states, run.objects
     states, objects = _commonest(pairs, 0, MOST_STATES), _commonest(pairs, 1, MOST_OBJECTS)
-    figure, (axes,) = panels(1, 2.2 + len(states) * (0.38 if len(states) <= MOST_NUMBERED else 0.2))
+    figure, (axes,) = panels(1, 2.2 + len(states) * (0.5 if len(states) <= MOST_NUMBERED else 0.2))
     grid = np.full((len(states), len(objects)), np.nan)
     for each in (each for each in pairs if each["pair"][0] in states and each["pair"][1] in objects):
         y, x = states.index(each["pair"][0]), objects.index(each["pair"][1])
@@ -56,9 +58,11 @@ def accuracy_map(run: FinishedRun) -> Figure:
         if not run.is_seen(each["pair"]):
             axes.add_patch(Rectangle((x - 0.44, y - 0.44), 0.88, 0.88, fill=False, edgecolor=UNSEEN, linewidth=1.8))
         if max(grid.shape) <= MOST_NUMBERED:
-            axes.text(
-                x, y, f"{grid[y, x]:.0f}", ha="center", va="center", color="white" if grid[y, x] < 60 else "black"
-            )
+            style: dict[str, Any] = {"ha": "center", "color": "white" if grid[y, x] < 60 else "black"}
+            axes.text(x, y + 0.04, f"{grid[y, x]:.0f}", va="bottom", **style)
+            axes.text(x, y + 0.08, f"n={each['pictures']:,}", va="top", fontsize=7, **style)
+    unseen = sum(not run.is_seen(each["pair"]) for each in pairs)
+    axes.set_title(counts(Counts(pictures=sum(each["pictures"] for each in pairs), unseen_pairs=unseen)))
     image = axes.imshow(grid, cmap="viridis", vmin=0, vmax=100, aspect="auto", interpolation="none", zorder=0.8)
     axes.set_axisbelow(True)
     axes.grid(color="#e9ecef")  # across the blank cells, to lead the eye to the names

@@ -11,10 +11,11 @@ import jinja2
 from matplotlib.figure import Figure
 
 from czsl_models.io.files import Files
-from czsl_platform.report import content, model_plots, search_plots
+from czsl_platform.report import content, model_plots, search_plots, sentences
+from czsl_platform.report.comparison import Comparison
 from czsl_platform.report.drawing import as_bytes, plot_style
 from czsl_platform.report.finished_run import FinishedRun
-from czsl_platform.report.study_tables import table_files
+from czsl_platform.report.paper_table import run_table, table_files
 from czsl_platform.report.tables import Table
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.records import StudySummary
@@ -27,18 +28,22 @@ logger = logging.getLogger(__name__)
 
 
 def render(folders: Sequence[RunFolder]) -> bytes:
-    runs = _read(folders)
+    runs = read_runs(folders)
     parts = [
         {
             "run": run,
-            "headline": content.headline(run.summary),
+            "headline": sentences.headline(run.summary),
+            "findings": sentences.findings(run.summary),
             "tables": content.tables(run),
             "plots": _as_sources(_draw(_plots(run), "svg")),
             "config": json.dumps(run.config, indent=2, ensure_ascii=False),
         }
         for run in runs
     ]
-    together = len(runs) > 1 and {"table": content.comparison(runs), **_as_sources(_draw(_shared_plots(runs), "svg"))}
+    together = None
+    if len(runs) > 1:
+        comparison, plots = Comparison(runs), _as_sources(_draw(_shared_plots(runs), "svg"))
+        together = {"verdict": comparison.verdict(), "tables": comparison.tables(), "plots": plots}
     jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     html = jinja.from_string(TEMPLATE.read_text(encoding="utf-8")).render(parts=parts, together=together)
     return html.lstrip().encode(errors="backslashreplace")
@@ -46,17 +51,24 @@ def render(folders: Sequence[RunFolder]) -> bytes:
 
 def export(folders: Sequence[RunFolder]) -> Files:
     """The tables as CSV, Markdown and LaTeX, and the plots as PDF. Of several runs, each has a numbered folder."""
-    runs = _read(folders)
-    files = _files({"comparison": content.comparison(runs)}, _shared_plots(runs)) if len(runs) > 1 else {}
+    runs = read_runs(folders)
+    files = {}
+    if len(runs) > 1:
+        comparison = Comparison(runs)
+        files = _files(comparison.tables(), _shared_plots(runs)) | {"comparison.tex": comparison.latex()}
     for number, run in enumerate(runs, 1):
         own = _files(content.tables(run), _plots(run))
-        own |= table_files(run.summary) if isinstance(run.summary, StudySummary) else {}
+        own |= (
+            table_files(run.summary)
+            if isinstance(run.summary, StudySummary)
+            else {"results.tex": run_table(run.summary)}
+        )
         prefix = f"{number}-{run.folder.path.name}/" if len(runs) > 1 else ""
         files |= {prefix + name: each for name, each in own.items()}
     return files
 
 
-def _read(folders: Sequence[RunFolder]) -> list[FinishedRun]:
+def read_runs(folders: Sequence[RunFolder]) -> list[FinishedRun]:
     names = [folder.path.name for folder in folders]
     return [
         FinishedRun.read(folder, name if names.count(name) == 1 else f"{folder.path.parent.name}/{name}")

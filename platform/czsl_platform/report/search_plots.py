@@ -12,7 +12,7 @@ from czsl_models.core.results import SelectionMetric
 from czsl_platform.cluster.environment import quiet
 from czsl_platform.report.drawing import ACCENT, MUTED, panels
 from czsl_platform.report.finished_run import FinishedRun
-from czsl_platform.report.study_tables import val_key
+from czsl_platform.report.results import val_key
 from czsl_platform.runs.folder import JOURNAL_FILE
 from czsl_platform.runs.trial import best_first
 

@@ -1,4 +1,4 @@
-"""A table of text as Markdown, LaTeX or CSV. Users' labels stay text in each."""
+"""A table as text, Markdown, LaTeX or CSV. Users' labels stay text in each."""
 
 import csv
 import io
@@ -6,12 +6,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from czsl_models.core.results import Interval
 from czsl_models.data.splits.export import escape
+from czsl_platform.report import latex
+from czsl_platform.runs.records import Figure
 
-LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-PAGE_ROWS = 45  # more need LaTeX's package longtable
-
-Cell = str | int | float | None
+Cell = str | int | float | Figure | None
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,13 @@ class Table:
     notes: Sequence[str] = ()
 
     @property
+    def parts(self) -> list[list[tuple[str, str]]]:
+        """Each cell's value and its interval, to be set one above the other."""
+        return [list(map(as_parts, row)) for row in self.rows]
+
+    @property
     def texts(self) -> list[list[str]]:
-        """The rows, with figures to one decimal."""
-        return [list(map(_as_text, row)) for row in self.rows]
+        return [list(map(as_text, row)) for row in self.rows]
 
     def markdown(self) -> bytes:
         def plain(text: str) -> str:
@@ -37,39 +41,44 @@ class Table:
         return ("\n".join(lines).strip() + "\n").encode()
 
     def latex(self) -> bytes:
-        def plain(text: str) -> str:
-            words = " ".join(text.split())
-            escaped = re.sub(r"[\\~^±&%$#_{}]", lambda found: LATEX.get(found[0], "\\" + found[0]), words)
-            return re.sub(r"[<>|]", r"$\g<0>$", escaped)
-
-        # The braces keep a label that starts with [ or * from being read as part of the line break before it.
-        header, *body = (
-            " & ".join(["{" + plain(row[0]) + "}", *map(plain, row[1:])]) + r" \\" for row in (self.header, *self.texts)
-        )
+        header, *body = ([latex.plain(cell) for cell in row] for row in (self.header, *self.texts))
         columns = "l" * self.labels + "r" * (len(self.header) - self.labels)
-        title = plain(" ".join([self.caption, *self.notes]))
-        caption, lines = rf"\caption{{{title}}}", [header, r"\hline", *body]
-        if len(body) > PAGE_ROWS:
-            lines = [rf"\begin{{longtable}}{{{columns}}}", rf"{caption} \\", *lines, r"\end{longtable}"]
-        else:
-            lines = [
-                r"\begin{table}",
-                caption,
-                rf"\begin{{tabular}}{{{columns}}}",
-                *lines,
-                r"\end{tabular}",
-                r"\end{table}",
-            ]
-        return "\n".join([*lines, ""]).encode()
+        return latex.table(" ".join([self.caption, *self.notes]), columns, [header], body)
 
     def csv(self) -> bytes:
-        """The figures are unrounded. CSV has no place for a caption, so each row ends with it."""
-        about = " ".join([self.caption, *self.notes])
-        text = io.StringIO()
-        rows: list[list[Cell]] = [[*self.header, "about"], *([*row, about] for row in self.rows)]
-        csv.writer(text).writerows([escape(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+        """Unrounded, with each deviation and bound in a column of its own. Each row ends with the caption."""
+        with_figures = {column for row in self.rows for column, cell in enumerate(row) if isinstance(cell, Figure)}
+
+        def line(cells: Sequence[Cell], about: str) -> list[Cell]:
+            values: list[Cell] = []
+            bounds: list[Cell] = []
+            for column, cell in enumerate(cells):
+                if column not in with_figures:
+                    values.append(cell)
+                elif isinstance(cell, str):
+                    values, bounds = [*values, cell, f"{cell} sd"], [*bounds, f"{cell} low", f"{cell} high"]
+                else:
+                    mean, sd, interval = cell if isinstance(cell, Figure) else (cell, None, None)
+                    values, bounds = [*values, mean, sd], [*bounds, *(interval or (None, None))]
+            return [escape(cell) if isinstance(cell, str) else cell for cell in (*values, *bounds, about)]
+
+        text, about = io.StringIO(), " ".join([self.caption, *self.notes])
+        csv.writer(text).writerows([line(self.header, "about"), *(line(row, about) for row in self.rows)])
         return text.getvalue().encode("utf-8-sig")  # the mark tells spreadsheets that it is UTF-8
 
 
-def _as_text(cell: Cell) -> str:
-    return "" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell)
+def as_parts(cell: Cell) -> tuple[str, str]:
+    if not isinstance(cell, Figure):
+        return "" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell), ""
+    spread = "" if cell.sd is None else f" ± {cell.sd:.1f}"
+    return f"{cell.mean:z.1f}{spread}", interval_text(cell.interval) if cell.interval else ""
+
+
+def as_text(cell: Cell) -> str:
+    value, interval = as_parts(cell)
+    return f"{value} ({interval})" if interval else value
+
+
+def interval_text(interval: Interval) -> str:
+    low, high = (f"{bound:z.1f}".replace("100.0", "100") for bound in interval)
+    return f"{low} to {high}" if low.startswith("-") else f"{low}\N{EN DASH}{high}"

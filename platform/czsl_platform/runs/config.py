@@ -1,15 +1,18 @@
 """What a run is asked to do."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from czsl_models.config import flatten
 from czsl_models.core.results import DEFAULT_METRIC, SelectionMetric
 from czsl_models.core.settings import Settings
 from czsl_models.data.config import DataConfig
 from czsl_models.errors import suggest
 from czsl_models.io.uris import without_credentials
+from czsl_platform.runs.records import Params
 
 EXPERIMENT = "czsl"
 SAMPLERS = ("tpe", "random", "grid")
@@ -92,7 +95,23 @@ class StudyConfig(_ManyTrials):
     """Train each row with this many seeds, counting from --seed."""
 
 
-class AblationConfig(StudyConfig):
+class FoldsConfig(StudyConfig):
+    folds: Annotated[int, Field(ge=3)] | None = None
+    """Cross-validate over held-out pairs in this many folds, in place of the data's split. --seeds is then 1."""
+
+
+class ComparisonConfig(FoldsConfig):
+    models: dict[str, Params] = Field(default_factory=dict)
+    """For each model, the settings in which it differs from the others, by dotted name."""
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _by_dotted_name(cls, models: Any) -> Any:
+        is_nested = isinstance(models, Mapping) and all(isinstance(each, Mapping) for each in models.values())
+        return {name: flatten(each) for name, each in models.items()} if is_nested else models
+
+
+class AblationConfig(FoldsConfig):
     vary: tuple[str, ...] = ()
     """Settings to vary, each as KEY=A,B,C. Every combination is a row."""
 

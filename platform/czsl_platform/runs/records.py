@@ -1,12 +1,12 @@
 """What a run's JSON files hold. `docs/formats.md` describes each. A key with a default may be absent from a file."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field
 
-from czsl_models.core.results import DEFAULT_METRIC, Epoch, Record, Results, Scale
+from czsl_models.core.results import DEFAULT_METRIC, Count, Counts, Difference, Epoch, Interval, Record, Results, Scale
 from czsl_models.core.space import Value
-from czsl_models.data.dataset import World
+from czsl_models.data.dataset import SplitName, World
 from czsl_platform.runs.info import DataInfo
 
 Params = dict[str, Value]  # settings by dotted name
@@ -39,12 +39,21 @@ class MlflowRun(Record):
     run_id: str
 
 
+class Standing(Difference):
+    """How far a model is behind the best, on validation and by the run's metric."""
+
+    verdict: Literal["best", "level", "behind", "ahead", "unknown"]  # only a baseline can be ahead
+    test: Difference  # the same on test, which decides nothing
+
+
 class Result(Record):
     """A model after it was tuned on validation."""
 
     params: Params  # every searched setting, as the model now has it
     val: Results
     test: Results
+    default_world: World = "feasible"  # of its predictions
+    behind_best: Standing | None = None
 
 
 class Summary(Record):
@@ -57,7 +66,6 @@ class Summary(Record):
     versions: dict[str, str]
     metric: str = str(DEFAULT_METRIC)
     mlflow: MlflowRun
-    gda: Result | None = None  # the baseline, on the same backbone and pictures
 
 
 class BackboneNote(Record):
@@ -82,60 +90,105 @@ class SweepSummary(Summary):
     best: TrialResult
     top: list[TrialResult]  # the winner first
     untrained: Result
+    gda: Result | None = None  # the baseline, on the same backbone and pictures
     trials: list[TrialSummary]
     seconds: float
 
 
-class SeedResult(Record):
+class SeedResult(Result):
     """A study's `trials/N/results.json`."""
 
-    val: Results
-    test: Results
+    params: Params = Field(default_factory=dict)
     test_probability: Results
+    seconds: float = 0  # that the evaluation took
 
 
 class Spread(Record):
-    """A figure over seeds."""
+    """A figure over seeds or folds."""
 
     mean: float
     sd: float | None = None  # the sample standard deviation; None for one seed
 
 
-class WorldSpreads(Record, extra="allow"):
-    """Each metric of one world under its name."""
+class Figure(NamedTuple):
+    mean: float
+    sd: float | None = None
+    interval: Interval | None = None
 
-    __pydantic_extra__: dict[str, Spread] = Field(init=False)
-    at_saved_bias: dict[str, Spread] = Field(default_factory=dict, exclude_if=lambda spreads: not spreads)
+
+class Figures(Counts, extra="allow"):
+    """Each metric of one world under its name: as a `Spread` in an ablation or a reproduction, and else as a number."""
+
+    __pydantic_extra__: dict[str, Spread | float] = Field(init=False)
+    topk: Count = None
+    interval: dict[str, Interval | None] = Field(default_factory=dict)
+    at_saved_bias: "Figures | None" = Field(default=None, exclude_if=lambda figures: figures is None)
+
+    def figure(self, key: str) -> Figure | None:
+        if (value := self.__pydantic_extra__.get(key)) is None:
+            return None
+        mean, sd = (value.mean, value.sd) if isinstance(value, Spread) else (value, None)
+        return Figure(mean, sd, self.interval.get(key))
 
     @property
-    def metrics(self) -> dict[str, Spread]:
-        return self.__pydantic_extra__
+    def metrics(self) -> dict[str, Figure]:
+        return {key: figure for key in self.__pydantic_extra__ if (figure := self.figure(key))}
 
 
-Spreads = Annotated[dict[World, WorldSpreads], Field(default_factory=dict, exclude_if=lambda worlds: not worlds)]
+Worlds = Annotated[dict[World, Figures], Field(default_factory=dict, exclude_if=lambda worlds: not worlds)]
 
 
-class StudyRow(Record):
-    """A row with no finished trial has no figures."""
+class Row(Record):
+    """A line of a table of results: the means over some trials. With no finished trial, it has no figures."""
 
     label: str
     params: Params
     trials: list[int]
-    val: Spreads
-    test: Spreads
-    test_probability: Spreads
+    val: Worlds
+    test: Worlds
+    test_probability: Worlds
+    predict: Figures | None = None  # the test accuracies in each model's default world
+    behind_best: Standing | None = None
+    seconds: float | None = None  # of its trials' epochs and evaluations
+
+    @classmethod
+    def of(cls, label: str, result: Result) -> Self:
+        def figures(results: Results) -> dict[World, Figures]:
+            about = {"split", "world", "scale"}
+            return {world: Figures(**each.model_dump(exclude=about)) for world, each in results.items()}
+
+        val, test = figures(result.val), figures(result.test)
+        return cls(
+            label=label,
+            params=result.params,
+            trials=[result.trial] if isinstance(result, TrialResult) else [],
+            val=val,
+            test=test,
+            test_probability={},
+            predict=test[result.default_world].at_saved_bias,
+            behind_best=result.behind_best,
+        )
 
 
-class Comparison(Record):
-    """What a study's table shows beside its rows."""
+class Fold(Record):
+    fingerprint: str
+    pictures: dict[SplitName, int]
+    left_out: int  # pictures whose pair is barred from their group's split
+
+
+class PaperFigures(Record):
+    """What a reproduction's table shows beside its rows."""
 
     scales: list[Scale] = Field(default=["log"])
     published: dict[World, dict[str, float]] = Field(default_factory=dict)
     notes: list[str] = Field(default_factory=list)
 
 
-class StudySummary(Comparison, Summary):
+class StudySummary(PaperFigures, Summary):
     study: str
     backbones: list[BackboneNote]
     seeds: list[int]
-    rows: list[StudyRow]
+    folds: list[Fold] = Field(default_factory=list)
+    rows: list[Row]
+    baseline: Row | None = None  # `gda`, on the backbone and pictures of the first row
+    selected: Row | None = None  # over folds, the row that each fold's own validation chose

@@ -1,6 +1,7 @@
 """The winner as an MLflow model, which can be loaded, served and registered."""
 
 import hashlib
+import json
 import shutil
 from importlib.metadata import version
 from pathlib import Path
@@ -35,8 +36,9 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
     logged = found[0] if found else client.create_logged_model(experiment, NAME, run_id, {DIGEST_TAG: digest})
     if logged.status == "READY":
         return
+    world = json.loads((saved / "model.json").read_bytes()).get("default_world", "feasible")
     # Given to `save_model`, a signature asks for an example, which MLflow would load the backbone once more to run.
-    about = Model(logged.artifact_location, run_id, signature=_signature(), model_id=logged.model_id)
+    about = Model(logged.artifact_location, run_id, signature=_signature(world), model_id=logged.model_id)
     with TemporaryDirectory() as folder:
         mlflow.pyfunc.save_model(
             Path(folder, NAME),
@@ -52,10 +54,10 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
     client.finalize_logged_model(logged.model_id, "READY")
 
 
-def _signature() -> ModelSignature:
+def _signature(world: str) -> ModelSignature:
     prediction = Object([Property(name, kind) for name, kind in KINDS.items()])
     return ModelSignature(
         inputs=Schema([ColSpec(DataType.binary, "image")]),
         outputs=Schema([ColSpec(Array(prediction), "predictions"), ColSpec(DataType.string, "error", required=False)]),
-        params=ParamSchema([ParamSpec("top", DataType.long, 3), ParamSpec("world", DataType.string, "feasible")]),
+        params=ParamSchema([ParamSpec("top", DataType.long, 3), ParamSpec("world", DataType.string, world)]),
     )

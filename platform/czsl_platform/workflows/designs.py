@@ -1,4 +1,4 @@
-"""Which trials a run has. A sweep's are proposed as it goes; a study has rows of settings, each with some seeds."""
+"""Which trials a run has. A sweep's are proposed as it goes; a study has rows of settings, with seeds or folds."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from czsl_models.core.settings import Settings
 from czsl_models.core.space import Choice, SearchSpace
 from czsl_models.errors import InputError
 from czsl_models.registry import find_study
-from czsl_platform.runs.config import AblationConfig, RunConfig, StudyConfig, SweepConfig
+from czsl_platform.runs.config import AblationConfig, ComparisonConfig, FoldsConfig, RunConfig, StudyConfig, SweepConfig
 from czsl_platform.runs.folder import STUDY_FILE, SWEEP_FILE
 from czsl_platform.runs.records import Params
 from czsl_platform.search.proposer import Limits
@@ -60,6 +60,7 @@ class StudyDesign:
     rows: dict[str, Params]  # by label
     seeds: range
     at_once: int | None = None
+    folds: int | None = None
 
     file = STUDY_FILE
 
@@ -69,32 +70,38 @@ class StudyDesign:
         rows: dict[str, Params] = {config.model.name: {}}
         if isinstance(config, AblationConfig):
             rows = cross(find_study(name), config.vary, config.settings)
-        return cls(name, rows, range(config.seed, config.seed + config.seeds), config.concurrent_trials)
+        elif isinstance(config, ComparisonConfig):
+            name, rows = "compare", {model: {"model.name": model, **own} for model, own in config.models.items()}
+        folds = config.folds if isinstance(config, FoldsConfig) else None
+        return cls(name, rows, range(config.seed, config.seed + config.seeds), config.concurrent_trials, folds)
 
     @property
     def limits(self) -> Limits:
-        return Limits(len(self.rows) * len(self.seeds), self.at_once)
+        return Limits(len(self.rows) * len(self.seeds) * (self.folds or 1), self.at_once)
 
     @property
     def varied(self) -> set[str]:
         return {"seed"}.union(*self.rows.values())
 
     def trials(self) -> dict[int, Params]:
-        """Numbered seed by seed, so that further seeds leave the earlier numbers as they are."""
-        return {
-            number: row | {"seed": seed} for number, (seed, row) in enumerate(product(self.seeds, self.rows.values()))
-        }
+        """Numbered by seed, then fold, then row, so that further seeds leave the earlier numbers as they are."""
+        order = product(self.seeds, range(self.folds or 1), self.rows.values())
+        return {number: row | {"seed": seed} for number, (seed, _, row) in enumerate(order)}
 
     def record(self) -> dict[str, Any]:
         """What a resume must match."""
         rows = [{"label": label, "params": params} for label, params in self.rows.items()]
-        return {"study": self.name, "rows": rows, "seeds": len(self.seeds)}
+        return {"study": self.name, "rows": rows, "seeds": len(self.seeds), "folds": self.folds}
 
     def label_of(self, trial: int) -> str:
         return list(self.rows)[trial % len(self.rows)]
 
+    def fold_of(self, trial: int) -> int:
+        return trial // len(self.rows) % (self.folds or 1)
+
     def trial_name(self, trial: int) -> str:
-        return f"{self.label_of(trial)}, seed {self.seeds[trial // len(self.rows)]}"
+        fold = f", fold {self.fold_of(trial)}" if self.folds else ""
+        return f"{self.label_of(trial)}{fold}, seed {self.seeds[trial // len(self.rows) // (self.folds or 1)]}"
 
     def variants(self, settings: Settings) -> list[Settings]:
         variants = []

@@ -1,42 +1,132 @@
 """The metrics of a saved model on a data set."""
 
 import logging
+import os
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 from czsl_models.core.model import best_device
-from czsl_models.core.results import Evaluation, Scale
-from czsl_models.core.saving import load_model
+from czsl_models.core.results import Metrics, Scale
+from czsl_models.core.saving import SavedModel, load_model
 from czsl_models.data.config import DataConfig
-from czsl_models.data.dataset import SplitName, World
-from czsl_models.data.load import load_dataset
+from czsl_models.data.dataset import Dataset, Split, World
+from czsl_models.data.load import load_dataset, load_pictures
 from czsl_models.errors import InputError
-from czsl_models.evaluation.metrics import warn_if_one_point
-from czsl_models.evaluation.scoring import KEPT, Scorer, describe, embed_candidates, embed_split, in_vocabulary
+from czsl_models.evaluation.assessor import ruled_out, warn_of_ruled_out
+from czsl_models.evaluation.known_names import Unknown, in_vocabulary
+from czsl_models.evaluation.measuring import Measurement, Predictions
+from czsl_models.evaluation.metrics import check_both_kinds, warn_if_one_point
+from czsl_models.evaluation.score_file import write_scores
+from czsl_models.evaluation.scoring import KEPT, Scorer, embed_candidates, embed_split
+from czsl_models.io.files import write_bytes
 from czsl_platform.runs.info import DataInfo
+from czsl_platform.runs.predictions import predictions_table
 from czsl_platform.runs.provenance import describe_data
 from czsl_platform.runs.records import BackboneNote
 
 logger = logging.getLogger(__name__)
 
 
-def evaluate_model(
-    folder: Path, source: DataConfig, split: SplitName, world: World, topk: int, scale: Scale, backbone: str | None
-) -> tuple[Evaluation, DataInfo, BackboneNote]:
-    saved = load_model(folder, best_device(), backbone)
+@dataclass(frozen=True)
+class Options:
+    split: Literal["val", "test", "all"]
+    world: World | None  # None is closed for a split, and the model's default for all pictures
+    topk: int
+    scale: Scale
+    backbone: str | None
+    predictions: Path | None
+    scores: Path | None
+
+    @property
+    def has_saved_bias(self) -> bool:
+        return (self.topk, self.scale) == (1, "log")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    measured: Measurement
+    world: World
+    data: DataInfo
+    backbone: BackboneNote
+    unknown: Unknown
+
+    def as_json(self, options: Options) -> dict[str, Any]:
+        """Pictures of one kind have no curve, so its keys are null."""
+        fields, accuracy = self.measured.fields(), self.measured.at_saved_bias
+        about = {"topk": options.topk, "split": options.split, "world": self.world, "scale": options.scale}
+        return {
+            **dict.fromkeys(Metrics.model_fields),
+            **fields,
+            **about,
+            **({"at_saved_bias": accuracy.model_dump()} if accuracy else {}),
+            "data": self.data.model_dump(),
+            "unknown": self.unknown._asdict(),
+        }
+
+
+def evaluate_model(folder: Path, source: DataConfig, options: Options) -> Outcome:
+    _check_outputs(options)
+    saved = load_model(folder, best_device(), options.backbone)
+    model, world = saved.model, _world(saved, options, folder)
+    dataset, pictures, unknown = _pictures(saved, source, options)
     only = saved.filter if world == "feasible" else None
-    if world == "feasible" and not only:
+    candidates = embed_candidates(model, pictures, world)
+    scorer = Scorer(model, embed_split(model, pictures), pictures.labels, candidates)
+    flips = scorer.rank(options.topk, only).flips(options.topk, options.scale, KEPT)
+    bias = saved.bias.get(world, saved.bias.get("closed") if options.split == "all" else None)  # as in prediction
+    if options.split != "all":
+        check_both_kinds(flips)
+    measured = Measurement.of(flips, options.topk, bias if options.has_saved_bias else None)
+    if flips.has_both_kinds:
+        warn_if_one_point(Metrics.model_validate(measured.metrics))
+    if only:
+        warn_of_ruled_out(ruled_out(saved, pictures.pairs), model.vocabulary)
+    if options.predictions:
+        found = Predictions.of(flips, saved.bias.get("closed", 0) if bias is None else bias)
+        write_bytes(options.predictions, predictions_table(model.vocabulary, [(options.split, pictures, found)]))
+    if options.scores:
+        chunks = (each.double().exp() if options.scale == "probability" else each for each in scorer.scores())
+        write_scores(options.scores, chunks, model.vocabulary, candidates.pairs, pictures.labels, only)
+    note = BackboneNote(name=model.settings.backbone, note=model.backbone_info.note)
+    return Outcome(measured, world, describe_data(dataset), note, unknown)
+
+
+def _check_outputs(options: Options) -> None:
+    if options.predictions and not options.has_saved_bias:
+        raise InputError("--predictions are at the saved bias, which holds only for --topk 1 and --scale log")
+    for flag, path, suffix in (("--predictions", options.predictions, ".csv"), ("--scores", options.scores, ".npz")):
+        if path and path.suffix.lower() != suffix:
+            raise InputError(f"{flag} {path} must end in {suffix}")
+        if path and os.path.lexists(path):
+            raise InputError(f"{flag} {path} exists, and is never overwritten. Give another name.")
+
+
+def _world(saved: SavedModel, options: Options, folder: Path) -> World:
+    if options.world == "feasible" and not saved.filter:
         raise InputError(f"{folder} has no threshold, as it was not among its run's --top trials. Use --world open.")
-    model, dataset = saved.model, load_dataset(source)
-    pictures = in_vocabulary(dataset, split, model.vocabulary)
-    if saved.data_fingerprint not in (None, dataset.fingerprint):
+    default = saved.default_world if saved.filter else "open"
+    return options.world or (default if options.split == "all" else "closed")
+
+
+def _pictures(saved: SavedModel, source: DataConfig, options: Options) -> tuple[Dataset, Split, Unknown]:
+    is_whole = options.split == "all"
+    dataset = load_pictures(source) if is_whole else load_dataset(source)
+    split = dataset.splits["train" if options.split == "all" else options.split]
+    pictures, unknown = in_vocabulary(split, dataset.vocabulary, saved.model.vocabulary)
+    if unknown.states or unknown.objects:
+        problem = (
+            f"the model does not know {unknown.names} of {dataset.title}, which {unknown.pictures:,} pictures have"
+        )
+        if not (is_whole and pictures):
+            advice = "" if is_whole else " --split all scores the rest."
+            raise InputError(f"{problem}. Give --data with the states and objects that it was trained on.{advice}")
+        logger.warning(f"{problem}. They are left out; `czsl predict` would label every one wrongly.")
+    if not is_whole and saved.data_fingerprint not in (None, dataset.fingerprint):
+        total = sum(map(len, dataset.splits.values()))
         logger.warning(
             f"{dataset.title} is not the data, or not the split, that this model was trained with, so it may hold the "
-            "model's training pictures. The run's own split is in RUN/split.csv."
+            f"model's training pictures. The run's own split is in RUN/split.csv. {len(pictures):,} of the {total:,} "
+            "pictures are scored; --split all scores a new batch whole."
         )
-    scorer = Scorer(model, embed_split(model, pictures), pictures.labels, embed_candidates(model, pictures, world))
-    metrics = describe(
-        scorer.rank(topk, only).flips(topk, scale, KEPT), split, world, saved.bias.get(world), topk, scale
-    )
-    warn_if_one_point(metrics)
-    note = BackboneNote(name=model.settings.backbone, note=model.backbone_info.note)
-    return metrics, describe_data(dataset), note
+    return dataset, pictures, unknown

@@ -38,14 +38,16 @@ def launch(
                 check_free(config.out)
         services = stack.enter_context(Services(config))
         services.check()
-        dataset = _checked_data(config, request.earlier)
+        count = design.folds if isinstance(design, StudyDesign) else None
+        dataset = _checked_data(config, request.earlier, with_split=not count)
+        folds = _folds(dataset, count, config.split_seed) if count else []
         _log_backbones(config, variants)
 
         from czsl_platform.execution.trainer import same_torch_state
         from czsl_platform.workflows.plan import make_plan
 
         stack.enter_context(same_torch_state())
-        plan = make_plan(request, config, design, dataset, services)
+        plan = make_plan(request, config, design, dataset, folds, services)
         if request.dry_run:
             return config, None
 
@@ -64,12 +66,29 @@ def _log_backbones(config: RunConfig, variants: list[Settings]) -> None:
     logger.info(f"Backbone: {', '.join(names)}" + " (the default; --backbone gives another)" * is_default)
 
 
-def _checked_data(config: RunConfig, earlier: RunFolder | None) -> Dataset:
-    from czsl_models.data.load import load_dataset
+def _checked_data(config: RunConfig, earlier: RunFolder | None, with_split: bool) -> Dataset:
+    from czsl_models.data.load import load_dataset, load_pictures
     from czsl_platform.runs.data import find_data
 
-    dataset = find_data(config, earlier) if earlier else load_dataset(config)
+    dataset = (find_data(config, earlier) if earlier else load_dataset(config)) if with_split else load_pictures(config)
     states, objects = len(dataset.vocabulary.states), len(dataset.vocabulary.objects)
-    counts = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
-    logger.info(f"Data: {dataset.title}, {states} states x {objects} objects; pictures: {counts}")
+    pictures = _counts(dataset) if with_split else f"{len(dataset.splits['train']):,}; any split of theirs is set aside"
+    logger.info(f"Data: {dataset.title}, {states} states x {objects} objects; pictures: {pictures}")
     return dataset
+
+
+def _folds(dataset: Dataset, count: int, seed: int) -> list[Dataset]:
+    from czsl_models.data.splits.folds import make_folds
+
+    folds, pictures = make_folds(dataset, count, seed), dataset.splits["train"]
+    for number, fold in enumerate(folds):
+        left_out = len(pictures) - sum(map(len, fold.splits.values()))
+        barred = f"; {left_out:,} left out, whose pair is barred from their group's split" if left_out else ""
+        logger.info(f"Fold {number}: {_counts(fold)}{barred}")
+    tested = {pair for fold in folds for pair in set(fold.splits["test"].pairs) - set(fold.vocabulary.seen)}
+    logger.info(f"{len(tested):,} of the {len(pictures.pairs):,} pairs are held out for test, once each")
+    return folds
+
+
+def _counts(dataset: Dataset) -> str:
+    return ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())

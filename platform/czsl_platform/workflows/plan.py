@@ -33,7 +33,8 @@ class Plan:
     request: Request
     config: RunConfig
     design: Design
-    dataset: Dataset
+    dataset: Dataset  # with folds, every picture is in its train split
+    folds: list[Dataset]
     backbones: dict[str, BackboneInfo]
     resizes: set[Resize]
     names: Primitives | None  # the user's word vectors
@@ -52,6 +53,7 @@ class Plan:
             "settings": self.config.settings.model_dump(mode="json"),
             "metric": self.config.metric,
             "data_fingerprint": self.dataset.fingerprint,
+            "fold_fingerprints": [fold.fingerprint for fold in self.folds],
             "backbone_fingerprints": sorted(info.fingerprint for info in self.backbones.values()),
             "backbone_architectures": sorted(info.architecture for info in self.backbones.values()),
             "word_vectors_fingerprint": fingerprint(vars(self.names)) if self.names else None,
@@ -65,14 +67,17 @@ class Plan:
                 check_nodes_see(Path(name.removeprefix("local-dir:")), "Put these weights there on every node.")
 
 
-def make_plan(request: Request, config: RunConfig, design: Design, dataset: Dataset, services: Services) -> Plan:
+def make_plan(
+    request: Request, config: RunConfig, design: Design, dataset: Dataset, folds: list[Dataset], services: Services
+) -> Plan:
     """Check the weights that the trials need, the cluster, and any earlier run. A dry run starts no Ray."""
     if isinstance(design, SweepDesign):
         _check_search(design, request)
     names = read_word_vectors(config.word_vectors, dataset.vocabulary) if config.word_vectors else None
-    backbones, resizes = _try_models(design.variants(config.settings), dataset)
-    placement = _place(config, services, request.dry_run)
-    plan = Plan(request, config, design, dataset, backbones, resizes, names, placement, services)
+    variants = design.variants(config.settings)
+    backbones, resizes = _try_models(variants, dataset)
+    placement = _place(config, variants, services, request.dry_run)
+    plan = Plan(request, config, design, dataset, folds, backbones, resizes, names, placement, services)
     plan.check_local_weights()
     if request.earlier:
         check_same(request.earlier, plan.identity(), dataset)
@@ -92,21 +97,25 @@ def _check_search(design: SweepDesign, request: Request) -> None:
 
 
 def _try_models(variants: list[Settings], dataset: Dataset) -> tuple[dict[str, BackboneInfo], set[Resize]]:
-    """Build a model for each backbone and preprocessing, which also downloads the weights once for all trials."""
-    distinct = {(each.backbone, each.pictures.size, each.pictures.crop): each for each in reversed(variants)}
-    backbones, resizes = {}, set()
+    """Build a model of each kind, backbone and preprocessing, which also downloads the weights once for all trials."""
+    distinct = {
+        (each.model.name, each.backbone, each.pictures.size, each.pictures.crop): each for each in variants[::-1]
+    }
+    backbones: dict[str, BackboneInfo] = {}
+    resizes = set()
     for settings in distinct.values():
         model = build_model(settings, dataset.vocabulary, torch.device("cpu"))
         info, given = model.backbone_info, settings.flat()
         if chosen := [f"{name}={value}" for name, value in model.settings.flat().items() if value != given[name]]:
             logger.info(f"Defaults on this backbone: {', '.join(chosen)}")
             info = replace(info, note=f"{info.note}; its defaults {', '.join(chosen)}".removeprefix("; "))
-        backbones[settings.backbone] = info
+        if chosen or settings.backbone not in backbones:
+            backbones[settings.backbone] = info
         resizes.add(model.resize)
     return backbones, resizes
 
 
-def _place(config: RunConfig, services: Services, dry_run: bool) -> Placement:
+def _place(config: RunConfig, variants: list[Settings], services: Services, dry_run: bool) -> Placement:
     if config.in_process:
         placement = replace(place(config, [this_machine()]), trials=1)
         logger.info(f"Cluster: none; training in this process with {placement.devices}")
@@ -117,7 +126,7 @@ def _place(config: RunConfig, services: Services, dry_run: bool) -> Placement:
         from czsl_platform.cluster.scaling import plan_placement
         from czsl_platform.execution.messages import pickle_for_workers
 
-        pickle_for_workers(config.settings, config.model)  # which refuses a class that cannot be sent
+        pickle_for_workers(variants, *(each.model for each in variants))  # which refuses a class that cannot be sent
         if not services.joined:
             services.connect()
         placement = plan_placement(config, local=not services.joined)

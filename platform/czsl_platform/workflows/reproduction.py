@@ -3,10 +3,10 @@
 from czsl_models.core.papers import Recipe
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset
-from czsl_platform.runs.records import Comparison
+from czsl_platform.runs.records import PaperFigures
 
 
-def compare_with_paper(recipe: Recipe, settings: Settings, dataset: Dataset) -> Comparison:
+def compare_with_paper(recipe: Recipe, settings: Settings, dataset: Dataset) -> PaperFigures:
     model = type(settings.model)()
     papers = Settings(model=model).replace(
         {**model.defaults, **{k: v for k, v in recipe.settings.items() if k != "data"}}
@@ -29,6 +29,6 @@ def compare_with_paper(recipe: Recipe, settings: Settings, dataset: Dataset) -> 
         obstacles.append("the backbone is not the paper's")
     omitted = [f"The published figures are not shown: {', and '.join(obstacles)}."] if obstacles else []
     published = {} if obstacles else {world: figures._asdict() for world, figures in recipe.published.items()}
-    return Comparison(
+    return PaperFigures(
         scales=["log", "probability"], published=published, notes=[*omitted, *recipe.departures, *changed]
     )

@@ -20,22 +20,31 @@ from czsl_models.core.papers import Changes
 from czsl_models.core.space import Range, SearchSpace
 from czsl_models.errors import InputError
 from czsl_models.registry import find_recipe, find_study
-from czsl_platform.runs.config import PYTHON_SAMPLER, AblationConfig, RunConfig, StudyConfig, SweepConfig
+from czsl_platform.runs.config import (
+    PYTHON_SAMPLER,
+    AblationConfig,
+    ComparisonConfig,
+    RunConfig,
+    StudyConfig,
+    SweepConfig,
+)
 from czsl_platform.runs.folder import CONFIG_FILE, STUDY_FILE, RunFolder
 from czsl_platform.runs.places import persistent_path
 from czsl_platform.search.space import as_texts, exact_text, name_of, resolve_space
+from czsl_platform.workflows.compared_models import with_models
 from czsl_platform.workflows.config_file import read_config
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
-Command = Literal["sweep", "train", "ablate", "reproduce"]
+Command = Literal["sweep", "train", "ablate", "reproduce", "compare"]
 
 CONFIGS: dict[Command, type[RunConfig]] = {
     "sweep": SweepConfig,
     "train": RunConfig,
     "ablate": AblationConfig,
     "reproduce": StudyConfig,
+    "compare": ComparisonConfig,
 }
 
 logger = logging.getLogger(__name__)
@@ -44,7 +53,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Request:
     command: Command
-    subject: str  # a model, a study or a recipe, as the command takes
+    subject: str  # a model, a study or a recipe, as the command takes; or models, with spaces between them
     changes: Mapping[str, Any] = field(default_factory=dict)  # the flags or keywords, by dotted name
     recipe: str | None = None
     config_file: Path | None = None
@@ -56,13 +65,20 @@ class Request:
 
     @property
     def model(self) -> str:
+        return self.models[0]
+
+    @property
+    def models(self) -> list[str]:
         if self.command == "reproduce":
-            return find_recipe(self.subject).model
-        return find_study(self.subject).model if self.command == "ablate" else self.subject
+            return [find_recipe(self.subject).model]
+        if self.command == "ablate":
+            return [find_study(self.subject).model]
+        return self.subject.split(" ") if self.command == "compare" else [self.subject]
 
     def defaults(self) -> RunConfig:
         """The config before the `changes`."""
-        weaker = {**model_config_class(self.model).defaults, **self._recipe_settings()}
+        own = {} if self.command == "compare" else model_config_class(self.model).defaults
+        weaker = {**own, **self._recipe_settings()}
         in_file = flatten(self._file_values)
         try:
             config = CONFIGS[self.command].parse(self._file_values)
@@ -76,7 +92,13 @@ class Request:
             changes = {"workers": 1, "address": None, "dashboard": False} | changes  # whatever a file says
         if self.sampler:
             changes["sampler"] = PYTHON_SAMPLER + type(self.sampler).__name__
-        config = self.defaults().replace(changes)
+        given = {*flatten(self._file_values), *changes}
+        if (changes.get("folds") or self._file_values.get("folds")) and "seeds" not in given:
+            changes["seeds"] = 1
+        config = self.defaults()
+        if isinstance(config, ComparisonConfig):
+            return with_models(config, self.models, changes, given)
+        config = config.replace(changes)
         if config.backbone == "auto":
             config = config.replace({"backbone": _auto_backbone(config)})
         return self._resolve_search(config) if isinstance(config, SweepConfig) else config
@@ -91,6 +113,8 @@ class Request:
     def _recipe_settings(self) -> Changes:
         if self.command == "reproduce" and self.recipe:
             raise InputError(f"{self.subject} is the recipe already, so leave out --recipe")
+        if self.command == "compare" and self.recipe:
+            raise InputError("a recipe is for one model, so leave out --recipe. A --config file sets each model apart.")
         if not (name := self.subject if self.command == "reproduce" else self.recipe):
             return {}
         if (recipe := find_recipe(name)).model != self.model:
@@ -125,7 +149,9 @@ def resuming(run: str, storage: str | None, out: Path | None) -> Iterator[Reques
 
     with earlier_run(run, storage, out) as folder:
         config = folder.read(CONFIG_FILE)  # each command's has keys of its own
-        if folder.has(STUDY_FILE):
+        if "models" in config:
+            request = Request("compare", " ".join(config["models"]))
+        elif folder.has(STUDY_FILE):
             request = Request("ablate" if "vary" in config else "reproduce", folder.read(STUDY_FILE)["study"])
         else:
             request = Request("sweep" if "trials" in config else "train", config["model"]["name"])

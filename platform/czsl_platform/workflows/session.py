@@ -10,9 +10,11 @@ from typing import Any
 from czsl_models.core.space import SearchSpace
 from czsl_platform.execution.evaluator import Assessed, Evaluator, Rejected, explaining_failures
 from czsl_platform.execution.job import Job
+from czsl_platform.runs.estimates import jackknife_file
 from czsl_platform.runs.folder import REPORT_FILE, SUMMARY_FILE, RunFolder
 from czsl_platform.runs.info import RunInfo
-from czsl_platform.runs.records import Params, Result, SeedResult, Summary
+from czsl_platform.runs.predictions import PREDICTIONS_FILE, predictions_table
+from czsl_platform.runs.records import Result, Summary
 from czsl_platform.runs.trial import Trial
 from czsl_platform.search.in_process import run_in_process
 from czsl_platform.search.progress import TrialProgress
@@ -20,6 +22,7 @@ from czsl_platform.search.proposer import Proposer
 from czsl_platform.search.recorder import TrialRecorder
 from czsl_platform.tracking.entries import Entry, trial_entry, with_result
 from czsl_platform.tracking.tracker import Tracker
+from czsl_platform.workflows.designs import StudyDesign
 from czsl_platform.workflows.plan import Plan
 
 logger = logging.getLogger(__name__)
@@ -76,25 +79,34 @@ class Session:
 
                 yield from assess_on_actors(job, self.folder, trials, min(job.placement.trials, at_once, len(trials)))
 
-    def baseline(self, params: Params, evaluator: Evaluator | None = None) -> Result | None:
-        """`gda` beside a trial with these settings. None if the run is of `gda`, or its model loads its own network."""
-        settings = self.plan.config.settings.replace(params)
+    def baselines(self, trials: list[Trial], evaluator: Evaluator | None = None) -> list[Assessed]:
+        """`gda` beside each trial. There is none if the run is of `gda`, or its model loads its own network."""
+        settings = self.plan.config.settings.replace(trials[0].params)
         if settings.model.name == "gda" or not self.plan.backbones[settings.backbone].is_loaded_by_czsl:
-            return None
+            return []
         logger.info("Fitting gda, the baseline")
         try:
             with nullcontext(evaluator) if evaluator else self.evaluator({}) as fitter:
-                return fitter.baseline(params)
+                return [fitter.baseline(trial.id, trial.params) for trial in trials]
         except Exception as error:  # the results stand without it
             logger.warning(f"the results will lack the baseline: {getattr(error, 'cause', None) or error!r}")
-            return None
+            return []
+
+    def keep(self, assessed: Assessed) -> None:
+        """Store a trial's tuned model, and each picture's result."""
+        trial, tuned, dataset = assessed.trial, assessed.tuned, self._job.dataset_of(assessed.trial)
+        val = "val", dataset.splits["val"], tuned.val.predictions
+        test = "test", dataset.splits["test"], assessed.test.predictions
+        self.folder.put_trial_files(trial, tuned.model)
+        self.folder.put(f"trials/{trial}/{PREDICTIONS_FILE}", predictions_table(dataset.vocabulary, [val, test]))
+        self.folder.write(jackknife_file(trial), assessed.jackknives)
 
     def track(self, trial: Trial) -> str | None:
         return self.tracker.log_trial(trial, self._entry(trial))
 
-    def track_final(self, trial: Trial, result: Result | SeedResult | None, **tags: object) -> None:
+    def track_final(self, trial: Trial, result: Result | None, **tags: object) -> None:
         entry = with_result(self._entry(trial), trial, result, self.plan.config, self.plan.tuned_later)
-        self.tracker.log_trial(trial, replace(entry, tags=tags), is_final=True)
+        self.tracker.log_trial(trial, replace(entry, tags={**entry.tags, **tags}), is_final=True)
 
     def summary_fields(self) -> dict[str, Any]:
         """Those of every `Summary`."""
@@ -121,7 +133,11 @@ class Session:
             )
 
     def _entry(self, trial: Trial) -> Entry:
-        return trial_entry(self.plan.design.trial_name(trial.id), trial, self.plan.config, self.plan.tuned_later)
+        design = self.plan.design
+        entry = trial_entry(design.trial_name(trial.id), trial, self.plan.config, self.plan.tuned_later)
+        if isinstance(design, StudyDesign) and design.folds:
+            return replace(entry, params={**entry.params, "fold": design.fold_of(trial.id)})
+        return entry
 
     @cached_property
     def _job(self) -> Job:
@@ -132,8 +148,17 @@ class Session:
             from czsl_platform.cluster.transfer import PictureTransfer
 
             fetchers = {
-                name: PictureTransfer.decode(each, plan.resizes).fetch for name, each in plan.dataset.splits.items()
+                name: PictureTransfer.decode(each, plan.resizes).fetch
+                for name, each in plan.dataset.splits.items()
+                if each
             }
             placement = await_nodes(config, placement)
             plan.check_local_weights()  # again, on any nodes that have come since
-        return Job(config.settings, config.selection_metric, plan.dataset, plan.names, placement, fetchers)
+        job = Job(config.settings, config.selection_metric, plan.dataset, plan.names, placement, fetchers)
+        if not isinstance(design := plan.design, StudyDesign):
+            return job
+        planned = dict(enumerate(design.variants(config.settings)))
+        if not plan.folds:
+            return replace(job, planned=planned)
+        folds = {trial: plan.folds[design.fold_of(trial)] for trial in planned}
+        return replace(job, dataset=plan.folds[0], planned=planned, folds=folds)

@@ -6,9 +6,12 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+from czsl_models.evaluation.assessor import warn_of_ruled_out
 from czsl_platform.cluster.environment import quiet
-from czsl_platform.execution.evaluator import Evaluator, Tuned, explaining_failures
+from czsl_platform.execution.evaluator import Assessed, Evaluator, Tuned, explaining_failures
 from czsl_platform.report.insights import keep_insights
+from czsl_platform.runs.estimates import Repeats
+from czsl_platform.runs.predictions import PREDICTIONS_FILE
 from czsl_platform.runs.records import Backbone, Result, SweepSummary, TrialResult
 from czsl_platform.runs.trial import Trial, best_first, usable_trials
 from czsl_platform.search.optuna_search import OptunaSearch
@@ -31,29 +34,40 @@ def run_sweep(session: Session, design: SweepDesign) -> SweepSummary:
         tuned = _select_winner(session, evaluator, best_trials)
         winner = next(iter(tuned.values()))
         untrained = evaluator.tune_untrained(winner.params)
-        top = {number: TrialResult(trial=number, **dict(_test(evaluator, each))) for number, each in tuned.items()}
-        before, insights = _test(evaluator, untrained), _insights(evaluator, winner, untrained)
-        gda = session.baseline(winner.params, evaluator)
+        top = [Assessed(number, each, evaluator.test(each.model)) for number, each in tuned.items()]
+        before = Assessed(top[0].trial, untrained, evaluator.test(untrained.model))
+        insights = _insights(evaluator, winner, untrained)
+        gda = session.baselines([trial for trial in trials if trial.id == top[0].trial], evaluator)
 
-    for number, each in tuned.items():
-        folder.put_trial_files(number, each.model)
-    folder.keep_winner(next(iter(top)))
+    for each in top:
+        session.keep(each)
+    folder.keep_winner(top[0].trial)
+    folder.put(PREDICTIONS_FILE, (folder.path / f"trials/{top[0].trial}/{PREDICTIONS_FILE}").read_bytes())
+    warn_of_ruled_out(winner.ruled_out, plan.dataset.vocabulary)
+    best = Repeats([(0, top[0].jackknives)])
+
+    def against_winner(model: Assessed) -> Result:
+        own = best if model is top[0] else Repeats([(0, model.jackknives)])
+        return model.result.model_copy(update={"behind_best": own.behind(best, plan.config.selection_metric)})
+
+    results = {each.trial: TrialResult(trial=each.trial, **dict(against_winner(each))) for each in top}
+    was_trained = any(epoch.losses for trial in best_trials for epoch in trial.history)
     keep_insights(insights, plan.dataset.splits["test"], folder)
     backbone = plan.config.settings.replace(winner.params).backbone
     summary = SweepSummary(
         **session.summary_fields(),
         backbone=Backbone(name=backbone, **asdict(replace(winner.backbone, note=plan.backbones[backbone].note))),
-        best=next(iter(top.values())),
-        top=list(top.values()),
-        untrained=before,
-        gda=gda,
+        best=results[top[0].trial],
+        top=list(results.values()),
+        untrained=against_winner(before) if was_trained else before.result,
+        gda=against_winner(gda[0]) if gda else None,
         trials=[trial.summary() for trial in trials],
         seconds=time.monotonic() - started,
     )
     for trial in trials:
-        session.track_final(trial, top.get(trial.id), winner=trial.id == summary.best.trial)
+        session.track_final(trial, results.get(trial.id), winner=trial.id == summary.best.trial)
     tracker.log_results(with_winner(session.entry, summary, plan.config))
-    tracker.log_files(folder.best)
+    tracker.log_files(folder.best, folder.path / PREDICTIONS_FILE)
     tracker.log_with(partial(log_model, folder.best))
     session.finish(summary)
     return summary
@@ -63,11 +77,7 @@ def _select_winner(session: Session, evaluator: Evaluator, trials: list[Trial]) 
     """Each trial's model after it is tuned on validation, the best first."""
     metric = session.plan.config.selection_metric
     tuned = {trial.id: evaluator.tune(session.folder.read_model(trial.id)) for trial in trials}
-    return dict(sorted(tuned.items(), key=lambda item: -metric.of(item[1].val[metric.world])))
-
-
-def _test(evaluator: Evaluator, tuned: Tuned) -> Result:
-    return Result(params=tuned.params, val=tuned.val, test=evaluator.test(tuned.model))
+    return dict(sorted(tuned.items(), key=lambda item: -metric.of(item[1].val.results[metric.world])))
 
 
 def _insights(evaluator: Evaluator, winner: Tuned, untrained: Tuned) -> dict[str, Any] | None:

@@ -1,0 +1,46 @@
+"""Other data's labels, as a model knows them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from czsl_models.data.dataset import Split, Vocabulary
+from czsl_models.data.readers.names import tidy
+
+NAMED = 20
+
+
+class Unknown(NamedTuple):
+    """The names that a model lacks, and how many pictures have one."""
+
+    pictures: int
+    states: list[str]
+    objects: list[str]
+
+    @property
+    def names(self) -> str:
+        names = [*self.states, *self.objects]
+        return ", ".join(map(repr, names[:NAMED])) + f" and {len(names) - NAMED:,} more" * (len(names) > NAMED)
+
+
+def in_vocabulary(split: Split, own: Vocabulary, known: Vocabulary) -> tuple[Split, Unknown]:
+    """The pictures whose names are known, numbered by `known`. What is seen is then what its model was trained on."""
+    states, objects = _positions(own.states, known.states), _positions(own.objects, known.objects)
+    pairs = {(s, o): (states[s], objects[o]) for s, o in split.pairs if s in states and o in objects}
+    rows = [row for row, label in enumerate(split.labels) if label in pairs]
+    kept = Split(
+        paths=tuple(split.paths[row] for row in rows),
+        digests=tuple(split.digests[row] for row in rows),
+        labels=tuple(pairs[split.labels[row]] for row in rows),
+        pairs=tuple(sorted(set(pairs.values()))),
+    )
+    new_states = sorted({own.states[state] for state, _ in split.pairs if state not in states})
+    new_objects = sorted({own.objects[obj] for _, obj in split.pairs if obj not in objects})
+    return kept, Unknown(len(split) - len(rows), new_states, new_objects)
+
+
+def _positions(names: Sequence[str], known: Sequence[str]) -> dict[int, int]:
+    """A name that differs from a known one only in case or spacing is that one."""
+    exact = {name: position for position, name in enumerate(known)}
+    loose = {tidy(name).lower(): position for name, position in exact.items()}
+    found = {own: exact.get(name, loose.get(tidy(name).lower())) for own, name in enumerate(names)}
+    return {own: position for own, position in found.items() if position is not None}

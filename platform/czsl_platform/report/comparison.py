@@ -1,0 +1,99 @@
+"""Several runs side by side. They are ranked only if they were scored on the same pictures."""
+
+from collections.abc import Sequence
+
+from czsl_models.core.results import DEFAULT_METRIC, SelectionMetric
+from czsl_models.data.dataset import WORLDS
+from czsl_platform.report.finished_run import FinishedRun
+from czsl_platform.report.paper_table import paper_table
+from czsl_platform.report.results import ACCURACY, UNITS, accuracy, figure_names, figures, leaderboard, rows_of
+from czsl_platform.report.sentences import repeats, scored_on, verdict, what_ran
+from czsl_platform.report.tables import Cell, Table
+from czsl_platform.runs.estimates import Jackknives, Repeats, best_of, jackknife_file
+from czsl_platform.runs.records import Row, StudySummary
+
+DIFFERENT_DATA = (
+    "These runs differ in their data or its split, so their figures cannot be compared, and they are not ranked."
+)
+
+
+class Comparison:
+    def __init__(self, runs: Sequence[FinishedRun]) -> None:
+        self._runs = runs
+        metrics = {run.summary.metric for run in runs}
+        self._metric = SelectionMetric.parse(*metrics) if len(metrics) == 1 else DEFAULT_METRIC
+        self._is_same_split = len({(run.summary.data.fingerprint, *_folds(run)) for run in runs}) == 1
+        self._ranked = self._rank() if self._is_same_split else []
+
+    def verdict(self) -> list[str]:
+        if not self._is_same_split:
+            return [DIFFERENT_DATA]
+        lacking = [run.name for run in self._runs if not _rows_with_jackknives(run)]
+        return verdict(self._ranked) + [
+            f"{name} has no record of each pair's results, so it is not ranked. `czsl resume` adds it."
+            for name in lacking
+        ]
+
+    def tables(self) -> dict[str, Table]:
+        key, lines = self._metric.key, list[list[Cell]]()
+        for world in WORLDS:
+            lines += [
+                [run.name, row.label, world, *figures(row, world, key), accuracy(row, world)]
+                for run, row in self._rows()
+            ]
+        header, caption = (
+            ("run", "model", "world", *figure_names(key), ACCURACY),
+            "Each run's winner or a study's rows, and the baseline.",
+        )
+        tables = {"comparison": Table(f"{caption} {UNITS}.", header, lines, 3, self._notes())}
+        if len(self._ranked) > 1:
+            tables["leaderboard"] = leaderboard(self._ranked, self._metric, "Each run's winner or a study's rows.")
+        return tables
+
+    def latex(self) -> bytes:
+        rows = [_named(run, row) for run, row in self._rows()]
+        return paper_table(rows, " ".join(self._notes()), is_ranked=self._is_same_split)
+
+    def _rows(self) -> list[tuple[FinishedRun, Row]]:
+        """A sweep's untrained model is left out."""
+        rows = []
+        for run in self._runs:
+            own = rows_of(run.summary, run.summary.model)
+            if not run.is_study:
+                own = [own[0], *(gda.model_copy(update={"label": "gda (baseline)"}) for gda in own[2:])]
+            rows += [(run, row) for row in own]
+        return rows
+
+    def _notes(self) -> list[str]:
+        notes = [
+            f"{run.name}: {what_ran(run.summary)}. {repeats(run.summary)} {scored_on(run.summary)}"
+            for run in self._runs
+        ]
+        return notes + [DIFFERENT_DATA] * (not self._is_same_split)
+
+    def _rank(self) -> list[Row]:
+        rows = [(_named(run, row), _repeats(run, row)) for run in self._runs for row in _rows_with_jackknives(run)]
+        if not rows:
+            return []
+        best = best_of((each for _, each in rows), self._metric)
+        return [row.model_copy(update={"behind_best": each.behind(best, self._metric)}) for row, each in rows]
+
+
+def _folds(run: FinishedRun) -> list[str]:
+    return [fold.fingerprint for fold in run.summary.folds] if isinstance(run.summary, StudySummary) else []
+
+
+def _named(run: FinishedRun, row: Row) -> Row:
+    return row.model_copy(update={"label": f"{run.name}: {row.label}"})
+
+
+def _rows_with_jackknives(run: FinishedRun) -> list[Row]:
+    rows = rows_of(run.summary, run.summary.model)
+    return [row for row in rows if row.trials and all(run.folder.has(jackknife_file(trial)) for trial in row.trials)]
+
+
+def _repeats(run: FinishedRun, row: Row) -> Repeats:
+    rows, folds = len(run.summary.rows) if isinstance(run.summary, StudySummary) else 1, len(_folds(run)) or 1
+    return Repeats(
+        (trial // rows % folds, run.folder.read_record(jackknife_file(trial), Jackknives)) for trial in row.trials
+    )

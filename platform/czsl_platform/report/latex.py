@@ -1,0 +1,36 @@
+"""Writing LaTeX tables that need no package, unless they are longer than a page."""
+
+import re
+from collections.abc import Sequence
+
+COMMANDS = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "±": r"$\pm$",
+    "\N{EN DASH}": "--",
+    **{sign: f"${sign}$" for sign in "<>|"},
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+}
+# The folders above a backbone's own, which may have spaces; and those of any other absolute path.
+FOLDERS = re.compile(r"(?<=local-dir:)/(?:(?! and )[^;,(])*/|(?<=[\s='\"])/\S*/")
+PAGE_ROWS = 45  # more need the package longtable
+
+
+def plain(text: str) -> str:
+    """Text that LaTeX sets as it is. A table goes into a paper, so a local path is cut to its last name."""
+    return FOLDERS.sub("", " ".join(text.split())).translate(str.maketrans(COMMANDS))
+
+
+def table(caption: str, columns: str, head: Sequence[Sequence[str]], body: Sequence[Sequence[str]]) -> bytes:
+    """The cells are LaTeX already."""
+    # The braces keep a label that starts with [ or * from being read as part of the line break before it.
+    top, rest = ([" & ".join([f"{{{row[0]}}}", *row[1:]]) + r" \\" for row in rows] for rows in (head, body))
+    title, lines = rf"\caption{{{plain(caption)}}}", [r"\hline", *top, r"\hline", *rest, r"\hline"]
+    size = r"\scriptsize\setlength{\tabcolsep}{2.5pt}" if len(columns) > 6 else ""
+    if len(body) > PAGE_ROWS:
+        lines = ["{" + size, rf"\begin{{longtable}}{{{columns}}}", rf"{title} \\", *lines, r"\end{longtable}}"]
+    else:
+        lines = [rf"\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}"]
+        lines = [r"\begin{table*}", title, r"\centering" + size, *lines, r"\end{table*}"]
+    return "\n".join([*lines, ""]).encode()

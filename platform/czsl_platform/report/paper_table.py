@@ -1,0 +1,71 @@
+"""Test results as papers print them: a line for each model, the worlds side by side, and the best in bold."""
+
+from collections.abc import Sequence
+
+from czsl_models.data.dataset import WORLDS
+from czsl_models.io.files import Files
+from czsl_platform.report import latex
+from czsl_platform.report.results import figure, results_table, rows_of, study_csv
+from czsl_platform.report.sentences import repeats, scored_on, what_ran
+from czsl_platform.report.tables import interval_text
+from czsl_platform.runs.records import Figure, Figures, Row, StudySummary, SweepSummary
+
+COLUMNS = {"seen": "S", "unseen": "U", "hm": "HM", "auc": "AUC", "auc_exact": "exact"}
+WITH_INTERVAL = ("auc", "auc_exact")
+LEGEND = (
+    "Test figures in percent: the best seen (S) and unseen (U) accuracy and harmonic mean (HM), and the AUC over the "
+    "usual sample of biases and over all of them (exact), with its 95% interval over pairs beneath."
+)
+
+
+def table_files(summary: StudySummary) -> Files:
+    markdown = results_table(summary).markdown()
+    return {"results.md": markdown, "results.tex": run_table(summary), "results.csv": study_csv(summary)}
+
+
+def run_table(summary: SweepSummary | StudySummary) -> bytes:
+    rows, caption = rows_of(summary, summary.model), f"{what_ran(summary)}. {repeats(summary)} {scored_on(summary)}"
+    if isinstance(summary, SweepSummary):
+        return paper_table(rows, caption)
+    if "probability" in summary.scales:
+        changes = ({"label": f"{row.label}, on probabilities", "test": row.test_probability} for row in summary.rows)
+        rows = [*rows, *(row.model_copy(update=each) for row, each in zip(summary.rows, changes, strict=True))]
+    if summary.published:
+        test = {world: Figures.model_validate(figures) for world, figures in summary.published.items()}
+        rows = [*rows, Row.model_validate({"label": "published", "params": {}, "trials": [], "test": test})]
+    expected = len(summary.seeds) * (len(summary.folds) or 1)
+    short = [
+        f"{row.label} has {len(row.trials)} of its {expected} trials."
+        for row in summary.rows
+        if len(row.trials) < expected
+    ]
+    return paper_table(rows, " ".join([caption, *short, *summary.notes]))
+
+
+def paper_table(rows: Sequence[Row], caption: str, is_ranked: bool = True) -> bytes:
+    keys = [(world, key) for world in WORLDS for key in COLUMNS]
+    cells = [[figure(row.test.get(world), key) for world, key in keys] for row in rows]
+    bests = [max((each.mean for each in column if each), default=None) for column in zip(*cells, strict=True)]
+    body = []
+    for row, figures in zip(rows, cells, strict=True):
+        values = (_value(each, best if is_ranked else None) for each, best in zip(figures, bests, strict=True))
+        body.append([latex.plain(row.label), *values])
+        intervals = [
+            _interval(each) if key in WITH_INTERVAL else "" for each, (_, key) in zip(figures, keys, strict=True)
+        ]
+        body += [["", *intervals]] if any(intervals) else []
+    worlds = [rf"\multicolumn{{{len(COLUMNS)}}}{{|c}}{{{world.capitalize()} world}}" for world in WORLDS]
+    head = [["", *worlds], ["Model", *(COLUMNS[key] for _, key in keys)]]
+    legend = LEGEND + " The best of each column is bold." * is_ranked
+    return latex.table(f"{caption} {legend}", "l" + ("|" + "c" * len(COLUMNS)) * len(WORLDS), head, body)
+
+
+def _value(cell: Figure | None, best: float | None) -> str:
+    if not cell:
+        return "--"
+    text = f"{cell.mean:.1f}"
+    return rf"\textbf{{{text}}}" if best is not None and text == f"{best:.1f}" else text
+
+
+def _interval(cell: Figure | None) -> str:
+    return rf"{{\tiny {latex.plain(interval_text(cell.interval))}}}" if cell and cell.interval else ""

@@ -1,0 +1,113 @@
+"""Results in words, for the terminal and the report alike."""
+
+from collections.abc import Sequence
+
+from czsl_models.core.results import Counts, SelectionMetric
+from czsl_platform.report.tables import as_text, interval_text
+from czsl_platform.runs.records import Figure, Figures, Row, Standing, StudySummary, SweepSummary
+
+VERDICTS = {"best": "best", "level": "level", "behind": "behind", "ahead": "ahead", "unknown": "cannot tell"}
+NEEDED = "that needs at least two seen pairs and two unseen ones"
+
+
+def what_ran(summary: SweepSummary | StudySummary) -> str:
+    """For a caption: what a sweep or a study ran on what, with any caution about the backbone."""
+    name = summary.study if isinstance(summary, StudySummary) else summary.model
+    backbones = summary.backbones if isinstance(summary, StudySummary) else [summary.backbone]
+    named = (each.name + (f" ({each.note})" if each.note else "") for each in backbones)
+    return f"{'Models' if name == 'compare' else name} on {summary.data.name} with {' and '.join(named)}"
+
+
+def repeats(summary: SweepSummary | StudySummary) -> str:
+    seeds, folds = (len(summary.seeds), len(summary.folds)) if isinstance(summary, StudySummary) else (1, 0)
+    return f"{counted(seeds, 'seed')}, {counted(folds, 'fold') if folds else 'on one split'}."
+
+
+def scored_on(summary: SweepSummary | StudySummary) -> str:
+    """How many pictures and unseen pairs the figures rest on; nothing for a run that did not record it."""
+    row = best_row(summary)
+    val, test = row.val["closed"], row.test["closed"]
+    if not test.pictures:
+        return ""
+    folds = len(summary.folds) if isinstance(summary, StudySummary) else 0
+    text = f"{f'Over {folds} folds, validation' if folds else 'Validation'} has {counts(val)}; test has {counts(test)}."
+    if lacking := [name for name, each in (("validation", val), ("test", test)) if not each.interval.get("auc_exact")]:
+        text += f" There is no interval on {' or '.join(lacking)}: {NEEDED}{' in each fold' * bool(folds)}."
+    return text
+
+
+def counts(of: Counts) -> str:
+    return f"{counted(of.pictures or 0, 'picture')} and {counted(of.unseen_pairs or 0, 'unseen pair')}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def best_row(summary: SweepSummary | StudySummary) -> Row:
+    if isinstance(summary, SweepSummary):
+        return Row.of(summary.model, summary.best)
+    metric, rows = SelectionMetric.parse(summary.metric), [row for row in summary.rows if row.trials]
+    named = [row for row in rows if row.behind_best and row.behind_best.verdict == "best"]
+    return max(named or rows, key=lambda row: row.val[metric.world].metrics[metric.key].mean)
+
+
+def headline(summary: SweepSummary | StudySummary) -> str:
+    """What `czsl predict` gives with no flags."""
+    row = best_row(summary)
+    if isinstance(summary, SweepSummary):
+        return _accuracy(row.predict, row.test["closed"], f"in the {summary.best.default_world} world")
+    if not row.predict:
+        area = row.test["closed"].metrics["auc_exact"].mean
+        return f"The best row on validation, “{row.label}”, has a mean closed-world test AUC of {area:.1f}."
+    if summary.selected:
+        return _accuracy(
+            summary.selected.predict, row.test["closed"], "with the model that each fold's validation chose"
+        )
+    return _accuracy(
+        row.predict, row.test["closed"], f"with “{row.label}”" + ", the best on validation" * (len(summary.rows) > 1)
+    )
+
+
+def findings(summary: SweepSummary | StudySummary) -> list[str]:
+    """How the best model stands against the others."""
+    if isinstance(summary, StudySummary):
+        return verdict([*summary.rows, *filter(None, [summary.baseline])])
+    rivals = {"the untrained model": summary.untrained, "gda": summary.gda}
+    return [
+        f"On validation, {name} is as good as the winner, as far as these pairs can tell: {_gap(behind)}."
+        for name, result in rivals.items()
+        if result and (behind := result.behind_best) and _is_as_good(behind)
+    ]
+
+
+def verdict(rows: Sequence[Row]) -> list[str]:
+    labels = {
+        kind: [f"“{row.label}”" for row in rows if row.behind_best and row.behind_best.verdict == kind]
+        for kind in VERDICTS
+    }
+    phrases = {"behind": "ahead of", "level": "level with", "ahead": "behind", "unknown": "without an interval against"}
+    parts = [f"{phrase} {' and '.join(labels[kind])}" for kind, phrase in phrases.items() if labels[kind]]
+    return [f"On validation, {labels['best'][0]} is the best: {'; '.join(parts)}."] if parts else []
+
+
+def _is_as_good(behind: Standing) -> bool:
+    return behind.mean <= 0 or behind.verdict == "level"
+
+
+def _gap(behind: Standing) -> str:
+    lead = as_text(Figure(behind.mean, None, behind.interval))
+    return f"the winner leads by {lead}"
+
+
+def _accuracy(predicted: Figures | None, test: Counts, how: str) -> str:
+    assert predicted
+    overall, seen, unseen = (predicted.metrics[key] for key in ("accuracy", "seen", "unseen"))
+    interval = (
+        f"95% interval {interval_text(overall.interval)}" if overall.interval else "too few pairs for an interval"
+    )
+    size = f" Test has {counts(test)}." if test.pictures else ""
+    return (
+        f"Test accuracy of `czsl predict`: {overall.mean:.1f}% ({interval}), {how}; "
+        f"{as_text(seen._replace(sd=None))} on seen pairs and {as_text(unseen._replace(sd=None))} on unseen.{size}"
+    )

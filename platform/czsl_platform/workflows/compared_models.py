@@ -1,0 +1,35 @@
+"""The settings of each model in a comparison: its own defaults, but for what the user has set for all."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from czsl_models.core.model_config import model_config_class
+from czsl_models.errors import InputError, suggest
+from czsl_platform.runs.config import ComparisonConfig
+
+
+def with_models(
+    defaults: ComparisonConfig, names: list[str], changes: Mapping[str, Any], given: set[str]
+) -> ComparisonConfig:
+    """`given` are the settings in a file or among the `changes`. A `model.` one goes to each model that has it."""
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            f"{repeated[0]} is named twice. To compare its settings, use `czsl ablate {repeated[0]} --vary`."
+        )
+    config = defaults.replace({key: value for key, value in changes.items() if not key.startswith("model.")})
+    if others := sorted(config.models.keys() - set(names)):
+        raise InputError(f"there are settings for {others[0]}, which is not among the models: {', '.join(names)}")
+    models, known = {}, set()
+    for name in names:
+        kind = model_config_class(name)
+        fields = {f"model.{field}" for field in kind.model_fields}
+        own = {key: value for key, value in kind.defaults.items() if key not in given}
+        if config.backbone == "auto":
+            own["backbone"] = kind().default_backbone(demo=config.data == "demo")
+        own |= {key: value for key, value in config.models.get(name, {}).items() if key not in changes}
+        models[name] = own | {key: value for key, value in changes.items() if key in fields}
+        known |= fields
+    if unknown := [key for key in changes if key.startswith("model.") and key not in known]:
+        raise InputError(f"none of these models has the setting {unknown[0]}. {suggest(unknown[0], sorted(known))}")
+    return config.replace({"models": models})
