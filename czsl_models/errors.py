@@ -18,7 +18,14 @@ class InputError(_CzslError):
 
 
 class DamagedFileError(InputError):
-    """A file that czsl stored is missing, or is not as it was written. The message names it."""
+    """A file that czsl stored is missing, or is not as it was written. Its arguments are the fault and any advice."""
+
+    @property
+    def fault(self) -> str:
+        return str(self.args[0])
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
 
 
 class DamagedModelError(DamagedFileError):

@@ -110,7 +110,7 @@ def load_model(
         model = _build(folder, description, device, backbone)
         only = _restore(folder, model, tensors, description.threshold, other_code)
     except DamagedModelError as error:
-        raise DamagedModelError(f"{error} Copy it again; or if it is in a run, `czsl resume` mends it.") from None
+        raise DamagedModelError(error.fault, "Copy it again; or if it is in a run, `czsl resume` mends it.") from None
     rest = description.data_fingerprint, description.closed_pairs, description.default_world, description.code
     return SavedModel(model, description.bias, only, *rest)
 

@@ -1,11 +1,13 @@
 """Recognising a full disk, in whichever library's words, and saying where it is."""
 
 import errno
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 MESSAGES = ("No space left on device", "Disk quota exceeded", "File too large", "database or disk is full")
+PREFIX = "No space left on device for "
 
 
 class FullDiskError(OSError):
@@ -13,25 +15,25 @@ class FullDiskError(OSError):
 
     @classmethod
     def at(cls, place: object, advice: str = "Free some space there.") -> "FullDiskError":
-        return cls(errno.ENOSPC, f"No space left on device for {place}. {advice}")
+        return cls(errno.ENOSPC, f"{PREFIX}{place}. {advice}")
 
     def __str__(self) -> str:
         return str(self.strerror)
 
 
-def tells_of_full_disk(message: str) -> bool:
-    """For errors of SQLite, of pyarrow and of other processes, which give the cause only there."""
-    return any(words in message for words in MESSAGES)
+def full_disk_in(message: str, place: object) -> FullDiskError | None:
+    """For errors of SQLite, of pyarrow and of other processes, which give the cause only in their message."""
+    if named := re.search(f"{PREFIX}.*", message):
+        return FullDiskError(errno.ENOSPC, named[0])
+    return FullDiskError.at(place) if any(words in message for words in MESSAGES) else None
 
 
 def as_full_disk(error: BaseException | None, place: object) -> FullDiskError | None:
     """If a full disk caused this error, the one to raise in its stead. `place` is named unless the cause names one."""
-    found = None
-    while error and not isinstance(error, FullDiskError):
-        if getattr(error, "errno", None) in CODES or tells_of_full_disk(str(error)):
-            found = FullDiskError.at(place)
-        error = error.__cause__
-    return error if isinstance(error, FullDiskError) else found
+    if error is None or isinstance(error, FullDiskError):
+        return error
+    by_code = FullDiskError.at(place) if getattr(error, "errno", None) in CODES else None
+    return as_full_disk(error.__cause__, place) or full_disk_in(str(error), place) or by_code
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from pyarrow import ArrowException, fs
 
+from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.files import atomic
 from czsl_models.io.uris import is_uri, without_credentials
 
@@ -77,8 +78,14 @@ class Remote:
             _copy(LOCAL, source.absolute(), self.system, self.path)
             return
         temporary = self.path.with_name(f".{uuid.uuid4().hex}.partial")
-        self.system.create_dir(str(self.path.parent))
-        _copy(LOCAL, source.absolute(), self.system, temporary)
+        with naming_full_disk(self.parent.uri):
+            self.system.create_dir(str(self.path.parent))
+            try:
+                _copy(LOCAL, source.absolute(), self.system, temporary)
+            except ERRORS:
+                with suppress(*ERRORS):
+                    self.system.delete_file(str(temporary))
+                raise
         self.system.move(str(temporary), str(self.path))
 
     def delete(self) -> None:

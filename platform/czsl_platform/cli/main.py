@@ -1,6 +1,5 @@
 """Choosing a command, and turning its outcome into an exit code."""
 
-import io
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -11,6 +10,7 @@ from czsl_models.io.uris import without_credentials
 from czsl_models.version import VERSION
 from czsl_platform.cli.output import err, showing_progress
 from czsl_platform.cli.signals import ending_as_interrupt
+from czsl_platform.cli.streams import surviving_readers
 from czsl_platform.cluster.environment import library_environment
 
 COMMANDS = {
@@ -36,15 +36,23 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def exit_code(command: Callable[[], None]) -> int:
     """Run a command: 0 done, 2 the input is wrong, 1 the work failed, 130 interrupted."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell must not lose a result
+    with surviving_readers():
+        return _outcome(command)
+
+
+def _outcome(command: Callable[[], None]) -> int:
     try:
         with library_environment(), showing_progress(), ending_as_interrupt():
             command()
+            print(end="", flush=True)  # a full disk is told here, and not as Python exits
     except InputError as error:
         return _fail(f"error: {error}", 2)
     except (RunError, OSError) as error:
         return _fail(f"failed: {error}", 1)
+    except UnicodeEncodeError as error:
+        if error.encoding != "utf-8":
+            raise
+        return _fail(f"error: {error.object[:300]!a} is not UTF-8, which a library needs it to be. Rename it.", 2)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
     except (MemoryError, RuntimeError) as error:

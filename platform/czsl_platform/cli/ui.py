@@ -26,8 +26,10 @@ def ui(runs: Path = RUNS, /, experiment: str | None = None, port: int = 5000, br
         browser: Open the page in a browser.
     """
     uri, key = store.find(runs)
-    from czsl_platform.tracking.view import save_view  # it imports MLflow
+    from czsl_platform.tracking.client import find_artifacts  # these import MLflow
+    from czsl_platform.tracking.view import save_view
 
+    find_artifacts(uri)
     pages = save_view(uri, experiment, key)
 
     def show(site: str) -> None:

@@ -17,6 +17,9 @@ from czsl_models.io.environment import restored_environment
 from czsl_models.io.files import cache_root
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+# A socket's path may have 103 bytes on macOS and 107 on Linux, and Ray adds up to 68 to that of its temporary folder.
+LONGEST_TEMPORARY_FOLDER = 35
+SHORT_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 # The libraries read these when they are imported.
 LIBRARY_SWITCHES = {
@@ -90,7 +93,7 @@ def local_cluster_variables() -> Iterator[dict[str, str]]:
     model caches, credentials and Ray's token.
     """
     real = Path.home()
-    with TemporaryDirectory(prefix="czsl-home-") as name:
+    with TemporaryDirectory(prefix="czsl-home-") as name, _short_temporary_folder() as temporary:
         home = Path(name)
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
         (home / ".ray").mkdir(mode=0o700)  # Ray refuses a link in this folder's place
@@ -98,4 +101,18 @@ def local_cluster_variables() -> Iterator[dict[str, str]]:
             link = home / entry.relative_to(real)
             if not link.exists():
                 link.symlink_to(entry)
-        yield {**LIBRARY_SWITCHES, **LOCAL_CLUSTER_SWITCHES, "HOME": name, "CZSL_CACHE": str(cache_root())}
+        yield {**LIBRARY_SWITCHES, **LOCAL_CLUSTER_SWITCHES, **temporary, "HOME": name, "CZSL_CACHE": str(cache_root())}
+
+
+@contextmanager
+def _short_temporary_folder() -> Iterator[dict[str, str]]:
+    """If the user's is too long for Ray's sockets, Ray gets a short link to it, so that its files still go there."""
+    chosen = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or ""
+    short = next((folder for folder in SHORT_FOLDERS if os.access(folder, os.W_OK)), None)
+    if not short or (len(chosen) <= LONGEST_TEMPORARY_FOLDER and chosen.isascii()):
+        yield {}
+        return
+    (target := Path(chosen).absolute()).mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix="czsl-", dir=short) as folder:
+        (link := Path(folder, "tmp")).symlink_to(target)
+        yield {"RAY_TMPDIR": str(link)}

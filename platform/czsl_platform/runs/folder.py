@@ -1,10 +1,9 @@
 """A run's folder, which only the driver writes. `docs/formats.md` describes each file."""
 
-import json
 import shlex
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,12 +11,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import ValidationError
 
 from czsl_models.config import explain
+from czsl_models.core.model_files import MODEL_FILES, read_model_files
 from czsl_models.core.results import Epoch, Record
-from czsl_models.errors import InputError
-from czsl_models.io.files import Files, write_bytes, write_json
+from czsl_models.errors import DamagedFileError, DamagedModelError, InputError
+from czsl_models.io.checksums import CHECKSUM, checksum, has_changed
+from czsl_models.io.disk import naming_full_disk
+from czsl_models.io.files import Files, write_bytes, write_files, write_json
 from czsl_models.training import CHECKPOINTS
 from czsl_platform.runs.info import RunInfo
-from czsl_platform.runs.places import RUNS, persistent_path
+from czsl_platform.runs.json_files import read_json
+from czsl_platform.runs.places import DATABASE, RUNS, persistent_path, sqlite_file
 from czsl_platform.runs.records import StoredTrial, StudySummary, SweepSummary
 from czsl_platform.runs.trial import Trial
 
@@ -30,8 +33,15 @@ FORMAT_VERSION = 1
 RUN_FILE, CONFIG_FILE, SUMMARY_FILE = "run.json", "config.json", "summary.json"
 SWEEP_FILE, STUDY_FILE = "sweep.json", "study.json"
 REPORT_FILE, JOURNAL_FILE = "report.html", "optuna.journal"
-MODEL_FILES = ("weights.safetensors", "model.json")
 ERROR_FILE, OUTPUT_FILE = "error.txt", "output.txt"  # of a trial
+# Of the files that are read without a typed record: the keys that are looked up.
+NEEDED: dict[str, dict[str, type]] = {
+    CONFIG_FILE: {"model.name": str, "data": str, "backbone": str},
+    SWEEP_FILE: {"settings": dict},
+    STUDY_FILE: {"settings": dict, "study": str, "rows": list},
+    "pictures.json": {"pictures": list},
+}
+NEVER_MENDED = (RUN_FILE, CONFIG_FILE, SWEEP_FILE, STUDY_FILE)
 
 
 @dataclass(frozen=True)
@@ -59,7 +69,10 @@ class RunFolder:
         return (self.path / name).is_file()
 
     def write(self, name: str, content: Record | dict[str, Any]) -> Path:
-        write_json(self.path / name, as_stored(content))
+        stored = as_stored(content)
+        if name == CONFIG_FILE:  # users edit it, and give it to --config
+            del stored[CHECKSUM]
+        write_json(self.path / name, stored)
         return self.publish(self.path / name)
 
     def put(self, name: str, content: bytes) -> Path:
@@ -77,27 +90,47 @@ class RunFolder:
             self.storage.delete(name)
         (self.path / name).unlink(missing_ok=True)
 
-    def read(self, name: str) -> dict[str, Any]:
-        path = self.path / name
-        try:
-            content: dict[str, Any] = json.loads(path.read_bytes())
-            if content["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{path} has a newer format than this czsl reads. Upgrade czsl.")
-        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged or missing ({error!r}). Restore it, or start a new run.") from None
+    def remove_folder(self, name: str) -> None:
+        if (self.path / name).exists():
+            if self.storage:
+                self.storage.delete_folder(name)
+            shutil.rmtree(self.path / name)
+
+    def read(self, name: str, changed_ok: bool = False) -> dict[str, Any]:
+        """`run.json` decides no result, and its places may be edited. So a change to it is left to a warning."""
+        content = read_json(self.path / name, FORMAT_VERSION, NEEDED.get(name, {}), _advice(name))
+        if has_changed(content) and not (changed_ok or name == RUN_FILE):
+            raise DamagedFileError(f"{self.path / name} is damaged (its checksum is wrong).", _advice(name))
+        if name == CONFIG_FILE and "top" in content and "trials" not in content:  # which marks a sweep's
+            raise DamagedFileError(f"{self.path / name} is damaged (the key 'trials' is missing).", _advice(name))
         return content
 
     def read_record(self, name: str, kind: type[Stored]) -> Stored:
         try:
             return kind.model_validate(self.read(name))
         except (ValidationError, KeyError, TypeError) as error:
-            cause = explain(error).splitlines()[0] if isinstance(error, ValidationError) else repr(error)
-            raise InputError(f"{self.path / name} is damaged ({cause}). Restore it, or start a new run.") from None
+            cause = explain(error).splitlines()[0][:200] if isinstance(error, ValidationError) else repr(error)
+            raise DamagedFileError(f"{self.path / name} is damaged ({cause}).", _advice(name)) from None
 
     def info(self) -> RunInfo:
+        """If its MLflow store has moved with it, that is now the one beside it, which needs no URI."""
         if not self.has(RUN_FILE):
             raise InputError(f"{self.path} is not a run's folder: it has no {RUN_FILE}")
-        return self.read_record(RUN_FILE, RunInfo)
+        info, beside = self.read_record(RUN_FILE, RunInfo), self.path.resolve().parent / DATABASE
+        store = sqlite_file(info.tracking_uri)
+        if store and store != beside and store.name == DATABASE and beside.is_file():
+            place = self.recorded_place()
+            if not store.exists() or (place and place.parent == store.parent):
+                return info.model_copy(update={"tracking_uri": None})
+        return info
+
+    def recorded_place(self) -> Path | None:
+        """Where the run says that it is. The first release says so only in the summary."""
+        for name in (RUN_FILE, SUMMARY_FILE):
+            with suppress(DamagedFileError):
+                if isinstance(place := self.read(name).get("folder"), str):
+                    return Path(place)
+        return None
 
     def summary(self) -> SweepSummary | StudySummary:
         if not self.has(SUMMARY_FILE):
@@ -111,9 +144,13 @@ class RunFolder:
         in_own_files = range(len(stored.history) + 1, stored.epochs + 1)
         return Trial.restore(stored, [self.read_record(_epoch_file(number, each), Epoch) for each in in_own_files])
 
+    def trial_numbers(self) -> list[int]:
+        """With those whose record is lost."""
+        names = {path.parent.name for path in self.path.glob("trials/*/[!.]*")}
+        return sorted(map(int, filter(str.isdecimal, names)))
+
     def read_trials(self) -> list[Trial]:
-        names = (path.parent.name for path in self.path.glob("trials/*/trial.json"))
-        return [self.read_trial(number) for number in sorted(map(int, filter(str.isdecimal, names)))]
+        return [self.read_trial(number) for number in self.trial_numbers()]
 
     def write_trial(self, trial: Trial) -> None:
         """A running trial's history is left out, so that an epoch costs the same however many came before."""
@@ -130,41 +167,48 @@ class RunFolder:
                 self.write_epoch(trial.id, epoch)
 
     def append_output(self, trial: int, text: str) -> None:
-        with (self.path / f"trials/{trial}/{OUTPUT_FILE}").open("a", encoding="utf-8", errors="replace") as file:
+        path = self.path / f"trials/{trial}/{OUTPUT_FILE}"
+        with naming_full_disk(path.parent), path.open("a", encoding="utf-8", errors="replace") as file:
             file.write(text)
 
     def read_model(self, trial: int) -> Files:
-        paths = (self.path / f"trials/{trial}/{name}" for name in MODEL_FILES)
-        return {path.name: path.read_bytes() for path in paths if path.exists()}
+        try:
+            return read_model_files(self.path / f"trials/{trial}")
+        except DamagedModelError as error:
+            raise DamagedModelError(error.fault, f"`{self.resume_command}` mends it, or trains it again.") from None
 
     def checkpoints(self, trial: int) -> list[Path]:
         return sorted(self.path.glob(f"trials/{trial}/{CHECKPOINTS}/*.safetensors"))
 
     def put_trial_files(self, trial: int, files: Files) -> None:
         """The model goes first, so that no checkpoint tells of a best epoch that was not saved."""
-        for name in dict.fromkeys([*(name for name in MODEL_FILES if name in files), *files]):
-            self.put(f"trials/{trial}/{name}", files[name])
+        self._put_model(f"trials/{trial}", files)
+        for name in files:
+            if name not in MODEL_FILES:
+                self.put(f"trials/{trial}/{name}", files[name])
 
     def drop_resume_files(self, trial: int) -> None:
         """The checkpoints and the epochs' own files, once the trial is over."""
-        for name in (f"trials/{trial}/{CHECKPOINTS}", f"trials/{trial}/epochs"):
-            if (self.path / name).exists():
-                if self.storage:
-                    self.storage.delete_folder(name)
-                shutil.rmtree(self.path / name)
+        for name in (CHECKPOINTS, "epochs"):
+            self.remove_folder(f"trials/{trial}/{name}")
 
     def keep_winner(self, trial: int) -> None:
-        """An earlier winner's description goes first, so that it never stands beside the new weights."""
-        model = self.read_model(trial)
-        self.remove(f"best/{MODEL_FILES[-1]}")
-        for name, content in model.items():
-            self.put(f"best/{name}", content)
+        self._put_model("best", self.read_model(trial))
+
+    def _put_model(self, place: str, files: Files) -> None:
+        """An earlier model stays whole until both files of this one are written."""
+        model = {f"{place}/{name}": files[name] for name in MODEL_FILES if name in files}
+        write_files(self.path, model)
+        if self.storage:
+            self.storage.upload_together(self.path, list(model))
 
     @contextmanager
     def using_scratch(self) -> Iterator[None]:
-        for leftover in self.path.rglob(".*.partial"):  # of a killed process, as is any scratch folder
+        for leftover in list(self.path.rglob(".*.partial")):  # of a killed process, as is any scratch folder
             if leftover.is_file():
                 leftover.unlink()
+            else:
+                shutil.rmtree(leftover, ignore_errors=True)
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.scratch.mkdir()
         try:
@@ -176,7 +220,12 @@ class RunFolder:
 def as_stored(content: Record | dict[str, Any]) -> dict[str, Any]:
     """What a JSON file holds of a record."""
     values = content.model_dump(mode="json") if isinstance(content, Record) else content
-    return {"format_version": FORMAT_VERSION, **values}
+    stored = {"format_version": FORMAT_VERSION, **values}
+    return stored | {CHECKSUM: checksum(stored)}
+
+
+def _advice(name: str) -> str:
+    return "Restore it, or start a new run." if name in NEVER_MENDED else "Restore it, or `czsl resume` the run."
 
 
 def _epoch_file(trial: int, epoch: int) -> str:

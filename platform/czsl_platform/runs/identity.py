@@ -1,5 +1,6 @@
 """Telling whether a command asks for the run that a folder holds, so that it may carry on there."""
 
+import logging
 from typing import Any
 
 from czsl_models.config import flatten
@@ -15,7 +16,10 @@ WHEN_ABSENT = {"metric": str(DEFAULT_METRIC), "sampler": "tpe", "scheduler": "as
 
 def check_same(folder: RunFolder, wanted: dict[str, Any], dataset: Dataset) -> None:
     stored: dict[str, Any] = WHEN_ABSENT | _stored(folder)
-    stored["settings"] = Settings.parse(stored["settings"]).model_dump(mode="json")  # with any that czsl has gained
+    try:
+        stored["settings"] = Settings.parse(stored["settings"]).model_dump(mode="json")  # with any that czsl has gained
+    except InputError as error:
+        raise InputError(f"the settings that {folder.path} has stored do not fit its model. {error}") from None
     before, now = flatten(stored), flatten(wanted)
     free = [f"settings.{name}" for name in MEMORY_SETTINGS]
     changed = [key for key, value in now.items() if before.get(key, value) != value and key not in free]
@@ -34,9 +38,13 @@ def _stored(folder: RunFolder) -> dict[str, Any]:
     for name in (STUDY_FILE, SWEEP_FILE):
         if folder.has(name):
             return folder.read(name)
-    config = folder.read(CONFIG_FILE)  # not every sweep of format 1 has a file of its own for this
+    if folder.info().folder:  # not every sweep of the first release has a file of its own for this
+        logging.getLogger(__name__).warning(
+            f"{folder.path / SWEEP_FILE} is missing, so {CONFIG_FILE} is taken on trust"
+        )
+    config = folder.read(CONFIG_FILE)
     return {
-        "settings": {name: config[name] for name in Settings.model_fields},
+        "settings": {name: config[name] for name in Settings.model_fields if name in config},
         "search": sorted(config.get("search", ())),
         "data_fingerprint": folder.info().data.fingerprint,
     }

@@ -22,3 +22,6 @@ class RunInfo(Record):
     source: str | None = None  # of the data
     storage: str | None = None
     tracking_uri: str | None = None
+    folder: str | None = None  # where it was when this was written
+    copied_from: str | None = None  # the id of the run whose folder this began as a copy of
+    digests: dict[str, str] = Field(default_factory=dict)  # SHA-256, by name, of files that have no checksum in them

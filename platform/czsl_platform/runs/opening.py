@@ -1,5 +1,7 @@
 """Opening a run's folder and its storage, locked against all other processes."""
 
+import json
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,15 +12,21 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from czsl_models.errors import InputError
+from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.remote import ERRORS, Remote
 from czsl_models.io.timeouts import with_timeout
 from czsl_models.io.uris import is_uri
+from czsl_platform.runs.copies import as_own_run, original_of
 from czsl_platform.runs.folder import CONFIG_FILE, RUN_FILE, RunFolder
 from czsl_platform.runs.info import RunInfo
-from czsl_platform.runs.places import RUNS, check_free, persistent_path, taken_error
+from czsl_platform.runs.mending import warn_of_changes
+from czsl_platform.runs.places import RUNS, check_free, check_utf8, persistent_path, taken_error
 from czsl_platform.runs.storage import LEASE, Storage, open_storage
+from czsl_platform.runs.syncing import pull, push
 
 NO_STORAGE = "none"
+
+logger = logging.getLogger(__name__)
 
 
 def open_root(storage: str | None) -> Remote | None:
@@ -33,7 +41,7 @@ def new_run(out: Path | None, label: str, root: Remote | None) -> Iterator[RunFo
     """Of two processes that want the same folder, one gets it."""
 
     def is_stored(path: Path) -> bool:
-        return root is not None and any((root / path.name / name).exists() for name in (RUN_FILE, LEASE))
+        return root is not None and _is_taken(root / path.name)
 
     if out:
         check_free(out)
@@ -58,25 +66,37 @@ def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -
     """
     given = Path(run) if Path(run).exists() else persistent_path(Path(run))
     here = None if is_uri(run) else RunFolder(given.resolve())
-    if here and not (here.has(RUN_FILE) and here.has(CONFIG_FILE)):
-        raise InputError(f"{run} is not a run's folder: it lacks {RUN_FILE} or {CONFIG_FILE}")
-    stored_at = here.info().storage if here else run
+    if here and (lacking := [name for name in (RUN_FILE, CONFIG_FILE) if not here.has(name)]):
+        raise InputError(f"{run} is not a run's folder: it lacks {' and '.join(lacking)}")
+    check_utf8(here.path if here else run, "Rename it, or move the run.")
+    stored_at, copy = here.info().storage if here else run, None
     if here and (stored_at != str(here.path) or storage):
         path = here.path
         if out and persistent_path(out) != path:
             raise InputError(f"the run is in {path}, and --out cannot move it")
         root = open_root(storage)
         place = root / path.name if root else _open_stored(stored_at) if stored_at and not storage else None
+        if original := original_of(here):
+            logger.info(f"{path} is a copy of {original}, and from now on a run of its own")
+            place = place and _free_place(place.parent, path.name)
+            copy = as_own_run(here.info(), path, place.uri if place else None)
     else:
         if storage:
             raise InputError(f"{run} is in a storage already. Leave out --storage.")
         place = _open_stored(str(stored_at))
         path = persistent_path(out or RUNS / place.path.name)
+        check_utf8(path, "Give another --out.")
     in_storage = place is not None and _storage_is_current(path, place)
     (path / "trials").mkdir(parents=True, exist_ok=True)
     with _locked(path, place) as folder:
-        if folder.storage:
-            (folder.storage.pull if in_storage else folder.storage.push)(path)
+        if copy:
+            RunFolder(path).write(RUN_FILE, copy)
+        if folder.storage and in_storage:
+            for name in pull(folder.storage.place, path):
+                folder.publish(path / name)
+        elif folder.storage:
+            push(path, folder.storage)
+        warn_of_changes(folder)
         yield folder
 
 
@@ -84,10 +104,20 @@ def copy_of_stored_run(uri: str) -> RunFolder:
     """To read a run, which may still be going on. Nothing is written to the storage."""
     place = _open_stored(uri)
     path = persistent_path(RUNS / place.path.name)
+    check_utf8(path, "Work in another folder.")
     if _storage_is_current(path, place):
         with suppress(Timeout), FileLock(path / ".lock").acquire(blocking=False):  # or it is being written right here
-            Storage(place).pull(path)
+            pull(place, path)
     return RunFolder(path)
+
+
+def _is_taken(place: Remote) -> bool:
+    return any((place / name).exists() for name in (RUN_FILE, LEASE))
+
+
+def _free_place(root: Remote, name: str) -> Remote:
+    places = (root / (f"{name}-{number}" if number > 1 else name) for number in count(1))
+    return next(place for place in places if not _is_taken(place))
 
 
 def _open_stored(uri: str) -> Remote:
@@ -113,9 +143,12 @@ def _storage_is_current(path: Path, place: Remote) -> bool:
         return True
     local = RunFolder(path).info()
     try:
-        stored = RunInfo.model_validate_json(text)
-    except ValueError as error:
-        raise InputError(f"{(place / RUN_FILE).uri} is damaged ({error!r}). Restore it.") from None
+        stored = RunInfo.model_validate(json.loads(text))
+    except ValueError:
+        raise InputError(
+            f"{(place / RUN_FILE).uri} is damaged. Unless another machine has resumed the run, "
+            f"copy {path / RUN_FILE} there."
+        ) from None
     here, there = local.commands, stored.commands
     shared = min(len(here), len(there))
     if stored.id != local.id or here[:shared] != there[:shared]:
@@ -127,7 +160,8 @@ def _storage_is_current(path: Path, place: Remote) -> bool:
 def _locked(path: Path, place: Remote | None) -> Iterator[RunFolder]:
     with ExitStack() as held:
         try:
-            held.enter_context(FileLock(path / ".lock").acquire(blocking=False))
+            with naming_full_disk(path):
+                held.enter_context(FileLock(path / ".lock").acquire(blocking=False))
         except Timeout:
             raise InputError(f"another process is working in {path}. Wait for it to end.") from None
         storage = Storage(place) if place and place.uri != str(path) else None
@@ -138,7 +172,8 @@ def _locked(path: Path, place: Remote | None) -> Iterator[RunFolder]:
 
 def _claim(path: Path) -> bool:
     try:
-        (path / "trials").mkdir(parents=True)
+        with naming_full_disk(path.parent):
+            (path / "trials").mkdir(parents=True)
     except FileExistsError:
         return False
     return True

@@ -10,11 +10,11 @@ from tempfile import NamedTemporaryFile
 from threading import Event
 
 from czsl_models.errors import InputError, RunError
-from czsl_models.io.parallel import parallel_map
+from czsl_models.io.disk import as_full_disk
 from czsl_models.io.remote import ERRORS, Remote
 from czsl_models.io.timeouts import in_background, with_timeout
 from czsl_models.io.uris import without_credentials
-from czsl_platform.runs.folder import RUN_FILE
+from czsl_platform.runs.places import check_utf8
 
 LEASE = ".lease"
 RENEWAL_SECONDS = 4
@@ -35,10 +35,11 @@ def open_storage(uri: str) -> Remote:
         marker.delete()
         return place
 
+    check_utf8(uri, "Give another --storage.")
     try:
         return with_timeout(probe)
     except ERRORS as error:
-        raise InputError(
+        raise as_full_disk(error, without_credentials(uri)) or InputError(
             f"cannot write to the storage {uri}: {error}\nCheck the URI, that its bucket exists, and the credentials."
         ) from None
 
@@ -55,21 +56,23 @@ class Storage:
     def upload(self, source: Path, name: str) -> None:
         self._with_retries(lambda: (self.place / name).upload(source))
 
+    def upload_together(self, folder: Path, names: list[str]) -> None:
+        """For files that are useless apart. After Ctrl-C, the rest still go."""
+        left = list(names)
+        try:
+            while left:
+                self.upload(folder / left[0], left[0])
+                del left[0]
+        except KeyboardInterrupt:
+            for name in left if not self._failing else ():
+                self.upload(folder / name, name)
+            raise
+
     def delete(self, name: str) -> None:
         self._with_retries((self.place / name).delete)
 
     def delete_folder(self, name: str) -> None:
         self._with_retries(lambda: _delete_folder(self.place / name))
-
-    def push(self, folder: Path) -> None:
-        """`run.json` goes last, since with it a storage counts as having the run."""
-        for path in sorted(folder.rglob("*"), key=lambda path: path.name == RUN_FILE):
-            if path.is_file() and not _is_hidden(name := path.relative_to(folder).as_posix()):
-                self.upload(path, name)
-
-    def pull(self, folder: Path) -> None:
-        names = [name for name in self.place.files() if not _is_hidden(name)]
-        list(parallel_map(lambda name: (self.place / name).download(folder / name), names, "Fetching the run", 8))
 
     @contextmanager
     def leased(self) -> Iterator[None]:
@@ -125,8 +128,8 @@ class Storage:
                 return
             except ERRORS as error:
                 self._failing = True
-                if not pauses:
-                    raise RunError(f"the storage {self.uri} cannot be written: {error}") from None
+                if (full := as_full_disk(error, self.uri)) or not pauses:
+                    raise full or RunError(f"the storage {self.uri} cannot be written: {error}") from None
                 logger.warning(
                     without_credentials(f"the storage cannot be written; trying again in {pauses[0]} s. {error}")
                 )
@@ -142,7 +145,3 @@ def _write(file: Remote, content: bytes) -> None:
 def _delete_folder(folder: Remote) -> None:
     if folder.exists():
         folder.system.delete_dir(str(folder.path))
-
-
-def _is_hidden(name: str) -> bool:
-    return any(part.startswith(".") for part in name.split("/"))

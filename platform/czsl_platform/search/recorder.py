@@ -5,9 +5,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
+from tempfile import gettempdir
 
 from czsl_models.core.results import Epoch
 from czsl_models.core.settings import Settings
+from czsl_models.io.disk import full_disk_in
+from czsl_models.io.files import cache_root
 from czsl_models.io.uris import without_credentials
 from czsl_platform.execution.job import Failure
 from czsl_platform.runs.folder import ERROR_FILE, OUTPUT_FILE, RunFolder
@@ -84,6 +87,9 @@ class TrialRecorder:
         return False
 
     def fail(self, trial: Trial, failure: Failure) -> None:
+        """A full disk ends the run, since the next trial would fail too."""
+        if full := full_disk_in(failure.error, f"the files of trial {trial.id}, in {gettempdir()} or {cache_root()}"):
+            raise full
         error, trace = without_credentials(failure.error), without_credentials(failure.traceback)
         is_new_bug = failure.is_bug and error not in (other.error for other in self.trials.values())
         logger.warning(f"trial {trial.id} {failure.status}: {error}" + (f"\n{trace.rstrip()}" if is_new_bug else ""))

@@ -11,6 +11,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from czsl_models.errors import RunError
+from czsl_models.io.disk import full_disk_in
 from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.environment import environment, quiet
 from czsl_platform.cluster.nodes import resources_of_this_node
@@ -51,7 +52,8 @@ def run_with_tune(job: Job, recorder: TrialRecorder, local: bool) -> None:
             handler.close()
             remove_abandoned_groups(seconds=5)
     if isinstance(error := tuning.exception(), tune.TuneError):  # it wraps what the recorder raised
-        raise RunError(f"the search could not go on: {str(error).strip().splitlines()[-1]}")
+        cause = str(error).strip().splitlines()[-1]
+        raise full_disk_in(cause, recorder.folder.path) or RunError(f"the search could not go on: {cause}")
     tuning.result()
 
 

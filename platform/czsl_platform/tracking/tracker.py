@@ -21,10 +21,12 @@ from mlflow.exceptions import MlflowException
 
 from czsl_models.config import flatten
 from czsl_models.errors import RunError
+from czsl_models.io.disk import as_full_disk
 from czsl_models.io.uris import without_credentials
 from czsl_platform.cluster.environment import quiet
 from czsl_platform.runs.config import EXPERIMENT
 from czsl_platform.runs.info import RunInfo
+from czsl_platform.runs.places import sqlite_file
 from czsl_platform.runs.records import MlflowRun, Status
 from czsl_platform.runs.trial import Trial
 from czsl_platform.tracking import store
@@ -62,7 +64,8 @@ class Tracker:
         """Open the store at `uri`, or else the one in the folder `runs`."""
         self._uri = uri or store.sqlite_uri(runs / store.DATABASE)
         self._client, self._experiment = open_experiment(self._uri, runs, experiment)
-        self._writer = BackgroundWriter(partial(self._client.get_experiment, self._experiment))
+        self._place = file.parent if (file := sqlite_file(self._uri)) else without_credentials(self._uri)
+        self._writer = BackgroundWriter(partial(self._client.get_experiment, self._experiment), self._place)
         self._parent = ""
         self._children: dict[int, _Child] = {}
 
@@ -75,10 +78,10 @@ class Tracker:
     @contextmanager
     def parent_run(self, entry: Entry, info: RunInfo) -> Iterator[None]:
         self._info, self._name, status = info, entry.name, "FAILED"
-        with quiet("mlflow"), self._writer:
+        with quiet("mlflow", logging.CRITICAL), self._writer:
             try:
                 self._parent = self._open(info.id, entry, {})
-                self._client.update_run(self._parent, "RUNNING")
+                self._client.update_run(self._parent, "RUNNING", entry.name)  # its folder may have been renamed
                 steps = count(self._last_step(self._parent, CPU_CURVE) + 1)
                 with sampling(lambda sample: self._log(metrics=_metrics(sample, next(steps)))):
                     yield
@@ -87,10 +90,14 @@ class Tracker:
                 status = "KILLED"
                 raise
             except MlflowException as error:
-                raise RunError(f"MLflow could not record the run: {error}") from None
+                raise as_full_disk(error, self._place) or RunError(
+                    f"MLflow could not record the run: {error}"
+                ) from None
             finally:
                 if self._parent:
                     self._close(status)
+        if self._writer.full:  # the results are whole, and a resume fills in the records
+            raise self._writer.full
 
     def log_trial(self, trial: Trial, entry: Entry, is_final: bool = False) -> str | None:
         """Returns the id of the trial's run, once the store has made it."""
@@ -154,7 +161,8 @@ class Tracker:
         self._client.log_batch(run, new, tags=_tags(entry.tags))
 
     def _open_child(self, trial: Trial, entry: Entry) -> _Child:
-        run = self._open(f"{self._info.id}/{trial.id}", entry, {PARENT_TAG: self._parent}, trial.mlflow_run_id)
+        known = None if self._info.copied_from else trial.mlflow_run_id  # a copy's trials name the original's runs
+        run = self._open(f"{self._info.id}/{trial.id}", entry, {PARENT_TAG: self._parent}, known)
         return _Child(run, self._last_step(run, LAST_CURVE))
 
     def _last_step(self, run: str, curve: str) -> int:
@@ -162,7 +170,7 @@ class Tracker:
 
     def _open(self, key: str, entry: Entry, tags: Mapping[str, str], known: str | None = None) -> str:
         """Find or make a run. A parameter that a resume has changed becomes a tag, unless the figures depend on it."""
-        run, texts = self._find(key, known), {k: str(v) for k, v in {**entry.params, **entry.final_params}.items()}
+        run, texts = self._find(key, known), {k: _text(v) for k, v in {**entry.params, **entry.final_params}.items()}
         if run and any(run.data.params.get(name, texts[name]) != texts[name] for name in entry.final_params):
             self._client.delete_run(run.info.run_id)
             run = None
@@ -192,4 +200,9 @@ def _metrics(figures: Mapping[str, float], step: int = 0) -> list[Metric]:
 
 
 def _tags(values: Mapping[str, Any]) -> list[RunTag]:
-    return [RunTag(key, str(value)) for key, value in values.items()]
+    return [RunTag(key, _text(value)) for key, value in values.items()]
+
+
+def _text(value: object) -> str:
+    """MLflow takes only UTF-8, which a path need not be."""
+    return str(value).encode(errors="backslashreplace").decode()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from queue import Queue
 from threading import Event, Thread
 
+from czsl_models.io.disk import FullDiskError, as_full_disk
 from czsl_models.io.timeouts import with_timeout
 from czsl_models.io.uris import without_credentials
 
@@ -18,14 +19,16 @@ logger = logging.getLogger(__name__)
 class BackgroundWriter:
     """Its thread runs during a `with` block. What has not been written when that ends is dropped."""
 
-    def __init__(self, ping: Callable[[], object]) -> None:
-        """`ping` raises an error while the store is away."""
+    def __init__(self, ping: Callable[[], object], place: object = "MLflow's store") -> None:
+        """`ping` raises an error while the store is away. `place` is named if its disk is full."""
         self._ping = ping
+        self._place = place
         self._writes: Queue[Callable[[], object]] = Queue()
         self._thread = Thread(target=self._work, daemon=True)
         self._closed = Event()
         self._away = False
         self.lost = 0  # writes that the store refused
+        self.full: FullDiskError | None = None  # if that is why it refused some
 
     def __enter__(self) -> None:
         self._thread.start()
@@ -62,6 +65,9 @@ class BackgroundWriter:
                 write()
                 return
             except Exception as error:  # MLflow passes on the errors of each database driver and artifact store
+                if full := as_full_disk(error, self._place):
+                    self.full = full
+                    return
                 refusals += self._await_store()
                 if refusals == ATTEMPTS:
                     self.lost += 1

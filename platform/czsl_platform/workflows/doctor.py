@@ -7,7 +7,6 @@ import subprocess
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, requires, version
 from pathlib import Path
-from urllib.parse import unquote
 
 from packaging.requirements import Requirement
 
@@ -16,7 +15,7 @@ from czsl_models.io.files import cache_root
 from czsl_models.io.uris import is_uri, without_credentials
 from czsl_models.version import VERSION
 from czsl_platform.runs.config import EXPERIMENT
-from czsl_platform.runs.places import RUNS, persistent_path
+from czsl_platform.runs.places import RUNS, check_utf8, persistent_path, sqlite_file
 from czsl_platform.tracking import store
 
 MODULES = ("torch", "torchvision", "open_clip", "timm", "ray.train", "ray.tune", "optuna", "mlflow")
@@ -88,18 +87,18 @@ def check_storage(storage: str | None) -> str:
     from czsl_platform.runs.opening import open_root
 
     root = open_root(storage)
-    for folder, remedy in (
-        (persistent_path(RUNS), "Give runs another --out"),
-        (cache_root(), "Set CZSL_CACHE to another folder"),
-    ):
-        if not os.access(_nearest_folder(folder), os.W_OK):
-            raise InputError(f"{folder} cannot be written. {remedy}.")
+    check_utf8(runs := persistent_path(RUNS), "Give runs another --out.")
+    if not os.access(_nearest_folder(runs), os.W_OK):
+        raise InputError(f"{runs} cannot be written. Give runs another --out.")
+    found = f"{root.uri if root else runs} can be written; the cache {cache_root()}"
+    if not os.access(_nearest_folder(cache_root()), os.W_OK):
+        if not any(cache_root().glob("*")):
+            raise InputError(f"{cache_root()} cannot be written. Set CZSL_CACHE to another folder.")
+        return f"{found} is read-only, and serves only what it holds"
     free = shutil.disk_usage(_nearest_folder(cache_root())).free / 1e9
     if free < LEAST_CACHE_GB:
         raise InputError(f"the cache {cache_root()} has {free:.1f} GB free. Free some, or set CZSL_CACHE.")
-    return (
-        f"{root.uri if root else persistent_path(RUNS)} can be written; the cache {cache_root()} has {free:.0f} GB free"
-    )
+    return f"{found} has {free:.0f} GB free"
 
 
 def check_tracking(given: str | None) -> str:
@@ -110,7 +109,7 @@ def check_tracking(given: str | None) -> str:
         check_server(uri)
         return f"{without_credentials(uri)} answers"
     uri = uri or store.sqlite_uri(runs / store.DATABASE)
-    if not (file := Path(unquote(uri.removeprefix("sqlite:///")))).exists():
+    if not ((file := sqlite_file(uri)) and file.exists()):
         return f"the first run will make {file}"
     open_experiment(uri, file.parent, EXPERIMENT)
     return f"{file} opens"

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -8,12 +9,13 @@ from safetensors.torch import load_file
 from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.errors import InputError
 from czsl_models.evaluation.scoring import embed_split
+from tests.damage import change_a_digit, delete, zero_the_end
 from tests.small import CPU, save_clip, shake
 
 
 @pytest.fixture
 def folder(make_model, tmp_path):
-    save_model(SavedModel(make_model(), {"closed": 0.5}), tmp_path / "model")
+    save_model(SavedModel(shake(make_model()), {"closed": 0.5}), tmp_path / "model")
     return tmp_path / "model"
 
 
@@ -68,3 +70,36 @@ def test_a_description_that_makes_no_sense_is_told_from_a_newer_one(folder, old,
     (folder / "model.json").write_text((folder / "model.json").read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
         load_model(folder, CPU)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("weights.safetensors", zero_the_end),
+        ("weights.safetensors", delete),
+        ("model.json", change_a_digit),
+        ("model.json", delete),
+    ],
+)
+def test_a_file_that_is_not_as_it_was_saved_is_named(folder, name, damage):
+    damage(folder / name)
+    with pytest.raises(InputError, match=re.escape(f"{folder / name} is ")):
+        load_model(folder, CPU)
+
+
+def test_another_models_weights_are_refused(folder, make_model, tmp_path):
+    save_model(SavedModel(make_model(), {"closed": 0.5}), tmp_path / "other")
+    shutil.copy(tmp_path / "other/weights.safetensors", folder)
+    with pytest.raises(InputError, match=r"weights\.safetensors is damaged"):
+        load_model(folder, CPU)
+
+
+def test_a_description_may_be_laid_out_anew_and_name_a_moved_backbone(folder, clip, tmp_path):
+    description = json.loads((folder / "model.json").read_text())
+    description["config"]["backbone"] = f"local-dir:{shutil.copytree(clip.removeprefix('local-dir:'), tmp_path / 'b')}"
+    (folder / "model.json").write_text(json.dumps(description, sort_keys=True))
+    assert load_model(folder, CPU).bias == {"closed": 0.5}
+
+
+def test_a_model_loads_from_a_path_that_is_not_utf8(folder):
+    assert load_model(folder.rename(folder.with_name("caf\udce9")), CPU).bias == {"closed": 0.5}

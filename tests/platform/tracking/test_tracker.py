@@ -142,3 +142,21 @@ def test_a_store_that_was_moved_away_is_made_anew_by_the_same_process(tmp_path):
     for folder, name in {"old": "first", "runs": "second"}.items():
         with closing(sqlite3.connect(tmp_path / folder / "mlflow.db")) as database:
             assert database.execute("select name from experiments where name != 'Default'").fetchall() == [(name,)]
+
+
+def test_a_path_that_is_not_utf8_is_recorded_with_escapes(new_tracker):
+    tracker, path = new_tracker(), "/caf\udce9"
+    with tracker.parent_run(Entry("run", {"data": path}, {"note": path}), INFO.model_copy(update={"source": path})):
+        pass
+    data = by_name(tracker)[1]["run"].data
+    assert data.params["data"] == data.tags["note"] == r"/caf\udce9"
+
+
+def test_a_full_disk_is_told_once_and_with_the_stores_folder(new_tracker, runs, caplog):
+    def full(*_):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    tracker = new_tracker()
+    with pytest.raises(OSError, match=f"No space left on device for {runs}"), tracker.parent_run(Entry("run"), INFO):
+        tracker.log_with(full)
+    assert not caplog.text

@@ -1,0 +1,111 @@
+"""Copying a run between its folder and its storage. A damaged file never replaces a sound one, but is mended by it."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from czsl_models.core.model_files import MODEL_FILES
+from czsl_models.errors import DamagedFileError
+from czsl_models.io.checksums import digest, has_changed
+from czsl_models.io.files import write_files
+from czsl_models.io.parallel import parallel_map
+from czsl_models.io.remote import Remote
+from czsl_platform.runs.folder import RUN_FILE, RunFolder
+from czsl_platform.runs.soundness import fault_of
+from czsl_platform.runs.storage import Storage
+
+DOWNLOADS_AT_ONCE = 8
+
+logger = logging.getLogger(__name__)
+
+
+def pull(place: Remote, folder: Path) -> list[str]:
+    """Returns the files that the storage has damaged or lacks, and that the folder has kept."""
+    with _downloaded(place, folder) as stored:
+        if fault := fault_of(stored / RUN_FILE):
+            raise DamagedFileError(fault.replace(str(stored), place.uri), "Restore it.")
+        kept = _mend(stored, folder, place.uri) if (folder / RUN_FILE).exists() else []
+        _record_place(RunFolder(stored), folder)
+        for name in _names(stored):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (stored / name).replace(folder / name)
+    return kept
+
+
+def push(folder: Path, storage: Storage) -> None:
+    faulty = [name for name in _names(folder) if _fault(folder, name)]
+    if faulty and (storage.place / RUN_FILE).exists():
+        with _downloaded(storage.place, folder) as stored:
+            _mend(folder, stored, str(folder))
+    for name in _names(folder):
+        if not (name in faulty and _fault(folder, name) and (storage.place / name).exists()):
+            storage.upload(folder / name, name)
+
+
+@contextmanager
+def _downloaded(place: Remote, folder: Path) -> Iterator[Path]:
+    names = [name for name in place.files() if not _is_hidden(name)]
+    with TemporaryDirectory(".partial", ".", folder) as spare:
+
+        def fetch(name: str) -> None:
+            (place / name).download(Path(spare, name))
+
+        list(parallel_map(fetch, names, "Fetching the run", DOWNLOADS_AT_ONCE))
+        yield Path(spare)
+
+
+def _record_place(stored: RunFolder, folder: Path) -> None:
+    """So that the folder does not pass for a copy of the one from which the run was last stored."""
+    if not has_changed(info := stored.read(RUN_FILE)) and info.get("folder") != str(folder):
+        stored.write(RUN_FILE, info | {"folder": str(folder)})
+
+
+def _mend(later: Path, other: Path, shown: str) -> list[str]:
+    """Put in `later` the sound copies that `other` has of its damaged files, and return their names."""
+    in_step = RunFolder(later).info().commands == RunFolder(other).info().commands
+    mended: list[str] = []
+    for name in _names(other):
+        is_model = Path(name).name in MODEL_FILES
+        files = [Path(name).with_name(each).as_posix() for each in MODEL_FILES] if is_model else [name]
+        is_lost = not any((later / each).exists() for each in files)
+        if (is_lost and not (in_step and _is_never_removed(name))) or not (fault := _fault(later, name)):
+            continue
+        # An earlier state of a record or a checkpoint is trained on from. An earlier model would pass for the last.
+        is_same = not is_model or in_step or any(_are_equal(later / each, other / each) for each in files)
+        if is_same and not _fault(other, name, later):
+            logger.warning(f"{fault.replace(str(later), shown)} The run's other copy of it is sound, and replaces it.")
+            write_files(later, {each: (other / each).read_bytes() for each in files})
+            mended += files
+    return mended
+
+
+def _fault(folder: Path, name: str, listing: Path | None = None) -> str | None:
+    """The `run.json` of `listing`, or else of the folder, has the digests of the files that hold none of their own."""
+    path, listing = folder / name, listing or folder
+    if path.suffix in (".json", ".safetensors"):
+        return fault_of(path)
+    if not path.exists():
+        return f"{path} is missing."
+    expected = RunFolder(listing).info().digests.get(name)
+    return f"{path} is damaged." if expected and digest(path.read_bytes()) != expected else None
+
+
+def _is_never_removed(name: str) -> bool:
+    """Checkpoints and the like are absent from the later copy because they are no longer needed."""
+    return Path(name).name in (*MODEL_FILES, "trial.json", "config.json", "sweep.json", "study.json", "split.csv")
+
+
+def _are_equal(one: Path, other: Path) -> bool:
+    return one.is_file() and other.is_file() and one.read_bytes() == other.read_bytes()
+
+
+def _names(folder: Path) -> list[str]:
+    """`run.json` goes last, since with it a place counts as having the run."""
+    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return sorted((name for name in names if not _is_hidden(name)), key=lambda name: (name == RUN_FILE, name))
+
+
+def _is_hidden(name: str) -> bool:
+    return any(part.startswith(".") for part in name.split("/"))

@@ -1,0 +1,101 @@
+"""Runs that have been copied or moved."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import mlflow
+import pytest
+
+import czsl
+from czsl_models.io.files import pack
+from czsl_platform.runs.copies import original_of
+from czsl_platform.runs.folder import RunFolder
+from czsl_platform.runs.opening import earlier_run
+from czsl_platform.tracking import store
+from czsl_platform.tracking.client import find_artifacts, open_experiment
+from tests.platform.commands import assert_recorded_once
+
+
+def id_after_opening(run, **keywords):
+    with earlier_run(run, **keywords) as folder:
+        return folder.info().id
+
+
+def artifact_folders(database):
+    query = "select artifact_uri from runs union select artifact_location from logged_models"
+    with closing(sqlite3.connect(database)) as records:
+        rows = records.execute(f"{query} union select artifact_location from experiments where name = 'czsl'")
+        return {uri.partition("/mlartifacts")[0] for (uri,) in rows}
+
+
+def test_a_copy_is_a_run_of_its_own_in_mlflow_and_in_the_storage(finished):
+    first, stored = finished.read("summary.json"), pack(Path("storage/run"))
+    shutil.copytree("runs/run", "runs/copy")
+    second = czsl.resume("runs/copy", in_process=True).summary
+    for summary in (first, second):
+        assert_recorded_once(summary, [2, 2, 2])
+    assert (pack(Path("storage/run")), second["storage"]) == (stored, str(Path("storage/copy").resolve()))
+    ids = [RunFolder(Path("runs", name)).info().id for name in ("run", "copy")]
+    assert [id_after_opening(f"runs/{name}") for name in ("run", "copy")] == ids
+    assert len(set(ids)) == 2
+
+
+def test_a_copy_of_the_same_name_gets_another_place_in_the_storage(finished):
+    with earlier_run(shutil.copytree("runs/run", "other/run")) as copy:
+        assert copy.storage.uri == str(Path("storage/run-2").resolve())
+
+
+def test_a_move_a_link_and_a_resume_from_the_storage_are_the_same_run(finished):
+    key = finished.info().id
+    Path("link").symlink_to("runs")
+    assert id_after_opening("link/run") == key
+    assert id_after_opening("storage/run", out=Path("fetched")) == id_after_opening("fetched") == key
+    RunFolder(Path("storage/run")).write("run.json", RunFolder(Path("fetched")).info())
+    assert id_after_opening("runs/run") == id_after_opening("runs/run") == key
+    assert id_after_opening(str(finished.path.rename("runs/moved"))) == key
+
+
+def test_a_copy_of_the_first_releases_unfinished_run_is_told_beside_its_original(format_1):
+    original = format_1 / "interrupted/sweep"
+    copy = shutil.copytree(original, original.with_name("copy"))
+    assert [original_of(RunFolder(path)) for path in (original, copy)] == [None, original]
+
+
+def test_a_moved_folder_of_runs_works_and_the_old_one_is_not_made_again(finished, small_keywords):
+    place, old = finished.summary().mlflow, finished.path.parent
+    client, _ = open_experiment(place.tracking_uri, old, "czsl")
+    (logged,) = client.search_logged_models([place.experiment_id])
+    client.create_registered_model("czsl")
+    client.create_model_version("czsl", logged.artifact_location)
+    client.list_artifacts(place.run_id)  # which this process remembers
+    finished.write("run.json", finished.read("run.json") | {"tracking_uri": place.tracking_uri})
+
+    new = old.rename(old.with_name("moved é"))
+    assert store.find(new / "run")[0] == store.sqlite_uri(new / "mlflow.db")
+    summary = czsl.resume(new / "run", in_process=True, storage="none").summary
+    assert (summary["mlflow"]["run_id"], old.exists()) == (place.run_id, False)
+    assert artifact_folders(new / "mlflow.db") == {new.as_uri()}
+    client = mlflow.MlflowClient(summary["mlflow"]["tracking_uri"])
+    assert json.loads(Path(client.download_artifacts(place.run_id, "summary.json", ".")).read_text()) == summary
+    assert "MLmodel" in [each.path for each in client.list_logged_model_artifacts(logged.model_id)]
+    assert client.get_model_version_download_uri("czsl", "1").startswith(new.as_uri())
+
+
+@pytest.mark.parametrize("change", [shutil.move, shutil.copytree])
+def test_the_ui_finds_the_artifacts_beside_a_store_that_was_moved_or_copied(finished, change):
+    change("runs", "other")
+    find_artifacts(store.find(Path("other"))[0])
+    assert artifact_folders("other/mlflow.db") == {Path("other").resolve().as_uri()}
+
+
+def test_a_store_that_lies_elsewhere_follows_only_runs_that_have_gone(finished):
+    uri, other = store.sqlite_uri(Path("runs/mlflow.db").rename("shared.db")), Path("other").resolve()
+    shutil.copytree("runs", other)
+    open_experiment(uri, other, "czsl")
+    assert artifact_folders("shared.db") == {finished.path.parent.as_uri()}
+    shutil.rmtree("runs")
+    open_experiment(uri, other, "czsl")
+    assert artifact_folders("shared.db") == {other.as_uri()}
