@@ -1,16 +1,21 @@
 """The checks that every data set goes through, whatever its source."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 
 from czsl_models.data.dataset import Dataset, Kind
 from czsl_models.data.findings import Findings
-from czsl_models.data.images import PictureError, check_picture
+from czsl_models.data.images import DIM, MISSING, PictureError, check_picture
 from czsl_models.data.listing import Row
+from czsl_models.data.splits.splitter import is_dominated
 from czsl_models.io.parallel import parallel_map
 
 MAKE_A_SPLIT = "`czsl data split` makes a sound split"
+ALL_MISSING = (
+    "every picture is missing. A table's paths are absolute, or start from its folder; else one rule must find most of "
+    "them, by dropping a common prefix and adding a folder or an extension. Give their folder with --pictures-in"
+)
 
 
 def drop_repeats(rows: list[Row], findings: Findings) -> list[Row]:
@@ -31,8 +36,14 @@ def drop_repeats(rows: list[Row], findings: Findings) -> list[Row]:
 def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[Row]:
     """Give each row its digest. A bad picture that is not skipped stays, with none, so that other checks can go on."""
     checked = []
-    outcomes = parallel_map(_outcome, [str(row.path) for row in rows], "Checking pictures")
-    for row, (digest, reason) in zip(rows, outcomes, strict=True):
+    outcomes = list(parallel_map(_outcome, [str(row.path) for row in rows], "Checking pictures"))
+    if len(rows) > 1 and len(reasons := {reason for _, _, reason in outcomes}) == 1 and (reason := reasons.pop()):
+        heading = ALL_MISSING if reason == MISSING else "no picture can be read"
+        findings.faults.add(heading, f"all {len(rows):,}, such as {rows[0].where}: {reason}")
+        return []
+    for row, (digest, is_dim, reason) in zip(rows, outcomes, strict=True):
+        if is_dim:
+            findings.warnings.add(DIM, row.where)
         if reason and skip_bad:
             findings.warnings.add("bad pictures were skipped", f"{row.where}: {reason}")
             continue
@@ -43,12 +54,12 @@ def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[
     return checked
 
 
-def _outcome(path: str) -> tuple[str, str]:
-    """A picture's digest, or the reason that it has none."""
+def _outcome(path: str) -> tuple[str, bool, str]:
+    """A picture's digest and whether it is dim, or the reason that it cannot be read."""
     try:
-        return check_picture(Path(path)), ""
+        return *check_picture(Path(path)), ""
     except PictureError as error:
-        return "", error.reason
+        return "", False, error.reason
 
 
 def check_copies(rows: list[Row], kind: Kind, findings: Findings) -> None:
@@ -96,3 +107,19 @@ def check_split(dataset: Dataset, findings: Findings) -> None:
         for state, obj in sorted(set(dataset.splits["val"].pairs) & set(dataset.splits["test"].pairs) - seen):
             heading = "these unseen pairs are in both val and test, so tuning on val favours them in test"
             findings.warnings.add(heading, f"{vocabulary.states[state]} {vocabulary.objects[obj]}")
+
+
+def check_shares(dataset: Dataset, findings: Findings) -> None:
+    """Point out where a split that was made here is out of proportion."""
+    vocabulary, seen = dataset.vocabulary, set(dataset.vocabulary.seen)
+    train, total = len(dataset.splits["train"]), sum(map(len, dataset.splits.values()))
+    if 2 * train < total:
+        heading = "train has under half of the pictures. Lower --unseen-share or --seen-share to keep more"
+        findings.warnings.add(heading, f"{train:,} of {total:,}")
+    for name, split in dataset.splits.items():
+        unseen = Counter(label for label in split.labels if label not in seen)
+        for (state, obj), count in unseen.most_common(1):
+            if is_dominated(unseen.values()):
+                heading = "one pair has over a quarter of a split's unseen pictures, and so decides much of its score"
+                pair = f"{vocabulary.states[state]} {vocabulary.objects[obj]}"
+                findings.warnings.add(heading, f"{pair}: {count:,} of {unseen.total():,} in {name}")

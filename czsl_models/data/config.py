@@ -1,12 +1,21 @@
 """Which data to use, and how to read and split it."""
 
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from czsl_models.config import Config
 
 FolderOrder = Literal["state/object", "object/state"]
+
+
+def _not_empty(name: str) -> str:
+    if not name:
+        raise ValueError("it is empty")
+    return name
+
+
+SourceName = Annotated[str, AfterValidator(_not_empty)]  # with `min_length`, pydantic refuses a path that is not UTF-8
 
 
 class SourceConfig(Config):
@@ -20,14 +29,20 @@ class SourceConfig(Config):
     """The table's column of states."""
     object_column: str | None = None
     """The table's column of objects."""
+    pair_column: str | None = None
+    """The table's column of pairs, such as 'ripe tomato', in place of a state column and an object column."""
     split_column: str | None = None
     """The table's column that says train, val or test."""
     group_column: str | None = None
     """The table's column of groups: pictures of one group stay in one split."""
+    pictures_in: str | None = None
+    """The folder that the table's paths start from, if that is not the table's own."""
     folder_order: FolderOrder | None = None
-    """Which comes first in a tree of folders. Two levels of folders need it."""
+    """Which comes first in folders' names or in --pair-column. Two levels of folders need it."""
     skip_bad_pictures: bool = False
     """Leave out missing and unreadable pictures, and count them, instead of stopping."""
+    skip_bad_rows: bool = False
+    """Leave out a table's unlabelled and malformed rows, and count them, instead of stopping."""
 
 
 class ShareConfig(Config):
@@ -40,7 +55,7 @@ class ShareConfig(Config):
 
 
 class DataConfig(ShareConfig, SourceConfig):
-    data: str = Field(default="demo", min_length=1)
+    data: SourceName = "demo"
     """A table or a folder, as a path or a URI such as s3://BUCKET/photos; mit-states, ut-zappos or cgqa; or demo."""
     split_seed: int = Field(default=0, ge=0)
     """The seed of the split that is made when the data has none."""

@@ -74,3 +74,8 @@ class Dataset:
 def candidates(vocabulary: Vocabulary, pairs: Iterable[Pair], world: World) -> list[Pair]:
     """The candidates for the pictures of a split that has these `pairs`."""
     return list(dict.fromkeys([*vocabulary.seen, *pairs])) if world == "closed" else vocabulary.grid()
+
+
+def prompt_text(name: str) -> str:
+    """A raw name as it stands in a prompt: `Boots.Mid-Calf` is `boots mid-calf`."""
+    return " ".join(name.lower().replace(".", " ").replace("_", " ").split()) or name

@@ -1,7 +1,7 @@
 """Collecting what is wrong with a data set, so that everything is reported at once."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 
 class Notes:
@@ -15,6 +15,11 @@ class Notes:
 
     def add(self, heading: str, case: str) -> None:
         self.cases[heading].append(printable(case))
+
+    def take(self, other: "Notes", heading: str, new_heading: str) -> None:
+        """Move the cases of one kind here."""
+        if heading in other.cases:
+            self.cases[new_heading] += other.cases.pop(heading)
 
     def paragraphs(self, shown: int | None = None) -> Iterator[str]:
         """Each heading with its count, and the first `shown` of its cases."""
@@ -31,6 +36,16 @@ class Findings:
     def __init__(self) -> None:
         self.faults = Notes()
         self.warnings = Notes()
+
+    def include(self, other: "Findings", prefix: str) -> None:
+        for mine, theirs in ((self.faults, other.faults), (self.warnings, other.warnings)):
+            for heading, cases in theirs.cases.items():
+                mine.cases[heading] += [prefix + case for case in cases]
+
+
+def some(names: Sequence[str], shown: int = 8) -> str:
+    """The first few, for a line of a message."""
+    return printable(", ".join(names[:shown])) + f" and {len(names) - shown:,} more" * (len(names) > shown)
 
 
 def printable(text: str) -> str:

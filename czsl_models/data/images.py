@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import stat
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE
 
 from czsl_models.data import limits
@@ -16,8 +18,17 @@ from czsl_models.data.findings import printable
 from czsl_models.errors import InputError
 
 # Named, because Pillow would otherwise hand some files to other programs, such as Ghostscript.
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
+MISSING = "the file is missing"
+LFS_POINTER = b"version https://git-lfs"
+LFS_REASON = "it is a Git LFS pointer, not the file itself; run `git lfs pull`"
+DIM = (
+    "these 16-bit pictures use under a quarter of their range, and are nearly black. Scale them to 8 or to 16 full bits"
+)
 TOO_MANY_PIXELS = f"it has more than the limit of {limits.PICTURE_PIXELS:,} pixels"
+
+if Image.MAX_IMAGE_PIXELS:  # above which Pillow warns
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.PICTURE_PIXELS)
 
 
 class PictureError(InputError):
@@ -54,11 +65,18 @@ def read_picture(path: Path, digest: str | None = None) -> Image.Image:
     return decode_picture(path, content)
 
 
-def check_picture(path: Path) -> str:
-    """Prove that a file decodes to its end, and return the digest of its bytes."""
+def check_picture(path: Path) -> tuple[str, bool]:
+    """Prove that a file decodes to its end. Return the digest of its bytes, and whether it is dim."""
     content = _read_bytes(path)
-    decode_picture(path, content, draft=True)
-    return hashlib.sha256(content).hexdigest()
+    return hashlib.sha256(content).hexdigest(), is_dim(path, decode_picture(path, content, draft=True))
+
+
+def is_dim(path: Path, decoded: Image.Image) -> bool:
+    """Whether a file has 16 bits and uses few of them, as the 10 or 12 bits of a sensor do."""
+    if np.asarray(decoded).max() >= 64:
+        return False
+    with _open(_read_bytes(path)) as stored:  # Pillow reads 16-bit colour as 8 bits, and only its tiles tell
+        return stored.mode.startswith("I") or any(re.search(";16[BLN]", str(tile.args)) for tile in stored.tile)
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -70,14 +88,25 @@ def _read_bytes(path: Path) -> bytes:
             raise PictureError(path, f"it is larger than the limit of {limits.PICTURE_BYTES:,} bytes")
         return path.read_bytes()
     except FileNotFoundError:
-        raise PictureError(path, "the file is missing") from None
+        raise PictureError(path, MISSING) from None
     except (OSError, ValueError) as error:
         raise PictureError(path, getattr(error, "strerror", None) or str(error)) from None
 
 
+def _open(content: bytes) -> ImageFile:
+    if content[4:8] != b"ftyp" or content[8:11] == b"avi":
+        return Image.open(io.BytesIO(content), formats=FORMATS[:-1])
+    from pi_heif import register_heif_opener  # only now, since it changes what Pillow opens in the whole process
+
+    register_heif_opener()
+    return Image.open(io.BytesIO(content), formats=("AVIF", "HEIF"))  # some files of the two begin alike
+
+
 def decode_picture(path: Path, content: bytes, draft: bool = False) -> Image.Image:
+    if content.startswith(LFS_POINTER):
+        raise PictureError(path, LFS_REASON)
     try:
-        picture = Image.open(io.BytesIO(content), formats=FORMATS)
+        picture = _open(content)
         if picture.width * picture.height > limits.PICTURE_PIXELS:
             raise Image.DecompressionBombError
         if draft:
@@ -88,7 +117,7 @@ def decode_picture(path: Path, content: bytes, draft: bool = False) -> Image.Ima
     except Image.DecompressionBombError:
         reason = TOO_MANY_PIXELS
     except Exception as error:  # Pillow's decoders raise nearly every type on damaged bytes
-        reason = str(error) or type(error).__name__
+        reason = str(error).strip() or type(error).__name__
     raise PictureError(path, reason)
 
 

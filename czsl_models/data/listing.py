@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from czsl_models.data.dataset import Kind, SplitName
+from czsl_models.data.config import FolderOrder
+from czsl_models.data.dataset import Kind, SplitName, prompt_text
 
 NamedPair = tuple[str, str]  # (state, object)
 
@@ -24,6 +25,11 @@ class Row(NamedTuple):
         return self.state, self.object
 
     @property
+    def prompt(self) -> NamedPair:
+        """The pair as a model reads it, whatever its spelling."""
+        return prompt_text(self.state), prompt_text(self.object)
+
+    @property
     def where(self) -> str:
         return f"{self.place}: {self.path}" if self.place else str(self.path)
 
@@ -34,3 +40,5 @@ class Listing:
     rows: list[Row]
     kind: Kind = "own"
     pairs: Mapping[SplitName, set[NamedPair]] = field(default_factory=dict)  # listed whether or not they have pictures
+    is_exact: bool = False  # a split that czsl wrote, whose names and groups are final
+    order: FolderOrder | None = None  # in which folders' names, or a column of pairs, were read

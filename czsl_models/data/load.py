@@ -5,12 +5,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from czsl_models.data import checks
-from czsl_models.data.config import DataConfig
+from czsl_models.data.config import DataConfig, FolderOrder, SourceConfig
 from czsl_models.data.dataset import SPLITS, Dataset, Split, SplitName, Vocabulary
-from czsl_models.data.findings import Findings, printable
-from czsl_models.data.listing import Listing
+from czsl_models.data.findings import Findings, printable, some
+from czsl_models.data.listing import Listing, Row
+from czsl_models.data.readers.copies import group_copies
+from czsl_models.data.readers.labels import read_labels
+from czsl_models.data.readers.spellings import unify_names, warn_of_odd_names
 from czsl_models.data.sources import read_source
 from czsl_models.data.splits.export import check_new_table, write_table
+from czsl_models.data.splits.extend import extend_split
 from czsl_models.data.splits.splitter import make_split
 from czsl_models.errors import InputError
 from czsl_models.io.uris import without_credentials
@@ -26,6 +30,13 @@ class Examination:
     dataset: Dataset  # fit for use only if there are no faults
     findings: Findings
     split_was_made: bool
+    order: FolderOrder | None = None  # in which folders' names, or a column of pairs, were read
+
+    def names_read(self) -> list[str]:
+        """Lines that say which names are the states, and how to swap them where an order decided that."""
+        lines = [f"States: {some(self.dataset.vocabulary.states)}", f"Objects: {some(self.dataset.vocabulary.objects)}"]
+        other = "state/object" if self.order == "object/state" else "object/state"
+        return lines + [f"If these are the wrong way round, give --folder-order {other}."] * bool(self.order)
 
     def accept(self, faults_shown: int | None = FAULTS_SHOWN) -> Dataset:
         """Log the warnings, and raise the faults if there are any."""
@@ -39,70 +50,111 @@ class Examination:
 
 def load_dataset(config: DataConfig) -> Dataset:
     """A data set with train pictures, and with both seen and unseen pictures in val and in test."""
-    return examine(config).accept()
+    return accept(examine(config))
 
 
 def load_pictures(config: DataConfig) -> Dataset:
     """The checked pictures, all in train. A split that the source has is set aside, and none is made."""
     findings = Findings()
-    listing = _checked(config, findings, keep_split=False)
+    listing = read_checked(config, findings, keep_split=False)
     rows = [row._replace(split="train") for row in listing.rows]
     checks.check_copies(rows, listing.kind, findings)
-    return Examination(
-        without_credentials(config.data), _assemble(replace(listing, rows=rows)), findings, False
-    ).accept()
+    dataset = assemble(replace(listing, rows=rows))
+    return accept(Examination(without_credentials(config.data), dataset, findings, False, listing.order))
+
+
+def accept(examination: Examination) -> Dataset:
+    """As `Examination.accept`, for a command that does not print the names itself."""
+    dataset = examination.accept()
+    if examination.order:
+        logger.info("\n".join(examination.names_read()))
+    return dataset
 
 
 def examine(config: DataConfig, *, keep_split: bool = True) -> Examination:
     """Find all that is wrong with a data set. Only a source that cannot be read at all raises an error."""
     findings = Findings()
-    listing = _checked(config, findings, keep_split)
-    rows = listing.rows
-    needs_split = any(row.split is None for row in rows)
-    if needs_split:
-        try:
-            rows = make_split(rows, config, config.split_seed)
-        except InputError as error:
-            findings.faults.add("the data cannot be split", str(error))
-    checks.check_copies(rows, listing.kind, findings)
-    dataset = _assemble(replace(listing, rows=rows))
-    if any(dataset.splits.values()):
-        checks.check_split(dataset, findings)
-    return Examination(without_credentials(config.data), dataset, findings, needs_split)
+    return split_and_check(read_checked(config, findings, keep_split=keep_split), config, findings)
 
 
-def write_new_split(config: DataConfig, table: Path) -> Examination:
-    """Split the data anew, in place of any split that it has, and write a table that must not exist yet."""
+def write_new_split(config: DataConfig, table: Path, keep: Path | None = None) -> Examination:
+    """Split the data anew, in place of any split that it has, and write a table that must not exist yet.
+
+    The pictures and pairs of the table `keep` stay where it has them.
+    """
     check_new_table(table)
-    examination = examine(config, keep_split=False)
+    findings = Findings()
+    earlier = _read_earlier(keep, config.skip_bad_pictures, findings) if keep else None
+    examination = split_and_check(read_checked(config, findings, keep_split=False), config, findings, earlier)
     dataset = examination.accept()
     check_new_table(table)  # again, because checking the pictures may have taken minutes
     write_table(dataset, table)
     return examination
 
 
-def _checked(config: DataConfig, findings: Findings, keep_split: bool) -> Listing:
-    listing = _read(config, findings, keep_split)
-    rows = checks.check_pictures(listing.rows, config.skip_bad_pictures, findings)
-    if not rows:
+def read_checked(
+    config: DataConfig, findings: Findings, *, keep_split: bool = True, by_folders: bool = False
+) -> Listing:
+    """A source's rows, with one spelling for each name and with each picture's digest."""
+    listing = read_source(config, findings, keep_split=keep_split, by_folders=by_folders)
+    rows = listing.rows
+    if listing.kind != "benchmark" and listing.is_exact:
+        rows = unify_names(rows, findings, key=str.lower)  # it may have been edited
+    elif listing.kind != "benchmark":
+        rows = group_copies(unify_names(rows, findings), findings)
+        warn_of_odd_names(rows, findings)
+    if not keep_split:  # with another split, a benchmark is no longer the published one
+        rows = [row._replace(split=None) for row in rows]
+        listing = replace(listing, kind="own" if listing.kind == "benchmark" else listing.kind, pairs={})
+    if listing.kind != "benchmark":
+        rows = checks.drop_repeats(rows, findings)
+    rows = checks.check_pictures(rows, config.skip_bad_pictures, findings)
+    if not rows and not findings.faults:
         findings.faults.add(
             "there is nothing to learn from. List some labelled pictures", "no usable picture was found"
         )
     return replace(listing, rows=rows)
 
 
-def _read(config: DataConfig, findings: Findings, keep_split: bool) -> Listing:
-    listing = read_source(config, findings, keep_split=keep_split)
-    if not keep_split:  # with another split, a benchmark is no longer the published one
-        kind = "own" if listing.kind == "benchmark" else listing.kind
-        rows = [row._replace(split=None) for row in listing.rows]
-        listing = Listing(listing.name, rows, kind)
-    if listing.kind == "benchmark":
-        return listing
-    return replace(listing, rows=checks.drop_repeats(listing.rows, findings))
+def split_and_check(
+    listing: Listing, config: DataConfig, findings: Findings, earlier: list[Row] | None = None
+) -> Examination:
+    rows = listing.rows
+    needs_split = any(row.split is None for row in rows)
+    try:
+        if needs_split and earlier:
+            rows = extend_split(rows, earlier, config, config.split_seed, findings)
+        elif needs_split:
+            rows = make_split(rows, config, config.split_seed)
+    except InputError as error:
+        findings.faults.add("the data cannot be split", str(error))
+    checks.check_copies(rows, listing.kind, findings)
+    dataset = assemble(replace(listing, rows=rows))
+    if any(dataset.splits.values()):
+        checks.check_split(dataset, findings)
+        if needs_split:
+            checks.check_shares(dataset, findings)
+    return Examination(without_credentials(config.data), dataset, findings, needs_split, listing.order)
 
 
-def _assemble(listing: Listing) -> Dataset:
+def _read_earlier(table: Path, skip_bad: bool, findings: Findings) -> list[Row]:
+    """The rows of an earlier split. Where the table has no digests, they are those of its files."""
+    own = Findings()
+    try:
+        rows = read_labels(table, SourceConfig(), own).rows
+    except (InputError, OSError) as error:
+        raise InputError(f"--keep {printable(str(table))}: {getattr(error, 'strerror', error)}") from None
+    if not any(row.split for row in rows):
+        own.faults.add("it has no split. Give a table that `czsl data split` wrote, or a run's split.csv", table.name)
+    unknown = checks.check_pictures([row for row in rows if not row.digest], skip_bad, own)
+    if own.faults:
+        raise InputError("\n".join([f"--keep {printable(str(table))}:", *own.faults.paragraphs(FAULTS_SHOWN)]))
+    if unknown:  # otherwise, where its pictures lie does not matter
+        findings.include(own, f"{printable(table.name)}, ")
+    return [row for row in rows if row.digest] + unknown
+
+
+def assemble(listing: Listing) -> Dataset:
     named = {row.pair for row in listing.rows}.union(*listing.pairs.values())
     states, objects = (tuple(sorted({pair[side] for pair in named})) for side in (0, 1))
     state_at, object_at = ({name: position for position, name in enumerate(names)} for names in (states, objects))

@@ -1,26 +1,27 @@
 """Telling what `--data` names, and reading it with the right reader."""
 
+import errno
 import os
 from difflib import get_close_matches
 from pathlib import Path
 
 from czsl_models.data.benchmarks.catalogue import BENCHMARKS
-from czsl_models.data.benchmarks.layout import is_benchmark, read_benchmark
 from czsl_models.data.config import DataConfig
 from czsl_models.data.demo.generate import read_demo
 from czsl_models.data.findings import Findings, printable
+from czsl_models.data.folder_source import read_folder
 from czsl_models.data.listing import Listing
-from czsl_models.data.readers.columns import column_flags
-from czsl_models.data.readers.folders import read_folders
+from czsl_models.data.readers.discovery import all_tables, split_in_name
 from czsl_models.data.readers.labels import read_labels
 from czsl_models.data.readers.mirror import mirror
 from czsl_models.errors import InputError
 from czsl_models.io.uris import is_uri
 
-TABLE_NAMES = ("labels.csv", "labels.tsv", "labels.jsonl", "labels.parquet")
 
-
-def read_source(config: DataConfig, findings: Findings, *, keep_split: bool = True) -> Listing:
+def read_source(
+    config: DataConfig, findings: Findings, *, keep_split: bool = True, by_folders: bool = False
+) -> Listing:
+    """With `by_folders`, a folder's names are its labels unless it holds `labels.csv`, whatever else it holds."""
     name = config.data
     fetched = name in BENCHMARKS and BENCHMARKS[name].root.is_dir()
     if (name == "demo" or fetched) and os.path.lexists(name):
@@ -29,10 +30,14 @@ def read_source(config: DataConfig, findings: Findings, *, keep_split: bool = Tr
         return read_demo()
     path = BENCHMARKS[name].root if fetched else _existing_path(name)
     try:
-        return _read_path(path, config, findings, keep_split)
+        if path.is_file():
+            return _read_file(path, config, findings, keep_split)
+        return read_folder(path, config, findings, keep_split, by_folders)
     except InputError as error:
         raise InputError(f"{printable(str(path))}: {error}") from None
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # of the cache, which is no fault of the input
+            raise
         raise InputError(printable(f"cannot read {error.filename or path}: {error.strerror or error}")) from None
 
 
@@ -50,19 +55,10 @@ def _existing_path(name: str) -> Path:
     raise InputError(f"there is no file or folder {name!r}. {advice}")
 
 
-def _read_path(path: Path, config: DataConfig, findings: Findings, keep_split: bool) -> Listing:
-    if path.is_file():
-        return read_labels(path, config, findings, keep_split=keep_split)
-    children = sorted(path.iterdir())
-    if tables := [child for child in children if child.name.lower() in TABLE_NAMES]:
-        for other in tables[1:]:
-            findings.warnings.add(f"{tables[0].name} is read, and these tables are not", other.name)
-        return read_labels(tables[0], config, findings, keep_split=keep_split)
-    if flags := column_flags(config):
-        raise InputError(f"--{min(flags)}-column is for a table, and this folder has no labels.csv. Give the table.")
-    roots = [path] if is_benchmark(path) else list(filter(is_benchmark, children))
-    if len(roots) > 1:
-        raise InputError(f"it holds several benchmarks. Give one: {printable(', '.join(map(str, roots)))}.")
-    if roots:
-        return read_benchmark(roots[0].resolve(), findings)
-    return read_folders(path.resolve(), config.folder_order, findings)
+def _read_file(path: Path, config: DataConfig, findings: Findings, keep_split: bool) -> Listing:
+    for other in all_tables(path.parent, depth=0) if split_in_name(path) else ():
+        if other != path and split_in_name(other):
+            findings.warnings.add(
+                f"only {printable(path.name)} is read. To read these too, give the folder", other.name
+            )
+    return read_labels(path, config, findings, keep_split=keep_split)

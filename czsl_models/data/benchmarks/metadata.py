@@ -22,7 +22,7 @@ class Entry(NamedTuple):
 def read_metadata(path: Path) -> list[Entry]:
     import torch  # slow to import, and needed nowhere else in this package
 
-    check_size(path)
+    check_size(path.stat().st_size)
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             records = torch.load(file, map_location="cpu", weights_only=True)

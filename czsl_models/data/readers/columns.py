@@ -7,7 +7,7 @@ from functools import cache
 from czsl_models.data.config import SourceConfig
 from czsl_models.data.findings import printable
 from czsl_models.data.readers.names import tidy
-from czsl_models.data.splits.export import FORMAT_COLUMN, KIND_COLUMN
+from czsl_models.data.splits.export import DIGEST_COLUMN, FORMAT_COLUMN, KIND_COLUMN
 from czsl_models.errors import InputError
 
 SPELLINGS = {
@@ -16,9 +16,24 @@ SPELLINGS = {
     "object": ("object", "obj"),
     "split": ("split", "set", "subset", "partition"),
     "group": ("group", "group id"),
+    DIGEST_COLUMN: (DIGEST_COLUMN,),
     KIND_COLUMN: (KIND_COLUMN,),
     FORMAT_COLUMN: (FORMAT_COLUMN,),
 }
+
+
+class HeaderError(InputError):
+    """A table lacks a column, or has two for one role."""
+
+
+def required_roles(config: SourceConfig) -> tuple[str, ...]:
+    return config.required_columns if config.pair_column is None else ("path", "pair")
+
+
+def header_score(cells: Sequence[str], config: SourceConfig) -> tuple[int, bool]:
+    """Of a table's first rows, the header has the highest."""
+    matches, required = match_columns(cells, config), required_roles(config)
+    return sum(bool(matches[role]) for role in required), sum(map(bool, cells)) >= len(required)
 
 
 def find_columns(header: Sequence[str], config: SourceConfig) -> dict[str, int]:
@@ -32,13 +47,15 @@ def find_columns(header: Sequence[str], config: SourceConfig) -> dict[str, int]:
             problems.append(f"the columns {matching} could each be the {role}. Rename one, or give --{role}-column.")
         elif not positions and role in flags:
             problems.append(f"there is no column {flags[role]!r}, which --{role}-column names.")
-        elif not positions and role in config.required_columns:
+        elif not positions and role in required_roles(config):
             problems.append(f"there is no {role} column. Head one {role!r}, or name it with --{role}-column.")
     columns = {role: positions[0] for role, positions in matches.items() if len(positions) == 1}
     if len(set(columns.values())) < len(columns):
         problems.append("two flags name the same column.")
+    if "path" in config.required_columns and not ("pair" in flags or matches["state"] or matches["object"]):
+        problems.append("if one column holds both, as in 'ripe tomato', name it with --pair-column.")
     if problems:
-        raise InputError("\n  ".join([f"the header is {names or 'empty'}:", *problems]))
+        raise HeaderError("\n  ".join([f"the header is {names or 'empty'}:", *problems]))
     return columns
 
 
@@ -47,15 +64,19 @@ def match_columns(header: Sequence[str], config: SourceConfig) -> dict[str, list
     flagged = {role: _flagged(header, name) for role, name in column_flags(config).items()}
     taken = {position for positions in flagged.values() for position in positions}
     free = {position: _key(name) for position, name in enumerate(header) if position not in taken}
-    usual = {role: [position for position, key in free.items() if key in _usual_keys(role)] for role in SPELLINGS}
+    roles = [role for role in SPELLINGS if "pair" not in flagged or role not in ("state", "object")]
+    usual = {role: [position for position, key in free.items() if key in _usual_keys(role)] for role in roles}
     return usual | flagged
 
 
 def column_flags(config: SourceConfig) -> dict[str, str]:
+    if config.pair_column is not None and (config.state_column, config.object_column) != (None, None):
+        raise InputError("give either --pair-column, or --state-column and --object-column.")
     flags = {
         "path": config.path_column,
         "state": config.state_column,
         "object": config.object_column,
+        "pair": config.pair_column,
         "split": config.split_column,
         "group": config.group_column,
     }

@@ -8,29 +8,11 @@ from czsl_models.data.config import FolderOrder
 from czsl_models.data.dataset import SplitName
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.listing import Listing, NamedPair, Row
-from czsl_models.data.readers.names import SPLIT_SPELLINGS, name_faults, tidy, unify_case
+from czsl_models.data.readers.names import SPLIT_SPELLINGS, cut_names, name_faults, tidy
 from czsl_models.data.readers.text import check_row_count
+from czsl_models.data.readers.walk import SUFFIXES, is_hidden, is_run_output
 from czsl_models.errors import InputError
 
-# HEIC cannot be decoded. It is listed so that such pictures are reported as bad, and not passed over.
-SUFFIXES = {
-    ".avif",
-    ".bmp",
-    ".gif",
-    ".heic",
-    ".jfif",
-    ".jpeg",
-    ".jpg",
-    ".pgm",
-    ".png",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
-}
-SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
-RUN_FILES = ("mlflow.db", "run.json")
-SEPARATORS = " _"
 DEEPEST = 3  # split, state, object
 LAYOUTS = (
     "Put pictures in folders named 'STATE OBJECT' or 'STATE_OBJECT', or in two levels of folders, or add labels.csv"
@@ -59,32 +41,12 @@ def read_folders(root: Path, order: FolderOrder | None, findings: Findings) -> L
                 findings.faults.add("these pictures lie at another depth than the rest. Move them", str(path))
         elif pair := pairs.get(labels[levels]):
             rows += [Row("", path, *pair, splits.get(levels[0])) for path in paths]
-    return Listing(root.name, unify_case(rows, findings))
-
-
-def find_pictures(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]:
-    """The files named as pictures, at any depth. A folder that cannot be listed is given too, to be reported."""
-    visited = set() if visited is None else visited
-    visited.add(folder.resolve())
-    try:
-        children = [path for path in sorted(folder.iterdir()) if not _is_hidden(path)]
-    except OSError:
-        yield folder
-        return
-    for path in children:
-        if path.is_dir() and path.resolve() not in visited:  # links may form a cycle
-            yield from find_pictures(path, visited)
-        elif path.suffix.lower() in SUFFIXES:
-            yield path
-
-
-def _is_hidden(path: Path) -> bool:
-    return path.name.startswith(".") or path.name.lower() in SYSTEM_FILES
+    return Listing(root.name, rows, order=order or "state/object")
 
 
 def _walk(folder: Path, levels: Levels, findings: Findings) -> Iterator[tuple[Levels, Path]]:
     for path in sorted(folder.iterdir()):
-        if _is_hidden(path) or _is_run_output(path):
+        if is_hidden(path.name) or (path.is_dir() and is_run_output(path)):
             continue
         if not _is_unicode(path.name):
             findings.faults.add("these names are not in UTF-8. Rename them", str(path))
@@ -96,11 +58,6 @@ def _walk(folder: Path, levels: Levels, findings: Findings) -> Iterator[tuple[Le
             yield levels, path
         elif levels:
             findings.warnings.add("these files are not named as pictures, and are left out", str(path))
-
-
-def _is_run_output(path: Path) -> bool:
-    """Runs may be kept beside the pictures."""
-    return path.name == "mlartifacts" or (path.is_dir() and any((path / mark).exists() for mark in RUN_FILES))
 
 
 def _is_unicode(name: str) -> bool:
@@ -128,11 +85,10 @@ def _pairs(folders: set[Levels], order: FolderOrder | None, findings: Findings) 
             f"it has two levels of folders, such as {printable('/'.join(example))}. "
             "Say which is which: --folder-order state/object or --folder-order object/state."
         )
-    # Use the one separator that occurs once in every name. If there is none, a name must have two words.
-    fitting = [mark for mark in SEPARATORS if all(tidy(levels[0]).count(mark) == 1 for levels in folders)]
+    cut = cut_names({tidy(levels[0]) for levels in folders})
     pairs = {}
     for levels in sorted(folders):
-        parts = levels if len(levels) == 2 else _split_name(tidy(levels[0]), fitting)
+        parts = levels if len(levels) == 2 else cut[tidy(levels[0])]
         if len(parts) != 2:
             findings.faults.add(BAD_NAMES, levels[0])
             continue
@@ -142,7 +98,3 @@ def _pairs(folders: set[Levels], order: FolderOrder | None, findings: Findings) 
         else:
             pairs[levels] = state, obj
     return pairs
-
-
-def _split_name(name: str, fitting: list[str]) -> list[str]:
-    return name.split(fitting[0]) if len(fitting) == 1 else name.replace("_", " ").split(" ")

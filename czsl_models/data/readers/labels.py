@@ -1,43 +1,84 @@
-"""A user's table of labels as a listing of pictures."""
+"""A user's tables of labels as a listing of pictures."""
 
-import os
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 from czsl_models.data.config import SourceConfig
 from czsl_models.data.dataset import Kind, SplitName
-from czsl_models.data.findings import Findings
+from czsl_models.data.findings import Findings, printable
 from czsl_models.data.listing import Listing, NamedPair, Row
-from czsl_models.data.readers.names import SPLIT_SPELLINGS, name_faults, tidy, unify_case
-from czsl_models.data.readers.tables import BAD_ROWS, Record, Table, read_table
-from czsl_models.data.splits.export import FORMAT, FORMAT_COLUMN, KIND_COLUMN, unescape
+from czsl_models.data.readers.discovery import Part
+from czsl_models.data.readers.locate import locate
+from czsl_models.data.readers.names import SPLIT_SPELLINGS, cut_names, name_faults, tidy
+from czsl_models.data.readers.records import BAD_ROWS, Record, Table
+from czsl_models.data.readers.tables import read_table
+from czsl_models.data.splits.export import DIGEST_COLUMN, FORMAT, FORMAT_COLUMN, KIND_COLUMN, unescape
 from czsl_models.errors import InputError
 
+PAIR_MARKS = "/,;|:+"  # that may stand between a state and its object in one cell
+ADDRESSES = ("http://", "https://", "s3://", "gs://")
 
-def read_labels(path: Path, config: SourceConfig, findings: Findings, *, keep_split: bool = True) -> Listing:
+
+def read_labels(
+    path: Path, config: SourceConfig, findings: Findings, *, keep_split: bool = True, split: SplitName | None = None
+) -> Listing:
+    """`split` is that of the whole table, where its name gives one."""
     table = read_table(path, config, findings)
     folder, kind = path.parent.resolve(), _kind(table)
-    has_split = keep_split and any(record.cells.get("split") for record in table.records)
+    has_split = keep_split and bool(split or any(record.cells.get("split") for record in table.records))
     if not has_split:
         _warn_of_unread_columns(table, findings)
-    rows = []
+    records = [Record(record.place, _clean(record, kind)) for record in table.records]
+    if config.pair_column is not None:
+        _cut_pairs(records, config)
+    rows, written = [], []
     pairs: dict[SplitName, set[NamedPair]] = defaultdict(set)
-    for record in table.records:
-        cells = _clean(record, kind)
-        faults = _faults(cells, has_split, needs_path=kind != "benchmark")
-        for fault in faults:
-            findings.faults.add(BAD_ROWS, f"{record.place}: {fault}")
-        if faults:
+    for place, cells in records:
+        if faults := _faults(cells, needs_path=kind != "benchmark") + (
+            _split_faults(cells, split) if has_split else []
+        ):
+            findings.faults.add(BAD_ROWS, f"{place}: {', and '.join(faults)}")
             continue
-        state, obj = cells["state"], cells["object"]
-        split = SPLIT_SPELLINGS[cells["split"].lower()] if has_split else None
+        name = (split or SPLIT_SPELLINGS[cells["split"].lower()]) if has_split else None
+        pair = cells["state"], cells["object"]
         if cells["path"]:
-            rows.append(Row(record.place, _locate(cells["path"], folder), state, obj, split, cells.get("group", "")))
-        if split and kind == "benchmark":
-            pairs[split].add((state, obj))
-    name = folder.name if path.stem.lower() == "labels" else path.stem
-    return Listing(name, rows if kind == "benchmark" else unify_case(rows, findings), kind, dict(pairs))
+            rows.append(Row(place, folder, *pair, name, cells.get("group", ""), cells.get(DIGEST_COLUMN, "")))
+            written.append(cells["path"])
+        if name and kind == "benchmark":
+            pairs[name].add(pair)
+    rows = _with_paths(rows, written, locate(written, folder, config.pictures_in, split, findings), findings)
+    if config.skip_bad_rows:
+        findings.warnings.take(findings.faults, BAD_ROWS, "bad rows were skipped")
+    else:
+        findings.faults.take(findings.faults, BAD_ROWS, f"{BAD_ROWS}, or leave them out with --skip-bad-rows")
+    return Listing(
+        folder.name if path.stem.lower() == "labels" else path.stem,
+        rows,
+        kind,
+        dict(pairs),
+        is_exact=keep_split and all(cells.get(FORMAT_COLUMN) for _, cells in records),
+        order=None if config.pair_column is None else config.folder_order or "state/object",
+    )
+
+
+def read_parts(folder: Path, parts: list[Part], config: SourceConfig, findings: Findings, keep_split: bool) -> Listing:
+    """The tables of a folder, as one. Where there are several, each finding names its table."""
+    listings = []
+    for table, split in parts:
+        own, name = Findings(), printable(str(table.relative_to(folder)))
+        try:
+            listing = read_labels(table, config, own, keep_split=keep_split, split=split)
+        except InputError as error:
+            raise type(error)(f"{name}: {error}") from None
+        prefix = f"{name}, " * (len(parts) > 1)
+        findings.include(own, prefix)
+        listings.append(replace(listing, rows=[row._replace(place=prefix + row.place) for row in listing.rows]))
+    if len(listings) == 1:
+        return replace(listings[0], name=folder.resolve().name)
+    rows = [row for listing in listings for row in listing.rows]
+    return Listing(folder.resolve().name, rows, order=listings[0].order)
 
 
 def _kind(table: Table) -> Kind:
@@ -58,22 +99,46 @@ def _clean(record: Record, kind: Kind) -> dict[str, str]:
     return {role: cell if role == "path" else tidy(cell) for role, cell in cells.items()}
 
 
-def _faults(cells: dict[str, str], has_split: bool, needs_path: bool) -> list[str]:
-    faults = name_faults(cells["state"], cells["object"])
-    if needs_path and not cells["path"]:
-        faults.append("the path is empty")
-    if cells["path"].startswith(("http://", "https://", "s3://", "gs://")):
-        faults.append("the path is an address; download the picture and give its file")
-    if has_split and cells["split"].lower() not in SPLIT_SPELLINGS:
-        faults.append(f"the split is {cells['split'][:40]!r}; write train, val or test, or empty the whole column")
-    return faults
+def _cut_pairs(records: list[Record], config: SourceConfig) -> None:
+    """Give a state and an object to each record whose pair can be cut in two."""
+    roles = (config.folder_order or "state/object").split("/")
+    parts = cut_names({cells["pair"] for _, cells in records} - {""}, PAIR_MARKS)
+    for _, cells in records:
+        if len(names := parts.get(cells["pair"], ())) == 2:
+            cells.update(zip(roles, names, strict=True))
 
 
-def _locate(cell: str, folder: Path) -> Path:
-    """A backslash separates folders, unless a file really has one in its name."""
-    if "\\" in cell and not os.path.lexists(folder / cell):
-        cell = cell.replace("\\", "/")
-    return folder / cell
+def _faults(cells: dict[str, str], needs_path: bool) -> list[str]:
+    if "state" in cells:
+        faults = name_faults(cells["state"], cells["object"])
+    elif cells["pair"]:
+        faults = [f"the pair {cells['pair'][:80]!r} is not one state and one object; write it as 'dark red/tea cup'"]
+    else:
+        faults = ["the pair is empty"]
+    return [*faults, "the path is empty"] if needs_path and not cells["path"] else faults
+
+
+def _split_faults(cells: dict[str, str], of_table: SplitName | None) -> list[str]:
+    cell = cells.get("split", "")
+    name = SPLIT_SPELLINGS.get(cell.lower())
+    if of_table:
+        return [f"the split is {cell[:40]!r} in the table of {of_table}"] if name not in (None, of_table) else []
+    return [] if name else [f"the split is {cell[:40]!r}; write train, val or test, or empty the whole column"]
+
+
+def _with_paths(rows: list[Row], written: list[str], paths: list[Path], findings: Findings) -> list[Row]:
+    """An address serves only where a rule has turned it into a file's path."""
+    located = []
+    for row, cell, path in zip(rows, written, paths, strict=True):
+        if cell.startswith(ADDRESSES) and cell.partition("//")[0] in path.parts:
+            findings.faults.add(
+                BAD_ROWS, f"{row.place}: the path is an address; download the picture and give its file"
+            )
+        else:
+            located.append(row._replace(path=path))
+    if rows and not located:
+        raise InputError("its paths are addresses. Download the pictures, and give their folder with --pictures-in.")
+    return located
 
 
 def _warn_of_unread_columns(table: Table, findings: Findings) -> None:

@@ -1,14 +1,11 @@
-"""States, objects and splits as people type them, reduced to one spelling."""
+"""States, objects and splits as people type them."""
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from czsl_models.data import limits
 from czsl_models.data.dataset import SplitName
-from czsl_models.data.findings import Findings
-from czsl_models.data.listing import Row
 
 SPLIT_SPELLINGS: dict[str, SplitName] = {
     "train": "train",
@@ -52,20 +49,20 @@ def _flaw(name: str) -> str | None:
     return None
 
 
-def unify_case(rows: list[Row], findings: Findings) -> list[Row]:
-    """Make `Red` and `red` one name."""
-    states = _usual_spellings((row.state for row in rows), findings)
-    objects = _usual_spellings((row.object for row in rows), findings)
-    return [row._replace(state=states[row.state], object=objects[row.object]) for row in rows]
+def cut_names(names: Collection[str], marks: str = "") -> dict[str, list[str]]:
+    """The parts of each name that holds a pair. One that is clear has two.
 
+    A name is cut at `___`; else at one of `marks` that most names have; else at the space or the underscore, if just
+    one of these occurs once in every name; else between its words.
+    """
+    plain = [name for name in names if "___" not in name]
+    usual = [mark for mark in marks if 2 * sum(name.count(mark) == 1 for name in plain) > len(plain)]
+    fitting = [mark for mark in " _" if all(name.count(mark) == 1 for name in plain)]
+    found = usual[:1] or fitting
 
-def _usual_spellings(names: Iterable[str], findings: Findings) -> dict[str, str]:
-    """Map each name to its most frequent spelling; lower case wins a tie."""
-    counts = Counter(names)
-    spellings = defaultdict(list)
-    for name in sorted(counts, key=lambda name: (counts[name], name), reverse=True):
-        spellings[name.lower()].append(name)
-    for usual, *others in spellings.values():
-        for other in others:
-            findings.warnings.add("names that differ only in case were merged", f"{other!r} is read as {usual!r}")
-    return {name: variants[0] for variants in spellings.values() for name in variants}
+    def cut(name: str) -> list[str]:
+        if "___" in name:
+            return name.split("___")
+        return name.split(found[0]) if len(found) == 1 else name.replace("_", " ").split(" ")
+
+    return {name: list(map(tidy, cut(name))) for name in names}

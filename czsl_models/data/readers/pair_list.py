@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from czsl_models.data.config import SourceConfig
+from czsl_models.data.dataset import prompt_text
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import NamedPair
 from czsl_models.data.readers.names import name_faults, tidy
-from czsl_models.data.readers.tables import BAD_ROWS, read_table
+from czsl_models.data.readers.records import BAD_ROWS
+from czsl_models.data.readers.tables import read_table
 from czsl_models.data.splits.export import FORMAT_COLUMN, unescape
 from czsl_models.errors import InputError
 
@@ -21,7 +23,7 @@ class PairColumns(SourceConfig):
 
 
 def read_pairs(path: Path, columns: PairColumns, states: Sequence[str], objects: Sequence[str]) -> list[NamedPair]:
-    """A name that differs from a known one only in case or spacing is read as that one."""
+    """A name that gives the same prompt as a known one is read as that one."""
     findings, pairs = Findings(), []
     try:
         table = read_table(path, columns, findings)
@@ -44,7 +46,7 @@ def read_pairs(path: Path, columns: PairColumns, states: Sequence[str], objects:
 
 class _KnownSpellings(dict[str, str]):
     def __init__(self, known: Sequence[str]) -> None:
-        super().__init__({tidy(name).lower(): name for name in known} | {name: name for name in known})
+        super().__init__({prompt_text(tidy(name)): name for name in known} | {name: name for name in known})
 
     def __missing__(self, name: str) -> str:
-        return self.setdefault(tidy(name).lower(), tidy(name))
+        return self.setdefault(prompt_text(tidy(name)), tidy(name))

@@ -12,6 +12,7 @@ from czsl_models.io.files import atomic
 FORMAT = "1"
 FORMAT_COLUMN = "czsl_format"
 KIND_COLUMN = "czsl_kind"
+DIGEST_COLUMN = "czsl_sha256"  # by which `--keep` knows a picture that has moved
 
 # A spreadsheet runs a cell that starts with one of the first four; a reader trims the space; the last is the escape.
 ESCAPED = ("=", "+", "-", "@", " ", "'")
@@ -21,8 +22,9 @@ def write_table(dataset: Dataset, path: Path) -> None:
     # The byte-order mark tells spreadsheets that the text is UTF-8.
     with atomic(path) as temporary, temporary.open("w", encoding="utf-8-sig", newline="") as file:
         table = csv.writer(file)
-        table.writerow(["path", "state", "object", "group", "split", KIND_COLUMN, FORMAT_COLUMN])
-        table.writerows([*map(escape, row), dataset.kind, FORMAT] for row in _rows(dataset, path.parent.resolve()))
+        table.writerow(["path", "state", "object", "group", "split", KIND_COLUMN, FORMAT_COLUMN, DIGEST_COLUMN])
+        rows = _rows(dataset, path.parent.resolve())
+        table.writerows([*map(escape, cells), dataset.kind, FORMAT, digest] for *cells, digest in rows)
 
 
 def escape(cell: str) -> str:
@@ -39,11 +41,16 @@ def _rows(dataset: Dataset, folder: Path) -> Iterator[list[str]]:
     for name in SPLITS:
         split = dataset.splits[name]
         groups = split.groups or ("",) * len(split)
-        for path, (state, obj), group in zip(split.paths, split.labels, groups, strict=True):
-            shown = path.relative_to(folder) if path.is_relative_to(folder) else path
-            yield [shown.as_posix(), states[state], objects[obj], group, name]
+        for path, (state, obj), group, digest in zip(split.paths, split.labels, groups, split.digests, strict=True):
+            yield [_path_cell(path, folder), states[state], objects[obj], group, name, digest]
         for state, obj in sorted(set(split.pairs) - set(split.labels)):
-            yield ["", states[state], objects[obj], "", name]
+            yield ["", states[state], objects[obj], "", name, ""]
+
+
+def _path_cell(path: Path, folder: Path) -> str:
+    """A path that is not UTF-8 can be written only as a URI, whose escapes stand for bytes."""
+    cell = (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+    return cell if cell.encode(errors="replace").decode() == cell else path.as_uri()
 
 
 def check_new_table(path: Path) -> None:

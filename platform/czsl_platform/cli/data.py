@@ -7,13 +7,13 @@ import tyro
 from pydantic import Field, ValidationError
 
 from czsl_models.config import Config
-from czsl_models.data.config import DataConfig, ShareConfig, SourceConfig
+from czsl_models.data.config import DataConfig, ShareConfig, SourceConfig, SourceName
 from czsl_models.errors import InputError
 from czsl_platform.cli.output import out, print_json
 
 # The data layer is imported inside the commands, so that help comes at once.
 
-Source = Annotated[str, Field(min_length=1), tyro.conf.Positional, tyro.conf.arg(metavar="DATA")]
+Source = Annotated[SourceName, tyro.conf.Positional, tyro.conf.arg(metavar="DATA")]
 
 
 class Reading(ShareConfig, SourceConfig):
@@ -56,6 +56,8 @@ class Split(Reading):
 
     out: Annotated[Path, tyro.conf.arg(metavar="CSV")]
     """The table to write. It must not exist."""
+    keep: Annotated[Path | None, tyro.conf.arg(metavar="CSV")] = None
+    """An earlier split. Its pictures and pairs stay where they are, and only the new ones are placed."""
     seed: int = Field(default=0, ge=0)
     """The same seed and data give the same split."""
 
@@ -63,8 +65,8 @@ class Split(Reading):
         from czsl_models.data.load import write_new_split
         from czsl_platform.cli.data_tables import print_counts
 
-        config = DataConfig(**self.model_dump(exclude={"out", "seed"}), split_seed=self.seed)
-        print_counts(write_new_split(config, self.out))
+        config = DataConfig(**self.model_dump(exclude={"out", "keep", "seed"}), split_seed=self.seed)
+        print_counts(write_new_split(config, self.out, self.keep))
         out.print(f"Wrote {str(self.out)!r}. Give it to --data.", soft_wrap=True)
 
 

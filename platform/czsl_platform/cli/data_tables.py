@@ -21,6 +21,8 @@ def summary(examination: Examination) -> dict[str, object]:
     return {
         "states": len(dataset.vocabulary.states),
         "objects": len(dataset.vocabulary.objects),
+        "state_names": dataset.vocabulary.states,
+        "object_names": dataset.vocabulary.objects,
         "splits": {name: _counts(dataset, split) for name, split in dataset.splits.items()},
         "synthetic": dataset.synthetic,
         "fingerprint": None if examination.findings.faults else dataset.fingerprint,
@@ -32,6 +34,7 @@ def summary(examination: Examination) -> dict[str, object]:
 def print_counts(examination: Examination) -> None:
     dataset, vocabulary = examination.dataset, examination.dataset.vocabulary
     out.print(f"{dataset.title}: {len(vocabulary.states):,} states, {len(vocabulary.objects):,} objects", style="bold")
+    out.print("\n".join(examination.names_read()), soft_wrap=True)
     if examination.split_was_made:
         out.print("The split was made here, from a seed.")
     table = _table("split", "pictures", "seen pairs", "unseen pairs")
@@ -50,11 +53,11 @@ def print_pairs(dataset: Dataset) -> None:
     pictures = Counter(label for split in dataset.splits.values() for label in split.labels)
     cells = {pair: Text(f"{pictures[pair]:,} {role}", STYLES[role]) for pair, role in roles.items()}
     widest = max(*map(cell_len, " ".join(objects).split()), *map(len, cells.values()))  # headers wrap at spaces
-    per_block = max(1, (out.width - max(map(cell_len, states)) - 4) // (widest + 3))
-    out.print("Pictures of each pair. S: seen; V: unseen, in val; T: unseen, in test.")
+    per_block = max(1, (out.width - max(map(cell_len, ["state", *states])) - 4) // (widest + 3))
+    out.print("Pictures of each pair, with a row for each state. S: seen; V: unseen, in val; T: unseen, in test.")
     for start in range(0, len(objects), per_block):
         block = range(len(objects))[start : start + per_block]
-        table = _table("", *(objects[obj] for obj in block))
+        table = _table("state", *(objects[obj] for obj in block))
         for state, name in enumerate(states):
             table.add_row(Text(name), *(cells.get((state, obj), "-") for obj in block))
         out.print(table)

@@ -3,9 +3,11 @@
 import logging
 import os
 import zipfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from czsl_models.data.benchmarks.catalogue import BENCHMARKS
 from czsl_models.data.cache import cache_folder
@@ -13,7 +15,8 @@ from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.findings import printable
 from czsl_models.data.load import load_dataset
-from czsl_models.data.splits.export import write_table
+from czsl_models.data.splits.export import DIGEST_COLUMN, write_table
+from czsl_models.data.stored import DIGEST_START, StoredSplit, load_as_stored
 from czsl_models.errors import InputError
 from czsl_models.io.files import atomic
 from czsl_models.io.uris import is_uri
@@ -22,6 +25,7 @@ from czsl_platform.runs.folder import CONFIG_FILE, RUN_FILE, RunFolder
 SPLIT_FILE, PICTURES_FILE = "split.csv", "pictures.json"
 ARCHIVES = "data"  # in a storage, beside the runs that share it
 CHANGES_SHOWN = 5
+READING = 2  # the rules by which a run's data was first read; runs of the first release state none
 
 logger = logging.getLogger(__name__)
 
@@ -37,9 +41,9 @@ def source_of(data: str, folder: RunFolder) -> str:
 
 
 def keep_data(dataset: Dataset, source: str, folder: RunFolder) -> None:
+    folder.write(PICTURES_FILE, {"pictures": _pictures(dataset), "reading": _record(folder)["reading"]})
     write_table(dataset, folder.path / SPLIT_FILE)
     folder.publish(folder.path / SPLIT_FILE)
-    folder.write(PICTURES_FILE, {"pictures": _pictures(dataset)})
     if folder.storage and source != "demo" and not is_uri(source):
         archive = folder.storage.place.parent / ARCHIVES / f"{dataset.fingerprint}.zip"
         if not archive.exists():
@@ -58,7 +62,7 @@ def find_data(config: DataConfig, folder: RunFolder) -> Dataset:
         or os.path.lexists(source)
         or not _is_the_runs_own(config.data, folder)
     ):
-        return load_dataset(config.model_copy(update={"data": source}))
+        return _load_source(config.model_copy(update={"data": source}), folder)
     known = folder.info().data
     table = _fetch_archive(folder, known.fingerprint) if folder.storage else folder.path / SPLIT_FILE
     try:
@@ -79,6 +83,29 @@ def data_changes(folder: RunFolder, dataset: Dataset) -> list[str]:
     return lines
 
 
+def _load_source(config: DataConfig, folder: RunFolder) -> Dataset:
+    """With the names and the split that the run had, unless a flag asks for others."""
+    if not (folder.has(RUN_FILE) and folder.has(SPLIT_FILE)):
+        return load_dataset(config)
+    first, record = folder.read(CONFIG_FILE), _record(folder)
+    fields = {name: field for name, field in DataConfig.model_fields.items() if name not in ("data", "pictures_in")}
+    if any(getattr(config, name) != first.get(name, field.default) for name, field in fields.items()):
+        return load_dataset(config)
+    digests = [entry[-DIGEST_START:] for entry in record["pictures"]]
+    fingerprint, is_first_release = folder.info().data.fingerprint, record["reading"] == 1
+    return load_as_stored(config, StoredSplit(folder.path / SPLIT_FILE, fingerprint, digests, is_first_release))
+
+
+def _record(folder: RunFolder) -> dict[str, Any]:
+    """The content of `pictures.json`. It is written anew at each start, so a run can do without it."""
+    table = folder.path / SPLIT_FILE
+    is_first_release = table.is_file() and DIGEST_COLUMN.encode() not in table.read_bytes()
+    record = {"pictures": [], "reading": 1 if is_first_release else READING}
+    with suppress(InputError):
+        record |= folder.read(PICTURES_FILE) if folder.has(PICTURES_FILE) else {}
+    return record
+
+
 def _is_the_runs_own(data: str, folder: RunFolder) -> bool:
     return folder.has(RUN_FILE) and data == folder.read(CONFIG_FILE)["data"]
 
@@ -86,7 +113,7 @@ def _is_the_runs_own(data: str, folder: RunFolder) -> bool:
 def _pictures(dataset: Dataset) -> list[str]:
     states, objects = dataset.vocabulary.states, dataset.vocabulary.objects
     return [
-        printable(f"{path.name}, {states[state]}, {objects[obj]}, {name}, bytes {digest[:8]}")
+        printable(f"{path.name}, {states[state]}, {objects[obj]}, {name}, bytes {digest[:DIGEST_START]}")
         for name, split in dataset.splits.items()
         for path, (state, obj), digest in zip(split.paths, split.labels, split.digests, strict=True)
     ]

@@ -10,9 +10,10 @@ from PIL.Image import Image
 
 import czsl_models
 from czsl_models.data.dataset import World
-from czsl_models.data.images import PictureError, read_picture
-from czsl_models.data.readers.folders import find_pictures
+from czsl_models.data.findings import Notes
+from czsl_models.data.images import DIM, PictureError, is_dim, read_picture
 from czsl_models.data.readers.pair_list import PairColumns, read_pairs
+from czsl_models.data.readers.walk import find_files
 from czsl_models.errors import InputError
 from czsl_models.io.progress import progress
 
@@ -31,25 +32,42 @@ def label_files(
     model: Path, paths: list[Path], top: int, among: World | Path | None, columns: PairColumns, backbone: str | None
 ) -> list[Labelled]:
     """`among` is a world, a table of candidates with these `columns`, or None for the model's default world."""
-    files = [file for path in paths for file in (list(find_pictures(path)) or [path] if path.is_dir() else [path])]
+    notes = Notes()
+    files = [file for path in paths for file in _pictures(path, notes)]
     if not files:
         raise InputError("name some pictures, or folders of pictures, after the model")
     predictor, entries = czsl_models.load(model, backbone=backbone), [Labelled(str(file)) for file in files]
     candidates = read_pairs(among, columns, predictor.states, predictor.objects) if isinstance(among, Path) else among
-    found = predictor.predict(_readable(entries), top, candidates)
+    found = predictor.predict(_readable(entries, notes), top, candidates)
     for entry, predictions in zip((entry for entry in entries if not entry.error), found, strict=True):
         entry.predictions = predictions
+    for paragraph in notes.paragraphs():
+        logging.getLogger(__name__).warning(paragraph)
     return entries
 
 
-def _readable(entries: list[Labelled]) -> Iterator[Image]:
+def _pictures(path: Path, notes: Notes) -> list[Path]:
+    """A file that is named is tried, whatever it is called. So is a folder with no picture, to be reported."""
+    pictures = []
+    for file, is_picture in find_files(path) if path.is_dir() else ():
+        if is_picture:
+            pictures.append(file)
+        else:
+            notes.add("these are hidden or not named as pictures, and are left out. To label one, name it", str(file))
+    return pictures or [path]
+
+
+def _readable(entries: list[Labelled], notes: Notes) -> Iterator[Image]:
     with progress("Labelling pictures", len(entries)) as advance:
         for entry in entries:
             path = Path(entry.path)
             try:
                 if path.is_dir():
                     raise PictureError(path, "no picture was found in this folder")
-                yield read_picture(path)
+                picture = read_picture(path)
+                if is_dim(path, picture):
+                    notes.add(DIM, entry.path)
+                yield picture
             except PictureError as error:
                 entry.error = error.reason
                 logging.getLogger(__name__).warning(str(error))

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.models.data.helpers import make_rows
+from tests.models.data.helpers import load, make_rows, write_labels
 
 
 @pytest.fixture
@@ -14,3 +14,11 @@ def cache(tmp_path, monkeypatch):
 def rows(tmp_path):
     """The rows of a sound table, whose pictures lie in `tmp_path`."""
     return make_rows(tmp_path)
+
+
+@pytest.fixture
+def clean(tmp_path, rows):
+    """The fingerprint of those rows."""
+    fingerprint = load(write_labels(tmp_path, rows)).fingerprint
+    (tmp_path / "labels.csv").unlink()
+    return fingerprint

@@ -11,7 +11,7 @@ from PIL import Image
 
 from czsl_models.data.benchmarks.layout import METADATA, PAIR_FOLDER
 from czsl_models.data.config import DataConfig
-from czsl_models.data.load import load_dataset
+from czsl_models.data.load import examine, load_dataset
 
 HEADER = ["path", "state", "object", "split"]
 PAIRS = {
@@ -109,3 +109,12 @@ def encoded(picture: Image.Image, form, **options):
 
 def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def examined(data, **options):
+    return examine(DataConfig(data=str(data), **options))
+
+
+def cases(notes, words):
+    """The cases under the headings that hold these words."""
+    return [case for heading, listed in notes.cases.items() if words in heading for case in listed]

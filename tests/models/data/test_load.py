@@ -8,7 +8,18 @@ from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_pictures
 from czsl_models.data.splits.export import write_table
 from czsl_models.errors import InputError
-from tests.models.data.helpers import HEADER, as_text, folder_from, load, picture_bytes, write, write_labels
+from tests.models.data.helpers import (
+    HEADER,
+    as_text,
+    cases,
+    examined,
+    folder_from,
+    load,
+    make_tree,
+    picture_bytes,
+    write,
+    write_labels,
+)
 
 
 def test_every_fault_is_reported_at_once_with_its_line(tmp_path, rows):
@@ -119,3 +130,14 @@ def test_pictures_load_with_no_split_made_or_required(tmp_path):
     dataset = load_pictures(DataConfig(data=str(tmp_path)))
     assert [len(split) for split in dataset.splits.values()] == [2, 0, 0]
     assert (dataset.splits["train"].groups, dataset.vocabulary.seen) == (("a", "b"), ((0, 0), (1, 0)))
+
+
+def test_when_every_picture_is_missing_that_is_said_once(tmp_path, rows):
+    shutil.rmtree(tmp_path / "images")
+    faults = examined(write_labels(tmp_path, rows)).findings.faults
+    assert len(faults.cases) == 1
+    assert cases(faults, "--pictures-in") == [f"all 8, such as line 2: {tmp_path}/images/0.ppm: the file is missing"]
+
+
+def test_a_made_split_that_leaves_train_under_half_gets_a_warning(tmp_path):
+    assert cases(examined(make_tree(tmp_path, "{} {}".format)).findings.warnings, "under half") == ["10 of 36"]

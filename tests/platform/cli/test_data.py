@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -59,3 +60,24 @@ def test_help_and_checking_a_table_import_no_torch(tmp_path):
     )
     result = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, timeout=60)
     assert result.returncode == 0, result.stderr
+
+
+def test_check_says_which_names_are_the_states_and_how_to_swap_them(tmp_path, capsys):
+    assert main(["data", "check", str(make_tree(tmp_path, "{1}_{0}".format))]) == 0
+    printed = capsys.readouterr().out
+    assert "States: car, cup, dog\nObjects: old, red, wet" in printed
+    assert "--folder-order object/state" in printed
+
+
+def test_a_folder_whose_path_is_not_utf_8_is_checked_and_split(tmp_path):
+    tree = make_tree(tmp_path / os.fsdecode(b"caf\xe9"), "{} {}".format)
+    assert main(["data", "check", str(tree), "--json"]) == 0
+    assert main(["data", "split", str(tree), "--out", str(tmp_path / "split.csv")]) == 0
+    assert load(tmp_path / "split.csv").fingerprint == load(tree).fingerprint
+
+
+def test_split_keeps_an_earlier_one(tmp_path):
+    tree, old, new = make_tree(tmp_path / "tree", "{} {}".format), tmp_path / "old.csv", tmp_path / "new.csv"
+    assert main(["data", "split", str(tree), "--out", str(old)]) == 0
+    assert main(["data", "split", str(tree), "--keep", str(old), "--out", str(new), "--seed", "5"]) == 0
+    assert load(new).fingerprint == load(old).fingerprint

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 from dataclasses import replace
 
@@ -68,3 +69,12 @@ def test_a_list_of_pairs_is_read_as_a_spreadsheet_saves_it(predict, tmp_path):
 def test_a_wrong_list_is_refused(predict, tmp_path, text, message):
     (tmp_path / "pairs.csv").write_text(text)
     assert message in predict("new", "--pairs", "pairs.csv", code=2).err
+
+
+def test_every_file_gets_a_row_or_a_warning(predict, tmp_path):
+    for name in ("c.mpo", "d", "e.jpe", os.fsdecode(b"f\xe9.png"), ".DS_Store"):
+        shutil.copy("new/a.png", tmp_path / "new" / name)
+    output, errors = predict("new", "--csv", "--top", "1")
+    labelled = [row["path"] for row in csv.DictReader(output.splitlines())]
+    assert labelled == ["new/a.png", "new/c.mpo", "new/deep/b.PNG", "new/e.jpe", "new/f\\udce9.png"]
+    assert errors.split("(3):")[1].split() == ["new/.hidden.png", "new/d", "new/notes.txt"]

@@ -6,7 +6,13 @@ from tests.models.data.helpers import GRID, folder_from, load, make_tree, pictur
 
 @pytest.mark.parametrize(
     ("form", "order"),
-    [("{0}_{1}", None), ("{1} {0}", "object/state"), ("{0}/{1}", "state/object"), ("{1}/{0}", "object/state")],
+    [
+        ("{0}_{1}", None),
+        ("{1} {0}", "object/state"),
+        ("{0}/{1}", "state/object"),
+        ("{1}/{0}", "object/state"),
+        ("{1}___{0}", "object/state"),
+    ],
 )
 def test_every_layout_gives_the_same_data(tmp_path, form, order):
     plain = load(make_tree(tmp_path / "plain", "{} {}".format))
@@ -69,3 +75,24 @@ def test_runs_kept_beside_the_pictures_are_passed_over(tmp_path):
     for name in ("runs/mlflow.db", "runs/a/trials/0/x", "mine/run.json", "mine/trials/0/y/z", "mlartifacts/a/b/c/d"):
         write(tmp_path / name, b"")
     assert load(tmp_path).fingerprint == before
+
+
+def test_names_of_several_words_are_cut_at_three_underscores(tmp_path):
+    pairs = [(state.replace("old", "Black_rot"), obj.replace("cup", "Pepper,_bell")) for state, obj in GRID]
+    vocabulary = load(make_tree(tmp_path, "{}___{}".format, pairs)).vocabulary
+    assert (vocabulary.states, vocabulary.objects) == (("Black_rot", "red", "wet"), ("Pepper,_bell", "car", "dog"))
+
+
+def test_a_refusal_to_split_shows_the_names_that_were_read(tmp_path):
+    make_tree(tmp_path, "{}/{}".format, [("Good", "Lime_Good"), ("Bad", "Lime_Bad")])
+    with pytest.raises(InputError, match=r"states read are: Bad, Good\. The objects are: Lime_Bad, Lime_Good"):
+        load(tmp_path, folder_order="state/object")
+
+
+def test_roboflows_copies_of_a_photograph_share_a_split(tmp_path):
+    for number in range(len(GRID) * 12):  # every folder has photographs named 0 to 3
+        name = f"{'{} {}'.format(*GRID[number // 12])}/{number % 4}_jpg.rf.{number:032x}.jpg"
+        write(tmp_path / name, picture_bytes(number))
+    splits = load(tmp_path).splits.values()
+    photographs = [{(path.parent, path.name[0]) for path in split.paths} for split in splits]
+    assert sum(map(len, photographs)) == len(set().union(*photographs)) == 4 * len(GRID)

@@ -15,7 +15,7 @@ from czsl_models.data.load import examine
 from czsl_models.data.readers.labels import read_labels
 from czsl_models.errors import InputError
 from czsl_models.io import progress
-from tests.models.data.helpers import HEADER, as_text, load, write, write_labels
+from tests.models.data.helpers import HEADER, as_text, cases, examined, load, write, write_labels
 
 SAVED_FORMS = {
     "semicolons": lambda text: text.replace(",", ";").encode(),
@@ -39,6 +39,9 @@ SAVED_FORMS = {
 REFUSED_FORMS = {
     "it is empty": lambda text: b"",
     "workbook": lambda text: b"PK\x03\x04",
+    "XML is not read. A table is CSV": lambda text: b'<?xml version="1.0"?>\n<annotations/>',
+    "Git LFS pointer": lambda text: b"version https://git-lfs.github.com/spec/v1\n",
+    "not text in UTF-8, UTF-16": lambda text: b"\0\0\0\0\x81",
     "no state column": lambda text: text.replace("state", "colour").encode(),
     "'path' and 'image' could each be the path": lambda text: text.replace("split", "image").encode(),
     "line 2: more cells": lambda text: text.replace("red", "red, dark", 1).encode(),
@@ -49,11 +52,6 @@ REFUSED_FORMS = {
     "line 2: the state is the spreadsheet error": lambda text: text.replace("red", "#REF!", 1).encode(),
     "line 10 is not in UTF-8": lambda text: text.encode() + "é".encode("cp1252"),
 }
-
-
-@pytest.fixture
-def clean(tmp_path, rows):
-    return load(write_labels(tmp_path, rows)).fingerprint
 
 
 @pytest.mark.parametrize("form", SAVED_FORMS)
@@ -109,7 +107,7 @@ NAMES = st.text("ab7é猫 ,;|\"'=", min_size=1, max_size=6).map(lambda name: " "
 @settings(derandomize=True, deadline=None, database=None, max_examples=60)
 @given(st.lists(st.tuples(NAMES, NAMES), min_size=1), st.sampled_from(",;\t"), st.sampled_from(["utf-8", "utf-16"]))
 def test_whatever_names_are_written_are_read(tmp_path_factory, pairs, delimiter, encoding):
-    table = tmp_path_factory.getbasetemp() / "names.csv"
+    table = tmp_path_factory.mktemp("names") / "names.csv"
     with table.open("w", encoding=encoding, newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([HEADER[:3], *(["a.png", *pair] for pair in pairs)])
     assert [row.pair for row in read_labels(table, SourceConfig(), Findings()).rows] == pairs
@@ -118,7 +116,7 @@ def test_whatever_names_are_written_are_read(tmp_path_factory, pairs, delimiter,
 @settings(derandomize=True, deadline=None, database=None, max_examples=100)
 @given(st.binary(max_size=40) | st.text('ab,;"\r\n ').map(str.encode))
 def test_any_bytes_give_sound_rows_or_a_message(tmp_path_factory, content):
-    table = write(tmp_path_factory.getbasetemp() / "bytes.csv", b"path,state,object\n" + content)
+    table = write(tmp_path_factory.mktemp("bytes") / "bytes.csv", b"path,state,object\n" + content)
     try:
         rows = read_labels(table, SourceConfig(), Findings()).rows
     except InputError:
@@ -157,3 +155,38 @@ def test_a_long_check_shows_its_progress(tmp_path, rows, monkeypatch, caplog):
     caplog.set_level("INFO", "czsl_models")
     load(write_labels(tmp_path, rows))
     assert [line.partition(",")[0] for line in caplog.messages] == ["Checking pictures: 1 of 8"]
+
+
+def test_text_that_is_not_unicode_is_shown_in_a_warning(tmp_path, rows):
+    table = write(tmp_path / "a.csv", as_text(rows).encode("cp1252"))
+    assert cases(examined(table).findings.warnings, "Windows-1252") == ["line 3: café"]
+
+
+def test_bad_rows_are_skipped_on_request_and_each_is_counted_once(tmp_path, rows, clean):
+    bad = [["a.png", "", "", "train"], ["b.png", '"red', "car", "train"], ["c.png", "red", "car", "train", "more"]]
+    table = write_labels(tmp_path, [*bad, *rows])
+    assert len(cases(examined(table).findings.faults, "--skip-bad-rows")) == 3
+    found = examined(table, skip_bad_rows=True)
+    assert sorted(case[:6] for case in cases(found.findings.warnings, "rows were skipped")) == [
+        "line 2",
+        "line 3",
+        "line 4",
+    ]
+    assert found.accept().fingerprint == clean
+
+
+@pytest.mark.parametrize(
+    ("form", "order"), [("{0} {1}", None), ("{0}_{1}", None), ("{0} / {1}", None), ("{1}___{0}", "object/state")]
+)
+def test_one_column_may_hold_the_pairs(tmp_path, rows, clean, form, order):
+    paired = [[path, form.format(state, obj), split] for path, state, obj, split in rows]
+    table = write_labels(tmp_path, paired, ["path", "title", "split"])
+    assert load(table, pair_column="title", folder_order=order).fingerprint == clean
+    with pytest.raises(InputError, match="--pair-column"):
+        load(table)
+
+
+def test_a_pair_that_can_be_cut_in_two_places_is_refused(tmp_path):
+    table = write_labels(tmp_path, [["a.png", "red car"], ["b.png", "dark red car"]], ["path", "title"])
+    with pytest.raises(InputError, match="line 3: the pair 'dark red car' is not one state and one object"):
+        load(table, pair_column="title")

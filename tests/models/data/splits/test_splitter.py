@@ -1,5 +1,8 @@
+import hashlib
+from collections import Counter
 from itertools import product
 from pathlib import Path
+from random import Random
 
 import pytest
 from hypothesis import assume, given, settings
@@ -75,3 +78,24 @@ def test_the_split_follows_the_seed_and_not_the_order_of_rows():
 def test_data_that_cannot_be_split_says_why(rows, cause):
     with pytest.raises(InputError, match=cause):
         make_split(rows, ShareConfig(), 0)
+
+
+@pytest.mark.parametrize("group_size", [1, 4])
+@pytest.mark.parametrize("seed", range(3))
+def test_train_keeps_half_of_long_tailed_data_and_no_unseen_pair_dominates(group_size, seed):
+    pairs = Random(0).sample(list(product("abcdefghij", "qrstuvwxyz")), 100)
+    rows = rows_of(sorted((pair for rank, pair in enumerate(pairs, 1) for _ in range(12 + 900 // rank)), key=max))
+    rows = [row._replace(group=str(number // group_size)) for number, row in enumerate(rows)]
+    split = make_split(rows, ShareConfig(), seed)
+    assert 2 * sum(row.split == "train" for row in split) >= len(rows)
+    train = pairs_by_split(split)[0]
+    for name in ("val", "test"):
+        unseen = Counter(row.pair for row in split if row.split == name and row.pair not in train)
+        assert len(unseen) >= 20
+        assert 4 * max(unseen.values()) <= unseen.total()
+
+
+@pytest.mark.parametrize(("copies", "share", "digest"), [(20, 0.1, "17b0a6f2"), (5, 0.2, "500252fc")])
+def test_a_split_that_keeps_half_or_cannot_is_that_of_the_first_release(copies, share, digest):
+    split = make_split(rows_of(list(product("abcde", "vwxyz")) * copies), ShareConfig(unseen_share=share), 0)
+    assert hashlib.sha256(str([row.split for row in split]).encode()).hexdigest()[:8] == digest

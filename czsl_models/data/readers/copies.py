@@ -1,0 +1,31 @@
+"""Roboflow exports altered copies of a photograph as NAME.rf.HASH.jpg. They must share a split."""
+
+import re
+
+from czsl_models.data.findings import Findings
+from czsl_models.data.listing import Row
+from czsl_models.data.readers.names import tidy
+
+COPY = re.compile(r"(.+?)\.rf\.[0-9A-Za-z]{6}")
+
+
+def group_copies(rows: list[Row], findings: Findings) -> list[Row]:
+    """Give each copy that has no group the group of another copy, or else the photograph's name."""
+    originals = list(map(_original, rows))
+    if not any(originals):
+        return rows
+    stated = {name: row.group for name, row in zip(originals, rows, strict=True) if name and row.group}
+    if len(names := set(originals) - {""}) < (count := sum(map(bool, originals))):
+        heading = "Roboflow's copies of one photograph (NAME.rf.HASH) are taken as a group"
+        findings.warnings.add(heading, f"{count:,} files of {len(names):,} photographs")
+    return [
+        row._replace(group=row.group or stated.get(name, name)) if name else row
+        for name, row in zip(originals, rows, strict=True)
+    ]
+
+
+def _original(row: Row) -> str:
+    """With its pair, since photographs in different folders often have one name, such as 1.jpg."""
+    match = COPY.match(row.path.name)
+    name = match[1].encode(errors="replace").decode() if match else ""
+    return name and tidy(f"{name} of {' '.join(row.prompt)}")

@@ -1,0 +1,70 @@
+"""Finding the tables that a folder holds, and telling which of them are its labels."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from czsl_models.data.dataset import SPLITS, SplitName
+from czsl_models.data.readers.names import SPLIT_SPELLINGS
+from czsl_models.data.readers.walk import entries, folders_below, is_hidden
+
+READ = (".csv", ".jsonl", ".parquet", ".tsv", ".xlsx")  # of two tables with one stem, the earlier is read
+OTHERS = (".json", ".ndjson", ".numbers", ".ods", ".pq", ".xls", ".xlsm", ".xml")
+STEMS = ("labels", "metadata")
+DEPTH = 2  # as in data/train/metadata.csv
+
+_WORD = "(?:labels|metadata|annotations)"
+_SPLIT_STEM = re.compile(rf"(?:{_WORD}[_.-])?({'|'.join(SPLIT_SPELLINGS)})(?:[_.-]{_WORD}|-\d+-of-\d+.*)?")
+
+
+class Part(NamedTuple):
+    table: Path
+    split: SplitName | None = None  # that its name or its folder's gives
+
+
+def all_tables(folder: Path, depth: int = DEPTH) -> list[Path]:
+    """The nearest first, and then in the order in which they are preferred."""
+    suffixes = (*READ, *OTHERS)
+    tables = []
+    for each in folders_below(folder, depth):
+        names = [entry.name for entry in entries(each) if entry.name.lower().endswith(suffixes)]
+        paths = [each / name for name in names if not is_hidden(name) and not name.startswith("~$")]  # Excel's lock
+        tables += sorted(paths, key=lambda path: (suffixes.index(path.suffix.lower()), path))
+    return [table for table in tables if not table.is_dir()]
+
+
+def label_tables(folder: Path, tables: list[Path]) -> list[Part]:
+    """One table at the top, or else a table for each split, by the names that they usually have."""
+    readable = [table for table in tables if table.suffix.lower() in READ]
+    for stem in STEMS:
+        if found := [table for table in readable if table.parent == folder and table.stem.lower() == stem]:
+            return [Part(found[0])]
+    parts = [Part(table, split) for table in readable if (split := split_in_name(table))]
+    if parts:
+        return _alike(parts)
+    in_splits = [table for table in readable if table.parent != folder and table.parent.name.lower() in SPLIT_SPELLINGS]
+    parts = [
+        Part(table, SPLIT_SPELLINGS[table.parent.name.lower()]) for table in in_splits if table.stem.lower() in STEMS
+    ]
+    return _alike(parts)
+
+
+def split_in_name(table: Path) -> SplitName | None:
+    match = _SPLIT_STEM.fullmatch(table.stem.lower())
+    return SPLIT_SPELLINGS[match[1]] if match else None
+
+
+def _alike(parts: list[Part]) -> list[Part]:
+    """The parts that lie where the first does, each in one format only. Those of a lone split are all of the data."""
+
+    def place(part: Part) -> Path:
+        is_in_its_split = part.table.parent.name.lower() in SPLIT_SPELLINGS
+        return part.table.parents[1 if is_in_its_split else 0]
+
+    first: dict[Path, Part] = {}
+    for part in parts:
+        if place(part) == place(parts[0]):
+            first.setdefault(part.table.with_suffix(""), part)
+    if len({part.split for part in first.values()}) == 1:
+        return [Part(part.table) for part in first.values()]
+    return sorted(first.values(), key=lambda part: (SPLITS.index(part.split), part.table))

@@ -1,0 +1,100 @@
+"""Parquet, also as Hugging Face writes it: with the pictures in it, and with labels as numbers that stand for names."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+from czsl_models.data import limits
+from czsl_models.data.cache import cache_folder
+from czsl_models.data.config import SourceConfig
+from czsl_models.data.findings import Findings
+from czsl_models.data.readers.columns import find_columns
+from czsl_models.data.readers.records import BAD_ROWS, Table, as_records
+from czsl_models.data.readers.text import check_row_count
+from czsl_models.errors import InputError
+from czsl_models.io.files import write_bytes
+
+if TYPE_CHECKING:
+    from pyarrow.parquet import ParquetFile
+
+ROWS_AT_ONCE = 64  # few, since each may hold a picture
+BUFFER_BYTES = 2**20
+
+Rows = Iterator[tuple[str, dict[str, Any]]]  # each row's place, and its values by role
+
+
+def read_parquet(path: Path, config: SourceConfig, findings: Findings) -> Table:
+    from pyarrow import ArrowException, parquet  # slow to import, and rarely needed
+
+    with path.open("rb") as source:  # pyarrow would refuse a path that is not UTF-8
+        try:
+            file = parquet.ParquetFile(source, buffer_size=BUFFER_BYTES, pre_buffer=False)
+            header = file.schema_arrow.names
+        except (ArrowException, OSError, UnicodeDecodeError) as error:
+            raise _unreadable(error) from None
+        check_row_count(file.metadata.num_rows)
+        columns = find_columns(header, config)
+        names = {role: header[position] for role, position in columns.items()}
+        if "path" in names and "binary" in str(file.schema_arrow.types[columns["path"]]):
+            with cache_folder("embedded", hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]) as folder:
+                rows = _with_files(_rows(file, names, limits.ARCHIVE_BYTES), folder, findings)
+                return Table(header, columns, list(as_records(rows, findings)))
+        return Table(header, columns, list(as_records(_rows(file, names, limits.TABLE_BYTES), findings)))
+
+
+def _unreadable(error: Exception) -> InputError:
+    return InputError(f"it cannot be read as Parquet ({error}). Export it again.")
+
+
+def _rows(file: "ParquetFile", names: dict[str, str], most_bytes: int) -> Rows:
+    from pyarrow import ArrowException
+
+    classes = {role: found for role, name in names.items() if (found := _class_names(file, name))}
+    number = size = 0
+    try:
+        for batch in file.iter_batches(ROWS_AT_ONCE, columns=list(names.values())):
+            if (size := size + batch.nbytes) > most_bytes:
+                raise InputError(f"it unpacks to more than the limit of {most_bytes:,} bytes. Use a part of it.")
+            for row in batch.to_pylist():
+                number += 1
+                values = {role: row[name] for role, name in names.items()}
+                named = {role: classes[role].get(values[role]) for role in classes if isinstance(values[role], int)}
+                yield f"row {number}", values | named
+    except (ArrowException, OSError, UnicodeDecodeError) as error:
+        raise _unreadable(error) from None
+
+
+def _class_names(file: "ParquetFile", column: str) -> dict[int, object]:
+    """The names that Hugging Face stores for a column of numbers. Any other number, such as -1, means no label."""
+    try:
+        return dict(
+            enumerate(json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"][column]["names"])
+        )
+    except (LookupError, TypeError, ValueError):
+        return {}
+
+
+def _with_files(rows: Rows, folder: Path, findings: Findings) -> Rows:
+    """Put each embedded picture in a file, and its path in the row."""
+    for number, (place, values) in enumerate(rows, 1):
+        cell = values["path"]
+        content, name = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
+        if not isinstance(content, bytes):
+            yield place, values | {"path": name}
+        elif len(content) > limits.PICTURE_BYTES:
+            case = f"{place}: the picture is larger than the limit of {limits.PICTURE_BYTES:,} bytes"
+            findings.faults.add(BAD_ROWS, case)
+        else:
+            # The digest keeps the pictures that earlier runs used, if the table is replaced.
+            file = folder / f"{_safe_name(name)}.{number}.{hashlib.sha256(content).hexdigest()[:12]}"
+            if not file.is_file() or file.read_bytes() != content:
+                write_bytes(file, content)
+            yield place, values | {"path": file}
+
+
+def _safe_name(name: object) -> str:
+    """The name that a table gives a picture never chooses its folder."""
+    return re.sub(r"[^\w.-]", "_", PurePosixPath(str(name or "")).name, flags=re.ASCII)[-180:].lstrip(".") or "picture"

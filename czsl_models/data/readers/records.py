@@ -1,0 +1,44 @@
+"""What a table of any format is read into: the cells of the columns that have a role, as text."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from czsl_models.data.findings import Findings
+from czsl_models.data.readers.names import trim
+
+HEADER_WITHIN = 50  # rows from the top
+BAD_ROWS = "these rows cannot be read. Mend or remove them"
+
+
+class Record(NamedTuple):
+    place: str
+    cells: dict[str, str]  # by role
+
+
+class Table(NamedTuple):
+    header: list[str]
+    columns: dict[str, int]  # each role's position in the header
+    records: list[Record]
+
+
+def as_records(rows: Iterable[tuple[str, Mapping[str, object]]], findings: Findings) -> Iterator[Record]:
+    """The rows that are not empty. Each is given as its place, and its values by role."""
+    for place, values in rows:
+        try:
+            cells = {role: _as_text(value, role) for role, value in values.items()}
+        except TypeError as error:
+            findings.faults.add(BAD_ROWS, f"{place}: {error}")
+            continue
+        if any(cells.values()):
+            yield Record(place, cells)
+
+
+def _as_text(value: object, role: str) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, list | dict | bytes | bool):
+        raise TypeError(f"the {role} is a {type(value).__name__}, where one piece of text belongs")
+    if role == "path" and isinstance(value, float) and value.is_integer():  # as pandas stores ids beside a gap
+        return str(int(value))
+    return trim(str(value))

@@ -1,0 +1,101 @@
+"""Adding pictures to an earlier split, in which every old picture and pair stays where it was."""
+
+from collections import Counter, defaultdict
+from random import Random
+
+from czsl_models.data.config import ShareConfig
+from czsl_models.data.dataset import SPLITS, SplitName
+from czsl_models.data.findings import Findings
+from czsl_models.data.listing import NamedPair, Row
+from czsl_models.data.splits.components import linked
+from czsl_models.data.splits.plan import HELD_OUT, Plan
+from czsl_models.errors import InputError
+
+Homes = dict[NamedPair, list[SplitName]]  # the splits that have each pair, with train first
+
+
+def extend_split(rows: list[Row], earlier: list[Row], shares: ShareConfig, seed: int, findings: Findings) -> list[Row]:
+    """Give every row a split. An old picture is known by its bytes or, if it was edited, by its path."""
+    rows, homes, rng = _place_old(rows, earlier, findings), _homes(earlier), Random(seed)
+    pieces: list[list[int]] = []
+    fixed: dict[int, SplitName] = {}
+    for component in linked([row.digest for row in rows], [row.group for row in rows]):
+        for split, positions in _bind(component, rows, homes, findings).items():
+            if split:
+                fixed[len(pieces)] = split
+            pieces.append(positions)
+    plan = Plan([Counter(rows[position].prompt for position in piece) for piece in pieces], rng, fixed)
+    _hold_out_new_pairs(plan, homes, shares, rng)
+    plan.add_seen_pictures(shares.seen_share, rng)
+    splits = {position: split for piece, split in zip(pieces, plan.split_of, strict=True) for position in piece}
+    rows = [row._replace(split=splits[position]) for position, row in enumerate(rows)]
+    for pair, now in _homes(rows).items():
+        if pair in homes and ("train" in now) != ("train" in homes[pair]):
+            heading = "old pictures are gone or have other labels, so these pairs change between seen and unseen"
+            findings.warnings.add(heading, " ".join(pair))
+    return rows
+
+
+def _place_old(rows: list[Row], earlier: list[Row], findings: Findings) -> list[Row]:
+    by_bytes, by_path = {row.digest: row for row in earlier}, {row.path: row for row in earlier}
+    matches = [by_bytes.get(row.digest) or by_path.get(row.path) for row in rows]
+    found = {old.digest for old in matches if old}
+    if not found:
+        raise InputError("it has none of the pictures of the --keep table. Give old and new pictures together.")
+    for each in earlier:
+        if each.digest not in found:
+            findings.warnings.add("these pictures of the kept split are not in the data, and are left out", each.where)
+    for row, old in zip(rows, matches, strict=True):
+        if old and old.digest != row.digest:
+            findings.warnings.add("these files have changed, and stay in their split", row.where)
+    return [row._replace(split=old.split) if old else row for row, old in zip(rows, matches, strict=True)]
+
+
+def _homes(rows: list[Row]) -> Homes:
+    found = {(row.prompt, row.split) for row in rows}
+    return {pair: [split for split in SPLITS if (pair, split) in found] for pair, _ in sorted(found)}
+
+
+def _bind(component: list[int], rows: list[Row], homes: Homes, findings: Findings) -> dict[SplitName | None, list[int]]:
+    """A component's pictures, by the split that the earlier one demands of them. None leaves them free."""
+    allowed = {position: _allowed(rows[position], homes) for position in component}
+    if all(len(splits) == len(SPLITS) for splits in allowed.values()):
+        return {None: component}
+    preferred = sorted(SPLITS, key=lambda split: sum(split not in splits for splits in allowed.values()))
+    of_bytes: dict[str, SplitName] = {}  # identical files go where the most restricted of them must
+    pieces: dict[SplitName | None, list[int]] = defaultdict(list)
+    for position in sorted(component, key=lambda position: (not rows[position].split, len(allowed[position]))):
+        row, best = rows[position], next(split for split in preferred if split in allowed[position])
+        pieces[of_bytes.setdefault(row.digest, best)].append(position)
+    if len(pieces) > 1:
+        heading = "these groups cannot stay whole, since their old pictures or unseen pairs are in different splits"
+        group = next(filter(None, (rows[position].group for position in component)), "")
+        findings.warnings.add(heading, f"{group}: {' and '.join(split for split in SPLITS if split in pieces)}")
+    return pieces
+
+
+def _allowed(row: Row, homes: Homes) -> tuple[SplitName, ...]:
+    if row.split:
+        return (row.split,)
+    splits = homes.get(row.prompt, SPLITS)
+    return SPLITS if "train" in splits else tuple(splits)
+
+
+def _hold_out_new_pairs(plan: Plan, homes: Homes, shares: ShareConfig, rng: Random) -> None:
+    """The usual share of the new pairs becomes unseen, unless train has a picture of the pair that cannot move."""
+    new = sorted({pair for split in SPLITS for pair in plan.pictures[split]} - homes.keys())
+    wanted = round(shares.unseen_share * len(new))
+
+    def held(split: SplitName) -> int:
+        return len(plan.unseen[split] - homes.keys())
+
+    for pair in rng.sample(new, len(new)):
+        free = [plan.contents[component] for component in plan.components_of[pair]]
+        can_leave = sum(content[pair] for content in free) == plan.pictures["train"][pair]
+        spares_old_pairs = all(
+            other not in homes or plan.pictures["train"][other] > sum(each[other] for each in free)
+            for other in set().union(*free)
+        )
+        for split in sorted(HELD_OUT, key=held):
+            if can_leave and spares_old_pairs and held(split) < wanted:
+                plan.hold_out(pair, split)
