@@ -14,7 +14,7 @@ from tests.own_model import composer
 from tests.platform.commands import CHECKOUT, SMALL
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
-TRAINING = ("sweep", "train", "ablate", "reproduce")
+TRAINING = ("sweep", "train", "compare", "ablate", "reproduce")
 RUN_ELSEWHERE = ("ui", "data get", "sweep my_model:", "doctor")  # each has a test of its own
 
 
@@ -83,7 +83,7 @@ def test_the_example_notebook_runs_and_shows_its_run(clip, data, tmp_path):
     nbclient.NotebookClient(notebook, timeout=600, kernel_name="python3", resources=place).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     pages = [output.data["text/html"] for output in outputs if "text/html" in output.get("data", ())]
-    assert "The winner, trial" in pages[0]
+    assert "Test accuracy of" in pages[0]
     assert any(page.startswith("<iframe srcdoc=") for page in pages)
     log = "".join(output.text for output in outputs if output.output_type == "stream")
     assert "trial 0 epoch 1/" in log

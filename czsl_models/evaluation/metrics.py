@@ -53,7 +53,7 @@ def sampled_auc(flips: Flips) -> float:
 
 def accuracy_at(flips: Flips, bias: float) -> Accuracy:
     hits = flips.hits(bias)
-    seen, unseen = (100 * hits[kind].sum() / kind.sum() if kind.any() else None for kind in (flips.seen, ~flips.seen))
+    seen, unseen = (100 * hits[kind].mean() if kind.any() else None for kind in (flips.seen, ~flips.seen))
     mean = None if seen is None or unseen is None else float(harmonic_mean(seen, unseen))
     return Accuracy(bias=bias, accuracy=float(100 * hits.mean()), seen=seen, unseen=unseen, hm=mean)
 

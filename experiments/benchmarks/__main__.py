@@ -26,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[Setting], list[Result]]] = {
     "features": siglip.features,
     "cached-step": siglip.cached_step,
     "metrics": scoring.metrics,
+    "intervals": scoring.intervals,
     "open-world": scoring.open_world,
     "scen": training.scen_epoch,
     "trial-gap": start_up.trial_gap,

@@ -11,6 +11,7 @@ from czsl_models.core.model import Primitives, build_model
 from czsl_models.data.dataset import candidates
 from czsl_models.eva.network import Eva
 from czsl_models.evaluation.feasibility import feasibility
+from czsl_models.evaluation.measuring import Measurement
 from czsl_models.evaluation.metrics import compute_metrics
 from czsl_models.evaluation.score_file import score_arrays
 from czsl_models.evaluation.scoring import Candidates, Scorer, row_chunks
@@ -18,7 +19,7 @@ from experiments.benchmarks.measuring import Result, race
 from experiments.benchmarks.plain import plain_auc
 from experiments.benchmarks.setting import Setting, draw_labels
 
-MIT_TEST_PICTURES, OPEN_PICTURES, WIDTH = 12_995, 5_000, 768
+MIT_TEST_PICTURES, CGQA_TEST_PICTURES, OPEN_PICTURES, WIDTH = 12_995, 5_098, 5_000, 768
 LIFT = 3  # of each label's score, so that the curve has all its points
 
 
@@ -35,6 +36,26 @@ def metrics(setting: Setting) -> list[Result]:
     return [
         Result.ratio(f"metrics of {len(labels):,} x {len(pairs):,} scores", timings, "baseline", "czsl", "at least 25")
     ]
+
+
+@torch.no_grad()
+def intervals(setting: Setting) -> list[Result]:
+    """In C-GQA's closed world, where scoring is cheapest. Scoring is from features to metrics."""
+    (vocabulary, splits), device = setting.pairs("cgqa"), setting.device
+    model = cast(Eva, build_model(setting.settings("eva"), vocabulary, device))
+    pairs = candidates(vocabulary, splits["test"], "closed")
+    labels = draw_labels(splits["test"], setting.pictures(CGQA_TEST_PICTURES))
+    texts = F.normalize(torch.randn(len(pairs), WIDTH, device=device))
+    noise = F.normalize(torch.randn(len(labels), WIDTH, device=device))
+    features = F.normalize(texts[positions_among(pairs, labels)] + 6 * noise)
+    scorer = Scorer(model, features, labels, Candidates(pairs, model.candidates(pairs, texts)))
+    flips = scorer.rank().flips()
+    rivals = {
+        "scoring": lambda: compute_metrics(scorer.rank().flips(), topk=1),
+        "intervals": lambda: Measurement.of(flips, saved_bias=0).fields(),
+    }
+    work = f"intervals of {len(labels):,} x {len(pairs):,} scores, as a share of the scoring"
+    return [Result.ratio(work, race(rivals, setting.repeats, device), "intervals", "scoring", "at most 0.1")]
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """Cross-validation over pairs. They are dealt into K sets; fold k holds out set k for test, and the next for val."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from czsl_models.errors import InputError
 
 FEWEST_FOLDS = 3
 ATTEMPTS = 10  # of dealing the groups; the dealing is greedy, so an early choice can block a later one
-PAIRS_IN_ALL_ATTEMPTS, MOST_PAIR_ATTEMPTS = 20_000, 200  # of dealing the pairs
+PAIRS_IN_ALL_ATTEMPTS, MOST_PAIR_ATTEMPTS = 5_000, 100  # of dealing the pairs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +42,7 @@ def make_folds(data: Dataset, count: int, seed: int) -> list[Dataset]:
 def _try_folds(data: Dataset, components: list[list[int]], count: int, seed: int) -> list[Dataset] | None:
     pictures, rng = data.splits["train"], Random(seed)
     contents = [sorted({pictures.labels[row] for row in component}) for component in components]
-    for _ in range(ATTEMPTS):
+    for _ in range(ATTEMPTS if count <= len(pictures.pairs) else 0):
         sets = _best_deal(pictures.pairs, count, rng)
         if not all(sets):
             return None
@@ -58,9 +59,17 @@ def _try_folds(data: Dataset, components: list[list[int]], count: int, seed: int
 
 def _best_deal(pairs: Sequence[Pair], count: int, rng: Random) -> list[list[Pair]]:
     """The deal that holds out the most pairs, in the evenest sets."""
+
+    def merit(sets: list[list[Pair]]) -> tuple[bool, int, int, int]:
+        return all(sets), sum(map(len, sets)), min(map(len, sets)), -max(map(len, sets))
+
     attempts = min(max(PAIRS_IN_ALL_ATTEMPTS // len(pairs), 2), MOST_PAIR_ATTEMPTS)
-    deals = (_deal_pairs(pairs, count, rng, even_first=attempt % 2 == 0) for attempt in range(attempts))
-    return max(deals, key=lambda sets: (all(sets), sum(map(len, sets)), min(map(len, sets)), -max(map(len, sets))))
+    best: list[list[Pair]] = [[]]
+    for attempt in range(attempts):
+        best = max(best, _deal_pairs(pairs, count, rng, even_first=attempt % 2 == 0), key=merit)
+        if merit(best) == (True, len(pairs), len(pairs) // count, -math.ceil(len(pairs) / count)):
+            break
+    return best
 
 
 def _deal_pairs(pairs: Sequence[Pair], count: int, rng: Random, even_first: bool) -> list[list[Pair]]:

@@ -94,7 +94,7 @@ class Evaluator:
         """Fit, tune and test `gda` on the backbone and pictures of a trial, which has these settings."""
         settings = self._job.settings.replace(params).replace({"model.name": "gda"})
         assessor = self._untrained(settings, self._job.dataset_of(trial))
-        tuned = self._tune(assessor, {})
+        tuned = self._tune(assessor, settings, {})
         return Assessed(trial, replace(tuned, params={"backbone": settings.backbone, **tuned.params}), assessor.test())
 
     def test(self, model: Files) -> ScoredSplit:
@@ -106,7 +106,7 @@ class Evaluator:
         try:
             assessor, started = self._load(model, trial), time.monotonic()
             self._backbone_holder = assessor.saved.model
-            tuned = self._tune(assessor, self._space)
+            tuned = self._tune(assessor, self._job.settings_of(trial), self._space)
             return Assessed(trial, tuned, assessor.test(), assessor.test("probability"), time.monotonic() - started)
         except (DamagedModelError, DivergedError) as error:
             return Rejected(trial, str(error))
@@ -123,9 +123,9 @@ class Evaluator:
         model.prepare(dataset.splits["train"])
         return Assessor(SavedModel(model, bias={}), dataset)
 
-    def _tune(self, assessor: Assessor, space: SearchSpace) -> Tuned:
+    def _tune(self, assessor: Assessor, asked: Settings, space: SearchSpace) -> Tuned:
         model = assessor.saved.model
-        chosen = (*space, *_left_to_validation(model.settings))
+        chosen = (*space, *_left_to_validation(asked))
         val = assessor.tune(inference_variants(model.settings, space), self._job.names, self._job.metric)
         with unpacked({}) as folder:
             save_model(assessor.saved, folder)
@@ -135,17 +135,16 @@ class Evaluator:
 
     def _cached(self, assessor: Assessor) -> Tuned:
         """Tune a model, and keep what it has embedded for its test."""
-        tuned = self._tune(assessor, self._space)
+        tuned = self._tune(assessor, self._job.settings, self._space)
         if len(self._cache) >= OPEN_WORLDS_CACHED:
             assessor.forget_open_world()
         self._cache[_digest(tuned.model)] = assessor
-        left = {name: assessor.saved.model.settings.flat()[name] for name in _left_to_validation(self._job.settings)}
-        return replace(tuned, params=tuned.params | left)  # also those that an earlier command's tuning has fixed
+        return tuned
 
     def _load(self, model: Files, trial: int = 0) -> Assessor:
         if assessor := self._cache.get(_digest(model)):
             return assessor
-        network = self._job.planned.get(trial, self._job.settings).model.registered_class
+        network = self._job.settings_of(trial).model.registered_class
         with unpacked(model) as folder:
             saved = load_model(folder, self._device, network=network)
         self._job.fetch_pictures(saved.model.resize)

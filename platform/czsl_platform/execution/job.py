@@ -38,6 +38,9 @@ class Job:
     def models(self) -> list[ModelConfig]:
         return [settings.model for settings in (self.settings, *self.planned.values())]
 
+    def settings_of(self, trial: int) -> Settings:
+        return self.planned.get(trial, self.settings)
+
     def dataset_of(self, trial: int) -> Dataset:
         return self.folds.get(trial, self.dataset)
 

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from czsl_models.data.dataset import Vocabulary, candidates
-from czsl_models.errors import InputError
 from czsl_models.evaluation import scoring
+from czsl_models.evaluation.known_names import in_vocabulary
 from czsl_models.evaluation.metrics import accuracy_at
-from czsl_models.evaluation.scoring import Scorer, embed_candidates, embed_split, in_vocabulary
+from czsl_models.evaluation.scoring import Scorer, embed_candidates, embed_split
 from tests.small import UNSEEN, shake
 
 
@@ -45,6 +45,7 @@ def test_scoring_in_chunks_equals_the_best_of_the_whole_matrix(make_model, datas
 def test_other_data_is_matched_to_a_model_by_name(dataset):
     own = dataset.vocabulary
     wider = Vocabulary(("amber", *own.states), own.objects[::-1], ())
-    assert names(wider, in_vocabulary(dataset, "test", wider).labels) == names(own, dataset.splits["test"].labels)
-    with pytest.raises(InputError, match="does not know 'blue'"):
-        in_vocabulary(dataset, "test", replace(own, states=own.states[1:]))
+    assert names(wider, in_vocabulary(dataset.splits["test"], own, wider)[0].labels) == names(
+        own, dataset.splits["test"].labels
+    )
+    assert in_vocabulary(dataset.splits["test"], own, replace(own, states=own.states[1:]))[1] == (15, ["blue"], [])

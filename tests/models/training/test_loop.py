@@ -55,7 +55,7 @@ def test_tuning_the_saved_epoch_gives_the_highest_score_of_the_loop(make_model, 
     best = max(epochs, key=lambda epoch: epoch.score)
     saved = load_model(tmp_path, CPU)
     assert validate(saved.model, dataset.splits["val"]) == best.val
-    assert metric.of(Assessor(saved, dataset).tune([], names, metric)[metric.world]) == best.score
+    assert metric.of(Assessor(saved, dataset).tune([], names, metric).results[metric.world]) == best.score
 
 
 @pytest.mark.parametrize(("world", "candidates"), [("closed", [8]), ("open", [8, 9]), ("feasible", [8, 9])])

@@ -3,32 +3,35 @@ from dataclasses import replace
 
 import pytest
 
-from czsl_models.core.results import Evaluation, Metrics
+from czsl_models.core.results import DEFAULT_METRIC, SAVED, Jackknife, Metrics
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import WORLDS, Vocabulary
 from czsl_models.eva import EvaConfig
 from czsl_models.registry import RECIPES, STUDIES
 from czsl_platform.cli.results import print_study
-from czsl_platform.report.study_tables import table_files
-from czsl_platform.runs.records import SeedResult, StudySummary
+from czsl_platform.report import latex
+from czsl_platform.report.paper_table import table_files
+from czsl_platform.runs.estimates import Jackknives
+from czsl_platform.runs.records import StudySummary
 from czsl_platform.workflows.designs import StudyDesign, cross
 from czsl_platform.workflows.reproduction import compare_with_paper
 from czsl_platform.workflows.request import Request
-from czsl_platform.workflows.study import rows_over_seeds
+from czsl_platform.workflows.rows import Evaluated, RowMaker
 
 LABEL = "=a_b&c% <x>|$ café"
 
 
-def results(value):
-    metrics = Evaluation(
-        **dict.fromkeys(Metrics.model_fields, value) | {"topk": 1}, split="val", world="open", scale="log"
-    )
-    return SeedResult(**dict.fromkeys(SeedResult.model_fields, dict.fromkeys(WORLDS, metrics)))
+def evaluated(trial, value):
+    figures = dict.fromkeys([*Metrics.model_fields, *(SAVED + key for key in ("accuracy", "seen", "unseen"))], value)
+    one = Jackknife(pictures=9, pairs=[(0, 0), (1, 1)], seen=[True, False], figures=figures, without={})
+    worlds = dict.fromkeys(WORLDS, one)
+    return Evaluated(trial, Jackknives(val=worlds, test=worlds, test_probability=worlds, default_world="open"))
 
 
 @pytest.fixture
 def summary():
     design = StudyDesign("mine", {LABEL: {}, "one seed": {}, "none": {}}, range(3))
+    trials = [evaluated(0, 10.0), evaluated(3, 20.0), evaluated(6, 30.0), evaluated(4, 7.25)]
     return StudySummary(
         study="mine",
         model="eva",
@@ -36,7 +39,7 @@ def summary():
         data={"name": "demo (synthetic)", "synthetic": True, "fingerprint": ""},
         versions={},
         backbones=[{"name": "b", "note": "not CLIP"}],
-        rows=rows_over_seeds(design, {0: results(10.0), 3: results(20.0), 6: results(30.0), 4: results(7.25)}),
+        rows=RowMaker(design, trials, DEFAULT_METRIC, with_spreads=True).of_design(),
         folder="run",
         mlflow={"tracking_uri": "", "experiment_id": "", "run_id": ""},
         published={world: figures._asdict() for world, figures in RECIPES["eva-cgqa"].published.items()},
@@ -45,17 +48,23 @@ def summary():
 
 
 def test_each_format_has_the_mean_and_sample_deviation_and_keeps_labels_as_text(summary):
-    markdown, latex, table = (content.decode("utf-8-sig") for content in table_files(summary).values())
+    markdown, tex, table = (content.decode("utf-8-sig") for content in table_files(summary).values())
     assert r"| =a\_b\&c% \<x\>\|\$ café | closed | log | 3 | 20.0 ± 10.0 |" in markdown
     assert "| one seed | open | log | 1 | 7.2 |" in markdown
     assert "| none | open | log | 0 |  |" in markdown
     assert "| published | feasible |  |  |  |  | 5.6 | 17.9 | 46.9 | 13.3 |" in markdown
-    assert r"{=a\_b\&c\% $<$x$>$$|$\$ café} & closed & log & 3 & 20.0 $\pm$ 10.0 &" in latex
+    assert r"{=a\_b\&c\% $<$x$>$$|$\$ café} & 20.0 & 20.0 & 20.0 & \textbf{20.0} &" in tex
+    assert "one seed has 1 of its 3 trials" in tex
     first, second, *_ = csv.DictReader(table.splitlines())
     assert (first["row"], first["test hm"], first["test hm sd"]) == (f"'{LABEL}", "20.0", "10.0")
     assert (second["test hm"], second["test hm sd"]) == ("7.25", "")
     for caution in ("demo (synthetic)", "not CLIP", "epochs is 1"):
-        assert all(caution in text for text in (markdown, latex, table))
+        assert all(caution in text for text in (markdown, tex, table))
+
+
+def test_latex_cuts_every_local_path_to_its_last_name():
+    text = "with local-dir:/home/a b/clip and hf-hub:google/siglip; cannot read /home/a/x.png, 1/2"
+    assert latex.plain(text) == "with local-dir:clip and hf-hub:google/siglip; cannot read x.png, 1/2"
 
 
 def test_the_terminal_cuts_no_figure_short(summary, capsys):

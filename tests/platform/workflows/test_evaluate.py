@@ -1,0 +1,105 @@
+"""What a run says of its winner is what `czsl predict` and `czsl evaluate` give."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+import czsl
+from czsl_platform import main
+from tests.platform.commands import read_json
+
+
+@pytest.fixture(scope="module")
+def run(small_keywords, tmp_path_factory):
+    return czsl.train("probe", **small_keywords, epochs=4, out=tmp_path_factory.mktemp("evaluate") / "run")
+
+
+@pytest.fixture
+def evaluate(run, capsys):
+    def call(data, *flags, code=0):
+        assert main(["evaluate", str(run.folder / "best"), "--data", str(data), *map(str, flags)]) == code
+        return capsys.readouterr()
+
+    return call
+
+
+def read_csv(path):
+    return list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
+
+
+def batch(run, path, keep=lambda row: True, change=lambda row: row):
+    """A table with no split, of some of the run's test pictures."""
+    rows = [change(row) for row in read_csv(run.folder / "predictions.csv") if row["split"] == "test" and keep(row)]
+    path.write_text("path,state,object\n" + "".join(f"{row['path']},{row['state']},{row['object']}\n" for row in rows))
+    return rows
+
+
+def test_the_last_line_the_banner_and_the_kept_predictions_are_those_of_predict(run, capsys):
+    rows = read_csv(run.folder / "predictions.csv")
+    for row, (best,) in zip(rows, run.model.predict([row["path"] for row in rows], top=1), strict=True):
+        assert (row["predicted_state"], row["predicted_object"]) == (best.state, best.object)
+        assert (row["right"] == "true") == ((row["state"], row["object"]) == (best.state, best.object))
+    test = [row["right"] == "true" for row in rows if row["split"] == "test"]
+    assert (len(rows), len(test)) == (80, 40)
+    headline = f"predict`: {100 * sum(test) / len(test):.1f}% ("
+    assert main(["resume", str(run.folder), "--in-process"]) == 0
+    assert headline in capsys.readouterr().out.splitlines()[-1]
+    assert headline.replace("`", "") in run.report.read_text()
+    assert run.summary["best"]["default_world"] == read_json(run.folder / "best/model.json")["default_world"] == "open"
+    assert all(
+        Path(example["file"]).name in run.report.read_text()
+        for example in read_json(run.folder / "insights.json")["successes"]
+    )
+
+
+def test_a_run_says_when_a_baseline_is_as_good(small_flags, capsys):
+    assert main(["train", "probe", *small_flags, "--epochs", "1", "--train.learning-rate", "1e-9"]) == 0
+    output = capsys.readouterr().out
+    assert "gda is as good as the winner" in output
+    assert "the untrained model is as good as the winner" in output
+
+
+def test_a_batch_is_scored_whole_as_predict_would(run, evaluate, tmp_path):
+    rows = batch(run, tmp_path / "new.csv")
+    found = json.loads(
+        evaluate(tmp_path / "new.csv", "--split", "all", "--json", "--predictions", tmp_path / "p.csv").out
+    )
+    expected = run.summary["best"]["test"]["open"]
+    assert {key: found[key] for key in expected} == expected | {"split": "all"}
+    assert read_csv(tmp_path / "p.csv") == [row | {"split": "all"} for row in rows]
+
+
+def test_a_batch_of_seen_pairs_has_accuracies_and_no_curve(run, evaluate, tmp_path):
+    rows = batch(run, tmp_path / "new.csv", lambda row: row["seen"] == "true")
+    found = json.loads(evaluate(tmp_path / "new.csv", "--split", "all", "--json").out)
+    assert (found["auc"], found["unseen"], found["pictures"], found["unseen_pairs"]) == (None, None, 35, 0)
+    assert found["at_saved_bias"]["accuracy"] == pytest.approx(100 * sum(row["right"] == "true" for row in rows) / 35)
+    assert found["at_saved_bias"]["interval"]["accuracy"]
+    assert "35 pictures and 0 unseen pairs" in evaluate(tmp_path / "new.csv", "--split", "all").out
+
+
+def test_names_that_the_model_lacks_are_counted_and_named_and_case_does_not_matter(run, evaluate, tmp_path):
+    names = {"red": "mauve", "blue": "BLUE", "green": "green"}
+    batch(run, tmp_path / "new.csv", change=lambda row: row | {"state": names[row["state"]]})
+    output, errors = evaluate(tmp_path / "new.csv", "--split", "all", "--json")
+    assert json.loads(output)["unknown"] == {"pictures": 10, "states": ["mauve"], "objects": []}
+    assert json.loads(output)["pictures"] == 30
+    assert "does not know 'mauve' of new, which 10 pictures have" in errors
+    batch(run, tmp_path / "new.csv", change=lambda row: row | {"state": "mauve"})
+    assert "which 40 pictures have" in evaluate(tmp_path / "new.csv", "--split", "all", code=2).err
+
+
+@pytest.mark.parametrize(("world", "scale"), [("closed", "log"), ("open", "probability"), ("feasible", "log")])
+def test_written_scores_give_czsl_score_the_same_figures(evaluate, data, tmp_path, capsys, monkeypatch, world, scale):
+    monkeypatch.setattr("czsl_models.evaluation.scoring.MOST_ROWS", 7)
+    flags = ["--world", world, "--scale", scale, "--scores", tmp_path / "s.npz", "--json"]
+    expected = json.loads(evaluate(data, *flags).out)
+    assert main(["score", str(tmp_path / "s.npz"), "--json"]) == 0
+    scored = json.loads(capsys.readouterr().out)
+    assert scored == {key: expected[key] for key in scored}
+
+
+def test_no_file_is_overwritten(evaluate, data):
+    assert "is never overwritten" in evaluate(data, "--predictions", data / "labels.csv", code=2).err
