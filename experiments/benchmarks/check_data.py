@@ -1,6 +1,7 @@
-"""How the time to check and split a data set grows with its size, and how many cores it keeps busy."""
+"""How the time to check and split a data set grows with its size, and what finding its pictures by a rule adds."""
 
 import io
+import math
 import resource
 import time
 from pathlib import Path
@@ -17,13 +18,14 @@ from czsl_models.data.load import load_dataset
 NAMES = 20  # states, and objects
 
 
-def main(small: int = 5_000, large: int = 50_000, side: int = 224) -> None:
+def main(small: int = 5_000, large: int = 50_000, side: int = 224, by_rule: int = 200_000) -> None:
     """Time the check of two sets of distinct JPEG files.
 
     Args:
         small: Pictures in the first set.
         large: Pictures in the second set.
         side: Width and height of a picture.
+        by_rule: Pictures in a third set, which is listed by path and then by bare id.
     """
     times = []
     for count in (small, large):
@@ -33,6 +35,20 @@ def main(small: int = 5_000, large: int = 50_000, side: int = 224) -> None:
         times.append(seconds)
         print(f"{count:,} pictures: {seconds:.1f} s, {cores:.2f} of {cpu_count()} cores busy")
     print(f"{large / small:.1f} times the pictures took {times[1] / times[0]:.1f} times as long")
+    compare_rule(by_rule, side)
+
+
+def compare_rule(count: int, side: int) -> None:
+    """In CPU time, which other work on the machine disturbs less."""
+    with TemporaryDirectory() as folder:
+        write_pictures(Path(folder), count, side)
+        table = Path(folder, "labels.csv")
+        as_written = math.prod(measure(folder))
+        table.write_text(table.read_text().replace("images/", "").replace(".jpg", ""))
+        by_rule = math.prod(measure(folder))
+    print(
+        f"{count:,} pictures: {as_written:.1f} s of CPU by path, {by_rule:.1f} s by id: {by_rule / as_written - 1:+.0%}"
+    )
 
 
 def write_pictures(folder: Path, count: int, side: int) -> None:
@@ -41,9 +57,10 @@ def write_pictures(folder: Path, count: int, side: int) -> None:
     jpeg = io.BytesIO()
     Image.fromarray(noise).resize((side, side), Image.Resampling.BICUBIC).save(jpeg, "JPEG", quality=85)
     lines = ["path,state,object"]
+    (folder / "images").mkdir()
     for number in range(count):
-        (folder / f"{number}.jpg").write_bytes(jpeg.getvalue() + number.to_bytes(4))
-        lines.append(f"{number}.jpg,state {number % NAMES},object {number // NAMES % NAMES}")
+        (folder / f"images/{number}.jpg").write_bytes(jpeg.getvalue() + number.to_bytes(4))
+        lines.append(f"images/{number}.jpg,state {number % NAMES},object {number // NAMES % NAMES}")
     (folder / "labels.csv").write_text("\n".join(lines))
 
 

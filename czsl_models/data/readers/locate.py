@@ -113,11 +113,13 @@ def _as_written(cell: str, folder: Path, files: _Files, is_stated: bool) -> str:
 
 
 def _plain(cell: str) -> str:
-    """With forward slashes; an address without its escapes, and without a query that only signs it."""
+    """With forward slashes; an id as a whole number; an address without its escapes or its signature."""
     if "?d=" in cell:  # Label Studio's local files
         cell = unquote(cell)
     elif "://" in cell:
         cell = unquote(cell.partition("?")[0], errors="surrogateescape")
+    elif cell.endswith(".0") and cell[:-2].isdecimal():  # as pandas writes ids beside a gap
+        cell = cell[:-2]
     return cell.replace("\\", "/")
 
 

@@ -53,12 +53,16 @@ def cut_names(names: Collection[str], marks: str = "") -> dict[str, list[str]]:
     """The parts of each name that holds a pair. One that is clear has two.
 
     A name is cut at `___`; else at one of `marks` that most names have; else at the space or the underscore, if just
-    one of these occurs once in every name; else between its words.
+    one of these occurs once in every name; else between its words. With `marks`, one name in five may be an exception.
     """
     plain = [name for name in names if "___" not in name]
-    usual = [mark for mark in marks if 2 * sum(name.count(mark) == 1 for name in plain) > len(plain)]
-    fitting = [mark for mark in " _" if all(name.count(mark) == 1 for name in plain)]
-    found = usual[:1] or fitting
+
+    def share(mark: str) -> float:
+        return sum(name.count(mark) == 1 for name in plain) / max(1, len(plain))
+
+    found = [mark for mark in marks if share(mark) > 0.5][:1] or [mark for mark in " _" if share(mark) == 1]
+    if marks and not found:
+        found = [mark for mark in " _" if share(mark) >= 0.8]
 
     def cut(name: str) -> list[str]:
         if "___" in name:

@@ -26,7 +26,7 @@ def read_lines(path: Path, findings: Findings) -> list[str]:
     match = min(
         (each for each in matches if "\0" not in str(each)), key=lambda each: ENCODINGS[each.encoding], default=None
     )
-    if match is None:
+    if match is None or (b"\n" in content and not re.search("[\r\n]", str(match))):  # most bytes pass for UTF-16
         raise InputError(f"it is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. {SAVE_AGAIN}")
     text = str(match).removesuffix("\x1a")  # old Windows tools end a file with Ctrl-Z
     if match.encoding == "cp1252":

@@ -7,6 +7,7 @@ from tests.models.data.helpers import cases, examined, load, write_labels
 
 WRITTEN = {
     "a bare id": "{}",
+    "an id from pandas": "{}.0",
     "a name with no folder": "{}.ppm",
     "from the project's root": "data/shop/images/{}.ppm",
     "from another machine": "/home/ann/pictures/{}.ppm",

@@ -42,6 +42,7 @@ REFUSED_FORMS = {
     "XML is not read. A table is CSV": lambda text: b'<?xml version="1.0"?>\n<annotations/>',
     "Git LFS pointer": lambda text: b"version https://git-lfs.github.com/spec/v1\n",
     "not text in UTF-8, UTF-16": lambda text: b"\0\0\0\0\x81",
+    "not text in UTF-8": lambda text: text.replace("red", "r\0", 1).encode().ljust(400),
     "no state column": lambda text: text.replace("state", "colour").encode(),
     "'path' and 'image' could each be the path": lambda text: text.replace("split", "image").encode(),
     "line 2: more cells": lambda text: text.replace("red", "red, dark", 1).encode(),
@@ -190,3 +191,10 @@ def test_a_pair_that_can_be_cut_in_two_places_is_refused(tmp_path):
     table = write_labels(tmp_path, [["a.png", "red car"], ["b.png", "dark red car"]], ["path", "title"])
     with pytest.raises(InputError, match="line 3: the pair 'dark red car' is not one state and one object"):
         load(table, pair_column="title")
+
+
+def test_one_odd_pair_does_not_make_the_others_unclear(tmp_path):
+    titles = [f"dark red_tea cup {number}" for number in range(4)]
+    table = write_labels(tmp_path, [["a.png", title] for title in [*titles, "unsorted"]], ["path", "title"])
+    rows = read_labels(table, SourceConfig(pair_column="title"), Findings()).rows
+    assert [row.pair for row in rows] == [("dark red", f"tea cup {number}") for number in range(4)]
