@@ -5,6 +5,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,7 +17,7 @@ from ray.exceptions import AuthenticationError, RayError, RpcError
 
 from czsl_models.errors import InputError
 from czsl_platform.cluster.environment import environment, local_cluster_variables, quiet, same_signal_handlers
-from czsl_platform.runs.places import job_config
+from czsl_platform.runs.places import check_utf8, job_config
 from czsl_platform.runs.provenance import PACKAGES
 
 TIMEOUT_SECONDS = 10
@@ -41,6 +42,7 @@ def connect(address: str | None, dashboard: bool = False) -> Iterator[None]:
 
 @contextmanager
 def _connection(address: str | None, dashboard: bool) -> Iterator[None]:
+    check_utf8(Path.cwd(), "Work in another folder, or give --in-process and an --out elsewhere.")
     with ExitStack() as stack:
         stack.enter_context(quiet("ray"))
         # Ray read these switches when it was imported, which may have been before czsl set the environment.

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
@@ -54,8 +55,13 @@ def new_run(out: Path | None, label: str, root: Remote | None) -> Iterator[RunFo
         name = "-".join(re.findall(r"\w+", label))[:60] + datetime.now().strftime("-%Y%m%d-%H%M%S")
         paths = (persistent_path(RUNS) / (f"{name}-{number}" if number > 1 else name) for number in count(1))
         path = next(path for path in paths if not is_stored(path) and _claim(path))
-    with _locked(path, root / path.name if root else None) as folder:
-        yield folder
+    try:
+        with _locked(path, root / path.name if root else None) as folder:
+            yield folder
+    except OSError:
+        if not (path / RUN_FILE).exists():  # no resume could use it, and it would be in the way of the next try
+            shutil.rmtree(path, ignore_errors=True)
+        raise
 
 
 @contextmanager

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 import ray
 
+from czsl_models.errors import InputError
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.environment import local_cluster_variables
 
@@ -27,3 +28,10 @@ def test_ray_starts_under_a_long_temporary_folder(long_folder):
     with connect(None):
         assert ray.get(ray.remote(lambda: 7).remote()) == 7
     assert list(long_folder.glob("ray/session_*/logs"))
+
+
+def test_a_working_folder_that_is_not_utf8_is_refused_before_ray_starts(tmp_path, monkeypatch):
+    (folder := tmp_path / "caf\udce9").mkdir()
+    monkeypatch.chdir(folder)
+    with pytest.raises(InputError, match="is not UTF-8"), connect(None):
+        pass

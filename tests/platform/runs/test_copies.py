@@ -16,7 +16,7 @@ from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.opening import earlier_run
 from czsl_platform.tracking import store
 from czsl_platform.tracking.client import find_artifacts, open_experiment
-from tests.platform.commands import assert_recorded_once
+from tests.platform.commands import assert_recorded_once, wait_for
 
 
 def id_after_opening(run, **keywords):
@@ -61,6 +61,8 @@ def test_a_move_a_link_and_a_resume_from_the_storage_are_the_same_run(finished):
 def test_a_copy_of_the_first_releases_unfinished_run_is_told_beside_its_original(format_1):
     original = format_1 / "interrupted/sweep"
     copy = shutil.copytree(original, original.with_name("copy"))
+    first, second = (path / "run.json" for path in (original, copy))
+    wait_for(lambda: second.touch() or second.stat().st_ctime_ns > first.stat().st_ctime_ns)  # the clock's next tick
     assert [original_of(RunFolder(path)) for path in (original, copy)] == [None, original]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from czsl_models.errors import InputError, RunError
+from czsl_models.io.disk import FullDiskError
 from czsl_models.io.files import pack
 from czsl_platform.runs import storage
 from czsl_platform.runs.info import DataInfo, RunInfo
@@ -122,3 +123,10 @@ def test_the_resume_command_leads_back_to_the_same_folder(out):
     _, _, run, *flags = shlex.split(folder.resume_command)
     with earlier_run(run, out=Path(flags[1]) if flags else None) as again:
         assert again.path == folder.path
+
+
+def test_a_full_disk_before_a_run_has_begun_leaves_nothing_in_the_way():
+    with pytest.raises(FullDiskError), new_run(Path("run"), "", None):
+        raise FullDiskError.at("run")
+    with new_run(Path("run"), "", None) as folder:
+        begin(folder)
