@@ -1,13 +1,14 @@
 """All that a model sees of a backbone: an image tower and a text tower, whichever library they came from."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from czsl_models.backbones.blocks import Adapters, LastBlock, first_adapted, run_blocks, run_frozen
-from czsl_models.core.inputs import BackboneInfo, Extractor
+from czsl_models.backbones.blocks import Adapters, Block, LastBlock, first_adapted, run_blocks, run_frozen
+from czsl_models.core.inputs import BackboneInfo, Extractor, LowerBlocks
 from czsl_models.errors import InputError
 
 
@@ -31,17 +32,26 @@ class ImageTower(nn.Module):
         blocks, tokens = self.blocks[first_adapted(self.blocks, adapters) :], inputs
         if inputs.ndim == 4:
             blocks, tokens = self.blocks, self.stem(inputs).float()  # residuals add up in float32
-        first = torch.zeros(len(tokens), 1, dtype=torch.long, device=tokens.device) if self.query is None else None
-        return run_blocks(blocks, tokens, adapters, first, recompute=recompute, query=self.query)
+        return self._pool(blocks, tokens, adapters, recompute)
 
     def beneath(self, depth: int, pictures: Tensor) -> Tensor:
         """The tokens that enter the block at `depth`: [batch, tokens, block width]."""
         with torch.autocast(pictures.device.type, enabled=False):
             return run_frozen(self.blocks[:depth], self.stem(pictures))
 
+    def above(self, depth: int, tokens: Tensor) -> Tensor:
+        """The features of the tokens that enter the block at `depth`, with no adapters: [batch, width]."""
+        return self.project(self._pool(self.blocks[depth:], tokens).output[:, 0])
+
     def project(self, tokens: Tensor) -> Tensor:
         features: Tensor = self.head(tokens)
         return features
+
+    def _pool(
+        self, blocks: Iterable[Block], tokens: Tensor, adapters: Adapters = (), recompute: bool = False
+    ) -> LastBlock:
+        first = torch.zeros(len(tokens), 1, dtype=torch.long, device=tokens.device) if self.query is None else None
+        return run_blocks(blocks, tokens, adapters, first, recompute=recompute, query=self.query)
 
 
 @dataclass(frozen=True)
@@ -126,6 +136,10 @@ class Backbone:
         """The image tower with no adapters."""
         width = self.network.width if isinstance(self.network, WholeModel) else self.image.width
         return Extractor(self._image_features, width, self.info, next(self.modules.parameters()).device)
+
+    def lower_blocks(self, depth: int, gigabytes: float) -> LowerBlocks:
+        rest = replace(self.extractor, encode=partial(self.image.above, depth))
+        return LowerBlocks(partial(self.image.beneath, depth), depth, rest, gigabytes)
 
     @property
     def _towers(self) -> Towers:

@@ -66,13 +66,14 @@ class Extractor:
     info: BackboneInfo
     device: torch.device
 
-    def features(self, split: Split, resize: Resize) -> np.ndarray:
-        """Float32 [pictures, width], computed once for all trials."""
+    def features(self, split: Split, resize: Resize, source: Inputs | None = None) -> np.ndarray:
+        """Float32 [pictures, width], computed once for all trials. `encode` reads `source`, or else the pictures."""
         if isinstance(split, Subset):
             return self.features(split.whole, resize)[list(split.rows)]
 
         def fill(features: np.ndarray) -> None:
-            _encode_pictures(self.encode, decoded_pictures(split, resize), self.device, features)
+            rows = decoded_pictures(split, resize) if source is None else source
+            _encode_pictures(self.encode, rows, self.device, features)
 
         key = ["features", *_network_key(self.info, self.device), pictures_key(split, resize)]
         return cached_array(key, (len(split), self.width), np.float32, fill)
@@ -84,9 +85,14 @@ class LowerBlocks:
 
     encode: Callable[[Tensor], Tensor]
     depth: int
-    info: BackboneInfo
-    device: torch.device
+    rest: Extractor  # the blocks above, with no adapters: from the tokens to the frozen features
     gigabytes: float
+
+    def cache_features(self, split: Split, resize: Resize) -> None:
+        """Make the frozen features from the tokens, so that a model that reads those runs these blocks no more."""
+        whole = split.whole if isinstance(split, Subset) else split
+        if (tokens := self.outputs(whole, resize)) is not None:
+            self.rest.features(whole, resize, tokens)
 
     def outputs(self, split: Split, resize: Resize, mirrored: bool = False) -> Inputs | None:
         """Of the pictures or their mirror images, computed once for all trials and epochs. None if there is no room."""
@@ -96,14 +102,15 @@ class LowerBlocks:
 
         def fill(tokens: np.ndarray) -> None:
             encode = (lambda pictures: self.encode(pictures.flip(-1))) if mirrored else self.encode
-            _encode_pictures(encode, decoded_pictures(split, resize), self.device, tokens)
+            _encode_pictures(encode, decoded_pictures(split, resize), self.rest.device, tokens)
 
         key = ["mirror image" if mirrored else "image", pictures_key(split, resize), self.depth]
-        return cached_tokens(key, self.info, self.device, (len(split), *self._shape), fill, self.gigabytes)
+        return cached_tokens(key, self.rest.info, self.rest.device, (len(split), *self._shape), fill, self.gigabytes)
 
     @cached_property
     def _shape(self) -> tuple[int, ...]:
-        blank = torch.zeros(1, 3, self.info.size, self.info.size, dtype=torch.uint8, device=self.device)
+        size = self.rest.info.size
+        blank = torch.zeros(1, 3, size, size, dtype=torch.uint8, device=self.rest.device)
         return tuple(self.encode(blank).shape[1:])
 
 
@@ -133,7 +140,7 @@ def _network_key(info: BackboneInfo, device: torch.device) -> list[object]:
 
 @torch.no_grad()
 def _encode_pictures(
-    encode: Callable[[Tensor], Tensor], pictures: np.ndarray, device: torch.device, out: np.ndarray
+    encode: Callable[[Tensor], Tensor], pictures: Inputs, device: torch.device, out: np.ndarray
 ) -> None:
     with progress("Encoding pictures", len(pictures)) as advance:
         for rows, chunk in chunks(pictures):

@@ -66,6 +66,11 @@ class Model(nn.Module, ABC, Generic[Embedded]):
         tokens = self.lower_blocks.outputs(split, self.resize) if self.lower_blocks else None
         return pictures_of(split, self.resize) if tokens is None else tokens
 
+    def cache_features(self, split: Split) -> None:
+        """If it caches tokens, make the backbone's frozen features from them, which is far quicker than anew."""
+        if self.lower_blocks:
+            self.lower_blocks.cache_features(split, self.resize)
+
     def objectives(self) -> dict[str, list[nn.Parameter]]:
         """What is minimised on each batch, in order, and the weights that each moves."""
         weights = [weight for weight in self.parameters() if weight.requires_grad and weight.numel()]

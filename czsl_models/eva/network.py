@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from czsl_models.backbones.blocks import LastBlock, first_adapted
 from czsl_models.backbones.towers import ImageTower, TextTower, block_width
-from czsl_models.core.inputs import LowerBlocks
 from czsl_models.core.model import Batch, Primitives
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Vocabulary
@@ -42,8 +41,7 @@ class Eva(PromptedModel[Candidates]):
         self.image_adapters = self._adapters_for(image, image_blocks, self.backbone.image_adapter_scale)
         self.text_adapters = self._adapters_for(text, config.text_blocks, 1.0)
         if image_blocks is not None and (depth := first_adapted(image.blocks, self.image_adapters)):
-            beneath = partial(image.beneath, depth)
-            self.lower_blocks = LowerBlocks(beneath, depth, self.backbone_info, device, settings.train.token_cache)
+            self.lower_blocks = self.backbone.lower_blocks(depth, settings.train.token_cache)
         if config.prompts == "fixed":
             check_prefix(self.backbone, config.prefix)
             self.name_vectors = NameVectors(vocabulary, image.width, config.token_dropout)

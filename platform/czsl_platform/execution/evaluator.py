@@ -92,8 +92,13 @@ class Evaluator:
 
     def baseline(self, trial: int, params: Params) -> Assessed:
         """Fit, tune and test `gda` on the backbone and pictures of a trial, which has these settings."""
-        settings = self._job.settings.replace(params).replace({"model.name": "gda"})
-        assessor = self._untrained(settings, self._job.dataset_of(trial))
+        own, dataset = self._job.settings.replace(params), self._job.dataset_of(trial)
+        model = self._backbone_holder = build_model(own, dataset.vocabulary, self._device)
+        self._job.fetch_pictures(model.resize)
+        for split in dataset.splits.values():
+            model.cache_features(split)
+        settings = own.replace({"model.name": "gda"})
+        assessor = self._untrained(settings, dataset)
         tuned = self._tune(assessor, settings, {})
         return Assessed(trial, replace(tuned, params={"backbone": settings.backbone, **tuned.params}), assessor.test())
 

@@ -121,8 +121,6 @@ def test_intervals_cover_the_truth_and_equal_models_are_seldom_called_different(
         different = np.mean(
             [a[key].lead_over(b[key]).is_clear or b[key].lead_over(a[key]).is_clear for a, b in studies]
         )
-        print(
-            f"{unseen} unseen, {folds} folds, {key} {true[key]:.0f}: covered {covered:.1%}, called different {different:.1%}"
-        )
+        print(f"{key} is {true[key]:.0f}: covered {covered:.1%}, called different {different:.1%}")
         assert least <= covered <= 0.995
         assert different <= 0.1
