@@ -13,7 +13,6 @@ from czsl_platform.runs.records import Params
 from czsl_platform.runs.soundness import fault_of
 from czsl_platform.runs.trial import Trial
 
-RESULTS_FILE = "results.json"  # of a study's trial
 WRITTEN_ANEW = (SUMMARY_FILE, "insights.json", "pictures.json")  # by any resume, as is `best`
 
 logger = logging.getLogger(__name__)
@@ -93,6 +92,7 @@ def _start_again(
 
 def _mend_trial(folder: RunFolder, trial: Trial, is_winner: bool) -> None:
     name = f"trials/{trial.id}"
+    results = [path for path in (folder.path / name).glob("*.json") if path.name not in ("trial.json", DESCRIPTION)]
     has_model = trial.history and trial.status != "diverged"
     if has_model and (fault := fault_of(folder.path / name)):
         if _is_best(folder, trial, is_winner):
@@ -101,12 +101,13 @@ def _mend_trial(folder: RunFolder, trial: Trial, is_winner: bool) -> None:
         else:
             logger.warning(f"{fault} Trial {trial.id} is trained again.")
             folder.drop_resume_files(trial.id)
-            folder.remove(f"{name}/{RESULTS_FILE}")
+            while results:
+                folder.remove(f"{name}/{results.pop().name}")
             trial.discard(fault)
             folder.write_trial(trial)
-    for path in (*folder.checkpoints(trial.id), *(folder.path / name).glob(RESULTS_FILE)):
+    for path in (*folder.checkpoints(trial.id), *results):
         if fault := fault_of(path):
-            logger.warning(f"{fault} {'It is made again' if path.name == RESULTS_FILE else 'It is passed over'}.")
+            logger.warning(f"{fault} {'It is made again' if path in results else 'It is passed over'}.")
             folder.remove(path.relative_to(folder.path).as_posix())
 
 

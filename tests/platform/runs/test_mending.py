@@ -83,9 +83,12 @@ def test_without_a_summary_only_the_last_trials_lost_record_can_be_done_without(
 def test_a_damaged_checkpoint_or_result_is_named_and_removed(tmp_path, caplog):
     folder = RunFolder(tmp_path)
     folder.write_trial(trial(0, "interrupted"))
-    paths = [folder.put(f"trials/0/{name}", b"{") for name in ("checkpoints/odd.safetensors", "results.json")]
+    paths = [
+        folder.put(f"trials/0/{name}", b"{")
+        for name in ("checkpoints/odd.safetensors", "results.json", "jackknife.json")
+    ]
     mend(folder, SETTINGS)
-    assert [(str(path) in caplog.text, path.exists()) for path in paths] == [(True, False)] * 2
+    assert [(str(path) in caplog.text, path.exists()) for path in paths] == [(True, False)] * 3
 
 
 def test_the_first_releases_winner_is_not_replaced_by_a_copy_that_differs(format_1):
