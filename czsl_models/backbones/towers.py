@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from czsl_models.backbones.blocks import Adapters, Block, LastBlock, first_adapted, run_blocks, run_frozen
+from czsl_models.backbones.blocks import Adapters, LastBlock, first_adapted, run_blocks, run_frozen
 from czsl_models.core.inputs import BackboneInfo, Extractor, LowerBlocks
 from czsl_models.errors import InputError
 
@@ -48,7 +49,7 @@ class ImageTower(nn.Module):
         return features
 
     def _pool(
-        self, blocks: Iterable[Block], tokens: Tensor, adapters: Adapters = (), recompute: bool = False
+        self, blocks: Iterable[Any], tokens: Tensor, adapters: Adapters = (), recompute: bool = False
     ) -> LastBlock:
         first = torch.zeros(len(tokens), 1, dtype=torch.long, device=tokens.device) if self.query is None else None
         return run_blocks(blocks, tokens, adapters, first, recompute=recompute, query=self.query)

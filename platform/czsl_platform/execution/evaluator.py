@@ -179,6 +179,8 @@ def explaining_failures() -> Iterator[None]:
         yield
     except BdbQuit:
         raise KeyboardInterrupt from None
+    except DamagedModelError as error:
+        raise RunError(str(error)) from None
     except Exception as error:
         if is_out_of_memory(error):
             raise RunError(

@@ -74,7 +74,10 @@ def findings(summary: SweepSummary | StudySummary) -> list[str]:
     if isinstance(summary, StudySummary):
         return verdict([*summary.rows, *filter(None, [summary.baseline])])
     rivals = {"the untrained model": summary.untrained, "gda": summary.gda}
-    return [
+    won, untrained = (
+        Row.of("", each).test["closed"].metrics["auc_exact"] for each in (summary.best, summary.untrained)
+    )
+    return [f"The winner has a closed-world test AUC of {as_text(won)}, against {untrained.mean:.1f} untrained."] + [
         f"On validation, {name} is as good as the winner, as far as these pairs can tell: {_gap(behind)}."
         for name, result in rivals.items()
         if result and (behind := result.behind_best) and _is_as_good(behind)

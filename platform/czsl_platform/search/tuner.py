@@ -32,7 +32,7 @@ TUNE_SWITCHES = {
 
 def run_with_tune(job: Job, recorder: TrialRecorder, local: bool) -> None:
     """Tune gets a thread of its own. This one handles the workers' events, and stops Tune tidily after Ctrl-C."""
-    pickled, stop = ray.put(pickle_for_workers(job, job.settings.model)), _Stopper()
+    pickled, stop = ray.put(pickle_for_workers(job, *job.models)), _Stopper()
     link = Link(pickled, start_queue(), job.placement, recorder.folder.path, local)
     handler = EventHandler(link.events, recorder)
 

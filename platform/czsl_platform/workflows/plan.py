@@ -85,7 +85,7 @@ def make_plan(
 
 
 def _check_search(design: SweepDesign, request: Request) -> None:
-    if request.earlier and (begun := len(request.earlier.read_trials())) > design.limits.trials:
+    if request.earlier and (begun := len(request.earlier.trial_numbers())) > design.limits.trials:
         raise InputError(f"the run has begun {begun} trials already, so --trials cannot be {design.limits.trials}")
     if request.sampler:
         check_sampler(request.sampler, design.space)

@@ -77,6 +77,7 @@ def test_mlflow_has_each_fold_and_each_interval(compared):
 def test_a_resume_trains_only_what_is_missing_and_ends_the_same(compared, tmp_path, capsys):
     copy = shutil.copytree(compared.folder, tmp_path / "copy")
     shutil.rmtree(copy / "trials/3")
+    (copy / "trials/5/jackknife.json").write_text("{")
     assert main(["resume", str(copy), "--in-process"]) == 0
     output, errors = capsys.readouterr()
     assert "8 of 9 trials are already trained" in errors

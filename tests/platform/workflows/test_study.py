@@ -61,20 +61,17 @@ def test_a_table_says_that_eva_took_its_cheap_form(small, siglip, start):
     assert "its defaults model.image_blocks=2, model.text_blocks=0, model.prompts=fixed" in run.report.read_text()
 
 
-def test_a_damaged_model_is_left_out_and_then_trained_again(command, reproduce, tmp_path):
+def test_a_damaged_model_is_named_and_trained_again(command, reproduce, tmp_path):
     before = json.loads(command(*reproduce, "--seeds", 2, "--json").out)
-    # As if the evaluation had not been reached, one model had since been damaged, and czsl had been upgraded.
-    for number in (0, 1):
-        (tmp_path / f"run/trials/{number}/results.json").unlink()
-    (tmp_path / "run/trials/0/weights.safetensors").write_bytes(b"")
+    # As if one model had since been damaged, and czsl had been upgraded.
+    (weights := tmp_path / "run/trials/0/weights.safetensors").write_bytes(b"")
     (tmp_path / "run/run.json").write_text(
         json.dumps(read_json(tmp_path / "run/run.json") | {"versions": {"czsl": "0"}})
     )
     output, errors = command(*reproduce, "--seeds", 2, "--json")
-    assert json.loads(output)["rows"][0]["trials"] == [1]
-    assert "trial 0 failed: it could not be evaluated" in errors
+    assert json.loads(output)["rows"][0]["test"] == before["rows"][0]["test"]
+    assert f"{weights} is damaged" in errors
     assert read_json(tmp_path / "run/run.json")["earlier_versions"] == [{"czsl": "0"}]
-    assert json.loads(command(*reproduce, "--seeds", 2, "--json").out)["rows"] == before["rows"]
 
 
 def test_an_ablation_leaves_out_a_row_that_diverges(command, small_flags):
