@@ -8,11 +8,13 @@ from czsl_models.data.config import DataConfig
 from czsl_models.data.findings import Findings, printable, some
 from czsl_models.data.listing import Listing
 from czsl_models.data.readers.columns import HeaderError, column_flags
-from czsl_models.data.readers.discovery import Part, all_tables, label_tables
+from czsl_models.data.readers.discovery import Part, all_tables, label_tables, split_in_name
 from czsl_models.data.readers.folders import read_folders
 from czsl_models.data.readers.labels import read_parts
 from czsl_models.data.readers.names import SPLIT_SPELLINGS
 from czsl_models.errors import InputError
+
+ALWAYS_READ = ("labels.csv", "labels.jsonl", "labels.parquet", "labels.tsv")
 
 
 def read_folder(folder: Path, config: DataConfig, findings: Findings, keep_split: bool, by_folders: bool) -> Listing:
@@ -22,8 +24,7 @@ def read_folder(folder: Path, config: DataConfig, findings: Findings, keep_split
     flags = [f"--{role}-column" for role in column_flags(config)] + ["--pictures-in"] * (config.pictures_in is not None)
     if flags and not parts and len(tables) == 1:
         parts = [Part(tables[0])]
-    has_labels = any(table.parent == folder and table.stem.lower() == "labels" for table, _ in parts)
-    if parts and (flags or (has_labels and not (by_folders and parts[0].table.suffix.lower() == ".xlsx"))):
+    if parts and (flags or str(parts[0].table.relative_to(folder)).lower() in ALWAYS_READ):
         return _read_tables(folder, parts, tables, config, findings, keep_split)
     if flags:
         found = f" It holds {some(_names(folder, tables))}." if tables else ""
@@ -49,13 +50,22 @@ def _read_tables(
     listing = read_parts(folder, parts, config, findings, keep_split)
     unread = _names(folder, [table for table in tables if table not in read])
     _name_unread(f"the labels are those of {some(_names(folder, read))}. These tables are not read", unread, findings)
-    homes = {table.parent for table in read}
-    for other in sorted({each for home in homes - {folder} for each in home.parent.iterdir()} - homes):
-        if read[0].parent.name.lower() in SPLIT_SPELLINGS and other.name.lower() in SPLIT_SPELLINGS:
-            findings.warnings.add("these folders of splits have no table, and are left out", str(other))
+    _warn_of_missing_splits(folder, parts, findings)
     if keep_split and read[0].parent == folder and read[0].stem.lower() == "metadata":
         return _split_by_folders(listing, folder.resolve())
     return listing
+
+
+def _warn_of_missing_splits(folder: Path, parts: list[Part], findings: Findings) -> None:
+    first = parts[0].table
+    is_in_a_split = first.parent != folder and first.parent.name.lower() in SPLIT_SPELLINGS
+    if not parts[0].split and (is_in_a_split or split_in_name(first)):
+        heading = "only one split has a table, so its pictures are taken as all of the data"
+        findings.warnings.add(heading, str(first.relative_to(folder)))
+    homes = {table.parent for table, _ in parts}
+    for other in sorted(first.parents[1].iterdir()) if is_in_a_split else ():
+        if other.name.lower() in SPLIT_SPELLINGS and other not in homes:
+            findings.warnings.add("these folders of splits have no table, and are left out", str(other))
 
 
 def _split_by_folders(listing: Listing, folder: Path) -> Listing:

@@ -53,11 +53,14 @@ def _rows(file: "ParquetFile", names: dict[str, str], most_bytes: int) -> Rows:
     from pyarrow import ArrowException
 
     classes = {role: found for role, name in names.items() if (found := _class_names(file, name))}
+    too_large = InputError(f"it unpacks to more than the limit of {most_bytes:,} bytes. Use a part of it.")
+    if _stated_size(file, set(names.values())) > most_bytes:
+        raise too_large
     number = size = 0
     try:
         for batch in file.iter_batches(ROWS_AT_ONCE, columns=list(names.values())):
-            if (size := size + batch.nbytes) > most_bytes:
-                raise InputError(f"it unpacks to more than the limit of {most_bytes:,} bytes. Use a part of it.")
+            if (size := size + batch.nbytes) > most_bytes:  # a repeated value is stored, and stated, only once
+                raise too_large
             for row in batch.to_pylist():
                 number += 1
                 values = {role: row[name] for role, name in names.items()}
@@ -65,6 +68,13 @@ def _rows(file: "ParquetFile", names: dict[str, str], most_bytes: int) -> Rows:
                 yield f"row {number}", values | named
     except (ArrowException, OSError, UnicodeDecodeError) as error:
         raise _unreadable(error) from None
+
+
+def _stated_size(file: "ParquetFile", columns: set[str]) -> int:
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    chunks = (group.column(position) for group in groups for position in range(group.num_columns))
+    wanted = {*columns, *(f"{name}.bytes" for name in columns)}
+    return sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in wanted)
 
 
 def _class_names(file: "ParquetFile", column: str) -> dict[int, object]:

@@ -72,3 +72,10 @@ def test_tables_beside_the_one_that_is_read_are_named(tmp_path, rows):
     for name in ("labels.csv", "metadata.csv", "old/labels.xlsx", "~$labels.xlsx"):
         write(tmp_path / name, as_text(rows).encode())
     assert cases(examined(tmp_path).findings.warnings, "not read") == ["metadata.csv", "old/labels.xlsx"]
+
+
+def test_a_split_with_no_table_is_named(tmp_path, rows):
+    write(tmp_path / "train/metadata.csv", as_text(move_into_splits(tmp_path, rows)["train"], HUGGING_FACE).encode())
+    warnings = examined(tmp_path).findings.warnings
+    assert cases(warnings, "only one split") == ["train/metadata.csv"]
+    assert cases(warnings, "have no table") == [str(tmp_path / "test"), str(tmp_path / "val")]
