@@ -13,7 +13,9 @@ from joblib import cpu_count
 from PIL import Image
 
 from czsl_models.data.config import DataConfig
+from czsl_models.data.findings import Findings
 from czsl_models.data.load import load_dataset
+from czsl_models.data.sources import read_source
 
 NAMES = 20  # states, and objects
 
@@ -39,16 +41,21 @@ def main(small: int = 5_000, large: int = 50_000, side: int = 224, by_rule: int 
 
 
 def compare_rule(count: int, side: int) -> None:
-    """In CPU time, which other work on the machine disturbs less."""
+    """In CPU time, and for reading the table alone, since the time to check the pictures varies by more than that."""
     with TemporaryDirectory() as folder:
         write_pictures(Path(folder), count, side)
+        whole, by_path = math.prod(measure(folder)), reading_seconds(folder)
         table = Path(folder, "labels.csv")
-        as_written = math.prod(measure(folder))
         table.write_text(table.read_text().replace("images/", "").replace(".jpg", ""))
-        by_rule = math.prod(measure(folder))
-    print(
-        f"{count:,} pictures: {as_written:.1f} s of CPU by path, {by_rule:.1f} s by id: {by_rule / as_written - 1:+.0%}"
-    )
+        by_id = reading_seconds(folder)
+    print(f"{count:,} pictures: {whole:.1f} s of CPU in all; the table {by_path:.1f} s by path, {by_id:.1f} s by id")
+    print(f"The rule adds {(by_id - by_path) / whole:.0%}")
+
+
+def reading_seconds(folder: str) -> float:
+    start = cpu_seconds()
+    read_source(DataConfig(data=folder), Findings())
+    return cpu_seconds() - start
 
 
 def write_pictures(folder: Path, count: int, side: int) -> None:
