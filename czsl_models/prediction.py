@@ -33,7 +33,7 @@ MANY_PAIRS = 10_000
 class Prediction:
     state: str
     object: str
-    probability: float  # among the candidates, with the saved bias added to the unseen ones
+    probability: float  # among the candidates, at the saved bias and temperature
     seen: bool  # whether training showed this pair
 
 
@@ -45,6 +45,7 @@ class _CandidateSet:
     pairs: tuple[Pair, ...]
     unseen: Tensor  # [pairs]
     offsets: Tensor  # [pairs]: 0, the bias, or minus infinity for a pair that the filter drops
+    temperature: float
 
 
 class Predictor:
@@ -92,12 +93,10 @@ class Predictor:
         model, pairs = (saved.model, self._world(among)) if isinstance(among, str) else self._listed(among)
         seen = set(model.vocabulary.seen)
         unseen = torch.tensor([pair not in seen for pair in pairs])
-        offsets = unseen.double() * saved.bias.get(
-            among if isinstance(among, str) else "closed", saved.bias.get("closed", 0)
-        )
+        offsets = unseen.double() * saved.bias_in(among if isinstance(among, str) else "closed")
         if among == "feasible" and saved.filter:
             offsets[saved.filter.feasibility.flatten().cpu() < saved.filter.threshold] = -torch.inf
-        return _CandidateSet(model, tuple(pairs), unseen, offsets.to(model.device))
+        return _CandidateSet(model, tuple(pairs), unseen, offsets.to(model.device), saved.temperature)
 
     def _world(self, world: World) -> list[Pair]:
         saved = self._saved
@@ -105,7 +104,7 @@ class Predictor:
             raise InputError(f"there is no world {world!r}. {suggest(world, WORLDS)}")
         if world == "closed" and saved.closed_pairs is None:
             raise InputError("this model does not record its closed world. List the pairs, as with --pairs FILE.")
-        if world != "closed" and not saved.filter:
+        if world != "closed" and "open" not in saved.bias:
             logging.getLogger(__name__).warning(
                 "this model was not among its run's --top trials, so every pair competes, at the closed world's bias"
             )
@@ -139,7 +138,7 @@ def _top_predictions(chosen: _CandidateSet, embedded: Any, pictures: Tensor, top
     model, vocabulary = chosen.model, chosen.model.vocabulary
     pictures = pictures.to(model.device)
     features = model.embed(model.extractor.encode(pictures) if model.extractor else pictures)
-    scores = (model.score(features, embedded) + chosen.offsets).log_softmax(1)
+    scores = ((model.score(features, embedded) + chosen.offsets) / chosen.temperature).log_softmax(1)
     if scores.isnan().any():
         raise InputError("the model's scores are not numbers, so its weights are damaged. Copy it again.")
     best, columns = scores.topk(min(top, int(chosen.offsets.isfinite().sum())))

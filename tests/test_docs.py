@@ -14,7 +14,7 @@ from tests.own_model import composer
 from tests.platform.commands import CHECKOUT, SMALL
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
-TRAINING = ("sweep", "train", "compare", "ablate", "reproduce")
+TRAINING = ("fit", "sweep", "train", "compare", "ablate", "reproduce")
 RUN_ELSEWHERE = ("ui", "data get", "sweep my_model:", "doctor")  # each has a test of its own
 
 
@@ -57,6 +57,8 @@ def test_the_commands_and_the_python_run(clip, data, tmp_path, monkeypatch, caps
     for words in commands():
         if words[0] in TRAINING:
             run(*words, *stand_ins, "--dry-run")
+        elif words[:2] == ["data", "audit"]:
+            run(*words, "--backbone", clip)
         else:
             run(*words, *["--dry-run"] * (words[0] == "resume"))
     exec(blocks(CHECKOUT / "docs/prediction.md", "python")[0], {})

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from czsl_models.core.space import Value
 from czsl_models.data.dataset import WORLDS, Pair, SplitName, World
 from czsl_models.errors import InputError, suggest
 
@@ -13,6 +14,7 @@ Interval = tuple[float, float]  # 95%
 Count = Annotated[int | None, Field(exclude_if=lambda count: count is None)]
 
 SAVED = "at_saved_bias."  # in a jackknife, before the keys of `Accuracy`
+NO_TEST = "It was trained on every picture, so it has no test of its own."
 
 
 class Record(BaseModel):
@@ -93,6 +95,22 @@ class Difference(Record):
     def is_clear(self) -> bool:
         """Whether the first is ahead beyond doubt."""
         return self.interval is not None and self.interval[0] > 0
+
+
+class Bin(Record):
+    """Pictures whose best pair has about the same probability."""
+
+    confidence: float
+    accuracy: float
+    pictures: int
+
+
+class Refit(Record):
+    """What validation chose for a model that is then trained on every picture."""
+
+    params: dict[str, Value]  # its epochs and inference settings
+    bias: dict[World, float]
+    temperature: float = 1.0
 
 
 class Epoch(Record):

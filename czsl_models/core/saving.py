@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, PositiveFloat, ValidationError, model_validator
 from safetensors.torch import load, save
 from torch import Tensor
 
@@ -30,6 +30,16 @@ from czsl_models.errors import DamagedModelError, InputError
 from czsl_models.io.files import write_files
 
 FEASIBILITY = "feasibility"  # a tensor beside the weights, if there is a threshold
+# The fields of a `SavedModel` that its description has under the same name.
+AS_THEY_ARE = (
+    "bias",
+    "data_fingerprint",
+    "closed_pairs",
+    "default_world",
+    "temperature",
+    "seen_temperature",
+    "is_refit",
+)
 
 
 class _Description(BaseModel):
@@ -42,6 +52,9 @@ class _Description(BaseModel):
     data_fingerprint: str | None = None
     closed_pairs: tuple[Pair, ...] | None = None
     default_world: World = "feasible"
+    temperature: PositiveFloat = 1.0
+    seen_temperature: PositiveFloat | None = None
+    is_refit: bool = False
     code: Code | None = None  # of a user's model
     code_sha256: str | None = None
 
@@ -72,6 +85,13 @@ class SavedModel:
     closed_pairs: tuple[Pair, ...] | None = None  # the unseen candidates of the test's closed world
     default_world: World = "feasible"  # the candidates of a prediction that names none
     code: Code | None = None  # with which a user's model was trained; None is what this process has
+    temperature: float = 1.0  # divides the scores, once the bias is added
+    seen_temperature: float | None = None  # the best for seen pictures alone, which a refit takes
+    is_refit: bool = False  # trained on every picture, so it has no test
+
+    def bias_in(self, world: World) -> float:
+        """Without a filter, the feasible world is the open one. A model that was not tuned has only a closed one."""
+        return next((self.bias[each] for each in (world, "open", "closed") if each in self.bias), 0.0)
 
 
 def save_model(saved: SavedModel, folder: Path) -> None:
@@ -81,13 +101,10 @@ def save_model(saved: SavedModel, folder: Path) -> None:
         config=model.settings,
         vocabulary=model.vocabulary,
         backbone=model.backbone_info,
-        bias=saved.bias,
         threshold=only.threshold if only else None,
-        data_fingerprint=saved.data_fingerprint,
-        closed_pairs=saved.closed_pairs,
-        default_world=saved.default_world,
         code=code or None,
         code_sha256=code_digest(code) if code else None,
+        **{name: getattr(saved, name) for name in AS_THEY_ARE},
     )
     tensors = model.state_dict() | ({FEASIBILITY: only.feasibility} if only else {})
     weights = save({name: tensor.contiguous() for name, tensor in tensors.items()})
@@ -111,8 +128,8 @@ def load_model(
         only = _restore(folder, model, tensors, description.threshold, other_code)
     except DamagedModelError as error:
         raise DamagedModelError(error.fault, "Copy it again; or if it is in a run, `czsl resume` mends it.") from None
-    rest = description.data_fingerprint, description.closed_pairs, description.default_world, description.code
-    return SavedModel(model, description.bias, only, *rest)
+    rest = {name: getattr(description, name) for name in AS_THEY_ARE}
+    return SavedModel(model, filter=only, code=description.code, **rest)
 
 
 def _use_class(folder: Path, stored: dict[str, Any], network: type | None) -> str | None:

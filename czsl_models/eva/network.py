@@ -13,13 +13,13 @@ from czsl_models.backbones.blocks import LastBlock, first_adapted
 from czsl_models.backbones.towers import ImageTower, TextTower, block_width
 from czsl_models.core.model import Batch, Primitives
 from czsl_models.core.settings import Settings
-from czsl_models.data.dataset import Pair, Vocabulary
+from czsl_models.data.dataset import Pair, Vocabulary, prompt_text
 from czsl_models.eva import equations
 from czsl_models.eva.adapter import Adapter
 from czsl_models.eva.config import EvaConfig
 from czsl_models.prompts.encoder import PromptEncoder
 from czsl_models.prompts.fixed import FixedTexts, NameVectors, pair_texts
-from czsl_models.prompts.learned import SoftPrompts, check_prefix, prompt_text
+from czsl_models.prompts.learned import SoftPrompts, check_prefix
 from czsl_models.prompts.model import PromptedModel
 
 

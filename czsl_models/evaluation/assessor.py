@@ -9,10 +9,11 @@ from operator import itemgetter
 from torch import Tensor
 
 from czsl_models.core.model import Primitives
-from czsl_models.core.results import DEFAULT_METRIC, Scale, SelectionMetric
+from czsl_models.core.results import DEFAULT_METRIC, Bin, Scale, SelectionMetric
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset, Pair, Vocabulary, World
+from czsl_models.evaluation.calibration import reliability
 from czsl_models.evaluation.flips import Flips, Ranking
 from czsl_models.evaluation.intervals import Estimate
 from czsl_models.evaluation.measuring import Measurement, ScoredSplit
@@ -33,7 +34,7 @@ class Assessor:
     def tune(
         self, variants: Sequence[Settings], names: Primitives | None, metric: SelectionMetric = DEFAULT_METRIC
     ) -> ScoredSplit:
-        """Fix the inference settings, the threshold, the biases and the default world on validation.
+        """Fix the inference settings, the threshold, the biases, the default world and the temperature on validation.
 
         The variant with the highest `metric` is taken, the first on a tie. With none, the settings stay as they are.
         `names` replace the model's own name features.
@@ -50,25 +51,29 @@ class Assessor:
         closed = best if metric.world == "closed" else validator.score("closed")
         opened = validator.score("open") if metric.world == "closed" else best
         flips, saved = closed.flips | opened.flips, self.saved
+        temperature, seen_temperature = validator.temperatures(opened.metrics["open"].bias)
+        if not saved.filter:  # a model that was tuned before predicts as it did
+            saved = replace(saved, default_world=_default_world(flips), temperature=temperature)
         self.saved = replace(
             saved,
             bias={world: metrics.bias for world, metrics in (closed.metrics | opened.metrics).items()},
             filter=opened.filter,
             data_fingerprint=self.dataset.fingerprint,
             closed_pairs=tuple(sorted(set(self.dataset.splits["test"].pairs) - set(model.vocabulary.seen))),
-            default_world=saved.default_world if saved.filter else _default_world(flips),  # once chosen, it stays
+            seen_temperature=seen_temperature,
         )
         return ScoredSplit.of("val", flips, self.saved)
 
     def test(self, scale: Scale = "log") -> ScoredSplit:
-        return ScoredSplit.of("test", self.test_flips(scale), self.saved, scale)
+        scored = ScoredSplit.of("test", self.test_flips(scale), self.saved, scale)
+        return replace(scored, reliability=self._open_test[1])
 
     def ruled_out(self) -> list[Pair]:
         """The pairs that have pictures, and that the model would never predict by default."""
         return ruled_out(self.saved, {label for split in self.dataset.splits.values() for label in split.labels})
 
     def test_flips(self, scale: Scale = "log") -> dict[World, Flips]:
-        closed, opened = self.closed_ranking, self._open_ranking
+        closed, opened = self.closed_ranking, self._open_test[0]
         return {
             "closed": closed.flips(1, scale),
             "open": opened.flips(1, scale),
@@ -89,10 +94,16 @@ class Assessor:
         return self._test_scorer(candidates).rank(topk=min(SHOWN, len(candidates.pairs)))
 
     @cached_property
-    def _open_ranking(self) -> Ranking:
-        ranking = self._test_scorer(self._open_world).rank(only=self.saved.filter)
+    def _open_test(self) -> tuple[Ranking, dict[str, list[Bin]]]:
+        """With the reliability of all pictures in the default world, and of the seen ones as a refit would have it."""
+        saved, scorer = self.saved, self._test_scorer(self._open_world)
+        ranking, opened = scorer.rank(only=saved.filter), scorer.sample(saved.bias["open"])
+        default = opened if saved.default_world == "open" else scorer.sample(saved.bias["feasible"], saved.filter)
         self.forget_open_world()
-        return ranking
+        return ranking, {
+            "all": reliability(default, saved.temperature),
+            "seen": reliability(opened.of_seen(), saved.seen_temperature or saved.temperature),
+        }
 
     @cached_property
     def _open_world(self) -> Candidates:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from czsl_models.data.dataset import Split, Vocabulary
+from czsl_models.data.dataset import Split, Vocabulary, prompt_text
 from czsl_models.data.readers.names import tidy
 
 NAMED = 20
@@ -39,8 +39,8 @@ def in_vocabulary(split: Split, own: Vocabulary, known: Vocabulary) -> tuple[Spl
 
 
 def _positions(names: Sequence[str], known: Sequence[str]) -> dict[int, int]:
-    """A name that differs from a known one only in case or spacing is that one."""
+    """A name that gives the same prompt as a known one is that one."""
     exact = {name: position for position, name in enumerate(known)}
-    loose = {tidy(name).lower(): position for name, position in exact.items()}
-    found = {own: exact.get(name, loose.get(tidy(name).lower())) for own, name in enumerate(names)}
+    loose = {prompt_text(tidy(name)): position for name, position in exact.items()}
+    found = {own: exact.get(name, loose.get(prompt_text(tidy(name)))) for own, name in enumerate(names)}
     return {own: position for own, position in found.items() if position is not None}

@@ -1,12 +1,13 @@
 """A split's figures with their intervals."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from czsl_models.core.results import (
     SAVED,
     Accuracy,
+    Bin,
     Counts,
     Evaluation,
     Interval,
@@ -71,6 +72,7 @@ class ScoredSplit:
     results: Results
     jackknives: dict[World, Jackknife]
     predictions: Predictions  # in the model's default world
+    reliability: dict[str, list[Bin]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, split: SplitName, flips: Mapping[World, Flips], saved: SavedModel, scale: Scale = "log") -> Self:

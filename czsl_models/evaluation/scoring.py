@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from czsl_models.core.model import Model
 from czsl_models.core.saving import Filter
 from czsl_models.data.dataset import Pair, Split, World, candidates
 from czsl_models.errors import DivergedError, InputError
+from czsl_models.evaluation.calibration import Sample
 from czsl_models.evaluation.feasibility import best_level, thresholds
 from czsl_models.evaluation.flips import Flips, Ranking
 from czsl_models.evaluation.grouped_topk import GroupedTopK
@@ -19,6 +21,7 @@ from czsl_models.evaluation.grouped_topk import GroupedTopK
 KEPT = 1  # the last group of a ranking that its filter keeps
 SCORES_AT_ONCE = 1 << 26  # C-GQA's open world needs so many for its matrix product to run at full speed
 MOST_ROWS = 512
+SAMPLED_SCORES = 1 << 25  # for calibration: 120 pictures of C-GQA, and 1,200 of MIT-States
 
 
 @torch.no_grad()
@@ -76,6 +79,17 @@ class Scorer:
         """Consecutive rows of [pictures, pairs]."""
         for rows in row_chunks(len(self._labels), len(self._pairs)):
             yield self._model.score(self._features[rows], self._embedded)
+
+    @torch.no_grad()
+    def sample(self, bias: float, only: Filter | None = None) -> Sample:
+        """The scores as prediction has them, for as many pictures as can be held: in most data, all."""
+        rows = torch.from_numpy(np.random.default_rng(0).permutation(len(self._labels)))
+        rows = rows[: max(SAMPLED_SCORES // len(self._pairs), 2)].to(self._labels.device)
+        scores = torch.cat([self._model.score(self._features[part], self._embedded) for part in rows.split(MOST_ROWS)])
+        scores = scores + bias * self._unseen
+        if only:
+            scores[:, self._of_columns(only.feasibility) < only.threshold] = -torch.inf
+        return Sample(scores, self._labels[rows], ~self._unseen[self._labels[rows]])
 
     @torch.no_grad()
     def _rank(self, groups: GroupedTopK, topk: int) -> Ranking:

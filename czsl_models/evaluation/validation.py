@@ -11,6 +11,7 @@ from czsl_models.core.model import Model, Primitives
 from czsl_models.core.results import Metrics
 from czsl_models.core.saving import Filter
 from czsl_models.data.dataset import Split, World
+from czsl_models.evaluation.calibration import fit_temperature
 from czsl_models.evaluation.feasibility import feasibility
 from czsl_models.evaluation.flips import Flips
 from czsl_models.evaluation.metrics import compute_metrics
@@ -48,6 +49,11 @@ class Validator:
             return ValidationScores({"closed": self._closed_scorer.rank().flips()})
         only, unfiltered, filtered = self._open_scorer.search_filter(self._feasibility)
         return ValidationScores({"open": unfiltered, "feasible": filtered}, only)
+
+    def temperatures(self, bias: float) -> tuple[float, float]:
+        """In the open world at this bias: the best for all pictures, and for the seen ones."""
+        sample = self._open_scorer.sample(bias)
+        return fit_temperature(sample), fit_temperature(sample.of_seen())
 
     @cached_property
     def _closed_scorer(self) -> Scorer:

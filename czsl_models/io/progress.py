@@ -17,8 +17,11 @@ _displays: list[Display] = []  # of the open `showing` blocks, the innermost las
 
 def progress(description: str, total: int | None) -> AbstractContextManager[Advance]:
     """A context manager that yields a function to call with the amount of work just done."""
-    display = [log_lines, *_displays][-1]
-    return display(description, total)
+    return current_display()(description, total)
+
+
+def current_display() -> Display:
+    return [log_lines, *_displays][-1]
 
 
 @contextmanager

@@ -12,10 +12,9 @@ from czsl_models.backbones.blocks import Adapters
 from czsl_models.backbones.towers import Backbone, WholeModel
 from czsl_models.core.model import Primitives
 from czsl_models.core.settings import TrainConfig
-from czsl_models.data.dataset import Pair, Vocabulary
+from czsl_models.data.dataset import Pair, Vocabulary, prompt_text
 from czsl_models.prompts.cache import cached_features
 from czsl_models.prompts.encoder import PromptEncoder
-from czsl_models.prompts.learned import prompt_text
 from czsl_models.prompts.packed import PaddedPrompts, Prompt
 
 PREFIX = "a photo of"

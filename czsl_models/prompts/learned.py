@@ -7,14 +7,9 @@ from torch import Tensor, nn
 
 from czsl_models.backbones.towers import Backbone
 from czsl_models.core.model import Primitives
-from czsl_models.data.dataset import Pair, Vocabulary
+from czsl_models.data.dataset import Pair, Vocabulary, prompt_text
 from czsl_models.errors import InputError
 from czsl_models.prompts.packed import Prompt
-
-
-def prompt_text(name: str) -> str:
-    """A raw name as it stands in a prompt: `Boots.Mid-Calf` is `boots mid-calf`."""
-    return " ".join(name.lower().replace(".", " ").replace("_", " ").split()) or name
 
 
 def check_prefix(backbone: Backbone, prefix: str) -> None:

@@ -11,11 +11,10 @@ from czsl_models.backbones.load import load_backbone
 from czsl_models.core.inputs import as_tensor, positions_among
 from czsl_models.core.model import Embedded, Model, Primitives
 from czsl_models.core.settings import Settings
-from czsl_models.data.dataset import Pair, Split, Vocabulary
+from czsl_models.data.dataset import Pair, Split, Vocabulary, prompt_text
 from czsl_models.prompts.alignment import RidgeAlignment, SharedSpace
 from czsl_models.prompts.encoder import PromptEncoder
 from czsl_models.prompts.fixed import encode_texts
-from czsl_models.prompts.learned import prompt_text
 from czsl_models.prompts.packed import Prompt
 
 

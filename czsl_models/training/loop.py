@@ -14,6 +14,7 @@ from czsl_models.core.results import DEFAULT_METRIC, Epoch, Metrics, SelectionMe
 from czsl_models.core.saving import SavedModel, save_model
 from czsl_models.data.dataset import Split
 from czsl_models.evaluation.validation import Validator
+from czsl_models.io.progress import progress
 from czsl_models.training.batches import Batches, steps_per_epoch
 from czsl_models.training.checkpoint import Checkpoint, best_and_latest, save_checkpoint
 from czsl_models.training.update import Updater
@@ -74,6 +75,22 @@ def train(
         if not reporter.epoch(epoch):
             break
     return trained
+
+
+def train_without_validation(model: Model[Any], pictures: Split) -> None:
+    """Train a new model for all its epochs, and leave it in evaluation mode."""
+    model.prepare(pictures)
+    if not model.objectives():
+        return
+    steps = model.settings.epochs * steps_per_epoch(len(pictures), model.settings)
+    batches, updater = Batches(model, pictures), Updater(model, steps)
+    with progress("Training", steps) as advance:
+        updates = (passes for epoch in range(model.settings.epochs) for _, passes in batches.updates(epoch + 1))
+        model.train()
+        for step, passes in enumerate(updates):
+            updater.step(step, passes)
+            advance(1)
+    model.eval()
 
 
 def validate(model: Model[Any], val: Split) -> Metrics:

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from czsl._keywords import (
     AblationKeywords,
     ComparisonKeywords,
+    FitKeywords,
     PathLike,
     ResumeKeywords,
     StudyKeywords,
@@ -19,15 +20,44 @@ from czsl._keywords import (
     TrainKeywords,
 )
 from czsl._run import Run
+from czsl_models import load
 from czsl_models.config import flatten
 from czsl_models.core.model_config import register_model, use_model
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError, suggest
+from czsl_models.io.environment import restored_environment
 from czsl_models.io.uris import is_uri, without_credentials
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.workflows.launch import launch
 from czsl_platform.workflows.logs import LOGGERS, logging_to
-from czsl_platform.workflows.request import Command, Request, resuming
+from czsl_platform.workflows.request import SHORT_LIST, Command, Request, resuming
+
+if TYPE_CHECKING:
+    from czsl_models.prediction import Predictor
+
+
+def fit(data: PathLike, models: Sequence[str | type] = SHORT_LIST, **keywords: Unpack[FitKeywords]) -> Run:
+    """Compare some models over folds, and train the chosen one on every picture, as `czsl fit` does.
+
+    List the `models` the cheapest first. The run's `model` is the one to ship.
+    """
+    return _start("fit", _names([models]), {"data": _path(data, "data"), **keywords})
+
+
+def refit(
+    run: PathLike | Run, *, out: PathLike | None = None, data: PathLike | None = None, model: type | None = None
+) -> "Predictor":
+    """Train a run's winner again on every picture, as `czsl refit` does, and return that model."""
+    if isinstance(run, Run):
+        model, run = model or run._model_class, run.folder
+    folder = RunFolder(Path(_path(run, "run")).expanduser().resolve())
+    with _showing_progress(), restored_environment():
+        from czsl_platform.workflows.refit import refit_winner
+
+        saved, _ = refit_winner(
+            folder, Path(_path(out, "out")) if out else None, _path(data, "data") if data else None, model
+        )
+    return load(saved, model=model)
 
 
 def sweep(model: str | type, **keywords: Unpack[SweepKeywords]) -> Run:
@@ -50,12 +80,7 @@ def compare(*models: str | type | Sequence[str | type], **keywords: Unpack[Compa
 
     The models are names or classes, one by one or as a list. A `model.` setting goes to each model that has it.
     """
-    listed: list[Any] = [each for model in models for each in (model if isinstance(model, list | tuple) else [model])]
-    if not listed:
-        raise InputError("name the models to compare, as in czsl.compare('eva', 'gda')")
-    return _start(
-        "compare", " ".join(each if isinstance(each, str) else register_model(each) for each in listed), keywords
-    )
+    return _start("compare", _names(models), keywords)
 
 
 def ablate(study: str | type, **keywords: Unpack[AblationKeywords]) -> Run:
@@ -75,7 +100,7 @@ def resume(run: PathLike | Run, *, model: type | None = None, **keywords: Unpack
     run, storage, out = _path(run, "run"), keywords.get("storage"), keywords.get("out")
     places = _path(storage, "storage") if storage else None, Path(_path(out, "out")) if out else None
     with _showing_progress(), resuming(run, *places) as request:
-        use_model(register_model(model) if model and request.command == "compare" else request.model, model)
+        use_model(register_model(model) if model and request.has_many_models else request.model, model)
         return _launch(request, _as_call("resume", run, keywords), keywords, model)
 
 
@@ -85,6 +110,14 @@ def open_run(run: PathLike, *, model: type | None = None) -> Run:
 
     run = _path(run, "run")
     return Run(copy_of_stored_run(run) if is_uri(run) else RunFolder(Path(run).expanduser().resolve()), model)
+
+
+def _names(models: Sequence[Any]) -> str:
+    """Of models and lists of models, as a request takes them."""
+    listed = [each for model in models for each in (model if isinstance(model, list | tuple) else [model])]
+    if not listed:
+        raise InputError("name some models, such as 'gda' and 'eva'")
+    return " ".join(each if isinstance(each, str) else register_model(each) for each in listed)
 
 
 def _start(command: Command, subject: str | type, keywords: Mapping[str, Any]) -> Run:

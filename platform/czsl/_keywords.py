@@ -14,7 +14,6 @@ PathLike = str | os.PathLike[str]
 
 
 class _Common(TypedDict, total=False):
-    data: PathLike
     backbone: str
     epochs: int
     seed: int
@@ -29,7 +28,10 @@ class _Common(TypedDict, total=False):
     split_column: str | None
     group_column: str | None
     folder_order: Literal["state/object", "object/state"] | None
+    pair_column: str | None
+    pictures_in: PathLike | None
     skip_bad_pictures: bool
+    skip_bad_rows: bool
     unseen_share: float
     seen_share: float
     split_seed: int
@@ -47,11 +49,15 @@ class _Common(TypedDict, total=False):
     dry_run: bool
 
 
-class TrainKeywords(_Common, total=False):
+class _WithData(_Common, total=False):
+    data: PathLike
+
+
+class TrainKeywords(_WithData, total=False):
     recipe: str | None
 
 
-class _ManyTrials(_Common, total=False):
+class _ManyTrials(_WithData, total=False):
     concurrent_trials: int | None
 
 
@@ -61,6 +67,13 @@ class StudyKeywords(_ManyTrials, total=False):
 
 class ComparisonKeywords(StudyKeywords, total=False):
     folds: int | None
+
+
+class FitKeywords(_Common, total=False):
+    concurrent_trials: int | None
+    seeds: int
+    folds: int | None
+    time_budget: float | None
 
 
 class AblationKeywords(ComparisonKeywords, TrainKeywords, total=False):

@@ -59,8 +59,8 @@ class Run:
 
     @property
     def model(self) -> "Predictor":
-        """The winner, ready to `predict`."""
-        if self._stored.has(STUDY_FILE):
+        """The winner, or a fit's model, ready to `predict`."""
+        if self._stored.has(STUDY_FILE) and self._stored.read(STUDY_FILE)["study"] != "fit":
             raise InputError(
                 f"a study has no winner. Load a trial's model: czsl.load({str(self.folder / 'trials/0')!r})"
             )

@@ -25,12 +25,9 @@ class Subset(Split):
 
 def make_folds(data: Dataset, count: int, seed: int) -> list[Dataset]:
     """From data that has no split, as `load_pictures` gives it. The order and paths of its pictures do not matter."""
-    pictures = data.splits["train"]
-    components = linked(pictures.digests, pictures.groups or ("",) * len(pictures))
-    if folds := _try_folds(data, components, count, seed):
+    if folds := _try_folds(data, count, seed):
         return folds
-    fewer = range(min(count - 1, len(pictures.pairs)), FEWEST_FOLDS - 1, -1)
-    largest = next((each for each in fewer if _try_folds(data, components, each, seed)), None)
+    largest = most_folds(data, count - 1, seed)
     advice = f"The largest that works is --folds {largest}."
     raise InputError(
         f"{data.title} has too few pairs, pictures or groups for {count} folds. Each fold needs unseen pairs of its "
@@ -39,8 +36,15 @@ def make_folds(data: Dataset, count: int, seed: int) -> list[Dataset]:
     )
 
 
-def _try_folds(data: Dataset, components: list[list[int]], count: int, seed: int) -> list[Dataset] | None:
+def most_folds(data: Dataset, limit: int, seed: int) -> int | None:
+    """The largest number of folds, up to a limit, that can be made."""
+    counts = range(min(limit, len(data.splits["train"].pairs)), FEWEST_FOLDS - 1, -1)
+    return next((count for count in counts if _try_folds(data, count, seed)), None)
+
+
+def _try_folds(data: Dataset, count: int, seed: int) -> list[Dataset] | None:
     pictures, rng = data.splits["train"], Random(seed)
+    components = linked(pictures.digests, pictures.groups or ("",) * len(pictures))
     contents = [sorted({pictures.labels[row] for row in component}) for component in components]
     for _ in range(ATTEMPTS if count <= len(pictures.pairs) else 0):
         sets = _best_deal(pictures.pairs, count, rng)
@@ -149,12 +153,12 @@ def _assemble(data: Dataset, components: list[list[int]], placement: _Placement)
     rows: dict[SplitName, list[int]] = {name: [] for name in SPLITS}
     for component, split in zip(components, placement.split_of, strict=True):
         rows[split] += [row for row in component if placement.admits(pictures.labels[row], split)]
-    splits = {name: _subset(pictures, each) for name, each in rows.items()}
+    splits = {name: subset(pictures, each) for name, each in rows.items()}
     vocabulary = replace(data.vocabulary, seen=splits["train"].pairs)
     return replace(data, vocabulary=vocabulary, splits=splits, benchmark=False)
 
 
-def _subset(whole: Split, rows: list[int]) -> Subset:
+def subset(whole: Split, rows: list[int]) -> Subset:
     labels = tuple(whole.labels[row] for row in rows)
     return Subset(
         paths=tuple(whole.paths[row] for row in rows),

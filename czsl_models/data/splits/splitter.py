@@ -32,7 +32,7 @@ def make_split(rows: list[Row], shares: ShareConfig, seed: int) -> list[Row]:
         states, objects = (some(sorted({row.pair[side] for row in rows})) for side in (0, 1))
         raise InputError(f"{_failure_reason(contents)} The states read are: {states}. The objects are: {objects}.")
     if not plan.keeps_half():
-        plan = _search_smaller_pairs(plan, shares, rng) or plan
+        plan = _search_smaller_pairs(plan, shares, rng) or _with_fewer_seen(plan, shares, rng) or plan
     splits = {
         position: split for component, split in zip(components, plan.split_of, strict=True) for position in component
     }
@@ -94,6 +94,21 @@ def _search_smaller_pairs(first: Plan, shares: ShareConfig, rng: Random) -> Plan
         if best_rank == (wanted, True):
             break
     return best
+
+
+def _with_fewer_seen(first: Plan, shares: ShareConfig, rng: Random) -> Plan | None:
+    """The same unseen pairs, with as many seen pictures as leave train half. Shares that a user has set stand."""
+    if any(getattr(shares, name) != field.default for name, field in ShareConfig.model_fields.items()):
+        return None
+    plan, half = Plan(first.contents, rng, {}), sum(first.sizes.values()) / 2
+    for split in HELD_OUT:
+        for pair in sorted(first.unseen[split]):
+            plan.hold_out(pair, split)
+    share = (1 - half / plan.sizes["train"]) / 2
+    plan.add_seen_pictures(0, rng)  # one of each pair, whatever is left
+    plan.floor = half
+    plan.add_seen_pictures(share, rng)
+    return plan if plan.keeps_half() and plan.unseen_count() >= first.unseen_count() else None
 
 
 def _wanted(contents: list[Counter[NamedPair]], shares: ShareConfig) -> int:

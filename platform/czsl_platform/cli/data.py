@@ -1,4 +1,4 @@
-"""`czsl data`: check, split or fetch a data set."""
+"""`czsl data`: check, audit, split or fetch a data set."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -70,6 +70,34 @@ class Split(Reading):
         out.print(f"Wrote {str(self.out)!r}. Give it to --data.", soft_wrap=True)
 
 
+class Audit(Reading):
+    """List likely wrong labels, and near copies that lie in different groups or splits. No file of yours is changed."""
+
+    backbone: str | None = None
+    """Whose features judge the labels. None is the default of `czsl fit`."""
+    size: Annotated[Annotated[int, Field(ge=1, le=2048)] | None, tyro.conf.arg(name="pictures.size")] = None
+    """Side in pixels. None is 144 on a CPU, and the backbone's own on a GPU."""
+    out: Annotated[Path | None, tyro.conf.arg(metavar="HTML")] = None
+    """The page of thumbnails. None is runs/audit-DATA.html."""
+    as_json: Annotated[bool, tyro.conf.arg(name="json")] = False
+    """Print the result as JSON."""
+
+    def run(self) -> None:
+        if self.out and self.out.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"--out {self.out} must end in .html")
+
+        from czsl_platform.cli.audit import print_audit
+        from czsl_platform.report.audit_page import write_audit
+        from czsl_platform.workflows.audit import audit
+
+        found = audit(DataConfig(**self.model_dump(include=set(DataConfig.model_fields))), self.backbone, self.size)
+        page = write_audit(found, self.out)
+        if self.as_json:
+            print_json(found.model_dump() | {"page": str(page)})
+        else:
+            print_audit(found, page)
+
+
 class Get(Config):
     """Download, unpack and verify a benchmark, so that --data NAME finds it."""
 
@@ -88,8 +116,8 @@ class Get(Config):
 
 
 def main(argv: list[str]) -> None:
-    commands = Check | Split | Get
-    command: Check | Split | Get = tyro.cli(
+    commands = Check | Audit | Split | Get
+    command: Check | Audit | Split | Get = tyro.cli(
         commands, args=argv, prog="czsl data", config=[tyro.conf.FlagCreatePairsOff]
     )
     command.run()

@@ -21,7 +21,7 @@ def evaluate(
     /,
     source: Annotated[DataConfig, tyro.conf.arg(name="")],
     split: Literal["val", "test", "all"] = "test",
-    world: World | None = None,
+    world: Annotated[World | None, tyro.conf.arg(help_behavior_hint="(default: closed)")] = None,
     topk: int = 1,
     scale: Literal["log", "probability"] = "log",
     backbone: str | None = None,
@@ -35,7 +35,7 @@ def evaluate(
         model_dir: A saved model, such as RUN/best.
         split: The pictures to score. all takes a labelled batch whole, as `czsl predict` would.
         world: The candidates: the train pairs and the split's own; every pair; or those that the model finds feasible.
-            None is closed, or with --split all the model's default.
+            --split all takes the model's own, unless this is given.
         topk: A picture is a hit if its label is among this many best pairs.
         scale: Add the bias to the log of the model's probability, or to the probability.
         backbone: Where the model's pretrained weights are, if they have moved.

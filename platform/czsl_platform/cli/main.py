@@ -14,16 +14,19 @@ from czsl_platform.cli.streams import surviving_readers
 from czsl_platform.cluster.environment import library_environment
 
 COMMANDS = {
+    "fit": "from labelled pictures to a model to ship, with the accuracy to expect",
     "sweep": "search a model's settings, evaluate the best trials and save the winner",
     "train": "train and evaluate one configuration",
     "resume": "finish an interrupted run, or extend a finished search",
+    "refit": "train a run's winner again on every picture",
     "predict": "label pictures with a saved model",
     "reproduce": "run a paper's recipe over seeds, beside its published figures",
     "compare": "train several models on the same data, and say which is better",
     "ablate": "run one of the papers' ablations, or your own, over seeds",
+    "export": "write a saved model as an ONNX file, which runs without torch",
     "evaluate": "the metrics of a saved model",
     "score": "the metrics of a score matrix",
-    "data": "check, split or fetch a data set",
+    "data": "check, audit, split or fetch a data set",
     "report": "draw the report of a run, or of several side by side",
     "ui": "open the MLflow UI on the runs",
     "doctor": "check this machine, a cluster, storage, tracking and weights",
@@ -71,8 +74,8 @@ def _dispatch(argv: list[str]) -> None:
         print("\n".join(f"  {command:11}{job}" for command, job in COMMANDS.items()))
     elif name == "--version":
         print(VERSION)
-    elif name == "resume":
-        import_module("czsl_platform.cli.training").resume(argv[1:])
+    elif name in ("fit", "resume"):
+        getattr(import_module("czsl_platform.cli.training"), name)(argv[1:])
     elif name in ("sweep", "train", "ablate", "reproduce", "compare"):
         import_module("czsl_platform.cli.training").main(name, argv[1:])
     elif name in COMMANDS:

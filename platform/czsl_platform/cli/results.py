@@ -10,7 +10,7 @@ from rich.text import Text
 from czsl_models.core.results import SelectionMetric
 from czsl_models.data.dataset import WORLDS
 from czsl_platform.cli.output import out
-from czsl_platform.report import results, sentences
+from czsl_platform.report import answer, results, sentences
 from czsl_platform.report.tables import Cell, Table, as_text, interval_text
 from czsl_platform.runs.folder import REPORT_FILE
 from czsl_platform.runs.records import Figures, Row, StudySummary, Summary, SweepSummary
@@ -53,11 +53,17 @@ def print_sweep(summary: SweepSummary) -> None:
 
 
 def print_study(summary: StudySummary) -> None:
-    if summary.study != "compare":
+    has_models = summary.study in ("compare", "fit")
+    if not has_models:
         print_table(results.results_table(summary))
-    if summary.study == "compare" or len(summary.rows) > 1:
+    if len(summary.rows) > (0 if has_models else 1):
         print_table(results.study_leaderboard(summary))
-    out.print(f"Tables: {Path(summary.folder, 'results')}.md, .csv and .tex", soft_wrap=True)
+    if summary.fit:
+        for heading, lines in answer.details(summary).items():
+            out.print("\n  ".join([f"\n{heading}:", *lines]), soft_wrap=True)
+        out.print(f"\nSaved model: {Path(summary.folder, 'best')}", soft_wrap=True)
+    else:
+        out.print(f"Tables: {Path(summary.folder, 'results')}.md, .csv and .tex", soft_wrap=True)
     _print_ending(summary)
 
 

@@ -1,4 +1,4 @@
-"""The commands that train: `sweep`, `train`, `compare`, `ablate`, `reproduce` and `resume`."""
+"""The commands that train: `fit`, `sweep`, `train`, `compare`, `ablate`, `reproduce` and `resume`."""
 
 import sys
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from czsl_platform.cli.results import print_study, print_sweep
 from czsl_platform.runs.folder import as_stored
 from czsl_platform.runs.records import StudySummary
 from czsl_platform.workflows.launch import launch
-from czsl_platform.workflows.request import Command, Request, resuming
+from czsl_platform.workflows.request import SHORT_LIST, Command, Request, resuming
 
 SUBJECTS: dict[Command, tuple[str, Iterable[str]]] = {
     "sweep": ("MODEL", MODELS),
@@ -25,9 +25,14 @@ SUBJECTS: dict[Command, tuple[str, Iterable[str]]] = {
     "ablate": ("STUDY", [*STUDIES, *MODELS]),
     "reproduce": ("RECIPE", RECIPES),
 }
+FIT_USAGE = f"""usage: czsl fit DATA [MODEL...] [OPTIONS]
+
+Compare some models over folds, and train the chosen one on every picture. List them the cheapest first; by default they
+are {", ".join(SHORT_LIST)}.
+"""
 RESUME_USAGE = """usage: czsl resume RUN [OPTIONS]
 
-Finish a sweep, training, comparison, ablation or reproduction. RUN is its folder, here or in its --storage.
+Finish any run. RUN is its folder, on this machine or in its --storage.
 
   --trials N       extend a search to N trials in all
   --seeds N        extend a study to N seeds in all
@@ -50,6 +55,16 @@ def main(command: Command, argv: list[str]) -> None:
     else:
         subjects = list(takewhile(lambda word: not word.startswith("-"), argv)) if command == "compare" else argv[:1]
         run(Request(command, " ".join(subjects)), argv[len(subjects) :])
+
+
+def fit(argv: list[str]) -> None:
+    words = list(takewhile(lambda word: not word.startswith("-"), argv))
+    flags = argv[len(words) :]
+    if {"-h", "--help"} & set(flags):
+        print(FIT_USAGE)
+    elif not words and not early_value("--data", flags):
+        raise InputError("name the data first: czsl fit DATA [MODEL...] [OPTIONS]")
+    run(Request("fit", " ".join(words[1:] or SHORT_LIST), {"data": words[0]} if words else {}), flags)
 
 
 def resume(argv: list[str]) -> None:

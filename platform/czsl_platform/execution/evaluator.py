@@ -14,7 +14,8 @@ import torch
 
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.memory import is_out_of_memory
-from czsl_models.core.model import best_device, build_model
+from czsl_models.core.model import Model, best_device, build_model
+from czsl_models.core.results import Refit
 from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.core.settings import Settings
 from czsl_models.core.space import Choice, SearchSpace
@@ -22,8 +23,11 @@ from czsl_models.data.dataset import Dataset, Pair, World
 from czsl_models.errors import DamagedModelError, DivergedError, RunError
 from czsl_models.evaluation.assessor import Assessor
 from czsl_models.evaluation.measuring import ScoredSplit
+from czsl_models.evaluation.wrong_labels import wrong_labels
 from czsl_models.io.files import Files, pack, unpacked
+from czsl_models.training.refit import refit
 from czsl_platform.execution.job import Job
+from czsl_platform.runs.audit import Suspect, as_suspects
 from czsl_platform.runs.estimates import Jackknives
 from czsl_platform.runs.records import Params, Result
 
@@ -38,6 +42,8 @@ class Tuned:
     val: ScoredSplit
     default_world: World
     ruled_out: list[Pair]  # pairs that have pictures, and that its default world lacks
+    temperature: float
+    seen_temperature: float | None
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,13 @@ class Assessed:
     def result(self) -> Result:
         tuned = self.tuned
         return Result(
-            params=tuned.params, val=tuned.val.results, test=self.test.results, default_world=tuned.default_world
+            params=tuned.params,
+            val=tuned.val.results,
+            test=self.test.results,
+            default_world=tuned.default_world,
+            temperature=tuned.temperature,
+            seen_temperature=tuned.seen_temperature,
+            reliability=self.test.reliability,
         )
 
     @property
@@ -93,8 +105,7 @@ class Evaluator:
     def baseline(self, trial: int, params: Params) -> Assessed:
         """Fit, tune and test `gda` on the backbone and pictures of a trial, which has these settings."""
         own, dataset = self._job.settings.replace(params), self._job.dataset_of(trial)
-        model = self._backbone_holder = build_model(own, dataset.vocabulary, self._device)
-        self._job.fetch_pictures(model.resize)
+        model = self._build(own, dataset)
         for split in dataset.splits.values():
             model.cache_features(split)
         settings = own.replace({"model.name": "gda"})
@@ -116,15 +127,30 @@ class Evaluator:
         except (DamagedModelError, DivergedError) as error:
             return Rejected(trial, str(error))
 
+    def refit(self, params: Params, dataset: Dataset, choices: Refit) -> Files:
+        """Train a model with these settings on every picture of data that has no split."""
+        settings = self._job.settings.replace(params)
+        self._build(settings, dataset)
+        return _as_files(refit(settings, dataset, choices, self._device))
+
+    def suspects(self, params: Params, dataset: Dataset, count: int) -> list[Suspect]:
+        """The likeliest wrong labels, by the backbone and pictures of a model with these settings."""
+        model = self._build(self._job.settings.replace(params).replace({"model.name": "gda"}), dataset)
+        return as_suspects(wrong_labels(model, dataset.splits["train"])[:count], dataset)
+
     def insights(self, winner: Files, untrained: Files) -> dict[str, Any]:
         from czsl_models.evaluation.insights import details, overview  # it imports scikit-learn
 
         best = self._load(winner)
         return {**details(best), "winner": overview(best), "untrained": overview(self._load(untrained))}
 
-    def _untrained(self, settings: Settings, dataset: Dataset) -> Assessor:
+    def _build(self, settings: Settings, dataset: Dataset) -> Model[Any]:
         model = self._backbone_holder = build_model(settings, dataset.vocabulary, self._device)
         self._job.fetch_pictures(model.resize)
+        return model
+
+    def _untrained(self, settings: Settings, dataset: Dataset) -> Assessor:
+        model = self._build(settings, dataset)
         model.prepare(dataset.splits["train"])
         return Assessor(SavedModel(model, bias={}), dataset)
 
@@ -132,11 +158,18 @@ class Evaluator:
         model = assessor.saved.model
         chosen = (*space, *_left_to_validation(asked))
         val = assessor.tune(inference_variants(model.settings, space), self._job.names, self._job.metric)
-        with unpacked({}) as folder:
-            save_model(assessor.saved, folder)
-            files = pack(folder)
+        saved = assessor.saved
         params = {name: model.settings.flat()[name] for name in chosen}
-        return Tuned(files, params, model.backbone_info, val, assessor.saved.default_world, assessor.ruled_out())
+        return Tuned(
+            _as_files(saved),
+            params,
+            model.backbone_info,
+            val,
+            saved.default_world,
+            assessor.ruled_out(),
+            saved.temperature,
+            saved.seen_temperature,
+        )
 
     def _cached(self, assessor: Assessor) -> Tuned:
         """Tune a model, and keep what it has embedded for its test."""
@@ -189,6 +222,12 @@ def explaining_failures() -> Iterator[None]:
             ) from None
         cause = getattr(error, "traceback_str", None) or "".join(traceback.format_exception(error))
         raise RunError(f"the evaluation failed; the trained models are kept.\n{cause}") from error
+
+
+def _as_files(saved: SavedModel) -> Files:
+    with unpacked({}) as folder:
+        save_model(saved, folder)
+        return pack(folder)
 
 
 def _digest(model: Files) -> bytes:

@@ -22,13 +22,13 @@ def keep_insights(insights: dict[str, Any] | None, test: Split, folder: RunFolde
     try:
         for example in (*insights["successes"], *insights["failures"]):
             path = test.paths[example.pop("position")]
-            example |= {"file": printable(f"{path.parent.name}/{path.name}"), "jpeg": _thumbnail(path)}
+            example |= {"file": printable(f"{path.parent.name}/{path.name}"), "jpeg": thumbnail(path)}
         folder.write(INSIGHTS_FILE, insights)
     except Exception as error:  # whatever it is, the results stand
         logging.getLogger(__name__).warning(f"the report will lack the winner's figures: {error!r}")
 
 
-def _thumbnail(path: Path) -> str:
+def thumbnail(path: Path) -> str:
     try:
         picture = read_picture(path)
     except PictureError:  # it has gone since the run began

@@ -16,6 +16,7 @@ from czsl_models.data.dataset import WORLDS
 from czsl_platform.report.drawing import ACCENT, MUTED, panels, short
 from czsl_platform.report.finished_run import FinishedRun
 from czsl_platform.report.sentences import counts
+from czsl_platform.runs.records import SweepSummary
 
 MOST_STATES, MOST_OBJECTS = 40, 48  # as many as can be read
 MOST_NUMBERED = 20  # objects, up to which each cell shows its figure
@@ -43,6 +44,28 @@ def curves(runs: Sequence[FinishedRun]) -> Figure:
     row[0].set(ylabel="seen accuracy (%)", xlim=limits, ylim=limits)
     handles = [*(Line2D([], [], color=line[3]) for line in lines), Line2D([], [], color="black", marker="o", ls="")]
     figure.legend(handles, [*(line[2] for line in lines), "at the saved bias"], loc="outside lower center", ncols=3)
+    return figure
+
+
+def reliability(run: FinishedRun) -> Figure | None:
+    summary = run.summary
+    bins = (
+        summary.best.reliability.get("all")
+        if isinstance(summary, SweepSummary)
+        else summary.fit and summary.fit.reliability
+    )
+    if not bins:
+        return None
+    confidence, accuracy, pictures = np.array([(each.confidence, each.accuracy, each.pictures) for each in bins]).T
+    tenth = np.minimum(confidence // 10, 9).astype(int)  # each fold has bins of its own
+    sizes = np.bincount(tenth, pictures)
+    x, y = (np.bincount(tenth, pictures * each)[sizes > 0] / sizes[sizes > 0] for each in (confidence, accuracy))
+    figure, (axes,) = panels(1, 4.2)
+    axes.plot([0, 100], [0, 100], color=MUTED, linewidth=1)
+    axes.scatter(x, y, 10 + 500 * sizes[sizes > 0] / sizes.sum(), ACCENT, alpha=0.8, clip_on=False)
+    means = (np.average(each, weights=pictures) for each in (confidence, accuracy))
+    axes.set_title("Mean confidence {:.1f}%, accuracy {:.1f}%".format(*means), pad=16)
+    axes.set(xlabel="confidence (%)", ylabel="accuracy (%)", xlim=(0, 100), ylim=(0, 100), aspect="equal")
     return figure
 
 

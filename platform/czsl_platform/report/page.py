@@ -5,22 +5,19 @@ import json
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
-import jinja2
 from matplotlib.figure import Figure
 
 from czsl_models.io.files import Files
-from czsl_platform.report import content, model_plots, search_plots, sentences
+from czsl_platform.report import answer, content, model_plots, search_plots, sentences
 from czsl_platform.report.comparison import Comparison
 from czsl_platform.report.drawing import as_bytes, plot_style
 from czsl_platform.report.finished_run import FinishedRun
 from czsl_platform.report.paper_table import run_table, table_files
 from czsl_platform.report.tables import Table
+from czsl_platform.report.templates import fill_template
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.records import StudySummary
-
-TEMPLATE = Path(__file__).with_name("page.html.jinja")
 
 Plots = dict[str, Callable[[], Figure | None]]  # each gives None if the run has nothing to show in it
 
@@ -34,6 +31,7 @@ def render(folders: Sequence[RunFolder]) -> bytes:
             "run": run,
             "headline": sentences.headline(run.summary),
             "findings": sentences.findings(run.summary),
+            "answer": answer.details(run.summary) if isinstance(run.summary, StudySummary) and run.summary.fit else {},
             "tables": content.tables(run),
             "plots": _as_sources(_draw(_plots(run), "svg")),
             "config": json.dumps(run.config, indent=2, ensure_ascii=False),
@@ -44,9 +42,7 @@ def render(folders: Sequence[RunFolder]) -> bytes:
     if len(runs) > 1:
         comparison, plots = Comparison(runs), _as_sources(_draw(_shared_plots(runs), "svg"))
         together = {"verdict": comparison.verdict(), "tables": comparison.tables(), "plots": plots}
-    jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    html = jinja.from_string(TEMPLATE.read_text(encoding="utf-8")).render(parts=parts, together=together)
-    return html.lstrip().encode(errors="backslashreplace")
+    return fill_template("page.html.jinja", parts=parts, together=together)
 
 
 def export(folders: Sequence[RunFolder]) -> Files:
@@ -78,6 +74,8 @@ def read_runs(folders: Sequence[RunFolder]) -> list[FinishedRun]:
 
 def _plots(run: FinishedRun) -> Plots:
     plots: Plots = {"training": partial(search_plots.training, run), "search": partial(search_plots.search, run)}
+    plots = plots if run.trials else {}
+    plots["reliability"] = partial(model_plots.reliability, run)
     if run.insights:
         plots["curves"] = partial(model_plots.curves, [run])
         plots["accuracy"] = partial(model_plots.accuracy_map, run)

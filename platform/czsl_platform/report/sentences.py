@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from czsl_models.core.results import Counts, SelectionMetric
+from czsl_platform.report.answer import expectation
 from czsl_platform.report.tables import as_text, interval_text
 from czsl_platform.runs.records import Figure, Figures, Row, Standing, StudySummary, SweepSummary
 
@@ -15,7 +16,7 @@ def what_ran(summary: SweepSummary | StudySummary) -> str:
     name = summary.study if isinstance(summary, StudySummary) else summary.model
     backbones = summary.backbones if isinstance(summary, StudySummary) else [summary.backbone]
     named = (each.name + (f" ({each.note})" if each.note else "") for each in backbones)
-    return f"{'Models' if name == 'compare' else name} on {summary.data.name} with {' and '.join(named)}"
+    return f"{'Models' if name in ('compare', 'fit') else name} on {summary.data.name} with {' and '.join(named)}"
 
 
 def repeats(summary: SweepSummary | StudySummary) -> str:
@@ -25,6 +26,8 @@ def repeats(summary: SweepSummary | StudySummary) -> str:
 
 def scored_on(summary: SweepSummary | StudySummary) -> str:
     """How many pictures and unseen pairs the figures rest on; nothing for a run that did not record it."""
+    if isinstance(summary, StudySummary) and not summary.rows:
+        return ""
     row = best_row(summary)
     val, test = row.val["closed"], row.test["closed"]
     if not test.pictures:
@@ -54,6 +57,8 @@ def best_row(summary: SweepSummary | StudySummary) -> Row:
 
 def headline(summary: SweepSummary | StudySummary) -> str:
     """What `czsl predict` gives with no flags."""
+    if isinstance(summary, StudySummary) and summary.fit:
+        return expectation(summary)
     row = best_row(summary)
     if isinstance(summary, SweepSummary):
         return _accuracy(row.predict, row.test["closed"], f"in the {summary.best.default_world} world")
@@ -92,6 +97,18 @@ def verdict(rows: Sequence[Row]) -> list[str]:
     phrases = {"behind": "ahead of", "level": "level with", "ahead": "behind", "unknown": "without an interval against"}
     parts = [f"{phrase} {' and '.join(labels[kind])}" for kind, phrase in phrases.items() if labels[kind]]
     return [f"On validation, {labels['best'][0]} is the best: {'; '.join(parts)}."] if parts else []
+
+
+def leaderboard_so_far(rows: Sequence[Row], metric: SelectionMetric) -> str:
+    lines = [f"Leaderboard so far, by validation's {metric}, with the test accuracy of `czsl predict`:"]
+    for row in (row for row in rows if row.trials):
+        assert row.behind_best
+        assert row.predict
+        val, accuracy = row.val[metric.world].metrics[metric.key], row.predict.metrics["accuracy"]
+        lines.append(
+            f"  {row.label}: {as_text(val)}, {VERDICTS[row.behind_best.verdict]}; accuracy {as_text(accuracy)}"
+        )
+    return "\n".join(lines)
 
 
 def _is_as_good(behind: Standing) -> bool:

@@ -111,6 +111,15 @@ class ComparisonConfig(FoldsConfig):
         return {name: flatten(each) for name, each in models.items()} if is_nested else models
 
 
+class FitConfig(ComparisonConfig):
+    seeds: int = Field(default=1, ge=1, le=1000)
+    """Train each model in each fold with this many seeds, counting from --seed."""
+    folds: Annotated[int, Field(ge=3)] | None = 5
+    """Cross-validate over held-out pairs in this many folds, or in as many as the data allows."""
+    time_budget: Annotated[float, Field(gt=0)] | None = None
+    """Seconds for the whole command. A model that does not fit in them is left out."""
+
+
 class AblationConfig(FoldsConfig):
     vary: tuple[str, ...] = ()
     """Settings to vary, each as KEY=A,B,C. Every combination is a row."""

@@ -14,12 +14,14 @@ from czsl_models.data.cache import cache_folder
 from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.findings import printable
-from czsl_models.data.load import load_dataset
+from czsl_models.data.load import load_dataset, load_pictures
 from czsl_models.data.splits.export import DIGEST_COLUMN, write_table
 from czsl_models.data.stored import DIGEST_START, StoredSplit, load_as_stored
 from czsl_models.errors import InputError
+from czsl_models.io.disk import as_full_disk
 from czsl_models.io.files import atomic
 from czsl_models.io.uris import is_uri
+from czsl_platform.runs.archive import ZIP_ERRORS
 from czsl_platform.runs.folder import CONFIG_FILE, RUN_FILE, RunFolder
 
 SPLIT_FILE, PICTURES_FILE = "split.csv", "pictures.json"
@@ -51,7 +53,7 @@ def keep_data(dataset: Dataset, source: str, folder: RunFolder) -> None:
             archive.upload(_make_archive(dataset, folder.scratch))
 
 
-def find_data(config: DataConfig, folder: RunFolder) -> Dataset:
+def find_data(config: DataConfig, folder: RunFolder, with_split: bool = True) -> Dataset:
     """The data from its source, so that changes are noticed. If that is not on this machine, the run's own copy."""
     source = source_of(config.data, folder)
     fetched = source in BENCHMARKS and BENCHMARKS[source].root.is_dir()
@@ -62,11 +64,13 @@ def find_data(config: DataConfig, folder: RunFolder) -> Dataset:
         or os.path.lexists(source)
         or not _is_the_runs_own(config.data, folder)
     ):
-        return _load_source(config.model_copy(update={"data": source}), folder)
+        config = config.model_copy(update={"data": source})
+        return _load_source(config, folder) if with_split else load_pictures(config)
     known = folder.info().data
     table = _fetch_archive(folder, known.fingerprint) if folder.storage else folder.path / SPLIT_FILE
     try:
-        return replace(load_dataset(DataConfig(data=str(table))), name=known.name.removesuffix(" (synthetic)"))
+        load = load_dataset if with_split else load_pictures
+        return replace(load(DataConfig(data=str(table))), name=known.name.removesuffix(" (synthetic)"))
     except InputError:
         raise InputError(f"the run's data is no longer at {source}. Say where it is with --data.") from None
 
@@ -138,13 +142,16 @@ def _fetch_archive(folder: RunFolder, fingerprint: str) -> Path:
     archive = folder.storage.place.parent / ARCHIVES / f"{fingerprint}.zip"
     with cache_folder("stored") as cache:
         copy = cache / Path(fingerprint).name
-        if not copy.exists() and archive.exists():
+        if not copy.exists():
+            if not archive.exists():
+                raise InputError(f"{archive.uri} is missing, and so is the run's data. Say where it is with --data.")
             logger.info(f"Fetching the pictures from {archive.uri}")
             with TemporaryDirectory(dir=cache, prefix=".", suffix=".partial") as spare, atomic(copy) as unpacked:
                 archive.download(Path(spare, "data.zip"))
                 try:
                     with zipfile.ZipFile(Path(spare, "data.zip")) as pictures:
                         pictures.extractall(unpacked)
-                except zipfile.BadZipFile as error:
-                    raise InputError(f"{archive.uri} is damaged ({error}). Give the data with --data.") from None
+                except (*ZIP_ERRORS, OSError) as error:
+                    damaged = InputError(f"{archive.uri} is damaged ({error}). Give the data with --data.")
+                    raise as_full_disk(error, cache) or damaged from None
     return copy / SPLIT_FILE

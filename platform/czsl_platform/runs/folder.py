@@ -193,7 +193,10 @@ class RunFolder:
             self.remove_folder(f"trials/{trial}/{name}")
 
     def keep_winner(self, trial: int) -> None:
-        self._put_model("best", self.read_model(trial))
+        self.put_best(self.read_model(trial))
+
+    def put_best(self, model: Files) -> None:
+        self._put_model("best", model)
 
     def _put_model(self, place: str, files: Files) -> None:
         """An earlier model stays whole until both files of this one are written."""

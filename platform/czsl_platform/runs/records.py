@@ -4,9 +4,22 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field
 
-from czsl_models.core.results import DEFAULT_METRIC, Count, Counts, Difference, Epoch, Interval, Record, Results, Scale
+from czsl_models.core.results import (
+    DEFAULT_METRIC,
+    Bin,
+    Count,
+    Counts,
+    Difference,
+    Epoch,
+    Interval,
+    Record,
+    Refit,
+    Results,
+    Scale,
+)
 from czsl_models.core.space import Value
 from czsl_models.data.dataset import SplitName, World
+from czsl_platform.runs.audit import Suspect
 from czsl_platform.runs.info import DataInfo
 
 Params = dict[str, Value]  # settings by dotted name
@@ -53,6 +66,9 @@ class Result(Record):
     val: Results
     test: Results
     default_world: World = "feasible"  # of its predictions
+    temperature: float = 1.0
+    seen_temperature: float | None = None
+    reliability: dict[str, list[Bin]] = Field(default_factory=dict)  # on test, of `all` pictures and of the `seen` ones
     behind_best: Standing | None = None
 
 
@@ -184,6 +200,39 @@ class PaperFigures(Record):
     notes: list[str] = Field(default_factory=list)
 
 
+class Expected(Record):
+    """The accuracy of a refitted model's predictions. None where the data is too small to tell."""
+
+    seen: float | None
+    unseen: float | None
+    interval: dict[str, Interval | None]
+
+
+class Weakness(Record):
+    name: str
+    accuracy: float
+    pictures: int
+
+
+class Suggestion(Record):
+    state: str
+    object: str
+    reason: str
+
+
+class Answer(Record):
+    """What `czsl fit` says of its model, beside the expected accuracy."""
+
+    pictures: int
+    refit: Refit
+    left_out: dict[str, str]  # why, by model
+    weakest_states: list[Weakness]
+    weakest_objects: list[Weakness]
+    photograph_next: list[Suggestion]
+    suspects: list[Suspect]
+    reliability: list[Bin]  # of the folds' seen test pictures
+
+
 class StudySummary(PaperFigures, Summary):
     study: str
     backbones: list[BackboneNote]
@@ -192,3 +241,5 @@ class StudySummary(PaperFigures, Summary):
     rows: list[Row]
     baseline: Row | None = None  # `gda`, on the backbone and pictures of the first row
     selected: Row | None = None  # over folds, the row that each fold's own validation chose
+    expected: Expected | None = Field(default=None, exclude_if=lambda expected: expected is None)
+    fit: Answer | None = Field(default=None, exclude_if=lambda answer: answer is None)

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import ExitStack
 from tempfile import gettempdir
 
@@ -31,8 +31,12 @@ class TrialRecorder:
         folder: RunFolder,
         progress: TrialProgress,
         track: Callable[[Trial], str | None],
+        only: Container[int] | None = None,
     ) -> None:
-        """`track` passes a trial on to MLflow, and returns the id of its run there once it has one."""
+        """`track` passes a trial on to MLflow, and returns the id of its run there once it has one.
+
+        With `only`, the run's other trials are left alone.
+        """
         self.settings = settings
         self.folder = folder
         self.progress = progress
@@ -40,7 +44,8 @@ class TrialRecorder:
         self._proposer = proposer
         self._track = track
         self._started: float | None = None
-        self.trials = {trial.id: self._restore(trial) for trial in folder.read_trials()}
+        numbers = (number for number in folder.trial_numbers() if only is None or number in only)
+        self.trials = {number: self._restore(folder.read_trial(number)) for number in numbers}
         self._unfinished = deque(trial for trial in self.trials.values() if not trial.is_over)
         self.remaining = self.limits.trials - len(self.trials) + len(self._unfinished)  # for this command
         proposer.restore(list(self.trials.values()))

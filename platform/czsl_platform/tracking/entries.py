@@ -64,6 +64,10 @@ def with_rows(parent: Entry, summary: StudySummary) -> Entry:
         metrics |= _row_metrics(row, " ".join([str(number), *re.findall(r"[\w.-]+", row.label)])[:120].strip() + "/")
     if gda := summary.baseline:
         tags, metrics = tags | flatten({"gda": gda.params}), metrics | _row_metrics(gda, "gda/")
+    if expected := summary.expected:
+        tags["chosen"] = summary.model
+        for key, (low, high) in ((key, interval or (None, None)) for key, interval in expected.interval.items()):
+            metrics |= _figures({key: getattr(expected, key), f"{key}_low": low, f"{key}_high": high}, "expected/")
     return replace(parent, tags=tags, metrics=metrics)
 
 

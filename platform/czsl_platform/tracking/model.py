@@ -22,7 +22,7 @@ DIGEST_TAG = "czsl.digest"
 CODE = Path(__file__).with_name("served.py")
 REQUIREMENTS = (
     *("filelock", "huggingface-hub", "joblib", "mlflow", "numpy", "open-clip-torch", "pillow", "pydantic", "rich"),
-    *("safetensors", "timm", "tokenizers", "torch", "torchvision", "sentencepiece", "transformers"),
+    *("safetensors", "timm", "tokenizers", "torch", "torchvision", "sentencepiece", "transformers", "pi-heif"),
 )
 KINDS = {"state": DataType.string, "object": DataType.string, "probability": DataType.double, "seen": DataType.boolean}
 

@@ -10,7 +10,15 @@ from czsl_models.core.settings import Settings
 from czsl_models.core.space import Choice, SearchSpace
 from czsl_models.errors import InputError
 from czsl_models.registry import find_study
-from czsl_platform.runs.config import AblationConfig, ComparisonConfig, FoldsConfig, RunConfig, StudyConfig, SweepConfig
+from czsl_platform.runs.config import (
+    AblationConfig,
+    ComparisonConfig,
+    FitConfig,
+    FoldsConfig,
+    RunConfig,
+    StudyConfig,
+    SweepConfig,
+)
 from czsl_platform.runs.folder import STUDY_FILE, SWEEP_FILE
 from czsl_platform.runs.records import Params
 from czsl_platform.search.proposer import Limits
@@ -71,7 +79,8 @@ class StudyDesign:
         if isinstance(config, AblationConfig):
             rows = cross(find_study(name), config.vary, config.settings)
         elif isinstance(config, ComparisonConfig):
-            name, rows = "compare", {model: {"model.name": model, **own} for model, own in config.models.items()}
+            name = "fit" if isinstance(config, FitConfig) else "compare"
+            rows = {model: {"model.name": model, **own} for model, own in config.models.items()}
         folds = config.folds if isinstance(config, FoldsConfig) else None
         return cls(name, rows, range(config.seed, config.seed + config.seeds), config.concurrent_trials, folds)
 

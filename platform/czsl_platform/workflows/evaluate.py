@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from czsl_models.core.model import best_device
-from czsl_models.core.results import Metrics, Scale
+from czsl_models.core.results import NO_TEST, Metrics, Scale
 from czsl_models.core.saving import SavedModel, load_model
 from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import Dataset, Split, World
@@ -74,7 +74,7 @@ def evaluate_model(folder: Path, source: DataConfig, options: Options) -> Outcom
     candidates = embed_candidates(model, pictures, world)
     scorer = Scorer(model, embed_split(model, pictures), pictures.labels, candidates)
     flips = scorer.rank(options.topk, only).flips(options.topk, options.scale, KEPT)
-    bias = saved.bias.get(world, saved.bias.get("closed") if options.split == "all" else None)  # as in prediction
+    bias = saved.bias_in(world) if options.split == "all" else saved.bias.get(world)
     if options.split != "all":
         check_both_kinds(flips)
     measured = Measurement.of(flips, options.topk, bias if options.has_saved_bias else None)
@@ -83,7 +83,7 @@ def evaluate_model(folder: Path, source: DataConfig, options: Options) -> Outcom
     if only:
         warn_of_ruled_out(ruled_out(saved, pictures.pairs), model.vocabulary)
     if options.predictions:
-        found = Predictions.of(flips, saved.bias.get("closed", 0) if bias is None else bias)
+        found = Predictions.of(flips, saved.bias_in(world))
         write_bytes(options.predictions, predictions_table(model.vocabulary, [(options.split, pictures, found)]))
     if options.scores:
         chunks = (each.double().exp() if options.scale == "probability" else each for each in scorer.scores())
@@ -104,7 +104,8 @@ def _check_outputs(options: Options) -> None:
 
 def _world(saved: SavedModel, options: Options, folder: Path) -> World:
     if options.world == "feasible" and not saved.filter:
-        raise InputError(f"{folder} has no threshold, as it was not among its run's --top trials. Use --world open.")
+        why = "is a refit" if saved.is_refit else "was not among its run's --top trials"
+        raise InputError(f"{folder} has no threshold, as it {why}. Use --world open.")
     default = saved.default_world if saved.filter else "open"
     return options.world or (default if options.split == "all" else "closed")
 
@@ -122,6 +123,8 @@ def _pictures(saved: SavedModel, source: DataConfig, options: Options) -> tuple[
             advice = "" if is_whole else " --split all scores the rest."
             raise InputError(f"{problem}. Give --data with the states and objects that it was trained on.{advice}")
         logger.warning(f"{problem}. They are left out; `czsl predict` would label every one wrongly.")
+    if saved.is_refit:
+        logger.warning(f"this is a refitted model. {NO_TEST} Its figures mean something only on new pictures.")
     if not is_whole and saved.data_fingerprint not in (None, dataset.fingerprint):
         total = sum(map(len, dataset.splits.values()))
         logger.warning(

@@ -24,6 +24,7 @@ from czsl_platform.runs.config import (
     PYTHON_SAMPLER,
     AblationConfig,
     ComparisonConfig,
+    FitConfig,
     RunConfig,
     StudyConfig,
     SweepConfig,
@@ -37,7 +38,7 @@ from czsl_platform.workflows.config_file import read_config
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
-Command = Literal["sweep", "train", "ablate", "reproduce", "compare"]
+Command = Literal["sweep", "train", "ablate", "reproduce", "compare", "fit"]
 
 CONFIGS: dict[Command, type[RunConfig]] = {
     "sweep": SweepConfig,
@@ -45,7 +46,9 @@ CONFIGS: dict[Command, type[RunConfig]] = {
     "ablate": AblationConfig,
     "reproduce": StudyConfig,
     "compare": ComparisonConfig,
+    "fit": FitConfig,
 }
+SHORT_LIST = ("gda", "probe", "eva")  # of `czsl fit`, the cheapest first
 
 logger = logging.getLogger(__name__)
 
@@ -73,11 +76,15 @@ class Request:
             return [find_recipe(self.subject).model]
         if self.command == "ablate":
             return [find_study(self.subject).model]
-        return self.subject.split(" ") if self.command == "compare" else [self.subject]
+        return self.subject.split(" ") if self.has_many_models else [self.subject]
+
+    @property
+    def has_many_models(self) -> bool:
+        return issubclass(CONFIGS[self.command], ComparisonConfig)
 
     def defaults(self) -> RunConfig:
         """The config before the `changes`."""
-        own = {} if self.command == "compare" else model_config_class(self.model).defaults
+        own = {} if self.has_many_models else model_config_class(self.model).defaults
         weaker = {**own, **self._recipe_settings()}
         in_file = flatten(self._file_values)
         try:
@@ -113,7 +120,7 @@ class Request:
     def _recipe_settings(self) -> Changes:
         if self.command == "reproduce" and self.recipe:
             raise InputError(f"{self.subject} is the recipe already, so leave out --recipe")
-        if self.command == "compare" and self.recipe:
+        if self.has_many_models and self.recipe:
             raise InputError("a recipe is for one model, so leave out --recipe. A --config file sets each model apart.")
         if not (name := self.subject if self.command == "reproduce" else self.recipe):
             return {}
@@ -150,7 +157,7 @@ def resuming(run: str, storage: str | None, out: Path | None) -> Iterator[Reques
     with earlier_run(run, storage, out) as folder:
         config = folder.read(CONFIG_FILE)  # each command's has keys of its own
         if "models" in config:
-            request = Request("compare", " ".join(config["models"]))
+            request = Request("fit" if "time_budget" in config else "compare", " ".join(config["models"]))
         elif folder.has(STUDY_FILE):
             request = Request("ablate" if "vary" in config else "reproduce", folder.read(STUDY_FILE)["study"])
         else:

@@ -1,5 +1,6 @@
 """A study's rows: means over trials, their intervals, and how far each row is behind the best."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import stdev
@@ -92,3 +93,12 @@ class RowMaker:
             seen_pairs=sum(is_seen for _, is_seen in kinds),
             unseen_pairs=sum(not is_seen for _, is_seen in kinds),
         )
+
+
+def ranked(rows: Sequence[Row]) -> list[Row]:
+    """The best first, and last those with no figures."""
+
+    def place(row: Row) -> tuple[float, bool]:
+        return (row.behind_best.mean, row.behind_best.verdict != "best") if row.behind_best else (math.inf, True)
+
+    return sorted(rows, key=place)

@@ -15,13 +15,25 @@ def cluster_address(given: str | None) -> str | None:
     return None if address == "local" else address
 
 
+def needs_ray(config: RunConfig) -> bool:
+    """Whether there is a cluster or more than one GPU to use, or a flag that only Ray can serve."""
+    from czsl_platform.cluster.placement import this_machine
+
+    is_asked_for = config.workers > 1 or config.dashboard or cluster_address(config.address) or config.address
+    return bool(is_asked_for or _has_callers_ray() or this_machine()["GPU"] > 1)
+
+
+def _has_callers_ray() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
 class Services(ExitStack):
     """Holds the connection to the cluster until its block ends."""
 
     def __init__(self, config: RunConfig) -> None:
         super().__init__()
         self._config = config
-        callers_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        callers_ray = _has_callers_ray()
         self._address = config.address if callers_ray else cluster_address(config.address)
         self.joined = not config.in_process and bool(callers_ray or self._address)  # a cluster that czsl did not start
         self.tracking_uri = store.chosen_uri(config.tracking_uri)

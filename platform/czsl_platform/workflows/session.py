@@ -1,7 +1,8 @@
 """What every kind of run does: train its trials, evaluate them, and write its summary."""
 
 import logging
-from collections.abc import Generator
+import math
+from collections.abc import Collection, Generator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -39,14 +40,16 @@ class Session:
     entry: Entry  # of the parent run in MLflow
     progress: type[TrialProgress]
 
-    def train(self, proposer: Proposer) -> list[Trial]:
-        """Train what is left of the trials, and return them all."""
+    def train(self, proposer: Proposer, only: Collection[int] | None = None, seconds: float = math.inf) -> list[Trial]:
+        """Train what is left of the trials, or of `only` these within some `seconds`, and return them all."""
         config, limits = self.plan.config, self.plan.design.limits
+        if only is not None:
+            limits = replace(limits, trials=len(only), seconds=seconds if math.isfinite(seconds) else None)
         progress = self.progress(self.plan.dataset.title, limits, config)
-        recorder = TrialRecorder(config.settings, proposer, self.folder, progress, self.track)
+        recorder = TrialRecorder(config.settings, proposer, self.folder, progress, self.track, only)
         if recorder.trials:
             logger.info(f"{limits.trials - recorder.remaining} of {limits.trials} trials are already trained")
-        if recorder.remaining:
+        if recorder.remaining and seconds > 0:
             job = self._job.without_test()
             try:
                 with progress:

@@ -1,70 +1,110 @@
 """A study, which is an ablation, a comparison or a reproduction: train each row in each fold and with each seed."""
 
 import logging
-import math
 from contextlib import closing
+from typing import Any
 
 from czsl_models.data.splits.export import write_table
 from czsl_models.registry import find_recipe
 from czsl_platform.execution.evaluator import Rejected
 from czsl_platform.report.paper_table import table_files
 from czsl_platform.runs.estimates import Jackknives, jackknife_file
-from czsl_platform.runs.records import BackboneNote, Fold, PaperFigures, Row, SeedResult, StudySummary
+from czsl_platform.runs.predictions import PREDICTIONS_FILE
+from czsl_platform.runs.records import BackboneNote, Fold, PaperFigures, SeedResult, StudySummary
 from czsl_platform.runs.trial import Trial, usable_trials
 from czsl_platform.search.proposer import FixedTrials
 from czsl_platform.tracking.entries import with_rows
 from czsl_platform.workflows.designs import StudyDesign
 from czsl_platform.workflows.reproduction import compare_with_paper
-from czsl_platform.workflows.rows import Evaluated, RowMaker
+from czsl_platform.workflows.rows import Evaluated, RowMaker, ranked
 from czsl_platform.workflows.session import Session
 
 logger = logging.getLogger(__name__)
 
 
 def run_study(session: Session, design: StudyDesign) -> StudySummary:
-    plan, folder, is_comparison = session.plan, session.folder, session.plan.request.command == "compare"
-    folds = _keep_folds(session)
+    study, plan = Study(session, design), session.plan
     trials = session.train(FixedTrials(design.trials()))
-    _evaluate(session, [trial for trial in trials if trial.usable and not _is_evaluated(session, trial)])
+    study.evaluate(trials)
     usable = usable_trials(trials)
     if len(usable) < len(trials):
         failed = f"{len(trials) - len(usable)} of {len(trials)} trials failed, and are left out"
-        logger.warning(f"{failed}. Unless they diverged, `{folder.resume_command}` tries them again.")
-    results = {trial.id: folder.read_record(_results_file(trial.id), SeedResult) for trial in usable}
-    evaluated = [
-        Evaluated(
-            trial.id,
-            folder.read_record(jackknife_file(trial.id), Jackknives),
-            results[trial.id].seconds + sum(epoch.seconds for epoch in trial.history),
-        )
-        for trial in usable
-    ]
-    rows = RowMaker(design, evaluated, plan.config.selection_metric, with_spreads=not is_comparison)
-    paper = PaperFigures()
+        logger.warning(f"{failed}. Unless they diverged, `{session.folder.resume_command}` tries them again.")
+    rows, paper = study.rows(usable), PaperFigures()
     if plan.request.command == "reproduce":
         paper = compare_with_paper(find_recipe(design.name), plan.config.settings, plan.dataset)
-    summary = StudySummary(
-        **session.summary_fields(),
-        **dict(paper),
-        study=design.name,
-        backbones=[BackboneNote(name=name, note=info.note) for name, info in plan.backbones.items()],
-        seeds=list(design.seeds),
-        folds=folds,
-        rows=sorted(rows.of_design(), key=_place) if is_comparison else rows.of_design(),
-        baseline=None if is_comparison else rows.baseline(session.baselines(_one_a_fold(design, usable))),
-        selected=rows.selected(),
-    )
-    for trial in usable:
-        session.track_final(trial, results[trial.id])
-    session.tracker.log_results(with_rows(session.entry, summary))
-    session.finish(summary)
-    session.tracker.log_files(*(folder.put(name, content) for name, content in table_files(summary).items()))
+    if plan.request.has_many_models:
+        summary = study.summary(rows=ranked(rows.of_design()), selected=rows.selected())
+    else:
+        baseline = rows.baseline(session.baselines(_one_a_fold(design, usable)))
+        summary = study.summary(rows=rows.of_design(), selected=rows.selected(), baseline=baseline, **dict(paper))
+    study.finish(summary, usable)
     return summary
 
 
-def _place(row: Row) -> float:
-    """On a leaderboard."""
-    return math.inf if not row.behind_best else -math.inf if row.behind_best.verdict == "best" else row.behind_best.mean
+class Study:
+    """The steps between a study's trained trials and its summary."""
+
+    def __init__(self, session: Session, design: StudyDesign) -> None:
+        self.session, self.design, self._folder = session, design, session.folder
+        self._folds = _keep_folds(session)
+
+    def evaluate(self, trials: list[Trial]) -> None:
+        """Those that need it. One whose model is at fault becomes a failed trial."""
+        due = {trial.id: trial for trial in trials if trial.usable and not self._is_evaluated(trial)}
+        if not due:
+            return
+        logger.info(f"Evaluating {len(due)} trials")
+        with closing(self.session.assess(list(due))) as outcomes:
+            for outcome in outcomes:
+                if isinstance(outcome, Rejected):
+                    self._reject(due[outcome.trial], outcome.error)
+                    continue
+                assert outcome.test_probability
+                self.session.keep(outcome)
+                more = {"test_probability": outcome.test_probability.results, "seconds": outcome.seconds}
+                self._folder.write(_results_file(outcome.trial), SeedResult.model_validate(dict(outcome.result) | more))
+
+    def result(self, trial: Trial) -> SeedResult:
+        return self._folder.read_record(_results_file(trial.id), SeedResult)
+
+    def rows(self, trials: list[Trial]) -> RowMaker:
+        plan, evaluated = self.session.plan, []
+        for trial in sorted(trials, key=lambda trial: trial.id):
+            seconds = self.result(trial).seconds + sum(epoch.seconds for epoch in trial.history)
+            evaluated.append(
+                Evaluated(trial.id, self._folder.read_record(jackknife_file(trial.id), Jackknives), seconds)
+            )
+        return RowMaker(self.design, evaluated, plan.config.selection_metric, not plan.request.has_many_models)
+
+    def summary(self, **fields: Any) -> StudySummary:
+        backbones = [BackboneNote(name=name, note=info.note) for name, info in self.session.plan.backbones.items()]
+        own = {
+            "study": self.design.name,
+            "backbones": backbones,
+            "seeds": list(self.design.seeds),
+            "folds": self._folds,
+        }
+        return StudySummary.model_validate(self.session.summary_fields() | own | fields)
+
+    def finish(self, summary: StudySummary, trials: list[Trial]) -> None:
+        session = self.session
+        for trial in trials:
+            session.track_final(trial, self.result(trial))
+        session.tracker.log_results(with_rows(session.entry, summary))
+        session.finish(summary)
+        session.tracker.log_files(*(self._folder.put(name, content) for name, content in table_files(summary).items()))
+
+    def _is_evaluated(self, trial: Trial) -> bool:
+        """Studies of format 1 may have only the first of these."""
+        files = _results_file(trial.id), jackknife_file(trial.id), f"trials/{trial.id}/{PREDICTIONS_FILE}"
+        return all(map(self._folder.has, files))
+
+    def _reject(self, trial: Trial, error: str) -> None:
+        trial.discard(f"it could not be evaluated: {error}")
+        logger.warning(f"trial {trial.id} failed: {trial.error}")
+        self._folder.write_trial(trial)
+        self.session.track(trial)
 
 
 def _keep_folds(session: Session) -> list[Fold]:
@@ -81,32 +121,6 @@ def _one_a_fold(design: StudyDesign, trials: list[Trial]) -> list[Trial]:
     """Of the first row that has any."""
     first = [trial for trial in trials if design.label_of(trial.id) == design.label_of(trials[0].id)]
     return list({design.fold_of(trial.id): trial for trial in first}.values())
-
-
-def _is_evaluated(session: Session, trial: Trial) -> bool:
-    """Studies of format 1 may have results and no jackknives."""
-    return session.folder.has(_results_file(trial.id)) and session.folder.has(jackknife_file(trial.id))
-
-
-def _evaluate(session: Session, trials: list[Trial]) -> None:
-    if not trials:
-        return
-    logger.info(f"Evaluating {len(trials)} trials")
-    by_number, folder = {trial.id: trial for trial in trials}, session.folder
-    with closing(session.assess(list(by_number))) as outcomes:
-        for outcome in outcomes:
-            if isinstance(outcome, Rejected):
-                trial = by_number[outcome.trial]
-                trial.discard(f"it could not be evaluated: {outcome.error}")
-                logger.warning(f"trial {trial.id} failed: {trial.error}")
-                folder.write_trial(trial)
-                session.track(trial)
-                continue
-            assert outcome.test_probability
-            session.keep(outcome)
-            more = {"test_probability": outcome.test_probability.results, "seconds": outcome.seconds}
-            result = SeedResult.model_validate(dict(outcome.result) | more)
-            folder.write(_results_file(outcome.trial), result)
 
 
 def _results_file(trial: int) -> str:

@@ -11,6 +11,7 @@ from czsl_models.core.settings import Settings
 from czsl_models.errors import InputError
 from czsl_models.io.files import pack
 from czsl_platform import main
+from czsl_platform.execution.evaluator import explaining_failures
 from czsl_platform.runs.archive import drop_if_damaged
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.mending import mend
@@ -181,3 +182,26 @@ def test_a_path_that_is_not_utf8_is_refused_for_a_run_but_one_that_is_there_is_r
     assert capsys.readouterr().err.count("is not UTF-8, which MLflow and Ray need") == 4
     assert [path.name for path in Path().iterdir()] == [moved]
     assert czsl.open_run(moved).model.states
+
+
+def test_a_lost_record_does_not_keep_a_resume_from_mending_it(finished):
+    cut_short(finished.path / "trials/1/trial.json")
+    assert main(["resume", "runs/run", "--in-process", "--storage", "none", "--dry-run"]) == 0
+
+
+def test_a_model_that_is_damaged_while_the_run_goes_on_is_named_without_a_traceback(finished):
+    zero_the_end(path := finished.path / "trials/1/weights.safetensors")
+    with pytest.raises(czsl.RunError, match=f"^{path} is damaged.*czsl resume"), explaining_failures():
+        finished.read_model(1)
+
+
+@pytest.mark.parametrize(("damage", "fault"), [(delete, "missing"), (cut_short, "damaged")])
+def test_an_archive_that_is_needed_is_named(finished, tmp_path, monkeypatch, capsys, damage, fault):
+    monkeypatch.setenv("CZSL_CACHE", str(tmp_path))
+    for place in (finished, RunFolder(Path("storage/run"))):  # as on a machine that lacks the data
+        place.write("run.json", place.read("run.json") | {"source": "/gone"})
+        place.write("config.json", place.read("config.json") | {"data": "/gone"})
+    (path,) = Path("storage/data").resolve().iterdir()
+    damage(path)
+    assert main(["resume", "runs/run", "--in-process"]) == 2
+    assert f"{path} is {fault}" in capsys.readouterr().err

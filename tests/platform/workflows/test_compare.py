@@ -90,6 +90,14 @@ def test_a_resume_trains_only_what_is_missing_and_ends_the_same(compared, tmp_pa
         assert message in capsys.readouterr().err
 
 
+def test_folds_resume_from_the_storage_when_the_data_has_gone(small, data, tmp_path):
+    keywords = small | {"data": shutil.copytree(data, "photos"), "storage": tmp_path / "storage"}
+    rows = czsl.compare("gda", **keywords, folds=3, out="run").summary["rows"]
+    for folder in ("photos", "run", "storage/run/trials/1"):
+        shutil.rmtree(folder)
+    assert czsl.resume("storage/run", in_process=True).summary["rows"][0]["test"] == rows[0]["test"]
+
+
 def test_a_folds_test_labels_change_none_of_its_choices(small, monkeypatch):
     def choices(out):
         run = czsl.compare("gda", "probe", **small, folds=3, epochs=3, out=out)

@@ -95,6 +95,13 @@ def test_train_keeps_half_of_long_tailed_data_and_no_unseen_pair_dominates(group
         assert 4 * max(unseen.values()) <= unseen.total()
 
 
+def test_with_pairs_of_like_size_the_default_shares_yield_to_trains_half_and_a_users_own_do_not():
+    rows = rows_of(list(product("abcde", "vwxyz")) * 40)
+    split, as_asked = (make_split(rows, ShareConfig(seen_share=share), 0) for share in (0.15, 0.2))
+    assert Counter(row.split for row in split) == {"train": 510, "val": 245, "test": 245}
+    assert sum(row.split == "train" for row in as_asked) == 360
+
+
 @pytest.mark.parametrize(("copies", "share", "digest"), [(20, 0.1, "17b0a6f2"), (5, 0.2, "500252fc")])
 def test_a_split_that_keeps_half_or_cannot_is_that_of_the_first_release(copies, share, digest):
     split = make_split(rows_of(list(product("abcde", "vwxyz")) * copies), ShareConfig(unseen_share=share), 0)

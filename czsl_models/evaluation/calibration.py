@@ -1,0 +1,55 @@
+"""Making a model's probabilities honest, with one temperature (Guo et al., ICML 2017). It changes no ranking."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from czsl_models.core.results import Bin
+
+LOWEST, HIGHEST = 0.02, 500.0  # temperatures
+BINS = 10
+
+
+class Sample(NamedTuple):
+    scores: Tensor  # [pictures, pairs], with the bias added
+    labels: Tensor  # [pictures], columns
+    is_seen: Tensor  # [pictures]
+
+    def of_seen(self) -> "Sample":
+        return Sample(*(each[self.is_seen] for each in self))
+
+
+def fit_temperature(sample: Sample) -> float:
+    """By log loss. A picture whose label is ruled out has the same loss at every temperature."""
+    from scipy.optimize import minimize_scalar  # slow to import
+
+    own = sample.scores.gather(1, sample.labels[:, None])
+    gaps = (sample.scores - own)[own[:, 0].isfinite()]
+    if not len(gaps):
+        return 1.0
+    is_never_wrong = not (gaps > 0).any()
+
+    def loss(log_temperature: float) -> float:
+        surprise = (gaps / math.exp(log_temperature)).logsumexp(1).double()
+        if is_never_wrong:  # the loss would fall for ever, so aim at (n + 1) / (n + 2), Laplace's rule of succession
+            return abs(surprise.mean().item() - math.log1p(1 / (len(gaps) + 1))) - 1e-9 * log_temperature
+        return surprise.mean().item()
+
+    bounds = math.log(LOWEST), math.log(HIGHEST)
+    return math.exp(minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-3}).x)
+
+
+def reliability(sample: Sample, temperature: float) -> list[Bin]:
+    """The pictures, grouped by the probability of their best pair."""
+    confidence, best = (sample.scores / temperature).softmax(1).max(1)
+    right, bins = (best == sample.labels).double(), (confidence * BINS).long().clamp(max=BINS - 1)
+    return [
+        Bin(
+            confidence=100 * confidence[bins == each].double().mean().item(),
+            accuracy=100 * right[bins == each].mean().item(),
+            pictures=int((bins == each).sum()),
+        )
+        for each in torch.unique(bins)
+    ]

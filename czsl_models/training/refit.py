@@ -1,0 +1,28 @@
+"""Training a model on every picture, with the choices that validation made earlier."""
+
+from dataclasses import replace
+
+import torch
+
+from czsl_models.core.model import build_model
+from czsl_models.core.results import Refit
+from czsl_models.core.saving import SavedModel
+from czsl_models.core.settings import Settings
+from czsl_models.data.dataset import Dataset
+from czsl_models.training.loop import train_without_validation
+
+
+def refit(settings: Settings, dataset: Dataset, choices: Refit, device: torch.device) -> SavedModel:
+    """`dataset` has every picture in train. No feasibility filter is kept, since no pair is left to choose it by."""
+    pictures = dataset.splits["train"]
+    vocabulary = replace(dataset.vocabulary, seen=tuple(sorted(set(pictures.labels))))
+    model = build_model(settings.replace(choices.params), vocabulary, device)
+    train_without_validation(model, pictures)
+    return SavedModel(
+        model,
+        choices.bias,
+        closed_pairs=(),
+        default_world="open",
+        temperature=choices.temperature,
+        is_refit=True,
+    )

@@ -1,0 +1,38 @@
+"""What `czsl data audit` shows."""
+
+from pathlib import Path
+
+from rich import box
+from rich.table import Column, Table
+
+from czsl_models.data.findings import printable
+from czsl_platform.cli.output import out
+from czsl_platform.runs.audit import Audit, Place
+
+SHOWN = 20  # of each kind
+
+
+def print_audit(audit: Audit, page: Path) -> None:
+    suspects = [
+        (each.path, f"{each.state} {each.object}", f"{each.suggested_state} {each.suggested_object}")
+        for each in audit.suspects
+    ]
+    copies = [(_place(each.first), _place(each.second), f"{each.similarity:.3f}") for each in audit.near_copies]
+    out.print(f"{audit.data}: {audit.pictures:,} pictures", style="bold")
+    _print("Labels to check, the likeliest mistakes first", ("picture", "label", "suggested"), suspects)
+    _print("Near copies in different groups or splits", ("picture", "its copy", "similarity"), copies)
+    out.print(f"Thumbnails: {page}", soft_wrap=True)
+
+
+def _place(picture: Place) -> str:
+    where = ", ".join(filter(None, (picture.split, picture.group)))
+    return f"{picture.path} ({where})" if where else picture.path
+
+
+def _print(title: str, header: tuple[str, ...], rows: list[tuple[str, str, str]]) -> None:
+    out.print(f"{title}: {len(rows):,}" + "; --json lists them all" * (len(rows) > SHOWN), soft_wrap=True)
+    table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)
+    for row in rows[:SHOWN]:
+        table.add_row(*map(printable, row))
+    if rows:
+        out.print(table)

@@ -1,0 +1,56 @@
+"""`czsl data audit`: likely wrong labels, and near copies that could lie on both sides of a split."""
+
+from dataclasses import replace
+
+from czsl_models.core.inputs import pictures_of
+from czsl_models.core.model import best_device, build_model
+from czsl_models.core.model_config import model_config_class
+from czsl_models.core.settings import Settings
+from czsl_models.data.config import DataConfig
+from czsl_models.data.findings import Findings, printable
+from czsl_models.data.listing import Row
+from czsl_models.data.load import Examination, accept, assemble, read_checked
+from czsl_models.errors import InputError
+from czsl_models.evaluation.near_copies import near_copies
+from czsl_models.evaluation.wrong_labels import wrong_labels
+from czsl_models.io.uris import without_credentials
+from czsl_platform.runs.audit import Audit, NearCopy, Place, as_suspects
+from czsl_platform.workflows.fit_setup import CPU_SIZE
+
+
+def audit(source: DataConfig, backbone: str | None, size: int | None) -> Audit:
+    """The data needs no sound split. With no `size`, it has that of `czsl fit`, so the two share their features."""
+    listing = read_checked(source, findings := Findings())
+    dataset = assemble(replace(listing, rows=[row._replace(split="train") for row in listing.rows]))
+    accept(Examination(without_credentials(source.data), dataset, findings, False, listing.order))
+    gda, device = model_config_class("gda")(), best_device()
+    settings = Settings(model=gda, backbone=backbone or gda.default_backbone(demo=source.data == "demo"))
+    try:
+        first_choice = size or (CPU_SIZE if device.type == "cpu" else None)
+        model = build_model(settings.replace({"pictures.size": first_choice}), dataset.vocabulary, device)
+    except InputError:  # as when its patches do not divide that size
+        if first_choice == size:
+            raise
+        model = build_model(settings, dataset.vocabulary, device)
+    pictures, rows = dataset.splits["train"], listing.rows
+    copies = near_copies(pictures_of(pictures, model.resize), _sets(rows))
+    return Audit(
+        data=dataset.title,
+        pictures=len(pictures),
+        suspects=as_suspects(wrong_labels(model, pictures), dataset),
+        near_copies=[
+            NearCopy(first=_place(rows[each.first]), second=_place(rows[each.second]), similarity=each.similarity)
+            for each in copies
+        ],
+    )
+
+
+def _sets(rows: list[Row]) -> list[int]:
+    """A number for each group within a split. A picture with no group is alone, unless it has a split."""
+    numbers: dict[object, int] = {}
+    keys = ((row.split, row.group.lower()) if row.split or row.group else place for place, row in enumerate(rows))
+    return [numbers.setdefault(key, len(numbers)) for key in keys]
+
+
+def _place(row: Row) -> Place:
+    return Place(path=printable(str(row.path)), state=row.state, object=row.object, group=row.group, split=row.split)

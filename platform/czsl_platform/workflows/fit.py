@@ -1,0 +1,142 @@
+"""`czsl fit`: compare some models over folds, the cheapest first, and train the chosen one on every picture."""
+
+import logging
+import math
+import time
+from functools import partial
+
+from czsl_models.core.model_files import read_description
+from czsl_models.core.results import Refit
+from czsl_models.data.dataset import Dataset
+from czsl_models.errors import RunError
+from czsl_models.io.deadline import TooLateError, ending_by
+from czsl_platform.execution.evaluator import Evaluator, explaining_failures
+from czsl_platform.report.sentences import leaderboard_so_far
+from czsl_platform.runs.audit import Suspect
+from czsl_platform.runs.folder import SUMMARY_FILE, RunFolder
+from czsl_platform.runs.records import Answer, Expected, Params, Row, StudySummary
+from czsl_platform.runs.soundness import fault_of
+from czsl_platform.runs.trial import Trial
+from czsl_platform.search.proposer import FixedTrials
+from czsl_platform.tracking.model import log_model
+from czsl_platform.workflows.advice import Advice
+from czsl_platform.workflows.designs import StudyDesign
+from czsl_platform.workflows.fit_setup import FitSetup
+from czsl_platform.workflows.refit import choices_of
+from czsl_platform.workflows.rows import ranked
+from czsl_platform.workflows.session import Session
+from czsl_platform.workflows.study import Study
+
+EVALUATION_SHARE = 0.25  # of the time that a model's folds take to train
+NO_TIME = "it did not fit in --time-budget. `czsl resume` with a larger one carries on"
+SUSPECTS = 5
+
+logger = logging.getLogger(__name__)
+
+
+def run_fit(session: Session, design: StudyDesign, setup: FitSetup) -> StudySummary:
+    study, plan, folder = Study(session, design), session.plan, session.folder
+    finished = _compare(study, setup) if design.folds else {}
+    trials = [trial for own in finished.values() for trial in own]
+    rows = [row for row in study.rows(trials).of_design() if row.trials] if trials else []
+    chosen = _cheapest_of_the_best(rows) if rows else next(iter(design.rows))
+    results = [study.result(trial) for trial in finished.get(chosen, ())]
+    choices = choices_of(results, finished[chosen]) if results else Refit(params={}, bias={"closed": 0, "open": 0})
+
+    with session.evaluator({}) as evaluator, explaining_failures():
+        if not _is_refitted(folder, chosen, choices):
+            logger.info(f"Training {chosen} on all {len(plan.dataset.splits['train']):,} pictures")
+            folder.put_best(evaluator.refit(design.rows[chosen], plan.dataset, choices))
+        suspects = _suspects(evaluator, design.rows[chosen], plan.dataset)
+
+    selected = _selected(study, finished, rows, chosen) if rows else None
+    advice = Advice(plan.dataset, folder, finished.get(chosen, []))
+    answer = Answer(
+        pictures=len(plan.dataset.splits["train"]),
+        refit=choices,
+        left_out=setup.left_out,
+        weakest_states=advice.weakest("state"),
+        weakest_objects=advice.weakest("object"),
+        photograph_next=advice.photograph_next(),
+        suspects=suspects,
+        reliability=[each for result in results for each in result.reliability.get("seen", ())],
+    )
+    summary = study.summary(
+        model=chosen, rows=ranked(rows), selected=selected, expected=_expected(selected), fit=answer
+    )
+    session.tracker.log_files(folder.best)
+    session.tracker.log_with(partial(log_model, folder.best))
+    study.finish(summary, trials)
+    return summary
+
+
+def _compare(study: Study, setup: FitSetup) -> dict[str, list[Trial]]:
+    """The trials of each model that has finished every fold. The leaderboard is logged as it grows."""
+    finished: dict[str, list[Trial]] = {}
+    for name in study.design.rows:
+        try:
+            finished[name] = _cross_validate(study, setup, name, setup.deadline if finished else math.inf)
+        except TooLateError:
+            setup.leave_out(name, NO_TIME)
+        except RunError as error:
+            setup.leave_out(name, str(error))
+        else:
+            rows = study.rows([trial for own in finished.values() for trial in own]).of_design()
+            logger.info(leaderboard_so_far(ranked(rows), study.session.plan.config.selection_metric))
+    if not finished:
+        raise RunError(f"every model failed. The first: {next(iter(setup.left_out.values()))}")
+    return finished
+
+
+def _cross_validate(study: Study, setup: FitSetup, name: str, deadline: float) -> list[Trial]:
+    """Time is kept back for this model's evaluation, and for its refit."""
+    session, design = study.session, study.design
+    planned = {number: params for number, params in design.trials().items() if design.label_of(number) == name}
+    with ending_by(deadline):
+        setup.fill_caches(name)
+    in_folds = len(design.seeds) * sum(len(fold.splits["train"]) for fold in session.plan.folds)
+    share = 1 / (1 + EVALUATION_SHARE + len(session.plan.dataset.splits["train"]) / in_folds)
+    trials = session.train(FixedTrials(planned), planned, share * (deadline - time.monotonic()))
+    if len(trials) < len(planned) or any(trial.status == "interrupted" for trial in trials):
+        raise TooLateError(deadline)
+    if all(trial.usable for trial in trials):
+        study.evaluate(trials)
+    if failed := [trial for trial in trials if not trial.usable]:
+        raise RunError(f"trial {failed[0].id} {failed[0].status}: {failed[0].error}")
+    return trials
+
+
+def _is_refitted(folder: RunFolder, chosen: str, choices: Refit) -> bool:
+    """By an earlier command."""
+    if fault_of(folder.path / SUMMARY_FILE) or fault_of(folder.best):
+        return False
+    earlier = folder.read_record(SUMMARY_FILE, StudySummary)
+    is_same = earlier.model == read_description(folder.best)["config"]["model"]["name"] == chosen
+    return is_same and earlier.fit is not None and earlier.fit.refit == choices
+
+
+def _suspects(evaluator: Evaluator, params: Params, dataset: Dataset) -> list[Suspect]:
+    try:
+        return evaluator.suspects(params, dataset, SUSPECTS)
+    except Exception as error:  # the model stands without them
+        logger.warning(f"the labels could not be audited: {getattr(error, 'cause', None) or error!r}")
+        return []
+
+
+def _cheapest_of_the_best(rows: list[Row]) -> str:
+    return next(row.label for row in rows if row.behind_best and row.behind_best.verdict in ("best", "level"))
+
+
+def _selected(study: Study, finished: dict[str, list[Trial]], rows: list[Row], chosen: str) -> Row:
+    """Each fold chooses on its own validation, among the models that are no dearer than the one that is shipped."""
+    names = list(finished)[: list(finished).index(chosen) + 1]
+    own = next(row for row in rows if row.label == chosen)
+    return study.rows([trial for name in names for trial in finished[name]]).selected() or own
+
+
+def _expected(selected: Row | None) -> Expected:
+    """In the open world, in which a refitted model predicts."""
+    if not (selected and (accuracies := selected.test["open"].at_saved_bias)):
+        return Expected(seen=None, unseen=None, interval={"seen": None, "unseen": None})
+    seen, unseen = accuracies.metrics["seen"], accuracies.metrics["unseen"]
+    return Expected(seen=seen.mean, unseen=unseen.mean, interval={"seen": seen.interval, "unseen": unseen.interval})

@@ -1,0 +1,149 @@
+"""From pictures to a model to ship."""
+
+import json
+import shutil
+import time
+from statistics import fmean
+
+import pytest
+
+import czsl
+from czsl_models.io.deadline import TooLateError, ending_by
+from czsl_models.io.progress import progress
+from czsl_platform import main
+from czsl_platform.runs.records import Row
+from czsl_platform.workflows import fit, fit_setup
+from tests.own_model import composer
+from tests.platform.commands import mlflow_runs, read_json
+
+
+@pytest.fixture(scope="module")
+def keywords(small_keywords):
+    """No `in_process`, which `fit` chooses by itself."""
+    own = {name: value for name, value in small_keywords.items() if name not in ("data", "in_process")}
+    return own | {"epochs": 2, "folds": 3, "settings": own["settings"] | {"pictures.size": 16}}
+
+
+@pytest.fixture(scope="module")
+def fitted(data, keywords, tmp_path_factory):
+    return czsl.fit(data, **keywords, out=tmp_path_factory.mktemp("fit") / "fitted")
+
+
+def test_the_chosen_model_has_seen_every_pair_and_has_what_the_folds_found(fitted, data):
+    summary, saved = fitted.summary, read_json(fitted.folder / "best/model.json")
+    assert sorted(row["label"] for row in summary["rows"]) == ["eva", "gda", "probe"]
+    (row,) = (row for row in summary["rows"] if row["label"] == summary["model"] == saved["config"]["model"]["name"])
+    assert (len(saved["vocabulary"]["seen"]), saved["is_refit"], summary["fit"]["pictures"]) == (9, True, 122)
+    results = [read_json(fitted.folder / f"trials/{trial}/results.json") for trial in row["trials"]]
+    for key, found in (("temperature", saved["temperature"]), ("bias", saved["bias"]["open"])):
+        values = [each["seen_temperature"] if key == "temperature" else each["val"]["open"]["bias"] for each in results]
+        assert min(values) <= found <= max(values)
+    assert all(best.seen for (best,) in fitted.model.predict([data / "1.png", data / "2.png"], top=1))
+
+
+def test_the_promise_is_the_mean_of_the_folds_own_choices_and_opens_the_report(fitted):
+    summary = fitted.summary
+    results = [read_json(fitted.folder / f"trials/{trial}/results.json") for trial in summary["selected"]["trials"]]
+    for key in ("seen", "unseen"):
+        low, high = summary["expected"]["interval"][key]
+        mean = fmean(each["test"]["open"]["at_saved_bias"][key] for each in results)
+        assert low <= summary["expected"][key] == pytest.approx(mean)
+        assert mean <= high
+    banner = fitted.report.read_text().partition('class="headline">')[2]
+    assert banner.startswith(f"Expect czsl predict to be right for {summary['expected']['seen']:.1f}%")
+    assert all(text in banner for text in ("no test of its own", "Photograph next", "Confidence against accuracy"))
+    metrics = mlflow_runs(summary["mlflow"]["tracking_uri"])[1]["fitted"].data.metrics
+    assert metrics["expected/unseen"] == summary["expected"]["unseen"]
+
+
+def test_of_models_that_are_level_the_cheaper_is_taken():
+    def row(label, verdict):
+        gap = {"mean": 0, "interval": None}
+        return Row(label=label, params={}, trials=[0], behind_best={**gap, "verdict": verdict, "test": gap})
+
+    assert fit._cheapest_of_the_best([row("a", "behind"), row("b", "level"), row("c", "best")]) == "b"
+
+
+def test_a_resume_trains_nothing_again_and_a_refit_says_that_it_has_no_test(fitted, data, tmp_path, capsys):
+    copy = shutil.copytree(fitted.folder, tmp_path / "copy")
+    assert main(["resume", str(copy), "--json"]) == 0
+    output, errors = capsys.readouterr()
+    assert json.loads(output)["expected"] == fitted.summary["expected"]
+    assert "in this process" in errors
+    assert errors.count("Leaderboard so far") == 3
+    assert " started" not in errors
+    assert "on all 122 pictures" not in errors
+    assert main(["evaluate", str(copy / "best"), "--data", str(data), "--split", "all"]) == 0
+    assert "no test of its own" in capsys.readouterr().err
+
+
+def test_if_a_model_fails_or_has_no_time_the_rest_stand_and_a_resume_adds_it(data, keywords, tmp_path, monkeypatch):
+    class Unbuildable(composer()):
+        def __init__(self, *arguments):
+            raise ValueError("no such weights")
+
+    class Faulty(composer()):
+        def forward(self, batch):
+            raise ValueError("a bug")
+
+    def out_of_time(setup, name, fill_caches=fit_setup.FitSetup.fill_caches):
+        setup.config = setup.config.replace({"time_budget": 1e-3}) if name == "gda" and calls else setup.config
+        calls.append(fill_caches(setup, name))
+
+    calls = []
+    with monkeypatch.context() as patch:
+        patch.setattr(fit_setup.FitSetup, "fill_caches", out_of_time)
+        run = czsl.fit(data, [Unbuildable, "gda", "probe", Faulty], **keywords, out=tmp_path / "run")
+    reasons = list(run.summary["fit"]["left_out"].values())
+    assert (run.summary["model"], reasons) == ("gda", ["no such weights", fit.NO_TIME, fit.NO_TIME])
+    summary = czsl.resume(run, tracking_uri=keywords["tracking_uri"]).summary
+    assert sorted(row["label"] for row in summary["rows"]) == ["gda", "probe"]
+    assert "ValueError: a bug" in next(iter(summary["fit"]["left_out"].values()))
+
+
+def test_a_budget_that_is_too_short_says_the_least_and_leaves_no_run(data, keywords, tmp_path):
+    with pytest.raises(czsl.InputError, match=r"too short for any model. The least is about \d+0 seconds"):
+        czsl.fit(data, **keywords, time_budget=0.5, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_job_is_given_up_as_soon_as_its_speed_shows_that_it_would_be_late(monkeypatch):
+    monkeypatch.setattr("czsl_models.io.deadline.SETTLING_SECONDS", 0)
+    with ending_by(time.monotonic() + 3600), progress("job", 10**15) as advance, pytest.raises(TooLateError):
+        advance(1)
+
+
+def test_data_too_small_for_folds_gets_a_model_and_no_promise(data, small_flags, tmp_path, capsys):
+    (tmp_path / "two.csv").write_text(f"path,state,object\n{data}/1.png,red,stripes\n{data}/5.png,blue,bars\n")
+    assert main(["fit", "two.csv", *small_flags[3:], "--out", "run"]) == 0
+    output, errors = capsys.readouterr()
+    assert "could not be estimated" in output.splitlines()[-1]
+    assert "Pictures: 144 px, since there is no GPU" in errors
+    assert read_json(tmp_path / "run/summary.json")["expected"]["seen"] is None
+    assert "could not be estimated" in czsl.open_run("run").report.read_text()
+    ((best,),) = czsl.load("run/best").predict([data / "5.png"], top=1)
+    assert (best.state, best.object) == ("blue", "bars")
+
+
+def test_a_sweeps_winner_is_refitted_beside_it(small, data, capsys):
+    run = czsl.train("probe", **small, epochs=5)
+    before = (run.folder / "best/weights.safetensors").read_bytes()
+    assert main(["refit", str(run.folder)]) == 0
+    assert "no test of its own" in capsys.readouterr().out
+    saved, best = read_json(run.folder / "refit/model.json"), run.summary["best"]
+    assert (len(saved["vocabulary"]["seen"]), saved["config"]["epochs"]) == (9, run.summary["trials"][0]["best_epoch"])
+    assert (saved["bias"]["open"], saved["temperature"]) == (best["val"]["open"]["bias"], best["seen_temperature"])
+    assert (run.folder / "best/weights.safetensors").read_bytes() == before
+    assert czsl.refit(run, out="other").predict([data / "1.png"]) == czsl.load(run.folder / "refit").predict(
+        [data / "1.png"]
+    )
+    with pytest.raises(czsl.InputError, match="overwrites nothing"):
+        czsl.refit(run, out="other")
+
+
+@pytest.mark.slow
+def test_on_a_cluster_it_promises_the_same(fitted, data, keywords, address, tmp_path):
+    run = czsl.fit(data, ["gda"], **keywords, address=address, out=tmp_path / "run")
+    (gda,) = (row for row in fitted.summary["rows"] if row["label"] == "gda")
+    assert run.summary["expected"]["seen"] == pytest.approx(gda["test"]["open"]["at_saved_bias"]["seen"])
+    assert run.summary["fit"]["suspects"] == fitted.summary["fit"]["suspects"]
