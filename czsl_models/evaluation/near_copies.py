@@ -34,7 +34,8 @@ def near_copies(pictures: Inputs, sets: Sequence[int]) -> list[NearCopy]:
         best, nearest = (looks[rows] @ looks.T).masked_fill_(set_of[rows, None] == set_of, -1).max(1)
         alike = best >= LEAST_COARSE_SIMILARITY
         couples |= {(min(two), max(two)) for two in zip(rows[alike].tolist(), nearest[alike].tolist(), strict=True)}
-    found, listed = [], sorted(couples)
+    found: list[NearCopy] = []
+    listed = sorted(couples)
     for start in range(0, len(listed), COUPLES_AT_ONCE):
         firsts, seconds = np.array(listed[start : start + COUPLES_AT_ONCE]).T
         similarities = (_detail(as_tensor(pictures[firsts])) * _detail(as_tensor(pictures[seconds]))).sum(1)

@@ -25,7 +25,9 @@ class WrongLabel:
 @torch.no_grad()
 def wrong_labels(model: Model[Any], pictures: Split) -> list[WrongLabel]:
     """The likeliest first. `model` is one that `prepare` fits whole, as with `gda`. It is fitted for each fifth."""
-    order, pairs, found = np.argsort(pictures.digests).tolist(), list(pictures.pairs), []  # at random, but repeatably
+    order = np.argsort(pictures.digests).tolist()  # at random, but repeatably
+    pairs = list(pictures.pairs)
+    found: list[WrongLabel] = []
     for part in range(min(PARTS, len(order)) if len(order) > 1 else 0):
         rows = order[part::PARTS]
         model.prepare(subset(pictures, [row for place, row in enumerate(order) if place % PARTS != part]))
