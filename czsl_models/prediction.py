@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -38,7 +38,7 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class _CandidateSet:
+class CandidateSet:
     """The pairs to choose among, with a model that knows all their names."""
 
     model: Model[Any]
@@ -47,14 +47,20 @@ class _CandidateSet:
     offsets: Tensor  # [pairs]: 0, the bias, or minus infinity for a pair that the filter drops
     temperature: float
 
+    def log_probabilities(self, pictures: Tensor, embedded: Any) -> Tensor:
+        """From uint8 pictures [batch, 3, size, size] and what `embed_candidates` gave, to [batch, pairs]."""
+        model = self.model
+        features = model.embed(model.extractor.encode(pictures) if model.extractor else pictures)
+        return ((model.score(features, embedded) + self.offsets) / self.temperature).log_softmax(1)
+
 
 class Predictor:
     """What `czsl_models.load` returns."""
 
     def __init__(self, saved: SavedModel) -> None:
         self._saved = saved
-        self._candidate_set = lru_cache(maxsize=1)(self._make_candidate_set)
-        self._embedded = lru_cache(maxsize=1)(_embed)
+        self._candidate_set = lru_cache(maxsize=1)(partial(candidate_set, saved))
+        self._embedded = lru_cache(maxsize=1)(embed_candidates)
 
     @property
     def states(self) -> tuple[str, ...]:
@@ -80,7 +86,7 @@ class Predictor:
         if top < 1:
             raise InputError(f"top must be at least 1, not {top}")
         candidates = self._saved.default_world if candidates is None else candidates
-        chosen = self._candidate_set(candidates if isinstance(candidates, str) else _as_pairs(candidates))
+        chosen = self._candidate_set(candidates if isinstance(candidates, str) else as_pairs(candidates))
         pixels = (np.asarray(chosen.model.resize.apply(_open(image))) for image in images)
         predictions = []
         while batch := list(islice(pixels, ROWS_AT_ONCE)):
@@ -88,44 +94,46 @@ class Predictor:
             predictions += _top_predictions(chosen, embedded, as_tensor(np.stack(batch)), top)
         return predictions
 
-    def _make_candidate_set(self, among: World | tuple[NamedPair, ...]) -> _CandidateSet:
-        saved = self._saved
-        model, pairs = (saved.model, self._world(among)) if isinstance(among, str) else self._listed(among)
-        seen = set(model.vocabulary.seen)
-        unseen = torch.tensor([pair not in seen for pair in pairs])
-        offsets = unseen.double() * saved.bias_in(among if isinstance(among, str) else "closed")
-        if among == "feasible" and saved.filter:
-            offsets[saved.filter.feasibility.flatten().cpu() < saved.filter.threshold] = -torch.inf
-        return _CandidateSet(model, tuple(pairs), unseen, offsets.to(model.device), saved.temperature)
 
-    def _world(self, world: World) -> list[Pair]:
-        saved = self._saved
-        if world not in WORLDS:
-            raise InputError(f"there is no world {world!r}. {suggest(world, WORLDS)}")
-        if world == "closed" and saved.closed_pairs is None:
-            raise InputError("this model does not record its closed world. List the pairs, as with --pairs FILE.")
-        if world != "closed" and "open" not in saved.bias:
-            logging.getLogger(__name__).warning(
-                "this model was not among its run's --top trials, so every pair competes, at the closed world's bias"
-            )
-        return candidates(saved.model.vocabulary, saved.closed_pairs or (), world)
+def candidate_set(saved: SavedModel, among: World | tuple[NamedPair, ...]) -> CandidateSet:
+    model, pairs = (saved.model, _world(saved, among)) if isinstance(among, str) else _listed(saved, among)
+    seen = set(model.vocabulary.seen)
+    unseen = torch.tensor([pair not in seen for pair in pairs])
+    offsets = unseen.double() * saved.bias_in(among if isinstance(among, str) else "closed")
+    if among == "feasible" and saved.filter:
+        offsets[saved.filter.feasibility.flatten().cpu() < saved.filter.threshold] = -torch.inf
+    return CandidateSet(model, tuple(pairs), unseen, offsets.to(model.device), saved.temperature)
 
-    def _listed(self, named: tuple[NamedPair, ...]) -> tuple[Model[Any], list[Pair]]:
-        states, objects = zip(*named, strict=True)
-        new = sorted(set(states) - set(self.states)), sorted(set(objects) - set(self.objects))
-        model = self._saved.model.with_names(*new) if any(new) else self._saved.model
-        if any(new):
-            listed = ", ".join(map(repr, [*new[0], *new[1]][:10]))
-            logging.getLogger(__name__).warning(f"the model was not trained on {listed}, and reads them as words")
-        state_at, object_at = (
-            {name: place for place, name in enumerate(names)}
-            for names in (model.vocabulary.states, model.vocabulary.objects)
+
+def _world(saved: SavedModel, world: World) -> list[Pair]:
+    if world not in WORLDS:
+        raise InputError(f"there is no world {world!r}. {suggest(world, WORLDS)}")
+    if world == "closed" and saved.closed_pairs is None:
+        raise InputError("this model does not record its closed world. List the pairs, as with --pairs FILE.")
+    if world != "closed" and "open" not in saved.bias:
+        logging.getLogger(__name__).warning(
+            "this model was not among its run's --top trials, so every pair competes, at the closed world's bias"
         )
-        return model, [(state_at[state], object_at[obj]) for state, obj in named]
+    return candidates(saved.model.vocabulary, saved.closed_pairs or (), world)
+
+
+def _listed(saved: SavedModel, named: tuple[NamedPair, ...]) -> tuple[Model[Any], list[Pair]]:
+    states, objects = zip(*named, strict=True)
+    known = saved.model.vocabulary
+    new = sorted(set(states) - set(known.states)), sorted(set(objects) - set(known.objects))
+    model = saved.model.with_names(*new) if any(new) else saved.model
+    if any(new):
+        listed = ", ".join(map(repr, [*new[0], *new[1]][:10]))
+        logging.getLogger(__name__).warning(f"the model was not trained on {listed}, and reads them as words")
+    state_at, object_at = (
+        {name: place for place, name in enumerate(names)}
+        for names in (model.vocabulary.states, model.vocabulary.objects)
+    )
+    return model, [(state_at[state], object_at[obj]) for state, obj in named]
 
 
 @torch.no_grad()
-def _embed(model: Model[Any], pairs: tuple[Pair, ...]) -> Any:
+def embed_candidates(model: Model[Any], pairs: tuple[Pair, ...]) -> Any:
     if len(pairs) > MANY_PAIRS and isinstance(model, PromptedModel):
         logging.getLogger(__name__).warning(
             f"encoding {len(pairs):,} prompts can take minutes; fewer candidates are faster"
@@ -133,14 +141,16 @@ def _embed(model: Model[Any], pairs: tuple[Pair, ...]) -> Any:
     return model.embed_pairs(pairs)
 
 
-@torch.no_grad()
-def _top_predictions(chosen: _CandidateSet, embedded: Any, pictures: Tensor, top: int) -> list[list[Prediction]]:
-    model, vocabulary = chosen.model, chosen.model.vocabulary
-    pictures = pictures.to(model.device)
-    features = model.embed(model.extractor.encode(pictures) if model.extractor else pictures)
-    scores = ((model.score(features, embedded) + chosen.offsets) / chosen.temperature).log_softmax(1)
+def checked_scores(scores: Tensor) -> Tensor:
     if scores.isnan().any():
         raise InputError("the model's scores are not numbers, so its weights are damaged. Copy it again.")
+    return scores
+
+
+@torch.no_grad()
+def _top_predictions(chosen: CandidateSet, embedded: Any, pictures: Tensor, top: int) -> list[list[Prediction]]:
+    vocabulary = chosen.model.vocabulary
+    scores = checked_scores(chosen.log_probabilities(pictures.to(chosen.model.device), embedded))
     best, columns = scores.topk(min(top, int(chosen.offsets.isfinite().sum())))
 
     def prediction(probability: float, column: int) -> Prediction:
@@ -150,7 +160,7 @@ def _top_predictions(chosen: _CandidateSet, embedded: Any, pictures: Tensor, top
     return [list(map(prediction, *row)) for row in zip(best.exp().tolist(), columns.tolist(), strict=True)]
 
 
-def _as_pairs(listed: Iterable[NamedPair]) -> tuple[NamedPair, ...]:
+def as_pairs(listed: Iterable[NamedPair]) -> tuple[NamedPair, ...]:
     pairs: list[Any] = [pair if isinstance(pair, str) else tuple(pair) for pair in listed]
     for pair in pairs or [()]:
         if isinstance(pair, str) or len(pair) != 2 or not all(isinstance(name, str) and name for name in pair):

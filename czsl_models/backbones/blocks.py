@@ -94,7 +94,8 @@ def _after_attention(block: Block, adapter: Adapter | None, x: Tensor, attended:
 
 
 def _take(x: Tensor, read: Tensor) -> Tensor:
-    return x.take_along_dim(read[..., None], dim=1)
+    """Not `take_along_dim`, which fixes the batch size of an exported graph."""
+    return x.gather(1, read[..., None].expand(-1, -1, x.shape[2]))
 
 
 def _for_all_heads(mask: Tensor | None) -> Tensor | None:

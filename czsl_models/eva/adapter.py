@@ -80,6 +80,7 @@ class Adapter(nn.Module):
         chosen, gates = self.route(tokens)
         experts = len(self.router)
         # Dispatch saves arithmetic, but on a GPU it would stall on reading each expert's count.
-        if tokens.is_cpu and self.top_k < experts:
+        # Nor can an exported graph split by those counts.
+        if tokens.is_cpu and self.top_k < experts and not torch.compiler.is_exporting():
             return self.routed.dispatch(tokens, chosen, gates)
         return self.routed.mix(tokens, gates.new_zeros(len(tokens), experts).scatter(1, chosen, gates))

@@ -73,13 +73,26 @@ def fuse_grid(logits: Tensor, log_tau: Tensor, weight: float) -> Tensor:
 
     The grid needs no gathering. The sum is taken of the probabilities themselves, unless they would underflow.
     """
+    if torch.compiler.is_exporting():  # a graph can neither loop over the batch nor branch on its values
+        return _fuse_logs(logits, _grid_primitives(logits, log_tau, weight))
     for part in logits.split(rows_in_cache(logits)):
-        log_states = (part.amax(2, keepdim=True) * log_tau[0].exp()).log_softmax(1) + math.log(weight)
-        log_objects = (part.amax(1, keepdim=True) * log_tau[1].exp()).log_softmax(2) + math.log(weight)
-        if torch.maximum(log_states.amin(1), log_objects.amin(2)).min() > LOG_UNDERFLOW:
+        logs = _grid_primitives(part, log_tau, weight)
+        if torch.maximum(logs.states.amin(1), logs.objects.amin(2)).min() > LOG_UNDERFLOW:
             pairs = part.flatten(1).softmax(1).view_as(part)
-            torch.log(pairs.add_(log_states.exp()).add_(log_objects.exp()), out=part)
+            torch.log(pairs.add_(logs.states.exp()).add_(logs.objects.exp()), out=part)
         else:
-            log_pairs = part.flatten(1).log_softmax(1).view_as(part)
-            torch.logaddexp(log_pairs, torch.logaddexp(log_states, log_objects), out=part)
+            _fuse_logs(part, logs, out=part)
     return logits
+
+
+def _grid_primitives(logits: Tensor, log_tau: Tensor, weight: float) -> Primitives:
+    """The logs of `beta p_s` [batch, states, 1] and of `beta p_o` [batch, 1, objects]."""
+    return Primitives(
+        (logits.amax(2, keepdim=True) * log_tau[0].exp()).log_softmax(1) + math.log(weight),
+        (logits.amax(1, keepdim=True) * log_tau[1].exp()).log_softmax(2) + math.log(weight),
+    )
+
+
+def _fuse_logs(logits: Tensor, logs: Primitives, out: Tensor | None = None) -> Tensor:
+    log_pairs = logits.flatten(1).log_softmax(1).view_as(logits)
+    return torch.logaddexp(log_pairs, torch.logaddexp(logs.states, logs.objects), out=out)

@@ -1,0 +1,147 @@
+"""A saved model as an ONNX file, from uint8 pictures to probabilities. It needs the extra `export`."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from traceback import walk_tb
+
+import numpy as np
+import onnx_ir
+import torch
+from torch import Tensor
+
+from czsl_models.core.inputs import as_tensor
+from czsl_models.core.memory import is_out_of_memory
+from czsl_models.core.saving import SavedModel
+from czsl_models.data.dataset import World
+from czsl_models.data.listing import NamedPair
+from czsl_models.errors import InputError
+from czsl_models.export_check import largest_difference, run_file, sample_batches
+from czsl_models.export_graph import trace
+from czsl_models.io.disk import naming_full_disk
+from czsl_models.prediction import CandidateSet, candidate_set, checked_scores, embed_candidates
+from czsl_models.version import VERSION
+
+METADATA_KEY, METADATA_VERSION = "czsl", 1
+WEIGHTS_INSIDE = 1_900_000_000  # bytes. A protobuf message holds 2 GiB, with the nodes and the names
+REASON_LENGTH = 600
+
+
+@dataclass(frozen=True)
+class Exported:
+    files: list[Path]  # the graph, and then its weights if they did not fit in it
+    pairs: int
+    difference: float  # the largest from torch's probabilities, in the check
+
+
+@torch.no_grad()
+def export_onnx(
+    saved: SavedModel, out: Path, among: World | tuple[NamedPair, ...], weights_inside: int = WEIGHTS_INSIDE
+) -> Exported:
+    """Of a model on the CPU. Nothing is left at `out` unless it gave torch's probabilities in ONNX Runtime."""
+    check_is_new(out)
+    with naming_full_disk(out.parent.absolute()), _folder_beside(out) as folder:
+        chosen = candidate_set(saved, among)
+        embedded, size = embed_candidates(chosen.model, chosen.pairs), chosen.model.resize.size
+        columns = chosen.offsets.isfinite().nonzero()[:, 0]  # those that the filter keeps
+        # Torch runs first, so that whatever a model encodes only when it is needed is a constant in the graph.
+        batches = sample_batches(size)
+        scores = checked_scores(chosen.log_probabilities(as_tensor(np.concatenate(batches)), embedded))
+        wanted = scores[:, columns].exp().numpy()
+
+        with _refusing(saved, "its code cannot be turned into a graph"):
+            graph = trace(_probabilities(chosen, embedded, columns), size)
+        graph.metadata_props[METADATA_KEY] = _metadata(chosen, columns.tolist(), among)
+        files = _save(graph, folder / out.name, weights_inside)
+        with _refusing(saved, "its graph failed the check in ONNX Runtime"):
+            difference = largest_difference(run_file(files[0], batches), wanted)
+
+        targets = [out.with_name(file.name) for file in files]
+        for target in targets:
+            check_is_new(target)
+        for file, target in reversed(list(zip(files, targets, strict=True))):  # the graph last
+            file.replace(target)
+    return Exported(targets, len(columns), difference)
+
+
+def check_is_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists, and is never overwritten. Give --out another name.")
+
+
+@contextmanager
+def _folder_beside(out: Path) -> Iterator[Path]:
+    """There the files have their final names, by which a graph finds its weights."""
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        folder = TemporaryDirectory(".partial", ".", out.parent)
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"--out {out}: cannot write in the folder {out.parent}: {error.strerror}") from None
+    with folder as name:
+        yield Path(name)
+
+
+def _probabilities(chosen: CandidateSet, embedded: object, columns: Tensor) -> Callable[[Tensor], Tensor]:
+    single = replace(chosen, offsets=chosen.offsets.float())  # many runtimes have no float64
+
+    def probabilities(pictures: Tensor) -> Tensor:
+        scores = single.log_probabilities(pictures.permute(0, 3, 1, 2), embedded)
+        return (scores if len(columns) == len(chosen.pairs) else scores[:, columns]).exp().float()
+
+    return probabilities
+
+
+def _metadata(chosen: CandidateSet, columns: list[int], among: World | tuple[NamedPair, ...]) -> str:
+    model, names = chosen.model, chosen.model.vocabulary
+    pairs = (chosen.pairs[column] for column in columns)
+    return json.dumps(
+        {
+            "format_version": METADATA_VERSION,
+            "czsl_version": VERSION,
+            "model": model.settings.model.name,
+            "world": among if isinstance(among, str) else None,
+            "size": model.resize.size,
+            "crop": model.resize.crop,
+            "resample": "bicubic",
+            "pairs": [(names.states[state], names.objects[obj]) for state, obj in pairs],
+            "seen": (~chosen.unseen[columns]).tolist(),
+        }
+    )
+
+
+def _save(graph: onnx_ir.Model, path: Path, weights_inside: int) -> list[Path]:
+    weights = sum(value.const_value.nbytes for value in graph.graph.initializers.values() if value.const_value)
+    beside = f"{path.name}.data" if weights > weights_inside else None
+    onnx_ir.save(graph, path, format="protobuf", external_data=beside)
+    return [path, path.with_name(beside)] if beside else [path]
+
+
+@contextmanager
+def _refusing(saved: SavedModel, fault: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # torch, the exporter, ONNX Runtime and the model's own code each have their types
+        if is_out_of_memory(error):
+            raise
+        raise InputError(
+            f"the model {saved.model.settings.model.name} cannot be exported: {fault}.\n"
+            f"{_reason(error, type(saved.model).__module__)}\n"
+            "A graph cannot branch or loop on the pictures, draw random numbers, or compute outside torch. "
+            "`czsl predict` still runs this model."
+        ) from error
+
+
+def _reason(error: BaseException, module: str) -> str:
+    """The first cause, without its advice to torch's developers, and the last line that ran in the model's module."""
+    while error.__cause__:
+        error = error.__cause__
+    reason = re.split(r"\n\s*\n|\nUser stack", str(error).strip())[0][:REASON_LENGTH] or type(error).__name__
+    if reason.startswith("Constraints violated (batch)"):
+        reason = "What it computes depends on the batch's size."
+    own = [(frame, line) for frame, line in walk_tb(error.__traceback__) if frame.f_globals.get("__name__") == module]
+    return "\n".join([reason, *(f"That was in {frame.f_code.co_qualname}, line {line}." for frame, line in own[-1:])])

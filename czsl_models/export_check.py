@@ -1,0 +1,59 @@
+"""Running an exported file in ONNX Runtime, beside the model that it was made from."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from czsl_models.data.images import Resize
+from czsl_models.export_graph import INPUT, OUTPUT
+
+TOLERANCE = 1e-3  # of a probability
+# A model that is sure of one pair would pass that with almost any graph, so the small probabilities are compared too.
+LOG_TOLERANCE, SMALLEST = 0.1, 1e-30
+BATCHES = (1, 3)  # neither is the traced size
+
+
+class MismatchError(Exception):
+    """The file does not give the model's probabilities."""
+
+
+def open_session(path: Path) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or, from its import on, it would report to its maker
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4  # an error is raised, and need not be printed too
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def sample_batches(size: int) -> list[np.ndarray]:
+    """Uint8 [batch, size, size, 3]. Each picture has its own coarseness, from patches of colour to noise."""
+    random, resize = np.random.default_rng(0), Resize(size, "whole")
+    sides = np.geomspace(2, size, sum(BATCHES)).astype(int)
+    coarse = (Image.fromarray(random.integers(256, size=(side, side, 3), dtype=np.uint8)) for side in sides)
+    return np.split(np.stack([np.asarray(resize.apply(each)) for each in coarse]), np.cumsum(BATCHES)[:-1])
+
+
+def run_file(path: Path, batches: list[np.ndarray]) -> np.ndarray:
+    session = open_session(path)
+    return np.concatenate([session.run([OUTPUT], {INPUT: batch})[0] for batch in batches])
+
+
+def largest_difference(found: np.ndarray, wanted: np.ndarray) -> float:
+    """Between the file's probabilities and torch's, if they agree."""
+    if found.shape != wanted.shape:
+        raise MismatchError(f"The graph's output has the shape {found.shape}, and torch's has {wanted.shape}")
+    difference = float(np.abs(found - wanted).max())
+    if not difference <= TOLERANCE:  # which also holds for NaN
+        raise MismatchError(f"The graph's probabilities differ from torch's by {difference:.2g}, over {TOLERANCE}")
+    log_difference = np.abs(np.log(found.clip(SMALLEST)) - np.log(wanted.clip(SMALLEST))).max()
+    if log_difference > LOG_TOLERANCE:
+        raise MismatchError(
+            f"The logs of the graph's probabilities differ from torch's by {log_difference:.2g}, over {LOG_TOLERANCE}"
+        )
+    return difference

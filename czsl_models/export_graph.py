@@ -1,0 +1,87 @@
+"""Tracing a function of pictures into an ONNX graph that takes any number of them."""
+
+import builtins
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr
+from typing import Any
+
+import onnx_ir
+import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from onnxscript import opset20 as op
+from torch import Tensor, nn
+
+INPUT, OUTPUT = "pictures", "probabilities"
+TRACED_BATCH = 2  # torch takes an axis of length 1 to be fixed
+
+
+class _Graph(nn.Module):
+    """It has no weights of its own, so the graph gets only the tensors that the function reads: no text tower."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        with _symbolic_len():
+            return self.function(pictures)
+
+
+@torch.no_grad()
+def trace(function: Callable[[Tensor], Tensor], size: int) -> onnx_ir.Model:
+    """`function` gets uint8 pictures [batch, size, size, 3]."""
+    example = (torch.zeros(TRACED_BATCH, size, size, 3, dtype=torch.uint8),)
+    with _quiet():
+        traced = torch.export.export(
+            _Graph(function).eval(), example, dynamic_shapes=({0: torch.export.Dim("batch")},), strict=False
+        )
+        program = torch.onnx.export(
+            traced,
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            dynamic_shapes=({0: "batch"},),
+            opset_version=op.version,
+            custom_translation_table={torch.ops.aten.logaddexp.default: _logaddexp},
+            verbose=False,
+        )
+    assert program
+    ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths
+    return program.model
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    """The exporter's own is log(exp(a) + exp(b)), which loses the pairs that only the bias or temperature raises."""
+    high, low = op.Max(a, b), op.Min(a, b)
+    return op.Where(op.IsInf(low), high, op.Add(high, op.Softplus(op.Sub(low, high))))
+
+
+@contextmanager
+def _symbolic_len() -> Iterator[None]:
+    """Python's `len` must give an int, so `len(tensor)` in any model or library would fix the batch size.
+
+    torch replaces `min` and `max` in the same way while it traces.
+    """
+    plain = builtins.len
+
+    def symbolic(value: Any, /) -> int:
+        return value.shape[0] if isinstance(value, Tensor) and value.ndim else plain(value)
+
+    builtins.len = symbolic
+    try:
+        yield
+    finally:
+        builtins.len = plain
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter logs, warns and prints about its own workings. What stops it is raised."""
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(redirect_stderr(io.StringIO()))
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable()
+        yield

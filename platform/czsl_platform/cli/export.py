@@ -1,0 +1,58 @@
+"""`czsl export MODEL_DIR --out FILE.onnx`."""
+
+from pathlib import Path
+
+import tyro
+
+from czsl_models.data.dataset import World
+from czsl_models.data.findings import printable
+from czsl_models.errors import InputError
+from czsl_platform.cli.output import out as screen
+from czsl_platform.cli.output import print_json
+
+
+def main(argv: list[str]) -> None:
+    tyro.cli(export, prog="czsl export", args=argv, config=[tyro.conf.FlagCreatePairsOff])
+
+
+def export(
+    model_dir: Path,
+    /,
+    out: Path = Path("model.onnx"),
+    world: World | None = None,
+    pairs: Path | None = None,
+    state_column: str | None = None,
+    object_column: str | None = None,
+    backbone: str | None = None,
+    json: bool = False,
+) -> None:
+    """Write a saved model as one ONNX graph from pictures to probabilities, and check it against torch.
+
+    Args:
+        model_dir: A saved model, such as RUN/best.
+        out: A new file for the graph.
+        world: The candidates: the train and test pairs; every pair; or the feasible ones. None is the model's own.
+        pairs: Your own candidates, as a table with the columns state and object.
+        state_column: That table's column of states, if its header is not a usual one.
+        object_column: Its column of objects.
+        backbone: Where the model's pretrained weights are, if they have moved.
+        json: Print the files, the count of candidates and the check's result as JSON.
+    """
+    if world and pairs:
+        raise InputError("give only one of --world and --pairs")
+
+    from czsl_models.data.readers.pair_list import PairColumns
+    from czsl_platform.workflows.export import export_model
+
+    columns = PairColumns(state_column=state_column, object_column=object_column)
+    done = export_model(model_dir, out, pairs or world, columns, backbone)
+    files, size = list(map(str, done.files)), sum(file.stat().st_size for file in done.files)
+    if json:
+        print_json({"files": files, "bytes": size, "pairs": done.pairs, "difference": done.difference})
+        return
+    lines = [
+        f"Exported: {printable(' and '.join(files))} ({size / 1e6:,.1f} MB, {done.pairs:,} candidates)",
+        *["The weights do not fit in one ONNX file. Keep both files in one folder."] * (len(files) > 1),
+        f"Checked in ONNX Runtime: its probabilities are within {done.difference:.1g} of torch's.",
+    ]
+    screen.print("\n".join(lines), soft_wrap=True)

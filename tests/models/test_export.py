@@ -1,0 +1,263 @@
+"""Exported files, run by the manual's ten lines, against `czsl predict`."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir
+import pytest
+import torch
+from PIL import ExifTags, Image
+
+import czsl_models
+from czsl_models.core.model import build_model
+from czsl_models.core.saving import Filter, SavedModel, save_model
+from czsl_models.core.settings import Settings
+from czsl_models.data.dataset import Vocabulary
+from czsl_models.export import export_onnx
+from czsl_models.export_check import MismatchError, largest_difference, open_session
+from czsl_models.export_graph import trace
+from czsl_models.prediction import Prediction, Predictor
+from czsl_platform.cli.main import main
+from experiments.benchmarks.export import beside_predict
+from experiments.benchmarks.setting import Setting
+from tests.own_model import SOURCE
+from tests.small import CLIP_CONFIG, CPU, save_clip, shake
+from tests.test_benchmarks import pair_lists
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the ten lines import onnxruntime, here or in another process
+
+(TEN_LINES,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/export.md").read_text(), re.DOTALL)
+NEEDED = ("onnxruntime", "numpy", "pillow")
+CHEAP_EVA = {"model.rank": 4, "model.image_blocks": 1, "model.text_blocks": 0, "model.prompts": "fixed"}
+
+
+@pytest.fixture(autouse=True)
+def _empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def one_block(tmp_path_factory):
+    """The time of an export grows with the blocks."""
+    config = CLIP_CONFIG | {"vision_cfg": CLIP_CONFIG["vision_cfg"] | {"layers": 1}}
+    return save_clip(tmp_path_factory.mktemp("one-block"), config=config)
+
+
+@pytest.fixture(scope="module")
+def pictures(data, tmp_path_factory):
+    """A wide one, one that lies on its side, one with transparency, a grey one and one with a palette."""
+    folder, exif = tmp_path_factory.mktemp("pictures"), Image.Exif()
+    first, second, third, fourth, fifth = (Image.open(data / f"{number}.png") for number in range(1, 6))
+    exif[ExifTags.Base.Orientation] = 6
+    first.resize((47, 20)).save(folder / "wide.jpg")
+    second.resize((37, 24)).save(folder / "turned.jpg", exif=exif)
+    third.putalpha(first.convert("L"))
+    third.resize((19, 31)).save(folder / "transparent.png")
+    fourth.convert("L").save(folder / "grey.png")
+    fifth.quantize(8).save(folder / "palette.gif", transparency=0)
+    return sorted(folder.iterdir())
+
+
+@pytest.fixture
+def saved_with(dataset):
+    """Makes a model with a bias and a temperature, and saves it in `model`."""
+
+    def make(name, backbone, changes=None, vocabulary=dataset.vocabulary, **rest):
+        settings = Settings.parse({"model": {"name": name}, "backbone": backbone}).replace(changes or {})
+        model = build_model(settings, vocabulary, CPU)
+        model.prepare(dataset.splits["train"])
+        choices = {"bias": {"closed": 0.5, "open": 1.5}, "temperature": 1.7, "closed_pairs": ((2, 0),)} | rest
+        save_model(saved := SavedModel(shake(model), **choices), Path("model"))
+        return saved
+
+    return make
+
+
+def by_ten_lines(picture):
+    Path("new.jpg").write_bytes(picture.read_bytes())
+    exec(TEN_LINES, names := {})
+    return names
+
+
+def assert_same(about, probabilities, predictions):
+    wanted = {(each.state, each.object, each.seen): each.probability for each in predictions}
+    columns = ((*pair, seen) for pair, seen in zip(about["pairs"], about["seen"], strict=True))
+    assert dict(zip(columns, probabilities, strict=True)) == pytest.approx(wanted, abs=1e-4)
+
+
+def assert_as_predict(predictor, pictures, candidates=None):
+    """Singly, and as one batch. Returns the metadata."""
+    runs = list(map(by_ten_lines, pictures))
+    batch = runs[0]["session"].run(None, {"pictures": np.stack([run["pixels"] for run in runs])})[0]
+    assert np.ptp(batch, axis=0).max() > 1e-3  # or the pictures would not matter
+    for run, row, predictions in zip(runs, batch, predictor.predict(pictures, 100, candidates), strict=True):
+        assert_same(run["about"], run["probabilities"], predictions)
+        assert_same(run["about"], row, predictions)
+    return runs[0]["about"]
+
+
+def export(*flags):
+    return main(["export", "model", *flags])
+
+
+def left_behind():
+    return {path.name for path in Path().iterdir()} - {"model"}
+
+
+def test_the_manual_has_ten_lines():
+    assert len([line for line in TEN_LINES.splitlines() if line]) == 10
+
+
+def test_a_whole_eva_routes_each_picture_anew_and_has_no_text_tower(saved_with, clip, pictures):
+    """Against torch's dispatch to the chosen experts, and its sum of probabilities over the grid."""
+    saved = saved_with("eva", clip, {"model.rank": 4, "pictures.crop": "center"})
+    assert export() == 0
+    assert_as_predict(Predictor(saved), pictures)
+    graph = onnx.load("model.onnx").graph
+    assert sum(np.prod(weights.dims) for weights in graph.initializer) < saved.model.backbone.text.words.numel() / 10
+    assert os.fsencode(Path(czsl_models.__file__).parent) not in Path("model.onnx").read_bytes()
+
+
+def test_a_cheap_eva_on_siglip_takes_listed_pairs_and_new_words(saved_with, siglip, pictures):
+    saved = saved_with("eva", siglip, CHEAP_EVA)
+    Path("pairs.csv").write_text("state,object\nred,dots\nmauve,bars\nred,bars\n")
+    assert export("--pairs", "pairs.csv") == 0
+    pairs = [("red", "dots"), ("mauve", "bars"), ("red", "bars")]
+    about = assert_as_predict(Predictor(saved), pictures, pairs)
+    assert (list(map(tuple, about["pairs"])), about["world"]) == (pairs, None)
+
+
+def test_gda_with_its_zero_shot_logit_has_columns_only_for_feasible_pairs(saved_with, one_block, pictures):
+    feasibility = torch.full((3, 3), torch.inf, dtype=torch.float64)
+    feasibility[2, 0] = 0.1
+    saved = saved_with("gda", one_block, {"model.zero_shot_weight": 0.5}, filter=Filter(feasibility, 0.5))
+    assert export() == 0
+    assert len(assert_as_predict(Predictor(saved), pictures)["pairs"]) == 8
+
+
+def test_the_closed_world_of_a_model_whose_backbone_has_moved(saved_with, one_block, pictures, capsys):
+    saved = saved_with("scen", one_block)
+    Path("moved").symlink_to(one_block.removeprefix("local-dir:"))
+    assert export("--world", "closed", "--backbone", "local-dir:moved", "--json") == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert (printed["files"], printed["pairs"], printed["difference"] < 1e-4) == (["model.onnx"], 8, True)
+    assert_as_predict(Predictor(saved), pictures, "closed")
+
+
+def test_large_weights_lie_beside_the_graph_and_names_stay_text(saved_with, one_block, pictures, dataset):
+    names = Vocabulary(('a "b",\\c', "0.10", "красный"), ("null", "<b>", "[red]"), dataset.vocabulary.seen)
+    saved = saved_with("probe", one_block, vocabulary=names)
+    done = export_onnx(saved, Path("new/model.onnx"), "open", weights_inside=1000)
+    assert done.files == sorted(Path("new").iterdir()) == [Path("new/model.onnx"), Path("new/model.onnx.data")]
+    for file in done.files:
+        file.rename(file.name)
+    assert_as_predict(Predictor(saved), pictures)
+
+
+def test_a_sum_of_tiny_probabilities_does_not_underflow():
+    def function(pictures):
+        logs = (-2.0 * pictures.flatten(1)).where(pictures.flatten(1) > 0, -torch.inf)
+        return torch.logaddexp(logs[:, 0], logs[:, 1])
+
+    onnx_ir.save(trace(function, 1), "sum.onnx")
+    pixels = np.array([[200, 201, 0], [0, 9, 0], [0, 0, 0]], np.uint8).reshape(3, 1, 1, 3)
+    found = open_session(Path("sum.onnx")).run(None, {"pictures": pixels})[0]
+    np.testing.assert_allclose(found, function(torch.tensor(pixels)), rtol=1e-6)
+
+
+@pytest.fixture
+def own_model(saved_with, one_block, monkeypatch, tmp_path):
+    """Saves the manual's model with another `embed`. It has no backbone to trace, and takes the pixels for features."""
+
+    def make(embed):
+        module = re.sub(r"\W", "_", tmp_path.name)
+        source = SOURCE.replace("return F.normalize(self.project(inputs))", f"return {embed}")
+        source = source.replace("self.extractor.width, ", "768, ").replace("self.extractor", "extractor")
+        (tmp_path / "model").mkdir()
+        (tmp_path / "model" / f"{module}.py").write_text(source)
+        monkeypatch.syspath_prepend(tmp_path / "model")
+        return saved_with(f"{module}:Composer", one_block)
+
+    return make
+
+
+def test_a_model_of_ones_own_may_take_the_length_of_a_batch(own_model, pictures):
+    saved = own_model("F.normalize(self.project(inputs.reshape(len(inputs), -1) / 255))")
+    assert export() == 0
+    assert_as_predict(Predictor(saved), pictures)
+
+
+@pytest.mark.parametrize(
+    ("embed", "reason"),
+    [
+        ("self.project(inputs.flatten(1) / (255 if inputs.max() > 1 else 1))", "data-dependent.*Composer.embed, line"),
+        ("self.project(torch.tensor(inputs.numpy()).flatten(1) / 255)", "numpy.*Composer.embed, line"),
+        ("torch.stack([self.project(each.flatten() / 255) for each in inputs])", "depends on the batch's size"),
+        ("F.normalize(self.project(inputs.flatten(1) / 255)) * __import__('random').random()", "differ from torch's"),
+    ],
+    ids=["branch", "numpy", "loop", "random"],
+)
+def test_a_model_that_cannot_be_exported_is_refused_and_leaves_no_file(own_model, capsys, embed, reason):
+    own_model(embed)
+    assert export() == 2
+    printed = capsys.readouterr()
+    assert re.fullmatch(f"error: the model .* cannot be exported: .*{reason}.*", printed.err, re.DOTALL)
+    assert (printed.out, left_behind()) == ("", set())
+
+
+@pytest.mark.parametrize("found", [[[1, 1e-9]], [[np.nan, 1e-12]], [[0.99, 1e-12]], [[1]]])
+def test_the_check_notices_any_wrong_probability(found):
+    with pytest.raises(MismatchError):
+        largest_difference(np.array(found), np.array([[1, 1e-12]]))
+
+
+def test_wrong_input_is_named_and_loses_nothing(saved_with, one_block, capsys):
+    saved_with("probe", one_block, closed_pairs=None)
+    Path("mine.onnx").write_text("mine")
+    Path("pairs.csv").write_text("state,object\nmauve,bars\n")
+    for flags, message in {
+        "--out mine.onnx": "mine.onnx exists",
+        "--out mine.onnx/new.onnx": "cannot write in the folder mine.onnx",
+        "--out model": "must end in .onnx",
+        "--world open --pairs pairs.csv": "only one of",
+        "--world closed": "does not record its closed world",
+        "--pairs pairs.csv": "not 'mauve'",
+    }.items():
+        assert (export(*flags.split()), message in capsys.readouterr().err) == (2, True), flags
+    assert (left_behind(), Path("mine.onnx").read_text()) == ({"mine.onnx", "pairs.csv"}, "mine")
+
+
+def test_without_the_extra_it_says_what_to_install(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)  # as Python marks a module that cannot be imported
+    assert export() == 2
+    assert re.search(r"lacks onnxscript.*pip install '\.\[export\]'", capsys.readouterr().err)
+
+
+@pytest.mark.slow
+def test_the_ten_lines_need_only_onnxruntime_numpy_and_pillow(saved_with, one_block, pictures, capsys):
+    for arguments in (["venv", "--python", sys.executable, "env"], ["pip", "install", "--python", "env", *NEEDED]):
+        subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
+    assert subprocess.run(["env/bin/python", "-I", "-c", "import torch"], capture_output=True).returncode
+    code = f"{TEN_LINES}\nprint(json.dumps([about, probabilities.tolist()]))"
+    for name in ("gda", "probe", "scen", "eva", "csp", "zero-shot"):
+        saved_with(name, one_block)
+        assert export() == 0
+        capsys.readouterr()
+        assert main(["predict", "model", *map(str, pictures), "--top", "9", "--json"]) == 0
+        for picture, labelled in zip(pictures, json.loads(capsys.readouterr().out), strict=True):
+            Path("new.jpg").write_bytes(picture.read_bytes())
+            printed = subprocess.run(["env/bin/python", "-I", "-c", code], capture_output=True, check=True).stdout
+            assert_same(*json.loads(printed.splitlines()[-1]), [Prediction(**each) for each in labelled["predictions"]])
+        Path("model.onnx").unlink()
+
+
+@pytest.mark.slow
+def test_the_benchmark_runs(one_block, tmp_path):
+    results = beside_predict(Setting(pair_lists(tmp_path), one_block, 1, 0.05, CPU))
+    assert [(result.measure, len(result.values)) for result in results] == [("predict / onnx", 1)] * 3
