@@ -25,6 +25,8 @@ class Experts(nn.Module):
 
     def mix(self, tokens: Tensor, gates: Tensor | None = None) -> Tensor:
         """The sum over all experts, weighted by gates [tokens, experts], as one dense product."""
+        if torch.compiler.is_exporting() and not len(self.down):  # ONNX cannot reshape an empty tensor
+            return torch.zeros_like(tokens)
         hidden = self._hidden(tokens)
         return (hidden if gates is None else hidden * gates[..., None]).flatten(1) @ self.up.flatten(0, 1)
 

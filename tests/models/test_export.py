@@ -34,7 +34,6 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the ten lines import onnxrun
 
 (TEN_LINES,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/export.md").read_text(), re.DOTALL)
 NEEDED = ("onnxruntime", "numpy", "pillow")
-CHEAP_EVA = {"model.rank": 4, "model.image_blocks": 1, "model.text_blocks": 0, "model.prompts": "fixed"}
 
 
 @pytest.fixture(autouse=True)
@@ -125,7 +124,7 @@ def test_a_whole_eva_routes_each_picture_anew_and_has_no_text_tower(saved_with, 
 
 
 def test_a_cheap_eva_on_siglip_takes_listed_pairs_and_new_words(saved_with, siglip, pictures):
-    saved = saved_with("eva", siglip, CHEAP_EVA)
+    saved = saved_with("eva", siglip, {"model.rank": 4, "model.image_blocks": 0, "model.shared_experts": 0})
     Path("pairs.csv").write_text("state,object\nred,dots\nmauve,bars\nred,bars\n")
     assert export("--pairs", "pairs.csv") == 0
     pairs = [("red", "dots"), ("mauve", "bars"), ("red", "bars")]
