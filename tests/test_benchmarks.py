@@ -46,7 +46,8 @@ def pair_lists(folder):
 
 def test_the_command_gives_each_ratio_with_its_timings(clip, tmp_path):
     pair_lists(tmp_path)
-    names = ["prompts", "open-prompts", "step", "cgqa-step", "workers", "metrics", "open-world", "scen", "recipes"]
+    names = ["prompts", "open-prompts", "step", "cgqa-step", "workers", "metrics", "intervals", "open-world", "audit"]
+    names += ["scen", "recipes"]
     flags = ["--splits", tmp_path, "--backbone", clip, "--scale", 0.005, "--repeats", 2, "--json", "--only", *names]
     results = json.loads(run(sys.executable, "-m", "experiments.benchmarks", *flags, cwd=CHECKOUT)[0])["results"]
     assert list(dict.fromkeys(result["benchmark"] for result in results)) == names

@@ -61,6 +61,11 @@ class Dataset:
         return f"{self.name} (synthetic)" if self.synthetic else self.name
 
     @cached_property
+    def photographed(self) -> frozenset[Pair]:
+        """The pairs that have pictures, in any split."""
+        return frozenset(label for split in self.splits.values() for label in split.labels)
+
+    @cached_property
     def fingerprint(self) -> str:
         """A hash of the pictures' bytes, labels and splits, wherever the files lie and in whatever order."""
         splits = {

@@ -12,6 +12,7 @@ from czsl_models.data.images import check_picture
 from czsl_models.data.listing import Listing, Row
 from czsl_models.data.load import accept, assemble, read_checked, split_and_check
 from czsl_models.data.readers.labels import read_labels
+from czsl_models.data.splits.splitter import make_split
 from czsl_models.errors import InputError
 
 DIGEST_START = 8  # characters of each digest, which every run records
@@ -37,6 +38,22 @@ def load_as_stored(config: DataConfig, stored: StoredSplit) -> Dataset:
             logging.getLogger(__name__).warning(
                 "the run keeps the pictures, names and split that it had. A new run on this data would get others."
             )
+            return dataset
+    return accept(examination)
+
+
+def load_as_trained_on(config: DataConfig, fingerprint: str | None) -> Dataset:
+    """For a saved model: with the split that the first release made of this data, if the model was trained on that."""
+    findings = Findings()
+    listing = read_checked(config, findings)
+    examination = split_and_check(listing, config, findings)
+    if (
+        fingerprint not in (None, examination.dataset.fingerprint)
+        and examination.split_was_made
+        and not findings.faults
+    ):
+        dataset = assemble(replace(listing, rows=make_split(listing.rows, config, config.split_seed, keep_half=False)))
+        if dataset.fingerprint == fingerprint:
             return dataset
     return accept(examination)
 

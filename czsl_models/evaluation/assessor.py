@@ -5,23 +5,32 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import itemgetter
+from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from czsl_models.core.model import Primitives
-from czsl_models.core.results import DEFAULT_METRIC, Bin, Scale, SelectionMetric
+from czsl_models.core.results import DEFAULT_METRIC, Bin, Jackknife, Scale, SelectionMetric
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset, Pair, Vocabulary, World
 from czsl_models.evaluation.calibration import reliability
 from czsl_models.evaluation.flips import Flips, Ranking
 from czsl_models.evaluation.intervals import Estimate
+from czsl_models.evaluation.jackknife import accuracy_jackknife
 from czsl_models.evaluation.measuring import Measurement, ScoredSplit
 from czsl_models.evaluation.scoring import KEPT, Candidates, Scorer, embed_candidates, embed_split
 from czsl_models.evaluation.validation import ValidationScores, Validator
 
 SHOWN = 3  # predictions of a picture in a report's gallery
 NAMED = 20  # pairs in a warning
+
+
+class _OpenTest(NamedTuple):
+    ranking: Ranking
+    reliability: dict[str, list[Bin]]  # of all pictures in the default world, and of the seen ones as in a refit
+    refit: Jackknife  # of the latter
 
 
 class Assessor:
@@ -51,7 +60,7 @@ class Assessor:
         closed = best if metric.world == "closed" else validator.score("closed")
         opened = validator.score("open") if metric.world == "closed" else best
         flips, saved = closed.flips | opened.flips, self.saved
-        temperature, seen_temperature = validator.temperatures(opened.metrics["open"].bias)
+        temperature, seen_temperature = validator.temperatures(opened.metrics["open"].bias, self.dataset.photographed)
         if not saved.filter:  # a model that was tuned before predicts as it did
             saved = replace(saved, default_world=_default_world(flips), temperature=temperature)
         self.saved = replace(
@@ -66,14 +75,14 @@ class Assessor:
 
     def test(self, scale: Scale = "log") -> ScoredSplit:
         scored = ScoredSplit.of("test", self.test_flips(scale), self.saved, scale)
-        return replace(scored, reliability=self._open_test[1])
+        return replace(scored, reliability=self._open_test.reliability, refit=self._open_test.refit)
 
     def ruled_out(self) -> list[Pair]:
         """The pairs that have pictures, and that the model would never predict by default."""
-        return ruled_out(self.saved, {label for split in self.dataset.splits.values() for label in split.labels})
+        return ruled_out(self.saved, self.dataset.photographed)
 
     def test_flips(self, scale: Scale = "log") -> dict[World, Flips]:
-        closed, opened = self.closed_ranking, self._open_test[0]
+        closed, opened = self.closed_ranking, self._open_test.ranking
         return {
             "closed": closed.flips(1, scale),
             "open": opened.flips(1, scale),
@@ -94,16 +103,18 @@ class Assessor:
         return self._test_scorer(candidates).rank(topk=min(SHOWN, len(candidates.pairs)))
 
     @cached_property
-    def _open_test(self) -> tuple[Ranking, dict[str, list[Bin]]]:
-        """With the reliability of all pictures in the default world, and of the seen ones as a refit would have it."""
+    def _open_test(self) -> _OpenTest:
         saved, scorer = self.saved, self._test_scorer(self._open_world)
-        ranking, opened = scorer.rank(only=saved.filter), scorer.sample(saved.bias["open"])
-        default = opened if saved.default_world == "open" else scorer.sample(saved.bias["feasible"], saved.filter)
-        self.forget_open_world()
-        return ranking, {
-            "all": reliability(default, saved.temperature),
-            "seen": reliability(opened.of_seen(), saved.seen_temperature or saved.temperature),
+        only = saved.filter if saved.default_world == "feasible" else None
+        seen = scorer.sample_as_refit(saved.bias["open"], self.dataset.photographed)
+        bins = {
+            "all": reliability(scorer.sample(saved.bias[saved.default_world], only), saved.temperature),
+            "seen": reliability(seen, saved.seen_temperature or saved.temperature),
         }
+        labels = np.array(self._open_world.pairs)[seen.labels.cpu().numpy()]
+        refit = accuracy_jackknife(labels, (seen.scores.argmax(1) == seen.labels).cpu().numpy())
+        self.forget_open_world()
+        return _OpenTest(scorer.rank(only=saved.filter), bins, refit)
 
     @cached_property
     def _open_world(self) -> Candidates:

@@ -15,10 +15,6 @@ BINS = 10
 class Sample(NamedTuple):
     scores: Tensor  # [pictures, pairs], with the bias added
     labels: Tensor  # [pictures], columns
-    is_seen: Tensor  # [pictures]
-
-    def of_seen(self) -> "Sample":
-        return Sample(*(each[self.is_seen] for each in self))
 
 
 def fit_temperature(sample: Sample) -> float:

@@ -11,31 +11,41 @@ FEWEST_PAIRS = 2  # on a side that has any
 
 def jackknife(flips: Flips, figures: dict[str, float], saved_bias: float | None) -> Jackknife:
     """`figures` are those of all the pictures. `hm_exact` is not recomputed, as that would take longer than scoring."""
-    pairs = _Pairs(flips)
+    pairs = _Pairs(flips.label, flips.seen)
     without: dict[str, np.ndarray] = {}
     if not any(0 < count < FEWEST_PAIRS for count in (pairs.seen.sum(), (~pairs.seen).sum())):
         without = _primitive_accuracies(flips, pairs)
         without |= {} if saved_bias is None else _accuracies_at(saved_bias, flips, pairs)
         without |= _curve_figures(flips, pairs) if flips.has_both_kinds else {}
-    return Jackknife.model_construct(  # unchecked, for speed
-        pictures=len(flips.seen),
-        pairs=list(map(tuple, pairs.labels.tolist())),
-        seen=pairs.seen.tolist(),
-        figures=figures,
-        without={key: values.tolist() for key, values in without.items()},
-    )
+    return pairs.record(figures, without)
+
+
+def accuracy_jackknife(labels: np.ndarray, hits: np.ndarray) -> Jackknife:
+    """Of pictures whose `labels` [pictures, 2] are all seen."""
+    pairs = _Pairs(labels, np.ones_like(hits))
+    without = {"accuracy": pairs.percent_without(hits)} if len(pairs.seen) >= FEWEST_PAIRS else {}
+    return pairs.record({"accuracy": float(100 * hits.mean())}, without)
 
 
 class _Pairs:
     """The pictures, grouped by their label."""
 
-    def __init__(self, flips: Flips) -> None:
-        states, objects = flips.label.T
+    def __init__(self, labels: np.ndarray, seen: np.ndarray) -> None:
+        states, objects = labels.T
         _, first, self.of_picture, sizes = np.unique(
             states * (objects.max() + 1) + objects, return_index=True, return_inverse=True, return_counts=True
         )
-        self.labels, self.seen = flips.label[first], flips.seen[first]
+        self.labels, self.seen = labels[first], seen[first]
         self._order, self._starts = np.argsort(self.of_picture), sizes.cumsum() - sizes
+
+    def record(self, figures: dict[str, float], without: dict[str, np.ndarray]) -> Jackknife:
+        return Jackknife.model_construct(  # unchecked, for speed
+            pictures=len(self.of_picture),
+            pairs=list(map(tuple, self.labels.tolist())),
+            seen=self.seen.tolist(),
+            figures=figures,
+            without={key: values.tolist() for key, values in without.items()},
+        )
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """From [pictures, ...] to [pairs, ...]."""

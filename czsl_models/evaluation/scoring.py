@@ -1,6 +1,6 @@
 """Scoring a split with a model, never holding the whole score matrix."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,16 +80,24 @@ class Scorer:
         for rows in row_chunks(len(self._labels), len(self._pairs)):
             yield self._model.score(self._features[rows], self._embedded)
 
-    @torch.no_grad()
     def sample(self, bias: float, only: Filter | None = None) -> Sample:
         """The scores as prediction has them, for as many pictures as can be held: in most data, all."""
-        rows = torch.from_numpy(np.random.default_rng(0).permutation(len(self._labels)))
-        rows = rows[: max(SAMPLED_SCORES // len(self._pairs), 2)].to(self._labels.device)
-        scores = torch.cat([self._model.score(self._features[part], self._embedded) for part in rows.split(MOST_ROWS)])
-        scores = scores + bias * self._unseen
-        if only:
-            scores[:, self._of_columns(only.feasibility) < only.threshold] = -torch.inf
-        return Sample(scores, self._labels[rows], ~self._unseen[self._labels[rows]])
+        dropped = self._of_columns(only.feasibility) < only.threshold if only else torch.zeros_like(self._unseen)
+        return self._sample(
+            torch.ones_like(self._labels).bool(), (bias * self._unseen).masked_fill(dropped, -torch.inf)
+        )
+
+    def sample_as_refit(self, bias: float, photographed: Collection[Pair]) -> Sample:
+        """The seen pictures, as a refit meets them. It has seen every `photographed` pair, so those get no bias."""
+        is_lacking = [tuple(pair) not in photographed for pair in self._pairs.tolist()]
+        return self._sample(~self._unseen[self._labels], bias * torch.tensor(is_lacking, device=self._pairs.device))
+
+    @torch.no_grad()
+    def _sample(self, among: Tensor, offsets: Tensor) -> Sample:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(among.cpu()))
+        chosen = torch.tensor(rows[: max(SAMPLED_SCORES // len(self._pairs), 2)], device=among.device)
+        scores = [self._model.score(self._features[part], self._embedded) for part in chosen.split(MOST_ROWS)]
+        return Sample(torch.cat(scores) + offsets, self._labels[chosen])
 
     @torch.no_grad()
     def _rank(self, groups: GroupedTopK, topk: int) -> Ranking:

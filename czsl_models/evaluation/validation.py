@@ -1,5 +1,6 @@
 """Scoring the validation split: for the loop, which selects an epoch, and for the tuning of inference settings."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ from czsl_models.core import distributed
 from czsl_models.core.model import Model, Primitives
 from czsl_models.core.results import Metrics
 from czsl_models.core.saving import Filter
-from czsl_models.data.dataset import Split, World
+from czsl_models.data.dataset import Pair, Split, World
 from czsl_models.evaluation.calibration import fit_temperature
 from czsl_models.evaluation.feasibility import feasibility
 from czsl_models.evaluation.flips import Flips
@@ -50,10 +51,10 @@ class Validator:
         only, unfiltered, filtered = self._open_scorer.search_filter(self._feasibility)
         return ValidationScores({"open": unfiltered, "feasible": filtered}, only)
 
-    def temperatures(self, bias: float) -> tuple[float, float]:
-        """In the open world at this bias: the best for all pictures, and for the seen ones."""
-        sample = self._open_scorer.sample(bias)
-        return fit_temperature(sample), fit_temperature(sample.of_seen())
+    def temperatures(self, bias: float, photographed: Collection[Pair]) -> tuple[float, float]:
+        """In the open world at this bias: the best for all pictures, and for the seen ones as a refit meets them."""
+        scorer = self._open_scorer
+        return fit_temperature(scorer.sample(bias)), fit_temperature(scorer.sample_as_refit(bias, photographed))
 
     @cached_property
     def _closed_scorer(self) -> Scorer:

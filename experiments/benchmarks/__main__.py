@@ -13,7 +13,7 @@ from czsl_models.core.model import best_device
 from czsl_models.errors import InputError, suggest
 from czsl_platform.cli.main import exit_code
 from czsl_platform.cli.output import print_json
-from experiments.benchmarks import export, long_trial, memory, scoring, siglip, start_up, training
+from experiments.benchmarks import audit, export, long_trial, memory, scoring, siglip, start_up, training
 from experiments.benchmarks.measuring import Result
 from experiments.benchmarks.setting import Setting
 
@@ -29,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[Setting], list[Result]]] = {
     "metrics": scoring.metrics,
     "intervals": scoring.intervals,
     "open-world": scoring.open_world,
+    "audit": audit.audit,
     "scen": training.scen_epoch,
     "trial-gap": start_up.trial_gap,
     "in-process": start_up.in_process,

@@ -23,7 +23,7 @@ SPELLINGS = {
 
 
 class HeaderError(InputError):
-    """A table lacks a column, or has two for one role."""
+    """A table has no header that can be read, lacks a column, or has two for one role."""
 
 
 def required_roles(config: SourceConfig) -> tuple[str, ...]:

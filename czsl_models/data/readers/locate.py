@@ -151,13 +151,13 @@ def _is_of_another_split(folder: Path, split: SplitName | None) -> bool:
 
 def _only_rule(cells: list[str], folders: list[Path], files: _Files) -> Rule | None:
     probes = cells[:: len(cells) // PROBES + 1]
-    fitting: dict[tuple[str, ...], Rule] = {}  # by the files that they lead to, since two rules may say the same
+    fitting: dict[frozenset[tuple[str, str]], Rule] = {}  # by where they lead, since one may say part of another
     for rule in _rules(probes, folders):
-        hits = [file for probe in probes if (file := files.find(rule.apply(probe)))]
-        reached = tuple(os.path.realpath(file) for file in hits if not os.path.isdir(file))  # noqa: PTH112
-        is_worth_a_try = 4 * len(reached) >= len(probes) and reached not in fitting
+        hits = {probe: file for probe in probes if (file := files.find(rule.apply(probe)))}
+        reached = frozenset((probe, os.path.realpath(file)) for probe, file in hits.items() if not os.path.isdir(file))  # noqa: PTH112
+        is_worth_a_try = 4 * len(reached) >= len(set(probes)) and not any(reached <= other for other in fitting)
         if is_worth_a_try and _is_most([files.find(rule.apply(cell)) for cell in cells]):
-            fitting[reached] = rule
+            fitting = {other: each for other, each in fitting.items() if not other < reached} | {reached: rule}
             if len(fitting) == RULES_SHOWN:
                 break
     if len(fitting) > 1:

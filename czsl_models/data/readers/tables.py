@@ -5,7 +5,7 @@ from pathlib import Path
 from czsl_models.data.config import SourceConfig
 from czsl_models.data.findings import Findings
 from czsl_models.data.images import LFS_POINTER, LFS_REASON
-from czsl_models.data.readers.columns import required_roles
+from czsl_models.data.readers.columns import HeaderError, required_roles
 from czsl_models.data.readers.delimited import read_delimited
 from czsl_models.data.readers.json_lines import read_json_lines
 from czsl_models.data.readers.parquet import read_parquet
@@ -28,7 +28,7 @@ def read_table(path: Path, config: SourceConfig, findings: Findings) -> Table:
         return read_workbook(path, config, findings)
     lines = read_lines(path, findings)
     if not any(line.strip() for line in lines):
-        raise InputError(f"it is empty. It needs the header {','.join(required_roles(config))} and some rows.")
+        raise HeaderError(f"it is empty. It needs the header {','.join(required_roles(config))} and some rows.")
     if suffix in (".jsonl", ".ndjson", ".json"):
         return read_json_lines(lines, config, findings)
     return read_delimited(lines, config, findings)

@@ -8,6 +8,7 @@ from charset_normalizer import from_bytes
 
 from czsl_models.data import limits
 from czsl_models.data.findings import Findings
+from czsl_models.data.readers.columns import HeaderError
 from czsl_models.errors import InputError
 
 ENCODINGS = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}  # the lowest first
@@ -27,7 +28,7 @@ def read_lines(path: Path, findings: Findings) -> list[str]:
         (each for each in matches if "\0" not in str(each)), key=lambda each: ENCODINGS[each.encoding], default=None
     )
     if match is None or (b"\n" in content and not re.search("[\r\n]", str(match))):  # most bytes pass for UTF-16
-        raise InputError(f"it is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. {SAVE_AGAIN}")
+        raise HeaderError(f"it is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. {SAVE_AGAIN}")
     text = str(match).removesuffix("\x1a")  # old Windows tools end a file with Ctrl-Z
     if match.encoding == "cp1252":
         _warn_of_garbling(text, findings)

@@ -22,8 +22,11 @@ SMALLEST = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.0)  # the shares of the pairs that 
 MANY_PAIRS = 8  # of which none need have a quarter of the pictures
 
 
-def make_split(rows: list[Row], shares: ShareConfig, seed: int) -> list[Row]:
-    """Give every row a split. The outcome depends on the seed, labels, groups and bytes, but not on order or paths."""
+def make_split(rows: list[Row], shares: ShareConfig, seed: int, keep_half: bool = True) -> list[Row]:
+    """Give every row a split. The outcome depends on the seed, labels, groups and bytes, but not on order or paths.
+
+    Without `keep_half`, it is the split that the first release made.
+    """
     components = linked([row.digest for row in rows], [row.group for row in rows])
     contents = [Counter(_label(rows[position]) for position in component) for component in components]
     rng = Random(seed)
@@ -31,7 +34,7 @@ def make_split(rows: list[Row], shares: ShareConfig, seed: int) -> list[Row]:
     if plan is None:
         states, objects = (some(sorted({row.pair[side] for row in rows})) for side in (0, 1))
         raise InputError(f"{_failure_reason(contents)} The states read are: {states}. The objects are: {objects}.")
-    if not plan.keeps_half():
+    if keep_half and not plan.keeps_half():
         plan = _search_smaller_pairs(plan, shares, rng) or _with_fewer_seen(plan, shares, rng) or plan
     splits = {
         position: split for component, split in zip(components, plan.split_of, strict=True) for position in component

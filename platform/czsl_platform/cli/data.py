@@ -78,13 +78,15 @@ class Audit(Reading):
     size: Annotated[Annotated[int, Field(ge=1, le=2048)] | None, tyro.conf.arg(name="pictures.size")] = None
     """Side in pixels. None is 144 on a CPU, and the backbone's own on a GPU."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="HTML")] = None
-    """The page of thumbnails. None is runs/audit-DATA.html."""
+    """A new file for the page of thumbnails. None is runs/audit-DATA.html."""
     as_json: Annotated[bool, tyro.conf.arg(name="json")] = False
     """Print the result as JSON."""
 
     def run(self) -> None:
         if self.out and self.out.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--out {self.out} must end in .html")
+        if self.out and self.out.exists():
+            raise InputError(f"--out {self.out} exists, and is never overwritten. Give another.")
 
         from czsl_platform.cli.audit import print_audit
         from czsl_platform.report.audit_page import write_audit

@@ -74,6 +74,7 @@ class Assessed:
             test=self.test.jackknives,
             test_probability=self.test_probability.jackknives if self.test_probability else {},
             default_world=self.tuned.default_world,
+            refit={"open": self.test.refit} if self.test.refit else {},
         )
 
 

@@ -16,10 +16,10 @@ def expectation(summary: StudySummary) -> str:
     if not expected or expected.seen is None or expected.unseen is None:
         return f"The model is {summary.model}. {NOT_ESTIMATED}"
     seen, unseen = (_with_interval(getattr(expected, key), expected.interval[key]) for key in ("seen", "unseen"))
-    return (
-        f"Expect `czsl predict` to be right for {seen} of new pictures of combinations that the data has, "
-        f"and for {unseen} of those that it lacks."
-    )
+    start = f"Expect `czsl predict` to be right for {seen} of new pictures of combinations that the data has"
+    if summary.fit and not summary.fit.lacking_pairs:
+        return f"{start}. It has every one; on those held out of training, the folds were right for {unseen}."
+    return f"{start}, and for {unseen} of those that it lacks."
 
 
 def details(summary: StudySummary) -> dict[str, list[str]]:

@@ -10,6 +10,7 @@ from czsl_platform.report.results import ACCURACY, UNITS, accuracy, figure_names
 from czsl_platform.report.sentences import repeats, scored_on, verdict, what_ran
 from czsl_platform.report.tables import Cell, Table
 from czsl_platform.runs.estimates import Jackknives, Repeats, best_of, jackknife_file
+from czsl_platform.runs.folder import STUDY_FILE
 from czsl_platform.runs.records import Row, StudySummary
 
 DIFFERENT_DATA = (
@@ -93,7 +94,7 @@ def _rows_with_jackknives(run: FinishedRun) -> list[Row]:
 
 
 def _repeats(run: FinishedRun, row: Row) -> Repeats:
-    rows, folds = len(run.summary.rows) if isinstance(run.summary, StudySummary) else 1, len(_folds(run)) or 1
+    rows, folds = len(run.folder.read(STUDY_FILE)["rows"]) if run.is_study else 1, len(_folds(run)) or 1
     return Repeats(
         (trial // rows % folds, run.folder.read_record(jackknife_file(trial), Jackknives)) for trial in row.trials
     )

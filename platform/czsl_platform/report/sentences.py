@@ -33,7 +33,8 @@ def scored_on(summary: SweepSummary | StudySummary) -> str:
     if not test.pictures:
         return ""
     folds = len(summary.folds) if isinstance(summary, StudySummary) else 0
-    text = f"{f'Over {folds} folds, validation' if folds else 'Validation'} has {counts(val)}; test has {counts(test)}."
+    start = f"Summed over {folds} folds, validation" if folds else "Validation"
+    text = f"{start} has {counts(val)}; test has {counts(test)}."
     if lacking := [name for name, each in (("validation", val), ("test", test)) if not each.interval.get("auc_exact")]:
         text += f" There is no interval on {' or '.join(lacking)}: {NEEDED}{' in each fold' * bool(folds)}."
     return text
@@ -83,7 +84,7 @@ def findings(summary: SweepSummary | StudySummary) -> list[str]:
         Row.of("", each).test["closed"].metrics["auc_exact"] for each in (summary.best, summary.untrained)
     )
     return [f"The winner has a closed-world test AUC of {as_text(won)}, against {untrained.mean:.1f} untrained."] + [
-        f"On validation, {name} is as good as the winner, as far as these pairs can tell: {_gap(behind)}."
+        f"On validation, {name} is as good as the winner{_gap(behind)}."
         for name, result in rivals.items()
         if result and (behind := result.behind_best) and _is_as_good(behind)
     ]
@@ -94,9 +95,14 @@ def verdict(rows: Sequence[Row]) -> list[str]:
         kind: [f"“{row.label}”" for row in rows if row.behind_best and row.behind_best.verdict == kind]
         for kind in VERDICTS
     }
-    phrases = {"behind": "ahead of", "level": "level with", "ahead": "behind", "unknown": "without an interval against"}
+    phrases = {
+        "behind": "ahead of",
+        "level": "level with",
+        "ahead": "behind the baseline,",
+        "unknown": "not to be told, for lack of an interval, from",
+    }
     parts = [f"{phrase} {' and '.join(labels[kind])}" for kind, phrase in phrases.items() if labels[kind]]
-    return [f"On validation, {labels['best'][0]} is the best: {'; '.join(parts)}."] if parts else []
+    return [f"On validation, {labels['best'][0]} leads the table. It is {'; '.join(parts)}."] if parts else []
 
 
 def leaderboard_so_far(rows: Sequence[Row], metric: SelectionMetric) -> str:
@@ -116,8 +122,11 @@ def _is_as_good(behind: Standing) -> bool:
 
 
 def _gap(behind: Standing) -> str:
-    lead = as_text(Figure(behind.mean, None, behind.interval))
-    return f"the winner leads by {lead}"
+    if behind.mean >= 0:
+        lead = Figure(behind.mean, None, behind.interval)
+        return f", as far as these pairs can tell: the winner leads by {as_text(lead)}"
+    mirrored = behind.interval and (-behind.interval[1], -behind.interval[0])
+    return f" or better: it leads by {as_text(Figure(-behind.mean, None, mirrored))}"
 
 
 def _accuracy(predicted: Figures | None, test: Counts, how: str) -> str:
@@ -126,7 +135,7 @@ def _accuracy(predicted: Figures | None, test: Counts, how: str) -> str:
     interval = (
         f"95% interval {interval_text(overall.interval)}" if overall.interval else "too few pairs for an interval"
     )
-    size = f" Test has {counts(test)}." if test.pictures else ""
+    size = f" It was scored on {counts(test)}." if test.pictures else ""
     return (
         f"Test accuracy of `czsl predict`: {overall.mean:.1f}% ({interval}), {how}; "
         f"{as_text(seen._replace(sd=None))} on seen pairs and {as_text(unseen._replace(sd=None))} on unseen.{size}"

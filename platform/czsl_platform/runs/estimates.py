@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal
 
+from pydantic import Field
+
 from czsl_models.core.results import Difference, Jackknife, Record, SelectionMetric
 from czsl_models.data.dataset import World
 from czsl_models.evaluation.intervals import Estimate, mean_over_folds, mean_over_seeds
 from czsl_platform.runs.records import Standing
 
-Part = Literal["val", "test", "test_probability"]
+Part = Literal["val", "test", "test_probability", "refit"]
 
 
 class Jackknives(Record):
@@ -19,6 +21,8 @@ class Jackknives(Record):
     test: dict[World, Jackknife]
     test_probability: dict[World, Jackknife]
     default_world: World
+    refit: dict[World, Jackknife] = Field(default_factory=dict)  # of the seen test pictures, with a refit's candidates
+    predictions_sha256: str = ""
 
     def of(self, part: Part, world: World | None) -> Jackknife:
         """None stands for the default world."""

@@ -62,4 +62,4 @@ def check_free(out: Path) -> None:
 def taken_error(out: Path) -> InputError:
     if (out / "trials").is_dir():
         return InputError(f"--out {out} holds another run. Give a new folder, or carry on with `czsl resume {out}`.")
-    return InputError(f"--out {out} is not an empty folder, and czsl overwrites nothing. Give a new folder.")
+    return InputError(f"{out} is not an empty folder, and czsl overwrites nothing. Give a new one as --out.")

@@ -224,6 +224,7 @@ class Answer(Record):
     """What `czsl fit` says of its model, beside the expected accuracy."""
 
     pictures: int
+    lacking_pairs: int  # combinations of its states and objects that the data has no picture of
     refit: Refit
     left_out: dict[str, str]  # why, by model
     weakest_states: list[Weakness]

@@ -11,7 +11,8 @@ from czsl_models.core.results import NO_TEST, Metrics, Scale
 from czsl_models.core.saving import SavedModel, load_model
 from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import Dataset, Split, World
-from czsl_models.data.load import load_dataset, load_pictures
+from czsl_models.data.load import load_pictures
+from czsl_models.data.stored import load_as_trained_on
 from czsl_models.errors import InputError
 from czsl_models.evaluation.assessor import ruled_out, warn_of_ruled_out
 from czsl_models.evaluation.known_names import Unknown, in_vocabulary
@@ -112,7 +113,7 @@ def _world(saved: SavedModel, options: Options, folder: Path) -> World:
 
 def _pictures(saved: SavedModel, source: DataConfig, options: Options) -> tuple[Dataset, Split, Unknown]:
     is_whole = options.split == "all"
-    dataset = load_pictures(source) if is_whole else load_dataset(source)
+    dataset = load_pictures(source) if is_whole else load_as_trained_on(source, saved.data_fingerprint)
     split = dataset.splits["train" if options.split == "all" else options.split]
     pictures, unknown = in_vocabulary(split, dataset.vocabulary, saved.model.vocabulary)
     if unknown.states or unknown.objects:

@@ -9,6 +9,7 @@ from czsl_models.core.model_files import read_description
 from czsl_models.core.results import Refit
 from czsl_models.data.dataset import Dataset
 from czsl_models.errors import RunError
+from czsl_models.evaluation.intervals import Estimate
 from czsl_models.io.deadline import TooLateError, ending_by
 from czsl_platform.execution.evaluator import Evaluator, explaining_failures
 from czsl_platform.report.sentences import leaderboard_so_far
@@ -30,6 +31,7 @@ from czsl_platform.workflows.study import Study
 EVALUATION_SHARE = 0.25  # of the time that a model's folds take to train
 NO_TIME = "it did not fit in --time-budget. `czsl resume` with a larger one carries on"
 SUSPECTS = 5
+NOT_ESTIMATED = Expected(seen=None, unseen=None, interval={"seen": None, "unseen": None})
 
 logger = logging.getLogger(__name__)
 
@@ -37,22 +39,20 @@ logger = logging.getLogger(__name__)
 def run_fit(session: Session, design: StudyDesign, setup: FitSetup) -> StudySummary:
     study, plan, folder = Study(session, design), session.plan, session.folder
     finished = _compare(study, setup) if design.folds else {}
-    trials = [trial for own in finished.values() for trial in own]
-    rows = [row for row in study.rows(trials).of_design() if row.trials] if trials else []
-    chosen = _cheapest_of_the_best(rows) if rows else next(iter(design.rows))
-    results = [study.result(trial) for trial in finished.get(chosen, ())]
-    choices = choices_of(results, finished[chosen]) if results else Refit(params={}, bias={"closed": 0, "open": 0})
-
-    with session.evaluator({}) as evaluator, explaining_failures():
-        if not _is_refitted(folder, chosen, choices):
-            logger.info(f"Training {chosen} on all {len(plan.dataset.splits['train']):,} pictures")
-            folder.put_best(evaluator.refit(design.rows[chosen], plan.dataset, choices))
+    with session.evaluator({}) as evaluator:
+        chosen, choices = _refit_one(study, setup, finished, evaluator)
         suspects = _suspects(evaluator, design.rows[chosen], plan.dataset)
-
-    selected = _selected(study, finished, rows, chosen) if rows else None
+    trials, results = _all(finished), [study.result(trial) for trial in finished.get(chosen, ())]
+    rows, selected, expected = _rows(study, finished), None, NOT_ESTIMATED
+    if trials:
+        maker = study.rows(trials)
+        selected = maker.selected(first_level=True) or rows[0]
+        expected = _expected(maker.refit_accuracy(selected), selected)
     advice = Advice(plan.dataset, folder, finished.get(chosen, []))
     answer = Answer(
         pictures=len(plan.dataset.splits["train"]),
+        lacking_pairs=len(plan.dataset.vocabulary.states) * len(plan.dataset.vocabulary.objects)
+        - len(plan.dataset.photographed),
         refit=choices,
         left_out=setup.left_out,
         weakest_states=advice.weakest("state"),
@@ -61,9 +61,7 @@ def run_fit(session: Session, design: StudyDesign, setup: FitSetup) -> StudySumm
         suspects=suspects,
         reliability=[each for result in results for each in result.reliability.get("seen", ())],
     )
-    summary = study.summary(
-        model=chosen, rows=ranked(rows), selected=selected, expected=_expected(selected), fit=answer
-    )
+    summary = study.summary(model=chosen, rows=ranked(rows), selected=selected, expected=expected, fit=answer)
     session.tracker.log_files(folder.best)
     session.tracker.log_with(partial(log_model, folder.best))
     study.finish(summary, trials)
@@ -81,8 +79,7 @@ def _compare(study: Study, setup: FitSetup) -> dict[str, list[Trial]]:
         except RunError as error:
             setup.leave_out(name, str(error))
         else:
-            rows = study.rows([trial for own in finished.values() for trial in own]).of_design()
-            logger.info(leaderboard_so_far(ranked(rows), study.session.plan.config.selection_metric))
+            logger.info(leaderboard_so_far(ranked(_rows(study, finished)), study.session.plan.config.selection_metric))
     if not finished:
         raise RunError(f"every model failed. The first: {next(iter(setup.left_out.values()))}")
     return finished
@@ -106,6 +103,41 @@ def _cross_validate(study: Study, setup: FitSetup, name: str, deadline: float) -
     return trials
 
 
+def _refit_one(
+    study: Study, setup: FitSetup, finished: dict[str, list[Trial]], evaluator: Evaluator
+) -> tuple[str, Refit]:
+    """Choose a model, and save its refit. One whose refit fails is taken out of `finished`, and another is chosen."""
+    folder, dataset = study.session.folder, study.session.plan.dataset
+    while True:
+        chosen, choices = next(iter(study.design.rows)), Refit(params={}, bias={"closed": 0, "open": 0})
+        if finished:
+            chosen = _cheapest_of_the_best(_rows(study, finished))
+            choices = choices_of(list(map(study.result, finished[chosen])), finished[chosen])
+        if _is_refitted(folder, chosen, choices):
+            return chosen, choices
+        logger.info(f"Training {chosen} on all {len(dataset.splits['train']):,} pictures")
+        try:
+            with explaining_failures():
+                model = evaluator.refit(study.design.rows[chosen], dataset, choices)
+        except RunError as error:
+            if len(finished) < 2:
+                raise
+            del finished[chosen]
+            setup.leave_out(chosen, f"its refit failed: {str(error).strip().splitlines()[-1]}")
+        else:
+            folder.put_best(model)
+            return chosen, choices
+
+
+def _all(finished: dict[str, list[Trial]]) -> list[Trial]:
+    return [trial for own in finished.values() for trial in own]
+
+
+def _rows(study: Study, finished: dict[str, list[Trial]]) -> list[Row]:
+    """In the order in which the models are listed."""
+    return [row for row in study.rows(_all(finished)).of_design() if row.trials] if finished else []
+
+
 def _is_refitted(folder: RunFolder, chosen: str, choices: Refit) -> bool:
     """By an earlier command."""
     if fault_of(folder.path / SUMMARY_FILE) or fault_of(folder.best):
@@ -127,16 +159,9 @@ def _cheapest_of_the_best(rows: list[Row]) -> str:
     return next(row.label for row in rows if row.behind_best and row.behind_best.verdict in ("best", "level"))
 
 
-def _selected(study: Study, finished: dict[str, list[Trial]], rows: list[Row], chosen: str) -> Row:
-    """Each fold chooses on its own validation, among the models that are no dearer than the one that is shipped."""
-    names = list(finished)[: list(finished).index(chosen) + 1]
-    own = next(row for row in rows if row.label == chosen)
-    return study.rows([trial for name in names for trial in finished[name]]).selected() or own
-
-
-def _expected(selected: Row | None) -> Expected:
+def _expected(seen: Estimate, selected: Row) -> Expected:
     """In the open world, in which a refitted model predicts."""
-    if not (selected and (accuracies := selected.test["open"].at_saved_bias)):
-        return Expected(seen=None, unseen=None, interval={"seen": None, "unseen": None})
-    seen, unseen = accuracies.metrics["seen"], accuracies.metrics["unseen"]
-    return Expected(seen=seen.mean, unseen=unseen.mean, interval={"seen": seen.interval, "unseen": unseen.interval})
+    accuracies = selected.test["open"].at_saved_bias
+    assert accuracies
+    unseen = accuracies.metrics["unseen"]
+    return Expected(seen=seen.value, unseen=unseen.mean, interval={"seen": seen.interval(), "unseen": unseen.interval})

@@ -3,14 +3,17 @@
 import logging
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 
 from czsl_models.core.model import Model, best_device, build_model
 from czsl_models.data.dataset import Dataset
-from czsl_models.data.splits.folds import most_folds
-from czsl_models.errors import InputError
+from czsl_models.data.splits.folds import FEWEST_FOLDS, most_folds
+from czsl_models.errors import InputError, RunError
+from czsl_models.evaluation.jackknife import FEWEST_PAIRS
 from czsl_models.io.deadline import TooLateError, ending_by
 from czsl_models.training.batches import Batches
 from czsl_platform.cluster.placement import place, this_machine
@@ -50,8 +53,9 @@ class FitSetup:
         try:
             with ending_by(begun + (self.deadline - begun) / (1 + FEATURES_SHARE)):
                 for model in self._models.values() if self.config.in_process else ():
-                    model.cache_features(pictures)
-            with ending_by(self.deadline):
+                    with suppress(RunError), _own_faults():  # it fails again in its own turn
+                        model.cache_features(pictures)
+            with ending_by(self.deadline), suppress(RunError):
                 self.fill_caches(next(iter(self.config.models)))
             end = time.monotonic()
         except TooLateError as late:
@@ -66,8 +70,9 @@ class FitSetup:
         """On a cluster, each node fills its own."""
         if self.config.in_process:
             model, pictures = self._models[name], self._dataset.splits["train"]
-            model.inputs(pictures)
-            Batches(model, pictures)  # which caches any mirror images
+            with _own_faults():
+                model.inputs(pictures)
+                Batches(model, pictures)  # which caches any mirror images
 
     def leave_out(self, name: str, reason: str) -> None:
         self.left_out[name] = reason
@@ -75,7 +80,11 @@ class FitSetup:
 
     def _choose_folds(self) -> None:
         asked = self.config.folds or 0
-        folds = most_folds(self._dataset, asked, self.config.split_seed)
+        limit = asked
+        if asked == FitConfig.model_fields["folds"].default:  # fewer, if only then each fold has an interval
+            roomy = len(self._dataset.vocabulary.seen) // FEWEST_PAIRS
+            limit = min(asked, roomy) if roomy >= FEWEST_FOLDS else asked
+        folds = most_folds(self._dataset, limit, self.config.split_seed)
         if asked and folds != asked:
             instead = f"there are {folds}" if folds else "no model can be tested, and the first is fitted as it is"
             logger.warning(f"the data has too few pairs, pictures or groups for {asked} folds, so {instead}")
@@ -110,6 +119,17 @@ class FitSetup:
     def _build(self, name: str) -> Model[Any]:
         settings = self.config.settings.replace({"model.name": name, **self.config.models[name]})
         return build_model(settings, self._dataset.vocabulary, self._device)
+
+
+@contextmanager
+def _own_faults() -> Iterator[None]:
+    """Around a model's code, which may raise anything. Its faults cost only that model."""
+    try:
+        yield
+    except (TooLateError, InputError, OSError):
+        raise
+    except Exception as error:
+        raise RunError(f"{type(error).__name__}: {error}") from error
 
 
 def _has_gpu(config: FitConfig, services: Services) -> bool:

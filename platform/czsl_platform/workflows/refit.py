@@ -18,7 +18,7 @@ from czsl_models.training.refit import refit
 from czsl_platform.execution.trainer import same_torch_state
 from czsl_platform.runs.data import data_changes, find_data
 from czsl_platform.runs.folder import CONFIG_FILE, RunFolder
-from czsl_platform.runs.places import check_free
+from czsl_platform.runs.places import check_free, persistent_path
 from czsl_platform.runs.records import Result, SweepSummary
 from czsl_platform.runs.trial import Trial
 
@@ -46,12 +46,13 @@ def refit_winner(folder: RunFolder, out: Path | None, data: str | None, model: t
         raise InputError(
             f"{folder.path} is not a sweep or a training, so it has no winner. `czsl fit` refits by itself."
         )
-    if out:
-        check_free(out)
-    dataset, target = _same_data(folder, data), out or folder.path / REFIT
+    check_free(target := persistent_path(out) if out else folder.path / REFIT)
+    dataset = _same_data(folder, data)
     with same_torch_state():
         saved = load_model(folder.best, best_device(), network=model)
-        _, temperature = Validator(saved.model, dataset.splits["val"]).temperatures(saved.bias_in("open"))
+        _, temperature = Validator(saved.model, dataset.splits["val"]).temperatures(
+            saved.bias_in("open"), dataset.photographed
+        )
         choices = choices_of([summary.best], [folder.read_trial(summary.best.trial)])
         choices = choices.model_copy(update={"temperature": temperature})
         whole = _without_split(dataset)

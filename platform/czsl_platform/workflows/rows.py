@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from czsl_models.core.results import SAVED, Interval, SelectionMetric
 from czsl_models.data.dataset import WORLDS, World
+from czsl_models.evaluation.intervals import Estimate
 from czsl_models.evaluation.measuring import NO_INTERVAL
 from czsl_platform.execution.evaluator import Assessed
 from czsl_platform.runs.estimates import Jackknives, Part, Repeats, best_of
@@ -34,6 +35,12 @@ class RowMaker:
         self._repeats = {label: self._by_fold(own) for label, own in self._of_row.items() if own}
         self._best = best_of(self._repeats.values(), metric)
 
+    def refit_accuracy(self, row: Row) -> Estimate:
+        """On seen pairs, as a refit of this row's models would have it."""
+        return self._by_fold([each for each in self._trials if each.trial in row.trials]).estimate(
+            "refit", "open", "accuracy"
+        )
+
     def of_design(self) -> list[Row]:
         rows = self._design.rows.items()
         return [self._row(label, params, self._of_row[label], self._repeats.get(label)) for label, params in rows]
@@ -45,17 +52,25 @@ class RowMaker:
         row = self._row("gda", {"backbone": fitted[0].tuned.params["backbone"]}, trials, self._by_fold(trials))
         return row.model_copy(update={"trials": [], "seconds": None})
 
-    def selected(self) -> Row | None:
-        """One fold's validation pairs are another's test pairs. So each fold chooses a row by its own validation."""
+    def selected(self, first_level: bool = False) -> Row | None:
+        """One fold's validation pairs are another's test pairs. So each fold chooses a row by its own validation.
+
+        That is its best row, or with `first_level` the first that is level with its best.
+        """
         if not self._design.folds or len(self._repeats) < 2:
             return None
         rivals: dict[int, list[Evaluated]] = defaultdict(list)
         for each in self._trials:
             rivals[each.trial // len(self._design.rows)].append(each)
-        world, key = self._metric.world, self._metric.key
-        trials = [max(own, key=lambda each: each.jackknives.val[world].figures[key]) for own in rivals.values()]
+        trials = [self._choose(own, first_level) for own in rivals.values()]
         row = self._row("chosen in each fold", {}, trials, self._by_fold(trials))
         return row.model_copy(update={"behind_best": None, "seconds": None})
+
+    def _choose(self, rivals: list[Evaluated], first_level: bool) -> Evaluated:
+        alone = [self._by_fold([each]) for each in rivals]
+        best, good = best_of(alone, self._metric), ("best", "level") if first_level else ("best",)
+        standings = (each.behind(best, self._metric) for each in alone)
+        return next(trial for trial, own in zip(rivals, standings, strict=True) if own and own.verdict in good)
 
     def _by_fold(self, trials: Sequence[Evaluated]) -> Repeats:
         return Repeats((self._design.fold_of(each.trial), each.jackknives) for each in trials)

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from czsl_models.core.space import SearchSpace
+from czsl_models.io.checksums import digest
 from czsl_platform.execution.evaluator import Assessed, Evaluator, Rejected, explaining_failures
 from czsl_platform.execution.job import Job
 from czsl_platform.runs.estimates import jackknife_file
@@ -101,8 +102,12 @@ class Session:
         val = "val", dataset.splits["val"], tuned.val.predictions
         test = "test", dataset.splits["test"], assessed.test.predictions
         self.folder.put_trial_files(trial, tuned.model)
-        self.folder.put(f"trials/{trial}/{PREDICTIONS_FILE}", predictions_table(dataset.vocabulary, [val, test]))
-        self.folder.write(jackknife_file(trial), assessed.jackknives)
+        self.folder.put(
+            f"trials/{trial}/{PREDICTIONS_FILE}", table := predictions_table(dataset.vocabulary, [val, test])
+        )
+        self.folder.write(
+            jackknife_file(trial), assessed.jackknives.model_copy(update={"predictions_sha256": digest(table)})
+        )
 
     def track(self, trial: Trial) -> str | None:
         return self.tracker.log_trial(trial, self._entry(trial))

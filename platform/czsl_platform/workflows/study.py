@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from czsl_models.data.splits.export import write_table
+from czsl_models.io.checksums import digest
 from czsl_models.registry import find_recipe
 from czsl_platform.execution.evaluator import Rejected
 from czsl_platform.report.paper_table import table_files
@@ -98,7 +99,13 @@ class Study:
     def _is_evaluated(self, trial: Trial) -> bool:
         """Studies of format 1 may have only the first of these."""
         files = _results_file(trial.id), jackknife_file(trial.id), f"trials/{trial.id}/{PREDICTIONS_FILE}"
-        return all(map(self._folder.has, files))
+        if not all(map(self._folder.has, files)):
+            return False
+        table = self._folder.path / files[2]
+        if digest(table.read_bytes()) != self._folder.read(files[1]).get("predictions_sha256"):
+            logger.warning(f"{table} is damaged (its checksum is wrong). It is made again.")
+            return False
+        return True
 
     def _reject(self, trial: Trial, error: str) -> None:
         trial.discard(f"it could not be evaluated: {error}")

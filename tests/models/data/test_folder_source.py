@@ -68,6 +68,14 @@ def test_a_table_that_gives_no_labels_is_named(tmp_path, name):
     assert cases(found.findings.warnings, "not read") == [name]
 
 
+@pytest.mark.parametrize("content", [b"", b"name\n\x81\x8d\n"])
+def test_folders_are_read_beside_metadata_that_is_empty_or_not_text(tmp_path, content):
+    write(tmp_path / "metadata.csv", content)
+    found = examined(make_tree(tmp_path, "{} {}".format))
+    assert found.accept().vocabulary.states == ("old", "red", "wet")
+    assert "metadata.csv" in "".join(found.findings.warnings.paragraphs())
+
+
 def test_tables_beside_the_one_that_is_read_are_named(tmp_path, rows):
     for name in ("labels.csv", "metadata.csv", "old/labels.xlsx", "~$labels.xlsx"):
         write(tmp_path / name, as_text(rows).encode())

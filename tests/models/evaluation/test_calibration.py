@@ -11,15 +11,11 @@ from czsl_models.prediction import Predictor
 from tests.small import small_model
 
 
-def sample(scores, labels):
-    return Sample(scores, labels, torch.ones(len(labels), dtype=torch.bool))
-
-
 @pytest.mark.parametrize("temperature", [0.3, 1, 15])
 def test_the_temperature_that_made_the_labels_is_found_and_makes_confidence_honest(temperature):
     torch.manual_seed(0)
     logits = 2 * torch.randn(8000, 12)
-    drawn = sample(logits * temperature, logits.softmax(1).multinomial(1)[:, 0])
+    drawn = Sample(logits * temperature, logits.softmax(1).multinomial(1)[:, 0])
     assert fit_temperature(drawn) == pytest.approx(temperature, rel=0.05)
     bins = reliability(drawn, temperature)
     assert sum(each.pictures for each in bins) == 8000
@@ -28,8 +24,8 @@ def test_the_temperature_that_made_the_labels_is_found_and_makes_confidence_hone
 
 def test_a_model_that_is_never_wrong_is_not_made_certain_and_a_ruled_out_label_does_not_count():
     scores, labels = torch.eye(4).repeat(2, 1), torch.arange(8) % 4
-    with_ruled_out = sample(torch.cat([scores, torch.tensor([[-math.inf, 0, 0, 0]])]), torch.arange(9) % 4)
-    (only,) = reliability(sample(scores, labels), fit_temperature(with_ruled_out))
+    with_ruled_out = Sample(torch.cat([scores, torch.tensor([[-math.inf, 0, 0, 0]])]), torch.arange(9) % 4)
+    (only,) = reliability(Sample(scores, labels), fit_temperature(with_ruled_out))
     assert only.confidence == pytest.approx(90, abs=0.1)
 
 

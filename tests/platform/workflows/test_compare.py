@@ -78,9 +78,11 @@ def test_a_resume_trains_only_what_is_missing_and_ends_the_same(compared, tmp_pa
     copy = shutil.copytree(compared.folder, tmp_path / "copy")
     shutil.rmtree(copy / "trials/3")
     (copy / "trials/5/jackknife.json").write_text("{")
+    (copy / "trials/7/predictions.csv").write_text("path")
     assert main(["resume", str(copy), "--in-process"]) == 0
     output, errors = capsys.readouterr()
     assert "8 of 9 trials are already trained" in errors
+    assert "trials/7/predictions.csv is damaged" in errors
     assert [row["test"] for row in read_json(copy / "summary.json")["rows"]] == [
         row["test"] for row in compared.summary["rows"]
     ]
@@ -156,7 +158,7 @@ def test_an_ablation_over_folds_has_its_baseline_and_a_report_gives_the_same_ver
 
     shutil.copytree(compared.folder, "again")
     assert main(["report", "ablation", "again", "--export", "both"]) == 0
-    assert "is the best: " in capsys.readouterr().out
+    assert "leads the table. It is " in capsys.readouterr().out
     board = {
         row["model"]: row
         for row in csv.DictReader((tmp_path / "both/leaderboard.csv").read_text("utf-8-sig").splitlines())

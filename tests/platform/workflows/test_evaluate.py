@@ -2,11 +2,15 @@
 
 import csv
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import czsl
+from czsl_models.data import load
+from czsl_models.data.config import DataConfig
 from czsl_platform import main
 from tests.platform.commands import read_json
 
@@ -99,6 +103,18 @@ def test_written_scores_give_czsl_score_the_same_figures(evaluate, data, tmp_pat
     assert main(["score", str(tmp_path / "s.npz"), "--json"]) == 0
     scored = json.loads(capsys.readouterr().out)
     assert scored == {key: expected[key] for key in scored}
+
+
+def test_a_model_is_scored_on_the_split_that_the_first_release_made_for_it(small, tmp_path, monkeypatch, capsys):
+    for number, name in enumerate([f"{state} {obj}" for state in "abcde" for obj in "vwxyz"] * 20):
+        (tmp_path / "unsplit" / name).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (2, 2), (number % 256, number // 256, 0)).save(tmp_path / "unsplit" / name / f"{number}.png")
+    with monkeypatch.context() as patch:
+        patch.setattr(load, "make_split", partial(load.make_split, keep_half=False))
+        old = czsl.train("gda", **small | {"data": "unsplit"})
+    assert load.load_dataset(DataConfig(data="unsplit")).fingerprint != old.summary["data"]["fingerprint"]
+    assert main(["evaluate", str(old.folder / "best"), "--data", "unsplit", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["data"] == old.summary["data"]
 
 
 def test_no_file_is_overwritten(evaluate, data):

@@ -1,6 +1,7 @@
 """From pictures to a model to ship."""
 
 import json
+import re
 import shutil
 import time
 from statistics import fmean
@@ -11,6 +12,7 @@ import czsl
 from czsl_models.io.deadline import TooLateError, ending_by
 from czsl_models.io.progress import progress
 from czsl_platform import main
+from czsl_platform.execution import evaluator
 from czsl_platform.runs.records import Row
 from czsl_platform.workflows import fit, fit_setup
 from tests.own_model import composer
@@ -44,9 +46,13 @@ def test_the_chosen_model_has_seen_every_pair_and_has_what_the_folds_found(fitte
 def test_the_promise_is_the_mean_of_the_folds_own_choices_and_opens_the_report(fitted):
     summary = fitted.summary
     results = [read_json(fitted.folder / f"trials/{trial}/results.json") for trial in summary["selected"]["trials"]]
-    for key in ("seen", "unseen"):
+    seen = [each["reliability"]["seen"] for each in results]
+    means = {
+        "seen": fmean(fmean([each["accuracy"] for each in bins], [each["pictures"] for each in bins]) for bins in seen),
+        "unseen": fmean(each["test"]["open"]["at_saved_bias"]["unseen"] for each in results),
+    }
+    for key, mean in means.items():
         low, high = summary["expected"]["interval"][key]
-        mean = fmean(each["test"]["open"]["at_saved_bias"][key] for each in results)
         assert low <= summary["expected"][key] == pytest.approx(mean)
         assert mean <= high
     banner = fitted.report.read_text().partition('class="headline">')[2]
@@ -99,6 +105,29 @@ def test_if_a_model_fails_or_has_no_time_the_rest_stand_and_a_resume_adds_it(dat
     summary = czsl.resume(run, tracking_uri=keywords["tracking_uri"]).summary
     assert sorted(row["label"] for row in summary["rows"]) == ["gda", "probe"]
     assert "ValueError: a bug" in next(iter(summary["fit"]["left_out"].values()))
+
+
+def test_a_model_whose_inputs_or_refit_fail_costs_only_itself(fitted, data, keywords, tmp_path, monkeypatch, capsys):
+    class NoInputs(composer()):
+        def inputs(self, split):
+            raise ValueError("no inputs")
+
+    def refit(settings, *arguments, refit=evaluator.refit):
+        assert settings.model.name != "gda", "no refit"
+        return refit(settings, *arguments)
+
+    monkeypatch.setattr(evaluator, "refit", refit)
+    monkeypatch.setattr(fit, "_cheapest_of_the_best", lambda rows: rows[0].label)
+    run = czsl.fit(data, [NoInputs, "gda", "probe"], **keywords, out=tmp_path / "run")
+    first, second = run.summary["fit"]["left_out"].values()
+    assert (run.summary["model"], first, "its refit failed" in second) == ("probe", "ValueError: no inputs", True)
+    assert main(["report", str(run.folder), str(fitted.folder), "--out", str(tmp_path / "both.html")]) == 0
+    lines = [
+        line.split(": probe")[1].split()
+        for line in capsys.readouterr().out.splitlines()
+        if re.match(r" \w+: probe ", line)
+    ]
+    assert lines[0][1:4] == lines[1][1:4]
 
 
 def test_a_budget_that_is_too_short_says_the_least_and_leaves_no_run(data, keywords, tmp_path):

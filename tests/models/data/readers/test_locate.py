@@ -34,6 +34,15 @@ def test_the_pictures_may_lie_beside_the_tables_folder(tmp_path, rows, clean, fo
     assert load(write_labels(tmp_path / "annotations", rewritten(rows, form))).fingerprint == clean
 
 
+def test_a_rule_that_finds_only_some_of_what_another_finds_is_no_rival(tmp_path, rows, clean):
+    listed = rewritten(rows, "data/shop/images/{}.ppm")
+    (tmp_path / "rest").mkdir()
+    for number in range(0, len(rows), 4):
+        (tmp_path / f"images/{number}.ppm").rename(tmp_path / f"rest/{number}.ppm")
+        listed[number][0] = f"data/shop/rest/{number}.ppm"
+    assert load(write_labels(tmp_path, listed)).fingerprint == clean
+
+
 def test_another_data_set_beside_the_table_is_not_searched(tmp_path, rows):
     (tmp_path / "images").rename(tmp_path / "other")
     with pytest.raises(InputError, match="every picture is missing"):
