@@ -86,7 +86,9 @@ class Run:
             return None
         parts = [f"<h4>{escape(self.folder.name)}</h4><p>{escape(self._headline())}</p>"]
         if self._folder.has(SUMMARY_FILE):
-            table = results.results_table(self._folder.summary())
+            summary = self._folder.summary()
+            table = results.results_table(summary)
+            parts += [f"<p>{escape(sentence)}</p>" for sentence in sentences.findings(summary)]
             parts.append(f"<p>{escape(table.caption)}</p>")
             parts.append(pd.DataFrame(table.texts, columns=list(table.header)).to_html(index=False))
         trials = self.trials.dropna(axis="columns", how="all")

@@ -57,7 +57,7 @@ def test_a_study_names_each_trials_row_and_has_no_winner(small):
     study = czsl.ablate("csp", **small, vary={"model.prefix": ["a, b", "c"], "epochs": np.array([1])}, seeds=1)
     assert study.trials["row"].tolist() == ["csp, prefix = a, b, epochs = 1", "csp, prefix = c, epochs = 1"]
     assert czsl.resume(study, seeds=2, in_process=True).trials["seed"].tolist() == [0, 0, 1, 1]
-    assert "The best row on validation" in study._repr_html_()
+    assert "the best on validation" in study._repr_html_()
     with pytest.raises(czsl.InputError, match="a study has no winner"):
         _ = study.model
 
@@ -88,7 +88,8 @@ def test_a_dry_run_gives_the_command_lines_config_and_makes_nothing(small, small
 def test_the_keywords_are_the_commands_flags(command):
     (kind,) = typing.get_args(inspect.signature(getattr(czsl, command)).parameters["keywords"].annotation)
     flags = CONFIGS[command].model_fields.keys() - {"model", "train", "pictures"} | {"config", "dry_run", "recipe"}
-    assert kind.__optional_keys__ == (flags | {"settings"}) - ({"recipe"} if command == "reproduce" else set())
+    absent = {"reproduce": {"recipe"}, "compare": {"recipe", "models"}, "fit": {"recipe", "models", "data"}}
+    assert kind.__optional_keys__ == (flags | {"settings"}) - absent.get(command, set())
     assert kind.__optional_keys__ <= _keywords.ResumeKeywords.__optional_keys__
 
 

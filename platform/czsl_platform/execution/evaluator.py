@@ -64,7 +64,6 @@ class Assessed:
             default_world=tuned.default_world,
             temperature=tuned.temperature,
             seen_temperature=tuned.seen_temperature,
-            reliability=self.test.reliability,
         )
 
     @property
@@ -74,6 +73,7 @@ class Assessed:
             test=self.test.jackknives,
             test_probability=self.test_probability.jackknives if self.test_probability else {},
             default_world=self.tuned.default_world,
+            reliability=self.test.reliability,
             refit={"open": self.test.refit} if self.test.refit else {},
         )
 

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from czsl_models.core.results import Bin
 from czsl_models.data.findings import printable
 from czsl_platform.report.insights import INSIGHTS_FILE
+from czsl_platform.runs.estimates import Jackknives, jackknife_file
 from czsl_platform.runs.folder import CONFIG_FILE, RunFolder
 from czsl_platform.runs.records import StudySummary, SweepSummary
 from czsl_platform.runs.trial import Trial
@@ -30,6 +32,14 @@ class FinishedRun:
     @property
     def is_study(self) -> bool:
         return isinstance(self.summary, StudySummary)
+
+    @property
+    def reliability(self) -> list[Bin]:
+        """Of a sweep's winner or a fit's model; empty where the run has none."""
+        if isinstance(self.summary, StudySummary):
+            return self.summary.fit.reliability if self.summary.fit else []
+        name = jackknife_file(self.summary.best.trial)
+        return self.folder.read_record(name, Jackknives).reliability.get("all", []) if self.folder.has(name) else []
 
     @property
     def states(self) -> list[str]:

@@ -16,7 +16,6 @@ from czsl_models.data.dataset import WORLDS
 from czsl_platform.report.drawing import ACCENT, MUTED, panels, short
 from czsl_platform.report.finished_run import FinishedRun
 from czsl_platform.report.sentences import counts
-from czsl_platform.runs.records import SweepSummary
 
 MOST_STATES, MOST_OBJECTS = 40, 48  # as many as can be read
 MOST_NUMBERED = 20  # objects, up to which each cell shows its figure
@@ -48,13 +47,7 @@ def curves(runs: Sequence[FinishedRun]) -> Figure:
 
 
 def reliability(run: FinishedRun) -> Figure | None:
-    summary = run.summary
-    bins = (
-        summary.best.reliability.get("all")
-        if isinstance(summary, SweepSummary)
-        else summary.fit and summary.fit.reliability
-    )
-    if not bins:
+    if not (bins := run.reliability):
         return None
     confidence, accuracy, pictures = np.array([(each.confidence, each.accuracy, each.pictures) for each in bins]).T
     tenth = np.minimum(confidence // 10, 9).astype(int)  # each fold has bins of its own

@@ -75,7 +75,7 @@ def leaderboard(rows: Sequence[Row], metric: SelectionMetric, caption: str) -> T
         if behind := row.behind_best:
             val, test = (worlds[metric.world].metrics[metric.key]._replace(sd=None) for worlds in (row.val, row.test))
             gaps = [
-                None if behind.verdict == "best" else Figure(gap.mean, None, gap.interval)
+                Figure(gap.mean, None, gap.interval) if gap and behind.verdict != "best" else None
                 for gap in (behind, behind.test)
             ]
             predicted = figure(row.predict, "accuracy")

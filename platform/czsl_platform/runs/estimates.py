@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from czsl_models.core.results import Difference, Jackknife, Record, SelectionMetric
+from czsl_models.core.results import Bin, Difference, Jackknife, Record, SelectionMetric
 from czsl_models.data.dataset import World
 from czsl_models.evaluation.intervals import Estimate, mean_over_folds, mean_over_seeds
 from czsl_platform.runs.records import Standing
@@ -22,6 +22,7 @@ class Jackknives(Record):
     test_probability: dict[World, Jackknife]
     default_world: World
     refit: dict[World, Jackknife] = Field(default_factory=dict)  # of the seen test pictures, with a refit's candidates
+    reliability: dict[str, list[Bin]] = Field(default_factory=dict)  # on test, of `all` pictures and of the `seen` ones
     predictions_sha256: str = ""
 
     def of(self, part: Part, world: World | None) -> Jackknife:

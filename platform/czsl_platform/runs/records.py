@@ -56,7 +56,7 @@ class Standing(Difference):
     """How far a model is behind the best, on validation and by the run's metric."""
 
     verdict: Literal["best", "level", "behind", "ahead", "unknown"]  # only a baseline can be ahead
-    test: Difference  # the same on test, which decides nothing
+    test: Difference | None = None  # in a study, the same on test, which decides nothing
 
 
 class Result(Record):
@@ -68,7 +68,6 @@ class Result(Record):
     default_world: World = "feasible"  # of its predictions
     temperature: float = 1.0
     seen_temperature: float | None = None
-    reliability: dict[str, list[Bin]] = Field(default_factory=dict)  # on test, of `all` pictures and of the `seen` ones
     behind_best: Standing | None = None
 
 

@@ -42,13 +42,13 @@ def run_fit(session: Session, design: StudyDesign, setup: FitSetup) -> StudySumm
     with session.evaluator({}) as evaluator:
         chosen, choices = _refit_one(study, setup, finished, evaluator)
         suspects = _suspects(evaluator, design.rows[chosen], plan.dataset)
-    trials, results = _all(finished), [study.result(trial) for trial in finished.get(chosen, ())]
+    trials, own = _all(finished), finished.get(chosen, [])
     rows, selected, expected = _rows(study, finished), None, NOT_ESTIMATED
     if trials:
         maker = study.rows(trials)
         selected = maker.selected(first_level=True) or rows[0]
         expected = _expected(maker.refit_accuracy(selected), selected)
-    advice = Advice(plan.dataset, folder, finished.get(chosen, []))
+    advice = Advice(plan.dataset, folder, own)
     answer = Answer(
         pictures=len(plan.dataset.splits["train"]),
         lacking_pairs=len(plan.dataset.vocabulary.states) * len(plan.dataset.vocabulary.objects)
@@ -59,7 +59,7 @@ def run_fit(session: Session, design: StudyDesign, setup: FitSetup) -> StudySumm
         weakest_objects=advice.weakest("object"),
         photograph_next=advice.photograph_next(),
         suspects=suspects,
-        reliability=[each for result in results for each in result.reliability.get("seen", ())],
+        reliability=[each for trial in own for each in study.jackknives(trial).reliability.get("seen", ())],
     )
     summary = study.summary(model=chosen, rows=ranked(rows), selected=selected, expected=expected, fit=answer)
     session.tracker.log_files(folder.best)

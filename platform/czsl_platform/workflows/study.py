@@ -69,13 +69,14 @@ class Study:
     def result(self, trial: Trial) -> SeedResult:
         return self._folder.read_record(_results_file(trial.id), SeedResult)
 
+    def jackknives(self, trial: Trial) -> Jackknives:
+        return self._folder.read_record(jackknife_file(trial.id), Jackknives)
+
     def rows(self, trials: list[Trial]) -> RowMaker:
         plan, evaluated = self.session.plan, []
         for trial in sorted(trials, key=lambda trial: trial.id):
             seconds = self.result(trial).seconds + sum(epoch.seconds for epoch in trial.history)
-            evaluated.append(
-                Evaluated(trial.id, self._folder.read_record(jackknife_file(trial.id), Jackknives), seconds)
-            )
+            evaluated.append(Evaluated(trial.id, self.jackknives(trial), seconds))
         return RowMaker(self.design, evaluated, plan.config.selection_metric, not plan.request.has_many_models)
 
     def summary(self, **fields: Any) -> StudySummary:

@@ -48,7 +48,8 @@ def run_sweep(session: Session, design: SweepDesign) -> SweepSummary:
 
     def against_winner(model: Assessed) -> Result:
         own = best if model is top[0] else Repeats([(0, model.jackknives)])
-        return model.result.model_copy(update={"behind_best": own.behind(best, plan.config.selection_metric)})
+        behind = own.behind(best, plan.config.selection_metric)
+        return model.result.model_copy(update={"behind_best": behind and behind.model_copy(update={"test": None})})
 
     results = {each.trial: TrialResult(trial=each.trial, **dict(against_winner(each))) for each in top}
     was_trained = any(epoch.losses for trial in best_trials for epoch in trial.history)

@@ -46,7 +46,8 @@ def test_the_chosen_model_has_seen_every_pair_and_has_what_the_folds_found(fitte
 def test_the_promise_is_the_mean_of_the_folds_own_choices_and_opens_the_report(fitted):
     summary = fitted.summary
     results = [read_json(fitted.folder / f"trials/{trial}/results.json") for trial in summary["selected"]["trials"]]
-    seen = [each["reliability"]["seen"] for each in results]
+    trials = (fitted.folder / f"trials/{trial}" for trial in summary["selected"]["trials"])
+    seen = [read_json(trial / "jackknife.json")["reliability"]["seen"] for trial in trials]
     means = {
         "seen": fmean(fmean([each["accuracy"] for each in bins], [each["pictures"] for each in bins]) for bins in seen),
         "unseen": fmean(each["test"]["open"]["at_saved_bias"]["unseen"] for each in results),

@@ -43,6 +43,8 @@ def test_the_run_folder_is_complete(sweep):
         "trial.json",
         "model.json",
         "weights.safetensors",
+        "predictions.csv",
+        "jackknife.json",
     }
     expected = {"best", "config.json", "optuna.journal", "run.json", "split.csv", "summary.json", "trials"}
     expected |= {"sweep.json", "pictures.json", "insights.json", "report.html"}
@@ -132,7 +134,7 @@ def test_other_test_labels_change_no_choice_and_the_stored_config_repeats_the_sw
     ).read_bytes()
     assert again["best"]["test"]["closed"]["auc_exact"] < first["best"]["test"]["closed"]["auc_exact"] - 20
     assert again["gda"]["params"] == first["gda"]["params"]
-    assert output.count("gda") == 3
+    assert len(re.findall(r"\n gda ", output)) == 3
     assert f"Winner, chosen on validation: trial {first['best']['trial']}" in output
 
     assert main(["evaluate", str(sweep.folder / "best"), "--data", str(tmp_path / "data")]) == 0
@@ -162,7 +164,7 @@ def test_the_report_leads_with_the_result_and_its_parts_add_up_to_it(sweep):
     page, insights = (sweep.folder / "report.html").read_text(), read_json(sweep.folder / "insights.json")
     closed = sweep.summary["best"]["test"]["closed"]
     assert f"closed-world test AUC of {closed['auc_exact']:.1f}" in page.partition("<table>")[0]
-    assert page.count("data:image/svg+xml") == 6
+    assert page.count("data:image/svg+xml") == 7
     assert "data:image/jpeg;base64,/9j/" in page
     assert set(re.findall(r'(?:src|href)="(\w*)', page)) == {"data"}
     assert "czsl.sweep(&#39;eva&#39;, data=" in page
