@@ -66,13 +66,10 @@ def headline(summary: SweepSummary | StudySummary) -> str:
     if not row.predict:
         area = row.test["closed"].metrics["auc_exact"].mean
         return f"The best row on validation, “{row.label}”, has a mean closed-world test AUC of {area:.1f}."
+    how = f"with “{row.label}”" + ", the best on validation" * (len(summary.rows) > 1)
     if summary.selected:
-        return _accuracy(
-            summary.selected.predict, row.test["closed"], "with the model that each fold's validation chose"
-        )
-    return _accuracy(
-        row.predict, row.test["closed"], f"with “{row.label}”" + ", the best on validation" * (len(summary.rows) > 1)
-    )
+        row, how = summary.selected, "with the model that each fold's validation chose"
+    return _accuracy(row.predict, row.test["closed"], how, bool(summary.folds))
 
 
 def findings(summary: SweepSummary | StudySummary) -> list[str]:
@@ -129,13 +126,13 @@ def _gap(behind: Standing) -> str:
     return f" or better: it leads by {as_text(Figure(-behind.mean, None, mirrored))}"
 
 
-def _accuracy(predicted: Figures | None, test: Counts, how: str) -> str:
+def _accuracy(predicted: Figures | None, test: Counts, how: str, is_folded: bool = False) -> str:
     assert predicted
     overall, seen, unseen = (predicted.metrics[key] for key in ("accuracy", "seen", "unseen"))
     interval = (
         f"95% interval {interval_text(overall.interval)}" if overall.interval else "too few pairs for an interval"
     )
-    size = f" It was scored on {counts(test)}." if test.pictures else ""
+    size = f" Test has {counts(test)}{', summed over the folds' * is_folded}." if test.pictures else ""
     return (
         f"Test accuracy of `czsl predict`: {overall.mean:.1f}% ({interval}), {how}; "
         f"{as_text(seen._replace(sd=None))} on seen pairs and {as_text(unseen._replace(sd=None))} on unseen.{size}"
