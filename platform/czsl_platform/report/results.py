@@ -96,7 +96,8 @@ def leaderboard(rows: Sequence[Row], metric: SelectionMetric, caption: str) -> T
         "time",
     )
     notes = ["The verdict is from validation alone. A model is behind only if its paired interval excludes zero."]
-    return Table(f"{caption} {UNITS}.", header, lines, 2, notes)
+    width = len(header) - all(row.seconds is None for row in rows)
+    return Table(f"{caption} {UNITS}.", header[:width], [line[:width] for line in lines], 2, notes)
 
 
 def study_leaderboard(summary: StudySummary) -> Table:

@@ -164,7 +164,7 @@ class Row(Record):
     test_probability: Worlds
     predict: Figures | None = None  # the test accuracies in each model's default world
     behind_best: Standing | None = None
-    seconds: float | None = None  # of its trials' epochs and evaluations
+    seconds: float | None = None  # of its trials' epochs and evaluations, in a comparison
 
     @classmethod
     def of(cls, label: str, result: Result) -> Self:

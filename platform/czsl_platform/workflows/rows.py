@@ -50,7 +50,7 @@ class RowMaker:
             return None
         trials = [Evaluated(each.trial, each.jackknives) for each in fitted]
         row = self._row("gda", {"backbone": fitted[0].tuned.params["backbone"]}, trials, self._by_fold(trials))
-        return row.model_copy(update={"trials": [], "seconds": None})
+        return row.model_copy(update={"trials": []})
 
     def selected(self, first_level: bool = False) -> Row | None:
         """One fold's validation pairs are another's test pairs. So each fold chooses a row by its own validation.
@@ -82,7 +82,8 @@ class RowMaker:
             fields |= {part: {world: self._figures(repeats, part, world) for world in WORLDS} for part in parts}
             fields["predict"] = self._figures(repeats, "test", None).at_saved_bias
             fields["behind_best"] = repeats.behind(self._best, self._metric)
-            fields["seconds"] = sum(each.seconds for each in trials)
+            if not self._with_spreads:  # the rows of an ablation or a reproduction repeat exactly
+                fields["seconds"] = sum(each.seconds for each in trials)
         return Row(**fields)
 
     def _figures(self, repeats: Repeats, part: Part, world: World | None) -> Figures:

@@ -175,5 +175,5 @@ def test_a_sweeps_winner_is_refitted_beside_it(small, data, capsys):
 def test_on_a_cluster_it_promises_the_same(fitted, data, keywords, address, tmp_path):
     run = czsl.fit(data, ["gda"], **keywords, address=address, out=tmp_path / "run")
     (gda,) = (row for row in fitted.summary["rows"] if row["label"] == "gda")
-    assert run.summary["expected"]["seen"] == pytest.approx(gda["test"]["open"]["at_saved_bias"]["seen"])
+    assert run.summary["expected"]["unseen"] == pytest.approx(gda["test"]["open"]["at_saved_bias"]["unseen"])
     assert run.summary["fit"]["suspects"] == fitted.summary["fit"]["suspects"]
