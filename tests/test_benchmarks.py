@@ -66,9 +66,11 @@ def test_the_siglip_benchmarks_run(siglip, tmp_path):
 
 @pytest.mark.slow
 def test_the_start_up_benchmarks_run(clip):
-    names = ["trial-gap", "in-process", "long-trial", "help"]
-    flags = ["--backbone", clip, "--repeats", 1, "--json", "--scale", 0.02, "--only", *names]
-    output, _ = run(sys.executable, "-m", "experiments.benchmarks", *flags, cwd=CHECKOUT)
-    *pairs, usage, typo = json.loads(output)["results"]
+    def results(*names):
+        flags = ["--backbone", clip, "--repeats", 1, "--json", "--scale", 0.02, "--only", *names]
+        return json.loads(run(sys.executable, "-m", "experiments.benchmarks", *flags, cwd=CHECKOUT)[0])["results"]
+
+    # Together, they come near the time after which a command counts as hung.
+    *pairs, usage, typo = results("trial-gap") + results("in-process") + results("long-trial", "help")
     assert [[len(timing["seconds"]) for timing in result["timings"].values()] for result in pairs] == [[1, 1]] * 3
     assert usage["values"] == typo["values"] == [0]

@@ -50,7 +50,7 @@ def test_a_run_and_its_report_show_in_a_notebook_with_names_as_text(run):
     assert ("&lt;b&gt;run" in page, "<b>run" in page, page.count("<table")) == (True, False, 2)
     assert run.report._repr_html_().startswith('<iframe srcdoc="&lt;!DOCTYPE html&gt;')
     assert run.report.parent._repr_html_() is None
-    assert "The winner, trial" in repr(run)
+    assert "Test accuracy of" in repr(run)
 
 
 def test_a_study_names_each_trials_row_and_has_no_winner(small):

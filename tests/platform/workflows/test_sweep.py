@@ -46,7 +46,16 @@ def test_the_run_folder_is_complete(sweep):
         "predictions.csv",
         "jackknife.json",
     }
-    expected = {"best", "config.json", "optuna.journal", "run.json", "split.csv", "summary.json", "trials"}
+    expected = {
+        "predictions.csv",
+        "best",
+        "config.json",
+        "optuna.journal",
+        "run.json",
+        "split.csv",
+        "summary.json",
+        "trials",
+    }
     expected |= {"sweep.json", "pictures.json", "insights.json", "report.html"}
     assert {path.name for path in sweep.folder.iterdir()} - {".lock"} == expected
     assert {read_json(path)["format_version"] for path in sweep.folder.rglob("*.json")} == {1}
