@@ -15,6 +15,7 @@ from czsl_models.core.results import DEFAULT_METRIC, Bin, Jackknife, Scale, Sele
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset, Pair, Vocabulary, World
+from czsl_models.data.findings import some
 from czsl_models.evaluation.calibration import reliability
 from czsl_models.evaluation.flips import Flips, Ranking
 from czsl_models.evaluation.intervals import Estimate
@@ -132,10 +133,9 @@ def ruled_out(saved: SavedModel, pairs: Iterable[Pair]) -> list[Pair]:
 
 def warn_of_ruled_out(pairs: Sequence[Pair], vocabulary: Vocabulary) -> None:
     if names := [f"{vocabulary.states[state]} {vocabulary.objects[obj]}" for state, obj in pairs]:
-        more = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
         logging.getLogger(__name__).warning(
-            f"the model's feasibility filter rules out pairs that the data has pictures of: {', '.join(names[:NAMED])}"
-            f"{more}. `czsl predict` gives them only with --world open."
+            f"the model's feasibility filter rules out pairs that the data has pictures of: {some(names, NAMED)}. "
+            "`czsl predict` gives them only with --world open."
         )
 
 

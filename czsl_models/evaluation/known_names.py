@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from czsl_models.data.dataset import Split, Vocabulary, prompt_text
+from czsl_models.data.findings import some
 from czsl_models.data.readers.names import tidy
 
 NAMED = 20
@@ -18,8 +19,7 @@ class Unknown(NamedTuple):
 
     @property
     def names(self) -> str:
-        names = [*self.states, *self.objects]
-        return ", ".join(map(repr, names[:NAMED])) + f" and {len(names) - NAMED:,} more" * (len(names) > NAMED)
+        return some([repr(name) for name in (*self.states, *self.objects)], NAMED)
 
 
 def in_vocabulary(split: Split, own: Vocabulary, known: Vocabulary) -> tuple[Split, Unknown]:

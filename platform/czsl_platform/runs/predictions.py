@@ -24,6 +24,10 @@ class Outcome(NamedTuple):
     right: bool
 
 
+def predictions_file(trial: int) -> str:
+    return f"trials/{trial}/{PREDICTIONS_FILE}"
+
+
 def read_predictions(path: Path) -> list[Outcome]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         _, *rows = (list(map(unescape, row)) for row in csv.reader(file))

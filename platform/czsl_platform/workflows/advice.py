@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 
 from czsl_models.data.dataset import Dataset
 from czsl_platform.runs.folder import RunFolder
-from czsl_platform.runs.predictions import PREDICTIONS_FILE, Outcome, read_predictions
+from czsl_platform.runs.predictions import Outcome, predictions_file, read_predictions
 from czsl_platform.runs.records import Suggestion, Weakness
 from czsl_platform.runs.trial import Trial
 
@@ -22,7 +22,7 @@ class Advice:
     def __init__(self, dataset: Dataset, folder: RunFolder, trials: list[Trial]) -> None:
         self._states, self._objects = dataset.vocabulary.states, dataset.vocabulary.objects
         self._pictures = Counter((self._states[s], self._objects[o]) for s, o in dataset.splits["train"].labels)
-        tables = (read_predictions(folder.path / f"trials/{trial.id}/{PREDICTIONS_FILE}") for trial in trials)
+        tables = (read_predictions(folder.path / predictions_file(trial.id)) for trial in trials)
         self._tested = [each for table in tables for each in table if each.split == "test"]
 
     def weakest(self, role: Literal["state", "object"]) -> list[Weakness]:

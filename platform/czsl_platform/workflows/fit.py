@@ -24,7 +24,7 @@ from czsl_platform.workflows.advice import Advice
 from czsl_platform.workflows.designs import StudyDesign
 from czsl_platform.workflows.fit_setup import FitSetup
 from czsl_platform.workflows.refit import choices_of
-from czsl_platform.workflows.rows import ranked
+from czsl_platform.workflows.rows import RowMaker, ranked
 from czsl_platform.workflows.session import Session
 from czsl_platform.workflows.study import Study
 
@@ -43,9 +43,11 @@ def run_fit(session: Session, design: StudyDesign, setup: FitSetup) -> StudySumm
         chosen, choices = _refit_one(study, setup, finished, evaluator)
         suspects = _suspects(evaluator, design.rows[chosen], plan.dataset)
     trials, own = _all(finished), finished.get(chosen, [])
-    rows, selected, expected = _rows(study, finished), None, NOT_ESTIMATED
+    rows: list[Row] = []
+    selected, expected = None, NOT_ESTIMATED
     if trials:
         maker = study.rows(trials)
+        rows = _with_trials(maker)
         selected = maker.selected(first_level=True) or rows[0]
         expected = _expected(maker.refit_accuracy(selected), selected)
     advice = Advice(plan.dataset, folder, own)
@@ -79,7 +81,11 @@ def _compare(study: Study, setup: FitSetup) -> dict[str, list[Trial]]:
         except RunError as error:
             setup.leave_out(name, str(error))
         else:
-            logger.info(leaderboard_so_far(ranked(_rows(study, finished)), study.session.plan.config.selection_metric))
+            logger.info(
+                leaderboard_so_far(
+                    ranked(study.rows(_all(finished)).of_design()), study.session.plan.config.selection_metric
+                )
+            )
     if not finished:
         raise RunError(f"every model failed. The first: {next(iter(setup.left_out.values()))}")
     return finished
@@ -111,7 +117,7 @@ def _refit_one(
     while True:
         chosen, choices = next(iter(study.design.rows)), Refit(params={}, bias={"closed": 0, "open": 0})
         if finished:
-            chosen = _cheapest_of_the_best(_rows(study, finished))
+            chosen = _cheapest_of_the_best(_with_trials(study.rows(_all(finished))))
             choices = choices_of(list(map(study.result, finished[chosen])), finished[chosen])
         if _is_refitted(folder, chosen, choices):
             return chosen, choices
@@ -133,9 +139,9 @@ def _all(finished: dict[str, list[Trial]]) -> list[Trial]:
     return [trial for own in finished.values() for trial in own]
 
 
-def _rows(study: Study, finished: dict[str, list[Trial]]) -> list[Row]:
+def _with_trials(maker: RowMaker) -> list[Row]:
     """In the order in which the models are listed."""
-    return [row for row in study.rows(_all(finished)).of_design() if row.trials] if finished else []
+    return [row for row in maker.of_design() if row.trials]
 
 
 def _is_refitted(folder: RunFolder, chosen: str, choices: Refit) -> bool:

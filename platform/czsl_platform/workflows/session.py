@@ -15,7 +15,7 @@ from czsl_platform.execution.job import Job
 from czsl_platform.runs.estimates import jackknife_file
 from czsl_platform.runs.folder import REPORT_FILE, SUMMARY_FILE, RunFolder
 from czsl_platform.runs.info import RunInfo
-from czsl_platform.runs.predictions import PREDICTIONS_FILE, predictions_table
+from czsl_platform.runs.predictions import predictions_file, predictions_table
 from czsl_platform.runs.records import Result, Summary
 from czsl_platform.runs.trial import Trial
 from czsl_platform.search.in_process import run_in_process
@@ -102,9 +102,7 @@ class Session:
         val = "val", dataset.splits["val"], tuned.val.predictions
         test = "test", dataset.splits["test"], assessed.test.predictions
         self.folder.put_trial_files(trial, tuned.model)
-        self.folder.put(
-            f"trials/{trial}/{PREDICTIONS_FILE}", table := predictions_table(dataset.vocabulary, [val, test])
-        )
+        self.folder.put(predictions_file(trial), table := predictions_table(dataset.vocabulary, [val, test]))
         self.folder.write(
             jackknife_file(trial), assessed.jackknives.model_copy(update={"predictions_sha256": digest(table)})
         )

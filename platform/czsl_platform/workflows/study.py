@@ -10,7 +10,7 @@ from czsl_models.registry import find_recipe
 from czsl_platform.execution.evaluator import Rejected
 from czsl_platform.report.paper_table import table_files
 from czsl_platform.runs.estimates import Jackknives, jackknife_file
-from czsl_platform.runs.predictions import PREDICTIONS_FILE
+from czsl_platform.runs.predictions import predictions_file
 from czsl_platform.runs.records import BackboneNote, Fold, PaperFigures, SeedResult, StudySummary
 from czsl_platform.runs.trial import Trial, usable_trials
 from czsl_platform.search.proposer import FixedTrials
@@ -99,7 +99,7 @@ class Study:
 
     def _is_evaluated(self, trial: Trial) -> bool:
         """Studies of format 1 may have only the first of these."""
-        files = _results_file(trial.id), jackknife_file(trial.id), f"trials/{trial.id}/{PREDICTIONS_FILE}"
+        files = _results_file(trial.id), jackknife_file(trial.id), predictions_file(trial.id)
         if not all(map(self._folder.has, files)):
             return False
         table = self._folder.path / files[2]

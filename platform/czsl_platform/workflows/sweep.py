@@ -11,7 +11,7 @@ from czsl_platform.cluster.environment import quiet
 from czsl_platform.execution.evaluator import Assessed, Evaluator, Tuned, explaining_failures
 from czsl_platform.report.insights import keep_insights
 from czsl_platform.runs.estimates import Repeats
-from czsl_platform.runs.predictions import PREDICTIONS_FILE
+from czsl_platform.runs.predictions import PREDICTIONS_FILE, predictions_file
 from czsl_platform.runs.records import Backbone, Result, SweepSummary, TrialResult
 from czsl_platform.runs.trial import Trial, best_first, usable_trials
 from czsl_platform.search.optuna_search import OptunaSearch
@@ -42,7 +42,7 @@ def run_sweep(session: Session, design: SweepDesign) -> SweepSummary:
     for each in top:
         session.keep(each)
     folder.keep_winner(top[0].trial)
-    folder.put(PREDICTIONS_FILE, (folder.path / f"trials/{top[0].trial}/{PREDICTIONS_FILE}").read_bytes())
+    folder.put(PREDICTIONS_FILE, (folder.path / predictions_file(top[0].trial)).read_bytes())
     warn_of_ruled_out(winner.ruled_out, plan.dataset.vocabulary)
     best = Repeats([(0, top[0].jackknives)])
 
