@@ -28,6 +28,8 @@ import ray
 from ray.cluster_utils import Cluster
 from ray.core.generated.autoscaler_pb2 import DRAIN_NODE_REASON_PREEMPTION
 
+replies = os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)  # Ray prints to the standard output too, from any thread
 cluster, nodes = Cluster(), []
 for order in map(json.loads, sys.stdin):
     if "add" in order:
@@ -45,7 +47,7 @@ for order in map(json.loads, sys.stdin):
     free, total = ray.available_resources(), ray.cluster_resources()
     groups = [group for group in ray.util.placement_group_table().values() if group["state"] != "REMOVED"]
     state = {"address": cluster.address, "idle": free.get("CPU") == total.get("CPU") and not groups}
-    print("state", json.dumps(state), flush=True)
+    print(json.dumps(state), file=replies, flush=True)
 """
 
 
@@ -111,7 +113,7 @@ def ray_cluster(folder):
 
         def order(**what):
             print(json.dumps(what), file=head.stdin, flush=True)
-            return next(json.loads(line.removeprefix("state")) for line in head.stdout if line.startswith("state"))
+            return json.loads(head.stdout.readline())
 
         try:
             # Jobs go through the agent, whose usual port another test's cluster may have.
