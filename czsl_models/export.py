@@ -106,7 +106,7 @@ def _metadata(chosen: CandidateSet, columns: list[int], among: World | tuple[Nam
             "model": model.settings.model.name,
             "world": among if isinstance(among, str) else None,
             "size": model.resize.size,
-            "crop": model.resize.crop,
+            "shorter_side": model.resize.shorter_side,
             "resample": "bicubic",
             "pairs": [(names.states[state], names.objects[obj]) for state, obj in pairs],
             "seen": (~chosen.unseen[columns]).tolist(),

@@ -89,7 +89,7 @@ class Predictor:
         chosen = self._candidate_set(candidates if isinstance(candidates, str) else as_pairs(candidates))
         pixels = (np.asarray(chosen.model.resize.apply(_open(image))) for image in images)
         predictions = []
-        while batch := list(islice(pixels, ROWS_AT_ONCE)):
+        while batch := list(islice(pixels, min(ROWS_AT_ONCE, chosen.model.pictures_at_once))):
             embedded = self._embedded(chosen.model, chosen.pairs)
             predictions += _top_predictions(chosen, embedded, as_tensor(np.stack(batch)), top)
         return predictions

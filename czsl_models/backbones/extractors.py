@@ -21,6 +21,10 @@ def has_text_tower(name: str) -> bool:
     return name in ("dinov2-gpt2", *PAPERS_NAMES) or "/" in name or ":" in name
 
 
+def is_timm_model(name: str) -> bool:
+    return not has_text_tower(name) and timm.is_model(name)
+
+
 def load_extractor(name: str, size: int | None, device: torch.device) -> Extractor:
     """A timm model by its name, or the image tower of any other backbone."""
     if has_text_tower(name):

@@ -44,6 +44,22 @@ class ImageTower(nn.Module):
         """The features of the tokens that enter the block at `depth`, with no adapters: [batch, width]."""
         return self.project(self._pool(self.blocks[depth:], tokens).output[:, 0])
 
+    @property
+    def body(self) -> list[nn.Module]:
+        """The blocks that give every token, which a pooling block does not."""
+        return list(self.blocks)[: None if self.query is None else -1]
+
+    def features(self, tokens: Tensor) -> Tensor:
+        """The features of the tokens that leave the body: [batch, width]."""
+        return self.project(tokens[:, 0]) if self.query is None else self.above(len(self.body), tokens)
+
+    def token_features(self, tokens: Tensor) -> Tensor:
+        """Those features, and then each patch through the final norm and projection: [batch, 1 + patches, width]."""
+        if self.query is None:
+            return self.project(tokens)
+        patches = self.project(self.blocks[-1].get_submodule("ln_1")(tokens))
+        return torch.cat([self.features(tokens)[:, None], patches], dim=1)
+
     def project(self, tokens: Tensor) -> Tensor:
         features: Tensor = self.head(tokens)
         return features
@@ -84,6 +100,9 @@ class TextTower(nn.Module):
         self.positions = nn.Buffer(positions.detach())  # [context, block width]
         self.width = width  # of a feature
         self.padding = padding  # a word piece; None if the tower is causal
+
+    def without_head(self) -> "TextTower":
+        return TextTower(self.blocks, self.words, self.positions, nn.Identity(), block_width(self), self.padding)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The baselines that match frozen image features with prompts: zero-shot, and CSP (Nayak et al., ICLR 2023)."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import cast
 
 import torch
@@ -11,6 +12,7 @@ from czsl_models.baselines.config import CspConfig
 from czsl_models.core.model import Batch
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Vocabulary
+from czsl_models.prompts.encoder import PromptEncoder
 from czsl_models.prompts.fixed import pair_texts
 from czsl_models.prompts.learned import SoftPrompts
 from czsl_models.prompts.model import PromptedModel
@@ -22,7 +24,7 @@ class _FrozenImages(PromptedModel[Tensor]):
         self.extractor = self.backbone.extractor
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        texts = self.embed_pairs(self.vocabulary.seen)
+        texts = self.space.text(self._encode_seen())
         with torch.autocast(self.device.type, enabled=False):
             return {"loss": F.nll_loss(self.score(self.embed(batch.inputs), texts), batch.pairs)}
 
@@ -34,6 +36,9 @@ class _FrozenImages(PromptedModel[Tensor]):
 
     def score(self, features: Tensor, candidates: Tensor) -> Tensor:
         return (self.backbone.logit_scale * features @ candidates.T).log_softmax(1)
+
+    def _encode_seen(self) -> Tensor:
+        return self.encode_pairs(self.vocabulary.seen)
 
 
 class ZeroShot(_FrozenImages):
@@ -50,3 +55,10 @@ class Csp(_FrozenImages):
 
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
         return self.encoder(self.prompts.of_pairs(pairs))(self.prompts.table())
+
+    def _encode_seen(self) -> Tensor:
+        return self._seen_prompts(self.prompts.table())
+
+    @cached_property
+    def _seen_prompts(self) -> PromptEncoder:
+        return self.encoder(self.prompts.of_pairs(self.vocabulary.seen))

@@ -1,5 +1,6 @@
 """The workers that train one model together. Without a process group, this process is the only one."""
 
+from collections.abc import Iterable
 from typing import TypeVar, cast
 
 import numpy as np
@@ -40,10 +41,20 @@ def total(value: Tensor) -> Tensor:
     return value
 
 
+def total_with_gradient(value: Tensor) -> Tensor:
+    """The gradient is summed over all workers too."""
+    summed: Tensor = _AllReduce.apply(value)
+    return summed
+
+
+def copy_from_first(tensors: Iterable[Tensor]) -> None:
+    for tensor in tensors if size() > 1 else ():
+        dist.broadcast(tensor, 0)
+
+
 def gather_with_gradient(rows: Tensor, places: Tensor, count: int) -> Tensor:
-    """[count, width], with each worker's rows at its `places`. Their gradient is summed over all workers."""
-    gathered: Tensor = _AllReduce.apply(rows.new_zeros(count, rows.shape[1]).index_copy(0, places, rows))
-    return gathered
+    """[count, width], with each worker's rows at its `places`."""
+    return total_with_gradient(rows.new_zeros(count, rows.shape[1]).index_copy(0, places, rows))
 
 
 class _AllReduce(torch.autograd.Function):

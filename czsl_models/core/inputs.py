@@ -105,13 +105,15 @@ class LowerBlocks:
             _encode_pictures(encode, decoded_pictures(split, resize), self.rest.device, tokens)
 
         key = ["mirror image" if mirrored else "image", pictures_key(split, resize), self.depth]
-        return cached_tokens(key, self.rest.info, self.rest.device, (len(split), *self._shape), fill, self.gigabytes)
+        return cached_tokens(key, self.rest.info, self.rest.device, (len(split), *self.shape), fill, self.gigabytes)
 
     @cached_property
-    def _shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[int, int]:
+        """A picture's tokens, and their width."""
         size = self.rest.info.size
         blank = torch.zeros(1, 3, size, size, dtype=torch.uint8, device=self.rest.device)
-        return tuple(self.encode(blank).shape[1:])
+        _, tokens, width = self.encode(blank).shape
+        return tokens, width
 
 
 def pictures_of(split: Split, resize: Resize) -> Inputs:

@@ -1,8 +1,8 @@
 """Recognising an out-of-memory error, and the advice that goes with it."""
 
 ADVICE = (
-    "Lower --train.prompt-memory, raise --train.accumulation or give --train.recompute: none changes the result, "
-    "and `czsl resume` takes all three. If several trials share the memory, lower --concurrent-trials."
+    "Lower --train.prompt-memory, give --train.recompute or raise --train.accumulation: "
+    "`czsl resume` takes all three. If several trials share the memory, lower --concurrent-trials."
 )
 MESSAGES = ("OutOfMemoryError", "MemoryError", "can't allocate memory", "out of memory", "running low on memory")
 

@@ -48,6 +48,7 @@ class Model(nn.Module, ABC, Generic[Embedded]):
     backbone_info: BackboneInfo
     extractor: Extractor | None = None  # with one, the model reads its cached features, and nothing is augmented
     lower_blocks: LowerBlocks | None = None  # with them, it reads their cached output wherever that can be had
+    pictures_at_once: int = 512  # the most that `score` is given
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__()
@@ -85,7 +86,7 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 
     @abstractmethod
     def embed(self, inputs: Tensor) -> Tensor:
-        """All that `score` needs to know of each picture: [batch, width]."""
+        """All that `score` needs to know of each picture: [batch, width], or with further axes."""
 
     @abstractmethod
     def embed_pairs(self, pairs: Sequence[Pair]) -> Embedded:
@@ -105,6 +106,10 @@ class Model(nn.Module, ABC, Generic[Embedded]):
             f"the model {self.settings.model.name} knows only the names that it was trained on, "
             f"and not {', '.join(map(repr, [*states, *objects][:10]))}"
         )
+
+    def pooled(self, features: Tensor) -> Tensor:
+        """For a report's map: one vector for each picture, from what `embed` gave."""
+        return features.flatten(1)
 
     def expert_load(self) -> Primitives | None:
         """For a report: the share of state and of object tokens that each routed expert gets, [blocks, experts]."""

@@ -20,6 +20,9 @@ SIGLIP = "hf-hub:google/siglip-base-patch16-224"
 MODELS = {
     "eva": "czsl_models.eva.config:EvaConfig",
     "scen": "czsl_models.scen.config:ScenConfig",
+    "troika": "czsl_models.troika.config:TroikaConfig",
+    "dfsp": "czsl_models.dfsp.config:DfspConfig",
+    "cams": "czsl_models.cams.config:CamsConfig",
     "gda": "czsl_models.baselines.config:GdaConfig",
     "zero-shot": "czsl_models.baselines.config:ZeroShotConfig",
     "csp": "czsl_models.baselines.config:CspConfig",

@@ -32,6 +32,40 @@ class Recipe:
 class Study:
     model: str
     rows: Mapping[str, Changes]  # by label
+    departures: tuple[str, ...] = ()
 
 
-MIT_STATES, UT_ZAPPOS, CGQA = (115, 245, 1262), (16, 12, 83), (413, 674, 5592)
+SHAPES = {"mit-states": (115, 245, 1262), "ut-zappos": (16, 12, 83), "cgqa": (413, 674, 5592)}
+CLIP_SETTINGS: Changes = {
+    "backbone": "ViT-L-14-quickgelu/openai",
+    "train.batch_size": 64,
+    "pictures.crop": "center",
+    "pictures.perspective": 0.5,
+    "pictures.rotation": 5.0,
+}
+BEST_EPOCH = "The epoch with the best validation auc_exact is kept."
+FEASIBILITY = (
+    "Feasibility comes from the backbone's text features, unless --word-vectors is given. Earlier work uses GloVe."
+)
+HALVING_DEPARTURES = (
+    BEST_EPOCH,
+    FEASIBILITY,
+    "An infeasible pair is dropped from the open world. The authors' code multiplies its score by 0.",
+    "Training is in bfloat16 where the hardware has it, with float32 weights.",
+)
+
+
+def clip_recipe(
+    model: str, data: str, own: Changes, closed: Figures, filtered: Figures, departures: tuple[str, ...]
+) -> Recipe:
+    """With the backbone and pictures that the field's methods on CLIP share."""
+    settings = {"data": data, **CLIP_SETTINGS, **own}
+    return Recipe(model, settings, SHAPES[data], {"closed": closed, "feasible": filtered}, departures)
+
+
+def halving_recipe(
+    model: str, data: str, own: Changes, closed: Figures, filtered: Figures, departures: tuple[str, ...]
+) -> Recipe:
+    """With the optimiser of Troika, DFSP and CAMS too."""
+    optimiser = {"train.weight_decay": 1e-5, "train.warmup": 0.0, "train.clip_norm": None}
+    return clip_recipe(model, data, {**optimiser, **own}, closed, filtered, departures)

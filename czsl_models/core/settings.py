@@ -9,7 +9,7 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_serializer, fi
 from czsl_models.config import Config
 from czsl_models.core.model_config import ModelConfig, model_config_class
 
-# These change no update.
+# These change no update, except that accumulation changes a model's dropout on pictures and its batch statistics.
 MEMORY_SETTINGS = ("train.accumulation", "train.prompt_memory", "train.recompute", "train.token_cache")
 
 
@@ -18,16 +18,18 @@ class TrainConfig(Config):
 
     learning_rate: float = Field(default=3e-4, gt=0)
     """Adam's rate, reached after the warm-up and then lowered along a cosine."""
+    halve_every: Annotated[int, Field(ge=1)] | None = None
+    """Halve the rate after every so many epochs, in place of the cosine."""
     weight_decay: float = Field(default=1e-4, ge=0)
     """Adam's coupled decay."""
     warmup: float = Field(default=0.1, ge=0, lt=1)
     """The share of all steps over which the rate rises."""
-    clip_norm: float = Field(default=1.0, gt=0)
-    """Gradients are scaled down to at most this norm."""
+    clip_norm: Annotated[float, Field(gt=0)] | None = 1.0
+    """Gradients are scaled down to at most this norm. None leaves them as they are."""
     batch_size: int = Field(default=32, ge=1)
     """Pictures in one update, over all workers together."""
     accumulation: int = Field(default=1, ge=1)
-    """Each worker takes its share of a batch in this many passes: less memory, the same update."""
+    """Each worker takes its share of a batch in this many passes: less memory, and for most models the same update."""
     prompt_memory: Annotated[float, Field(gt=0)] | None = None
     """Gigabytes for the prompts' activations. What does not fit is computed twice, in chunks, for the same update.
     None is 3 on a CPU, and a third of the worker's memory on a GPU."""
@@ -44,8 +46,8 @@ class PictureConfig(Config):
 
     size: int | None = Field(default=None, ge=1, le=2048)
     """Side in pixels; None is the backbone's own."""
-    crop: Literal["whole", "center"] = "whole"
-    """Resize the whole picture, or keep its central square."""
+    crop: Literal["whole", "center", "imagenet"] = "whole"
+    """Resize the whole picture, keep its central square, or keep 224/256 of that square's side."""
     flip: bool = True
     """Mirror half of the training pictures."""
     rotation: float = Field(default=0.0, ge=0, le=180)

@@ -43,15 +43,20 @@ class PictureError(InputError):
 @dataclass(frozen=True)
 class Resize:
     size: int
-    crop: Literal["whole", "center"]  # squash the whole picture, or scale its shorter side and keep the middle
+    crop: Literal["whole", "center", "imagenet"]
+
+    @property
+    def shorter_side(self) -> int | None:
+        """What it is scaled to, before the middle is kept. None squashes the whole picture."""
+        return {"whole": None, "center": self.size, "imagenet": self.size * 256 // 224}[self.crop]
 
     def apply(self, picture: Image.Image) -> Image.Image:
-        if self.crop == "whole":
+        if not (shorter := self.shorter_side):
             return picture.resize((self.size, self.size), Image.Resampling.BICUBIC)
         # Rounded as torchvision's Resize and CenterCrop round, which CLIP was trained with.
-        width, height = (self.size * side // min(picture.size) for side in picture.size)
+        width, height = (shorter * side // min(picture.size) for side in picture.size)
         if width * height > limits.PICTURE_PIXELS:  # a very thin picture, which must be cropped before it is enlarged
-            return ImageOps.fit(picture, (self.size, self.size), Image.Resampling.BICUBIC)
+            return self.apply(ImageOps.fit(picture, (shorter, shorter), Image.Resampling.BICUBIC))
         left, top = round((width - self.size) / 2), round((height - self.size) / 2)
         scaled = picture.resize((width, height), Image.Resampling.BICUBIC)
         return scaled.crop((left, top, left + self.size, top + self.size))

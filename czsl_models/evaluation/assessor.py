@@ -8,7 +8,6 @@ from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from czsl_models.core.model import Primitives
 from czsl_models.core.results import DEFAULT_METRIC, Bin, Jackknife, Scale, SelectionMetric
@@ -21,7 +20,7 @@ from czsl_models.evaluation.flips import Flips, Ranking
 from czsl_models.evaluation.intervals import Estimate
 from czsl_models.evaluation.jackknife import accuracy_jackknife
 from czsl_models.evaluation.measuring import Measurement, ScoredSplit
-from czsl_models.evaluation.scoring import KEPT, Candidates, Scorer, embed_candidates, embed_split
+from czsl_models.evaluation.scoring import KEPT, Candidates, Features, Scorer, embed_candidates
 from czsl_models.evaluation.validation import ValidationScores, Validator
 
 SHOWN = 3  # predictions of a picture in a report's gallery
@@ -35,7 +34,7 @@ class _OpenTest(NamedTuple):
 
 
 class Assessor:
-    """Each picture and candidate is embedded once, and the open world is scored once for each split."""
+    """Each candidate is embedded once, as is each picture whose features can be held."""
 
     def __init__(self, saved: SavedModel, dataset: Dataset) -> None:
         self.saved = saved
@@ -95,8 +94,8 @@ class Assessor:
         vars(self).pop("_open_world", None)
 
     @cached_property
-    def test_features(self) -> Tensor:
-        return embed_split(self.saved.model, self.dataset.splits["test"])
+    def test_features(self) -> Features:
+        return Features(self.saved.model, self.dataset.splits["test"])
 
     @cached_property
     def closed_ranking(self) -> Ranking:

@@ -5,6 +5,7 @@ from itertools import zip_longest
 from typing import Any
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from sklearn.manifold import TSNE
 
@@ -63,6 +64,7 @@ def _feature_map(assessor: Assessor) -> list[dict[str, Any]]:
     members = {
         pair: [n for n, label in enumerate(labels) if label == pair][:MAP_PICTURES] for pair in pairs[:MAP_PAIRS]
     }
-    features = F.normalize(assessor.test_features[[n for each in members.values() for n in each]].flatten(1).float())
+    pooled = [assessor.saved.model.pooled(assessor.test_features[rows]) for rows in members.values()]
+    features = F.normalize(torch.cat(pooled).float())
     points = iter(TSNE(perplexity=min(30, len(features) / 3), random_state=0).fit_transform(features.cpu().numpy()))
     return [{"pair": pair, "points": [next(points).tolist() for _ in each]} for pair, each in members.items()]

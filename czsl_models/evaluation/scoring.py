@@ -1,4 +1,4 @@
-"""Scoring a split with a model, never holding the whole score matrix."""
+"""Scoring a split with a model, never holding the whole score matrix or large features."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from czsl_models.core import distributed
 from czsl_models.core.inputs import Inputs, chunks, positions_among
 from czsl_models.core.model import Model
 from czsl_models.core.saving import Filter
@@ -20,18 +21,29 @@ from czsl_models.evaluation.grouped_topk import GroupedTopK
 
 KEPT = 1  # the last group of a ranking that its filter keeps
 SCORES_AT_ONCE = 1 << 26  # C-GQA's open world needs so many for its matrix product to run at full speed
-MOST_ROWS = 512
+HELD_BYTES = 1 << 29
 SAMPLED_SCORES = 1 << 25  # for calibration: 120 pictures of C-GQA, and 1,200 of MIT-States
 
 
-@torch.no_grad()
-def embed_inputs(model: Model[Any], inputs: Inputs) -> Tensor:
-    features = [model.embed(chunk.to(model.device)) for _, chunk in chunks(inputs)]
-    return torch.cat(features) if features else torch.empty(0, device=model.device)
+class Features:
+    """What a model embeds of some pictures. Every worker must make each call, since they share the work.
 
+    They are held if they are small. Others, such as every patch of every picture, are made again when they are read.
+    """
 
-def embed_split(model: Model[Any], split: Split) -> Tensor:
-    return embed_inputs(model, model.inputs(split))
+    def __init__(self, model: Model[Any], split: Split) -> None:
+        self._model, self._inputs = model, model.inputs(split)
+        is_small = len(split) * self._embed(self._inputs[:1]).nbytes <= HELD_BYTES
+        self._held = self._embed(self._inputs) if is_small else None
+
+    def __getitem__(self, rows: slice | list[int]) -> Tensor:
+        return self._embed(self._inputs[rows]) if self._held is None else self._held[rows]
+
+    @torch.no_grad()
+    def _embed(self, inputs: Inputs) -> Tensor:
+        model = self._model
+        features = [model.embed(chunk.to(model.device)) for _, chunk in chunks(distributed.share(inputs))]
+        return distributed.gather(torch.cat(features) if features else torch.empty(0, device=model.device))
 
 
 @dataclass(frozen=True)
@@ -47,9 +59,11 @@ def embed_candidates(model: Model[Any], split: Split, world: World) -> Candidate
 
 
 class Scorer:
-    """Some pictures against some candidates. Both are embedded once, however often they are scored."""
+    """Some pictures against some candidates, as many pictures at once as the model takes."""
 
-    def __init__(self, model: Model[Any], features: Tensor, labels: Sequence[Pair], candidates: Candidates) -> None:
+    def __init__(
+        self, model: Model[Any], features: Features | Tensor, labels: Sequence[Pair], candidates: Candidates
+    ) -> None:
         seen = set(model.vocabulary.seen)
         self._model = model
         self._features = features
@@ -77,7 +91,7 @@ class Scorer:
     @torch.no_grad()
     def scores(self) -> Iterator[Tensor]:
         """Consecutive rows of [pictures, pairs]."""
-        for rows in row_chunks(len(self._labels), len(self._pairs)):
+        for rows in row_chunks(len(self._labels), len(self._pairs), self._model.pictures_at_once):
             yield self._model.score(self._features[rows], self._embedded)
 
     def sample(self, bias: float, only: Filter | None = None) -> Sample:
@@ -96,7 +110,8 @@ class Scorer:
     def _sample(self, among: Tensor, offsets: Tensor) -> Sample:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(among.cpu()))
         chosen = torch.tensor(rows[: max(SAMPLED_SCORES // len(self._pairs), 2)], device=among.device)
-        scores = [self._model.score(self._features[part], self._embedded) for part in chosen.split(MOST_ROWS)]
+        parts = chosen.split(self._model.pictures_at_once)
+        scores = [self._model.score(self._features[part.tolist()], self._embedded) for part in parts]
         return Sample(torch.cat(scores) + offsets, self._labels[chosen])
 
     @torch.no_grad()
@@ -110,8 +125,8 @@ class Scorer:
         return table.to(self._pairs.device)[self._pairs.unbind(1)]
 
 
-def row_chunks(rows: int, columns: int) -> Iterator[slice]:
-    step = min(max(SCORES_AT_ONCE // columns, 1), MOST_ROWS)
+def row_chunks(rows: int, columns: int, most: int = Model.pictures_at_once) -> Iterator[slice]:
+    step = min(max(SCORES_AT_ONCE // columns, 1), most)
     return (slice(start, start + step) for start in range(0, rows, step))
 
 

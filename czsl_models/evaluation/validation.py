@@ -7,7 +7,6 @@ from typing import Any
 
 from torch import Tensor
 
-from czsl_models.core import distributed
 from czsl_models.core.model import Model, Primitives
 from czsl_models.core.results import Metrics
 from czsl_models.core.saving import Filter
@@ -16,7 +15,7 @@ from czsl_models.evaluation.calibration import fit_temperature
 from czsl_models.evaluation.feasibility import feasibility
 from czsl_models.evaluation.flips import Flips
 from czsl_models.evaluation.metrics import compute_metrics
-from czsl_models.evaluation.scoring import Candidates, Scorer, embed_candidates, embed_inputs
+from czsl_models.evaluation.scoring import Candidates, Features, Scorer, embed_candidates
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class ValidationScores:
 
 
 class Validator:
-    """A model at its present weights. Pictures and candidates are embedded once; every worker must make each call."""
+    """A model at its present weights. Every worker must make each call."""
 
     def __init__(
         self, model: Model[Any], val: Split, names: Primitives | None = None, open_world: Candidates | None = None
@@ -42,7 +41,7 @@ class Validator:
         self._val = val
         self._names = names
         self._open_world = open_world
-        self._features = distributed.gather(embed_inputs(model, distributed.share(model.inputs(val))))
+        self._features = Features(model, val)
 
     def score(self, world: World) -> ValidationScores:
         """With the model's present inference settings."""

@@ -10,7 +10,7 @@ from czsl_models.core.inputs import positions_among
 from czsl_models.core.model import Model
 from czsl_models.data.dataset import Pair, Split
 from czsl_models.data.splits.folds import subset
-from czsl_models.evaluation.scoring import Candidates, Scorer, embed_split
+from czsl_models.evaluation.scoring import Candidates, Features, Scorer
 
 PARTS = 5
 
@@ -32,9 +32,7 @@ def wrong_labels(model: Model[Any], pictures: Split) -> list[WrongLabel]:
         rows = order[part::PARTS]
         model.prepare(subset(pictures, [row for place, row in enumerate(order) if place % PARTS != part]))
         held_out = subset(pictures, rows)
-        scorer = Scorer(
-            model, embed_split(model, held_out), held_out.labels, Candidates(pairs, model.embed_pairs(pairs))
-        )
+        scorer = Scorer(model, Features(model, held_out), held_out.labels, Candidates(pairs, model.embed_pairs(pairs)))
         scores = torch.cat([chunk.cpu() for chunk in scorer.scores()])
         best, columns = scores.max(1)
         margins = best - scores[torch.arange(len(rows)), positions_among(pairs, held_out.labels)]

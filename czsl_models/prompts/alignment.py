@@ -12,8 +12,12 @@ RIDGE_PENALTY = 0.1
 class SharedSpace(nn.Module):
     """Turns the features of towers that already agree, such as CLIP's, into float32 unit vectors."""
 
+    def centre(self, features: Tensor) -> Tensor:
+        """Image features in the shared space, at their own length."""
+        return features.float()
+
     def image(self, features: Tensor) -> Tensor:
-        return F.normalize(features.float(), dim=-1)
+        return F.normalize(self.centre(features), dim=-1)
 
     def text(self, features: Tensor) -> Tensor:
         return F.normalize(features.float(), dim=-1)
@@ -28,8 +32,8 @@ class RidgeAlignment(SharedSpace):
         self.text_mean = nn.Buffer(torch.zeros(text_width))
         self.text_map = nn.Buffer(torch.zeros(text_width, image_width))
 
-    def image(self, features: Tensor) -> Tensor:
-        return super().image(features - self.image_mean)
+    def centre(self, features: Tensor) -> Tensor:
+        return features - self.image_mean
 
     def text(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):

@@ -23,7 +23,7 @@ class PromptEncoder:
         device = tower.words.device
         self._tower = tower
         self._count = len(prompts)
-        self._memory = 1e9 * gigabytes if gigabytes else _default_memory(device)
+        self._memory = prompt_budget(gigabytes, device)
         self._places = None
         if 1 < distributed.size() <= len(prompts):
             # Neighbours in sorted order share their prefixes, so they go to the same worker.
@@ -41,8 +41,9 @@ class PromptEncoder:
         return distributed.gather_with_gradient(features.float(), self._places, self._count)
 
 
-def _default_memory(device: torch.device) -> float:
-    if device.type == "cuda":
+def prompt_budget(gigabytes: float | None, device: torch.device) -> float:
+    """The bytes that --train.prompt-memory stands for."""
+    if device.type == "cuda" and not gigabytes:
         own_share = torch.cuda.get_per_process_memory_fraction(device)
         return float(GPU_SHARE * own_share * torch.cuda.get_device_properties(device).total_memory)
-    return 1e9 * CPU_GIGABYTES
+    return 1e9 * (gigabytes or CPU_GIGABYTES)

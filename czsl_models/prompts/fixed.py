@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from czsl_models.backbones.blocks import Adapters
 from czsl_models.backbones.towers import Backbone, WholeModel
+from czsl_models.core.dropout import SharedDropout
 from czsl_models.core.model import Primitives
 from czsl_models.core.settings import TrainConfig
 from czsl_models.data.dataset import Pair, Vocabulary, prompt_text
@@ -58,12 +59,12 @@ class NameVectors(nn.Module):
         super().__init__()
         self.states = nn.Parameter(torch.zeros(len(vocabulary.states), width))
         self.objects = nn.Parameter(torch.zeros(len(vocabulary.objects), width))
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = SharedDropout(dropout)
 
     def forward(self, texts: Tensor, owners: Primitives) -> Tensor:
         """`texts` are those of the pairs in `owners`, and then perhaps those of all states and all objects."""
-        states, objects = self.dropout(self.states), self.dropout(self.objects)
-        vectors = torch.cat([states[owners.states] + objects[owners.objects], states, objects])
+        names = self.dropout(torch.cat([self.states, self.objects]))
+        vectors = torch.cat([names[owners.states] + names[len(self.states) + owners.objects], names])
         return F.normalize(texts + vectors[: len(texts)])
 
 

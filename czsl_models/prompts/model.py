@@ -2,16 +2,19 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from czsl_models.backbones.extractors import is_timm_model
 from czsl_models.backbones.load import load_backbone
 from czsl_models.core.inputs import as_tensor, positions_among
 from czsl_models.core.model import Embedded, Model, Primitives
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary, prompt_text
+from czsl_models.errors import InputError
 from czsl_models.prompts.alignment import RidgeAlignment, SharedSpace
 from czsl_models.prompts.encoder import PromptEncoder
 from czsl_models.prompts.fixed import encode_texts
@@ -21,6 +24,11 @@ from czsl_models.prompts.packed import Prompt
 class PromptedModel(Model[Embedded]):
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
+        if is_timm_model(settings.backbone):
+            raise InputError(
+                f"{settings.model.name} needs a text tower, and {settings.backbone} has none. "
+                "Use a backbone that has one, such as --backbone ViT-B/32 or --backbone dinov2-gpt2."
+            )
         self.backbone = backbone = load_backbone(settings.backbone, settings.pictures.size, device)
         self.backbone_info = backbone.info
         self.space = SharedSpace() if backbone.aligned else RidgeAlignment(backbone.image.width, backbone.text.width)
@@ -33,7 +41,16 @@ class PromptedModel(Model[Embedded]):
         return PromptEncoder(prompts, self.backbone.text, self.settings.train.prompt_memory)
 
     def encode_words(self, texts: Sequence[str]) -> Tensor:
+        """The frozen tower's features of "a photo of TEXT": [texts, width]."""
         return encode_texts(self.backbone, texts, self.settings.train.prompt_memory)
+
+    def owners(self, pairs: Sequence[Pair]) -> Primitives:
+        """Each pair's state and object: [pairs]."""
+        return Primitives(*torch.tensor(pairs, device=self.device).T)
+
+    @cached_property
+    def seen_owners(self) -> Primitives:
+        return self.owners(self.vocabulary.seen)
 
     @torch.no_grad()
     def prepare(self, train: Split) -> None:
@@ -53,5 +70,5 @@ class PromptedModel(Model[Embedded]):
         wider = type(self)(self.settings, vocabulary, self.device).to(self.device).eval()
         weights = wider.state_dict()
         for name, trained in self.state_dict().items():
-            weights[name][: len(trained)] = trained
+            weights[name][tuple(map(slice, trained.shape))] = trained
         return wider

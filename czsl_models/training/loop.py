@@ -64,6 +64,7 @@ def train(
     for number in range(start.epochs + 1 if start else 1, epochs + 1):
         started = time.monotonic()
         losses = _train_epoch(model.train(), batches, updater, number, reporter) if batches else {}
+        distributed.copy_from_first(model.buffers())  # so that every worker validates the model that is saved
         closed, score = _validate(model.eval(), val, metric, names)
         epoch = Epoch(number=number, losses=losses, val=closed, score=score, seconds=time.monotonic() - started)
         trained.append(epoch)

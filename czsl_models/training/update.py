@@ -1,4 +1,4 @@
-"""One update of the weights, the same however its batch is divided among workers and passes."""
+"""One update of the weights, from a batch that is divided among workers and passes."""
 
 import math
 from contextlib import nullcontext
@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.parallel import DistributedDataParallel
 
 from czsl_models.core import distributed
+from czsl_models.core.dropout import seed_shared_dropout
 from czsl_models.core.model import Batch, Model, seed_everything
+from czsl_models.core.settings import Settings
 from czsl_models.errors import DivergedError
 from czsl_models.training.batches import Pass
 
@@ -33,11 +37,14 @@ class Updater:
     def step(self, number: int, passes: list[Pass]) -> dict[str, Tensor]:
         """Learn from one global batch, an objective at a time. Returns this worker's part of each mean loss."""
         losses: dict[str, Tensor] = {}
+        key = [self._model.settings.seed, number]  # all randomness follows from it, so a resume is exact
+        seed_shared_dropout(self._model, np.random.SeedSequence(key))
         for objective, optimizer in self._optimizers.items():
             self._model.zero_grad()
-            for batch, weight in passes:
+            for place, (batch, weight) in enumerate(passes, distributed.rank() * len(passes)):
+                seed_everything(int(np.random.SeedSequence([*key, place]).generate_state(1)[0]))
                 last = batch is passes[-1].batch
-                for name, loss in self._backward(replace(batch, objective=objective), number, weight, last).items():
+                for name, loss in self._backward(replace(batch, objective=objective), weight, last).items():
                     losses[name] = losses.get(name, 0) + weight * loss.detach()
             self._optimizer_step(optimizer, number)
         return losses
@@ -59,9 +66,7 @@ class Updater:
         for objective, optimizer in self._optimizers.items():
             optimizer.load_state_dict(stored[objective])
 
-    def _backward(self, batch: Batch, number: int, weight: float, last: bool) -> dict[str, Tensor]:
-        # Every pass of an update, on every worker and after any resume, draws the same dropout.
-        seed_everything(int(np.random.SeedSequence([self._model.settings.seed, number]).generate_state(1)[0]))
+    def _backward(self, batch: Batch, weight: float, last: bool) -> dict[str, Tensor]:
         with self._ddp.no_sync() if self._ddp and not last else nullcontext():
             with torch.autocast(self._model.device.type, torch.bfloat16, enabled=self._bfloat16):
                 losses: dict[str, Tensor] = (self._ddp or self._model)(batch)
@@ -70,18 +75,29 @@ class Updater:
 
     def _optimizer_step(self, optimizer: torch.optim.Optimizer, number: int) -> None:
         (group,) = optimizer.param_groups
-        if not nn.utils.clip_grad_norm_(group["params"], self._config.clip_norm).isfinite():
+        if not nn.utils.clip_grad_norm_(group["params"], self._config.clip_norm or math.inf).isfinite():
             raise DivergedError(f"the gradients are not finite at step {number + 1}; lower --train.learning-rate")
-        group["lr"] = self._config.learning_rate * schedule(number, self._steps, self._config.warmup)
+        group["lr"] = self._config.learning_rate * schedule(number, self._steps, self._model.settings)
         optimizer.step()
 
 
-def schedule(step: int, steps: int, warmup: float) -> float:
-    """The share of the full rate at a step counted from 0: a straight rise, then half a cosine."""
-    rise = math.ceil(warmup * steps)
-    if step < rise:
-        return (step + 1) / rise
-    return (1 + math.cos(math.pi * (step - rise) / (steps - rise))) / 2
+def schedule(step: int, steps: int, settings: Settings) -> float:
+    """The share of the full rate at a step counted from 0: a straight rise, and half a cosine or halvings."""
+    rise = math.ceil(settings.train.warmup * steps)
+    risen = min((step + 1) / rise, 1) if rise else 1
+    if every := settings.train.halve_every:
+        return math.ldexp(risen, -(step * settings.epochs // steps // every))
+    return risen if step < rise else (1 + math.cos(math.pi * (step - rise) / (steps - rise))) / 2
+
+
+def effect_of_passes(model: nn.Module) -> str | None:
+    """What dividing a batch among passes or workers changes in this model's update, if anything."""
+    modules = list(model.modules())
+    effects = {
+        "dropout masks": any(isinstance(module, _DropoutNd) and module.p for module in modules),
+        "batch statistics": any(isinstance(module, _BatchNorm) for module in modules),
+    }
+    return " and ".join(effect for effect, is_there in effects.items() if is_there) or None
 
 
 def has_bfloat16(device: torch.device) -> bool:

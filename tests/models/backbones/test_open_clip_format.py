@@ -10,7 +10,8 @@ from safetensors.torch import save_file
 from czsl_models.backbones.load import load_backbone
 from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.errors import InputError
-from tests.small import CLIP_CONFIG, CPU, save_clip, small_model
+from czsl_models.testing.stand_ins import CLIP_CONFIG, save_clip
+from tests.small import CPU, small_model
 
 
 def assert_equals_open_clip(model, reference):

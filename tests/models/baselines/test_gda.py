@@ -4,7 +4,7 @@ import torch
 
 import czsl
 from czsl_models import InputError
-from czsl_models.evaluation.scoring import embed_split
+from czsl_models.evaluation.scoring import Features
 from tests.platform.commands import read_json
 
 
@@ -28,8 +28,8 @@ def test_its_scores_are_those_of_the_plain_formula(make_model, dataset, shrinkag
     train, test = dataset.splits["train"], dataset.splits["test"]
     model.prepare(train)
     expected = torch.tensor(plain_scores(model.inputs(train), train.labels, model.inputs(test), pairs, shrinkage))
-    expected += weight * zero_shot.score(embed_split(zero_shot, test), zero_shot.embed_pairs(pairs))
-    found = model.score(embed_split(model, test), model.embed_pairs(pairs))
+    expected += weight * zero_shot.score(Features(zero_shot, test)[:], zero_shot.embed_pairs(pairs))
+    found = model.score(Features(model, test)[:], model.embed_pairs(pairs))
     torch.testing.assert_close(found, expected.log_softmax(1).float(), atol=2e-3, rtol=1e-3)
 
 

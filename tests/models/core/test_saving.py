@@ -8,9 +8,10 @@ from safetensors.torch import load_file
 
 from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.errors import InputError
-from czsl_models.evaluation.scoring import embed_split
+from czsl_models.evaluation.scoring import Features
+from czsl_models.testing.stand_ins import save_clip
 from tests.damage import change_a_digit, delete, zero_the_end
-from tests.small import CPU, save_clip, shake
+from tests.small import CPU, shake
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def folder(make_model, tmp_path):
 @torch.no_grad()
 def test_a_saved_model_reloads_to_the_same_scores(make_model, dataset, tmp_path, changes):
     def scores(model):
-        return model.score(embed_split(model, dataset.splits["test"]), model.embed_pairs(dataset.splits["test"].pairs))
+        return model.score(Features(model, dataset.splits["test"])[:], model.embed_pairs(dataset.splits["test"].pairs))
 
     model = shake(make_model(changes))
     save_model(SavedModel(model, {"closed": 0.5, "open": 1.5}), tmp_path)

@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 import pytest
 from PIL import Image
+from torchvision.transforms import v2
 
 from czsl_models.data import limits
 from czsl_models.data.images import Resize, check_picture, read_picture
@@ -69,6 +70,11 @@ def test_a_bad_picture_is_refused_with_its_cause(tmp_path, cause):
 def test_a_centre_crop_cuts_the_sides_and_a_whole_resize_keeps_them():
     assert np.array_equal(Resize(32, "center").apply(PICTURE), np.asarray(PICTURE)[:, 8:40])
     assert np.array_equal(np.asarray(Resize(24, "whole").apply(PICTURE))[6, 4::8, 0], [40, 100, 160])
+
+
+def test_imagenets_crop_is_torchvisions_resize_to_256_and_crop_to_224():
+    expected = v2.CenterCrop(224)(v2.Resize(256, v2.InterpolationMode.BICUBIC)(PICTURE))
+    assert np.array_equal(Resize(224, "imagenet").apply(PICTURE), expected)
 
 
 def colour_png(value):

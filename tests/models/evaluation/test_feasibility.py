@@ -14,7 +14,7 @@ from czsl_models.errors import InputError
 from czsl_models.evaluation import scoring
 from czsl_models.evaluation.feasibility import best_level, feasibility, thresholds
 from czsl_models.evaluation.metrics import compute_metrics
-from czsl_models.evaluation.scoring import KEPT, Candidates, Scorer, embed_candidates, embed_split
+from czsl_models.evaluation.scoring import KEPT, Candidates, Features, Scorer, embed_candidates
 from czsl_models.evaluation.word_vectors import read_word_vectors
 from tests.models.evaluation.test_metrics import EXPECTED, GOLDEN, find_flips
 
@@ -37,7 +37,9 @@ def test_one_pass_equals_filtering_at_each_threshold_and_finds_the_fields(monkey
     names = list(map(tuple, pairs.tolist()))
     table = torch.zeros(*(pairs.amax(0) + 1), dtype=torch.float64).index_put(pairs.unbind(1), columns)
     vocabulary = Vocabulary((), (), tuple(pair for pair, known in zip(names, seen, strict=True) if known))
-    as_given = SimpleNamespace(vocabulary=vocabulary, device=scores.device, score=lambda rows, _: rows)
+    as_given = SimpleNamespace(
+        vocabulary=vocabulary, device=scores.device, pictures_at_once=512, score=lambda rows, _: rows
+    )
     scorer = Scorer(as_given, scores, [names[label] for label in labels], Candidates(names, None))
     searched = []
     monkeypatch.setattr(scoring, "best_level", lambda flips: searched.extend(flips) or best_level(flips))
@@ -54,7 +56,7 @@ def test_one_pass_equals_filtering_at_each_threshold_and_finds_the_fields(monkey
 def test_the_filter_drops_an_absent_pair_and_a_dropped_label_is_a_miss(make_model, dataset):
     model, val, test = make_model(), dataset.splits["val"], dataset.splits["test"]
     (wanted,), (absent,) = (set(split.pairs) - set(model.vocabulary.seen) for split in (val, test))
-    scorer = Scorer(model, embed_split(model, val), val.labels, embed_candidates(model, val, "open"))
+    scorer = Scorer(model, Features(model, val)[:], val.labels, embed_candidates(model, val, "open"))
     table = torch.full((3, 3), inf, dtype=torch.float64)
     table[wanted], table[absent] = 0.9, 0.1
 

@@ -3,11 +3,13 @@ from dataclasses import replace
 import pytest
 import torch
 
+from czsl_models.core.saving import SavedModel
 from czsl_models.data.dataset import Vocabulary, candidates
 from czsl_models.evaluation import scoring
+from czsl_models.evaluation.assessor import Assessor
 from czsl_models.evaluation.known_names import in_vocabulary
 from czsl_models.evaluation.metrics import accuracy_at
-from czsl_models.evaluation.scoring import Scorer, embed_candidates, embed_split
+from czsl_models.evaluation.scoring import Features, Scorer, embed_candidates
 from tests.small import UNSEEN, shake
 
 
@@ -28,7 +30,7 @@ def test_the_closed_world_leaves_out_the_other_splits_unseen_pairs(dataset):
 def test_scoring_in_chunks_equals_the_best_of_the_whole_matrix(make_model, dataset, monkeypatch, world, scale):
     monkeypatch.setattr(scoring, "SCORES_AT_ONCE", 50)
     model, test = shake(make_model()), dataset.splits["test"]
-    features, pairs = embed_split(model, test), candidates(model.vocabulary, test.pairs, world)
+    features, pairs = Features(model, test)[:], candidates(model.vocabulary, test.pairs, world)
     scores = model.score(features, model.embed_pairs(pairs))
     scores = scores.exp() if scale == "probability" else scores
     flips = Scorer(model, features, test.labels, embed_candidates(model, test, world)).rank(2).flips(2, scale)
@@ -40,6 +42,23 @@ def test_scoring_in_chunks_equals_the_best_of_the_whole_matrix(make_model, datas
         ]
         assert flips.hits(bias).tolist() == hits
         assert accuracy_at(flips, bias).accuracy == pytest.approx(100 * sum(hits) / len(hits))
+
+
+@pytest.mark.parametrize("name", ["troika", "dfsp"])
+def test_large_features_are_streamed_in_the_models_chunks_to_the_same_results(make_model, dataset, monkeypatch, name):
+    def assessed():
+        assessor = Assessor(SavedModel(model, {}), dataset)
+        val = assessor.tune([], None)
+        return [each["open"].auc_exact for each in (val.results, assessor.test().results)] + [
+            assessor.saved.temperature
+        ]
+
+    model, sizes = shake(make_model({"model": {"name": name}})), []
+    held, embed = assessed(), model.embed
+    monkeypatch.setattr(scoring, "HELD_BYTES", 1000)
+    model.pictures_at_once, model.embed = 7, lambda inputs: (sizes.append(len(inputs)), embed(inputs))[1]
+    assert assessed() == pytest.approx(held, rel=1e-2)
+    assert max(sizes) == 7
 
 
 def test_other_data_is_matched_to_a_model_by_name(dataset):

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from czsl_models.evaluation.scoring import embed_split
+from czsl_models.evaluation.scoring import Features
 from czsl_models.prompts.alignment import RidgeAlignment
 
 
@@ -28,4 +28,4 @@ def test_cached_features_are_the_backbones_own(make_model, dataset):
     model, train = make_model(), dataset.splits["train"]
     for _ in ("filled", "read again"):
         cached = torch.tensor(model.backbone.extractor.features(train, model.resize))
-        torch.testing.assert_close(F.normalize(cached), embed_split(model, train))
+        torch.testing.assert_close(F.normalize(cached), Features(model, train)[:])

@@ -8,6 +8,9 @@ import torch.distributed as dist
 from czsl_models.backbones.load import load_backbone
 from czsl_models.core import distributed
 from czsl_models.core.results import SelectionMetric
+from czsl_models.core.settings import Settings
+from czsl_models.eva import EvaConfig
+from czsl_models.evaluation import scoring
 from czsl_models.training.batches import Batches
 from czsl_models.training.loop import Reporter, train, validate
 from czsl_models.training.update import Updater, schedule
@@ -28,17 +31,22 @@ CASES = [
     {"train.accumulation": 4, "train.prompt_memory": 1e-9, "train.recompute": True},
     *({"model": {"name": name}} for name in ("csp", "probe")),
     {"model": {"name": "scen", "hidden_width": 16, "code_width": 8}, "train.accumulation": 2},
+    # Without their dropout on pictures. Troika's batch statistics are over both workers' pictures.
+    {"model": {"name": "troika", "rank": 4, "adapter_dropout": 0, "traction_dropout": 0, "branch_dropout": 0}},
+    {"model": {"name": "cams", "rank": 4, "adapter_dropout": 0, "layer_dropout": 0, "branch_dropout": 0}},
+    {"model": {"name": "dfsp", "fusion_dropout": 0}, "train.accumulation": 2},
     {"model.text_to_image": False, "model.inter_modal": False, "model.intra_modal": False},
 ]
 
 
 def after_updates(clip, dataset, changes):
     """Batches of 7, which two workers share unevenly, and of 1, which leaves one worker without any."""
-    model = shake(small_model(clip, dataset, {"train.clip_norm": 1e6, **changes}))
+    model = shake(small_model(clip, dataset, {"train.clip_norm": None, **changes}))
     model.prepare(dataset.splits["train"])
     updater, batches = Updater(model.train(), steps=4), Batches(model, dataset.splits["train"])
     gradients, losses = [], []
-    for number, samples in enumerate([np.arange(3, 10), np.array([20])]):
+    fewest = 2 if model.settings.model.name == "troika" else 1
+    for number, samples in enumerate([np.arange(3, 10), np.arange(20, 20 + fewest)]):
         losses.append(distributed.total(updater.step(number, batches.passes(samples, 1))["loss"]))
         gradients.append(
             {name: weight.grad.clone() for name, weight in model.named_parameters() if weight.grad is not None}
@@ -74,6 +82,7 @@ def work(rank, clip, dataset, folder):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", store=dist.FileStore(str(folder / "rendezvous"), 2), rank=rank, world_size=2)
     _shared = load_backbone(clip, None, CPU)  # by all the models, while it is alive
+    scoring.HELD_BYTES = 10_000  # so that only the models which embed every token stream them
     updates = [after_updates(clip, dataset, changes) for changes in CASES]
     torch.save([*updates, feasible_scores(clip, dataset, folder)], folder / f"{rank}.pt")
     dist.destroy_process_group()
@@ -128,11 +137,18 @@ def test_gradients_are_clipped(clip, dataset):
     assert torch.nn.utils.get_total_norm(gradients.values()) == pytest.approx(0.25, rel=1e-4)
 
 
+def rates(changes):
+    return [schedule(step, 6, Settings(model=EvaConfig()).replace(changes)) for step in range(6)]
+
+
 def test_the_rate_rises_and_then_follows_a_cosine():
-    assert [schedule(step, 6, warmup=0.3) for step in range(6)] == pytest.approx(
-        [0.5, 1, 1, 0.8536, 0.5, 0.1464], abs=1e-4
-    )
-    assert schedule(0, 6, warmup=0) == 1
+    assert rates({"train.warmup": 0.3}) == pytest.approx([0.5, 1, 1, 0.8536, 0.5, 0.1464], abs=1e-4)
+    assert rates({"train.warmup": 0})[0] == 1
+
+
+def test_the_rate_halves_after_whole_epochs():
+    assert rates({"epochs": 3, "train.halve_every": 1, "train.warmup": 0}) == [1, 1, 0.5, 0.5, 0.25, 0.25]
+    assert rates({"epochs": 3, "train.halve_every": 2, "train.warmup": 0.3}) == [0.5, 1, 1, 1, 0.5, 0.5]
 
 
 def test_the_first_step_of_adam_is_the_warm_ups_first_rate(make_model, dataset):

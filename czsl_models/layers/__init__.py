@@ -1,0 +1,1 @@
+"""The trainable parts that Troika, DFSP and CAMS share."""

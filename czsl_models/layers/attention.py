@@ -1,0 +1,58 @@
+"""Attention and feed-forward layers that are trained from the start. Tokens are [batch, tokens, width]."""
+
+import torch
+import torch.nn.functional as F
+from open_clip.transformer import QuickGELU
+from torch import Tensor, nn
+
+HEAD_WIDTH = 64
+ALL_TOKENS = slice(None)
+
+
+class Attention(nn.Module):
+    """Either side may have a batch of one, for tokens that every picture shares. They are then projected only once."""
+
+    def __init__(self, width: int, heads: int | None = None, dropout: float = 0, bias: bool = True) -> None:
+        """Heads are 64 wide by default. `dropout` acts on the attention weights. `out` always has a bias."""
+        super().__init__()
+        self.heads = heads or (1 if width % HEAD_WIDTH else width // HEAD_WIDTH)
+        self.query, self.key, self.value = (nn.Linear(width, width, bias) for _ in range(3))
+        self.out = nn.Linear(width, width)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, tokens: Tensor, context: Tensor) -> Tensor:
+        output: Tensor = self.out(self.attend(self.query(tokens), self.key(context), self.value(context)))
+        return output
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """Between tokens that are projected already. The heads are joined, and not yet mapped by `out`."""
+        (batch,) = torch.broadcast_shapes(queries.shape[:1], keys.shape[:1])
+        queries, keys, values = (
+            torch.unflatten(each.expand(batch, -1, -1), 2, (self.heads, -1)).transpose(1, 2)
+            for each in (queries, keys, values)
+        )  # [batch, heads, tokens, head width]
+        attended = F.scaled_dot_product_attention(queries, keys, values, dropout_p=self.dropout.p * self.training)
+        return attended.transpose(1, 2).flatten(2)
+
+
+def feed_forward(width: int, dropout: float = 0) -> nn.Sequential:
+    """With its norm before it, and four times as wide inside."""
+    widen, narrow = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+    return nn.Sequential(nn.LayerNorm(width), widen, QuickGELU(), nn.Dropout(dropout), narrow)
+
+
+class TransformerLayer(nn.Module):
+    """Pre-norm self-attention with no mask, and a feed-forward network."""
+
+    def __init__(self, attention: Attention, dropout: float) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(attention.out.in_features)
+        self.attention = attention
+        self.feed_forward = feed_forward(attention.out.in_features, dropout)
+
+    def forward(self, tokens: Tensor, read: slice = ALL_TOKENS) -> Tensor:
+        """Only the tokens that are `read` are computed."""
+        normed = self.norm(tokens)
+        attended = tokens[:, read] + self.attention(normed[:, read], normed)
+        output: Tensor = attended + self.feed_forward(attended)
+        return output

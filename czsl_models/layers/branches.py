@@ -1,0 +1,76 @@
+"""What Troika and CAMS have in common: an adapted image tower, and a branch each for pairs, states and objects."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from czsl_models.core.model import Batch, Primitives
+from czsl_models.core.settings import Settings
+from czsl_models.data.dataset import Pair, Vocabulary
+from czsl_models.layers.adapters import TowerAdapters
+from czsl_models.layers.config import BranchesConfig
+from czsl_models.prompts.encoder import PromptEncoder
+from czsl_models.prompts.learned import SoftPrompts
+from czsl_models.prompts.model import PromptedModel
+
+
+class Branches(NamedTuple):
+    pairs: Tensor
+    states: Tensor
+    objects: Tensor
+
+
+class Candidates(NamedTuple):
+    texts: Branches  # unit vectors: [pairs, width], [states, width] and [objects, width]
+    owners: Primitives  # [pairs], each pair's state and object
+
+
+class BranchedModel(PromptedModel[Candidates]):
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
+        super().__init__(settings, vocabulary, device)
+        config = settings.model
+        assert isinstance(config, BranchesConfig)
+        self.prompts = SoftPrompts(self.backbone, vocabulary, config.prefix, config.token_dropout, shared_prefix=False)
+        self.adapters = TowerAdapters(self.backbone.image, config.image_blocks, config.rank, config.adapter_dropout)
+        if self.adapters.depth:
+            self.lower_blocks = self.backbone.lower_blocks(self.adapters.depth, settings.train.token_cache)
+
+    def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
+        return self.encoder(self.prompts.of_pairs(pairs))(self.prompts.table())
+
+    def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
+        return Candidates(self._texts(self._prompts_of(pairs)), self.owners(pairs))
+
+    def seen_texts(self) -> Branches:
+        return self._texts(self._seen_prompts)
+
+    def adapted_tokens(self, inputs: Tensor) -> list[Tensor]:
+        """After each adapted block: [batch, tokens, block width]."""
+        return self.adapters.forward(self.backbone.image, inputs, self.training and self.settings.train.recompute)
+
+    @cached_property
+    def _seen_prompts(self) -> PromptEncoder:
+        return self._prompts_of(self.vocabulary.seen)
+
+    def _prompts_of(self, pairs: Sequence[Pair]) -> PromptEncoder:
+        return self.encoder(self.prompts.of_pairs(pairs) + self.prompts.of_states() + self.prompts.of_objects())
+
+    def _texts(self, prompts: PromptEncoder) -> Branches:
+        texts = self.space.text(prompts(self.prompts.table()))
+        states, objects = len(self.vocabulary.states), len(self.vocabulary.objects)
+        return Branches(*texts.split([len(texts) - states - objects, states, objects]))
+
+
+def branch_losses(logits: Branches, batch: Batch, primitive_weight: float) -> dict[str, Tensor]:
+    """The three cross-entropies, and under `loss` their weighted sum."""
+    pair, state, obj = map(F.cross_entropy, logits, (batch.pairs, batch.states, batch.objects))
+    return {"loss": pair + primitive_weight * (state + obj), "pair": pair, "state": state, "object": obj}
+
+
+def primitives_log_probability(logits: Branches, owners: Primitives) -> Tensor:
+    """The log of `p(state) p(object)` for each candidate: [batch, pairs]."""
+    return logits.states.log_softmax(1)[:, owners.states] + logits.objects.log_softmax(1)[:, owners.objects]
