@@ -1,12 +1,15 @@
 """Every recipe and study, by name."""
 
+from czsl_models.cams import paper as cams
 from czsl_models.core.model_config import MODELS
 from czsl_models.core.papers import Recipe, Study
+from czsl_models.dfsp import paper as dfsp
 from czsl_models.errors import InputError, suggest
 from czsl_models.eva import paper as eva
 from czsl_models.scen import paper as scen
+from czsl_models.troika import paper as troika
 
-RECIPES = eva.RECIPES | scen.RECIPES
+RECIPES = eva.RECIPES | scen.RECIPES | troika.RECIPES | dfsp.RECIPES | cams.RECIPES
 STUDIES = eva.STUDIES | scen.STUDIES
 
 

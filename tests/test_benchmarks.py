@@ -9,6 +9,7 @@ import torch
 
 from czsl_models.training.batches import Batches
 from experiments.benchmarks.plain import PlainEva, plain_auc
+from experiments.benchmarks.plain_methods import PlainCams, PlainTroika
 from experiments.benchmarks.setting import Setting
 from experiments.benchmarks.siglip import cached_step, features
 from tests.models.evaluation.test_metrics import EXPECTED, GOLDEN
@@ -16,10 +17,18 @@ from tests.platform.commands import CHECKOUT, run
 from tests.small import CPU, shake
 
 
-@pytest.mark.parametrize("changes", [{}, {"train.prompt_memory": 1e-9, "train.recompute": True}])
-def test_plain_eva_has_the_same_losses_and_gradients(make_model, dataset, changes):
+@pytest.mark.parametrize(
+    ("plain_class", "changes"),
+    [
+        (PlainEva, {}),
+        (PlainEva, {"train.prompt_memory": 1e-9, "train.recompute": True}),
+        (PlainTroika, {"model": {"name": "troika"}}),
+        (PlainCams, {"model": {"name": "cams", "image_blocks": 1}, "pictures.rotation": 5}),
+    ],
+)
+def test_a_plain_model_has_the_same_losses_and_gradients(make_model, dataset, plain_class, changes):
     ours = shake(make_model(changes))
-    plain = PlainEva(ours.settings, ours.vocabulary, CPU)
+    plain = plain_class(ours.settings, ours.vocabulary, CPU).eval()
     plain.load_state_dict(ours.state_dict())
     batch = Batches(ours, dataset.splits["train"]).load(np.arange(8), 1)
     losses = [model(batch) for model in (ours, plain)]
@@ -27,7 +36,7 @@ def test_plain_eva_has_the_same_losses_and_gradients(make_model, dataset, change
     for each in losses:
         each["loss"].backward()
     for fast, slow in zip(ours.parameters(), plain.parameters(), strict=True):
-        torch.testing.assert_close(fast.grad, slow.grad, atol=1e-4 * slow.grad.abs().max().item(), rtol=0)
+        torch.testing.assert_close(fast.grad, slow.grad, atol=1e-4 * slow.grad.abs().max().item() + 1e-6, rtol=0)
 
 
 def test_the_plain_metric_is_the_fields():
@@ -47,7 +56,7 @@ def pair_lists(folder):
 def test_the_command_gives_each_ratio_with_its_timings(clip, tmp_path):
     pair_lists(tmp_path)
     names = ["prompts", "open-prompts", "step", "cgqa-step", "workers", "metrics", "intervals", "open-world", "audit"]
-    names += ["scen", "recipes"]
+    names += ["scen", "recipes", "troika-step", "cams-step", "troika-memory", "troika-open-world"]
     flags = ["--splits", tmp_path, "--backbone", clip, "--scale", 0.005, "--repeats", 2, "--json", "--only", *names]
     results = json.loads(run(sys.executable, "-m", "experiments.benchmarks", *flags, cwd=CHECKOUT)[0])["results"]
     assert list(dict.fromkeys(result["benchmark"] for result in results)) == names

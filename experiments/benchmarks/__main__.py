@@ -13,7 +13,7 @@ from czsl_models.core.model import best_device
 from czsl_models.errors import InputError, suggest
 from czsl_platform.cli.main import exit_code
 from czsl_platform.cli.output import print_json
-from experiments.benchmarks import audit, export, long_trial, memory, scoring, siglip, start_up, training
+from experiments.benchmarks import audit, export, long_trial, memory, methods, scoring, siglip, start_up, training
 from experiments.benchmarks.measuring import Result
 from experiments.benchmarks.setting import Setting
 
@@ -23,6 +23,10 @@ BENCHMARKS: dict[str, Callable[[Setting], list[Result]]] = {
     "step": training.step,
     "cgqa-step": training.cgqa_step,
     "workers": training.workers,
+    "troika-step": methods.troika_step,
+    "cams-step": methods.cams_step,
+    "troika-memory": methods.troika_memory,
+    "troika-open-world": methods.troika_open_world,
     "features": siglip.features,
     "cached-step": siglip.cached_step,
     "export": export.beside_predict,

@@ -29,10 +29,10 @@ class PlainEva(Eva):
         self.backbone = replace(self.backbone, network=Towers(plain, self.backbone.text, self.backbone.tokenizer))
 
     def encoder(self, prompts: Sequence[Prompt]) -> PromptEncoder:
-        return _PlainEncoder(prompts, self.backbone.text)
+        return PlainEncoder(prompts, self.backbone.text)
 
 
-class _PlainEncoder(PromptEncoder):
+class PlainEncoder(PromptEncoder):
     def __init__(self, prompts: Sequence[Prompt], tower: TextTower) -> None:
         self._tower = tower
         self._tokens = torch.tensor([(*each, *[0] * (TOKENS - len(each))) for each in prompts]).to(tower.words.device)

@@ -1,0 +1,59 @@
+"""CAMS's network."""
+
+from typing import cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from czsl_models.backbones.towers import block_width
+from czsl_models.cams.config import CamsConfig
+from czsl_models.cams.latents import Branch, GatedCrossAttention
+from czsl_models.core.dropout import SharedDropout
+from czsl_models.core.model import Batch
+from czsl_models.core.settings import Settings
+from czsl_models.data.dataset import Vocabulary
+from czsl_models.layers.branches import BranchedModel, Branches, Candidates, branch_losses, primitives_log_probability
+
+
+class Cams(BranchedModel):
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
+        super().__init__(settings, vocabulary, device)
+        config, tower = self.config, self.backbone.image
+        width = block_width(tower)
+        self.latents = nn.Parameter(torch.randn(config.latents, width))
+        self.latent_dropout = SharedDropout(config.latent_dropout)
+        self.reader = GatedCrossAttention(width, config.layer_dropout)  # one for all blocks
+        self.branches = nn.ModuleList(Branch(width, tower.width, config) for _ in Branches._fields)
+        self.branch_norm = nn.LayerNorm(width)
+        self.logit_scale = nn.Parameter(torch.tensor([self.backbone.logit_scale]))  # T, and not its logarithm
+
+    @property
+    def config(self) -> CamsConfig:
+        return cast(CamsConfig, self.settings.model)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        features, texts = self.embed(batch.inputs), self.seen_texts()
+        with torch.autocast(self.device.type, enabled=False):
+            global_logits, logits = self.logits(features, texts)
+            losses = branch_losses(logits, batch, self.config.primitive_weight)
+            global_loss = F.cross_entropy(global_logits, batch.pairs)
+            return {**losses, "loss": losses["loss"] + global_loss, "global": global_loss}
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        """The tower's own feature, and then the pair, state and object branches': unit vectors, [batch, 4, width]."""
+        outputs, latents = self.adapted_tokens(inputs), self.latent_dropout(self.latents)[None]
+        for tokens in outputs:
+            latents = self.reader(latents, tokens)
+        branches = (F.normalize(branch(latents, self.branch_norm).float()) for branch in self.branches)
+        return torch.stack([self.space.image(self.backbone.image.features(outputs[-1])), *branches], dim=1)
+
+    def score(self, features: Tensor, candidates: Candidates) -> Tensor:
+        global_logits, logits = self.logits(features, candidates.texts)
+        mixed = torch.lerp(logits.pairs, global_logits, self.config.global_weight)
+        return (mixed + primitives_log_probability(logits, candidates.owners).exp()).log_softmax(1)
+
+    def logits(self, features: Tensor, texts: Branches) -> tuple[Tensor, Branches]:
+        """Of the tower's own feature against the pairs, and of each branch against its prompts."""
+        own, *branches = (self.logit_scale * features).unbind(1)
+        return own @ texts.pairs.T, Branches(*(image @ text.T for image, text in zip(branches, texts, strict=True)))

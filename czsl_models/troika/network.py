@@ -1,0 +1,81 @@
+"""Troika's network."""
+
+from typing import cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from czsl_models.core.model import Batch
+from czsl_models.core.settings import Settings
+from czsl_models.data.dataset import Vocabulary
+from czsl_models.layers.batch_norm import BatchNorm
+from czsl_models.layers.branches import BranchedModel, Branches, Candidates, branch_losses, primitives_log_probability
+from czsl_models.prompts.encoder import prompt_budget
+from czsl_models.troika.config import TroikaConfig
+from czsl_models.troika.traction import Context, Traction
+
+CPU_PROMPTS, GPU_PROMPTS = 64, 512  # in a chunk. The memory settings must not change it, since it lays out the dropout
+ACTIVATION_BYTES = 100  # kept for the backward pass, for each picture, prompt, layer and unit of width, in float32
+
+
+class Troika(BranchedModel):
+    pictures_at_once = 32
+
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
+        super().__init__(settings, vocabulary, device)
+        config, width = self.config, self.backbone.image.width
+        self.state_branch, self.object_branch = (_disentangler(width, config.branch_dropout) for _ in range(2))
+        self.traction = Traction(width, config.traction_layers, config.traction_dropout)
+
+    @property
+    def config(self) -> TroikaConfig:
+        return cast(TroikaConfig, self.settings.model)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        logits = self.logits(self.embed(batch.inputs), self.seen_texts())
+        return branch_losses(logits, batch, self.config.primitive_weight)
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        """The picture's feature and then its patches', [batch, tokens, width]."""
+        return self.space.centre(self.backbone.image.token_features(self.adapted_tokens(inputs)[-1]))
+
+    def pooled(self, features: Tensor) -> Tensor:
+        return features[:, 0]
+
+    def score(self, features: Tensor, candidates: Candidates) -> Tensor:
+        logits = self.logits(features, candidates.texts)
+        primitives = primitives_log_probability(logits, candidates.owners)
+        if self.config.score_form == "logit":
+            return (logits.pairs + primitives.exp()).log_softmax(1)
+        return torch.logaddexp(logits.pairs.log_softmax(1), primitives)
+
+    def logits(self, tokens: Tensor, texts: Branches) -> Branches:
+        """Each branch's image feature against its prompts, as each picture has drawn them: [batch, prompts]."""
+        pooled, contexts = self.pooled(tokens), self.traction.contexts(tokens)
+        images = pooled, self.state_branch(pooled), self.object_branch(pooled)
+        recomputed = self._prompts_to_recompute(len(tokens), sum(map(len, texts))) if self.training else 0
+        logits = []
+        for image, branch in zip(images, texts, strict=True):
+            unit, parts = F.normalize(image.float()), []
+            for chunk in branch.split(CPU_PROMPTS if branch.is_cpu else GPU_PROMPTS):
+                work = self._cosines, unit, chunk, contexts
+                parts.append(checkpoint(*work, use_reentrant=False) if recomputed > 0 else self._cosines(*work[1:]))
+                recomputed -= len(chunk)
+            logits.append(self.backbone.logit_scale * torch.cat(parts, dim=1))
+        return Branches(*logits)
+
+    def _cosines(self, images: Tensor, texts: Tensor, contexts: list[Context]) -> Tensor:
+        """Not a matrix product, which autocast would round."""
+        return (self.traction.forward(texts, contexts) * images[:, None]).sum(2)
+
+    def _prompts_to_recompute(self, pictures: int, prompts: int) -> int:
+        """Those whose activations do not fit --train.prompt-memory."""
+        each = ACTIVATION_BYTES * pictures * self.config.traction_layers * self.backbone.image.width
+        each //= 2 if torch.is_autocast_enabled(self.device.type) else 1
+        return prompts - int(prompt_budget(self.settings.train.prompt_memory, self.device) / each)
+
+
+def _disentangler(width: int, dropout: float) -> nn.Module:
+    return nn.Sequential(nn.Linear(width, width), BatchNorm(width), nn.ReLU(), nn.Dropout(dropout))
