@@ -1,12 +1,21 @@
-"""The manual's model, as a class and as a module's source."""
+"""The manual's models, as classes and as a module's source."""
 
 import re
 from pathlib import Path
 
-(SOURCE,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/own-model.md").read_text(), re.DOTALL)
+PAGE = (Path(__file__).parents[1] / "docs/own-model.md").read_text()
+SOURCE, VARIANT, PARTS, SUITE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+
+
+def defined(source, name):
+    """A new class each time, as if a notebook had defined it."""
+    exec(source, names := {"__name__": "__main__"})
+    return names[name]
 
 
 def composer():
-    """A new class each time, as if a notebook had defined it."""
-    exec(SOURCE, names := {"__name__": "__main__"})
-    return names["Composer"]
+    return defined(SOURCE, "Composer")
+
+
+def variant_of_eva():
+    return defined(VARIANT, "MarginEva")

@@ -1,38 +1,22 @@
 """Small stand-ins for a backbone and a data set."""
 
-import csv
 import json
 import string
 from contextlib import contextmanager
 
 import numpy as np
-import open_clip
 import torch
-from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from czsl_models.core.model import build_model
 from czsl_models.core.settings import Settings
 from czsl_models.eva import EvaConfig
+from czsl_models.testing import stand_ins
+from czsl_models.testing.stand_ins import save_clip
 
 CPU = torch.device("cpu")
-CLIP_CONFIG = {
-    "embed_dim": 24,
-    "quick_gelu": True,
-    "vision_cfg": {"image_size": 16, "patch_size": 8, "layers": 2, "width": 48, "head_width": 16},
-    "text_cfg": {"context_length": 16, "layers": 2, "width": 32, "heads": 2},
-}
-COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
-PATTERNS = ("stripes", "bars", "dots")
+COLOURS, PATTERNS = list(stand_ins.COLOURS)[:3], list(stand_ins.PATTERNS)[:3]
 UNSEEN = {"val": ("red", "bars"), "test": ("green", "dots")}
-
-
-def save_clip(folder, seed=0, config=CLIP_CONFIG):
-    folder.mkdir(exist_ok=True)
-    torch.manual_seed(seed)
-    save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
-    return f"local-dir:{folder}"
 
 
 def save_lasting_clip(folder):
@@ -47,21 +31,7 @@ def save_lasting_clip(folder):
 
 
 def save_pictures(folder):
-    random = np.random.default_rng(0)
-    y, x = np.indices((16, 16)) // 2 % 2
-    masks = dict(zip(PATTERNS, (y, x, x * y), strict=True))
-    rows = [("path", "state", "object", "split")]
-    for split, count in {"train": 6, "val": 5, "test": 5}.items():
-        pairs = [
-            (c, p) for c in COLOURS for p in PATTERNS if (c, p) not in UNSEEN.values() or UNSEEN.get(split) == (c, p)
-        ]
-        for colour, pattern in pairs * count:
-            pixels = masks[pattern][..., None] * COLOURS[colour] + random.normal(30, 60, (16, 16, 3))
-            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{len(rows)}.png")
-            rows.append((f"{len(rows)}.png", colour, pattern, split))
-    with (folder / "labels.csv").open("w", newline="") as file:
-        csv.writer(file).writerows(rows)
-    return folder
+    return stand_ins.save_pictures(folder, 3, {split: [pair] for split, pair in UNSEEN.items()})
 
 
 def small_model(clip, dataset, changes):

@@ -30,7 +30,21 @@ class Candidates:
     whole_grid: bool  # whether they are every state with every object, state by state
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """What a step's losses are made of. All but the logits are unit vectors."""
+
+    images: Tensor  # [batch, width]
+    variants: Tensor  # [batch, experts, width]
+    pairs: Tensor  # [seen pairs, width], the texts
+    states: Tensor  # [states, width]; with no rows if neither affinity is on
+    objects: Tensor  # [objects, width]; likewise
+    logits: Tensor  # [batch, seen pairs]
+
+
 class Eva(PromptedModel[Candidates]):
+    adapter_class: type[Adapter] = Adapter
+
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
         image, text = self.backbone.image, self.backbone.text
@@ -54,25 +68,27 @@ class Eva(PromptedModel[Candidates]):
         return cast(EvaConfig, self.settings.model)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        config, vocabulary = self.config, self.vocabulary
         pooled = self._pool(batch.inputs, self.settings.train.recompute)
-        texts = self._unit_texts(self._encode_training_prompts(), self._seen_owners)
-        seen_texts, primitive_texts = texts.tensor_split([len(vocabulary.seen)])
-
+        texts = self._unit_texts(self._encode_training_prompts(), self.seen_owners)
+        seen = len(self.vocabulary.seen)
+        pairs, states, objects = texts.tensor_split([seen, seen + len(self.vocabulary.states)])
         with torch.autocast(self.device.type, enabled=False):
             images = self._project(pooled.output)[:, 0]
-            logits = self.backbone.logit_scale * images @ seen_texts.T
-            parts = {"pair": equations.pair_loss(logits, batch.pairs)}
-            if config.text_to_image:
-                log_probs = self._primitive_log_probs(logits, self._seen_owners)
-                parts["state"] = equations.primitive_loss(log_probs.states, batch.states)
-                parts["object"] = equations.primitive_loss(log_probs.objects, batch.objects)
-            if config.uses_variants:
-                variants = self.variants(pooled)
-                state_texts, object_texts = primitive_texts.tensor_split([len(vocabulary.states)])
-                parts["state_variant"] = self._variant_loss(variants, images, state_texts, batch.states)
-                parts["object_variant"] = self._variant_loss(variants, images, object_texts, batch.objects)
-            return {"loss": equations.total_loss(parts, config), **parts}
+            logits = self.backbone.logit_scale * images @ pairs.T
+            variants = self.variants(pooled) if self.config.uses_variants else images[:, None]
+            return self.losses(batch, Encoded(images, variants, pairs, states, objects, logits))
+
+    def losses(self, batch: Batch, encoded: Encoded) -> dict[str, Tensor]:
+        """The objective under `loss`, and its parts. It is called in float32."""
+        parts = {"pair": equations.pair_loss(encoded.logits, batch.pairs)}
+        if self.config.text_to_image:
+            log_probs = self._primitive_log_probs(encoded.logits, self.seen_owners)
+            parts["state"] = equations.primitive_loss(log_probs.states, batch.states)
+            parts["object"] = equations.primitive_loss(log_probs.objects, batch.objects)
+        if self.config.uses_variants:
+            parts["state_variant"] = self._variant_loss(encoded, encoded.states, batch.states)
+            parts["object_variant"] = self._variant_loss(encoded, encoded.objects, batch.objects)
+        return {"loss": equations.total_loss(parts, self.config), **parts}
 
     def variants(self, pooled: LastBlock) -> Tensor:
         """The pooled token with each expert's output in turn: [batch, experts, width]. Without adapters, just one."""
@@ -85,12 +101,12 @@ class Eva(PromptedModel[Candidates]):
         return self._project(self._pool(inputs).output)[:, 0]
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
-        return self.candidates(pairs, self._unit_texts(self.encode_pairs(pairs), self._owners(pairs)))
+        return self.candidates(pairs, self._unit_texts(self.encode_pairs(pairs), self.owners(pairs)))
 
     def candidates(self, pairs: Sequence[Pair], texts: Tensor) -> Candidates:
         names = self.vocabulary
         whole_grid = len(pairs) == len(names.states) * len(names.objects) and list(pairs) == names.grid()
-        return Candidates(texts, self._owners(pairs), whole_grid)
+        return Candidates(texts, self.owners(pairs), whole_grid)
 
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
         if self.config.prompts != "fixed":
@@ -138,17 +154,11 @@ class Eva(PromptedModel[Candidates]):
         names = (*self.vocabulary.states, *self.vocabulary.objects) if self.config.uses_variants else ()
         return self._fixed_texts([*pair_texts(self.vocabulary, self.vocabulary.seen), *map(prompt_text, names)], True)
 
-    @cached_property
-    def _seen_owners(self) -> Primitives:
-        return self._owners(self.vocabulary.seen)
-
-    def _owners(self, pairs: Sequence[Pair]) -> Primitives:
-        return Primitives(*torch.tensor(pairs, device=self.device).T)
-
     def _adapters_for(self, tower: ImageTower | TextTower, blocks: int | None, scale: float) -> nn.ModuleList:
         config, depth = self.config, len(tower.blocks)
         count = min(depth if blocks is None else blocks, depth) if config.adapters else 0
-        return nn.ModuleList(Adapter(block_width(tower), config, config.adapter_scale or scale) for _ in range(count))
+        width, scale = block_width(tower), config.adapter_scale or scale
+        return nn.ModuleList(self.adapter_class(width, config, scale) for _ in range(count))
 
     def _pool(self, inputs: Tensor, recompute: bool = False) -> LastBlock:
         """Pictures whose tokens are not cached get the very tokens that the cache would have."""
@@ -181,6 +191,6 @@ class Eva(PromptedModel[Candidates]):
             equations.primitive_log_probs(logits, owners.objects, objects, self.log_tau[1], literal),
         )
 
-    def _variant_loss(self, variants: Tensor, images: Tensor, texts: Tensor, labels: Tensor) -> Tensor:
-        chosen = equations.select_variant(variants, texts[labels], images, self.config)
+    def _variant_loss(self, encoded: Encoded, texts: Tensor, labels: Tensor) -> Tensor:
+        chosen = equations.select_variant(encoded.variants, texts[labels], encoded.images, self.config)
         return equations.variant_loss(chosen, texts, labels, self.backbone.logit_scale)

@@ -1,6 +1,6 @@
 """The experiments of EVA's paper. The published figures are from its tables 1 and 3."""
 
-from czsl_models.core.papers import CGQA, MIT_STATES, UT_ZAPPOS, Changes, Figures, Recipe, Study
+from czsl_models.core.papers import BEST_EPOCH, FEASIBILITY, Changes, Figures, Recipe, Study, clip_recipe
 
 DEPARTURES = (
     "Eq. 7 and 8 are read as a softmax, since their literal loss has no lower bound.",
@@ -8,34 +8,24 @@ DEPARTURES = (
     "a centre crop, with flips, perspective and rotation.",
     "The paper gives no scale for the adapters' output, and it is 1 here. Other CLIP adapters use 0.1, which did "
     "worse on validation in all of SigLIP's blocks. Neither has been tried on CLIP; --model.adapter-scale sets it.",
-    "The epoch with the best validation auc_exact is kept.",
-    "Feasibility comes from the backbone's text features, unless --word-vectors is given. Earlier work uses GloVe.",
+    BEST_EPOCH,
+    FEASIBILITY,
+)
+NO_PRIMITIVE_PROMPTS = (
+    "The rows without alignment learn only the pairs' prompts. The paper's baseline also learns prompts for states "
+    "and objects (section 4.3), but does not say by what loss."
 )
 
 
-def _recipe(data: str, shape: tuple[int, int, int], decay: float, closed: Figures, filtered: Figures) -> Recipe:
-    settings: Changes = {
-        "data": data,
-        "backbone": "ViT-L-14-quickgelu/openai",
-        "epochs": 20,
-        "train.learning_rate": 1e-4,
-        "train.weight_decay": decay,
-        "train.batch_size": 64,
-        "pictures.crop": "center",
-        "pictures.perspective": 0.5,
-        "pictures.rotation": 5.0,
-    }
-    return Recipe("eva", settings, shape, {"closed": closed, "feasible": filtered}, DEPARTURES)
+def _recipe(data: str, decay: float, closed: Figures, filtered: Figures) -> Recipe:
+    settings: Changes = {"epochs": 20, "train.learning_rate": 1e-4, "train.weight_decay": decay}
+    return clip_recipe("eva", data, settings, closed, filtered, DEPARTURES)
 
 
 RECIPES = {
-    "eva-mit-states": _recipe(
-        "mit-states", MIT_STATES, 1e-4, Figures(51.2, 55.0, 41.0, 24.0), Figures(50.8, 23.2, 22.8, 9.4)
-    ),
-    "eva-ut-zappos": _recipe(
-        "ut-zappos", UT_ZAPPOS, 5e-4, Figures(71.2, 79.6, 60.2, 50.2), Figures(71.6, 66.5, 54.2, 40.2)
-    ),
-    "eva-cgqa": _recipe("cgqa", CGQA, 1e-4, Figures(47.1, 44.6, 36.9, 18.8), Figures(46.9, 13.3, 17.9, 5.6)),
+    "eva-mit-states": _recipe("mit-states", 1e-4, Figures(51.2, 55.0, 41.0, 24.0), Figures(50.8, 23.2, 22.8, 9.4)),
+    "eva-ut-zappos": _recipe("ut-zappos", 5e-4, Figures(71.2, 79.6, 60.2, 50.2), Figures(71.6, 66.5, 54.2, 40.2)),
+    "eva-cgqa": _recipe("cgqa", 1e-4, Figures(47.1, 44.6, 36.9, 18.8), Figures(46.9, 13.3, 17.9, 5.6)),
 }
 
 
@@ -55,6 +45,7 @@ STUDIES = {
             "+ alignment": {"model.adapters": False, **_ALIGNED},
             "both": {"model.adapters": True, **_ALIGNED},
         },
+        (NO_PRIMITIVE_PROMPTS,),
     ),
     "eva-table-5a": Study("eva", {f"r = {rank}": {"model.rank": rank} for rank in (8, 16, 32, 64, 128)}),
     "eva-table-5b": Study("eva", {f"K = {k}": {"model.top_k": k} for k in (0, 1, 2, 4, 8)}),
@@ -73,5 +64,6 @@ STUDIES = {
             "+ inter-modal": _with("text_to_image", "inter_modal"),
             "+ intra-modal": _ALIGNED,
         },
+        (NO_PRIMITIVE_PROMPTS,),
     ),
 }

@@ -1,10 +1,11 @@
 """The experiments of SCEN's paper. Its tables disagree with each other; the figures are from tables 2 and 3."""
 
-from czsl_models.core.papers import MIT_STATES, UT_ZAPPOS, Changes, Figures, Recipe, Study
+from czsl_models.core.papers import SHAPES, Changes, Figures, Recipe, Study
 
 OLD_CGQA = (453, 870, 6963)  # not today's split, so the published row is never shown beside results on that
 DEPARTURES = (
-    "ResNet-18's features are 512 wide, where the paper says 1024. They are of a centre crop.",
+    "ResNet-18's features are 512 wide, where the paper says 1024.",
+    "The paper gives no preprocessing: the field's resize to 256 and centre crop, with a bicubic filter.",
     "The paper gives no temperature or hidden width: 0.1 on unit vectors, and 512.",
     "The generator minimises -log D, in place of log(1 - D).",
     "The rate warms up and decays along a cosine, with weight decay and clipping.",
@@ -19,14 +20,14 @@ def _recipe(data: str, shape: tuple[int, int, int], epochs: int, beta: float, cl
         "epochs": epochs,
         "model.transition_weight": beta,
         "train.learning_rate": 4e-5,
-        "pictures.crop": "center",
+        "pictures.crop": "imagenet",
     }
     return Recipe("scen", settings, shape, {"closed": closed}, DEPARTURES)
 
 
 RECIPES = {
-    "scen-mit-states": _recipe("mit-states", MIT_STATES, 800, 0.5, Figures(29.9, 25.2, 18.4, 5.3)),
-    "scen-ut-zappos": _recipe("ut-zappos", UT_ZAPPOS, 500, 0.1, Figures(63.5, 63.1, 47.8, 32.0)),
+    "scen-mit-states": _recipe("mit-states", SHAPES["mit-states"], 800, 0.5, Figures(29.9, 25.2, 18.4, 5.3)),
+    "scen-ut-zappos": _recipe("ut-zappos", SHAPES["ut-zappos"], 500, 0.1, Figures(63.5, 63.1, 47.8, 32.0)),
     "scen-cgqa": _recipe("cgqa", OLD_CGQA, 1000, 0.1, Figures(28.9, 12.1, 12.4, 2.9)),
 }
 

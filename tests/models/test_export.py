@@ -23,11 +23,12 @@ from czsl_models.export import export_onnx
 from czsl_models.export_check import MismatchError, largest_difference, open_session
 from czsl_models.export_graph import trace
 from czsl_models.prediction import Prediction, Predictor
+from czsl_models.testing.stand_ins import CLIP_CONFIG, save_clip
 from czsl_platform.cli.main import main
 from experiments.benchmarks.export import beside_predict
 from experiments.benchmarks.setting import Setting
 from tests.own_model import SOURCE
-from tests.small import CLIP_CONFIG, CPU, save_clip, shake
+from tests.small import CPU, shake
 from tests.test_benchmarks import pair_lists
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the ten lines import onnxruntime, here or in another process
@@ -121,6 +122,15 @@ def test_a_whole_eva_routes_each_picture_anew_and_has_no_text_tower(saved_with, 
     graph = onnx.load("model.onnx").graph
     assert sum(np.prod(weights.dims) for weights in graph.initializer) < saved.model.backbone.text.words.numel() / 10
     assert os.fsencode(Path(czsl_models.__file__).parent) not in Path("model.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "model", [{"name": "troika", "traction_layers": 1}, {"name": "cams"}, {"name": "dfsp"}], ids=str
+)
+def test_the_models_that_read_every_token(saved_with, one_block, pictures, model):
+    saved = saved_with(model["name"], one_block, {"model": model, "pictures.crop": "imagenet"})
+    assert export() == 0
+    assert_as_predict(Predictor(saved), pictures)
 
 
 def test_a_cheap_eva_on_siglip_takes_listed_pairs_and_new_words(saved_with, siglip, pictures):

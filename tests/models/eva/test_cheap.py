@@ -16,7 +16,7 @@ from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import Split
 from czsl_models.data.load import load_pictures
 from czsl_models.data.splits.folds import make_folds
-from czsl_models.evaluation.scoring import embed_split
+from czsl_models.evaluation.scoring import Features
 from czsl_models.prompts.fixed import encode_texts
 from czsl_models.training.batches import Batches
 from tests.small import CPU, shake, small_model
@@ -51,7 +51,7 @@ def test_cached_and_uncached_training_make_the_same_update_and_features(cheap, d
     assert (cached.inputs.ndim, uncached.inputs.ndim) == (3, 4)
     assert with_cache[0].keys() == {"loss", "pair", "state", "object", "state_variant", "object_variant"}
     torch.testing.assert_close(with_cache, without, atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(*(embed_split(model, dataset.splits["val"]) for model in models))
+    torch.testing.assert_close(*(Features(model, dataset.splits["val"])[:] for model in models))
 
 
 def test_a_cached_step_runs_no_block_beneath_the_adapters(cheap, dataset):

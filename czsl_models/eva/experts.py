@@ -1,0 +1,74 @@
+"""The experts of an adapter (EVA eq. 2). Tokens are [tokens, width]."""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from czsl_models.eva.config import EvaConfig
+
+
+class Experts(nn.Module, ABC):
+    """Some experts of one kind. A subclass need only say what each gives."""
+
+    def __init__(self, count: int, width: int, config: EvaConfig) -> None:
+        super().__init__()
+        self.count = count
+
+    @abstractmethod
+    def each(self, tokens: Tensor) -> Tensor:
+        """Every expert's own output: [tokens, experts, width]."""
+
+    def mix(self, tokens: Tensor, gates: Tensor | None = None) -> Tensor:
+        """The sum over all experts, weighted by any gates [tokens, experts]."""
+        outputs = self.each(tokens)
+        return (outputs if gates is None else outputs * gates[..., None]).sum(1)
+
+    def mix_chosen(self, tokens: Tensor, chosen: Tensor, gates: Tensor) -> Tensor:
+        """The sum over each token's own experts. `chosen` and `gates` are [tokens, K]."""
+        return self.mix(tokens, gates.new_zeros(len(tokens), self.count).scatter(1, chosen, gates))
+
+
+class LowRankExperts(Experts):
+    """The paper's, `B A h`, stacked. B starts at zero, so a new model equals its backbone."""
+
+    def __init__(self, count: int, width: int, config: EvaConfig) -> None:
+        super().__init__(count, width, config)
+        bound = 1 / math.sqrt(width)
+        self.down = nn.Parameter(torch.empty(count, config.rank, width).uniform_(-bound, bound))  # A
+        self.up = nn.Parameter(torch.zeros(count, config.rank, width))  # B, transposed
+        self.activation = nn.GELU() if config.expert_gelu else nn.Identity()
+
+    def each(self, tokens: Tensor) -> Tensor:
+        return torch.einsum("ter,erd->ted", self._hidden(tokens), self.up)
+
+    def mix(self, tokens: Tensor, gates: Tensor | None = None) -> Tensor:
+        """As one dense product."""
+        hidden = self._hidden(tokens)
+        return (hidden if gates is None else hidden * gates[..., None]).flatten(1) @ self.up.flatten(0, 1)
+
+    def mix_chosen(self, tokens: Tensor, chosen: Tensor, gates: Tensor) -> Tensor:
+        # Dispatch saves arithmetic, but on a GPU it would stall on reading each expert's count.
+        # Nor can an exported graph split by those counts.
+        if tokens.is_cpu and chosen.shape[1] < self.count and not torch.compiler.is_exporting():
+            return self.dispatch(tokens, chosen, gates)
+        return super().mix_chosen(tokens, chosen, gates)
+
+    def dispatch(self, tokens: Tensor, chosen: Tensor, gates: Tensor) -> Tensor:
+        """With each token sent only to its experts."""
+        order = chosen.flatten().argsort(stable=True)
+        counts = chosen.flatten().bincount(minlength=self.count).tolist()
+        sources = order // chosen.shape[1]
+        inputs = tokens.index_select(0, sources).split(counts)
+        weights = gates.flatten().index_select(0, order)[:, None].split(counts)
+        outputs = [
+            (self.activation(F.linear(share, down)) * weight) @ up
+            for share, weight, down, up in zip(inputs, weights, self.down, self.up, strict=True)
+        ]
+        return torch.zeros_like(tokens).index_add(0, sources, torch.cat(outputs).to(tokens.dtype))
+
+    def _hidden(self, tokens: Tensor) -> Tensor:
+        hidden = self.activation(F.linear(tokens, self.down.flatten(0, 1)))
+        return torch.unflatten(hidden, 1, self.down.shape[:2])  # [tokens, experts, rank]

@@ -1,0 +1,52 @@
+"""A small backbone and a small data set, which need no download."""
+
+import csv
+import json
+from collections.abc import Mapping, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import open_clip
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+from czsl_models.data.listing import NamedPair
+
+SIDE = 16
+CLIP_CONFIG = {
+    "embed_dim": 24,
+    "quick_gelu": True,
+    "vision_cfg": {"image_size": SIDE, "patch_size": 8, "layers": 2, "width": 48, "head_width": 16},
+    "text_cfg": {"context_length": 16, "layers": 2, "width": 32, "heads": 2},
+}
+COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200), "yellow": (200, 200, 30)}
+_ROWS, _COLUMNS = np.indices((SIDE, SIDE)) // 2 % 2
+PATTERNS = {"stripes": _ROWS, "bars": _COLUMNS, "dots": _ROWS * _COLUMNS, "checks": _ROWS ^ _COLUMNS}
+PICTURES = {"train": 6, "val": 5, "test": 5}  # of each pair
+
+
+def save_clip(folder: Path, seed: int = 0, config: Mapping[str, Any] = CLIP_CONFIG) -> str:
+    """With open_clip's real architecture and random weights. Returns its name as a backbone."""
+    folder.mkdir(exist_ok=True)
+    torch.manual_seed(seed)
+    save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    return f"local-dir:{folder}"
+
+
+def save_pictures(folder: Path, names: int, unseen: Mapping[str, Sequence[NamedPair]], noise: float = 60) -> Path:
+    """The first `names` colours in as many patterns, with a `labels.csv`. `unseen` has the pairs that a split adds."""
+    random, held_out = np.random.default_rng(0), {pair for pairs in unseen.values() for pair in pairs}
+    rows = [("path", "state", "object", "split")]
+    for split, count in PICTURES.items():
+        grid = product(list(COLOURS)[:names], list(PATTERNS)[:names])
+        for colour, pattern in [pair for pair in grid if pair not in held_out or pair in unseen.get(split, ())] * count:
+            pixels = PATTERNS[pattern][..., None] * COLOURS[colour] + random.normal(30, noise, (SIDE, SIDE, 3))
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{len(rows)}.png")
+            rows.append((f"{len(rows)}.png", colour, pattern, split))
+    with (folder / "labels.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return folder
