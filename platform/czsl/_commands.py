@@ -88,9 +88,10 @@ def ablate(study: str | type, **keywords: Unpack[AblationKeywords]) -> Run:
     return _start("ablate", study, keywords)
 
 
-def reproduce(recipe: str, **keywords: Unpack[StudyKeywords]) -> Run:
-    """Run a paper's recipe over `seeds`, beside its published figures, as `czsl reproduce` does."""
-    return _start("reproduce", str(recipe), keywords)
+def reproduce(recipe: str | Sequence[str], *others: str, **keywords: Unpack[StudyKeywords]) -> Run:
+    """Run papers' recipes for one benchmark over `seeds`, beside their published figures, as `czsl reproduce` does."""
+    recipes = recipe if isinstance(recipe, list | tuple) else [recipe]
+    return _start("reproduce", " ".join(map(str, [*recipes, *others])), keywords)
 
 
 def resume(run: PathLike | Run, *, model: type | None = None, **keywords: Unpack[ResumeKeywords]) -> Run:

@@ -20,7 +20,7 @@ COMMANDS = {
     "resume": "finish an interrupted run, or extend a finished search",
     "refit": "train a run's winner again on every picture",
     "predict": "label pictures with a saved model",
-    "reproduce": "run a paper's recipe over seeds, beside its published figures",
+    "reproduce": "run papers' recipes over seeds, beside their published figures",
     "compare": "train several models on the same data, and say which is better",
     "ablate": "run one of the papers' ablations, or your own, over seeds",
     "export": "write a saved model as an ONNX file, which runs without torch",

@@ -23,7 +23,7 @@ SUBJECTS: dict[Command, tuple[str, Iterable[str]]] = {
     "train": ("MODEL", MODELS),
     "compare": ("MODEL...", MODELS),
     "ablate": ("STUDY", [*STUDIES, *MODELS]),
-    "reproduce": ("RECIPE", RECIPES),
+    "reproduce": ("RECIPE...", RECIPES),
 }
 FIT_USAGE = f"""usage: czsl fit DATA [MODEL...] [OPTIONS]
 
@@ -53,7 +53,7 @@ def main(command: Command, argv: list[str]) -> None:
     elif not argv or argv[0].startswith("-"):
         raise InputError(f"name the {role.rstrip('.').lower()} first: {usage}")
     else:
-        subjects = list(takewhile(lambda word: not word.startswith("-"), argv)) if command == "compare" else argv[:1]
+        subjects = list(takewhile(lambda word: not word.startswith("-"), argv)) if role.endswith("...") else argv[:1]
         run(Request(command, " ".join(subjects)), argv[len(subjects) :])
 
 

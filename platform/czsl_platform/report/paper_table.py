@@ -30,9 +30,9 @@ def run_table(summary: SweepSummary | StudySummary) -> bytes:
     if "probability" in summary.scales:
         changes = ({"label": f"{row.label}, on probabilities", "test": row.test_probability} for row in summary.rows)
         rows = [*rows, *(row.model_copy(update=each) for row, each in zip(summary.rows, changes, strict=True))]
-    if summary.published:
-        test = {world: Figures.model_validate(figures) for world, figures in summary.published.items()}
-        rows = [*rows, Row.model_validate({"label": "published", "params": {}, "trials": [], "test": test})]
+    for label, worlds in summary.published_rows.items():
+        test = {world: Figures.model_validate(figures) for world, figures in worlds.items()}
+        rows = [*rows, Row.model_validate({"label": label, "params": {}, "trials": [], "test": test})]
     expected = len(summary.seeds) * (len(summary.folds) or 1)
     short = [
         f"{row.label} has {len(row.trials)} of its {expected} trials."

@@ -117,12 +117,13 @@ def _study_lines(summary: StudySummary, key: str) -> Iterator[list[Cell]]:
                     "" if is_baseline else str(len(row.trials)),
                     *figures(row, world, key, scale),
                 ]
-        if paper := summary.published.get(world):
-            yield [
-                "published",
-                world,
-                "",
-                "",
-                None,
-                *(Figure(paper[name]) if name in paper else None for name in TEST_METRICS),
-            ]
+        for label, worlds in summary.published_rows.items():
+            if paper := worlds.get(world):
+                yield [
+                    label,
+                    world,
+                    "",
+                    "",
+                    None,
+                    *(Figure(paper[key]) if key in paper else None for key in TEST_METRICS),
+                ]

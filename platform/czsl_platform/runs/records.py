@@ -191,12 +191,22 @@ class Fold(Record):
     left_out: int  # pictures whose pair is barred from their group's split
 
 
+Published = dict[World, dict[str, float]]
+
+
 class PaperFigures(Record):
     """What a reproduction's table shows beside its rows."""
 
     scales: list[Scale] = Field(default=["log"])
-    published: dict[World, dict[str, float]] = Field(default_factory=dict)
+    published: Published = Field(default_factory=dict)  # of one recipe
+    published_by_model: dict[str, Published] = Field(default_factory=dict, exclude_if=lambda rows: not rows)  # or more
     notes: list[str] = Field(default_factory=list)
+
+    @property
+    def published_rows(self) -> dict[str, Published]:
+        """By label."""
+        several = {f"{model}, published": row for model, row in self.published_by_model.items()}
+        return {"published": self.published} if self.published else several
 
 
 class Expected(Record):

@@ -13,7 +13,6 @@ from czsl_models.registry import find_study
 from czsl_platform.runs.config import (
     AblationConfig,
     ComparisonConfig,
-    FitConfig,
     FoldsConfig,
     RunConfig,
     StudyConfig,
@@ -74,12 +73,11 @@ class StudyDesign:
 
     @classmethod
     def of(cls, name: str, config: StudyConfig) -> Self:
-        """A reproduction is a study of one row."""
+        """A reproduction has a row for each recipe."""
         rows: dict[str, Params] = {config.model.name: {}}
         if isinstance(config, AblationConfig):
             rows = cross(find_study(name), config.vary, config.settings)
         elif isinstance(config, ComparisonConfig):
-            name = "fit" if isinstance(config, FitConfig) else "compare"
             rows = {model: {"model.name": model, **own} for model, own in config.models.items()}
         folds = config.folds if isinstance(config, FoldsConfig) else None
         return cls(name, rows, range(config.seed, config.seed + config.seeds), config.concurrent_trials, folds)

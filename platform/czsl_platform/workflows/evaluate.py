@@ -19,7 +19,7 @@ from czsl_models.evaluation.known_names import Unknown, in_vocabulary
 from czsl_models.evaluation.measuring import Measurement, Predictions
 from czsl_models.evaluation.metrics import check_both_kinds, warn_if_one_point
 from czsl_models.evaluation.score_file import write_scores
-from czsl_models.evaluation.scoring import KEPT, Scorer, embed_candidates, embed_split
+from czsl_models.evaluation.scoring import KEPT, Features, Scorer, embed_candidates
 from czsl_models.io.files import write_bytes
 from czsl_platform.runs.info import DataInfo
 from czsl_platform.runs.predictions import predictions_table
@@ -73,7 +73,7 @@ def evaluate_model(folder: Path, source: DataConfig, options: Options) -> Outcom
     dataset, pictures, unknown = _pictures(saved, source, options)
     only = saved.filter if world == "feasible" else None
     candidates = embed_candidates(model, pictures, world)
-    scorer = Scorer(model, embed_split(model, pictures), pictures.labels, candidates)
+    scorer = Scorer(model, Features(model, pictures), pictures.labels, candidates)
     flips = scorer.rank(options.topk, only).flips(options.topk, options.scale, KEPT)
     bias = saved.bias_in(world) if options.split == "all" else saved.bias.get(world)
     if options.split != "all":

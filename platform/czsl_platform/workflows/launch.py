@@ -73,7 +73,9 @@ def launch(
 
 
 def _design(request: Request, config: RunConfig) -> Design:
-    return StudyDesign.of(request.subject, config) if isinstance(config, StudyConfig) else SweepDesign.of(config)
+    if not isinstance(config, StudyConfig):
+        return SweepDesign.of(config)
+    return StudyDesign.of(request.command if request.is_comparison else request.subject, config)
 
 
 def _log_backbones(config: RunConfig, variants: list[Settings]) -> None:

@@ -15,6 +15,7 @@ from czsl_models.data.dataset import Dataset
 from czsl_models.data.images import Resize
 from czsl_models.errors import InputError
 from czsl_models.evaluation.word_vectors import read_word_vectors
+from czsl_models.training.update import effect_of_passes
 from czsl_platform.cluster.placement import Placement, place, this_machine
 from czsl_platform.runs.config import PYTHON_SAMPLER, RunConfig
 from czsl_platform.runs.identity import check_same
@@ -75,7 +76,7 @@ def make_plan(
         _check_search(design, request)
     names = read_word_vectors(config.word_vectors, dataset.vocabulary) if config.word_vectors else None
     variants = design.variants(config.settings)
-    backbones, resizes = _try_models(variants, dataset)
+    backbones, resizes = _try_models(variants, dataset, config.workers)
     placement = _place(config, variants, services, request.dry_run)
     plan = Plan(request, config, design, dataset, folds, backbones, resizes, names, placement, services)
     plan.check_local_weights()
@@ -96,7 +97,9 @@ def _check_search(design: SweepDesign, request: Request) -> None:
         )
 
 
-def _try_models(variants: list[Settings], dataset: Dataset) -> tuple[dict[str, BackboneInfo], set[Resize]]:
+def _try_models(
+    variants: list[Settings], dataset: Dataset, workers: int
+) -> tuple[dict[str, BackboneInfo], set[Resize]]:
     """Build a model of each kind, backbone and preprocessing, which also downloads the weights once for all trials."""
     distinct = {
         (each.model.name, each.backbone, each.pictures.size, each.pictures.crop): each for each in variants[::-1]
@@ -111,6 +114,8 @@ def _try_models(variants: list[Settings], dataset: Dataset) -> tuple[dict[str, B
             info = replace(info, note=f"{info.note}; its defaults {', '.join(chosen)}".removeprefix("; "))
         if chosen or settings.backbone not in backbones:
             backbones[settings.backbone] = info
+        if workers * settings.train.accumulation > 1 and (effect := effect_of_passes(model)):
+            logger.warning(f"{settings.model.name}'s {effect} depend on how workers and accumulation divide a batch")
         resizes.add(model.resize)
     return backbones, resizes
 

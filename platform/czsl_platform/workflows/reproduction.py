@@ -1,9 +1,32 @@
 """Setting a recipe's results beside its paper's, where that is fair."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 from czsl_models.core.papers import Recipe
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset
 from czsl_platform.runs.records import PaperFigures
+
+
+def compare_with_papers(recipes: Sequence[Recipe], trials: Sequence[Settings], dataset: Dataset) -> PaperFigures:
+    """`trials` begin with one of each recipe. With several, each note begins with the models that it is about."""
+    papers = {
+        recipe.model: compare_with_paper(recipe, settings, dataset)
+        for recipe, settings in zip(recipes, trials, strict=False)
+    }
+    first, *others = papers.values()
+    if not others:
+        return first
+    about = defaultdict(list)
+    for model, paper in papers.items():
+        for note in paper.notes:
+            about[note].append(model)
+    return PaperFigures(
+        scales=first.scales,
+        published_by_model={model: paper.published for model, paper in papers.items() if paper.published},
+        notes=[f"{', '.join(models)}: {note}" for note, models in about.items()],
+    )
 
 
 def compare_with_paper(recipe: Recipe, settings: Settings, dataset: Dataset) -> PaperFigures:

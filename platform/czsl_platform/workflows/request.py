@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from czsl_models.config import flatten
 from czsl_models.core.model_config import model_config_class
-from czsl_models.core.papers import Changes
+from czsl_models.core.papers import Changes, Recipe
 from czsl_models.core.space import Range, SearchSpace
 from czsl_models.errors import InputError
 from czsl_models.registry import find_recipe, find_study
@@ -32,7 +32,7 @@ from czsl_platform.runs.config import (
 from czsl_platform.runs.folder import CONFIG_FILE, STUDY_FILE, RunFolder
 from czsl_platform.runs.places import persistent_path
 from czsl_platform.search.space import as_texts, exact_text, name_of, resolve_space
-from czsl_platform.workflows.compared_models import with_models
+from czsl_platform.workflows.compared_models import check_comparable, with_models
 from czsl_platform.workflows.config_file import read_config
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Request:
     command: Command
-    subject: str  # a model, a study or a recipe, as the command takes; or models, with spaces between them
+    subject: str  # a model, a study or a recipe, as the command takes; or models or recipes, with spaces between them
     changes: Mapping[str, Any] = field(default_factory=dict)  # the flags or keywords, by dotted name
     recipe: str | None = None
     config_file: Path | None = None
@@ -73,14 +73,27 @@ class Request:
     @property
     def models(self) -> list[str]:
         if self.command == "reproduce":
-            return [find_recipe(self.subject).model]
+            return [recipe.model for recipe in self.recipes]
         if self.command == "ablate":
             return [find_study(self.subject).model]
         return self.subject.split(" ") if self.has_many_models else [self.subject]
 
     @property
+    def recipes(self) -> list[Recipe]:
+        """Those that are to be reproduced."""
+        return list(map(find_recipe, self.subject.split(" "))) if self.command == "reproduce" else []
+
+    @property
+    def is_comparison(self) -> bool:
+        return self.command in ("compare", "fit")
+
+    @property
     def has_many_models(self) -> bool:
-        return issubclass(CONFIGS[self.command], ComparisonConfig)
+        return issubclass(self._config_class, ComparisonConfig)
+
+    @property
+    def _config_class(self) -> type[RunConfig]:
+        return ComparisonConfig if len(self.recipes) > 1 else CONFIGS[self.command]
 
     def defaults(self) -> RunConfig:
         """The config before the `changes`."""
@@ -88,7 +101,7 @@ class Request:
         weaker = {**own, **self._recipe_settings()}
         in_file = flatten(self._file_values)
         try:
-            config = CONFIGS[self.command].parse(self._file_values)
+            config = self._config_class.parse(self._file_values)
         except InputError as error:
             raise InputError(f"{self.config_file or self.model}: {error}") from None
         return config.replace({name: value for name, value in weaker.items() if name not in in_file})
@@ -104,7 +117,8 @@ class Request:
             changes["seeds"] = 1
         config = self.defaults()
         if isinstance(config, ComparisonConfig):
-            return with_models(config, self.models, changes, given)
+            check_comparable(self.subject, self.recipes, "data" in given)
+            return with_models(config, self.models, changes, given, self.recipes)
         config = config.replace(changes)
         if config.backbone == "auto":
             config = config.replace({"backbone": _auto_backbone(config)})
@@ -122,6 +136,8 @@ class Request:
             raise InputError(f"{self.subject} is the recipe already, so leave out --recipe")
         if self.has_many_models and self.recipe:
             raise InputError("a recipe is for one model, so leave out --recipe. A --config file sets each model apart.")
+        if len(self.recipes) > 1:  # each model gets the rest of its own
+            return {"data": self.recipes[0].settings["data"]}
         if not (name := self.subject if self.command == "reproduce" else self.recipe):
             return {}
         if (recipe := find_recipe(name)).model != self.model:
@@ -156,10 +172,11 @@ def resuming(run: str, storage: str | None, out: Path | None) -> Iterator[Reques
 
     with earlier_run(run, storage, out) as folder:
         config = folder.read(CONFIG_FILE)  # each command's has keys of its own
-        if "models" in config:
+        study = folder.read(STUDY_FILE)["study"] if folder.has(STUDY_FILE) else None
+        if "models" in config and study in (None, "fit", "compare"):
             request = Request("fit" if "time_budget" in config else "compare", " ".join(config["models"]))
-        elif folder.has(STUDY_FILE):
-            request = Request("ablate" if "vary" in config else "reproduce", folder.read(STUDY_FILE)["study"])
+        elif study:
+            request = Request("ablate" if "vary" in config else "reproduce", study)
         else:
             request = Request("sweep" if "trials" in config else "train", config["model"]["name"])
         uri = None if os.environ.get("MLFLOW_TRACKING_URI") else folder.info().tracking_uri

@@ -6,7 +6,7 @@ from typing import Any
 
 from czsl_models.data.splits.export import write_table
 from czsl_models.io.checksums import digest
-from czsl_models.registry import find_recipe
+from czsl_models.registry import find_study
 from czsl_platform.execution.evaluator import Rejected
 from czsl_platform.report.paper_table import table_files
 from czsl_platform.runs.estimates import Jackknives, jackknife_file
@@ -16,7 +16,7 @@ from czsl_platform.runs.trial import Trial, usable_trials
 from czsl_platform.search.proposer import FixedTrials
 from czsl_platform.tracking.entries import with_rows
 from czsl_platform.workflows.designs import StudyDesign
-from czsl_platform.workflows.reproduction import compare_with_paper
+from czsl_platform.workflows.reproduction import compare_with_papers
 from czsl_platform.workflows.rows import Evaluated, RowMaker, ranked
 from czsl_platform.workflows.session import Session
 
@@ -33,8 +33,10 @@ def run_study(session: Session, design: StudyDesign) -> StudySummary:
         logger.warning(f"{failed}. Unless they diverged, `{session.folder.resume_command}` tries them again.")
     rows, paper = study.rows(usable), PaperFigures()
     if plan.request.command == "reproduce":
-        paper = compare_with_paper(find_recipe(design.name), plan.config.settings, plan.dataset)
-    if plan.request.has_many_models:
+        paper = compare_with_papers(plan.request.recipes, design.variants(plan.config.settings), plan.dataset)
+    elif plan.request.command == "ablate":
+        paper = PaperFigures(notes=list(find_study(design.name).departures))
+    if plan.request.is_comparison:
         summary = study.summary(rows=ranked(rows.of_design()), selected=rows.selected())
     else:
         baseline = rows.baseline(session.baselines(_one_a_fold(design, usable)))
@@ -77,7 +79,7 @@ class Study:
         for trial in sorted(trials, key=lambda trial: trial.id):
             seconds = self.result(trial).seconds + sum(epoch.seconds for epoch in trial.history)
             evaluated.append(Evaluated(trial.id, self.jackknives(trial), seconds))
-        return RowMaker(self.design, evaluated, plan.config.selection_metric, not plan.request.has_many_models)
+        return RowMaker(self.design, evaluated, plan.config.selection_metric, not plan.request.is_comparison)
 
     def summary(self, **fields: Any) -> StudySummary:
         backbones = [BackboneNote(name=name, note=info.note) for name, info in self.session.plan.backbones.items()]

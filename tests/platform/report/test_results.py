@@ -14,7 +14,7 @@ from czsl_platform.report.paper_table import table_files
 from czsl_platform.runs.estimates import Jackknives
 from czsl_platform.runs.records import StudySummary
 from czsl_platform.workflows.designs import StudyDesign, cross
-from czsl_platform.workflows.reproduction import compare_with_paper
+from czsl_platform.workflows.reproduction import compare_with_paper, compare_with_papers
 from czsl_platform.workflows.request import Request
 from czsl_platform.workflows.rows import Evaluated, RowMaker
 
@@ -100,3 +100,22 @@ def test_the_published_row_needs_the_papers_data_and_backbone(dataset, name, fla
     layout = compare_with_paper(recipe, config.settings, shaped)
     assert layout.published == {world: each._asdict() for world, each in recipe.published.items() if not note}
     assert note in layout.notes[0] if note else layout.notes == [*recipe.departures, "epochs is 2; the recipe has 20."]
+
+
+def test_each_of_several_recipes_gets_its_published_row_where_that_is_fair(dataset, summary):
+    request = Request("reproduce", "troika-ut-zappos scen-ut-zappos cams-ut-zappos")
+    config = request.resolve()
+    trials = StudyDesign.of(request.subject, config).variants(config.settings)
+    trials[2] = trials[2].replace({"backbone": "dinov2-gpt2"})
+    shaped = replace(dataset, vocabulary=Vocabulary(*((None,) * count for count in (16, 12, 83))), benchmark=True)
+    papers = compare_with_papers(request.recipes, trials, shaped)
+    assert config.data == "ut-zappos"
+    assert [note for note in papers.notes if "the recipe has" in note] == [
+        "cams: backbone is dinov2-gpt2; the recipe has ViT-L-14-quickgelu/openai."
+    ]
+    files = table_files(summary.model_copy(update=dict(papers) | {"scales": ["log"]}))
+    markdown = files["results.md"].decode()
+    assert "| troika, published | closed |  |  |  |  | 41.7 | 54.6 | 66.8 | 73.8 |" in markdown
+    assert "| scen, published | closed |" in markdown
+    assert "cams, published" not in markdown
+    assert b"troika, published" in files["results.tex"]

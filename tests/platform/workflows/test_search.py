@@ -7,9 +7,9 @@ import optuna
 import pytest
 
 import czsl
+from czsl_models.testing.stand_ins import save_clip
 from czsl_platform import main
 from tests.platform.commands import read_json
-from tests.small import save_clip
 
 
 def with_rate(small):

@@ -49,6 +49,40 @@ def test_a_reproduction_carries_on_with_further_seeds_and_refuses_other_settings
     assert "seeds was 3, and is now 2" in errors
 
 
+def test_several_recipes_make_one_table_each_with_its_own_settings_and_resume(command, small_flags, tmp_path):
+    flags = [*small_flags, "--out", "run", "--epochs", 1, "--seeds", 1]
+    output, errors = command("reproduce", "dfsp-ut-zappos", "cams-ut-zappos", *flags)
+    assert "dfsp, cams: The published figures are not shown" in output
+    assert "cams: Each state's prompt has its word" in output
+    assert "dfsp's dropout masks depend on how workers and accumulation divide a batch" in errors
+    dfsp, cams = (read_json(tmp_path / f"run/trials/{n}/model.json")["config"] for n in range(2))
+    assert (dfsp["train"]["halve_every"], cams["train"]["halve_every"], cams["model"]["rank"]) == (3, 1, 64)
+    assert dfsp["train"]["batch_size"] == cams["train"]["batch_size"] == 8
+
+    summary = json.loads(command("resume", "run", "--seeds", 2, "--json", "--in-process").out)
+    assert [(row["label"], row["trials"]) for row in summary["rows"]] == [("dfsp", [0, 2]), ("cams", [1, 3])]
+
+
+@pytest.mark.parametrize(
+    ("recipes", "message"),
+    [
+        (
+            ["eva-cgqa", "cams-ut-zappos", "cams-cgqa"],
+            "czsl reproduce eva-cgqa cams-cgqa; czsl reproduce cams-ut-zappos",
+        ),
+        (["eva-cgqa", "eva-cgqa"], "one row for each model"),
+    ],
+)
+def test_recipes_that_make_no_one_table_are_refused(recipes, message):
+    with pytest.raises(czsl.InputError, match=message):
+        czsl.reproduce(*recipes)
+
+
+def test_an_ablation_lists_its_departure(small):
+    run = czsl.ablate("eva-table-4", **small, epochs=1, seeds=1)
+    assert "The paper's baseline also learns prompts" in (run.folder / "results.md").read_text()
+
+
 def test_a_repeated_command_keeps_the_studys_backbone_whatever_auto_now_means(small):
     czsl.ablate("probe", **small, epochs=1, seeds=1, out="run")
     run = czsl.ablate("probe", **small | {"backbone": "auto"}, epochs=1, seeds=2, out="run")
