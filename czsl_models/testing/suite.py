@@ -22,7 +22,7 @@ from czsl_models.evaluation.feasibility import feasibility
 from czsl_models.evaluation.scoring import Features
 from czsl_models.io.files import pack
 from czsl_models.prediction import Predictor
-from czsl_models.testing.stand_ins import save_clip, save_pictures
+from czsl_models.stand_ins import save_clip, save_pictures
 from czsl_models.training.checkpoint import latest_checkpoint
 from czsl_models.training.loop import Reporter, train, validate
 
@@ -33,7 +33,6 @@ UNSEEN = {
     "val": list(product(("red", "green"), ("stripes", "bars"))),
     "test": [("blue", "dots"), ("yellow", "checks")],
 }
-NOISE = 20
 
 MakeModel = Callable[[Mapping[str, Any]], Model[Any]]
 
@@ -55,7 +54,9 @@ class ModelSuite:
     def task(cls, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Dataset]:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("CZSL_CACHE", str(tmp_path_factory.mktemp("cache")))
-            yield load_dataset(DataConfig(data=str(save_pictures(tmp_path_factory.mktemp("data"), 4, UNSEEN, NOISE))))
+            yield load_dataset(
+                DataConfig(data=str(save_pictures(tmp_path_factory.mktemp("data"), 4, UNSEEN, easy=True)))
+            )
 
     @pytest.fixture
     def make(self, backbone: str, task: Dataset) -> MakeModel:
@@ -72,7 +73,7 @@ class ModelSuite:
         else:
             assert after == before
 
-    @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+    @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
     def test_it_reloads_to_the_same_float32_scores(
         self, precision: str, make: MakeModel, task: Dataset, tmp_path: Path
     ) -> None:

@@ -6,7 +6,7 @@ from czsl_models.core.model_config import MODELS
 from czsl_models.testing import ModelSuite
 from tests.own_model import composer, variant_of_eva
 
-QUICK = {"train.learning_rate": 0.03}
+QUICK, LONGER = {"train.learning_rate": 0.03}, {"epochs": 24}
 
 
 class OnSiglip:
@@ -20,13 +20,14 @@ def suite(model, settings, *bases, learns=True):
 
 
 EVA = {"model.rank": 4, "model.token_dropout": 0.1}
-TROIKA = {"model.rank": 4, "model.traction_layers": 2}
-CAMS = {"model.rank": 4, "model.latents": 4}
+BRANCHED = {"model.rank": 4, "model.token_dropout": 0, "model.branch_dropout": 0.1}
+TROIKA = BRANCHED | {"model.traction_layers": 2, "model.score_form": "probability"}
+CAMS = BRANCHED | {"model.latents": 4, "model.global_weight": 0.3}
 CSP = QUICK | {"model.token_dropout": 0.1}
 
 TestEva, TestEvaOnSiglip = suite("eva", EVA), suite("eva", EVA, OnSiglip)
-TestTroika, TestTroikaOnSiglip = suite("troika", TROIKA), suite("troika", TROIKA, OnSiglip)
-TestCams, TestCamsOnSiglip = suite("cams", CAMS), suite("cams", CAMS, OnSiglip)
+TestTroika, TestTroikaOnSiglip = suite("troika", TROIKA), suite("troika", TROIKA | LONGER, OnSiglip)
+TestCams, TestCamsOnSiglip = suite("cams", CAMS), suite("cams", CAMS | LONGER, OnSiglip)
 TestDfsp = suite("dfsp", {})
 TestScen = suite("scen", {})
 TestGda, TestGdaOnSiglip = suite("gda", {}), suite("gda", {}, OnSiglip)

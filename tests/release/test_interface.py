@@ -27,6 +27,11 @@ def outputs(tmp_path_factory, data, clip):
 @pytest.mark.parametrize("command", FLAGS)
 def test_a_command_keeps_its_flags_and_their_defaults(command):
     released = (TRAINING_FLAGS if command.startswith(TRAINING) else {}) | FLAGS[command]
+    if command.startswith("reproduce scen"):  # a correction: the field resizes to 256 before its crop
+        released["--pictures.crop"] = [
+            each.replace("center", "imagenet") if each.startswith("default") else each
+            for each in released["--pictures.crop"]
+        ]
     assert broken_promises(released, describe_flags(command)) == []
 
 

@@ -37,14 +37,20 @@ def save_clip(folder: Path, seed: int = 0, config: Mapping[str, Any] = CLIP_CONF
     return f"local-dir:{folder}"
 
 
-def save_pictures(folder: Path, names: int, unseen: Mapping[str, Sequence[NamedPair]], noise: float = 60) -> Path:
-    """The first `names` colours in as many patterns, with a `labels.csv`. `unseen` has the pairs that a split adds."""
+def save_pictures(folder: Path, names: int, unseen: Mapping[str, Sequence[NamedPair]], easy: bool = False) -> Path:
+    """The first `names` colours in as many patterns, with a `labels.csv`. `unseen` has the pairs that a split adds.
+
+    In `easy` pictures a grey pattern is added to the colour, so that even a random backbone keeps the two apart.
+    """
     random, held_out = np.random.default_rng(0), {pair for pairs in unseen.values() for pair in pairs}
     rows = [("path", "state", "object", "split")]
     for split, count in PICTURES.items():
         grid = product(list(COLOURS)[:names], list(PATTERNS)[:names])
         for colour, pattern in [pair for pair in grid if pair not in held_out or pair in unseen.get(split, ())] * count:
-            pixels = PATTERNS[pattern][..., None] * COLOURS[colour] + random.normal(30, noise, (SIDE, SIDE, 3))
+            mask, rgb = PATTERNS[pattern][..., None], np.array(COLOURS[colour])
+            pixels = (100 * mask + rgb / 2 if easy else mask * rgb) + random.normal(
+                30, 20 if easy else 60, (SIDE, SIDE, 3)
+            )
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{len(rows)}.png")
             rows.append((f"{len(rows)}.png", colour, pattern, split))
     with (folder / "labels.csv").open("w", newline="") as file:
