@@ -29,9 +29,9 @@ spec:
           containers:
             - name: ray-head
               image: &image YOUR_IMAGE
-              resources:
-                requests: {cpu: "2", memory: 16Gi, ephemeral-storage: 100Gi}
-                limits: {cpu: "4", memory: 16Gi}
+              resources:  # fits a machine with 4 cores, 16 GB and a disk of 100 GB, beside the autoscaler's container
+                requests: {cpu: "2", memory: 11Gi, ephemeral-storage: 30Gi}
+                limits: {cpu: "4", memory: 11Gi}
     workerGroupSpecs:
       - groupName: gpu
         replicas: 0
@@ -46,6 +46,6 @@ spec:
             containers:
               - name: ray-worker
                 image: *image
-                resources:  # fits a machine with 8 cores and 32 GB
+                resources:  # fits a machine with 8 cores, 32 GB and a disk of 100 GB
                   requests: {cpu: "6", memory: 24Gi, ephemeral-storage: 30Gi, nvidia.com/gpu: "1"}
                   limits: {cpu: "6", memory: 24Gi, nvidia.com/gpu: "1"}

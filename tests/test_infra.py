@@ -193,6 +193,18 @@ def test_the_ray_job_is_private_and_cleans_up_after_itself():
     assert not re.search("hostPort|hostNetwork|enableIngress", text("rayjob.yaml"))
 
 
+def test_the_ray_jobs_pods_fit_the_nodes_that_the_readme_names():
+    """Kubernetes keeps up to a fifth of such a node's memory, and over half of a disk of 100 GB."""
+    groups = ray_cluster()["headGroupSpec"], *ray_cluster()["workerGroupSpecs"]
+    nodes = re.findall(r"(\d+) cores, (\d+) GB of memory and (\d+) GB of disk", " ".join(text("README.md").split()))
+    for group, (cores, memory, disk) in zip(groups, nodes, strict=True):
+        (container,) = group["template"]["spec"]["containers"]
+        asked = {name: int(value.removesuffix("Gi")) for name, value in container["resources"]["requests"].items()}
+        assert asked["cpu"] < int(cores)
+        assert asked["memory"] <= 0.8 * int(memory)
+        assert asked["ephemeral-storage"] <= 0.4 * int(disk)
+
+
 def test_the_ray_job_uses_the_autoscaler_that_czsl_can_read():
     assert ray_cluster()["enableInTreeAutoscaling"]
     assert ray_cluster()["autoscalerOptions"]["version"] == "v2"
