@@ -1,13 +1,23 @@
 """Pretrained files from the Hugging Face hub."""
 
+import errno
+import logging
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError
 from huggingface_hub.utils.tqdm import tqdm
 
+from czsl_models.errors import InputError
+
 TIMEOUT_SECONDS = 10
+PAUSES = (2, 5, 15, 30, 60)  # seconds before each further attempt
+
+Loaded = TypeVar("Loaded")
 
 
 class MissingFileError(OSError):
@@ -29,13 +39,28 @@ def fetch(repo: str, *names: str) -> Path:
         return path
     for name in (name for name in names if try_to_load_from_cache(repo, name) is None):
         try:
-            # Asked once before the download, which would retry an unreachable hub for minutes.
-            get_hf_file_metadata(hf_hub_url(repo, name), timeout=TIMEOUT_SECONDS)
+            with suppress(EntryNotFoundError):
+                # Asked once before the download, which would retry an unreachable hub for minutes.
+                get_hf_file_metadata(hf_hub_url(repo, name), timeout=TIMEOUT_SECONDS)
+            return Path(hf_hub_download(repo, name, tqdm_class=_DownloadBar))  # which notes an absence in the cache
         except Exception as error:  # the hub passes on its HTTP client's own errors
-            if getattr(getattr(error, "response", None), "status_code", None) != 404:
-                raise OSError(f"the hub did not give {name} of {repo} ({' '.join(str(error).split())})") from None
-            if not isinstance(error, EntryNotFoundError):
-                continue
-        with suppress(EntryNotFoundError):  # which the download notes in the cache
-            return Path(hf_hub_download(repo, name, tqdm_class=_DownloadBar))
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+                raise
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            if status != 404:
+                kind = ConnectionError if status in (None, 408, 429) or status >= 500 else OSError
+                raise kind(f"the hub did not give {name} of {repo} ({' '.join(str(error).split())})") from None
     raise MissingFileError(f"{repo} has no {' or '.join(names)}")
+
+
+def retrying(load: Callable[[], Loaded]) -> Loaded:
+    """Load a model, and try again while the hub cannot be reached. A refusal is final."""
+    for pause in PAUSES:
+        try:
+            return load()
+        except InputError as error:
+            if not isinstance(error.__cause__, ConnectionError):
+                raise
+            logging.getLogger(__name__).warning(f"{error.__cause__}. Trying again in {pause} s.")
+        time.sleep(pause)
+    return load()
