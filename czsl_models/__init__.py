@@ -25,7 +25,8 @@ def load(
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"load takes the path of a saved model, such as RUN/best, not a {type(path).__name__}")
     with restored_environment():
-        from czsl_models.core.model import named_device, own_randomness
+        from czsl_models.core.devices import named_device
+        from czsl_models.core.model import own_randomness
         from czsl_models.core.saving import load_model
         from czsl_models.prediction import Predictor
 

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor
 from czsl_models.core.model import Model
+from czsl_models.core.precision import without_tf32
 from czsl_models.core.saving import SavedModel
 from czsl_models.data.arrays import picture_from_array
 from czsl_models.data.dataset import WORLDS, Pair, World, candidates
@@ -148,6 +149,7 @@ def checked_scores(scores: Tensor) -> Tensor:
 
 
 @torch.no_grad()
+@without_tf32()
 def _top_predictions(chosen: CandidateSet, embedded: Any, pictures: Tensor, top: int) -> list[list[Prediction]]:
     vocabulary = chosen.model.vocabulary
     scores = checked_scores(chosen.log_probabilities(pictures.to(chosen.model.device), embedded))

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from czsl_models.core.devices import send
+
 
 class SharedDropout(nn.Module):
     """One mask for each update, on every worker and in every pass. `nn.Dropout` draws its own in each."""
@@ -17,7 +19,7 @@ class SharedDropout(nn.Module):
         if not (self.training and self.p):
             return table
         kept = torch.rand(table.shape, generator=torch.Generator().manual_seed(self.seed)) >= self.p
-        return table * kept.to(table.device, non_blocking=True) / (1 - self.p)
+        return table * send(kept, table.device) / (1 - self.p)
 
 
 def seed_shared_dropout(model: nn.Module, update: np.random.SeedSequence) -> None:

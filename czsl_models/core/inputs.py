@@ -10,6 +10,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
+from czsl_models.core.precision import without_tf32
 from czsl_models.data.cache import cached_array, cached_array_within, decoded_pictures, pictures_key
 from czsl_models.data.dataset import Pair, Split
 from czsl_models.data.images import Resize
@@ -141,6 +142,7 @@ def _network_key(info: BackboneInfo, device: torch.device) -> list[object]:
 
 
 @torch.no_grad()
+@without_tf32()
 def _encode_pictures(
     encode: Callable[[Tensor], Tensor], pictures: Inputs, device: torch.device, out: np.ndarray
 ) -> None:

@@ -1,4 +1,7 @@
-"""Recognising an out-of-memory error, and the advice that goes with it."""
+"""Recognising an out-of-memory error, and the settings to try after one. Importing this does not import torch."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 ADVICE = (
     "Lower --train.prompt-memory, give --train.recompute or raise --train.accumulation: "
@@ -10,3 +13,22 @@ MESSAGES = ("OutOfMemoryError", "MemoryError", "can't allocate memory", "out of 
 def is_out_of_memory(error: BaseException) -> bool:
     """By the message too: torch's CPU allocator and Ray's memory monitor give the cause only there."""
     return any(message in f"{type(error).__name__} {error}" for message in MESSAGES)
+
+
+def fallbacks(settings: Mapping[str, Any], workers: int) -> Iterator[dict[str, Any]]:
+    """Recomputation, and then twice the passes each time, until a pass has one picture. Both are by dotted name.
+
+    There are none for a user who has chosen how to use the memory.
+    """
+    if settings["train.recompute"] or settings["train.prompt_memory"] or settings["train.accumulation"] > 1:
+        return
+    share = -(-settings["train.batch_size"] // workers)
+    for doublings in range((share - 1).bit_length() + 1):
+        yield {"train.recompute": True, "train.accumulation": 2**doublings}
+
+
+def fallback_notice(fallback: Mapping[str, Any]) -> str:
+    passes = fallback["train.accumulation"]
+    return "memory ran out, so training goes on with --train.recompute" + f" --train.accumulation {passes}" * (
+        passes > 1
+    )

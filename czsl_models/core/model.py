@@ -49,6 +49,7 @@ class Model(nn.Module, ABC, Generic[Embedded]):
     extractor: Extractor | None = None  # with one, the model reads its cached features, and nothing is augmented
     lower_blocks: LowerBlocks | None = None  # with them, it reads their cached output wherever that can be had
     pictures_at_once: int = 512  # the most that `score` is given
+    embeds_under_autocast: bool = False  # whether `embed` and `embed_pairs` may run in it, and still give float32
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__()
@@ -147,16 +148,3 @@ def own_randomness() -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
-
-
-def named_device(name: str | None) -> torch.device:
-    try:
-        device = torch.device(name) if name else best_device()
-        torch.zeros(1, dtype=torch.float64, device=device)
-    except (RuntimeError, AssertionError, TypeError) as error:
-        raise InputError(f"the device {name!r} cannot be used ({error}). Give cpu, or a cuda one.") from None
-    return device
-
-
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -51,7 +51,7 @@ HALVING_DEPARTURES = (
     BEST_EPOCH,
     FEASIBILITY,
     "An infeasible pair is dropped from the open world. The authors' code multiplies its score by 0.",
-    "Training is in bfloat16 where the hardware has it, with float32 weights.",
+    "Training is in bfloat16 where the hardware has it, and in float16 on other GPUs, with float32 weights.",
 )
 
 

@@ -37,8 +37,9 @@ class TrainConfig(Config):
     """Activation checkpointing in the image tower: far less memory, a second forward pass, the same update."""
     token_cache: float = Field(default=20, ge=0)
     """Gigabytes of disk for the output of the blocks beneath the first adapter. What does not fit is computed."""
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the towers in training; auto is bfloat16 where the hardware has it. Evaluation is always float32."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """Of the towers, in training and in each epoch's validation. auto is bfloat16 where the hardware has it, and else
+    float16 on a GPU and float32 on a CPU. Final figures are always float32."""
 
 
 class PictureConfig(Config):

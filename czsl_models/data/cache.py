@@ -131,7 +131,7 @@ def _remove_leftovers(folder: Path) -> None:
 
 
 def _is_writable(folder: Path) -> bool:
-    return os.access(folder, os.W_OK, effective_ids=True)
+    return os.access(folder, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
 
 
 def _bytes_in(area: Path) -> int:

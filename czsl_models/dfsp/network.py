@@ -120,7 +120,7 @@ class Dfsp(PromptedModel[Candidates]):
 
     def _memory(self, sums: Tensor, owners: Primitives) -> Tensor:
         counts = sums_by_name(torch.ones_like(owners.states), owners, self.vocabulary)
-        return self.memory.forward(sums / counts.clamp(min=1)[:, None, None])
+        return self.memory.forward(sums / counts.clamp(min=1)[:, None, None]).float()
 
     def _image_features(self, tokens: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The tower's own, and those mixed with the fusion's. Both are unit vectors, [batch, width]."""

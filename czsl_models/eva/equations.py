@@ -75,6 +75,8 @@ def fuse_grid(logits: Tensor, log_tau: Tensor, weight: float) -> Tensor:
     """
     if torch.compiler.is_exporting():  # a graph can neither loop over the batch nor branch on its values
         return _fuse_logs(logits, _grid_primitives(logits, log_tau, weight))
+    if not logits.is_cpu:  # the branch below would wait for the GPU
+        return _fuse_logs(logits, _grid_primitives(logits, log_tau, weight), out=logits)
     for part in logits.split(rows_in_cache(logits)):
         logs = _grid_primitives(part, log_tau, weight)
         if torch.maximum(logs.states.amin(1), logs.objects.amin(2)).min() > LOG_UNDERFLOW:

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from czsl_models.core import distributed
+from czsl_models.core.devices import send
 from czsl_models.core.inputs import Inputs, chunks, positions_among
 from czsl_models.core.model import Model
+from czsl_models.core.precision import autocast, without_tf32
 from czsl_models.core.saving import Filter
 from czsl_models.data.dataset import Pair, Split, World, candidates
 from czsl_models.errors import DivergedError, InputError
@@ -31,8 +33,8 @@ class Features:
     They are held if they are small. Others, such as every patch of every picture, are made again when they are read.
     """
 
-    def __init__(self, model: Model[Any], split: Split) -> None:
-        self._model, self._inputs = model, model.inputs(split)
+    def __init__(self, model: Model[Any], split: Split, dtype: torch.dtype = torch.float32) -> None:
+        self._model, self._inputs, self._dtype = model, model.inputs(split), dtype
         is_small = len(split) * self._embed(self._inputs[:1]).nbytes <= HELD_BYTES
         self._held = self._embed(self._inputs) if is_small else None
 
@@ -42,7 +44,8 @@ class Features:
     @torch.no_grad()
     def _embed(self, inputs: Inputs) -> Tensor:
         model = self._model
-        features = [model.embed(chunk.to(model.device)) for _, chunk in chunks(distributed.share(inputs))]
+        with without_tf32(), autocast(model.device, self._dtype):
+            features = [model.embed(send(chunk, model.device)) for _, chunk in chunks(distributed.share(inputs))]
         return distributed.gather(torch.cat(features) if features else torch.empty(0, device=model.device))
 
 
@@ -53,9 +56,10 @@ class Candidates:
 
 
 @torch.no_grad()
-def embed_candidates(model: Model[Any], split: Split, world: World) -> Candidates:
+def embed_candidates(model: Model[Any], split: Split, world: World, dtype: torch.dtype = torch.float32) -> Candidates:
     pairs = candidates(model.vocabulary, split.pairs, world)
-    return Candidates(pairs, model.embed_pairs(pairs))
+    with autocast(model.device, dtype):
+        return Candidates(pairs, model.embed_pairs(pairs))
 
 
 class Scorer:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from czsl_models.core.model import Model, Primitives
@@ -34,14 +35,23 @@ class Validator:
     """A model at its present weights. Every worker must make each call."""
 
     def __init__(
-        self, model: Model[Any], val: Split, names: Primitives | None = None, open_world: Candidates | None = None
+        self,
+        model: Model[Any],
+        val: Split,
+        names: Primitives | None = None,
+        open_world: Candidates | None = None,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
-        """`names` replace the model's own name features. `open_world` is for a caller that has embedded it already."""
+        """`names` replace the model's own name features. `open_world` is for a caller that has embedded it already.
+
+        `dtype` is that of the towers. The scores are float32.
+        """
         self._model = model
         self._val = val
         self._names = names
         self._open_world = open_world
-        self._features = Features(model, val)
+        self._dtype = dtype if model.embeds_under_autocast else torch.float32
+        self._features = Features(model, val, self._dtype)
 
     def score(self, world: World) -> ValidationScores:
         """With the model's present inference settings."""
@@ -57,11 +67,11 @@ class Validator:
 
     @cached_property
     def _closed_scorer(self) -> Scorer:
-        return self._scorer(embed_candidates(self._model, self._val, "closed"))
+        return self._scorer(embed_candidates(self._model, self._val, "closed", self._dtype))
 
     @cached_property
     def _open_scorer(self) -> Scorer:
-        return self._scorer(self._open_world or embed_candidates(self._model, self._val, "open"))
+        return self._scorer(self._open_world or embed_candidates(self._model, self._val, "open", self._dtype))
 
     @cached_property
     def _feasibility(self) -> Tensor:

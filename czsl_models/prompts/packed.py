@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 from czsl_models.backbones.blocks import Adapters, first_adapted, run_blocks, run_frozen
 from czsl_models.backbones.towers import TextTower
+from czsl_models.core.devices import send
 from czsl_models.core.inputs import BackboneInfo, cached_tokens
 from czsl_models.io.progress import progress
 
@@ -61,7 +62,7 @@ class PackedPrompts(ABC):
             if lower is None:
                 x = run_frozen(frozen, self.embed(tower, table, rows), mask)
             else:
-                x = torch.tensor(lower[rows], device=table.device)
+                x = send(torch.tensor(lower[rows]), table.device)
             features: Tensor = tower.head(run_blocks(blocks, x, adapters, self.reads[rows], mask).output)
             return features.flatten(0, 1)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from czsl_models.backbones.classifying import ClassifyingModel
+from czsl_models.core.devices import send
 from czsl_models.core.inputs import as_tensor
 from czsl_models.core.model import Batch, Primitives
 from czsl_models.core.settings import Settings
@@ -42,7 +43,7 @@ class Scen(ClassifyingModel):
 
         self._companions = companions
         self._train_features = self.inputs(train)
-        self._train_states = torch.tensor(train.labels, device=self.device)[:, 0]
+        self._train_states = torch.tensor(train.labels)[:, 0]
 
     def objectives(self) -> dict[str, list[nn.Parameter]]:
         rest = [weight for name, weight in self.named_parameters() if not name.startswith("discriminator.")]
@@ -67,7 +68,7 @@ class Scen(ClassifyingModel):
             parts |= self._contrastive_losses(codes, companions, batch.samples)
         if self.config.transition:
             virtual = self._virtual(codes, state_sources)
-            states = self._train_states[state_sources]
+            states = send(self._train_states[state_sources], self.device)
             again = self.classification_loss(self.codes(virtual), states, batch.objects)  # eq. 10
             parts["generator"] = _masked_mean(equations.generator_loss(self._discriminate(virtual)), state_sources)
             parts["reclassification"] = _masked_mean(again, state_sources)
@@ -100,7 +101,7 @@ class Scen(ClassifyingModel):
         return logits[:, 0]
 
     def _features(self, samples: np.ndarray) -> Tensor:
-        return as_tensor(self._train_features[samples]).to(self.device)
+        return send(as_tensor(self._train_features[samples]), self.device)
 
 
 def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
@@ -109,4 +110,4 @@ def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
 
 def _masked_mean(losses: Tensor, companions: np.ndarray) -> Tensor:
     """An anchor with no companion counts as zero, so that the mean is the same however a batch is divided."""
-    return (losses * torch.from_numpy(companions != NONE).to(losses.device)).mean()
+    return (losses * send(torch.from_numpy(companions != NONE), losses.device)).mean()

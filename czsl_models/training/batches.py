@@ -1,6 +1,6 @@
 """Batches. All randomness is keyed by seed, epoch and sample, so it does not matter which worker draws one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.transforms.v2 import InterpolationMode
-from torchvision.transforms.v2 import functional as transforms
 
 from czsl_models.core import distributed
+from czsl_models.core.devices import send
 from czsl_models.core.inputs import Inputs, as_tensor, pictures_of, positions_among
 from czsl_models.core.model import Batch, Model
-from czsl_models.core.settings import PictureConfig, Settings
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Split
+from czsl_models.training.augmentation import augment, is_mirrored
 
 ORDER_STREAM, AUGMENTATION_STREAM, MODEL_STREAM = range(3)  # these give each use of a seed its own random stream
 
@@ -27,6 +27,14 @@ class Pass(NamedTuple):
 
     batch: Batch
     weight: float  # its share of the update's pictures
+
+    def divided(self, count: int) -> "list[Pass]":
+        """Into this many, or into one for each picture if there are fewer."""
+        batch, count = self.batch, min(count, len(self.batch.samples))
+        tensors = (each.tensor_split(count) for each in (batch.inputs, batch.states, batch.objects, batch.pairs))
+        parts = zip(*tensors, np.array_split(batch.samples, count), strict=True)
+        batches = [Batch(*part, epoch=batch.epoch) for part in parts]
+        return [Pass(each, self.weight * len(each.samples) / len(batch.samples)) for each in batches]
 
 
 class Batches:
@@ -55,20 +63,22 @@ class Batches:
         return [Pass(self.load(part if len(part) else samples[:1], epoch), len(part) / len(samples)) for part in parts]
 
     def load(self, samples: np.ndarray, epoch: int) -> Batch:
-        keys = ([self._settings.seed, AUGMENTATION_STREAM, epoch, sample] for sample in samples)
-        if self._are_pictures:
-            pictures = zip(as_tensor(self._inputs[samples]), keys, strict=True)
-            inputs = torch.stack([augment(each, self._settings.pictures, key) for each, key in pictures])
-        elif self._mirrors is not None:
-            sources = (self._mirrors if _is_mirrored(np.random.default_rng(key)) else self._inputs for key in keys)
-            inputs = torch.from_numpy(np.stack([rows[sample] for rows, sample in zip(sources, samples, strict=True)]))
+        keys = [[self._settings.seed, AUGMENTATION_STREAM, epoch, sample] for sample in samples]
+        if self._mirrors is None:
+            inputs = self._send(as_tensor(self._inputs[samples]))
         else:
-            inputs = as_tensor(self._inputs[samples])
+            sources = (self._mirrors if is_mirrored(np.random.default_rng(key)) else self._inputs for key in keys)
+            inputs = self._send(as_tensor(np.stack([rows[each] for rows, each in zip(sources, samples, strict=True)])))
+        if self._are_pictures:
+            inputs = augment(inputs, self._settings.pictures, keys)
         states, objects = self._send(self._labels[samples]).T
-        return Batch(self._send(inputs), states, objects, self._send(self._pairs[samples]), samples, epoch)
+        return Batch(inputs, states, objects, self._send(self._pairs[samples]), samples, epoch)
 
     def _send(self, tensor: Tensor) -> Tensor:
-        return tensor if self._device.type == "cpu" else tensor.pin_memory().to(self._device, non_blocking=True)
+        if self._device.type != "cuda":
+            return tensor.to(self._device)
+        with torch.cuda.device(self._device):  # a new thread would otherwise pin through the first card
+            return send(tensor.pin_memory(), self._device)
 
 
 def _training_inputs(model: Model[Any], train: Split) -> tuple[Inputs, Inputs | None, bool]:
@@ -83,11 +93,6 @@ def _training_inputs(model: Model[Any], train: Split) -> tuple[Inputs, Inputs | 
     return tokens, mirrors, False
 
 
-def _is_mirrored(random: np.random.Generator) -> bool:
-    """The first draw of a picture's key."""
-    return bool(random.random() < 0.5)
-
-
 def steps_per_epoch(pictures: int, settings: Settings) -> int:
     return -(-pictures // settings.train.batch_size)
 
@@ -99,19 +104,3 @@ def prefetch(items: Iterator[Item]) -> Iterator[Item]:
         while ready := coming.result():
             coming = thread.submit(list, islice(items, 1))
             yield ready[0]
-
-
-def augment(picture: Tensor, config: PictureConfig, key: Sequence[int]) -> Tensor:
-    """A random view of one uint8 picture [3, size, size]."""
-    random = np.random.default_rng(key)
-    if config.flip and _is_mirrored(random):
-        picture = picture.flip(-1)
-    if config.perspective and random.random() < 0.5:
-        side = picture.shape[-1] - 1
-        corners = np.array([[0, 0], [side, 0], [side, side], [0, side]])
-        moved = corners + (side / 2 - corners) * random.uniform(0, config.perspective, (4, 2))
-        picture = transforms.perspective(picture, corners.tolist(), moved.tolist())
-    if config.rotation:
-        angle = random.uniform(-config.rotation, config.rotation)
-        picture = transforms.rotate(picture, angle, InterpolationMode.BILINEAR)
-    return picture

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from czsl_models.core import distributed
@@ -65,7 +66,7 @@ def train(
         started = time.monotonic()
         losses = _train_epoch(model.train(), batches, updater, number, reporter) if batches else {}
         distributed.copy_from_first(model.buffers())  # so that every worker validates the model that is saved
-        closed, score = _validate(model.eval(), val, metric, names)
+        closed, score = _validate(model.eval(), val, metric, names, updater.dtype)
         epoch = Epoch(number=number, losses=losses, val=closed, score=score, seconds=time.monotonic() - started)
         trained.append(epoch)
         history = best_and_latest([*history, epoch])
@@ -91,19 +92,20 @@ def train_without_validation(model: Model[Any], pictures: Split) -> None:
         for step, passes in enumerate(updates):
             updater.step(step, passes)
             advance(1)
+    updater.check_finite()
     model.eval()
 
 
 def validate(model: Model[Any], val: Split) -> Metrics:
     """In the closed world."""
-    return _validate(model, val, DEFAULT_METRIC, None)[0]
+    return _validate(model, val, DEFAULT_METRIC, None, torch.float32)[0]
 
 
 def _validate(
-    model: Model[Any], val: Split, metric: SelectionMetric, names: Primitives | None
+    model: Model[Any], val: Split, metric: SelectionMetric, names: Primitives | None, dtype: torch.dtype
 ) -> tuple[Metrics, float]:
     """The closed world's metrics, and the value of the selection metric."""
-    validator = Validator(model, val, names)
+    validator = Validator(model, val, names, dtype=dtype)
     closed = validator.score("closed").metrics["closed"]
     selecting = closed if metric.world == "closed" else validator.score(metric.world).metrics[metric.world]
     return closed, metric.of(selecting)
@@ -119,6 +121,7 @@ def _train_epoch(
         for name, loss in updater.step(step, passes).items():
             sums[name] = sums.get(name, 0) + loss * size
         reporter.step(step + 1, model.settings.epochs * steps)
+    updater.check_finite()
     means = {name: distributed.total(value).item() / batches.pictures for name, value in sums.items()}
     if left_out := [name for name, mean in means.items() if not math.isfinite(mean)]:
         logging.getLogger(__name__).warning(f"epoch {number} does not record {', '.join(left_out)}: it is not finite")

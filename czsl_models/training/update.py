@@ -1,5 +1,7 @@
 """One update of the weights, from a batch that is divided among workers and passes."""
 
+import gc
+import logging
 import math
 from contextlib import nullcontext
 from dataclasses import replace
@@ -14,13 +16,23 @@ from torch.nn.parallel import DistributedDataParallel
 
 from czsl_models.core import distributed
 from czsl_models.core.dropout import seed_shared_dropout
+from czsl_models.core.memory import fallback_notice, fallbacks, is_out_of_memory
 from czsl_models.core.model import Batch, Model, seed_everything
+from czsl_models.core.precision import autocast, training_dtype
 from czsl_models.core.settings import Settings
 from czsl_models.errors import DivergedError
 from czsl_models.training.batches import Pass
 
+CHECK_EVERY = 50  # steps between two looks for divergence, each of which waits for the GPU
+FIRST_LOSS_SCALE = 1024  # torch's default of 65,536 would spend a short training's first steps on lowering it
+SCALER = "loss scaler/"  # begins its keys in the state
+
+logger = logging.getLogger(__name__)
+
 
 class Updater:
+    """A step reads nothing back from the device, so the host can run ahead of it."""
+
     def __init__(self, model: Model[Any], steps: int) -> None:
         self._config = config = model.settings.train
         self._steps = steps
@@ -32,26 +44,37 @@ class Updater:
         # Some weights are unused under some settings or objectives, such as EVA's routed experts at K = 0.
         is_distributed = distributed.size() > 1 and self._optimizers
         self._ddp = DistributedDataParallel(model, find_unused_parameters=True) if is_distributed else None
-        self._bfloat16 = has_bfloat16(model.device) if config.precision == "auto" else config.precision == "bfloat16"
+        self.dtype = training_dtype(config.precision if self._optimizers else "float32", model.device)
+        self._scaler = torch.GradScaler(model.device.type, FIRST_LOSS_SCALE, enabled=self.dtype == torch.float16)
+        self._norms: list[tuple[int, Tensor]] = []  # of the gradients since the last check, with their steps
+        # One of several workers cannot try a step again, since the others are waiting for it within that step.
+        self._fallbacks = iter(()) if is_distributed else fallbacks(model.settings.flat(), workers=1)
+        self._divisions = 1  # of each pass, after a fallback
 
     def step(self, number: int, passes: list[Pass]) -> dict[str, Tensor]:
         """Learn from one global batch, an objective at a time. Returns this worker's part of each mean loss."""
         losses: dict[str, Tensor] = {}
-        key = [self._model.settings.seed, number]  # all randomness follows from it, so a resume is exact
-        seed_shared_dropout(self._model, np.random.SeedSequence(key))
         for objective, optimizer in self._optimizers.items():
-            self._model.zero_grad()
-            for place, (batch, weight) in enumerate(passes, distributed.rank() * len(passes)):
-                seed_everything(int(np.random.SeedSequence([*key, place]).generate_state(1)[0]))
-                last = batch is passes[-1].batch
-                for name, loss in self._backward(replace(batch, objective=objective), weight, last).items():
-                    losses[name] = losses.get(name, 0) + weight * loss.detach()
+            losses |= self._gradients_within_memory(objective, number, passes)
             self._optimizer_step(optimizer, number)
+        if (number + 1) % CHECK_EVERY == 0:
+            self.check_finite()
         return losses
 
+    def check_finite(self) -> None:
+        """Refuse to go on if training has diverged. Call it before the weights are used."""
+        norms, self._norms = self._norms, []
+        finite = torch.stack([norm for _, norm in norms]).isfinite().tolist() if norms else []
+        if all(finite) or (self._scaler.is_enabled() and self._scaler.get_scale() >= 1):
+            return  # the scaler skips a step that overflows, and halves its scale
+        step, _ = norms[finite.index(False)]
+        advice = ", or give --train.precision float32" * self._scaler.is_enabled()
+        raise DivergedError(f"the gradients are not finite at step {step + 1}; lower --train.learning-rate{advice}")
+
     def state(self) -> dict[str, Tensor]:
-        """Adam's moments and counts, as OBJECTIVE/POSITION/NAME."""
-        return {
+        """Adam's moments and counts, as OBJECTIVE/POSITION/NAME, and any loss scaler's numbers."""
+        scaler = {SCALER + name: torch.tensor(value) for name, value in self._scaler.state_dict().items()}
+        return scaler | {
             f"{objective}/{position}/{name}": tensor
             for objective, optimizer in self._optimizers.items()
             for position, moments in optimizer.state_dict()["state"].items()
@@ -59,26 +82,59 @@ class Updater:
         }
 
     def restore(self, state: dict[str, Tensor]) -> None:
+        scaler = self._scaler.state_dict()
         stored = {objective: optimizer.state_dict() for objective, optimizer in self._optimizers.items()}
         for key, tensor in state.items():
-            objective, position, name = key.rsplit("/", 2)
-            stored[objective]["state"].setdefault(int(position), {})[name] = tensor
+            if key.startswith(SCALER):
+                scaler[key.removeprefix(SCALER)] = tensor.item()
+            else:
+                objective, position, name = key.rsplit("/", 2)
+                stored[objective]["state"].setdefault(int(position), {})[name] = tensor
+        self._scaler.load_state_dict(scaler)
         for objective, optimizer in self._optimizers.items():
             optimizer.load_state_dict(stored[objective])
 
+    def _gradients_within_memory(self, objective: str, number: int, passes: list[Pass]) -> dict[str, Tensor]:
+        while True:
+            try:
+                parts = [part for whole in passes for part in whole.divided(self._divisions)]
+                return self._gradients(objective, number, parts)
+            except (RuntimeError, MemoryError) as error:
+                if not (is_out_of_memory(error) and (fallback := next(self._fallbacks, None))):
+                    raise
+            gc.collect()  # the failed pass's activations
+            self._model.settings = self._model.settings.replace(fallback)
+            self._divisions = fallback["train.accumulation"]
+            effect = self._divisions > 1 and effect_of_passes(self._model)
+            logger.warning(fallback_notice(fallback) + f". That changes this model's {effect}" * bool(effect))
+
+    def _gradients(self, objective: str, number: int, passes: list[Pass]) -> dict[str, Tensor]:
+        losses: dict[str, Tensor] = {}
+        key = [self._model.settings.seed, number]  # all randomness follows from it, so a resume is exact
+        seed_shared_dropout(self._model, np.random.SeedSequence(key))
+        self._model.zero_grad()
+        for place, (batch, weight) in enumerate(passes, distributed.rank() * len(passes)):
+            seed_everything(int(np.random.SeedSequence([*key, place]).generate_state(1)[0]))
+            last = batch is passes[-1].batch
+            for name, loss in self._backward(replace(batch, objective=objective), weight, last).items():
+                losses[name] = losses.get(name, 0) + weight * loss.detach()
+        return losses
+
     def _backward(self, batch: Batch, weight: float, last: bool) -> dict[str, Tensor]:
         with self._ddp.no_sync() if self._ddp and not last else nullcontext():
-            with torch.autocast(self._model.device.type, torch.bfloat16, enabled=self._bfloat16):
+            with autocast(self._model.device, self.dtype):
                 losses: dict[str, Tensor] = (self._ddp or self._model)(batch)
-            (losses[batch.objective] * weight * distributed.size()).backward()  # DDP divides by the size again
+            loss = losses[batch.objective] * weight * distributed.size()  # DDP divides by the size again
+            self._scaler.scale(loss).backward()
         return losses
 
     def _optimizer_step(self, optimizer: torch.optim.Optimizer, number: int) -> None:
         (group,) = optimizer.param_groups
-        if not nn.utils.clip_grad_norm_(group["params"], self._config.clip_norm or math.inf).isfinite():
-            raise DivergedError(f"the gradients are not finite at step {number + 1}; lower --train.learning-rate")
+        self._scaler.unscale_(optimizer)
+        self._norms.append((number, nn.utils.clip_grad_norm_(group["params"], self._config.clip_norm or math.inf)))
         group["lr"] = self._config.learning_rate * schedule(number, self._steps, self._model.settings)
-        optimizer.step()
+        self._scaler.step(optimizer)
+        self._scaler.update()
 
 
 def schedule(step: int, steps: int, settings: Settings) -> float:
@@ -98,11 +154,3 @@ def effect_of_passes(model: nn.Module) -> str | None:
         "batch statistics": any(isinstance(module, _BatchNorm) for module in modules),
     }
     return " and ".join(effect for effect, is_there in effects.items() if is_there) or None
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware computes in bfloat16. Emulating it is slower than float32."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -23,7 +23,7 @@ from czsl_models.export import export_onnx
 from czsl_models.export_check import MismatchError, largest_difference, open_session
 from czsl_models.export_graph import trace
 from czsl_models.prediction import Prediction, Predictor
-from czsl_models.testing.stand_ins import CLIP_CONFIG, save_clip
+from czsl_models.stand_ins import CLIP_CONFIG, save_clip
 from czsl_platform.cli.main import main
 from experiments.benchmarks.export import beside_predict
 from experiments.benchmarks.setting import Setting

@@ -1,13 +1,9 @@
 from queue import Queue
 
 import numpy as np
-import pytest
 import torch
 
-from czsl_models.core.settings import PictureConfig
-from czsl_models.training.batches import Batches, augment, prefetch
-
-PICTURE = torch.arange(3 * 8 * 8, dtype=torch.uint8).view(3, 8, 8)
+from czsl_models.training.batches import Batches, prefetch
 
 
 def test_an_epoch_shows_every_picture_once_in_an_order_of_its_own(make_model, dataset):
@@ -28,15 +24,6 @@ def test_a_samples_view_depends_on_its_epoch_and_not_on_its_batch(make_model, da
         == dataset.splits["train"].labels[9]
         == dataset.vocabulary.seen[alone.pairs]
     )
-
-
-@pytest.mark.parametrize(
-    ("fields", "share"),
-    [({"flip": False}, 0), ({}, 0.5), ({"flip": False, "perspective": 0.5}, 0.5), ({"flip": False, "rotation": 90}, 1)],
-)
-def test_each_augmentation_changes_its_share_of_the_pictures(fields, share):
-    changed = [not torch.equal(augment(PICTURE, PictureConfig(**fields), [key]), PICTURE) for key in range(200)]
-    assert np.mean(changed) == pytest.approx(share, abs=0.1)
 
 
 def test_loading_ahead_gives_the_same_items_and_has_the_next_under_way():

@@ -1,0 +1,56 @@
+"""Each kind of card that torch cannot use, by injecting the error that torch gives for it."""
+
+import pytest
+import torch
+
+from czsl_models.core import devices
+from czsl_models.errors import InputError
+
+OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12020). Please update your GPU driver"
+OLD_CARD = "CUDA error: no kernel image is available for execution on the device\nFor debugging, ..."
+BUSY = "CUDA error: CUDA-capable device(s) is/are busy or unavailable"
+
+
+@pytest.fixture
+def cards(monkeypatch):
+    """Makes torch see a card for each fault, or for each None."""
+
+    def pretend(*faults):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: len(faults))
+        monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+        monkeypatch.setattr(devices, "card_fault", lambda number: faults[number])
+
+    devices.usable_cards.cache_clear()
+    yield pretend
+    devices.usable_cards.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("error", "remedy"),
+    [
+        (None, "built without CUDA.*install a CUDA build"),
+        (OLD_DRIVER, "CUDA 13.0, which needs the NVIDIA driver 580"),
+        (OLD_CARD, "no kernels for this card.*CUDA 12.6 for a V100"),
+        (BUSY, "busy or unavailable"),
+    ],
+)
+def test_an_unusable_card_is_an_error_with_its_remedy(monkeypatch, error, remedy):
+    def fail(*_, **__):
+        raise RuntimeError(error)
+
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: error is not None)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch, "ones", fail)
+    assert devices.best_device() == devices.placed_device(0) == devices.CPU
+    with pytest.raises(InputError, match=f"{remedy}.*--gpus-per-worker 0"):
+        devices.placed_device(1)
+    with pytest.raises(InputError, match=remedy):
+        devices.named_device("cuda")
+
+
+def test_only_the_cards_that_work_are_taken(cards, caplog):
+    cards("too old", None, None)
+    assert devices.usable_cards() == [1, 2]
+    assert "GPU 0 is left out: too old" in caplog.text
+    assert devices.best_device() == torch.device("cuda", 1)
