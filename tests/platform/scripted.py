@@ -15,7 +15,8 @@ STEPS = 2  # in an epoch, with batches of 32
 
 class ScriptedConfig(ModelConfig):
     act: str = "learn"
-    """What the last worker does at the start of the second epoch: `raise`, or `die` the first time."""
+    """What the last worker does at the start of the second epoch: `raise`, `die` the first time, or `overflow` its
+    memory unless it has two passes."""
     notes: str = ""
     """A folder for the files through which a test and the model tell each other things."""
 
@@ -35,6 +36,8 @@ class Scripted(Probe):
         if self.steps == STEPS + 1 and distributed.rank() == distributed.size() - 1:
             if act == "raise":
                 raise ValueError("a bug in the model")
+            if act == "overflow" and self.settings.train.accumulation < 2:
+                raise MemoryError
             if act == "die" and not died.exists():
                 died.touch()
                 os.kill(os.getpid(), signal.SIGKILL)

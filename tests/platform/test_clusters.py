@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-import torch
 
+from czsl_models.core.devices import card_fault
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
 from czsl_models.errors import InputError
@@ -30,7 +30,6 @@ from tests.platform.commands import (
     assert_recorded_once,
     descendants,
     free_ports,
-    read_json,
     repeated_epochs,
     started,
     wait_for,
@@ -160,7 +159,8 @@ def cluster(tmp_path):
 def test_a_job_waits_for_a_gpu_and_writes_under_the_heads_home_unless_other_nodes_cannot_see_it(
     cluster, clip, data, tmp_path
 ):
-    log = tmp_path / "job.log"
+    """On a machine with no GPU, the new node has one that torch cannot use, which fails each trial."""
+    log, fault = tmp_path / "job.log", card_fault(0)
     flags = ["--data", data, "--backbone", clip, "--epochs", 1, "--gpus-per-worker", 0.5]
     with (
         log.open("w") as file,
@@ -168,13 +168,13 @@ def test_a_job_waits_for_a_gpu_and_writes_under_the_heads_home_unless_other_node
     ):
         wait_for(lambda: "Waiting for nodes with 1 x 0.5 GPU" in log.read_text(), job)
         cluster.order(add={"num_cpus": 2, "num_gpus": 1})
-        wait_for(lambda: len(descendants(cluster.head, "RayTrainWorker")) == 2, job)  # two trials share the GPU
-        assert job.wait() == 0, log.read_text()
-    assert torch.cuda.is_available() or "a GPU that torch cannot use" in log.read_text()
-    (line,) = (line for line in log.read_text().splitlines() if line.startswith("Run folder: "))
-    folder = Path(line.removeprefix("Run folder: "))
-    assert folder.parent == Path(psutil.Process(cluster.head.pid).environ()["HOME"], "czsl/runs")
-    assert read_json(folder / "summary.json")["rows"][0]["trials"] == [0, 1]
+        assert (job.wait() == 0) == (fault is None), log.read_text()
+    (folder,) = Path(psutil.Process(cluster.head.pid).environ()["HOME"], "czsl/runs").glob("*probe*")
+    assert str(folder) in log.read_text()
+    trials = RunFolder(folder).read_trials()
+    assert len(trials) == 2
+    assert all(fault in trial.error if fault else trial.status == "completed" for trial in trials)
+    assert "lost its workers" not in log.read_text()
     wait_for(lambda: cluster.order()["idle"])
 
     # The nodes here share a disk. But /proc/self/fd/N is a folder only in the process that has opened it.

@@ -14,7 +14,6 @@ def test_a_training_learns_and_is_evaluated(clip, data, tmp_path, workers, gpus)
         pytest.skip(f"it needs {workers * gpus:g} GPU")
     flags = ["--data", data, "--backbone", clip, "--workers", workers, "--gpus-per-worker", gpus, "--epochs", 10]
     flags += ["--train.batch-size", 8, "--train.learning-rate", 0.003, "--train.recompute", "--json"]
-    output, errors = run(*CZSL, "train", "eva", *flags, cwd=tmp_path)
-    assert "torch cannot use" not in errors
+    output, _ = run(*CZSL, "train", "eva", *flags, cwd=tmp_path)
     best, untrained = (json.loads(output)[model]["test"]["closed"]["auc_exact"] for model in ("best", "untrained"))
     assert best > untrained + 20

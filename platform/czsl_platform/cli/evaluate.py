@@ -27,6 +27,7 @@ def evaluate(
     backbone: str | None = None,
     predictions: Path | None = None,
     scores: Path | None = None,
+    device: str | None = None,
     json: bool = False,
 ) -> None:
     """The metrics of a saved model.
@@ -41,11 +42,12 @@ def evaluate(
         backbone: Where the model's pretrained weights are, if they have moved.
         predictions: A new .csv file for each picture's label and prediction.
         scores: A new .npz file for the score matrix, as `czsl score` reads it.
+        device: cpu, cuda or cuda:N. None is a GPU if there is one that works.
         json: Print the metrics as JSON.
     """
     from czsl_platform.workflows.evaluate import Options, evaluate_model
 
-    options = Options(split, world, topk, scale, backbone, predictions, scores)
+    options = Options(split, world, topk, scale, backbone, predictions, scores, device)
     outcome = evaluate_model(model_dir, source, options)
     if json:
         print_json(outcome.as_json(options))

@@ -34,6 +34,7 @@ def predict(
     state_column: str | None = None,
     object_column: str | None = None,
     backbone: str | None = None,
+    device: str | None = None,
     as_json: Annotated[bool, tyro.conf.arg(name="json")] = False,
     as_csv: Annotated[bool, tyro.conf.arg(name="csv")] = False,
 ) -> None:
@@ -48,6 +49,7 @@ def predict(
         state_column: That table's column of states, if its header is not a usual one.
         object_column: Its column of objects.
         backbone: Where the model's pretrained weights are, if they have moved.
+        device: cpu, cuda or cuda:N. None is a GPU if there is one that works.
         as_json: Print JSON.
         as_csv: Print CSV, with a row for each prediction.
     """
@@ -60,7 +62,7 @@ def predict(
     from czsl_platform.workflows.predict import label_files
 
     columns = PairColumns(state_column=state_column, object_column=object_column)
-    entries = label_files(model_dir, paths, top, pairs or world, columns, backbone)
+    entries = label_files(model_dir, paths, top, pairs or world, columns, backbone, device)
     if as_json:
         print_json([{key: value for key, value in asdict(each).items() if value is not None} for each in entries])
     else:

@@ -16,7 +16,14 @@ from ray._private.worker import get_dashboard_url
 from ray.exceptions import AuthenticationError, RayError, RpcError
 
 from czsl_models.errors import InputError
-from czsl_platform.cluster.environment import environment, local_cluster_variables, quiet, same_signal_handlers
+from czsl_platform.cluster.environment import (
+    check_ray_runs_here,
+    environment,
+    local_cluster_variables,
+    only_cards,
+    quiet,
+    same_signal_handlers,
+)
 from czsl_platform.runs.places import check_utf8, job_config
 from czsl_platform.runs.provenance import PACKAGES
 
@@ -42,6 +49,7 @@ def connect(address: str | None, dashboard: bool = False) -> Iterator[None]:
 
 @contextmanager
 def _connection(address: str | None, dashboard: bool) -> Iterator[None]:
+    check_ray_runs_here()
     check_utf8(Path.cwd(), "Work in another folder, or give --in-process and an --out elsewhere.")
     with ExitStack() as stack:
         stack.enter_context(quiet("ray"))
@@ -58,8 +66,19 @@ def _connection(address: str | None, dashboard: bool) -> Iterator[None]:
             if address:
                 _join(address)
             else:
-                ray.init("local", include_dashboard=dashboard, log_to_driver=False, logging_level=logging.ERROR)
+                _start(dashboard)
         yield
+
+
+def _start(dashboard: bool) -> None:
+    """Ray itself would count any card, even Apple's or one whose driver is too old for torch."""
+    from czsl_models.core.devices import usable_cards
+
+    cards = usable_cards()
+    with environment(only_cards(cards)):
+        ray.init(
+            "local", num_gpus=len(cards), include_dashboard=dashboard, log_to_driver=False, logging_level=logging.ERROR
+        )
 
 
 def _join(address: str) -> None:

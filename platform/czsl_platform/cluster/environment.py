@@ -5,14 +5,16 @@ Importing this imports neither.
 
 import logging
 import os
+import platform
 import signal
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import current_thread, main_thread
 
+from czsl_models.errors import InputError
 from czsl_models.io.environment import restored_environment
 from czsl_models.io.files import cache_root
 
@@ -40,6 +42,18 @@ LOCAL_CLUSTER_SWITCHES = {
     "NCCL_SOCKET_IFNAME": LOOPBACK,
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+
+
+def check_ray_runs_here() -> None:
+    if platform.system() == "Windows":
+        raise InputError("czsl does not run Ray on Windows. Use WSL2, or train with --in-process, which needs no Ray.")
+
+
+def only_cards(cards: Sequence[int]) -> dict[str, str]:
+    """The environment in which new processes see only these of the cards that this one sees."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [visible.split(",")[number] if visible else str(number) for number in cards]
+    return {"CUDA_VISIBLE_DEVICES": ",".join(names)} if cards else {}
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from czsl_platform.runs.config import RunConfig
 Node = Mapping[str, float]  # its resources, as Ray lists them
 
 MOST_CPUS = 8  # for one worker; further cores are better spent on further trials
+MOST_CPUS_BESIDE_A_GPU = 4  # to load the next batch while the step runs
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,12 @@ class Placement:
 def place(config: RunConfig, nodes: Sequence[Node]) -> Placement:
     all_cpus, all_gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
     gpus = min(all_gpus, 1) if config.gpus_per_worker == "auto" else config.gpus_per_worker
-    sizes = [config.cpus_per_worker] if config.cpus_per_worker else range(1 if gpus else MOST_CPUS, 0, -1)
+    most = MOST_CPUS_BESIDE_A_GPU if gpus else MOST_CPUS
+    sizes = [config.cpus_per_worker] if config.cpus_per_worker else range(most, 0, -1)
+    wanted = max(config.workers, room_for(nodes, sizes[-1], gpus) if gpus else 0)  # no GPU is left idle for CPUs
     for cpus in sizes:
         room = room_for(nodes, cpus, gpus)
-        if room >= config.workers:
+        if room >= wanted:
             return Placement(config.workers, cpus, gpus, room // config.workers)
     if config.in_process:
         raise InputError(
@@ -52,10 +55,11 @@ def place(config: RunConfig, nodes: Sequence[Node]) -> Placement:
 
 def this_machine() -> Node:
     """What a local cluster would have, found without starting one."""
-    import torch
     from joblib import cpu_count
 
-    return {"CPU": cpu_count(), "GPU": torch.cuda.device_count()}
+    from czsl_models.core.devices import usable_cards
+
+    return {"CPU": cpu_count(), "GPU": len(usable_cards())}
 
 
 def room_for(nodes: Sequence[Node], cpus: int, gpus: float) -> int:

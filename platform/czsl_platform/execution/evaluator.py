@@ -12,9 +12,11 @@ from typing import Any
 
 import torch
 
+from czsl_models.backbones.hub import retrying
+from czsl_models.core.devices import placed_device
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.memory import is_out_of_memory
-from czsl_models.core.model import Model, best_device, build_model
+from czsl_models.core.model import Model, build_model
 from czsl_models.core.results import Refit
 from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.core.settings import Settings
@@ -91,7 +93,7 @@ class Evaluator:
         torch.set_num_threads(job.placement.cpus)
         self._job = job
         self._space = space
-        self._device = best_device() if job.placement.gpus else torch.device("cpu")
+        self._device = placed_device(job.placement.gpus)
         self._cache: dict[bytes, Assessor] = {}  # with what they have embedded
         self._backbone_holder: object = None  # the last model; while it lives, the next shares its backbone
 
@@ -146,7 +148,7 @@ class Evaluator:
         return {**details(best), "winner": overview(best), "untrained": overview(self._load(untrained))}
 
     def _build(self, settings: Settings, dataset: Dataset) -> Model[Any]:
-        model = self._backbone_holder = build_model(settings, dataset.vocabulary, self._device)
+        model = self._backbone_holder = retrying(lambda: build_model(settings, dataset.vocabulary, self._device))
         self._job.fetch_pictures(model.resize)
         return model
 
@@ -185,7 +187,7 @@ class Evaluator:
             return assessor
         network = self._job.settings_of(trial).model.registered_class
         with unpacked(model) as folder:
-            saved = load_model(folder, self._device, network=network)
+            saved = retrying(lambda: load_model(folder, self._device, network=network))
         self._job.fetch_pictures(saved.model.resize)
         return Assessor(saved, self._job.dataset_of(trial))
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from czsl_models.backbones.hub import retrying
 from czsl_models.core.model import Model, build_model, own_randomness
 from czsl_models.core.results import Epoch
 from czsl_models.io.files import Files, pack, unpacked
@@ -50,7 +51,8 @@ class TrialTrainer(Reporter, ABC):
     def train(self, assignment: Assignment) -> None:
         job, dataset, self.assignment = self._job, self._job.dataset_of(assignment.trial), assignment
         splits = dataset.splits
-        self._model = build_model(job.settings.replace(assignment.settings), dataset.vocabulary, self._device)
+        settings = job.settings.replace(assignment.settings)
+        self._model = retrying(lambda: build_model(settings, dataset.vocabulary, self._device))
         job.fetch_pictures(self._model.resize)
         with unpacked(assignment.checkpoints) as self._folder:
             start = latest_checkpoint(self._folder)

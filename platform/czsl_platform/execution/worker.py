@@ -16,8 +16,9 @@ from ray.train.torch import get_device
 from ray.util.queue import Queue
 
 from czsl_models.core import distributed
+from czsl_models.core.devices import CPU, check_card
 from czsl_models.core.results import Epoch
-from czsl_models.errors import DivergedError
+from czsl_models.errors import DivergedError, InputError
 from czsl_models.io.files import Files
 from czsl_platform.execution.job import Failure
 from czsl_platform.execution.messages import (
@@ -35,8 +36,6 @@ from czsl_platform.execution.messages import (
 from czsl_platform.execution.trainer import TrialTrainer
 
 PROGRESS_SECONDS = 0.5
-
-logger = logging.getLogger(__name__)
 
 
 def work(link: Link, orders: Queue, results: Queue) -> None:
@@ -97,13 +96,17 @@ class _Worker(TrialTrainer):
 
 
 def _claim_device(gpus: float) -> torch.device:
-    if gpus and torch.cuda.is_available():
-        torch.cuda.set_device(device := get_device())
-        torch.cuda.set_per_process_memory_fraction(float(gpus))  # Ray itself enforces no share
-        return device
-    if gpus:
-        logger.warning("Ray gave a worker a GPU that torch cannot use, so it trains on the CPU. See `czsl doctor`.")
-    return torch.device("cpu")
+    """Ray counts a GPU that torch cannot use, and enforces no share of one."""
+    if not gpus:
+        return CPU
+    device = get_device() if torch.cuda.is_available() else torch.device("cuda", 0)
+    try:
+        check_card(device.index)
+    except InputError as error:
+        raise TrialError(Failure.of(error)) from None
+    torch.cuda.set_device(device)
+    torch.cuda.set_per_process_memory_fraction(float(gpus))
+    return device
 
 
 def _is_lost_connection(error: Exception) -> bool:

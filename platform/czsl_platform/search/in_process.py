@@ -2,9 +2,7 @@
 
 from bdb import BdbQuit
 
-import torch
-
-from czsl_models.core.model import best_device
+from czsl_models.core.devices import placed_device
 from czsl_models.core.results import Epoch
 from czsl_models.io.files import Files
 from czsl_platform.execution.job import Assignment, Failure, Job
@@ -29,7 +27,7 @@ class _Trainer(TrialTrainer):
     storing_error: Exception | None = None  # such as a full disk, which ends the run and not just one trial
 
     def __init__(self, job: Job, recorder: TrialRecorder) -> None:
-        super().__init__(job, best_device() if job.placement.gpus else torch.device("cpu"))
+        super().__init__(job, placed_device(job.placement.gpus))
         self._recorder = recorder
 
     def step(self, done: int, total: int) -> None:

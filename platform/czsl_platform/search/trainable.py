@@ -6,6 +6,7 @@ from typing import Any
 import ray
 from ray import tune
 
+from czsl_models.core.memory import fallback_notice, fallbacks
 from czsl_models.core.results import Epoch
 from czsl_platform.cluster.scaling import remove_abandoned_groups
 from czsl_platform.execution.job import Assignment, Failure
@@ -23,17 +24,20 @@ class TrialActor(tune.Trainable):
         remove_abandoned_groups()  # this actor may replace one that was killed
         self._link = link
         self._workers: WorkerGroup | None = None
-        self._begun = False
+        self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._begun = False
+        workers = self._link.placement.workers
+        self._fallbacks = fallbacks(new_config, workers) if workers > 1 else iter(())  # one worker helps itself
+        self._fallback: dict[str, Any] = {}
         return True
 
     def step(self) -> dict[str, Any]:
         """A failure is returned and not raised, so that Tune keeps this process for the next trial."""
         for retries in reversed(range(RETRIES + 1)):
             try:
-                result = self._run_epoch()
+                result = self._run_epoch_within_memory()
                 break
             except WorkersLostError as lost:
                 result, self._begun = lost.args[0], False
@@ -49,13 +53,24 @@ class TrialActor(tune.Trainable):
             self._workers.shut_down()
         self._workers = None
 
+    def _run_epoch_within_memory(self) -> Epoch | Failure:
+        """New workers go on from the last epoch, with settings that need less."""
+        while isinstance(result := self._run_epoch(), Failure) and result.is_out_of_memory:
+            if not (fallback := next(self._fallbacks, None)):
+                break
+            self._fallback = fallback
+            self._link.events.put(
+                LogLine(logging.WARNING, f"trial {self.config['trial']}: {fallback_notice(fallback)}")
+            )
+        return result
+
     def _run_epoch(self) -> Epoch | Failure:
         if not (self._workers and self._workers.is_running):
             self.cleanup()
             self._workers, self._begun = WorkerGroup(self._link), False
         if self._begun:
             return self._workers.run_epoch("continue")
-        settings = dict(self.config)
+        settings = self.config | self._fallback
         assignment = Assignment.read(RunFolder(self._link.folder), settings.pop("trial"), settings)
         self._begun = True
         return self._workers.run_epoch(Start(ray.put(assignment)))

@@ -12,6 +12,8 @@ from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 from tempfile import TemporaryFile
 
+import psutil
+
 from czsl_models.errors import InputError, RunError
 
 HOST = "127.0.0.1"
@@ -40,9 +42,18 @@ def serve(uri: str, port: int, on_ready: Callable[[str], None]) -> None:
             log.seek(0)
             raise RunError(f"the MLflow server did not stay up:\n{log.read()[-2000:]}")
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGTERM)
-            server.wait()
+            _end(server)
+
+
+def _end(server: subprocess.Popen[bytes]) -> None:
+    """With its helper processes."""
+    with suppress(ProcessLookupError, psutil.NoSuchProcess):
+        if hasattr(os, "killpg"):
+            os.killpg(server.pid, signal.SIGTERM)
+        else:  # Windows
+            for process in [*psutil.Process(server.pid).children(recursive=True), psutil.Process(server.pid)]:
+                process.terminate()
+    server.wait()
 
 
 def _check_port(port: int) -> None:

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from czsl_models.core.devices import best_device
 from czsl_models.core.inputs import pictures_of
-from czsl_models.core.model import best_device, build_model
+from czsl_models.core.model import build_model
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
 from czsl_models.data.config import DataConfig

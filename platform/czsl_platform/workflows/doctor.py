@@ -46,23 +46,15 @@ def check_versions() -> str:
 def check_devices() -> str:
     import torch
 
-    from czsl_models.core.model import best_device
-    from czsl_models.training.update import has_bfloat16
+    from czsl_models.core.devices import best_device, card_fault
+    from czsl_models.core.precision import training_dtype
 
-    precision = "bfloat16" if has_bfloat16(best_device()) else "float32"
-    if not torch.cuda.is_available():
-        if shutil.which("nvidia-smi") and _sees_a_card():
-            raise InputError(
-                f"this machine has a GPU that torch, built for CUDA {torch.version.cuda}, cannot use. Update the "
-                "driver, install the torch that is built for it, or look at CUDA_VISIBLE_DEVICES."
-            )
-        return f"no GPU; {torch.get_num_threads()} CPU threads, training in {precision}"
-    cards = []
-    for number in range(torch.cuda.device_count()):
-        torch.ones(1, device=f"cuda:{number}").sum().item()  # fails if torch has no kernels for the card
-        card = torch.cuda.get_device_properties(number)
-        cards.append(f"{card.name} ({card.total_memory / 1e9:.0f} GB)")
-    return f"{', '.join(cards)}, training in {precision}"
+    cards = range(torch.cuda.device_count() if torch.cuda.is_available() else _sees_a_card())
+    if faults := [f"GPU {number} cannot be used: {fault}" for number in cards if (fault := card_fault(number))]:
+        raise InputError("; ".join(faults))
+    found = [f"{card.name} ({card.total_memory / 1e9:.0f} GB)" for card in map(torch.cuda.get_device_properties, cards)]
+    precision = str(training_dtype("auto", best_device())).removeprefix("torch.")
+    return f"{', '.join(found) or f'no GPU; {torch.get_num_threads()} CPU threads'}, training in {precision}"
 
 
 def check_cluster(address: str | None, storage: str | None) -> str:
@@ -117,7 +109,7 @@ def check_tracking(given: str | None) -> str:
 
 def check_weights(backbone: str) -> str:
     from czsl_models.backbones.extractors import load_extractor
-    from czsl_models.core.model import best_device
+    from czsl_models.core.devices import best_device
 
     info = load_extractor(backbone, None, best_device()).info
     return f"{backbone} loads, with the fingerprint {info.fingerprint[:12]}"
@@ -142,7 +134,8 @@ def _meets(found: str, need: Requirement) -> bool:
 
 
 def _sees_a_card() -> bool:
-    return subprocess.run(["nvidia-smi", "-L"], capture_output=True, check=False).stdout.startswith(b"GPU")
+    program = shutil.which("nvidia-smi")
+    return bool(program and subprocess.run([program, "-L"], capture_output=True, check=False).stdout.startswith(b"GPU"))
 
 
 def _nearest_folder(path: Path) -> Path:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from czsl_models.core.model import best_device
+from czsl_models.core.devices import named_device
 from czsl_models.core.results import NO_TEST, Metrics, Scale
 from czsl_models.core.saving import SavedModel, load_model
 from czsl_models.data.config import DataConfig
@@ -38,6 +38,7 @@ class Options:
     backbone: str | None
     predictions: Path | None
     scores: Path | None
+    device: str | None
 
     @property
     def has_saved_bias(self) -> bool:
@@ -68,7 +69,7 @@ class Outcome:
 
 def evaluate_model(folder: Path, source: DataConfig, options: Options) -> Outcome:
     _check_outputs(options)
-    saved = load_model(folder, best_device(), options.backbone)
+    saved = load_model(folder, named_device(options.device), options.backbone)
     model, world = saved.model, _world(saved, options, folder)
     dataset, pictures, unknown = _pictures(saved, source, options)
     only = saved.filter if world == "feasible" else None

@@ -25,7 +25,7 @@ def export_model(
             f"exporting needs czsl's extra `export`, since this environment lacks {', '.join(missing)}. In czsl's "
             "folder, run `pip install '.[export]'` or `uv sync --extra export`."
         )
-    from czsl_models.core.model import named_device
+    from czsl_models.core.devices import named_device
     from czsl_models.core.saving import load_model
     from czsl_models.export import check_is_new, export_onnx
     from czsl_models.prediction import as_pairs

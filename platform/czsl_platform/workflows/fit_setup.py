@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from czsl_models.core.model import Model, best_device, build_model
+from czsl_models.core.devices import best_device
+from czsl_models.core.model import Model, build_model
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.splits.folds import FEWEST_FOLDS, most_folds
 from czsl_models.errors import InputError, RunError

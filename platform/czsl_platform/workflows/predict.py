@@ -29,14 +29,23 @@ class Labelled:
 
 
 def label_files(
-    model: Path, paths: list[Path], top: int, among: World | Path | None, columns: PairColumns, backbone: str | None
+    model: Path,
+    paths: list[Path],
+    top: int,
+    among: World | Path | None,
+    columns: PairColumns,
+    backbone: str | None,
+    device: str | None,
 ) -> list[Labelled]:
     """`among` is a world, a table of candidates with these `columns`, or None for the model's default world."""
     notes = Notes()
     files = [file for path in paths for file in _pictures(path, notes)]
     if not files:
         raise InputError("name some pictures, or folders of pictures, after the model")
-    predictor, entries = czsl_models.load(model, backbone=backbone), [Labelled(str(file)) for file in files]
+    predictor, entries = (
+        czsl_models.load(model, device=device, backbone=backbone),
+        [Labelled(str(file)) for file in files],
+    )
     candidates = read_pairs(among, columns, predictor.states, predictor.objects) if isinstance(among, Path) else among
     found = predictor.predict(_readable(entries, notes), top, candidates)
     for entry, predictions in zip((entry for entry in entries if not entry.error), found, strict=True):

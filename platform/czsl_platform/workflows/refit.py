@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from statistics import median, median_high, mode
 
-from czsl_models.core.model import best_device
+from czsl_models.core.devices import best_device
 from czsl_models.core.results import Refit
 from czsl_models.core.saving import load_model, save_model
 from czsl_models.data.config import DataConfig

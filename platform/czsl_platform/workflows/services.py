@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import ExitStack
 
+from czsl_platform.cluster.environment import check_ray_runs_here
 from czsl_platform.runs.config import RunConfig
 from czsl_platform.runs.opening import open_root
 from czsl_platform.tracking import store
@@ -40,6 +41,8 @@ class Services(ExitStack):
         self.storage = open_root(config.storage)
 
     def check(self) -> None:
+        if not self._config.in_process:
+            check_ray_runs_here()
         if self.tracking_uri:
             from czsl_platform.tracking.client import check_server
 

@@ -139,7 +139,7 @@ def test_trials_are_placed_on_the_nodes_that_an_autoscaler_may_start(address):
         report({"name": "head", "max_count": 1}, {"name": "spot", "resources": {"CPU": 8, "GPU": 2}, "max_count": 3})
         try:
             config = RunConfig(model=EvaConfig(), workers=2, gpus_per_worker=1)
-            assert plan_placement(config, local=False) == Placement(2, 1, 1, trials=3)
+            assert plan_placement(config, local=False) == Placement(2, 4, 1, trials=3)
             with pytest.raises(InputError, match="room for 6"):
                 plan_placement(config.replace({"workers": 7}), local=False)
         finally:

@@ -17,9 +17,10 @@ GPUS = [{"CPU": 0}, {"CPU": 8, "GPU": 2}, {"CPU": 8, "GPU": 1}]
         (LAPTOP, {"cpus_per_worker": 1}, Placement(1, 1, 0, trials=2)),
         ([{"CPU": 32}], {}, Placement(1, 8, 0, trials=4)),
         ([{"CPU": 3}, {"CPU": 3}], {"workers": 3}, Placement(3, 1, 0, trials=2)),
-        (GPUS, {}, Placement(1, 1, 1, trials=3)),
-        (GPUS, {"workers": 2}, Placement(2, 1, 1, trials=1)),
-        (GPUS, {"gpus_per_worker": 0.4}, Placement(1, 1, 0.4, trials=6)),
+        (GPUS, {}, Placement(1, 4, 1, trials=3)),
+        (GPUS, {"workers": 2}, Placement(2, 4, 1, trials=1)),
+        (GPUS, {"gpus_per_worker": 0.4}, Placement(1, 2, 0.4, trials=6)),
+        ([{"CPU": 4, "GPU": 4}], {}, Placement(1, 1, 1, trials=4)),
         (GPUS, {"gpus_per_worker": 0}, Placement(1, 8, 0, trials=2)),
     ],
 )

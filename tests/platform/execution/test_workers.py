@@ -135,3 +135,18 @@ def test_two_local_workers_train_the_weights_that_one_plain_process_does(clip, d
     saved = load_model(run.folder / "best", CPU).model
     torch.testing.assert_close(saved.state_dict(), model.state_dict(), atol=1e-4, rtol=0)
     assert saved.config.fusion_weight == 0.5
+
+
+@pytest.mark.slow
+def test_two_workers_that_run_out_of_memory_go_on_with_less(standing_cluster, scripted, scripted_keywords, tmp_path):
+    log, keywords = io.StringIO(), scripted_keywords(tmp_path, workers=2, concurrent_trials=1)
+    keywords |= {"search": {"model.act": ("overflow", LEARN)}, "sampler": "grid", "scheduler": "none", "top": 1}
+    with logging_to(logging.StreamHandler(log)), connect(standing_cluster.address):
+        czsl.sweep(scripted, **keywords)
+    assert (
+        "trial 0: memory ran out, so training goes on with --train.recompute --train.accumulation 2" in log.getvalue()
+    )
+    short, plain = (
+        [epoch.losses["loss"] for epoch in each.history] for each in RunFolder(tmp_path / "run").read_trials()
+    )
+    assert short == pytest.approx(plain, rel=1e-3)

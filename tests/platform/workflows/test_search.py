@@ -7,7 +7,7 @@ import optuna
 import pytest
 
 import czsl
-from czsl_models.testing.stand_ins import save_clip
+from czsl_models.stand_ins import save_clip
 from czsl_platform import main
 from tests.platform.commands import read_json
 
