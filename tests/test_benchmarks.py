@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from czsl_models.core.model_config import MODELS
 from czsl_models.training.batches import Batches
 from experiments.benchmarks.plain import PlainEva, plain_auc
 from experiments.benchmarks.plain_methods import PlainCams, PlainTroika
@@ -56,7 +57,7 @@ def pair_lists(folder):
 def test_the_command_gives_each_ratio_with_its_timings(clip, tmp_path):
     pair_lists(tmp_path)
     names = ["prompts", "open-prompts", "step", "cgqa-step", "workers", "metrics", "intervals", "open-world", "audit"]
-    names += ["scen", "recipes", "troika-step", "cams-step", "troika-memory", "troika-open-world"]
+    names += ["scen", "recipes", "host-batch", "troika-step", "cams-step", "troika-memory", "troika-open-world"]
     flags = ["--splits", tmp_path, "--backbone", clip, "--scale", 0.005, "--repeats", 2, "--json", "--only", *names]
     results = json.loads(run(sys.executable, "-m", "experiments.benchmarks", *flags, cwd=CHECKOUT)[0])["results"]
     assert list(dict.fromkeys(result["benchmark"] for result in results)) == names
@@ -71,6 +72,16 @@ def test_the_siglip_benchmarks_run(siglip, tmp_path):
         ("transformers / czsl", 2),
         ("uncached / cached", 2),
     ]
+
+
+def test_the_gpu_check_runs_without_ray():
+    code = (
+        "import runpy, sys; sys.modules['ray'] = None; runpy.run_module('experiments.gpu_check', run_name='__main__')"
+    )
+    found = json.loads(run(sys.executable, "-c", code, "--json", cwd=CHECKOUT)[0])
+    assert [each["model"] for each in found["models"]] == list(MODELS)
+    assert len(found["step"]["values"]) == 3
+    assert (found["waiting"] is not None) == torch.cuda.is_available()
 
 
 @pytest.mark.slow

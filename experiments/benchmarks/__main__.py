@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 import tyro
 
-from czsl_models.core.model import best_device
+from czsl_models.core.devices import best_device
 from czsl_models.errors import InputError, suggest
 from czsl_platform.cli.main import exit_code
 from czsl_platform.cli.output import print_json
@@ -21,6 +21,7 @@ BENCHMARKS: dict[str, Callable[[Setting], list[Result]]] = {
     "prompts": training.seen_prompts,
     "open-prompts": training.open_prompts,
     "step": training.step,
+    "host-batch": training.host_batch,
     "cgqa-step": training.cgqa_step,
     "workers": training.workers,
     "troika-step": methods.troika_step,

@@ -16,7 +16,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from czsl_models.core.model import Batch, best_device, build_model
+from czsl_models.core.devices import best_device
+from czsl_models.core.model import Batch, build_model
 from czsl_models.core.results import Epoch
 from czsl_models.core.settings import Settings
 from czsl_models.data.config import DataConfig

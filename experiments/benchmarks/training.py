@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from czsl_models.core.model import Model, build_model
+from czsl_models.core.precision import autocast, training_dtype
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Split, Vocabulary
 from czsl_models.eva.network import Eva
@@ -18,13 +19,13 @@ from czsl_models.prompts.encoder import CPU_GIGABYTES
 from czsl_models.scen.databases import draw_companions
 from czsl_models.scen.network import Scen
 from czsl_models.training.batches import Batches
-from czsl_models.training.update import Updater, has_bfloat16
+from czsl_models.training.update import Updater
 from experiments.benchmarks.measuring import Result, race
 from experiments.benchmarks.plain import PlainEva
 from experiments.benchmarks.setting import Setting, noise_split
 
 BATCH, SLICE_STATES, WORKERS, SCEN_PICTURES = 32, 10, 4, 30_000
-CGQA_GIGABYTES = 0.5
+RECIPE_BATCH, CGQA_GIGABYTES = 64, 0.5
 AUGMENTATION = {key: value for key, value in RECIPES["eva-cgqa"].settings.items() if key.startswith("pictures.")}
 
 Work = Callable[[], object]
@@ -55,6 +56,17 @@ def step(setting: Setting) -> list[Result]:
         Result.ratio("an EVA step at MIT-States' size", timings, "baseline", "czsl", "at least 2.4"),
         Result.ratio("loading and augmenting that step's pictures", timings, "pictures", "czsl", "at most 0.05"),
     ]
+
+
+def host_batch(setting: Setting) -> list[Result]:
+    """On torch's meta device, where the GPU's work takes no time. A copy of the pictures stands for their pinning."""
+    model = _rivals(setting, setting.pairs("ut-zappos")[0])["czsl"]
+    model.device, size = torch.device("meta"), model.resize.size
+    load, pictures = _loading(model, RECIPE_BATCH), torch.ones(RECIPE_BATCH, size, size, 3, dtype=torch.uint8)
+    load()  # which imports that device's kernels
+    timings = race({"czsl": lambda: (load(), pictures.clone())}, setting.repeats, setting.device)
+    milliseconds = [1000 * seconds for seconds in timings["czsl"].seconds]
+    return [Result(f"the host's part of a batch of {RECIPE_BATCH} pictures", "ms", milliseconds, "at most 20", timings)]
 
 
 def cgqa_step(setting: Setting) -> list[Result]:
@@ -118,7 +130,7 @@ def _prompts_work(model: Eva) -> Work:
     prompts = model.encoder(model.prompts.of_pairs(model.vocabulary.seen))
 
     def work() -> None:
-        with torch.autocast(model.device.type, torch.bfloat16, enabled=has_bfloat16(model.device)):
+        with autocast(model.device, training_dtype("auto", model.device)):
             features = prompts(model.prompts.table(), model.text_adapters)
         features.square().sum().backward()
 
