@@ -16,7 +16,7 @@ import numpy as np
 import torch
 import tyro
 from torch import Tensor
-from torch.profiler import DeviceType, ProfilerActivity, profile  # type: ignore[attr-defined]
+from torch.profiler import DeviceType, ProfilerActivity, profile
 
 from czsl_models.core.devices import CPU, best_device
 from czsl_models.core.model import Model, build_model

@@ -29,6 +29,5 @@ def fallbacks(settings: Mapping[str, Any], workers: int) -> Iterator[dict[str, A
 
 def fallback_notice(fallback: Mapping[str, Any]) -> str:
     passes = fallback["train.accumulation"]
-    return "memory ran out, so training goes on with --train.recompute" + f" --train.accumulation {passes}" * (
-        passes > 1
-    )
+    flags = "--train.recompute" + (f" --train.accumulation {passes}" if passes > 1 else "")
+    return f"memory ran out, so training goes on with {flags}"

@@ -35,6 +35,6 @@ def without_tf32() -> Iterator[None]:
 
 def _cpu_has_bfloat16() -> bool:
     if not hasattr(torch.cpu, "get_capabilities"):  # older releases of torch
-        return bool(torch.cpu._is_avx512_bf16_supported())  # type: ignore[attr-defined]
+        return bool(torch.cpu._is_avx512_bf16_supported())
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

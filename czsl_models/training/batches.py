@@ -31,9 +31,13 @@ class Pass(NamedTuple):
     def divided(self, count: int) -> "list[Pass]":
         """Into this many, or into one for each picture if there are fewer."""
         batch, count = self.batch, min(count, len(self.batch.samples))
-        tensors = (each.tensor_split(count) for each in (batch.inputs, batch.states, batch.objects, batch.pairs))
-        parts = zip(*tensors, np.array_split(batch.samples, count), strict=True)
-        batches = [Batch(*part, epoch=batch.epoch) for part in parts]
+        inputs, states, objects, pairs = (
+            each.tensor_split(count) for each in (batch.inputs, batch.states, batch.objects, batch.pairs)
+        )
+        batches = [
+            Batch(inputs[part], states[part], objects[part], pairs[part], samples, batch.epoch)
+            for part, samples in enumerate(np.array_split(batch.samples, count))
+        ]
         return [Pass(each, self.weight * len(each.samples) / len(batch.samples)) for each in batches]
 
 
