@@ -6,6 +6,7 @@ DEPARTURES = (
     "Each state's prompt has its word. The authors' code overwrites it, so that their state branch learns nothing; "
     "whether the published row came from that code is unknown.",
     "The text tower keeps the QuickGELU that it was trained with. The authors' code gives it the exact GELU.",
+    "The open world's threshold is chosen on validation, where the authors fix one for each benchmark.",
     *HALVING_DEPARTURES,
 )
 

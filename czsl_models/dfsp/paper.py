@@ -5,23 +5,23 @@ from czsl_models.core.papers import HALVING_DEPARTURES, Changes, Figures, Recipe
 DEPARTURES = (
     "This is the text-to-image form, whose row is published. The authors' configuration for UT-Zappos selects another.",
     "The open world's threshold is chosen on validation, where the authors fix it at 0.4.",
+    "The closed world's memory is made of the seen pairs and the scored split's. The authors' has both splits' pairs.",
     *HALVING_DEPARTURES,
 )
 
 
-def _recipe(data: str, rate: float, passes: int, closed: Figures, filtered: Figures) -> Recipe:
+def _recipe(data: str, rate: float, closed: Figures, filtered: Figures) -> Recipe:
     settings: Changes = {
         "epochs": 20,
         "train.learning_rate": rate,
         "train.halve_every": 3,
         "train.batch_size": 256,
-        "train.accumulation": passes,
     }
     return halving_recipe("dfsp", data, settings, closed, filtered, DEPARTURES)
 
 
 RECIPES = {
-    "dfsp-mit-states": _recipe("mit-states", 1e-4, 2, Figures(46.9, 52.0, 37.3, 20.6), Figures(47.5, 18.5, 19.3, 6.8)),
-    "dfsp-ut-zappos": _recipe("ut-zappos", 5e-4, 2, Figures(66.7, 71.7, 47.2, 36.0), Figures(66.8, 60.0, 44.0, 30.3)),
-    "dfsp-cgqa": _recipe("cgqa", 5e-5, 1, Figures(38.2, 32.0, 27.1, 10.5), Figures(38.3, 7.2, 10.4, 2.4)),
+    "dfsp-mit-states": _recipe("mit-states", 1e-4, Figures(46.9, 52.0, 37.3, 20.6), Figures(47.5, 18.5, 19.3, 6.8)),
+    "dfsp-ut-zappos": _recipe("ut-zappos", 5e-4, Figures(66.7, 71.7, 47.2, 36.0), Figures(66.8, 60.0, 44.0, 30.3)),
+    "dfsp-cgqa": _recipe("cgqa", 5e-5, Figures(38.2, 32.0, 27.1, 10.5), Figures(38.3, 7.2, 10.4, 2.4)),
 }

@@ -20,9 +20,8 @@ def check_same(folder: RunFolder, wanted: dict[str, Any], dataset: Dataset) -> N
         stored["settings"] = Settings.parse(stored["settings"]).model_dump(mode="json")  # with any that czsl has gained
     except InputError as error:
         raise InputError(f"the settings that {folder.path} has stored do not fit its model. {error}") from None
-    before, now = flatten(stored), flatten(wanted)
-    free = [f"settings.{name}" for name in MEMORY_SETTINGS]
-    changed = [key for key, value in now.items() if before.get(key, value) != value and key not in free]
+    before, now = _without_memory_settings(stored), _without_memory_settings(wanted)
+    changed = [key for key, value in now.items() if before.get(key, value) != value]
     lines = [
         f"  {key} was {before[key]}, and is now {now[key]}"
         for key in changed
@@ -32,6 +31,18 @@ def check_same(folder: RunFolder, wanted: dict[str, Any], dataset: Dataset) -> N
         lines += [f"    {line}" for line in data_changes(folder, dataset)]
     if lines:
         raise InputError("\n".join([f"{folder.path} holds another run. Start a new one, or undo these:", *lines]))
+
+
+def _without_memory_settings(identity: dict[str, Any]) -> dict[str, Any]:
+    """By dotted name. A comparison's models may each have some of their own."""
+    free = [f"settings.{name}" for name in MEMORY_SETTINGS]
+    values = {key: value for key, value in flatten(identity).items() if key not in free}
+    if "rows" in values:
+        values["rows"] = [
+            row | {"params": {key: value for key, value in row["params"].items() if key not in MEMORY_SETTINGS}}
+            for row in values["rows"]
+        ]
+    return values
 
 
 def _stored(folder: RunFolder) -> dict[str, Any]:

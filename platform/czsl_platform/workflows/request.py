@@ -117,11 +117,16 @@ class Request:
             changes["seeds"] = 1
         config = self.defaults()
         if isinstance(config, ComparisonConfig):
+            if self.recipes and changes.get("folds", config.folds):
+                raise InputError("a recipe keeps its benchmark's split. For folds, use `czsl compare`.")
             check_comparable(self.subject, self.recipes, "data" in given)
             return with_models(config, self.models, changes, given, self.recipes)
         config = config.replace(changes)
         if config.backbone == "auto":
-            config = config.replace({"backbone": _auto_backbone(config)})
+            default = config.model.default_backbone(demo=config.data == "demo")
+            config = config.replace({"backbone": _earlier_study(config).get("backbone", default)})
+        if self.recipes and "pictures.crop" not in given and _earlier_study(config).get("pictures.crop") == "center":
+            config = config.replace({"pictures.crop": "center"})  # as in the first release's recipes for SCEN
         return self._resolve_search(config) if isinstance(config, SweepConfig) else config
 
     @cached_property
@@ -183,13 +188,13 @@ def resuming(run: str, storage: str | None, out: Path | None) -> Iterator[Reques
         yield replace(request, earlier=folder, changes={"tracking_uri": uri} if uri else {})
 
 
-def _auto_backbone(config: RunConfig) -> str:
-    """A study that a repeated command carries on keeps its own, which may have been an earlier release's default."""
+def _earlier_study(config: RunConfig) -> dict[str, Any]:
+    """The settings of a study that a repeated command carries on. Some may have been an earlier release's defaults."""
     if isinstance(config, StudyConfig) and config.out:
         folder = RunFolder(persistent_path(config.out))
         if folder.has(STUDY_FILE) and folder.has(CONFIG_FILE):
-            return str(folder.read(CONFIG_FILE)["backbone"])
-    return config.model.default_backbone(demo=config.data == "demo")
+            return flatten(folder.read(CONFIG_FILE))
+    return {}
 
 
 def _with_texts(values: Mapping[str, Any]) -> dict[str, Any]:

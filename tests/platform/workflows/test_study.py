@@ -7,6 +7,7 @@ import pytest
 import czsl
 from czsl_models.extend import BackboneInfo
 from czsl_platform import main
+from czsl_platform.workflows.request import Request
 from tests.own_model import SOURCE, composer
 from tests.platform.commands import read_json
 
@@ -50,16 +51,20 @@ def test_a_reproduction_carries_on_with_further_seeds_and_refuses_other_settings
 
 
 def test_several_recipes_make_one_table_each_with_its_own_settings_and_resume(command, small_flags, tmp_path):
-    flags = [*small_flags, "--out", "run", "--epochs", 1, "--seeds", 1]
+    (tmp_path / "own.yaml").write_text("models: {dfsp: {train.accumulation: 2}}")
+    flags = [*small_flags, "--out", "run", "--epochs", 1, "--seeds", 1, "--config", "own.yaml"]
     output, errors = command("reproduce", "dfsp-ut-zappos", "cams-ut-zappos", *flags)
     assert "dfsp, cams: The published figures are not shown" in output
     assert "cams: Each state's prompt has its word" in output
     assert "dfsp's dropout masks depend on how workers and accumulation divide a batch" in errors
+    assert "cams's dropout masks" not in errors
     dfsp, cams = (read_json(tmp_path / f"run/trials/{n}/model.json")["config"] for n in range(2))
     assert (dfsp["train"]["halve_every"], cams["train"]["halve_every"], cams["model"]["rank"]) == (3, 1, 64)
     assert dfsp["train"]["batch_size"] == cams["train"]["batch_size"] == 8
 
-    summary = json.loads(command("resume", "run", "--seeds", 2, "--json", "--in-process").out)
+    summary = json.loads(
+        command("resume", "run", "--seeds", 2, "--train.accumulation", 4, "--json", "--in-process").out
+    )
     assert [(row["label"], row["trials"]) for row in summary["rows"]] == [("dfsp", [0, 2]), ("cams", [1, 3])]
 
 
@@ -76,6 +81,18 @@ def test_several_recipes_make_one_table_each_with_its_own_settings_and_resume(co
 def test_recipes_that_make_no_one_table_are_refused(recipes, message):
     with pytest.raises(czsl.InputError, match=message):
         czsl.reproduce(*recipes)
+
+
+def test_recipes_keep_their_split():
+    with pytest.raises(czsl.InputError, match="keeps its benchmark's split"):
+        Request("reproduce", "eva-cgqa cams-cgqa", {"folds": 5}).resolve()
+
+
+def test_a_repeated_recipe_keeps_the_crop_of_the_first_release(command, small_flags, tmp_path):
+    flags = ["scen-ut-zappos", *small_flags, "--out", "run", "--epochs", 1, "--seeds", 1]
+    command("reproduce", *flags, "--pictures.crop", "center")
+    command("reproduce", *flags)
+    assert read_json(tmp_path / "run/config.json")["pictures"]["crop"] == "center"
 
 
 def test_an_ablation_lists_its_departure(small):
