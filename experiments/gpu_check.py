@@ -34,6 +34,7 @@ from czsl_models.training.update import Updater
 from czsl_platform.cli.main import exit_code
 from czsl_platform.cli.output import print_json
 from czsl_platform.cluster.environment import environment
+from czsl_platform.workflows.doctor import check_devices
 from experiments.benchmarks.measuring import Result, race
 from experiments.benchmarks.plain import PlainEva
 from experiments.benchmarks.setting import Setting, noise_split
@@ -67,8 +68,7 @@ def main(json: bool = False) -> None:
     Args:
         json: Print one JSON value.
     """
-    device = best_device()
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "no GPU, so this is a tiny run"
+    hardware, device = check_devices(), best_device()  # a card that does not work is an error
     with _scratch() as folder:
         clip = save_clip(folder / "clip")
         dataset = load_dataset(DataConfig(data=str(save_pictures(folder / "data", 3, UNSEEN))))
@@ -124,6 +124,9 @@ def _step(setting: Setting) -> tuple[Result, float | None]:
     plain = PlainEva(settings, vocabulary, setting.device).to(setting.device)
     timings = race({"baseline": step_work(plain), "czsl": step_work(ours)}, setting.repeats, setting.device)
     work = f"an EVA step with {len(vocabulary.seen):,} seen pairs, batch {BATCH}"
+    for side, model in {"czsl": ours, "the baseline": plain}.items():
+        if model.settings.train.recompute:
+            work += f"; {side} ran out of memory, and fell back to {model.settings.train.accumulation} passes"
     return Result.ratio(work, timings, "baseline", "czsl", "at least 2.4 on a GPU"), _waiting(ours)
 
 

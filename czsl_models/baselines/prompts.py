@@ -19,6 +19,8 @@ from czsl_models.prompts.model import PromptedModel
 
 
 class _FrozenImages(PromptedModel[Tensor]):
+    embeds_under_autocast = True
+
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
         self.extractor = self.backbone.extractor

@@ -79,6 +79,7 @@ def cached_array(
                 array = np.memmap(temporary, kind, "r+", shape=shape)
                 fill(array)
                 array.flush()
+                del array  # Windows cannot rename a file that is mapped
                 file.write(_checksum(file, size))
         return np.memmap(entry, kind, "r", shape=shape)
 

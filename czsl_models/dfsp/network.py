@@ -31,6 +31,7 @@ class Candidates(NamedTuple):
 
 
 class Dfsp(PromptedModel[Candidates]):
+    embeds_under_autocast = True
     pictures_at_once = 64
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:

@@ -44,6 +44,7 @@ class Encoded:
 
 class Eva(PromptedModel[Candidates]):
     adapter_class: type[Adapter] = Adapter
+    embeds_under_autocast = True
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)

@@ -30,6 +30,8 @@ class Candidates(NamedTuple):
 
 
 class BranchedModel(PromptedModel[Candidates]):
+    embeds_under_autocast = True
+
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
         config = settings.model

@@ -22,8 +22,6 @@ from czsl_models.prompts.packed import Prompt
 
 
 class PromptedModel(Model[Embedded]):
-    embeds_under_autocast = True
-
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
         if is_timm_model(settings.backbone):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from czsl_models.core.model_config import MODELS
@@ -42,6 +43,19 @@ class Waits(TorchDispatchMode):
         if reads:
             self.found.append(operation)
         return operation(*arguments, **keywords)
+
+
+class Reads(TorchFunctionMode):
+    """Lists the reads that dispatch no operation on a CPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_function__(self, function, _, arguments=(), keywords=None):
+        if function in (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.cpu):
+            self.found.append(function)
+        return function(*arguments, **keywords or {})
 
 
 @pytest.fixture
@@ -95,9 +109,12 @@ def test_the_backward_pass_and_the_optimiser_read_no_value(make_model, dataset, 
     model = make_model({"model.top_k": 8, "train.precision": precision}).train()
     updater, passes = Updater(model, 4), Batches(model, dataset.splits["train"]).passes(np.arange(8), 1)
     updater.step(0, passes)
-    with Waits() as waits:
+    with Waits() as waits, Reads() as reads:
         updater.step(1, passes)
-    assert waits.found == []
+    assert waits.found + reads.found == []
+    with Reads() as reads:
+        updater.check_finite()
+    assert len(reads.found) == 1
 
 
 def test_each_kind_of_wait_is_counted(fake_mode):

@@ -16,7 +16,7 @@ STEPS = 2  # in an epoch, with batches of 32
 class ScriptedConfig(ModelConfig):
     act: str = "learn"
     """What the last worker does at the start of the second epoch: `raise`, `die` the first time, or `overflow` its
-    memory unless it has two passes."""
+    memory unless it has two passes. With `starve` it ends as if Ray's memory monitor had killed it."""
     notes: str = ""
     """A folder for the files through which a test and the model tell each other things."""
 
@@ -38,6 +38,8 @@ class Scripted(Probe):
                 raise ValueError("a bug in the model")
             if act == "overflow" and self.settings.train.accumulation < 2:
                 raise MemoryError
+            if act == "starve" and self.settings.train.accumulation < 2:
+                raise BaseException("the node is running low on memory")  # which no handler in a worker catches
             if act == "die" and not died.exists():
                 died.touch()
                 os.kill(os.getpid(), signal.SIGKILL)

@@ -159,15 +159,16 @@ def cluster(tmp_path):
 def test_a_job_waits_for_a_gpu_and_writes_under_the_heads_home_unless_other_nodes_cannot_see_it(
     cluster, clip, data, tmp_path
 ):
-    """On a machine with no GPU, the new node has one that torch cannot use, which fails each trial."""
+    """On a machine with no GPU, the new node has two that torch cannot use, which fails each trial."""
     log, fault = tmp_path / "job.log", card_fault(0)
-    flags = ["--data", data, "--backbone", clip, "--epochs", 1, "--gpus-per-worker", 0.5]
+    flags = ["--data", data, "--backbone", clip, "--epochs", 1, "--workers", 2]
+    flags += ["--gpus-per-worker", 1 if fault else 0.5]  # whole ones ask for NCCL
     with (
         log.open("w") as file,
         submit(cluster, file, "experiments/cli.py", "ablate", "probe", *flags, "--seeds", 2) as job,
     ):
-        wait_for(lambda: "Waiting for nodes with 1 x 0.5 GPU" in log.read_text(), job)
-        cluster.order(add={"num_cpus": 2, "num_gpus": 1})
+        wait_for(lambda: "Waiting for nodes with 2 x" in log.read_text(), job)
+        cluster.order(add={"num_cpus": 2, "num_gpus": 2 if fault else 1})
         assert (job.wait() == 0) == (fault is None), log.read_text()
     (folder,) = Path(psutil.Process(cluster.head.pid).environ()["HOME"], "czsl/runs").glob("*probe*")
     assert str(folder) in log.read_text()

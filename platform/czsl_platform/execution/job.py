@@ -82,7 +82,7 @@ class Failure:
     error: str
     traceback: str
     is_bug: bool = False  # an exception that czsl cannot explain, so its traceback is what the user needs
-    is_out_of_memory: bool = False
+    may_fit_with_less: bool = False  # it ran out of memory, and settings that need less are yet to be tried
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
@@ -90,6 +90,6 @@ class Failure:
         if isinstance(error, InputError | RunError):
             return cls("diverged" if isinstance(error, DivergedError) else "failed", str(error), trace)
         if is_out_of_memory(error):
-            return cls("failed", f"it ran out of memory. {ADVICE}", trace, is_out_of_memory=True)
+            return cls("failed", f"it ran out of memory. {ADVICE}", trace, may_fit_with_less=True)
         first_line = str(error).strip().partition("\n")[0]
         return cls("failed", f"{type(error).__name__}: {first_line}", trace, is_bug=True)

@@ -6,6 +6,7 @@ import pickle
 import time
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -82,9 +83,12 @@ class _Worker(TrialTrainer):
         """The workers stay for the next trial, unless others would wait for this one or a GPU may be in a bad state."""
         if _is_lost_connection(error):
             raise error
+        failure = Failure.of(error)
+        if distributed.size() == 1:  # its step has tried the fallbacks itself
+            failure = replace(failure, may_fit_with_less=False)
         if not isinstance(error, DivergedError) and (distributed.size() > 1 or self._device.type == "cuda"):
-            raise TrialError(Failure.of(error)) from None
-        self._send_once(Outcome(self.assignment.trial, Failure.of(error), ray.put({}), self._results))
+            raise TrialError(failure) from None
+        self._send_once(Outcome(self.assignment.trial, failure, ray.put({}), self._results))
 
     def _send_once(self, event: Event) -> None:
         """Every worker has the same to say, so only the first does."""

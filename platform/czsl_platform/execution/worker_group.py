@@ -65,9 +65,9 @@ class WorkerGroup:
         name = f"czsl-workers-{uuid.uuid4().hex[:8]}"
         backend: Any = FileRendezvous(placement.backend, str(scratch / f"{name}.store"))
         if placement.workers > 1 and not link.local:
-            from ray.train.torch import TorchConfig
+            from czsl_platform.execution.tcp_rendezvous import TcpRendezvous
 
-            backend = TorchConfig(placement.backend)
+            backend = TcpRendezvous(placement.backend)
         # Workers that Train restarted would wait for an order that the lost ones took. The trial starts a new group.
         no_restarts: Any = FailureConfig(max_failures=0, max_preemption_failures=0)  # type: ignore[call-arg]
         _Trainer(

@@ -30,7 +30,7 @@ class RunConfig(DataConfig, Settings):
     gpus_per_worker: Literal["auto"] | float = "auto"
     """0, 1 or a fraction of one GPU; auto is 1 if the cluster has GPUs, else 0."""
     cpus_per_worker: Annotated[int, Field(ge=1)] | None = None
-    """None is 1 beside a GPU, and otherwise an equal share of the cores, up to 8."""
+    """None is an equal share of the cores: up to 4 beside a GPU, and otherwise up to 8."""
     word_vectors: Path | None = None
     """A GloVe or fastText text file by which to judge which pairs are feasible. None uses the model's own features."""
     out: Path | None = None

@@ -28,8 +28,7 @@ class TrialActor(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._begun = False
-        workers = self._link.placement.workers
-        self._fallbacks = fallbacks(new_config, workers) if workers > 1 else iter(())  # one worker helps itself
+        self._fallbacks = fallbacks(new_config, self._link.placement.workers)
         self._fallback: dict[str, Any] = {}
         return True
 
@@ -55,7 +54,7 @@ class TrialActor(tune.Trainable):
 
     def _run_epoch_within_memory(self) -> Epoch | Failure:
         """New workers go on from the last epoch, with settings that need less."""
-        while isinstance(result := self._run_epoch(), Failure) and result.is_out_of_memory:
+        while isinstance(result := self._run_epoch(), Failure) and result.may_fit_with_less:
             if not (fallback := next(self._fallbacks, None)):
                 break
             self._fallback = fallback

@@ -60,6 +60,18 @@ def test_the_product_sets_the_switches_itself(monkeypatch):
     assert variables.items() >= LOCAL_CLUSTER_SWITCHES.items()
 
 
+@pytest.mark.parametrize(("usable", "count"), [([], 0), ([1], 1)])
+def test_a_local_cluster_gets_only_the_cards_that_work(monkeypatch, usable, count):
+    starts = []
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
+    monkeypatch.setattr("czsl_models.core.devices.usable_cards", lambda: usable)
+    monkeypatch.setattr(ray, "init", lambda *_, **given: starts.append((given, os.environ["CUDA_VISIBLE_DEVICES"])))
+    with connect(None):
+        ((keywords, visible),) = starts
+    assert keywords["num_gpus"] == count
+    assert visible == "7" or not usable
+
+
 def test_the_private_home_reaches_the_users_files_and_never_harms_them(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     files = {".aws/credentials": "keys", ".ray/auth_token": "token", "ray_bootstrap_config.yaml": "theirs"}

@@ -138,9 +138,10 @@ def test_two_local_workers_train_the_weights_that_one_plain_process_does(clip, d
 
 
 @pytest.mark.slow
-def test_two_workers_that_run_out_of_memory_go_on_with_less(standing_cluster, scripted, scripted_keywords, tmp_path):
-    log, keywords = io.StringIO(), scripted_keywords(tmp_path, workers=2, concurrent_trials=1)
-    keywords |= {"search": {"model.act": ("overflow", LEARN)}, "sampler": "grid", "scheduler": "none", "top": 1}
+@pytest.mark.parametrize(("workers", "act"), [(2, "overflow"), (1, "starve")])
+def test_new_workers_go_on_with_less_memory(standing_cluster, scripted, scripted_keywords, tmp_path, workers, act):
+    log, keywords = io.StringIO(), scripted_keywords(tmp_path, workers=workers, concurrent_trials=1)
+    keywords |= {"search": {"model.act": (act, LEARN)}, "sampler": "grid", "scheduler": "none", "top": 1}
     with logging_to(logging.StreamHandler(log)), connect(standing_cluster.address):
         czsl.sweep(scripted, **keywords)
     assert (
