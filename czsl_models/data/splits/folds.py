@@ -42,10 +42,24 @@ def most_folds(data: Dataset, limit: int, seed: int) -> int | None:
     return next((count for count in counts if _try_folds(data, count, seed)), None)
 
 
+def halves(pictures: Split, seed: int) -> list[Subset]:
+    """Each pair's pictures are divided as evenly as their groups allow."""
+    components, contents = _components(pictures)
+    rows: list[list[int]] = [[], []]
+    for component, half in zip(components, _deal_components(contents, 2, Random(seed)), strict=True):
+        rows[half] += component
+    return [subset(pictures, each) for each in rows]
+
+
+def _components(pictures: Split) -> tuple[list[list[int]], list[list[Pair]]]:
+    """The rows of each group, or of each picture with its identical copies; and the pairs of each."""
+    components = linked(pictures.digests, pictures.groups or ("",) * len(pictures))
+    return components, [sorted({pictures.labels[row] for row in component}) for component in components]
+
+
 def _try_folds(data: Dataset, count: int, seed: int) -> list[Dataset] | None:
     pictures, rng = data.splits["train"], Random(seed)
-    components = linked(pictures.digests, pictures.groups or ("",) * len(pictures))
-    contents = [sorted({pictures.labels[row] for row in component}) for component in components]
+    components, contents = _components(pictures)
     for _ in range(ATTEMPTS if count <= len(pictures.pairs) else 0):
         sets = _best_deal(pictures.pairs, count, rng)
         if not all(sets):
@@ -110,7 +124,7 @@ def _deal_components(contents: list[list[Pair]], count: int, rng: Random) -> lis
 
 
 class _Placement:
-    """The split of each component in one fold. A component is a group, or a picture with its identical copies."""
+    """The split of each component in one fold."""
 
     def __init__(self, contents: list[list[Pair]], held_out: dict[Pair, SplitName], in_turn: list[SplitName]) -> None:
         self._contents, self._held_out, self.split_of = contents, held_out, in_turn

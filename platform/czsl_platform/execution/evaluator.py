@@ -27,11 +27,12 @@ from czsl_models.evaluation.assessor import Assessor
 from czsl_models.evaluation.measuring import ScoredSplit
 from czsl_models.evaluation.wrong_labels import wrong_labels
 from czsl_models.io.files import Files, pack, unpacked
+from czsl_models.training.halves import accuracy_in_halves
 from czsl_models.training.refit import refit
 from czsl_platform.execution.job import Job
 from czsl_platform.runs.audit import Suspect, as_suspects
 from czsl_platform.runs.estimates import Jackknives
-from czsl_platform.runs.records import Params, Result
+from czsl_platform.runs.records import Accuracy, Params, Result
 
 OPEN_WORLDS_CACHED = 2  # from a model's tuning to its test. C-GQA's takes 0.9 GB; the best trials are tuned first
 
@@ -135,6 +136,10 @@ class Evaluator:
         settings = self._job.settings.replace(params)
         self._build(settings, dataset)
         return _as_files(refit(settings, dataset, choices, self._device))
+
+    def seen_in_halves(self, params: Params, dataset: Dataset, choices: Refit) -> Accuracy | None:
+        found = accuracy_in_halves(self._job.settings.replace(params), dataset, choices, self._device)
+        return Accuracy(value=found.value, interval=found.interval()) if found else None
 
     def suspects(self, params: Params, dataset: Dataset, count: int) -> list[Suspect]:
         """The likeliest wrong labels, by the backbone and pictures of a model with these settings."""

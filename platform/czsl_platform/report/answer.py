@@ -27,7 +27,7 @@ def details(summary: StudySummary) -> dict[str, list[str]]:
     assert summary.fit
     fit, verdicts = summary.fit, {row.label: row.behind_best.verdict for row in summary.rows if row.behind_best}
     why = {"best": ", the best on validation", "level": ", the cheapest that is level with the best on validation"}
-    folds = f" The estimate is from {len(summary.folds)} folds, whose models had fewer pictures." * bool(summary.folds)
+    folds = " The estimates are from models that had fewer pictures." * bool(summary.folds)
     paragraphs = {
         "The model": [
             f"{summary.model}{why.get(verdicts.get(summary.model, ''), '')}, on {fit.pictures:,} pictures.",

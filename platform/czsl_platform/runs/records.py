@@ -217,6 +217,11 @@ class Expected(Record):
     interval: dict[str, Interval | None]
 
 
+class Accuracy(Record):
+    value: float
+    interval: Interval | None
+
+
 class Weakness(Record):
     name: str
     accuracy: float
@@ -240,6 +245,7 @@ class Answer(Record):
     weakest_objects: list[Weakness]
     photograph_next: list[Suggestion]
     suspects: list[Suspect]
+    seen_in_halves: Accuracy | None = None  # of the chosen model, trained on each half of the pictures in turn
     reliability: list[Bin]  # of the folds' seen test pictures
 
 

@@ -15,7 +15,7 @@ from czsl_platform.execution.evaluator import Evaluator, explaining_failures
 from czsl_platform.report.sentences import leaderboard_so_far
 from czsl_platform.runs.audit import Suspect
 from czsl_platform.runs.folder import SUMMARY_FILE, RunFolder
-from czsl_platform.runs.records import Answer, Expected, Params, Row, StudySummary
+from czsl_platform.runs.records import Accuracy, Answer, Expected, Params, Row, StudySummary
 from czsl_platform.runs.soundness import fault_of
 from czsl_platform.runs.trial import Trial
 from czsl_platform.search.proposer import FixedTrials
@@ -41,6 +41,7 @@ def run_fit(session: Session, design: StudyDesign, setup: FitSetup) -> StudySumm
     finished = _compare(study, setup) if design.folds else {}
     with session.evaluator({}) as evaluator:
         chosen, choices = _refit_one(study, setup, finished, evaluator)
+        in_halves = _seen_in_halves(study, chosen, choices, evaluator) if finished else None
         suspects = _suspects(evaluator, design.rows[chosen], plan.dataset)
     trials, own = _all(finished), finished.get(chosen, [])
     rows: list[Row] = []
@@ -49,7 +50,7 @@ def run_fit(session: Session, design: StudyDesign, setup: FitSetup) -> StudySumm
         maker = study.rows(trials)
         rows = _with_trials(maker)
         selected = maker.selected(first_level=True) or rows[0]
-        expected = _expected(maker.refit_accuracy(selected), selected)
+        expected = _expected(maker.refit_accuracy(selected), in_halves, selected)
     advice = Advice(plan.dataset, folder, own)
     answer = Answer(
         pictures=len(plan.dataset.splits["train"]),
@@ -61,6 +62,7 @@ def run_fit(session: Session, design: StudyDesign, setup: FitSetup) -> StudySumm
         weakest_objects=advice.weakest("object"),
         photograph_next=advice.photograph_next(),
         suspects=suspects,
+        seen_in_halves=in_halves,
         reliability=[each for trial in own for each in study.jackknives(trial).reliability.get("seen", ())],
     )
     summary = study.summary(model=chosen, rows=ranked(rows), selected=selected, expected=expected, fit=answer)
@@ -92,13 +94,13 @@ def _compare(study: Study, setup: FitSetup) -> dict[str, list[Trial]]:
 
 
 def _cross_validate(study: Study, setup: FitSetup, name: str, deadline: float) -> list[Trial]:
-    """Time is kept back for this model's evaluation, and for its refit."""
+    """Time is kept back for this model's evaluation, for its refit, and for as much again in halves."""
     session, design = study.session, study.design
     planned = {number: params for number, params in design.trials().items() if design.label_of(number) == name}
     with ending_by(deadline):
         setup.fill_caches(name)
     in_folds = len(design.seeds) * sum(len(fold.splits["train"]) for fold in session.plan.folds)
-    share = 1 / (1 + EVALUATION_SHARE + len(session.plan.dataset.splits["train"]) / in_folds)
+    share = 1 / (1 + EVALUATION_SHARE + 2 * len(session.plan.dataset.splits["train"]) / in_folds)
     trials = session.train(FixedTrials(planned), planned, share * (deadline - time.monotonic()))
     if len(trials) < len(planned) or any(trial.status == "interrupted" for trial in trials):
         raise TooLateError(deadline)
@@ -119,7 +121,7 @@ def _refit_one(
         if finished:
             chosen = _cheapest_of_the_best(_with_trials(study.rows(_all(finished))))
             choices = choices_of(list(map(study.result, finished[chosen])), finished[chosen])
-        if _is_refitted(folder, chosen, choices):
+        if _earlier_answer(folder, chosen, choices):
             return chosen, choices
         logger.info(f"Training {chosen} on all {len(dataset.splits['train']):,} pictures")
         try:
@@ -144,13 +146,26 @@ def _with_trials(maker: RowMaker) -> list[Row]:
     return [row for row in maker.of_design() if row.trials]
 
 
-def _is_refitted(folder: RunFolder, chosen: str, choices: Refit) -> bool:
-    """By an earlier command."""
+def _earlier_answer(folder: RunFolder, chosen: str, choices: Refit) -> Answer | None:
+    """That of an earlier command, if it made the same refit."""
     if fault_of(folder.path / SUMMARY_FILE) or fault_of(folder.best):
-        return False
+        return None
     earlier = folder.read_record(SUMMARY_FILE, StudySummary)
     is_same = earlier.model == read_description(folder.best)["config"]["model"]["name"] == chosen
-    return is_same and earlier.fit is not None and earlier.fit.refit == choices
+    return earlier.fit if is_same and earlier.fit and earlier.fit.refit == choices else None
+
+
+def _seen_in_halves(study: Study, chosen: str, choices: Refit, evaluator: Evaluator) -> Accuracy | None:
+    if (earlier := _earlier_answer(study.session.folder, chosen, choices)) and earlier.seen_in_halves:
+        return earlier.seen_in_halves
+    logger.info(f"Testing {chosen} on each half of the pictures in turn")
+    try:
+        return evaluator.seen_in_halves(study.design.rows[chosen], study.session.plan.dataset, choices)
+    except Exception as error:  # the model stands without it
+        logger.warning(
+            f"that failed, so the expected accuracy may be too high: {getattr(error, 'cause', None) or error!r}"
+        )
+        return None
 
 
 def _suspects(evaluator: Evaluator, params: Params, dataset: Dataset) -> list[Suspect]:
@@ -165,9 +180,12 @@ def _cheapest_of_the_best(rows: list[Row]) -> str:
     return next(row.label for row in rows if row.behind_best and row.behind_best.verdict in ("best", "level"))
 
 
-def _expected(seen: Estimate, selected: Row) -> Expected:
-    """In the open world, in which a refitted model predicts."""
+def _expected(in_folds: Estimate, in_halves: Accuracy | None, selected: Row) -> Expected:
+    """In the open world, in which a refitted model predicts. Either figure for seen pairs can be too high."""
+    seen = Accuracy(value=in_folds.value, interval=in_folds.interval())
+    if in_halves and in_halves.value < seen.value:
+        seen = in_halves
     accuracies = selected.test["open"].at_saved_bias
     assert accuracies
     unseen = accuracies.metrics["unseen"]
-    return Expected(seen=seen.value, unseen=unseen.mean, interval={"seen": seen.interval(), "unseen": unseen.interval})
+    return Expected(seen=seen.value, unseen=unseen.mean, interval={"seen": seen.interval, "unseen": unseen.interval})

@@ -6,14 +6,16 @@ import shutil
 import time
 from statistics import fmean
 
+import numpy as np
 import pytest
 
 import czsl
+from czsl_models.evaluation.intervals import Estimate
 from czsl_models.io.deadline import TooLateError, ending_by
 from czsl_models.io.progress import progress
 from czsl_platform import main
 from czsl_platform.execution import evaluator
-from czsl_platform.runs.records import Row
+from czsl_platform.runs.records import Accuracy, Row
 from czsl_platform.workflows import fit, fit_setup
 from tests.own_model import composer
 from tests.platform.commands import mlflow_runs, read_json
@@ -52,6 +54,7 @@ def test_the_promise_is_the_mean_of_the_folds_own_choices_and_opens_the_report(f
         "seen": fmean(fmean([each["accuracy"] for each in bins], [each["pictures"] for each in bins]) for bins in seen),
         "unseen": fmean(each["test"]["open"]["at_saved_bias"]["unseen"] for each in results),
     }
+    means["seen"] = min(means["seen"], summary["fit"]["seen_in_halves"]["value"])
     for key, mean in means.items():
         low, high = summary["expected"]["interval"][key]
         assert low <= summary["expected"][key] == pytest.approx(mean)
@@ -61,6 +64,16 @@ def test_the_promise_is_the_mean_of_the_folds_own_choices_and_opens_the_report(f
     assert all(text in banner for text in ("no test of its own", "Photograph next", "Confidence against accuracy"))
     metrics = mlflow_runs(summary["mlflow"]["tracking_uri"])[1]["fitted"].data.metrics
     assert metrics["expected/unseen"] == summary["expected"]["unseen"]
+
+
+def test_the_lower_figure_for_seen_pairs_is_promised(fitted):
+    selected, in_folds = (
+        Row.model_validate(fitted.summary["selected"]),
+        Estimate(80, [], np.ones(1), np.array([np.nan])),
+    )
+    halves = [None, Accuracy(value=90, interval=(85, 95)), Accuracy(value=70, interval=(65, 75))]
+    found = [fit._expected(in_folds, each, selected) for each in halves]
+    assert [(each.seen, each.interval["seen"]) for each in found] == [(80, None), (80, None), (70, (65, 75))]
 
 
 def test_of_models_that_are_level_the_cheaper_is_taken():
@@ -80,6 +93,7 @@ def test_a_resume_trains_nothing_again_and_a_refit_says_that_it_has_no_test(fitt
     assert errors.count("Leaderboard so far") == 3
     assert " started" not in errors
     assert "on all 122 pictures" not in errors
+    assert "on each half" not in errors
     assert main(["evaluate", str(copy / "best"), "--data", str(data), "--split", "all"]) == 0
     assert "no test of its own" in capsys.readouterr().err
 
@@ -176,4 +190,5 @@ def test_on_a_cluster_it_promises_the_same(fitted, data, keywords, address, tmp_
     run = czsl.fit(data, ["gda"], **keywords, address=address, out=tmp_path / "run")
     (gda,) = (row for row in fitted.summary["rows"] if row["label"] == "gda")
     assert run.summary["expected"]["unseen"] == pytest.approx(gda["test"]["open"]["at_saved_bias"]["unseen"])
+    assert run.summary["fit"]["seen_in_halves"]
     assert run.summary["fit"]["suspects"] == fitted.summary["fit"]["suspects"]
