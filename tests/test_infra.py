@@ -96,7 +96,7 @@ def test_every_file_names_the_same_ray():
 @pytest.mark.parametrize("name", ["Dockerfile", "mlflow/Dockerfile", "setup-node.sh"])
 def test_every_install_takes_the_pins_on_the_oldest_supported_python(name):
     (minor,) = re.findall(r"(?:-py3|python:3\.|--python 3\.)(\d+)", text(name))
-    assert PROJECT["project"]["requires-python"] == f">=3.{minor}"
+    assert PROJECT["project"]["requires-python"].startswith(f">=3.{minor},")
     installs = re.findall(r"pip install .*", text(name))
     assert installs
     assert all(re.search(r"(-r|--constraint) \S*requirements.txt|--no-deps", install) for install in installs)

@@ -97,7 +97,7 @@ def test_names_that_the_model_lacks_are_counted_and_named_and_case_does_not_matt
 
 @pytest.mark.parametrize(("world", "scale"), [("closed", "log"), ("open", "probability"), ("feasible", "log")])
 def test_written_scores_give_czsl_score_the_same_figures(evaluate, data, tmp_path, capsys, monkeypatch, world, scale):
-    monkeypatch.setattr("czsl_models.evaluation.scoring.MOST_ROWS", 7)
+    monkeypatch.setattr("czsl_models.core.model.Model.pictures_at_once", 7)
     flags = ["--world", world, "--scale", scale, "--scores", tmp_path / "s.npz", "--json"]
     expected = json.loads(evaluate(data, *flags).out)
     assert main(["score", str(tmp_path / "s.npz"), "--json"]) == 0
