@@ -1,7 +1,9 @@
 """The failures that get a message in place of a traceback."""
 
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 from czsl_models.io.uris import without_credentials
 
@@ -38,6 +40,11 @@ class RunError(_CzslError):
 
 class DivergedError(RunError):
     """A model's loss, gradients or scores are no longer numbers."""
+
+
+def check_is_new(path: Path, flag: str = "--out") -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{str(path)!r} exists, and is never overwritten. Give {flag} another name.")
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:

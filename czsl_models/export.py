@@ -1,7 +1,6 @@
 """A saved model as an ONNX file, from uint8 pictures to probabilities. It needs the extra `export`."""
 
 import json
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,7 +19,7 @@ from czsl_models.core.memory import is_out_of_memory
 from czsl_models.core.saving import SavedModel
 from czsl_models.data.dataset import World
 from czsl_models.data.listing import NamedPair
-from czsl_models.errors import InputError
+from czsl_models.errors import InputError, check_is_new
 from czsl_models.export_check import largest_difference, run_file, sample_batches
 from czsl_models.export_graph import trace
 from czsl_models.io.disk import naming_full_disk
@@ -67,11 +66,6 @@ def export_onnx(
         for file, target in reversed(list(zip(files, targets, strict=True))):  # the graph last
             file.replace(target)
     return Exported(targets, len(columns), difference)
-
-
-def check_is_new(path: Path) -> None:
-    if os.path.lexists(path):
-        raise InputError(f"{path} exists, and is never overwritten. Give --out another name.")
 
 
 @contextmanager

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
-from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.parallel import DistributedDataParallel
 
 from czsl_models.core import distributed
@@ -26,6 +24,8 @@ from czsl_models.training.batches import Pass
 CHECK_EVERY = 50  # steps between two looks for divergence, each of which waits for the GPU
 FIRST_LOSS_SCALE = 1024  # torch's default of 65,536 would spend a short training's first steps on lowering it
 SCALER = "loss scaler/"  # begins its keys in the state
+DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 logger = logging.getLogger(__name__)
 
@@ -150,7 +150,7 @@ def effect_of_passes(model: nn.Module) -> str | None:
     """What dividing a batch among passes or workers changes in this model's update, if anything."""
     modules = list(model.modules())
     effects = {
-        "dropout masks": any(isinstance(module, _DropoutNd) and module.p for module in modules),
-        "batch statistics": any(isinstance(module, _BatchNorm) for module in modules),
+        "dropout masks": any(isinstance(module, DROPOUTS) and module.p for module in modules),
+        "batch statistics": any(isinstance(module, BATCH_NORMS) for module in modules),
     }
     return " and ".join(effect for effect, is_there in effects.items() if is_there) or None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from czsl_models.data.dataset import SPLITS, Dataset
-from czsl_models.errors import InputError
+from czsl_models.errors import InputError, check_is_new
 from czsl_models.io.files import atomic
 
 FORMAT = "1"
@@ -54,8 +54,7 @@ def _path_cell(path: Path, folder: Path) -> str:
 
 
 def check_new_table(path: Path) -> None:
-    if os.path.lexists(path):
-        raise InputError(f"{str(path)!r} exists, and is never overwritten. Give another --out.")
+    check_is_new(path)
     if path.suffix.lower() != ".csv":
         raise InputError(f"--out {str(path)!r} must end in .csv.")
     folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 
 from czsl_models.config import Config
 from czsl_models.data.config import DataConfig, ShareConfig, SourceConfig, SourceName
-from czsl_models.errors import InputError
+from czsl_models.errors import InputError, check_is_new
 from czsl_platform.cli.output import out, print_json
 
 # The data layer is imported inside the commands, so that help comes at once.
@@ -85,8 +85,8 @@ class Audit(Reading):
     def run(self) -> None:
         if self.out and self.out.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--out {self.out} must end in .html")
-        if self.out and self.out.exists():
-            raise InputError(f"--out {self.out} exists, and is never overwritten. Give another.")
+        if self.out:
+            check_is_new(self.out)
 
         from czsl_platform.cli.audit import print_audit
         from czsl_platform.report.audit_page import write_audit

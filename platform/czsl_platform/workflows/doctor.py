@@ -25,7 +25,7 @@ LEAST_CACHE_GB = 1
 
 def check_versions() -> str:
     try:
-        needs = list(map(Requirement, requires("czsl") or ()))
+        needs = [need for need in map(Requirement, requires("czsl") or ()) if not need.marker]  # without the extra
     except PackageNotFoundError:  # a checkout, as in a Ray job
         needs = []
     faults = [

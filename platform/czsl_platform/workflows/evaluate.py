@@ -1,7 +1,6 @@
 """The metrics of a saved model on a data set."""
 
 import logging
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +12,7 @@ from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import Dataset, Split, World
 from czsl_models.data.load import load_pictures
 from czsl_models.data.stored import load_as_trained_on
-from czsl_models.errors import InputError
+from czsl_models.errors import InputError, check_is_new
 from czsl_models.evaluation.assessor import ruled_out, warn_of_ruled_out
 from czsl_models.evaluation.known_names import Unknown, in_vocabulary
 from czsl_models.evaluation.measuring import Measurement, Predictions
@@ -100,8 +99,8 @@ def _check_outputs(options: Options) -> None:
     for flag, path, suffix in (("--predictions", options.predictions, ".csv"), ("--scores", options.scores, ".npz")):
         if path and path.suffix.lower() != suffix:
             raise InputError(f"{flag} {path} must end in {suffix}")
-        if path and os.path.lexists(path):
-            raise InputError(f"{flag} {path} exists, and is never overwritten. Give another name.")
+        if path:
+            check_is_new(path, flag)
 
 
 def _world(saved: SavedModel, options: Options, folder: Path) -> World:

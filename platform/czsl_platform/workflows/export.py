@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from czsl_models.data.dataset import World
 from czsl_models.data.readers.pair_list import PairColumns, read_pairs
-from czsl_models.errors import InputError
+from czsl_models.errors import InputError, check_is_new
 
 if TYPE_CHECKING:
     from czsl_models.export import Exported
@@ -27,7 +27,7 @@ def export_model(
         )
     from czsl_models.core.devices import named_device
     from czsl_models.core.saving import load_model
-    from czsl_models.export import check_is_new, export_onnx
+    from czsl_models.export import export_onnx
     from czsl_models.prediction import as_pairs
 
     check_is_new(out := out.expanduser())  # before the slow loading

@@ -23,6 +23,7 @@ from czsl_platform.tracking.model import log_model
 from czsl_platform.workflows.advice import Advice
 from czsl_platform.workflows.designs import StudyDesign
 from czsl_platform.workflows.fit_setup import FitSetup
+from czsl_platform.workflows.logs import warning_on_failure
 from czsl_platform.workflows.refit import choices_of
 from czsl_platform.workflows.rows import RowMaker, ranked
 from czsl_platform.workflows.session import Session
@@ -159,21 +160,15 @@ def _seen_in_halves(study: Study, chosen: str, choices: Refit, evaluator: Evalua
     if (earlier := _earlier_answer(study.session.folder, chosen, choices)) and earlier.seen_in_halves:
         return earlier.seen_in_halves
     logger.info(f"Testing {chosen} on each half of the pictures in turn")
-    try:
+    with warning_on_failure("that failed, so the expected accuracy may be too high"):
         return evaluator.seen_in_halves(study.design.rows[chosen], study.session.plan.dataset, choices)
-    except Exception as error:  # the model stands without it
-        logger.warning(
-            f"that failed, so the expected accuracy may be too high: {getattr(error, 'cause', None) or error!r}"
-        )
-        return None
+    return None
 
 
 def _suspects(evaluator: Evaluator, params: Params, dataset: Dataset) -> list[Suspect]:
-    try:
+    with warning_on_failure("the labels could not be audited"):
         return evaluator.suspects(params, dataset, SUSPECTS)
-    except Exception as error:  # the model stands without them
-        logger.warning(f"the labels could not be audited: {getattr(error, 'cause', None) or error!r}")
-        return []
+    return []
 
 
 def _cheapest_of_the_best(rows: list[Row]) -> str:

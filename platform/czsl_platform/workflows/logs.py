@@ -17,3 +17,13 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
             logger.setLevel(logger.level or logging.INFO)
             logger.addHandler(handler)
         yield
+
+
+@contextmanager
+def warning_on_failure(consequence: str) -> Iterator[None]:
+    """Around a step without which the results still stand."""
+    try:
+        yield
+    except Exception as error:
+        cause = getattr(error, "cause", None) or error  # Ray wraps an actor's error
+        logging.getLogger(__name__).warning(f"{consequence}: {cause!r}")

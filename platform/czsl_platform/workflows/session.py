@@ -25,6 +25,7 @@ from czsl_platform.search.recorder import TrialRecorder
 from czsl_platform.tracking.entries import Entry, trial_entry, with_result
 from czsl_platform.tracking.tracker import Tracker
 from czsl_platform.workflows.designs import StudyDesign
+from czsl_platform.workflows.logs import warning_on_failure
 from czsl_platform.workflows.plan import Plan
 
 logger = logging.getLogger(__name__)
@@ -89,12 +90,12 @@ class Session:
         if settings.model.name == "gda" or not self.plan.backbones[settings.backbone].is_loaded_by_czsl:
             return []
         logger.info("Fitting gda, the baseline")
-        try:
-            with nullcontext(evaluator) if evaluator else self.evaluator({}) as fitter:
-                return [fitter.baseline(trial.id, trial.params) for trial in trials]
-        except Exception as error:  # the results stand without it
-            logger.warning(f"the results will lack the baseline: {getattr(error, 'cause', None) or error!r}")
-            return []
+        with (
+            warning_on_failure("the results will lack the baseline"),
+            nullcontext(evaluator) if evaluator else self.evaluator({}) as fitter,
+        ):
+            return [fitter.baseline(trial.id, trial.params) for trial in trials]
+        return []
 
     def keep(self, assessed: Assessed) -> None:
         """Store a trial's tuned model, and each picture's result."""

@@ -18,6 +18,7 @@ from czsl_platform.search.optuna_search import OptunaSearch
 from czsl_platform.tracking.entries import with_winner
 from czsl_platform.tracking.model import log_model
 from czsl_platform.workflows.designs import SweepDesign
+from czsl_platform.workflows.logs import warning_on_failure
 from czsl_platform.workflows.session import Session
 
 logger = logging.getLogger(__name__)
@@ -82,8 +83,6 @@ def _select_winner(session: Session, evaluator: Evaluator, trials: list[Trial]) 
 
 
 def _insights(evaluator: Evaluator, winner: Tuned, untrained: Tuned) -> dict[str, Any] | None:
-    try:
+    with warning_on_failure("the report will lack the winner's figures"):
         return evaluator.insights(winner.model, untrained.model)
-    except Exception as error:  # the results stand without them
-        logger.warning(f"the report will lack the winner's figures: {getattr(error, 'cause', None) or error!r}")
-        return None
+    return None

@@ -1,6 +1,7 @@
 import json
 
 from czsl_platform.cli.main import main
+from czsl_platform.workflows.doctor import check_versions
 from tests.platform.commands import free_ports
 
 
@@ -15,6 +16,11 @@ def test_a_sound_machine_passes_and_is_left_as_it_was(capsys, clip, tmp_path, mo
     assert list(findings) == ["versions", "devices", "cluster", "storage", "tracking", "weights"]
     assert "1 node(s)" in findings["cluster"][1]
     assert not list(tmp_path.iterdir())
+
+
+def test_an_extra_may_be_missing(monkeypatch):
+    monkeypatch.setattr("czsl_platform.workflows.doctor.requires", lambda _: ["torch", "absent; extra == 'export'"])
+    assert check_versions().startswith("czsl ")
 
 
 def test_every_fault_is_told_with_its_remedy(capsys, tmp_path, monkeypatch):
