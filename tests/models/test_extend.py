@@ -62,7 +62,7 @@ def test_the_shipped_suite_fails_a_model_that_only_learns_the_seen_pairs(tmp_pat
     )
     (tmp_path / "my_model.py").write_text(by_heart)
     (tmp_path / "test_mine.py").write_text(SUITE)
-    command = [sys.executable, "-m", "pytest", "-k", "gains or (reloads and float32)"]
+    command = [sys.executable, "-m", "pytest", "-k", "gains or reloads"]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
-    assert "1 failed, 2 passed" in output
+    assert "1 failed, 3 passed" in output
     assert ">           assert after.unseen" in output
