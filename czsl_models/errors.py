@@ -44,7 +44,7 @@ class DivergedError(RunError):
 
 def check_is_new(path: Path, flag: str = "--out") -> None:
     if os.path.lexists(path):
-        raise InputError(f"{str(path)!r} exists, and is never overwritten. Give {flag} another name.")
+        raise InputError(f"{path} exists, and is never overwritten. Give {flag} another name.")
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:

@@ -68,8 +68,8 @@ class ModelSuite:
         before = validate(model := make({}), task.splits["val"])
         after = _train(model, task, tmp_path)[-1].val
         if self.learns:
+            assert after.unseen > max(before.unseen, 50) + 10  # first, since with no unseen hit `seen` is 0 too
             assert after.seen > before.seen + 25
-            assert after.unseen > max(before.unseen, 50) + 10
         else:
             assert after == before
 

@@ -60,6 +60,8 @@ class Reads(TorchFunctionMode):
 
 @pytest.fixture
 def fake_mode():
+    if torch.__version__ < "2.14" and not torch.cuda.is_available():
+        pytest.skip("this torch needs an NVIDIA driver even for fake CUDA tensors")
     return FakeTensorMode(allow_non_fake_inputs=True)
 
 
