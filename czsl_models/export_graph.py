@@ -52,9 +52,9 @@ def trace(function: Callable[[Tensor], Tensor], size: int) -> onnx_ir.Model:
     return program.model
 
 
-def _logaddexp(a: Any, b: Any) -> Any:
+def _logaddexp(self: Any, other: Any) -> Any:  # torch 2.9 matches these names with its own
     """The exporter's own is log(exp(a) + exp(b)), which loses the pairs that only the bias or temperature raises."""
-    high, low = op.Max(a, b), op.Min(a, b)
+    high, low = op.Max(self, other), op.Min(self, other)
     return op.Where(op.IsInf(low), high, op.Add(high, op.Softplus(op.Sub(low, high))))
 
 
