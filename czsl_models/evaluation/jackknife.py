@@ -4,7 +4,14 @@ import numpy as np
 
 from czsl_models.core.results import SAVED, Jackknife
 from czsl_models.evaluation.flips import LARGE_BIAS, Flips
-from czsl_models.evaluation.metrics import CURVE_POINTS, PRIMITIVE_KEYS, couples_won, harmonic_mean, sample_points
+from czsl_models.evaluation.metrics import (
+    CURVE_POINTS,
+    PRIMITIVE_KEYS,
+    couples_won,
+    harmonic_mean,
+    hit_counts,
+    sample_points,
+)
 
 FEWEST_PAIRS = 2  # on a side that has any
 
@@ -86,8 +93,7 @@ def _curve_figures(flips: Flips, pairs: _Pairs) -> dict[str, np.ndarray]:
     biases = _sampled_biases(flips, pairs)  # [pairs, biases]
     own, point = biases[pairs.of_picture], flips.point[:, None]
     own_hits = pairs.sum(np.where(flips.seen[:, None], own < point, own > point))
-    seen_hits = flips.seen.sum() - np.searchsorted(np.sort(flips.point[flips.seen]), biases, side="right")
-    unseen_hits = np.searchsorted(np.sort(flips.point[~flips.seen]), biases, side="left")
+    seen_hits, unseen_hits = hit_counts(flips, biases)
     seen = 100 * (seen_hits - own_hits * pairs.seen[:, None]) / seen_count[:, None]
     unseen = 100 * (unseen_hits - own_hits * ~pairs.seen[:, None]) / unseen_count[:, None]
     couples = couples_won(flips)  # each couple is counted for both of its pictures

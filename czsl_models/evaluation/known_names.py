@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from czsl_models.data.dataset import Split, Vocabulary, prompt_text
+from czsl_models.data.dataset import Split, Vocabulary
 from czsl_models.data.findings import some
-from czsl_models.data.readers.names import tidy
+from czsl_models.data.readers.spellings import KnownSpellings
 
 NAMED = 20
 
@@ -39,8 +39,6 @@ def in_vocabulary(split: Split, own: Vocabulary, known: Vocabulary) -> tuple[Spl
 
 
 def _positions(names: Sequence[str], known: Sequence[str]) -> dict[int, int]:
-    """A name that gives the same prompt as a known one is that one."""
-    exact = {name: position for position, name in enumerate(known)}
-    loose = {prompt_text(tidy(name)): position for name, position in exact.items()}
-    found = {own: exact.get(name, loose.get(prompt_text(tidy(name)))) for own, name in enumerate(names)}
-    return {own: position for own, position in found.items() if position is not None}
+    """From each name's own position to its position among the known ones, if it has one."""
+    spellings, positions = KnownSpellings(known), {name: position for position, name in enumerate(known)}
+    return {own: positions[spellings[name]] for own, name in enumerate(names) if spellings[name] in positions}

@@ -15,18 +15,17 @@ PRIMITIVE_KEYS = ("state_acc", "object_acc", "state_acc_unseen_bias", "object_ac
 
 
 def compute_metrics(flips: Flips, topk: int) -> Metrics:
-    seen_points, unseen_points = _sorted_points(flips)
     biases = _sampled_biases(flips)
-    seen, unseen = _curve(seen_points, unseen_points, biases)
+    seen, unseen = _curve(flips, biases)
     means = harmonic_mean(seen, unseen)
     # The mean can only peak just after an unseen picture turns into a hit.
-    exact_means = harmonic_mean(*_curve(seen_points, unseen_points, np.nextafter(unseen_points, np.inf)))
+    exact_means = harmonic_mean(*_curve(flips, np.nextafter(flips.point[~flips.seen], np.inf)))
     return Metrics(
         auc=sampled_auc(flips),
         hm=float(means.max()),
         seen=float(seen.max()),
         unseen=float(unseen.max()),
-        auc_exact=float(100 * couples_won(flips)[flips.seen].sum() / (len(seen_points) * len(unseen_points))),
+        auc_exact=float(100 * couples_won(flips)[flips.seen].sum() / (flips.seen.sum() * (~flips.seen).sum())),
         hm_exact=float(exact_means.max()),
         **primitive_accuracies(flips),
         bias=float(biases[means.argmax()]),
@@ -48,7 +47,7 @@ def warn_if_one_point(metrics: Metrics) -> None:
 
 def sampled_auc(flips: Flips) -> float:
     """The area over a sample of biases, as published evaluators compute it."""
-    return float(np.trapezoid(*_curve(*_sorted_points(flips), _sampled_biases(flips))) / 100)
+    return float(np.trapezoid(*_curve(flips, _sampled_biases(flips))) / 100)
 
 
 def accuracy_at(flips: Flips, bias: float) -> Accuracy:
@@ -63,7 +62,7 @@ def trace_curve(flips: Flips, points: int) -> dict[str, list[float]]:
     finite = np.unique(flips.point[np.isfinite(flips.point)])
     biases = np.nextafter(finite[:: max(len(finite) // points, 1)], np.inf)
     largest = np.finfo(float).max
-    seen, unseen = _curve(*_sorted_points(flips), np.array([-largest, *biases, largest]))
+    seen, unseen = _curve(flips, np.array([-largest, *biases, largest]))
     return {"seen": seen.tolist(), "unseen": unseen.tolist()}
 
 
@@ -80,9 +79,10 @@ def sample_points(flips: Flips) -> tuple[np.ndarray, np.ndarray]:
     return pictures, np.nan_to_num(flips.gap[pictures] - BIAS_EPSILON, neginf=-LARGE_BIAS)
 
 
-def _sorted_points(flips: Flips) -> tuple[np.ndarray, np.ndarray]:
-    check_both_kinds(flips)
-    return np.sort(flips.point[flips.seen]), np.sort(flips.point[~flips.seen])
+def hit_counts(flips: Flips, biases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How many seen and how many unseen pictures are hits at each bias."""
+    seen, unseen = np.sort(flips.point[flips.seen]), np.sort(flips.point[~flips.seen])
+    return len(seen) - np.searchsorted(seen, biases, side="right"), np.searchsorted(unseen, biases, side="left")
 
 
 def _sampled_biases(flips: Flips) -> np.ndarray:
@@ -91,11 +91,11 @@ def _sampled_biases(flips: Flips) -> np.ndarray:
     return np.append(points[:: max(len(points) // CURVE_POINTS, 1)], LARGE_BIAS)
 
 
-def _curve(seen_points: np.ndarray, unseen_points: np.ndarray, biases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _curve(flips: Flips, biases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Seen and unseen accuracy at each bias."""
-    seen_hits = len(seen_points) - np.searchsorted(seen_points, biases, side="right")
-    unseen_hits = np.searchsorted(unseen_points, biases, side="left")
-    return 100 * seen_hits / len(seen_points), 100 * unseen_hits / len(unseen_points)
+    check_both_kinds(flips)
+    seen_hits, unseen_hits = hit_counts(flips, biases)
+    return 100 * seen_hits / flips.seen.sum(), 100 * unseen_hits / (~flips.seen).sum()
 
 
 def couples_won(flips: Flips) -> np.ndarray:

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from czsl_models.data.config import SourceConfig
-from czsl_models.data.dataset import prompt_text
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import NamedPair
 from czsl_models.data.readers.names import name_faults, tidy
 from czsl_models.data.readers.records import BAD_ROWS
+from czsl_models.data.readers.spellings import KnownSpellings
 from czsl_models.data.readers.tables import read_table
 from czsl_models.data.splits.export import FORMAT_COLUMN, unescape
 from czsl_models.errors import InputError
@@ -23,13 +23,12 @@ class PairColumns(SourceConfig):
 
 
 def read_pairs(path: Path, columns: PairColumns, states: Sequence[str], objects: Sequence[str]) -> list[NamedPair]:
-    """A name that gives the same prompt as a known one is read as that one."""
     findings, pairs = Findings(), []
     try:
         table = read_table(path, columns, findings)
     except (InputError, OSError) as error:
         raise InputError(f"--pairs {path}: {getattr(error, 'strerror', error)}") from None
-    known_states, known_objects = _KnownSpellings(states), _KnownSpellings(objects)
+    known_states, known_objects = KnownSpellings(states), KnownSpellings(objects)
     for place, cells in table.records:
         state, obj = (
             unescape(cells[role]) if cells.get(FORMAT_COLUMN) else cells[role] for role in ("state", "object")
@@ -42,11 +41,3 @@ def read_pairs(path: Path, columns: PairColumns, states: Sequence[str], objects:
     if findings.faults or not pairs:
         raise InputError(f"--pairs {path}: " + ("\n".join(findings.faults.paragraphs(SHOWN)) or "it lists no pair"))
     return pairs
-
-
-class _KnownSpellings(dict[str, str]):
-    def __init__(self, known: Sequence[str]) -> None:
-        super().__init__({prompt_text(tidy(name)): name for name in known} | {name: name for name in known})
-
-    def __missing__(self, name: str) -> str:
-        return self.setdefault(prompt_text(tidy(name)), tidy(name))

@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from czsl_models.data.dataset import prompt_text
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import Row
+from czsl_models.data.readers.names import tidy
 
 NO_LABEL = re.compile(
     r"n/?a|n a|<na>|nan|none|null|nil|unknown|undefined|missing|tbd|todo|[-?\u2013\u2014]+"
@@ -16,6 +17,16 @@ NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?", re.IGNORECASE)
 JSON = re.compile(r"\{.*\}|\[.*\]|\(['\"].*\)")
 LIST = re.compile(r"[;|]|,(?!_)")  # `Pepper,_bell` is one name
 JOINED = re.compile(r"[/+&#]| and ")
+
+
+class KnownSpellings(dict[str, str]):
+    """From any name to the known one that gives the same prompt. A new name keeps its first spelling."""
+
+    def __init__(self, known: Sequence[str]) -> None:
+        super().__init__({prompt_text(tidy(name)): name for name in known} | {name: name for name in known})
+
+    def __missing__(self, name: str) -> str:
+        return self.setdefault(prompt_text(tidy(name)), tidy(name))
 
 
 def unify_names(rows: list[Row], findings: Findings, key: Callable[[str], str] = prompt_text) -> list[Row]:
