@@ -58,6 +58,7 @@ def test_the_command_gives_each_ratio_with_its_timings(clip, tmp_path):
     pair_lists(tmp_path)
     names = ["prompts", "open-prompts", "step", "cgqa-step", "workers", "metrics", "intervals", "open-world", "audit"]
     names += ["scen", "recipes", "host-batch", "troika-step", "cams-step", "troika-memory", "troika-open-world"]
+    names += ["help"]  # the others take minutes to start Ray, or have a test of their own
     flags = ["--splits", tmp_path, "--backbone", clip, "--scale", 0.005, "--repeats", 2, "--json", "--only", *names]
     results = json.loads(run(sys.executable, "-m", "experiments.benchmarks", *flags, cwd=CHECKOUT)[0])["results"]
     assert list(dict.fromkeys(result["benchmark"] for result in results)) == names
@@ -82,15 +83,3 @@ def test_the_gpu_check_runs_without_ray():
     assert [each["model"] for each in found["models"]] == list(MODELS)
     assert len(found["step"]["values"]) == 3
     assert (found["waiting"] is not None) == torch.cuda.is_available()
-
-
-@pytest.mark.slow
-def test_the_start_up_benchmarks_run(clip):
-    def results(*names):
-        flags = ["--backbone", clip, "--repeats", 1, "--json", "--scale", 0.02, "--only", *names]
-        return json.loads(run(sys.executable, "-m", "experiments.benchmarks", *flags, cwd=CHECKOUT)[0])["results"]
-
-    # Together, they come near the time after which a command counts as hung.
-    *pairs, usage, typo = results("trial-gap") + results("in-process") + results("long-trial", "help")
-    assert [[len(timing["seconds"]) for timing in result["timings"].values()] for result in pairs] == [[1, 1]] * 3
-    assert usage["values"] == typo["values"] == [0]

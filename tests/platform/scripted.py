@@ -16,7 +16,7 @@ STEPS = 2  # in an epoch, with batches of 32
 class ScriptedConfig(ModelConfig):
     act: str = "learn"
     """What the last worker does at the start of the second epoch: `raise`, `die` the first time, or `overflow` its
-    memory unless it has two passes. With `starve` it ends as if Ray's memory monitor had killed it."""
+    memory. That is an error unless it recomputes, and then a kill by Ray's memory monitor unless it has two passes."""
     notes: str = ""
     """A folder for the files through which a test and the model tell each other things."""
 
@@ -36,9 +36,9 @@ class Scripted(Probe):
         if self.steps == STEPS + 1 and distributed.rank() == distributed.size() - 1:
             if act == "raise":
                 raise ValueError("a bug in the model")
-            if act == "overflow" and self.settings.train.accumulation < 2:
+            if act == "overflow" and not self.settings.train.recompute:
                 raise MemoryError
-            if act == "starve" and self.settings.train.accumulation < 2:
+            if act == "overflow" and self.settings.train.accumulation < 2:
                 raise BaseException("the node is running low on memory")  # which no handler in a worker catches
             if act == "die" and not died.exists():
                 died.touch()

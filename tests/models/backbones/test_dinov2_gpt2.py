@@ -59,6 +59,7 @@ def test_the_papers_settings_improve_on_the_aligned_backbone_and_are_saved_with_
     model = build_model(Settings(backbone="dinov2-gpt2", epochs=1, model=EvaConfig()), demo.vocabulary, CPU)
     model.prepare(pictures)
     untrained = validate(model, val).auc_exact
-    trained = train(model, pictures, val, tmp_path, Reporter())[0].val.auc_exact
+    train(model, pictures, val, tmp_path, Reporter())
+    trained = validate(model, val).auc_exact  # in float32, which the loop's own validation may not be
     assert 25 < untrained < trained - 10
     assert validate(load_model(tmp_path, CPU).model, val).auc_exact == trained

@@ -138,16 +138,16 @@ def test_two_local_workers_train_the_weights_that_one_plain_process_does(clip, d
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("workers", "act"), [(2, "overflow"), (1, "starve")])
-def test_new_workers_go_on_with_less_memory(standing_cluster, scripted, scripted_keywords, tmp_path, workers, act):
-    log, keywords = io.StringIO(), scripted_keywords(tmp_path, workers=workers, concurrent_trials=1)
-    keywords |= {"search": {"model.act": (act, LEARN)}, "sampler": "grid", "scheduler": "none", "top": 1}
+def test_new_workers_go_on_with_less_memory(standing_cluster, scripted, scripted_keywords, tmp_path):
+    log, keywords = io.StringIO(), scripted_keywords(tmp_path, workers=2, concurrent_trials=1)
+    keywords |= {"search": {"model.act": (LEARN, "overflow")}, "sampler": "grid", "scheduler": "none", "top": 1}
     with logging_to(logging.StreamHandler(log)), connect(standing_cluster.address):
         czsl.sweep(scripted, **keywords)
-    assert (
-        "trial 0: memory ran out, so training goes on with --train.recompute --train.accumulation 2" in log.getvalue()
-    )
-    short, plain = (
+    assert re.findall("trial 1: memory ran out, so training goes on with (.*)", log.getvalue()) == [
+        "--train.recompute",
+        "--train.recompute --train.accumulation 2",
+    ]
+    plain, short = (
         [epoch.losses["loss"] for epoch in each.history] for each in RunFolder(tmp_path / "run").read_trials()
     )
     assert short == pytest.approx(plain, rel=1e-3)
