@@ -1,8 +1,12 @@
 """The winner as an MLflow model, which can be loaded, served and registered."""
 
+import gc
 import hashlib
 import json
 import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +23,7 @@ from czsl_models.io.files import pack
 
 NAME = "model"
 DIGEST_TAG = "czsl.digest"
+JOIN_SECONDS = 2
 CODE = Path(__file__).with_name("served.py")
 REQUIREMENTS = (
     *("filelock", "huggingface-hub", "joblib", "mlflow", "numpy", "open-clip-torch", "pillow", "pydantic", "rich"),
@@ -39,7 +44,7 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
     world = json.loads((saved / "model.json").read_bytes()).get("default_world", "feasible")
     # Given to `save_model`, a signature asks for an example, which MLflow would load the backbone once more to run.
     about = Model(logged.artifact_location, run_id, signature=_signature(world), model_id=logged.model_id)
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, _ending_copy_threads():
         mlflow.pyfunc.save_model(
             Path(folder, NAME),
             python_model=str(CODE),
@@ -52,6 +57,17 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
     earlier = run.outputs.model_outputs if run.outputs else []  # the winners before a search was extended
     client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step=len(earlier))])
     client.finalize_logged_model(logged.model_id, "READY")
+
+
+@contextmanager
+def _ending_copy_threads() -> Iterator[None]:
+    """MLflow copies a folder with a pool of threads, which end only when the garbage collector finds the pool."""
+    earlier = set(threading.enumerate())
+    yield
+    gc.collect()
+    for thread in set(threading.enumerate()) - earlier:
+        if thread.name.startswith("Mlflow"):
+            thread.join(JOIN_SECONDS)
 
 
 def _signature(world: str) -> ModelSignature:

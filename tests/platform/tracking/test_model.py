@@ -1,8 +1,10 @@
+import gc
 import json
 import os
 import re
 import shutil
 import sys
+import threading
 from base64 import b64encode
 from dataclasses import asdict
 from pathlib import Path
@@ -10,6 +12,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
+import czsl
 from tests.platform.commands import CHECKOUT, CZSL, free_ports, run, started, wait_for
 from tests.platform.servers import listens
 
@@ -37,3 +40,14 @@ def test_the_logged_model_is_registered_loaded_and_served_with_predicts_answers(
         *good, bad = json.load(build_opener(ProxyHandler({})).open(request))["predictions"]
     assert [row["predictions"] for row in good] == expected
     assert (bad["predictions"], "not in a known format" in bad["error"]) == ([], True)
+
+
+def test_logging_it_leaves_no_thread_that_waits_for_the_garbage_collector(small):
+    before = set(threading.enumerate())
+    gc.disable()
+    try:
+        czsl.train("gda", **small)
+        left = set(threading.enumerate()) - before
+    finally:
+        gc.enable()
+    assert left == set()
