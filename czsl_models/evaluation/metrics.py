@@ -21,7 +21,7 @@ def compute_metrics(flips: Flips, topk: int) -> Metrics:
     # The mean can only peak just after an unseen picture turns into a hit.
     exact_means = harmonic_mean(*_curve(flips, np.nextafter(flips.point[~flips.seen], np.inf)))
     return Metrics(
-        auc=sampled_auc(flips),
+        auc=_area(seen, unseen),
         hm=float(means.max()),
         seen=float(seen.max()),
         unseen=float(unseen.max()),
@@ -47,7 +47,7 @@ def warn_if_one_point(metrics: Metrics) -> None:
 
 def sampled_auc(flips: Flips) -> float:
     """The area over a sample of biases, as published evaluators compute it."""
-    return float(np.trapezoid(*_curve(flips, _sampled_biases(flips))) / 100)
+    return _area(*_curve(flips, _sampled_biases(flips)))
 
 
 def accuracy_at(flips: Flips, bias: float) -> Accuracy:
@@ -96,6 +96,10 @@ def _curve(flips: Flips, biases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     check_both_kinds(flips)
     seen_hits, unseen_hits = hit_counts(flips, biases)
     return 100 * seen_hits / flips.seen.sum(), 100 * unseen_hits / (~flips.seen).sum()
+
+
+def _area(seen: np.ndarray, unseen: np.ndarray) -> float:
+    return float(np.trapezoid(seen, unseen) / 100)
 
 
 def couples_won(flips: Flips) -> np.ndarray:
