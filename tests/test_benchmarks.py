@@ -64,6 +64,7 @@ def test_the_command_gives_each_ratio_with_its_timings(clip, tmp_path):
     assert list(dict.fromkeys(result["benchmark"] for result in results)) == names
     baseline, ours = (results[0]["timings"][side]["seconds"] for side in ("baseline", "czsl"))
     assert results[0]["values"] == [baseline[0] / ours[0], baseline[1] / ours[1]]
+    assert [result["values"] for result in results if result["benchmark"] == "help"] == [[0, 0], [0, 0]]
 
 
 def test_the_siglip_benchmarks_run(siglip, tmp_path):
