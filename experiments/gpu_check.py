@@ -68,7 +68,7 @@ def main(json: bool = False) -> None:
     Args:
         json: Print one JSON value.
     """
-    hardware, device = check_devices(), best_device()  # a card that does not work is an error
+    hardware, device = check_devices(), best_device()  # a GPU that does not work is an error
     with _scratch() as folder:
         clip = save_clip(folder / "clip")
         dataset = load_dataset(DataConfig(data=str(save_pictures(folder / "data", 3, UNSEEN))))

@@ -15,18 +15,18 @@ DRIVERS = {"12": 525, "13": 580}  # the oldest NVIDIA driver for each major rele
 BUILDS = "https://pytorch.org/get-started"
 
 
-def card_fault(number: int) -> str | None:
-    """Why torch cannot run a kernel on this card, with the remedy. None if it can."""
+def gpu_fault(number: int) -> str | None:
+    """Why torch cannot run a kernel on this GPU, with the remedy. None if it can."""
     if not torch.backends.cuda.is_built():
-        return f"torch {torch.__version__} is built without CUDA. For an NVIDIA card, install a CUDA build: {BUILDS}"
+        return f"torch {torch.__version__} is built without CUDA. For an NVIDIA GPU, install a CUDA build: {BUILDS}"
     try:
         torch.ones(1, device=f"cuda:{number}").sum().item()
     except RuntimeError as error:
         cause = str(error).strip().partition("\n")[0]
         if "no kernel image" in cause:
             return (
-                f"torch {torch.__version__} has no kernels for this card. Install the build for CUDA 12.6 for a V100 "
-                f"or an older card, or the newest build for a newer one: {BUILDS}"
+                f"torch {torch.__version__} has no kernels for this GPU. Install the build for CUDA 12.6 for a V100 "
+                f"or an older GPU, or the newest build for a newer one: {BUILDS}"
             )
         if "driver" in cause:
             cuda = str(torch.version.cuda)
@@ -40,27 +40,27 @@ def card_fault(number: int) -> str | None:
 
 
 @cache
-def usable_cards() -> list[int]:
-    """They are tried in another process, since one that runs a kernel holds some of the card's memory until it ends."""
+def usable_gpus() -> list[int]:
+    """They are tried in another process, since one that runs a kernel holds some of the GPU's memory until it ends."""
     if not torch.cuda.is_available():
         return []
     with ProcessPoolExecutor(1) as process:
-        faults = dict(enumerate(process.map(card_fault, range(torch.cuda.device_count()))))
+        faults = dict(enumerate(process.map(gpu_fault, range(torch.cuda.device_count()))))
     for number in filter(faults.get, faults):
         logging.getLogger(__name__).warning(f"GPU {number} is left out: {faults[number]}")
     return [number for number, fault in faults.items() if not fault]
 
 
 def best_device() -> torch.device:
-    """Torch's current card if it works, or else another that does, or else the CPU."""
-    cards = [torch.cuda.current_device(), *range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    return next((torch.device("cuda", number) for number in cards if not card_fault(number)), CPU)
+    """Torch's current GPU if it works, or else another that does, or else the CPU."""
+    gpus = [torch.cuda.current_device(), *range(torch.cuda.device_count())] if torch.cuda.is_available() else []
+    return next((torch.device("cuda", number) for number in gpus if not gpu_fault(number)), CPU)
 
 
 def named_device(name: str | None) -> torch.device:
     try:
         device = torch.device(name) if name else best_device()
-        if device.type == "cuda" and (fault := card_fault(device.index or 0)):
+        if device.type == "cuda" and (fault := gpu_fault(device.index or 0)):
             raise RuntimeError(fault)
         torch.zeros(1, dtype=torch.float64, device=device)
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
@@ -72,12 +72,12 @@ def placed_device(gpus: float) -> torch.device:
     """For a process that was given this many GPUs."""
     device = best_device() if gpus else CPU
     if gpus and device == CPU:
-        check_card(0)
+        check_gpu(0)
     return device
 
 
-def check_card(number: int) -> None:
-    if fault := card_fault(number):
+def check_gpu(number: int) -> None:
+    if fault := gpu_fault(number):
         raise InputError(f"a GPU of the node {gethostname()} cannot be used: {fault}. --gpus-per-worker 0 uses CPUs.")
 
 

@@ -127,7 +127,7 @@ def load_model(
         model = _build(folder, description, device, backbone)
         only = _restore(folder, model, tensors, description.threshold, other_code)
     except DamagedModelError as error:
-        raise DamagedModelError(error.fault, "Copy it again; or if it is in a run, `czsl resume` mends it.") from None
+        raise DamagedModelError(error.fault, "Copy it again; or if it is in a run, `czsl resume` repairs it.") from None
     rest = {name: getattr(description, name) for name in AS_THEY_ARE}
     return SavedModel(model, filter=only, code=description.code, **rest)
 

@@ -17,13 +17,13 @@ class TrainConfig(Config):
     """Optimisation."""
 
     learning_rate: float = Field(default=3e-4, gt=0)
-    """Adam's rate, reached after the warm-up and then lowered along a cosine."""
+    """Adam's learning rate, reached after the warm-up and then lowered along a cosine."""
     halve_every: Annotated[int, Field(ge=1)] | None = None
-    """Halve the rate after every so many epochs, in place of the cosine."""
+    """Halve the learning rate after every so many epochs, in place of the cosine."""
     weight_decay: float = Field(default=1e-4, ge=0)
     """Adam's coupled decay."""
     warmup: float = Field(default=0.1, ge=0, lt=1)
-    """The share of all steps over which the rate rises."""
+    """The share of all steps over which the learning rate rises."""
     clip_norm: Annotated[float, Field(gt=0)] | None = 1.0
     """Gradients are scaled down to at most this norm. None leaves them as they are."""
     batch_size: int = Field(default=32, ge=1)

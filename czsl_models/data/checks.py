@@ -48,7 +48,7 @@ def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[
             findings.warnings.add("bad pictures were skipped", f"{row.where}: {reason}")
             continue
         if reason:
-            heading = "these pictures cannot be read. Mend them, or leave them out with --skip-bad-pictures"
+            heading = "these pictures cannot be read. Repair them, or leave them out with --skip-bad-pictures"
             findings.faults.add(heading, f"{row.where}: {reason}")
         checked.append(row._replace(digest=digest))
     return checked

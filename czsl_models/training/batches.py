@@ -81,7 +81,7 @@ class Batches:
     def _send(self, tensor: Tensor) -> Tensor:
         if self._device.type != "cuda":
             return tensor.to(self._device)
-        with torch.cuda.device(self._device):  # a new thread would otherwise pin through the first card
+        with torch.cuda.device(self._device):  # a new thread would otherwise pin through the first GPU
             return send(tensor.pin_memory(), self._device)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from czsl_models.core.devices import card_fault
+from czsl_models.core.devices import gpu_fault
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
 from czsl_models.errors import InputError
@@ -160,7 +160,7 @@ def test_a_job_waits_for_a_gpu_and_writes_under_the_heads_home_unless_other_node
     cluster, clip, data, tmp_path
 ):
     """On a machine with no GPU, the new node has two that torch cannot use, which fails each trial."""
-    log, fault = tmp_path / "job.log", card_fault(0)
+    log, fault = tmp_path / "job.log", gpu_fault(0)
     flags = ["--data", data, "--backbone", clip, "--epochs", 1, "--workers", 2]
     flags += ["--gpus-per-worker", 1 if fault else 0.5]  # whole ones ask for NCCL
     with (

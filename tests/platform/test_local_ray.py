@@ -56,7 +56,7 @@ check()
 
 @pytest.fixture(scope="module")
 def sweep(clip, data, tmp_path_factory):
-    """With this seed, the three rates give a trial that learns, one that diverges, and one that is too slow."""
+    """With this seed, the three learning rates give a trial that learns, one that diverges, and one that is too slow."""
     home = tmp_path_factory.mktemp("a sweep é")
     flags = ["--data", data, "--backbone", clip, *SMALL, "--trials", 3, "--epochs", 4, "--grace-epochs", 2]
     flags += ["--train.learning-rate", 0.003, "--search", "train.learning_rate=0.003,1e-9,1e30"]
@@ -71,10 +71,12 @@ def sweep(clip, data, tmp_path_factory):
 
 
 def test_a_weak_trial_is_stopped_and_a_diverging_one_does_not_end_the_sweep(sweep):
-    by_rate = {trial["params"]["train.learning_rate"]: trial for trial in sweep.summary["trials"]}
-    outcomes = {rate: (trial["status"], trial["epochs"]) for rate, trial in by_rate.items()}
+    by_learning_rate = {trial["params"]["train.learning_rate"]: trial for trial in sweep.summary["trials"]}
+    outcomes = {rate: (trial["status"], trial["epochs"]) for rate, trial in by_learning_rate.items()}
     assert outcomes == {0.003: ("completed", 4), 1e-9: ("stopped", 2), 1e30: ("diverged", 0)}
-    assert "DivergedError" in Path(sweep.summary["folder"], f"trials/{by_rate[1e30]['id']}/error.txt").read_text()
+    assert (
+        "DivergedError" in Path(sweep.summary["folder"], f"trials/{by_learning_rate[1e30]['id']}/error.txt").read_text()
+    )
 
 
 def test_ray_gives_the_trials_figures_and_weights_that_one_process_does(sweep, tmp_path):

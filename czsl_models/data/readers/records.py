@@ -8,7 +8,7 @@ from czsl_models.data.findings import Findings
 from czsl_models.data.readers.names import trim
 
 HEADER_WITHIN = 50  # rows from the top
-BAD_ROWS = "these rows cannot be read. Mend or remove them"
+BAD_ROWS = "these rows cannot be read. Repair or remove them"
 
 
 class Record(NamedTuple):

@@ -22,7 +22,7 @@ def doctor(
     backbone: str = "dinov2-gpt2",
     json: bool = False,
 ) -> None:
-    """Check all that a run needs but its data, and say how to mend what is wrong.
+    """Check all that a run needs but its data, and say how to repair what is wrong.
 
     Args:
         address: The Ray cluster. None is RAY_ADDRESS if that is set, and otherwise a private local cluster.
@@ -52,4 +52,4 @@ def doctor(
     if json:
         print_json(findings)
     if faults := [str(each["check"]) for each in findings if not each["ok"]]:
-        raise RunError(f"these need mending: {', '.join(faults)}")
+        raise RunError(f"these need repairing: {', '.join(faults)}")

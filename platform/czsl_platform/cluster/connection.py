@@ -20,7 +20,7 @@ from czsl_platform.cluster.environment import (
     check_ray_runs_here,
     environment,
     local_cluster_variables,
-    only_cards,
+    only_gpus,
     quiet,
     same_signal_handlers,
 )
@@ -71,13 +71,13 @@ def _connection(address: str | None, dashboard: bool) -> Iterator[None]:
 
 
 def _start(dashboard: bool) -> None:
-    """Ray itself would count any card, even Apple's or one whose driver is too old for torch."""
-    from czsl_models.core.devices import usable_cards
+    """Ray itself would count any GPU, even Apple's or one whose driver is too old for torch."""
+    from czsl_models.core.devices import usable_gpus
 
-    cards = usable_cards()
-    with environment(only_cards(cards)):
+    gpus = usable_gpus()
+    with environment(only_gpus(gpus)):
         ray.init(
-            "local", num_gpus=len(cards), include_dashboard=dashboard, log_to_driver=False, logging_level=logging.ERROR
+            "local", num_gpus=len(gpus), include_dashboard=dashboard, log_to_driver=False, logging_level=logging.ERROR
         )
 
 

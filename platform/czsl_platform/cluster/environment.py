@@ -49,11 +49,11 @@ def check_ray_runs_here() -> None:
         raise InputError("czsl does not run Ray on Windows. Use WSL2, or train with --in-process, which needs no Ray.")
 
 
-def only_cards(cards: Sequence[int]) -> dict[str, str]:
-    """The environment in which new processes see only these of the cards that this one sees."""
+def only_gpus(gpus: Sequence[int]) -> dict[str, str]:
+    """The environment in which new processes see only these of the GPUs that this one sees."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = [visible.split(",")[number] if visible else str(number) for number in cards]
-    return {"CUDA_VISIBLE_DEVICES": ",".join(names)} if cards else {}
+    names = [visible.split(",")[number] if visible else str(number) for number in gpus]
+    return {"CUDA_VISIBLE_DEVICES": ",".join(names)} if gpus else {}
 
 
 @contextmanager

@@ -57,9 +57,9 @@ def this_machine() -> Node:
     """What a local cluster would have, found without starting one."""
     from joblib import cpu_count
 
-    from czsl_models.core.devices import usable_cards
+    from czsl_models.core.devices import usable_gpus
 
-    return {"CPU": cpu_count(), "GPU": len(usable_cards())}
+    return {"CPU": cpu_count(), "GPU": len(usable_gpus())}
 
 
 def room_for(nodes: Sequence[Node], cpus: int, gpus: float) -> int:

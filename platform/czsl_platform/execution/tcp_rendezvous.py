@@ -15,7 +15,7 @@ class TcpRendezvous(TorchConfig):
 
 class _Backend(_TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        """NCCL cannot start beside an unusable card. With gloo, its worker gets far enough to name the fault."""
+        """NCCL cannot start beside an unusable GPU. With gloo, its worker gets far enough to name the fault."""
         if backend_config.backend == "nccl" and not all(worker_group.execute(_has_cuda)):
             backend_config = replace(backend_config, backend="gloo")
         super().on_start(worker_group, backend_config)

@@ -17,7 +17,7 @@ from ray.train.torch import get_device
 from ray.util.queue import Queue
 
 from czsl_models.core import distributed
-from czsl_models.core.devices import CPU, check_card
+from czsl_models.core.devices import CPU, check_gpu
 from czsl_models.core.results import Epoch
 from czsl_models.errors import DivergedError, InputError
 from czsl_models.io.files import Files
@@ -105,7 +105,7 @@ def _claim_device(gpus: float) -> torch.device:
         return CPU
     device = get_device() if torch.cuda.is_available() else torch.device("cuda", 0)
     try:
-        check_card(device.index)
+        check_gpu(device.index)
     except InputError as error:
         raise TrialError(Failure.of(error)) from None
     torch.cuda.set_device(device)

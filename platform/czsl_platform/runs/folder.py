@@ -41,7 +41,7 @@ NEEDED: dict[str, dict[str, type]] = {
     STUDY_FILE: {"settings": dict, "study": str, "rows": list},
     "pictures.json": {"pictures": list},
 }
-NEVER_MENDED = (RUN_FILE, CONFIG_FILE, SWEEP_FILE, STUDY_FILE)
+NEVER_REPAIRED = (RUN_FILE, CONFIG_FILE, SWEEP_FILE, STUDY_FILE)
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ class RunFolder:
         try:
             return read_model_files(self.path / f"trials/{trial}")
         except DamagedModelError as error:
-            raise DamagedModelError(error.fault, f"`{self.resume_command}` mends it, or trains it again.") from None
+            raise DamagedModelError(error.fault, f"`{self.resume_command}` repairs it, or trains it again.") from None
 
     def checkpoints(self, trial: int) -> list[Path]:
         return sorted(self.path.glob(f"trials/{trial}/{CHECKPOINTS}/*.safetensors"))
@@ -228,7 +228,7 @@ def as_stored(content: Record | dict[str, Any]) -> dict[str, Any]:
 
 
 def _advice(name: str) -> str:
-    return "Restore it, or start a new run." if name in NEVER_MENDED else "Restore it, or `czsl resume` the run."
+    return "Restore it, or start a new run." if name in NEVER_REPAIRED else "Restore it, or `czsl resume` the run."
 
 
 def _epoch_file(trial: int, epoch: int) -> str:

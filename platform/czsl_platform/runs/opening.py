@@ -20,8 +20,8 @@ from czsl_models.io.uris import is_uri
 from czsl_platform.runs.copies import as_own_run, original_of
 from czsl_platform.runs.folder import CONFIG_FILE, RUN_FILE, RunFolder
 from czsl_platform.runs.info import RunInfo
-from czsl_platform.runs.mending import warn_of_changes
 from czsl_platform.runs.places import RUNS, check_free, check_utf8, persistent_path, taken_error
+from czsl_platform.runs.repairing import warn_of_changes
 from czsl_platform.runs.storage import LEASE, Storage, open_storage
 from czsl_platform.runs.syncing import pull, push
 

@@ -1,4 +1,4 @@
-"""Copying a run between its folder and its storage. A damaged file never replaces a sound one, but is mended by it."""
+"""Copying a run between its folder and its storage. A damaged file never replaces a sound one, but is repaired by it."""
 
 import logging
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ def pull(place: Remote, folder: Path) -> list[str]:
     with _downloaded(place, folder) as stored:
         if fault := fault_of(stored / RUN_FILE):
             raise DamagedFileError(fault.replace(str(stored), place.uri), "Restore it.")
-        kept = _mend(stored, folder, place.uri) if (folder / RUN_FILE).exists() else []
+        kept = _repair(stored, folder, place.uri) if (folder / RUN_FILE).exists() else []
         _record_place(RunFolder(stored), folder)
         for name in _names(stored):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -38,7 +38,7 @@ def push(folder: Path, storage: Storage) -> None:
     faulty = [name for name in _names(folder) if _fault(folder, name)]
     if faulty and (storage.place / RUN_FILE).exists():
         with _downloaded(storage.place, folder) as stored:
-            _mend(folder, stored, str(folder))
+            _repair(folder, stored, str(folder))
     for name in _names(folder):
         if not (name in faulty and _fault(folder, name) and (storage.place / name).exists()):
             storage.upload(folder / name, name)
@@ -62,10 +62,10 @@ def _record_place(stored: RunFolder, folder: Path) -> None:
         stored.write(RUN_FILE, info | {"folder": str(folder)})
 
 
-def _mend(later: Path, other: Path, shown: str) -> list[str]:
+def _repair(later: Path, other: Path, shown: str) -> list[str]:
     """Put in `later` the sound copies that `other` has of its damaged files, and return their names."""
     in_step = RunFolder(later).info().commands == RunFolder(other).info().commands
-    mended: list[str] = []
+    repaired: list[str] = []
     for name in _names(other):
         is_model = Path(name).name in MODEL_FILES
         files = [Path(name).with_name(each).as_posix() for each in MODEL_FILES] if is_model else [name]
@@ -77,8 +77,8 @@ def _mend(later: Path, other: Path, shown: str) -> list[str]:
         if is_same and not _fault(other, name, later):
             logger.warning(f"{fault.replace(str(later), shown)} The run's other copy of it is sound, and replaces it.")
             write_files(later, {each: (other / each).read_bytes() for each in files})
-            mended += files
-    return mended
+            repaired += files
+    return repaired
 
 
 def _fault(folder: Path, name: str, listing: Path | None = None) -> str | None:

@@ -90,6 +90,6 @@ def opening(uri: str) -> Iterator[None]:
         with quiet("mlflow", logging.CRITICAL):  # it logs the traceback of what it raises
             yield
     except Exception as error:  # MLflow passes on the errors of each database driver
-        advice = "Mend it or its credentials, or give another --tracking-uri."
+        advice = "Repair it or its credentials, or give another --tracking-uri."
         full = as_full_disk(error, file.parent) if (file := sqlite_file(uri)) else None
         raise full or InputError(f"cannot open the MLflow store {uri}: {error}\n{advice}") from None

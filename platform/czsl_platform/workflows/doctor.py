@@ -1,4 +1,4 @@
-"""The checks of `czsl doctor`. Each returns what it found, or raises an error that says how to mend it."""
+"""The checks of `czsl doctor`. Each returns what it found, or raises an error that says how to repair it."""
 
 import os
 import platform
@@ -46,13 +46,13 @@ def check_versions() -> str:
 def check_devices() -> str:
     import torch
 
-    from czsl_models.core.devices import best_device, card_fault
+    from czsl_models.core.devices import best_device, gpu_fault
     from czsl_models.core.precision import training_dtype
 
-    cards = range(torch.cuda.device_count() if torch.cuda.is_available() else _sees_a_card())
-    if faults := [f"GPU {number} cannot be used: {fault}" for number in cards if (fault := card_fault(number))]:
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else _sees_a_gpu())
+    if faults := [f"GPU {number} cannot be used: {fault}" for number in gpus if (fault := gpu_fault(number))]:
         raise InputError("; ".join(faults))
-    found = [f"{card.name} ({card.total_memory / 1e9:.0f} GB)" for card in map(torch.cuda.get_device_properties, cards)]
+    found = [f"{gpu.name} ({gpu.total_memory / 1e9:.0f} GB)" for gpu in map(torch.cuda.get_device_properties, gpus)]
     precision = str(training_dtype("auto", best_device())).removeprefix("torch.")
     return f"{', '.join(found) or f'no GPU; {torch.get_num_threads()} CPU threads'}, training in {precision}"
 
@@ -133,7 +133,7 @@ def _meets(found: str, need: Requirement) -> bool:
     return found != "missing" and need.specifier.contains(found, prereleases=True)
 
 
-def _sees_a_card() -> bool:
+def _sees_a_gpu() -> bool:
     program = shutil.which("nvidia-smi")
     return bool(program and subprocess.run([program, "-L"], capture_output=True, check=False).stdout.startswith(b"GPU"))
 

@@ -18,9 +18,9 @@ from czsl_platform.runs.code import code_of, code_version, keep_code, warn_if_ed
 from czsl_platform.runs.data import ARCHIVES, SPLIT_FILE, keep_data, source_of
 from czsl_platform.runs.folder import CONFIG_FILE, RUN_FILE, RunFolder
 from czsl_platform.runs.info import RunInfo
-from czsl_platform.runs.mending import mend
 from czsl_platform.runs.opening import new_run
 from czsl_platform.runs.places import make_runs_folder
+from czsl_platform.runs.repairing import repair
 from czsl_platform.search.progress import TrialProgress
 from czsl_platform.tracking.entries import parent_entry
 from czsl_platform.tracking.tracker import Tracker
@@ -46,7 +46,7 @@ def open_session(plan: Plan, progress: type[TrialProgress]) -> Iterator[Session]
     opened = nullcontext(earlier) if earlier else new_run(config.out, f"{design.name}-{plan.dataset.title}", storage)
     with opened as folder, folder.using_scratch():
         if earlier:
-            mend(folder, config.settings)
+            repair(folder, config.settings)
         code = code_of(design.variants(config.settings))
         info, entry = _run_info(plan, folder, code), parent_entry(folder.path.name, config, design.varied)
         records: dict[str, Any] = {design.file: plan.identity(), CONFIG_FILE: config.record(), RUN_FILE: info}

@@ -1,4 +1,4 @@
-"""Each kind of card that torch cannot use, by injecting the error that torch gives for it."""
+"""Each kind of GPU that torch cannot use, by injecting the error that torch gives for it."""
 
 import pytest
 import torch
@@ -7,23 +7,23 @@ from czsl_models.core import devices
 from czsl_models.errors import InputError
 
 OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12020). Please update your GPU driver"
-OLD_CARD = "CUDA error: no kernel image is available for execution on the device\nFor debugging, ..."
+OLD_GPU = "CUDA error: no kernel image is available for execution on the device\nFor debugging, ..."
 BUSY = "CUDA error: CUDA-capable device(s) is/are busy or unavailable"
 
 
 @pytest.fixture
-def cards(monkeypatch):
-    """Makes torch see a card for each fault, or for each None."""
+def gpus(monkeypatch):
+    """Makes torch see a GPU for each fault, or for each None."""
 
     def pretend(*faults):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(faults))
         monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-        monkeypatch.setattr(devices, "card_fault", lambda number: faults[number])
+        monkeypatch.setattr(devices, "gpu_fault", lambda number: faults[number])
 
-    devices.usable_cards.cache_clear()
+    devices.usable_gpus.cache_clear()
     yield pretend
-    devices.usable_cards.cache_clear()
+    devices.usable_gpus.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -31,11 +31,11 @@ def cards(monkeypatch):
     [
         (None, "built without CUDA.*install a CUDA build"),
         (OLD_DRIVER, "CUDA 13.0, which needs the NVIDIA driver 580"),
-        (OLD_CARD, "no kernels for this card.*CUDA 12.6 for a V100"),
+        (OLD_GPU, "no kernels for this GPU.*CUDA 12.6 for a V100"),
         (BUSY, "busy or unavailable"),
     ],
 )
-def test_an_unusable_card_is_an_error_with_its_remedy(monkeypatch, error, remedy):
+def test_an_unusable_gpu_is_an_error_with_its_remedy(monkeypatch, error, remedy):
     def fail(*_, **__):
         raise RuntimeError(error)
 
@@ -49,8 +49,8 @@ def test_an_unusable_card_is_an_error_with_its_remedy(monkeypatch, error, remedy
         devices.named_device("cuda")
 
 
-def test_only_the_cards_that_work_are_taken(cards, caplog):
-    cards("too old", None, None)
-    assert devices.usable_cards() == [1, 2]
+def test_only_the_gpus_that_work_are_taken(gpus, caplog):
+    gpus("too old", None, None)
+    assert devices.usable_gpus() == [1, 2]
     assert "GPU 0 is left out: too old" in caplog.text
     assert devices.best_device() == torch.device("cuda", 1)

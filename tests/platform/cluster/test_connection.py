@@ -37,8 +37,8 @@ def test_a_local_cluster_has_a_home_that_keeps_ray_from_calling_out(tmp_path):
         home, bootstrap, ip = ray.get(ray.remote(look).remote())
         assert os.environ["HOME"] == real
         check_nodes_see(tmp_path, "")
-        with pytest.raises(InputError, match=r"cannot see .*elsewhere.*Mend"):
-            check_nodes_see(tmp_path / "elsewhere", "Mend it.")
+        with pytest.raises(InputError, match=r"cannot see .*elsewhere.*Repair"):
+            check_nodes_see(tmp_path / "elsewhere", "Repair it.")
     assert (bootstrap, ip) == ("{}\n", "127.0.0.1")
     assert not home.exists()
 
@@ -61,10 +61,10 @@ def test_the_product_sets_the_switches_itself(monkeypatch):
 
 
 @pytest.mark.parametrize(("usable", "count"), [([], 0), ([1], 1)])
-def test_a_local_cluster_gets_only_the_cards_that_work(monkeypatch, usable, count):
+def test_a_local_cluster_gets_only_the_gpus_that_work(monkeypatch, usable, count):
     starts = []
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
-    monkeypatch.setattr("czsl_models.core.devices.usable_cards", lambda: usable)
+    monkeypatch.setattr("czsl_models.core.devices.usable_gpus", lambda: usable)
     monkeypatch.setattr(ray, "init", lambda *_, **given: starts.append((given, os.environ["CUDA_VISIBLE_DEVICES"])))
     with connect(None):
         ((keywords, visible),) = starts

@@ -5,7 +5,7 @@ import ray
 
 from czsl_models.errors import InputError
 from czsl_platform.cluster.connection import connect
-from czsl_platform.cluster.environment import local_cluster_variables, only_cards
+from czsl_platform.cluster.environment import local_cluster_variables, only_gpus
 
 
 @pytest.fixture
@@ -38,6 +38,6 @@ def test_a_working_folder_that_is_not_utf8_is_refused_before_ray_starts(tmp_path
 
 
 @pytest.mark.parametrize(("visible", "wanted"), [(None, "0,2"), ("3,5,GPU-7f", "3,GPU-7f")])
-def test_a_local_cluster_sees_only_the_cards_that_work(monkeypatch, visible, wanted):
+def test_a_local_cluster_sees_only_the_gpus_that_work(monkeypatch, visible, wanted):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
-    assert only_cards([0, 2]) == {"CUDA_VISIBLE_DEVICES": wanted}
+    assert only_gpus([0, 2]) == {"CUDA_VISIBLE_DEVICES": wanted}

@@ -12,13 +12,13 @@ from czsl_platform import main
 from tests.platform.commands import read_json
 
 
-def with_rate(small):
+def with_learning_rate(small):
     return small | {"settings": small["settings"] | {"train.learning_rate": 0.003}}
 
 
 @pytest.mark.parametrize("metric", ["unseen", "open/hm", "feasible/auc"])
 def test_the_metric_selects_epochs_trials_and_the_winner(small, metric):
-    run = czsl.sweep("eva", **with_rate(small), metric=metric, trials=3, top=2, epochs=4, scheduler="none")
+    run = czsl.sweep("eva", **with_learning_rate(small), metric=metric, trials=3, top=2, epochs=4, scheduler="none")
     summary = run.summary
     world, key = summary["metric"].split("/")
     assert (world, key) == (metric if "/" in metric else f"closed/{metric}").partition("/")[::2]
@@ -35,7 +35,7 @@ def test_the_metric_selects_epochs_trials_and_the_winner(small, metric):
 
 
 def test_the_saved_model_is_the_epoch_that_the_metric_chose(small):
-    summary = czsl.train("eva", **with_rate(small), metric="open/seen", epochs=5).summary
+    summary = czsl.train("eva", **with_learning_rate(small), metric="open/seen", epochs=5).summary
     assert summary["best"]["val"]["open"]["seen"] == summary["trials"][0]["score"]
 
 

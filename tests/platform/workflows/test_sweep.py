@@ -28,7 +28,7 @@ PAPER = {
 
 @pytest.fixture(scope="module")
 def sweep(small_keywords, tmp_path_factory):
-    """With this seed, the three rates give a trial that learns, one that diverges, and one that is too slow."""
+    """With this seed, the three learning rates give a trial that learns, one that diverges, and one that is too slow."""
     home, rates = tmp_path_factory.mktemp("a sweep é"), {"train.learning_rate": [0.003, 1e-9, 1e30]}
     keywords = small_keywords | {"settings": small_keywords["settings"] | {"train.learning_rate": 0.003}}
     with pytest.MonkeyPatch.context() as patch:
@@ -68,10 +68,10 @@ def test_the_first_trial_has_the_papers_values_and_the_rest_differ(sweep):
 
 
 def test_a_weak_trial_is_stopped_and_a_diverging_one_does_not_end_the_sweep(sweep):
-    by_rate = {trial["params"]["train.learning_rate"]: trial for trial in sweep.summary["trials"]}
-    outcomes = {rate: (trial["status"], trial["epochs"]) for rate, trial in by_rate.items()}
+    by_learning_rate = {trial["params"]["train.learning_rate"]: trial for trial in sweep.summary["trials"]}
+    outcomes = {rate: (trial["status"], trial["epochs"]) for rate, trial in by_learning_rate.items()}
     assert outcomes == {0.003: ("completed", 4), 1e-9: ("stopped", 2), 1e30: ("diverged", 0)}
-    assert "DivergedError" in (sweep.folder / "trials" / str(by_rate[1e30]["id"]) / "error.txt").read_text()
+    assert "DivergedError" in (sweep.folder / "trials" / str(by_learning_rate[1e30]["id"]) / "error.txt").read_text()
 
 
 def test_optuna_knows_how_each_trial_ended(sweep):

@@ -14,8 +14,8 @@ from czsl_platform import main
 from czsl_platform.execution.evaluator import explaining_failures
 from czsl_platform.runs.archive import drop_if_damaged
 from czsl_platform.runs.folder import RunFolder
-from czsl_platform.runs.mending import mend
 from czsl_platform.runs.opening import earlier_run, open_root
+from czsl_platform.runs.repairing import repair
 from tests.damage import change_a_digit, cut_short, delete, zero_the_end
 from tests.platform.commands import read_json, trial
 
@@ -50,12 +50,12 @@ def test_a_resume_names_all_that_is_damaged_and_ends_as_the_run_did(finished, ca
 
 
 @pytest.mark.parametrize(("name", "damage"), OF_A_MODEL)
-def test_the_winners_trial_is_mended_from_best_and_never_replaces_it(finished, caplog, name, damage):
+def test_the_winners_trial_is_repaired_from_best_and_never_replaces_it(finished, caplog, name, damage):
     before = files(finished.path)
     damage(path := finished.path / "trials/0" / name)
     with pytest.raises(InputError, match=str(path)):
         finished.keep_winner(0)
-    mend(finished, SETTINGS)
+    repair(finished, SETTINGS)
     assert (str(path) in caplog.text, files(finished.path)) == (True, before)
 
 
@@ -63,7 +63,7 @@ def test_the_winners_trial_is_mended_from_best_and_never_replaces_it(finished, c
 def test_a_trial_with_no_sound_copy_is_set_to_be_trained_again(finished, caplog, name, damage):
     params = finished.read_trial(1).params
     damage(path := finished.path / "trials/1" / name)
-    mend(finished, SETTINGS)
+    repair(finished, SETTINGS)
     assert str(path) in caplog.text
     assert [(each.is_over, len(each.history)) for each in finished.read_trials()] == [(True, 2), (False, 0), (True, 2)]
     assert finished.read_trial(1).params == params
@@ -72,12 +72,12 @@ def test_a_trial_with_no_sound_copy_is_set_to_be_trained_again(finished, caplog,
 def test_without_a_summary_only_the_last_trials_lost_record_can_be_done_without(finished):
     finished.remove("summary.json")
     cut_short(finished.path / "trials/2/trial.json")
-    mend(finished, SETTINGS)
+    repair(finished, SETTINGS)
     assert finished.trial_numbers() == [0, 1]
     cut_short(finished.path / "trials/0/trial.json")
     before = files(finished.path)
     with pytest.raises(InputError, match=r"trials/0/trial\.json is damaged"):
-        mend(finished, SETTINGS)
+        repair(finished, SETTINGS)
     assert files(finished.path) == before
 
 
@@ -88,7 +88,7 @@ def test_a_damaged_checkpoint_or_result_is_named_and_removed(tmp_path, caplog):
         folder.put(f"trials/0/{name}", b"{")
         for name in ("checkpoints/odd.safetensors", "results.json", "jackknife.json")
     ]
-    mend(folder, SETTINGS)
+    repair(folder, SETTINGS)
     assert [(str(path) in caplog.text, path.exists()) for path in paths] == [(True, False)] * 3
 
 
@@ -97,9 +97,9 @@ def test_the_first_releases_winner_is_not_replaced_by_a_copy_that_differs(format
     before = files(folder.path)
     zero_the_end(weights := folder.path / "trials/0/weights.safetensors")
     with pytest.raises(InputError, match=f"{weights} should be equal"):
-        mend(folder, SETTINGS)
+        repair(folder, SETTINGS)
     weights.unlink()
-    mend(folder, SETTINGS)
+    repair(folder, SETTINGS)
     assert files(folder.path) == before
 
 
@@ -138,7 +138,7 @@ def test_a_config_that_lacks_a_key_gets_no_traceback(finished, capsys, key):
         ("split.csv", cut_short),
     ],
 )
-def test_a_storages_damaged_file_is_mended_from_the_folder(finished, caplog, name, damage):
+def test_a_storages_damaged_file_is_repaired_from_the_folder(finished, caplog, name, damage):
     before = files(finished.path)
     damage(path := Path("storage/run", name).resolve())
     with earlier_run("runs/run"):
@@ -148,7 +148,7 @@ def test_a_storages_damaged_file_is_mended_from_the_folder(finished, caplog, nam
 
 @pytest.mark.parametrize("is_later", [False, True])
 @pytest.mark.parametrize(("name", "damage"), OF_A_MODEL + OF_A_RECORD[:2])
-def test_a_folders_damaged_file_is_mended_from_the_storage(finished, name, damage, is_later):
+def test_a_folders_damaged_file_is_repaired_from_the_storage(finished, name, damage, is_later):
     before, info = files(finished.path), finished.read("run.json")
     finished.write("run.json", info | {"commands": info["commands"] + ["without the storage"] * is_later})
     damage(finished.path / "trials/1" / name)
@@ -184,7 +184,7 @@ def test_a_path_that_is_not_utf8_is_refused_for_a_run_but_one_that_is_there_is_r
     assert czsl.open_run(moved).model.states
 
 
-def test_a_lost_record_does_not_keep_a_resume_from_mending_it(finished):
+def test_a_lost_record_does_not_keep_a_resume_from_repairing_it(finished):
     cut_short(finished.path / "trials/1/trial.json")
     assert main(["resume", "runs/run", "--in-process", "--storage", "none", "--dry-run"]) == 0
 

@@ -1,4 +1,4 @@
-"""Before a resume trains anything: finding what is damaged in its folder, and mending it or having it made again."""
+"""Before a resume trains anything: finding what is damaged in its folder, and repairing it or having it made again."""
 
 import logging
 from contextlib import suppress
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def warn_of_changes(folder: RunFolder) -> None:
-    """Of the files that are read before the folder is mended. Both are then written anew."""
+    """Of the files that are read before the folder is repaired. Both are then written anew."""
     if has_changed(folder.read(RUN_FILE)):
         logger.warning(f"{folder.path / RUN_FILE} has been edited or is damaged (its checksum is wrong)")
     for name, expected in folder.info().digests.items():
@@ -29,7 +29,7 @@ def warn_of_changes(folder: RunFolder) -> None:
             logger.warning(f"{folder.path / name} is damaged. It is made again if the run's data is at hand.")
 
 
-def mend(folder: RunFolder, settings: Settings) -> None:
+def repair(folder: RunFolder, settings: Settings) -> None:
     summary = _summary(folder)
     winner = summary.get("best", {}).get("trial")
     params = {trial["id"]: trial["params"] for trial in summary.get("trials", ())}
@@ -43,7 +43,7 @@ def mend(folder: RunFolder, settings: Settings) -> None:
             can_be_proposed = folder.has(STUDY_FILE) or number >= max(begun, default=0)
             _start_again(folder, number, error.fault, params.get(number), can_be_proposed, settings)
         else:
-            _mend_trial(folder, trial, is_winner=number == winner and trial.usable)
+            _repair_trial(folder, trial, is_winner=number == winner and trial.usable)
     for name in (*WRITTEN_ANEW, "best"):
         is_due = (folder.path / name).exists() or (name == "best" and winner is not None)
         if is_due and (fault := fault_of(folder.path / name)):
@@ -68,7 +68,7 @@ def _check_agree(folder: RunFolder, winner: int) -> None:
         ):
             raise InputError(
                 f"{places[0] / WEIGHTS} and {places[1] / WEIGHTS} should be equal, so one of them is damaged. "
-                "`czsl evaluate` shows which gives the summary's figures. Delete the other, and a resume mends it."
+                "`czsl evaluate` shows which gives the summary's figures. Delete the other, and a resume repairs it."
             )
 
 
@@ -90,13 +90,13 @@ def _start_again(
         folder.write_trial(trial)
 
 
-def _mend_trial(folder: RunFolder, trial: Trial, is_winner: bool) -> None:
+def _repair_trial(folder: RunFolder, trial: Trial, is_winner: bool) -> None:
     name = f"trials/{trial.id}"
     results = [path for path in (folder.path / name).glob("*.json") if path.name not in ("trial.json", DESCRIPTION)]
     has_model = trial.history and trial.status != "diverged"
     if has_model and (fault := fault_of(folder.path / name)):
         if _is_best(folder, trial, is_winner):
-            logger.warning(f"{fault} It is mended from {folder.best}.")
+            logger.warning(f"{fault} It is repaired from {folder.best}.")
             folder.put_trial_files(trial.id, read_model_files(folder.best))
         else:
             logger.warning(f"{fault} Trial {trial.id} is trained again.")
