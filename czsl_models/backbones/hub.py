@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TypeVar
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError
 from huggingface_hub.utils.tqdm import tqdm
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_chain, wait_fixed
 
 from czsl_models.errors import InputError
 
@@ -55,12 +55,17 @@ def fetch(repo: str, *names: str) -> Path:
 
 def retrying(load: Callable[[], Loaded]) -> Loaded:
     """Load a model, and try again while the hub cannot be reached. A refusal is final."""
-    for pause in PAUSES:
-        try:
-            return load()
-        except InputError as error:
-            if not isinstance(error.__cause__, ConnectionError):
-                raise
-            logging.getLogger(__name__).warning(f"{error.__cause__}. Trying again in {pause} s.")
-        time.sleep(pause)
-    return load()
+    attempts = Retrying(
+        retry=retry_if_exception(lambda error: isinstance(error, InputError) and isinstance(error.__cause__, ConnectionError)),
+        wait=wait_chain(*map(wait_fixed, PAUSES)),
+        stop=stop_after_attempt(len(PAUSES) + 1),
+        before_sleep=_warn_of_retry,
+        reraise=True,
+    )
+    return attempts(load)
+
+
+def _warn_of_retry(state: RetryCallState) -> None:
+    error = state.outcome.exception() if state.outcome else None
+    pause = PAUSES[state.attempt_number - 1]
+    logging.getLogger(__name__).warning(f"{error and error.__cause__}. Trying again in {pause} s.")

@@ -2,19 +2,20 @@
 
 import re
 import ssl
-import time
 from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse, InvalidURL
 from pathlib import Path
 from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_chain, wait_fixed
+
 from czsl_models.data import limits
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError, RunError
 from czsl_models.io.progress import progress
 
-PAUSES = (1, 2, 4, 8)  # seconds before each further try that follows one with no progress
+PAUSES = (1, 2, 4, 8)  # seconds between the attempts of one round
 TIMEOUT_SECONDS = 30
 CHUNK = 2**16
 TRANSIENT = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)  # and every 5xx
@@ -23,25 +24,33 @@ USE_ANOTHER_SOURCE = "Give another address, or an archive that you have, with --
 
 
 def download(address: str, target: Path) -> None:
-    """Bring `target` up to the whole of what the address serves. It is whole only if this returns."""
+    """Download the file, or the part of it that `target` lacks. It is complete only if this returns."""
     target.parent.mkdir(parents=True, exist_ok=True)
     target.touch()
-    failures, furthest = 0, target.stat().st_size
-    while True:
+    attempts = Retrying(
+        retry=retry_if_exception(_is_transient),
+        wait=wait_chain(*map(wait_fixed, PAUSES)),
+        stop=stop_after_attempt(len(PAUSES) + 1),
+        reraise=True,
+    )
+    size_before = -1
+    while (size := target.stat().st_size) > size_before:  # another round, if the last one made progress
+        size_before = size
         try:
-            return _continue(address, target)
+            return attempts(_continue, address, target)
         except (ValueError, InvalidURL) as error:
             raise InputError(f"{address!r} is not a usable address: {printable(str(error))}") from None
         except NETWORK_ERRORS as error:
             cause = printable(f"cannot download {address}: {error}")
-            if isinstance(error, HTTPError) and error.code < 500 and error.code not in TRANSIENT:
+            if not _is_transient(error):
                 raise InputError(f"{cause}. {USE_ANOTHER_SOURCE}") from None
-        if target.stat().st_size > furthest:
-            failures, furthest = 0, target.stat().st_size
-        if failures == len(PAUSES):
-            raise RunError(f"{cause}. Run the command again to carry on. {USE_ANOTHER_SOURCE}")
-        time.sleep(PAUSES[failures])
-        failures += 1
+    raise RunError(f"{cause}. Run the command again to carry on. {USE_ANOTHER_SOURCE}")
+
+
+def _is_transient(error: BaseException) -> bool:
+    if isinstance(error, HTTPError):
+        return error.code >= HTTPStatus.INTERNAL_SERVER_ERROR or error.code in TRANSIENT
+    return isinstance(error, NETWORK_ERRORS) and not isinstance(error, InvalidURL)
 
 
 def _continue(address: str, target: Path) -> None:

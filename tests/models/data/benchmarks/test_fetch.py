@@ -102,12 +102,18 @@ def test_a_broken_download_is_retried(server, resumes):
 
 
 def test_a_download_that_fails_leaves_no_copy_and_the_next_one_carries_on(server):
-    server.files["/0"], server.mishaps = zipped(benchmark_files()), ["cut", 503, 503]
+    server.files["/0"], server.mishaps = zipped(benchmark_files()), ["cut", *[503] * 5]
     with pytest.raises(RunError, match="again to carry on"):
         fetch("cgqa")
     assert not BENCHMARKS["cgqa"].root.exists()
     assert fetch("cgqa").is_dir()
     assert server.starts[-1] > 0
+
+
+def test_a_download_goes_on_for_as_long_as_it_makes_progress(tmp_path, server):
+    server.files["/0"], server.mishaps = bytes(range(256)) * 4, ["cut"] * 8
+    download.download(f"{server.address}/0", tmp_path / "file")
+    assert (tmp_path / "file").read_bytes() == server.files["/0"]
 
 
 def test_a_dead_address_points_to_from():
@@ -166,7 +172,7 @@ def test_an_archive_with_too_many_entries_is_refused(tmp_path, monkeypatch):
 def test_a_file_that_changed_on_the_server_is_downloaded_afresh_with_progress(tmp_path, server, monkeypatch, caplog):
     monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
     caplog.set_level("INFO", "czsl_models")
-    server.files["/0"], server.mishaps = b"old" * 100, ["cut", 503, 503]
+    server.files["/0"], server.mishaps = b"old" * 100, ["cut", *[503] * 5]
     with pytest.raises(RunError):
         download.download(f"{server.address}/0", tmp_path / "file")
     server.files["/0"] = b"new" * 100
