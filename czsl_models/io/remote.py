@@ -1,11 +1,12 @@
 """A folder on any file system that pyarrow opens, such as S3 or GCS."""
 
+import posixpath
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Self
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from pyarrow import ArrowException, fs
 
@@ -34,17 +35,11 @@ class Remote:
         return cls(system, PurePosixPath(inner), without_credentials(uri))
 
     def __truediv__(self, name: str) -> Self:
-        if not is_uri(self.uri):
-            return replace(self, path=self.path / name, uri=str(self.path / name))
-        place, mark, query = self.uri.partition("?")
-        return replace(self, path=self.path / name, uri=f"{place.rstrip('/')}/{quote(name)}{mark}{query}")
+        return self._moved(self.path / name, quote(name))
 
     @property
     def parent(self) -> Self:
-        if not is_uri(self.uri):
-            return replace(self, path=self.path.parent, uri=str(self.path.parent))
-        place, mark, query = self.uri.partition("?")
-        return replace(self, path=self.path.parent, uri=place.rstrip("/").rpartition("/")[0] + mark + query)
+        return self._moved(self.path.parent, "..")
 
     @property
     def is_local(self) -> bool:
@@ -91,6 +86,15 @@ class Remote:
     def delete(self) -> None:
         with suppress(FileNotFoundError):
             self.system.delete_file(str(self.path))
+
+    def _moved(self, path: PurePosixPath, step: str) -> Self:
+        """The remote at `path`. `step` is the relative URI path that leads there from this one."""
+        if not is_uri(self.uri):
+            return replace(self, path=path, uri=str(path))
+        parts = urlsplit(self.uri)
+        inner = posixpath.normpath(posixpath.join("/", parts.path, step)).rstrip("/")
+        query = f"?{parts.query}" if parts.query else ""
+        return replace(self, path=path, uri=f"{parts.scheme}://{parts.netloc}{inner}{query}")
 
 
 def _copy(source: fs.FileSystem, start: Path | PurePosixPath, target: fs.FileSystem, end: Path | PurePosixPath) -> None:
