@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import open_clip
 import torch
 from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from timm.models.vision_transformer import VisionTransformer as TimmTransformer
-from torch import nn
+from torch import Tensor, nn
 
 from czsl_models.backbones.blocks import make_block
 from czsl_models.backbones.hub import fetch
@@ -70,7 +70,15 @@ def load_published(name: str, size: int | None) -> Backbone:
 
 def image_tower(vit: VisionTransformer, mean: Sequence[float], std: Sequence[float]) -> ImageTower:
     head = nn.Sequential(vit.ln_post, as_module(vit.proj))
-    return ImageTower(Stem(mean, std, vit._embeds, vit), vit.transformer.resblocks, head, vit.output_dim)
+    return ImageTower(Stem(mean, std, partial(_embed_patches, vit), vit), vit.transformer.resblocks, head, vit.output_dim)
+
+
+def _embed_patches(vit: VisionTransformer, pixels: Tensor) -> Tensor:
+    """The tokens that enter the first block, with the class token first: [batch, 1 + patches, width]."""
+    patches = vit.conv1(pixels).flatten(2).transpose(1, 2)
+    first = vit.class_embedding.to(patches.dtype).expand(patches.shape[0], 1, -1)
+    tokens: Tensor = vit.ln_pre(torch.cat([first, patches], dim=1) + vit.positional_embedding.to(patches.dtype))
+    return tokens
 
 
 def _spelled_out(name: str) -> str:

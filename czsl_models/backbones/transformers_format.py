@@ -123,7 +123,7 @@ def without_remote_code(name: str) -> Iterator[Any]:
             stack.callback(logs.enable_progress_bar)
         logs.set_verbosity_error()
         logs.disable_progress_bar()
-        remote_code.TIME_OUT_REMOTE_CODE = 0
+        remote_code.TIME_OUT_REMOTE_CODE = 0  # undocumented, but open_clip does not pass on `trust_remote_code`
         try:
             yield transformers
         except ValueError as error:
