@@ -7,8 +7,9 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Final, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -53,9 +54,20 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings: Final = settings
         self.vocabulary = vocabulary
         self.device = device
+
+    @classmethod
+    def from_settings(cls, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> Self:
+        """Construct the model. Override this to first fill in the settings whose defaults depend on the backbone."""
+        return cls(settings, vocabulary, device)
+
+    def with_settings(self, settings: Settings) -> Self:
+        """A shallow copy that shares all weights and buffers. Only inference and memory settings may differ."""
+        copied = copy(self)
+        vars(copied)["settings"] = settings
+        return copied
 
     @property
     def resize(self) -> Resize:
@@ -125,7 +137,7 @@ def build_model(settings: Settings, vocabulary: Vocabulary, device: torch.device
         raise InputError(
             f"the model {settings.model.name} must define {', '.join(sorted(network.__abstractmethods__))}"
         )
-    model = network(settings, vocabulary, device)
+    model = network.from_settings(settings, vocabulary, device)
     if not hasattr(model, "backbone_info"):
         raise InputError(f"the model {settings.model.name} must set `backbone_info` in its __init__")
     return model.to(device).eval()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import cast
+from typing import Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +20,7 @@ from czsl_models.eva.config import EvaConfig
 from czsl_models.prompts.encoder import PromptEncoder
 from czsl_models.prompts.fixed import FixedTexts, NameVectors, pair_texts
 from czsl_models.prompts.learned import SoftPrompts, check_prefix
-from czsl_models.prompts.model import PromptedModel
+from czsl_models.prompts.model import PromptedModel, load_prompted_backbone
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,6 @@ class Eva(PromptedModel[Candidates]):
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
         image, text = self.backbone.image, self.backbone.text
-        if text.padding is not None:  # so a saved model keeps the values that it was trained with
-            self.settings = settings.replace(self.config.siglip_defaults())
         config, pooling_head = self.config, int(image.query is not None)
         image_blocks = None if config.image_blocks is None else config.image_blocks + pooling_head
         self.image_adapters = self._adapters_for(image, image_blocks, self.backbone.image_adapter_scale)
@@ -63,6 +61,14 @@ class Eva(PromptedModel[Candidates]):
         else:
             self.prompts = SoftPrompts(self.backbone, vocabulary, config.prefix, config.token_dropout)
         self.log_tau = nn.Parameter(torch.zeros(2))  # of states and of objects (eq. 7, 8); the log keeps tau positive
+
+    @classmethod
+    def from_settings(cls, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> Self:
+        """On SigLIP, fill in its defaults first, so that a saved model records the values that it was trained with."""
+        backbone = load_prompted_backbone(settings, device)  # while this is held, the constructor loads no second copy
+        if backbone.text.padding is not None:
+            settings = settings.replace(cast(EvaConfig, settings.model).siglip_defaults())
+        return cls(settings, vocabulary, device)
 
     @property
     def config(self) -> EvaConfig:

@@ -46,25 +46,27 @@ class Assessor:
         """Fix the inference settings, the threshold, the biases, the default world and the temperature on validation.
 
         The variant with the highest `metric` is taken, the first on a tie. With none, the settings stay as they are.
-        `names` replace the model's own name features.
+        `saved.model` becomes a copy with the chosen settings. `names` replace the model's own name features.
         """
         model = self.saved.model
         validator = Validator(model, self.dataset.splits["val"], names, self._open_world)
 
         def attempt(settings: Settings) -> tuple[float, Settings, ValidationScores]:
-            model.settings = settings
-            scores = validator.score(metric.world)
+            scores = validator.score(metric.world, settings)
             return metric.of(scores.metrics[metric.world]), settings, scores
 
-        _, model.settings, best = max(map(attempt, variants or [model.settings]), key=itemgetter(0))
-        closed = best if metric.world == "closed" else validator.score("closed")
-        opened = validator.score("open") if metric.world == "closed" else best
+        _, chosen, best = max(map(attempt, variants or [model.settings]), key=itemgetter(0))
+        closed = best if metric.world == "closed" else validator.score("closed", chosen)
+        opened = validator.score("open", chosen) if metric.world == "closed" else best
         flips, saved = closed.flips | opened.flips, self.saved
-        temperature, seen_temperature = validator.temperatures(opened.metrics["open"].bias, self.dataset.photographed)
+        temperature, seen_temperature = validator.temperatures(
+            opened.metrics["open"].bias, self.dataset.photographed, chosen
+        )
         if not saved.filter:  # a model that was tuned before predicts as it did
             saved = replace(saved, default_world=_default_world(flips), temperature=temperature)
         self.saved = replace(
             saved,
+            model=model.with_settings(chosen),
             bias={world: metrics.bias for world, metrics in (closed.metrics | opened.metrics).items()},
             filter=opened.filter,
             data_fingerprint=self.dataset.fingerprint,

@@ -1,8 +1,9 @@
 """Scoring a split with a model, never holding the whole score matrix or large features."""
 
 from collections.abc import Collection, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from czsl_models.core.inputs import Inputs, chunks, positions_among
 from czsl_models.core.model import Model
 from czsl_models.core.precision import autocast, without_tf32
 from czsl_models.core.saving import Filter
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, World, candidates
 from czsl_models.errors import DivergedError, InputError
 from czsl_models.evaluation.calibration import Sample
@@ -75,6 +77,12 @@ class Scorer:
         self._pairs = torch.tensor(candidates.pairs, device=model.device)
         self._unseen = torch.tensor([pair not in seen for pair in candidates.pairs], device=model.device)
         self._labels = positions_among(candidates.pairs, labels).to(model.device)
+
+    def with_settings(self, settings: Settings) -> Self:
+        """A copy that scores with other inference settings, and embeds nothing again."""
+        copied = copy(self)
+        copied._model = self._model.with_settings(settings)
+        return copied
 
     def rank(self, topk: int = 1, only: Filter | None = None) -> Ranking:
         """What a filter drops is in the group after `KEPT`. It is scored too, so it changes no other pair's score."""

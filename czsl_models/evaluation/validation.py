@@ -11,6 +11,7 @@ from torch import Tensor
 from czsl_models.core.model import Model, Primitives
 from czsl_models.core.results import Metrics
 from czsl_models.core.saving import Filter
+from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, World
 from czsl_models.evaluation.calibration import fit_temperature
 from czsl_models.evaluation.feasibility import feasibility
@@ -53,16 +54,19 @@ class Validator:
         self._dtype = dtype if model.embeds_under_autocast else torch.float32
         self._features = Features(model, val, self._dtype)
 
-    def score(self, world: World) -> ValidationScores:
-        """With the model's present inference settings."""
+    def score(self, world: World, settings: Settings | None = None) -> ValidationScores:
+        """Score with the given inference settings, or else with the model's own."""
+        scorer = self._scorer_in(world, settings)
         if world == "closed":
-            return ValidationScores({"closed": self._closed_scorer.rank().flips()})
-        only, unfiltered, filtered = self._open_scorer.search_filter(self._feasibility)
+            return ValidationScores({"closed": scorer.rank().flips()})
+        only, unfiltered, filtered = scorer.search_filter(self._feasibility)
         return ValidationScores({"open": unfiltered, "feasible": filtered}, only)
 
-    def temperatures(self, bias: float, photographed: Collection[Pair]) -> tuple[float, float]:
-        """In the open world at this bias: the best for all pictures, and for the seen ones as a refit meets them."""
-        scorer = self._open_scorer
+    def temperatures(
+        self, bias: float, photographed: Collection[Pair], settings: Settings | None = None
+    ) -> tuple[float, float]:
+        """The best open-world temperatures at this bias: for all pictures, and for seen pictures after a refit."""
+        scorer = self._scorer_in("open", settings)
         return fit_temperature(scorer.sample(bias)), fit_temperature(scorer.sample_as_refit(bias, photographed))
 
     @cached_property
@@ -76,6 +80,10 @@ class Validator:
     @cached_property
     def _feasibility(self) -> Tensor:
         return feasibility(self._names or self._model.name_features(), self._model.vocabulary.seen)
+
+    def _scorer_in(self, world: World, settings: Settings | None) -> Scorer:
+        scorer = self._closed_scorer if world == "closed" else self._open_scorer
+        return scorer.with_settings(settings) if settings else scorer
 
     def _scorer(self, candidates: Candidates) -> Scorer:
         return Scorer(self._model, self._features, self._val.labels, candidates)

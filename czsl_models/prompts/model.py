@@ -10,6 +10,7 @@ from torch import Tensor
 
 from czsl_models.backbones.extractors import is_timm_model
 from czsl_models.backbones.load import load_backbone
+from czsl_models.backbones.towers import Backbone
 from czsl_models.core.inputs import as_tensor, positions_among
 from czsl_models.core.model import Embedded, Model, Primitives
 from czsl_models.core.settings import Settings
@@ -21,15 +22,20 @@ from czsl_models.prompts.fixed import encode_texts
 from czsl_models.prompts.packed import Prompt
 
 
+def load_prompted_backbone(settings: Settings, device: torch.device) -> Backbone:
+    """The backbone that the settings name, which must have a text tower."""
+    if is_timm_model(settings.backbone):
+        raise InputError(
+            f"{settings.model.name} needs a text tower, and {settings.backbone} has none. "
+            "Use a backbone that has one, such as --backbone ViT-B/32 or --backbone dinov2-gpt2."
+        )
+    return load_backbone(settings.backbone, settings.pictures.size, device)
+
+
 class PromptedModel(Model[Embedded]):
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
-        if is_timm_model(settings.backbone):
-            raise InputError(
-                f"{settings.model.name} needs a text tower, and {settings.backbone} has none. "
-                "Use a backbone that has one, such as --backbone ViT-B/32 or --backbone dinov2-gpt2."
-            )
-        self.backbone = backbone = load_backbone(settings.backbone, settings.pictures.size, device)
+        self.backbone = backbone = load_prompted_backbone(settings, device)
         self.backbone_info = backbone.info
         self.space = SharedSpace() if backbone.aligned else RidgeAlignment(backbone.image.width, backbone.text.width)
 

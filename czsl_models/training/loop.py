@@ -64,9 +64,11 @@ def train(
     trained: list[Epoch] = []
     for number in range(start.epochs + 1 if start else 1, epochs + 1):
         started = time.monotonic()
-        losses = _train_epoch(model.train(), batches, updater, number, reporter) if batches else {}
+        losses = _train_epoch(batches, updater, number, reporter) if batches else {}
+        model.eval()
+        model = updater.model.eval()  # another object if memory ran out
         distributed.copy_from_first(model.buffers())  # so that every worker validates the model that is saved
-        closed, score = _validate(model.eval(), val, metric, names, updater.dtype)
+        closed, score = _validate(model, val, metric, names, updater.dtype)
         epoch = Epoch(number=number, losses=losses, val=closed, score=score, seconds=time.monotonic() - started)
         trained.append(epoch)
         history = best_and_latest([*history, epoch])
@@ -79,11 +81,11 @@ def train(
     return trained
 
 
-def train_without_validation(model: Model[Any], pictures: Split) -> None:
-    """Train a new model for all its epochs, and leave it in evaluation mode."""
+def train_without_validation(model: Model[Any], pictures: Split) -> Model[Any]:
+    """Train a new model for all its epochs. Returns it in evaluation mode, with any memory fallback's settings."""
     model.prepare(pictures)
     if not model.objectives():
-        return
+        return model
     steps = model.settings.epochs * steps_per_epoch(len(pictures), model.settings)
     batches, updater = Batches(model, pictures), Updater(model, steps)
     with progress("Training", steps) as advance:
@@ -94,6 +96,7 @@ def train_without_validation(model: Model[Any], pictures: Split) -> None:
             advance(1)
     updater.check_finite()
     model.eval()
+    return updater.model.eval()
 
 
 def validate(model: Model[Any], val: Split) -> Metrics:
@@ -111,16 +114,16 @@ def _validate(
     return closed, metric.of(selecting)
 
 
-def _train_epoch(
-    model: Model[Any], batches: Batches, updater: Updater, number: int, reporter: Reporter
-) -> dict[str, float]:
+def _train_epoch(batches: Batches, updater: Updater, number: int, reporter: Reporter) -> dict[str, float]:
     """Returns each loss, as a mean over the pictures."""
-    steps = steps_per_epoch(batches.pictures, model.settings)
+    updater.model.train()
+    settings = updater.model.settings
+    steps = steps_per_epoch(batches.pictures, settings)
     sums: dict[str, Tensor] = {}
     for step, (size, passes) in enumerate(batches.updates(number), (number - 1) * steps):
         for name, loss in updater.step(step, passes).items():
             sums[name] = sums.get(name, 0) + loss * size
-        reporter.step(step + 1, model.settings.epochs * steps)
+        reporter.step(step + 1, settings.epochs * steps)
     updater.check_finite()
     means = {name: distributed.total(value).item() / batches.pictures for name, value in sums.items()}
     if left_out := [name for name, mean in means.items() if not math.isfinite(mean)]:

@@ -17,9 +17,8 @@ def refit(settings: Settings, dataset: Dataset, choices: Refit, device: torch.de
     pictures = dataset.splits["train"]
     vocabulary = replace(dataset.vocabulary, seen=tuple(sorted(set(pictures.labels))))
     model = build_model(settings.replace(choices.params), vocabulary, device)
-    train_without_validation(model, pictures)
     return SavedModel(
-        model,
+        train_without_validation(model, pictures),
         choices.bias,
         closed_pairs=(),
         default_world="open",

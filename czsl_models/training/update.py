@@ -31,12 +31,15 @@ logger = logging.getLogger(__name__)
 
 
 class Updater:
-    """A step reads nothing back from the device, so the host can run ahead of it."""
+    """Takes the optimiser's steps. A step reads nothing back from the device, so the host can run ahead of it.
+
+    If memory runs out, `model` becomes a copy with the same weights and with settings that need less memory.
+    """
 
     def __init__(self, model: Model[Any], steps: int) -> None:
         self._config = config = model.settings.train
         self._steps = steps
-        self._model = model
+        self.model = model
         self._optimizers = {
             objective: torch.optim.Adam(weights, weight_decay=config.weight_decay, fused=True)
             for objective, weights in model.objectives().items()
@@ -103,16 +106,16 @@ class Updater:
                 if not (is_out_of_memory(error) and (fallback := next(self._fallbacks, None))):
                     raise
             gc.collect()  # the failed pass's activations
-            self._model.settings = self._model.settings.replace(fallback)
+            self.model = self.model.with_settings(self.model.settings.replace(fallback))
             self._divisions = fallback["train.accumulation"]
-            effect = self._divisions > 1 and effect_of_passes(self._model)
+            effect = self._divisions > 1 and effect_of_passes(self.model)
             logger.warning(fallback_notice(fallback) + f". That changes this model's {effect}" * bool(effect))
 
     def _gradients(self, objective: str, number: int, passes: list[Pass]) -> dict[str, Tensor]:
         losses: dict[str, Tensor] = {}
-        key = [self._model.settings.seed, number]  # all randomness follows from it, so a resume is exact
-        seed_shared_dropout(self._model, np.random.SeedSequence(key))
-        self._model.zero_grad()
+        key = [self.model.settings.seed, number]  # all randomness follows from it, so a resume is exact
+        seed_shared_dropout(self.model, np.random.SeedSequence(key))
+        self.model.zero_grad()
         for place, (batch, weight) in enumerate(passes, distributed.rank() * len(passes)):
             seed_everything(int(np.random.SeedSequence([*key, place]).generate_state(1)[0]))
             last = batch is passes[-1].batch
@@ -122,8 +125,8 @@ class Updater:
 
     def _backward(self, batch: Batch, weight: float, last: bool) -> dict[str, Tensor]:
         with self._ddp.no_sync() if self._ddp and not last else nullcontext():
-            with autocast(self._model.device, self.dtype):
-                losses: dict[str, Tensor] = (self._ddp or self._model)(batch)
+            with autocast(self.model.device, self.dtype):
+                losses: dict[str, Tensor] = (self._ddp or self.model)(batch)
             loss = losses[batch.objective] * weight * distributed.size()  # DDP divides by the size again
             self._scaler.scale(loss).backward()
         return losses
@@ -132,7 +135,7 @@ class Updater:
         (group,) = optimizer.param_groups
         self._scaler.unscale_(optimizer)
         self._norms.append((number, nn.utils.clip_grad_norm_(group["params"], self._config.clip_norm or math.inf)))
-        group["lr"] = self._config.learning_rate * schedule(number, self._steps, self._model.settings)
+        group["lr"] = self._config.learning_rate * schedule(number, self._steps, self.model.settings)
         self._scaler.step(optimizer)
         self._scaler.update()
 

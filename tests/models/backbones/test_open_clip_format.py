@@ -26,7 +26,7 @@ def assert_equals_open_clip(model, reference):
         candidates = model.embed_pairs(pairs)
         torch.testing.assert_close(model.embed(pictures), images)
         torch.testing.assert_close(candidates.texts, words)
-        model.settings = model.settings.replace({"model.fusion_weight": 0})
+        model = model.with_settings(model.settings.replace({"model.fusion_weight": 0}))
         expected = F.log_softmax(reference.logit_scale.exp() * images @ words.T, dim=1)
         torch.testing.assert_close(model.score(images, candidates), expected, atol=1e-4, rtol=1e-4)
 

@@ -16,6 +16,7 @@ from tests.small import shake
 def test_the_best_variant_by_the_metric_is_taken_with_the_results_that_it_has_alone(make_model, dataset, tmp_path):
     model = make_model({"epochs": 4})
     train(model, dataset.splits["train"], dataset.splits["val"], tmp_path, Reporter())
+    given = model.settings
     variants = [model.settings.replace({"model.fusion_weight": weight}) for weight in (0, 0.2, 1, 50)]
     alone = [Assessor(SavedModel(model, {}), dataset).tune([variant], None).results for variant in variants]
     winners = set()
@@ -23,7 +24,8 @@ def test_the_best_variant_by_the_metric_is_taken_with_the_results_that_it_has_al
         figures = [metric.of(results[metric.world]) for results in alone]
         winner, assessor = figures.index(max(figures)), Assessor(SavedModel(model, {}), dataset)
         assert assessor.tune(variants, None, metric).results == alone[winner]
-        assert model.settings == variants[winner]
+        assert assessor.saved.model.settings == variants[winner]
+        assert model.settings is given
         assert assessor.saved.bias == {world: alone[winner][world].bias for world in WORLDS}
         winners.add(winner)
     assert len(winners) > 1
