@@ -2,23 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
 from typing import Self, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from czsl_models.backbones.blocks import LastBlock, first_adapted
 from czsl_models.backbones.towers import ImageTower, TextTower, block_width
 from czsl_models.core.model import Batch, Primitives
 from czsl_models.core.settings import Settings
-from czsl_models.data.dataset import Pair, Vocabulary, prompt_text
+from czsl_models.data.dataset import Pair, Vocabulary
 from czsl_models.eva import equations
 from czsl_models.eva.adapter import Adapter
 from czsl_models.eva.config import EvaConfig
-from czsl_models.prompts.encoder import PromptEncoder
-from czsl_models.prompts.fixed import FixedTexts, NameVectors, pair_texts
+from czsl_models.eva.prompts import FixedPrompts, LearnedPrompts, Prompts
+from czsl_models.prompts.fixed import NameVectors
 from czsl_models.prompts.learned import SoftPrompts, check_prefix
 from czsl_models.prompts.model import PromptedModel, load_prompted_backbone
 
@@ -55,11 +53,14 @@ class Eva(PromptedModel[Candidates]):
         self.text_adapters = self._adapters_for(text, config.text_blocks, 1.0)
         if image_blocks is not None and (depth := first_adapted(image.blocks, self.image_adapters)):
             self.lower_blocks = self.backbone.lower_blocks(depth, settings.train.token_cache)
+        self._prompt_kind: Prompts
         if config.prompts == "fixed":
             check_prefix(self.backbone, config.prefix)
             self.name_vectors = NameVectors(vocabulary, image.width, config.token_dropout)
+            self._prompt_kind = FixedPrompts()
         else:
             self.prompts = SoftPrompts(self.backbone, vocabulary, config.prefix, config.token_dropout)
+            self._prompt_kind = LearnedPrompts()
         self.log_tau = nn.Parameter(torch.zeros(2))  # of states and of objects (eq. 7, 8); the log keeps tau positive
 
     @classmethod
@@ -76,7 +77,7 @@ class Eva(PromptedModel[Candidates]):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         pooled = self._pool(batch.inputs, self.settings.train.recompute)
-        texts = self._unit_texts(self._encode_training_prompts(), self.seen_owners)
+        texts = self._prompt_kind.unit_vectors(self, self._prompt_kind.encode_for_training(self), self.seen_owners)
         seen = len(self.vocabulary.seen)
         pairs, states, objects = texts.tensor_split([seen, seen + len(self.vocabulary.states)])
         with torch.autocast(self.device.type, enabled=False):
@@ -108,7 +109,8 @@ class Eva(PromptedModel[Candidates]):
         return self._project(self._pool(inputs).output)[:, 0]
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
-        return self.candidates(pairs, self._unit_texts(self.encode_pairs(pairs), self.owners(pairs)))
+        texts = self._prompt_kind.unit_vectors(self, self.encode_pairs(pairs), self.owners(pairs))
+        return self.candidates(pairs, texts)
 
     def candidates(self, pairs: Sequence[Pair], texts: Tensor) -> Candidates:
         names = self.vocabulary
@@ -116,10 +118,7 @@ class Eva(PromptedModel[Candidates]):
         return Candidates(texts, self.owners(pairs), whole_grid)
 
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
-        if self.config.prompts != "fixed":
-            return self._encode(self.encoder(self.prompts.of_pairs(pairs)))
-        is_open_world = len(pairs) == len(self.vocabulary.states) * len(self.vocabulary.objects)
-        return self._fixed_texts(pair_texts(self.vocabulary, pairs), is_reused=not is_open_world)()
+        return self._prompt_kind.encode_pairs(self, pairs)
 
     def score(self, features: Tensor, candidates: Candidates) -> Tensor:
         logits = self.backbone.logit_scale * features @ candidates.texts.T
@@ -133,33 +132,7 @@ class Eva(PromptedModel[Candidates]):
 
     @torch.no_grad()
     def expert_load(self) -> Primitives | None:
-        """In the seen pairs' prompts. The last block is left out, since it computes only the tokens that are read."""
-        if len(self.text_adapters) < 2 or not self.config.top_k or self.config.prompts == "fixed":
-            return None
-        *adapters, last = cast(list[Adapter], list(self.text_adapters))
-        choices: list[list[Tensor]] = [[] for _ in adapters]
-
-        def record_routing(depth: int, hidden: Tensor) -> Tensor:
-            choices[depth].append(adapters[depth].route(hidden.flatten(0, 1))[0])
-            return adapters[depth].forward(hidden)
-
-        prompts = self.encoder(self.prompts.of_pairs(self.vocabulary.seen))
-        prompts(self.prompts.table(), [*(partial(record_routing, depth) for depth in range(len(adapters))), last])
-        chosen = F.one_hot(torch.stack(list(map(torch.cat, choices))), self.config.routed_experts).sum(2).float()
-        kinds = self.prompts.kinds(prompts.packed.tokens.flatten())
-        return Primitives(chosen[:, kinds.states].mean(1), chosen[:, kinds.objects].mean(1))
-
-    @cached_property
-    def _training_prompts(self) -> PromptEncoder:
-        """The seen pairs' prompts (eq. 4), then those of the states and objects (eq. 11) if a loss needs them."""
-        primitives = self.prompts.of_states() + self.prompts.of_objects() if self.config.uses_variants else []
-        return self.encoder(self.prompts.of_pairs(self.vocabulary.seen) + primitives)
-
-    @cached_property
-    def _training_texts(self) -> FixedTexts:
-        """The same as fixed prompts."""
-        names = (*self.vocabulary.states, *self.vocabulary.objects) if self.config.uses_variants else ()
-        return self._fixed_texts([*pair_texts(self.vocabulary, self.vocabulary.seen), *map(prompt_text, names)], True)
+        return self._prompt_kind.expert_load(self)
 
     def _adapters_for(self, tower: ImageTower | TextTower, blocks: int | None, scale: float) -> nn.ModuleList:
         config, depth = self.config, len(tower.blocks)
@@ -172,20 +145,6 @@ class Eva(PromptedModel[Candidates]):
         if self.lower_blocks and inputs.ndim == 4:
             inputs = self.lower_blocks.encode(inputs)
         return self.backbone.image.forward(inputs, self.image_adapters, recompute)
-
-    def _fixed_texts(self, texts: Sequence[str], is_reused: bool) -> FixedTexts:
-        train = self.settings.train if is_reused else self.settings.train.replace({"token_cache": 0})
-        return FixedTexts(self.backbone, texts, self.config.prefix, self.text_adapters, train)
-
-    def _encode_training_prompts(self) -> Tensor:
-        return self._training_texts() if self.config.prompts == "fixed" else self._encode(self._training_prompts)
-
-    def _unit_texts(self, features: Tensor, owners: Primitives) -> Tensor:
-        units = self.space.text(features)
-        return self.name_vectors.forward(units, owners) if self.config.prompts == "fixed" else units
-
-    def _encode(self, prompts: PromptEncoder) -> Tensor:
-        return prompts(self.prompts.table(), self.text_adapters)
 
     def _project(self, tokens: Tensor) -> Tensor:
         return self.space.image(self.backbone.image.project(tokens))

@@ -52,7 +52,8 @@ def after_updates(clip, dataset, changes):
             {name: weight.grad.clone() for name, weight in model.named_parameters() if weight.grad is not None}
         )
     val = validate(model.eval(), dataset.splits["val"])
-    tokens = model._training_prompts.packed.tokens.numel() if model.settings.model.name == "eva" else None
+    is_eva = model.settings.model.name == "eva"
+    tokens = model._prompt_kind.training_encoder.packed.tokens.numel() if is_eva else None
     return {
         "prompt_tokens": tokens,
         "losses": losses,
