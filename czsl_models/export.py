@@ -135,7 +135,5 @@ def _reason(error: BaseException, module: str) -> str:
     while error.__cause__:
         error = error.__cause__
     reason = re.split(r"\n\s*\n|\nUser stack", str(error).strip())[0][:REASON_LENGTH] or type(error).__name__
-    if reason.startswith("Constraints violated (batch)"):
-        reason = "What it computes depends on the batch's size."
     own = [(frame, line) for frame, line in walk_tb(error.__traceback__) if frame.f_globals.get("__name__") == module]
     return "\n".join([reason, *(f"That was in {frame.f_code.co_qualname}, line {line}." for frame, line in own[-1:])])

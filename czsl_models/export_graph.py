@@ -1,11 +1,11 @@
 """Tracing a function of pictures into an ONNX graph that takes any number of them."""
 
-import builtins
 import io
 import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr
+from functools import partial
 from typing import Any
 
 import onnx_ir
@@ -14,8 +14,14 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from onnxscript import opset20 as op
 from torch import Tensor, nn
 
+from czsl_models.core.memory import is_out_of_memory
+
 INPUT, OUTPUT = "pictures", "probabilities"
 TRACED_BATCH = 2  # torch takes an axis of length 1 to be fixed
+
+
+class FixedBatchError(Exception):
+    """The function could be traced for one batch size only."""
 
 
 class _Graph(nn.Module):
@@ -26,20 +32,16 @@ class _Graph(nn.Module):
         self.function = function
 
     def forward(self, pictures: Tensor) -> Tensor:
-        with _symbolic_len():
-            return self.function(pictures)
+        return self.function(pictures)
 
 
 @torch.no_grad()
 def trace(function: Callable[[Tensor], Tensor], size: int) -> onnx_ir.Model:
     """`function` gets uint8 pictures [batch, size, size, 3]."""
-    example = (torch.zeros(TRACED_BATCH, size, size, 3, dtype=torch.uint8),)
+    example = torch.zeros(TRACED_BATCH, size, size, 3, dtype=torch.uint8)
     with _quiet():
-        traced = torch.export.export(
-            _Graph(function).eval(), example, dynamic_shapes=({0: torch.export.Dim("batch")},), strict=False
-        )
         program = torch.onnx.export(
-            traced,
+            _export(_Graph(function).eval(), example),
             input_names=[INPUT],
             output_names=[OUTPUT],
             dynamic_shapes=({0: "batch"},),
@@ -52,28 +54,28 @@ def trace(function: Callable[[Tensor], Tensor], size: int) -> onnx_ir.Model:
     return program.model
 
 
+def _export(graph: nn.Module, example: Tensor) -> torch.export.ExportedProgram:
+    """Non-strict tracing runs any Python, but `len(tensor)` fixes its batch size. Strict tracing is then tried."""
+    export = partial(torch.export.export, graph, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    try:
+        return export(strict=False)
+    except Exception as error:  # torch has no public type for it
+        if not str(error).startswith("Constraints violated (batch)"):
+            raise
+    try:
+        return export(strict=True)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        raise FixedBatchError(
+            "What it computes depends on the batch's size. If it calls `len(tensor)`, write `tensor.shape[0]` instead."
+        ) from None
+
+
 def _logaddexp(self: Any, other: Any) -> Any:  # torch 2.9 matches these names with its own
     """The exporter's own is log(exp(a) + exp(b)), which loses the pairs that only the bias or temperature raises."""
     high, low = op.Max(self, other), op.Min(self, other)
     return op.Where(op.IsInf(low), high, op.Add(high, op.Softplus(op.Sub(low, high))))
-
-
-@contextmanager
-def _symbolic_len() -> Iterator[None]:
-    """Python's `len` must give an int, so `len(tensor)` in any model or library would fix the batch size.
-
-    torch replaces `min` and `max` in the same way while it traces.
-    """
-    plain = builtins.len
-
-    def symbolic(value: Any, /) -> int:
-        return value.shape[0] if isinstance(value, Tensor) and value.ndim else plain(value)
-
-    builtins.len = symbolic
-    try:
-        yield
-    finally:
-        builtins.len = plain
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def run_blocks(
     context = last.ln_1(x)
     if read is None:
         assert query is not None
-        attended = last.attn(query.expand(len(x), -1, -1), k_x=context, v_x=context)
+        attended = last.attn(query.expand(x.shape[0], -1, -1), k_x=context, v_x=context)
         return _after_attention(last, last_adapter, x.new_zeros(()), attended.float())
     read_mask = None if mask is None else _take(mask, read)
     attended = last.attn(_take(context, read), k_x=context, v_x=context, attn_mask=_for_all_heads(read_mask))

@@ -56,7 +56,9 @@ def fetch(repo: str, *names: str) -> Path:
 def retrying(load: Callable[[], Loaded]) -> Loaded:
     """Load a model, and try again while the hub cannot be reached. A refusal is final."""
     attempts = Retrying(
-        retry=retry_if_exception(lambda error: isinstance(error, InputError) and isinstance(error.__cause__, ConnectionError)),
+        retry=retry_if_exception(
+            lambda error: isinstance(error, InputError) and isinstance(error.__cause__, ConnectionError)
+        ),
         wait=wait_chain(*map(wait_fixed, PAUSES)),
         stop=stop_after_attempt(len(PAUSES) + 1),
         before_sleep=_warn_of_retry,

@@ -70,7 +70,9 @@ def load_published(name: str, size: int | None) -> Backbone:
 
 def image_tower(vit: VisionTransformer, mean: Sequence[float], std: Sequence[float]) -> ImageTower:
     head = nn.Sequential(vit.ln_post, as_module(vit.proj))
-    return ImageTower(Stem(mean, std, partial(_embed_patches, vit), vit), vit.transformer.resblocks, head, vit.output_dim)
+    return ImageTower(
+        Stem(mean, std, partial(_embed_patches, vit), vit), vit.transformer.resblocks, head, vit.output_dim
+    )
 
 
 def _embed_patches(vit: VisionTransformer, pixels: Tensor) -> Tensor:

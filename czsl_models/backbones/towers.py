@@ -67,7 +67,7 @@ class ImageTower(nn.Module):
     def _pool(
         self, blocks: Iterable[Any], tokens: Tensor, adapters: Adapters = (), recompute: bool = False
     ) -> LastBlock:
-        first = torch.zeros(len(tokens), 1, dtype=torch.long, device=tokens.device) if self.query is None else None
+        first = tokens.new_zeros(tokens.shape[0], 1, dtype=torch.long) if self.query is None else None
         return run_blocks(blocks, tokens, adapters, first, recompute=recompute, query=self.query)
 
 

@@ -26,7 +26,7 @@ def primitive_log_probs(logits: Tensor, owners: Tensor, count: int, log_tau: Ten
     falls for ever as tau grows; the default is a softmax of tau times the best logit.
     """
     values = logits.log_softmax(1) if literal else logits * log_tau.exp()
-    nothing = values.new_full((len(values), count), -math.inf)
+    nothing = values.new_full((values.shape[0], count), -math.inf)
     best = nothing.scatter_reduce(1, owners.expand_as(values), values, "amax")
     return best + log_tau if literal else best.log_softmax(1)
 

@@ -28,7 +28,7 @@ class Experts(nn.Module, ABC):
 
     def mix_chosen(self, tokens: Tensor, chosen: Tensor, gates: Tensor) -> Tensor:
         """The sum over each token's own experts. `chosen` and `gates` are [tokens, K]."""
-        return self.mix(tokens, gates.new_zeros(len(tokens), self.count).scatter(1, chosen, gates))
+        return self.mix(tokens, gates.new_zeros(tokens.shape[0], self.count).scatter(1, chosen, gates))
 
 
 class LowRankExperts(Experts):

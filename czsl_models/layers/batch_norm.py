@@ -14,7 +14,7 @@ class BatchNorm(nn.BatchNorm1d):
         assert self.running_mean is not None
         assert self.running_var is not None
         features = features.float()
-        if not self.training or len(features) * size() == 1:
+        if not self.training or features.shape[0] * size() == 1:
             return F.batch_norm(features, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
         count = total(features.new_full((), len(features)))
         mean = total_with_gradient(features.sum(0)) / count

@@ -55,7 +55,7 @@ class Troika(BranchedModel):
         """Each branch's image feature against its prompts, as each picture has drawn them: [batch, prompts]."""
         pooled, contexts = self.pooled(tokens), self.traction.contexts(tokens)
         images = pooled, self.state_branch(pooled), self.object_branch(pooled)
-        recomputed = self._prompts_to_recompute(len(tokens), sum(map(len, texts))) if self.training else 0
+        recomputed = self._prompts_to_recompute(tokens.shape[0], sum(map(len, texts))) if self.training else 0
         logits = []
         for image, branch in zip(images, texts, strict=True):
             unit, parts = F.normalize(image.float()), []

@@ -35,6 +35,11 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the ten lines import onnxrun
 
 (TEN_LINES,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/export.md").read_text(), re.DOTALL)
 NEEDED = ("onnxruntime", "numpy", "pillow")
+TAKES_LENGTH = """
+class Own(Base):
+    def embed(self, inputs):
+        return super().embed(inputs).reshape(len(inputs), -1)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -202,12 +207,26 @@ def test_a_model_of_ones_own_may_take_the_length_of_a_batch(own_model, pictures)
     assert_as_predict(Predictor(saved), pictures)
 
 
+@pytest.mark.parametrize("name", ["composer", "eva"])
+def test_the_length_of_a_batch_may_be_taken_after_a_backbone(saved_with, one_block, pictures, monkeypatch, name):
+    Path("model").mkdir()
+    sources = {
+        "composer": SOURCE.replace("class Composer(", "class Base("),
+        "eva": "from czsl_models.extend import Eva as Base",
+    }
+    Path(f"model/length_{name}.py").write_text(sources[name] + TAKES_LENGTH)
+    monkeypatch.syspath_prepend(Path("model").absolute())
+    saved = saved_with(f"length_{name}:Own", one_block)
+    assert export() == 0
+    assert_as_predict(Predictor(saved), pictures)
+
+
 @pytest.mark.parametrize(
     ("embed", "reason"),
     [
         ("self.project(inputs.flatten(1) / (255 if inputs.max() > 1 else 1))", "data-dependent.*Composer.embed, line"),
         ("self.project(torch.tensor(inputs.numpy()).flatten(1) / 255)", "numpy.*Composer.embed, line"),
-        ("torch.stack([self.project(each.flatten() / 255) for each in inputs])", "depends on the batch's size"),
+        ("torch.stack([self.project(each.flatten() / 255) for each in inputs])", r"batch's size.*`len.*shape\[0\]"),
         ("F.normalize(self.project(inputs.flatten(1) / 255)) * __import__('random').random()", "differ from torch's"),
     ],
     ids=["branch", "numpy", "loop", "random"],
