@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from traceback import walk_tb
 
 import numpy as np
@@ -21,6 +20,7 @@ from czsl_models.data.dataset import World
 from czsl_models.data.listing import NamedPair
 from czsl_models.errors import InputError, check_is_new
 from czsl_models.export_check import largest_difference, run_file, sample_batches
+from czsl_models.export_folder import export_folder
 from czsl_models.export_graph import trace
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.prediction import CandidateSet, candidate_set, checked_scores, embed_candidates
@@ -43,8 +43,8 @@ def export_onnx(
     saved: SavedModel, out: Path, among: World | tuple[NamedPair, ...], weights_inside: int = WEIGHTS_INSIDE
 ) -> Exported:
     """Of a model on the CPU. Nothing is left at `out` unless it gave torch's probabilities in ONNX Runtime."""
-    check_is_new(out)
-    with naming_full_disk(out.parent.absolute()), _folder_beside(out) as folder:
+    with naming_full_disk(out.parent.absolute()), export_folder(out) as folder:
+        check_is_new(out)
         chosen = candidate_set(saved, among)
         embedded, size = embed_candidates(chosen.model, chosen.pairs), chosen.model.resize.size
         columns = chosen.offsets.isfinite().nonzero()[:, 0]  # those that the filter keeps
@@ -56,7 +56,7 @@ def export_onnx(
         with _refusing(saved, "its code cannot be turned into a graph"):
             graph = trace(_probabilities(chosen, embedded, columns), size)
         graph.metadata_props[METADATA_KEY] = _metadata(chosen, columns.tolist(), among)
-        files = _save(graph, folder / out.name, weights_inside)
+        files = _save(graph, folder / out.name, weights_inside)  # under their final names, which the graph stores
         with _refusing(saved, "its graph failed the check in ONNX Runtime"):
             difference = largest_difference(run_file(files[0], batches), wanted)
 
@@ -66,18 +66,6 @@ def export_onnx(
         for file, target in reversed(list(zip(files, targets, strict=True))):  # the graph last
             file.replace(target)
     return Exported(targets, len(columns), difference)
-
-
-@contextmanager
-def _folder_beside(out: Path) -> Iterator[Path]:
-    """There the files have their final names, by which a graph finds its weights."""
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        folder = TemporaryDirectory(".partial", ".", out.parent)
-    except (FileExistsError, NotADirectoryError, PermissionError) as error:
-        raise InputError(f"--out {out}: cannot write in the folder {out.parent}: {error.strerror}") from None
-    with folder as name:
-        yield Path(name)
 
 
 def _probabilities(chosen: CandidateSet, embedded: object, columns: Tensor) -> Callable[[Tensor], Tensor]:
