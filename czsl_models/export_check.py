@@ -22,7 +22,7 @@ class MismatchError(Exception):
 
 
 def open_session(path: Path) -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or, from its import on, it would report to its maker
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it must be set before the import, or usage data is sent
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

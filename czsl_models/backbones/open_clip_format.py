@@ -1,7 +1,6 @@
 """Models in open_clip's format, from a folder or by a published NAME/TAG."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -94,7 +93,7 @@ def _load(name: str, source: str, size: int | None, options: dict[str, Any]) -> 
     config = open_clip.get_model_config(source)
     is_siglip = all(config.get(tower, {}).items() >= needed.items() for tower, needed in SIGLIP.items())
     # Without `require_pretrained`, open_clip answers missing weights with random ones. SigLIP is resized here.
-    with _guarded(name, source):
+    with without_remote_code(name):
         clip = open_clip.create_model(
             source, require_pretrained=True, force_image_size=None if is_siglip else size, **options
         )
@@ -120,14 +119,9 @@ def _load(name: str, source: str, size: int | None, options: dict[str, Any]) -> 
     return Backbone(network or _whole(name, clip, source, info), clip.logit_scale.exp().item(), True, info)
 
 
-def _guarded(name: str, source: str) -> AbstractContextManager[object]:
-    """Some of open_clip's models load a text tower or tokenizer through `transformers`, which is slow to import."""
-    return without_remote_code(name) if "'hf_" in str(open_clip.get_model_config(source)) else nullcontext()
-
-
 def _tokenizer(name: str, source: str) -> Any:
     try:
-        with _guarded(name, source):
+        with without_remote_code(name):
             return open_clip.get_tokenizer(source)
     except InputError:
         raise

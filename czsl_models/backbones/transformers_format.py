@@ -1,4 +1,4 @@
-"""CLIP, SigLIP and SigLIP 2 in the format of `transformers`, which is imported only to load one."""
+"""CLIP, SigLIP and SigLIP 2 in the format of `transformers`."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from torch import nn
+from transformers import dynamic_module_utils as remote_code
 
 from czsl_models.backbones.blocks import make_block
 from czsl_models.backbones.identity import architecture, fingerprint
@@ -36,7 +38,7 @@ def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
     processor = next(filter(Path.is_file, map(folder.joinpath, PREPROCESSING_FILES)), folder / PREPROCESSING_FILES[0])
     if missing := [path.name for path in (processor, folder / TOKENIZER_FILE) if not path.is_file()]:
         raise InputError(f"{name} lacks {' and '.join(missing)}. Save its image processor and tokenizer there too.")
-    with without_remote_code(name) as transformers:
+    with without_remote_code(name):
         options = {"dtype": torch.float32, "use_kernels": False, "attn_implementation": "eager"}
         model, report = getattr(transformers, CLASSES[kind]).from_pretrained(
             folder, output_loading_info=True, **options
@@ -110,11 +112,8 @@ def _blocks(tower: Any) -> list[nn.Module]:
 
 
 @contextmanager
-def without_remote_code(name: str) -> Iterator[Any]:
-    """`transformers`, set to print nothing, and to refuse a repository's own code where it would ask about it."""
-    import transformers
-    from transformers import dynamic_module_utils as remote_code
-
+def without_remote_code(name: str) -> Iterator[None]:
+    """Silence `transformers`, and make it refuse a repository's own code instead of asking whether to run it."""
     logs = transformers.logging
     with ExitStack() as stack:
         stack.callback(logs.set_verbosity, logs.get_verbosity())
@@ -125,7 +124,7 @@ def without_remote_code(name: str) -> Iterator[Any]:
         logs.disable_progress_bar()
         remote_code.TIME_OUT_REMOTE_CODE = 0  # undocumented, but open_clip does not pass on `trust_remote_code`
         try:
-            yield transformers
+            yield
         except ValueError as error:
             if "trust_remote_code" in str(error):
                 raise InputError(f"{name} needs code from its repository, which czsl never runs.") from None

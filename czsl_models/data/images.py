@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from pi_heif import register_heif_opener
 from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.ImageFile import ImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE
@@ -101,9 +102,7 @@ def _read_bytes(path: Path) -> bytes:
 def _open(content: bytes) -> ImageFile:
     if content[4:8] != b"ftyp" or content[8:11] == b"avi":
         return Image.open(io.BytesIO(content), formats=FORMATS[:-1])
-    from pi_heif import register_heif_opener  # only now, since it changes what Pillow opens in the whole process
-
-    register_heif_opener()
+    register_heif_opener()  # only when needed, since it changes what Pillow opens in the whole process
     return Image.open(io.BytesIO(content), formats=("AVIF", "HEIF"))  # some files of the two begin alike
 
 

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import torch
+from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from czsl_models.core.results import Bin
@@ -19,8 +20,6 @@ class Sample(NamedTuple):
 
 def fit_temperature(sample: Sample) -> float:
     """By log loss. A picture whose label is ruled out has the same loss at every temperature."""
-    from scipy.optimize import minimize_scalar  # slow to import
-
     own = sample.scores.gather(1, sample.labels[:, None])
     gaps = (sample.scores - own)[own[:, 0].isfinite()]
     if not len(gaps):

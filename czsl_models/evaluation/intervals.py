@@ -9,6 +9,7 @@ from statistics import fmean, variance
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import stdtrit
 
 from czsl_models.core.results import Difference, Interval, Jackknife
 from czsl_models.data.dataset import Pair
@@ -38,8 +39,6 @@ class Estimate:
 
     def interval(self, lowest: float = 0) -> Interval | None:
         """Student's t, with Welch's degrees of freedom."""
-        from scipy.special import stdtrit  # slow to import
-
         if np.isnan(self.without).any():
             return None
         sides = (self.without[self.seen], self.without[~self.seen])

@@ -20,7 +20,7 @@ class Entry(NamedTuple):
 
 
 def read_metadata(path: Path) -> list[Entry]:
-    import torch  # slow to import, and needed nowhere else in this package
+    import torch  # here, so that reading any other data does not load torch
 
     check_size(path.stat().st_size)
     try:

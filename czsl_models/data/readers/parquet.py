@@ -5,7 +5,10 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from pyarrow import ArrowException
+from pyarrow.parquet import ParquetFile
 
 from czsl_models.data import limits
 from czsl_models.data.cache import cache_folder
@@ -17,9 +20,6 @@ from czsl_models.data.readers.text import check_row_count
 from czsl_models.errors import InputError
 from czsl_models.io.files import write_bytes
 
-if TYPE_CHECKING:
-    from pyarrow.parquet import ParquetFile
-
 ROWS_AT_ONCE = 64  # few, since each may hold a picture
 BUFFER_BYTES = 2**20
 
@@ -27,11 +27,9 @@ Rows = Iterator[tuple[str, dict[str, Any]]]  # each row's place, and its values 
 
 
 def read_parquet(path: Path, config: SourceConfig, findings: Findings) -> Table:
-    from pyarrow import ArrowException, parquet  # slow to import, and rarely needed
-
     with path.open("rb") as source:  # pyarrow would refuse a path that is not UTF-8
         try:
-            file = parquet.ParquetFile(source, buffer_size=BUFFER_BYTES, pre_buffer=False)
+            file = ParquetFile(source, buffer_size=BUFFER_BYTES, pre_buffer=False)
             header = file.schema_arrow.names
         except (ArrowException, OSError, UnicodeDecodeError) as error:
             raise _unreadable(error) from None
@@ -49,9 +47,7 @@ def _unreadable(error: Exception) -> InputError:
     return InputError(f"it cannot be read as Parquet ({error}). Export it again.")
 
 
-def _rows(file: "ParquetFile", names: dict[str, str], most_bytes: int) -> Rows:
-    from pyarrow import ArrowException
-
+def _rows(file: ParquetFile, names: dict[str, str], most_bytes: int) -> Rows:
     classes = {role: found for role, name in names.items() if (found := _class_names(file, name))}
     too_large = InputError(f"it unpacks to more than the limit of {most_bytes:,} bytes. Use a part of it.")
     if _stated_size(file, set(names.values())) > most_bytes:
@@ -70,14 +66,14 @@ def _rows(file: "ParquetFile", names: dict[str, str], most_bytes: int) -> Rows:
         raise _unreadable(error) from None
 
 
-def _stated_size(file: "ParquetFile", columns: set[str]) -> int:
+def _stated_size(file: ParquetFile, columns: set[str]) -> int:
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     chunks = (group.column(position) for group in groups for position in range(group.num_columns))
     wanted = {*columns, *(f"{name}.bytes" for name in columns)}
     return sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in wanted)
 
 
-def _class_names(file: "ParquetFile", column: str) -> dict[int, object]:
+def _class_names(file: ParquetFile, column: str) -> dict[int, object]:
     """The names that Hugging Face stores for a column of numbers. Any other number, such as -1, means no label."""
     try:
         return dict(

@@ -9,6 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from openpyxl import load_workbook
+from openpyxl.utils import range_boundaries
+
 from czsl_models.data import limits
 from czsl_models.data.config import SourceConfig
 from czsl_models.data.findings import Findings, printable
@@ -23,8 +26,6 @@ DATES = (datetime.date, datetime.time, datetime.timedelta)
 
 
 def read_workbook(path: Path, config: SourceConfig, findings: Findings) -> Table:
-    from openpyxl import load_workbook  # slow to import, and rarely needed
-
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of styles and other parts that it drops
         try:
             archive = zipfile.ZipFile(file)
@@ -77,8 +78,6 @@ class _Sheet:
 
     def _merged_ends(self, positions: set[int]) -> dict[int, dict[int, int]]:
         """The last row of each merged cell, by its first row and position. openpyxl omits them when it streams."""
-        from openpyxl.utils import range_boundaries
-
         ends: dict[int, dict[int, int]] = {}
         for span in MERGED_CELLS.findall(self.archive.read(self.cells._worksheet_path)):
             left, top, _, bottom = range_boundaries(span.decode())

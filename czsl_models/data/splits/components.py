@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 def linked(digests: Sequence[str], groups: Sequence[str]) -> list[list[int]]:
     """The connected components, as positions in the order of their digests. `groups` may be empty."""
-    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and not needed by data that has a split
+    from scipy.cluster.hierarchy import DisjointSet  # here, so that data with a split loads without SciPy
 
     sets = DisjointSet(range(len(digests)))
     first: dict[tuple[str, str], int] = {}
