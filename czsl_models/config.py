@@ -10,7 +10,7 @@ from czsl_models.errors import InputError, suggest
 
 
 class UnknownKeyError(ValueError):
-    """Found within a `ValidationError` by `has_unknown_key`."""
+    """A config has an unknown key. Pydantic wraps it in a `ValidationError`; see `has_unknown_key`."""
 
 
 class Config(BaseModel):

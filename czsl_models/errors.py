@@ -31,7 +31,7 @@ class DamagedFileError(InputError):
 
 
 class DamagedModelError(DamagedFileError):
-    """A saved model's own files are at fault."""
+    """A saved model's files are missing or damaged."""
 
 
 class RunError(_CzslError):

@@ -42,7 +42,7 @@ class Exported:
 def export_onnx(
     saved: SavedModel, out: Path, among: World | tuple[NamedPair, ...], weights_inside: int = WEIGHTS_INSIDE
 ) -> Exported:
-    """Of a model on the CPU. Nothing is left at `out` unless it gave torch's probabilities in ONNX Runtime."""
+    """Export a model that is on the CPU. `out` appears only if ONNX Runtime reproduces torch's probabilities."""
     with naming_full_disk(out.parent.absolute()), export_folder(out) as folder:
         check_is_new(out)
         chosen = candidate_set(saved, among)
@@ -119,7 +119,7 @@ def _refusing(saved: SavedModel, fault: str) -> Iterator[None]:
 
 
 def _reason(error: BaseException, module: str) -> str:
-    """The first cause, without its advice to torch's developers, and the last line that ran in the model's module."""
+    """The root cause's first paragraph, and the last line that ran in the model's own module."""
     while error.__cause__:
         error = error.__cause__
     reason = re.split(r"\n\s*\n|\nUser stack", str(error).strip())[0][:REASON_LENGTH] or type(error).__name__

@@ -12,7 +12,7 @@ from czsl_models.data.images import Resize
 from czsl_models.export_graph import INPUT, OUTPUT
 
 TOLERANCE = 1e-3  # of a probability
-# A model that is sure of one pair would pass that with almost any graph, so the small probabilities are compared too.
+# A model that is sure of one pair would meet that with almost any graph, so the logarithms are compared too.
 LOG_TOLERANCE, SMALLEST = 0.1, 1e-30
 BATCHES = (1, 3)  # neither is the traced size
 
@@ -32,7 +32,7 @@ def open_session(path: Path) -> Any:
 
 
 def sample_batches(size: int) -> list[np.ndarray]:
-    """Uint8 [batch, size, size, 3]. Each picture has its own coarseness, from patches of colour to noise."""
+    """Random uint8 batches [batch, size, size, 3], with pictures that range from patches of colour to noise."""
     random, resize = np.random.default_rng(0), Resize(size, "whole")
     sides = np.geomspace(2, size, sum(BATCHES)).astype(int)
     coarse = (Image.fromarray(random.integers(256, size=(side, side, 3), dtype=np.uint8)) for side in sides)
@@ -45,7 +45,7 @@ def run_file(path: Path, batches: list[np.ndarray]) -> np.ndarray:
 
 
 def largest_difference(found: np.ndarray, wanted: np.ndarray) -> float:
-    """Between the file's probabilities and torch's, if they agree."""
+    """The largest difference between the file's probabilities and torch's. Raises an error if it is too large."""
     if found.shape != wanted.shape:
         raise MismatchError(f"The graph's output has the shape {found.shape}, and torch's has {wanted.shape}")
     difference = float(np.abs(found - wanted).max())

@@ -25,7 +25,7 @@ class FixedBatchError(Exception):
 
 
 class _Graph(nn.Module):
-    """It has no weights of its own, so the graph gets only the tensors that the function reads: no text tower."""
+    """Wraps a function. It registers no weights, so the graph gets only the tensors that the function reads."""
 
     def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class _Graph(nn.Module):
 
 @torch.no_grad()
 def trace(function: Callable[[Tensor], Tensor], size: int) -> onnx_ir.Model:
-    """`function` gets uint8 pictures [batch, size, size, 3]."""
+    """Trace a function of uint8 pictures [batch, size, size, 3] into an ONNX graph."""
     example = torch.zeros(TRACED_BATCH, size, size, 3, dtype=torch.uint8)
     with _quiet():
         program = torch.onnx.export(
@@ -73,14 +73,14 @@ def _export(graph: nn.Module, example: Tensor) -> torch.export.ExportedProgram:
 
 
 def _logaddexp(self: Any, other: Any) -> Any:  # torch 2.9 matches these names with its own
-    """The exporter's own is log(exp(a) + exp(b)), which loses the pairs that only the bias or temperature raises."""
+    """A stable logaddexp. The exporter's own is log(exp(a) + exp(b)), which underflows for unlikely pairs."""
     high, low = op.Max(self, other), op.Min(self, other)
     return op.Where(op.IsInf(low), high, op.Add(high, op.Softplus(op.Sub(low, high))))
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter logs, warns and prints about its own workings. What stops it is raised."""
+    """Silence the exporter's logs, warnings and prints. Its errors are still raised."""
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(redirect_stderr(io.StringIO()))

@@ -49,7 +49,7 @@ class CandidateSet:
     temperature: float
 
     def log_probabilities(self, pictures: Tensor, embedded: Any) -> Tensor:
-        """From uint8 pictures [batch, 3, size, size] and what `embed_candidates` gave, to [batch, pairs]."""
+        """The log-probabilities [batch, pairs] of uint8 pictures. `embedded` comes from `embed_candidates`."""
         model = self.model
         features = model.embed(model.extractor.encode(pictures) if model.extractor else pictures)
         return ((model.score(features, embedded) + self.offsets) / self.temperature).log_softmax(1)

@@ -29,7 +29,7 @@ PICTURES = {"train": 6, "val": 5, "test": 5}  # of each pair
 
 
 def save_clip(folder: Path, seed: int = 0, config: Mapping[str, Any] = CLIP_CONFIG) -> str:
-    """With open_clip's real architecture and random weights. Returns its name as a backbone."""
+    """Save a small CLIP with open_clip's architecture and random weights. Return its name as a backbone."""
     folder.mkdir(exist_ok=True)
     torch.manual_seed(seed)
     save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
@@ -38,7 +38,7 @@ def save_clip(folder: Path, seed: int = 0, config: Mapping[str, Any] = CLIP_CONF
 
 
 def save_pictures(folder: Path, names: int, unseen: Mapping[str, Sequence[NamedPair]], easy: bool = False) -> Path:
-    """The first `names` colours in as many patterns, with a `labels.csv`. `unseen` has the pairs that a split adds.
+    """Save pictures of `names` colours in as many patterns, with a `labels.csv`. `unseen` lists held-out pairs.
 
     In `easy` pictures a grey pattern is added to the colour, so that even a random backbone keeps the two apart.
     """

@@ -18,17 +18,17 @@ Adapters = Iterable[Adapter]  # one for each of the top blocks, the lowest first
 
 @dataclass(frozen=True)
 class LastBlock:
-    """The tokens that are read, where they leave the last block. Each is [..., width]."""
+    """The last block's values for the tokens that are read. Each is [..., width]."""
 
     output: Tensor
-    unadapted: Tensor  # the output without the last adapter's share
+    unadapted: Tensor  # the output without what the last adapter adds
     adapter_input: Tensor
 
 
 def make_block(
     norm_1: nn.Module, qkv: Sequence[nn.Linear], out: nn.Linear, heads: int, norm_2: nn.Module, mlp: nn.Module
 ) -> Block:
-    """A pre-norm block from another library's layers. `qkv` are the projections of query, key and value, in order."""
+    """Build a pre-norm block from another library's layers. `qkv` projects query, key and value, in that order."""
     with torch.device("meta"):
         block = Block(out.out_features, heads)
     block.ln_1, block.attn.out_proj, block.ln_2, block.mlp = norm_1, out, norm_2, mlp
@@ -46,7 +46,7 @@ def run_blocks(
     recompute: bool = False,
     query: Tensor | None = None,
 ) -> LastBlock:
-    """The blocks on x [rows, tokens, width].
+    """Run the blocks on x [rows, tokens, width].
 
     `mask` [rows, tokens, tokens] is true where a token may attend to another. The last block computes only the
     tokens at `read` [rows, reads], since nothing looks at the others. If `read` is None, it is a pooling head: it
@@ -69,13 +69,13 @@ def run_blocks(
 
 
 def first_adapted(blocks: Sized, adapters: Adapters) -> int:
-    """The position of the first block whose output can change. With no adapter it is the last, which pools."""
+    """The index of the first block with an adapter, or of the last block if there are no adapters."""
     return len(blocks) - max(len(list(adapters)), 1)
 
 
 @torch.no_grad()
 def run_frozen(blocks: Iterable[Block], x: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Every token after blocks that have no adapter, in float32 even within a training step."""
+    """Run blocks that have no adapter, in float32 even within a training step, and return every token."""
     with torch.autocast(x.device.type, enabled=False):
         for block in blocks:
             x = _whole_block(block, None, mask, x)
@@ -94,7 +94,7 @@ def _after_attention(block: Block, adapter: Adapter | None, x: Tensor, attended:
 
 
 def _take(x: Tensor, read: Tensor) -> Tensor:
-    """Not `take_along_dim`, which fixes the batch size of an exported graph."""
+    """Select the tokens at `read`. `take_along_dim` would fix the batch size of an exported graph."""
     return x.gather(1, read[..., None].expand(-1, -1, x.shape[2]))
 
 

@@ -1,4 +1,4 @@
-"""What the models that classify the state and the object separately, from frozen features, have in common."""
+"""The base of the models that classify the state and the object separately, from frozen features."""
 
 from collections.abc import Sequence
 
@@ -28,7 +28,7 @@ class ClassifyingModel(Model[Tensor]):
         return Primitives(features, features)
 
     def classification_loss(self, codes: Primitives, states: Tensor, objects: Tensor) -> Tensor:
-        """The two cross-entropies, added, for each picture (SCEN eq. 7): [batch]."""
+        """The sum of the state and object cross-entropies for each picture (SCEN eq. 7): [batch]."""
         state_loss = F.cross_entropy(self.state_classifier(codes.states), states, reduction="none")
         return state_loss + F.cross_entropy(self.object_classifier(codes.objects), objects, reduction="none")
 

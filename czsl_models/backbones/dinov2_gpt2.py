@@ -23,7 +23,7 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NOTE = "not CLIP: its results cannot be compared with the papers' tables"
 
 # In most of DINOv2's blocks the residual stream is 10 to 40 times smaller than the normalised input that an adapter
-# reads. At full scale, the first steps of an adapter of rank 64 add far more than it holds.
+# reads. At full scale, an adapter of rank 64 would swamp the residual stream within its first steps.
 ADAPTER_SCALE = 0.1
 
 # A block's layers: open_clip's name, and the checkpoint's.
@@ -90,7 +90,7 @@ def _vit(dinov2: dict[str, Tensor], size: int) -> VisionTransformer:
 
 
 def _positions(dinov2: dict[str, Tensor], side: int) -> Tensor:
-    """The position grid at another size. It also carries the patch bias, for which open_clip has no place."""
+    """Resize the position embeddings, and add the patch bias to them, since open_clip's patch layer has none."""
     cls, grid = dinov2["embeddings.position_embeddings"][0].tensor_split([1])
     grid = grid.T.unflatten(1, (math.isqrt(len(grid)), -1))  # [width, rows, columns]
     grid = F.interpolate(grid[None], size=(side, side), mode="bicubic")[0].flatten(1).T  # [patches, width]

@@ -34,7 +34,7 @@ def load_extractor(name: str, size: int | None, device: torch.device) -> Extract
         advice = suggest(name, known, otherwise="`timm.list_pretrained()` lists the names.")
         raise InputError(f"timm has no pretrained model {name!r}. Give NAME.TAG, such as resnet18.a1_in1k. {advice}")
     try:
-        with torch.random.fork_rng(devices=[]):  # so that a model's seeded start does not depend on its backbone
+        with torch.random.fork_rng(devices=[]):  # so that loading does not change a model's initial weights
             return _load_timm(name, size, device)
     except Exception as error:  # from the hub, or from a network that cannot take this size
         raise InputError(
@@ -43,7 +43,7 @@ def load_extractor(name: str, size: int | None, device: torch.device) -> Extract
         ) from error
 
 
-@lru_cache(maxsize=1)  # for the next trial
+@lru_cache(maxsize=1)  # so that the next trial need not load it again
 def _load_timm(name: str, size: int | None, device: torch.device) -> Extractor:
     source: Any = timm.get_pretrained_cfg(name)
     weights = fetch(source.hf_hub_id, "model.safetensors")

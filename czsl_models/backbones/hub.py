@@ -21,7 +21,7 @@ Loaded = TypeVar("Loaded")
 
 
 class MissingFileError(OSError):
-    """The repository is there, and has none of the files."""
+    """The repository exists, but has none of the requested files."""
 
 
 class _DownloadBar(tqdm):
@@ -29,12 +29,12 @@ class _DownloadBar(tqdm):
 
 
 def cached(repo: str, *names: str) -> Path | None:
-    """The first of these files that is on this machine."""
+    """The first of these files that is in the hub's local cache."""
     return next((Path(path) for name in names if isinstance(path := try_to_load_from_cache(repo, name), str)), None)
 
 
 def fetch(repo: str, *names: str) -> Path:
-    """The first of these files that the repository has. What is cached, even a file's absence, costs no connection."""
+    """Download the first of these files that exists. A cached file, or a cached absence, needs no connection."""
     if path := cached(repo, *names):
         return path
     for name in (name for name in names if try_to_load_from_cache(repo, name) is None):
@@ -42,7 +42,7 @@ def fetch(repo: str, *names: str) -> Path:
             with suppress(EntryNotFoundError):
                 # Asked once before the download, which would retry an unreachable hub for minutes.
                 get_hf_file_metadata(hf_hub_url(repo, name), timeout=TIMEOUT_SECONDS)
-            return Path(hf_hub_download(repo, name, tqdm_class=_DownloadBar))  # which notes an absence in the cache
+            return Path(hf_hub_download(repo, name, tqdm_class=_DownloadBar))  # this also caches a 404
         except Exception as error:  # the hub passes on its HTTP client's own errors
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
                 raise

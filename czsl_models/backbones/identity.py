@@ -17,13 +17,13 @@ def fingerprint(*weights: Mapping[str, Tensor]) -> str:
 
 
 def architecture(*networks: nn.Module) -> str:
-    """A digest of what changes each network's output but not its weights."""
+    """A digest of the options that affect the networks' outputs but are not in their weights."""
     facts = [sorted({fact for module in network.modules() for fact in _facts(module)}) for network in networks]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 def _facts(module: nn.Module) -> Iterator[str]:
-    """An activation is known by a value that it gives, since libraries rename their classes."""
+    """Describe a module's options. An activation is identified by its output, since libraries rename classes."""
     if re.search("elu|silu|swish", type(module).__name__, re.IGNORECASE) and not list(module.parameters()):
         yield f"{module(torch.ones(1)).item():.4f}"
     for name in ("num_heads", "eps", "pool_type", "text_pool_type"):

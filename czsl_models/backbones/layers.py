@@ -14,7 +14,7 @@ LEAST_SIGLIP_SIZE = 144  # at 112 px, zero-shot accuracy on everyday classes fal
 
 
 class Stem(nn.Module):
-    """From uint8 pictures to what `embed` makes of them once they are normalised."""
+    """Normalises uint8 pictures and passes them to `embed`."""
 
     def __init__(
         self, mean: Sequence[float], std: Sequence[float], embed: Callable[[Tensor], Tensor], *parts: nn.Module
@@ -30,13 +30,13 @@ class Stem(nn.Module):
 
 
 class SiglipPatches(nn.Module):
-    """Patches with their positions. At another size each takes the nearest one, since blending costs accuracy."""
+    """SigLIP's patch embedding. At another size it takes the nearest position, as interpolation loses accuracy."""
 
     def __init__(self, name: str, patches: nn.Conv2d, positions: Tensor, own_size: int, size: int | None) -> None:
         super().__init__()
         patch, side = patches.stride[0], math.isqrt(len(positions))
         self.size = size or own_size
-        if self.size != own_size:  # which may leave a margin, as 384 px does with patches of 14
+        if self.size != own_size:  # its own size need not be a multiple: 384 px has patches of 14
             check_size(name, self.size, patch)
         if self.size < LEAST_SIGLIP_SIZE <= own_size:
             logging.getLogger(__name__).warning(f"{name} loses accuracy below a --pictures.size of {LEAST_SIGLIP_SIZE}")

@@ -1,4 +1,4 @@
-"""A backbone from its name."""
+"""Loading a backbone by its name."""
 
 import json
 from contextlib import suppress
@@ -26,11 +26,11 @@ _in_use: WeakValueDictionary[tuple[str, int | None, torch.device], Backbone] = W
 
 
 def load_backbone(name: str, size: int | None, device: torch.device) -> Backbone:
-    """The frozen towers. Models that are alive together share one copy."""
+    """Load the frozen towers. Models that exist at the same time share one copy."""
     key = name, size, device
     backbone = _in_use.get(key)
     if backbone is None:
-        # Making the towers draws random numbers, which must not shift a model's seeded start.
+        # Making the towers draws random numbers, which must not change a model's initial weights.
         with torch.random.fork_rng(devices=[]):
             backbone = _in_use[key] = _load(name, size)
         backbone.modules.requires_grad_(False).eval().to(device)
@@ -69,7 +69,7 @@ def _load_folder(name: str, folder: Path, size: int | None) -> Backbone:
 
 
 def _download(name: str, repo: str) -> Path:
-    """The folder in the hub's cache that has all that the model needs."""
+    """Download every file that the model needs, and return their folder in the hub's cache."""
     try:
         folder = fetch(repo, open_clip_format.CONFIG_FILE).parent
     except OSError as error:
@@ -99,7 +99,7 @@ def _download_for_transformers(name: str, repo: str) -> Path:
 
 
 def _download_tokenizer(repo: str) -> None:
-    """Its config comes last, so that with it the rest is there too."""
+    """The tokenizer's config is fetched last, so if it is cached, the other files are too."""
     if not cached(repo, transformers_format.TOKENIZER_FILE):
         for file in (*TOKENIZER_FILES, transformers_format.TOKENIZER_FILE):
             with suppress(MissingFileError):

@@ -24,7 +24,7 @@ CONFIG_FILE = "open_clip_config.json"
 WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 PAPERS_NAMES = ("ViT-B/32", "ViT-B/16", "ViT-L/14", "ViT-L/14@336px", "RN50", "RN101")  # of OpenAI's weights
 
-# The tower settings of CLIP's kind, each at open_clip's default, and how SigLIP's differ.
+# The tower settings that identify a standard CLIP (all open_clip's defaults), and a SigLIP.
 CLIP = {
     "vision_cfg": {"timm_model_name": None, "pool_type": "tok", "attentional_pool": False},
     "text_cfg": {
@@ -47,7 +47,7 @@ def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
 
 
 def load_published(name: str, size: int | None) -> Backbone:
-    model, _, tag = _spelled_out(name).partition("/")
+    model, _, tag = _full_name(name).partition("/")
     source = open_clip.get_pretrained_cfg(model, tag)
     if not source:
         known = ["dinov2-gpt2", *PAPERS_NAMES, *map("/".join, open_clip.list_pretrained())]
@@ -82,8 +82,8 @@ def _embed_patches(vit: VisionTransformer, pixels: Tensor) -> Tensor:
     return tokens
 
 
-def _spelled_out(name: str) -> str:
-    """Papers write ViT-L/14 for OpenAI's weights."""
+def _full_name(name: str) -> str:
+    """Turn a paper's name for OpenAI's weights, such as ViT-L/14, into open_clip's NAME/TAG."""
     if name not in PAPERS_NAMES:
         return name
     return name.replace("/", "-").replace("@", "-").removesuffix("px") + "-quickgelu/openai"
@@ -161,7 +161,7 @@ def _siglip(clip: Any, stem: Stem, pieces: Any, width: int) -> Towers:
 
 def _whole(name: str, clip: Any, source: str, info: BackboneInfo) -> WholeModel:
     stem = Stem(info.mean, info.std, clip.encode_image, clip).eval()
-    tokenizer = cache(lambda: _tokenizer(name, source))  # it may need a download, which only texts are worth
+    tokenizer = cache(lambda: _tokenizer(name, source))  # loaded on first use, since it may need a download
     with torch.no_grad():
         width = stem(torch.zeros(1, 3, info.size, info.size)).shape[1]
     refusal = (

@@ -14,7 +14,7 @@ from czsl_models.errors import InputError
 
 
 class ImageTower(nn.Module):
-    """A stem, blocks, and a head that projects what is pooled: the first token, or what a pooling block attends to."""
+    """A stem, blocks, and a projection head. The head reads the first token, or the output of a pooling block."""
 
     def __init__(
         self, stem: nn.Module, blocks: Iterable[nn.Module], head: nn.Module, width: int, query: Tensor | None = None
@@ -23,7 +23,7 @@ class ImageTower(nn.Module):
         super().__init__()
         self.stem, self.blocks, self.head = stem, nn.ModuleList(blocks), head
         self.query = None if query is None else nn.Buffer(query.detach())
-        self.width = width  # of a feature
+        self.width = width  # the length of an output feature
 
     def forward(self, inputs: Tensor, adapters: Adapters = (), recompute: bool = False) -> LastBlock:
         """Each picture's pooled token, [batch, 1, block width].
@@ -46,15 +46,15 @@ class ImageTower(nn.Module):
 
     @property
     def body(self) -> list[nn.Module]:
-        """The blocks that give every token, which a pooling block does not."""
+        """All blocks except any pooling block."""
         return list(self.blocks)[: None if self.query is None else -1]
 
     def features(self, tokens: Tensor) -> Tensor:
-        """The features of the tokens that leave the body: [batch, width]."""
+        """The pictures' features, from the output of `body`: [batch, width]."""
         return self.project(tokens[:, 0]) if self.query is None else self.above(len(self.body), tokens)
 
     def token_features(self, tokens: Tensor) -> Tensor:
-        """Those features, and then each patch through the final norm and projection: [batch, 1 + patches, width]."""
+        """The picture's feature, followed by each patch's projected token: [batch, 1 + patches, width]."""
         if self.query is None:
             return self.project(tokens)
         patches = self.project(self.blocks[-1].get_submodule("ln_1")(tokens))
@@ -73,17 +73,17 @@ class ImageTower(nn.Module):
 
 @dataclass(frozen=True)
 class Tokenizer:
-    encode: Callable[[str], list[int]]  # words inside a sentence, with no start or end
+    encode: Callable[[str], list[int]]  # encodes words inside a sentence, with no start or end token
     start: int | None
     end: int
-    opening: Callable[[str], list[int]] | None = None  # words that open a sentence, if they are spelled otherwise
+    opening: Callable[[str], list[int]] | None = None  # encodes a sentence's first words, if that differs
 
     def encode_opening(self, words: str) -> list[int]:
         return (self.opening or self.encode)(words)
 
 
 class TextTower(nn.Module):
-    """A causal tower reads a prompt's last token. Any other pads a prompt to its context, and reads the last place."""
+    """A causal tower outputs a prompt's last token. Other towers pad it to their context and output the last."""
 
     def __init__(
         self,
@@ -98,8 +98,8 @@ class TextTower(nn.Module):
         self.blocks, self.head = nn.ModuleList(blocks), head  # the head is the final norm and projection
         self.words = nn.Buffer(words.detach())  # [word pieces, block width]
         self.positions = nn.Buffer(positions.detach())  # [context, block width]
-        self.width = width  # of a feature
-        self.padding = padding  # a word piece; None if the tower is causal
+        self.width = width  # the length of an output feature
+        self.padding = padding  # the id of the padding token; None if the tower is causal
 
     def without_head(self) -> "TextTower":
         return TextTower(self.blocks, self.words, self.positions, nn.Identity(), block_width(self), self.padding)
@@ -121,18 +121,18 @@ class WholeModel:
     tokenize: Callable[[Sequence[str]], Tensor]
     encode_tokens: Callable[[Tensor], Tensor]
     width: int
-    refusal: str  # for a model that needs the towers
+    refusal: str  # the error message for a model that needs the towers
 
 
 @dataclass(frozen=True)
 class Backbone:
-    """Not a module, so that a model can hold one without saving, training or broadcasting it."""
+    """The frozen networks. It is not an `nn.Module`, so a model that holds it does not save or train them."""
 
     network: Towers | WholeModel
     logit_scale: float
     aligned: bool  # whether the towers were trained to share a space
     info: BackboneInfo
-    image_adapter_scale: float = 1.0  # on what adapters add to the image tower
+    image_adapter_scale: float = 1.0  # multiplies the output of the image tower's adapters
 
     @property
     def image(self) -> ImageTower:

@@ -33,7 +33,7 @@ def model_type(name: str, folder: Path) -> str:
 
 
 def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
-    """The classes and the attention are named here, since a config could name code from a repository for either."""
+    """Name the model class and the attention explicitly, since a config could point to remote code for both."""
     kind = model_type(name, folder)
     processor = next(filter(Path.is_file, map(folder.joinpath, PREPROCESSING_FILES)), folder / PREPROCESSING_FILES[0])
     if missing := [path.name for path in (processor, folder / TOKENIZER_FILE) if not path.is_file()]:

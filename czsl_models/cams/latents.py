@@ -14,7 +14,7 @@ BRANCH_HEADS = 8
 class GatedCrossAttention(nn.Module):
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(width)  # of the latents and of the picture's tokens alike
+        self.norm = nn.LayerNorm(width)  # shared by the latents and the picture's tokens
         self.attention = Attention(width, dropout=dropout, bias=False)
         self.query_gate, self.value_gate = nn.Linear(width, width), nn.Linear(width, width)
         self.feed_forward = feed_forward(width, dropout)
@@ -39,6 +39,6 @@ class Branch(nn.Module):
         self.dropout = nn.Dropout(config.branch_dropout)
 
     def forward(self, latents: Tensor, shared_norm: nn.Module) -> Tensor:
-        """[batch, feature width]."""
+        """Pool the latents into this branch's image feature: [batch, feature width]."""
         feature: Tensor = self.dropout(shared_norm(self.layer(latents).mean(1)) @ self.projection)
         return feature

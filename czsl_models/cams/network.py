@@ -41,7 +41,7 @@ class Cams(BranchedModel):
             return {**losses, "loss": losses["loss"] + global_loss, "global": global_loss}
 
     def embed(self, inputs: Tensor) -> Tensor:
-        """The tower's own feature, and then the pair, state and object branches': unit vectors, [batch, 4, width]."""
+        """Unit features from the tower itself and from the pair, state and object branches: [batch, 4, width]."""
         outputs, latents = self.adapted_tokens(inputs), self.latent_dropout(self.latents)[None]
         for tokens in outputs:
             latents = self.reader(latents, tokens)
@@ -54,6 +54,6 @@ class Cams(BranchedModel):
         return (mixed + primitives_log_probability(logits, candidates.owners).exp()).log_softmax(1)
 
     def logits(self, features: Tensor, texts: Branches) -> tuple[Tensor, Branches]:
-        """Of the tower's own feature against the pairs, and of each branch against its prompts."""
+        """The logits of the tower's own feature against the pairs, and of each branch against its prompts."""
         own, *branches = (self.logit_scale * features).unbind(1)
         return own @ texts.pairs.T, Branches(*(image @ text.T for image, text in zip(branches, texts, strict=True)))

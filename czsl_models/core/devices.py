@@ -41,7 +41,7 @@ def gpu_fault(number: int) -> str | None:
 
 @cache
 def usable_gpus() -> list[int]:
-    """They are tried in another process, since one that runs a kernel holds some of the GPU's memory until it ends."""
+    """The GPUs that can run a kernel. A subprocess tests them, since a test holds GPU memory until exit."""
     if not torch.cuda.is_available():
         return []
     with ProcessPoolExecutor(1) as process:
@@ -69,7 +69,7 @@ def named_device(name: str | None) -> torch.device:
 
 
 def placed_device(gpus: float) -> torch.device:
-    """For a process that was given this many GPUs."""
+    """The device for a process that was allocated this many GPUs."""
     device = best_device() if gpus else CPU
     if gpus and device == CPU:
         check_gpu(0)
@@ -82,5 +82,5 @@ def check_gpu(number: int) -> None:
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """Within a step: a plain copy to a GPU would wait until all earlier work there is done."""
+    """Copy to the device without blocking. A plain copy to a GPU would wait for all earlier work there."""
     return tensor.to(device, non_blocking=True)

@@ -42,7 +42,7 @@ def total(value: Tensor) -> Tensor:
 
 
 def total_with_gradient(value: Tensor) -> Tensor:
-    """The gradient is summed over all workers too."""
+    """Sum a tensor over all workers, and sum its gradient likewise."""
     summed: Tensor = _AllReduce.apply(value)
     return summed
 
@@ -53,7 +53,7 @@ def copy_from_first(tensors: Iterable[Tensor]) -> None:
 
 
 def gather_with_gradient(rows: Tensor, places: Tensor, count: int) -> Tensor:
-    """[count, width], with each worker's rows at its `places`."""
+    """Gather all workers' rows into [count, width], each at its `places`, keeping their gradients."""
     return total_with_gradient(rows.new_zeros(count, rows.shape[1]).index_copy(0, places, rows))
 
 

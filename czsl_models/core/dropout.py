@@ -1,4 +1,4 @@
-"""Dropout on what all pictures of an update share, such as a table of words."""
+"""Dropout for tensors that all pictures of an update share, such as a table of words."""
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from czsl_models.core.devices import send
 
 
 class SharedDropout(nn.Module):
-    """One mask for each update, on every worker and in every pass. `nn.Dropout` draws its own in each."""
+    """Uses the same mask on every worker and in every pass of an update, which `nn.Dropout` does not."""
 
     def __init__(self, p: float) -> None:
         super().__init__()

@@ -18,14 +18,14 @@ MESSAGES = (
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """By the message too, since most libraries give the cause only there."""
+    """Check the message as well as the type, since most libraries give the cause only there."""
     return any(message in f"{type(error).__name__} {error}" for message in MESSAGES)
 
 
 def fallbacks(settings: Mapping[str, Any], workers: int) -> Iterator[dict[str, Any]]:
-    """Recomputation, and then twice the passes each time, until a pass has one picture. Both are by dotted name.
+    """The settings to try in turn, by dotted name: recomputation, then doubled accumulation down to one picture.
 
-    There are none for a user who has chosen how to use the memory.
+    There are none if the user has chosen any of the memory settings.
     """
     if settings["train.recompute"] or settings["train.prompt_memory"] or settings["train.accumulation"] > 1:
         return

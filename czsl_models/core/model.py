@@ -48,9 +48,9 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 
     backbone_info: BackboneInfo
     extractor: Extractor | None = None  # with one, the model reads its cached features, and nothing is augmented
-    lower_blocks: LowerBlocks | None = None  # with them, it reads their cached output wherever that can be had
-    pictures_at_once: int = 512  # the most that `score` is given
-    embeds_under_autocast: bool = False  # whether `embed` and `embed_pairs` may run in it, and still give float32
+    lower_blocks: LowerBlocks | None = None  # if set, the model reads their cached output when there is one
+    pictures_at_once: int = 512  # the most pictures that `score` is given in one call
+    embeds_under_autocast: bool = False  # whether `embed` and `embed_pairs` return float32 under autocast
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__()
@@ -74,19 +74,19 @@ class Model(nn.Module, ABC, Generic[Embedded]):
         return Resize(self.backbone_info.size, self.settings.pictures.crop)
 
     def inputs(self, split: Split) -> Inputs:
-        """A row for each picture, from the cache. `np.asarray` reads any part of it."""
+        """The model's input for each picture, from the cache. `np.asarray` reads any part of it."""
         if self.extractor:
             return self.extractor.features(split, self.resize)
         tokens = self.lower_blocks.outputs(split, self.resize) if self.lower_blocks else None
         return pictures_of(split, self.resize) if tokens is None else tokens
 
     def cache_features(self, split: Split) -> None:
-        """If it caches tokens, make the backbone's frozen features from them, which is far quicker than anew."""
+        """Fill the cache of frozen features from any cached tokens, which is far quicker than from pictures."""
         if self.lower_blocks:
             self.lower_blocks.cache_features(split, self.resize)
 
     def objectives(self) -> dict[str, list[nn.Parameter]]:
-        """What is minimised on each batch, in order, and the weights that each moves."""
+        """The objectives to minimise on each batch, in order, with the weights that each one updates."""
         weights = [weight for weight in self.parameters() if weight.requires_grad and weight.numel()]
         return {"loss": weights} if weights else {}
 
@@ -95,7 +95,7 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 
     @abstractmethod
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """`batch.objective` under its name, beside any parts worth plotting. Each is a mean over the batch."""
+        """Return the loss named `batch.objective`, and any others to plot. Each is a mean over the batch."""
 
     @abstractmethod
     def embed(self, inputs: Tensor) -> Tensor:
@@ -111,10 +111,10 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 
     @abstractmethod
     def name_features(self) -> Primitives:
-        """A vector for each state and each object. Names whose vectors are near are taken to combine alike."""
+        """A vector for each state and object. Feasibility assumes that similar names form similar pairs."""
 
     def with_names(self, states: Sequence[str], objects: Sequence[str]) -> Self:
-        """A copy that knows these further names too, after its own."""
+        """A copy of the model with these states and objects appended to its vocabulary."""
         raise InputError(
             f"the model {self.settings.model.name} knows only the names that it was trained on, "
             f"and not {', '.join(map(repr, [*states, *objects][:10]))}"
@@ -152,7 +152,7 @@ def seed_everything(seed: int) -> None:
 
 @contextmanager
 def own_randomness() -> Iterator[None]:
-    """Leave the global generators as a caller had them."""
+    """Restore the global random generators when the block ends."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):

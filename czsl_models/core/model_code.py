@@ -1,4 +1,4 @@
-"""The source of a user's model, which is kept with its runs and saved models so that an edit can be told."""
+"""The source of a user's model. It is kept with runs and saved models, to detect later edits."""
 
 import ast
 import inspect
@@ -32,12 +32,12 @@ def read_code(*classes: type) -> Code:
 
 
 def code_digest(code: Code) -> str:
-    """Files may be renamed."""
+    """A digest of the files' contents, which ignores their names."""
     return digest(json.dumps(sorted(code.values())).encode())
 
 
 def changed_files(before: Code, now: Code) -> list[str]:
-    """Empty also if either has no source, as with a class that was typed at a prompt."""
+    """The files that differ. Empty if either side has no source, as for a class typed at a prompt."""
     if not (before and now) or code_digest(before) == code_digest(now):
         return []
     return sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name))
@@ -49,7 +49,7 @@ class _Reader:
         self._seen: set[int] = set()
 
     def add(self, thing: Any, is_wanted: bool = False) -> None:
-        """A class, function or module. One of an installed library is left out, unless it `is_wanted`."""
+        """Add the source of a class, function or module. Skip installed libraries, unless `is_wanted`."""
         name = thing.__name__ if inspect.ismodule(thing) else thing.__module__ or ""
         if id(thing) in self._seen or _package(name) in OWN_PACKAGES:
             return
@@ -77,7 +77,7 @@ class _Reader:
                         self._add_file(file, root, is_installed)
 
     def _definition(self, thing: Any) -> Iterator[str]:
-        """Of a script or notebook, only what the class uses counts, since the rest changes with each experiment."""
+        """The source of a class or function in a script or notebook, with the constants that it uses."""
         members = vars(thing) if inspect.isclass(thing) else {thing.__name__: thing}
         for name, member in members.items():
             function = getattr(member, "fget", None) or getattr(member, "__func__", member)

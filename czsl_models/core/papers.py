@@ -58,7 +58,7 @@ HALVING_DEPARTURES = (
 def clip_recipe(
     model: str, data: str, own: Changes, closed: Figures, filtered: Figures, departures: tuple[str, ...]
 ) -> Recipe:
-    """With the backbone and pictures that the field's methods on CLIP share."""
+    """A recipe with the backbone and preprocessing that the published CLIP-based methods share."""
     settings = {"data": data, **CLIP_SETTINGS, **own}
     return Recipe(model, settings, SHAPES[data], {"closed": closed, "feasible": filtered}, departures)
 
@@ -66,6 +66,6 @@ def clip_recipe(
 def halving_recipe(
     model: str, data: str, own: Changes, closed: Figures, filtered: Figures, departures: tuple[str, ...]
 ) -> Recipe:
-    """With the optimiser of Troika, DFSP and CAMS too."""
+    """A `clip_recipe` with the optimiser settings that Troika, DFSP and CAMS share."""
     optimiser = {"train.weight_decay": 1e-5, "train.warmup": 0.0, "train.clip_norm": None}
     return clip_recipe(model, data, {**optimiser, **own}, closed, filtered, departures)

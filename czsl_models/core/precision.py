@@ -24,7 +24,7 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """By default, a GPU rounds the inputs of float32 convolutions to 10 bits, though not those of matrix products."""
+    """Run convolutions in full float32. By default, a GPU rounds their inputs to 10 bits (TF32)."""
     convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
     before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     try:

@@ -9,7 +9,7 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_serializer, fi
 from czsl_models.config import Config
 from czsl_models.core.model_config import ModelConfig, model_config_class
 
-# These change no update, except that accumulation changes a model's dropout on pictures and its batch statistics.
+# These save memory and give the same update. Only accumulation can change dropout masks and batch statistics.
 MEMORY_SETTINGS = ("train.accumulation", "train.prompt_memory", "train.recompute", "train.token_cache")
 
 
@@ -38,7 +38,7 @@ class TrainConfig(Config):
     token_cache: float = Field(default=20, ge=0)
     """Gigabytes of disk for the output of the blocks beneath the first adapter. What does not fit is computed."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """Of the towers, in training and in each epoch's validation. auto is bfloat16 where the hardware has it, and else
+    """The towers' precision in training and each epoch's validation. auto is bfloat16 if supported, and else
     float16 on a GPU and float32 on a CPU. Final figures are always float32."""
 
 
@@ -77,7 +77,7 @@ class Settings(Config):
     @field_validator("backbone")
     @classmethod
     def _absolute_folder(cls, backbone: str) -> str:
-        """Workers, and later readers of a saved model, have other working folders."""
+        """Make a local folder absolute, since workers and later users of the model have other working folders."""
         folder = backbone.removeprefix("local-dir:")
         return backbone if folder == backbone else f"local-dir:{Path(folder).expanduser().resolve()}"
 

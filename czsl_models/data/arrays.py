@@ -1,4 +1,4 @@
-"""Pictures that are given as arrays. What could be read in two ways is refused."""
+"""Pictures that are given as arrays. An ambiguous layout or range of values is refused."""
 
 import numpy as np
 from PIL import Image
@@ -9,9 +9,9 @@ CHANNELS = (1, 3, 4)  # grey, RGB and RGBA
 
 
 def picture_from_array(array: np.ndarray, from_tensor: bool = False) -> Image.Image:
-    """From [H, W], [H, W, C] or [C, H, W]; of uint8, or of floats from 0 to 1.
+    """Make a picture from [H, W], [H, W, C] or [C, H, W], holding uint8 or floats from 0 to 1.
 
-    Where both orders fit, a NumPy array has its channels last, as it has in every imaging library. A tensor is refused.
+    If the channels could be first or last, a NumPy array is read as channels last, and a tensor is refused.
     """
     if array.ndim not in (2, 3) or not array.size:
         advice = " Give a batch as predict(batch), and not within a list." if array.ndim == 4 else ""

@@ -19,7 +19,7 @@ ALL_MISSING = (
 
 
 def drop_repeats(rows: list[Row], findings: Findings) -> list[Row]:
-    """Count a picture once if it is listed twice alike, and refuse it if the labels differ."""
+    """Drop a picture's repeated rows, and report a fault if their labels or groups differ."""
     first: dict[tuple[Path, str | None], Row] = {}
     for row in rows:
         earlier = first.setdefault((row.path, row.split), row)
@@ -34,7 +34,7 @@ def drop_repeats(rows: list[Row], findings: Findings) -> list[Row]:
 
 
 def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[Row]:
-    """Give each row its digest. A bad picture that is not skipped stays, with none, so that other checks can go on."""
+    """Give each row its digest. An unreadable picture's row is kept without one, unless `skip_bad` is set."""
     checked = []
     outcomes = list(parallel_map(_outcome, [str(row.path) for row in rows], "Checking pictures"))
     if len(rows) > 1 and len(reasons := {reason for _, _, reason in outcomes}) == 1 and (reason := reasons.pop()):
@@ -80,7 +80,7 @@ def check_copies(rows: list[Row], kind: Kind, findings: Findings) -> None:
 def _conflicts(
     rows: Iterable[Row], key: Callable[[Row], str], value: Callable[[Row], Hashable]
 ) -> Iterator[tuple[Row, Row]]:
-    """Rows that share a key and differ in a value, once for each further value. An empty key matches nothing."""
+    """Yield two rows with the same key for each conflicting value. Rows with an empty key are ignored."""
     examples: dict[str, dict[Hashable, Row]] = defaultdict(dict)
     for row in rows:
         examples[key(row)].setdefault(value(row), row)
@@ -110,7 +110,7 @@ def check_split(dataset: Dataset, findings: Findings) -> None:
 
 
 def check_shares(dataset: Dataset, findings: Findings) -> None:
-    """Point out where a split that was made here is out of proportion."""
+    """Warn if a split that czsl made has too little in train, or is dominated by one unseen pair."""
     vocabulary, seen = dataset.vocabulary, set(dataset.vocabulary.seen)
     train, total = len(dataset.splits["train"]), sum(map(len, dataset.splits.values()))
     if 2 * train < total:

@@ -37,7 +37,7 @@ class Split:
     digests: tuple[str, ...]  # SHA-256 of each picture's bytes
     labels: tuple[Pair, ...]  # of each picture
     pairs: tuple[Pair, ...]  # sorted; a benchmark may list a pair that has no picture
-    groups: tuple[str, ...] = ()  # of each picture, where the source has groups
+    groups: tuple[str, ...] = ()  # each picture's group, if the source has groups
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -57,7 +57,7 @@ class Dataset:
 
     @property
     def title(self) -> str:
-        """The name as people see it: rendered pictures always say that they are."""
+        """The name to display, which marks synthetic data as such."""
         return f"{self.name} (synthetic)" if self.synthetic else self.name
 
     @cached_property

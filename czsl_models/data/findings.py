@@ -17,7 +17,7 @@ class Notes:
         self.cases[heading].append(printable(case))
 
     def take(self, other: "Notes", heading: str, new_heading: str) -> None:
-        """Move the cases of one kind here."""
+        """Move the cases under `heading` in `other` to `new_heading` here."""
         if heading in other.cases:
             self.cases[new_heading] += other.cases.pop(heading)
 
@@ -44,7 +44,7 @@ class Findings:
 
 
 def some(names: Sequence[str], shown: int = 8) -> str:
-    """The first few, for a line of a message."""
+    """The first few names and a count of the rest, for a message."""
     return printable(", ".join(names[:shown])) + f" and {len(names) - shown:,} more" * (len(names) > shown)
 
 

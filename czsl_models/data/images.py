@@ -28,7 +28,7 @@ DIM = (
 )
 TOO_MANY_PIXELS = f"it has more than the limit of {limits.PICTURE_PIXELS:,} pixels"
 
-if Image.MAX_IMAGE_PIXELS:  # above which Pillow warns
+if Image.MAX_IMAGE_PIXELS:  # raise Pillow's own limit to ours, so that it does not warn
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.PICTURE_PIXELS)
 
 
@@ -48,7 +48,7 @@ class Resize:
 
     @property
     def shorter_side(self) -> int | None:
-        """What it is scaled to, before the middle is kept. None squashes the whole picture."""
+        """The length of the shorter side before the centre crop. None if the whole picture is resized to a square."""
         return {"whole": None, "center": self.size, "imagenet": self.size * 256 // 224}[self.crop]
 
     def apply(self, picture: Image.Image) -> Image.Image:

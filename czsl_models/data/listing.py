@@ -39,6 +39,6 @@ class Listing:
     name: str
     rows: list[Row]
     kind: Kind = "own"
-    pairs: Mapping[SplitName, set[NamedPair]] = field(default_factory=dict)  # listed whether or not they have pictures
+    pairs: Mapping[SplitName, set[NamedPair]] = field(default_factory=dict)  # includes pairs without pictures
     is_exact: bool = False  # a split that czsl wrote, whose names and groups are final
-    order: FolderOrder | None = None  # in which folders' names, or a column of pairs, were read
+    order: FolderOrder | None = None  # how folder names, or a column of pairs, were read

@@ -15,7 +15,7 @@ CLASS_TOKEN = slice(0, 1)
 
 
 def sums_by_name(values: Tensor, owners: Primitives, vocabulary: Vocabulary) -> Tensor:
-    """From a value for each pair, to their sum over the pairs of each state and then of each object: [names, ...]."""
+    """Sum the pairs' values for each state, and then for each object: [states + objects, ...]."""
     states, objects = len(vocabulary.states), len(vocabulary.objects)
     sums = values.new_zeros(states + objects, *values.shape[1:])
     return sums.index_add(0, owners.states, values).index_add(0, states + owners.objects, values)
@@ -29,7 +29,7 @@ def primitive_loss(logits: Tensor, owners: Tensor, count: int, labels: Tensor) -
 
 
 class Memory(nn.Module):
-    """From the decomposed prompts [names, positions, text width] to as many tokens as a picture has."""
+    """Maps the decomposed prompts [names, positions, text width] to as many tokens as a picture has."""
 
     def __init__(self, prompt_tokens: int, text_width: int, image_tokens: int, image_width: int, dropout: float):
         super().__init__()
@@ -38,7 +38,7 @@ class Memory(nn.Module):
         self.dropout = SharedDropout(dropout)
 
     def forward(self, decomposed: Tensor) -> Tensor:
-        """[image tokens, image width], the same for every picture."""
+        """Returns [image tokens, image width], which is the same for every picture."""
         by_position = self.channels(decomposed).transpose(0, 1).flatten(0, 1)
         memory: Tensor = self.dropout(self.tokens(by_position.T).T)
         return memory
@@ -55,6 +55,6 @@ class ImageFusion(nn.Module):
         self.self_attention = TransformerLayer(Attention(width), dropout)
 
     def forward(self, tokens: Tensor, memory: Tensor) -> Tensor:
-        """The class token, [batch, width]."""
+        """Returns the fused class token: [batch, width]."""
         tokens = tokens + self.attention(self.token_norm(tokens), self.memory_norm(memory)[None])
         return torch.squeeze(self.self_attention(tokens + self.feed_forward(tokens), CLASS_TOKEN), 1)

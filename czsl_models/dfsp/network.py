@@ -84,7 +84,7 @@ class Dfsp(PromptedModel[Candidates]):
         return self.encoder(self.prompts.of_pairs(pairs))(self.prompts.table())
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
-        """The memory is of all candidates. Every world has the seen pairs, and a user's list gets them added."""
+        """The fusion memory is built from the candidates and all seen pairs, even if a user's list lacks some."""
         every = [*pairs, *sorted(set(self.vocabulary.seen) - set(pairs))]
         texts, sums = [], torch.zeros((), device=self.device)
         for start in range(0, len(every), PAIRS_AT_ONCE):
@@ -114,7 +114,7 @@ class Dfsp(PromptedModel[Candidates]):
         return self._prompts_of(self.vocabulary.seen)
 
     def _prompts_of(self, pairs: Sequence[Pair]) -> PromptEncoder:
-        """In a causal tower, a prompt's token is the last of a shorter prompt. The prefix tree computes each once."""
+        """Encode every prefix of each prompt: in a causal tower, that gives the output at every position."""
         padded = ((*prompt, self.prompts.rows) for prompt in self.prompts.of_pairs(pairs))
         beginnings = [prompt[: length + 1] for prompt in padded for length in range(self.positions)]
         return PromptEncoder(beginnings, self.backbone.text.without_head(), self.settings.train.prompt_memory)
@@ -124,13 +124,13 @@ class Dfsp(PromptedModel[Candidates]):
         return self.memory.forward(sums / counts.clamp(min=1)[:, None, None]).float()
 
     def _image_features(self, tokens: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """The tower's own, and those mixed with the fusion's. Both are unit vectors, [batch, width]."""
+        """The tower's image features, without and with the fusion. Both are unit vectors, [batch, width]."""
         tower = self.backbone.image
         plain, fused = tower.features(tokens).float(), tower.project(self.image_fusion(tokens, memory)).float()
         return self.space.image(plain), self.space.image(plain.lerp(fused, self.config.fused_share))
 
     def _text_features(self, prompts: Tensor) -> tuple[Tensor, Tensor]:
-        """Likewise, [pairs, width]."""
+        """The tower's text features, without and with the fusion. Both are unit vectors, [pairs, width]."""
         ends = prompts[:, END_TOKEN], self.text_fusion(prompts, END_TOKEN)
         plain, fused = (self.backbone.text.head(end[:, 0]).float() for end in ends)
         return self.space.text(plain), self.space.text(plain.lerp(fused, self.config.fused_share))

@@ -10,10 +10,10 @@ DEPARTURES = (
 )
 
 
-def _recipe(data: str, rate: float, closed: Figures, filtered: Figures) -> Recipe:
+def _recipe(data: str, learning_rate: float, closed: Figures, filtered: Figures) -> Recipe:
     settings: Changes = {
         "epochs": 20,
-        "train.learning_rate": rate,
+        "train.learning_rate": learning_rate,
         "train.halve_every": 3,
         "train.batch_size": 256,
     }

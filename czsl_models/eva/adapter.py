@@ -39,5 +39,5 @@ class Adapter(nn.Module):
             return chosen, logits.softmax(-1)
 
     def each_expert(self, tokens: Tensor) -> Tensor:
-        """The output of every expert, routed to or not: [tokens, experts, width]."""
+        """The output of every expert, whether or not the router chose it: [tokens, experts, width]."""
         return self.scale * torch.cat([kind.each(tokens) for kind in (self.shared, self.routed) if kind.count], dim=1)

@@ -77,7 +77,7 @@ class EvaConfig(ModelConfig):
         return self.inter_modal or self.intra_modal
 
     def siglip_defaults(self) -> dict[str, Value]:
-        """For the settings that are left to the backbone. Each of SigLIP's prompts costs 64 tokens."""
+        """Defaults for the unset settings on SigLIP. They are cheaper, since each of its prompts has 64 tokens."""
         return {
             f"model.{name}": value for name, value in SIGLIP_DEFAULTS.items() if getattr(self, name) in (None, "auto")
         }

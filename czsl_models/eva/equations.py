@@ -37,7 +37,7 @@ def primitive_loss(log_probs: Tensor, labels: Tensor) -> Tensor:
 
 
 def select_variant(variants: Tensor, label_text: Tensor, image: Tensor, config: EvaConfig) -> Tensor:
-    """Of each picture's variants [batch, experts, width], the nearest to its label and to itself (eq. 12-14)."""
+    """Pick from each picture's variants [batch, experts, width] the nearest to its label and image (eq. 12-14)."""
     if config.inter_modal and config.intra_modal:
         target = label_text + config.affinity_weight * image
     else:
@@ -69,7 +69,7 @@ def fuse(logits: Tensor, log_probs: Primitives, owners: Primitives, weight: floa
 
 @torch.no_grad()
 def fuse_grid(logits: Tensor, log_tau: Tensor, weight: float) -> Tensor:
-    """Eq. 7, 8 and 20 on every state with every object, [batch, states, objects], written over the logits.
+    """Eq. 7, 8 and 20 for the whole grid [batch, states, objects]. The logits are overwritten.
 
     The grid needs no gathering. The sum is taken of the probabilities themselves, unless they would underflow.
     """

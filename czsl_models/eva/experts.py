@@ -11,7 +11,7 @@ from czsl_models.eva.config import EvaConfig
 
 
 class Experts(nn.Module, ABC):
-    """Some experts of one kind. A subclass need only say what each gives."""
+    """A group of experts of one kind. A subclass need only define `each`."""
 
     def __init__(self, count: int, width: int, config: EvaConfig) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ class Experts(nn.Module, ABC):
 
 
 class LowRankExperts(Experts):
-    """The paper's, `B A h`, stacked. B starts at zero, so a new model equals its backbone."""
+    """The paper's experts, `B A h`, stacked. B starts at zero, so a new model equals its backbone."""
 
     def __init__(self, count: int, width: int, config: EvaConfig) -> None:
         super().__init__(count, width, config)
@@ -45,7 +45,7 @@ class LowRankExperts(Experts):
         return torch.einsum("ter,erd->ted", self._hidden(tokens), self.up)
 
     def mix(self, tokens: Tensor, gates: Tensor | None = None) -> Tensor:
-        """As one dense product."""
+        """The same sum as `Experts.mix`, computed as one dense matrix product."""
         hidden = self._hidden(tokens)
         return (hidden if gates is None else hidden * gates[..., None]).flatten(1) @ self.up.flatten(0, 1)
 
@@ -57,7 +57,7 @@ class LowRankExperts(Experts):
         return super().mix_chosen(tokens, chosen, gates)
 
     def dispatch(self, tokens: Tensor, chosen: Tensor, gates: Tensor) -> Tensor:
-        """With each token sent only to its experts."""
+        """The same sum as `mix_chosen`, but each expert computes only the tokens that are routed to it."""
         order = chosen.flatten().argsort(stable=True)
         counts = chosen.flatten().bincount(minlength=self.count).tolist()
         sources = order // chosen.shape[1]

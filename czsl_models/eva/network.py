@@ -30,7 +30,7 @@ class Candidates:
 
 @dataclass(frozen=True)
 class Encoded:
-    """What a step's losses are made of. All but the logits are unit vectors."""
+    """The inputs of a step's losses. All but the logits are unit vectors."""
 
     images: Tensor  # [batch, width]
     variants: Tensor  # [batch, experts, width]
@@ -141,7 +141,7 @@ class Eva(PromptedModel[Candidates]):
         return nn.ModuleList(self.adapter_class(width, config, scale) for _ in range(count))
 
     def _pool(self, inputs: Tensor, recompute: bool = False) -> LastBlock:
-        """Pictures whose tokens are not cached get the very tokens that the cache would have."""
+        """Run the image tower. Uncached pictures first go through the lower blocks just as cached ones did."""
         if self.lower_blocks and inputs.ndim == 4:
             inputs = self.lower_blocks.encode(inputs)
         return self.backbone.image.forward(inputs, self.image_adapters, recompute)

@@ -29,19 +29,19 @@ RECIPES = {
 }
 
 
-def _with(*parts: str) -> Changes:
-    """A row sets every switch of its study, so that no flag can contradict its label."""
+def _alignments(*parts: str) -> Changes:
+    """Turn these alignments on and the others off, so that no flag can contradict a row's label."""
     return {f"model.{part}": part in parts for part in ("text_to_image", "inter_modal", "intra_modal")}
 
 
-_ALIGNED = _with("text_to_image", "inter_modal", "intra_modal")
+_ALIGNED = _alignments("text_to_image", "inter_modal", "intra_modal")
 
 STUDIES = {
     "eva-table-4": Study(
         "eva",
         {
-            "prompts only": {"model.adapters": False, **_with()},
-            "+ adapters": {"model.adapters": True, **_with()},
+            "prompts only": {"model.adapters": False, **_alignments()},
+            "+ adapters": {"model.adapters": True, **_alignments()},
             "+ alignment": {"model.adapters": False, **_ALIGNED},
             "both": {"model.adapters": True, **_ALIGNED},
         },
@@ -59,9 +59,9 @@ STUDIES = {
     "eva-table-5d": Study(
         "eva",
         {
-            "no alignment": _with(),
-            "+ text-to-image": _with("text_to_image"),
-            "+ inter-modal": _with("text_to_image", "inter_modal"),
+            "no alignment": _alignments(),
+            "+ text-to-image": _alignments("text_to_image"),
+            "+ inter-modal": _alignments("text_to_image", "inter_modal"),
             "+ intra-modal": _ALIGNED,
         },
         (NO_PRIMITIVE_PROMPTS,),

@@ -29,12 +29,12 @@ NAMED = 20  # pairs in a warning
 
 class _OpenTest(NamedTuple):
     ranking: Ranking
-    reliability: dict[str, list[Bin]]  # of all pictures in the default world, and of the seen ones as in a refit
-    refit: Jackknife  # of the latter
+    reliability: dict[str, list[Bin]]  # for all pictures in the default world, and for seen ones after a refit
+    refit: Jackknife  # the accuracy on seen pictures, with a refit's biases
 
 
 class Assessor:
-    """Each candidate is embedded once, as is each picture whose features can be held."""
+    """Tunes and tests one model. It embeds each candidate once, and each picture too if memory allows."""
 
     def __init__(self, saved: SavedModel, dataset: Dataset) -> None:
         self.saved = saved
@@ -92,7 +92,7 @@ class Assessor:
         }
 
     def forget_open_world(self) -> None:
-        """Free its embedded candidates, to be made again if they are needed."""
+        """Free the open world's embedded candidates. They are computed again if they are needed."""
         vars(self).pop("_open_world", None)
 
     @cached_property
@@ -141,6 +141,6 @@ def warn_of_ruled_out(pairs: Sequence[Pair], vocabulary: Vocabulary) -> None:
 
 
 def _default_world(val: Mapping[World, Flips]) -> World:
-    """The filter is fitted to keep validation's few unseen pairs, and can drop real ones. So it must clearly gain."""
+    """Use the filter only if it clearly gains: it is fitted to few unseen pairs, and can drop real ones."""
     areas = {world: Estimate.of(Measurement.of(flips).jackknife, "auc_exact") for world, flips in val.items()}
     return "feasible" if areas["feasible"].lead_over(areas["open"]).is_clear else "open"

@@ -1,4 +1,4 @@
-"""Making a model's probabilities honest, with one temperature (Guo et al., ICML 2017). It changes no ranking."""
+"""Calibrating a model's probabilities by temperature scaling (Guo et al., ICML 2017). It changes no ranking."""
 
 import math
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class Sample(NamedTuple):
 
 
 def fit_temperature(sample: Sample) -> float:
-    """By log loss. A picture whose label is ruled out has the same loss at every temperature."""
+    """The temperature with the lowest log loss. Pictures whose label is ruled out are ignored."""
     own = sample.scores.gather(1, sample.labels[:, None])
     gaps = (sample.scores - own)[own[:, 0].isfinite()]
     if not len(gaps):
@@ -27,17 +27,17 @@ def fit_temperature(sample: Sample) -> float:
     is_never_wrong = not (gaps > 0).any()
 
     def loss(log_temperature: float) -> float:
-        surprise = (gaps / math.exp(log_temperature)).logsumexp(1).double()
+        log_losses = (gaps / math.exp(log_temperature)).logsumexp(1).double()
         if is_never_wrong:  # the loss would fall for ever, so aim at (n + 1) / (n + 2), Laplace's rule of succession
-            return abs(surprise.mean().item() - math.log1p(1 / (len(gaps) + 1))) - 1e-9 * log_temperature
-        return surprise.mean().item()
+            return abs(log_losses.mean().item() - math.log1p(1 / (len(gaps) + 1))) - 1e-9 * log_temperature
+        return log_losses.mean().item()
 
     bounds = math.log(LOWEST), math.log(HIGHEST)
     return math.exp(minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-3}).x)
 
 
 def reliability(sample: Sample, temperature: float) -> list[Bin]:
-    """The pictures, grouped by the probability of their best pair."""
+    """The bins of a reliability diagram: the pictures, grouped by the probability of their best pair."""
     confidence, best = (sample.scores / temperature).softmax(1).max(1)
     right, bins = (best == sample.labels).double(), (confidence * BINS).long().clamp(max=BINS - 1)
     return [

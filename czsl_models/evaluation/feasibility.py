@@ -16,7 +16,7 @@ THRESHOLDS = 50
 
 
 def feasibility(names: Primitives, seen: Sequence[Pair]) -> Tensor:
-    """For (s, o), the mean of two cosines: of o with the nearest object seen with s, and of s likewise."""
+    """For (s, o), the mean of two cosines: o with the nearest object seen with s, and the same for s."""
     is_seen = torch.zeros(len(names.states), len(names.objects), dtype=torch.bool)
     is_seen[torch.tensor(seen).unbind(1)] = True
     scores = (_nearest(names.objects, is_seen) + _nearest(names.states, is_seen.T).T) / 2
@@ -24,7 +24,7 @@ def feasibility(names: Primitives, seen: Sequence[Pair]) -> Tensor:
 
 
 def thresholds(unseen_feasibility: Tensor) -> Tensor:
-    """Rising, from one that keeps every pair to one that keeps only the most feasible."""
+    """Thresholds in rising order, from one that keeps every pair to one that keeps only the most feasible."""
     lowest, highest = unseen_feasibility.aminmax()
     return torch.linspace(lowest, highest, THRESHOLDS, dtype=torch.float64, device=unseen_feasibility.device)
 

@@ -22,7 +22,7 @@ LARGE_BIAS = 1000.0  # what published evaluators use for an infinite bias
 
 @dataclass(frozen=True)
 class Flips:
-    """One entry for each picture."""
+    """What the metrics need to know of each picture. Every array has one entry for each picture."""
 
     label: np.ndarray  # [pictures, 2], its state and object
     seen: np.ndarray  # whether its label is a train pair
@@ -38,7 +38,7 @@ class Flips:
         return bool(self.seen.any() and not self.seen.all())
 
     def predicted(self, bias: float) -> np.ndarray:
-        """[pictures, 2], the best pair."""
+        """Each picture's best pair at this bias: [pictures, 2]."""
         return np.where((bias > self.lead)[:, None], self.best[:, 1], self.best[:, 0])
 
     def hits(self, bias: float) -> np.ndarray:
@@ -46,7 +46,7 @@ class Flips:
 
 
 class Ranking:
-    """What is left of a score matrix after one pass: each picture's own score, and its best in each group."""
+    """A summary of a score matrix: each picture's score for its label, and its best scores in each group."""
 
     def __init__(self, chunks: Iterable[Tensor], labels: Tensor, pairs: Tensor, groups: GroupedTopK, topk: int) -> None:
         """`chunks` are consecutive rows of [pictures, pairs]; `labels` are the right columns; `pairs` is [pairs, 2].
@@ -87,7 +87,7 @@ def _biased(seen: Top, unseen: Top, bias: float, count: int) -> Top:
 
 
 def _flips(own: Tensor, seen_top: Top, unseen_top: Top, labels: Tensor, pairs: Tensor, seen: Tensor) -> Flips:
-    """From the label's score [pictures, 1], and the k + 1 best seen and unseen scores."""
+    """Compute the flips from the label's score [pictures, 1], and the k + 1 best seen and unseen scores."""
     seen_best, unseen_best = seen_top.scores, unseen_top.scores
     topk = seen_best.shape[1] - 1
     label_seen = seen[labels][:, None]

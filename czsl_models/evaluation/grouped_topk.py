@@ -63,7 +63,7 @@ class GroupedTopK:
 
 
 def _by_maxima(scores: Tensor, members: np.ndarray, count: int) -> Top:
-    """In NumPy, whose argmax is vectorised."""
+    """Find the top `count` by taking the maximum repeatedly. It uses NumPy, whose argmax is vectorised."""
     best, columns = np.full((len(scores), count), -math.inf), np.zeros((len(scores), count), np.int64)
     is_contiguous = len(members) and members[-1] - members[0] + 1 == len(members)
     step = rows_in_cache(scores)

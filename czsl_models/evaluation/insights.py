@@ -26,7 +26,7 @@ def overview(assessor: Assessor) -> dict[str, Any]:
 
 
 def details(assessor: Assessor) -> dict[str, Any]:
-    """In the closed world, at the saved bias."""
+    """The accuracy of each pair, confusions and example pictures, in the closed world at the saved bias."""
     model, bias, ranking = assessor.saved.model, assessor.saved.bias["closed"], assessor.closed_ranking
     labels, seen = assessor.dataset.splits["test"].labels, set(model.vocabulary.seen)
     hits = ranking.flips().hits(bias).tolist()
@@ -36,7 +36,7 @@ def details(assessor: Assessor) -> dict[str, Any]:
     load = model.expert_load()
 
     def gallery(outcome: bool) -> list[dict[str, Any]]:
-        chosen = _varied([n for n, hit in enumerate(hits) if hit == outcome], labels, seen)[:GALLERY_PICTURES]
+        chosen = _one_per_pair([n for n, hit in enumerate(hits) if hit == outcome], labels, seen)[:GALLERY_PICTURES]
         return [{"position": n, "label": labels[n], "best": best[n]} for n in chosen]
 
     return {
@@ -49,8 +49,8 @@ def details(assessor: Assessor) -> dict[str, Any]:
     }
 
 
-def _varied(positions: list[int], labels: tuple[Pair, ...], seen: set[Pair]) -> list[int]:
-    """A random picture of each pair, the unseen and the seen pairs in turn."""
+def _one_per_pair(positions: list[int], labels: tuple[Pair, ...], seen: set[Pair]) -> list[int]:
+    """Pick one random picture of each pair, alternating between unseen and seen pairs."""
     one_each = {labels[n]: int(n) for n in np.random.default_rng(0).permutation(positions)}
     kinds = ([n for pair, n in one_each.items() if (pair in seen) == kind] for kind in (False, True))
     return [n for couple in zip_longest(*kinds) for n in couple if n is not None]

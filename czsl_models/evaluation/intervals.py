@@ -1,4 +1,4 @@
-"""How sure a figure is. Pictures of one pair succeed and fail together, so the jackknife leaves out whole pairs.
+"""Confidence intervals. The results of one pair's pictures are correlated, so the jackknife leaves out whole pairs.
 
 Importing this imports no torch.
 """
@@ -28,7 +28,7 @@ class Estimate:
 
     value: float
     pairs: Sequence[Pair]
-    seen: np.ndarray  # [pairs]; each side has a jackknife of its own
+    seen: np.ndarray  # [pairs]; the seen and the unseen pairs each have their own jackknife
     without: np.ndarray  # [pairs]; NaN if the pairs are too few
     of_seeds: tuple[Variance, ...] = ()
 
@@ -38,7 +38,7 @@ class Estimate:
         return cls(jackknife.figures[key], jackknife.pairs, np.array(jackknife.seen), without)
 
     def interval(self, lowest: float = 0) -> Interval | None:
-        """Student's t, with Welch's degrees of freedom."""
+        """The confidence interval from Student's t, with Welch's degrees of freedom. None if the pairs are too few."""
         if np.isnan(self.without).any():
             return None
         sides = (self.without[self.seen], self.without[~self.seen])
@@ -53,7 +53,7 @@ class Estimate:
         return max(self.value - margin, lowest), min(self.value + margin, 100.0)
 
     def lead_over(self, other: Self) -> Difference:
-        """Both must be of the same pairs, so that each is left out of both at once."""
+        """The paired difference from another estimate, which must cover the same pairs."""
         assert list(self.pairs) == list(other.pairs)
         value, without = self.value - other.value, self.without - other.without
         paired = replace(self, value=value, without=without, of_seeds=self.of_seeds + other.of_seeds)
@@ -61,7 +61,7 @@ class Estimate:
 
 
 def mean_over_seeds(estimates: Sequence[Estimate]) -> Estimate:
-    """Of models that were trained and scored on one split."""
+    """The mean of estimates from models that differ only in their seed."""
     values, count = [each.value for each in estimates], len(estimates)
     of_seeds = (Variance(variance(values) / count, count - 1),) if count > 1 else ()
     without = np.mean([each.without for each in estimates], axis=0)
@@ -69,7 +69,7 @@ def mean_over_seeds(estimates: Sequence[Estimate]) -> Estimate:
 
 
 def mean_over_folds(estimates: Sequence[Estimate]) -> Estimate:
-    """A pair is seen in some folds and unseen in others, so there is one jackknife, which drops it from all of them."""
+    """The mean over folds. One jackknife drops each pair from all folds, whether it is seen there or unseen."""
     if len(estimates) == 1:
         return estimates[0]
     pairs, count = sorted({pair for each in estimates for pair in each.pairs}), len(estimates)

@@ -7,17 +7,17 @@ from czsl_models.evaluation.flips import LARGE_BIAS, Flips
 from czsl_models.evaluation.metrics import (
     CURVE_POINTS,
     PRIMITIVE_KEYS,
-    couples_won,
+    concordant_counts,
     harmonic_mean,
     hit_counts,
     sample_points,
 )
 
-FEWEST_PAIRS = 2  # on a side that has any
+FEWEST_PAIRS = 2  # among the seen pairs, and among the unseen, unless there are none
 
 
 def jackknife(flips: Flips, figures: dict[str, float], saved_bias: float | None) -> Jackknife:
-    """`figures` are those of all the pictures. `hm_exact` is not recomputed, as that would take longer than scoring."""
+    """Recompute the split's `figures` without each pair in turn. `hm_exact` is skipped, since it is too slow."""
     pairs = _Pairs(flips.label, flips.seen)
     without: dict[str, np.ndarray] = {}
     if not any(0 < count < FEWEST_PAIRS for count in (pairs.seen.sum(), (~pairs.seen).sum())):
@@ -28,7 +28,7 @@ def jackknife(flips: Flips, figures: dict[str, float], saved_bias: float | None)
 
 
 def accuracy_jackknife(labels: np.ndarray, hits: np.ndarray) -> Jackknife:
-    """Of pictures whose `labels` [pictures, 2] are all seen."""
+    """The jackknife of plain accuracy, for pictures whose `labels` [pictures, 2] are all seen."""
     pairs = _Pairs(labels, np.ones_like(hits))
     without = {"accuracy": pairs.percent_without(hits)} if len(pairs.seen) >= FEWEST_PAIRS else {}
     return pairs.record({"accuracy": float(100 * hits.mean())}, without)
@@ -55,7 +55,7 @@ class _Pairs:
         )
 
     def sum(self, values: np.ndarray) -> np.ndarray:
-        """From [pictures, ...] to [pairs, ...]."""
+        """Sum over each pair's pictures, from [pictures, ...] to [pairs, ...]."""
         return np.add.reduceat(values[self._order], self._starts, dtype=float)
 
     def sum_without(self, values: np.ndarray) -> np.ndarray:
@@ -96,18 +96,18 @@ def _curve_figures(flips: Flips, pairs: _Pairs) -> dict[str, np.ndarray]:
     seen_hits, unseen_hits = hit_counts(flips, biases)
     seen = 100 * (seen_hits - own_hits * pairs.seen[:, None]) / seen_count[:, None]
     unseen = 100 * (unseen_hits - own_hits * ~pairs.seen[:, None]) / unseen_count[:, None]
-    couples = couples_won(flips)  # each couple is counted for both of its pictures
+    concordant = concordant_counts(flips)  # each comparison is counted for both of its pictures
     return {
         "auc": np.trapezoid(seen, unseen) / 100,
         "hm": harmonic_mean(seen, unseen).max(1),
         "seen": seen.max(1),
         "unseen": unseen.max(1),
-        "auc_exact": 100 * (couples.sum() / 2 - pairs.sum(couples)) / (seen_count * unseen_count),
+        "auc_exact": 100 * (concordant.sum() / 2 - pairs.sum(concordant)) / (seen_count * unseen_count),
     }
 
 
 def _sampled_biases(flips: Flips, pairs: _Pairs) -> np.ndarray:
-    """[pairs, biases]: the field's sample, drawn without each pair. A short row is filled with the large bias."""
+    """The sampled biases without each pair in turn: [pairs, biases]. Short rows are padded with the large bias."""
     pictures, points = sample_points(flips)
     # For each picture, how many points of other pairs come before its own; infinite if it has none.
     others_before = np.full(len(flips.seen), np.inf)

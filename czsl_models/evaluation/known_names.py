@@ -1,4 +1,4 @@
-"""Other data's labels, as a model knows them."""
+"""Mapping another data set's labels into a model's vocabulary."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class Unknown(NamedTuple):
 
 
 def in_vocabulary(split: Split, own: Vocabulary, known: Vocabulary) -> tuple[Split, Unknown]:
-    """The pictures whose names are known, numbered by `known`. What is seen is then what its model was trained on."""
+    """Keep the pictures whose names are in `known`, renumbered by it, and report the unknown names."""
     states, objects = _positions(own.states, known.states), _positions(own.objects, known.objects)
     pairs = {(s, o): (states[s], objects[o]) for s, o in split.pairs if s in states and o in objects}
     rows = [row for row, label in enumerate(split.labels) if label in pairs]

@@ -27,7 +27,7 @@ NO_INTERVAL = ("bias", "topk")
 
 @dataclass(frozen=True)
 class Measurement:
-    """Pictures that are all seen, or all unseen, have no curve, and so only their accuracies."""
+    """A split's figures in one world. If its pictures are all seen or all unseen, there are only accuracies."""
 
     metrics: dict[str, float]
     at_saved_bias: Accuracy | None
@@ -43,7 +43,7 @@ class Measurement:
         return cls(metrics, accuracy, found)
 
     def fields(self) -> dict[str, Any]:
-        """Those of `MeasuredMetrics`."""
+        """The values for the fields of `MeasuredMetrics`."""
         found, seen = self.jackknife, sum(self.jackknife.seen)
         counts = Counts(pictures=found.pictures, seen_pairs=seen, unseen_pairs=len(found.pairs) - seen)
         return {**self.metrics, "interval": _intervals(found, self.metrics), **dict(counts)}
@@ -55,7 +55,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Predictions:
-    """For each picture."""
+    """Each picture's predicted pair, and whether it is right."""
 
     pairs: list[Pair]
     right: list[bool]
@@ -77,7 +77,7 @@ class ScoredSplit:
 
     @classmethod
     def of(cls, split: SplitName, flips: Mapping[World, Flips], saved: SavedModel, scale: Scale = "log") -> Self:
-        """The saved biases, and so the predictions, hold only on the log scale."""
+        """Measure each world. The saved biases apply only on the log scale."""
         biases = saved.bias if scale == "log" else {}
         measured = {world: Measurement.of(each, saved_bias=biases.get(world)) for world, each in flips.items()}
         return cls(

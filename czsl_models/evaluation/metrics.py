@@ -25,7 +25,7 @@ def compute_metrics(flips: Flips, topk: int) -> Metrics:
         hm=float(means.max()),
         seen=float(seen.max()),
         unseen=float(unseen.max()),
-        auc_exact=float(100 * couples_won(flips)[flips.seen].sum() / (flips.seen.sum() * (~flips.seen).sum())),
+        auc_exact=float(100 * concordant_counts(flips)[flips.seen].sum() / (flips.seen.sum() * (~flips.seen).sum())),
         hm_exact=float(exact_means.max()),
         **primitive_accuracies(flips),
         bias=float(biases[means.argmax()]),
@@ -58,7 +58,7 @@ def accuracy_at(flips: Flips, bias: float) -> Accuracy:
 
 
 def trace_curve(flips: Flips, points: int) -> dict[str, list[float]]:
-    """About so many points of the exact curve, by rising bias."""
+    """About `points` points of the exact curve, in order of rising bias."""
     finite = np.unique(flips.point[np.isfinite(flips.point)])
     biases = np.nextafter(finite[:: max(len(finite) // points, 1)], np.inf)
     largest = np.finfo(float).max
@@ -73,7 +73,7 @@ def check_both_kinds(flips: Flips) -> None:
 
 
 def sample_points(flips: Flips) -> tuple[np.ndarray, np.ndarray]:
-    """The unseen pictures that can be hits, and for each the bias that falls just short of it; by rising bias."""
+    """The unseen pictures that can be hits, and for each a bias just too low for that, in rising order."""
     pictures = np.flatnonzero(~flips.seen & flips.hits(LARGE_BIAS))
     pictures = pictures[np.argsort(flips.gap[pictures])]
     return pictures, np.nan_to_num(flips.gap[pictures] - BIAS_EPSILON, neginf=-LARGE_BIAS)
@@ -102,14 +102,14 @@ def _area(seen: np.ndarray, unseen: np.ndarray) -> float:
     return float(np.trapezoid(seen, unseen) / 100)
 
 
-def couples_won(flips: Flips) -> np.ndarray:
-    """For each picture, how many of the other kind are hits together with it at some bias. A tie is half."""
+def concordant_counts(flips: Flips) -> np.ndarray:
+    """For each seen picture, how many unseen ones are hits at some same bias, and vice versa. A tie counts half."""
     margins = np.where(flips.seen, flips.point, -flips.point)  # two are hits together if these add up to more than 0
-    couples, can_hit = np.zeros(len(margins)), margins > -np.inf
+    concordant, can_hit = np.zeros(len(margins)), margins > -np.inf
     for kind in (flips.seen, ~flips.seen):
         own, others = margins[kind & can_hit], np.sort(-margins[~kind & can_hit])
-        couples[kind & can_hit] = (np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")) / 2
-    return couples
+        concordant[kind & can_hit] = (np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")) / 2
+    return concordant
 
 
 def harmonic_mean(seen: np.ndarray, unseen: np.ndarray) -> np.ndarray:

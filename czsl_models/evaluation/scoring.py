@@ -30,9 +30,9 @@ SAMPLED_SCORES = 1 << 25  # for calibration: 120 pictures of C-GQA, and 1,200 of
 
 
 class Features:
-    """What a model embeds of some pictures. Every worker must make each call, since they share the work.
+    """A model's embeddings of a split's pictures. Every worker must make each call, since they share the work.
 
-    They are held if they are small. Others, such as every patch of every picture, are made again when they are read.
+    Small embeddings are kept in memory. Large ones, such as every patch's, are computed each time they are read.
     """
 
     def __init__(self, model: Model[Any], split: Split, dtype: torch.dtype = torch.float32) -> None:
@@ -65,7 +65,7 @@ def embed_candidates(model: Model[Any], split: Split, world: World, dtype: torch
 
 
 class Scorer:
-    """Some pictures against some candidates, as many pictures at once as the model takes."""
+    """Scores pictures against candidates, in chunks of as many pictures as the model takes."""
 
     def __init__(
         self, model: Model[Any], features: Features | Tensor, labels: Sequence[Pair], candidates: Candidates
@@ -85,7 +85,7 @@ class Scorer:
         return copied
 
     def rank(self, topk: int = 1, only: Filter | None = None) -> Ranking:
-        """What a filter drops is in the group after `KEPT`. It is scored too, so it changes no other pair's score."""
+        """Rank the pairs. Those that the filter drops are still scored, and go in the group after `KEPT`."""
         check_topk(topk, len(self._pairs))
         dropped = self._of_columns(only.feasibility) < only.threshold if only else False
         return self._rank(GroupedTopK(self._unseen.long() + dropped, KEPT + 2), topk)
@@ -107,14 +107,14 @@ class Scorer:
             yield self._model.score(self._features[rows], self._embedded)
 
     def sample(self, bias: float, only: Filter | None = None) -> Sample:
-        """The scores as prediction has them, for as many pictures as can be held: in most data, all."""
+        """The scores with the bias and filter of prediction, for a sample that fits in memory (usually all)."""
         dropped = self._of_columns(only.feasibility) < only.threshold if only else torch.zeros_like(self._unseen)
         return self._sample(
             torch.ones_like(self._labels).bool(), (bias * self._unseen).masked_fill(dropped, -torch.inf)
         )
 
     def sample_as_refit(self, bias: float, photographed: Collection[Pair]) -> Sample:
-        """The seen pictures, as a refit meets them. It has seen every `photographed` pair, so those get no bias."""
+        """Scores of the seen pictures with a refit's biases: only pairs that are not `photographed` get the bias."""
         is_lacking = [tuple(pair) not in photographed for pair in self._pairs.tolist()]
         return self._sample(~self._unseen[self._labels], bias * torch.tensor(is_lacking, device=self._pairs.device))
 

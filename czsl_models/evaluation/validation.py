@@ -33,7 +33,7 @@ class ValidationScores:
 
 
 class Validator:
-    """A model at its present weights. Every worker must make each call."""
+    """Scores a model on validation, at its present weights. Every worker must make each call."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Validator:
     ) -> None:
         """`names` replace the model's own name features. `open_world` is for a caller that has embedded it already.
 
-        `dtype` is that of the towers. The scores are float32.
+        `dtype` is the towers' precision. The scores are float32.
         """
         self._model = model
         self._val = val

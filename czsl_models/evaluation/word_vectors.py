@@ -12,7 +12,7 @@ from czsl_models.errors import InputError
 
 
 def read_word_vectors(path: Path, vocabulary: Vocabulary) -> Primitives:
-    """A name has its own line's vector, or else the mean of its words'."""
+    """Use a name's own vector if the file has one, or else the mean of its words' vectors."""
     names = (*vocabulary.states, *vocabulary.objects)
     vectors = _read(path, {key for name in names for key in (name.lower(), *_words(name))})
     parts = {name: [name.lower()] if name.lower() in vectors else _words(name) for name in names}

@@ -24,7 +24,7 @@ class WrongLabel:
 
 @torch.no_grad()
 def wrong_labels(model: Model[Any], pictures: Split) -> list[WrongLabel]:
-    """The likeliest first. `model` is one that `prepare` fits whole, as with `gda`. It is fitted for each fifth."""
+    """The suspect labels, likeliest first. `prepare` must fit `model` fully, as with `gda`; it runs once a part."""
     order = np.argsort(pictures.digests).tolist()  # at random, but repeatably
     pairs = list(pictures.pairs)
     found: list[WrongLabel] = []

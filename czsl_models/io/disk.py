@@ -1,4 +1,4 @@
-"""Recognising a full disk, in whichever library's words, and saying where it is."""
+"""Recognising a full disk from any library's error, and saying where it is."""
 
 import errno
 import re
@@ -11,7 +11,7 @@ PREFIX = "No space left on device for "
 
 
 class FullDiskError(OSError):
-    """Its message names the place."""
+    """A disk is full. The message says where."""
 
     @classmethod
     def at(cls, place: object, advice: str = "Free some space there.") -> "FullDiskError":
@@ -22,14 +22,14 @@ class FullDiskError(OSError):
 
 
 def full_disk_in(message: str, place: object) -> FullDiskError | None:
-    """For errors of SQLite, of pyarrow and of other processes, which give the cause only in their message."""
+    """Recognise a full disk from a message, which is all that SQLite, pyarrow and other processes give."""
     if named := re.search(f"{PREFIX}.*", message):
         return FullDiskError(errno.ENOSPC, named[0])
     return FullDiskError.at(place) if any(words in message for words in MESSAGES) else None
 
 
 def as_full_disk(error: BaseException | None, place: object) -> FullDiskError | None:
-    """If a full disk caused this error, the one to raise in its stead. `place` is named unless the cause names one."""
+    """A `FullDiskError` if a full disk caused this error. It names `place`, unless the cause names one."""
     if error is None or isinstance(error, FullDiskError):
         return error
     by_code = FullDiskError.at(place) if getattr(error, "errno", None) in CODES else None

@@ -1,10 +1,10 @@
-"""Keeping what libraries set in `os.environ`, when they are first imported, from the caller's process."""
+"""Undoing the changes that libraries make to `os.environ` when they are first imported."""
 
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-# By joblib and scikit-learn, open_clip, and torch. None is needed once the import is over.
+# Set by joblib, scikit-learn, open_clip and torch. None is needed after the import.
 SET_ON_IMPORT = ("KMP_INIT_AT_FORK", "KMP_DUPLICATE_LIB_OK", "TOKENIZERS_PARALLELISM", "TORCHINDUCTOR_CACHE_DIR")
 
 

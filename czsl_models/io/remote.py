@@ -27,7 +27,7 @@ class Remote:
 
     @classmethod
     def open(cls, uri: str) -> Self:
-        """A URI, or a path on this machine."""
+        """Open a URI, or a path on this machine."""
         if not is_uri(uri):
             path = Path(uri).expanduser().resolve()
             return cls(LOCAL, PurePosixPath(path), str(path))
@@ -52,7 +52,7 @@ class Remote:
         return bool(self.system.get_file_info(str(self.path)).is_file)
 
     def files(self) -> dict[str, fs.FileInfo]:
-        """Every file below, by relative path. A key that would lead out of the folder is no such file."""
+        """Every file below this folder, by relative path. Keys that contain `..` are skipped."""
         found = self.system.get_file_info(fs.FileSelector(str(self.path), recursive=True, allow_not_found=True))
         paths = ((PurePosixPath(info.path).relative_to(self.path), info) for info in found if info.is_file)
         return {str(path): info for path, info in paths if ".." not in path.parts}
@@ -98,5 +98,5 @@ class Remote:
 
 
 def _copy(source: fs.FileSystem, start: Path | PurePosixPath, target: fs.FileSystem, end: Path | PurePosixPath) -> None:
-    """In one native call, which Ctrl-C cannot cut short: closing a half-written stream would publish it."""
+    """Copy in one native call, which Ctrl-C cannot interrupt. Closing a half-written stream would publish it."""
     fs.copy_files(str(start), str(end), source_filesystem=source, destination_filesystem=target, use_threads=False)

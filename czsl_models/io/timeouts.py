@@ -11,7 +11,7 @@ TIMEOUT_SECONDS = 12
 
 
 def in_background(call: Callable[[], Result]) -> Future[Result]:
-    """Unlike an executor's, this thread does not keep the process from ending."""
+    """Run a call in a daemon thread, which unlike an executor's does not keep the process from ending."""
     outcome: Future[Result] = Future()
 
     def run() -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-# Before the host, except Azure's CONTAINER@ACCOUNT. A password may hold a slash that its owner did not escape.
+# USER:PASSWORD@ before a host, but not Azure's CONTAINER@ACCOUNT. A password may hold an unescaped slash.
 USER = re.compile(r"://(?:[^/\s:]*:(?!\d+/)\S*|(?<!abfs://)(?<!abfss://)[^/\s]*)@")
 SECRETS = "password|passwd|pwd|secret|token|key|sig|signature|odbc_connect"
 PARAMETER = re.compile(rf"(?<=[?&])[\w-]*(?:{SECRETS})=[^&\s]*&?", re.IGNORECASE)

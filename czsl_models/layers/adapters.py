@@ -24,7 +24,7 @@ class BlockAdapters(nn.Module):
 
 
 class TowerAdapters(nn.Module):
-    """For the top `blocks` of an image tower, or for all. A pooling head gets none."""
+    """Adapters for the top `blocks` of an image tower, or for all of them. A pooling head gets none."""
 
     def __init__(self, tower: ImageTower, blocks: int | None, rank: int, dropout: float) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ class TowerAdapters(nn.Module):
 
 
 def _bottleneck(width: int, rank: int, dropout: float) -> nn.Module:
-    """It starts at zero, so a new model equals its backbone."""
+    """A bottleneck adapter. Its output starts at zero, so a new model equals its backbone."""
     down, up = nn.Linear(width, rank), nn.Linear(rank, width)
     for weight in (down.bias, up.weight, up.bias):
         nn.init.zeros_(weight)

@@ -10,7 +10,7 @@ ALL_TOKENS = slice(None)
 
 
 class Attention(nn.Module):
-    """Either side may have a batch of one, for tokens that every picture shares. They are then projected only once."""
+    """Multi-head attention. Tokens that all pictures share may have a batch of one, and are projected once."""
 
     def __init__(self, width: int, heads: int | None = None, dropout: float = 0, bias: bool = True) -> None:
         """Heads are 64 wide by default. `dropout` acts on the attention weights. `out` always has a bias."""
@@ -25,7 +25,7 @@ class Attention(nn.Module):
         return output
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        """Between tokens that are projected already. The heads are joined, and not yet mapped by `out`."""
+        """Attend between tokens that are already projected. The heads are joined, but `out` is not applied."""
         (batch,) = torch.broadcast_shapes(queries.shape[:1], keys.shape[:1])
         queries, keys, values = (
             torch.unflatten(each.expand(batch, -1, -1), 2, (self.heads, -1)).transpose(1, 2)
@@ -36,7 +36,7 @@ class Attention(nn.Module):
 
 
 def feed_forward(width: int, dropout: float = 0) -> nn.Sequential:
-    """With its norm before it, and four times as wide inside."""
+    """A pre-norm feed-forward network whose hidden layer is four times as wide."""
     widen, narrow = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
     return nn.Sequential(nn.LayerNorm(width), widen, QuickGELU(), nn.Dropout(dropout), narrow)
 

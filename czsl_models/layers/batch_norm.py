@@ -8,7 +8,7 @@ from czsl_models.core.distributed import size, total, total_with_gradient
 
 
 class BatchNorm(nn.BatchNorm1d):
-    """Of features [batch, width], in float32. One picture alone has no spread, so it gets the running statistics."""
+    """Normalises features [batch, width] in float32. A batch of one picture uses the running statistics."""
 
     def forward(self, features: Tensor) -> Tensor:
         assert self.running_mean is not None

@@ -51,7 +51,7 @@ class BranchedModel(PromptedModel[Candidates]):
         return self._texts(self._seen_prompts)
 
     def adapted_tokens(self, inputs: Tensor) -> list[Tensor]:
-        """After each adapted block: [batch, tokens, block width]."""
+        """The tokens after each adapted block, each [batch, tokens, block width]."""
         return self.adapters.forward(self.backbone.image, inputs, self.training and self.settings.train.recompute)
 
     @cached_property

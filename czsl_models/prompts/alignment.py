@@ -13,7 +13,7 @@ class SharedSpace(nn.Module):
     """Turns the features of towers that already agree, such as CLIP's, into float32 unit vectors."""
 
     def centre(self, features: Tensor) -> Tensor:
-        """Image features in the shared space, at their own length."""
+        """Image features in the shared space, not yet normalised."""
         return features.float()
 
     def image(self, features: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ GPU_SHARE = 1 / 3
 
 
 class PromptEncoder:
-    """Every worker must make the same calls, since they exchange features."""
+    """Encodes a fixed list of prompts. Every worker must make the same calls, since they exchange features."""
 
     def __init__(self, prompts: Sequence[Prompt], tower: TextTower, gigabytes: float | None) -> None:
         device = tower.words.device

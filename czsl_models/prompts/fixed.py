@@ -26,7 +26,7 @@ def pair_texts(vocabulary: Vocabulary, pairs: Sequence[Pair]) -> list[str]:
 
 
 def encode_texts(backbone: Backbone, texts: Sequence[str], gigabytes: float | None, prefix: str = PREFIX) -> Tensor:
-    """The frozen features of "PREFIX TEXT". Where no prefix tree makes them cheap, they are kept in the cache."""
+    """The frozen features of "PREFIX TEXT". They are cached on disk, unless a prefix tree makes them cheap."""
     prompts, info, device = _as_prompts(backbone, prefix, texts), backbone.info, backbone.extractor.device
     if isinstance(backbone.network, WholeModel) or backbone.text.padding is not None:
         table = f"{info.fingerprint}-{info.architecture}-{device.type}"
@@ -35,7 +35,7 @@ def encode_texts(backbone: Backbone, texts: Sequence[str], gigabytes: float | No
 
 
 class FixedTexts:
-    """Some texts, to be encoded again and again by a tower whose top blocks may have adapters."""
+    """Texts that are encoded in every step, by a tower whose top blocks may have adapters."""
 
     def __init__(
         self, backbone: Backbone, texts: Sequence[str], prefix: str, adapters: Adapters, train: TrainConfig
@@ -62,14 +62,14 @@ class NameVectors(nn.Module):
         self.dropout = SharedDropout(dropout)
 
     def forward(self, texts: Tensor, owners: Primitives) -> Tensor:
-        """`texts` are those of the pairs in `owners`, and then perhaps those of all states and all objects."""
+        """Add the vectors to `texts`: the features of the pairs in `owners`, then optionally of all names."""
         names = self.dropout(torch.cat([self.states, self.objects]))
         vectors = torch.cat([names[owners.states] + names[len(self.states) + owners.objects], names])
         return F.normalize(texts + vectors[: len(texts)])
 
 
 def _as_prompts(backbone: Backbone, prefix: str, texts: Sequence[str]) -> list[Prompt]:
-    """Long names are cut to the tower's context."""
+    """Tokenize "PREFIX TEXT" for each text, cut to the tower's context length."""
     sentences = [f"{prefix} {text}".strip() for text in texts]
     if isinstance(backbone.network, WholeModel):
         return list(map(tuple, backbone.network.tokenize(sentences).tolist()))
@@ -81,7 +81,7 @@ def _as_prompts(backbone: Backbone, prefix: str, texts: Sequence[str]) -> list[P
 
 @torch.no_grad()
 def _encode(backbone: Backbone, prompts: Sequence[Prompt]) -> np.ndarray:
-    """In float32 even within a training step, and by this worker alone, since other workers may find them cached."""
+    """Encode in float32, and without the other workers, which may have found these prompts in the cache."""
     device = backbone.extractor.device
     with torch.autocast(device.type, enabled=False):
         if isinstance(backbone.network, WholeModel):

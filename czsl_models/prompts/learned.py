@@ -16,7 +16,7 @@ START, END = 0, 1  # their rows in the table
 
 
 def check_prefix(backbone: Backbone, prefix: str, padding: int = 0) -> None:
-    """It must leave room for a state, an object, and the prompt's start and end."""
+    """Refuse a prefix that leaves no room for a state, an object, and the start and end tokens."""
     tokens, context = len(backbone.tokenizer.encode_opening(prefix)), len(backbone.text.positions)
     if tokens + 3 + padding + (backbone.tokenizer.start is not None) > context:
         raise InputError(

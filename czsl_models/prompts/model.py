@@ -70,7 +70,7 @@ class PromptedModel(Model[Embedded]):
         return Primitives(*(self.space.text(self.encode_words(list(map(prompt_text, side)))) for side in names))
 
     def with_names(self, states: Sequence[str], objects: Sequence[str]) -> Self:
-        """A new name's token is where training would have started it."""
+        """A copy with further names. Each new name's token has its initial, untrained value."""
         own = self.vocabulary
         vocabulary = Vocabulary((*own.states, *states), (*own.objects, *objects), own.seen)
         wider = type(self)(self.settings, vocabulary, self.device).to(self.device).eval()

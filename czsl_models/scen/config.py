@@ -18,13 +18,13 @@ class ScenConfig(ModelConfig):
     code_width: int = Field(default=300, ge=1, le=16384)
     """The length of a state's or an object's code."""
     hidden_width: int = Field(default=512, ge=1, le=16384)
-    """Of the encoders, the generator and the discriminator."""
+    """The hidden width of the encoders, the generator and the discriminator."""
     negatives: int = Field(default=10, ge=1, le=1024)
     """K, the irrelevant pictures that each anchor is contrasted with."""
     state_temperature: float = Field(default=0.1, gt=0)
-    """Of the contrastive loss on states."""
+    """The temperature of the contrastive loss on states."""
     object_temperature: float = Field(default=0.1, gt=0)
-    """Of the contrastive loss on objects."""
+    """The temperature of the contrastive loss on objects."""
     contrastive_weight: float = Field(default=0.1, gt=0)
     """Alpha, the weight of the contrastive losses and of the classifiers' loss."""
     transition_weight: float = Field(default=0.1, ge=0)
@@ -38,7 +38,7 @@ class ScenConfig(ModelConfig):
         return "resnet18.a1_in1k"
 
     def search_space(self) -> SearchSpace:
-        """Alpha is not searched: under Adam, little but beta's ratio to it matters."""
+        """Alpha is not searched, since under Adam only the ratio of beta to alpha matters much."""
         space: SearchSpace = {}
         if self.transition:
             space["model.transition_weight"] = Range(0.001, 1.0, log=True)

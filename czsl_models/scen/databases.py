@@ -21,7 +21,7 @@ class Companions:
 
 
 def draw_companions(labels: Sequence[Pair], negatives: int, random: np.random.Generator) -> Companions:
-    """Every eligible picture is equally likely."""
+    """Draw each anchor's companions, uniformly among the eligible pictures."""
     pairs = np.array(labels)
     return Companions(
         same_state=_draw_same(pairs[:, 0], random),
@@ -43,7 +43,7 @@ def _draw_same(names: np.ndarray, random: np.random.Generator) -> np.ndarray:
 def _draw_different(
     labels: np.ndarray, count: int, eligible: Callable[[np.ndarray], np.ndarray], random: np.random.Generator
 ) -> np.ndarray:
-    """`eligible` picks among the pairs, given where each differs from the anchor's: [pairs, 2]."""
+    """Draw `count` pictures for each anchor. `eligible` selects pairs from a mask [pairs, 2] of what differs."""
     pairs, pair_of, sizes = np.unique(labels, axis=0, return_inverse=True, return_counts=True)
     order, ends = np.argsort(pair_of, kind="stable"), sizes.cumsum()
     drawn = np.full((len(labels), count), NONE)

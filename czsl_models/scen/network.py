@@ -51,7 +51,7 @@ class Scen(ClassifyingModel):
         return {**adversarial, "loss": rest}
 
     def codes(self, features: Tensor) -> Primitives:
-        """Eq. 4."""
+        """Encode features into their state codes and object codes (eq. 4)."""
         return Primitives(self.state_encoder(features), self.object_encoder(features))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:

@@ -41,7 +41,7 @@ class ModelSuite:
     """Subclass it as `Test...`, and set `model`. It trains on coloured patterns, with a small random CLIP."""
 
     model: ClassVar[str | type]  # a name or a class
-    settings: ClassVar[Mapping[str, Any]] = {}  # by dotted name, such as a rate at which it learns in a hundred steps
+    settings: ClassVar[Mapping[str, Any]] = {}  # by dotted name, such as a learning rate that suits a hundred steps
     learns: ClassVar[bool] = True
 
     @pytest.fixture(scope="class")

@@ -13,7 +13,7 @@ from czsl_models.core.settings import PictureConfig
 
 
 def augment(pictures: Tensor, config: PictureConfig, keys: Sequence[Sequence[int]]) -> Tensor:
-    """Of uint8 pictures [batch, 3, size, size]. A picture's view follows from its key alone."""
+    """Augment uint8 pictures [batch, 3, size, size]. Each picture's key is the seed of its own view."""
     randoms = list(map(np.random.default_rng, keys))
     if config.flip:
         mirrored = send(torch.tensor(list(map(is_mirrored, randoms))), pictures.device)
@@ -26,12 +26,12 @@ def augment(pictures: Tensor, config: PictureConfig, keys: Sequence[Sequence[int
 
 
 def is_mirrored(random: np.random.Generator) -> bool:
-    """The first draw of a picture's key."""
+    """Whether to flip a picture. This must be its generator's first draw, so that cached tokens agree."""
     return bool(random.random() < 0.5)
 
 
 def _perspective(random: np.random.Generator, share: float, size: int) -> np.ndarray:
-    """For half of the pictures, the corners move inwards."""
+    """A homography that moves the corners inwards, or for half of the pictures the identity."""
     if random.random() >= 0.5 or size == 1:
         return np.eye(3)
     side = size - 1

@@ -29,7 +29,7 @@ class Pass(NamedTuple):
     weight: float  # its share of the update's pictures
 
     def divided(self, count: int) -> "list[Pass]":
-        """Into this many, or into one for each picture if there are fewer."""
+        """Split this pass into `count` passes, or into one for each picture if there are fewer pictures."""
         batch, count = self.batch, min(count, len(self.batch.samples))
         inputs, states, objects, pairs = (
             each.tensor_split(count) for each in (batch.inputs, batch.states, batch.objects, batch.pairs)
@@ -56,12 +56,12 @@ class Batches:
         return np.array_split(order, steps_per_epoch(self.pictures, self._settings))
 
     def updates(self, epoch: int) -> Iterator[tuple[int, list[Pass]]]:
-        """Each update's size, and this worker's passes. A CPU has no spare cores with which to load ahead."""
+        """Yield each update's size and this worker's passes. They are prefetched only for a GPU."""
         loaded = ((len(samples), self.passes(samples, epoch)) for samples in self.plan(epoch))
         return loaded if self._device.type == "cpu" else prefetch(loaded)
 
     def passes(self, samples: np.ndarray, epoch: int) -> list[Pass]:
-        """Workers exchange features in each pass, so all make the same number. A pass with no samples has no weight."""
+        """Load this worker's passes. All workers make equally many, so an empty one gets a picture of weight 0."""
         count = min(self._settings.train.accumulation, -(-len(samples) // distributed.size()))
         parts = np.array_split(distributed.share(samples), count)
         return [Pass(self.load(part if len(part) else samples[:1], epoch), len(part) / len(samples)) for part in parts]
@@ -86,7 +86,7 @@ class Batches:
 
 
 def _training_inputs(model: Model[Any], train: Split) -> tuple[Inputs, Inputs | None, bool]:
-    """The rows that batches are made of; those of the mirror images; and whether they are pictures, to be augmented."""
+    """The training inputs, any cached inputs of the mirrored pictures, and whether the inputs need augmenting."""
     config, lower = model.settings.pictures, model.lower_blocks
     if not lower:
         return model.inputs(train), None, not model.extractor
@@ -102,7 +102,7 @@ def steps_per_epoch(pictures: int, settings: Settings) -> int:
 
 
 def prefetch(items: Iterator[Item]) -> Iterator[Item]:
-    """The same items. Each is made in a thread while the one before is in use."""
+    """Yield the items, making each in a thread while the one before is in use."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(list, islice(items, 1))
         while ready := coming.result():

@@ -1,6 +1,6 @@
-"""A refit's accuracy on the pairs that it has seen, from models that each have half of the pictures and every pair.
+"""Estimating a refit's accuracy on seen pairs, from two models that each train on half of every pair's pictures.
 
-A fold's model has fewer seen pairs to confuse, so its accuracy on them can be too high.
+A fold's model has fewer seen pairs to tell apart, so its accuracy can overestimate the refit's.
 """
 
 from dataclasses import replace
@@ -19,7 +19,7 @@ from czsl_models.training.refit import refit
 
 
 def accuracy_in_halves(settings: Settings, dataset: Dataset, choices: Refit, device: torch.device) -> Estimate | None:
-    """Each half is labelled by a refit on the other. None if no pair has pictures in both."""
+    """Train on each half and test on the other. None if no pair has pictures in both."""
     first, second = halves(dataset.splits["train"], settings.seed)
     if not set(first.pairs) & set(second.pairs):
         return None

@@ -25,7 +25,7 @@ CHANCE_MARGIN = 1.5
 
 
 class Reporter:
-    """Is told of progress, on every worker. This one ignores it."""
+    """Receives the training's progress, on every worker. This base class ignores it."""
 
     def step(self, done: int, total: int) -> None:
         pass
@@ -100,7 +100,7 @@ def train_without_validation(model: Model[Any], pictures: Split) -> Model[Any]:
 
 
 def validate(model: Model[Any], val: Split) -> Metrics:
-    """In the closed world."""
+    """The model's metrics on validation, in the closed world."""
     return _validate(model, val, DEFAULT_METRIC, None, torch.float32)[0]
 
 
@@ -115,7 +115,7 @@ def _validate(
 
 
 def _train_epoch(batches: Batches, updater: Updater, number: int, reporter: Reporter) -> dict[str, float]:
-    """Returns each loss, as a mean over the pictures."""
+    """Train for one epoch, and return each loss as a mean over the pictures."""
     updater.model.train()
     settings = updater.model.settings
     steps = steps_per_epoch(batches.pictures, settings)

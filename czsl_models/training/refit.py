@@ -13,7 +13,7 @@ from czsl_models.training.loop import train_without_validation
 
 
 def refit(settings: Settings, dataset: Dataset, choices: Refit, device: torch.device) -> SavedModel:
-    """`dataset` has every picture in train. No feasibility filter is kept, since no pair is left to choose it by."""
+    """Train on `dataset`, whose pictures are all in train. There is no filter, as no pairs are left to tune one."""
     pictures = dataset.splits["train"]
     vocabulary = replace(dataset.vocabulary, seen=tuple(sorted(set(pictures.labels))))
     model = build_model(settings.replace(choices.params), vocabulary, device)

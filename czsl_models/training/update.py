@@ -21,9 +21,9 @@ from czsl_models.core.settings import Settings
 from czsl_models.errors import DivergedError
 from czsl_models.training.batches import Pass
 
-CHECK_EVERY = 50  # steps between two looks for divergence, each of which waits for the GPU
+CHECK_EVERY = 50  # steps between checks for divergence, each of which waits for the GPU
 FIRST_LOSS_SCALE = 1024  # torch's default of 65,536 would spend a short training's first steps on lowering it
-SCALER = "loss scaler/"  # begins its keys in the state
+SCALER = "loss scaler/"  # the prefix of its keys in the state
 DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
@@ -52,7 +52,7 @@ class Updater:
         self._norms: list[tuple[int, Tensor]] = []  # of the gradients since the last check, with their steps
         # One of several workers cannot try a step again, since the others are waiting for it within that step.
         self._fallbacks = iter(()) if is_distributed else fallbacks(model.settings.flat(), workers=1)
-        self._divisions = 1  # of each pass, after a fallback
+        self._divisions = 1  # how many parts each pass is split into, after a fallback
 
     def step(self, number: int, passes: list[Pass]) -> dict[str, Tensor]:
         """Learn from one global batch, an objective at a time. Returns this worker's part of each mean loss."""
@@ -141,7 +141,7 @@ class Updater:
 
 
 def schedule(step: int, steps: int, settings: Settings) -> float:
-    """The share of the full rate at a step counted from 0: a straight rise, and half a cosine or halvings."""
+    """The learning rate's factor at a step counted from 0: a linear warm-up, then a cosine decay or halvings."""
     rise = math.ceil(settings.train.warmup * steps)
     risen = min((step + 1) / rise, 1) if rise else 1
     if every := settings.train.halve_every:

@@ -11,7 +11,7 @@ SCORE_FORMS = ("logit", "probability")
 
 
 class TroikaConfig(BranchesConfig):
-    """Troika: three branches, whose prompts each picture's patches draw towards itself."""
+    """Troika: three branches, whose prompts are adjusted to each picture by attending to its patches."""
 
     name: ClassVar[str] = "troika"
     network: ClassVar[str] = "czsl_models.troika.network:Troika"

@@ -16,7 +16,7 @@ from czsl_models.prompts.encoder import prompt_budget
 from czsl_models.troika.config import TroikaConfig
 from czsl_models.troika.traction import Context, Traction
 
-CPU_PROMPTS, GPU_PROMPTS = 64, 512  # in a chunk. The memory settings must not change it, since it lays out the dropout
+CPU_PROMPTS, GPU_PROMPTS = 64, 512  # in a chunk; constant, since the dropout masks depend on the chunks
 ACTIVATION_BYTES = 100  # kept for the backward pass, for each picture, prompt, layer and unit of width, in float32
 
 
@@ -52,7 +52,7 @@ class Troika(BranchedModel):
         return torch.logaddexp(logits.pairs.log_softmax(1), primitives)
 
     def logits(self, tokens: Tensor, texts: Branches) -> Branches:
-        """Each branch's image feature against its prompts, as each picture has drawn them: [batch, prompts]."""
+        """Each branch's logits [batch, prompts], against its prompts after their traction to each picture."""
         pooled, contexts = self.pooled(tokens), self.traction.contexts(tokens)
         images = pooled, self.state_branch(pooled), self.object_branch(pooled)
         recomputed = self._prompts_to_recompute(tokens.shape[0], sum(map(len, texts))) if self.training else 0
@@ -67,11 +67,11 @@ class Troika(BranchedModel):
         return Branches(*logits)
 
     def _cosines(self, images: Tensor, texts: Tensor, contexts: list[Context]) -> Tensor:
-        """Not a matrix product, which autocast would round."""
+        """The cosines [batch, prompts], as a sum of products, since autocast would round a matrix product."""
         return (self.traction.forward(texts, contexts) * images[:, None]).sum(2)
 
     def _prompts_to_recompute(self, pictures: int, prompts: int) -> int:
-        """Those whose activations do not fit --train.prompt-memory."""
+        """How many prompts' activations do not fit in --train.prompt-memory."""
         each = ACTIVATION_BYTES * pictures * self.config.traction_layers * self.backbone.image.width
         each //= 2 if torch.is_autocast_enabled(self.device.type) else 1
         return prompts - int(prompt_budget(self.settings.train.prompt_memory, self.device) / each)

@@ -48,7 +48,7 @@ class Traction(nn.Module):
 
     def forward(self, texts: Tensor, contexts: list[Context]) -> Tensor:
         """Each picture's own unit vector for each of the texts [prompts, width]: [batch, prompts, width]."""
-        drawn = texts.view(-1, *texts.shape[-2:])  # a batch of one, until it has met the pictures
+        attended = texts.view(-1, *texts.shape[-2:])  # a batch of one, which the first attention broadcasts
         for layer, context in zip(self.layers, contexts, strict=True):
-            drawn = layer(drawn, context)
-        return F.normalize(texts + self.strength * drawn, dim=2)
+            attended = layer(attended, context)
+        return F.normalize(texts + self.strength * attended, dim=2)

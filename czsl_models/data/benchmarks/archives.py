@@ -53,7 +53,7 @@ def unpack(archive: Path, folder: Path) -> None:
 
 
 def _is_whole_zip(archive: Path) -> bool:
-    """A `.t7` is itself a zip, and is mistaken for the archive around it when that is cut off just after it."""
+    """Whether the zip starts at the first byte. In a truncated archive, zipfile can find an inner `.t7` instead."""
     if not zipfile.is_zipfile(archive):
         return False
     with zipfile.ZipFile(archive) as source:

@@ -23,7 +23,7 @@ MISSING_SHARE = 0.01  # of the listed pictures: UT-Zappos is reported to lack on
 
 
 def fetch(name: str, sources: Sequence[str] = ()) -> Path:
-    """The root of a verified copy. `sources` are files or addresses, and replace all of the published addresses."""
+    """Return the root of a verified copy. Any `sources`, files or addresses, replace the published addresses."""
     if name not in BENCHMARKS:
         raise InputError(f"there is no benchmark {name!r}. {suggest(name, BENCHMARKS)}")
     benchmark = BENCHMARKS[name]

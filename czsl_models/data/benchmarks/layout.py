@@ -71,7 +71,7 @@ def _labelled_rows(entries: list[Entry], folders: list[Path], findings: Findings
 
 
 def _locate(entry: Entry, folders: list[Path]) -> Path:
-    """The picture under its prepared name, or else under its name in the raw archive."""
+    """Find the picture under its name in the prepared layout, or else under its name in the raw archive."""
     parent, slash, file = entry.image.rpartition("/")
     names = filter(None, [entry.image, parent.replace("_", " ") + slash + file, entry.raw_image])
     places = (folder / name for name in names for folder in folders)

@@ -31,7 +31,7 @@ def required_roles(config: SourceConfig) -> tuple[str, ...]:
 
 
 def header_score(cells: Sequence[str], config: SourceConfig) -> tuple[int, bool]:
-    """Of a table's first rows, the header has the highest."""
+    """How much a row looks like the header. The highest-scoring of a table's first rows is used."""
     matches, required = match_columns(cells, config), required_roles(config)
     return sum(bool(matches[role]) for role in required), sum(map(bool, cells)) >= len(required)
 

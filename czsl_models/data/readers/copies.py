@@ -25,7 +25,7 @@ def group_copies(rows: list[Row], findings: Findings) -> list[Row]:
 
 
 def _original(row: Row) -> str:
-    """With its pair, since photographs in different folders often have one name, such as 1.jpg."""
+    """The original's name and pair, or "" if it is no copy. A name such as 1.jpg can recur in other folders."""
     match = COPY.match(row.path.name)
     name = match[1].encode(errors="replace").decode() if match else ""
     return name and tidy(f"{name} of {' '.join(row.prompt)}")

@@ -50,7 +50,7 @@ def _split_line(line: str, delimiter: str) -> list[str]:
 def _split_lines(
     lines: list[str], start: int, delimiter: str, width: int, findings: Findings
 ) -> Iterator[tuple[str, list[str]]]:
-    """After a stray quote, reading goes on at the next line, so that each row is either read or named."""
+    """Yield each row's place and cells. A row with a stray quote is reported, and reading goes on after it."""
     while start < len(lines):
         # Strict, because a lenient reader takes all the rows below one stray quote for a single cell.
         below = map(lines.__getitem__, range(start, len(lines)))
@@ -68,5 +68,5 @@ def _split_lines(
 
 
 def _holds_a_row(cell: str, delimiter: str, width: int) -> bool:
-    """Two lone quotes, such as ditto marks, enclose all that lies between them."""
+    """Whether a quoted cell contains whole rows, as happens between two stray quotes such as ditto marks."""
     return any(line.count(delimiter) >= min(2, width - 1) for line in cell.splitlines()[1:])

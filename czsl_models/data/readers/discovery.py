@@ -19,11 +19,11 @@ _SPLIT_STEM = re.compile(rf"(?:{_WORD}[_.-])?({'|'.join(SPLIT_SPELLINGS)})(?:[_.
 
 class Part(NamedTuple):
     table: Path
-    split: SplitName | None = None  # that its name or its folder's gives
+    split: SplitName | None = None  # from the table's name or its folder's
 
 
 def all_tables(folder: Path, depth: int = DEPTH) -> list[Path]:
-    """The nearest first, and then in the order in which they are preferred."""
+    """Every table in and below a folder, sorted by depth and then by preferred format."""
     suffixes = (*READ, *OTHERS)
     tables = []
     for each in folders_below(folder, depth):
@@ -34,19 +34,19 @@ def all_tables(folder: Path, depth: int = DEPTH) -> list[Path]:
 
 
 def label_tables(folder: Path, tables: list[Path]) -> list[Part]:
-    """One table at the top, or else a table for each split, by the names that they usually have."""
+    """Pick the tables of labels by their usual names: one at the top, or else one for each split."""
     readable = [table for table in tables if table.suffix.lower() in READ]
     for stem in STEMS:
         if found := [table for table in readable if table.parent == folder and table.stem.lower() == stem]:
             return [Part(found[0])]
     parts = [Part(table, split) for table in readable if (split := split_in_name(table))]
     if parts:
-        return _alike(parts)
+        return _consistent(parts)
     in_splits = [table for table in readable if table.parent != folder and table.parent.name.lower() in SPLIT_SPELLINGS]
     parts = [
         Part(table, SPLIT_SPELLINGS[table.parent.name.lower()]) for table in in_splits if table.stem.lower() in STEMS
     ]
-    return _alike(parts)
+    return _consistent(parts)
 
 
 def split_in_name(table: Path) -> SplitName | None:
@@ -54,8 +54,8 @@ def split_in_name(table: Path) -> SplitName | None:
     return SPLIT_SPELLINGS[match[1]] if match else None
 
 
-def _alike(parts: list[Part]) -> list[Part]:
-    """The parts that lie where the first does, each in one format only. Those of a lone split are all of the data."""
+def _consistent(parts: list[Part]) -> list[Part]:
+    """Keep the parts beside the first, one format of each. If all are of one split, treat them as unsplit."""
 
     def place(part: Part) -> Path:
         is_in_its_split = part.table.parent.name.lower() in SPLIT_SPELLINGS

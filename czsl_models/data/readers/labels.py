@@ -24,7 +24,7 @@ ADDRESSES = ("http://", "https://", "s3://", "gs://")
 def read_labels(
     path: Path, config: SourceConfig, findings: Findings, *, keep_split: bool = True, split: SplitName | None = None
 ) -> Listing:
-    """`split` is that of the whole table, where its name gives one."""
+    """Read one table. `split` applies to all its rows, and comes from the table's name."""
     table = read_table(path, config, findings)
     folder, kind = path.parent.resolve(), _kind(table)
     has_split = keep_split and bool(split or any(record.cells.get("split") for record in table.records))
@@ -64,7 +64,7 @@ def read_labels(
 
 
 def read_parts(folder: Path, parts: list[Part], config: SourceConfig, findings: Findings, keep_split: bool) -> Listing:
-    """The tables of a folder, as one. Where there are several, each finding names its table."""
+    """Read a folder's tables as one listing. If there are several, each finding names its table."""
     listings = []
     for table, split in parts:
         own, name = Findings(), printable(str(table.relative_to(folder)))
@@ -82,7 +82,7 @@ def read_parts(folder: Path, parts: list[Part], config: SourceConfig, findings: 
 
 
 def _kind(table: Table) -> Kind:
-    """What a table written by `write_table` says of its source. Rows added to it by hand may leave that empty."""
+    """The kind of data that a table from `write_table` records. Rows that a user added may leave it empty."""
     if unknown := {record.cells.get(FORMAT_COLUMN, "") for record in table.records} - {FORMAT, ""}:
         raise InputError(f"its {FORMAT_COLUMN} is {min(unknown)!r}, and this version reads {FORMAT}. Upgrade czsl.")
     stated = {record.cells.get(KIND_COLUMN, "") for record in table.records} - {""}
@@ -127,7 +127,7 @@ def _split_faults(cells: dict[str, str], of_table: SplitName | None) -> list[str
 
 
 def _with_paths(rows: list[Row], written: list[str], paths: list[Path], findings: Findings) -> list[Row]:
-    """An address serves only where a rule has turned it into a file's path."""
+    """Give each row its file. A URL is a fault, unless a rule has mapped it to a local file."""
     located = []
     for row, cell, path in zip(rows, written, paths, strict=True):
         if cell.startswith(ADDRESSES) and cell.partition("//")[0] in path.parts:

@@ -1,4 +1,4 @@
-"""From a table's column of paths to files: as they are written, or else by one rule for the whole table."""
+"""Finding the files that a table's paths name: as they are written, or else by one rule for all rows."""
 
 import os
 import re
@@ -16,9 +16,9 @@ from czsl_models.data.readers.names import SPLIT_SPELLINGS
 from czsl_models.data.readers.walk import SUFFIXES, entries, folders_below
 from czsl_models.errors import InputError
 
-USUAL_FOLDERS = ("images", "img", "imgs", "photos", "pictures", "JPEGImages")  # also looked for beside the table's
-DEPTH = 4  # of the folders below the table's that are tried
-PROBES = 32  # rows on which a rule is tried first
+USUAL_FOLDERS = ("images", "img", "imgs", "photos", "pictures", "JPEGImages")  # also tried beside the table's folder
+DEPTH = 4  # how many levels below the table's folder are tried
+PROBES = 32  # a rule is tried on this many rows before it is tried on all
 RULES_SHOWN = 3
 
 
@@ -43,12 +43,12 @@ def locate(
     A rule fits if it finds most of the pictures, since large tables always lack a few.
     """
     files = _Files()
-    homes = [folder] if pictures_in is None else _stated_folders(pictures_in, folder)
-    paths = [_as_written(cell, homes[0], files, is_stated=pictures_in is not None) for cell in cells]
+    roots = [folder] if pictures_in is None else _stated_folders(pictures_in, folder)
+    paths = [_as_written(cell, roots[0], files, is_stated=pictures_in is not None) for cell in cells]
     found = list(map(files.find, paths))
-    if len(homes) > 1 or not _is_most(found):
+    if len(roots) > 1 or not _is_most(found):
         plain = list(map(_plain, cells))
-        folders = _likely_folders(folder, split) if pictures_in is None else homes
+        folders = _likely_folders(folder, split) if pictures_in is None else roots
         if rule := _only_rule(plain, folders, files):
             by_rule = [rule.apply(cell) for cell in plain]
             paths = [
@@ -61,8 +61,8 @@ def locate(
     for cell, path, file in zip(cells, paths, found, strict=True):
         if file and file != path:
             findings.warnings.add("these files' names differ from the table's in case or accents", f"{cell} is {file}")
-        elif not file and (twins := files.matches(path)):
-            findings.warnings.add("these paths fit several files, so none is taken", f"{cell}: {' and '.join(twins)}")
+        elif not file and (matches := files.matches(path)):
+            findings.warnings.add("these paths fit several files, so none is taken", f"{cell}: {' and '.join(matches)}")
     return [Path(file or path) for path, file in zip(paths, found, strict=True)]
 
 
@@ -70,7 +70,7 @@ class _Files:
     """Finds files whatever their case and the form of their accents. Each folder is listed once."""
 
     def __init__(self) -> None:
-        self._folders: dict[str, tuple[str, dict[str, list[str]]]] = {}  # its true path, and its names when folded
+        self._folders: dict[str, tuple[str, dict[str, list[str]]]] = {}  # real path, and names by folded name
 
     def find(self, path: str) -> str | None:
         matches = self.matches(path)
@@ -87,8 +87,8 @@ class _Files:
 
     def _list(self, path: str) -> tuple[str, dict[str, list[str]]]:
         names: dict[str, list[str]] = {}
-        is_sane = path.count("/") < 100  # a cell may hold anything
-        folder = path if os.path.isdir(f"{path}/") else self.find(path) if is_sane else None  # noqa: PTH112
+        is_shallow = path.count("/") < 100  # a cell may hold anything
+        folder = path if os.path.isdir(f"{path}/") else self.find(path) if is_shallow else None  # noqa: PTH112
         for entry in entries(f"{folder}/") if folder is not None else ():
             names.setdefault(_fold(entry.name), []).append(entry.name)
         return folder or "", names
@@ -103,7 +103,7 @@ def _is_most(found: list[str | None]) -> bool:
 
 
 def _as_written(cell: str, folder: Path, files: _Files, is_stated: bool) -> str:
-    """A backslash separates folders, unless a file really has one in its name."""
+    """The path as the table gives it. A backslash separates folders, unless a file has one in its name."""
     if cell.startswith("file://"):
         cell = _plain(cell).removeprefix("file://")
     path = cell if cell.startswith("/") and not is_stated else f"{folder}/{cell}"
@@ -113,18 +113,18 @@ def _as_written(cell: str, folder: Path, files: _Files, is_stated: bool) -> str:
 
 
 def _plain(cell: str) -> str:
-    """With forward slashes; an id as a whole number; an address without its escapes or its signature."""
+    """Normalise a cell: use forward slashes, drop an id's ".0", and drop a URL's escapes and query."""
     if "?d=" in cell:  # Label Studio's local files
         cell = unquote(cell)
     elif "://" in cell:
         cell = unquote(cell.partition("?")[0], errors="surrogateescape")
-    elif cell.endswith(".0") and cell[:-2].isdecimal():  # as pandas writes ids beside a gap
+    elif cell.endswith(".0") and cell[:-2].isdecimal():  # pandas writes ids as floats if some are missing
         cell = cell[:-2]
     return cell.replace("\\", "/")
 
 
 def _stated_folders(stated: str, folder: Path) -> list[Path]:
-    """It may be meant from the table's folder or from the working folder, which a resumed run may have left."""
+    """Resolve --pictures-in against the table's folder and the working folder, or else the table's parents."""
     path = os.path.expanduser(stated)  # noqa: PTH111 (pathlib's raises on an unknown user)
     for starts in ([folder, Path.cwd()], *([parent] for parent in folder.parents)):
         if found := [(start / path).resolve() for start in starts if os.path.isdir(start / path)]:  # noqa: PTH112
@@ -133,7 +133,7 @@ def _stated_folders(stated: str, folder: Path) -> list[Path]:
 
 
 def _likely_folders(folder: Path, split: SplitName | None) -> list[Path]:
-    """Other folders beside the table's are not tried: they may hold other data sets, with the same file names."""
+    """The folders to search. Most siblings of the table's are left out, since they may hold other data sets."""
     beside = [folder.parent / name for name in USUAL_FOLDERS if os.path.isdir(folder.parent / name)]  # noqa: PTH112
     below = [
         each
@@ -151,7 +151,7 @@ def _is_of_another_split(folder: Path, split: SplitName | None) -> bool:
 
 def _only_rule(cells: list[str], folders: list[Path], files: _Files) -> Rule | None:
     probes = cells[:: len(cells) // PROBES + 1]
-    fitting: dict[frozenset[tuple[str, str]], Rule] = {}  # by where they lead, since one may say part of another
+    fitting: dict[frozenset[tuple[str, str]], Rule] = {}  # by the files found, as two rules may find the same
     for rule in _rules(probes, folders):
         hits = {probe: file for probe in probes if (file := files.find(rule.apply(probe)))}
         reached = frozenset((probe, os.path.realpath(file)) for probe, file in hits.items() if not os.path.isdir(file))  # noqa: PTH112
@@ -169,7 +169,7 @@ def _only_rule(cells: list[str], folders: list[Path], files: _Files) -> Rule | N
 
 
 def _rules(probes: list[str], folders: list[Path]) -> Iterator[Rule]:
-    """The simplest first."""
+    """Yield every rule worth trying, the simplest first."""
     starts = Counter(probe[: cut.end()] for probe in probes for cut in re.finditer(r"/|\?d=", probe[:1000]))
     prefixes = ["", *(start for start, count in starts.items() if 2 * count > len(probes))]
     named = sum(f".{probe.rpartition('.')[2].lower()}" in SUFFIXES for probe in probes)

@@ -17,7 +17,7 @@ DOWNLOADS_AT_ONCE = 16
 
 
 def mirror(uri: str) -> Path:
-    """The copy of a folder, or of a table with the whole folder that it lies in."""
+    """Copy a remote folder, or a table and its whole folder, to the cache. Return the local path."""
     try:
         source = with_timeout(lambda: Remote.open(uri))
         if not with_timeout(source.exists):
@@ -32,7 +32,7 @@ def mirror(uri: str) -> Path:
 
 
 def _copy(folder: Remote) -> Path:
-    """A copy has its source's time, so a file is fetched again only if its size or time has changed."""
+    """Fetch the files whose size or modification time differs from their copy's, and delete stale copies."""
     wanted = folder.files()
     with cache_folder("remote", hashlib.sha256(folder.uri.encode()).hexdigest()[:16]) as place:
         root = place / folder.path.name

@@ -50,7 +50,7 @@ def _flaw(name: str) -> str | None:
 
 
 def cut_names(names: Collection[str], marks: str = "") -> dict[str, list[str]]:
-    """The parts of each name that holds a pair. One that is clear has two.
+    """Split each name into its state and object. A name that is ambiguous does not give exactly two parts.
 
     A name is cut at `___`; else at one of `marks` that most names have; else at the space or the underscore, if just
     one of these occurs once in every name; else between its words. With `marks`, one name in five may be an exception.

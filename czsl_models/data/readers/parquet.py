@@ -1,4 +1,4 @@
-"""Parquet, also as Hugging Face writes it: with the pictures in it, and with labels as numbers that stand for names."""
+"""Parquet, including Hugging Face's form with embedded pictures and integer class labels."""
 
 import hashlib
 import json
@@ -55,7 +55,7 @@ def _rows(file: ParquetFile, names: dict[str, str], most_bytes: int) -> Rows:
     number = size = 0
     try:
         for batch in file.iter_batches(ROWS_AT_ONCE, columns=list(names.values())):
-            if (size := size + batch.nbytes) > most_bytes:  # a repeated value is stored, and stated, only once
+            if (size := size + batch.nbytes) > most_bytes:  # the stated size counts a repeated value once
                 raise too_large
             for row in batch.to_pylist():
                 number += 1
@@ -102,5 +102,5 @@ def _with_files(rows: Rows, folder: Path, findings: Findings) -> Rows:
 
 
 def _safe_name(name: object) -> str:
-    """The name that a table gives a picture never chooses its folder."""
+    """Reduce a picture's name to a plain file name, so that it cannot point into another folder."""
     return re.sub(r"[^\w.-]", "_", PurePosixPath(str(name or "")).name, flags=re.ASCII)[-180:].lstrip(".") or "picture"

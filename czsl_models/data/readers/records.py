@@ -23,7 +23,7 @@ class Table(NamedTuple):
 
 
 def as_records(rows: Iterable[tuple[str, Mapping[str, object]]], findings: Findings) -> Iterator[Record]:
-    """The rows that are not empty. Each is given as its place, and its values by role."""
+    """Turn rows, each given as its place and its values by role, into records. Empty rows are dropped."""
     for place, values in rows:
         try:
             cells = {role: _as_text(value, role) for role, value in values.items()}
@@ -39,6 +39,8 @@ def _as_text(value: object, role: str) -> str:
         return ""
     if isinstance(value, list | dict | bytes | bool):
         raise TypeError(f"the {role} is a {type(value).__name__}, where one piece of text belongs")
-    if role == "path" and isinstance(value, float) and value.is_integer():  # as pandas stores ids beside a gap
+    if (
+        role == "path" and isinstance(value, float) and value.is_integer()
+    ):  # pandas stores ids as floats if some are missing
         return str(int(value))
     return trim(str(value))

@@ -1,4 +1,4 @@
-"""Reducing the names of a data set to one spelling each, and pointing out those that may be no names."""
+"""Merging different spellings of a name, and warning of labels that do not look like names."""
 
 import re
 from collections import Counter, defaultdict
@@ -20,7 +20,7 @@ JOINED = re.compile(r"[/+&#]| and ")
 
 
 class KnownSpellings(dict[str, str]):
-    """From any name to the known one that gives the same prompt. A new name keeps its first spelling."""
+    """Maps a name to the known name with the same prompt text. A new name keeps its first spelling."""
 
     def __init__(self, known: Sequence[str]) -> None:
         super().__init__({prompt_text(tidy(name)): name for name in known} | {name: name for name in known})

@@ -1,4 +1,4 @@
-"""Reading a table by its format. Nothing in it is taken for a number or a missing value."""
+"""Reading a table by its format. Every cell is read as text, even "1" or "NA"."""
 
 from pathlib import Path
 

@@ -11,7 +11,7 @@ from czsl_models.data.findings import Findings
 from czsl_models.data.readers.columns import HeaderError
 from czsl_models.errors import InputError
 
-ENCODINGS = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}  # the lowest first
+ENCODINGS = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}  # by preference
 ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 SAVE_AGAIN = "Save it as CSV in UTF-8."
 
@@ -22,7 +22,7 @@ def read_lines(path: Path, findings: Findings) -> list[str]:
     content = path.read_bytes()
     if content.startswith(ARCHIVES):
         raise InputError("it is a workbook or an archive. Unpack an archive; save a workbook as .xlsx or as CSV.")
-    # Labels are not prose, so none is turned down for looking odd, and UTF-8 is taken wherever it fits.
+    # The detector must not reject an encoding because the labels look unlike prose. UTF-8 wins if it fits.
     matches = from_bytes(content, cp_isolation=list(ENCODINGS), threshold=100, preemptive_behaviour=False)
     match = min(
         (each for each in matches if "\0" not in str(each)), key=lambda each: ENCODINGS[each.encoding], default=None
@@ -47,7 +47,7 @@ def check_row_count(count: int) -> None:
 
 
 def _warn_of_garbling(text: str, findings: Findings) -> None:
-    """Show a sample of text read as Windows-1252. Refuse it if a part is UTF-8, which the sample might not show."""
+    """Warn with a sample of the text read as Windows-1252. Refuse a file that mixes that with UTF-8."""
     escaped = text.encode("cp1252").decode(errors="surrogateescape")
     if not (first := re.search("[\udc80-\udcff]", escaped)):
         return

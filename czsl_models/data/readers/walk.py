@@ -1,4 +1,4 @@
-"""Looking through users' folders, past what systems and runs leave in them."""
+"""Walking users' folders, skipping system files and czsl's own output."""
 
 import os
 from collections import deque
@@ -12,7 +12,7 @@ SUFFIXES = {
 }
 SYSTEM_FILES = {".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 RUN_FILES = ("mlflow.db", "run.json")
-MOST_FOLDERS = 2_000  # of a search, since a table may lie at the top of a whole disk
+MOST_FOLDERS = 2_000  # to search, since a table may lie at the top of a whole disk
 
 
 def is_hidden(name: str) -> bool:
@@ -20,7 +20,7 @@ def is_hidden(name: str) -> bool:
 
 
 def is_run_output(path: Path) -> bool:
-    """Runs may be kept beside the pictures."""
+    """Whether this is a run's or MLflow's folder, which users may keep beside their pictures."""
     return path.name == "mlartifacts" or any(os.path.lexists(path / mark) for mark in RUN_FILES)
 
 
@@ -63,7 +63,7 @@ def folders_below(root: Path, depth: int) -> list[Path]:
 
 
 def entries(folder: str | Path) -> Iterator[os.DirEntry[str]]:
-    """Nothing, if the folder cannot be listed."""
+    """A folder's entries, or none if it cannot be listed."""
     try:
         with os.scandir(folder) as found:
             yield from found

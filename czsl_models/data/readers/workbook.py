@@ -26,7 +26,7 @@ DATES = (datetime.date, datetime.time, datetime.timedelta)
 
 
 def read_workbook(path: Path, config: SourceConfig, findings: Findings) -> Table:
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of styles and other parts that it drops
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # openpyxl warns of unread styles
         try:
             archive = zipfile.ZipFile(file)
             if len(archive.infolist()) > limits.ARCHIVE_ENTRIES:
@@ -87,7 +87,7 @@ class _Sheet:
 
 
 def _read_sheets(sheets: list[_Sheet], config: SourceConfig, findings: Findings) -> Table:
-    """The one sheet that has the columns, or one sheet for each split."""
+    """Read the one sheet that has the columns, or one sheet for each split."""
     sheets = [sheet for sheet in sheets if not sheet.is_empty]
     if not sheets:
         raise InputError(f"it is empty. It needs the header {','.join(required_roles(config))} and some rows.")

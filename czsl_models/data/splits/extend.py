@@ -11,26 +11,26 @@ from czsl_models.data.splits.components import linked
 from czsl_models.data.splits.plan import HELD_OUT, Plan
 from czsl_models.errors import InputError
 
-Homes = dict[NamedPair, list[SplitName]]  # the splits that have each pair, with train first
+PairSplits = dict[NamedPair, list[SplitName]]  # the splits that have each pair, with train first
 
 
 def extend_split(rows: list[Row], earlier: list[Row], shares: ShareConfig, seed: int, findings: Findings) -> list[Row]:
     """Give every row a split. An old picture is known by its bytes or, if it was edited, by its path."""
-    rows, homes, rng = _place_old(rows, earlier, findings), _homes(earlier), Random(seed)
+    rows, old_splits, rng = _place_old(rows, earlier, findings), _splits_of_pairs(earlier), Random(seed)
     pieces: list[list[int]] = []
     fixed: dict[int, SplitName] = {}
     for component in linked([row.digest for row in rows], [row.group for row in rows]):
-        for split, positions in _bind(component, rows, homes, findings).items():
+        for split, positions in _by_required_split(component, rows, old_splits, findings).items():
             if split:
                 fixed[len(pieces)] = split
             pieces.append(positions)
     plan = Plan([Counter(rows[position].prompt for position in piece) for piece in pieces], rng, fixed)
-    _hold_out_new_pairs(plan, homes, shares, rng)
+    _hold_out_new_pairs(plan, old_splits, shares, rng)
     plan.add_seen_pictures(shares.seen_share, rng)
     splits = {position: split for piece, split in zip(pieces, plan.split_of, strict=True) for position in piece}
     rows = [row._replace(split=splits[position]) for position, row in enumerate(rows)]
-    for pair, now in _homes(rows).items():
-        if pair in homes and ("train" in now) != ("train" in homes[pair]):
+    for pair, now in _splits_of_pairs(rows).items():
+        if pair in old_splits and ("train" in now) != ("train" in old_splits[pair]):
             heading = "old pictures are gone or have other labels, so these pairs change between seen and unseen"
             findings.warnings.add(heading, " ".join(pair))
     return rows
@@ -51,14 +51,16 @@ def _place_old(rows: list[Row], earlier: list[Row], findings: Findings) -> list[
     return [row._replace(split=old.split) if old else row for row, old in zip(rows, matches, strict=True)]
 
 
-def _homes(rows: list[Row]) -> Homes:
+def _splits_of_pairs(rows: list[Row]) -> PairSplits:
     found = {(row.prompt, row.split) for row in rows}
     return {pair: [split for split in SPLITS if (pair, split) in found] for pair, _ in sorted(found)}
 
 
-def _bind(component: list[int], rows: list[Row], homes: Homes, findings: Findings) -> dict[SplitName | None, list[int]]:
-    """A component's pictures, by the split that the earlier one demands of them. None leaves them free."""
-    allowed = {position: _allowed(rows[position], homes) for position in component}
+def _by_required_split(
+    component: list[int], rows: list[Row], old_splits: PairSplits, findings: Findings
+) -> dict[SplitName | None, list[int]]:
+    """Group a component's pictures by the split that the earlier split forces on them. None is any split."""
+    allowed = {position: _allowed(rows[position], old_splits) for position in component}
     if all(len(splits) == len(SPLITS) for splits in allowed.values()):
         return {None: component}
     preferred = sorted(SPLITS, key=lambda split: sum(split not in splits for splits in allowed.values()))
@@ -74,26 +76,26 @@ def _bind(component: list[int], rows: list[Row], homes: Homes, findings: Finding
     return pieces
 
 
-def _allowed(row: Row, homes: Homes) -> tuple[SplitName, ...]:
+def _allowed(row: Row, old_splits: PairSplits) -> tuple[SplitName, ...]:
     if row.split:
         return (row.split,)
-    splits = homes.get(row.prompt, SPLITS)
+    splits = old_splits.get(row.prompt, SPLITS)
     return SPLITS if "train" in splits else tuple(splits)
 
 
-def _hold_out_new_pairs(plan: Plan, homes: Homes, shares: ShareConfig, rng: Random) -> None:
+def _hold_out_new_pairs(plan: Plan, old_splits: PairSplits, shares: ShareConfig, rng: Random) -> None:
     """The usual share of the new pairs becomes unseen, unless train has a picture of the pair that cannot move."""
-    new = sorted({pair for split in SPLITS for pair in plan.pictures[split]} - homes.keys())
+    new = sorted({pair for split in SPLITS for pair in plan.pictures[split]} - old_splits.keys())
     wanted = round(shares.unseen_share * len(new))
 
     def held(split: SplitName) -> int:
-        return len(plan.unseen[split] - homes.keys())
+        return len(plan.unseen[split] - old_splits.keys())
 
     for pair in rng.sample(new, len(new)):
         free = [plan.contents[component] for component in plan.components_of[pair]]
         can_leave = sum(content[pair] for content in free) == plan.pictures["train"][pair]
         spares_old_pairs = all(
-            other not in homes or plan.pictures["train"][other] > sum(each[other] for each in free)
+            other not in old_splits or plan.pictures["train"][other] > sum(each[other] for each in free)
             for other in set().union(*free)
         )
         for split in sorted(HELD_OUT, key=held):

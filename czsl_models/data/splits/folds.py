@@ -1,4 +1,4 @@
-"""Cross-validation over pairs. They are dealt into K sets; fold k holds out set k for test, and the next for val."""
+"""Cross-validation over pairs. They are divided into K sets; fold k uses set k for test, and the next for val."""
 
 import math
 from collections import Counter, defaultdict
@@ -11,20 +11,20 @@ from czsl_models.data.splits.components import linked
 from czsl_models.errors import InputError
 
 FEWEST_FOLDS = 3
-ATTEMPTS = 10  # of dealing the groups; the dealing is greedy, so an early choice can block a later one
-PAIRS_IN_ALL_ATTEMPTS, MOST_PAIR_ATTEMPTS = 5_000, 100  # of dealing the pairs
+ATTEMPTS = 10  # to assign the groups; the assignment is greedy, so an early choice can block a later one
+PAIRS_IN_ALL_ATTEMPTS, MOST_PAIR_ATTEMPTS = 5_000, 100  # limits on the attempts to assign the pairs
 
 
 @dataclass(frozen=True, kw_only=True)
 class Subset(Split):
-    """Some pictures of a data set. What is cached of them is cached for the whole, which all folds share."""
+    """Some pictures of a data set. Their cached arrays are those of the whole, so all folds share them."""
 
     whole: Split  # without labels
     rows: tuple[int, ...]  # positions in the whole
 
 
 def make_folds(data: Dataset, count: int, seed: int) -> list[Dataset]:
-    """From data that has no split, as `load_pictures` gives it. The order and paths of its pictures do not matter."""
+    """Make folds of unsplit data, from `load_pictures`. They do not depend on the pictures' order or paths."""
     if folds := _try_folds(data, count, seed):
         return folds
     largest = most_folds(data, count - 1, seed)
@@ -43,16 +43,16 @@ def most_folds(data: Dataset, limit: int, seed: int) -> int | None:
 
 
 def halves(pictures: Split, seed: int) -> list[Subset]:
-    """Each pair's pictures are divided as evenly as their groups allow."""
+    """Divide the pictures in two, splitting each pair's as evenly as their groups allow."""
     components, contents = _components(pictures)
     rows: list[list[int]] = [[], []]
-    for component, half in zip(components, _deal_components(contents, 2, Random(seed)), strict=True):
+    for component, half in zip(components, _assign_components(contents, 2, Random(seed)), strict=True):
         rows[half] += component
     return [subset(pictures, each) for each in rows]
 
 
 def _components(pictures: Split) -> tuple[list[list[int]], list[list[Pair]]]:
-    """The rows of each group, or of each picture with its identical copies; and the pairs of each."""
+    """The components (a group, or a picture with its identical copies): each one's rows, and each one's pairs."""
     components = linked(pictures.digests, pictures.groups or ("",) * len(pictures))
     return components, [sorted({pictures.labels[row] for row in component}) for component in components]
 
@@ -61,37 +61,37 @@ def _try_folds(data: Dataset, count: int, seed: int) -> list[Dataset] | None:
     pictures, rng = data.splits["train"], Random(seed)
     components, contents = _components(pictures)
     for _ in range(ATTEMPTS if count <= len(pictures.pairs) else 0):
-        sets = _best_deal(pictures.pairs, count, rng)
+        sets = _best_assignment(pictures.pairs, count, rng)
         if not all(sets):
             return None
-        turns, folds = _deal_components(contents, count, rng), []
+        test_folds, folds = _assign_components(contents, count, rng), []
         for fold in range(count):
             split_at: dict[int, SplitName] = {fold: "test", (fold + 1) % count: "val"}
             held_out = {pair: split for number, split in split_at.items() for pair in sets[number]}
-            placement = _Placement(contents, held_out, [split_at.get(turn, "train") for turn in turns])
+            placement = _Placement(contents, held_out, [split_at.get(test_fold, "train") for test_fold in test_folds])
             folds.append(_assemble(data, components, placement))
         if all(map(_is_usable, folds)):
             return folds
     return None
 
 
-def _best_deal(pairs: Sequence[Pair], count: int, rng: Random) -> list[list[Pair]]:
-    """The deal that holds out the most pairs, in the evenest sets."""
+def _best_assignment(pairs: Sequence[Pair], count: int, rng: Random) -> list[list[Pair]]:
+    """Of several random assignments of pairs to sets, the one that holds out the most, in the most even sets."""
 
-    def merit(sets: list[list[Pair]]) -> tuple[bool, int, int, int]:
+    def quality(sets: list[list[Pair]]) -> tuple[bool, int, int, int]:
         return all(sets), sum(map(len, sets)), min(map(len, sets)), -max(map(len, sets))
 
     attempts = min(max(PAIRS_IN_ALL_ATTEMPTS // len(pairs), 2), MOST_PAIR_ATTEMPTS)
     best: list[list[Pair]] = [[]]
     for attempt in range(attempts):
-        best = max(best, _deal_pairs(pairs, count, rng, even_first=attempt % 2 == 0), key=merit)
-        if merit(best) == (True, len(pairs), len(pairs) // count, -math.ceil(len(pairs) / count)):
+        best = max(best, _assign_pairs(pairs, count, rng, even_first=attempt % 2 == 0), key=quality)
+        if quality(best) == (True, len(pairs), len(pairs) // count, -math.ceil(len(pairs) / count)):
             break
     return best
 
 
-def _deal_pairs(pairs: Sequence[Pair], count: int, rng: Random, even_first: bool) -> list[list[Pair]]:
-    """No two neighbouring sets have all pairs of a state or an object. A pair that fits in no set is always seen."""
+def _assign_pairs(pairs: Sequence[Pair], count: int, rng: Random, even_first: bool) -> list[list[Pair]]:
+    """Assign pairs to sets so that each fold keeps every name in train. A pair that fits in none is always seen."""
     pairs_with = Counter(name for pair in pairs for name in enumerate(pair))  # (0, state) and (1, object)
     held: Counter[tuple[tuple[int, int], int]] = Counter()  # how many of a name's pairs each fold holds out
     sets: list[list[Pair]] = [[] for _ in range(count)]
@@ -101,8 +101,8 @@ def _deal_pairs(pairs: Sequence[Pair], count: int, rng: Random, even_first: bool
         for number in range(count):
             places = [(name, fold % count) for name in enumerate(pair) for fold in (number, number - 1)]
             if all(held[place] + 1 < pairs_with[place[0]] for place in places):
-                size, crowding = len(sets[number]), sum(held[place] / pairs_with[place[0]] for place in places)
-                options.append(((size, crowding) if even_first else (crowding, size), rng.random(), number, places))
+                size, overlap = len(sets[number]), sum(held[place] / pairs_with[place[0]] for place in places)
+                options.append(((size, overlap) if even_first else (overlap, size), rng.random(), number, places))
         if options:
             *_, number, places = min(options)
             sets[number].append(pair)
@@ -110,51 +110,55 @@ def _deal_pairs(pairs: Sequence[Pair], count: int, rng: Random, even_first: bool
     return sets
 
 
-def _deal_components(contents: list[list[Pair]], count: int, rng: Random) -> list[int]:
-    """The fold in whose test each lies. Those of one pair are spread over the folds as evenly as they allow."""
-    turns, sizes = [0] * len(contents), [0] * count
-    dealt: dict[Pair, list[int]] = defaultdict(lambda: [0] * count)
+def _assign_components(contents: list[list[Pair]], count: int, rng: Random) -> list[int]:
+    """Assign each component to a test fold, spreading each pair's components as evenly as possible."""
+    test_folds, sizes = [0] * len(contents), [0] * count
+    assigned: dict[Pair, list[int]] = defaultdict(lambda: [0] * count)
     for component in sorted(rng.sample(range(len(contents)), len(contents)), key=lambda each: -len(contents[each])):
-        crowding = map(sum, zip(*(dealt[pair] for pair in contents[component]), strict=True))
-        turn = turns[component] = min(zip(crowding, sizes, range(count), strict=True))[-1]
-        sizes[turn] += 1
+        overlap = map(sum, zip(*(assigned[pair] for pair in contents[component]), strict=True))
+        test_fold = test_folds[component] = min(zip(overlap, sizes, range(count), strict=True))[-1]
+        sizes[test_fold] += 1
         for pair in contents[component]:
-            dealt[pair][turn] += 1
-    return turns
+            assigned[pair][test_fold] += 1
+    return test_folds
 
 
 class _Placement:
     """The split of each component in one fold."""
 
-    def __init__(self, contents: list[list[Pair]], held_out: dict[Pair, SplitName], in_turn: list[SplitName]) -> None:
-        self._contents, self._held_out, self.split_of = contents, held_out, in_turn
+    def __init__(
+        self, contents: list[list[Pair]], held_out: dict[Pair, SplitName], first_splits: list[SplitName]
+    ) -> None:
+        self._contents, self._held_out, self.split_of = contents, held_out, first_splits
         self._components_of: dict[Pair, list[int]] = defaultdict(list)
         for component, pairs in enumerate(contents):
-            if len(homes := set(map(self._home, pairs))) == 1 and homes != {"train"}:
-                self.split_of[component] = homes.pop()
+            if len(own_splits := set(map(self._own_split, pairs))) == 1 and own_splits != {"train"}:
+                self.split_of[component] = own_splits.pop()
             for pair in pairs:
                 self._components_of[pair].append(component)
-        self._counts = Counter((pair, split) for pairs, split in zip(contents, in_turn, strict=True) for pair in pairs)
+        self._counts = Counter(
+            (pair, split) for pairs, split in zip(contents, first_splits, strict=True) for pair in pairs
+        )
         seen = sorted(self._components_of.keys() - held_out.keys())
         for pair in (*held_out, *seen):
-            self._supply(pair, self._home(pair))
+            self._ensure_picture(pair, self._own_split(pair))
         for split in ("val", "test"):
             if not any(self._counts[pair, split] for pair in seen):
-                next((pair for pair in seen if self._supply(pair, split)), None)
+                next((pair for pair in seen if self._ensure_picture(pair, split)), None)
 
     def admits(self, pair: Pair, split: SplitName) -> bool:
-        """A held-out pair is barred from the other splits, and a seen one from all unless train has it."""
-        home = self._home(pair)
-        return split == home or (home == "train" and self._counts[pair, "train"] > 0)
+        """Whether the split may have this pair: a held-out pair only in its own split, a seen one if train has it."""
+        own_split = self._own_split(pair)
+        return split == own_split or (own_split == "train" and self._counts[pair, "train"] > 0)
 
-    def _home(self, pair: Pair) -> SplitName:
+    def _own_split(self, pair: Pair) -> SplitName:
         return self._held_out.get(pair, "train")
 
-    def _supply(self, pair: Pair, split: SplitName) -> bool:
-        """Give a split a picture of a pair if it has none, unless that takes the last of another from its home."""
+    def _ensure_picture(self, pair: Pair, split: SplitName) -> bool:
+        """Move a component of this pair to a split that lacks it, unless that leaves a pair out of its own split."""
         for component in () if self._counts[pair, split] else self._components_of[pair]:
             pairs, source = self._contents[component], self.split_of[component]
-            if all(self._home(other) != source or self._counts[other, source] > 1 for other in pairs):
+            if all(self._own_split(other) != source or self._counts[other, source] > 1 for other in pairs):
                 self._counts.subtract((other, source) for other in pairs)
                 self._counts.update((other, split) for other in pairs)
                 self.split_of[component] = split

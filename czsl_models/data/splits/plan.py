@@ -1,4 +1,4 @@
-"""A split in the making: where each component of linked pictures lies, and the moves that keep the rules."""
+"""A split under construction: which split each component of linked pictures is in, and the allowed moves."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -22,7 +22,7 @@ class Plan:
         self.split_of: list[SplitName] = ["train"] * len(contents)
         self.pictures: dict[SplitName, Counter[NamedPair]] = {split: Counter() for split in SPLITS}
         self.sizes = dict.fromkeys(SPLITS, 0)
-        self.components_of: dict[NamedPair, list[int]] = defaultdict(list)  # that may move
+        self.components_of: dict[NamedPair, list[int]] = defaultdict(list)  # only those that may move
         for component in rng.sample(range(len(contents)), len(contents)):
             self.split_of[component] = fixed.get(component, "train")
             self._count(component, self.split_of[component], +1)

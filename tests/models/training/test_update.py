@@ -138,18 +138,18 @@ def test_gradients_are_clipped(clip, dataset):
     assert torch.nn.utils.get_total_norm(gradients.values()) == pytest.approx(0.25, rel=1e-4)
 
 
-def rates(changes):
+def learning_rates(changes):
     return [schedule(step, 6, Settings(model=EvaConfig()).replace(changes)) for step in range(6)]
 
 
 def test_the_rate_rises_and_then_follows_a_cosine():
-    assert rates({"train.warmup": 0.3}) == pytest.approx([0.5, 1, 1, 0.8536, 0.5, 0.1464], abs=1e-4)
-    assert rates({"train.warmup": 0})[0] == 1
+    assert learning_rates({"train.warmup": 0.3}) == pytest.approx([0.5, 1, 1, 0.8536, 0.5, 0.1464], abs=1e-4)
+    assert learning_rates({"train.warmup": 0})[0] == 1
 
 
 def test_the_rate_halves_after_whole_epochs():
-    assert rates({"epochs": 3, "train.halve_every": 1, "train.warmup": 0}) == [1, 1, 0.5, 0.5, 0.25, 0.25]
-    assert rates({"epochs": 3, "train.halve_every": 2, "train.warmup": 0.3}) == [0.5, 1, 1, 1, 0.5, 0.5]
+    assert learning_rates({"epochs": 3, "train.halve_every": 1, "train.warmup": 0}) == [1, 1, 0.5, 0.5, 0.25, 0.25]
+    assert learning_rates({"epochs": 3, "train.halve_every": 2, "train.warmup": 0.3}) == [0.5, 1, 1, 1, 0.5, 0.5]
 
 
 def test_the_first_step_of_adam_is_the_warm_ups_first_rate(make_model, dataset):
