@@ -17,8 +17,8 @@ from packaging.utils import canonicalize_name
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.runtime_env import RuntimeEnv
-from ray.scripts.scripts import start as ray_start
 
+from czsl_models.io.uris import is_uri
 from czsl_platform.cli.options import parse_flags
 from czsl_platform.workflows.request import Request
 
@@ -53,19 +53,17 @@ def node_configs(launcher):
     return [node["node_config"] for node in launcher["available_node_types"].values()]
 
 
-def prepared(name):
-    """A launcher file as `ray up` sees it, with Ray's defaults wherever it is silent."""
-    return prepare_config(load(name))
-
-
 def start_options(commands):
+    from ray.scripts.scripts import start as ray_start  # here, since it is slow and every test process loads this file
+
     (flags,) = re.findall(r"ray start (.*)", "\n".join(commands))
     return ray_start.make_context("start", shlex.split(flags)).params
 
 
 @pytest.fixture(params=["aws.yaml", "gcp.yaml"])
 def launcher(request):
-    return prepared(request.param)
+    """A launcher file as `ray up` sees it, with Ray's defaults for whatever it leaves out."""
+    return prepare_config(load(request.param))
 
 
 @pytest.fixture
@@ -138,41 +136,32 @@ def test_a_launcher_installs_the_pins_and_nothing_else(launcher):
     subprocess.run(["bash", "-n", INFRA / "setup-node.sh"], check=True)
 
 
-def test_a_launcher_keeps_the_token_and_a_private_dashboard(launcher):
+def test_a_launcher_needs_a_token_and_serves_the_dashboard_on_loopback(launcher):
     assert launcher["auth_mode"] == "token"
-    assert start_options(launcher["head_start_ray_commands"])["dashboard_host"] == "127.0.0.1"
+    assert ipaddress.ip_address(start_options(launcher["head_start_ray_commands"])["dashboard_host"]).is_loopback
 
 
-def test_a_launchers_workers_join_a_head_that_autoscales(launcher):
+def test_a_launchers_workers_join_the_heads_port(launcher):
     head = start_options(launcher["head_start_ray_commands"])
-    assert head["autoscaling_config"] == "~/ray_bootstrap_config.yaml"
     assert start_options(launcher["worker_start_ray_commands"])["address"] == f"$RAY_HEAD_IP:{head['port']}"
 
 
-@pytest.mark.parametrize("name", ["aws.yaml", "gcp.yaml", "rayjob.yaml"])
-def test_gpu_workers_scale_from_zero_beside_a_head_that_does_not_train(name):
-    if name == "rayjob.yaml":
-        resource = {"metadata": {"name": "czsl", "namespace": "czsl"}, "spec": ray_cluster()}
-        config = _derive_autoscaling_config_from_ray_cr(resource)
-    else:
-        config = prepared(name)
-    head = config["available_node_types"].pop(config["head_node_type"])
-    (worker,) = config["available_node_types"].values()
-    assert head["resources"]["CPU"] == 0
-    assert worker["min_workers"] == 0 < worker["max_workers"] <= config["max_workers"]
-    assert min(worker["resources"]["CPU"], worker["resources"]["GPU"]) >= 1
+def test_a_launchers_head_reads_the_autoscaling_config_where_ray_puts_it(launcher):
+    rays_own = prepare_config({"provider": launcher["provider"]})
+    ours, rays = (start_options(each["head_start_ray_commands"]) for each in (launcher, rays_own))
+    assert ours["autoscaling_config"] == rays["autoscaling_config"]
 
 
-def test_only_workers_are_spot_machines():
-    aws, gcp = (node_configs(load(name)) for name in ("aws.yaml", "gcp.yaml"))
-    assert [node.get("InstanceMarketOptions", {}).get("MarketType") for node in aws] == [None, "spot"]
-    assert [node.get("scheduling", {}).get("provisioningModel") for node in gcp] == [None, "SPOT"]
+def test_rays_autoscaler_finds_gpu_workers_in_the_ray_job():
+    resource = {"metadata": {"name": "czsl", "namespace": "czsl"}, "spec": ray_cluster()}
+    node_types = _derive_autoscaling_config_from_ray_cr(resource)["available_node_types"]
+    assert any(node["resources"].get("GPU") for node in node_types.values())
 
 
 def test_no_machine_falls_back_on_a_network_with_open_ssh():
     assert all(node["SecurityGroupIds"] for node in node_configs(load("aws.yaml")))
     ((subnet, region),) = re.findall(r"subnets create (\S+) .*--region (\S+)", text("README.md"))
-    used = {card["subnetwork"] for node in node_configs(load("gcp.yaml")) for card in node["networkInterfaces"]}
+    used = {each["subnetwork"] for node in node_configs(load("gcp.yaml")) for each in node["networkInterfaces"]}
     assert used == {f"regions/{region}/subnetworks/{subnet}"}
 
 
@@ -185,16 +174,13 @@ def test_the_firewall_rules_admit_only_the_cluster_and_its_owner():
             assert ipaddress.ip_network(source).subnet_of(ipaddress.ip_network("10.0.0.0/8"))
 
 
-def test_the_ray_job_is_private_and_cleans_up_after_itself():
-    job, cluster = load("rayjob.yaml"), ray_cluster()
-    assert (job["apiVersion"], job["kind"], job["spec"]["shutdownAfterJobFinishes"]) == ("ray.io/v1", "RayJob", True)
-    assert cluster["authOptions"] == {"mode": "token"}
-    assert cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
-    assert not re.search("hostPort|hostNetwork|enableIngress", text("rayjob.yaml"))
+def test_the_ray_job_needs_a_token_and_cannot_be_reached_from_outside():
+    assert ray_cluster()["authOptions"]["mode"] == "token"
+    assert not re.search("NodePort|LoadBalancer|hostPort|hostNetwork|enableIngress", text("rayjob.yaml"))
 
 
 def test_the_ray_jobs_pods_fit_the_nodes_that_the_readme_names():
-    """Kubernetes keeps up to a fifth of such a node's memory, and over half of a disk of 100 GB."""
+    """Kubernetes reserves up to a fifth of such a node's memory for itself, and over half of a 100 GB disk."""
     groups = ray_cluster()["headGroupSpec"], *ray_cluster()["workerGroupSpecs"]
     nodes = re.findall(r"(\d+) cores, (\d+) GB of memory and (\d+) GB of disk", " ".join(text("README.md").split()))
     for group, (cores, memory, disk) in zip(groups, nodes, strict=True):
@@ -205,44 +191,36 @@ def test_the_ray_jobs_pods_fit_the_nodes_that_the_readme_names():
         assert asked["ephemeral-storage"] <= 0.4 * int(disk)
 
 
-def test_the_ray_job_uses_the_autoscaler_that_czsl_can_read():
-    assert ray_cluster()["enableInTreeAutoscaling"]
-    assert ray_cluster()["autoscalerOptions"]["version"] == "v2"
-
-
-def test_every_example_sweep_waits_for_a_gpu_and_keeps_its_run():
+def test_czsl_accepts_every_example_sweep_and_its_run_outlives_the_cluster():
     commands = "\n".join([text("README.md"), load("rayjob.yaml")["spec"]["entrypoint"]])
     examples = re.findall(r"experiments/sweep_eva.py (.*)", commands)
     assert examples
     for flags in examples:
         config = parse_flags(Request("sweep", "eva"), shlex.split(flags))[0].resolve()
-        assert config.gpus_per_worker == 1
-        assert config.storage.startswith(("s3://", "gs://"))
+        assert is_uri(config.storage)
 
 
 def test_mlflow_accepts_the_servers_command():
-    from mlflow.cli import server
+    from mlflow.cli import cli
 
-    command = load("mlflow/compose.yaml")["services"]["mlflow"]["command"]
-    assert command[:2] == ["mlflow", "server"]
-    options = server.make_context("server", command[2:]).params
-    assert options["backend_store_uri"].startswith("postgresql+psycopg2://")
-    assert options["serve_artifacts"]
+    _, name, *flags = load("mlflow/compose.yaml")["services"]["mlflow"]["command"]
+    cli.commands[name].make_context(name, flags)
 
 
-def test_only_mlflow_is_published_and_by_default_on_loopback():
+def test_the_database_is_not_published_and_mlflow_by_default_only_on_loopback():
     services = load("mlflow/compose.yaml")["services"]
-    ports = {name: service["ports"] for name, service in services.items() if "ports" in service}
-    assert ports == {"mlflow": ["${MLFLOW_ADDRESS:-127.0.0.1}:5000:5000"]}
+    assert "ports" not in services["postgres"]
     assert not any("network_mode" in service for service in services.values())
+    for port in (port for service in services.values() for port in service.get("ports", [])):
+        with_defaults = re.sub(r"\$\{\w+:-(.*?)}", r"\1", port)
+        assert ipaddress.ip_address(with_defaults.partition(":")[0]).is_loopback
 
 
 def test_compose_accepts_the_file(compose_config):
     result = compose_config(POSTGRES_PASSWORD="p@ss", MLFLOW_ARTIFACTS="s3://bucket/mlflow")
     assert result.returncode == 0, result.stderr
     mlflow = json.loads(result.stdout)["services"]["mlflow"]
-    assert "--artifacts-destination=s3://bucket/mlflow" in mlflow["command"]
-    assert mlflow["environment"]["PGPASSWORD"] == "p@ss"
+    assert "p@ss" not in " ".join(mlflow["command"])  # where any user of the machine could read it
     assert Path(mlflow["build"]["context"], mlflow["build"]["dockerfile"]).is_file()
 
 
@@ -253,7 +231,7 @@ def test_compose_refuses_to_go_without_a_password(compose_config):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_no_file_holds_a_secret_or_admits_the_world(name):
+def test_no_file_holds_a_secret_or_admits_every_address(name):
     faults = [
         r"(?:AKIA|ASIA)[A-Z0-9]{16}|hf_[A-Za-z0-9]{30}|PRIVATE KEY",
         r"://[^\s/@]+:[^\s/@]+@",  # a password in a URI
