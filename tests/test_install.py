@@ -25,16 +25,25 @@ def git_url(_):
     return f"git+{CHECKOUT.as_uri()}"
 
 
+@pytest.fixture(scope="module")
+def env(tmp_path_factory):
+    """Both tests install into one virtual environment, so that Python compiles torch, Ray and MLflow only once."""
+    folder = tmp_path_factory.mktemp("env")
+    uv("venv", "--python", sys.executable, folder, cwd=folder)
+    return folder
+
+
 @pytest.mark.parametrize(("source", "where"), [(wheel, []), (git_url, ["--in-process"])], ids=["wheel", "git"])
-def test_an_installed_czsl_runs_a_sweep(tmp_path, clip, data, source, where):
-    uv("venv", "--python", sys.executable, "env", cwd=tmp_path)
-    uv("pip", "install", "--python", "env", source(tmp_path), cwd=tmp_path)
+def test_an_installed_czsl_runs_a_sweep(env, tmp_path, monkeypatch, clip, data, source, where):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    # --exact removes any package that only the other test's czsl asked for.
+    uv("pip", "install", "--python", env, "--exact", "--reinstall-package", "czsl", source(tmp_path), cwd=tmp_path)
     flags = ["--data", data, "--backbone", clip, *SMALL, "--trials", 2, "--epochs", 1, "--out", "run"]
-    run(tmp_path / "env" / "bin" / "czsl", "sweep", "eva", *flags, *where, cwd=tmp_path)
+    run(env / "bin" / "czsl", "sweep", "eva", *flags, *where, cwd=tmp_path)
     summary = read_json(tmp_path / "run" / "summary.json")
     assert [trial["status"] for trial in summary["trials"]] == ["completed"] * 2
     assert "commit" not in summary["versions"]  # so it was not the checkout's code that ran
     code = "import czsl; print(czsl.__file__, czsl.open_run('run').summary['model'])"
-    module, model = run(tmp_path / "env" / "bin" / "python", "-c", code, cwd=tmp_path)[0].split()
-    assert (Path(module).is_relative_to(tmp_path / "env"), model) == (True, "eva")
+    module, model = run(env / "bin" / "python", "-c", code, cwd=tmp_path)[0].split()
+    assert (Path(module).is_relative_to(env), model) == (True, "eva")
     assert Path(module).with_name("py.typed").is_file()
