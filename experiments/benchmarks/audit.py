@@ -20,7 +20,7 @@ PICTURES, SIZE = 50_000, 144
 
 
 def audit(setting: Setting) -> list[Result]:
-    """All pictures look alike from afar, so each is checked in detail. Their features are random."""
+    """The worst case: all pictures look alike at a coarse scale, so each is compared in detail. Features are random."""
     (vocabulary, splits), count = setting.pairs("mit-states"), setting.pictures(PICTURES)
     model = build_model(setting.settings("gda", SIGLIP).replace({"pictures.size": SIZE}), vocabulary, setting.device)
     digests = tuple(f"audit {number}" for number in range(count))

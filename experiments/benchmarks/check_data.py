@@ -1,4 +1,4 @@
-"""How the time to check and split a data set grows with its size, and what finding its pictures by a rule adds."""
+"""How the time to check and split a data set grows with its size, and what it costs to find pictures by id."""
 
 import io
 import math
@@ -41,7 +41,7 @@ def main(small: int = 5_000, large: int = 50_000, side: int = 224, by_rule: int 
 
 
 def compare_rule(count: int, side: int) -> None:
-    """In CPU time, and for reading the table alone, since the time to check the pictures varies by more than that."""
+    """Compares only the CPU time to read the table, since the noise in checking the pictures would hide the change."""
     with TemporaryDirectory() as folder:
         write_pictures(Path(folder), count, side)
         whole, by_path = math.prod(measure(folder)), reading_seconds(folder)

@@ -44,15 +44,15 @@ class Result:
 
 
 def race(rivals: Mapping[str, Callable[[], object]], repeats: int, device: torch.device) -> dict[str, Timing]:
-    """A GPU first gets a round that does not count, in which it loads its kernels."""
+    """Time each rival once in every round. On a GPU, an untimed round first loads the kernels."""
     timings = {name: Timing() for name in rivals}
-    for counts in [False] * (device.type == "cuda") + [True] * repeats:
+    for is_timed in [False] * (device.type == "cuda") + [True] * repeats:
         for name, work in rivals.items():
             _reset_peak(device)
             start = time.perf_counter()
             work()
             torch.get_device_module(device).synchronize()
-            if counts:
+            if is_timed:
                 timings[name].seconds.append(time.perf_counter() - start)
                 timings[name].peak_gb = max(timings[name].peak_gb or 0, _peak_bytes(device) / 1e9)
     return timings
@@ -64,7 +64,7 @@ def _reset_peak(device: torch.device) -> None:
         torch.cuda.synchronize()
         torch.cuda.reset_peak_memory_stats()
     elif sys.platform == "linux":
-        ctypes.CDLL(None).malloc_trim(0)  # or one rival would be charged with what the other has freed
+        ctypes.CDLL(None).malloc_trim(0)  # otherwise memory that one rival has freed would count in the next's peak
         Path("/proc/self/clear_refs").write_text("5")
 
 

@@ -5,8 +5,8 @@ from experiments.benchmarks.measuring import Result, race
 from experiments.benchmarks.setting import LARGE, Setting
 from experiments.benchmarks.training import step_work
 
-# The recipes' 64 pictures at once do not fit a small machine. Two sizes give the cost of each further picture.
-CASES = (
+# The recipes' batch of 64 does not fit a small machine. The batches of 2 and 8 show what each further picture costs.
+CASES = (  # the data set, the pictures in a batch, and whether activations are recomputed
     ("ut-zappos", 2, False),
     ("ut-zappos", 8, False),
     ("ut-zappos", 8, True),
@@ -20,7 +20,7 @@ def recipes(setting: Setting) -> list[Result]:
 
 
 def _peak(setting: Setting, data: str, pictures: int, recompute: bool) -> Result:
-    """The second step has Adam's moments in memory too."""
+    """It takes two steps, since Adam's moments are in memory only from the second."""
     settings = setting.settings("eva", LARGE).replace({"train.recompute": recompute})
     model = build_model(settings, setting.pairs(data)[0], setting.device)
     timings = race({"czsl": step_work(model, pictures)}, 2, setting.device)

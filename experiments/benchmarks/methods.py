@@ -26,7 +26,7 @@ def cams_step(setting: Setting) -> list[Result]:
 
 
 def troika_memory(setting: Setting) -> list[Result]:
-    """The second step has Adam's moments in memory too."""
+    """It takes two steps, since Adam's moments are in memory only from the second."""
     settings = setting.settings("troika").replace({**AUGMENTATION, **CGQA, "train.prompt_memory": CGQA_GIGABYTES})
     model = build_model(settings, setting.pairs("cgqa")[0], setting.device)
     timings = race({"czsl": step_work(model, CGQA_BATCH)}, 2, setting.device)
@@ -36,7 +36,7 @@ def troika_memory(setting: Setting) -> list[Result]:
 
 @torch.no_grad()
 def troika_open_world(setting: Setting) -> list[Result]:
-    """Some pictures against every pair. The prompts' features are random, which leaves the scoring alone to time."""
+    """Scoring some pictures against every pair. The prompts' features are random, so no encoding of them is timed."""
     vocabulary, splits = setting.pairs("cgqa")
     model = build_model(setting.settings("troika").replace(CGQA), vocabulary, setting.device)
     assert isinstance(model, branches.BranchedModel)

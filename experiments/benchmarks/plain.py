@@ -1,4 +1,4 @@
-"""The baselines: what the field's code does, written plainly. Tests hold their results equal to czsl's."""
+"""The baselines: what the field's code does, written plainly. Tests check that their results equal czsl's."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -39,7 +39,7 @@ class PlainEncoder(PromptEncoder):
         self._ends = torch.tensor([len(each) - 1 for each in prompts]).to(tower.words.device)
 
     def __call__(self, table: Tensor, adapters: Adapters = (), lower: object = None) -> Tensor:
-        """With no gradient, it gets chunks of as many tokens as czsl's, so that both gain alike from the caches."""
+        """Without gradients, its chunks have as many tokens as czsl's, so that the CPU's caches help both alike."""
         rows = CPU_ROWS if table.is_cpu else GPU_ROWS
         step = len(self._tokens) if torch.is_grad_enabled() else rows * ROW_TOKENS // TOKENS
         parts = zip(self._tokens.split(step), self._ends.split(step), strict=True)

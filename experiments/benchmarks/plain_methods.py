@@ -1,4 +1,4 @@
-"""Troika and CAMS, written plainly. Tests hold their results equal to czsl's."""
+"""Troika and CAMS, written plainly. Tests check that their results equal czsl's."""
 
 from collections.abc import Sequence
 

@@ -20,7 +20,7 @@ from experiments.benchmarks.plain import plain_auc
 from experiments.benchmarks.setting import Setting, draw_labels
 
 MIT_TEST_PICTURES, CGQA_TEST_PICTURES, OPEN_PICTURES, WIDTH = 12_995, 5_098, 5_000, 768
-LIFT = 3  # of each label's score, so that the curve has all its points
+LIFT = 3  # added to the true pair's score, so that enough pictures are right for a full seen-unseen curve
 
 
 def metrics(setting: Setting) -> list[Result]:
@@ -40,7 +40,7 @@ def metrics(setting: Setting) -> list[Result]:
 
 @torch.no_grad()
 def intervals(setting: Setting) -> list[Result]:
-    """In C-GQA's closed world, where scoring is cheapest. Scoring is from features to metrics."""
+    """The intervals, compared with going from features to metrics. That is cheapest in the closed world, used here."""
     (vocabulary, splits), device = setting.pairs("cgqa"), setting.device
     model = cast(Eva, build_model(setting.settings("eva"), vocabulary, device))
     pairs = candidates(vocabulary, splits["test"], "closed")
@@ -60,7 +60,7 @@ def intervals(setting: Setting) -> list[Result]:
 
 @torch.no_grad()
 def open_world(setting: Setting) -> list[Result]:
-    """The bare product goes in the same chunks, into memory that it has already."""
+    """The baseline is the matrix product alone, in the same chunks as czsl's and into one reused buffer."""
     (vocabulary, splits), device = setting.pairs("cgqa"), setting.device
     model = cast(Eva, build_model(setting.settings("eva"), vocabulary, device))
     pairs, labels = vocabulary.grid(), draw_labels(splits["val"], setting.pictures(OPEN_PICTURES))
@@ -72,9 +72,9 @@ def open_world(setting: Setting) -> list[Result]:
     table = feasibility(names, vocabulary.seen)
 
     def product() -> None:
-        room = features.new_empty(0)
+        buffer = features.new_empty(0)
         for rows in row_chunks(len(features), len(pairs)):
-            torch.mm(features[rows], texts.T, out=room.resize_(len(features[rows]), len(pairs)))
+            torch.mm(features[rows], texts.T, out=buffer.resize_(len(features[rows]), len(pairs)))
 
     def search() -> None:
         scorer = Scorer(model, features, labels, Candidates(pairs, model.candidates(pairs, texts)))

@@ -1,4 +1,4 @@
-"""What the benchmarks work on: the real pair lists, with random weights and pictures, which take the same time."""
+"""What the benchmarks work on: the real pair lists, and random weights and pictures, as slow as real ones."""
 
 import json
 import math
@@ -79,7 +79,7 @@ def _random_clip(architecture: str) -> str:
             config = open_clip.get_model_config(architecture)
             with atomic(cache / architecture) as folder:
                 folder.mkdir()
-                clip = open_clip.CLIP(**config, init_logit_scale=math.log(100))  # a trained one's
+                clip = open_clip.CLIP(**config, init_logit_scale=math.log(100))  # as in a trained CLIP
                 save_file(clip.state_dict(), folder / "open_clip_model.safetensors")
                 (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     return f"local-dir:{cache / architecture}"

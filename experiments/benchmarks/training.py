@@ -60,27 +60,27 @@ def step(setting: Setting) -> list[Result]:
 
 
 def host_batch(setting: Setting) -> list[Result]:
-    """On torch's meta device, where the GPU's work takes no time. A copy of the pictures stands for their pinning."""
+    """The CPU's part of loading a batch for a GPU. The meta device stands in for the GPU, and a copy for pinning."""
     model = _rivals(setting, setting.pairs("ut-zappos")[0])["czsl"]
     model.device, size = torch.device("meta"), model.resize.size
     load, pictures = _loading(model, RECIPE_BATCH), torch.ones(RECIPE_BATCH, size, size, 3, dtype=torch.uint8)
 
     def load_several() -> None:
-        """As in an epoch, where only the first batch has to get its memory from the system."""
+        """Several batches, since in an epoch only the first has to allocate its memory."""
         for _ in range(HOST_BATCHES):
             load()
             pictures.clone()
 
-    # On a GPU this is one launch. The meta device imitates it with hundreds of operations in Python.
+    # grid_sample is left out: on a GPU it is one kernel launch, but on the meta device hundreds of Python operations.
     with patch("torch.nn.functional.grid_sample", lambda pictures, *_, **__: pictures):
-        load()  # which imports that device's kernels
+        load()  # the first call imports the meta device's kernels
         timings = race({"czsl": load_several}, setting.repeats, setting.device)
     milliseconds = [1000 * seconds / HOST_BATCHES for seconds in timings["czsl"].seconds]
     return [Result(f"the host's part of a batch of {RECIPE_BATCH} pictures", "ms", milliseconds, "at most 20", timings)]
 
 
 def cgqa_step(setting: Setting) -> list[Result]:
-    """The baseline does not fit a small machine. The second step has Adam's moments in memory too."""
+    """Two steps, so that Adam's moments are in memory. There is no baseline, since it does not fit a small machine."""
     settings = setting.settings("eva").replace({**AUGMENTATION, "train.prompt_memory": CGQA_GIGABYTES})
     model = build_model(settings, setting.pairs("cgqa")[0], setting.device)
     timings = race({"czsl": step_work(model)}, 2, setting.device)
@@ -89,7 +89,7 @@ def cgqa_step(setting: Setting) -> list[Result]:
 
 
 def workers(setting: Setting) -> list[Result]:
-    """One worker's part, among workers whose exchanges do nothing. It is set against all the prompts."""
+    """Encoding one worker's share of the prompts, compared with all of them. The workers exchange nothing."""
     model = _rivals(setting, setting.pairs("mit-states")[0])["czsl"]
     whole = _prompts_work(model)
     dist.init_process_group("fake", store=FakeStore(), rank=1, world_size=WORKERS)
