@@ -1,16 +1,20 @@
 """The first thing to run on a GPU: `python -m experiments.gpu_check`. It needs no Ray, no network and no data.
 
-With random weights, it sets every model against the CPU, and times ViT-L/14's step. On a CPU it runs at a tiny size.
+With random weights, it compares every model's results with the CPU's, and times a step on ViT-L/14.
+Without a GPU it runs at a tiny size.
 """
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from itertools import product
+from json import dumps
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -32,8 +36,6 @@ from czsl_models.training.batches import Batches
 from czsl_models.training.loop import Reporter, train
 from czsl_models.training.update import Updater
 from czsl_platform.cli.main import exit_code
-from czsl_platform.cli.output import print_json
-from czsl_platform.cluster.environment import environment
 from czsl_platform.workflows.doctor import check_devices
 from experiments.benchmarks.measuring import Result, race
 from experiments.benchmarks.plain import PlainEva
@@ -49,8 +51,8 @@ UNSEEN = {"val": [("red", "bars")], "test": [("green", "dots")]}
 @dataclass(frozen=True)
 class Agreement:
     model: str
-    loss_gap: float  # of an epoch's loss in float32, as a share of the CPU's
-    score_gap: float  # the largest in the open world's log-probabilities, from the same weights
+    loss_gap: float  # the relative difference from the CPU in an epoch's loss, in float32
+    score_gap: float  # the largest difference in the open world's log-probabilities, with the same weights
     auc: float  # on validation, after training in the device's own precision
 
     @property
@@ -75,9 +77,8 @@ def main(json: bool = False) -> None:
         agreements = [_agreement(name, clip, dataset, device) for name in MODELS]
         step, waiting = _step(Setting(None, None if device.type == "cuda" else clip, 3, 1, device))
     if json:
-        print_json(
-            {"hardware": hardware, "models": list(map(asdict, agreements)), "step": asdict(step), "waiting": waiting}
-        )
+        report = {"hardware": hardware, "models": list(map(asdict, agreements)), "step": asdict(step)}
+        print(dumps({**report, "waiting": waiting}, indent=2, allow_nan=False))
     else:
         print(hardware, *agreements, step, sep="\n")
         print("" if waiting is None else f"  the GPU waits for {waiting:.0%} of the time")
@@ -87,7 +88,7 @@ def main(json: bool = False) -> None:
 
 @contextmanager
 def _scratch() -> Iterator[Path]:
-    with TemporaryDirectory() as name, environment({"CZSL_CACHE": f"{name}/cache"}):
+    with TemporaryDirectory() as name, patch.dict(os.environ, CZSL_CACHE=f"{name}/cache"):
         (Path(name) / "data").mkdir()
         yield Path(name)
 
@@ -147,7 +148,7 @@ def _waiting(model: Model[Any]) -> float | None:
         start = time.perf_counter()
         for number, (_, passes) in enumerate(batches.updates(1)):
             updater.step(number, passes)
-        updater.check_finite()  # which waits for the GPU
+        updater.check_finite()  # this waits for the GPU to finish
         return time.perf_counter() - start
 
     seconds = min(epoch(), epoch())

@@ -1,21 +1,139 @@
-"""The benchmarks' baselines do the same work as czsl, and the command runs. Nothing here is timed."""
+"""Every benchmark runs at a tiny size, and its baseline does the same work as czsl. No test asserts on a time."""
 
+import gc
 import json
+import re
+import runpy
+import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
+import czsl
+import czsl_platform
 from czsl_models.core.model_config import MODELS
+from czsl_models.stand_ins import CLIP_CONFIG, save_clip
 from czsl_models.training.batches import Batches
+from czsl_models.training.loop import Reporter
+from experiments.benchmarks import check_data, commands, trial_gap
+from experiments.benchmarks.__main__ import BENCHMARKS
+from experiments.benchmarks.long_trial import first_and_last_tenth
+from experiments.benchmarks.measuring import Timing, race
 from experiments.benchmarks.plain import PlainEva, plain_auc
 from experiments.benchmarks.plain_methods import PlainCams, PlainTroika
 from experiments.benchmarks.setting import Setting
-from experiments.benchmarks.siglip import cached_step, features
+from experiments.gpu_check import Agreement
 from tests.models.evaluation.test_metrics import EXPECTED, GOLDEN
-from tests.platform.commands import CHECKOUT, run
+from tests.platform.commands import epoch
 from tests.small import CPU, shake
+
+# The measure of each result that a benchmark gives.
+MEASURES = {
+    "prompts": ["baseline / czsl"],
+    "open-prompts": ["baseline / czsl"],
+    "step": ["baseline / czsl", "pictures / czsl"],
+    "host-batch": ["ms"],
+    "cgqa-step": ["peak GB"],
+    "workers": ["share / whole"],
+    "troika-step": ["baseline / czsl"],
+    "cams-step": ["baseline / czsl"],
+    "troika-memory": ["peak GB"],
+    "troika-open-world": ["peak GB"],
+    "features": ["transformers / czsl"] * 2,
+    "cached-step": ["uncached / cached"],
+    "export": ["predict / onnx"] * 3,
+    "metrics": ["baseline / czsl"],
+    "intervals": ["intervals / scoring"],
+    "open-world": ["czsl / product"],
+    "audit": ["seconds"],
+    "scen": ["sampling / epoch", "epoch / tenth"],
+    "trial-gap": ["czsl / baseline"],
+    "in-process": ["in-process / Ray"],
+    "long-trial": ["last / first"],
+    "help": ["imports of torch, Ray, MLflow"] * 2,
+    "recipes": ["peak GB"] * 5,
+}
+BACKBONES = {"features": "siglip", "cached-step": "siglip", "export": "one_block_clip"}  # the others take `clip`
+SCALE = 0.005
+
+
+def pair_lists(folder):
+    for name in ("mit-states", "ut-zappos", "cgqa"):
+        (folder / name).mkdir()
+        for split, pairs in {"train": "a x\nb y\nc z\na z\n", "val": "a x\na y\n", "test": "b y\nb x\n"}.items():
+            (folder / name / f"{split}_pairs.txt").write_text(pairs)
+    return folder
+
+
+def run_module(name, *arguments):
+    """As `python -m` does, but in this process, which has imported torch already. Returns the exit code."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", [name, *map(str, arguments)])
+        patch.delitem(sys.modules, f"{name}.__main__", raising=False)
+        with pytest.raises(SystemExit) as stop:
+            runpy.run_module(name, run_name="__main__")
+    return stop.value.code
+
+
+@pytest.fixture(autouse=True)
+def _quick_garbage_collection():
+    """`race` collects garbage before each timing. Going through all of torch's objects would take most of the time."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.fixture
+def one_block_clip(tmp_path):
+    """The time of an export grows with the blocks."""
+    return save_clip(tmp_path / "clip", config=CLIP_CONFIG | {"vision_cfg": CLIP_CONFIG["vision_cfg"] | {"layers": 1}})
+
+
+@pytest.fixture
+def _in_this_process(monkeypatch, small_keywords):
+    """What a benchmark would run in a new process or on Ray runs here instead, with the tests' shared MLflow store."""
+    store, train = small_keywords["tracking_uri"], czsl.train
+
+    def run_czsl(*arguments):
+        words = list(map(str, arguments))
+        if "--tracking-uri" in words:
+            words[words.index("--tracking-uri") + 1] = store
+            words += ["--experiment", "benchmarks"]
+        if "--address" in words:
+            assert czsl_platform.main([*words, "--dry-run"]) == 0  # czsl accepts the flags as they were given
+            at = words.index("--address")
+            words[at : at + 2] = ["--in-process"]
+        assert czsl_platform.main(words) == 0
+
+    def train_here(model, *, address, tracking_uri, **keywords):
+        return train(model, in_process=True, tracking_uri=store, experiment="benchmarks", **keywords)
+
+    def run_trials_here(trial, count, folder, use_gpu):
+        for seed in range(count):
+            trial(seed, Reporter())
+
+    monkeypatch.setattr(commands, "run_czsl", run_czsl)
+    monkeypatch.setattr(czsl, "train", train_here)
+    monkeypatch.setattr(trial_gap, "run_on_new_workers", run_trials_here)
+
+
+@pytest.fixture
+def _without_ray():
+    """Ray cannot be imported. The project's modules are loaded anew, so that any which imports Ray fails."""
+
+    def loaded(*packages):
+        return [name for name in sys.modules if name.partition(".")[0] in packages]
+
+    own = ("czsl", "czsl_platform", "experiments")
+    before = {name: sys.modules.pop(name) for name in loaded("ray", *own)}
+    sys.modules["ray"] = None
+    yield
+    for name in loaded("ray", *own):
+        del sys.modules[name]
+    sys.modules.update(before)
 
 
 @pytest.mark.parametrize(
@@ -46,41 +164,82 @@ def test_the_plain_metric_is_the_fields():
     assert plain_auc(**arrays) == pytest.approx(EXPECTED[case]["auc"], abs=1e-3)
 
 
-def pair_lists(folder):
-    for name in ("mit-states", "ut-zappos", "cgqa"):
-        (folder / name).mkdir()
-        for split, pairs in {"train": "a x\nb y\nc z\na z\n", "val": "a x\na y\n", "test": "b y\nb x\n"}.items():
-            (folder / name / f"{split}_pairs.txt").write_text(pairs)
-    return folder
+def test_no_benchmark_lacks_a_test():
+    assert set(MEASURES) == set(BENCHMARKS)
 
 
-def test_the_command_gives_each_ratio_with_its_timings(clip, tmp_path):
-    pair_lists(tmp_path)
-    names = ["prompts", "open-prompts", "step", "cgqa-step", "workers", "metrics", "intervals", "open-world", "audit"]
-    names += ["scen", "recipes", "host-batch", "troika-step", "cams-step", "troika-memory", "troika-open-world"]
-    names += ["help"]  # the others take minutes to start Ray, or have a test of their own
-    flags = ["--splits", tmp_path, "--backbone", clip, "--scale", 0.005, "--repeats", 2, "--json", "--only", *names]
-    results = json.loads(run(sys.executable, "-m", "experiments.benchmarks", *flags, cwd=CHECKOUT)[0])["results"]
-    assert list(dict.fromkeys(result["benchmark"] for result in results)) == names
+@pytest.mark.usefixtures("_in_this_process")
+@pytest.mark.parametrize("name", MEASURES)
+def test_a_benchmark_gives_its_measures(name, request, tmp_path):
+    backbone = request.getfixturevalue(BACKBONES.get(name, "clip"))
+    results = BENCHMARKS[name](Setting(pair_lists(tmp_path), backbone, repeats=1, scale=SCALE, device=CPU))
+    assert [result.measure for result in results] == MEASURES[name]
+    for result in results:
+        (value,) = result.values
+        assert np.isfinite(value)
+        assert result.measure in str(result)
+    if name == "help":  # its values are counts and not times
+        assert [result.values for result in results] == [[0], [0]]
+
+
+def test_the_command_gives_each_ratio_with_its_timings(clip, tmp_path, capsys):
+    flags = ["--splits", pair_lists(tmp_path), "--backbone", clip, "--scale", SCALE, "--repeats", 2, "--json"]
+    assert run_module("experiments.benchmarks", *flags, "--only", "prompts", "metrics") == 0
+    results = json.loads(capsys.readouterr().out)["results"]
+    assert [result["benchmark"] for result in results] == ["prompts", "metrics"]
     baseline, ours = (results[0]["timings"][side]["seconds"] for side in ("baseline", "czsl"))
     assert results[0]["values"] == [baseline[0] / ours[0], baseline[1] / ours[1]]
-    assert [result["values"] for result in results if result["benchmark"] == "help"] == [[0, 0], [0, 0]]
 
 
-def test_the_siglip_benchmarks_run(siglip, tmp_path):
-    results = [*features(setting := Setting(pair_lists(tmp_path), siglip, 2, 0.1, CPU)), *cached_step(setting)]
-    assert [(result.measure, len(result.values)) for result in results] == [
-        ("transformers / czsl", 2),
-        ("transformers / czsl", 2),
-        ("uncached / cached", 2),
-    ]
+def test_rivals_take_turns():
+    calls = []
+    timings = race({name: partial(calls.append, name) for name in "ab"}, 2, CPU)
+    assert calls == ["a", "b", "a", "b"]
+    assert [len(timing.seconds) for timing in timings.values()] == [2, 2]
 
 
-def test_the_gpu_check_runs_without_ray():
-    code = (
-        "import runpy, sys; sys.modules['ray'] = None; runpy.run_module('experiments.gpu_check', run_name='__main__')"
-    )
-    found = json.loads(run(sys.executable, "-c", code, "--json", cwd=CHECKOUT)[0])
+def test_a_gap_runs_from_a_trials_last_step_to_the_next_ones_first():
+    assert trial_gap.gaps("0 10\n0 11\n1 15\n1 17\n2 24\n") == [4, 7]
+
+
+def test_the_long_trial_compares_its_last_tenth_with_its_first():
+    times = [0, 1, 4, *range(5, 19), 20, 25, 32]
+    assert first_and_last_tenth(times) == {"first": Timing([2]), "last": Timing([6])}
+
+
+def test_a_command_in_a_new_process_must_succeed():
+    commands.run_czsl("--version")
+    with pytest.raises(subprocess.CalledProcessError):
+        commands.run_czsl("no-such-command")
+
+
+@pytest.mark.slow
+def test_the_baseline_of_the_trial_gap_runs_on_ray(tmp_path):
+    first_epoch = epoch(1, 0.5)
+
+    def trial(seed, reporter):
+        (tmp_path / f"seed-{seed}").write_text(str(reporter.epoch(first_epoch)))
+
+    trial_gap.run_on_new_workers(trial, 1, tmp_path, use_gpu=False)
+    assert (tmp_path / "seed-0").read_text() == "True"
+
+
+def test_the_benchmark_of_the_data_check_runs(capsys):
+    check_data.main(small=800, large=1000, side=16, by_rule=900)
+    printed = capsys.readouterr().out
+    assert re.findall(r"^(\S+) pictures:", printed, re.MULTILINE) == ["800", "1,000", "900"]
+    assert "The rule adds" in printed
+
+
+@pytest.mark.usefixtures("_without_ray")
+def test_the_gpu_check_runs_without_ray(capsys):
+    assert run_module("experiments.gpu_check", "--json") == 0
+    found = json.loads(capsys.readouterr().out)
     assert [each["model"] for each in found["models"]] == list(MODELS)
     assert len(found["step"]["values"]) == 3
     assert (found["waiting"] is not None) == torch.cuda.is_available()
+
+
+@pytest.mark.parametrize(("loss_gap", "score_gap"), [(0.5, 0), (0, 0.5), (float("nan"), 0), (0, float("nan"))])
+def test_the_gpu_check_tells_when_a_model_differs(loss_gap, score_gap):
+    assert "DIFFERS" in str(Agreement("eva", loss_gap, score_gap, auc=50))

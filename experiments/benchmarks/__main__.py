@@ -4,6 +4,7 @@ import platform
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
+from json import dumps
 from pathlib import Path
 
 import torch
@@ -12,10 +13,10 @@ import tyro
 from czsl_models.core.devices import best_device
 from czsl_models.errors import InputError, suggest
 from czsl_platform.cli.main import exit_code
-from czsl_platform.cli.output import print_json
 from experiments.benchmarks import audit, export, long_trial, memory, methods, scoring, siglip, start_up, training
 from experiments.benchmarks.measuring import Result
 from experiments.benchmarks.setting import Setting
+from experiments.benchmarks.trial_gap import trial_gap
 
 BENCHMARKS: dict[str, Callable[[Setting], list[Result]]] = {
     "prompts": training.seen_prompts,
@@ -36,7 +37,7 @@ BENCHMARKS: dict[str, Callable[[Setting], list[Result]]] = {
     "open-world": scoring.open_world,
     "audit": audit.audit,
     "scen": training.scen_epoch,
-    "trial-gap": start_up.trial_gap,
+    "trial-gap": trial_gap,
     "in-process": start_up.in_process,
     "long-trial": long_trial.driver_cost,
     "help": start_up.help_imports,
@@ -73,7 +74,8 @@ def main(
             results.append({"benchmark": name, **asdict(result)})
             print(result, file=sys.stderr if json else sys.stdout, flush=True)
     if json:
-        print_json({**machine, "backbone": backbone or setting.architecture, "scale": scale, "results": results})
+        report = {**machine, "backbone": backbone or setting.architecture, "scale": scale, "results": results}
+        print(dumps(report, indent=2, allow_nan=False))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """An exported model beside `czsl predict`, on a CPU."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -8,30 +9,30 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
-import torch
 from PIL import Image
 
+from czsl_models.core.devices import CPU
 from czsl_models.core.inputs import ROWS_AT_ONCE
 from czsl_models.core.model import build_model
 from czsl_models.core.model_config import SIGLIP
 from czsl_models.core.saving import SavedModel, save_model
 from czsl_models.data.images import Resize, read_picture
 from czsl_models.prediction import Predictor
-from czsl_platform.cluster.environment import environment
+from experiments.benchmarks import commands
 from experiments.benchmarks.measuring import Result, Timing, race
 from experiments.benchmarks.setting import Setting
 from experiments.benchmarks.siglip import CPU_SIZE
+from experiments.benchmarks.training import Work
 
-CHECKOUT = Path(__file__).parents[2]
-CPU = torch.device("cpu")
 PHOTO = (480, 640, 3)
 
 
 def beside_predict(setting: Setting) -> list[Result]:
     """EVA with its defaults, in UT-Zappos' open world. Both sides read and resize the files."""
-    from czsl_models.export import export_onnx  # the other benchmarks run without the extra
+    from czsl_models.export import export_onnx  # here, since only this benchmark needs czsl[export]
     from czsl_models.export_check import open_session
 
     settings = setting.settings("eva", SIGLIP).replace({"pictures.size": None if setting.backbone else CPU_SIZE})
@@ -53,7 +54,8 @@ def beside_predict(setting: Setting) -> list[Result]:
             )
             for work, some in {"one picture, loaded": files[:1], f"{len(files)} pictures, loaded": files}.items()
         }
-        races["one picture, from a new process"] = race(_commands(folder), setting.repeats, CPU)
+        with patch.dict(os.environ, CUDA_VISIBLE_DEVICES="", ORT_DISABLE_TELEMETRY="1"):
+            races["one picture, from a new process"] = race(_new_processes(folder), setting.repeats, CPU)
     # The peak memory is left out: it is that of this process, which holds both sides.
     seconds = {work: {side: Timing(each.seconds) for side, each in sides.items()} for work, sides in races.items()}
     return [Result.ratio(work, timings, "predict", "onnx", "none") for work, timings in seconds.items()]
@@ -70,13 +72,10 @@ def _label(session: Any, resize: Resize, files: list[Path]) -> None:
     session.run(None, {"pictures": np.stack([np.asarray(resize.apply(read_picture(file))) for file in files])})
 
 
-def _commands(folder: Path) -> dict[str, partial[None]]:
-    """`czsl predict`, and the manual's ten lines."""
-
-    def run(*arguments: str) -> None:
-        with environment({"CUDA_VISIBLE_DEVICES": "", "ORT_DISABLE_TELEMETRY": "1"}):
-            subprocess.run([sys.executable, *arguments], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-
-    lines = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/export.md").read_text(), re.DOTALL)[0]
-    predict = str(CHECKOUT / "experiments/cli.py"), "predict", "model", "new.jpg"
-    return {"predict": partial(run, *predict), "onnx": partial(run, "-c", lines)}
+def _new_processes(folder: Path) -> dict[str, Work]:
+    """`czsl predict`, and the Python example of `docs/export.md`."""
+    example = re.findall(r"```python\n(.*?)```", (commands.CHECKOUT / "docs/export.md").read_text(), re.DOTALL)[0]
+    return {
+        "predict": partial(commands.run_czsl, "predict", folder / "model", folder / "new.jpg"),
+        "onnx": partial(subprocess.check_output, [sys.executable, "-c", example], cwd=folder),
+    }

@@ -1,51 +1,61 @@
-"""What an epoch costs the driver, early and late in a long trial."""
+"""The CPU time that the driver spends on an epoch, early and late in a long trial."""
 
 import logging
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import czsl
-from czsl_platform.workflows.logs import logging_to
+from experiments.benchmarks.commands import SMALL_BACKBONE, write_six_pictures
 from experiments.benchmarks.measuring import Result, Timing
 from experiments.benchmarks.setting import Setting
-from experiments.benchmarks.start_up import write_pictures
 
-EPOCHS = 1000
-
-
-class _EpochClock(logging.Handler):
-    """This process's CPU time, over all its threads, as each epoch is recorded."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.times: list[float] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if re.match(r"trial 0 epoch \d+/", record.getMessage()):
-            self.times.append(time.process_time())
+EPOCHS, FEWEST_EPOCHS = 1000, 10
 
 
 def driver_cost(setting: Setting) -> list[Result]:
     """One trial on a local Ray, with this process as its driver. It compares the last tenth with the first."""
-    epochs, clock = max(round(EPOCHS * setting.scale), 20), _EpochClock()
-    with TemporaryDirectory() as name, logging_to(clock):
-        write_pictures(Path(name, "data"))
+    epochs = max(round(EPOCHS * setting.scale), FEWEST_EPOCHS)
+    with TemporaryDirectory() as name, _cpu_time_at_each_epoch() as times:
         czsl.train(
             "probe",
-            data=Path(name, "data"),
-            backbone=setting.backbone or "resnet18.a1_in1k",
+            data=write_six_pictures(Path(name, "data")),
+            backbone=setting.backbone or SMALL_BACKBONE,
             epochs=epochs,
             address="local",
             out=Path(name, "run"),
             tracking_uri=f"sqlite:///{name}/mlflow.db",
         )
-    tenth, times = epochs // 10, clock.times
+    work = f"the driver's CPU time for an epoch, in a trial of {len(times):,}"
+    return [Result.ratio(work, first_and_last_tenth(times), "last", "first", "about 1")]
+
+
+def first_and_last_tenth(times: list[float]) -> dict[str, Timing]:
+    """The mean seconds for an epoch in each, from the clock's reading after every epoch."""
+    tenth = len(times) // 10
     seconds = {"first": times[tenth] - times[0], "last": times[-1] - times[-1 - tenth]}
-    timings = {part: Timing([total / tenth]) for part, total in seconds.items()}
-    return [
-        Result.ratio(
-            f"the driver's CPU time for an epoch, in a trial of {epochs:,}", timings, "last", "first", "about 1"
-        )
-    ]
+    return {part: Timing([total / tenth]) for part, total in seconds.items()}
+
+
+@contextmanager
+def _cpu_time_at_each_epoch() -> Iterator[list[float]]:
+    """Yields a list, which gets this process's CPU time whenever czsl logs an epoch."""
+    times: list[float] = []
+
+    class Clock(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if re.match(r"trial 0 epoch \d+/", record.getMessage()):
+                times.append(time.process_time())
+
+    logger, clock = logging.getLogger("czsl_platform"), Clock()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(clock)
+    try:
+        yield times
+    finally:
+        logger.removeHandler(clock)
+        logger.setLevel(level)
