@@ -20,9 +20,9 @@ from czsl_models.data.dataset import World
 from czsl_models.data.listing import NamedPair
 from czsl_models.errors import InputError, check_is_new
 from czsl_models.export_check import largest_difference, run_file, sample_batches
-from czsl_models.export_folder import export_folder
 from czsl_models.export_graph import trace
 from czsl_models.io.disk import naming_full_disk
+from czsl_models.outputs import new_file
 from czsl_models.prediction import CandidateSet, candidate_set, checked_scores, embed_candidates
 from czsl_models.version import VERSION
 
@@ -43,8 +43,7 @@ def export_onnx(
     saved: SavedModel, out: Path, among: World | tuple[NamedPair, ...], weights_inside: int = WEIGHTS_INSIDE
 ) -> Exported:
     """Export a model that is on the CPU. `out` appears only if ONNX Runtime reproduces torch's probabilities."""
-    with naming_full_disk(out.parent.absolute()), export_folder(out) as folder:
-        check_is_new(out)
+    with naming_full_disk(out.parent.absolute()), new_file(out) as folder:
         chosen = candidate_set(saved, among)
         embedded, size = embed_candidates(chosen.model, chosen.pairs), chosen.model.resize.size
         columns = chosen.offsets.isfinite().nonzero()[:, 0]  # those that the filter keeps

@@ -1,4 +1,4 @@
-"""Every recipe and study, by name."""
+"""Every recipe and study by name, and the models that have a role in every run."""
 
 from czsl_models.cams import paper as cams
 from czsl_models.core.model_config import MODELS
@@ -11,6 +11,10 @@ from czsl_models.troika import paper as troika
 
 RECIPES = eva.RECIPES | scen.RECIPES | troika.RECIPES | dfsp.RECIPES | cams.RECIPES
 STUDIES = eva.STUDIES | scen.STUDIES
+
+BASELINES = ("gda",)  # shown beside a run's results. Each is fitted without a training step
+FIT_MODELS = ("gda", "probe", "eva")  # those that `czsl fit` compares by default, the cheapest first
+AUDIT_MODEL = "gda"  # whose scores find the likely wrong labels
 
 
 def find_recipe(name: str) -> Recipe:

@@ -40,7 +40,7 @@ from czsl_platform.workflows.doctor import check_devices
 from experiments.benchmarks.measuring import Result, race
 from experiments.benchmarks.plain import PlainEva
 from experiments.benchmarks.setting import Setting, noise_split
-from experiments.benchmarks.training import AUGMENTATION, BATCH, step_work
+from experiments.benchmarks.training import AUGMENTATION, BATCH, updater_work
 
 MOST_LOSS_GAP, MOST_SCORE_GAP = 0.02, 0.01
 MIT_STATES, TINY = (115, 245, 1262), (3, 4, 8)  # states, objects and seen pairs
@@ -123,12 +123,13 @@ def _step(setting: Setting) -> tuple[Result, float | None]:
     settings, vocabulary = setting.settings("eva").replace(AUGMENTATION), _vocabulary(*MIT_STATES if is_gpu else TINY)
     ours = build_model(settings, vocabulary, setting.device)
     plain = PlainEva(settings, vocabulary, setting.device).to(setting.device)
-    timings = race({"baseline": step_work(plain), "czsl": step_work(ours)}, setting.repeats, setting.device)
+    updaters = {side: Updater(model.train(), steps=10) for side, model in {"baseline": plain, "czsl": ours}.items()}
+    timings = race({side: updater_work(each) for side, each in updaters.items()}, setting.repeats, setting.device)
     work = f"an EVA step with {len(vocabulary.seen):,} seen pairs, batch {BATCH}"
-    for side, model in {"czsl": ours, "the baseline": plain}.items():
-        if model.settings.train.recompute:
-            work += f"; {side} ran out of memory, and fell back to {model.settings.train.accumulation} passes"
-    return Result.ratio(work, timings, "baseline", "czsl", "at least 2.4 on a GPU"), _waiting(ours)
+    for side, updater in updaters.items():
+        if (train := updater.model.settings.train).recompute:
+            work += f"; {side} ran out of memory, and fell back to {train.accumulation} passes"
+    return Result.ratio(work, timings, "baseline", "czsl", "at least 2.4 on a GPU"), _waiting(updaters["czsl"].model)
 
 
 def _vocabulary(states: int, objects: int, seen: int) -> Vocabulary:

@@ -71,7 +71,7 @@ def make_model(clip, dataset):
 @pytest.fixture(scope="session")
 def small_keywords(clip, data, tmp_path_factory):
     """Keywords for a run of seconds in this process. All such runs share one MLflow store, which is slow to make."""
-    from czsl_platform.tracking.store import sqlite_uri
+    from czsl_platform.runs.places import sqlite_uri
 
     store = sqlite_uri(tmp_path_factory.mktemp("store") / "mlflow.db")
     where = {"in_process": True, "cpus_per_worker": 1, "gpus_per_worker": 0, "tracking_uri": store}
@@ -80,8 +80,9 @@ def small_keywords(clip, data, tmp_path_factory):
 
 @pytest.fixture
 def small(small_keywords, tmp_path, monkeypatch):
-    """The same, for a test that works in an empty folder."""
+    """The same, for a test that works in an empty folder. Its reports have no plots, which take half a run's time."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("czsl_platform.report.page._plots", lambda run: {})
     return small_keywords
 
 

@@ -29,7 +29,11 @@ def commands():
     return [list(words) for words in every if not " ".join(words).startswith(RUN_ELSEWHERE)]
 
 
-@pytest.mark.parametrize("page", [*PAGES, CHECKOUT / "infra/README.md"], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, *map(CHECKOUT.joinpath, ("infra/README.md", "CHANGELOG.md", "CONTRIBUTING.md"))],
+    ids=lambda page: page.stem,
+)
 def test_every_link_leads_to_a_file_and_a_heading(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page

@@ -1,7 +1,7 @@
 """Gaussian discriminant analysis on frozen features (Wang et al., ICLR 2024), with class means that compose."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, cast
 
 import torch
@@ -78,14 +78,11 @@ class Gda(Model[Candidates]):
     def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
         states, objects = torch.tensor(pairs, device=self.device).T
         means = (self.states @ self.axes)[states] + (self.objects @ self.axes)[objects]
+        return Candidates(means, cache(partial(self._texts, pairs)))
 
-        @cache
-        def texts() -> Tensor:
-            assert self._towers
-            words = pair_texts(self.vocabulary, pairs)
-            return F.normalize(encode_texts(self._towers, words, self.settings.train.prompt_memory).float())
-
-        return Candidates(means, texts)
+    def cache_prompts(self, pairs: Sequence[Pair]) -> None:
+        if self._towers and self.config.zero_shot_weight != 0:
+            self._texts(pairs)
 
     def score(self, features: Tensor, candidates: Candidates) -> Tensor:
         """(x - m)' C⁻¹ u - u' C⁻¹ u / 2, with C shrunk towards a multiple of the identity."""
@@ -99,3 +96,8 @@ class Gda(Model[Candidates]):
 
     def name_features(self) -> Primitives:
         return Primitives(self.states, self.objects)
+
+    def _texts(self, pairs: Sequence[Pair]) -> Tensor:
+        assert self._towers
+        words = pair_texts(self.vocabulary, pairs)
+        return F.normalize(encode_texts(self._towers, words, self.settings.train.prompt_memory).float())

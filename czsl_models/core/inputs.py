@@ -1,5 +1,6 @@
 """What a model reads of a split: its decoded pictures, or what a frozen network makes of them."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from czsl_models.data.cache import cached_array, cached_array_within, decoded_pi
 from czsl_models.data.dataset import Pair, Split
 from czsl_models.data.images import Resize
 from czsl_models.data.splits.folds import Subset
+from czsl_models.io.budget import within_budget
 from czsl_models.io.progress import progress
 
 ROWS_AT_ONCE = 64
@@ -29,7 +31,7 @@ class BackboneInfo:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     note: str = ""  # a caution that goes wherever results are shown
-    architecture: str = ""  # identifies what the fingerprint misses; models saved without one are not checked for it
+    architecture: str = ""  # a digest of the network's shape; empty for one that a user's model loads itself
 
     @property
     def is_loaded_by_czsl(self) -> bool:
@@ -147,7 +149,7 @@ def _encode_pictures(
     encode: Callable[[Tensor], Tensor], pictures: Inputs, device: torch.device, out: np.ndarray
 ) -> None:
     with progress("Encoding pictures", len(pictures)) as advance:
-        for rows, chunk in chunks(pictures):
+        for rows, chunk in within_budget(chunks(pictures), math.ceil(len(pictures) / ROWS_AT_ONCE)):
             out[rows] = encode(chunk.to(device)).cpu().numpy()
             advance(len(chunk))
 

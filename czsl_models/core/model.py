@@ -85,6 +85,9 @@ class Model(nn.Module, ABC, Generic[Embedded]):
         if self.lower_blocks:
             self.lower_blocks.cache_features(split, self.resize)
 
+    def cache_prompts(self, pairs: Sequence[Pair]) -> None:
+        """If it matches pictures with prompts, encode these pairs' now. Those that are costly stay in the cache."""
+
     def objectives(self) -> dict[str, list[nn.Parameter]]:
         """The objectives to minimise on each batch, in order, with the weights that each one updates."""
         weights = [weight for weight in self.parameters() if weight.requires_grad and weight.numel()]

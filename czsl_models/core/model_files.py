@@ -4,8 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, deserialize
-
+from czsl_models import upgrade
 from czsl_models.errors import DamagedModelError, InputError
 from czsl_models.io.checksums import CHECKSUM, checksum, digest, has_changed
 from czsl_models.io.files import Files, as_json
@@ -30,7 +29,7 @@ def read_model_files(folder: Path) -> Files:
 
 
 def read_description(folder: Path) -> dict[str, Any]:
-    """It is checked with the weights."""
+    """`model.json` as it is stored. `read_weights` checks its checksum."""
     path = folder / DESCRIPTION
     try:
         description: dict[str, Any] = json.loads(_read(path))
@@ -50,13 +49,8 @@ def read_weights(folder: Path, description: dict[str, Any]) -> bytes:
     if has_changed(_checked_part(description)):
         raise damaged(folder / DESCRIPTION, "its checksum is wrong")
     weights = _read(folder / WEIGHTS)
-    if WEIGHTS_DIGEST not in description:  # the first release saved it, so only its layout can be checked
-        try:
-            deserialize(weights)
-        except SafetensorError as error:
-            raise damaged(folder / WEIGHTS, error) from None
-    elif digest(weights) != description[WEIGHTS_DIGEST]:
-        raise damaged(folder / WEIGHTS, f"it does not have the digest that {DESCRIPTION} gives")
+    if digest(weights) != upgrade.weights_digest(description, weights):
+        raise damaged(folder / WEIGHTS, "it is not as it was saved")
     return weights
 
 

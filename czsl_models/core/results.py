@@ -1,9 +1,9 @@
 """What training and evaluation measure, as records. All figures are in percent. Importing this imports no torch."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from czsl_models.core.space import Value
 from czsl_models.data.dataset import WORLDS, Pair, SplitName, World
@@ -50,7 +50,7 @@ class Accuracy(Record):
 
 
 class Counts(Record):
-    """What was scored. Not all stored results say."""
+    """How much was scored, where that is known."""
 
     pictures: Count = None
     seen_pairs: Count = None
@@ -119,14 +119,6 @@ class Epoch(Record):
     val: Metrics  # closed world
     score: float  # the run's `SelectionMetric` on validation
     seconds: float
-
-    @model_validator(mode="before")
-    @classmethod
-    def _default_score(cls, values: Any) -> Any:
-        """Epochs that were stored without a score were selected by the closed world's `auc_exact`."""
-        if isinstance(values, dict) and "score" not in values:
-            return values | {"score": values["val"]["auc_exact"]}
-        return values
 
 
 @dataclass(frozen=True)

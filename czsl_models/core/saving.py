@@ -10,6 +10,7 @@ from pydantic import BaseModel, PositiveFloat, ValidationError, model_validator
 from safetensors.torch import load, save
 from torch import Tensor
 
+from czsl_models import upgrade
 from czsl_models.config import explain, has_unknown_key
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model import Model, build_model
@@ -48,13 +49,13 @@ class _Description(BaseModel):
     vocabulary: Vocabulary
     backbone: BackboneInfo
     bias: dict[World, float]  # on the log scale, chosen on validation
-    threshold: float | None = None  # of open-world feasibility; None keeps every pair
-    data_fingerprint: str | None = None
-    closed_pairs: tuple[Pair, ...] | None = None
-    default_world: World = "feasible"
-    temperature: PositiveFloat = 1.0
-    seen_temperature: PositiveFloat | None = None
-    is_refit: bool = False
+    threshold: float | None  # of open-world feasibility; None keeps every pair
+    data_fingerprint: str | None
+    closed_pairs: tuple[Pair, ...] | None
+    default_world: World
+    temperature: PositiveFloat
+    seen_temperature: PositiveFloat | None
+    is_refit: bool
     code: Code | None = None  # of a user's model
     code_sha256: str | None = None
 
@@ -151,7 +152,7 @@ def _use_class(folder: Path, stored: dict[str, Any], network: type | None) -> st
 def _parse_description(folder: Path, stored: dict[str, Any], other_code: str | None) -> _Description:
     path = folder / DESCRIPTION
     try:
-        return _Description.model_validate(stored)
+        return _Description.model_validate(upgrade.model_description(stored))
     except ValidationError as error:
         if not has_unknown_key(error):
             raise damaged(path, explain(error).splitlines()[0]) from None
@@ -178,8 +179,7 @@ def _restore(
 ) -> Filter | None:
     try:
         only = None if threshold is None else Filter(tensors[FEASIBILITY], threshold)
-        tensors.pop(FEASIBILITY, None)  # a kill could leave a model of the first release with it and no threshold
-        model.load_state_dict(tensors)
+        model.load_state_dict({name: tensor for name, tensor in tensors.items() if name != FEASIBILITY})
     except (KeyError, RuntimeError) as error:
         if other_code and isinstance(error, RuntimeError):
             raise InputError(f"the weights in {folder} do not fit {other_code}. {error}") from None

@@ -24,7 +24,7 @@ from czsl_models.data.dataset import Split
 from czsl_models.data.images import Resize, read_picture
 from czsl_models.errors import InputError
 from czsl_models.io.disk import FullDiskError, naming_full_disk
-from czsl_models.io.files import atomic, cache_root
+from czsl_models.io.files import atomic, cache_root, remove_partial_files
 from czsl_models.io.parallel import parallel_map
 
 FORMAT = 1  # part of every key: raise it when the layout of an entry, or the decoding of pictures, changes
@@ -47,7 +47,7 @@ def cache_folder(*parts: str) -> Iterator[Path]:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             held.enter_context(FileLock(folder / ".lock"))
-            _remove_leftovers(folder)
+            remove_partial_files(folder)
         except OSError as error:
             if error.errno not in READ_ONLY:
                 raise
@@ -121,14 +121,6 @@ def pictures_key(split: Split, resize: Resize) -> object:
 
 def _name(key: object, shape: tuple[int, ...], kind: np.dtype) -> str:
     return hashlib.sha256(json.dumps([FORMAT, key, shape, kind.str], sort_keys=True).encode()).hexdigest()
-
-
-def _remove_leftovers(folder: Path) -> None:
-    for leftover in folder.glob(".*.partial"):
-        if leftover.is_dir():
-            shutil.rmtree(leftover)
-        else:
-            leftover.unlink()
 
 
 def _is_writable(folder: Path) -> bool:

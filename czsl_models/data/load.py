@@ -18,6 +18,7 @@ from czsl_models.data.splits.extend import extend_split
 from czsl_models.data.splits.splitter import make_split
 from czsl_models.errors import InputError
 from czsl_models.io.uris import without_credentials
+from czsl_models.outputs import new_file
 
 logger = logging.getLogger(__name__)
 
@@ -87,8 +88,8 @@ def write_new_split(config: DataConfig, table: Path, keep: Path | None = None) -
     earlier = _read_earlier(keep, config.skip_bad_pictures, findings) if keep else None
     examination = split_and_check(read_checked(config, findings, keep_split=False), config, findings, earlier)
     dataset = examination.accept()
-    check_new_table(table)  # again, because checking the pictures may have taken minutes
-    write_table(dataset, table)
+    with new_file(table):
+        write_table(dataset, table)
     return examination
 
 

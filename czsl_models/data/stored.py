@@ -14,9 +14,9 @@ from czsl_models.data.load import accept, assemble, read_checked, split_and_chec
 from czsl_models.data.readers.labels import read_labels
 from czsl_models.data.splits.splitter import make_split
 from czsl_models.errors import InputError
+from czsl_models.upgrade import EARLIER_SPLITTERS, Reading
 
 DIGEST_START = 8  # characters of each digest, which every run records
-NOT_READ_AT_FIRST = (".heif", ".hif", ".jpe", ".mpo", ".pbm", ".pnm")  # in a tree of folders, by the first release
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,13 @@ class StoredSplit:
     table: Path
     fingerprint: str
     digests: Sequence[str]  # the start of each picture's, in the table's order; empty if the run recorded none
-    is_first_release: bool  # which read fewer kinds of pictures, and no table in a folder but `labels`
+    reading: Reading  # the rules by which the run's data was first read
 
 
 def load_as_stored(config: DataConfig, stored: StoredSplit) -> Dataset:
     """The stored data set if the source still has its pictures and labels, and otherwise the source as it is now."""
     findings = Findings()
-    listing = read_checked(config, findings, by_folders=stored.is_first_release)
+    listing = read_checked(config, findings, by_folders=stored.reading.by_folders)
     examination = split_and_check(listing, config, findings)
     if examination.dataset.fingerprint != stored.fingerprint:
         dataset = assemble(replace(listing, rows=_restore(listing, config, stored)))
@@ -43,7 +43,7 @@ def load_as_stored(config: DataConfig, stored: StoredSplit) -> Dataset:
 
 
 def load_as_trained_on(config: DataConfig, fingerprint: str | None) -> Dataset:
-    """For a saved model: with the split that the first release made of this data, if the model was trained on that."""
+    """The data with the split that a saved model was trained on, if czsl made that split and can make it again."""
     findings = Findings()
     listing = read_checked(config, findings)
     examination = split_and_check(listing, config, findings)
@@ -52,15 +52,17 @@ def load_as_trained_on(config: DataConfig, fingerprint: str | None) -> Dataset:
         and examination.split_was_made
         and not findings.faults
     ):
-        dataset = assemble(replace(listing, rows=make_split(listing.rows, config, config.split_seed, keep_half=False)))
-        if dataset.fingerprint == fingerprint:
-            return dataset
+        for options in EARLIER_SPLITTERS:
+            dataset = assemble(replace(listing, rows=make_split(listing.rows, config, config.split_seed, **options)))
+            if dataset.fingerprint == fingerprint:
+                return dataset
     return accept(examination)
 
 
 def _restore(listing: Listing, config: DataConfig, stored: StoredSplit) -> list[Row]:
     """The rows with their stored names and splits, or none if the user has added a picture or changed a row."""
     earlier = _earlier_rows(stored)
+    may_have_been_skipped = config.skip_bad_pictures and stored.reading.skipped_more
     rows = []
     for row in listing.rows:
         if olds := earlier.get((row.digest[:DIGEST_START], row.prompt)):
@@ -68,9 +70,7 @@ def _restore(listing: Listing, config: DataConfig, stored: StoredSplit) -> list[
             if row.split not in (None, old.split) or old.group not in ("", row.group):
                 return []
             rows.append(old._replace(path=row.path, digest=row.digest))
-        elif not (
-            stored.is_first_release and (config.skip_bad_pictures or row.path.suffix.lower() in NOT_READ_AT_FIRST)
-        ):
+        elif not (may_have_been_skipped or row.path.suffix.lower() in stored.reading.unread_suffixes):
             return []
     return rows
 

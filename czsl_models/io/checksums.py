@@ -19,5 +19,5 @@ def checksum(values: Mapping[str, Any]) -> str:
 
 
 def has_changed(values: Mapping[str, Any]) -> bool:
-    """Files of the first release have no checksum, and pass."""
+    """A file that has no checksum passes, so that a user can edit one on purpose by deleting that key."""
     return CHECKSUM in values and values[CHECKSUM] != checksum(values)

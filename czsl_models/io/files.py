@@ -39,6 +39,15 @@ def atomic(target: Path) -> Iterator[Path]:
                 temporary.unlink()
 
 
+def remove_partial_files(folder: Path, recursive: bool = False) -> None:
+    """Remove what `atomic` left when its process was killed. No other process may be writing in the folder."""
+    for leftover in list((folder.rglob if recursive else folder.glob)(".*.partial")):
+        if leftover.is_dir():
+            shutil.rmtree(leftover)
+        else:
+            leftover.unlink(missing_ok=True)
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as temporary:
         temporary.write_bytes(content)

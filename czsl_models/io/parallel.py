@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from czsl_models.io.budget import within_budget
 from czsl_models.io.environment import restored_environment
 from czsl_models.io.progress import progress
 
@@ -38,7 +39,7 @@ def parallel_map(
     results = pool.map(job, items, chunksize=ITEMS_PER_CALL)
     try:
         with progress(description, len(items)) as advance:
-            for result in results:
+            for result in within_budget(results, len(items)):
                 yield result
                 advance(1)
     finally:

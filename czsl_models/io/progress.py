@@ -1,6 +1,7 @@
 """The progress of a long job. By default it is an occasional line in the log; an application may show it otherwise."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,15 +14,21 @@ FIRST_LINE_SECONDS = 2.0  # a job shorter than this leaves nothing in a log
 NEXT_LINE_SECONDS = 10.0
 
 _displays: list[Display] = []  # of the open `showing` blocks, the innermost last
+_running: set[tuple[int, str]] = set()  # each job's thread and description
 
 
-def progress(description: str, total: int | None) -> AbstractContextManager[Advance]:
-    """A context manager that yields a function to call with the amount of work just done."""
-    return current_display()(description, total)
-
-
-def current_display() -> Display:
-    return [log_lines, *_displays][-1]
+@contextmanager
+def progress(description: str, total: int | None) -> Iterator[Advance]:
+    """Yield a function to call with the amount of work just done. A job within one of the same name is not shown."""
+    if (job := (threading.get_ident(), description)) in _running:
+        yield lambda amount: None
+        return
+    _running.add(job)
+    try:
+        with [log_lines, *_displays][-1](description, total) as advance:
+            yield advance
+    finally:
+        _running.discard(job)
 
 
 @contextmanager

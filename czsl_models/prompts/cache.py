@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from czsl_models.io.budget import within_budget
 from czsl_models.io.files import cache_root
 from czsl_models.io.progress import progress
 from czsl_models.prompts.packed import Prompt
@@ -51,8 +52,9 @@ def _through_table(
 
         read(prompts)
         missing = [prompt for prompt in dict.fromkeys(prompts) if prompt not in features]
+        starts = range(0, len(missing), PROMPTS_AT_ONCE)
         with progress("Encoding prompts", len(missing)) as advance:
-            for start in range(0, len(missing), PROMPTS_AT_ONCE):
+            for start in within_budget(starts, len(starts)):
                 part = missing[start : start + PROMPTS_AT_ONCE]
                 new = zip(part, map(np.ndarray.tobytes, encode(part)), strict=True)
                 rows = [(str(prompt), feature, zlib.crc32(feature)) for prompt, feature in new]

@@ -43,6 +43,9 @@ class PromptedModel(Model[Embedded]):
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
         """The text tower's features of this model's own form of prompt: [pairs, width]."""
 
+    def cache_prompts(self, pairs: Sequence[Pair]) -> None:
+        self.encode_pairs(pairs)
+
     def encoder(self, prompts: Sequence[Prompt]) -> PromptEncoder:
         return PromptEncoder(prompts, self.backbone.text, self.settings.train.prompt_memory)
 

@@ -18,6 +18,7 @@ from czsl_models.backbones.blocks import Adapters, first_adapted, run_blocks, ru
 from czsl_models.backbones.towers import TextTower
 from czsl_models.core.devices import send
 from czsl_models.core.inputs import BackboneInfo, cached_tokens
+from czsl_models.io.budget import within_budget
 from czsl_models.io.progress import progress
 
 Prompt = tuple[int, ...]  # rows of a table of token embeddings
@@ -99,7 +100,7 @@ class PackedPrompts(ABC):
             yield from chunks
             return
         with progress("Encoding prompts", len(self.tokens)) as advance:
-            for rows in chunks:
+            for rows in within_budget(chunks, len(chunks)):
                 yield rows
                 advance(rows.stop - rows.start)
 

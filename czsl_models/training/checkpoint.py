@@ -15,12 +15,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
+from czsl_models import upgrade
 from czsl_models.core.results import Epoch
 from czsl_models.errors import DamagedFileError, InputError
 from czsl_models.io.files import write_bytes
 from czsl_models.training import CHECKPOINTS
 
-FORMAT_VERSION = 2  # format 1 had every epoch in its history, and no `score`
+FORMAT_VERSION = 2
 SLOTS = ("even.safetensors", "odd.safetensors")  # by the epoch's number, so that each replaces the last but one
 PARTS = ("weights", "optimizers")
 LENGTH_BYTES = 8  # a safetensors file begins with the length of its JSON header
@@ -88,7 +89,7 @@ def _read(path: Path) -> Checkpoint:
     for key, tensor in tensors.items():
         part, _, name = key.partition("/")
         parts[part][name] = tensor
-    history = [Epoch.model_validate(epoch) for epoch in json.loads(metadata["history"])]
+    history = [Epoch.model_validate(upgrade.epoch(epoch)) for epoch in json.loads(metadata["history"])]
     return Checkpoint(**parts, history=best_and_latest(history))
 
 

@@ -153,5 +153,9 @@ def _loading(model: Model[Any], pictures: int = BATCH) -> Callable[[], Any]:
 
 
 def step_work(model: Model[Any], pictures: int = BATCH) -> Work:
-    updater, load = Updater(model.train(), steps=10), _loading(model, pictures)
+    return updater_work(Updater(model.train(), steps=10), pictures)
+
+
+def updater_work(updater: Updater, pictures: int = BATCH) -> Work:
+    load = _loading(updater.model, pictures)
     return lambda: updater.step(0, load())

@@ -3,8 +3,8 @@
 import logging
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
@@ -25,18 +25,19 @@ from czsl_models.config import flatten
 from czsl_models.core.model_config import register_model, use_model
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError, suggest
-from czsl_models.io.environment import restored_environment
 from czsl_models.io.uris import is_uri, without_credentials
+from czsl_models.registry import FIT_MODELS
+from czsl_platform.cluster.environment import library_environment
+from czsl_platform.logs import LOGGERS, logging_to
 from czsl_platform.runs.folder import RunFolder
-from czsl_platform.workflows.launch import launch
-from czsl_platform.workflows.logs import LOGGERS, logging_to
-from czsl_platform.workflows.request import SHORT_LIST, Command, Request, resuming
+from czsl_platform.runs.records import Kind
+from czsl_platform.workflows.request import Request, resuming
 
 if TYPE_CHECKING:
     from czsl_models.prediction import Predictor
 
 
-def fit(data: PathLike, models: Sequence[str | type] = SHORT_LIST, **keywords: Unpack[FitKeywords]) -> Run:
+def fit(data: PathLike, models: Sequence[str | type] = FIT_MODELS, **keywords: Unpack[FitKeywords]) -> Run:
     """Compare some models over folds, and train the chosen one on every picture, as `czsl fit` does.
 
     List the `models` the cheapest first. The run's `model` is the one to ship.
@@ -51,7 +52,7 @@ def refit(
     if isinstance(run, Run):
         model, run = model or run._model_class, run.folder
     folder = RunFolder(Path(_path(run, "run")).expanduser().resolve())
-    with _showing_progress(), restored_environment():
+    with _working():
         from czsl_platform.workflows.refit import refit_winner
 
         saved, _ = refit_winner(
@@ -100,30 +101,32 @@ def resume(run: PathLike | Run, *, model: type | None = None, **keywords: Unpack
         model, run = model or run._model_class, run.folder
     run, storage, out = _path(run, "run"), keywords.get("storage"), keywords.get("out")
     places = _path(storage, "storage") if storage else None, Path(_path(out, "out")) if out else None
-    with _showing_progress(), resuming(run, *places) as request:
+    with _working(), resuming(run, *places) as request:
         use_model(register_model(model) if model and request.has_many_models else request.model, model)
         return _launch(request, _as_call("resume", run, keywords), keywords, model)
 
 
 def open_run(run: PathLike, *, model: type | None = None) -> Run:
     """A run, finished or not, from its folder. One in a storage is first copied to this machine."""
-    from czsl_platform.runs.opening import copy_of_stored_run  # it imports pyarrow
+    if not is_uri(run := _path(run, "run")):
+        return Run(RunFolder(Path(run).expanduser().resolve()), model)
+    with library_environment():
+        from czsl_platform.runs.opening import copy_of_stored_run  # it imports torch and pyarrow
 
-    run = _path(run, "run")
-    return Run(copy_of_stored_run(run) if is_uri(run) else RunFolder(Path(run).expanduser().resolve()), model)
+        return Run(copy_of_stored_run(run), model)
 
 
 def _names(models: Sequence[Any]) -> str:
-    """Of models and lists of models, as a request takes them."""
+    """The names of models and lists of models, with spaces between them."""
     listed = [each for model in models for each in (model if isinstance(model, list | tuple) else [model])]
     if not listed:
         raise InputError("name some models, such as 'gda' and 'eva'")
     return " ".join(each if isinstance(each, str) else register_model(each) for each in listed)
 
 
-def _start(command: Command, subject: str | type, keywords: Mapping[str, Any]) -> Run:
+def _start(command: Kind, subject: str | type, keywords: Mapping[str, Any]) -> Run:
     name, model = (subject, None) if isinstance(subject, str) else (register_model(subject), subject)
-    with _showing_progress():
+    with _working():
         return _launch(Request(command, name), _as_call(command, name, keywords), keywords, model)
 
 
@@ -133,15 +136,15 @@ def _launch(request: Request, call: str, keywords: Mapping[str, Any], model: typ
     sampler = None if isinstance(changes.get("sampler", ""), str) else _checked_sampler(changes.pop("sampler"))
     request = replace(
         request,
-        changes={**request.changes, **changes},
+        changes=changes,
         recipe=recipe and str(recipe),
         config_file=Path(_path(path, "config")) if path else None,
         dry_run=bool(dry_run),
         sampler=sampler,
         call=call,
     )
-    config, summary = launch(request)
-    return Run(RunFolder(Path(summary.folder)), model) if summary else Run(None, dry_config=config.record())
+    spec, summary = request.run()
+    return Run(RunFolder(Path(summary.folder)), model) if summary else Run(None, dry_config=spec.record())
 
 
 def _by_dotted_name(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -180,8 +183,9 @@ def _as_call(function: str, subject: str, keywords: Mapping[str, Any]) -> str:
     return printable(without_credentials(f"czsl.{function}({', '.join(arguments)})"))
 
 
-def _showing_progress() -> AbstractContextManager[None]:
-    """On standard error, unless the caller has set up logging."""
-    if any(logger.hasHandlers() for logger in LOGGERS):
-        return nullcontext()
-    return logging_to(logging.StreamHandler(sys.stderr))
+@contextmanager
+def _working() -> Iterator[None]:
+    """Set the libraries' switches, and show progress on standard error unless the caller has set up logging."""
+    has_logging = any(logger.hasHandlers() for logger in LOGGERS)
+    with library_environment(), nullcontext() if has_logging else logging_to(logging.StreamHandler(sys.stderr)):
+        yield

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import czsl_models
 from czsl_models.errors import InputError
 from czsl_platform.report import results, sentences
-from czsl_platform.runs.folder import CONFIG_FILE, REPORT_FILE, STUDY_FILE, SUMMARY_FILE, RunFolder
+from czsl_platform.runs.folder import REPORT_FILE, SUMMARY_FILE, RunFolder
+from czsl_platform.runs.records import SEARCHES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +32,7 @@ class Run:
     @property
     def config(self) -> dict[str, Any]:
         """The resolved config. A dry run has nothing else."""
-        return self._dry_config or self._stored.read(CONFIG_FILE)
+        return self._dry_config or self._stored.spec().config
 
     @property
     def folder(self) -> Path:
@@ -48,19 +49,19 @@ class Run:
         import pandas as pd
 
         folder, rows = self._stored, []
-        labels = [row["label"] for row in folder.read(STUDY_FILE)["rows"]] if folder.has(STUDY_FILE) else []
-        winner = self.summary["best"]["trial"] if folder.has(SUMMARY_FILE) and not labels else None
+        is_search, best = folder.spec().kind in SEARCHES, folder.summary().best if folder.has(SUMMARY_FILE) else None
         for trial in folder.read_trials():
-            role = {"row": labels[trial.id % len(labels)]} if labels else {"winner": trial.id == winner}
+            role = {"winner": bool(best and best.trial == trial.id)} if is_search else {"row": trial.spec.row}
+            fold = {} if trial.spec.fold is None else {"fold": trial.spec.fold}
             params = {"planned_epochs" if name == "epochs" else name: value for name, value in trial.params.items()}
-            values = trial.summary().model_dump(exclude={"params", "error"})
-            rows.append({"id": trial.id, **role, **values, **params, "error": trial.error})
+            values = trial.summary().model_dump(include={"status", "epochs", "best_epoch", "val_auc", "score"})
+            rows.append({"id": trial.id, **role, **fold, **values, **params, "error": trial.error})
         return pd.DataFrame(rows)
 
     @property
     def model(self) -> "Predictor":
         """The winner, or a fit's model, ready to `predict`."""
-        if self._stored.has(STUDY_FILE) and self._stored.read(STUDY_FILE)["study"] != "fit":
+        if self._stored.spec().kind not in (*SEARCHES, "fit"):
             raise InputError(
                 f"a study has no winner. Load a trial's model: czsl.load({str(self.folder / 'trials/0')!r})"
             )
@@ -98,7 +99,7 @@ class Run:
         if not self._stored.has(SUMMARY_FILE):
             return "It has not finished."
         is_behind = any(trial.status in ("running", "interrupted") for trial in self._stored.read_trials())
-        return sentences.headline(self._stored.summary()) + " A resume since then has not finished." * is_behind
+        return sentences.headline(self._stored.summary()) + " Some trials have not finished." * is_behind
 
     @property
     def _finished(self) -> RunFolder:

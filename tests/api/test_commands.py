@@ -19,9 +19,9 @@ import czsl
 import czsl_models
 from czsl import _keywords
 from czsl_platform import main
+from czsl_platform.runs.config import CONFIGS
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.opening import earlier_run
-from czsl_platform.workflows.request import CONFIGS
 from tests.own_model import SOURCE, composer
 from tests.platform.commands import read_json
 
@@ -166,7 +166,7 @@ def test_a_run_follows_its_folder_through_a_resume(small, monkeypatch):
         patch.setattr(RunFolder, "write_epoch", lambda *_: signal.default_int_handler(signal.SIGINT, None))
         with pytest.raises(KeyboardInterrupt):
             czsl.resume(run, trials=2, in_process=True)
-    assert "A resume since then has not finished" in repr(run)
+    assert "Some trials have not finished" in repr(run)
     assert run.trials[["epochs", "planned_epochs"]].values.tolist() == [[4, 4], [1, 4]]
     assert run.model is first
     czsl.resume(run, in_process=True)
@@ -186,15 +186,17 @@ def state_of_the_process():
     }
 
 
-@pytest.mark.parametrize("rate", [0.01, 1e30])
-def test_a_call_leaves_the_process_as_it_was_even_if_it_fails(run, small, monkeypatch, rate):
+@pytest.mark.parametrize("learning_rate", [0.01, 1e30])
+def test_a_call_leaves_the_process_as_it_was_even_if_it_fails(run, small, monkeypatch, learning_rate):
     monkeypatch.delenv("MLFLOW_MODEL_CATALOG_URI")
     with torch.no_grad():
         before = state_of_the_process()
         try:
-            czsl.train("eva", **small | {"settings": {"train.learning_rate": rate}, "cpus_per_worker": None}, epochs=1)
+            czsl.train(
+                "eva", **small | {"settings": {"train.learning_rate": learning_rate}, "cpus_per_worker": None}, epochs=1
+            )
         except czsl.RunError:
-            assert rate > 1
+            assert learning_rate > 1
         after = state_of_the_process()
     assert after.pop("threads") <= before.pop("threads")
     assert after == before

@@ -25,11 +25,8 @@ from czsl_models.export_graph import trace
 from czsl_models.prediction import Prediction, Predictor
 from czsl_models.stand_ins import CLIP_CONFIG, save_clip
 from czsl_platform.cli.main import main
-from experiments.benchmarks.export import beside_predict
-from experiments.benchmarks.setting import Setting
 from tests.own_model import SOURCE
 from tests.small import CPU, shake
-from tests.test_benchmarks import pair_lists
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the ten lines import onnxruntime, here or in another process
 
@@ -283,9 +280,3 @@ def test_the_ten_lines_need_only_onnxruntime_numpy_and_pillow(saved_with, one_bl
             printed = subprocess.run(["env/bin/python", "-I", "-c", code], capture_output=True, check=True).stdout
             assert_same(*json.loads(printed.splitlines()[-1]), [Prediction(**each) for each in labelled["predictions"]])
         Path("model.onnx").unlink()
-
-
-@pytest.mark.slow
-def test_the_benchmark_runs(one_block, tmp_path):
-    results = beside_predict(Setting(pair_lists(tmp_path), one_block, 1, 0.05, CPU))
-    assert [(result.measure, len(result.values)) for result in results] == [("predict / onnx", 1)] * 3

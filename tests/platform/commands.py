@@ -21,6 +21,8 @@ from mlflow import MlflowClient
 from czsl_models.core.results import Epoch, Metrics
 from czsl_platform.cluster.environment import local_cluster_variables
 from czsl_platform.runs.folder import RunFolder
+from czsl_platform.runs.records import TrialSpec
+from czsl_platform.runs.spec import RunSpec
 from czsl_platform.runs.trial import Trial
 
 CHECKOUT = Path(__file__).parents[2]
@@ -134,11 +136,17 @@ def epoch(number, area):
     return Epoch(number=number, losses={"loss": 1 / number}, val=val, score=area, seconds=0.1)
 
 
-def trial(number, status, *areas, params=None, planned=3, error=None):
-    made = Trial(number, params or {}, planned, status, error=error)
+def trial(number, status, *areas, params=None, planned=3, error=None, row="eva"):
+    made = Trial(TrialSpec(id=number, row=row, fold=None, seed=0, params=params or {}), planned, status, error=error)
     for count, area in enumerate(areas, 1):
         made.add(epoch(count, area))
     return made
+
+
+def run_spec(model="eva", kind="sweep", rows=None, **options):
+    return RunSpec.parse(
+        {"kind": kind, "subject": model, "rows": rows or {model: {}}, "model": {"name": model}} | options
+    )
 
 
 def read_json(path):

@@ -8,7 +8,7 @@ import pytest
 
 from czsl_platform import main
 from czsl_platform.runs.folder import RunFolder
-from czsl_platform.tracking.store import sqlite_uri
+from czsl_platform.runs.places import sqlite_uri
 from tests.platform.commands import (
     CZSL,
     SMALL,

@@ -56,7 +56,7 @@ check()
 
 @pytest.fixture(scope="module")
 def sweep(clip, data, tmp_path_factory):
-    """With this seed, the three learning rates give a trial that learns, one that diverges, and one that is too slow."""
+    """With this seed, one of the learning rates learns, one diverges, and one is too low."""
     home = tmp_path_factory.mktemp("a sweep é")
     flags = ["--data", data, "--backbone", clip, *SMALL, "--trials", 3, "--epochs", 4, "--grace-epochs", 2]
     flags += ["--train.learning-rate", 0.003, "--search", "train.learning_rate=0.003,1e-9,1e30"]

@@ -1,8 +1,10 @@
-"""Running czsl in the test's own process, through its public entry."""
+"""Running czsl in the test's own process, through its public entry, and comparing what it gives."""
 
 import io
 import json
 from contextlib import redirect_stdout
+
+import pytest
 
 from czsl_platform import main
 
@@ -21,3 +23,16 @@ def json_of(*words, code=0):
 
 def read_json(path):
     return json.loads(path.read_text(encoding="utf-8"))
+
+
+def assert_holds(found, stored, path=""):
+    """Everything stored is found, with figures up to rounding. What is found may have more keys."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_holds(found[key], value, f"{path}.{key}")
+    elif isinstance(stored, list):
+        assert len(found) == len(stored), path
+        for number, value in enumerate(stored):
+            assert_holds(found[number], value, f"{path}[{number}]")
+    else:
+        assert found == (pytest.approx(stored, rel=1e-3, abs=1e-3) if isinstance(stored, float) else stored), path

@@ -90,6 +90,8 @@ def describe_outputs(folder, data, backbone):
         "train": ["csp"],
         "ablate": ["probe", "--seeds", 1],
         "reproduce": ["scen-ut-zappos", "--seeds", 1],
+        "compare": ["gda", "--folds", 3],
+        "fit": [data, "gda", "--folds", 3, "--pictures.size", 16],
     }
     outputs, files = {}, {}
     with chdir(folder), socket.socket() as closed:
@@ -98,7 +100,10 @@ def describe_outputs(folder, data, backbone):
             outputs[f"{command} --json"] = json_of(command, *words, *small, "--out", command)
             stored = [path for path in sorted(Path(command).rglob("*")) if path.is_file()]
             files[command] = [path.relative_to(command).as_posix() for path in stored if path.name[0] != "."]
-            outputs |= {path.as_posix(): read_json(path) for path in stored if path.suffix == ".json"}
+            records = (path for path in stored if path.suffix == ".json" and path.parent.name not in ("1", "2"))
+            outputs |= {path.as_posix(): read_json(path) for path in records}
+        outputs["refit --json"] = json_of("refit", "train")
+        outputs["data audit --json"] = json_of("data", "audit", data, "--backbone", backbone, "--pictures.size", 16)
         outputs["evaluate --json"] = json_of("evaluate", "sweep/best", "--data", data)
         outputs["score --json"] = json_of("score", SCORES)
         outputs["predict --json"] = json_of("predict", "sweep/best", data / "1.png", "missing.png", code=2)

@@ -1,4 +1,4 @@
-"""The first release's flags, JSON keys and public names are all still there. Adding to them is allowed."""
+"""The release's flags, JSON keys and public names are all still there. Adding to them is allowed."""
 
 from pathlib import Path
 
@@ -15,8 +15,10 @@ from tests.release.interface import broken_promises, describe_flags, describe_na
 FLAGS, KEYS, NAMES = (
     read_json(Path(__file__).with_name("interface") / f"{kind}.json") for kind in ("flags", "keys", "names")
 )
-TRAINING = ("sweep", "train", "ablate", "reproduce")
-TRAINING_FLAGS = FLAGS.pop("every command that trains")
+TRAINING = ("sweep", "train", "ablate", "reproduce", "compare", "fit")
+SHARED_FLAGS = "every command that trains"
+COMMANDS = [command for command in FLAGS if command != SHARED_FLAGS]
+BREAKS = ("sweep.json", "study.json")  # the files that a run no longer has
 
 
 @pytest.fixture(scope="module")
@@ -24,25 +26,26 @@ def outputs(tmp_path_factory, data, clip):
     return describe_outputs(tmp_path_factory.mktemp("outputs"), data, clip)
 
 
-@pytest.mark.parametrize("command", FLAGS)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_keeps_its_flags_and_their_defaults(command):
-    released = (TRAINING_FLAGS if command.startswith(TRAINING) else {}) | FLAGS[command]
-    if command.startswith("reproduce scen"):  # a correction: the field resizes to 256 before its crop
-        released["--pictures.crop"] = [
-            each.replace("center", "imagenet") if each.startswith("default") else each
-            for each in released["--pictures.crop"]
-        ]
+    released = (FLAGS[SHARED_FLAGS] if command.startswith(TRAINING) else {}) | FLAGS[command]
     assert broken_promises(released, describe_flags(command)) == []
 
 
 def test_czsl_lists_its_commands_and_gives_its_version():
-    assert {command.split()[0] for command in FLAGS} <= set(output_of("--help").split())
+    assert {command.split()[0] for command in COMMANDS} <= set(output_of("--help").split())
     assert output_of("--version").split(".")[0].isdigit()
 
 
-@pytest.mark.parametrize("output", KEYS)
+@pytest.mark.parametrize("output", [name for name in KEYS if not name.endswith((*BREAKS, "files of a run"))])
 def test_json_keeps_its_keys(outputs, output):
     assert broken_promises(KEYS[output], outputs[output]) == []
+
+
+def test_a_run_keeps_its_files_but_for_those_that_the_changelog_names(outputs):
+    faults = broken_promises(KEYS["files of a run"], outputs["files of a run"])
+    assert {fault.partition(": ")[2] for fault in faults} == {f"no longer {name!r}" for name in BREAKS}
+    assert all(name in (Path(__file__).parents[2] / "CHANGELOG.md").read_text() for name in BREAKS)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -25,7 +25,7 @@ MANY_PAIRS = 8  # of which none need have a quarter of the pictures
 def make_split(rows: list[Row], shares: ShareConfig, seed: int, keep_half: bool = True) -> list[Row]:
     """Give every row a split. The outcome depends on the seed, labels, groups and bytes, but not on order or paths.
 
-    Without `keep_half`, it is the split that the first release made.
+    With `keep_half`, it holds out smaller pairs or fewer seen pictures if that keeps half of the pictures in train.
     """
     components = linked([row.digest for row in rows], [row.group for row in rows])
     contents = [Counter(_label(rows[position]) for position in component) for component in components]

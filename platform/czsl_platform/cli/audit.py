@@ -7,7 +7,7 @@ from rich.table import Column, Table
 
 from czsl_models.data.findings import printable
 from czsl_platform.cli.output import out
-from czsl_platform.runs.audit import Audit, Place
+from czsl_platform.runs.records import Audit, Place
 
 SHOWN = 20  # of each kind
 

@@ -89,7 +89,7 @@ class Audit(Reading):
             check_is_new(self.out)
 
         from czsl_platform.cli.audit import print_audit
-        from czsl_platform.report.audit_page import write_audit
+        from czsl_platform.report.templates import write_audit
         from czsl_platform.workflows.audit import audit
 
         found = audit(DataConfig(**self.model_dump(include=set(DataConfig.model_fields))), self.backbone, self.size)

@@ -11,10 +11,7 @@ from czsl_platform.cli.output import out, print_json
 from czsl_platform.workflows import doctor as checks
 
 
-def main(argv: list[str]) -> None:
-    tyro.cli(doctor, prog="czsl doctor", args=argv, config=[tyro.conf.FlagCreatePairsOff])
-
-
+@tyro.conf.configure(tyro.conf.FlagCreatePairsOff)
 def doctor(
     address: str | None = None,
     storage: str | None = None,

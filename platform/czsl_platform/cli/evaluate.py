@@ -12,10 +12,6 @@ from czsl_platform.cli.results import print_metrics
 from czsl_platform.runs.records import Figures
 
 
-def main(argv: list[str]) -> None:
-    tyro.cli(evaluate, prog="czsl evaluate", args=argv)
-
-
 def evaluate(
     model_dir: Path,
     /,

@@ -1,20 +1,20 @@
 """`czsl export MODEL_DIR --out FILE.onnx`."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import tyro
 
 from czsl_models.data.dataset import World
 from czsl_models.data.findings import printable
-from czsl_models.errors import InputError
+from czsl_models.errors import InputError, check_is_new
 from czsl_platform.cli.output import out as screen
 from czsl_platform.cli.output import print_json
 
-
-def main(argv: list[str]) -> None:
-    tyro.cli(export, prog="czsl export", args=argv, config=[tyro.conf.FlagCreatePairsOff])
+EXTRA = ("onnx", "onnx_ir", "onnxruntime", "onnxscript")
 
 
+@tyro.conf.configure(tyro.conf.FlagCreatePairsOff)
 def export(
     model_dir: Path,
     /,
@@ -40,12 +40,25 @@ def export(
     """
     if world and pairs:
         raise InputError("give only one of --world and --pairs")
+    if out.suffix.lower() != ".onnx":
+        raise InputError(f"--out {out} must end in .onnx")
+    if missing := [name for name in EXTRA if not find_spec(name)]:
+        raise InputError(
+            f"exporting needs czsl's extra `export`, since this environment lacks {', '.join(missing)}. In czsl's "
+            "folder, run `pip install '.[export]'` or `uv sync --extra export`."
+        )
+    check_is_new(out := out.expanduser())  # before the slow imports
 
-    from czsl_models.data.readers.pair_list import PairColumns
-    from czsl_platform.workflows.export import export_model
+    from czsl_models.core.devices import CPU
+    from czsl_models.core.saving import load_model
+    from czsl_models.data.readers.pair_list import PairColumns, read_pairs
+    from czsl_models.export import export_onnx
+    from czsl_models.prediction import as_pairs
 
-    columns = PairColumns(state_column=state_column, object_column=object_column)
-    done = export_model(model_dir, out, pairs or world, columns, backbone)
+    saved = load_model(model_dir.expanduser(), CPU, backbone)
+    names, columns = saved.model.vocabulary, PairColumns(state_column=state_column, object_column=object_column)
+    own = as_pairs(read_pairs(pairs, columns, names.states, names.objects)) if pairs else None
+    done = export_onnx(saved, out, own or world or saved.default_world)
     files, size = list(map(str, done.files)), sum(file.stat().st_size for file in done.files)
     if json:
         print_json({"files": files, "bytes": size, "pairs": done.pairs, "difference": done.difference})

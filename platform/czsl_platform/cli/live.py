@@ -15,12 +15,12 @@ STYLES = {"running": "cyan", "stopped": "dim", "diverged": "red", "failed": "red
 
 
 class LiveTable(TrialProgress):
-    """It logs lines instead where there is no terminal, and with `--in-process`, where a debugger needs it."""
+    """It logs lines instead if there is no terminal, or with `--in-process`, where a debugger may need the terminal."""
 
     _live: Live | None = None
 
     def __enter__(self) -> Self:
-        if err.is_terminal and not self.config.in_process:
+        if err.is_terminal and not self.spec.in_process:
             live = Live(get_renderable=self.render, console=err, refresh_per_second=1, redirect_stdout=False)
             self._live = self.enter_context(live)
         return self
@@ -32,7 +32,7 @@ class LiveTable(TrialProgress):
     def render(self) -> Table:
         trials = list(self.trials.values())
         ended = sum(trial.status != "running" for trial in trials)
-        caption = f"{ended} of {self.limits.trials} trials ended, {self.times()}"
+        caption = f"{ended} of {self.count} trials ended, {self.times()}"
         table = Table(title=self.title, caption=caption, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
         for header in ("trial", "status", "epoch", "steps", self.metric_name):
             table.add_column(header, no_wrap=True)

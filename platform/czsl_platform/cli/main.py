@@ -3,15 +3,18 @@
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from typing import get_args
+
+import tyro
 
 from czsl_models.core.memory import is_out_of_memory
 from czsl_models.errors import InputError, RunError, suggest
 from czsl_models.io.uris import without_credentials
 from czsl_models.version import VERSION
 from czsl_platform.cli.output import err, showing_progress
-from czsl_platform.cli.signals import ending_as_interrupt
-from czsl_platform.cli.streams import surviving_readers
+from czsl_platform.cli.process import ending_as_interrupt, surviving_readers
 from czsl_platform.cluster.environment import library_environment
+from czsl_platform.runs.records import Kind
 
 COMMANDS = {
     "fit": "from labelled pictures to a model to ship, with the accuracy to expect",
@@ -47,7 +50,7 @@ def _outcome(command: Callable[[], None]) -> int:
     try:
         with library_environment(), showing_progress(), ending_as_interrupt():
             command()
-            print(end="", flush=True)  # a full disk is told here, and not as Python exits
+            print(end="", flush=True)  # so that a full disk is reported here, and not as Python exits
     except InputError as error:
         return _fail(f"error: {error}", 2)
     except (RunError, OSError) as error:
@@ -62,7 +65,7 @@ def _outcome(command: Callable[[], None]) -> int:
         if not is_out_of_memory(error):
             raise
         return _fail("failed: out of memory. Use fewer candidates (--world closed), or a larger machine.", 1)
-    except SystemExit as stop:  # tyro, after its help or its own complaint
+    except SystemExit as stop:  # from tyro, after it has printed help or an error
         return int(stop.code or 0)
     return 0
 
@@ -74,12 +77,12 @@ def _dispatch(argv: list[str]) -> None:
         print("\n".join(f"  {command:11}{job}" for command, job in COMMANDS.items()))
     elif name == "--version":
         print(VERSION)
-    elif name in ("fit", "resume"):
-        getattr(import_module("czsl_platform.cli.training"), name)(argv[1:])
-    elif name in ("sweep", "train", "ablate", "reproduce", "compare"):
+    elif name in (*get_args(Kind), "resume"):
         import_module("czsl_platform.cli.training").main(name, argv[1:])
-    elif name in COMMANDS:
-        import_module(f"czsl_platform.cli.{name}").main(argv[1:])
+    elif name == "data":
+        import_module("czsl_platform.cli.data").main(argv[1:])
+    elif name in COMMANDS:  # each is a function of its own name, whose parameters are its flags
+        tyro.cli(getattr(import_module(f"czsl_platform.cli.{name}"), name), prog=f"czsl {name}", args=argv[1:])
     else:
         raise InputError(f"there is no command {name!r}. {suggest(name, COMMANDS)}")
 

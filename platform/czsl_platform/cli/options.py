@@ -41,7 +41,7 @@ def parse_flags(request: Request, flags: list[str]) -> tuple[Request, bool]:
     path = early_value("--config", flags)
     request = replace(request, recipe=early_value("--recipe", flags), config_file=Path(path) if path else None)
     others = [model_config_class(name)() for name in request.models[1:]]
-    defaults, program = _as_dataclass(request.defaults(), others), f"czsl {request.command} {request.subject}"
+    defaults, program = _as_dataclass(request.defaults(), others), f"czsl {request.kind} {request.subject}"
     parsed = tyro.cli(Options[Any], prog=program, description="", args=flags, default=Options[Any](defaults))
 
     named, before = {_setting_of(flag) for flag in flags if flag.startswith("--")}, flatten(asdict(defaults))
@@ -60,7 +60,7 @@ def early_value(name: str, flags: list[str]) -> str | None:
 
 
 def _as_dataclass(config: Config, other_models: Sequence[Config] = ()) -> Any:
-    """The same values in plain dataclasses. tyro fills them unchecked, so that faults are told in our words.
+    """The config as plain dataclasses for tyro to fill, so that czsl and not pydantic reports a wrong value.
 
     The model's section also gets the settings of `other_models`, which a comparison has.
     """

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from czsl_models.io.progress import Advance, showing
 from czsl_models.io.uris import without_credentials
-from czsl_platform.workflows.logs import logging_to
+from czsl_platform.logs import logging_to
 
 # Users' names and paths are text: rich must find neither markup nor emoji codes in them.
 out = Console(markup=False, emoji=False, highlight=False)
@@ -23,7 +23,7 @@ def print_json(value: object) -> None:
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    """Print the log of all beneath the command line, and in a terminal show long jobs as bars."""
+    """Print czsl's log, and in a terminal show long jobs as bars."""
     with ExitStack() as stack:
         stack.enter_context(logging_to(_Printer()))
         if err.is_terminal:

@@ -20,10 +20,7 @@ if TYPE_CHECKING:
     from czsl_platform.workflows.predict import Labelled
 
 
-def main(argv: list[str]) -> None:
-    tyro.cli(predict, prog="czsl predict", args=argv, config=[tyro.conf.FlagCreatePairsOff])
-
-
+@tyro.conf.configure(tyro.conf.FlagCreatePairsOff)
 def predict(
     model_dir: Path,
     paths: Annotated[list[Path], tyro.conf.arg(metavar="PATH...")],

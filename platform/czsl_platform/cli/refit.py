@@ -10,10 +10,7 @@ from czsl_platform.cli.output import print_json
 from czsl_platform.runs.folder import RunFolder
 
 
-def main(argv: list[str]) -> None:
-    tyro.cli(refit, prog="czsl refit", args=argv, config=[tyro.conf.FlagCreatePairsOff])
-
-
+@tyro.conf.configure(tyro.conf.FlagCreatePairsOff)
 def refit(run: Path, /, out: Path | None = None, data: str | None = None, json: bool = False) -> None:
     """Train a run's winner again on every picture, with the epochs, bias and temperature that validation chose.
 

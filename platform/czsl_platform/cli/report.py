@@ -13,10 +13,6 @@ from czsl_platform.runs.folder import REPORT_FILE, RunFolder
 COMPARISON_FILE = "comparison.html"
 
 
-def main(argv: list[str]) -> None:
-    tyro.cli(report, prog="czsl report", args=argv)
-
-
 def report(
     runs: Annotated[list[Path], tyro.conf.arg(metavar="RUN...")], /, out: Path | None = None, export: Path | None = None
 ) -> None:

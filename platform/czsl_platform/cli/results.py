@@ -13,9 +13,9 @@ from czsl_platform.cli.output import out
 from czsl_platform.report import answer, results, sentences
 from czsl_platform.report.tables import Cell, Table, as_text, interval_text
 from czsl_platform.runs.folder import REPORT_FILE
-from czsl_platform.runs.records import Figures, Row, StudySummary, Summary, SweepSummary
+from czsl_platform.runs.places import DATABASE, sqlite_uri
+from czsl_platform.runs.records import COMPARISONS, Figures, Row, Summary, TrialResult
 from czsl_platform.runs.trial import format_params
-from czsl_platform.tracking import store
 
 SHOWN = (*results.TEST_METRICS, "hm_exact", "state_acc", "object_acc")
 
@@ -39,9 +39,20 @@ def print_metrics(title: str, figures: Figures) -> None:
         out.print(f"Accuracy at the bias chosen on validation: {mean:.1f}%{bounds}; {parts}", soft_wrap=True)
 
 
-def print_sweep(summary: SweepSummary) -> None:
-    best, key = summary.best, results.val_key(summary)
-    rows = [*(Row.of(f"trial {each.trial}", each) for each in summary.top), *results.rows_of(summary)[1:]]
+def print_summary(summary: Summary) -> None:
+    if summary.top:
+        _print_search(summary, summary.top)
+    else:
+        _print_study(summary)
+    _print_places(summary)
+    for sentence in sentences.findings(summary):
+        out.print(sentence, soft_wrap=True)
+    out.print(sentences.headline(summary), style="bold", soft_wrap=True)
+
+
+def _print_search(summary: Summary, top: list[TrialResult]) -> None:
+    best, key = top[0], results.val_key(summary)
+    rows = [*(Row.of(f"trial {each.trial}", each) for each in top), *results.rows_of(summary)[1:]]
     lines: list[list[Cell]] = [
         [row.label, world, *results.figures(row, world, key)] for world in WORLDS for row in rows
     ]
@@ -49,11 +60,10 @@ def print_sweep(summary: SweepSummary) -> None:
     by = "" if SelectionMetric.parse(summary.metric) == SelectionMetric() else f" by {summary.metric}"
     out.print(f"Winner, chosen on validation{by}: trial {best.trial} {format_params(best.params)}", soft_wrap=True)
     out.print(f"Saved model: {Path(summary.folder, 'best')}", soft_wrap=True)
-    _print_ending(summary)
 
 
-def print_study(summary: StudySummary) -> None:
-    has_models = summary.study in ("compare", "fit")
+def _print_study(summary: Summary) -> None:
+    has_models = summary.kind in COMPARISONS  # a comparison's leaderboard is its only table
     if not has_models:
         print_table(results.results_table(summary))
     if len(summary.rows) > (0 if has_models else 1):
@@ -64,11 +74,10 @@ def print_study(summary: StudySummary) -> None:
         out.print(f"\nSaved model: {Path(summary.folder, 'best')}", soft_wrap=True)
     else:
         out.print(f"Tables: {Path(summary.folder, 'results')}.md, .csv and .tex", soft_wrap=True)
-    _print_ending(summary)
 
 
 def print_table(table: Table) -> None:
-    """Each interval stands beneath its figure."""
+    """Print a table, with each interval beneath its figure."""
     out.print(f"\n{table.caption}", soft_wrap=True)
     grid = Grid(box=box.SIMPLE_HEAD, padding=0, pad_edge=False)
     for column, name in enumerate(table.header):
@@ -82,18 +91,11 @@ def print_table(table: Table) -> None:
         out.print(f"- {note}", soft_wrap=True)
 
 
-def _print_ending(summary: SweepSummary | StudySummary) -> None:
-    _print_places(summary)
-    for sentence in sentences.findings(summary):
-        out.print(sentence, soft_wrap=True)
-    out.print(sentences.headline(summary), style="bold", soft_wrap=True)
-
-
 def _print_places(summary: Summary) -> None:
     if (report := Path(summary.folder, REPORT_FILE)).exists():
         out.print(f"Report: {report}", soft_wrap=True)
     if summary.storage:
         out.print(f"Stored in: {summary.storage}", soft_wrap=True)
     uri = summary.mlflow.tracking_uri
-    beside = uri == store.sqlite_uri(Path(summary.folder).parent / store.DATABASE)
+    beside = uri == sqlite_uri(Path(summary.folder).parent / DATABASE)
     out.print(f"MLflow: czsl ui {shlex.quote(summary.folder)}" if beside else f"MLflow: {uri}", soft_wrap=True)

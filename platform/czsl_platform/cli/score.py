@@ -9,10 +9,7 @@ from czsl_platform.cli.results import print_metrics
 from czsl_platform.runs.records import Figures
 
 
-def main(argv: list[str]) -> None:
-    tyro.cli(score, prog="czsl score", args=argv, config=[tyro.conf.FlagCreatePairsOff])
-
-
+@tyro.conf.configure(tyro.conf.FlagCreatePairsOff)
 def score(file: Path, /, topk: int = 1, json: bool = False) -> None:
     """The metrics of a score matrix.
 

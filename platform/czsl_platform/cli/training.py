@@ -3,22 +3,23 @@
 import sys
 from collections.abc import Iterable
 from contextlib import redirect_stdout
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
+from typing import Literal
 
 from czsl_models.core.model_config import MODELS
 from czsl_models.errors import InputError
-from czsl_models.registry import RECIPES, STUDIES
+from czsl_models.registry import FIT_MODELS, RECIPES, STUDIES
 from czsl_platform.cli.live import LiveTable
 from czsl_platform.cli.options import early_value, parse_flags
 from czsl_platform.cli.output import print_json
-from czsl_platform.cli.results import print_study, print_sweep
+from czsl_platform.cli.results import print_summary
 from czsl_platform.runs.folder import as_stored
-from czsl_platform.runs.records import StudySummary
-from czsl_platform.workflows.launch import launch
-from czsl_platform.workflows.request import SHORT_LIST, Command, Request, resuming
+from czsl_platform.runs.records import Kind
+from czsl_platform.workflows.request import Request, resuming
 
-SUBJECTS: dict[Command, tuple[str, Iterable[str]]] = {
+SUBJECTS: dict[Kind, tuple[str, Iterable[str]]] = {
     "sweep": ("MODEL", MODELS),
     "train": ("MODEL", MODELS),
     "compare": ("MODEL...", MODELS),
@@ -28,7 +29,7 @@ SUBJECTS: dict[Command, tuple[str, Iterable[str]]] = {
 FIT_USAGE = f"""usage: czsl fit DATA [MODEL...] [OPTIONS]
 
 Compare some models over folds, and train the chosen one on every picture. List them the cheapest first; by default they
-are {", ".join(SHORT_LIST)}.
+are {", ".join(FIT_MODELS)}.
 """
 RESUME_USAGE = """usage: czsl resume RUN [OPTIONS]
 
@@ -44,51 +45,44 @@ Finish any run. RUN is its folder, on this machine or in its --storage.
 It takes the other options of the command that began the run, and refuses those that would change its results."""
 
 
-def main(command: Command, argv: list[str]) -> None:
-    """The first word decides which options there are."""
-    role, known = SUBJECTS[command]
-    usage = f"czsl {command} {role} [OPTIONS], where {role.rstrip('.')} is one of {', '.join(known)}"
-    if argv[:1] in (["-h"], ["--help"]):
-        print(f"usage: {usage}\n`czsl {command} {role} --help` lists the options.")
-    elif not argv or argv[0].startswith("-"):
-        raise InputError(f"name the {role.rstrip('.').lower()} first: {usage}")
-    else:
-        subjects = list(takewhile(lambda word: not word.startswith("-"), argv)) if role.endswith("...") else argv[:1]
-        run(Request(command, " ".join(subjects)), argv[len(subjects) :])
-
-
-def fit(argv: list[str]) -> None:
+def main(command: Kind | Literal["resume"], argv: list[str]) -> None:
+    """The words before the first flag decide which options there are."""
     words = list(takewhile(lambda word: not word.startswith("-"), argv))
-    flags = argv[len(words) :]
-    if {"-h", "--help"} & set(flags):
-        print(FIT_USAGE)
-    elif not words and not early_value("--data", flags):
-        raise InputError("name the data first: czsl fit DATA [MODEL...] [OPTIONS]")
-    run(Request("fit", " ".join(words[1:] or SHORT_LIST), {"data": words[0]} if words else {}), flags)
-
-
-def resume(argv: list[str]) -> None:
-    if {"-h", "--help"} & set(argv):
-        print(RESUME_USAGE)
-    elif not argv or argv[0].startswith("-"):
-        raise InputError("name the run first: czsl resume RUN [OPTIONS]")
+    flags, wants_help = argv[len(words) :], bool({"-h", "--help"} & set(argv))
+    if command == "fit":
+        if wants_help:
+            print(FIT_USAGE)
+        elif not words and not early_value("--data", flags):
+            raise InputError("name the data first: czsl fit DATA [MODEL...] [OPTIONS]")
+        run(Request("fit", " ".join(words[1:] or FIT_MODELS), {"data": words[0]} if words else {}), flags)
+    elif command == "resume":
+        if wants_help:
+            print(RESUME_USAGE)
+        elif not words:
+            raise InputError("name the run first: czsl resume RUN [OPTIONS]")
+        else:
+            out = early_value("--out", flags)
+            with resuming(words[0], early_value("--storage", flags), Path(out) if out else None) as request:
+                run(request, argv[1:])
     else:
-        folder, *flags = argv
-        out = early_value("--out", flags)
-        with resuming(folder, early_value("--storage", flags), Path(out) if out else None) as request:
-            run(request, flags)
+        role, known = SUBJECTS[command]
+        usage = f"czsl {command} {role} [OPTIONS], where {role.rstrip('.')} is one of {', '.join(known)}"
+        if subjects := words if role.endswith("...") else words[:1]:
+            run(Request(command, " ".join(subjects)), argv[len(subjects) :])
+        elif wants_help:
+            print(f"usage: {usage}\n`czsl {command} {role} --help` lists the options.")
+        else:
+            raise InputError(f"name the {role.rstrip('.').lower()} first: {usage}")
 
 
 def run(request: Request, flags: list[str]) -> None:
     request, as_json = parse_flags(request, flags)
     # Whatever a model or a library prints, JSON stands alone on standard output.
     with redirect_stdout(sys.stderr if as_json or request.dry_run else sys.stdout):
-        config, summary = launch(request, LiveTable)
+        spec, summary = replace(request, progress=LiveTable).run()
     if summary is None:
-        print_json(config.record())
+        print_json(spec.record())
     elif as_json:
         print_json(as_stored(summary))
-    elif isinstance(summary, StudySummary):
-        print_study(summary)
     else:
-        print_sweep(summary)
+        print_summary(summary)

@@ -4,16 +4,9 @@ import logging
 import webbrowser
 from pathlib import Path
 
-import tyro
-
 from czsl_platform.cli.output import out
 from czsl_platform.runs.places import RUNS
-from czsl_platform.tracking import store
-from czsl_platform.tracking.ui import serve
-
-
-def main(argv: list[str]) -> None:
-    tyro.cli(ui, prog="czsl ui", args=argv)
+from czsl_platform.tracking.ui import find_store, serve
 
 
 def ui(runs: Path = RUNS, /, experiment: str | None = None, port: int = 5000, browser: bool = True) -> None:
@@ -25,7 +18,7 @@ def ui(runs: Path = RUNS, /, experiment: str | None = None, port: int = 5000, br
         port: The port on 127.0.0.1.
         browser: Open the page in a browser.
     """
-    uri, key = store.find(runs)
+    uri, key = find_store(runs)
     from czsl_platform.tracking.client import find_artifacts  # these import MLflow
     from czsl_platform.tracking.view import save_view
 

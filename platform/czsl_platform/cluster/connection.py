@@ -61,7 +61,7 @@ def _connection(address: str | None, dashboard: bool) -> Iterator[None]:
             with suppress(RuntimeError):  # if the real home is read-only, Ray makes its token in the private one
                 ensure_token_if_auth_enabled()
         variables = {} if address else stack.enter_context(local_cluster_variables())
-        stack.callback(_shut_down)  # while its home is still there
+        stack.callback(_shut_down)  # before its temporary HOME is removed
         with same_signal_handlers(), environment(variables):
             if address:
                 _join(address)
@@ -71,7 +71,7 @@ def _connection(address: str | None, dashboard: bool) -> Iterator[None]:
 
 
 def _start(dashboard: bool) -> None:
-    """Ray itself would count any GPU, even Apple's or one whose driver is too old for torch."""
+    """Give Ray only the GPUs that work. It would count even Apple's, or one whose driver is too old for torch."""
     from czsl_models.core.devices import usable_gpus
 
     gpus = usable_gpus()
@@ -121,6 +121,6 @@ def _check_listens(address: str) -> None:
 
 
 def _own_code() -> dict[str, Any]:
-    """The driver's own czsl goes to every node, unless a job has said which modules do."""
+    """A runtime environment that sends this czsl to every node, unless a Ray job has chosen the modules to send."""
     chosen = "py_modules" in (job_config().get("runtime_env") or {})
     return {} if chosen else {"py_modules": list(map(str, PACKAGES))}

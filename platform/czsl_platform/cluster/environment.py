@@ -49,6 +49,12 @@ def check_ray_runs_here() -> None:
         raise InputError("czsl does not run Ray on Windows. Use WSL2, or train with --in-process, which needs no Ray.")
 
 
+def cluster_address(given: str | None) -> str | None:
+    """The cluster to join, or None for a local one."""
+    address = given or os.environ.get("RAY_ADDRESS") or "local"
+    return None if address == "local" else address
+
+
 def only_gpus(gpus: Sequence[int]) -> dict[str, str]:
     """The environment in which new processes see only these of the GPUs that this one sees."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -78,7 +84,7 @@ def library_environment() -> Iterator[None]:
 
 @contextmanager
 def same_signal_handlers() -> Iterator[None]:
-    """Ray replaces the handler of SIGTERM when it starts, and again when it shuts down."""
+    """Restore the handler of SIGTERM, which Ray replaces when it starts and again when it shuts down."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield
@@ -121,7 +127,7 @@ def local_cluster_variables() -> Iterator[dict[str, str]]:
 
 @contextmanager
 def _short_temporary_folder() -> Iterator[dict[str, str]]:
-    """If the user's is too long for Ray's sockets, Ray gets a short link to it, so that its files still go there."""
+    """If the path of the user's temporary folder is too long for Ray's sockets, give Ray a short link to it."""
     chosen = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or ""
     short = next((folder for folder in SHORT_FOLDERS if os.access(folder, os.W_OK)), None)
     if not short or (len(chosen) <= LONGEST_TEMPORARY_FOLDER and chosen.isascii()):

@@ -21,7 +21,7 @@ def live_nodes() -> list[dict[str, Any]]:
 
 
 def on_this_node() -> NodeAffinitySchedulingStrategy:
-    """For what must last as long as the driver does, or read its files."""
+    """Places an actor or a task on the driver's node, where it lasts as long as the driver and can read its files."""
     return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
 
 
@@ -63,7 +63,7 @@ def check_nodes_see(path: Path, remedy: str) -> None:
 
 
 def check_shared(folder: Path) -> None:
-    """Where nodes come and go, a run must not be kept on one node's own disk."""
+    """Refuse a folder that some node cannot see, since a run there would be lost with its own node."""
     if len(live_nodes()) > 1:
         with TemporaryDirectory(dir=folder, prefix=".") as marker:
             check_nodes_see(

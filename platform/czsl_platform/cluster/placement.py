@@ -37,7 +37,9 @@ def place(config: RunConfig, nodes: Sequence[Node]) -> Placement:
     gpus = min(all_gpus, 1) if config.gpus_per_worker == "auto" else config.gpus_per_worker
     most = MOST_CPUS_BESIDE_A_GPU if gpus else MOST_CPUS
     sizes = [config.cpus_per_worker] if config.cpus_per_worker else range(most, 0, -1)
-    wanted = max(config.workers, room_for(nodes, sizes[-1], gpus) if gpus else 0)  # no GPU is left idle for CPUs
+    wanted = max(
+        config.workers, room_for(nodes, sizes[-1], gpus) if gpus else 0
+    )  # so that no GPU is idle for lack of CPUs
     for cpus in sizes:
         room = room_for(nodes, cpus, gpus)
         if room >= wanted:
@@ -57,7 +59,9 @@ def this_machine() -> Node:
     """What a local cluster would have, found without starting one."""
     from joblib import cpu_count
 
-    from czsl_models.core.devices import usable_gpus
+    from czsl_models.core.devices import (
+        usable_gpus,  # a trial's Tune actor imports this module, and must not import torch
+    )
 
     return {"CPU": cpu_count(), "GPU": len(usable_gpus())}
 

@@ -12,14 +12,14 @@ from czsl_platform.cluster.nodes import live_nodes
 from czsl_platform.cluster.placement import Node, Placement, place, room_for
 from czsl_platform.runs.config import RunConfig
 
-MOST_NODES = 256  # of a kind that has no limit
+MOST_NODES = 256  # counted for a node group that has no limit
 REMINDER_SECONDS = 300
 
 logger = logging.getLogger(__name__)
 
 
 def plan_placement(config: RunConfig, local: bool) -> Placement:
-    """On all the nodes that an autoscaler may start, if one says which, or else on those that are there."""
+    """Place workers on all the nodes that an autoscaler may start, if it lists them, or else on the present ones."""
     present = _present()
     if possible := [] if local else _possible():
         return place(config, possible)
@@ -51,7 +51,7 @@ def await_nodes(config: RunConfig, placement: Placement) -> Placement:
 
 
 def remove_abandoned_groups(seconds: float = 0) -> None:
-    """Ray reserves a killed Train controller's CPUs and GPUs until the job ends. Live ones get `seconds` to die."""
+    """Free the CPUs and GPUs that Ray still reserves for killed Train controllers. Wait `seconds` for live ones."""
     deadline, job = time.monotonic() + seconds, ray.JobID.from_hex(ray.get_runtime_context().get_job_id())
     while True:
         actors, waiting = state.actor_table(None, job), False

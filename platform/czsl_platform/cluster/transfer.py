@@ -24,11 +24,11 @@ class PictureTransfer:
 
     @classmethod
     def decode(cls, split: Split, resizes: set[Resize]) -> Self:
-        """On the driver."""
+        """Decode the pictures into the driver's cache."""
         return cls(split, {resize: _decode(split, resize) for resize in resizes}, on_this_node())
 
     def fetch(self, resize: Resize) -> None:
-        """On any node. The cache's lock ensures that only the first process there fetches anything."""
+        """Copy the pictures to this node's cache. Its lock ensures that only the first process here does so."""
         if resize not in self.files:  # a search has drawn a size from within a range
             self.files[resize] = ray.get(task_on(self.node, _decode).remote(self.split, resize))
         decoded_pictures(self.split, resize, partial(self._copy, self.files[resize]))

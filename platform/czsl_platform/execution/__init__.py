@@ -1,1 +1,1 @@
-"""Training a trial and evaluating a model: on Ray Train workers and an actor, or in this process."""
+"""Training and evaluating trials: in this process, or with Ray Tune, Ray Train and evaluation actors."""

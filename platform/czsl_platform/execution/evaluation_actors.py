@@ -1,94 +1,72 @@
-"""Evaluators as Ray actors. Each takes one worker's place, so they start when the trials have ended."""
+"""Evaluators as Ray actors. Each takes one worker's place, so none may live while trials are trained."""
 
 import pickle
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, cast
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import ray
 from ray.exceptions import RayError
 from ray.util import ActorPool
-from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from czsl_models.core.space import SearchSpace
+from czsl_models.io.budget import Budget
+from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.nodes import on_this_node, task_on
-from czsl_platform.execution.evaluator import Assessed, Evaluator, Rejected
+from czsl_platform.cluster.placement import Placement
+from czsl_platform.execution.evaluator import Evaluator
+from czsl_platform.execution.executor import Result, Task
 from czsl_platform.execution.job import Job
 from czsl_platform.execution.messages import forward_log, pickle_for_workers, start_queue
-from czsl_platform.runs.folder import RunFolder
 
 RESTARTS = 3
-RELAY_SECONDS = 10  # for the last lines of the log
-
-
-@contextmanager
-def evaluation_actor(job: Job, space: SearchSpace, folder: RunFolder) -> Iterator[Evaluator]:
-    """An actor that is called like an `Evaluator` in this process."""
-    with _actors(job, space, folder, 1) as (actor,):
-        yield cast(Evaluator, _Blocking(actor))
-
-
-def assess_on_actors(job: Job, folder: RunFolder, trials: list[int], count: int) -> Iterator[Assessed | Rejected]:
-    """Each actor gets its next model when it has finished one, so few models are in memory at once."""
-    with _actors(job, {}, folder, count) as actors:
-        pool = ActorPool(actors)
-        for result in pool.map_unordered(lambda actor, n: actor.assess.remote(n, folder.read_model(n)), trials):
-            while idle := pool.pop_idle():  # this frees its place for any actor that has lost its node
-                ray.kill(idle)
-            yield result
+RELAY_SECONDS = 10  # to wait for the last lines of the log
 
 
 class EvaluationActor(Evaluator):
     """Ray does not keep large arguments or handles for an actor's restart. So this one reads a file on `node`."""
 
-    def __init__(self, file: Path, node: NodeAffinitySchedulingStrategy, space: SearchSpace) -> None:
+    def __init__(self, file: Path, node: NodeAffinitySchedulingStrategy, placement: Placement) -> None:
         job, log = pickle.loads(ray.get(task_on(node, lambda: file.read_bytes()).remote()))
-        forward_log("czsl_models", log)
-        super().__init__(job, space)
+        for name in ("czsl_models", "czsl_platform"):
+            forward_log(name, log)
+        super().__init__(job, placement)
 
 
-@contextmanager
-def _actors(job: Job, space: SearchSpace, folder: RunFolder, count: int) -> Iterator[list[Any]]:
-    file = folder.scratch / "evaluation-job"
-    kind: Any = ray.remote(EvaluationActor).options(
-        num_cpus=job.placement.cpus, num_gpus=job.placement.gpus, max_restarts=RESTARTS, max_task_retries=RESTARTS
-    )
-    with _relayed_log() as log:
-        file.write_bytes(pickle_for_workers((job, log), *job.models))
-        actors = [kind.remote(file, on_this_node(), space) for _ in range(count)]
-        try:
-            yield actors
-        finally:
-            for actor in actors:
-                ray.kill(actor)
+class EvaluationActors(ExitStack):
+    """Some actors, which live until this is closed."""
 
+    def __init__(self, job: Job, placement: Placement, count: int) -> None:
+        super().__init__()
+        file = Path(self.enter_context(TemporaryDirectory(prefix="czsl-")), "job")
+        self._log = start_queue()
+        self._relaying = in_background(self._relay_log)
+        self.callback(self._end_log)
+        file.write_bytes(pickle_for_workers((job, self._log), job.variants))
+        kind: Any = ray.remote(EvaluationActor).options(
+            num_cpus=placement.cpus, num_gpus=placement.gpus, max_restarts=RESTARTS, max_task_retries=RESTARTS
+        )
+        self.actors = [kind.remote(file, on_this_node(), placement) for _ in range(count)]
+        for actor in self.actors:
+            self.callback(ray.kill, actor)
 
-@contextmanager
-def _relayed_log() -> Iterator[Queue]:
-    """A queue whose lines go to this process's log."""
+    def run(self, tasks: Sequence[Callable[[], Task[Result]]], budget: Budget) -> Generator[Result]:
+        """Each actor gets its next task when it has finished one, so that few models are in memory at once."""
+        pool = ActorPool(self.actors)
+        for result in pool.map_unordered(lambda actor, make: actor.run.remote(make(), budget), list(tasks)):
+            while pool.has_next() and (idle := pool.pop_idle()):  # free its place for any actor that has lost its node
+                self.actors.remove(idle)
+                ray.kill(idle)
+            yield result
 
-    def relay() -> None:
-        while line := queue.get():
+    def _relay_log(self) -> None:
+        while line := self._log.get():
             line.log()
 
-    queue = start_queue()
-    with ThreadPoolExecutor(1) as thread:
-        relaying = thread.submit(relay)
-        try:
-            yield queue
-        finally:
-            with suppress(RayError):
-                queue.put(None)
-            wait([relaying], RELAY_SECONDS)
-            queue.shutdown(force=True)
-
-
-class _Blocking:
-    def __init__(self, actor: Any) -> None:
-        self.actor = actor
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return lambda *arguments: ray.get(getattr(self.actor, method).remote(*arguments))
+    def _end_log(self) -> None:
+        with suppress(RayError, TimeoutError):
+            self._log.put(None)
+            self._relaying.result(RELAY_SECONDS)
+        self._log.shutdown(force=True)

@@ -1,232 +1,220 @@
 """Tuning and testing trained models. They come and go as files, so that this can run in an actor on any node."""
 
-import hashlib
 import time
 import traceback
 from bdb import BdbQuit
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import torch
 
 from czsl_models.backbones.hub import retrying
 from czsl_models.core.devices import placed_device
-from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.memory import is_out_of_memory
 from czsl_models.core.model import Model, build_model
 from czsl_models.core.results import Refit
 from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.core.settings import Settings
 from czsl_models.core.space import Choice, SearchSpace
-from czsl_models.data.dataset import Dataset, Pair, World
+from czsl_models.data.dataset import Dataset
+from czsl_models.data.findings import printable
 from czsl_models.errors import DamagedModelError, DivergedError, RunError
 from czsl_models.evaluation.assessor import Assessor
-from czsl_models.evaluation.measuring import ScoredSplit
+from czsl_models.evaluation.insights import details, overview
 from czsl_models.evaluation.wrong_labels import wrong_labels
+from czsl_models.io.budget import Budget, OutOfTimeError
+from czsl_models.io.checksums import digest
 from czsl_models.io.files import Files, pack, unpacked
+from czsl_models.registry import AUDIT_MODEL
+from czsl_models.training.batches import Batches
 from czsl_models.training.halves import accuracy_in_halves
 from czsl_models.training.refit import refit
+from czsl_platform.cluster.placement import Placement
 from czsl_platform.execution.job import Job
-from czsl_platform.runs.audit import Suspect, as_suspects
-from czsl_platform.runs.estimates import Jackknives
-from czsl_platform.runs.records import Accuracy, Params, Result
+from czsl_platform.logs import warning_on_failure
+from czsl_platform.runs.predictions import predictions_table
+from czsl_platform.runs.records import Accuracy, Jackknives, Params, StoredResult, Suspect, TrialSpec
 
-OPEN_WORLDS_CACHED = 2  # from a model's tuning to its test. C-GQA's takes 0.9 GB; the best trials are tuned first
-
-
-@dataclass(frozen=True)
-class Tuned:
-    model: Files
-    params: Params  # every setting that is searched or left to validation, as the model now has it
-    backbone: BackboneInfo
-    val: ScoredSplit
-    default_world: World
-    ruled_out: list[Pair]  # pairs that have pictures, and that its default world lacks
-    temperature: float
-    seen_temperature: float | None
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Assessed:
+class Evaluated:
     trial: int
-    tuned: Tuned
-    test: ScoredSplit
-    test_probability: ScoredSplit | None = None
-    seconds: float = 0
-
-    @property
-    def result(self) -> Result:
-        tuned = self.tuned
-        return Result(
-            params=tuned.params,
-            val=tuned.val.results,
-            test=self.test.results,
-            default_world=tuned.default_world,
-            temperature=tuned.temperature,
-            seen_temperature=tuned.seen_temperature,
-        )
-
-    @property
-    def jackknives(self) -> Jackknives:
-        return Jackknives(
-            val=self.tuned.val.jackknives,
-            test=self.test.jackknives,
-            test_probability=self.test_probability.jackknives if self.test_probability else {},
-            default_world=self.tuned.default_world,
-            reliability=self.test.reliability,
-            refit={"open": self.test.refit} if self.test.refit else {},
-        )
+    model: Files  # as validation has tuned it
+    result: StoredResult
+    jackknives: Jackknives
+    predictions: bytes  # a table of each picture's result
+    insights: dict[str, Any] | None  # what a report shows of the test
 
 
 @dataclass(frozen=True)
 class Rejected:
-    """A model that is itself at fault, as with damaged weights."""
+    """A model that could not be evaluated through a fault of its own, such as damaged weights."""
 
     trial: int
     error: str
 
 
 class Evaluator:
-    def __init__(self, job: Job, space: SearchSpace) -> None:
-        torch.set_num_threads(job.placement.cpus)
-        self._job = job
-        self._space = space
-        self._device = placed_device(job.placement.gpus)
-        self._cache: dict[bytes, Assessor] = {}  # with what they have embedded
-        self._backbone_holder: object = None  # the last model; while it lives, the next shares its backbone
+    """A method that takes `params` builds the model that has those settings, and works on the run's whole data."""
 
-    def tune(self, model: Files) -> Tuned:
-        """Fix a model's inference settings, threshold, biases and default world on validation."""
-        return self._cached(self._load(model))
+    def __init__(self, job: Job, placement: Placement) -> None:
+        torch.set_num_threads(placement.cpus)
+        self._job, self._dataset = job, job.datasets[None]
+        self._device = placed_device(placement.gpus)
+        self._last_model: object = None  # while it lives, the next model shares its backbone
 
-    def tune_untrained(self, params: Params) -> Tuned:
-        """The same for a model as it is before its first step."""
-        return self._cached(self._untrained(self._job.settings.replace(params), self._job.dataset))
+    def run(self, task: Callable[[Self], Result], budget: Budget) -> Result:
+        with budget.enforced():
+            return task(self)
 
-    def baseline(self, trial: int, params: Params) -> Assessed:
-        """Fit, tune and test `gda` on the backbone and pictures of a trial, which has these settings."""
-        own, dataset = self._job.settings.replace(params), self._job.dataset_of(trial)
-        model = self._build(own, dataset)
-        for split in dataset.splits.values():
-            model.cache_features(split)
-        settings = own.replace({"model.name": "gda"})
-        assessor = self._untrained(settings, dataset)
-        tuned = self._tune(assessor, settings, {})
-        return Assessed(trial, replace(tuned, params={"backbone": settings.backbone, **tuned.params}), assessor.test())
-
-    def test(self, model: Files) -> ScoredSplit:
-        """Score a model just as it is."""
-        return self._load(model).test()
-
-    def assess(self, trial: int, model: Files) -> Assessed | Rejected:
-        """Tune and test a model that competes with no other, on both scales."""
+    def evaluate(self, trial: TrialSpec, model: Files | None, with_insights: bool = False) -> Evaluated | Rejected:
+        """Tune a model on validation, and only then score the test split. With no `model`, an untrained one is made."""
+        settings, dataset = self._job.settings.replace(trial.params), self._job.datasets[trial.fold]
         try:
-            assessor, started = self._load(model, trial), time.monotonic()
-            self._backbone_holder = assessor.saved.model
-            tuned = self._tune(assessor, self._job.settings_of(trial), self._space)
-            return Assessed(trial, tuned, assessor.test(), assessor.test("probability"), time.monotonic() - started)
+            saved = self._load(model, settings) if model else self._untrained(settings, dataset)
+            return self._tune_and_test(Assessor(saved, dataset), trial, settings, with_insights)
         except (DamagedModelError, DivergedError) as error:
-            return Rejected(trial, str(error))
+            return Rejected(trial.id, str(error))
 
-    def refit(self, params: Params, dataset: Dataset, choices: Refit) -> Files:
-        """Train a model with these settings on every picture of data that has no split."""
-        settings = self._job.settings.replace(params)
-        self._build(settings, dataset)
-        return _as_files(refit(settings, dataset, choices, self._device))
+    def cache_features(self, params: Params) -> None:
+        """If the model caches tokens, make the backbone's features from them, which saves other models a whole pass."""
+        model = self._build(self._job.settings.replace(params), self._dataset)
+        for split in filter(None, self._dataset.splits.values()):
+            model.cache_features(split)
 
-    def seen_in_halves(self, params: Params, dataset: Dataset, choices: Refit) -> Accuracy | None:
-        found = accuracy_in_halves(self._job.settings.replace(params), dataset, choices, self._device)
+    def cache_inputs(self, params: Params) -> None:
+        """Encode the pictures as the model reads them, with any mirror images that it trains on."""
+        model, pictures = self._build(self._job.settings.replace(params), self._dataset), self._dataset.splits["train"]
+        model.inputs(pictures)
+        Batches(model, pictures)
+
+    @torch.no_grad()
+    def cache_prompts(self, params: Params) -> None:
+        """Encode the prompts of every pair, if the model would, so that no fold's evaluation has to."""
+        self._build(self._job.settings.replace(params), self._dataset).cache_prompts(self._dataset.vocabulary.grid())
+
+    def refit(self, params: Params, choices: Refit) -> Files:
+        return _as_files(refit(self._held(params), self._dataset, choices, self._device))
+
+    def seen_in_halves(self, params: Params, choices: Refit) -> Accuracy | None:
+        found = accuracy_in_halves(self._held(params), self._dataset, choices, self._device)
         return Accuracy(value=found.value, interval=found.interval()) if found else None
 
-    def suspects(self, params: Params, dataset: Dataset, count: int) -> list[Suspect]:
-        """The likeliest wrong labels, by the backbone and pictures of a model with these settings."""
-        model = self._build(self._job.settings.replace(params).replace({"model.name": "gda"}), dataset)
-        return as_suspects(wrong_labels(model, dataset.splits["train"])[:count], dataset)
+    def suspects(self, params: Params) -> list[Suspect]:
+        """The likely wrong labels, judged with the model's backbone and preprocessing."""
+        settings = self._job.settings.replace(params).replace({"model.name": AUDIT_MODEL})
+        return suspects(self._build(settings, self._dataset), self._dataset)
 
-    def insights(self, winner: Files, untrained: Files) -> dict[str, Any]:
-        from czsl_models.evaluation.insights import details, overview  # it imports scikit-learn
-
-        best = self._load(winner)
-        return {**details(best), "winner": overview(best), "untrained": overview(self._load(untrained))}
+    def _held(self, params: Params) -> Settings:
+        """A model's settings, with its backbone loaded and its pictures on this node."""
+        self._build(settings := self._job.settings.replace(params), self._dataset)
+        return settings
 
     def _build(self, settings: Settings, dataset: Dataset) -> Model[Any]:
-        model = self._backbone_holder = retrying(lambda: build_model(settings, dataset.vocabulary, self._device))
+        model = self._last_model = retrying(lambda: build_model(settings, dataset.vocabulary, self._device))
         self._job.fetch_pictures(model.resize)
         return model
 
-    def _untrained(self, settings: Settings, dataset: Dataset) -> Assessor:
+    def _untrained(self, settings: Settings, dataset: Dataset) -> SavedModel:
         model = self._build(settings, dataset)
         model.prepare(dataset.splits["train"])
-        return Assessor(SavedModel(model, bias={}), dataset)
+        return SavedModel(model, bias={})
 
-    def _tune(self, assessor: Assessor, asked: Settings, space: SearchSpace) -> Tuned:
-        model = assessor.saved.model
-        chosen = (*space, *_left_to_validation(asked))
-        val = assessor.tune(inference_variants(model.settings, space), self._job.names, self._job.metric)
-        saved = assessor.saved
-        params = {name: model.settings.flat()[name] for name in chosen}
-        return Tuned(
-            _as_files(saved),
-            params,
-            model.backbone_info,
-            val,
-            saved.default_world,
-            assessor.ruled_out(),
-            saved.temperature,
-            saved.seen_temperature,
-        )
-
-    def _cached(self, assessor: Assessor) -> Tuned:
-        """Tune a model, and keep what it has embedded for its test."""
-        tuned = self._tune(assessor, self._job.settings, self._space)
-        if len(self._cache) >= OPEN_WORLDS_CACHED:
-            assessor.forget_open_world()
-        self._cache[_digest(tuned.model)] = assessor
-        return tuned
-
-    def _load(self, model: Files, trial: int = 0) -> Assessor:
-        if assessor := self._cache.get(_digest(model)):
-            return assessor
-        network = self._job.settings_of(trial).model.registered_class
+    def _load(self, model: Files, settings: Settings) -> SavedModel:
         with unpacked(model) as folder:
-            saved = retrying(lambda: load_model(folder, self._device, network=network))
+            saved = retrying(lambda: load_model(folder, self._device, network=settings.model.registered_class))
+        self._last_model = saved.model
         self._job.fetch_pictures(saved.model.resize)
-        return Assessor(saved, self._job.dataset_of(trial))
+        return saved
+
+    def _tune_and_test(self, assessor: Assessor, trial: TrialSpec, asked: Settings, with_insights: bool) -> Evaluated:
+        job, dataset, started = self._job, assessor.dataset, time.monotonic()
+        space = job.space if asked.model.name == job.settings.model.name else {}  # a baseline is not searched
+        val = assessor.tune(inference_variants(assessor.saved.model.settings, space), job.names, job.metric)
+        saved, test, on_probabilities = assessor.saved, assessor.test(), assessor.test("probability")
+        tunable = [name for name in asked.model.inference_grid() if name in trial.params or asked.flat()[name] is None]
+        result = StoredResult(
+            params={name: saved.model.settings.flat()[name] for name in (*space, *tunable)},
+            val=val.results,
+            test=test.results,
+            test_probability=on_probabilities.results,
+            default_world=saved.default_world,
+            temperature=saved.temperature,
+            seen_temperature=saved.seen_temperature,
+            ruled_out=assessor.ruled_out(),
+            seconds=time.monotonic() - started,
+        )
+        splits = [("val", dataset.splits["val"], val.predictions), ("test", dataset.splits["test"], test.predictions)]
+        predictions = predictions_table(dataset.vocabulary, splits)
+        jackknives = Jackknives(
+            val=val.jackknives,
+            test=test.jackknives,
+            test_probability=on_probabilities.jackknives,
+            default_world=saved.default_world,
+            reliability=test.reliability,
+            refit={"open": test.refit} if test.refit else {},
+            predictions_sha256=digest(predictions),
+        )
+        insights = None
+        if with_insights:
+            with warning_on_failure("the report will lack the winner's figures"):
+                insights = {"details": details(assessor), "overview": overview(assessor)}
+        return Evaluated(trial.id, _as_files(saved), result, jackknives, predictions, insights)
 
 
 def inference_variants(settings: Settings, space: SearchSpace) -> list[Settings]:
-    """The model's grid, for each setting that is None or searched. Complete settings come first, to win a tie."""
-    grid, unset = {}, _left_to_validation(settings)
+    """The settings among which validation chooses: the model's grid, for each setting that is None or searched.
+
+    If no setting is None, the model's own values come first, so that they win a tie.
+    """
+    grid, own, has_unset = {}, settings.flat(), False
     for name, values in settings.model.inference_grid().items():
+        has_unset |= own[name] is None
         if domain := space.get(name):
             grid[name] = domain.values if isinstance(domain, Choice) else [value for value in values if value in domain]
-        elif name in unset:
+        elif own[name] is None:
             grid[name] = values
     points = [settings.replace(dict(zip(grid, point, strict=True))) for point in product(*grid.values())]
-    return points if unset else [settings, *points]
+    return points if has_unset else [settings, *points]
 
 
-def _left_to_validation(settings: Settings) -> list[str]:
-    return [name for name in settings.model.inference_grid() if settings.flat()[name] is None]
+def suspects(model: Model[Any], dataset: Dataset) -> list[Suspect]:
+    """The likely wrong labels of data that has no split, the likeliest first."""
+    pictures, states, objects = dataset.splits["train"], dataset.vocabulary.states, dataset.vocabulary.objects
+    return [
+        Suspect(
+            path=printable(str(pictures.paths[each.position])),
+            state=states[pictures.labels[each.position][0]],
+            object=objects[pictures.labels[each.position][1]],
+            suggested_state=states[each.suggested[0]],
+            suggested_object=objects[each.suggested[1]],
+            margin=each.margin,
+        )
+        for each in wrong_labels(model, pictures)
+    ]
 
 
 @contextmanager
 def explaining_failures() -> Iterator[None]:
-    """Around calls of an evaluator, in this process or an actor."""
+    """Turn whatever an evaluator raises, in this process or in an actor, into a `RunError`."""
     try:
         yield
     except BdbQuit:
         raise KeyboardInterrupt from None
+    except OutOfTimeError:
+        raise
     except DamagedModelError as error:
         raise RunError(str(error)) from None
     except Exception as error:
         if is_out_of_memory(error):
             raise RunError(
-                "the evaluation ran out of memory; the trained models are kept. Resume with a lower --top (for a "
-                "sweep) or --concurrent-trials (for a study), a larger --gpus-per-worker, or a larger node."
+                "the evaluation ran out of memory; the trained models are kept. "
+                "Resume with a lower --concurrent-trials, a larger --gpus-per-worker, or a larger node."
             ) from None
         cause = getattr(error, "traceback_str", None) or "".join(traceback.format_exception(error))
         raise RunError(f"the evaluation failed; the trained models are kept.\n{cause}") from error
@@ -236,7 +224,3 @@ def _as_files(saved: SavedModel) -> Files:
     with unpacked({}) as folder:
         save_model(saved, folder)
         return pack(folder)
-
-
-def _digest(model: Files) -> bytes:
-    return hashlib.sha256(b"".join(content for _, content in sorted(model.items()))).digest()

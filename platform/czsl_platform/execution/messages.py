@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +12,15 @@ from ray import ObjectRef
 from ray.cloudpickle import cloudpickle
 from ray.util.queue import Queue
 
-from czsl_models.core.model_config import ModelConfig
 from czsl_models.core.results import Epoch
+from czsl_models.core.settings import Settings
 from czsl_models.errors import InputError
 from czsl_models.io.files import Files
 from czsl_models.io.uris import without_credentials
 from czsl_platform.cluster.nodes import on_this_node
 from czsl_platform.cluster.placement import Placement
-from czsl_platform.execution.job import Assignment, Failure
+from czsl_platform.execution.job import Assignment
+from czsl_platform.runs.trial import Failure
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,9 @@ def start_queue() -> Queue:
     return Queue(actor_options={"num_cpus": 0, "scheduling_strategy": on_this_node()})
 
 
-def pickle_for_workers(value: object, *models: ModelConfig) -> bytes:
+def pickle_for_workers(value: object, variants: Iterable[Settings]) -> bytes:
     """A model that was passed as a class travels with its code, since no worker may be able to import it."""
-    networks = {model.name: model.registered_class for model in models if model.registered_class}
+    networks = {each.model.name: each.model.registered_class for each in variants if each.model.registered_class}
     classes = (*networks.values(), *(getattr(network, "config_class", None) for network in networks.values()))
     names = {each.__module__ for each in classes if each and not each.__module__.startswith("czsl_models.")}
     with ExitStack() as stack:

@@ -33,13 +33,13 @@ def same_torch_state() -> Iterator[None]:
 
 
 class TrialTrainer(Reporter, ABC):
-    """It touches no file of the run. What the loop writes goes to `report`."""
+    """It touches no file of the run: the files that the loop writes are passed to `report`."""
 
     assignment: Assignment
     _folder: Path  # what the loop has written since the last report
 
-    def __init__(self, job: Job, device: torch.device) -> None:
-        torch.set_num_threads(job.placement.cpus)
+    def __init__(self, job: Job, threads: int, device: torch.device) -> None:
+        torch.set_num_threads(threads)
         self._job = job
         self._device = device
         self._model: Model[Any] | None = None  # while it lives, the next model shares its backbone
@@ -49,7 +49,7 @@ class TrialTrainer(Reporter, ABC):
         """Have a new epoch and its files stored, and say whether the trial goes on."""
 
     def train(self, assignment: Assignment) -> None:
-        job, dataset, self.assignment = self._job, self._job.dataset_of(assignment.trial), assignment
+        job, dataset, self.assignment = self._job, self._job.datasets[assignment.fold], assignment
         splits = dataset.splits
         settings = job.settings.replace(assignment.settings)
         self._model = retrying(lambda: build_model(settings, dataset.vocabulary, self._device))

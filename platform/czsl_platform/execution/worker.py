@@ -21,7 +21,6 @@ from czsl_models.core.devices import CPU, check_gpu
 from czsl_models.core.results import Epoch
 from czsl_models.errors import DivergedError, InputError
 from czsl_models.io.files import Files
-from czsl_platform.execution.job import Failure
 from czsl_platform.execution.messages import (
     Event,
     Link,
@@ -35,6 +34,7 @@ from czsl_platform.execution.messages import (
     forward_log,
 )
 from czsl_platform.execution.trainer import TrialTrainer
+from czsl_platform.runs.trial import Failure
 
 PROGRESS_SECONDS = 0.5
 
@@ -50,7 +50,7 @@ def work(link: Link, orders: Queue, results: Queue) -> None:
 
 class _Worker(TrialTrainer):
     def __init__(self, link: Link, orders: Queue, results: Queue) -> None:
-        super().__init__(pickle.loads(ray.get(link.job)), _claim_device(link.placement.gpus))
+        super().__init__(pickle.loads(ray.get(link.job)), link.placement.cpus, _claim_device(link.placement.gpus))
         self._events, self._orders, self._results = link.events, orders, results
         self._output = io.TextIOWrapper(_Sender(self._send_output), "utf-8", "backslashreplace", line_buffering=True)
         self._next_order: Order | None = None  # one that came in place of "continue", and so ended a trial
@@ -80,7 +80,7 @@ class _Worker(TrialTrainer):
         return self._next_order is None
 
     def _fail(self, error: Exception) -> None:
-        """The workers stay for the next trial, unless others would wait for this one or a GPU may be in a bad state."""
+        """Report a failure. The workers exit if others would wait for this one, or if a GPU may be in a bad state."""
         if _is_lost_connection(error):
             raise error
         failure = Failure.of(error)
@@ -91,7 +91,7 @@ class _Worker(TrialTrainer):
         self._send_once(Outcome(self.assignment.trial, failure, ray.put({}), self._results))
 
     def _send_once(self, event: Event) -> None:
-        """Every worker has the same to say, so only the first does."""
+        """All workers have the same event, so only the first sends it."""
         if distributed.rank() == 0:
             self._events.put(event)
 
@@ -100,7 +100,7 @@ class _Worker(TrialTrainer):
 
 
 def _claim_device(gpus: float) -> torch.device:
-    """Ray counts a GPU that torch cannot use, and enforces no share of one."""
+    """Check the worker's GPU and limit its share of the memory, since Ray does neither."""
     if not gpus:
         return CPU
     device = get_device() if torch.cuda.is_available() else torch.device("cuda", 0)
@@ -131,7 +131,7 @@ class _Sender(io.RawIOBase):
         return True
 
     def fileno(self) -> int:
-        """For libraries that ask. What they write there goes to Ray's log."""
+        """Standard error, for libraries that want a descriptor. What they write there goes to Ray's log."""
         return 2
 
     def write(self, content: Any) -> int:

@@ -3,7 +3,7 @@
 from czsl_models.core.results import NO_TEST, Interval
 from czsl_models.data.findings import printable
 from czsl_platform.report.tables import interval_text
-from czsl_platform.runs.records import StudySummary, Weakness
+from czsl_platform.runs.records import Summary, Weakness
 
 NOT_ESTIMATED = (
     "The data is too small to hold pairs out, so its accuracy could not be estimated, on combinations that the data "
@@ -11,7 +11,7 @@ NOT_ESTIMATED = (
 )
 
 
-def expectation(summary: StudySummary) -> str:
+def expectation(summary: Summary) -> str:
     expected = summary.expected
     if not expected or expected.seen is None or expected.unseen is None:
         return f"The model is {summary.model}. {NOT_ESTIMATED}"
@@ -22,7 +22,7 @@ def expectation(summary: StudySummary) -> str:
     return f"{start}, and for {unseen} of those that it lacks."
 
 
-def details(summary: StudySummary) -> dict[str, list[str]]:
+def details(summary: Summary) -> dict[str, list[str]]:
     """Paragraphs under their headings; an empty one is left out."""
     assert summary.fit
     fit, verdicts = summary.fit, {row.label: row.behind_best.verdict for row in summary.rows if row.behind_best}

@@ -6,12 +6,19 @@ from czsl_models.core.results import DEFAULT_METRIC, SelectionMetric
 from czsl_models.data.dataset import WORLDS
 from czsl_platform.report.finished_run import FinishedRun
 from czsl_platform.report.paper_table import paper_table
-from czsl_platform.report.results import ACCURACY, UNITS, accuracy, figure_names, figures, leaderboard, rows_of
+from czsl_platform.report.results import (
+    ACCURACY,
+    UNITS,
+    accuracy,
+    figure_names,
+    figures,
+    leaderboard,
+    rows_with_baselines,
+)
 from czsl_platform.report.sentences import repeats, scored_on, verdict, what_ran
 from czsl_platform.report.tables import Cell, Table
-from czsl_platform.runs.estimates import Jackknives, Repeats, best_of, jackknife_file
-from czsl_platform.runs.folder import STUDY_FILE
-from czsl_platform.runs.records import Row, StudySummary
+from czsl_platform.runs.estimates import Repeats, best_of
+from czsl_platform.runs.records import Row
 
 DIFFERENT_DATA = (
     "These runs differ in their data or its split, so their figures cannot be compared, and they are not ranked."
@@ -23,13 +30,15 @@ class Comparison:
         self._runs = runs
         metrics = {run.summary.metric for run in runs}
         self._metric = SelectionMetric.parse(*metrics) if len(metrics) == 1 else DEFAULT_METRIC
-        self._is_same_split = len({(run.summary.data.fingerprint, *_folds(run)) for run in runs}) == 1
+        splits = {(run.summary.data.fingerprint, *(fold.fingerprint for fold in run.summary.folds)) for run in runs}
+        self._is_same_split = len(splits) == 1
+        self._repeats = [(run, row, _repeats(run, row)) for run in runs for row in run.summary.rows if row.trials]
         self._ranked = self._rank() if self._is_same_split else []
 
     def verdict(self) -> list[str]:
         if not self._is_same_split:
             return [DIFFERENT_DATA]
-        lacking = [run.name for run in self._runs if not _rows_with_jackknives(run)]
+        lacking = dict.fromkeys(run.name for run, _, repeats in self._repeats if not repeats)
         return verdict(self._ranked) + [
             f"{name} has no record of each pair's results, so it is not ranked. `czsl resume` adds it."
             for name in lacking
@@ -56,14 +65,7 @@ class Comparison:
         return paper_table(rows, " ".join(self._notes()), is_ranked=self._is_same_split)
 
     def _rows(self) -> list[tuple[FinishedRun, Row]]:
-        """A sweep's untrained model is left out."""
-        rows = []
-        for run in self._runs:
-            own = rows_of(run.summary, run.summary.model)
-            if not run.is_study:
-                own = [own[0], *(gda.model_copy(update={"label": "gda (baseline)"}) for gda in own[2:])]
-            rows += [(run, row) for row in own]
-        return rows
+        return [(run, row) for run in self._runs for row in rows_with_baselines(run.summary)]
 
     def _notes(self) -> list[str]:
         notes = [
@@ -73,28 +75,19 @@ class Comparison:
         return notes + [DIFFERENT_DATA] * (not self._is_same_split)
 
     def _rank(self) -> list[Row]:
-        rows = [(_named(run, row), _repeats(run, row)) for run in self._runs for row in _rows_with_jackknives(run)]
+        rows = [(_named(run, row), repeats) for run, row, repeats in self._repeats if repeats]
         if not rows:
             return []
         best = best_of((each for _, each in rows), self._metric)
         return [row.model_copy(update={"behind_best": each.behind(best, self._metric)}) for row, each in rows]
 
 
-def _folds(run: FinishedRun) -> list[str]:
-    return [fold.fingerprint for fold in run.summary.folds] if isinstance(run.summary, StudySummary) else []
-
-
 def _named(run: FinishedRun, row: Row) -> Row:
     return row.model_copy(update={"label": f"{run.name}: {row.label}"})
 
 
-def _rows_with_jackknives(run: FinishedRun) -> list[Row]:
-    rows = rows_of(run.summary, run.summary.model)
-    return [row for row in rows if row.trials and all(run.folder.has(jackknife_file(trial)) for trial in row.trials)]
-
-
-def _repeats(run: FinishedRun, row: Row) -> Repeats:
-    rows, folds = len(run.folder.read(STUDY_FILE)["rows"]) if run.is_study else 1, len(_folds(run)) or 1
-    return Repeats(
-        (trial // rows % folds, run.folder.read_record(jackknife_file(trial), Jackknives)) for trial in row.trials
-    )
+def _repeats(run: FinishedRun, row: Row) -> Repeats | None:
+    """None if the run lacks the jackknives of one of the row's trials."""
+    found = [(trial.spec.fold, run.jackknives(trial.id)) for trial in run.trials if trial.id in row.trials]
+    whole = [(fold, jackknives) for fold, jackknives in found if jackknives]
+    return Repeats(whole) if len(whole) == len(row.trials) else None

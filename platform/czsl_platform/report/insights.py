@@ -2,30 +2,27 @@
 
 import base64
 import io
-import logging
 from pathlib import Path
 from typing import Any
 
 from czsl_models.data.dataset import Split
 from czsl_models.data.findings import printable
 from czsl_models.data.images import PictureError, read_picture
-from czsl_platform.runs.folder import RunFolder
+from czsl_platform.logs import warning_on_failure
+from czsl_platform.runs.folder import INSIGHTS_FILE, RunFolder
 
-INSIGHTS_FILE = "insights.json"
 THUMBNAIL = (200, 200)
 
 
-def keep_insights(insights: dict[str, Any] | None, test: Split, folder: RunFolder) -> None:
-    folder.remove(INSIGHTS_FILE)  # an earlier winner's
-    if insights is None:
-        return
-    try:
-        for example in (*insights["successes"], *insights["failures"]):
-            path = test.paths[example.pop("position")]
-            example |= {"file": printable(f"{path.parent.name}/{path.name}"), "jpeg": thumbnail(path)}
-        folder.write(INSIGHTS_FILE, insights)
-    except Exception as error:  # whatever it is, the results stand
-        logging.getLogger(__name__).warning(f"the report will lack the winner's figures: {error!r}")
+def keep_insights(winner: dict[str, Any] | None, untrained: dict[str, Any] | None, test: Split, run: RunFolder) -> None:
+    run.remove(INSIGHTS_FILE)  # an earlier winner's
+    if winner and untrained:
+        with warning_on_failure("the report will lack the winner's figures"):
+            insights = {**winner["details"], "winner": winner["overview"], "untrained": untrained["overview"]}
+            for example in (*insights["successes"], *insights["failures"]):
+                path = test.paths[example.pop("position")]
+                example |= {"file": printable(f"{path.parent.name}/{path.name}"), "jpeg": thumbnail(path)}
+            run.write(INSIGHTS_FILE, insights)
 
 
 def thumbnail(path: Path) -> str:

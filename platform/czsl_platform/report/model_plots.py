@@ -17,8 +17,8 @@ from czsl_platform.report.drawing import ACCENT, MUTED, panels, short
 from czsl_platform.report.finished_run import FinishedRun
 from czsl_platform.report.sentences import counts
 
-MOST_STATES, MOST_OBJECTS = 40, 48  # as many as can be read
-MOST_NUMBERED = 20  # objects, up to which each cell shows its figure
+MOST_STATES, MOST_OBJECTS = 40, 48  # any more could not be read
+MOST_NUMBERED = 20  # up to this many states and objects, each cell shows its figure
 MARKERS = "os^DvP*X<>ph"
 UNSEEN = "#e8590c"
 
@@ -63,7 +63,7 @@ def reliability(run: FinishedRun) -> Figure | None:
 
 
 def accuracy_map(run: FinishedRun) -> Figure:
-    """Of a large vocabulary, the states and objects with the most test pictures."""
+    """Each pair's test accuracy. A large vocabulary shows only the names that have the most test pictures."""
     pairs, all_states, all_objects = run.insights["pairs"], run.states, run.objects
     states, objects = _commonest(pairs, 0, MOST_STATES), _commonest(pairs, 1, MOST_OBJECTS)
     figure, (axes,) = panels(1, 2.2 + len(states) * (0.5 if len(states) <= MOST_NUMBERED else 0.2))

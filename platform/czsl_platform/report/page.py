@@ -9,15 +9,14 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from czsl_models.io.files import Files
-from czsl_platform.report import answer, content, model_plots, search_plots, sentences
+from czsl_platform.report import answer, model_plots, search_plots, sentences
 from czsl_platform.report.comparison import Comparison
 from czsl_platform.report.drawing import as_bytes, plot_style
-from czsl_platform.report.finished_run import FinishedRun
+from czsl_platform.report.finished_run import FinishedRun, run_tables
 from czsl_platform.report.paper_table import run_table, table_files
 from czsl_platform.report.tables import Table
 from czsl_platform.report.templates import fill_template
 from czsl_platform.runs.folder import RunFolder
-from czsl_platform.runs.records import StudySummary
 
 Plots = dict[str, Callable[[], Figure | None]]  # each gives None if the run has nothing to show in it
 
@@ -31,8 +30,8 @@ def render(folders: Sequence[RunFolder]) -> bytes:
             "run": run,
             "headline": sentences.headline(run.summary),
             "findings": sentences.findings(run.summary),
-            "answer": answer.details(run.summary) if isinstance(run.summary, StudySummary) and run.summary.fit else {},
-            "tables": content.tables(run),
+            "answer": answer.details(run.summary) if run.summary.fit else {},
+            "tables": run_tables(run),
             "plots": _as_sources(_draw(_plots(run), "svg")),
             "config": json.dumps(run.config, indent=2, ensure_ascii=False),
         }
@@ -53,12 +52,8 @@ def export(folders: Sequence[RunFolder]) -> Files:
         comparison = Comparison(runs)
         files = _files(comparison.tables(), _shared_plots(runs)) | {"comparison.tex": comparison.latex()}
     for number, run in enumerate(runs, 1):
-        own = _files(content.tables(run), _plots(run))
-        own |= (
-            table_files(run.summary)
-            if isinstance(run.summary, StudySummary)
-            else {"results.tex": run_table(run.summary)}
-        )
+        own = _files(run_tables(run), _plots(run))
+        own |= {"results.tex": run_table(run.summary)} if run.summary.best else table_files(run.summary)
         prefix = f"{number}-{run.folder.path.name}/" if len(runs) > 1 else ""
         files |= {prefix + name: each for name, each in own.items()}
     return files

@@ -8,7 +8,7 @@ from czsl_platform.report import latex
 from czsl_platform.report.results import figure, results_table, rows_of, study_csv
 from czsl_platform.report.sentences import repeats, scored_on, what_ran
 from czsl_platform.report.tables import interval_text
-from czsl_platform.runs.records import Figure, Figures, Row, StudySummary, SweepSummary
+from czsl_platform.runs.records import Figure, Figures, Row, Summary
 
 COLUMNS = {"seen": "S", "unseen": "U", "hm": "HM", "auc": "AUC", "auc_exact": "exact"}
 WITH_INTERVAL = ("auc", "auc_exact")
@@ -18,15 +18,13 @@ LEGEND = (
 )
 
 
-def table_files(summary: StudySummary) -> Files:
+def table_files(summary: Summary) -> Files:
     markdown = results_table(summary).markdown()
     return {"results.md": markdown, "results.tex": run_table(summary), "results.csv": study_csv(summary)}
 
 
-def run_table(summary: SweepSummary | StudySummary) -> bytes:
+def run_table(summary: Summary) -> bytes:
     rows, caption = rows_of(summary, summary.model), f"{what_ran(summary)}. {repeats(summary)} {scored_on(summary)}"
-    if isinstance(summary, SweepSummary):
-        return paper_table(rows, caption)
     if "probability" in summary.scales:
         changes = ({"label": f"{row.label}, on probabilities", "test": row.test_probability} for row in summary.rows)
         rows = [*rows, *(row.model_copy(update=each) for row, each in zip(summary.rows, changes, strict=True))]

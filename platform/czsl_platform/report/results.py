@@ -8,7 +8,7 @@ from czsl_models.core.results import Scale, SelectionMetric
 from czsl_models.data.dataset import WORLDS, World
 from czsl_platform.report.sentences import VERDICTS, scored_on, what_ran
 from czsl_platform.report.tables import Cell, Table
-from czsl_platform.runs.records import Figure, Figures, Row, StudySummary, Summary, SweepSummary
+from czsl_platform.runs.records import Figure, Figures, Row, Summary
 
 TEST_METRICS = ("auc_exact", "auc", "hm", "seen", "unseen")
 ACCURACY = "test accuracy at the saved bias"
@@ -25,7 +25,7 @@ def figure_names(key: str) -> list[str]:
 
 
 def figures(row: Row, world: World, key: str, scale: Scale = "log") -> list[Cell]:
-    """Under `figure_names`."""
+    """The cells of the columns that `figure_names` names."""
     val, test = (row.val, row.test) if scale == "log" else ({}, row.test_probability)
     return [figure(val.get(world), key), *(figure(test.get(world), name) for name in TEST_METRICS)]
 
@@ -38,21 +38,25 @@ def figure(among: Figures | None, key: str) -> Figure | None:
     return among.figure(key) if among else None
 
 
-def rows_of(summary: SweepSummary | StudySummary, winner: str = "winner") -> list[Row]:
-    """A sweep's winner or a study's rows, and then the baselines."""
-    if isinstance(summary, SweepSummary):
-        models = {winner: summary.best, "untrained": summary.untrained, "gda": summary.gda}
-        return [Row.of(label, result) for label, result in models.items() if result]
-    if not (gda := summary.baseline):
-        return summary.rows
-    name = f"gda on {gda.params['backbone']}" if len(summary.backbones) > 1 else "gda"
-    return [*summary.rows, gda.model_copy(update={"label": f"{name} (baseline)"})]
+def rows_with_baselines(summary: Summary) -> list[Row]:
+    def label(row: Row) -> str:
+        where = f" on {row.params['backbone']}" if len(summary.backbones) > 1 else ""
+        return f"{row.label}{where} (baseline)"
+
+    return [*summary.rows, *(row.model_copy(update={"label": label(row)}) for row in summary.baselines)]
 
 
-def results_table(summary: SweepSummary | StudySummary) -> Table:
+def rows_of(summary: Summary, winner: str = "winner") -> list[Row]:
+    """The rows of a run's own table. A search's has its untrained model too."""
+    if summary.best and summary.untrained:
+        return [Row.of(winner, summary.best), Row.of("untrained", summary.untrained), *summary.baselines]
+    return rows_with_baselines(summary)
+
+
+def results_table(summary: Summary) -> Table:
     key, rows = val_key(summary), rows_of(summary)
     caption = f"{what_ran(summary)}. {scored_on(summary)} {UNITS}"
-    if isinstance(summary, SweepSummary):
+    if summary.best:
         lines = [
             [world, row.label, *figures(row, world, key), accuracy(row, world)] for world in WORLDS for row in rows
         ]
@@ -63,13 +67,13 @@ def results_table(summary: SweepSummary | StudySummary) -> Table:
     return Table(f"{caption}.", header, list(_study_lines(summary, key)), 4, summary.notes)
 
 
-def study_csv(summary: StudySummary) -> bytes:
+def study_csv(summary: Summary) -> bytes:
     table = results_table(summary)
     return replace(table, header=["data", *table.header], rows=[[summary.data.name, *row] for row in table.rows]).csv()
 
 
 def leaderboard(rows: Sequence[Row], metric: SelectionMetric, caption: str) -> Table:
-    """Of the rows that have a standing, the best first."""
+    """A table of the rows that were ranked, the best first."""
     lines: list[list[Cell]] = []
     for row in sorted(rows, key=lambda row: row.behind_best.mean if row.behind_best else 0):
         if behind := row.behind_best:
@@ -100,12 +104,12 @@ def leaderboard(rows: Sequence[Row], metric: SelectionMetric, caption: str) -> T
     return Table(f"{caption} {UNITS}.", header[:width], [line[:width] for line in lines], 2, notes)
 
 
-def study_leaderboard(summary: StudySummary) -> Table:
+def study_leaderboard(summary: Summary) -> Table:
     caption = f"{what_ran(summary)}. {scored_on(summary)}"
     return leaderboard(rows_of(summary), SelectionMetric.parse(summary.metric), caption)
 
 
-def _study_lines(summary: StudySummary, key: str) -> Iterator[list[Cell]]:
+def _study_lines(summary: Summary, key: str) -> Iterator[list[Cell]]:
     for world in WORLDS:
         for row in rows_of(summary):
             is_baseline = row not in summary.rows

@@ -46,7 +46,7 @@ def training(run: FinishedRun) -> Figure:
 
 def search(run: FinishedRun) -> Figure | None:
     scored = [trial for trial in run.trials if trial.usable]
-    if run.is_study or len(run.trials) < 2:
+    if not run.summary.best or len(run.trials) < 2:
         return None
     figure, (history, weights) = panels(2, 3.4)
     best = list(accumulate((trial.score or 0 for trial in scored), max))
@@ -56,7 +56,7 @@ def search(run: FinishedRun) -> Figure | None:
             history.plot(*zip(*points, strict=True), "o", color=ACCENT, markerfacecolor=face, label=status)
     history.set(title="The search", xlabel="trial", ylabel=f"best val {val_key(run.summary)} (%)")
     history.xaxis.set_major_locator(MaxNLocator(integer=True))
-    history.legend(frameon=True)  # or its marks would pass for trials
+    history.legend(frameon=True)  # without a frame, its marks would look like trials
     if shares := importances(run):
         weights.barh(
             [name.removeprefix("model.") for name in reversed(shares)], list(shares.values())[::-1], color=ACCENT

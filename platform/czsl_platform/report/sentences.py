@@ -5,34 +5,34 @@ from collections.abc import Sequence
 from czsl_models.core.results import Counts, SelectionMetric
 from czsl_platform.report.answer import expectation
 from czsl_platform.report.tables import as_text, interval_text
-from czsl_platform.runs.records import Figure, Figures, Row, Standing, StudySummary, SweepSummary
+from czsl_platform.runs.records import COMPARISONS, Figure, Figures, Row, Standing, Summary
 
 VERDICTS = {"best": "best", "level": "level", "behind": "behind", "ahead": "ahead", "unknown": "cannot tell"}
 NEEDED = "that needs at least two seen pairs and two unseen ones"
 
 
-def what_ran(summary: SweepSummary | StudySummary) -> str:
+def what_ran(summary: Summary) -> str:
     """For a caption: what a sweep or a study ran on what, with any caution about the backbone."""
-    name = summary.study if isinstance(summary, StudySummary) else summary.model
-    backbones = summary.backbones if isinstance(summary, StudySummary) else [summary.backbone]
+    backbones = [summary.backbone] if summary.backbone else summary.backbones
     named = (each.name + (f" ({each.note})" if each.note else "") for each in backbones)
-    return f"{'Models' if name in ('compare', 'fit') else name} on {summary.data.name} with {' and '.join(named)}"
+    title = "Models" if summary.kind in COMPARISONS else summary.study
+    return f"{title} on {summary.data.name} with {' and '.join(named)}"
 
 
-def repeats(summary: SweepSummary | StudySummary) -> str:
-    seeds, folds = (len(summary.seeds), len(summary.folds)) if isinstance(summary, StudySummary) else (1, 0)
-    return f"{counted(seeds, 'seed')}, {counted(folds, 'fold') if folds else 'on one split'}."
+def repeats(summary: Summary) -> str:
+    folds = counted(len(summary.folds), "fold") if summary.folds else "on one split"
+    return f"{counted(len(summary.seeds), 'seed')}, {folds}."
 
 
-def scored_on(summary: SweepSummary | StudySummary) -> str:
+def scored_on(summary: Summary) -> str:
     """How many pictures and unseen pairs the figures rest on; nothing for a run that did not record it."""
-    if isinstance(summary, StudySummary) and not summary.rows:
+    if not summary.rows:
         return ""
     row = best_row(summary)
     val, test = row.val["closed"], row.test["closed"]
     if not test.pictures:
         return ""
-    folds = len(summary.folds) if isinstance(summary, StudySummary) else 0
+    folds = len(summary.folds)
     start = f"Summed over {folds} folds, validation" if folds else "Validation"
     text = f"{start} has {counts(val)}; test has {counts(test)}."
     if lacking := [name for name, each in (("validation", val), ("test", test)) if not each.interval.get("auc_exact")]:
@@ -48,20 +48,18 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def best_row(summary: SweepSummary | StudySummary) -> Row:
-    if isinstance(summary, SweepSummary):
-        return Row.of(summary.model, summary.best)
+def best_row(summary: Summary) -> Row:
     metric, rows = SelectionMetric.parse(summary.metric), [row for row in summary.rows if row.trials]
     named = [row for row in rows if row.behind_best and row.behind_best.verdict == "best"]
     return max(named or rows, key=lambda row: row.val[metric.world].metrics[metric.key].mean)
 
 
-def headline(summary: SweepSummary | StudySummary) -> str:
-    """What `czsl predict` gives with no flags."""
-    if isinstance(summary, StudySummary) and summary.fit:
+def headline(summary: Summary) -> str:
+    """The accuracy that `czsl predict` has with no flags."""
+    if summary.fit:
         return expectation(summary)
     row = best_row(summary)
-    if isinstance(summary, SweepSummary):
+    if summary.best:
         return _accuracy(row.predict, row.test["closed"], f"in the {summary.best.default_world} world")
     if not row.predict:
         area = row.test["closed"].metrics["auc_exact"].mean
@@ -72,18 +70,16 @@ def headline(summary: SweepSummary | StudySummary) -> str:
     return _accuracy(row.predict, row.test["closed"], how, bool(summary.folds))
 
 
-def findings(summary: SweepSummary | StudySummary) -> list[str]:
+def findings(summary: Summary) -> list[str]:
     """How the best model stands against the others."""
-    if isinstance(summary, StudySummary):
-        return verdict([*summary.rows, *filter(None, [summary.baseline])])
-    rivals = {"the untrained model": summary.untrained, "gda": summary.gda}
-    won, untrained = (
-        Row.of("", each).test["closed"].metrics["auc_exact"] for each in (summary.best, summary.untrained)
-    )
+    if not (summary.best and summary.untrained):
+        return verdict([*summary.rows, *summary.baselines])
+    before = Row.of("the untrained model", summary.untrained)
+    won, untrained = (row.test["closed"].metrics["auc_exact"] for row in (summary.rows[0], before))
     return [f"The winner has a closed-world test AUC of {as_text(won)}, against {untrained.mean:.1f} untrained."] + [
-        f"On validation, {name} is as good as the winner{_gap(behind)}."
-        for name, result in rivals.items()
-        if result and (behind := result.behind_best) and _is_as_good(behind)
+        f"On validation, {row.label} is as good as the winner{_gap(behind)}."
+        for row in (before, *summary.baselines)
+        if (behind := row.behind_best) and _is_as_good(behind)
     ]
 
 

@@ -24,7 +24,7 @@ class Table:
 
     @property
     def parts(self) -> list[list[tuple[str, str]]]:
-        """Each cell's value and its interval, to be set one above the other."""
+        """Each cell as its value and its interval, which are shown one above the other."""
         return [list(map(as_parts, row)) for row in self.rows]
 
     @property

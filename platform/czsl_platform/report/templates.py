@@ -1,8 +1,19 @@
-"""The pages' templates. Whatever goes into one is escaped."""
+"""Filling the pages' templates, and an audit's page of thumbnails."""
 
+import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import jinja2
+
+from czsl_models.io.files import write_bytes
+from czsl_models.outputs import new_file
+from czsl_platform.report.insights import thumbnail
+from czsl_platform.runs.places import RUNS
+from czsl_platform.runs.records import Audit
+
+SHOWN = 200  # of each kind
+WORDS = re.compile(r"\w+")
 
 
 def fill_template(name: str, **values: object) -> bytes:
@@ -14,3 +25,11 @@ def fill_template(name: str, **values: object) -> bytes:
         lstrip_blocks=True,
     )
     return jinja.get_template(name).render(values).lstrip().encode(errors="backslashreplace")
+
+
+def write_audit(audit: Audit, out: Path | None) -> Path:
+    page = out or RUNS / f"audit-{'-'.join(WORDS.findall(audit.data))[:60]}.html"
+    html = fill_template("audit.html.jinja", audit=audit, shown=SHOWN, thumbnail=lambda path: thumbnail(Path(path)))
+    with new_file(out) if out else nullcontext():
+        write_bytes(page, html)
+    return page

@@ -12,7 +12,7 @@ from czsl_models.core.settings import Settings
 from czsl_models.data.config import DataConfig
 from czsl_models.errors import suggest
 from czsl_models.io.uris import without_credentials
-from czsl_platform.runs.records import Params
+from czsl_platform.runs.records import Kind, Params
 
 EXPERIMENT = "czsl"
 SAMPLERS = ("tpe", "random", "grid")
@@ -72,6 +72,11 @@ class RunConfig(DataConfig, Settings):
         return self
 
     @property
+    def keeps_split(self) -> bool:
+        """Whether the run uses the data's own split. Otherwise it sets that aside, and makes folds."""
+        return True
+
+    @property
     def selection_metric(self) -> SelectionMetric:
         return SelectionMetric.parse(self.metric)
 
@@ -80,7 +85,7 @@ class RunConfig(DataConfig, Settings):
         return Settings(**{name: getattr(self, name) for name in Settings.model_fields})
 
     def record(self) -> dict[str, Any]:
-        """What to store. It leaves out where the run was, which may hold a password, so it also serves as --config."""
+        """The options to store. Those that say where the run was are left out, since they may hold a password."""
         where = {"out", "storage", "address", "tracking_uri", "in_process", "dashboard"}
         return self.model_dump(mode="json", exclude=where) | {"data": without_credentials(self.data)}
 
@@ -98,6 +103,10 @@ class StudyConfig(_ManyTrials):
 class FoldsConfig(StudyConfig):
     folds: Annotated[int, Field(ge=3)] | None = None
     """Cross-validate over held-out pairs in this many folds, in place of the data's split. --seeds is then 1."""
+
+    @property
+    def keeps_split(self) -> bool:
+        return not self.folds
 
 
 class ComparisonConfig(FoldsConfig):
@@ -119,6 +128,10 @@ class FitConfig(ComparisonConfig):
     time_budget: Annotated[float, Field(gt=0)] | None = None
     """Seconds for the whole command. A model that does not fit in them is left out."""
 
+    @property
+    def keeps_split(self) -> bool:
+        return False
+
 
 class AblationConfig(FoldsConfig):
     vary: tuple[str, ...] = ()
@@ -139,7 +152,7 @@ class SweepConfig(_ManyTrials):
     grace_epochs: Annotated[int, Field(ge=1)] | None = None
     """The scheduler stops no trial before this epoch. None is a fifth of --epochs, and at least 1."""
     time_budget: Annotated[float, Field(gt=0)] | None = None
-    """Seconds after which no trial starts and running ones end with their epoch. The best so far is evaluated."""
+    """Seconds after which no trial starts, and running ones pause at the end of their epoch until a resume."""
 
     @field_validator("sampler")
     @classmethod
@@ -147,3 +160,13 @@ class SweepConfig(_ManyTrials):
         if sampler not in SAMPLERS and not sampler.startswith(PYTHON_SAMPLER):
             raise ValueError(f"there is no sampler {sampler!r}. {suggest(sampler, SAMPLERS)}")
         return sampler
+
+
+CONFIGS: dict[Kind, type[RunConfig]] = {
+    "sweep": SweepConfig,
+    "train": RunConfig,
+    "ablate": AblationConfig,
+    "reproduce": StudyConfig,
+    "compare": ComparisonConfig,
+    "fit": FitConfig,
+}

@@ -9,33 +9,34 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from czsl_models import upgrade
 from czsl_models.data.benchmarks.catalogue import BENCHMARKS
 from czsl_models.data.cache import cache_folder
 from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.findings import printable
 from czsl_models.data.load import load_dataset, load_pictures
-from czsl_models.data.splits.export import DIGEST_COLUMN, write_table
+from czsl_models.data.splits.export import write_table
 from czsl_models.data.stored import DIGEST_START, StoredSplit, load_as_stored
 from czsl_models.errors import InputError
 from czsl_models.io.disk import as_full_disk
 from czsl_models.io.files import atomic
+from czsl_models.io.remote import ERRORS, Remote
 from czsl_models.io.uris import is_uri
-from czsl_platform.runs.archive import ZIP_ERRORS
-from czsl_platform.runs.folder import CONFIG_FILE, RUN_FILE, RunFolder
+from czsl_platform.runs.folder import PICTURES_FILE, RUN_FILE, SPLIT_FILE, RunFolder
 
-SPLIT_FILE, PICTURES_FILE = "split.csv", "pictures.json"
-ARCHIVES = "data"  # in a storage, beside the runs that share it
+ARCHIVES = "data"  # a folder in a storage, beside the runs that share it
+ZIP_ERRORS = (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError, RuntimeError, OverflowError)
 CHANGES_SHOWN = 5
-READING = 2  # the rules by which a run's data was first read; runs of the first release state none
+READING = 2  # the version of the rules by which a new run reads its data
 
 logger = logging.getLogger(__name__)
 
 
 def source_of(data: str, folder: RunFolder) -> str:
-    """What `data` names, in a form that holds in any working folder. The run's own names what it did at first."""
+    """`data` as an absolute path. If the run began with this very `data`, it is the place that that named then."""
     if _is_the_runs_own(data, folder):
-        first = folder.info().source or data  # not every run of format 1 has it
+        first = folder.info().source or data
         if not (os.path.lexists(first) or os.path.lexists(data)):
             return first
         data = first if os.path.lexists(first) else data  # it may have moved, with the working folder
@@ -48,22 +49,25 @@ def keep_data(dataset: Dataset, source: str, folder: RunFolder) -> None:
     folder.publish(folder.path / SPLIT_FILE)
     if folder.storage and source != "demo" and not is_uri(source):
         archive = folder.storage.place.parent / ARCHIVES / f"{dataset.fingerprint}.zip"
+        drop_if_damaged(archive)
         if not archive.exists():
             logger.info(f"Copying the pictures to {archive.uri}")
             archive.upload(_make_archive(dataset, folder.scratch))
 
 
+def drop_if_damaged(archive: Remote) -> None:
+    """Delete a damaged archive of pictures. The caller must have the pictures, to make it anew."""
+    if archive.exists() and not _is_sound(archive):
+        logger.warning(f"{archive.uri} is damaged. It is made again.")
+        archive.delete()
+
+
 def find_data(config: DataConfig, folder: RunFolder, with_split: bool = True) -> Dataset:
-    """The data from its source, so that changes are noticed. If that is not on this machine, the run's own copy."""
+    """Load the data from its source, so that changes are noticed. If that is not here, load the run's own copy."""
     source = source_of(config.data, folder)
     fetched = source in BENCHMARKS and BENCHMARKS[source].root.is_dir()
-    if (
-        source == "demo"
-        or is_uri(source)
-        or fetched
-        or os.path.lexists(source)
-        or not _is_the_runs_own(config.data, folder)
-    ):
+    is_at_hand = source == "demo" or is_uri(source) or fetched or os.path.lexists(source)
+    if is_at_hand or not _is_the_runs_own(config.data, folder):
         config = config.model_copy(update={"data": source})
         return _load_source(config, folder) if with_split else load_pictures(config)
     known = folder.info().data
@@ -88,30 +92,28 @@ def data_changes(folder: RunFolder, dataset: Dataset) -> list[str]:
 
 
 def _load_source(config: DataConfig, folder: RunFolder) -> Dataset:
-    """With the names and the split that the run had, unless a flag asks for others."""
+    """Load the data with the names and the split that the run had, unless a flag asks for others."""
     if not (folder.has(RUN_FILE) and folder.has(SPLIT_FILE)):
         return load_dataset(config)
-    first, record = folder.read(CONFIG_FILE), _record(folder)
+    first, record = folder.spec().config, _record(folder)
     fields = {name: field for name, field in DataConfig.model_fields.items() if name not in ("data", "pictures_in")}
     if any(getattr(config, name) != first.get(name, field.default) for name, field in fields.items()):
         return load_dataset(config)
     digests = [entry[-DIGEST_START:] for entry in record["pictures"]]
-    fingerprint, is_first_release = folder.info().data.fingerprint, record["reading"] == 1
-    return load_as_stored(config, StoredSplit(folder.path / SPLIT_FILE, fingerprint, digests, is_first_release))
+    fingerprint, reading = folder.info().data.fingerprint, upgrade.READINGS[record["reading"]]
+    return load_as_stored(config, StoredSplit(folder.path / SPLIT_FILE, fingerprint, digests, reading))
 
 
 def _record(folder: RunFolder) -> dict[str, Any]:
     """The content of `pictures.json`. It is written anew at each start, so a run can do without it."""
     table = folder.path / SPLIT_FILE
-    is_first_release = table.is_file() and DIGEST_COLUMN.encode() not in table.read_bytes()
-    record = {"pictures": [], "reading": 1 if is_first_release else READING}
     with suppress(InputError):
-        record |= folder.read(PICTURES_FILE) if folder.has(PICTURES_FILE) else {}
-    return record
+        return folder.read(PICTURES_FILE)
+    return {"pictures": [], "reading": upgrade.reading_of(table.read_bytes()) if table.is_file() else READING}
 
 
 def _is_the_runs_own(data: str, folder: RunFolder) -> bool:
-    return folder.has(RUN_FILE) and data == folder.read(CONFIG_FILE)["data"]
+    return folder.has(RUN_FILE) and data == folder.spec().config["data"]
 
 
 def _pictures(dataset: Dataset) -> list[str]:
@@ -124,7 +126,7 @@ def _pictures(dataset: Dataset) -> list[str]:
 
 
 def _make_archive(dataset: Dataset, scratch: Path) -> Path:
-    """The pictures, each in a numbered folder since names may repeat, and their table."""
+    """A zip file of the pictures and their table. Each has a numbered folder, since their names may repeat."""
     splits = {}
     with zipfile.ZipFile(scratch / "data.zip", "w", strict_timestamps=False) as archive:
         for name, split in dataset.splits.items():
@@ -135,6 +137,18 @@ def _make_archive(dataset: Dataset, scratch: Path) -> Path:
         write_table(replace(dataset, splits=splits), scratch / SPLIT_FILE)
         archive.write(scratch / SPLIT_FILE, SPLIT_FILE)
     return scratch / "data.zip"
+
+
+def _is_sound(archive: Remote) -> bool:
+    """Of an archive on another host, only the list of files is read, since it may have many gigabytes."""
+    with archive.system.open_input_file(str(archive.path)) as file:
+        try:
+            with zipfile.ZipFile(file) as pictures:
+                return not (archive.is_local and pictures.testzip())
+        except ZIP_ERRORS:
+            return False
+        except ERRORS:  # a read beyond the file's end; but on another host, it may be the network
+            return not archive.is_local
 
 
 def _fetch_archive(folder: RunFolder, fingerprint: str) -> Path:

@@ -2,49 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field
-
-from czsl_models.core.results import Bin, Difference, Jackknife, Record, SelectionMetric
+from czsl_models.core.results import Difference, SelectionMetric
 from czsl_models.data.dataset import World
 from czsl_models.evaluation.intervals import Estimate, mean_over_folds, mean_over_seeds
-from czsl_platform.runs.records import Standing
-
-Part = Literal["val", "test", "test_probability", "refit"]
-
-
-class Jackknives(Record):
-    """`trials/N/jackknife.json`."""
-
-    val: dict[World, Jackknife]
-    test: dict[World, Jackknife]
-    test_probability: dict[World, Jackknife]
-    default_world: World
-    refit: dict[World, Jackknife] = Field(default_factory=dict)  # of the seen test pictures, with a refit's candidates
-    reliability: dict[str, list[Bin]] = Field(default_factory=dict)  # on test, of `all` pictures and of the `seen` ones
-    predictions_sha256: str = ""
-
-    def of(self, part: Part, world: World | None) -> Jackknife:
-        """None stands for the default world."""
-        worlds: dict[World, Jackknife] = getattr(self, part)
-        return worlds[world or self.default_world]
-
-
-def jackknife_file(trial: int) -> str:
-    return f"trials/{trial}/jackknife.json"
+from czsl_platform.runs.records import Jackknives, Part, Standing
 
 
 class Repeats:
-    """The trials of one model, which differ in their fold and seed. Without folds, all are of fold 0."""
+    """The trials of one model, which differ in their fold and seed."""
 
-    def __init__(self, trials: Iterable[tuple[int, Jackknives]]) -> None:
+    def __init__(self, trials: Iterable[tuple[int | None, Jackknives]]) -> None:
         self.by_fold: dict[int, list[Jackknives]] = defaultdict(list)
         for fold, jackknives in trials:
-            self.by_fold[fold].append(jackknives)
+            self.by_fold[fold or 0].append(jackknives)
 
     def estimate(self, part: Part, world: World | None, key: str, folds: Iterable[int] = ()) -> Estimate:
-        """Over these folds, by default all."""
+        """A figure's mean over the seeds and these folds, by default all."""
         seeds = (
             [Estimate.of(each.of(part, world), key) for each in self.by_fold[fold]] for fold in folds or self.by_fold
         )
@@ -56,7 +31,7 @@ class Repeats:
         return ours.lead_over(theirs)
 
     def behind(self, best: "Repeats", metric: SelectionMetric) -> Standing | None:
-        """None if the two share no fold."""
+        """How far this model is behind `best`, or None if the two share no fold."""
         if self.by_fold.keys().isdisjoint(best.by_fold):
             return None
         val = best.lead_over(self, "val", metric)
@@ -71,5 +46,5 @@ class Repeats:
 
 
 def best_of(models: Iterable[Repeats], metric: SelectionMetric) -> Repeats:
-    """On validation, the first on a tie. One that lacks a fold comes last, since its mean is of other pairs."""
+    """The best on validation, the first on a tie. A model that lacks a fold loses, as its mean is of other pairs."""
     return max(models, key=lambda each: (len(each.by_fold), each.estimate("val", metric.world, metric.key).value))

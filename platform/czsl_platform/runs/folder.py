@@ -1,27 +1,27 @@
 """A run's folder, which only the driver writes. `docs/formats.md` describes each file."""
 
+import json
 import shlex
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
+from czsl_models import upgrade
 from czsl_models.config import explain
 from czsl_models.core.model_files import MODEL_FILES, read_model_files
 from czsl_models.core.results import Epoch, Record
 from czsl_models.errors import DamagedFileError, DamagedModelError, InputError
 from czsl_models.io.checksums import CHECKSUM, checksum, has_changed
 from czsl_models.io.disk import naming_full_disk
-from czsl_models.io.files import Files, write_bytes, write_files, write_json
+from czsl_models.io.files import Files, remove_partial_files, write_bytes, write_files, write_json
 from czsl_models.training import CHECKPOINTS
-from czsl_platform.runs.info import RunInfo
-from czsl_platform.runs.json_files import read_json
 from czsl_platform.runs.places import DATABASE, RUNS, persistent_path, sqlite_file
-from czsl_platform.runs.records import StoredTrial, StudySummary, SweepSummary
+from czsl_platform.runs.records import RunInfo, StoredSpec, StoredTrial, Summary
 from czsl_platform.runs.trial import Trial
 
 if TYPE_CHECKING:
@@ -29,25 +29,19 @@ if TYPE_CHECKING:
 
 Stored = TypeVar("Stored", bound=Record)
 
-FORMAT_VERSION = 1
-RUN_FILE, CONFIG_FILE, SUMMARY_FILE = "run.json", "config.json", "summary.json"
-SWEEP_FILE, STUDY_FILE = "sweep.json", "study.json"
+FORMAT_VERSION = 2
+RUN_FILE, SPEC_FILE, CONFIG_FILE, SUMMARY_FILE = "run.json", "spec.json", "config.json", "summary.json"
+SPLIT_FILE, PICTURES_FILE, INSIGHTS_FILE = "split.csv", "pictures.json", "insights.json"
 REPORT_FILE, JOURNAL_FILE = "report.html", "optuna.journal"
-ERROR_FILE, OUTPUT_FILE = "error.txt", "output.txt"  # of a trial
-# Of the files that are read without a typed record: the keys that are looked up.
-NEEDED: dict[str, dict[str, type]] = {
-    CONFIG_FILE: {"model.name": str, "data": str, "backbone": str},
-    SWEEP_FILE: {"settings": dict},
-    STUDY_FILE: {"settings": dict, "study": str, "rows": list},
-    "pictures.json": {"pictures": list},
-}
-NEVER_REPAIRED = (RUN_FILE, CONFIG_FILE, SWEEP_FILE, STUDY_FILE)
+# In a trial's folder:
+TRIAL_FILE, ERROR_FILE, OUTPUT_FILE = "trial.json", "error.txt", "output.txt"
+EVALUATION_FILES = RESULTS_FILE, JACKKNIFE_FILE, PREDICTIONS_FILE = "results.json", "jackknife.json", "predictions.csv"
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path  # absolute, since Ray's processes have working folders of their own
-    storage: "Storage | None" = None  # gets every change at once
+    storage: "Storage | None" = None  # every change is also written there
 
     @property
     def best(self) -> Path:
@@ -96,56 +90,62 @@ class RunFolder:
                 self.storage.delete_folder(name)
             shutil.rmtree(self.path / name)
 
-    def read(self, name: str, changed_ok: bool = False) -> dict[str, Any]:
-        """`run.json` decides no result, and its places may be edited. So a change to it is left to a warning."""
-        content = read_json(self.path / name, FORMAT_VERSION, NEEDED.get(name, {}), _advice(name))
-        if has_changed(content) and not (changed_ok or name == RUN_FILE):
-            raise DamagedFileError(f"{self.path / name} is damaged (its checksum is wrong).", _advice(name))
-        if name == CONFIG_FILE and "top" in content and "trials" not in content:  # which marks a sweep's
-            raise DamagedFileError(f"{self.path / name} is damaged (the key 'trials' is missing).", _advice(name))
+    def read_as_stored(self, name: str) -> dict[str, Any]:
+        """A JSON file in its own format. `run.json` decides no result, so it is read even if it has been edited."""
+        path = self.path / name
+        try:
+            content: dict[str, Any] = json.loads(path.read_bytes())
+            if content["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{path} has a newer format than this czsl reads. Upgrade czsl.")
+        except FileNotFoundError:
+            raise DamagedFileError(f"{path} is damaged or missing (there is no such file).", _advice(name)) from None
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        except (ValueError, KeyError, TypeError) as error:
+            raise self._damaged(name, error) from None
+        if has_changed(content) and name != RUN_FILE:
+            raise self._damaged(name, "its checksum is wrong")
         return content
+
+    def read(self, name: str) -> dict[str, Any]:
+        """A JSON file in today's format."""
+        try:
+            return upgrade.run_file(self.path, name, self.read_as_stored)
+        except (KeyError, TypeError) as error:
+            raise self._damaged(name, error) from None
 
     def read_record(self, name: str, kind: type[Stored]) -> Stored:
         try:
             return kind.model_validate(self.read(name))
-        except (ValidationError, KeyError, TypeError) as error:
-            cause = explain(error).splitlines()[0][:200] if isinstance(error, ValidationError) else repr(error)
-            raise DamagedFileError(f"{self.path / name} is damaged ({cause}).", _advice(name)) from None
+        except ValidationError as error:
+            raise self._damaged(name, explain(error).splitlines()[0][:200]) from None
 
     def info(self) -> RunInfo:
-        """If its MLflow store has moved with it, that is now the one beside it, which needs no URI."""
+        """If the run's MLflow store has moved with it, the `tracking_uri` is None, which means the store beside it."""
         if not self.has(RUN_FILE):
             raise InputError(f"{self.path} is not a run's folder: it has no {RUN_FILE}")
         info, beside = self.read_record(RUN_FILE, RunInfo), self.path.resolve().parent / DATABASE
         store = sqlite_file(info.tracking_uri)
-        if store and store != beside and store.name == DATABASE and beside.is_file():
-            place = self.recorded_place()
-            if not store.exists() or (place and place.parent == store.parent):
-                return info.model_copy(update={"tracking_uri": None})
+        is_elsewhere = store and store != beside and store.name == DATABASE and beside.is_file()
+        if store and is_elsewhere and (not store.exists() or Path(info.folder).parent == store.parent):
+            return info.model_copy(update={"tracking_uri": None})
         return info
 
-    def recorded_place(self) -> Path | None:
-        """Where the run says that it is. The first release says so only in the summary."""
-        for name in (RUN_FILE, SUMMARY_FILE):
-            with suppress(DamagedFileError):
-                if isinstance(place := self.read(name).get("folder"), str):
-                    return Path(place)
-        return None
+    def spec(self) -> StoredSpec:
+        return self.read_record(SPEC_FILE, StoredSpec)
 
-    def summary(self) -> SweepSummary | StudySummary:
+    def summary(self) -> Summary:
         if not self.has(SUMMARY_FILE):
             raise InputError(f"the run in {self.path} has not finished. `{self.resume_command}` finishes it.")
-        if self.has(STUDY_FILE):
-            return self.read_record(SUMMARY_FILE, StudySummary)
-        return self.read_record(SUMMARY_FILE, SweepSummary)
+        return self.read_record(SUMMARY_FILE, Summary)
 
     def read_trial(self, number: int) -> Trial:
-        stored = self.read_record(f"trials/{number}/trial.json", StoredTrial)
+        stored = self.read_record(f"trials/{number}/{TRIAL_FILE}", StoredTrial)
         in_own_files = range(len(stored.history) + 1, stored.epochs + 1)
         return Trial.restore(stored, [self.read_record(_epoch_file(number, each), Epoch) for each in in_own_files])
 
     def trial_numbers(self) -> list[int]:
-        """With those whose record is lost."""
+        """Of every trial that has files, even if its record is lost."""
         names = {path.parent.name for path in self.path.glob("trials/*/[!.]*")}
         return sorted(map(int, filter(str.isdecimal, names)))
 
@@ -154,7 +154,7 @@ class RunFolder:
 
     def write_trial(self, trial: Trial) -> None:
         """A running trial's history is left out, so that an epoch costs the same however many came before."""
-        self.write(f"trials/{trial.id}/trial.json", trial.stored(with_history=trial.status != "running"))
+        self.write(f"trials/{trial.id}/{TRIAL_FILE}", trial.stored(with_history=trial.status != "running"))
 
     def write_epoch(self, trial: int, epoch: Epoch) -> None:
         """Each epoch of a running trial has a file of its own, which must be written before the trial's."""
@@ -188,15 +188,20 @@ class RunFolder:
                 self.put(f"trials/{trial}/{name}", files[name])
 
     def drop_resume_files(self, trial: int) -> None:
-        """The checkpoints and the epochs' own files, once the trial is over."""
+        """Remove the checkpoints and the epochs' own files, once the trial is over."""
         for name in (CHECKPOINTS, "epochs"):
             self.remove_folder(f"trials/{trial}/{name}")
 
-    def keep_winner(self, trial: int) -> None:
-        self.put_best(self.read_model(trial))
+    def drop_evaluation(self, trial: int) -> None:
+        for name in filter(self.has, (f"trials/{trial}/{each}" for each in EVALUATION_FILES)):
+            self.remove(name)
 
     def put_best(self, model: Files) -> None:
         self._put_model("best", model)
+
+    def _damaged(self, name: str, cause: object) -> DamagedFileError:
+        cause = f"it lacks the key {cause}" if isinstance(cause, KeyError) else cause
+        return DamagedFileError(f"{self.path / name} is damaged ({cause}).", _advice(name))
 
     def _put_model(self, place: str, files: Files) -> None:
         """An earlier model stays whole until both files of this one are written."""
@@ -207,11 +212,8 @@ class RunFolder:
 
     @contextmanager
     def using_scratch(self) -> Iterator[None]:
-        for leftover in list(self.path.rglob(".*.partial")):  # of a killed process, as is any scratch folder
-            if leftover.is_file():
-                leftover.unlink()
-            else:
-                shutil.rmtree(leftover, ignore_errors=True)
+        """Provide the scratch folder for a block, after removing what a killed process left."""
+        remove_partial_files(self.path, recursive=True)
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.scratch.mkdir()
         try:
@@ -228,7 +230,8 @@ def as_stored(content: Record | dict[str, Any]) -> dict[str, Any]:
 
 
 def _advice(name: str) -> str:
-    return "Restore it, or start a new run." if name in NEVER_REPAIRED else "Restore it, or `czsl resume` the run."
+    can_be_repaired = name not in (RUN_FILE, SPEC_FILE, CONFIG_FILE, *upgrade.REPLACED_FILES)
+    return "Restore it, or `czsl resume` the run." if can_be_repaired else "Restore it, or start a new run."
 
 
 def _epoch_file(trial: int, epoch: int) -> str:

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
@@ -17,11 +18,10 @@ from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.remote import ERRORS, Remote
 from czsl_models.io.timeouts import with_timeout
 from czsl_models.io.uris import is_uri
-from czsl_platform.runs.copies import as_own_run, original_of
-from czsl_platform.runs.folder import CONFIG_FILE, RUN_FILE, RunFolder
-from czsl_platform.runs.info import RunInfo
+from czsl_platform.runs.folder import RUN_FILE, RunFolder
 from czsl_platform.runs.places import RUNS, check_free, check_utf8, persistent_path, taken_error
-from czsl_platform.runs.repairing import warn_of_changes
+from czsl_platform.runs.records import RunInfo
+from czsl_platform.runs.repair import warn_of_changes
 from czsl_platform.runs.storage import LEASE, Storage, open_storage
 from czsl_platform.runs.syncing import pull, push
 
@@ -39,7 +39,7 @@ def open_root(storage: str | None) -> Remote | None:
 
 @contextmanager
 def new_run(out: Path | None, label: str, root: Remote | None) -> Iterator[RunFolder]:
-    """Of two processes that want the same folder, one gets it."""
+    """Claim a new folder. If two processes want the same one, only one gets it."""
 
     def is_stored(path: Path) -> bool:
         return root is not None and _is_taken(root / path.name)
@@ -53,7 +53,7 @@ def new_run(out: Path | None, label: str, root: Remote | None) -> Iterator[RunFo
             raise taken_error(path)
     else:
         name = "-".join(re.findall(r"\w+", label))[:60] + datetime.now().strftime("-%Y%m%d-%H%M%S")
-        paths = (persistent_path(RUNS) / (f"{name}-{number}" if number > 1 else name) for number in count(1))
+        paths = (persistent_path(RUNS) / each for each in _numbered(name))
         path = next(path for path in paths if not is_stored(path) and _claim(path))
     try:
         with _locked(path, root / path.name if root else None) as folder:
@@ -72,10 +72,8 @@ def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -
     """
     given = Path(run) if Path(run).exists() else persistent_path(Path(run))
     here = None if is_uri(run) else RunFolder(given.resolve())
-    if here and (lacking := [name for name in (RUN_FILE, CONFIG_FILE) if not here.has(name)]):
-        raise InputError(f"{run} is not a run's folder: it lacks {' and '.join(lacking)}")
-    check_utf8(here.path if here else run, "Rename it, or move the run.")
     stored_at, copy = here.info().storage if here else run, None
+    check_utf8(here.path if here else run, "Rename it, or move the run.")
     if here and (stored_at != str(here.path) or storage):
         path = here.path
         if out and persistent_path(out) != path:
@@ -85,7 +83,8 @@ def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -
         if original := original_of(here):
             logger.info(f"{path} is a copy of {original}, and from now on a run of its own")
             place = place and _free_place(place.parent, path.name)
-            copy = as_own_run(here.info(), path, place.uri if place else None)
+            own = {"id": uuid.uuid4().hex, "copied_from": here.info().id, "folder": str(path)}
+            copy = here.info().model_copy(update=own | {"storage": place.uri if place else None})
     else:
         if storage:
             raise InputError(f"{run} is in a storage already. Leave out --storage.")
@@ -107,7 +106,7 @@ def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -
 
 
 def copy_of_stored_run(uri: str) -> RunFolder:
-    """To read a run, which may still be going on. Nothing is written to the storage."""
+    """Fetch a run for reading. It may still be going on, so nothing is written to the storage."""
     place = _open_stored(uri)
     path = persistent_path(RUNS / place.path.name)
     check_utf8(path, "Work in another folder.")
@@ -117,13 +116,26 @@ def copy_of_stored_run(uri: str) -> RunFolder:
     return RunFolder(path)
 
 
+def original_of(folder: RunFolder) -> Path | None:
+    """If a run's folder is a copy, the original: the place that it records, where another folder still has its id."""
+    info = folder.info()
+    with suppress(InputError, OSError):
+        is_same_run = info.id and RunFolder(place := Path(info.folder)).info().id == info.id
+        if is_same_run and info.storage != str(folder.path) and not place.samefile(folder.path):
+            return place
+    return None
+
+
 def _is_taken(place: Remote) -> bool:
     return any((place / name).exists() for name in (RUN_FILE, LEASE))
 
 
 def _free_place(root: Remote, name: str) -> Remote:
-    places = (root / (f"{name}-{number}" if number > 1 else name) for number in count(1))
-    return next(place for place in places if not _is_taken(place))
+    return next(root / each for each in _numbered(name) if not _is_taken(root / each))
+
+
+def _numbered(name: str) -> Iterator[str]:
+    return (f"{name}-{number}" if number > 1 else name for number in count(1))
 
 
 def _open_stored(uri: str) -> Remote:
@@ -149,8 +161,8 @@ def _storage_is_current(path: Path, place: Remote) -> bool:
         return True
     local = RunFolder(path).info()
     try:
-        stored = RunInfo.model_validate(json.loads(text))
-    except ValueError:
+        stored = RunInfo.model_validate({"folder": place.uri} | json.loads(text))
+    except (ValueError, TypeError):
         raise InputError(
             f"{(place / RUN_FILE).uri} is damaged. Unless another machine has resumed the run, "
             f"copy {path / RUN_FILE} there."

@@ -4,14 +4,14 @@ import json
 import os
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from czsl_models.errors import InputError
 from czsl_models.io.disk import as_full_disk
 
 RUNS = Path("runs")
 JOB_HOME = "czsl"
-DATABASE = "mlflow.db"  # beside the runs
+DATABASE, ARTIFACTS = "mlflow.db", "mlartifacts"  # beside the runs
 SQLITE = "sqlite:///"
 
 
@@ -63,3 +63,8 @@ def taken_error(out: Path) -> InputError:
     if (out / "trials").is_dir():
         return InputError(f"--out {out} holds another run. Give a new folder, or carry on with `czsl resume {out}`.")
     return InputError(f"{out} is not an empty folder, and czsl overwrites nothing. Give a new one as --out.")
+
+
+def sqlite_uri(database: Path) -> str:
+    check_utf8(database := database.resolve(), "Rename its folder, or give another.")
+    return SQLITE + quote(database.as_posix(), safe="/: ")

@@ -12,7 +12,6 @@ from czsl_models.data.listing import NamedPair
 from czsl_models.data.splits.export import escape, unescape
 from czsl_models.evaluation.measuring import Predictions
 
-PREDICTIONS_FILE = "predictions.csv"
 HEADER = ("path", "split", "state", "object", "seen", "predicted_state", "predicted_object", "right")
 
 
@@ -22,10 +21,6 @@ class Outcome(NamedTuple):
     seen: bool
     predicted: NamedPair
     right: bool
-
-
-def predictions_file(trial: int) -> str:
-    return f"trials/{trial}/{PREDICTIONS_FILE}"
 
 
 def read_predictions(path: Path) -> list[Outcome]:

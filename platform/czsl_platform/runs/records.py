@@ -1,40 +1,85 @@
-"""What a run's JSON files hold. `docs/formats.md` describes each. A key with a default may be absent from a file."""
+"""What a run's JSON files hold. `docs/formats.md` describes each."""
 
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field
 
 from czsl_models.core.results import (
-    DEFAULT_METRIC,
     Bin,
     Count,
     Counts,
     Difference,
     Epoch,
     Interval,
+    Jackknife,
     Record,
     Refit,
     Results,
     Scale,
 )
 from czsl_models.core.space import Value
-from czsl_models.data.dataset import SplitName, World
-from czsl_platform.runs.audit import Suspect
-from czsl_platform.runs.info import DataInfo
+from czsl_models.data.dataset import Pair, SplitName, World
 
 Params = dict[str, Value]  # settings by dotted name
 Status = Literal["running", "completed", "stopped", "diverged", "failed", "interrupted"]
+Kind = Literal["train", "sweep", "compare", "ablate", "reproduce", "fit"]  # the command that began a run
+SEARCHES: tuple[Kind, ...] = ("train", "sweep")  # Optuna proposes their trials, and one wins
+COMPARISONS: tuple[Kind, ...] = ("compare", "fit")  # their rows are models, which are ranked
+Fingerprints = dict[str, str | list[str] | None]  # of a run's data, folds, backbones and word vectors
+OMITTED_IF_NONE = Field(exclude_if=lambda value: value is None)
 
 
-class TrialSummary(Record):
+class StoredSpec(Record):
+    """`spec.json`. It can be read without importing the run's model."""
+
+    kind: Kind
+    subject: str
+    config: dict[str, Any]
+    rows: dict[str, Params]
+    fingerprints: Fingerprints
+
+
+class DataInfo(Record):
+    name: str
+    synthetic: bool
+    fingerprint: str
+
+
+class RunInfo(Record):
+    """`run.json`: the run's id and history, and where its data and records are."""
+
+    data: DataInfo
+    versions: dict[str, str]
+    earlier_versions: list[dict[str, str]] = Field(default_factory=list)
+    folder: str  # where the run was when this was written
+    id: str = ""
+    commands: list[str] = Field(default_factory=list)
+    source: str | None = None  # where its data is
+    storage: str | None = None
+    tracking_uri: str | None = None
+    copied_from: str | None = None  # the id of the run whose folder this began as a copy of
+    digests: dict[str, str] = Field(default_factory=dict)  # SHA-256, by name, of files that have no checksum in them
+
+
+class TrialSpec(Record):
     id: int
-    params: Params
+    row: str  # the label of its row in the run's spec
+    fold: int | None  # None is the data's own split
+    seed: int
+    params: Params  # the settings in which it differs from the run's
+
+
+class TrialSummary(TrialSpec):
     status: Status
     epochs: int
     best_epoch: int | None
     val_auc: float | None  # the closed world's `auc_exact` at the best epoch
-    score: float | None = None  # the selection metric at the best epoch
+    score: float | None  # the selection metric at the best epoch
     error: str | None
+
+    @property
+    def spec(self) -> TrialSpec:
+        return TrialSpec.model_validate(dict(self))
 
 
 class StoredTrial(TrialSummary):
@@ -56,7 +101,7 @@ class Standing(Difference):
     """How far a model is behind the best, on validation and by the run's metric."""
 
     verdict: Literal["best", "level", "behind", "ahead", "unknown"]  # only a baseline can be ahead
-    test: Difference | None = None  # in a study, the same on test, which decides nothing
+    test: Difference | None = None  # the same gap on test, which decides nothing
 
 
 class Result(Record):
@@ -65,22 +110,10 @@ class Result(Record):
     params: Params  # every searched setting, as the model now has it
     val: Results
     test: Results
-    default_world: World = "feasible"  # of its predictions
-    temperature: float = 1.0
+    default_world: World  # of its predictions
+    temperature: float
     seen_temperature: float | None = None
     behind_best: Standing | None = None
-
-
-class Summary(Record):
-    """The part of `summary.json` that every run has."""
-
-    folder: str
-    storage: str | None = None
-    model: str
-    data: DataInfo
-    versions: dict[str, str]
-    metric: str = str(DEFAULT_METRIC)
-    mlflow: MlflowRun
 
 
 class BackboneNote(Record):
@@ -100,22 +133,32 @@ class TrialResult(Result):
     trial: int
 
 
-class SweepSummary(Summary):
-    backbone: Backbone
-    best: TrialResult
-    top: list[TrialResult]  # the winner first
-    untrained: Result
-    gda: Result | None = None  # the baseline, on the same backbone and pictures
-    trials: list[TrialSummary]
-    seconds: float
+class StoredResult(Result):
+    """`trials/N/results.json`."""
 
-
-class SeedResult(Result):
-    """A study's `trials/N/results.json`."""
-
-    params: Params = Field(default_factory=dict)
     test_probability: Results
-    seconds: float = 0  # that the evaluation took
+    ruled_out: list[Pair] = Field(default_factory=list)  # pairs that have pictures, and that its default world lacks
+    seconds: float  # that the evaluation took
+
+
+Part = Literal["val", "test", "test_probability", "refit"]
+
+
+class Jackknives(Record):
+    """`trials/N/jackknife.json`: each figure, and the same without each pair, from which its interval follows."""
+
+    val: dict[World, Jackknife]
+    test: dict[World, Jackknife]
+    test_probability: dict[World, Jackknife]
+    default_world: World
+    refit: dict[World, Jackknife] = Field(default_factory=dict)  # of the seen test pictures, with a refit's candidates
+    reliability: dict[str, list[Bin]] = Field(default_factory=dict)  # on test, of `all` pictures and of the `seen` ones
+    predictions_sha256: str = ""
+
+    def of(self, part: Part, world: World | None) -> Jackknife:
+        """A `world` of None is the model's default world."""
+        worlds: dict[World, Jackknife] = getattr(self, part)
+        return worlds[world or self.default_world]
 
 
 class Spread(Record):
@@ -132,7 +175,7 @@ class Figure(NamedTuple):
 
 
 class Figures(Counts, extra="allow"):
-    """Each metric of one world under its name: as a `Spread` in an ablation or a reproduction, and else as a number."""
+    """One world's metrics by name. Each is a `Spread` in an ablation or a reproduction, and otherwise a number."""
 
     __pydantic_extra__: dict[str, Spread | float] = Field(init=False)
     topk: Count = None
@@ -168,6 +211,8 @@ class Row(Record):
 
     @classmethod
     def of(cls, label: str, result: Result) -> Self:
+        """The row of one model."""
+
         def figures(results: Results) -> dict[World, Figures]:
             about = {"split", "world", "scale"}
             return {world: Figures(**each.model_dump(exclude=about)) for world, each in results.items()}
@@ -198,13 +243,12 @@ class PaperFigures(Record):
     """What a reproduction's table shows beside its rows."""
 
     scales: list[Scale] = Field(default=["log"])
-    published: Published = Field(default_factory=dict)  # of one recipe
-    published_by_model: dict[str, Published] = Field(default_factory=dict, exclude_if=lambda rows: not rows)  # or more
+    published: Published = Field(default_factory=dict)  # if there is one recipe
+    published_by_model: dict[str, Published] = Field(default_factory=dict, exclude_if=lambda rows: not rows)
     notes: list[str] = Field(default_factory=list)
 
     @property
     def published_rows(self) -> dict[str, Published]:
-        """By label."""
         several = {f"{model}, published": row for model, row in self.published_by_model.items()}
         return {"published": self.published} if self.published else several
 
@@ -234,6 +278,36 @@ class Suggestion(Record):
     reason: str
 
 
+class Suspect(Record):
+    path: str
+    state: str
+    object: str
+    suggested_state: str
+    suggested_object: str
+    margin: float  # how far the suggested pair's score is above the label's
+
+
+class Place(Record):
+    path: str
+    state: str
+    object: str
+    group: str
+    split: SplitName | None
+
+
+class NearCopy(Record):
+    first: Place
+    second: Place
+    similarity: float
+
+
+class Audit(Record):
+    data: str
+    pictures: int
+    suspects: list[Suspect]
+    near_copies: list[NearCopy]
+
+
 class Answer(Record):
     """What `czsl fit` says of its model, beside the expected accuracy."""
 
@@ -249,13 +323,35 @@ class Answer(Record):
     reliability: list[Bin]  # of the folds' seen test pictures
 
 
-class StudySummary(PaperFigures, Summary):
-    study: str
+class Summary(PaperFigures, extra="allow"):
+    """`summary.json`. A search also has each baseline's `Result` under the baseline's name."""
+
+    kind: Kind
+    study: str  # the run's title
+    model: str
+    folder: str
+    storage: str | None
+    data: DataInfo
+    versions: dict[str, str]
+    metric: str
+    mlflow: MlflowRun
     backbones: list[BackboneNote]
     seeds: list[int]
-    folds: list[Fold] = Field(default_factory=list)
-    rows: list[Row]
-    baseline: Row | None = None  # `gda`, on the backbone and pictures of the first row
+    folds: list[Fold]
+    trials: list[TrialSummary]
+    seconds: float | None = None
+
+    rows: list[Row]  # a search has one, its winner
+    baselines: list[Row] = Field(default_factory=list)  # on the backbone and pictures of the first row
+    baseline: Row | None = None  # the first of a study's baselines
     selected: Row | None = None  # over folds, the row that each fold's own validation chose
-    expected: Expected | None = Field(default=None, exclude_if=lambda expected: expected is None)
-    fit: Answer | None = Field(default=None, exclude_if=lambda answer: answer is None)
+
+    # A search has these.
+    best: Annotated[TrialResult | None, OMITTED_IF_NONE] = None
+    top: Annotated[list[TrialResult] | None, OMITTED_IF_NONE] = None  # the winner first
+    untrained: Annotated[Result | None, OMITTED_IF_NONE] = None
+    backbone: Annotated[Backbone | None, OMITTED_IF_NONE] = None
+
+    # A fit has these.
+    expected: Annotated[Expected | None, OMITTED_IF_NONE] = None
+    fit: Annotated[Answer | None, OMITTED_IF_NONE] = None

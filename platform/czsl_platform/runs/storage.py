@@ -9,6 +9,8 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from threading import Event
 
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+
 from czsl_models.errors import InputError, RunError
 from czsl_models.io.disk import as_full_disk
 from czsl_models.io.remote import ERRORS, Remote
@@ -19,13 +21,13 @@ from czsl_platform.runs.places import check_utf8
 LEASE = ".lease"
 RENEWAL_SECONDS = 4
 LEASE_SECONDS = 20  # a lease that has not been renewed in this time is a dead process's
-RETRY_PAUSES = (1, 2, 4, 8, 15, 30, 60)
+ATTEMPTS = 8  # of each change, over two minutes
 
 logger = logging.getLogger(__name__)
 
 
 def open_storage(uri: str) -> Remote:
-    """The place, once it is known to take and give back a file."""
+    """Open a storage, and check that a file can be written there and read back."""
 
     def probe() -> Remote:
         place = Remote.open(uri)
@@ -57,7 +59,7 @@ class Storage:
         self._with_retries(lambda: (self.place / name).upload(source))
 
     def upload_together(self, folder: Path, names: list[str]) -> None:
-        """For files that are useless apart. After Ctrl-C, the rest still go."""
+        """Upload files that are useless apart. If Ctrl-C comes between two, the rest are still sent."""
         left = list(names)
         try:
             while left:
@@ -76,7 +78,7 @@ class Storage:
 
     @contextmanager
     def leased(self) -> Iterator[None]:
-        """Object stores have no locks, and machines' clocks differ. So the holder keeps rewriting a file."""
+        """Keep other processes out. Object stores have no locks, so this one keeps rewriting a lease file."""
         lease, ended = self.place / LEASE, Event()
         self._wait_for_lease(lease)
         _write(lease, self._holder)
@@ -116,24 +118,36 @@ class Storage:
 
     def _with_retries(self, change: Callable[[], None]) -> None:
         """After one change has been given up, the rest get one try each, so that the run can end."""
-        pauses = [] if self._failing else list(RETRY_PAUSES)
-        while True:
-            try:
-                if time.time() - self._renewed > LEASE_SECONDS / 2:
-                    self._renew()
-                if self._lost:
-                    raise RunError(f"another process has taken over {self.uri}")
-                change()
-                self._failing = False
-                return
-            except ERRORS as error:
-                self._failing = True
-                if (full := as_full_disk(error, self.uri)) or not pauses:
-                    raise full or RunError(f"the storage {self.uri} cannot be written: {error}") from None
-                logger.warning(
-                    without_credentials(f"the storage cannot be written; trying again in {pauses[0]} s. {error}")
-                )
-                time.sleep(pauses.pop(0))
+        retrying = Retrying(
+            retry=retry_if_exception(lambda error: isinstance(error, ERRORS) and not as_full_disk(error, self.uri)),
+            stop=stop_after_attempt(1 if self._failing else ATTEMPTS),
+            wait=wait_exponential(max=60),
+            before_sleep=_warn_of_retry,
+            reraise=True,
+        )
+        try:
+            retrying(self._change, change)
+        except ERRORS as error:
+            raise as_full_disk(error, self.uri) or RunError(
+                f"the storage {self.uri} cannot be written: {error}"
+            ) from None
+
+    def _change(self, change: Callable[[], None]) -> None:
+        try:
+            if time.time() - self._renewed > LEASE_SECONDS / 2:
+                self._renew()
+            if self._lost:
+                raise RunError(f"another process has taken over {self.uri}")
+            change()
+        except ERRORS:
+            self._failing = True
+            raise
+        self._failing = False
+
+
+def _warn_of_retry(state: RetryCallState) -> None:
+    cause = without_credentials(str(state.outcome and state.outcome.exception()))
+    logger.warning(f"the storage cannot be written; trying again in {state.upcoming_sleep:g} s. {cause}")
 
 
 def _write(file: Remote, content: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Copying a run between its folder and its storage. A damaged file never replaces a sound one, but is repaired by it."""
+"""Copying a run between its folder and its storage. A damaged file is repaired from its sound copy."""
 
 import logging
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from czsl_models.io.checksums import digest, has_changed
 from czsl_models.io.files import write_files
 from czsl_models.io.parallel import parallel_map
 from czsl_models.io.remote import Remote
-from czsl_platform.runs.folder import RUN_FILE, RunFolder
-from czsl_platform.runs.soundness import fault_of
+from czsl_platform.runs.folder import CONFIG_FILE, RUN_FILE, SPEC_FILE, SPLIT_FILE, TRIAL_FILE, RunFolder
+from czsl_platform.runs.repair import fault_of
 from czsl_platform.runs.storage import Storage
 
 DOWNLOADS_AT_ONCE = 8
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 def pull(place: Remote, folder: Path) -> list[str]:
-    """Returns the files that the storage has damaged or lacks, and that the folder has kept."""
+    """Copy the run to the folder. Returns the files that were damaged in the storage, and sound in the folder."""
     with _downloaded(place, folder) as stored:
         if fault := fault_of(stored / RUN_FILE):
             raise DamagedFileError(fault.replace(str(stored), place.uri), "Restore it.")
@@ -57,9 +57,9 @@ def _downloaded(place: Remote, folder: Path) -> Iterator[Path]:
 
 
 def _record_place(stored: RunFolder, folder: Path) -> None:
-    """So that the folder does not pass for a copy of the one from which the run was last stored."""
-    if not has_changed(info := stored.read(RUN_FILE)) and info.get("folder") != str(folder):
-        stored.write(RUN_FILE, info | {"folder": str(folder)})
+    """Record the run's new place. Otherwise it would be taken for a copy of the folder that it was stored from."""
+    if not has_changed(stored.read_as_stored(RUN_FILE)):
+        stored.write(RUN_FILE, stored.read(RUN_FILE) | {"folder": str(folder)})
 
 
 def _repair(later: Path, other: Path, shown: str) -> list[str]:
@@ -72,7 +72,7 @@ def _repair(later: Path, other: Path, shown: str) -> list[str]:
         is_lost = not any((later / each).exists() for each in files)
         if (is_lost and not (in_step and _is_never_removed(name))) or not (fault := _fault(later, name)):
             continue
-        # An earlier state of a record or a checkpoint is trained on from. An earlier model would pass for the last.
+        # An older record or checkpoint does no harm, since training goes on from it. An older model would be wrong.
         is_same = not is_model or in_step or any(_are_equal(later / each, other / each) for each in files)
         if is_same and not _fault(other, name, later):
             logger.warning(f"{fault.replace(str(later), shown)} The run's other copy of it is sound, and replaces it.")
@@ -82,7 +82,7 @@ def _repair(later: Path, other: Path, shown: str) -> list[str]:
 
 
 def _fault(folder: Path, name: str, listing: Path | None = None) -> str | None:
-    """The `run.json` of `listing`, or else of the folder, has the digests of the files that hold none of their own."""
+    """A file with no checksum of its own is checked by the digest in the `run.json` of `listing`, or of `folder`."""
     path, listing = folder / name, listing or folder
     if path.suffix in (".json", ".safetensors"):
         return fault_of(path)
@@ -94,7 +94,7 @@ def _fault(folder: Path, name: str, listing: Path | None = None) -> str | None:
 
 def _is_never_removed(name: str) -> bool:
     """Checkpoints and the like are absent from the later copy because they are no longer needed."""
-    return Path(name).name in (*MODEL_FILES, "trial.json", "config.json", "sweep.json", "study.json", "split.csv")
+    return Path(name).name in (*MODEL_FILES, TRIAL_FILE, SPEC_FILE, CONFIG_FILE, SPLIT_FILE)
 
 
 def _are_equal(one: Path, other: Path) -> bool:

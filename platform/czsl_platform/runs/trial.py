@@ -1,18 +1,19 @@
-"""What is known of one trial."""
+"""What is known of one trial while it runs and afterwards."""
 
+import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
+from czsl_models.core.memory import ADVICE, is_out_of_memory
 from czsl_models.core.results import Epoch
-from czsl_models.errors import RunError
-from czsl_platform.runs.records import Params, Status, StoredTrial, TrialSummary
+from czsl_models.errors import DivergedError, InputError, RunError
+from czsl_platform.runs.records import Params, Status, StoredTrial, TrialSpec, TrialSummary
 
 
 @dataclass
 class Trial:
-    id: int
-    params: Params
+    spec: TrialSpec
     planned_epochs: int
     status: Status = "running"
     progress: float = 0.0  # the share of its steps that are done
@@ -23,8 +24,7 @@ class Trial:
 
     @classmethod
     def restore(cls, stored: StoredTrial, later: Iterable[Epoch]) -> Self:
-        trial = cls(stored.id, stored.params, stored.planned_epochs, stored.status)
-        trial.error, trial.mlflow_run_id = stored.error, stored.mlflow_run_id
+        trial = cls(stored.spec, stored.planned_epochs, stored.status, 0.0, stored.error, stored.mlflow_run_id)
         for epoch in (*stored.history, *later):
             trial.add(epoch)
         return trial
@@ -36,8 +36,16 @@ class Trial:
             self.best_epoch = epoch
 
     def discard(self, error: str) -> None:
-        """With no history, a resume trains it from the start."""
+        """Mark it as failed and forget its epochs, so that a resume trains it from the start."""
         self.status, self.error, self.history, self.best_epoch, self.progress = "failed", error, [], None, 0.0
+
+    @property
+    def id(self) -> int:
+        return self.spec.id
+
+    @property
+    def params(self) -> Params:
+        return self.spec.params
 
     @property
     def score(self) -> float | None:
@@ -45,6 +53,7 @@ class Trial:
 
     @property
     def usable(self) -> bool:
+        """Whether it has finished with a model that may be ranked."""
         return self.status in ("completed", "stopped")
 
     @property
@@ -55,8 +64,7 @@ class Trial:
     def summary(self) -> TrialSummary:
         best = self.best_epoch
         return TrialSummary(
-            id=self.id,
-            params=self.params,
+            **dict(self.spec),
             status=self.status,
             epochs=len(self.history),
             best_epoch=best.number if best else None,
@@ -73,6 +81,27 @@ class Trial:
             progress=self.progress,
             mlflow_run_id=self.mlflow_run_id,
         )
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a trial could not go on."""
+
+    status: Status
+    error: str
+    traceback: str
+    is_bug: bool = False  # an exception that czsl cannot explain, so its traceback is what the user needs
+    may_fit_with_less: bool = False  # it ran out of memory, and settings that need less are yet to be tried
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        trace = "".join(traceback.format_exception(error))
+        if isinstance(error, InputError | RunError):
+            return cls("diverged" if isinstance(error, DivergedError) else "failed", str(error), trace)
+        if is_out_of_memory(error):
+            return cls("failed", f"it ran out of memory. {ADVICE}", trace, may_fit_with_less=True)
+        first_line = str(error).strip().partition("\n")[0]
+        return cls("failed", f"{type(error).__name__}: {first_line}", trace, is_bug=True)
 
 
 def best_first(trials: Iterable[Trial]) -> list[Trial]:

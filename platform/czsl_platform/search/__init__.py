@@ -1,1 +1,1 @@
-"""The search: Optuna proposes trials, Ray Tune or a plain loop runs them, and the recorder stores them."""
+"""Which trial comes next and when it ends: a list or Optuna proposes trials, and the recorder stores them."""

@@ -15,19 +15,25 @@ from czsl_models.core.settings import Settings
 from czsl_models.core.space import Choice, Range, SearchSpace
 from czsl_models.errors import InputError
 from czsl_platform.cluster.environment import quiet
+from czsl_platform.runs.config import PYTHON_SAMPLER
 from czsl_platform.runs.folder import JOURNAL_FILE, RunFolder
-from czsl_platform.runs.records import Params
+from czsl_platform.runs.records import Params, TrialSpec
+from czsl_platform.runs.space import first_params
+from czsl_platform.runs.spec import RunSpec
 from czsl_platform.runs.trial import Trial
-from czsl_platform.search.space import first_params
+from czsl_platform.search.sources import TrialSource
 
 STUDY_ID = 0  # of the one study in a storage
 RANDOM_TRIALS = 5  # before TPE starts to model the results
 
 
-class OptunaSearch:
-    """The trials' own records are what lasts. Each command makes the study anew from them, and leaves its journal."""
+class OptunaSearch(TrialSource):
+    """Each command makes the study anew from the trials' records, and leaves its journal for other tools to read."""
 
-    def __init__(self, settings: Settings, space: SearchSpace, sampler: str | BaseSampler, folder: RunFolder) -> None:
+    def __init__(self, spec: RunSpec, folder: RunFolder, sampler: BaseSampler | str | None = None) -> None:
+        """`sampler` takes the place of the one that the spec names."""
+        settings, space, sampler = spec.settings, spec.space, sampler or spec.sampler
+        self.count, self.numbers, self._spec = spec.trials, range(spec.trials), spec
         self._distributions = {name: _distribution(domain) for name, domain in space.items()}
         self._first = _first_trials(settings, space, sampler)
         self._folder = folder
@@ -59,12 +65,12 @@ class OptunaSearch:
             self._study.enqueue_trial(params)
         self._keep_journal()
 
-    def ask(self) -> tuple[int, Params] | None:
+    def ask(self) -> TrialSpec | None:
         if self._study.exhausted:
             return None
         asked = self._study.propose(self._distributions)
         self._asked[asked.number] = asked
-        return asked.number, asked.params
+        return self._spec.proposed(asked.number, asked.params)
 
     def tell(self, trial: Trial) -> None:
         _end(self._asked[trial.id], trial)
@@ -75,11 +81,19 @@ class OptunaSearch:
 
 
 @quiet("optuna")
-def check_sampler(sampler: BaseSampler, space: SearchSpace) -> None:
-    """Try a copy, so that a user's sampler that does not fit is refused before a run begins."""
-    study = _Study(InMemoryStorage(), deepcopy(sampler))
-    for _ in range(2):  # some samplers start their work only once there is a result
-        study.tell(study.propose({name: _distribution(domain) for name, domain in space.items()}), 0.0)
+def check_search(spec: RunSpec, sampler: BaseSampler | None, earlier: RunFolder | None) -> None:
+    """Refuse a search that cannot go on. A user's `sampler` is tried as a copy."""
+    if earlier and spec.is_search and (begun := len(earlier.trial_numbers())) > spec.trials:
+        raise InputError(f"the run has begun {begun} trials already, so --trials cannot be {spec.trials}")
+    if sampler:
+        study = _Study(InMemoryStorage(), deepcopy(sampler))
+        for _ in range(2):  # some samplers start their work only once there is a result
+            study.tell(study.propose({name: _distribution(domain) for name, domain in spec.space.items()}), 0.0)
+    elif spec.sampler.startswith(PYTHON_SAMPLER):
+        raise InputError(
+            f"this search has Optuna's {spec.sampler.removeprefix(PYTHON_SAMPLER)}, which only Python can pass. "
+            "Give a new one as `sampler=` to `czsl.resume` or `czsl.sweep`."
+        )
 
 
 class _Study(optuna.Study):
@@ -102,7 +116,7 @@ class _Study(optuna.Study):
 
 
 def _first_trials(settings: Settings, space: SearchSpace, sampler: str | BaseSampler) -> list[Params]:
-    """Those that are not sampled: the given values, and for `--sampler grid` every other combination."""
+    """The trials that are not sampled: the given values, and for `--sampler grid` every other combination."""
     given = first_params(settings, space)
     if sampler == "grid":
         points = (

@@ -5,22 +5,20 @@ import time
 from contextlib import ExitStack
 from datetime import timedelta
 
-from czsl_platform.runs.config import RunConfig
+from czsl_platform.runs.spec import RunSpec
 from czsl_platform.runs.trial import Trial, format_params
-from czsl_platform.search.proposer import Limits
 
 logger = logging.getLogger(__name__)
 
 
 class TrialProgress(ExitStack):
-    def __init__(self, title: str, limits: Limits, config: RunConfig) -> None:
+    def __init__(self, title: str, spec: RunSpec, count: int, seconds: float | None = None) -> None:
+        """`count` trials are to be trained, in at most `seconds`."""
         super().__init__()
-        self.title = title
-        self.limits = limits
-        self.config = config
-        self.metric_name = f"val {config.metric.removeprefix('closed/')}"
+        self.title, self.spec, self.count, self.seconds = title, spec, count, seconds
+        self.metric_name = f"val {spec.metric.removeprefix('closed/')}"
         self.trials: dict[int, Trial] = {}
-        self._done_before = 0.0  # trials' worth of work by earlier commands
+        self._done_before = 0.0  # the work of earlier commands, in trials
         self._started = time.monotonic()
         self._first_step: float | None = None  # the workers start only once, so that time is left out of estimates
 
@@ -42,13 +40,13 @@ class TrialProgress(ExitStack):
         logger.info(line)
 
     def times(self) -> str:
-        now, planned = time.monotonic(), self.limits.trials
+        now, planned = time.monotonic(), self.count
         elapsed, done = now - self._started, sum(map(_share_done, list(self.trials.values())))
         if not self._done_before < done < planned:
             return f"{_clock(elapsed)} gone"
         left = (now - (self._first_step or self._started)) * (planned - done) / (done - self._done_before)
-        if self.limits.seconds:
-            left = min(left, max(self.limits.seconds - elapsed, 0))
+        if self.seconds:
+            left = min(left, max(self.seconds - elapsed, 0))
         return f"{_clock(elapsed)} gone, about {_clock(left)} left"
 
     def _event(self, trial: Trial) -> str:

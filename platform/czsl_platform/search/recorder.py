@@ -1,23 +1,22 @@
 """The driver's record of the trials. Every change passes through here to the disk, Optuna, MLflow and the screen."""
 
 import logging
-import time
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from contextlib import ExitStack
 from tempfile import gettempdir
 
 from czsl_models.core.results import Epoch
-from czsl_models.core.settings import Settings
+from czsl_models.io.budget import Budget
 from czsl_models.io.disk import full_disk_in
 from czsl_models.io.files import cache_root
 from czsl_models.io.uris import without_credentials
-from czsl_platform.execution.job import Failure
 from czsl_platform.runs.folder import ERROR_FILE, OUTPUT_FILE, RunFolder
 from czsl_platform.runs.records import Status
-from czsl_platform.runs.trial import Trial
+from czsl_platform.runs.spec import RunSpec
+from czsl_platform.runs.trial import Failure, Trial
 from czsl_platform.search.progress import TrialProgress
-from czsl_platform.search.proposer import Proposer
+from czsl_platform.search.sources import TrialSource
 from czsl_platform.search.stopping import should_stop
 
 logger = logging.getLogger(__name__)
@@ -26,29 +25,22 @@ logger = logging.getLogger(__name__)
 class TrialRecorder:
     def __init__(
         self,
-        settings: Settings,
-        proposer: Proposer,
+        spec: RunSpec,
+        source: TrialSource,
         folder: RunFolder,
         progress: TrialProgress,
         track: Callable[[Trial], str | None],
-        only: Container[int] | None = None,
+        seconds: float | None = None,
     ) -> None:
-        """`track` passes a trial on to MLflow, and returns the id of its run there once it has one.
-
-        With `only`, the run's other trials are left alone.
-        """
-        self.settings = settings
-        self.folder = folder
-        self.progress = progress
-        self.limits = progress.limits
-        self._proposer = proposer
-        self._track = track
-        self._started: float | None = None
-        numbers = (number for number in folder.trial_numbers() if only is None or number in only)
+        """`track` passes a trial on to MLflow, and returns the id of its run there once it has one."""
+        self.spec, self.folder, self.progress = spec, folder, progress
+        self._source, self._track, self._seconds = source, track, seconds
+        self._budget: Budget | None = None  # of `seconds`, from the start of the first trial
+        numbers = (number for number in folder.trial_numbers() if number in source.numbers)
         self.trials = {number: self._restore(folder.read_trial(number)) for number in numbers}
         self._unfinished = deque(trial for trial in self.trials.values() if not trial.is_over)
-        self.remaining = self.limits.trials - len(self.trials) + len(self._unfinished)  # for this command
-        proposer.restore(list(self.trials.values()))
+        self.remaining = source.count - len(self.trials) + len(self._unfinished)  # for this command
+        source.restore(list(self.trials.values()))
 
     def __getstate__(self) -> dict[str, object]:
         """Tune pickles its helpers so that it could restore them. A resume reads the run's folder instead."""
@@ -58,15 +50,15 @@ class TrialRecorder:
         """An unfinished trial, or else a new one, or None if no more is to start."""
         if not self.remaining or self._is_out_of_time():
             return None
-        self._started = self._started or time.monotonic()
+        self._budget = self._budget or Budget.of(self._seconds)
         if self._unfinished:
             trial = self._unfinished.popleft()
             trial.status, trial.error = "running", None
             self.folder.remove(f"trials/{trial.id}/{ERROR_FILE}")
+            self.folder.drop_evaluation(trial.id)
             self.folder.write_missing_epochs(trial)
-        elif proposal := self._proposer.ask():
-            number, params = proposal
-            trial = self.trials[number] = Trial(number, params, self.settings.replace(params).epochs)
+        elif new := self._source.ask():
+            trial = self.trials[new.id] = Trial(new, self.spec.settings.replace(new.params).epochs)
         else:
             return None
         self.remaining -= 1
@@ -75,14 +67,13 @@ class TrialRecorder:
 
     def add_epoch(self, trial: Trial, epoch: Epoch) -> bool:
         """Call this once the epoch's files are stored. Returns whether the trial goes on."""
-        limits = self.limits
         trial.add(epoch)
         if epoch.number == trial.planned_epochs:
             ending: Status = "completed"
-        elif self._is_out_of_time() or should_stop(
-            limits.scheduler, limits.grace_epochs or 1, trial, self.trials.values()
-        ):
+        elif should_stop(self.spec.scheduler, self.spec.grace, trial, self.trials.values()):
             ending = "stopped"
+        elif self._is_out_of_time():
+            ending = "interrupted"
         else:
             self.folder.write_epoch(trial.id, epoch)
             self._record(trial)
@@ -92,7 +83,7 @@ class TrialRecorder:
         return False
 
     def fail(self, trial: Trial, failure: Failure) -> None:
-        """A full disk ends the run, since the next trial would fail too."""
+        """Record a trial's failure. A full disk ends the whole run, since the next trial would fail too."""
         if full := full_disk_in(failure.error, f"the files of trial {trial.id}, in {gettempdir()} or {cache_root()}"):
             raise full
         error, trace = without_credentials(failure.error), without_credentials(failure.traceback)
@@ -109,13 +100,13 @@ class TrialRecorder:
                     endings.callback(self._end, trial, "interrupted")
 
     def _is_out_of_time(self) -> bool:
-        budget = self.limits.seconds
-        return budget is not None and self._started is not None and time.monotonic() - self._started > budget
+        left = self._budget.seconds_left if self._budget else self._seconds
+        return left is not None and left <= 0
 
     def _end(self, trial: Trial, status: Status) -> None:
         trial.status = status
         self._record(trial)
-        self._proposer.tell(trial)
+        self._source.tell(trial)
         if self.folder.has(output := f"trials/{trial.id}/{OUTPUT_FILE}"):
             self.folder.publish(self.folder.path / output)
         if trial.is_over:

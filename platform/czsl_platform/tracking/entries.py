@@ -1,17 +1,17 @@
-"""What each MLflow run shows. The rule is that no figure stands beside a value that did not produce it.
+"""What each MLflow run shows. A run's metrics are shown only with the parameters that produced them.
 
 MLflow lets no parameter change. So what is not final when a run begins is a tag, or is logged once it is final.
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from czsl_models.config import flatten
 from czsl_models.core.results import Counts, Epoch
-from czsl_platform.runs.config import RunConfig
-from czsl_platform.runs.records import Figures, Result, Row, StudySummary, SweepSummary
+from czsl_platform.runs.records import Figures, Result, Row, Summary
+from czsl_platform.runs.spec import RunSpec
 from czsl_platform.runs.trial import Trial
 
 KEY_TAG, PARENT_TAG = "czsl.key", "mlflow.parentRunId"
@@ -27,53 +27,45 @@ class Entry:
     params: Mapping[str, Any] = field(default_factory=dict)
     tags: Mapping[str, Any] = field(default_factory=dict)
     metrics: Mapping[str, float] = field(default_factory=dict)
-    final_params: Mapping[str, Any] = field(default_factory=dict)  # if the stored run has others, it is made anew
+    final_params: Mapping[str, Any] = field(default_factory=dict)  # if the stored run has other values, it is made anew
 
 
-def parent_entry(name: str, config: RunConfig, varied: Collection[str]) -> Entry:
+def parent_entry(name: str, spec: RunSpec) -> Entry:
     """Its parameters are the settings that all its trials share."""
-    values = flatten(config.record())
+    values, varied = flatten(spec.record()), spec.varied
     shared = {key: value for key, value in values.items() if key not in (*varied, *EXTENSIBLE)}
     if "model.name" in varied:
         shared = {key: value for key, value in shared.items() if not key.startswith(("model.", "models."))}
     return Entry(name, shared, tags={key: values[key] for key in EXTENSIBLE if key in values})
 
 
-def with_winner(parent: Entry, summary: SweepSummary, config: RunConfig) -> Entry:
-    best, untrained = summary.best, summary.untrained
-    tags = flatten(
-        {
-            **parent.tags,
-            "best": {"trial": best.trial, "default_world": best.default_world, **best.params},
-            "untrained": untrained.params,
-        }
-    )
-    metrics = _final_metrics(best, config) | _splits(untrained, "untrained/")
-    if gda := summary.gda:
-        tags, metrics = tags | flatten({"gda": gda.params}), metrics | _splits(gda, "gda/")
-    return replace(parent, tags=tags, metrics=metrics)
-
-
-def with_rows(parent: Entry, summary: StudySummary) -> Entry:
-    """Each row's figures as N LABEL/SPLIT/WORLD/KEY, and the baseline's as gda/SPLIT/WORLD/KEY."""
-    tags = dict(parent.tags)
-    metrics: dict[str, float] = {}
-    for number, row in enumerate(summary.rows, 1):
-        seeds = -(-len(row.trials) // (len(summary.folds) or 1))
-        tags |= flatten({f"row {number}": {"label": row.label, "seeds": seeds, **row.params}})
+def summary_entry(summary: Summary, spec: RunSpec) -> Entry:
+    """The parent once the run has ended. It has the winner's figures, or else each row's under `N LABEL/`."""
+    tags: dict[str, Any] = dict(parent_entry("", spec).tags)
+    metrics, others = {}, summary.baselines
+    if (best := summary.best) and summary.untrained:
+        tags["best"] = {"trial": best.trial, "default_world": best.default_world, **best.params}
+        metrics, others = _final_metrics(best, spec), [Row.of("untrained", summary.untrained), *others]
+    for number, row in enumerate([] if best else summary.rows, 1):
+        tags[f"row {number}"] = {"label": row.label, "seeds": -(-len(row.trials) // (spec.folds or 1)), **row.params}
         metrics |= _row_metrics(row, " ".join([str(number), *re.findall(r"[\w.-]+", row.label)])[:120].strip() + "/")
-    if gda := summary.baseline:
-        tags, metrics = tags | flatten({"gda": gda.params}), metrics | _row_metrics(gda, "gda/")
+    for row in others:
+        tags[row.label] = row.params
+        metrics |= _row_metrics(row, f"{row.label}/")
     if expected := summary.expected:
         tags["chosen"] = summary.model
         for key, (low, high) in ((key, interval or (None, None)) for key, interval in expected.interval.items()):
             metrics |= _figures({key: getattr(expected, key), f"{key}_low": low, f"{key}_high": high}, "expected/")
-    return replace(parent, tags=tags, metrics=metrics)
+    return Entry("", tags=flatten(tags), metrics=metrics)
 
 
-def trial_entry(name: str, trial: Trial, config: RunConfig, tuned_later: Collection[str]) -> Entry:
+def trial_entry(trial: Trial, spec: RunSpec) -> Entry:
     """A setting that the evaluation may tune again is at first only `proposed.NAME`, which the curves belong to."""
-    values = config.settings.replace(trial.params).flat() | trial.params | {"metric": config.metric}
+    values = spec.settings.replace(trial.params).flat() | trial.params | {"metric": spec.metric}
+    name, tuned_later, fold = trial.spec.row, spec.tuned_later, trial.spec.fold
+    if fold is not None:
+        name, values["fold"] = f"{name}, fold {fold}", fold
+    name = f"trial-{trial.id}" if spec.is_search else f"{name}, seed {trial.spec.seed}"
     params = {PROPOSED + key if key in tuned_later else key: value for key, value in values.items()}
     metrics = {}
     if trial.usable and (best := trial.best_epoch):
@@ -82,26 +74,25 @@ def trial_entry(name: str, trial: Trial, config: RunConfig, tuned_later: Collect
     return Entry(name, params, metrics=metrics)
 
 
-def with_result(
-    child: Entry, trial: Trial, result: Result | None, config: RunConfig, tuned_later: Collection[str]
-) -> Entry:
+def final_entry(trial: Trial, result: Result | None, summary: Summary, spec: RunSpec) -> Entry:
     """A trial once the run has ended. Without a result it was not evaluated, and keeps the values that it had."""
-    values = result.params if result else trial.params
-    metrics = {**child.metrics, **(_final_metrics(result, config) if result else {})}
-    return replace(child, metrics=metrics, final_params={key: values[key] for key in tuned_later})
+    entry, values = trial_entry(trial, spec), result.params if result else trial.params
+    result = next((each for each in summary.top or () if each.trial == trial.id), result)  # with its gap to the winner
+    return replace(
+        entry,
+        tags={"winner": trial.id == summary.best.trial} if summary.best else {},
+        metrics={**entry.metrics, **(_final_metrics(result, spec) if result else {})},
+        final_params={key: values[key] for key in spec.tuned_later},
+    )
 
 
 def epoch_metrics(epoch: Epoch) -> dict[str, float]:
     return _figures({"train": epoch.losses, "val": {**dict(epoch.val), SCORE: epoch.score}, LAST_CURVE: epoch.seconds})
 
 
-def _final_metrics(result: Result, config: RunConfig) -> dict[str, float]:
-    metric = config.selection_metric
-    return {SCORE: metric.of(result.val[metric.world]), **_splits(result)}
-
-
-def _splits(result: Result, prefix: str = "") -> dict[str, float]:
-    return _row_metrics(Row.of("", result), prefix)
+def _final_metrics(result: Result, spec: RunSpec) -> dict[str, float]:
+    metric = spec.selection_metric
+    return {SCORE: metric.of(result.val[metric.world]), **_row_metrics(Row.of("", result), "")}
 
 
 def _row_metrics(row: Row, prefix: str) -> dict[str, float]:

@@ -1,12 +1,7 @@
 """The winner as an MLflow model, which can be loaded, served and registered."""
 
-import gc
 import hashlib
-import json
 import shutil
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,15 +14,17 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array, DataType, Object, Property
 
 import czsl_models
+from czsl_models import upgrade
+from czsl_models.core.model_files import read_description
 from czsl_models.io.files import pack
 
 NAME = "model"
 DIGEST_TAG = "czsl.digest"
-JOIN_SECONDS = 2
 CODE = Path(__file__).with_name("served.py")
 REQUIREMENTS = (
     *("filelock", "huggingface-hub", "joblib", "mlflow", "numpy", "open-clip-torch", "pillow", "pydantic", "rich"),
     *("safetensors", "timm", "tokenizers", "torch", "torchvision", "sentencepiece", "transformers", "pi-heif"),
+    "tenacity",
 )
 KINDS = {"state": DataType.string, "object": DataType.string, "probability": DataType.double, "seen": DataType.boolean}
 
@@ -41,33 +38,22 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
     logged = found[0] if found else client.create_logged_model(experiment, NAME, run_id, {DIGEST_TAG: digest})
     if logged.status == "READY":
         return
-    world = json.loads((saved / "model.json").read_bytes()).get("default_world", "feasible")
-    # Given to `save_model`, a signature asks for an example, which MLflow would load the backbone once more to run.
+    world = upgrade.model_description(read_description(saved))["default_world"]
+    # If `save_model` got the signature, it would want an example, and load the backbone once more to run it.
     about = Model(logged.artifact_location, run_id, signature=_signature(world), model_id=logged.model_id)
-    with TemporaryDirectory() as folder, _ending_copy_threads():
+    with TemporaryDirectory() as folder:
         mlflow.pyfunc.save_model(
             Path(folder, NAME),
             python_model=str(CODE),
-            artifacts={"saved": str(shutil.copytree(saved, Path(folder, "saved")))},  # MLflow misreads ? and % in paths
             code_paths=[str(Path(czsl_models.__file__).parent)],
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
             mlflow_model=about,
         )
+        shutil.copytree(saved, Path(folder, NAME, "artifacts/saved"))  # MLflow's own copying leaves threads running
         client.log_model_artifacts(logged.model_id, str(Path(folder, NAME)))
     earlier = run.outputs.model_outputs if run.outputs else []  # the winners before a search was extended
     client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step=len(earlier))])
     client.finalize_logged_model(logged.model_id, "READY")
-
-
-@contextmanager
-def _ending_copy_threads() -> Iterator[None]:
-    """MLflow copies a folder with a pool of threads, which end only when the garbage collector finds the pool."""
-    earlier = set(threading.enumerate())
-    yield
-    gc.collect()
-    for thread in set(threading.enumerate()) - earlier:
-        if thread.name.startswith("Mlflow"):
-            thread.join(JOIN_SECONDS)
 
 
 def _signature(world: str) -> ModelSignature:

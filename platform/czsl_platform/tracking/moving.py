@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from czsl_platform.tracking.store import ARTIFACTS
+from czsl_platform.runs.places import ARTIFACTS
 
 BUSY_SECONDS = 60
 URI = re.compile(rf"file://(.*/{ARTIFACTS})(?:/(.*))?")
@@ -64,7 +64,7 @@ def _records(store: sqlite3.Connection) -> Iterator[_Record]:
 
 
 def _new_folder(record: _Record, beside: Path, home: Path, is_copied: bool) -> Path:
-    """The one that holds its artifacts. If it has none, they must not go to a folder that the store has left."""
+    """The folder that holds a record's artifacts. If it has none yet, one that the store has not moved away from."""
     holders = [folder for folder in (beside, record.folder, home) if record.inner and record.is_in(folder)]
     if holders:
         return holders[0]

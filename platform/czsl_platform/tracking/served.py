@@ -16,10 +16,8 @@ from czsl_models.data.images import PictureError, decode_picture
 
 
 class Served(PythonModel):
-    _skip_type_hint_validation = True  # the model is logged with its signature
-
     def load_context(self, context: PythonModelContext) -> None:
-        self._predictor = czsl_models.load(context.artifacts["saved"])
+        self._predictor = czsl_models.load(Path(__file__).parent / "artifacts/saved")
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         """A row for each picture. One that cannot be read gets an error in place of predictions."""

@@ -4,36 +4,38 @@ It brings the store up to date with the run's folder, and finds its runs again b
 a killed process left out is filled in, and nothing is recorded twice.
 """
 
+import json
 import logging
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
+from mlflow.system_metrics.system_metrics_monitor import SystemMetricsMonitor
+from mlflow.tracking.context.default_context import DefaultRunContext
 
 from czsl_models.config import flatten
+from czsl_models.data.findings import printable
 from czsl_models.errors import RunError
 from czsl_models.io.disk import as_full_disk
-from czsl_models.io.uris import without_credentials
+from czsl_models.io.timeouts import with_timeout
+from czsl_models.io.uris import is_uri, without_credentials
 from czsl_platform.cluster.environment import quiet
 from czsl_platform.runs.config import EXPERIMENT
-from czsl_platform.runs.info import RunInfo
-from czsl_platform.runs.places import sqlite_file
-from czsl_platform.runs.records import MlflowRun, Status
+from czsl_platform.runs.places import DATABASE, sqlite_file, sqlite_uri
+from czsl_platform.runs.records import MlflowRun, RunInfo, Status
 from czsl_platform.runs.trial import Trial
-from czsl_platform.tracking import store
 from czsl_platform.tracking.client import open_experiment
 from czsl_platform.tracking.entries import KEY_TAG, LAST_CURVE, PARENT_TAG, Entry, epoch_metrics
-from czsl_platform.tracking.origin import data_input, source_tags
-from czsl_platform.tracking.system import CPU_CURVE, sampling
 from czsl_platform.tracking.writer import BackgroundWriter
 
 MLFLOW_STATUS: dict[Status, str] = {
@@ -62,7 +64,7 @@ class _Child:
 class Tracker:
     def __init__(self, uri: str | None, runs: Path, experiment: str = EXPERIMENT) -> None:
         """Open the store at `uri`, or else the one in the folder `runs`."""
-        self._uri = uri or store.sqlite_uri(runs / store.DATABASE)
+        self._uri = uri or sqlite_uri(runs / DATABASE)
         self._client, self._experiment = open_experiment(self._uri, runs, experiment)
         self._place = file.parent if (file := sqlite_file(self._uri)) else without_credentials(self._uri)
         self._writer = BackgroundWriter(partial(self._client.get_experiment, self._experiment), self._place)
@@ -82,8 +84,7 @@ class Tracker:
             try:
                 self._parent = self._open(info.id, entry, {})
                 self._client.update_run(self._parent, "RUNNING", entry.name)  # its folder may have been renamed
-                steps = count(self._last_step(self._parent, CPU_CURVE) + 1)
-                with sampling(lambda sample: self._log(metrics=_metrics(sample, next(steps)))):
+                with self._recording_load():
                     yield
                 status = "FINISHED"
             except KeyboardInterrupt:
@@ -116,8 +117,15 @@ class Tracker:
         """Have a function write to the parent run, in its turn."""
         self._writer.add(lambda: write(self._client, self._client.get_run(self._parent)))
 
-    def _log(self, **batch: Any) -> None:
-        self._writer.add(partial(self._client.log_batch, self._parent, **batch))
+    @contextmanager
+    def _recording_load(self) -> Iterator[None]:
+        monitor = SystemMetricsMonitor(self._parent, resume_logging=True, tracking_uri=self._uri)
+        monitor.start()
+        try:
+            yield
+        finally:
+            with suppress(TimeoutError):  # it is waiting for a store that does not answer
+                with_timeout(monitor.finish)
 
     def _close(self, status: str) -> None:
         self._writer.add(partial(self._client.set_terminated, self._parent, status))
@@ -147,7 +155,7 @@ class Tracker:
 
     def _write_status(self, run: str, trial: Trial, entry: Entry, is_final: bool) -> None:
         stored, error = self._client.get_run(run), {"error": trial.error[:5000]} if trial.error else {}
-        if is_final or stored.data.tags.get("status") != trial.status:  # or it would undo an earlier evaluation
+        if is_final or stored.data.tags.get("status") != trial.status:  # else it would overwrite an evaluation's score
             self._write_results(run, entry)
         self._client.log_batch(run, tags=_tags({"status": trial.status, **error}))
         if "error" in stored.data.tags and not error:
@@ -161,16 +169,13 @@ class Tracker:
         self._client.log_batch(run, new, tags=_tags(entry.tags))
 
     def _open_child(self, trial: Trial, entry: Entry) -> _Child:
-        known = None if self._info.copied_from else trial.mlflow_run_id  # a copy's trials name the original's runs
-        run = self._open(f"{self._info.id}/{trial.id}", entry, {PARENT_TAG: self._parent}, known)
-        return _Child(run, self._last_step(run, LAST_CURVE))
+        run = self._open(f"{self._info.id}/{trial.id}", entry, {PARENT_TAG: self._parent})
+        return _Child(run, max((point.step for point in self._client.get_metric_history(run, LAST_CURVE)), default=0))
 
-    def _last_step(self, run: str, curve: str) -> int:
-        return max((point.step for point in self._client.get_metric_history(run, curve)), default=0)
-
-    def _open(self, key: str, entry: Entry, tags: Mapping[str, str], known: str | None = None) -> str:
-        """Find or make a run. A parameter that a resume has changed becomes a tag, unless the figures depend on it."""
-        run, texts = self._find(key, known), {k: _text(v) for k, v in {**entry.params, **entry.final_params}.items()}
+    def _open(self, key: str, entry: Entry, tags: Mapping[str, str]) -> str:
+        """Find or make a run. A changed parameter becomes a tag, but a changed final one makes a new run."""
+        found = self._client.search_runs([self._experiment], f"tags.`{KEY_TAG}` = '{key}'")
+        run, texts = next(iter(found), None), {k: _text(v) for k, v in {**entry.params, **entry.final_params}.items()}
         if run and any(run.data.params.get(name, texts[name]) != texts[name] for name in entry.final_params):
             self._client.delete_run(run.info.run_id)
             run = None
@@ -186,13 +191,6 @@ class Tracker:
             self._client.log_inputs(run.info.run_id, [data_input(self._info)])
         return str(run.info.run_id)
 
-    def _find(self, key: str, known: str | None) -> Run | None:
-        runs = list(self._client.search_runs([self._experiment], f"tags.`{KEY_TAG}` = '{key}'"))
-        if known and not runs:  # not every trial of format 1 has the tag
-            with suppress(MlflowException):
-                runs = [run for run in [self._client.get_run(known)] if run.info.experiment_id == self._experiment]
-        return next((run for run in runs if run.info.lifecycle_stage == "active"), None)
-
 
 def _metrics(figures: Mapping[str, float], step: int = 0) -> list[Metric]:
     now = int(time.time() * 1000)
@@ -206,3 +204,22 @@ def _tags(values: Mapping[str, Any]) -> list[RunTag]:
 def _text(value: object) -> str:
     """MLflow takes only UTF-8, which a path need not be."""
     return str(value).encode(errors="backslashreplace").decode()
+
+
+def source_tags(info: RunInfo) -> dict[str, str]:
+    """The user, czsl's commit, and the script. In place of a script, the notebook, or else the function called."""
+    script = Path("".join(sys.argv[:1]))
+    if script.is_file() and not script.name.startswith("ipykernel"):
+        name = str(script.absolute())
+    else:
+        name = os.environ.get("JPY_SESSION_NAME") or "".join(info.commands[-1:]).partition("(")[0]
+    tags = {**DefaultRunContext().tags(), "mlflow.source.name": printable(name)}
+    commit = info.versions.get("commit", "").removesuffix("-dirty")
+    return tags | ({"mlflow.source.git.commit": commit} if commit else {})
+
+
+def data_input(info: RunInfo) -> DatasetInput:
+    source = info.source or info.data.name
+    kind = source.partition(":")[0] if is_uri(source) else "local"
+    dataset = Dataset(info.data.name, info.data.fingerprint[:32], kind, json.dumps({"uri": source}))
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])

@@ -10,11 +10,14 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
+from pathlib import Path
 from tempfile import TemporaryFile
 
 import psutil
 
 from czsl_models.errors import InputError, RunError
+from czsl_platform.runs.folder import RUN_FILE, RunFolder
+from czsl_platform.runs.places import DATABASE, sqlite_file, sqlite_uri
 
 HOST = "127.0.0.1"
 START_SECONDS = 120
@@ -22,6 +25,19 @@ SERVER_SWITCHES = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # its job runners take gigabytes, and czsl gives them no work
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+
+
+def find_store(path: Path) -> tuple[str, str | None]:
+    """The URI of the store at, in or beside a path. If the path is a run's folder, also the key of that run."""
+    info = RunFolder(path).info() if (path / RUN_FILE).is_file() else None
+    database = (path.resolve().parent if info or path.name == DATABASE else path) / DATABASE
+    if info and info.tracking_uri and sqlite_file(info.tracking_uri) != database:
+        raise InputError(f"this run is recorded in {info.tracking_uri}, and `czsl ui` serves only a folder's own store")
+    if not database.is_file():
+        raise InputError(
+            f"there is no {DATABASE} in {database.parent}. Run a sweep first, or name the folder that holds the runs."
+        )
+    return sqlite_uri(database), info.id if info else None
 
 
 def serve(uri: str, port: int, on_ready: Callable[[str], None]) -> None:
@@ -46,7 +62,7 @@ def serve(uri: str, port: int, on_ready: Callable[[str], None]) -> None:
 
 
 def _end(server: subprocess.Popen[bytes]) -> None:
-    """With its helper processes."""
+    """End the server and its helper processes."""
     with suppress(ProcessLookupError, psutil.NoSuchProcess):
         if hasattr(os, "killpg"):
             os.killpg(server.pid, signal.SIGTERM)

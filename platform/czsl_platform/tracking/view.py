@@ -59,12 +59,12 @@ def save_view(uri: str, experiment: str | None, key: str | None) -> Pages:
 
 
 def _columns(runs: Sequence[Run]) -> dict[str, int]:
-    """Each with its width."""
+    """The columns to show, each with its width."""
     shared = {run.info.run_id: run.data.params for run in runs}
     trials = [run.data for run in runs if PARENT_TAG in run.data.tags]
     tested = sorted({f"test/{run.data.params.get('metric', DEFAULT_METRIC)}" for run in runs})
     settings = _differing([trial.params for trial in trials])
-    for trial in trials:  # what a run varies, even while it has only one trial
+    for trial in trials:  # add the settings that a run varies, even if it has only one trial so far
         settings |= trial.params.keys() - shared.get(trial.tags[PARENT_TAG], trial.params).keys()
     final = {name.removeprefix(PROPOSED) for name in settings}
     proposed = {PROPOSED + name for name in final for trial in trials if name not in trial.params} & settings

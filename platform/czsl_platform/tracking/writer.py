@@ -28,7 +28,7 @@ class BackgroundWriter:
         self._closed = Event()
         self._away = False
         self.lost = 0  # writes that the store refused
-        self.full: FullDiskError | None = None  # if that is why it refused some
+        self.full: FullDiskError | None = None  # set if a full disk made a write fail
 
     def __enter__(self) -> None:
         self._thread.start()
@@ -39,7 +39,7 @@ class BackgroundWriter:
         self._thread.join(PAUSE_SECONDS)  # it takes longer only in a call to a silent host
 
     def add(self, write: Callable[[], object]) -> None:
-        """A write may be tried again after it took effect, so that must do no harm."""
+        """Queue a write. It must be safe to repeat, since it may be tried again after it took effect."""
         self._writes.put(write)
 
     def wait(self, outage: float, limit: float = float("inf")) -> bool:
@@ -76,7 +76,7 @@ class BackgroundWriter:
                 self._closed.wait(PAUSE_SECONDS)
 
     def _await_store(self) -> bool:
-        """Whether it was there all along."""
+        """Wait until the store answers. Returns False if it was away, and so was not at fault for a failed write."""
         while not self._answers():
             if not self._away:
                 logger.warning("MLflow does not answer. The run goes on, and its records will be filled in.")

@@ -1,1 +1,1 @@
-"""What the commands do. `launch.py` leads from a request to a finished run."""
+"""What the commands do. `launch.py` checks a request, and hands it to the workflow of its kind."""

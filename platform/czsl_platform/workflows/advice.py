@@ -6,8 +6,8 @@ from statistics import fmean
 from typing import Literal, TypeVar
 
 from czsl_models.data.dataset import Dataset
-from czsl_platform.runs.folder import RunFolder
-from czsl_platform.runs.predictions import Outcome, predictions_file, read_predictions
+from czsl_platform.runs.folder import PREDICTIONS_FILE, RunFolder
+from czsl_platform.runs.predictions import Outcome, read_predictions
 from czsl_platform.runs.records import Suggestion, Weakness
 from czsl_platform.runs.trial import Trial
 
@@ -22,11 +22,11 @@ class Advice:
     def __init__(self, dataset: Dataset, folder: RunFolder, trials: list[Trial]) -> None:
         self._states, self._objects = dataset.vocabulary.states, dataset.vocabulary.objects
         self._pictures = Counter((self._states[s], self._objects[o]) for s, o in dataset.splits["train"].labels)
-        tables = (read_predictions(folder.path / predictions_file(trial.id)) for trial in trials)
+        tables = (read_predictions(folder.path / f"trials/{trial.id}/{PREDICTIONS_FILE}") for trial in trials)
         self._tested = [each for table in tables for each in table if each.split == "test"]
 
     def weakest(self, role: Literal["state", "object"]) -> list[Weakness]:
-        """By how often that half of the label is right."""
+        """The states or the objects that are predicted rightly least often."""
         side = ("state", "object").index(role)
         hits = _group(
             self._tested, lambda each: each.label[side], lambda each: each.label[side] == each.predicted[side]
@@ -35,7 +35,7 @@ class Advice:
         return sorted((each for each in found if each.accuracy < GOOD_ENOUGH), key=lambda each: each.accuracy)[:SHOWN]
 
     def photograph_next(self) -> list[Suggestion]:
-        """Pairs that are often wrong though seen; lacking pairs of the names that combine worst; and rare pairs."""
+        """Seen pairs that are often wrong, missing pairs of the names that do worst when unseen, and rare pairs."""
         reasons = {}
         seen = _group((each for each in self._tested if each.seen), lambda each: each.label, lambda each: each.right)
         for pair in sorted(seen, key=lambda pair: fmean(seen[pair]))[:SHOWN]:

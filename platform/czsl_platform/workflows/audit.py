@@ -13,19 +13,20 @@ from czsl_models.data.listing import Row
 from czsl_models.data.load import Examination, accept, assemble, read_checked
 from czsl_models.errors import InputError
 from czsl_models.evaluation.near_copies import near_copies
-from czsl_models.evaluation.wrong_labels import wrong_labels
 from czsl_models.io.uris import without_credentials
-from czsl_platform.runs.audit import Audit, NearCopy, Place, as_suspects
+from czsl_models.registry import AUDIT_MODEL
+from czsl_platform.execution.evaluator import suspects
+from czsl_platform.runs.records import Audit, NearCopy, Place
 from czsl_platform.workflows.fit_setup import CPU_SIZE
 
 
 def audit(source: DataConfig, backbone: str | None, size: int | None) -> Audit:
-    """The data needs no sound split. With no `size`, it has that of `czsl fit`, so the two share their features."""
+    """It works on data that cannot be split too. The default `size` is `czsl fit`'s, so the two share features."""
     listing = read_checked(source, findings := Findings())
     dataset = assemble(replace(listing, rows=[row._replace(split="train") for row in listing.rows]))
     accept(Examination(without_credentials(source.data), dataset, findings, False, listing.order))
-    gda, device = model_config_class("gda")(), best_device()
-    settings = Settings(model=gda, backbone=backbone or gda.default_backbone(demo=source.data == "demo"))
+    config, device = model_config_class(AUDIT_MODEL)(), best_device()
+    settings = Settings(model=config, backbone=backbone or config.default_backbone(demo=source.data == "demo"))
     try:
         first_choice = size or (CPU_SIZE if device.type == "cpu" else None)
         model = build_model(settings.replace({"pictures.size": first_choice}), dataset.vocabulary, device)
@@ -38,7 +39,7 @@ def audit(source: DataConfig, backbone: str | None, size: int | None) -> Audit:
     return Audit(
         data=dataset.title,
         pictures=len(pictures),
-        suspects=as_suspects(wrong_labels(model, pictures), dataset),
+        suspects=suspects(model, dataset),
         near_copies=[
             NearCopy(first=_place(rows[each.first]), second=_place(rows[each.second]), similarity=each.similarity)
             for each in copies

@@ -25,7 +25,7 @@ def check_comparable(names: str, recipes: Sequence[Recipe], has_data: bool) -> N
 def with_models(
     defaults: ComparisonConfig, names: list[str], changes: Mapping[str, Any], given: set[str], recipes: Sequence[Recipe]
 ) -> ComparisonConfig:
-    """`given` are the settings in a file or among the `changes`. A `model.` one goes to each model that has it."""
+    """Give each model its own settings. One that the user has `given` holds for every model that has it."""
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(
             f"{repeated[0]} is named twice. To compare its settings, use `czsl ablate {repeated[0]} --vary`."

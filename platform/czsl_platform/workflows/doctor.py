@@ -1,4 +1,7 @@
-"""The checks of `czsl doctor`. Each returns what it found, or raises an error that says how to repair it."""
+"""The checks of `czsl doctor`. Each returns what it found, or raises an error that says how to repair it.
+
+Each imports what it needs itself, so that a broken library fails only the checks that use it.
+"""
 
 import os
 import platform
@@ -14,9 +17,9 @@ from czsl_models.errors import InputError
 from czsl_models.io.files import cache_root
 from czsl_models.io.uris import is_uri, without_credentials
 from czsl_models.version import VERSION
+from czsl_platform.cluster.environment import cluster_address
 from czsl_platform.runs.config import EXPERIMENT
-from czsl_platform.runs.places import RUNS, check_utf8, persistent_path, sqlite_file
-from czsl_platform.tracking import store
+from czsl_platform.runs.places import DATABASE, RUNS, check_utf8, persistent_path, sqlite_file, sqlite_uri
 
 MODULES = ("torch", "torchvision", "open_clip", "timm", "ray.train", "ray.tune", "optuna", "mlflow")
 SHARED = ("ray", "torch", "open_clip_torch")  # whose versions must be the same on every node
@@ -62,7 +65,6 @@ def check_cluster(address: str | None, storage: str | None) -> str:
 
     from czsl_platform.cluster.connection import connect
     from czsl_platform.cluster.nodes import ask_every_node, check_shared
-    from czsl_platform.workflows.services import cluster_address
 
     with connect(address := cluster_address(address)):
         own, nodes = _shared_versions(), ask_every_node(_shared_versions)
@@ -96,11 +98,11 @@ def check_storage(storage: str | None) -> str:
 def check_tracking(given: str | None) -> str:
     from czsl_platform.tracking.client import check_server, open_experiment
 
-    uri, runs = store.chosen_uri(given), persistent_path(RUNS)
+    uri, runs = given or os.environ.get("MLFLOW_TRACKING_URI"), persistent_path(RUNS)
     if uri and not uri.startswith("sqlite:"):
         check_server(uri)
         return f"{without_credentials(uri)} answers"
-    uri = uri or store.sqlite_uri(runs / store.DATABASE)
+    uri = uri or sqlite_uri(runs / DATABASE)
     if not ((file := sqlite_file(uri)) and file.exists()):
         return f"the first run will make {file}"
     open_experiment(uri, file.parent, EXPERIMENT)
@@ -116,7 +118,7 @@ def check_weights(backbone: str) -> str:
 
 
 def _shared_versions() -> dict[str, str]:
-    """Without the build's name, so that a head node with no GPU may have another than the workers."""
+    """Versions without their build suffix, since a head node with no GPU may have another build than the workers."""
     return {"python": platform.python_version().rpartition(".")[0]} | {
         name: _version(name).partition("+")[0] for name in SHARED
     }

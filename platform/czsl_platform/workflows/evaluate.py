@@ -20,10 +20,10 @@ from czsl_models.evaluation.metrics import check_both_kinds, warn_if_one_point
 from czsl_models.evaluation.score_file import write_scores
 from czsl_models.evaluation.scoring import KEPT, Features, Scorer, embed_candidates
 from czsl_models.io.files import write_bytes
-from czsl_platform.runs.info import DataInfo
+from czsl_models.outputs import new_file
 from czsl_platform.runs.predictions import predictions_table
 from czsl_platform.runs.provenance import describe_data
-from czsl_platform.runs.records import BackboneNote
+from czsl_platform.runs.records import BackboneNote, DataInfo
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Outcome:
     unknown: Unknown
 
     def as_json(self, options: Options) -> dict[str, Any]:
-        """Pictures of one kind have no curve, so its keys are null."""
+        """If all pictures are seen or all are unseen, there is no curve, and its metrics are null."""
         fields, accuracy = self.measured.fields(), self.measured.at_saved_bias
         about = {"topk": options.topk, "split": options.split, "world": self.world, "scale": options.scale}
         return {
@@ -85,10 +85,12 @@ def evaluate_model(folder: Path, source: DataConfig, options: Options) -> Outcom
         warn_of_ruled_out(ruled_out(saved, pictures.pairs), model.vocabulary)
     if options.predictions:
         found = Predictions.of(flips, saved.bias_in(world))
-        write_bytes(options.predictions, predictions_table(model.vocabulary, [(options.split, pictures, found)]))
+        with new_file(options.predictions, "--predictions"):
+            write_bytes(options.predictions, predictions_table(model.vocabulary, [(options.split, pictures, found)]))
     if options.scores:
         chunks = (each.double().exp() if options.scale == "probability" else each for each in scorer.scores())
-        write_scores(options.scores, chunks, model.vocabulary, candidates.pairs, pictures.labels, only)
+        with new_file(options.scores, "--scores"):
+            write_scores(options.scores, chunks, model.vocabulary, candidates.pairs, pictures.labels, only)
     note = BackboneNote(name=model.settings.backbone, note=model.backbone_info.note)
     return Outcome(measured, world, describe_data(dataset), note, unknown)
 

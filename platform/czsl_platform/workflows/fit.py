@@ -3,180 +3,180 @@
 import logging
 import math
 import time
-from functools import partial
+from contextlib import suppress
 
 from czsl_models.core.model_files import read_description
 from czsl_models.core.results import Refit
-from czsl_models.data.dataset import Dataset
-from czsl_models.errors import RunError
+from czsl_models.errors import InputError, RunError
 from czsl_models.evaluation.intervals import Estimate
-from czsl_models.io.deadline import TooLateError, ending_by
+from czsl_models.io.budget import UNLIMITED, Budget, OutOfTimeError
 from czsl_platform.execution.evaluator import Evaluator, explaining_failures
+from czsl_platform.logs import warning_on_failure
 from czsl_platform.report.sentences import leaderboard_so_far
-from czsl_platform.runs.audit import Suspect
 from czsl_platform.runs.folder import SUMMARY_FILE, RunFolder
-from czsl_platform.runs.records import Accuracy, Answer, Expected, Params, Row, StudySummary
-from czsl_platform.runs.soundness import fault_of
-from czsl_platform.runs.trial import Trial
-from czsl_platform.search.proposer import FixedTrials
-from czsl_platform.tracking.model import log_model
+from czsl_platform.runs.records import Accuracy, Answer, Expected, Row, Summary
+from czsl_platform.runs.repair import fault_of
+from czsl_platform.search.sources import TrialList
 from czsl_platform.workflows.advice import Advice
-from czsl_platform.workflows.designs import StudyDesign
-from czsl_platform.workflows.fit_setup import FitSetup
-from czsl_platform.workflows.logs import warning_on_failure
 from czsl_platform.workflows.refit import choices_of
-from czsl_platform.workflows.rows import RowMaker, ranked
-from czsl_platform.workflows.session import Session
-from czsl_platform.workflows.study import Study
+from czsl_platform.workflows.rows import Evaluation, RowMaker, ranked
+from czsl_platform.workflows.session import Plan, Session, open_session
+from czsl_platform.workflows.study import finish_study
 
-EVALUATION_SHARE = 0.25  # of the time that a model's folds take to train
+ENDING_SECONDS = 15  # of the budget are kept for the audit, the report and MLflow
+AFTER_CACHES_SHARE = 0.25  # the first model's folds take about this share of the time that filling its caches took
+EVALUATION_SHARE = 0.25  # evaluating a model's folds takes about this share of the time that training them took
 NO_TIME = "it did not fit in --time-budget. `czsl resume` with a larger one carries on"
 SUSPECTS = 5
-NOT_ESTIMATED = Expected(seen=None, unseen=None, interval={"seen": None, "unseen": None})
 
 logger = logging.getLogger(__name__)
 
 
-def run_fit(session: Session, design: StudyDesign, setup: FitSetup) -> StudySummary:
-    study, plan, folder = Study(session, design), session.plan, session.folder
-    finished = _compare(study, setup) if design.folds else {}
-    with session.evaluator({}) as evaluator:
-        chosen, choices = _refit_one(study, setup, finished, evaluator)
-        in_halves = _seen_in_halves(study, chosen, choices, evaluator) if finished else None
-        suspects = _suspects(evaluator, design.rows[chosen], plan.dataset)
-    trials, own = _all(finished), finished.get(chosen, [])
-    rows: list[Row] = []
-    selected, expected = None, NOT_ESTIMATED
-    if trials:
-        maker = study.rows(trials)
-        rows = _with_trials(maker)
-        selected = maker.selected(first_level=True) or rows[0]
-        expected = _expected(maker.refit_accuracy(selected), in_halves, selected)
-    advice = Advice(plan.dataset, folder, own)
-    answer = Answer(
-        pictures=len(plan.dataset.splits["train"]),
-        lacking_pairs=len(plan.dataset.vocabulary.states) * len(plan.dataset.vocabulary.objects)
-        - len(plan.dataset.photographed),
-        refit=choices,
-        left_out=setup.left_out,
-        weakest_states=advice.weakest("state"),
-        weakest_objects=advice.weakest("object"),
-        photograph_next=advice.photograph_next(),
-        suspects=suspects,
-        seen_in_halves=in_halves,
-        reliability=[each for trial in own for each in study.jackknives(trial).reliability.get("seen", ())],
-    )
-    summary = study.summary(model=chosen, rows=ranked(rows), selected=selected, expected=expected, fit=answer)
-    session.tracker.log_files(folder.best)
-    session.tracker.log_with(partial(log_model, folder.best))
-    study.finish(summary, trials)
-    return summary
+def fit(plan: Plan) -> Summary:
+    spec, left_out, names = plan.spec, dict(plan.left_out), plan.dataset.vocabulary
+    budget = Budget(plan.request.started + (spec.time_budget or math.inf) - ENDING_SECONDS)
+    _fill_first_caches(plan, budget)
+    with open_session(plan) as run:
+        evaluations = _compare(run, budget, left_out) if spec.folds else []
+        chosen, choices, evaluations = _refit_one(run, evaluations, left_out)
+        own = [each for each in evaluations if each.trial.spec.row == chosen]
+        rows, selected, in_halves, suspects = [], None, None, []
+        expected = Expected(seen=None, unseen=None, interval={"seen": None, "unseen": None})
+        if evaluations:
+            table, in_halves = RowMaker(spec, evaluations), _seen_in_halves(run, chosen, choices)
+            rows = _finished_rows(table)
+            selected = table.selected(first_level=True) or rows[0]
+            expected = _expected(table.refit_accuracy(selected), in_halves, selected)
+        with warning_on_failure("the labels could not be audited"):
+            suspects = plan.executor.call(Evaluator.suspects, spec.rows[chosen])[:SUSPECTS]
+        advice = Advice(plan.dataset, run.folder, [each.trial for each in own])
+        answer = Answer(
+            pictures=len(plan.dataset.splits["train"]),
+            lacking_pairs=len(names.states) * len(names.objects) - len(plan.dataset.photographed),
+            refit=choices,
+            left_out=left_out,
+            weakest_states=advice.weakest("state"),
+            weakest_objects=advice.weakest("object"),
+            photograph_next=advice.photograph_next(),
+            suspects=suspects,
+            seen_in_halves=in_halves,
+            reliability=[group for each in own for group in each.jackknives.reliability.get("seen", ())],
+        )
+        results = {"rows": ranked(rows), "selected": selected, "expected": expected, "fit": answer}
+        return finish_study(run, evaluations, model=chosen, **results)
 
 
-def _compare(study: Study, setup: FitSetup) -> dict[str, list[Trial]]:
-    """The trials of each model that has finished every fold. The leaderboard is logged as it grows."""
-    finished: dict[str, list[Trial]] = {}
-    for name in study.design.rows:
+def _fill_first_caches(plan: Plan, budget: Budget) -> None:
+    """Encode what the first model reads, and refuse a budget that is too short even for that."""
+    first, started, lacking = next(iter(plan.spec.rows.values())), time.monotonic(), 0.0
+    end = started + budget.seconds_left / (1 + AFTER_CACHES_SHARE)
+    # Any model's tokens come first, since the features are made from them at little cost.
+    pictures = [*((Evaluator.cache_features, row) for row in plan.spec.rows.values()), (Evaluator.cache_inputs, first)]
+    for steps in (pictures, [(Evaluator.cache_prompts, first)] if plan.spec.time_budget else []):
         try:
-            finished[name] = _cross_validate(study, setup, name, setup.deadline if finished else math.inf)
-        except TooLateError:
-            setup.leave_out(name, NO_TIME)
-        except RunError as error:
-            setup.leave_out(name, str(error))
+            for step, params in steps:
+                with suppress(RunError), explaining_failures():  # the model fails again in its own turn
+                    plan.executor.call(step, params, budget=Budget(end - lacking))
+        except OutOfTimeError as late:
+            lacking += late.seconds_needed
+    if started + (needed := time.monotonic() - started + lacking) > end:
+        least = started - plan.request.started + needed * (1 + AFTER_CACHES_SHARE) + ENDING_SECONDS
+        raise InputError(
+            f"--time-budget {plan.spec.time_budget:g} is too short for any model. "
+            f"The least is about {math.ceil(least / 10) * 10} seconds."
+        )
+
+
+def _compare(run: Session, budget: Budget, left_out: dict[str, str]) -> list[Evaluation]:
+    """The evaluations of each model that has finished every fold. Until one has, the budget cuts nothing short."""
+    spec, evaluations = run.plan.spec, list[Evaluation]()
+    for name in spec.rows:
+        try:
+            evaluations += _cross_validate(run, name, budget if evaluations else UNLIMITED)
+        except (OutOfTimeError, RunError) as error:
+            _leave_out(name, NO_TIME if isinstance(error, OutOfTimeError) else str(error), left_out)
         else:
-            logger.info(
-                leaderboard_so_far(
-                    ranked(study.rows(_all(finished)).of_design()), study.session.plan.config.selection_metric
-                )
-            )
-    if not finished:
-        raise RunError(f"every model failed. The first: {next(iter(setup.left_out.values()))}")
-    return finished
+            logger.info(leaderboard_so_far(ranked(RowMaker(spec, evaluations).rows()), spec.selection_metric))
+    if not evaluations:
+        raise RunError(f"every model failed. The first: {next(iter(left_out.values()))}")
+    return evaluations
 
 
-def _cross_validate(study: Study, setup: FitSetup, name: str, deadline: float) -> list[Trial]:
-    """Time is kept back for this model's evaluation, for its refit, and for as much again in halves."""
-    session, design = study.session, study.design
-    planned = {number: params for number, params in design.trials().items() if design.label_of(number) == name}
-    with ending_by(deadline):
-        setup.fill_caches(name)
-    in_folds = len(design.seeds) * sum(len(fold.splits["train"]) for fold in session.plan.folds)
-    share = 1 / (1 + EVALUATION_SHARE + 2 * len(session.plan.dataset.splits["train"]) / in_folds)
-    trials = session.train(FixedTrials(planned), planned, share * (deadline - time.monotonic()))
-    if len(trials) < len(planned) or any(trial.status == "interrupted" for trial in trials):
-        raise TooLateError(deadline)
-    if all(trial.usable for trial in trials):
-        study.evaluate(trials)
+def _cross_validate(run: Session, name: str, budget: Budget) -> list[Evaluation]:
+    plan = run.plan
+    with explaining_failures():
+        plan.executor.call(Evaluator.cache_inputs, plan.spec.rows[name], budget=budget)
+    # The refit trains on every picture once, and so does the test on halves. Both need time after the folds.
+    in_folds = plan.spec.seeds * sum(len(fold.splits["train"]) for fold in plan.folds)
+    share = 1 / (1 + EVALUATION_SHARE + 2 * len(plan.dataset.splits["train"]) / in_folds)
+    source = TrialList(trial for trial in plan.spec.grid() if trial.row == name)
+    trials = run.train(source, share * budget.seconds_left)
+    if len(trials) < source.count or any(trial.status == "interrupted" for trial in trials):
+        raise OutOfTimeError
+    evaluations = run.evaluate(trials, budget=budget) if all(trial.usable for trial in trials) else []
     if failed := [trial for trial in trials if not trial.usable]:
         raise RunError(f"trial {failed[0].id} {failed[0].status}: {failed[0].error}")
-    return trials
+    return evaluations
 
 
 def _refit_one(
-    study: Study, setup: FitSetup, finished: dict[str, list[Trial]], evaluator: Evaluator
-) -> tuple[str, Refit]:
-    """Choose a model, and save its refit. One whose refit fails is taken out of `finished`, and another is chosen."""
-    folder, dataset = study.session.folder, study.session.plan.dataset
-    while True:
-        chosen, choices = next(iter(study.design.rows)), Refit(params={}, bias={"closed": 0, "open": 0})
-        if finished:
-            chosen = _cheapest_of_the_best(_with_trials(study.rows(_all(finished))))
-            choices = choices_of(list(map(study.result, finished[chosen])), finished[chosen])
-        if _earlier_answer(folder, chosen, choices):
-            return chosen, choices
-        logger.info(f"Training {chosen} on all {len(dataset.splits['train']):,} pictures")
+    run: Session, evaluations: list[Evaluation], left_out: dict[str, str]
+) -> tuple[str, Refit, list[Evaluation]]:
+    """Choose a model and save its refit. If that fails, its evaluations are dropped, and another model is chosen."""
+    spec = run.plan.spec
+    chosen, choices = next(iter(spec.rows)), Refit(params={}, bias={"closed": 0, "open": 0})
+    if evaluations:
+        chosen = _first_among_level(_finished_rows(RowMaker(spec, evaluations)))
+        own = [each for each in evaluations if each.trial.spec.row == chosen]
+        choices = choices_of([each.result for each in own], [each.trial for each in own])
+    if not _earlier_answer(run.folder, chosen, choices):
+        logger.info(f"Training {chosen} on all {len(run.plan.dataset.splits['train']):,} pictures")
         try:
             with explaining_failures():
-                model = evaluator.refit(study.design.rows[chosen], dataset, choices)
+                model = run.plan.executor.call(Evaluator.refit, spec.rows[chosen], choices)
         except RunError as error:
-            if len(finished) < 2:
+            if not (others := [each for each in evaluations if each.trial.spec.row != chosen]):
                 raise
-            del finished[chosen]
-            setup.leave_out(chosen, f"its refit failed: {str(error).strip().splitlines()[-1]}")
-        else:
-            folder.put_best(model)
-            return chosen, choices
+            _leave_out(chosen, f"its refit failed: {str(error).strip().splitlines()[-1]}", left_out)
+            return _refit_one(run, others, left_out)
+        run.folder.put_best(model)
+    return chosen, choices, evaluations
 
 
-def _all(finished: dict[str, list[Trial]]) -> list[Trial]:
-    return [trial for own in finished.values() for trial in own]
+def _leave_out(name: str, reason: str, left_out: dict[str, str]) -> None:
+    left_out[name] = reason
+    logger.warning(f"{name} is left out: {reason}")
 
 
-def _with_trials(maker: RowMaker) -> list[Row]:
-    """In the order in which the models are listed."""
-    return [row for row in maker.of_design() if row.trials]
+def _finished_rows(table: RowMaker) -> list[Row]:
+    return [row for row in table.rows() if row.trials]
+
+
+def _first_among_level(rows: list[Row]) -> str:
+    """The first model that is the best or level with it. They are listed the cheapest first."""
+    return next(row.label for row in rows if row.behind_best and row.behind_best.verdict in ("best", "level"))
 
 
 def _earlier_answer(folder: RunFolder, chosen: str, choices: Refit) -> Answer | None:
-    """That of an earlier command, if it made the same refit."""
+    """The answer of an earlier command, if that made the same refit."""
     if fault_of(folder.path / SUMMARY_FILE) or fault_of(folder.best):
         return None
-    earlier = folder.read_record(SUMMARY_FILE, StudySummary)
+    earlier = folder.summary()
     is_same = earlier.model == read_description(folder.best)["config"]["model"]["name"] == chosen
     return earlier.fit if is_same and earlier.fit and earlier.fit.refit == choices else None
 
 
-def _seen_in_halves(study: Study, chosen: str, choices: Refit, evaluator: Evaluator) -> Accuracy | None:
-    if (earlier := _earlier_answer(study.session.folder, chosen, choices)) and earlier.seen_in_halves:
+def _seen_in_halves(run: Session, chosen: str, choices: Refit) -> Accuracy | None:
+    if (earlier := _earlier_answer(run.folder, chosen, choices)) and earlier.seen_in_halves:
         return earlier.seen_in_halves
     logger.info(f"Testing {chosen} on each half of the pictures in turn")
     with warning_on_failure("that failed, so the expected accuracy may be too high"):
-        return evaluator.seen_in_halves(study.design.rows[chosen], study.session.plan.dataset, choices)
+        return run.plan.executor.call(Evaluator.seen_in_halves, run.plan.spec.rows[chosen], choices)
     return None
 
 
-def _suspects(evaluator: Evaluator, params: Params, dataset: Dataset) -> list[Suspect]:
-    with warning_on_failure("the labels could not be audited"):
-        return evaluator.suspects(params, dataset, SUSPECTS)
-    return []
-
-
-def _cheapest_of_the_best(rows: list[Row]) -> str:
-    return next(row.label for row in rows if row.behind_best and row.behind_best.verdict in ("best", "level"))
-
-
 def _expected(in_folds: Estimate, in_halves: Accuracy | None, selected: Row) -> Expected:
-    """In the open world, in which a refitted model predicts. Either figure for seen pairs can be too high."""
+    """The accuracies in the open world. Both estimates for seen pairs can flatter the model, so the lower is given."""
     seen = Accuracy(value=in_folds.value, interval=in_folds.interval())
     if in_halves and in_halves.value < seen.value:
         seen = in_halves

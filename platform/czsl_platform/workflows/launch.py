@@ -1,105 +1,128 @@
-"""From a request to a finished run. The cheapest checks come first, and heavy libraries are imported after them."""
+"""Checking, before anything is written, that a run can be done, and handing it to the workflow of its kind."""
 
 import logging
-import time
+import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
+from czsl_models.backbones.identity import fingerprint
+from czsl_models.core.devices import CPU
+from czsl_models.core.inputs import BackboneInfo
+from czsl_models.core.model import build_model
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset
-from czsl_platform.cluster.environment import library_environment
-from czsl_platform.runs.config import FitConfig, RunConfig, StudyConfig
-from czsl_platform.runs.folder import STUDY_FILE, RunFolder
-from czsl_platform.runs.places import check_free, persistent_path
-from czsl_platform.runs.records import StudySummary, SweepSummary
-from czsl_platform.search.progress import TrialProgress
-from czsl_platform.workflows.designs import Design, StudyDesign, SweepDesign
-from czsl_platform.workflows.request import Request
+from czsl_models.data.images import Resize
+from czsl_models.data.load import load_dataset, load_pictures
+from czsl_models.data.splits.folds import make_folds
+from czsl_models.errors import InputError
+from czsl_models.evaluation.word_vectors import read_word_vectors
+from czsl_models.training.update import effect_of_passes
+from czsl_platform.cluster.environment import check_ray_runs_here, cluster_address
+from czsl_platform.cluster.placement import this_machine
+from czsl_platform.execution.executor import Executor, InProcessExecutor
+from czsl_platform.execution.job import Job
+from czsl_platform.execution.trainer import same_torch_state
+from czsl_platform.runs.config import FitConfig, RunConfig
+from czsl_platform.runs.data import data_changes, find_data
+from czsl_platform.runs.folder import RunFolder
+from czsl_platform.runs.opening import earlier_run, open_root
+from czsl_platform.runs.places import check_free
+from czsl_platform.runs.records import Fingerprints, Kind, Summary
+from czsl_platform.runs.spec import RunSpec
+from czsl_platform.search.optuna_search import check_search
+from czsl_platform.tracking.client import check_server
+from czsl_platform.workflows.fit import fit
+from czsl_platform.workflows.fit_setup import settle_fit
+from czsl_platform.workflows.request import Request, study_in
+from czsl_platform.workflows.session import Plan
+from czsl_platform.workflows.study import ablate, compare, reproduce
+from czsl_platform.workflows.sweep import sweep
+
+WORKFLOWS: dict[Kind, Callable[[Plan], Summary]] = {
+    "train": sweep,
+    "sweep": sweep,
+    "compare": compare,
+    "ablate": ablate,
+    "reproduce": reproduce,
+    "fit": fit,
+}
 
 logger = logging.getLogger(__name__)
 
 
-def launch(
-    request: Request, progress: type[TrialProgress] = TrialProgress
-) -> tuple[RunConfig, SweepSummary | StudySummary | None]:
-    """Do what the request asks, and leave the process as it was. A dry run has no summary."""
-    with library_environment(), ExitStack() as stack:
-        started, is_resume, config = time.monotonic(), bool(request.earlier), request.resolve()
-        design = _design(request, config)
-        variants = design.variants(config.settings)
-
-        from czsl_platform.runs.opening import earlier_run
-        from czsl_platform.workflows.services import Services, needs_ray
-
+def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None]:
+    """Other hosts are tried first, since checking the data and the weights can take minutes."""
+    with same_torch_state(), ExitStack() as stack:
+        is_resume = bool(request.earlier)
         if isinstance(config, FitConfig) and "in_process" not in request.changes:
-            config = config.replace({"in_process": not needs_ray(config)})
+            config = config.replace({"in_process": not _needs_ray(config)})
         if config.out and not request.earlier:
-            if isinstance(design, StudyDesign) and (persistent_path(config.out) / STUDY_FILE).is_file():
-                opened = earlier_run(str(persistent_path(config.out)), config.storage)  # as by `czsl resume`
-                request = replace(request, earlier=stack.enter_context(opened))
+            if study := study_in(config):  # a repeated command carries it on, as `czsl resume` would
+                request = replace(request, earlier=stack.enter_context(earlier_run(str(study.path), config.storage)))
             else:
                 check_free(config.out)
-        services = stack.enter_context(Services(config))
-        services.check()
-        is_folded = isinstance(config, FitConfig) or bool(isinstance(design, StudyDesign) and design.folds)
-        dataset = _checked_data(config, request.earlier, with_split=not is_folded)
-        _log_backbones(config, variants)
+        storage = open_root(config.storage)
+        if config.tracking_uri:
+            check_server(config.tracking_uri)
+        executor = stack.enter_context(_executor(config))
+        dataset, left_out = _checked_data(config, request.earlier), dict[str, str]()
+        if isinstance(config, FitConfig) and not is_resume:
+            config, left_out = settle_fit(config, dataset, executor.has_gpu(config))
 
-        from czsl_platform.execution.trainer import same_torch_state
-        from czsl_platform.workflows.fit_setup import FitSetup
-        from czsl_platform.workflows.plan import make_plan
-
-        stack.enter_context(same_torch_state())
-        setup = FitSetup(config, started, dataset, services, not is_resume) if isinstance(config, FitConfig) else None
-        if setup:
-            config, design = setup.config, _design(request, setup.config)
-        count = design.folds if isinstance(design, StudyDesign) else None
-        folds = _folds(dataset, count, config.split_seed) if count else []
-        plan = make_plan(request, config, design, dataset, folds, services)
-        if request.dry_run:
-            return config, None
-
-        from czsl_platform.workflows.fit import run_fit
-        from czsl_platform.workflows.start import open_session
-        from czsl_platform.workflows.study import run_study
-        from czsl_platform.workflows.sweep import run_sweep
-
-        if setup:
-            setup.fill_first_caches()
-        session = stack.enter_context(open_session(plan, progress))
-        if isinstance(design, SweepDesign):
-            return config, run_sweep(session, design)
-        return config, run_fit(session, design, setup) if setup else run_study(session, design)
+        spec = request.spec(config)
+        folds, variants = _folds(dataset, spec), spec.variants()
+        check_search(spec, request.sampler, request.earlier)
+        names = read_word_vectors(spec.word_vectors, dataset.vocabulary) if spec.word_vectors else None
+        backbones, resizes = _try_models(spec, variants, dataset)
+        datasets = dict([(None, dataset), *enumerate(folds)])
+        job = Job(spec.settings, spec.selection_metric, spec.space, datasets, names, variants, resizes)
+        executor.prepare(spec, job, request.dry_run)
+        fingerprints: Fingerprints = {
+            "data_fingerprint": dataset.fingerprint,
+            "fold_fingerprints": [fold.fingerprint for fold in folds],
+            "backbone_fingerprints": sorted(info.fingerprint for info in backbones.values()),
+            "backbone_architectures": sorted(info.architecture for info in backbones.values()),
+            "word_vectors_fingerprint": fingerprint(vars(names)) if names else None,
+        }
+        if request.earlier:
+            _check_same(request.earlier, spec, fingerprints, dataset)
+        plan = Plan(request, spec, dataset, folds, backbones, fingerprints, left_out, executor, storage)
+        return spec, None if request.dry_run else WORKFLOWS[spec.kind](plan)
 
 
-def _design(request: Request, config: RunConfig) -> Design:
-    if not isinstance(config, StudyConfig):
-        return SweepDesign.of(config)
-    return StudyDesign.of(request.command if request.is_comparison else request.subject, config)
+def _executor(config: RunConfig) -> Executor:
+    if config.in_process:
+        return InProcessExecutor()
+    check_ray_runs_here()
+    from czsl_platform.execution.ray_executor import RayExecutor  # a run in this process must work without Ray
+
+    return RayExecutor(config)
 
 
-def _log_backbones(config: RunConfig, variants: list[Settings]) -> None:
-    names = list(dict.fromkeys(settings.backbone for settings in variants))
-    is_default = names == [config.model.default_backbone(demo=config.data == "demo")]
-    logger.info(f"Backbone: {', '.join(names)}" + " (the default; --backbone gives another)" * is_default)
+def _needs_ray(config: RunConfig) -> bool:
+    """Whether there is a cluster or more than one GPU to use, or a flag that only Ray can serve."""
+    is_asked_for = config.workers > 1 or config.dashboard or config.address or cluster_address(None)
+    is_started = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return bool(is_asked_for or is_started or this_machine()["GPU"] > 1)
 
 
-def _checked_data(config: RunConfig, earlier: RunFolder | None, with_split: bool) -> Dataset:
-    from czsl_models.data.load import load_dataset, load_pictures
-    from czsl_platform.runs.data import find_data
-
-    load = load_dataset if with_split else load_pictures
-    dataset = find_data(config, earlier, with_split) if earlier else load(config)
+def _checked_data(config: RunConfig, earlier: RunFolder | None) -> Dataset:
+    load = load_dataset if config.keeps_split else load_pictures
+    dataset = find_data(config, earlier, config.keeps_split) if earlier else load(config)
     states, objects = len(dataset.vocabulary.states), len(dataset.vocabulary.objects)
-    pictures = _counts(dataset) if with_split else f"{len(dataset.splits['train']):,}; any split of theirs is set aside"
-    logger.info(f"Data: {dataset.title}, {states} states x {objects} objects; pictures: {pictures}")
+    pictures = f"{len(dataset.splits['train']):,}; any split of theirs is set aside"
+    logger.info(
+        f"Data: {dataset.title}, {states} states x {objects} objects; "
+        f"pictures: {_counts(dataset) if config.keeps_split else pictures}"
+    )
     return dataset
 
 
-def _folds(dataset: Dataset, count: int, seed: int) -> list[Dataset]:
-    from czsl_models.data.splits.folds import make_folds
-
-    folds, pictures = make_folds(dataset, count, seed), dataset.splits["train"]
+def _folds(dataset: Dataset, spec: RunSpec) -> list[Dataset]:
+    if not spec.folds:
+        return []
+    folds, pictures = make_folds(dataset, spec.folds, spec.split_seed), dataset.splits["train"]
     for number, fold in enumerate(folds):
         left_out = len(pictures) - sum(map(len, fold.splits.values()))
         barred = f"; {left_out:,} left out, whose pair is barred from their group's split" if left_out else ""
@@ -111,3 +134,41 @@ def _folds(dataset: Dataset, count: int, seed: int) -> list[Dataset]:
 
 def _counts(dataset: Dataset) -> str:
     return ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
+
+
+def _try_models(spec: RunSpec, variants: list[Settings], data: Dataset) -> tuple[dict[str, BackboneInfo], set[Resize]]:
+    """Build a model of each kind, backbone and preprocessing, which also downloads the weights once for all trials."""
+    names = list(dict.fromkeys(settings.backbone for settings in variants))
+    is_default = names == [spec.model.default_backbone(demo=spec.data == "demo")]
+    logger.info(f"Backbone: {', '.join(names)}" + " (the default; --backbone gives another)" * is_default)
+    distinct = {
+        (each.model.name, each.backbone, each.pictures.size, each.pictures.crop): each for each in variants[::-1]
+    }
+    backbones: dict[str, BackboneInfo] = {}
+    resizes = set()
+    for settings in distinct.values():
+        model = build_model(settings, data.vocabulary, CPU)
+        info, given = model.backbone_info, settings.flat()
+        if chosen := [f"{name}={value}" for name, value in model.settings.flat().items() if value != given[name]]:
+            logger.info(f"Defaults on this backbone: {', '.join(chosen)}")
+            info = replace(info, note=f"{info.note}; its defaults {', '.join(chosen)}".removeprefix("; "))
+        if chosen or settings.backbone not in backbones:
+            backbones[settings.backbone] = info
+        if spec.workers * settings.train.accumulation > 1 and (effect := effect_of_passes(model)):
+            logger.warning(f"{settings.model.name}'s {effect} depend on how workers and accumulation divide a batch")
+        resizes.add(model.resize)
+    return backbones, resizes
+
+
+def _check_same(folder: RunFolder, spec: RunSpec, fingerprints: Fingerprints, dataset: Dataset) -> None:
+    """Refuse to carry on a run with anything that would change its results."""
+    earlier = folder.spec()
+    try:
+        changes = spec.changes_since(earlier, fingerprints)
+    except InputError as error:
+        raise InputError(f"the settings that {folder.path} has stored do not fit its model. {error}") from None
+    lines = [f"  {key} was {old}, and is now {new}" for key, (old, new) in changes.items()]
+    if "data_fingerprint" in changes:
+        lines += [f"    {line}" for line in data_changes(folder, dataset)]
+    if lines:
+        raise InputError("\n".join([f"{folder.path} holds another run. Start a new one, or undo these:", *lines]))

@@ -56,7 +56,7 @@ def label_files(
 
 
 def _pictures(path: Path, notes: Notes) -> list[Path]:
-    """A file that is named is tried, whatever it is called. So is a folder with no picture, to be reported."""
+    """A folder's pictures. A file is returned whatever its name; so is an empty folder, to be reported as an error."""
     pictures = []
     for file, is_picture in find_files(path) if path.is_dir() else ():
         if is_picture:

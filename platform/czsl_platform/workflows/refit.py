@@ -14,22 +14,23 @@ from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import Dataset, Split
 from czsl_models.errors import InputError
 from czsl_models.evaluation.validation import Validator
+from czsl_models.outputs import reserved
 from czsl_models.training.refit import refit
 from czsl_platform.execution.trainer import same_torch_state
 from czsl_platform.runs.data import data_changes, find_data
-from czsl_platform.runs.folder import CONFIG_FILE, RunFolder
+from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.places import check_free, persistent_path
-from czsl_platform.runs.records import Result, SweepSummary
+from czsl_platform.runs.records import Result
 from czsl_platform.runs.trial import Trial
 
 REFIT = "refit"  # in a sweep's folder
 
 
 def choices_of(results: Sequence[Result], trials: Sequence[Trial]) -> Refit:
-    """Over folds: the commonest inference settings, with the median bias and temperature of the folds that had them.
+    """Combine the folds' choices: the commonest inference settings, and the median epochs, bias and temperature.
 
-    Those settings scale the scores, so other folds' would not fit. A refitted model will mostly meet pairs that it has
-    seen, so the temperature is that of the seen pictures.
+    The inference settings scale the scores, so only the folds that chose them give the bias and the temperature. A
+    refitted model will mostly meet pairs that it has seen, so the temperature is that of the seen pictures.
     """
     params = dict(mode(tuple(result.params.items()) for result in results))
     alike = [result for result in results if result.params == params]
@@ -42,18 +43,18 @@ def choices_of(results: Sequence[Result], trials: Sequence[Trial]) -> Refit:
 
 def refit_winner(folder: RunFolder, out: Path | None, data: str | None, model: type | None) -> tuple[Path, Refit]:
     """Returns where the new model is. `data` says where the run's pictures are, if they have moved."""
-    if not isinstance(summary := folder.summary(), SweepSummary):
+    if not (best := folder.summary().best):
         raise InputError(
             f"{folder.path} is not a sweep or a training, so it has no winner. `czsl fit` refits by itself."
         )
-    check_free(target := persistent_path(out) if out else folder.path / REFIT)
-    dataset = _same_data(folder, data)
-    with same_torch_state():
+    with reserved(target := persistent_path(out) if out else folder.path / REFIT), same_torch_state():
+        check_free(target)
+        dataset = _same_data(folder, data)
         saved = load_model(folder.best, best_device(), network=model)
         _, temperature = Validator(saved.model, dataset.splits["val"]).temperatures(
             saved.bias_in("open"), dataset.photographed
         )
-        choices = choices_of([summary.best], [folder.read_trial(summary.best.trial)])
+        choices = choices_of([best], [folder.read_trial(best.trial)])
         choices = choices.model_copy(update={"temperature": temperature})
         whole = _without_split(dataset)
         logging.getLogger(__name__).info(f"Training the winner on all {len(whole.splits['train']):,} pictures")
@@ -62,7 +63,7 @@ def refit_winner(folder: RunFolder, out: Path | None, data: str | None, model: t
 
 
 def _same_data(folder: RunFolder, data: str | None) -> Dataset:
-    stored = {key: value for key, value in folder.read(CONFIG_FILE).items() if key in DataConfig.model_fields}
+    stored = {key: value for key, value in folder.spec().config.items() if key in DataConfig.model_fields}
     dataset = find_data(DataConfig.parse(stored | ({"data": data} if data else {})), folder)
     if dataset.fingerprint != folder.info().data.fingerprint:
         changes = "".join(f"\n  {line}" for line in data_changes(folder, dataset))

@@ -10,7 +10,7 @@ from czsl_platform.runs.records import PaperFigures
 
 
 def compare_with_papers(recipes: Sequence[Recipe], trials: Sequence[Settings], dataset: Dataset) -> PaperFigures:
-    """`trials` begin with one of each recipe. With several, each note begins with the models that it is about."""
+    """`trials` has the settings of each recipe's row. With several recipes, each note names its models first."""
     papers = {
         recipe.model: compare_with_paper(recipe, settings, dataset)
         for recipe, settings in zip(recipes, trials, strict=False)

@@ -6,14 +6,16 @@ From weakest to strongest: the defaults, a recipe, a config file, and flags or k
 import logging
 import math
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import starmap
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
+from czsl_models import upgrade
 from czsl_models.config import flatten
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.papers import Changes, Recipe
@@ -21,41 +23,32 @@ from czsl_models.core.space import Range, SearchSpace
 from czsl_models.errors import InputError
 from czsl_models.registry import find_recipe, find_study
 from czsl_platform.runs.config import (
+    CONFIGS,
     PYTHON_SAMPLER,
     AblationConfig,
     ComparisonConfig,
-    FitConfig,
     RunConfig,
     StudyConfig,
     SweepConfig,
 )
-from czsl_platform.runs.folder import CONFIG_FILE, STUDY_FILE, RunFolder
+from czsl_platform.runs.folder import RUN_FILE, RunFolder
 from czsl_platform.runs.places import persistent_path
-from czsl_platform.search.space import as_texts, exact_text, name_of, resolve_space
+from czsl_platform.runs.records import Kind, Params, Summary
+from czsl_platform.runs.space import as_texts, cross, exact_text, name_of, resolve_space
+from czsl_platform.runs.spec import RunSpec
+from czsl_platform.search.progress import TrialProgress
 from czsl_platform.workflows.compared_models import check_comparable, with_models
 from czsl_platform.workflows.config_file import read_config
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
-Command = Literal["sweep", "train", "ablate", "reproduce", "compare", "fit"]
-
-CONFIGS: dict[Command, type[RunConfig]] = {
-    "sweep": SweepConfig,
-    "train": RunConfig,
-    "ablate": AblationConfig,
-    "reproduce": StudyConfig,
-    "compare": ComparisonConfig,
-    "fit": FitConfig,
-}
-SHORT_LIST = ("gda", "probe", "eva")  # of `czsl fit`, the cheapest first
-
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Request:
-    command: Command
+    kind: Kind
     subject: str  # a model, a study or a recipe, as the command takes; or models or recipes, with spaces between them
     changes: Mapping[str, Any] = field(default_factory=dict)  # the flags or keywords, by dotted name
     recipe: str | None = None
@@ -65,6 +58,16 @@ class Request:
     earlier: RunFolder | None = None  # the run to carry on, which this process has locked
     search_space: Callable[[Any], SearchSpace] | None = None  # from the model's config, in place of its own space
     sampler: "BaseSampler | None" = None
+    progress: type[TrialProgress] = TrialProgress  # how the trials are shown
+    started: float = field(default_factory=time.monotonic)
+
+    def run(self) -> tuple[RunSpec, Summary | None]:
+        """Do what is asked. A dry run has no summary."""
+        config = self.resolve()
+        self.spec(config).variants()  # which refuses a wrong row, before the slow imports
+        from czsl_platform.workflows.launch import launch  # it imports torch and MLflow
+
+        return launch(self, config)
 
     @property
     def model(self) -> str:
@@ -72,20 +75,15 @@ class Request:
 
     @property
     def models(self) -> list[str]:
-        if self.command == "reproduce":
-            return [recipe.model for recipe in self.recipes]
-        if self.command == "ablate":
+        if self.kind == "ablate":
             return [find_study(self.subject).model]
-        return self.subject.split(" ") if self.has_many_models else [self.subject]
+        named = self.subject.split(" ") if self.has_many_models else [self.subject]
+        return [recipe.model for recipe in self.recipes] or named
 
     @property
     def recipes(self) -> list[Recipe]:
         """Those that are to be reproduced."""
-        return list(map(find_recipe, self.subject.split(" "))) if self.command == "reproduce" else []
-
-    @property
-    def is_comparison(self) -> bool:
-        return self.command in ("compare", "fit")
+        return list(map(find_recipe, self.subject.split(" "))) if self.kind == "reproduce" else []
 
     @property
     def has_many_models(self) -> bool:
@@ -93,13 +91,12 @@ class Request:
 
     @property
     def _config_class(self) -> type[RunConfig]:
-        return ComparisonConfig if len(self.recipes) > 1 else CONFIGS[self.command]
+        return ComparisonConfig if len(self.recipes) > 1 else CONFIGS[self.kind]
 
     def defaults(self) -> RunConfig:
         """The config before the `changes`."""
         own = {} if self.has_many_models else model_config_class(self.model).defaults
-        weaker = {**own, **self._recipe_settings()}
-        in_file = flatten(self._file_values)
+        weaker, in_file = {**own, **self._recipe_settings()}, flatten(self._file_values)
         try:
             config = self._config_class.parse(self._file_values)
         except InputError as error:
@@ -107,7 +104,8 @@ class Request:
         return config.replace({name: value for name, value in weaker.items() if name not in in_file})
 
     def resolve(self) -> RunConfig:
-        changes = _with_texts(self.changes)
+        """The config, with all that can be settled without looking at the data or the cluster."""
+        changes, config = _with_texts(self.changes), self.defaults()
         if changes.get("in_process"):
             changes = {"workers": 1, "address": None, "dashboard": False} | changes  # whatever a file says
         if self.sampler:
@@ -115,42 +113,56 @@ class Request:
         given = {*flatten(self._file_values), *changes}
         if (changes.get("folds") or self._file_values.get("folds")) and "seeds" not in given:
             changes["seeds"] = 1
-        config = self.defaults()
+        if not changes.get("tracking_uri", config.tracking_uri):
+            earlier_store = self.earlier.info().tracking_uri if self.earlier else None
+            changes["tracking_uri"] = os.environ.get("MLFLOW_TRACKING_URI") or earlier_store
         if isinstance(config, ComparisonConfig):
             if self.recipes and changes.get("folds", config.folds):
                 raise InputError("a recipe keeps its benchmark's split. For folds, use `czsl compare`.")
             check_comparable(self.subject, self.recipes, "data" in given)
             return with_models(config, self.models, changes, given, self.recipes)
         config = config.replace(changes)
+        if study := study_in(config):
+            stored, own = flatten(study.spec().config), config.flat()
+            kept = [name for name in upgrade.CHANGED_DEFAULTS if name not in given or own[name] == "auto"]
+            config = config.replace({name: stored[name] for name in kept})
         if config.backbone == "auto":
-            default = config.model.default_backbone(demo=config.data == "demo")
-            config = config.replace({"backbone": _earlier_study(config).get("backbone", default)})
-        if self.recipes and "pictures.crop" not in given and _earlier_study(config).get("pictures.crop") == "center":
-            config = config.replace({"pictures.crop": "center"})  # as in the first release's recipes for SCEN
+            config = config.replace({"backbone": config.model.default_backbone(demo=config.data == "demo")})
         return self._resolve_search(config) if isinstance(config, SweepConfig) else config
+
+    def spec(self, config: RunConfig) -> RunSpec:
+        rows: dict[str, Params] = {config.model.name: {}}
+        if isinstance(config, AblationConfig):
+            rows = cross(find_study(self.subject), config.vary, config.settings)
+        elif isinstance(config, ComparisonConfig):
+            rows = {model: {"model.name": model, **own} for model, own in config.models.items()}
+        subject = " ".join(rows) if self.has_many_models and not self.recipes else self.subject
+        return RunSpec(kind=self.kind, subject=subject, rows=rows, **dict(config))
 
     @cached_property
     def _file_values(self) -> dict[str, Any]:
         if self.earlier and self.config_file:
             raise InputError("a resume takes the run's own config, so leave out --config")
-        path = self.earlier.path / CONFIG_FILE if self.earlier else self.config_file
+        if self.earlier:
+            return self.earlier.spec().config
+        path = self.config_file
         return _with_texts(read_config(path, self.model)) if path else {"model": {"name": self.model}}
 
     def _recipe_settings(self) -> Changes:
-        if self.command == "reproduce" and self.recipe:
+        if self.kind == "reproduce" and self.recipe:
             raise InputError(f"{self.subject} is the recipe already, so leave out --recipe")
         if self.has_many_models and self.recipe:
             raise InputError("a recipe is for one model, so leave out --recipe. A --config file sets each model apart.")
         if len(self.recipes) > 1:  # each model gets the rest of its own
             return {"data": self.recipes[0].settings["data"]}
-        if not (name := self.subject if self.command == "reproduce" else self.recipe):
+        if not (name := self.subject if self.kind == "reproduce" else self.recipe):
             return {}
         if (recipe := find_recipe(name)).model != self.model:
             raise InputError(f"the recipe {name} is for the model {recipe.model}, not {self.model}")
         return recipe.settings
 
     def _resolve_search(self, config: SweepConfig) -> SweepConfig:
-        """Its `search` then names every setting that is searched, the model's own too."""
+        """Write into `search` every setting that is searched, with those of the model's own space."""
         model, given, texts = config.model, {*flatten(self._file_values), *self.changes}, config.search
         base = self.search_space(model) if self.search_space else model.search_space()
         if "search" not in self.changes:  # flags beat a file's search: they fix a setting, or switch its effect off
@@ -173,28 +185,17 @@ class Request:
 @contextmanager
 def resuming(run: str, storage: str | None, out: Path | None) -> Iterator[Request]:
     """The request that began a run, which is locked until the block ends."""
-    from czsl_platform.runs.opening import earlier_run  # it imports pyarrow
+    from czsl_platform.runs.opening import earlier_run  # it imports torch and pyarrow
 
     with earlier_run(run, storage, out) as folder:
-        config = folder.read(CONFIG_FILE)  # each command's has keys of its own
-        study = folder.read(STUDY_FILE)["study"] if folder.has(STUDY_FILE) else None
-        if "models" in config and study in (None, "fit", "compare"):
-            request = Request("fit" if "time_budget" in config else "compare", " ".join(config["models"]))
-        elif study:
-            request = Request("ablate" if "vary" in config else "reproduce", study)
-        else:
-            request = Request("sweep" if "trials" in config else "train", config["model"]["name"])
-        uri = None if os.environ.get("MLFLOW_TRACKING_URI") else folder.info().tracking_uri
-        yield replace(request, earlier=folder, changes={"tracking_uri": uri} if uri else {})
+        spec = folder.spec()
+        yield Request(spec.kind, spec.subject, earlier=folder)
 
 
-def _earlier_study(config: RunConfig) -> dict[str, Any]:
-    """The settings of a study that a repeated command carries on. Some may have been an earlier release's defaults."""
-    if isinstance(config, StudyConfig) and config.out:
-        folder = RunFolder(persistent_path(config.out))
-        if folder.has(STUDY_FILE) and folder.has(CONFIG_FILE):
-            return flatten(folder.read(CONFIG_FILE))
-    return {}
+def study_in(config: RunConfig) -> RunFolder | None:
+    """The earlier run in a study's `--out`, which the command then carries on."""
+    folder = RunFolder(persistent_path(config.out)) if isinstance(config, StudyConfig) and config.out else None
+    return folder if folder and folder.has(RUN_FILE) else None
 
 
 def _with_texts(values: Mapping[str, Any]) -> dict[str, Any]:

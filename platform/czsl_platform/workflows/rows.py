@@ -3,87 +3,87 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from statistics import stdev
-from typing import Any, NamedTuple
+from typing import Any, Self
 
-from czsl_models.core.results import SAVED, Interval, SelectionMetric
+from czsl_models.core.results import SAVED, Interval
 from czsl_models.data.dataset import WORLDS, World
 from czsl_models.evaluation.intervals import Estimate
 from czsl_models.evaluation.measuring import NO_INTERVAL
-from czsl_platform.execution.evaluator import Assessed
-from czsl_platform.runs.estimates import Jackknives, Part, Repeats, best_of
-from czsl_platform.runs.records import Figures, Params, Row, Spread
-from czsl_platform.workflows.designs import StudyDesign
+from czsl_platform.runs.estimates import Repeats, best_of
+from czsl_platform.runs.records import Figures, Jackknives, Params, Part, Row, Spread, StoredResult
+from czsl_platform.runs.spec import RunSpec
+from czsl_platform.runs.trial import Trial
 
 PARTS: tuple[Part, ...] = ("val", "test", "test_probability")
 
 
-class Evaluated(NamedTuple):
-    trial: int
+@dataclass(frozen=True)
+class Evaluation:
+    """A trial with its results."""
+
+    trial: Trial
+    result: StoredResult
     jackknives: Jackknives
-    seconds: float = 0
+    insights: dict[str, Any] | None = None
+
+    def with_params(self, params: Params) -> Self:
+        return replace(self, result=self.result.model_copy(update={"params": params | self.result.params}))
 
 
 class RowMaker:
-    def __init__(
-        self, design: StudyDesign, trials: Sequence[Evaluated], metric: SelectionMetric, with_spreads: bool
-    ) -> None:
-        self._design, self._trials, self._metric, self._with_spreads = design, trials, metric, with_spreads
-        self._of_row = {
-            label: [each for each in trials if design.label_of(each.trial) == label] for label in design.rows
-        }
-        self._repeats = {label: self._by_fold(own) for label, own in self._of_row.items() if own}
-        self._best = best_of(self._repeats.values(), metric)
+    def __init__(self, spec: RunSpec, evaluations: Sequence[Evaluation]) -> None:
+        self._spec, self._metric = spec, spec.selection_metric
+        self._evaluations = sorted(evaluations, key=lambda each: each.trial.id)
+        self._of_row = {row: [each for each in self._evaluations if each.trial.spec.row == row] for row in spec.rows}
+        self._repeats = {label: _repeats(own) for label, own in self._of_row.items() if own}
+        self._best = best_of(self._repeats.values(), self._metric)
 
-    def refit_accuracy(self, row: Row) -> Estimate:
-        """On seen pairs, as a refit of this row's models would have it."""
-        return self._by_fold([each for each in self._trials if each.trial in row.trials]).estimate(
-            "refit", "open", "accuracy"
-        )
-
-    def of_design(self) -> list[Row]:
-        rows = self._design.rows.items()
+    def rows(self) -> list[Row]:
+        """In the spec's order. A row with no evaluated trial has no figures."""
+        rows = self._spec.rows.items()
         return [self._row(label, params, self._of_row[label], self._repeats.get(label)) for label, params in rows]
 
-    def baseline(self, fitted: Sequence[Assessed]) -> Row | None:
-        if not fitted:
-            return None
-        trials = [Evaluated(each.trial, each.jackknives) for each in fitted]
-        row = self._row("gda", {"backbone": fitted[0].tuned.params["backbone"]}, trials, self._by_fold(trials))
-        return row.model_copy(update={"trials": []})
+    def baseline(self, name: str, fitted: Sequence[Evaluation]) -> Row:
+        row = self._row(name, {"backbone": fitted[0].result.params["backbone"]}, fitted, _repeats(fitted))
+        return row.model_copy(update={"trials": [], "test_probability": {}})
 
     def selected(self, first_level: bool = False) -> Row | None:
-        """One fold's validation pairs are another's test pairs. So each fold chooses a row by its own validation.
+        """The row that results if each fold chooses a model by its own validation.
 
-        That is its best row, or with `first_level` the first that is level with its best.
+        Choosing by all folds would flatter it, since one fold's validation pairs are another's test pairs. A fold
+        chooses its best model, or with `first_level` the first that is level with its best.
         """
-        if not self._design.folds or len(self._repeats) < 2:
+        if not self._spec.folds or len(self._repeats) < 2:
             return None
-        rivals: dict[int, list[Evaluated]] = defaultdict(list)
-        for each in self._trials:
-            rivals[each.trial // len(self._design.rows)].append(each)
-        trials = [self._choose(own, first_level) for own in rivals.values()]
-        row = self._row("chosen in each fold", {}, trials, self._by_fold(trials))
+        rivals = defaultdict(list)
+        for each in self._evaluations:
+            rivals[each.trial.spec.seed, each.trial.spec.fold].append(each)
+        chosen = [self._choose(own, first_level) for own in rivals.values()]
+        row = self._row("chosen in each fold", {}, chosen, _repeats(chosen))
         return row.model_copy(update={"behind_best": None, "seconds": None})
 
-    def _choose(self, rivals: list[Evaluated], first_level: bool) -> Evaluated:
-        alone = [self._by_fold([each]) for each in rivals]
+    def refit_accuracy(self, row: Row) -> Estimate:
+        """The accuracy of the row's models on seen pairs, with the bias that a refit would have."""
+        own = [each for each in self._evaluations if each.trial.id in row.trials]
+        return _repeats(own).estimate("refit", "open", "accuracy")
+
+    def _choose(self, rivals: list[Evaluation], first_level: bool) -> Evaluation:
+        alone = [_repeats([each]) for each in rivals]
         best, good = best_of(alone, self._metric), ("best", "level") if first_level else ("best",)
         standings = (each.behind(best, self._metric) for each in alone)
-        return next(trial for trial, own in zip(rivals, standings, strict=True) if own and own.verdict in good)
+        return next(rival for rival, own in zip(rivals, standings, strict=True) if own and own.verdict in good)
 
-    def _by_fold(self, trials: Sequence[Evaluated]) -> Repeats:
-        return Repeats((self._design.fold_of(each.trial), each.jackknives) for each in trials)
-
-    def _row(self, label: str, params: Params, trials: Sequence[Evaluated], repeats: Repeats | None) -> Row:
-        fields: dict[str, Any] = {"label": label, "params": params, "trials": [each.trial for each in trials]}
+    def _row(self, label: str, params: Params, own: Sequence[Evaluation], repeats: Repeats | None) -> Row:
+        fields: dict[str, Any] = {"label": label, "params": params, "trials": [each.trial.id for each in own]}
         if repeats:
-            parts = (part for part in PARTS if getattr(trials[0].jackknives, part))
-            fields |= {part: {world: self._figures(repeats, part, world) for world in WORLDS} for part in parts}
+            fields |= {part: {world: self._figures(repeats, part, world) for world in WORLDS} for part in PARTS}
             fields["predict"] = self._figures(repeats, "test", None).at_saved_bias
             fields["behind_best"] = repeats.behind(self._best, self._metric)
-            if not self._with_spreads:  # the rows of an ablation or a reproduction repeat exactly
-                fields["seconds"] = sum(each.seconds for each in trials)
+            if self._spec.is_comparison:  # other tables have no times, so that a repeated run gives the same file
+                epochs = (epoch for each in own for epoch in each.trial.history)
+                fields["seconds"] = sum(each.result.seconds for each in own) + sum(epoch.seconds for epoch in epochs)
         return Row(**fields)
 
     def _figures(self, repeats: Repeats, part: Part, world: World | None) -> Figures:
@@ -95,7 +95,7 @@ class RowMaker:
             for key in keys:
                 estimate = repeats.estimate(part, world, prefix + key)
                 sd = stdev(each.figures[prefix + key] for each in every) if len(every) > 1 else None
-                means[key] = Spread(mean=estimate.value, sd=sd) if self._with_spreads else estimate.value
+                means[key] = estimate.value if self._spec.is_comparison else Spread(mean=estimate.value, sd=sd)
                 intervals |= {} if key in NO_INTERVAL else {key: estimate.interval()}
             return {**means, "interval": intervals}
 
@@ -109,6 +109,10 @@ class RowMaker:
             seen_pairs=sum(is_seen for _, is_seen in kinds),
             unseen_pairs=sum(not is_seen for _, is_seen in kinds),
         )
+
+
+def _repeats(evaluations: Sequence[Evaluation]) -> Repeats:
+    return Repeats((each.trial.spec.fold, each.jackknives) for each in evaluations)
 
 
 def ranked(rows: Sequence[Row]) -> list[Row]:

@@ -1,171 +1,271 @@
-"""What every kind of run does: train its trials, evaluate them, and write its summary."""
+"""What every kind of run does: open its folder and MLflow run, train and evaluate its trials, and write its summary."""
 
 import logging
-import math
-from collections.abc import Collection, Generator
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
-from functools import cached_property
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from czsl_models.core.space import SearchSpace
+from czsl_models import upgrade
+from czsl_models.core.inputs import BackboneInfo
+from czsl_models.core.model_code import Code
+from czsl_models.data.dataset import Dataset
+from czsl_models.data.splits.export import write_table
+from czsl_models.errors import RunError
+from czsl_models.io.budget import UNLIMITED, Budget
 from czsl_models.io.checksums import digest
-from czsl_platform.execution.evaluator import Assessed, Evaluator, Rejected, explaining_failures
-from czsl_platform.execution.job import Job
-from czsl_platform.runs.estimates import jackknife_file
-from czsl_platform.runs.folder import REPORT_FILE, SUMMARY_FILE, RunFolder
-from czsl_platform.runs.info import RunInfo
-from czsl_platform.runs.predictions import predictions_file, predictions_table
-from czsl_platform.runs.records import Result, Summary
+from czsl_models.io.disk import naming_full_disk
+from czsl_models.io.remote import Remote
+from czsl_models.io.uris import without_credentials
+from czsl_models.registry import BASELINES
+from czsl_platform.execution.evaluator import Evaluated, Evaluator, Rejected, explaining_failures
+from czsl_platform.execution.executor import Executor
+from czsl_platform.logs import warning_on_failure
+from czsl_platform.report import page
+from czsl_platform.report.sentences import counted
+from czsl_platform.runs import provenance
+from czsl_platform.runs.data import keep_data, source_of
+from czsl_platform.runs.folder import (
+    CONFIG_FILE,
+    EVALUATION_FILES,
+    JACKKNIFE_FILE,
+    PREDICTIONS_FILE,
+    REPORT_FILE,
+    RESULTS_FILE,
+    RUN_FILE,
+    SPEC_FILE,
+    SPLIT_FILE,
+    SUMMARY_FILE,
+    RunFolder,
+)
+from czsl_platform.runs.opening import new_run
+from czsl_platform.runs.places import make_runs_folder
+from czsl_platform.runs.records import (
+    BackboneNote,
+    Fingerprints,
+    Fold,
+    Jackknives,
+    RunInfo,
+    StoredResult,
+    Summary,
+    TrialSpec,
+)
+from czsl_platform.runs.repair import repair
+from czsl_platform.runs.spec import RunSpec
 from czsl_platform.runs.trial import Trial
-from czsl_platform.search.in_process import run_in_process
-from czsl_platform.search.progress import TrialProgress
-from czsl_platform.search.proposer import Proposer
 from czsl_platform.search.recorder import TrialRecorder
-from czsl_platform.tracking.entries import Entry, trial_entry, with_result
+from czsl_platform.search.sources import TrialSource
+from czsl_platform.tracking.entries import final_entry, parent_entry, summary_entry, trial_entry
+from czsl_platform.tracking.model import log_model
 from czsl_platform.tracking.tracker import Tracker
-from czsl_platform.workflows.designs import StudyDesign
-from czsl_platform.workflows.logs import warning_on_failure
-from czsl_platform.workflows.plan import Plan
+from czsl_platform.workflows.request import Request
+from czsl_platform.workflows.rows import Evaluation
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class Plan:
+    """A run that has passed its checks. Nothing has been written yet."""
+
+    request: Request
+    spec: RunSpec
+    dataset: Dataset  # with folds, every picture is in its train split
+    folds: list[Dataset]
+    backbones: dict[str, BackboneInfo]
+    fingerprints: Fingerprints
+    left_out: dict[str, str]  # why, for each model that could not be built
+    executor: Executor
+    storage: Remote | None
+
+
+@contextmanager
+def open_session(plan: Plan) -> Iterator["Session"]:
+    """Save what is about to be done, and keep MLflow's parent run open while it is."""
+    spec, earlier, storage = plan.spec, plan.request.earlier, plan.storage
+    runs = make_runs_folder(earlier.path if earlier else spec.out)
+    if earlier:
+        storage = earlier.storage.place if earlier.storage else None
+    if not storage or storage.is_local:
+        plan.executor.check_shared(Path(storage.path) if storage else runs)
+    tracker = Tracker(spec.tracking_uri, runs, spec.experiment)
+    # A new folder is claimed last, so that a refusal leaves nothing in the way of the next try.
+    opened = nullcontext(earlier) if earlier else new_run(spec.out, f"{spec.title}-{plan.dataset.title}", storage)
+    with opened as folder, folder.using_scratch():
+        if earlier:
+            repair(folder, spec)
+        code = provenance.code_of(spec.variants())
+        info = _run_info(plan, folder, code)
+        files = [folder.write(SPEC_FILE, spec.stored(plan.fingerprints)), folder.write(CONFIG_FILE, spec.record())]
+        files.append(folder.write(RUN_FILE, info))
+        logger.info(f"Run folder: {folder.path}" + (f", stored in {info.storage}" if info.storage else ""))
+        try:
+            with naming_full_disk(folder.path):
+                for name in filter(folder.has, upgrade.REPLACED_FILES):
+                    folder.remove(name)
+                _keep_data(plan, folder, info)
+                with tracker.parent_run(parent_entry(folder.path.name, spec), info):
+                    tracker.log_files(*files, folder.path / SPLIT_FILE, *provenance.keep_code(code, folder))
+                    yield Session(plan, folder, info, tracker)
+        except (KeyboardInterrupt, RunError, OSError):
+            logger.info(f"To carry on: {folder.resume_command}" + " --in-process" * spec.in_process)
+            raise
+
+
 class Session:
-    """One command's work on a run. The modules that use Ray are imported only if it does."""
+    """One command's work on a run."""
 
-    plan: Plan
-    folder: RunFolder
-    info: RunInfo
-    tracker: Tracker
-    entry: Entry  # of the parent run in MLflow
-    progress: type[TrialProgress]
+    def __init__(self, plan: Plan, folder: RunFolder, info: RunInfo, tracker: Tracker) -> None:
+        self.plan, self.folder, self.tracker = plan, folder, tracker
+        self._spec, self._info, self._started = plan.spec, info, time.monotonic()
+        self._trials: dict[int, Trial] = {}
 
-    def train(self, proposer: Proposer, only: Collection[int] | None = None, seconds: float = math.inf) -> list[Trial]:
-        """Train what is left of the trials, or of `only` these within some `seconds`, and return them all."""
-        config, limits = self.plan.config, self.plan.design.limits
-        if only is not None:
-            limits = replace(limits, trials=len(only), seconds=seconds if math.isfinite(seconds) else None)
-        progress = self.progress(self.plan.dataset.title, limits, config)
-        recorder = TrialRecorder(config.settings, proposer, self.folder, progress, self.track, only)
+    def train(self, source: TrialSource, seconds: float | None = None) -> list[Trial]:
+        """Train what is left of the source's trials, for at most `seconds`, and return all that have begun."""
+        progress = self.plan.request.progress(self.plan.dataset.title, self._spec, source.count, seconds)
+        recorder = TrialRecorder(self._spec, source, self.folder, progress, self._track, seconds)
         if recorder.trials:
-            logger.info(f"{limits.trials - recorder.remaining} of {limits.trials} trials are already trained")
-        if recorder.remaining and seconds > 0:
-            job = self._job.without_test()
-            try:
+            logger.info(f"{source.count - recorder.remaining} of {source.count} trials are already trained")
+        try:
+            if recorder.remaining:
                 with progress:
-                    if config.in_process:
-                        run_in_process(job, recorder)
-                    else:
-                        from czsl_platform.search.tuner import run_with_tune
-
-                        run_with_tune(job, recorder, local=not self.plan.services.joined)
-            finally:
-                recorder.interrupt_running()
+                    self.plan.executor.train(recorder)
+        finally:
+            recorder.interrupt_running()
+        self._trials |= recorder.trials
         return sorted(recorder.trials.values(), key=lambda trial: trial.id)
 
-    def evaluator(self, space: SearchSpace) -> AbstractContextManager[Evaluator]:
-        if self.plan.config.in_process:
-            return nullcontext(Evaluator(self._job, space))
-        from czsl_platform.execution.evaluation_actors import evaluation_actor
+    def evaluate(
+        self, trials: list[Trial], with_insights: bool = False, budget: Budget = UNLIMITED
+    ) -> list[Evaluation]:
+        """Tune and test each trial's model, unless its results are stored. One whose model is at fault fails."""
+        stored = () if with_insights else map(self._stored_evaluation, trials)
+        done = {each.trial.id: each for each in stored if each}
+        if due := [trial.spec for trial in trials if trial.id not in done]:
+            logger.info(f"Evaluating {counted(len(due), 'trial')}")
+            outcomes = self.plan.executor.evaluate(due, self.folder.read_model, with_insights, budget)
+            with explaining_failures(), closing(outcomes):
+                for outcome in outcomes:
+                    if isinstance(outcome, Rejected):
+                        self._reject(self._trials[outcome.trial], outcome.error)
+                    else:
+                        done[outcome.trial] = self._keep(outcome)
+        return [done[trial.id] for trial in trials if trial.id in done]
 
-        return evaluation_actor(self._job, space, self.folder)
+    def evaluate_untrained(self, trials: Sequence[TrialSpec], with_insights: bool = False) -> list[Evaluation]:
+        """Evaluate models as they are before their first step. Nothing of them is stored."""
+        specs, done = {trial.id: trial for trial in trials}, {}
+        for each in self.plan.executor.evaluate(trials, lambda _: None, with_insights):
+            if isinstance(each, Rejected):
+                raise RunError(each.error)
+            done[each.trial] = Evaluation(Trial(specs[each.trial], 0), each.result, each.jackknives, each.insights)
+        return [done[trial.id] for trial in trials]
 
-    def assess(self, trials: list[int]) -> Generator[Assessed | Rejected]:
-        """Tune and test each trial's model by itself, as many at once as fit."""
-        job, at_once = self._job, self.plan.design.limits.at_once or len(trials)
-        with explaining_failures():
-            if self.plan.config.in_process:
-                evaluator = Evaluator(job, {})
-                yield from (evaluator.assess(trial, self.folder.read_model(trial)) for trial in trials)
-            else:
-                from czsl_platform.execution.evaluation_actors import assess_on_actors
+    def baselines(self, trials: Sequence[TrialSpec]) -> dict[str, list[Evaluation]]:
+        """Each baseline, evaluated on the backbone, pictures and fold of each of these trials of one row."""
+        settings, found = self._spec.settings.replace(trials[0].params), {}
+        shared = {name: value for name, value in trials[0].params.items() if not name.startswith("model.")}
+        for name in BASELINES:
+            if name != settings.model.name and self.plan.backbones[settings.backbone].is_loaded_by_czsl:
+                logger.info(f"Fitting {name}, the baseline")
+                changes = {"row": name, "params": shared | {"model.name": name}}
+                with warning_on_failure("the results will lack the baseline"):
+                    self.plan.executor.call(Evaluator.cache_features, trials[0].params)
+                    fitted = self.evaluate_untrained([trial.model_copy(update=changes) for trial in trials])
+                    found[name] = [each.with_params({"backbone": settings.backbone}) for each in fitted]
+        return found
 
-                yield from assess_on_actors(job, self.folder, trials, min(job.placement.trials, at_once, len(trials)))
-
-    def baselines(self, trials: list[Trial], evaluator: Evaluator | None = None) -> list[Assessed]:
-        """`gda` beside each trial. There is none if the run is of `gda`, or its model loads its own network."""
-        settings = self.plan.config.settings.replace(trials[0].params)
-        if settings.model.name == "gda" or not self.plan.backbones[settings.backbone].is_loaded_by_czsl:
-            return []
-        logger.info("Fitting gda, the baseline")
-        with (
-            warning_on_failure("the results will lack the baseline"),
-            nullcontext(evaluator) if evaluator else self.evaluator({}) as fitter,
-        ):
-            return [fitter.baseline(trial.id, trial.params) for trial in trials]
-        return []
-
-    def keep(self, assessed: Assessed) -> None:
-        """Store a trial's tuned model, and each picture's result."""
-        trial, tuned, dataset = assessed.trial, assessed.tuned, self._job.dataset_of(assessed.trial)
-        val = "val", dataset.splits["val"], tuned.val.predictions
-        test = "test", dataset.splits["test"], assessed.test.predictions
-        self.folder.put_trial_files(trial, tuned.model)
-        self.folder.put(predictions_file(trial), table := predictions_table(dataset.vocabulary, [val, test]))
-        self.folder.write(
-            jackknife_file(trial), assessed.jackknives.model_copy(update={"predictions_sha256": digest(table)})
+    def finish(self, evaluations: list[Evaluation], **results: Any) -> Summary:
+        """Write the summary with these `results` and the report, and log them with any model in `best/`."""
+        plan, folder, tracker, total = self.plan, self.folder, self.tracker, len(self.plan.dataset.splits["train"])
+        sizes = ({name: len(split) for name, split in fold.splits.items()} for fold in plan.folds)
+        summary = Summary(
+            kind=self._spec.kind,
+            study=self._spec.title,
+            model=results.pop("model", self._spec.model.name),
+            folder=str(folder.path),
+            storage=self._info.storage,
+            data=self._info.data,
+            versions=self._info.versions,
+            metric=self._spec.metric,
+            mlflow=tracker.location,
+            backbones=[BackboneNote(name=name, note=info.note) for name, info in plan.backbones.items()],
+            seeds=list(self._spec.seed_range),
+            folds=[
+                Fold(fingerprint=fold.fingerprint, pictures=pictures, left_out=total - sum(pictures.values()))
+                for fold, pictures in zip(plan.folds, sizes, strict=True)
+            ],
+            trials=[trial.summary() for _, trial in sorted(self._trials.items())],
+            seconds=time.monotonic() - self._started,
+            **results,
         )
+        evaluated = {each.trial.id: each.result for each in evaluations}
+        for trial in self._trials.values():
+            tracker.log_trial(trial, final_entry(trial, evaluated.get(trial.id), summary, self._spec), is_final=True)
+        tracker.log_results(summary_entry(summary, self._spec))
+        if folder.best.exists():
+            tracker.log_files(folder.best)
+            tracker.log_with(partial(log_model, folder.best))
+        tracker.log_files(folder.write(SUMMARY_FILE, summary))
+        with warning_on_failure("the results are whole, but the report could not be drawn (`czsl report` tries again)"):
+            folder.remove(REPORT_FILE)  # an earlier command's must not stand beside the new results
+            tracker.log_files(folder.put(REPORT_FILE, page.render([folder])))
+        return summary
 
-    def track(self, trial: Trial) -> str | None:
-        return self.tracker.log_trial(trial, self._entry(trial))
+    def _track(self, trial: Trial) -> str | None:
+        return self.tracker.log_trial(trial, trial_entry(trial, self._spec))
 
-    def track_final(self, trial: Trial, result: Result | None, **tags: object) -> None:
-        entry = with_result(self._entry(trial), trial, result, self.plan.config, self.plan.tuned_later)
-        self.tracker.log_trial(trial, replace(entry, tags={**entry.tags, **tags}), is_final=True)
+    def _keep(self, outcome: Evaluated) -> Evaluation:
+        place = f"trials/{outcome.trial}"
+        self.folder.put_trial_files(outcome.trial, {**outcome.model, PREDICTIONS_FILE: outcome.predictions})
+        self.folder.write(f"{place}/{JACKKNIFE_FILE}", outcome.jackknives)
+        self.folder.write(f"{place}/{RESULTS_FILE}", outcome.result)
+        return Evaluation(self._trials[outcome.trial], outcome.result, outcome.jackknives, outcome.insights)
 
-    def summary_fields(self) -> dict[str, Any]:
-        """Those of every `Summary`."""
-        config, info = self.plan.config, self.info
-        where = {"folder": str(self.folder.path), "storage": info.storage, "mlflow": self.tracker.location}
-        return where | {
-            "model": config.model.name,
-            "metric": config.metric,
-            "data": info.data,
-            "versions": info.versions,
-        }
+    def _stored_evaluation(self, trial: Trial) -> Evaluation | None:
+        folder, place = self.folder, f"trials/{trial.id}"
+        if not all(folder.has(f"{place}/{name}") for name in EVALUATION_FILES):
+            return None
+        jackknives = folder.read_record(f"{place}/{JACKKNIFE_FILE}", Jackknives)
+        if digest((table := folder.path / place / PREDICTIONS_FILE).read_bytes()) != jackknives.predictions_sha256:
+            logger.warning(f"{table} is damaged (its checksum is wrong). It is made again.")
+            return None
+        return Evaluation(trial, folder.read_record(f"{place}/{RESULTS_FILE}", StoredResult), jackknives)
 
-    def finish(self, summary: Summary) -> None:
-        """Write and log `summary.json`, and then the report."""
-        self.tracker.log_files(self.folder.write(SUMMARY_FILE, summary))
-        try:
-            from czsl_platform.report.page import render
+    def _reject(self, trial: Trial, error: str) -> None:
+        trial.discard(f"it could not be evaluated: {error}")
+        logger.warning(f"trial {trial.id} failed: {trial.error}")
+        self.folder.write_trial(trial)
+        self._track(trial)
 
-            self.folder.remove(REPORT_FILE)  # an earlier command's must not stand beside the new results
-            self.tracker.log_files(self.folder.put(REPORT_FILE, render([self.folder])))
-        except Exception as error:  # whatever it is, the results stand
-            logger.warning(
-                f"the report could not be drawn ({error!r}). The results are whole; `czsl report` tries again."
-            )
 
-    def _entry(self, trial: Trial) -> Entry:
-        design = self.plan.design
-        entry = trial_entry(design.trial_name(trial.id), trial, self.plan.config, self.plan.tuned_later)
-        if isinstance(design, StudyDesign) and design.folds:
-            return replace(entry, params={**entry.params, "fold": design.fold_of(trial.id)})
-        return entry
+def _keep_data(plan: Plan, folder: RunFolder, info: RunInfo) -> None:
+    keep_data(plan.dataset, str(info.source), folder)
+    digests = {SPLIT_FILE: digest((folder.path / SPLIT_FILE).read_bytes())}
+    folder.write(RUN_FILE, info.model_copy(update={"digests": digests}))
+    for number, fold in enumerate(plan.folds):
+        write_table(fold, path := folder.path / f"folds/{number}.csv")
+        folder.publish(path)
 
-    @cached_property
-    def _job(self) -> Job:
-        plan, config = self.plan, self.plan.config
-        placement, fetchers = plan.placement, {}
-        if not config.in_process:
-            from czsl_platform.cluster.scaling import await_nodes
-            from czsl_platform.cluster.transfer import PictureTransfer
 
-            fetchers = {
-                name: PictureTransfer.decode(each, plan.resizes).fetch
-                for name, each in plan.dataset.splits.items()
-                if each
-            }
-            placement = await_nodes(config, placement)
-            plan.check_local_weights()  # again, on any nodes that have come since
-        job = Job(config.settings, config.selection_metric, plan.dataset, plan.names, placement, fetchers)
-        if not isinstance(design := plan.design, StudyDesign):
-            return job
-        planned = dict(enumerate(design.variants(config.settings)))
-        if not plan.folds:
-            return replace(job, planned=planned)
-        folds = {trial: plan.folds[design.fold_of(trial)] for trial in planned}
-        return replace(job, dataset=plan.folds[0], planned=planned, folds=folds)
+def _run_info(plan: Plan, folder: RunFolder, code: Code) -> RunInfo:
+    data, versions = provenance.describe_data(plan.dataset), provenance.versions(code)
+    stored = folder.info() if folder.has(RUN_FILE) else RunInfo(data=data, versions=versions, folder="")
+    earlier = [each for each in (*stored.earlier_versions, stored.versions) if each != versions]
+    provenance.warn_of_other_versions(code, earlier, folder)
+    return RunInfo(
+        data=data,
+        versions=versions,
+        earlier_versions=earlier,
+        id=stored.id or uuid.uuid4().hex,
+        commands=[*stored.commands, plan.request.call],
+        source=without_credentials(source_of(plan.spec.data, folder)),
+        storage=folder.storage.uri if folder.storage else None,
+        tracking_uri=plan.spec.tracking_uri and without_credentials(plan.spec.tracking_uri),
+        folder=str(folder.path),
+        copied_from=stored.copied_from,
+    )

@@ -1,88 +1,83 @@
-"""A sweep: search, choose the winner on validation, and only then look at the test split."""
+"""`czsl sweep` and `czsl train`: search, evaluate the best trials, and choose the winner on validation."""
 
 import logging
-import time
-from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
+from czsl_models.core.model_files import read_description
+from czsl_models.core.results import SelectionMetric
 from czsl_models.evaluation.assessor import warn_of_ruled_out
+from czsl_models.registry import BASELINES
 from czsl_platform.cluster.environment import quiet
-from czsl_platform.execution.evaluator import Assessed, Evaluator, Tuned, explaining_failures
+from czsl_platform.execution.evaluator import explaining_failures
 from czsl_platform.report.insights import keep_insights
 from czsl_platform.runs.estimates import Repeats
-from czsl_platform.runs.predictions import PREDICTIONS_FILE, predictions_file
-from czsl_platform.runs.records import Backbone, Result, SweepSummary, TrialResult
+from czsl_platform.runs.folder import PREDICTIONS_FILE
+from czsl_platform.runs.records import Backbone, Result, Row, Summary, TrialResult
 from czsl_platform.runs.trial import Trial, best_first, usable_trials
 from czsl_platform.search.optuna_search import OptunaSearch
-from czsl_platform.tracking.entries import with_winner
-from czsl_platform.tracking.model import log_model
-from czsl_platform.workflows.designs import SweepDesign
-from czsl_platform.workflows.logs import warning_on_failure
-from czsl_platform.workflows.session import Session
+from czsl_platform.workflows.rows import Evaluation
+from czsl_platform.workflows.session import Plan, Session, open_session
 
 logger = logging.getLogger(__name__)
 
 
-def run_sweep(session: Session, design: SweepDesign) -> SweepSummary:
-    plan, folder, tracker, started = session.plan, session.folder, session.tracker, time.monotonic()
-    with quiet("optuna"):
-        sampler = plan.request.sampler or design.sampler
-        trials = session.train(OptunaSearch(plan.config.settings, design.space, sampler, folder))
-    best_trials = best_first(usable_trials(trials))[: design.top]
-    logger.info(f"Evaluating the best {len(best_trials)} of {len(trials)} and the untrained backbone")
-    with session.evaluator(design.space) as evaluator, explaining_failures():
-        tuned = _select_winner(session, evaluator, best_trials)
-        winner = next(iter(tuned.values()))
-        untrained = evaluator.tune_untrained(winner.params)
-        top = [Assessed(number, each, evaluator.test(each.model)) for number, each in tuned.items()]
-        before = Assessed(top[0].trial, untrained, evaluator.test(untrained.model))
-        insights = _insights(evaluator, winner, untrained)
-        gda = session.baselines([trial for trial in trials if trial.id == top[0].trial], evaluator)
+def sweep(plan: Plan) -> Summary:
+    spec, metric = plan.spec, plan.spec.selection_metric
+    with open_session(plan) as run:
+        with quiet("optuna"):
+            trials = run.train(OptunaSearch(spec, run.folder, plan.request.sampler), spec.time_budget)
+        top: list[Evaluation] = []
+        while not top:  # a trial whose model cannot be evaluated fails, and the next best takes its place
+            top = run.evaluate(best_first(_contenders(trials))[: spec.top], with_insights=True)
+        top.sort(key=lambda each: -metric.of(each.result.val[metric.world]))
+        winner = top[0]
+        with explaining_failures():
+            as_tuned = winner.trial.spec.model_copy(update={"params": winner.result.params})
+            (untrained,) = run.evaluate_untrained([as_tuned], with_insights=True)
+        fitted = run.baselines([winner.trial.spec])
 
-    for each in top:
-        session.keep(each)
-    folder.keep_winner(top[0].trial)
-    folder.put(PREDICTIONS_FILE, (folder.path / predictions_file(top[0].trial)).read_bytes())
-    warn_of_ruled_out(winner.ruled_out, plan.dataset.vocabulary)
-    best = Repeats([(0, top[0].jackknives)])
-
-    def against_winner(model: Assessed) -> Result:
-        own = best if model is top[0] else Repeats([(0, model.jackknives)])
-        behind = own.behind(best, plan.config.selection_metric)
-        return model.result.model_copy(update={"behind_best": behind and behind.model_copy(update={"test": None})})
-
-    results = {each.trial: TrialResult(trial=each.trial, **dict(against_winner(each))) for each in top}
-    was_trained = any(epoch.losses for trial in best_trials for epoch in trial.history)
-    keep_insights(insights, plan.dataset.splits["test"], folder)
-    backbone = plan.config.settings.replace(winner.params).backbone
-    summary = SweepSummary(
-        **session.summary_fields(),
-        backbone=Backbone(name=backbone, **asdict(replace(winner.backbone, note=plan.backbones[backbone].note))),
-        best=results[top[0].trial],
-        top=list(results.values()),
-        untrained=against_winner(before) if was_trained else before.result,
-        gda=against_winner(gda[0]) if gda else None,
-        trials=[trial.summary() for trial in trials],
-        seconds=time.monotonic() - started,
-    )
-    for trial in trials:
-        session.track_final(trial, results.get(trial.id), winner=trial.id == summary.best.trial)
-    tracker.log_results(with_winner(session.entry, summary, plan.config))
-    tracker.log_files(folder.best, folder.path / PREDICTIONS_FILE)
-    tracker.log_with(partial(log_model, folder.best))
-    session.finish(summary)
-    return summary
+        backbone = _keep_winner(run, winner, untrained)
+        results = [TrialResult(trial=each.trial.id, **_against(winner, each, metric)) for each in top]
+        baselines = {name: Result(**_against(winner, each, metric)) for name, (each,) in fitted.items()}
+        was_trained = any(epoch.losses for epoch in winner.trial.history)
+        return run.finish(
+            top,
+            rows=[Row.of(spec.subject, results[0])],
+            baselines=[Row.of(name, result) for name, result in baselines.items()],
+            best=results[0],
+            top=results,
+            untrained=Result(**_against(winner, untrained, metric) if was_trained else dict(untrained.result)),
+            backbone=backbone,
+            **{name: baselines.get(name) for name in BASELINES},
+        )
 
 
-def _select_winner(session: Session, evaluator: Evaluator, trials: list[Trial]) -> dict[int, Tuned]:
-    """Each trial's model after it is tuned on validation, the best first."""
-    metric = session.plan.config.selection_metric
-    tuned = {trial.id: evaluator.tune(session.folder.read_model(trial.id)) for trial in trials}
-    return dict(sorted(tuned.items(), key=lambda item: -metric.of(item[1].val.results[metric.world])))
+def _contenders(trials: list[Trial]) -> list[Trial]:
+    """The finished trials. If the time budget has let none finish, the unfinished ones stand in for them."""
+    unfinished = [trial for trial in trials if trial.status == "interrupted"]
+    if not unfinished or any(trial.usable for trial in trials):
+        if unfinished:
+            logger.warning(f"--time-budget has left {len(unfinished)} unfinished and unranked. `czsl resume` goes on.")
+        return usable_trials(trials)
+    logger.warning("no trial finished within --time-budget, so an unfinished one is evaluated. `czsl resume` goes on.")
+    return unfinished
 
 
-def _insights(evaluator: Evaluator, winner: Tuned, untrained: Tuned) -> dict[str, Any] | None:
-    with warning_on_failure("the report will lack the winner's figures"):
-        return evaluator.insights(winner.model, untrained.model)
-    return None
+def _keep_winner(run: Session, winner: Evaluation, untrained: Evaluation) -> Backbone:
+    """Copy its model and predictions to the top of the run's folder, and return its backbone."""
+    folder, dataset = run.folder, run.plan.dataset
+    folder.put_best(folder.read_model(winner.trial.id))
+    predictions = folder.path / f"trials/{winner.trial.id}/{PREDICTIONS_FILE}"
+    run.tracker.log_files(folder.put(PREDICTIONS_FILE, predictions.read_bytes()))
+    keep_insights(winner.insights, untrained.insights, dataset.splits["test"], folder)
+    warn_of_ruled_out(winner.result.ruled_out, dataset.vocabulary)
+    description = read_description(folder.best)
+    name = description["config"]["backbone"]
+    return Backbone(**description["backbone"] | {"name": name, "note": run.plan.backbones[name].note})
+
+
+def _against(winner: Evaluation, model: Evaluation, metric: SelectionMetric) -> dict[str, Any]:
+    """The fields of a model's result, with how far it is behind the winner on validation."""
+    best = Repeats([(None, winner.jackknives)])
+    behind = (best if model is winner else Repeats([(None, model.jackknives)])).behind(best, metric)
+    return dict(model.result) | {"behind_best": behind and behind.model_copy(update={"test": None})}

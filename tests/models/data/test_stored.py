@@ -5,6 +5,7 @@ import pytest
 from czsl_models.data.config import DataConfig
 from czsl_models.data.splits.export import write_table
 from czsl_models.data.stored import StoredSplit, load_as_stored
+from czsl_models.upgrade import READINGS
 from tests.models.data.helpers import HEADER, as_text, load, make_tree, picture_bytes, write, write_labels
 
 
@@ -12,7 +13,7 @@ def stored(dataset, folder):
     write_table(dataset, folder / "run/split.csv")
     write(folder / "run/run.json", b"")
     digests = [digest[:8] for split in dataset.splits.values() for digest in split.digests]
-    return StoredSplit(folder / "run/split.csv", dataset.fingerprint, digests, is_first_release=True)
+    return StoredSplit(folder / "run/split.csv", dataset.fingerprint, digests, READINGS[1])
 
 
 @pytest.fixture

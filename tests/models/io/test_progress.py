@@ -47,3 +47,13 @@ def test_a_display_serves_every_thread_and_only_during_its_block():
         work("outer")
     work("after")
     assert (outer, inner) == ([("outer", 2000), 1000, 1000], [("inner", 2000), 1000, 1000])
+
+
+def test_a_job_within_one_of_the_same_name_shows_no_second_counter():
+    events = []
+    with showing(recorder(events)):
+        with progress("Counting", 9) as advance:
+            work()
+            advance(9)
+        work(total=5)
+    assert events == [("Counting", 9), 9, ("Counting", 5), 1000, 1000]

@@ -1,17 +1,14 @@
-from czsl_models.eva import EvaConfig
 from czsl_platform.cli.live import MOST_ROWS, LiveTable
 from czsl_platform.cli.output import err
-from czsl_platform.runs.config import RunConfig
-from czsl_platform.runs.trial import Trial
-from czsl_platform.search.proposer import Limits
-from tests.platform.commands import trial
+from tests.platform.commands import run_spec, trial
 
 
 def test_a_long_search_shows_the_running_and_the_best_trials_and_the_time_left():
-    table = LiveTable("[red]shoes[/] :smile: (synthetic)", Limits(40), RunConfig(model=EvaConfig()))
+    table = LiveTable("[red]shoes[/] :smile: (synthetic)", run_spec(), 40)
     for number in range(30):
         table.update(trial(number, "completed", 50.5 + number, params={"model.rank": 8}, planned=1))
-    table.update(Trial(30, {"model.rank": 16}, 3, progress=0.25))
+    table.update(trial(30, "running", params={"model.rank": 16}))
+    table.advance(30, 0.25)
     with err.capture() as capture:
         err.print(table.render())
     text = " ".join(capture.get().split())

@@ -18,12 +18,11 @@ from czsl_models.errors import InputError
 from czsl_models.eva import EvaConfig
 from czsl_platform import main
 from czsl_platform.cluster.connection import connect
-from czsl_platform.cluster.environment import LOCAL_CLUSTER_SWITCHES, local_cluster_variables
+from czsl_platform.cluster.environment import LOCAL_CLUSTER_SWITCHES, cluster_address, local_cluster_variables
 from czsl_platform.cluster.nodes import check_nodes_see
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.cluster.scaling import plan_placement
 from czsl_platform.runs.config import RunConfig
-from czsl_platform.workflows.services import Services, cluster_address
 from tests.platform.commands import CZSL, addresses, descendants, run
 from tests.platform.servers import listens
 
@@ -127,8 +126,7 @@ def test_a_dry_run_starts_no_local_cluster(clip, data, monkeypatch, capsys):
 @pytest.mark.slow
 def test_the_dashboard_is_served_on_loopback_at_the_address_that_is_logged(caplog):
     caplog.set_level(logging.INFO, "czsl_platform")
-    with Services(RunConfig(model=EvaConfig(), dashboard=True)) as services:
-        services.connect()
+    with connect(None, dashboard=True):
         (url,) = re.findall(r"Dashboard: (http://127\.0\.0\.1:\d+)", caplog.text)
         assert b"Ray Dashboard" in build_opener(ProxyHandler({})).open(url).read()
         assert all(each.is_loopback for each in addresses(descendants(psutil.Process())))

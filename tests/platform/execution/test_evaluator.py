@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import ray
@@ -7,18 +8,21 @@ import torch
 from czsl_models import Choice, Range
 from czsl_models.core.results import DEFAULT_METRIC
 from czsl_models.core.saving import SavedModel, load_model, save_model
+from czsl_models.evaluation.assessor import Assessor
+from czsl_models.io.budget import UNLIMITED
 from czsl_models.io.files import pack, unpacked
 from czsl_models.training.loop import Reporter, train, validate
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.cluster.transfer import PictureTransfer
-from czsl_platform.execution.evaluation_actors import evaluation_actor
+from czsl_platform.execution.evaluation_actors import EvaluationActors
 from czsl_platform.execution.evaluator import Evaluator, inference_variants
 from czsl_platform.execution.job import Job
-from czsl_platform.runs.folder import RunFolder
+from czsl_platform.runs.records import TrialSpec
 from tests.small import CPU
 
 BETA = "model.fusion_weight"
+TRIAL = TrialSpec(id=0, row="eva", fold=None, seed=0, params={})
 
 
 @pytest.mark.parametrize(
@@ -36,35 +40,31 @@ def test_the_best_beta_on_validation_is_saved_with_its_bias(make_model, dataset,
     train(model, dataset.splits["train"], val, tmp_path, Reporter())
     with torch.no_grad():
         model.log_tau.copy_(torch.tensor([3.0, -3.0]))  # so that beta matters
-    areas = {}
-    for beta in (step / 10 for step in range(11)):
-        model.settings = model.settings.replace({BETA: beta})
-        areas[beta] = validate(model, val).auc_exact
+    models = {step / 10: model.with_settings(model.settings.replace({BETA: step / 10})) for step in range(11)}
+    areas = {beta: validate(each, val).auc_exact for beta, each in models.items()}
     assert min(areas.values()) < max(areas.values())
-    model.settings = model.settings.replace({BETA: min(areas, key=areas.get)})
-    save_model(SavedModel(model, {}), tmp_path)
+    save_model(SavedModel(models[min(areas, key=areas.get)], {}), tmp_path)
 
-    job = Job(model.settings, DEFAULT_METRIC, dataset, None, Placement(1, torch.get_num_threads(), 0, 1), {})
-    evaluator = Evaluator(job, {BETA: Range(0.0, 1.0)})
-    tuned = evaluator.tune(pack(tmp_path))
+    job = Job(model.settings, DEFAULT_METRIC, {BETA: Range(0.0, 1.0)}, {None: dataset})
+    tuned = Evaluator(job, Placement(1, torch.get_num_threads(), 0, 1)).evaluate(TRIAL, pack(tmp_path))
     with unpacked(tuned.model) as folder:
         saved = load_model(folder, CPU)
-    restarted = Evaluator(job, {})
-    assert evaluator.test(tuned.model) == restarted.test(tuned.model)
-    assert tuned.params == {BETA: max(areas, key=areas.get)} == {BETA: saved.model.config.fusion_weight}
+    assert tuned.result.params == {BETA: max(areas, key=areas.get)} == {BETA: saved.model.config.fusion_weight}
+    assert tuned.result.test == Assessor(saved, dataset).test().results
     assert saved.bias["closed"] == validate(saved.model, val).bias
 
 
 @pytest.mark.slow
-def test_an_actor_with_large_data_starts_again_after_it_is_killed(address, make_model, dataset, tmp_path, capfd):
+def test_an_actor_with_large_data_starts_again_after_it_is_killed(address, make_model, dataset, capfd):
     """Its pictures are of a size that the driver has not decoded, as when a search draws one from a range."""
-    large, folder = replace(dataset, name="x" * 10**6), RunFolder(tmp_path)
-    with connect(address), folder.using_scratch():
+    large = replace(dataset, name="x" * 10**6)
+    tasks = [lambda: partial(Evaluator.evaluate, trial=TRIAL, model=None)]
+    with connect(address):
         fetchers = {"val": PictureTransfer.decode(dataset.splits["val"], set()).fetch}
-        job = Job(make_model().settings, DEFAULT_METRIC, large, None, Placement(1, 1, 0, 1), fetchers)
-        with evaluation_actor(job, {}, folder) as evaluator:
-            tuned = evaluator.tune_untrained({})
-            before = evaluator.test(tuned.model)
-            ray.kill(evaluator.actor, no_restart=False)
-            assert evaluator.test(tuned.model) == before
+        job = Job(make_model().settings, DEFAULT_METRIC, {}, {None: large}, fetchers=fetchers)
+        with EvaluationActors(job, Placement(1, 1, 0, 1), 1) as evaluators:
+            (before,) = evaluators.run(tasks, UNLIMITED)
+            ray.kill(evaluators.actors[0], no_restart=False)
+            (after,) = evaluators.run(tasks, UNLIMITED)
+    assert after.result.test == before.result.test
     assert "max_restarts" not in capfd.readouterr().err

@@ -17,8 +17,8 @@ import czsl
 from czsl_models.core.saving import load_model
 from czsl_models.training.loop import Reporter, train
 from czsl_platform.cluster.connection import connect
+from czsl_platform.logs import logging_to
 from czsl_platform.runs.folder import RunFolder
-from czsl_platform.workflows.logs import logging_to
 from tests.platform.commands import addresses, before_storing, descendants, process_state, repeated_epochs
 from tests.platform.scripted import STEPS
 from tests.platform.servers import left_on_cluster

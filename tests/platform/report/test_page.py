@@ -91,8 +91,8 @@ def test_a_report_that_cannot_be_drawn_loses_no_result(small, tmp_path, monkeypa
     [
         (lambda path: path.unlink(), "has not finished. `czsl resume"),
         (lambda path: path.write_text("{"), "summary.json is damaged"),
-        (lambda path: path.write_text('{"format_version": 1}'), "summary.json is damaged (folder"),
-        (lambda path: path.write_text('{"format_version": 2}'), "newer format"),
+        (lambda path: path.write_text('{"format_version": 2}'), "summary.json is damaged (kind"),
+        (lambda path: path.write_text('{"format_version": 3}'), "newer format"),
     ],
 )
 def test_a_run_that_cannot_be_reported_says_why(format_1, capsys, damage, message):
@@ -106,8 +106,10 @@ def test_a_pictures_comments_stay_out_and_insights_that_cannot_be_kept_lose_noth
     notes.add_text("comment", "private " * 10_000)
     Image.new("RGB", (9, 9)).save(tmp_path / "a.png", pnginfo=notes)
     folder, test = RunFolder(tmp_path), SimpleNamespace(paths=[tmp_path / "a.png"])
-    keep_insights({"successes": [{"position": 0}], "failures": []}, test, folder)
+    insights = {"details": {"successes": [{"position": 0}], "failures": []}, "overview": {}}
+    keep_insights(insights, insights, test, folder)
     assert b"private" not in b64decode(folder.read("insights.json")["successes"][0]["jpeg"])
-    keep_insights({"successes": [], "failures": [], "map": float("nan")}, test, folder)
+    insights = {"details": {"successes": [], "failures": []}, "overview": {"map": float("nan")}}
+    keep_insights(insights, insights, test, folder)
     assert not folder.has("insights.json")
     assert "will lack the winner's figures" in caplog.text

@@ -3,44 +3,50 @@ from dataclasses import replace
 
 import pytest
 
-from czsl_models.core.results import DEFAULT_METRIC, SAVED, Jackknife, Metrics
+from czsl_models.core.results import SAVED, Jackknife, Metrics
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import WORLDS, Vocabulary
 from czsl_models.eva import EvaConfig
 from czsl_models.registry import RECIPES, STUDIES
-from czsl_platform.cli.results import print_study
+from czsl_platform.cli.results import print_summary
 from czsl_platform.report import latex
 from czsl_platform.report.paper_table import table_files
-from czsl_platform.runs.estimates import Jackknives
-from czsl_platform.runs.records import StudySummary
-from czsl_platform.workflows.designs import StudyDesign, cross
+from czsl_platform.runs.records import Jackknives, Summary
+from czsl_platform.runs.space import cross
 from czsl_platform.workflows.reproduction import compare_with_paper, compare_with_papers
 from czsl_platform.workflows.request import Request
-from czsl_platform.workflows.rows import Evaluated, RowMaker
+from czsl_platform.workflows.rows import Evaluation, RowMaker
+from tests.platform.commands import run_spec, trial
 
 LABEL = "=a_b&c% <x>|$ café"
 
 
-def evaluated(trial, value):
+def evaluated(number, row, value):
     figures = dict.fromkeys([*Metrics.model_fields, *(SAVED + key for key in ("accuracy", "seen", "unseen"))], value)
     one = Jackknife(pictures=9, pairs=[(0, 0), (1, 1)], seen=[True, False], figures=figures, without={})
     worlds = dict.fromkeys(WORLDS, one)
-    return Evaluated(trial, Jackknives(val=worlds, test=worlds, test_probability=worlds, default_world="open"))
+    jackknives = Jackknives(val=worlds, test=worlds, test_probability=worlds, default_world="open")
+    return Evaluation(trial(number, "completed", row=row), None, jackknives)
 
 
 @pytest.fixture
 def summary():
-    design = StudyDesign("mine", {LABEL: {}, "one seed": {}, "none": {}}, range(3))
-    trials = [evaluated(0, 10.0), evaluated(3, 20.0), evaluated(6, 30.0), evaluated(4, 7.25)]
-    return StudySummary(
+    spec = run_spec(kind="ablate", rows={LABEL: {}, "one seed": {}, "none": {}}, seeds=3)
+    trials = [*(evaluated(3 * seed, LABEL, 10.0 * (seed + 1)) for seed in range(3)), evaluated(4, "one seed", 7.25)]
+    return Summary(
+        kind="ablate",
         study="mine",
         model="eva",
-        seeds=design.seeds,
+        seeds=spec.seed_range,
+        folds=[],
+        trials=[],
         data={"name": "demo (synthetic)", "synthetic": True, "fingerprint": ""},
         versions={},
+        metric=spec.metric,
         backbones=[{"name": "b", "note": "not CLIP"}],
-        rows=RowMaker(design, trials, DEFAULT_METRIC, with_spreads=True).of_design(),
+        rows=RowMaker(spec, trials).rows(),
         folder="run",
+        storage=None,
         mlflow={"tracking_uri": "", "experiment_id": "", "run_id": ""},
         published={world: figures._asdict() for world, figures in RECIPES["eva-cgqa"].published.items()},
         notes=["epochs is 1"],
@@ -68,7 +74,7 @@ def test_latex_cuts_every_local_path_to_its_last_name():
 
 
 def test_the_terminal_cuts_no_figure_short(summary, capsys):
-    print_study(summary)
+    print_summary(summary)
     first = next(line for line in capsys.readouterr().out.splitlines() if LABEL in line)
     assert first.count("20.0 ± 10.0") == 6
 
@@ -81,7 +87,8 @@ def test_varied_settings_multiply_a_studys_rows_and_more_seeds_keep_the_numbers(
         "model.rank": 16,
         "pictures.flip": False,
     }
-    assert StudyDesign("", rows, range(3)).trials().items() >= StudyDesign("", rows, range(2)).trials().items()
+    fewer, more = (run_spec(kind="ablate", rows=rows, folds=3, seeds=count).grid() for count in (2, 3))
+    assert more[: 16 * 3 * 2] == fewer
 
 
 @pytest.mark.parametrize(
@@ -105,7 +112,7 @@ def test_the_published_row_needs_the_papers_data_and_backbone(dataset, name, fla
 def test_each_of_several_recipes_gets_its_published_row_where_that_is_fair(dataset, summary):
     request = Request("reproduce", "troika-ut-zappos scen-ut-zappos cams-ut-zappos")
     config = request.resolve()
-    trials = StudyDesign.of(request.subject, config).variants(config.settings)
+    trials = request.spec(config).variants()
     trials[2] = trials[2].replace({"backbone": "dinov2-gpt2"})
     shaped = replace(dataset, vocabulary=Vocabulary(*((None,) * count for count in (16, 12, 83))), benchmark=True)
     papers = compare_with_papers(request.recipes, trials, shaped)

@@ -11,11 +11,11 @@ import pytest
 
 import czsl
 from czsl_models.io.files import pack
-from czsl_platform.runs.copies import original_of
 from czsl_platform.runs.folder import RunFolder
-from czsl_platform.runs.opening import earlier_run
-from czsl_platform.tracking import store
+from czsl_platform.runs.opening import earlier_run, original_of
+from czsl_platform.runs.places import sqlite_uri
 from czsl_platform.tracking.client import find_artifacts, open_experiment
+from czsl_platform.tracking.ui import find_store
 from tests.platform.commands import assert_recorded_once, wait_for
 
 
@@ -76,7 +76,7 @@ def test_a_moved_folder_of_runs_works_and_the_old_one_is_not_made_again(finished
     finished.write("run.json", finished.read("run.json") | {"tracking_uri": place.tracking_uri})
 
     new = old.rename(old.with_name("moved é"))
-    assert store.find(new / "run")[0] == store.sqlite_uri(new / "mlflow.db")
+    assert find_store(new / "run")[0] == sqlite_uri(new / "mlflow.db")
     summary = czsl.resume(new / "run", in_process=True, storage="none").summary
     assert (summary["mlflow"]["run_id"], old.exists()) == (place.run_id, False)
     assert artifact_folders(new / "mlflow.db") == {new.as_uri()}
@@ -89,12 +89,12 @@ def test_a_moved_folder_of_runs_works_and_the_old_one_is_not_made_again(finished
 @pytest.mark.parametrize("change", [shutil.move, shutil.copytree])
 def test_the_ui_finds_the_artifacts_beside_a_store_that_was_moved_or_copied(finished, change):
     change("runs", "other")
-    find_artifacts(store.find(Path("other"))[0])
+    find_artifacts(find_store(Path("other"))[0])
     assert artifact_folders("other/mlflow.db") == {Path("other").resolve().as_uri()}
 
 
 def test_a_store_that_lies_elsewhere_follows_only_runs_that_have_gone(finished):
-    uri, other = store.sqlite_uri(Path("runs/mlflow.db").rename("shared.db")), Path("other").resolve()
+    uri, other = sqlite_uri(Path("runs/mlflow.db").rename("shared.db")), Path("other").resolve()
     shutil.copytree("runs", other)
     open_experiment(uri, other, "czsl")
     assert artifact_folders("shared.db") == {finished.path.parent.as_uri()}

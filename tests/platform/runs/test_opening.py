@@ -11,9 +11,9 @@ from czsl_models.errors import InputError, RunError
 from czsl_models.io.disk import FullDiskError
 from czsl_models.io.files import pack
 from czsl_platform.runs import storage
-from czsl_platform.runs.info import DataInfo, RunInfo
 from czsl_platform.runs.opening import earlier_run, new_run, open_root
 from czsl_platform.runs.places import persistent_path
+from czsl_platform.runs.records import DataInfo, RunInfo
 from tests.platform.commands import wait_for
 
 
@@ -25,9 +25,10 @@ def _quick(tmp_path, monkeypatch):
 
 
 def begin(folder, key="one"):
-    folder.write("config.json", {})
     data, stored = DataInfo(name="", synthetic=False, fingerprint=""), folder.storage and folder.storage.uri
-    folder.write("run.json", RunInfo(data=data, versions={}, id=key, commands=["first"], storage=stored))
+    folder.write(
+        "run.json", RunInfo(folder=str(folder.path), data=data, versions={}, id=key, commands=["first"], storage=stored)
+    )
     folder.put("trials/0/file", b"first")
 
 
@@ -66,7 +67,7 @@ def test_a_dead_process_is_outwaited_and_the_storage_beats_a_stale_copy():
         folder.put("trials/0/file", b"second")
     with earlier_run("run") as folder:
         assert Path("run/trials/0/file").read_bytes() == b"second"
-    assert pack(Path("shared/run")).keys() == {"config.json", "run.json", "trials/0/file"}
+    assert pack(Path("shared/run")).keys() == {"run.json", "trials/0/file"}
 
 
 def test_a_process_that_has_been_taken_for_dead_writes_no_more():

@@ -1,10 +1,11 @@
 import json
 
 import pytest
+import torch
 
 from czsl_models.errors import InputError, RunError
 from czsl_platform.runs.folder import RunFolder
-from czsl_platform.runs.trial import best_first, usable_trials
+from czsl_platform.runs.trial import Failure, best_first, usable_trials
 from tests.platform.commands import trial
 
 
@@ -37,7 +38,7 @@ def test_a_trial_reads_back_the_same(tmp_path, status):
     assert len(json.loads((tmp_path / "trials/0/trial.json").read_text())["history"]) == 2 * (status != "running")
 
 
-@pytest.mark.parametrize("text", [None, "{", '{"format_version": 1}', '{"format_version": 1, "val": 3}'])
+@pytest.mark.parametrize("text", [None, "{", '{"format_version": 2}', '{"format_version": 2, "val": 3}'])
 def test_a_lost_or_damaged_epoch_is_named(tmp_path, text):
     folder, written = RunFolder(tmp_path), trial(0, "running", 50, 60)
     folder.write_missing_epochs(written)
@@ -46,3 +47,13 @@ def test_a_lost_or_damaged_epoch_is_named(tmp_path, text):
     path.write_text(text) if text else path.unlink()
     with pytest.raises(InputError, match=r"epochs/2\.json is damaged"):
         folder.read_trial(0)
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [(lambda: torch.empty(1 << 60, dtype=torch.uint8), "Lower --train.prompt-memory"), (lambda: 1 / 0, "ZeroDivision")],
+)
+def test_running_out_of_memory_names_the_settings_to_change(error, message):
+    with pytest.raises((RuntimeError, ZeroDivisionError)) as raised:
+        error()
+    assert message in Failure.of(raised.value).error

@@ -6,16 +6,14 @@ import optuna
 import pytest
 
 from czsl_models import Choice, InputError, Range
-from czsl_models.eva import EvaConfig
-from czsl_platform.execution.job import Failure
 from czsl_platform.runs import folder as folder_module
-from czsl_platform.runs.config import RunConfig
 from czsl_platform.runs.folder import RunFolder
+from czsl_platform.runs.space import exact_text
+from czsl_platform.runs.trial import Failure
 from czsl_platform.search.optuna_search import OptunaSearch
 from czsl_platform.search.progress import TrialProgress
-from czsl_platform.search.proposer import Limits
 from czsl_platform.search.recorder import TrialRecorder
-from tests.platform.commands import epoch
+from tests.platform.commands import epoch, run_spec
 
 BETA, RANK = "model.fusion_weight", "model.rank"
 GRID = {BETA: Choice(0.1, 0.5, 0.9, 1.0), RANK: Choice(8, 64)}
@@ -39,17 +37,14 @@ def command(tmp_path, tracked):
     """Each call is as a new process on the same run."""
 
     @contextmanager
-    def start(name="run", sampler="tpe", epochs=2, trials=8, **limits):
-        folder, config = RunFolder(tmp_path / name), RunConfig(model=EvaConfig(), epochs=epochs)
+    def start(name="run", sampler="tpe", epochs=2, trials=8, seconds=None, **options):
+        (chosen, space), folder = SAMPLERS[sampler](), RunFolder(tmp_path / name)
+        spec = run_spec(epochs=epochs, trials=trials, search=[exact_text(*each) for each in space.items()], **options)
         folder.path.mkdir(exist_ok=True)
         with folder.using_scratch():
-            chosen, space = SAMPLERS[sampler]()
-            search, progress = (
-                OptunaSearch(config.settings, space, chosen, folder),
-                TrialProgress("", Limits(trials, **limits), config),
-            )
+            search, progress = OptunaSearch(spec, folder, chosen), TrialProgress("", spec, trials)
             yield TrialRecorder(
-                config.settings, search, folder, progress, lambda each: tracked.update({each.id: each.status})
+                spec, search, folder, progress, lambda each: tracked.update({each.id: each.status}), seconds
             )
 
     return start
@@ -112,6 +107,19 @@ def test_the_scheduler_knows_the_trials_of_earlier_commands(command):
     with command(scheduler="asha", grace_epochs=1) as recorder:
         assert [recorder.add_epoch(recorder.start(), epoch(1, area)) for area in (0.4, 0.6)] == [False, True]
         assert [trial.status for trial in recorder.folder.read_trials()] == ["completed", "stopped", "running"]
+
+
+def test_a_trial_that_the_budget_cuts_is_unfinished_and_goes_on_from_its_checkpoint(command):
+    with command(epochs=3, seconds=1e-9) as recorder:
+        cut = recorder.start()
+        recorder.folder.put_trial_files(0, {"checkpoints/odd.safetensors": b"x"})
+        assert not recorder.add_epoch(cut, epoch(1, 1.0))
+        assert (cut.status, cut.usable, recorder.start()) == ("interrupted", False, None)
+    with command(epochs=3, seconds=0) as recorder:
+        assert recorder.start() is None
+    with command(epochs=3) as recorder:
+        again = recorder.start()
+        assert (again.id, len(again.history), len(recorder.folder.checkpoints(0))) == (0, 1, 1)
 
 
 def test_a_late_epoch_writes_no_more_than_an_early_one(command, monkeypatch):

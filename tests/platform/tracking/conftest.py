@@ -25,6 +25,6 @@ def start(clip, data, runs):
 
 @pytest.fixture(scope="package")
 def sweep(start):
-    """With this seed, the three learning rates give a trial that learns, one that diverges, and one that is too slow."""
+    """With this seed, one of the learning rates learns, one diverges, and one is too low."""
     settings, search = {"train.learning_rate": 0.003}, {"train.learning_rate": [0.003, 1e-9, 1e30]}
     return start(czsl.sweep, "eva", "sweep", settings, search=search, trials=3, epochs=3, grace_epochs=2, seed=2)

@@ -67,7 +67,7 @@ def test_every_figure_stands_beside_the_values_that_gave_it_and_the_winner_sorts
     assert number_of(recorded(sweep)[2][0]) == sweep.summary["best"]["trial"]
 
 
-def test_the_parent_has_the_files_and_the_machines_load(sweep, tmp_path):
+def test_the_parent_has_the_files(sweep, tmp_path):
     client, parent, _ = recorded(sweep)
     artifacts = Path(client.download_artifacts(parent.info.run_id, "", str(tmp_path)))
     for name in (
@@ -79,7 +79,6 @@ def test_the_parent_has_the_files_and_the_machines_load(sweep, tmp_path):
         "report.html",
     ):
         assert (artifacts / name).read_bytes() == (sweep.folder / name).read_bytes()
-    assert parent.data.metrics["system/system_memory_usage_megabytes"] > 0
 
 
 def test_every_run_has_its_data_user_source_and_code(sweep, data, dataset):
@@ -95,7 +94,8 @@ def test_every_run_has_its_data_user_source_and_code(sweep, data, dataset):
         assert tags.get("mlflow.source.git.commit") == (commit and commit[:40])
 
 
-def test_the_record_stays_true_as_resumes_promote_demote_and_add_trials(start):
+def test_the_record_stays_true_as_resumes_promote_demote_and_add_trials(start, monkeypatch):
+    monkeypatch.setenv("MLFLOW_SYSTEM_METRICS_SAMPLING_INTERVAL", "0.3")
     settings, search = {TUNED: 0.99, "train.learning_rate": 0.003}, {TUNED: czsl.Range(0.0, 1.0)}
     keywords = {"trials": 2, "top": 1, "seed": 2, "metric": "open/hm_exact", "experiment": EXPERIMENT}
     run = start(czsl.sweep, "eva", "resumed", settings, search=search, **keywords)
@@ -111,6 +111,7 @@ def test_the_record_stays_true_as_resumes_promote_demote_and_add_trials(start):
     assert run.summary["mlflow"] == place
     assert client.get_experiment(place["experiment_id"]).name == EXPERIMENT
     load = steps(client, parent, "system/cpu_utilization_percentage")
+    assert parent.data.metrics["system/system_memory_usage_megabytes"] > 0
     assert len(set(load)) == len(load) >= 3
 
 

@@ -2,10 +2,12 @@ import sys
 
 import pytest
 
-from czsl_platform.runs.info import DataInfo, RunInfo
-from czsl_platform.tracking.origin import source_tags
+from czsl_platform.runs.records import DataInfo, RunInfo
+from czsl_platform.tracking.tracker import source_tags
 
-INFO = RunInfo(data=DataInfo(name="d", synthetic=True, fingerprint="f"), versions={}, commands=["czsl.sweep('eva')"])
+INFO = RunInfo(
+    folder="", data=DataInfo(name="d", synthetic=True, fingerprint="f"), versions={}, commands=["czsl.sweep('eva')"]
+)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from mlflow.models import Model
 import czsl
 from czsl_models.errors import InputError
 from czsl_models.io import timeouts
-from czsl_platform.runs.info import DataInfo, RunInfo
+from czsl_platform.runs.records import DataInfo, RunInfo
 from czsl_platform.tracking import writer
 from czsl_platform.tracking.client import check_server
 from czsl_platform.tracking.entries import Entry
@@ -21,7 +21,7 @@ from czsl_platform.tracking.tracker import Tracker
 from tests.platform.commands import assert_recorded_once, trial
 from tests.platform.tracking.records import number_of, recorded, steps
 
-INFO = RunInfo(id="key", data=DataInfo(name="d", synthetic=True, fingerprint="f"), versions={"torch": "1"})
+INFO = RunInfo(folder="", id="key", data=DataInfo(name="d", synthetic=True, fingerprint="f"), versions={"torch": "1"})
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from mlflow.exceptions import MlflowException
 import czsl
 from czsl_models.errors import InputError
 from czsl_platform.cli.main import main
-from czsl_platform.tracking import store
+from czsl_platform.tracking.ui import find_store
 from czsl_platform.tracking.view import save_view
 from tests.platform.commands import CZSL, descendants, finish, read_json, run, started
 from tests.platform.tracking.records import recorded
@@ -32,7 +32,7 @@ def latest(sweep, start):
 
 def opened(path, experiment=None):
     """The number of the experiment that `czsl ui` opens, the view, and the names in its rows."""
-    uri, key = store.find(path)
+    uri, key = find_store(path)
     page, _, query = save_view(uri, experiment, key).table.partition("?")
     client, number, (name,) = MlflowClient(uri), page.split("/")[3], parse_qs(query)["viewStateShareKey"]
     view = json.loads(client.get_experiment(number).tags[f"mlflow.sharedViewState.{name}"])
@@ -62,14 +62,14 @@ def test_a_wrong_experiment_lists_those_that_exist(sweep, runs, capsys):
 
 
 def test_a_run_that_the_store_lacks_is_explained(sweep, runs, tmp_path, caplog):
-    assert save_view(store.find(runs)[0], None, "unknown").parent is None
+    assert save_view(find_store(runs)[0], None, "unknown").parent is None
     assert "no record of this run" in caplog.text
     with pytest.raises(InputError, match=r"there is no mlflow\.db"):
-        store.find(tmp_path)
+        find_store(tmp_path)
     info = read_json(sweep.folder / "run.json") | {"tracking_uri": "http://127.0.0.1:1"}
     (tmp_path / "run.json").write_text(json.dumps(info))
     with pytest.raises(InputError, match=r"recorded in http://127\.0\.0\.1:1"):
-        store.find(tmp_path)
+        find_store(tmp_path)
 
 
 def test_a_store_that_takes_no_view_still_opens_on_the_sorted_trials(sweep, monkeypatch):
@@ -77,7 +77,7 @@ def test_a_store_that_takes_no_view_still_opens_on_the_sorted_trials(sweep, monk
         raise MlflowException("attempt to write a readonly database")
 
     monkeypatch.setattr(MlflowClient, "set_experiment_tag", refuse)
-    uri, key = store.find(sweep.folder)
+    uri, key = find_store(sweep.folder)
     query = parse_qs(save_view(uri, None, key).table.partition("?")[2])
     assert query["orderByKey"] == ["metrics.`score`"]
     assert recorded(sweep)[1].info.run_id in query["searchFilter"][0]

@@ -48,6 +48,12 @@ def test_the_leaderboard_has_the_means_over_folds_and_is_ranked_on_validation(co
         assert row["seconds"] > 0
 
 
+def test_each_trial_is_stored_with_its_row_fold_and_seed(compared):
+    stored = read_json(compared.folder / "trials/7/trial.json")
+    assert (stored["row"], stored["fold"], stored["seed"]) == ("gda", 2, 0)
+    assert compared.trials["fold"].tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+
+
 def test_each_fold_chooses_its_model_by_its_own_validation(compared):
     areas = np.reshape([results(compared, n)["val"]["closed"]["auc_exact"] for n in range(9)], (3, 3))
     assert compared.summary["selected"]["trials"] == (3 * np.arange(3) + areas.argmax(1)).tolist()
@@ -138,6 +144,7 @@ def test_each_model_keeps_its_own_defaults_but_for_what_is_given(tmp_path):
         (["gda", "prob"], "Did you mean probe?"),
         (["gda", "probe", "--folds", "2"], "greater than or equal to 3"),
         (["gda", "probe", "--folds", "12"], "The largest that works is --folds 9"),
+        (["gda", "probe", "--folds", "1000000000000"], "The largest that works is --folds 9"),
         (["gda", "eva", "--recipe", "eva-cgqa"], "leave out --recipe"),
         (["--folds", "3"], "name the model first"),
     ],

@@ -11,12 +11,13 @@ import pytest
 
 import czsl
 from czsl_models.evaluation.intervals import Estimate
-from czsl_models.io.deadline import TooLateError, ending_by
-from czsl_models.io.progress import progress
+from czsl_models.prompts import fixed
 from czsl_platform import main
 from czsl_platform.execution import evaluator
 from czsl_platform.runs.records import Accuracy, Row
-from czsl_platform.workflows import fit, fit_setup
+from czsl_platform.search.recorder import TrialRecorder
+from czsl_platform.workflows import fit
+from czsl_platform.workflows import refit as refit_workflow
 from tests.own_model import composer
 from tests.platform.commands import mlflow_runs, read_json
 
@@ -81,7 +82,7 @@ def test_of_models_that_are_level_the_cheaper_is_taken():
         gap = {"mean": 0, "interval": None}
         return Row(label=label, params={}, trials=[0], behind_best={**gap, "verdict": verdict, "test": gap})
 
-    assert fit._cheapest_of_the_best([row("a", "behind"), row("b", "level"), row("c", "best")]) == "b"
+    assert fit._first_among_level([row("a", "behind"), row("b", "level"), row("c", "best")]) == "b"
 
 
 def test_a_resume_trains_nothing_again_and_a_refit_says_that_it_has_no_test(fitted, data, tmp_path, capsys):
@@ -107,17 +108,12 @@ def test_if_a_model_fails_or_has_no_time_the_rest_stand_and_a_resume_adds_it(dat
         def forward(self, batch):
             raise ValueError("a bug")
 
-    def out_of_time(setup, name, fill_caches=fit_setup.FitSetup.fill_caches):
-        setup.config = setup.config.replace({"time_budget": 1e-3}) if name == "gda" and calls else setup.config
-        calls.append(fill_caches(setup, name))
-
-    calls = []
     with monkeypatch.context() as patch:
-        patch.setattr(fit_setup.FitSetup, "fill_caches", out_of_time)
-        run = czsl.fit(data, [Unbuildable, "gda", "probe", Faulty], **keywords, out=tmp_path / "run")
+        patch.setattr(fit, "_fill_first_caches", lambda *_: None)  # which would refuse such a budget
+        run = czsl.fit(data, [Unbuildable, "gda", "probe", Faulty], **keywords, time_budget=1e-3, out=tmp_path / "run")
     reasons = list(run.summary["fit"]["left_out"].values())
     assert (run.summary["model"], reasons) == ("gda", ["no such weights", fit.NO_TIME, fit.NO_TIME])
-    summary = czsl.resume(run, tracking_uri=keywords["tracking_uri"]).summary
+    summary = czsl.resume(run, time_budget=None, tracking_uri=keywords["tracking_uri"]).summary
     assert sorted(row["label"] for row in summary["rows"]) == ["gda", "probe"]
     assert "ValueError: a bug" in next(iter(summary["fit"]["left_out"].values()))
 
@@ -132,10 +128,14 @@ def test_a_model_whose_inputs_or_refit_fail_costs_only_itself(fitted, data, keyw
         return refit(settings, *arguments)
 
     monkeypatch.setattr(evaluator, "refit", refit)
-    monkeypatch.setattr(fit, "_cheapest_of_the_best", lambda rows: rows[0].label)
+    monkeypatch.setattr(fit, "_first_among_level", lambda rows: rows[0].label)
     run = czsl.fit(data, [NoInputs, "gda", "probe"], **keywords, out=tmp_path / "run")
     first, second = run.summary["fit"]["left_out"].values()
-    assert (run.summary["model"], first, "its refit failed" in second) == ("probe", "ValueError: no inputs", True)
+    assert (run.summary["model"], "ValueError: no inputs" in first, "its refit failed" in second) == (
+        "probe",
+        True,
+        True,
+    )
     assert main(["report", str(run.folder), str(fitted.folder), "--out", str(tmp_path / "both.html")]) == 0
     lines = [
         line.split(": probe")[1].split()
@@ -151,10 +151,39 @@ def test_a_budget_that_is_too_short_says_the_least_and_leaves_no_run(data, keywo
     assert not (tmp_path / "run").exists()
 
 
-def test_a_job_is_given_up_as_soon_as_its_speed_shows_that_it_would_be_late(monkeypatch):
-    monkeypatch.setattr("czsl_models.io.deadline.SETTLING_SECONDS", 0)
-    with ending_by(time.monotonic() + 3600), progress("job", 10**15) as advance, pytest.raises(TooLateError):
-        advance(1)
+@pytest.mark.parametrize("fold", [1, 2], ids=["a middle fold", "the last fold"])
+def test_a_fold_that_the_budget_cuts_is_not_ranked_and_a_resume_finishes_it(
+    fitted, data, keywords, tmp_path, monkeypatch, caplog, fold
+):
+    def is_out_of_time(recorder):
+        return any((each.spec.row, each.spec.fold) == ("probe", fold) for each in recorder.trials.values())
+
+    with monkeypatch.context() as patch:
+        patch.setattr(TrialRecorder, "_is_out_of_time", is_out_of_time)
+        run = czsl.fit(data, ["gda", "probe"], **keywords, out=tmp_path / "run")
+    assert run.trials.query("row == 'probe'")[["status", "epochs"]].values.tolist()[fold:] == [["interrupted", 1]]
+    assert [row["label"] for row in run.summary["rows"]] == ["gda"]
+    assert f"probe is left out: {fit.NO_TIME}" in caplog.text
+    resumed, unbroken = (
+        {row["label"]: row["test"] for row in each.summary["rows"]}["probe"] for each in (czsl.resume(run), fitted)
+    )
+    assert (resumed, run.summary["fit"]["left_out"]) == (unbroken, {})
+
+
+def test_prompts_count_against_the_budget(data, siglip, keywords, tmp_path, monkeypatch):
+    """Each chunk of prompts takes an hour, by a clock that the test moves."""
+    hours, now, encode = [], time.monotonic, fixed._encode
+    monkeypatch.setenv("CZSL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("czsl_models.prompts.cache.PROMPTS_AT_ONCE", 1)
+    monkeypatch.setattr(fixed, "_encode", lambda *arguments: hours.append(1) or encode(*arguments))
+    monkeypatch.setattr(time, "monotonic", lambda: now() + 3600 * len(hours))
+    with pytest.raises(czsl.InputError, match=r"too short for any model. The least is about 405\d\d seconds"):
+        czsl.fit(data, ["gda"], **keywords | {"backbone": siglip}, time_budget=5 * 3600, out=tmp_path / "run")
+    assert len(hours) == 1  # of 9
+
+
+def test_an_enormous_number_of_folds_is_capped_before_any_trial_is_made(data, keywords):
+    assert czsl.fit(data, **keywords | {"folds": 10**12}, dry_run=True).config["folds"] == 9
 
 
 def test_data_too_small_for_folds_gets_a_model_and_no_promise(data, small_flags, tmp_path, capsys):
@@ -183,6 +212,20 @@ def test_a_sweeps_winner_is_refitted_beside_it(small, data, capsys):
     )
     with pytest.raises(czsl.InputError, match="overwrites nothing"):
         czsl.refit(run, out="other")
+
+
+def test_of_two_refits_with_one_out_only_the_first_saves(small, monkeypatch, tmp_path):
+    run, train = czsl.train("gda", **small), refit_workflow.refit
+
+    def with_a_rival(*arguments):
+        with pytest.raises(czsl.InputError, match="another command is writing"):
+            czsl.refit(run, out="shipped")
+        return train(*arguments)
+
+    monkeypatch.setattr("czsl_models.outputs.WAIT_SECONDS", 0)
+    monkeypatch.setattr(refit_workflow, "refit", with_a_rival)
+    assert czsl.refit(run, out="shipped").states
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["runs", "shipped"]
 
 
 @pytest.mark.slow

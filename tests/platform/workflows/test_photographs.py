@@ -4,7 +4,7 @@ import csv
 
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
-from czsl_platform.tracking.store import sqlite_uri
+from czsl_platform.runs.places import sqlite_uri
 from tests.platform.commands import CZSL, assert_recorded_once, finish, read_json, started
 
 

@@ -77,10 +77,25 @@ def test_a_resume_of_an_older_run_cannot_change_how_it_selects(format_1, capsys,
     assert f"{flag} was " in capsys.readouterr().err
 
 
-def test_a_spent_time_budget_ends_with_the_best_so_far(small):
-    summary = czsl.sweep("scen", **small, time_budget=1e-6).summary
-    assert [(trial["status"], trial["epochs"]) for trial in summary["trials"]] == [("stopped", 1)]
-    assert (summary["model"], summary["best"]["trial"]) == ("scen", 0)
+def test_if_the_budget_lets_no_trial_finish_there_is_still_a_model_and_a_resume_finishes_it(small, caplog):
+    keywords = small | {"epochs": 3, "trials": 1}
+    run = czsl.sweep("scen", **keywords, time_budget=1e-6)
+    assert (run.trials[["status", "epochs"]].values.tolist(), run.summary["best"]["trial"]) == ([["interrupted", 1]], 0)
+    assert "no trial finished within --time-budget" in caplog.text
+    resumed = czsl.resume(run, time_budget=None, in_process=True).summary
+    unbroken = czsl.sweep("scen", **keywords).summary
+    assert (resumed["trials"], resumed["best"]) == (unbroken["trials"], unbroken["best"])
+
+
+def test_a_trial_that_the_budget_cuts_is_not_ranked_beside_a_finished_one(small, caplog):
+    search = {"train.learning_rate": [1e-9, 0.1], "train.weight_decay": [0.0]}
+    settings = small["settings"] | {"train.learning_rate": 1e-9}
+    run = czsl.sweep("probe", **small | {"settings": settings}, search=search, sampler="grid", trials=1, epochs=3)
+    summary = czsl.resume(run, trials=2, time_budget=1e-6, in_process=True).summary
+    finished, cut = summary["trials"]
+    assert (cut["status"], cut["score"] > finished["score"]) == ("interrupted", True)
+    assert [each["trial"] for each in summary["top"]] == [0]
+    assert "--time-budget has left 1 unfinished" in caplog.text
 
 
 def test_if_every_trial_fails_the_first_cause_is_given(small_flags, tmp_path, capsys):

@@ -162,7 +162,7 @@ def test_a_fault_of_the_baseline_costs_no_result(small, monkeypatch, caplog):
 @pytest.mark.parametrize("start", [czsl.train, lambda *model, **keywords: czsl.ablate(*model, **keywords, seeds=1)])
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [(OSError("no such disk"), "(?s)models are kept.*no such disk"), (MemoryError(), "a lower --top")],
+    [(OSError("no such disk"), "(?s)models are kept.*no such disk"), (MemoryError(), "a lower --concurrent-trials")],
 )
 def test_a_fault_of_the_evaluation_costs_no_trained_model(small, start, fault, message):
     class Faulty(composer()):

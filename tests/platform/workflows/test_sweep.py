@@ -28,7 +28,7 @@ PAPER = {
 
 @pytest.fixture(scope="module")
 def sweep(small_keywords, tmp_path_factory):
-    """With this seed, the three learning rates give a trial that learns, one that diverges, and one that is too slow."""
+    """With this seed, one of the learning rates learns, one diverges, and one is too low."""
     home, rates = tmp_path_factory.mktemp("a sweep é"), {"train.learning_rate": [0.003, 1e-9, 1e30]}
     keywords = small_keywords | {"settings": small_keywords["settings"] | {"train.learning_rate": 0.003}}
     with pytest.MonkeyPatch.context() as patch:
@@ -45,6 +45,7 @@ def test_the_run_folder_is_complete(sweep):
         "weights.safetensors",
         "predictions.csv",
         "jackknife.json",
+        "results.json",
     }
     expected = {
         "predictions.csv",
@@ -56,9 +57,10 @@ def test_the_run_folder_is_complete(sweep):
         "summary.json",
         "trials",
     }
-    expected |= {"sweep.json", "pictures.json", "insights.json", "report.html"}
+    expected |= {"spec.json", "pictures.json", "insights.json", "report.html"}
     assert {path.name for path in sweep.folder.iterdir()} - {".lock"} == expected
-    assert {read_json(path)["format_version"] for path in sweep.folder.rglob("*.json")} == {1}
+    formats = {(path.name == "model.json", read_json(path)["format_version"]) for path in sweep.folder.rglob("*.json")}
+    assert formats == {(True, 1), (False, 2)}
 
 
 def test_the_first_trial_has_the_papers_values_and_the_rest_differ(sweep):

@@ -6,17 +6,17 @@ from contextlib import contextmanager
 
 import pytest
 
-from czsl_models import export_folder as module
+from czsl_models import outputs as module
 from czsl_models.core.saving import SavedModel
 from czsl_models.errors import InputError
 from czsl_models.export import export_onnx
-from czsl_models.export_folder import export_folder
+from czsl_models.outputs import reserved
 
 HALF_WAY = """
 import sys
 from pathlib import Path
-from czsl_models.export_folder import export_folder
-with export_folder(out := Path(sys.argv[1])) as folder:
+from czsl_models.outputs import reserved
+with reserved(out := Path(sys.argv[1])) as folder:
     (folder / out.name).write_text("first")
     print(flush=True)
     sys.stdin.read()
@@ -45,7 +45,7 @@ def test_the_next_export_removes_what_a_killed_one_left(tmp_path, make_model, na
 
 
 def test_a_running_export_is_not_harmed_by_another_in_its_folder(tmp_path):
-    with running_export(tmp_path / "model.onnx"), export_folder(tmp_path / "other.onnx"):
+    with running_export(tmp_path / "model.onnx"), reserved(tmp_path / "other.onnx"):
         pass
     assert [path.read_text() for path in tmp_path.iterdir()] == ["first"]
 
@@ -53,7 +53,7 @@ def test_a_running_export_is_not_harmed_by_another_in_its_folder(tmp_path):
 def test_a_second_export_to_the_same_file_is_refused(tmp_path, make_model, monkeypatch):
     monkeypatch.setattr(module, "WAIT_SECONDS", 0)
     saved, out = SavedModel(make_model(), {"open": 0}), tmp_path / "model.onnx"
-    with running_export(out), pytest.raises(InputError, match="another export is writing"):
+    with running_export(out), pytest.raises(InputError, match="another command is writing"):
         export_onnx(saved, out, "open")
     with pytest.raises(InputError, match="never overwritten"):
         export_onnx(saved, out, "open")

@@ -22,7 +22,7 @@ class EventHandler:
         self._events = events
         self._recorder = recorder
         self._storing: list[Future[None]] = []
-        self._locks: defaultdict[int, Lock] = defaultdict(Lock)  # by trial: lost workers' files may still be on the way
+        self._locks: defaultdict[int, Lock] = defaultdict(Lock)  # by trial, as lost workers' files may arrive late
         self._error: Exception | None = None
 
     def run(self) -> None:

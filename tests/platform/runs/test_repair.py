@@ -7,19 +7,18 @@ from pathlib import Path
 import pytest
 
 import czsl
-from czsl_models.core.settings import Settings
 from czsl_models.errors import InputError
 from czsl_models.io.files import pack
 from czsl_platform import main
 from czsl_platform.execution.evaluator import explaining_failures
-from czsl_platform.runs.archive import drop_if_damaged
+from czsl_platform.runs.data import drop_if_damaged
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.opening import earlier_run, open_root
-from czsl_platform.runs.repairing import repair
+from czsl_platform.runs.repair import repair
 from tests.damage import change_a_digit, cut_short, delete, zero_the_end
-from tests.platform.commands import read_json, trial
+from tests.platform.commands import read_json, run_spec, trial
 
-SETTINGS = Settings.parse({"model": {"name": "probe"}})
+SPEC = run_spec("probe")
 OF_A_MODEL = [
     ("weights.safetensors", zero_the_end),
     ("weights.safetensors", delete),
@@ -54,8 +53,8 @@ def test_the_winners_trial_is_repaired_from_best_and_never_replaces_it(finished,
     before = files(finished.path)
     damage(path := finished.path / "trials/0" / name)
     with pytest.raises(InputError, match=str(path)):
-        finished.keep_winner(0)
-    repair(finished, SETTINGS)
+        finished.read_model(0)
+    repair(finished, SPEC)
     assert (str(path) in caplog.text, files(finished.path)) == (True, before)
 
 
@@ -63,7 +62,7 @@ def test_the_winners_trial_is_repaired_from_best_and_never_replaces_it(finished,
 def test_a_trial_with_no_sound_copy_is_set_to_be_trained_again(finished, caplog, name, damage):
     params = finished.read_trial(1).params
     damage(path := finished.path / "trials/1" / name)
-    repair(finished, SETTINGS)
+    repair(finished, SPEC)
     assert str(path) in caplog.text
     assert [(each.is_over, len(each.history)) for each in finished.read_trials()] == [(True, 2), (False, 0), (True, 2)]
     assert finished.read_trial(1).params == params
@@ -72,12 +71,12 @@ def test_a_trial_with_no_sound_copy_is_set_to_be_trained_again(finished, caplog,
 def test_without_a_summary_only_the_last_trials_lost_record_can_be_done_without(finished):
     finished.remove("summary.json")
     cut_short(finished.path / "trials/2/trial.json")
-    repair(finished, SETTINGS)
+    repair(finished, SPEC)
     assert finished.trial_numbers() == [0, 1]
     cut_short(finished.path / "trials/0/trial.json")
     before = files(finished.path)
     with pytest.raises(InputError, match=r"trials/0/trial\.json is damaged"):
-        repair(finished, SETTINGS)
+        repair(finished, SPEC)
     assert files(finished.path) == before
 
 
@@ -88,7 +87,7 @@ def test_a_damaged_checkpoint_or_result_is_named_and_removed(tmp_path, caplog):
         folder.put(f"trials/0/{name}", b"{")
         for name in ("checkpoints/odd.safetensors", "results.json", "jackknife.json")
     ]
-    repair(folder, SETTINGS)
+    repair(folder, SPEC)
     assert [(str(path) in caplog.text, path.exists()) for path in paths] == [(True, False)] * 3
 
 
@@ -97,9 +96,9 @@ def test_the_first_releases_winner_is_not_replaced_by_a_copy_that_differs(format
     before = files(folder.path)
     zero_the_end(weights := folder.path / "trials/0/weights.safetensors")
     with pytest.raises(InputError, match=f"{weights} should be equal"):
-        repair(folder, SETTINGS)
+        repair(folder, SPEC)
     weights.unlink()
-    repair(folder, SETTINGS)
+    repair(folder, SPEC)
     assert files(folder.path) == before
 
 
@@ -119,13 +118,22 @@ def test_an_edited_run_json_gets_a_warning(finished, caplog):
         assert "run.json has been edited or is damaged" in caplog.text
 
 
-@pytest.mark.parametrize("key", ["format_version", "model", "data", "backbone", "trials", "train"])
-def test_a_config_that_lacks_a_key_gets_no_traceback(finished, capsys, key):
+@pytest.mark.parametrize("key", ["format_version", "kind", "subject", "config", "rows", "fingerprints"])
+def test_a_spec_that_lacks_a_key_is_named(finished, capsys, key):
+    spec = {
+        name: value for name, value in read_json(finished.path / "spec.json").items() if name not in (key, "checksum")
+    }
+    (finished.path / "spec.json").write_text(json.dumps(spec))
+    assert main(["resume", "runs/run", "--in-process", "--storage", "none", "--dry-run"]) == 2
+    assert "spec.json is damaged" in capsys.readouterr().err
+
+
+def test_a_resume_reads_the_spec_and_writes_the_config_anew(finished):
     config = read_json(finished.path / "config.json")
     assert "checksum" not in config
-    (finished.path / "config.json").write_text(json.dumps({name: config[name] for name in config if name != key}))
-    assert main(["resume", "runs/run", "--in-process", "--storage", "none", "--dry-run"]) == 2
-    assert "config.json" in (errors := capsys.readouterr().err) or "settings.train.batch_size was 8" in errors
+    cut_short(finished.path / "config.json")
+    czsl.resume("runs/run", in_process=True, storage="none")
+    assert read_json(finished.path / "config.json") == config
 
 
 @pytest.mark.parametrize(
@@ -134,7 +142,7 @@ def test_a_config_that_lacks_a_key_gets_no_traceback(finished, capsys, key):
         *((f"{place}/{name}", damage) for place in ("best", "trials/1") for name, damage in OF_A_MODEL),
         *((f"trials/1/{name}", damage) for name, damage in OF_A_RECORD),
         ("summary.json", change_a_digit),
-        ("config.json", cut_short),
+        ("spec.json", cut_short),
         ("split.csv", cut_short),
     ],
 )
@@ -200,7 +208,7 @@ def test_an_archive_that_is_needed_is_named(finished, tmp_path, monkeypatch, cap
     monkeypatch.setenv("CZSL_CACHE", str(tmp_path))
     for place in (finished, RunFolder(Path("storage/run"))):  # as on a machine that lacks the data
         place.write("run.json", place.read("run.json") | {"source": "/gone"})
-        place.write("config.json", place.read("config.json") | {"data": "/gone"})
+        place.write("spec.json", place.read("spec.json") | {"config": place.spec().config | {"data": "/gone"}})
     (path,) = Path("storage/data").resolve().iterdir()
     damage(path)
     assert main(["resume", "runs/run", "--in-process"]) == 2

@@ -21,7 +21,7 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
 
 @contextmanager
 def warning_on_failure(consequence: str) -> Iterator[None]:
-    """Around a step without which the results still stand."""
+    """Turn any error of an optional step into a warning."""
     try:
         yield
     except Exception as error:

@@ -1,22 +1,31 @@
-"""A group of Ray Train workers that trains one trial after another, so that they start and load the backbone once."""
+"""A trial as Ray Tune sees it. Each of its steps has a group of Ray Train workers train one epoch.
 
+It runs on the driver's node and imports no torch, so that it starts quickly.
+"""
+
+import logging
 import os
 import uuid
 from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import replace
 from typing import Any
 
+import ray
+from ray import tune
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from czsl_models.core.memory import is_out_of_memory
+from czsl_models.core.memory import fallback_notice, fallbacks, is_out_of_memory
 from czsl_models.core.results import Epoch
 from czsl_models.io.timeouts import in_background
-from czsl_platform.execution.job import Failure
-from czsl_platform.execution.messages import Link, Order, TrialError, start_queue
+from czsl_platform.cluster.scaling import remove_abandoned_groups
+from czsl_platform.execution.job import Assignment
+from czsl_platform.execution.messages import Link, LogLine, Order, Start, TrialError, as_metrics, start_queue
 from czsl_platform.execution.rendezvous import FileRendezvous
 from czsl_platform.runs.folder import RunFolder
+from czsl_platform.runs.trial import Failure
 
+RETRIES = 3  # of one epoch, after the workers are lost
 EXIT_SECONDS = 60
 TRAIN_SWITCHES = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # no epoch is shorter, and at 0.05 the checks take a tenth of a core
@@ -29,7 +38,67 @@ class WorkersLostError(Exception):
     """A worker's process or node is gone, through no fault of the trial. Its argument is the `Failure`."""
 
 
+class TrialActor(tune.Trainable):
+    """Its config is every setting under its dotted name, and the number of the `trial`."""
+
+    def setup(self, config: dict[str, Any], link: Link) -> None:  # type: ignore[override]
+        remove_abandoned_groups()  # this actor may replace one that was killed
+        self._link = link
+        self._workers: WorkerGroup | None = None
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._begun = False
+        self._fallbacks = fallbacks(new_config, self._link.placement.workers)
+        self._fallback: dict[str, Any] = {}
+        return True
+
+    def step(self) -> dict[str, Any]:
+        """A failure is returned and not raised, so that Tune keeps this process for the next trial."""
+        for retries in reversed(range(RETRIES + 1)):
+            try:
+                result = self._run_epoch_within_memory()
+                break
+            except WorkersLostError as lost:
+                result, self._begun = lost.args[0], False
+                if retries:
+                    self._warn(f" lost its workers, and gets new ones ({result.error})")
+        if isinstance(result, Failure):
+            return {"done": True, "failure": result}
+        return {**as_metrics(result), "record": result}
+
+    def cleanup(self) -> None:
+        if self._workers:
+            self._workers.shut_down()
+        self._workers = None
+
+    def _warn(self, news: str) -> None:
+        self._link.events.put(LogLine(logging.WARNING, f"trial {self.config['trial']}{news}"))
+
+    def _run_epoch_within_memory(self) -> Epoch | Failure:
+        """If memory runs out, new workers go on from the last epoch with settings that need less."""
+        while isinstance(result := self._run_epoch(), Failure) and result.may_fit_with_less:
+            if not (fallback := next(self._fallbacks, None)):
+                break
+            self._fallback = fallback
+            self._warn(f": {fallback_notice(fallback)}")
+        return result
+
+    def _run_epoch(self) -> Epoch | Failure:
+        if not (self._workers and self._workers.is_running):
+            self.cleanup()
+            self._workers, self._begun = WorkerGroup(self._link), False
+        if self._begun:
+            return self._workers.run_epoch("continue")
+        settings = self.config | self._fallback
+        assignment = Assignment.read(RunFolder(self._link.folder), settings.pop("trial"), settings)
+        self._begun = True
+        return self._workers.run_epoch(Start(ray.put(assignment)))
+
+
 class WorkerGroup:
+    """One run of Ray Train that trains trial after trial, so that its workers start and load the backbone once."""
+
     def __init__(self, link: Link) -> None:
         self._link = link
         self._orders, self._results = start_queue(), start_queue()
@@ -86,7 +155,7 @@ class WorkerGroup:
 class _Trainer(DataParallelTrainer):
     """`TorchTrainer`, without its import of torch and without two helper processes that take seconds to start.
 
-    One serves Ray Data. The other cleans up as `remove_abandoned_groups` does, but needs a dashboard, or it never ends.
+    One serves Ray Data. The other does the work of `remove_abandoned_groups`, but never ends if there is no dashboard.
     """
 
     def _create_default_callbacks(self) -> list[Any]:
@@ -95,7 +164,7 @@ class _Trainer(DataParallelTrainer):
 
 
 def _failure(error: BaseException) -> Failure:
-    """When one worker fails the rest follow, so a cause that lies in the trial comes first."""
+    """When one worker fails, the others lose their connection. So look first for an error of the trial's own."""
     causes: list[BaseException] = list(getattr(error, "worker_failures", {}).values()) or [error]
     for cause in causes:
         if isinstance(cause, TrialError):

@@ -5,8 +5,9 @@ from czsl_models.core.settings import Settings
 from czsl_models.errors import InputError
 from czsl_models.eva import EvaConfig
 from czsl_platform.runs.folder import RunFolder
+from czsl_platform.runs.space import as_texts, corner_settings, resolve_space
 from czsl_platform.search.optuna_search import OptunaSearch
-from czsl_platform.search.space import as_texts, corner_settings, resolve_space
+from tests.platform.commands import run_spec
 
 SETTINGS = Settings(model=EvaConfig())
 TEXTS = [
@@ -23,9 +24,9 @@ def test_any_setting_can_be_searched_in_its_own_type(tmp_path):
     assert space["backbone"] == Choice("hf-hub:a/b", "c/d")
     assert space["pictures.size"] == Choice(None, 84)
     RunFolder(tmp_path).scratch.mkdir()
-    study = OptunaSearch(SETTINGS, space, "tpe", RunFolder(tmp_path))
+    study = OptunaSearch(run_spec(search=as_texts(space, SETTINGS)), RunFolder(tmp_path))
     study.restore([])
-    first, *others = (study.ask()[1] for _ in range(6))
+    first, *others = (study.ask().params for _ in range(6))
     assert (first["epochs"], first["model.fusion_weight"], first["model.expert_gelu"]) == (3, 0.5, False)
     assert all(0 < params["model.fusion_weight"] < 1 and type(params["epochs"]) is int for params in others)
     assert all(SETTINGS.replace(params).flat().items() >= params.items() for params in others)

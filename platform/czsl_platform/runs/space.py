@@ -1,13 +1,15 @@
-"""From a model's search space and the user's changes to one that is known to work."""
+"""Reading and checking the settings that `--search` and `--vary` name."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import combinations, product, starmap
 
+from czsl_models.core.papers import Study
 from czsl_models.core.settings import Settings
 from czsl_models.core.space import Choice, Range, SearchSpace, Value
 from czsl_models.errors import InputError, suggest
+from czsl_platform.runs.records import Params
 
 
 def resolve_space(settings: Settings, base: SearchSpace, pinned: Collection[str], texts: Iterable[str]) -> SearchSpace:
@@ -46,13 +48,13 @@ def exact_text(name: str, domain: object) -> str:
 
 
 def first_params(settings: Settings, space: SearchSpace) -> dict[str, Value]:
-    """The given values, as far as the space holds them."""
+    """The configured value of each searched setting, if it lies within the space."""
     given = settings.flat()
     return {name: given[name] for name, domain in space.items() if given[name] in domain}
 
 
 def corner_settings(settings: Settings, space: SearchSpace) -> Iterator[Settings]:
-    """Points of the space: every two searched settings at each of their extremes, since limits can bind in twos."""
+    """The settings with every two searched ones at their extremes, since two values may be wrong only together."""
     base = {name: domain.corners[0] for name, domain in space.items()} | first_params(settings, space)
     for names in combinations(space, min(2, len(space))):
         for values in product(*(space[name].corners for name in names)):
@@ -62,6 +64,22 @@ def corner_settings(settings: Settings, space: SearchSpace) -> Iterator[Settings
             except InputError as error:
                 where = " with ".join(f"{name}={value}" for name, value in corner.items())
                 raise InputError(f"the search can reach {where}; narrow it with --search. {error}") from None
+
+
+def cross(study: Study, texts: Iterable[str], settings: Settings) -> dict[str, Params]:
+    """The study's rows, each with every combination of the values that `--vary` gives."""
+    rows = {label: dict(changes) for label, changes in study.rows.items()}
+    for text in texts:
+        name, domain = parse_domain(text, settings, "--vary")
+        if not isinstance(domain, Choice):
+            raise InputError(f"--vary {text} must list its values, as in KEY=A,B,C")
+        if name == "seed" or any(name in row for row in rows.values()):
+            raise InputError(f"--vary {text}: the study already varies {name}")
+        short = name.removeprefix("model.")
+        rows = {
+            f"{label}, {short} = {value}": row | {name: value} for label, row in rows.items() for value in domain.values
+        }
+    return rows
 
 
 def name_of(text: str) -> str:

@@ -1,4 +1,4 @@
-"""What earlier releases stored still opens. `tests/format_1/README.md` says how it was made."""
+"""What the release 8d9bf29 stored still opens. `tests/format_1/README.md` says how it was made."""
 
 import json
 import shutil
@@ -13,7 +13,7 @@ import pytest
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import czsl_models
-from tests.release.commands import IN_PROCESS, json_of, output_of, read_json
+from tests.release.commands import IN_PROCESS, assert_holds, json_of, output_of, read_json
 
 STEPS_PER_EPOCH = 6  # 42 pictures in batches of 8
 EVA_SUBCLASS = """
@@ -79,19 +79,6 @@ def assert_probabilities(found, expected):
 def predict(model, expected, world):
     entries = json_of("predict", model, *(f"data/{name}" for name in expected), "--top", 9, "--world", world)
     return [entry["predictions"] for entry in entries]
-
-
-def assert_holds(found, stored, path=""):
-    """Everything stored is found, with figures up to rounding. What is found may have more keys."""
-    if isinstance(stored, dict):
-        for key, value in stored.items():
-            assert_holds(found[key], value, f"{path}.{key}")
-    elif isinstance(stored, list):
-        assert len(found) == len(stored), path
-        for number, value in enumerate(stored):
-            assert_holds(found[number], value, f"{path}[{number}]")
-    else:
-        assert found == (pytest.approx(stored, rel=1e-3, abs=1e-3) if isinstance(stored, float) else stored), path
 
 
 def losses(trial_folder):

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from czsl_platform.cli.main import exit_code
+from czsl_platform.cli.process import ending_as_interrupt
 
 COMMAND = """
 import logging, pathlib, sys
@@ -62,3 +64,16 @@ def test_a_full_disk_fails_the_results_but_not_the_log(tmp_path):
 def test_a_path_that_a_library_cannot_encode_is_named(capsys):
     assert exit_code("/caf\udce9".encode) == 2
     assert r"'/caf\udce9' is not UTF-8" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("before", [signal.SIG_DFL, signal.SIG_IGN])
+def test_a_request_to_end_is_an_interrupt_unless_it_was_ignored(number, before):
+    original, interrupted = signal.signal(number, before), False
+    try:
+        with ending_as_interrupt():
+            signal.raise_signal(number)
+    except KeyboardInterrupt:
+        interrupted = True
+    assert signal.signal(number, original) == before
+    assert interrupted == (before == signal.SIG_DFL)

@@ -1,21 +1,33 @@
-"""Standard output and error, when their reader has gone or their disk is full."""
+"""What happens to the process from outside: signals, a pipe whose reader has gone, and a full disk under its output."""
 
 import errno
 import io
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from threading import current_thread, main_thread
 from typing import Any, TextIO, cast
 
 from czsl_models.io.disk import as_full_disk
 
-READER_HAS_GONE = (errno.EPIPE, errno.ECONNRESET, errno.EIO)  # the last is a terminal's
+READER_HAS_GONE = (errno.EPIPE, errno.ECONNRESET, errno.EIO)  # EIO comes from a closed terminal
+
+
+@contextmanager
+def ending_as_interrupt() -> Iterator[None]:
+    """Treat `kill` and a closed terminal as Ctrl-C. Under `nohup`, a closed terminal is still ignored."""
+    with ExitStack() as stack:
+        for number in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):  # Windows has no SIGHUP
+            if signal.getsignal(number) != signal.SIG_IGN and current_thread() is main_thread():
+                stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        yield
 
 
 @contextmanager
 def surviving_readers() -> Iterator[None]:
-    """What nobody reads any more is dropped, so that `czsl ... | head` ends as it would have, and says nothing."""
+    """Drop any output whose reader has gone, so that `czsl ... | head` still finishes its work, without an error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell must not lose a result
     with ExitStack() as stack:
@@ -28,7 +40,7 @@ def surviving_readers() -> Iterator[None]:
 
 
 class _Guarded:
-    """Results that a full disk loses are an error. A log is not worth the run."""
+    """A stream that drops what it cannot write. Only results that are lost to a full disk raise an error."""
 
     def __init__(self, stream: TextIO, has_results: bool) -> None:
         self._stream = stream

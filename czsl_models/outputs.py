@@ -1,4 +1,4 @@
-"""The hidden folder in which an export writes its files. A lock beside it shows that the export is still running."""
+"""Writing to a place that the user names: only one command at a time may, and a killed one leaves nothing for long."""
 
 import hashlib
 import os
@@ -9,15 +9,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from czsl_models.errors import InputError
+from czsl_models.errors import InputError, check_is_new
 
-PREFIX = ".czsl-export-"
-WAIT_SECONDS = 2  # another export may hold the lock briefly, to remove a killed export's files
+PREFIX = ".czsl-output-"
+WAIT_SECONDS = 2  # another command may hold the lock briefly, to remove a killed one's files
 
 
 @contextmanager
-def export_folder(out: Path) -> Iterator[Path]:
-    """Yield an empty folder beside `out`, and refuse any other export to `out` until the block ends."""
+def reserved(out: Path) -> Iterator[Path]:
+    """Refuse any other command that wants `out` until the block ends. Yields a hidden, empty folder beside it."""
     name = hashlib.sha256(os.fsencode(out.name.casefold())).hexdigest()[:16]  # some file systems ignore case
     with ExitStack() as stack:
         try:
@@ -25,14 +25,22 @@ def export_folder(out: Path) -> Iterator[Path]:
             _remove_leftovers(out.parent)
             folder = stack.enter_context(_locked_folder(out.parent / f"{PREFIX}{name}.lock", WAIT_SECONDS))
         except Timeout:
-            raise InputError(f"another export is writing {out}. Wait for it, or give --out another name.") from None
+            raise InputError(f"another command is writing {out}. Wait for it, or choose another name.") from None
         except (FileExistsError, NotADirectoryError, PermissionError) as error:
-            raise InputError(f"--out {out}: cannot write in the folder {out.parent}: {error.strerror}") from None
+            raise InputError(f"{out}: cannot write in the folder {out.parent}: {error.strerror}") from None
+        yield folder
+
+
+@contextmanager
+def new_file(out: Path, flag: str = "--out") -> Iterator[Path]:
+    """As `reserved`, for a file that must not exist yet."""
+    with reserved(out) as folder:
+        check_is_new(out, flag)
         yield folder
 
 
 def _remove_leftovers(parent: Path) -> None:
-    """Remove the folders and locks of exports that were killed. The system has released their locks."""
+    """Remove the folders and locks of commands that were killed. The system has released their locks."""
     for lock in list(parent.glob(f"{PREFIX}*.lock")):
         with suppress(OSError), _locked_folder(lock, timeout=0):  # OSError: it is running, or is another user's
             pass

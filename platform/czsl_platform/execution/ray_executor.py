@@ -1,7 +1,11 @@
-"""Running the trials with Ray Tune. Its searcher, scheduler and callback all defer to the recorder."""
+"""Training with Ray Tune and evaluating on actors. Tune's searcher, scheduler and callback defer to the recorder."""
 
 import logging
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import wait
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -11,16 +15,25 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from czsl_models.errors import RunError
+from czsl_models.io.budget import Budget
 from czsl_models.io.disk import full_disk_in
 from czsl_models.io.timeouts import in_background
-from czsl_platform.cluster.environment import environment, quiet
-from czsl_platform.cluster.nodes import resources_of_this_node
-from czsl_platform.cluster.scaling import remove_abandoned_groups
-from czsl_platform.execution.job import Failure, Job
+from czsl_platform.cluster.connection import connect
+from czsl_platform.cluster.environment import cluster_address, environment, quiet
+from czsl_platform.cluster.nodes import check_nodes_see, check_shared, resources_of_this_node
+from czsl_platform.cluster.placement import place, this_machine
+from czsl_platform.cluster.scaling import await_nodes, plan_placement, remove_abandoned_groups
+from czsl_platform.cluster.transfer import PictureTransfer
+from czsl_platform.execution.evaluation_actors import EvaluationActors
+from czsl_platform.execution.events import EventHandler
+from czsl_platform.execution.executor import Executor, Result, Task
+from czsl_platform.execution.job import Job
 from czsl_platform.execution.messages import Link, pickle_for_workers, start_queue
-from czsl_platform.search.events import EventHandler
+from czsl_platform.execution.trial_actor import RETRIES, TrialActor
+from czsl_platform.runs.config import RunConfig
+from czsl_platform.runs.spec import RunSpec
+from czsl_platform.runs.trial import Failure
 from czsl_platform.search.recorder import TrialRecorder
-from czsl_platform.search.trainable import RETRIES, TrialActor
 
 TUNE_SWITCHES = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the newer output cannot be silenced
@@ -29,12 +42,79 @@ TUNE_SWITCHES = {
     "TUNE_RESULT_BUFFER_LENGTH": "1",  # no epoch starts before the last one is recorded
 }
 
+logger = logging.getLogger(__name__)
 
-def run_with_tune(job: Job, recorder: TrialRecorder, local: bool) -> None:
+
+class RayExecutor(Executor):
+    """It joins a cluster at once, if there is one. Otherwise it starts its own, after the slower checks have passed."""
+
+    def __init__(self, config: RunConfig) -> None:
+        super().__init__()
+        self._address = config.address if ray.is_initialized() else cluster_address(config.address)
+        self._is_local = not (ray.is_initialized() or self._address)
+        self._evaluators: EvaluationActors | None = None
+        if not self._is_local:
+            self.enter_context(connect(self._address, config.dashboard))
+
+    def has_gpu(self, config: RunConfig) -> bool:
+        return bool((place(config, [this_machine()]) if self._is_local else plan_placement(config, local=False)).gpus)
+
+    def prepare(self, spec: RunSpec, job: Job, dry_run: bool) -> None:
+        self._spec, self._given_job = spec, job
+        if dry_run and self._is_local:
+            self._placement = place(spec, [this_machine()])
+        else:
+            pickle_for_workers(job.variants, job.variants)  # which refuses a class that cannot be sent
+            if self._is_local:
+                self.enter_context(connect(None, spec.dashboard))
+            self._placement = plan_placement(spec, self._is_local)
+        logger.info(f"Cluster: {'local' if self._is_local else 'joined'}, {self._placement}")
+        self._check_local_weights()
+        self.callback(self._end_evaluators)
+
+    def check_shared(self, folder: Path) -> None:
+        if not self._is_local:
+            check_shared(folder)
+
+    def train(self, recorder: TrialRecorder) -> None:
+        self._end_evaluators()
+        job = ray.put(pickle_for_workers(self._job.without_test(), self._job.variants))
+        _run_tune(Link(job, start_queue(), self._placement, recorder.folder.path, self._is_local), recorder)
+
+    def _run(self, tasks: Sequence[Callable[[], Task[Result]]], budget: Budget) -> Generator[Result]:
+        if not self._evaluators:
+            job, most = self._job, min(len(tasks), self._spec.concurrent_trials or len(tasks))
+            self._evaluators = EvaluationActors(job, self._placement, min(most, self._placement.trials))
+        try:
+            yield from self._evaluators.run(tasks, budget)
+        except Exception:
+            self._end_evaluators()  # some may still be working, or may be in a bad state
+            raise
+
+    @cached_property
+    def _job(self) -> Job:
+        """The job, once its pictures are decoded for the nodes to fetch, and the nodes for one trial are there."""
+        job = self._given_job
+        splits = {name: split for name, split in job.datasets[None].splits.items() if split}
+        fetchers = {name: PictureTransfer.decode(split, job.resizes).fetch for name, split in splits.items()}
+        self._placement = await_nodes(self._spec, self._placement)
+        self._check_local_weights()  # again, on any nodes that have come since
+        return replace(job, fetchers=fetchers)
+
+    def _check_local_weights(self) -> None:
+        for name in () if self._is_local else {settings.backbone for settings in self._given_job.variants}:
+            if name.startswith("local-dir:"):
+                check_nodes_see(Path(name.removeprefix("local-dir:")), "Put these weights there on every node.")
+
+    def _end_evaluators(self) -> None:
+        if self._evaluators:
+            self._evaluators.close()
+        self._evaluators = None
+
+
+def _run_tune(link: Link, recorder: TrialRecorder) -> None:
     """Tune gets a thread of its own. This one handles the workers' events, and stops Tune tidily after Ctrl-C."""
-    pickled, stop = ray.put(pickle_for_workers(job, *job.models)), _Stopper()
-    link = Link(pickled, start_queue(), job.placement, recorder.folder.path, local)
-    handler = EventHandler(link.events, recorder)
+    handler, stop = EventHandler(link.events, recorder), _Stopper()
 
     def fit() -> None:
         try:
@@ -68,7 +148,7 @@ def _fit(link: Link, recorder: TrialRecorder, stop: "_Stopper") -> None:
             search_alg=_Searcher(recorder),
             scheduler=_Scheduler(recorder),
             num_samples=recorder.remaining,
-            max_concurrent_trials=min(link.placement.trials, recorder.limits.at_once or recorder.remaining),
+            max_concurrent_trials=min(link.placement.trials, recorder.spec.concurrent_trials or recorder.remaining),
             reuse_actors=True,
             trial_name_creator=_name,
             trial_dirname_creator=_name,
@@ -101,7 +181,7 @@ class _Searcher(Searcher):
     def suggest(self, trial_id: str) -> Any:
         if not (trial := self._recorder.start()):
             return Searcher.FINISHED
-        return {"trial": trial.id, **self._recorder.settings.replace(trial.params).flat()}
+        return {"trial": trial.id, **self._recorder.spec.settings.replace(trial.params).flat()}
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         """The recorder tells Optuna, since it knows why the trial ended."""
@@ -139,7 +219,7 @@ class _Failures(tune.Callback):
 
 
 class _Stopper(tune.Stopper, tune.Callback):
-    """It also kills the trials' actors, since Tune would wait ten seconds for those that are in an epoch."""
+    """Stops Tune, and kills the trials' actors, since Tune would wait ten seconds for those that are in an epoch."""
 
     def __init__(self) -> None:
         self._is_set = False

@@ -1,0 +1,197 @@
+"""The only module that knows what earlier releases stored. It turns their records into today's as they are read.
+
+Two releases wrote format 1 of run folders, saved models and splits: 8d9bf29, and then d56e5a9, which added keys to it.
+Nothing here changes a file.
+"""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from safetensors import SafetensorError, deserialize
+
+from czsl_models.errors import DamagedFileError, InputError
+from czsl_models.io.checksums import CHECKSUM, digest
+
+Json = dict[str, Any]
+Read = Callable[[str], Json]  # a run's file as it is stored, by its name in the run's folder
+
+REPLACED_FILES = ("sweep.json", "study.json")  # by `spec.json`
+CHANGED_DEFAULTS = ("backbone", "pictures.crop")  # a study that is carried on keeps the values that it began with
+
+
+class Reading(NamedTuple):
+    """How a release read a folder of pictures, where that differs from today's way."""
+
+    by_folders: bool = False  # the folders' names are the labels, whatever table but `labels.csv` lies beside them
+    unread_suffixes: tuple[str, ...] = ()
+    skipped_more: bool = False  # `--skip-bad-pictures` skipped some that can now be read
+
+
+READINGS = {  # by the key `reading` of a run's pictures.json
+    1: Reading(by_folders=True, unread_suffixes=(".heif", ".hif", ".jpe", ".mpo", ".pbm", ".pnm"), skipped_more=True),
+    2: Reading(),
+}
+EARLIER_SPLITTERS = ({"keep_half": False},)  # the options with which `make_split` gives an earlier release's split
+
+
+def reading_of(table: bytes) -> int:
+    """For a run that has lost its pictures.json, from its split.csv. That of 8d9bf29 has no digests."""
+    return 2 if b"czsl_sha256" in table else 1
+
+
+def model_description(stored: Json) -> Json:
+    """A saved model's `model.json`."""
+    absent = {"default_world": "feasible", "temperature": 1.0, "is_refit": False}
+    return absent | dict.fromkeys(("threshold", "data_fingerprint", "closed_pairs", "seen_temperature")) | stored
+
+
+def weights_digest(description: Json, weights: bytes) -> str | None:
+    """The digest that a model's weights must have. 8d9bf29 stored none, so any well-formed file passes."""
+    if "weights_sha256" in description:
+        return str(description["weights_sha256"])
+    with suppress(SafetensorError):
+        deserialize(weights)
+        return digest(weights)
+    return None
+
+
+def check_copies_agree(best: Path, trial: Path) -> None:
+    """Damage to weights that have no digest shows only in that a winner's two copies differ."""
+    with suppress(OSError):
+        (one, first), (other, second) = (
+            ((place / "model.json").read_bytes(), (place / "weights.safetensors").read_bytes())
+            for place in (best, trial)
+        )
+        could_be_sound = weights_digest({}, first) and weights_digest({}, second)
+        if one == other and b"weights_sha256" not in one and first != second and could_be_sound:
+            raise InputError(
+                f"{best / 'weights.safetensors'} and {trial / 'weights.safetensors'} should be equal, so one of them "
+                "is damaged. `czsl evaluate` shows which gives the summary's figures. Delete the other, and a resume "
+                "repairs it."
+            )
+
+
+def epoch(stored: Json) -> Json:
+    """An epoch of a trial or a checkpoint. In 8d9bf29, the closed world's `auc_exact` selected every run."""
+    return {"score": stored["val"]["auc_exact"]} | stored
+
+
+def run_file(folder: Path, name: str, read: Read) -> Json:
+    """A JSON file of a run, in format 2. Each file states its own format, so a folder may hold both."""
+    if name == "spec.json" and not (folder / name).exists() and read("config.json")["format_version"] == 1:
+        return _spec(folder, read)
+    stored = read(name)
+    if stored["format_version"] > 1:
+        return stored
+    match Path(name).name:
+        case "run.json":
+            stored |= {"folder": stored.get("folder") or str(_last_place(folder, stored, read))}
+        case "pictures.json":
+            stored = {"reading": 1} | stored
+        case "trial.json":
+            stored = _trial(stored, run_file(folder, "spec.json", read))
+        case "results.json":
+            stored = {"seconds": 0} | _result(stored)
+        case "summary.json":
+            stored = _summary(stored, run_file(folder, "spec.json", read))
+    return {key: value for key, value in stored.items() if key != CHECKSUM} | {"format_version": 2}
+
+
+def _spec(folder: Path, read: Read) -> Json:
+    """Format 1 stored no kind, but each command's config has keys of its own."""
+    config = {key: value for key, value in read("config.json").items() if key != "format_version"}
+    model, is_study = config["model"]["name"], "seeds" in config
+    stored = read("study.json") if is_study else read("sweep.json") if (folder / "sweep.json").exists() else {}
+    if "top" in config:
+        kind, subject, config = "sweep", model, {"sampler": "tpe", "scheduler": "asha"} | config
+    elif not is_study:
+        kind, subject = "train", model
+    elif stored["study"] in ("compare", "fit"):
+        kind, subject = stored["study"], " ".join(config["models"])
+    else:
+        kind, subject = "ablate" if "vary" in config else "reproduce", stored["study"]
+    fingerprints = {key: value for key, value in stored.items() if "_fingerprint" in key or "_architectures" in key}
+    return {
+        "format_version": 2,
+        "kind": kind,
+        "subject": subject,
+        "config": config | stored.get("settings", {}),
+        "rows": {row["label"]: row["params"] for row in stored["rows"]} if is_study else {model: {}},
+        "fingerprints": {"data_fingerprint": read("run.json")["data"]["fingerprint"]} | fingerprints,
+    }
+
+
+def _trial(stored: Json, spec: Json) -> Json:
+    """Format 1 numbered trials by seed, then fold, then row. It marked one that a fit's budget cut as `stopped`."""
+    labels, folds = list(spec["rows"]), spec["config"].get("folds")
+    rest, row = divmod(stored["id"], len(labels))
+    added = {
+        "row": labels[row],
+        "fold": rest % folds if folds else None,
+        "seed": stored["params"].get("seed", spec["config"]["seed"]),
+        "score": stored.get("score", stored["val_auc"]),
+    }
+    if "history" in stored:
+        added["history"] = list(map(epoch, stored["history"]))
+    if spec["kind"] == "fit" and stored["status"] == "stopped":
+        added["status"] = "interrupted"
+    return stored | added
+
+
+def _result(stored: Json) -> Json:
+    return {"params": {}, "default_world": "feasible", "temperature": 1.0} | stored
+
+
+def _summary(stored: Json, spec: Json) -> Json:
+    """Format 1 had one shape for sweeps and another for studies."""
+    summary: Json = {"metric": "closed/auc_exact", "storage": None, "trials": [], "folds": []} | stored
+    summary |= {"kind": spec["kind"], "trials": [_trial(trial, spec) for trial in summary["trials"]]}
+    if "best" not in stored:
+        return summary | {"baselines": [stored["baseline"]] if stored.get("baseline") else []}
+    best = _result(stored["best"])
+    return summary | {
+        "study": stored["model"],
+        "backbones": [stored["backbone"]],
+        "seeds": [spec["config"]["seed"]],
+        "best": best,
+        "top": list(map(_result, stored["top"])),
+        "untrained": _result(stored["untrained"]),
+        "rows": [_row(stored["model"], best)],
+        "baselines": [_row("gda", stored["gda"])] if stored.get("gda") else [],
+    }
+
+
+def _row(label: str, result: Json) -> Json:
+    about = ("split", "world", "scale")
+    val, test = (
+        {world: {key: each[key] for key in each if key not in about} for world, each in result[split].items()}
+        for split in ("val", "test")
+    )
+    return {
+        "label": label,
+        "params": result["params"],
+        "trials": [result["trial"]] if "trial" in result else [],
+        "val": val,
+        "test": test,
+        "predict": test[result["default_world"]]["at_saved_bias"],
+        "behind_best": result.get("behind_best"),
+    }
+
+
+def _last_place(folder: Path, info: Json, read: Read) -> Path:
+    """8d9bf29 recorded a run's folder only in its summary.
+
+    Without one, a neighbour with the run's id is its original if that says so, or if its run.json was made earlier.
+    """
+    with suppress(DamagedFileError, KeyError):
+        return Path(read("summary.json")["folder"])
+    made = (folder / "run.json").stat().st_ctime_ns
+    for file in folder.parent.glob("*/run.json") if info.get("id") else ():
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            other = json.loads(file.read_bytes())
+            if other["id"] == info["id"] and (file.stat().st_ctime_ns < made or other["folder"] == str(file.parent)):
+                return file.parent
+    return folder

@@ -1,0 +1,91 @@
+"""What the release d56e5a9 stored still opens. `README.md` says how it was made."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import czsl
+from czsl_models.io.checksums import checksum
+from czsl_models.io.files import pack
+from tests.release.commands import IN_PROCESS, assert_holds, json_of, output_of, read_json
+from tests.small import save_lasting_clip
+
+STORED = Path(__file__).with_name("d56e5a9")
+EXPECTED = read_json(STORED / "expected.json")
+MADE_IN = "/srv/project"
+FINISHED = ("fit", "comparison", "training", "cut")
+
+
+@pytest.fixture(autouse=True)
+def _in_the_project(tmp_path, monkeypatch, small_keywords):
+    """The stored files, as if they had been made in this test's folder."""
+    shutil.unpack_archive(STORED / "stored.zip", tmp_path)
+    shutil.unpack_archive(STORED.parents[1] / "format_1/data.zip", tmp_path / "data")
+    for path in tmp_path.rglob("*.json"):
+        values = json.loads(path.read_text().replace(MADE_IN, str(tmp_path)))
+        if "checksum" in values and path.name != "model.json":  # a model's leaves out the place of its backbone
+            values["checksum"] = checksum(values)
+        path.write_text(json.dumps(values))
+    save_lasting_clip(tmp_path / "clip")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", small_keywords["tracking_uri"])
+
+
+@pytest.mark.parametrize("model", EXPECTED["probabilities"])
+def test_a_model_gives_its_probabilities(model):
+    for picture, expected in EXPECTED["probabilities"][model].items():
+        (found,) = czsl.load(model).predict([f"data/{picture}"], 9, "open")
+        assert {f"{each.state} {each.object}": each.probability for each in found} == pytest.approx(expected, abs=1e-4)
+
+
+def test_finished_runs_open_whole_and_reading_changes_nothing():
+    before = pack(Path("runs"))
+    for name in FINISHED:
+        stored = read_json(Path("runs", name, "summary.json"))
+        del stored["checksum"], stored["format_version"]
+        assert_holds(czsl.open_run(f"runs/{name}").summary, stored)
+    assert "leads the table" in output_of("report", "runs/fit", "runs/comparison")
+    output_of("report", *(f"runs/{name}" for name in FINISHED))
+    assert pack(Path("runs")) == before
+
+
+def test_each_trial_gets_the_row_fold_and_seed_that_its_number_stood_for():
+    trials = czsl.open_run("runs/comparison").trials[["row", "fold", "seed"]].values.tolist()
+    assert trials == [[row, fold, seed] for seed in (0, 1) for fold in range(3) for row in ("probe", "gda")]
+
+
+@pytest.mark.parametrize("name", ["fit", "comparison"])
+def test_a_resume_trains_nothing_ends_the_same_and_leaves_todays_format(name, capsys):
+    folder = Path("runs", name)
+    before, summary = read_json(folder / "summary.json"), json_of("resume", folder, *IN_PROCESS)
+    for key in before.keys() & {"rows", "selected", "model", "expected", "fit"}:
+        assert_holds(summary[key], before[key])
+    assert " started" not in capsys.readouterr().err
+    assert (read_json(folder / "spec.json")["kind"], (folder / "study.json").exists()) == (before["study"], False)
+    assert czsl.open_run(folder).summary == summary
+
+
+def test_an_interrupted_sweep_ends_as_its_own_release_ended_it(capsys):
+    expected = json.loads(json.dumps(EXPECTED["resumed"]).replace(MADE_IN, str(Path.cwd())))
+    assert_holds(json_of("resume", "runs/interrupted", *IN_PROCESS), expected)
+    assert "trial 1 goes on after epoch 3" in capsys.readouterr().err
+
+
+def test_a_fold_that_the_budget_stopped_is_trained_to_its_end():
+    summary, expected = json_of("resume", "runs/cut", *IN_PROCESS), EXPECTED["uncut"]
+    assert [(trial["status"], trial["epochs"]) for trial in summary["trials"]] == [("completed", 4)] * 6
+    rows = [{"label": row["label"], "val": row["val"]["closed"]} for row in summary["rows"]]
+    assert_holds(summary | {"rows": rows}, expected)
+
+
+def test_a_training_is_refitted_as_it_was():
+    pictures = [f"data/{name}" for name in EXPECTED["probabilities"]["refit"]]
+    again, stored = czsl.refit("runs/training"), czsl.load("refit")
+    assert_holds(*([list(map(vars, each)) for each in model.predict(pictures)] for model in (again, stored)))
+
+
+def test_a_resume_refuses_other_settings(capsys):
+    output_of("resume", "runs/comparison", "--folds", 4, "--dry-run", *IN_PROCESS, code=2)
+    assert "folds was 3, and is now 4" in capsys.readouterr().err
