@@ -28,12 +28,23 @@ class Reading(NamedTuple):
     by_folders: bool = False  # the folders' names are the labels, whatever table but `labels.csv` lies beside them
     unread_suffixes: tuple[str, ...] = ()
     skipped_more: bool = False  # `--skip-bad-pictures` skipped some that can now be read
+    ignored_near_copies: bool = False  # they formed no group
+    ignored_split_folders: bool = False  # only a table named `metadata` took its split from `train/` and `test/`
 
 
+READING = 3  # today's
 READINGS = {  # by the key `reading` of a run's pictures.json
-    1: Reading(by_folders=True, unread_suffixes=(".heif", ".hif", ".jpe", ".mpo", ".pbm", ".pnm"), skipped_more=True),
-    2: Reading(),
+    1: Reading(
+        by_folders=True,
+        unread_suffixes=(".heif", ".hif", ".jpe", ".mpo", ".pbm", ".pnm"),
+        skipped_more=True,
+        ignored_near_copies=True,
+        ignored_split_folders=True,
+    ),
+    2: Reading(ignored_near_copies=True, ignored_split_folders=True),
+    READING: Reading(),
 }
+TODAY = READINGS[READING]
 EARLIER_SPLITTERS = ({"keep_half": False},)  # the options with which `make_split` gives an earlier release's split
 
 

@@ -1,21 +1,19 @@
 """The checks that every data set goes through, whatever its source."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 
 from czsl_models.data.dataset import Dataset, Kind
 from czsl_models.data.findings import Findings
-from czsl_models.data.images import DIM, MISSING, PictureError, check_picture
+from czsl_models.data.images import DIM, MISSING, PictureError, decode_picture, is_dim, read_bytes
 from czsl_models.data.listing import Row
+from czsl_models.data.readers.missing import advice_on_missing
 from czsl_models.data.splits.splitter import is_dominated
 from czsl_models.io.parallel import parallel_map
 
 MAKE_A_SPLIT = "`czsl data split` makes a sound split"
-ALL_MISSING = (
-    "every picture is missing. A table's paths are absolute, or start from its folder; else one rule must find most of "
-    "them, by dropping a common prefix and adding a folder or an extension. Give their folder with --pictures-in"
-)
 
 
 def drop_repeats(rows: list[Row], findings: Findings) -> list[Row]:
@@ -37,21 +35,29 @@ def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[
     """Give each row its digest. An unreadable picture's row is kept without one, unless `skip_bad` is set."""
     checked = []
     outcomes = list(parallel_map(_outcome, [str(row.path) for row in rows], "Checking pictures"))
+    missing = [row for row, outcome in zip(rows, outcomes, strict=True) if outcome[-1] == MISSING]
+    advice = advice_on_missing(missing, len(rows)) if missing else ""
     if len(rows) > 1 and len(reasons := {reason for _, _, reason in outcomes}) == 1 and (reason := reasons.pop()):
-        heading = ALL_MISSING if reason == MISSING else "no picture can be read"
+        heading = advice or "no picture can be read"
         findings.faults.add(heading, f"all {len(rows):,}, such as {rows[0].where}: {reason}")
         return []
-    for row, (digest, is_dim, reason) in zip(rows, outcomes, strict=True):
-        if is_dim:
+    for row, (digest, dim, reason) in zip(rows, outcomes, strict=True):
+        if dim:
             findings.warnings.add(DIM, row.where)
         if reason and skip_bad:
             findings.warnings.add("bad pictures were skipped", f"{row.where}: {reason}")
             continue
         if reason:
             heading = "these pictures cannot be read. Repair them, or leave them out with --skip-bad-pictures"
-            findings.faults.add(heading, f"{row.where}: {reason}")
+            findings.faults.add(advice if reason == MISSING else heading, f"{row.where}: {reason}")
         checked.append(row._replace(digest=digest))
     return checked
+
+
+def check_picture(path: Path) -> tuple[str, bool]:
+    """Prove that a file decodes to its end. Return the digest of its bytes, and whether it is dim."""
+    content = read_bytes(path)
+    return hashlib.sha256(content).hexdigest(), is_dim(path, decode_picture(path, content, draft=True))
 
 
 def _outcome(path: str) -> tuple[str, bool, str]:

@@ -13,11 +13,12 @@ from czsl_models.data.readers.folders import read_folders
 from czsl_models.data.readers.labels import read_parts
 from czsl_models.data.readers.names import SPLIT_SPELLINGS
 from czsl_models.errors import InputError
+from czsl_models.upgrade import Reading
 
 ALWAYS_READ = ("labels.csv", "labels.jsonl", "labels.parquet", "labels.tsv")
 
 
-def read_folder(folder: Path, config: DataConfig, findings: Findings, keep_split: bool, by_folders: bool) -> Listing:
+def read_folder(folder: Path, config: DataConfig, findings: Findings, keep_split: bool, reading: Reading) -> Listing:
     """By its tables if it has them, else as a benchmark, else by the names of its folders."""
     children, tables = sorted(folder.iterdir()), all_tables(folder)
     parts = label_tables(folder, tables)
@@ -35,7 +36,7 @@ def read_folder(folder: Path, config: DataConfig, findings: Findings, keep_split
     if roots:
         _name_unread("the benchmark's own files are read, and these tables are not", _names(folder, tables), findings)
         return read_benchmark(roots[0].resolve(), findings)
-    if parts and not by_folders:
+    if parts and not reading.by_folders:
         try:
             return _read_tables(folder, parts, tables, config, findings, keep_split)
         except HeaderError as error:  # it may hold captions or licences, beside folders that do give the labels

@@ -65,27 +65,21 @@ class Resize:
 
 def read_picture(path: Path, digest: str | None = None) -> Image.Image:
     """The picture in a file. Given a digest, refuse any other bytes."""
-    content = _read_bytes(path)
+    content = read_bytes(path)
     if digest is not None and hashlib.sha256(content).hexdigest() != digest:
         raise PictureError(path, "it has changed since the data was checked. Start again to use the new picture.")
     return decode_picture(path, content)
-
-
-def check_picture(path: Path) -> tuple[str, bool]:
-    """Prove that a file decodes to its end. Return the digest of its bytes, and whether it is dim."""
-    content = _read_bytes(path)
-    return hashlib.sha256(content).hexdigest(), is_dim(path, decode_picture(path, content, draft=True))
 
 
 def is_dim(path: Path, decoded: Image.Image) -> bool:
     """Whether a file has 16 bits and uses few of them, as the 10 or 12 bits of a sensor do."""
     if np.asarray(decoded).max() >= 64:
         return False
-    with _open(_read_bytes(path)) as stored:  # Pillow reads 16-bit colour as 8 bits, and only its tiles tell
+    with _open(read_bytes(path)) as stored:  # Pillow reads 16-bit colour as 8 bits, and only its tiles tell
         return stored.mode.startswith("I") or any(re.search(";16[BLN]", str(tile.args)) for tile in stored.tile)
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):  # reading a pipe would never end

@@ -19,6 +19,7 @@ from czsl_models.data.splits.splitter import make_split
 from czsl_models.errors import InputError
 from czsl_models.io.uris import without_credentials
 from czsl_models.outputs import new_file
+from czsl_models.upgrade import TODAY, Reading
 
 logger = logging.getLogger(__name__)
 
@@ -54,10 +55,10 @@ def load_dataset(config: DataConfig) -> Dataset:
     return accept(examine(config))
 
 
-def load_pictures(config: DataConfig) -> Dataset:
+def load_pictures(config: DataConfig, reading: Reading = TODAY) -> Dataset:
     """The checked pictures, all in train. A split that the source has is set aside, and none is made."""
     findings = Findings()
-    listing = read_checked(config, findings, keep_split=False)
+    listing = read_checked(config, findings, keep_split=False, reading=reading)
     rows = [row._replace(split="train") for row in listing.rows]
     checks.check_copies(rows, listing.kind, findings)
     dataset = assemble(replace(listing, rows=rows))
@@ -94,10 +95,10 @@ def write_new_split(config: DataConfig, table: Path, keep: Path | None = None) -
 
 
 def read_checked(
-    config: DataConfig, findings: Findings, *, keep_split: bool = True, by_folders: bool = False
+    config: DataConfig, findings: Findings, *, keep_split: bool = True, reading: Reading = TODAY
 ) -> Listing:
     """A source's rows, with one spelling for each name and with each picture's digest."""
-    listing = read_source(config, findings, keep_split=keep_split, by_folders=by_folders)
+    listing = read_source(config, findings, keep_split=keep_split, reading=reading)
     rows = listing.rows
     if listing.kind != "benchmark" and listing.is_exact:
         rows = unify_names(rows, findings, key=str.lower)  # it may have been edited

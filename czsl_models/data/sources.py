@@ -16,12 +16,12 @@ from czsl_models.data.readers.labels import read_labels
 from czsl_models.data.readers.mirror import mirror
 from czsl_models.errors import InputError
 from czsl_models.io.uris import is_uri
+from czsl_models.upgrade import TODAY, Reading
 
 
 def read_source(
-    config: DataConfig, findings: Findings, *, keep_split: bool = True, by_folders: bool = False
+    config: DataConfig, findings: Findings, *, keep_split: bool = True, reading: Reading = TODAY
 ) -> Listing:
-    """With `by_folders`, a folder's names are its labels unless it holds `labels.csv`, whatever else it holds."""
     name = config.data
     fetched = name in BENCHMARKS and BENCHMARKS[name].root.is_dir()
     if (name == "demo" or fetched) and os.path.lexists(name):
@@ -32,7 +32,7 @@ def read_source(
     try:
         if path.is_file():
             return _read_file(path, config, findings, keep_split)
-        return read_folder(path, config, findings, keep_split, by_folders)
+        return read_folder(path, config, findings, keep_split, reading)
     except InputError as error:
         raise InputError(f"{printable(str(path))}: {error}") from None
     except OSError as error:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from czsl_models.data.checks import check_picture
 from czsl_models.data.config import DataConfig, SourceConfig
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.findings import Findings
-from czsl_models.data.images import check_picture
 from czsl_models.data.listing import Listing, Row
 from czsl_models.data.load import accept, assemble, read_checked, split_and_check
 from czsl_models.data.readers.labels import read_labels
@@ -30,7 +30,7 @@ class StoredSplit:
 def load_as_stored(config: DataConfig, stored: StoredSplit) -> Dataset:
     """The stored data set if the source still has its pictures and labels, and otherwise the source as it is now."""
     findings = Findings()
-    listing = read_checked(config, findings, by_folders=stored.reading.by_folders)
+    listing = read_checked(config, findings, reading=stored.reading)
     examination = split_and_check(listing, config, findings)
     if examination.dataset.fingerprint != stored.fingerprint:
         dataset = assemble(replace(listing, rows=_restore(listing, config, stored)))

@@ -28,7 +28,6 @@ from czsl_platform.runs.folder import PICTURES_FILE, RUN_FILE, SPLIT_FILE, RunFo
 ARCHIVES = "data"  # a folder in a storage, beside the runs that share it
 ZIP_ERRORS = (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError, RuntimeError, OverflowError)
 CHANGES_SHOWN = 5
-READING = 2  # the version of the rules by which a new run reads its data
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +68,7 @@ def find_data(config: DataConfig, folder: RunFolder, with_split: bool = True) ->
     is_at_hand = source == "demo" or is_uri(source) or fetched or os.path.lexists(source)
     if is_at_hand or not _is_the_runs_own(config.data, folder):
         config = config.model_copy(update={"data": source})
-        return _load_source(config, folder) if with_split else load_pictures(config)
+        return _load_source(config, folder) if with_split else load_pictures(config, _reading(folder))
     known = folder.info().data
     table = _fetch_archive(folder, known.fingerprint) if folder.storage else folder.path / SPLIT_FILE
     try:
@@ -100,8 +99,12 @@ def _load_source(config: DataConfig, folder: RunFolder) -> Dataset:
     if any(getattr(config, name) != first.get(name, field.default) for name, field in fields.items()):
         return load_dataset(config)
     digests = [entry[-DIGEST_START:] for entry in record["pictures"]]
-    fingerprint, reading = folder.info().data.fingerprint, upgrade.READINGS[record["reading"]]
-    return load_as_stored(config, StoredSplit(folder.path / SPLIT_FILE, fingerprint, digests, reading))
+    fingerprint = folder.info().data.fingerprint
+    return load_as_stored(config, StoredSplit(folder.path / SPLIT_FILE, fingerprint, digests, _reading(folder)))
+
+
+def _reading(folder: RunFolder) -> upgrade.Reading:
+    return upgrade.READINGS[_record(folder)["reading"]]
 
 
 def _record(folder: RunFolder) -> dict[str, Any]:
@@ -109,7 +112,7 @@ def _record(folder: RunFolder) -> dict[str, Any]:
     table = folder.path / SPLIT_FILE
     with suppress(InputError):
         return folder.read(PICTURES_FILE)
-    return {"pictures": [], "reading": upgrade.reading_of(table.read_bytes()) if table.is_file() else READING}
+    return {"pictures": [], "reading": upgrade.reading_of(table.read_bytes()) if table.is_file() else upgrade.READING}
 
 
 def _is_the_runs_own(data: str, folder: RunFolder) -> bool:

@@ -9,7 +9,8 @@ from PIL import Image
 from torchvision.transforms import v2
 
 from czsl_models.data import limits
-from czsl_models.data.images import Resize, check_picture, read_picture
+from czsl_models.data.checks import check_picture
+from czsl_models.data.images import Resize, read_picture
 from czsl_models.errors import InputError
 from tests.models.data.helpers import encoded, write
 
