@@ -1,5 +1,7 @@
 """What `czsl fit` found, in plain words."""
 
+from pathlib import Path
+
 from czsl_models.core.results import NO_TEST, Interval
 from czsl_models.data.findings import printable
 from czsl_platform.report.tables import interval_text
@@ -22,8 +24,8 @@ def expectation(summary: Summary) -> str:
     return f"{start}, and for {unseen} of those that it lacks."
 
 
-def details(summary: Summary) -> dict[str, list[str]]:
-    """Paragraphs under their headings; an empty one is left out."""
+def details(summary: Summary, short_paths: bool = False) -> dict[str, list[str]]:
+    """Paragraphs under their headings; an empty one is left out. A short path is a folder and a file's name."""
     assert summary.fit
     fit, verdicts = summary.fit, {row.label: row.behind_best.verdict for row in summary.rows if row.behind_best}
     why = {"best": ", the best on validation", "level": ", the cheapest that is level with the best on validation"}
@@ -37,7 +39,8 @@ def details(summary: Summary) -> dict[str, list[str]]:
         "Weakest": [*_weakest("States", fit.weakest_states), *_weakest("Objects", fit.weakest_objects)],
         "Photograph next": [f"{each.state} {each.object}: {each.reason}" for each in fit.photograph_next],
         "Labels to check (`czsl data audit` lists more)": [
-            f"{each.path}: {each.state} {each.object} may be {each.suggested_state} {each.suggested_object}"
+            f"{Path(*Path(each.path).parts[-2:]) if short_paths else each.path}: "
+            f"{each.state} {each.object} may be {each.suggested_state} {each.suggested_object}"
             for each in fit.suspects
         ],
     }

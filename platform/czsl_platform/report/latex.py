@@ -1,7 +1,8 @@
 """Writing LaTeX tables that need no package, unless they are longer than a page."""
 
-import re
 from collections.abc import Sequence
+
+from czsl_platform.report.private_paths import cut_in_prose
 
 COMMANDS = {
     "\\": r"\textbackslash{}",
@@ -12,14 +13,12 @@ COMMANDS = {
     **{sign: f"${sign}$" for sign in "<>|"},
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
 }
-# The folders above a backbone's own, which may have spaces; and those of any other absolute path.
-FOLDERS = re.compile(r"(?<=local-dir:)/(?:(?! and )[^;,(])*/|(?<=[\s='\"])/\S*/")
 PAGE_ROWS = 45  # more need the package longtable
 
 
 def plain(text: str) -> str:
-    """Text that LaTeX sets as it is. A table goes into a paper, so a local path is cut to its last name."""
-    return FOLDERS.sub("", " ".join(text.split())).translate(str.maketrans(COMMANDS))
+    """Text that LaTeX sets as it is."""
+    return cut_in_prose(" ".join(text.split())).translate(str.maketrans(COMMANDS))
 
 
 def table(caption: str, columns: str, head: Sequence[Sequence[str]], body: Sequence[Sequence[str]]) -> bytes:

@@ -14,6 +14,7 @@ from czsl_platform.report.comparison import Comparison
 from czsl_platform.report.drawing import as_bytes, plot_style
 from czsl_platform.report.finished_run import FinishedRun, run_tables
 from czsl_platform.report.paper_table import run_table, table_files
+from czsl_platform.report.private_paths import cut_in_code, cut_in_prose
 from czsl_platform.report.tables import Table
 from czsl_platform.report.templates import fill_template
 from czsl_platform.runs.folder import RunFolder
@@ -30,10 +31,11 @@ def render(folders: Sequence[RunFolder]) -> bytes:
             "run": run,
             "headline": sentences.headline(run.summary),
             "findings": sentences.findings(run.summary),
-            "answer": answer.details(run.summary) if run.summary.fit else {},
+            "answer": answer.details(run.summary, short_paths=True) if run.summary.fit else {},
             "tables": run_tables(run),
             "plots": _as_sources(_draw(_plots(run), "svg")),
-            "config": json.dumps(run.config, indent=2, ensure_ascii=False),
+            "commands": cut_in_code("\n".join(run.commands)),
+            "config": cut_in_code(json.dumps(run.config, indent=2, ensure_ascii=False)),
         }
         for run in runs
     ]
@@ -41,7 +43,7 @@ def render(folders: Sequence[RunFolder]) -> bytes:
     if len(runs) > 1:
         comparison, plots = Comparison(runs), _as_sources(_draw(_shared_plots(runs), "svg"))
         together = {"verdict": comparison.verdict(), "tables": comparison.tables(), "plots": plots}
-    return fill_template("page.html.jinja", parts=parts, together=together)
+    return fill_template("page.html.jinja", cut_in_prose, parts=parts, together=together)
 
 
 def export(folders: Sequence[RunFolder]) -> Files:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from czsl_models.core.results import Interval
 from czsl_models.data.splits.export import escape
 from czsl_platform.report import latex
+from czsl_platform.report.private_paths import cut_in_prose
 from czsl_platform.runs.records import Figure
 
 Cell = str | int | float | Figure | None
@@ -33,7 +34,7 @@ class Table:
 
     def markdown(self) -> bytes:
         def plain(text: str) -> str:
-            return re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", " ".join(text.split()))
+            return re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", cut_in_prose(" ".join(text.split())))
 
         header, *body = (f"| {' | '.join(map(plain, row))} |" for row in (self.header, *self.texts))
         notes = (f"- {plain(note)}" for note in self.notes)
@@ -60,7 +61,7 @@ class Table:
                 else:
                     mean, sd, interval = cell if isinstance(cell, Figure) else (cell, None, None)
                     values, bounds = [*values, mean, sd], [*bounds, *(interval or (None, None))]
-            return [escape(cell) if isinstance(cell, str) else cell for cell in (*values, *bounds, about)]
+            return [escape(cut_in_prose(cell)) if isinstance(cell, str) else cell for cell in (*values, *bounds, about)]
 
         text, about = io.StringIO(), " ".join([self.caption, *self.notes])
         csv.writer(text).writerows([line(self.header, "about"), *(line(row, about) for row in self.rows)])

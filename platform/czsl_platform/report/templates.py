@@ -1,6 +1,7 @@
 """Filling the pages' templates, and an audit's page of thumbnails."""
 
 import re
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -16,10 +17,12 @@ SHOWN = 200  # of each kind
 WORDS = re.compile(r"\w+")
 
 
-def fill_template(name: str, **values: object) -> bytes:
+def fill_template(name: str, edit: Callable[[str], str] = str, **values: object) -> bytes:
+    """`edit` changes each text before it is put in."""
     jinja = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
+        finalize=lambda value: edit(value) if type(value) is str else value,  # a macro's HTML is a subclass
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
