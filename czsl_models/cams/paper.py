@@ -1,12 +1,13 @@
 """CAMS's recipes, from the authors' configurations. The published figures are from the table in their repository."""
 
-from czsl_models.core.papers import HALVING_DEPARTURES, Changes, Figures, Recipe, halving_recipe
+from czsl_models.core.papers import BEST_EPOCH, HALVING_DEPARTURES, Changes, Figures, Recipe, halving_recipe
 
 DEPARTURES = (
     "Each state's prompt has its word. The authors' code overwrites it, so that their state branch learns nothing; "
     "whether the published row came from that code is unknown.",
     "The text tower keeps the QuickGELU that it was trained with. The authors' code gives it the exact GELU.",
     "The open world's threshold is chosen on validation, where the authors fix one for each benchmark.",
+    BEST_EPOCH,
     *HALVING_DEPARTURES,
 )
 

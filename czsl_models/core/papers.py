@@ -48,7 +48,7 @@ FEASIBILITY = (
     "Feasibility comes from the backbone's text features, unless --word-vectors is given. Earlier work uses GloVe."
 )
 HALVING_DEPARTURES = (
-    BEST_EPOCH,
+    "Rotation interpolates bilinearly. The authors' code takes the nearest pixel.",
     FEASIBILITY,
     "An infeasible pair is dropped from the open world. The authors' code multiplies its score by 0.",
     "Training is in bfloat16 where the hardware has it, and in float16 on other GPUs, with float32 weights.",

@@ -1,11 +1,12 @@
 """DFSP's recipes, from the authors' configurations. The published figures are from tables 1 and 3 of EVA's paper."""
 
-from czsl_models.core.papers import HALVING_DEPARTURES, Changes, Figures, Recipe, halving_recipe
+from czsl_models.core.papers import BEST_EPOCH, HALVING_DEPARTURES, Changes, Figures, Recipe, halving_recipe
 
 DEPARTURES = (
     "This is the text-to-image form, whose row is published. The authors' configuration for UT-Zappos selects another.",
     "The open world's threshold is chosen on validation, where the authors fix it at 0.4.",
     "The closed world's memory is made of the seen pairs and the scored split's. The authors' has both splits' pairs.",
+    f"{BEST_EPOCH} The authors choose by unseen accuracy on MIT-States, and by validation loss elsewhere.",
     *HALVING_DEPARTURES,
 )
 

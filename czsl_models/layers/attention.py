@@ -13,12 +13,25 @@ class Attention(nn.Module):
     """Multi-head attention. Tokens that all pictures share may have a batch of one, and are projected once."""
 
     def __init__(self, width: int, heads: int | None = None, dropout: float = 0, bias: bool = True) -> None:
-        """Heads are 64 wide by default. `dropout` acts on the attention weights. `out` always has a bias."""
+        """Heads are 64 wide by default. `dropout` acts on the attention weights. `out` always has a bias.
+
+        With `bias`, the authors use `nn.MultiheadAttention`, so it starts as that does. Without, they use plain layers.
+        """
         super().__init__()
         self.heads = heads or (1 if width % HEAD_WIDTH else width // HEAD_WIDTH)
         self.query, self.key, self.value = (nn.Linear(width, width, bias) for _ in range(3))
         self.out = nn.Linear(width, width)
         self.dropout = nn.Dropout(dropout)
+        if bias:
+            self._initialise_as_torch_does()
+
+    def _initialise_as_torch_does(self) -> None:
+        """As `nn.MultiheadAttention`: one Xavier matrix for the three projections, and biases of zero."""
+        width = self.out.in_features
+        weights = nn.init.xavier_uniform_(torch.empty(3 * width, width)).chunk(3)
+        for projection, weight in zip((self.query, self.key, self.value), weights, strict=True):
+            projection.load_state_dict({"weight": weight, "bias": torch.zeros(width)})
+        nn.init.zeros_(self.out.bias)
 
     def forward(self, tokens: Tensor, context: Tensor) -> Tensor:
         output: Tensor = self.out(self.attend(self.query(tokens), self.key(context), self.value(context)))

@@ -1,10 +1,11 @@
 """Troika's recipes, from the authors' configurations. The published figures are from tables 1 and 3 of EVA's paper."""
 
-from czsl_models.core.papers import HALVING_DEPARTURES, Changes, Figures, Recipe, halving_recipe
+from czsl_models.core.papers import BEST_EPOCH, HALVING_DEPARTURES, Changes, Figures, Recipe, halving_recipe
 
 DEPARTURES = (
     "Dropout and batch statistics stay on in every epoch. The authors' loop loses them after its first validation.",
     "The pictures' tokens are normalised once. The authors' code does it again for each branch.",
+    f"{BEST_EPOCH} On MIT-States, the authors keep the one with the lowest validation loss.",
     *HALVING_DEPARTURES,
 )
 
