@@ -116,3 +116,14 @@ def format_1(tmp_path):
     for path in (*tmp_path.rglob("*.json"), *tmp_path.rglob("split.csv")):
         path.write_bytes(path.read_bytes().replace(b"{HERE}", bytes(tmp_path)))
     return tmp_path
+
+
+@pytest.fixture
+def _gpus_are_looked_for_again():
+    from czsl_models.core import devices
+
+    for found in (devices.gpu_faults, devices.usable_gpus):
+        found.cache_clear()
+    yield
+    for found in (devices.gpu_faults, devices.usable_gpus):
+        found.cache_clear()

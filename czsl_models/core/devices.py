@@ -1,15 +1,22 @@
 """Which devices torch can really use, and moving tensors to them."""
 
 import logging
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from socket import gethostname
 
 import torch
 from joblib.externals.loky import ProcessPoolExecutor
 from torch import Tensor
+from torch.utils import deterministic
 
 from czsl_models.errors import InputError
 
+FILL = "fill_uninitialized_memory"  # a switch that torch's deterministic mode reads
 CPU = torch.device("cpu")
 DRIVERS = {"12": 525, "13": 580}  # the oldest NVIDIA driver for each major release of CUDA
 BUILDS = "https://pytorch.org/get-started"
@@ -40,21 +47,36 @@ def gpu_fault(number: int) -> str | None:
 
 
 @cache
-def usable_gpus() -> list[int]:
-    """The GPUs that can run a kernel. A subprocess tests them, since a test holds GPU memory until exit."""
+def gpu_faults() -> list[str | None]:
+    """The fault of each of this machine's GPUs, including one that torch does not see. None if it works."""
     if not torch.cuda.is_available():
-        return []
-    with ProcessPoolExecutor(1) as process:
-        faults = dict(enumerate(process.map(gpu_fault, range(torch.cuda.device_count()))))
-    for number in filter(faults.get, faults):
-        logging.getLogger(__name__).warning(f"GPU {number} is left out: {faults[number]}")
-    return [number for number, fault in faults.items() if not fault]
+        return [gpu_fault(0)] if _driver_lists_a_gpu() else []
+    with ProcessPoolExecutor(1) as process:  # a test holds GPU memory until its process ends
+        return list(process.map(gpu_fault, range(torch.cuda.device_count())))
+
+
+def _driver_lists_a_gpu() -> bool:
+    program = shutil.which("nvidia-smi")
+    if not program or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    listed = subprocess.run([program, "-L"], capture_output=True, check=False).stdout
+    return listed.startswith(b"GPU") or b"version mismatch" in listed  # after an update, until the machine restarts
+
+
+@cache
+def usable_gpus() -> list[int]:
+    """The GPUs that can run a kernel. The first call warns of each other one."""
+    for number, fault in enumerate(gpu_faults()):
+        if fault:
+            logging.getLogger(__name__).warning(f"GPU {number} cannot be used, and is left out: {fault}")
+    return [number for number, fault in enumerate(gpu_faults()) if not fault]
 
 
 def best_device() -> torch.device:
     """Torch's current GPU if it works, or else another that does, or else the CPU."""
-    gpus = [torch.cuda.current_device(), *range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    return next((torch.device("cuda", number) for number in gpus if not gpu_fault(number)), CPU)
+    if torch.cuda.is_available() and not gpu_fault(current := torch.cuda.current_device()):
+        return torch.device("cuda", current)
+    return next((torch.device("cuda", number) for number in usable_gpus()), CPU)
 
 
 def named_device(name: str | None) -> torch.device:
@@ -79,6 +101,18 @@ def placed_device(gpus: float) -> torch.device:
 def check_gpu(number: int) -> None:
     if fault := gpu_fault(number):
         raise InputError(f"a GPU of the node {gethostname()} cannot be used: {fault}. --gpus-per-worker 0 uses CPUs.")
+
+
+@contextmanager
+def deterministic_on_cpu(device: torch.device) -> Iterator[None]:
+    """Without this, CPU threads add up the gradient of `tensor[indices]` in an order that changes between runs."""
+    with ExitStack() as stack:
+        if device == CPU and not torch.are_deterministic_algorithms_enabled():
+            stack.callback(torch.set_deterministic_debug_mode, "default")
+            stack.callback(setattr, deterministic, FILL, getattr(deterministic, FILL))
+            torch.set_deterministic_debug_mode("warn")
+            setattr(deterministic, FILL, False)  # which would only cost time
+        yield
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:

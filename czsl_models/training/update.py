@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from czsl_models.core import distributed
+from czsl_models.core.devices import deterministic_on_cpu
 from czsl_models.core.dropout import seed_shared_dropout
 from czsl_models.core.memory import fallback_notice, fallbacks, is_out_of_memory
 from czsl_models.core.model import Batch, Model, seed_everything
@@ -113,7 +114,7 @@ class Updater:
 
     def _gradients(self, objective: str, number: int, passes: list[Pass]) -> dict[str, Tensor]:
         losses: dict[str, Tensor] = {}
-        key = [self.model.settings.seed, number]  # all randomness follows from it, so a resume is exact
+        key = [self.model.settings.seed, number]  # all randomness follows from it, so a resume draws the same
         seed_shared_dropout(self.model, np.random.SeedSequence(key))
         self.model.zero_grad()
         for place, (batch, weight) in enumerate(passes, distributed.rank() * len(passes)):
@@ -128,7 +129,8 @@ class Updater:
             with autocast(self.model.device, self.dtype):
                 losses: dict[str, Tensor] = (self._ddp or self.model)(batch)
             loss = losses[batch.objective] * weight * distributed.size()  # DDP divides by the size again
-            self._scaler.scale(loss).backward()
+            with deterministic_on_cpu(self.model.device):
+                self._scaler.scale(loss).backward()
         return losses
 
     def _optimizer_step(self, optimizer: torch.optim.Optimizer, number: int) -> None:

@@ -66,6 +66,14 @@ def this_machine() -> Node:
     return {"CPU": cpu_count(), "GPU": len(usable_gpus())}
 
 
+def check_local_gpus(config: RunConfig) -> None:
+    """Warn of each GPU that cannot be used. If that leaves none, refuse a run that asked for GPUs."""
+    from czsl_models.core.devices import gpu_fault, usable_gpus
+
+    if config.gpus_per_worker and not usable_gpus() and config.gpus_per_worker != "auto":
+        raise InputError(f"--gpus-per-worker needs a GPU, and this machine has none that can be used: {gpu_fault(0)}")
+
+
 def room_for(nodes: Sequence[Node], cpus: int, gpus: float) -> int:
     """How many workers of this size the nodes hold."""
     return sum(_room(node, cpus, gpus) for node in nodes)

@@ -14,7 +14,7 @@ from czsl_models.core.devices import placed_device
 from czsl_models.core.results import Epoch
 from czsl_models.io.budget import UNLIMITED, Budget
 from czsl_models.io.files import Files
-from czsl_platform.cluster.placement import Placement, place, this_machine
+from czsl_platform.cluster.placement import Placement, check_local_gpus, place, this_machine
 from czsl_platform.execution.evaluator import Evaluated, Evaluator, Rejected
 from czsl_platform.execution.job import Assignment, Job
 from czsl_platform.execution.trainer import TrialTrainer
@@ -73,6 +73,10 @@ class Executor(ExitStack, ABC):
 
 
 class InProcessExecutor(Executor):
+    def __init__(self, config: RunConfig) -> None:
+        super().__init__()
+        check_local_gpus(config)
+
     def has_gpu(self, config: RunConfig) -> bool:
         return bool(place(config, [this_machine()]).gpus)
 

@@ -21,7 +21,7 @@ from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.environment import cluster_address, environment, quiet
 from czsl_platform.cluster.nodes import check_nodes_see, check_shared, resources_of_this_node
-from czsl_platform.cluster.placement import place, this_machine
+from czsl_platform.cluster.placement import check_local_gpus, place, this_machine
 from czsl_platform.cluster.scaling import await_nodes, plan_placement, remove_abandoned_groups
 from czsl_platform.cluster.transfer import PictureTransfer
 from czsl_platform.execution.evaluation_actors import EvaluationActors
@@ -53,7 +53,9 @@ class RayExecutor(Executor):
         self._address = config.address if ray.is_initialized() else cluster_address(config.address)
         self._is_local = not (ray.is_initialized() or self._address)
         self._evaluators: EvaluationActors | None = None
-        if not self._is_local:
+        if self._is_local:
+            check_local_gpus(config)
+        else:
             self.enter_context(connect(self._address, config.dashboard))
 
     def has_gpu(self, config: RunConfig) -> bool:

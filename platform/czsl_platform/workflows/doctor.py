@@ -6,7 +6,6 @@ Each imports what it needs itself, so that a broken library fails only the check
 import os
 import platform
 import shutil
-import subprocess
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, requires, version
 from pathlib import Path
@@ -49,12 +48,12 @@ def check_versions() -> str:
 def check_devices() -> str:
     import torch
 
-    from czsl_models.core.devices import best_device, gpu_fault
+    from czsl_models.core.devices import best_device, gpu_faults
     from czsl_models.core.precision import training_dtype
 
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else _sees_a_gpu())
-    if faults := [f"GPU {number} cannot be used: {fault}" for number in gpus if (fault := gpu_fault(number))]:
+    if faults := [f"GPU {number} cannot be used: {fault}" for number, fault in enumerate(gpu_faults()) if fault]:
         raise InputError("; ".join(faults))
+    gpus = range(len(gpu_faults()))
     found = [f"{gpu.name} ({gpu.total_memory / 1e9:.0f} GB)" for gpu in map(torch.cuda.get_device_properties, gpus)]
     precision = str(training_dtype("auto", best_device())).removeprefix("torch.")
     return f"{', '.join(found) or f'no GPU; {torch.get_num_threads()} CPU threads'}, training in {precision}"
@@ -133,11 +132,6 @@ def _version(name: str) -> str:
 
 def _meets(found: str, need: Requirement) -> bool:
     return found != "missing" and need.specifier.contains(found, prereleases=True)
-
-
-def _sees_a_gpu() -> bool:
-    program = shutil.which("nvidia-smi")
-    return bool(program and subprocess.run([program, "-L"], capture_output=True, check=False).stdout.startswith(b"GPU"))
 
 
 def _nearest_folder(path: Path) -> Path:

@@ -31,7 +31,7 @@ def settle_fit(config: FitConfig, dataset: Dataset, has_gpu: bool) -> tuple[FitC
         with suppress(InputError):  # as when the backbone's patches do not divide that size
             build(names[0], CPU_SIZE)
             size = CPU_SIZE
-            logger.info(f"Pictures: {CPU_SIZE} px, since there is no GPU; --pictures.size gives another size")
+            logger.info(f"Pictures: {CPU_SIZE} px, since training is on the CPU; --pictures.size gives another size")
     if not size:
         logger.info("Pictures: at the backbone's own size; --pictures.size gives another")
     for name in names:

@@ -93,7 +93,7 @@ def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None
 
 def _executor(config: RunConfig) -> Executor:
     if config.in_process:
-        return InProcessExecutor()
+        return InProcessExecutor(config)
     check_ray_runs_here()
     from czsl_platform.execution.ray_executor import RayExecutor  # a run in this process must work without Ray
 

@@ -11,6 +11,9 @@ OLD_GPU = "CUDA error: no kernel image is available for execution on the device\
 BUSY = "CUDA error: CUDA-capable device(s) is/are busy or unavailable"
 
 
+pytestmark = pytest.mark.usefixtures("_gpus_are_looked_for_again")
+
+
 @pytest.fixture
 def gpus(monkeypatch):
     """Makes torch see a GPU for each fault, or for each None."""
@@ -21,9 +24,7 @@ def gpus(monkeypatch):
         monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
         monkeypatch.setattr(devices, "gpu_fault", lambda number: faults[number])
 
-    devices.usable_gpus.cache_clear()
-    yield pretend
-    devices.usable_gpus.cache_clear()
+    return pretend
 
 
 @pytest.mark.parametrize(
@@ -52,5 +53,5 @@ def test_an_unusable_gpu_is_an_error_with_its_remedy(monkeypatch, error, remedy)
 def test_only_the_gpus_that_work_are_taken(gpus, caplog):
     gpus("too old", None, None)
     assert devices.usable_gpus() == [1, 2]
-    assert "GPU 0 is left out: too old" in caplog.text
+    assert "GPU 0 cannot be used, and is left out: too old" in caplog.text
     assert devices.best_device() == torch.device("cuda", 1)

@@ -156,3 +156,22 @@ def test_the_first_step_of_adam_is_the_warm_ups_first_rate(make_model, dataset):
     model = make_model({"train.learning_rate": 0.01, "train.warmup": 0.5})
     Updater(model, steps=8).step(0, Batches(model, dataset.splits["train"]).passes(np.arange(7), 1))
     assert model.log_tau.abs().tolist() == pytest.approx([0.0025, 0.0025], rel=1e-3)
+
+
+def test_a_gradient_through_indexing_is_the_same_every_time_on_several_threads(
+    make_model, dataset, monkeypatch, request
+):
+    model, threads = make_model({"model": {"name": "probe"}}), torch.get_num_threads()
+    model.prepare(dataset.splits["train"])
+    table, indices, scales = torch.zeros(7, 768, requires_grad=True), torch.arange(500) % 7, torch.randn(500, 768)
+    monkeypatch.setattr(model, "forward", lambda _: {"loss": (table[indices] * scales).sum()})
+    updater, passes = Updater(model, steps=30), Batches(model, dataset.splits["train"]).passes(np.arange(4), 1)
+    gradients = set()
+    request.addfinalizer(lambda: torch.set_num_threads(threads))
+    torch.set_num_threads(4)
+    for step in range(30):
+        table.grad = None
+        updater.step(step, passes)
+        gradients.add(table.grad.numpy().tobytes())
+    assert len(gradients) == 1
+    assert not torch.are_deterministic_algorithms_enabled()
