@@ -16,27 +16,46 @@ WAIT_SECONDS = 2  # another command may hold the lock briefly, to remove a kille
 
 
 @contextmanager
-def reserved(out: Path) -> Iterator[Path]:
-    """Refuse any other command that wants `out` until the block ends. Yields a hidden, empty folder beside it."""
-    name = hashlib.sha256(os.fsencode(out.name.casefold())).hexdigest()[:16]  # some file systems ignore case
-    with ExitStack() as stack:
-        try:
-            out.parent.mkdir(parents=True, exist_ok=True)
-            _remove_leftovers(out.parent)
-            folder = stack.enter_context(_locked_folder(out.parent / f"{PREFIX}{name}.lock", WAIT_SECONDS))
-        except Timeout:
-            raise InputError(f"another command is writing {out}. Wait for it, or choose another name.") from None
-        except (FileExistsError, NotADirectoryError, PermissionError) as error:
-            raise InputError(f"{out}: cannot write in the folder {out.parent}: {error.strerror}") from None
-        yield folder
+def new_file(out: Path, flag: str = "--out") -> Iterator[Path]:
+    """Reserve a file that must not exist yet. Yields a hidden, empty folder beside it."""
+    with _reserved(out, out.parent) as hidden:
+        check_is_new(out, flag)
+        yield hidden
 
 
 @contextmanager
-def new_file(out: Path, flag: str = "--out") -> Iterator[Path]:
-    """As `reserved`, for a file that must not exist yet."""
-    with reserved(out) as folder:
-        check_is_new(out, flag)
+def new_folder(out: Path) -> Iterator[Path]:
+    """Reserve a folder that must be new or empty. Yields a hidden one, whose files are moved to `out` at the end."""
+    with ExitStack() as stack:
+        if not out.exists():
+            stack.callback(_remove_if_empty, out)
+        hidden = stack.enter_context(_reserved(out, out))  # the folder above may be read-only
+        if any(not path.name.startswith(PREFIX) for path in out.iterdir()):
+            raise InputError(f"{out} is not an empty folder, and czsl overwrites nothing. Give a new one as --out.")
+        yield hidden
+        for file in sorted(hidden.iterdir(), reverse=True):  # a model's weights, and then its description
+            file.rename(out / file.name)
+
+
+@contextmanager
+def _reserved(out: Path, place: Path) -> Iterator[Path]:
+    """Refuse any other command that wants `out` until the block ends. The lock and the hidden folder lie in `place`."""
+    name = hashlib.sha256(os.fsencode(out.name.casefold())).hexdigest()[:16]  # some file systems ignore case
+    with ExitStack() as stack:
+        try:
+            place.mkdir(parents=True, exist_ok=True)
+            _remove_leftovers(place)
+            folder = stack.enter_context(_locked_folder(place / f"{PREFIX}{name}.lock", WAIT_SECONDS))
+        except Timeout:
+            raise InputError(f"another command is writing {out}. Wait for it, or choose another name.") from None
+        except OSError as error:
+            raise InputError(f"{out}: cannot write in the folder {place}: {error.strerror}") from None
         yield folder
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _remove_leftovers(parent: Path) -> None:
@@ -58,4 +77,4 @@ def _locked_folder(lock: Path, timeout: float) -> Iterator[Path]:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
             with suppress(OSError):  # Windows cannot remove an open file
-                lock.unlink()
+                lock.unlink()  # `filelock` makes a waiting command notice that its file is gone, and try again

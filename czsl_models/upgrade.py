@@ -5,7 +5,7 @@ Nothing here changes a file.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +19,6 @@ Json = dict[str, Any]
 Read = Callable[[str], Json]  # a run's file as it is stored, by its name in the run's folder
 
 REPLACED_FILES = ("sweep.json", "study.json")  # by `spec.json`
-CHANGED_DEFAULTS = ("backbone", "pictures.crop")  # a study that is carried on keeps the values that it began with
 
 
 class Reading(NamedTuple):
@@ -51,6 +50,14 @@ EARLIER_SPLITTERS = ({"keep_half": False},)  # the options with which `make_spli
 def reading_of(table: bytes) -> int:
     """For a run that has lost its pictures.json, from its split.csv. That of 8d9bf29 has no digests."""
     return 2 if b"czsl_sha256" in table else 1
+
+
+def earlier_defaults(stored: Json, now: Json, given: Container[str]) -> Json:
+    """The settings that a study keeps when its command is repeated, although their defaults may have changed."""
+    kept = {"backbone": stored["backbone"]} if now["backbone"] == "auto" else {}
+    if "pictures.crop" not in given and (stored["pictures.crop"], now["pictures.crop"]) == ("center", "imagenet"):
+        kept["pictures.crop"] = "center"
+    return kept
 
 
 def model_description(stored: Json) -> Json:

@@ -10,13 +10,13 @@ from czsl_models import outputs as module
 from czsl_models.core.saving import SavedModel
 from czsl_models.errors import InputError
 from czsl_models.export import export_onnx
-from czsl_models.outputs import reserved
+from czsl_models.outputs import new_file, new_folder
 
 HALF_WAY = """
 import sys
 from pathlib import Path
-from czsl_models.outputs import reserved
-with reserved(out := Path(sys.argv[1])) as folder:
+from czsl_models.outputs import new_file
+with new_file(out := Path(sys.argv[1])) as folder:
     (folder / out.name).write_text("first")
     print(flush=True)
     sys.stdin.read()
@@ -45,7 +45,7 @@ def test_the_next_export_removes_what_a_killed_one_left(tmp_path, make_model, na
 
 
 def test_a_running_export_is_not_harmed_by_another_in_its_folder(tmp_path):
-    with running_export(tmp_path / "model.onnx"), reserved(tmp_path / "other.onnx"):
+    with running_export(tmp_path / "model.onnx"), new_file(tmp_path / "other.onnx"):
         pass
     assert [path.read_text() for path in tmp_path.iterdir()] == ["first"]
 
@@ -58,3 +58,17 @@ def test_a_second_export_to_the_same_file_is_refused(tmp_path, make_model, monke
     with pytest.raises(InputError, match="never overwritten"):
         export_onnx(saved, out, "open")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["first"]
+
+
+def test_an_empty_folder_is_filled_without_writing_beside_it(tmp_path):
+    (out := tmp_path / "mounted").mkdir()
+    with new_folder(out) as hidden:
+        (hidden / "model.json").write_text("{}")
+        assert list(tmp_path.iterdir()) == [out]
+    assert [path.name for path in out.iterdir()] == ["model.json"]
+
+
+def test_a_failure_leaves_no_new_folder(tmp_path):
+    with pytest.raises(KeyboardInterrupt), new_folder(tmp_path / "new"):
+        raise KeyboardInterrupt
+    assert not list(tmp_path.iterdir())

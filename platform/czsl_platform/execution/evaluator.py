@@ -21,12 +21,13 @@ from czsl_models.core.settings import Settings
 from czsl_models.core.space import Choice, SearchSpace
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.findings import printable
-from czsl_models.errors import DamagedModelError, DivergedError, RunError
+from czsl_models.errors import DamagedModelError, DivergedError, InputError, RunError
 from czsl_models.evaluation.assessor import Assessor
 from czsl_models.evaluation.insights import details, overview
 from czsl_models.evaluation.wrong_labels import wrong_labels
 from czsl_models.io.budget import Budget, OutOfTimeError
 from czsl_models.io.checksums import digest
+from czsl_models.io.disk import as_full_disk
 from czsl_models.io.files import Files, pack, unpacked
 from czsl_models.registry import AUDIT_MODEL
 from czsl_models.training.batches import Batches
@@ -201,7 +202,7 @@ def suspects(model: Model[Any], dataset: Dataset) -> list[Suspect]:
 
 @contextmanager
 def explaining_failures() -> Iterator[None]:
-    """Turn whatever an evaluator raises, in this process or in an actor, into a `RunError`."""
+    """Turn a model's failure, in this process or in an actor, into a `RunError`. Bad input or a full disk is none."""
     try:
         yield
     except BdbQuit:
@@ -210,7 +211,11 @@ def explaining_failures() -> Iterator[None]:
         raise
     except DamagedModelError as error:
         raise RunError(str(error)) from None
+    except InputError as error:
+        raise getattr(error, "cause", error) from None  # Ray wraps an actor's error, and adds its traceback
     except Exception as error:
+        if full := as_full_disk(error, "the machine that evaluates"):
+            raise full from None
         if is_out_of_memory(error):
             raise RunError(
                 "the evaluation ran out of memory; the trained models are kept. "

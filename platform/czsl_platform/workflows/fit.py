@@ -34,7 +34,9 @@ logger = logging.getLogger(__name__)
 
 def fit(plan: Plan) -> Summary:
     spec, left_out, names = plan.spec, dict(plan.left_out), plan.dataset.vocabulary
-    budget = Budget(plan.request.started + (spec.time_budget or math.inf) - ENDING_SECONDS)
+    asked = time.monotonic()
+    plan.executor.call(lambda _: None)  # the wait for a cluster's nodes does not count towards the budget
+    budget = Budget(plan.request.started + time.monotonic() - asked + (spec.time_budget or math.inf) - ENDING_SECONDS)
     _fill_first_caches(plan, budget)
     with open_session(plan) as run:
         evaluations = _compare(run, budget, left_out) if spec.folds else []
@@ -67,7 +69,10 @@ def fit(plan: Plan) -> Summary:
 
 
 def _fill_first_caches(plan: Plan, budget: Budget) -> None:
-    """Encode what the first model reads, and refuse a budget that is too short even for that."""
+    """Encode what the first model reads, and refuse a budget that is too short even for that.
+
+    An encoding that would end too late is given up, and `lacking` adds up the seconds that those would have needed.
+    """
     first, started, lacking = next(iter(plan.spec.rows.values())), time.monotonic(), 0.0
     end = started + budget.seconds_left / (1 + AFTER_CACHES_SHARE)
     # Any model's tokens come first, since the features are made from them at little cost.
@@ -80,7 +85,7 @@ def _fill_first_caches(plan: Plan, budget: Budget) -> None:
         except OutOfTimeError as late:
             lacking += late.seconds_needed
     if started + (needed := time.monotonic() - started + lacking) > end:
-        least = started - plan.request.started + needed * (1 + AFTER_CACHES_SHARE) + ENDING_SECONDS
+        least = (plan.spec.time_budget or 0) + (started + needed - end) * (1 + AFTER_CACHES_SHARE)
         raise InputError(
             f"--time-budget {plan.spec.time_budget:g} is too short for any model. "
             f"The least is about {math.ceil(least / 10) * 10} seconds."
@@ -106,7 +111,10 @@ def _cross_validate(run: Session, name: str, budget: Budget) -> list[Evaluation]
     plan = run.plan
     with explaining_failures():
         plan.executor.call(Evaluator.cache_inputs, plan.spec.rows[name], budget=budget)
-    # The refit trains on every picture once, and so does the test on halves. Both need time after the folds.
+        if budget != UNLIMITED:  # or else they would be encoded within an epoch, which nothing cuts short
+            plan.executor.call(Evaluator.cache_prompts, plan.spec.rows[name], budget=budget)
+    # Training the folds gets a share of the time that is left. The rest is for their evaluation, for the refit and for
+    # the test on halves. Each of the last two trains on every picture once.
     in_folds = plan.spec.seeds * sum(len(fold.splits["train"]) for fold in plan.folds)
     share = 1 / (1 + EVALUATION_SHARE + 2 * len(plan.dataset.splits["train"]) / in_folds)
     source = TrialList(trial for trial in plan.spec.grid() if trial.row == name)

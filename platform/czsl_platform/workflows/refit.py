@@ -14,12 +14,12 @@ from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import Dataset, Split
 from czsl_models.errors import InputError
 from czsl_models.evaluation.validation import Validator
-from czsl_models.outputs import reserved
+from czsl_models.outputs import new_folder
 from czsl_models.training.refit import refit
 from czsl_platform.execution.trainer import same_torch_state
 from czsl_platform.runs.data import data_changes, find_data
 from czsl_platform.runs.folder import RunFolder
-from czsl_platform.runs.places import check_free, persistent_path
+from czsl_platform.runs.places import persistent_path
 from czsl_platform.runs.records import Result
 from czsl_platform.runs.trial import Trial
 
@@ -47,8 +47,7 @@ def refit_winner(folder: RunFolder, out: Path | None, data: str | None, model: t
         raise InputError(
             f"{folder.path} is not a sweep or a training, so it has no winner. `czsl fit` refits by itself."
         )
-    with reserved(target := persistent_path(out) if out else folder.path / REFIT), same_torch_state():
-        check_free(target)
+    with new_folder(target := persistent_path(out) if out else folder.path / REFIT) as hidden, same_torch_state():
         dataset = _same_data(folder, data)
         saved = load_model(folder.best, best_device(), network=model)
         _, temperature = Validator(saved.model, dataset.splits["val"]).temperatures(
@@ -58,7 +57,7 @@ def refit_winner(folder: RunFolder, out: Path | None, data: str | None, model: t
         choices = choices.model_copy(update={"temperature": temperature})
         whole = _without_split(dataset)
         logging.getLogger(__name__).info(f"Training the winner on all {len(whole.splits['train']):,} pictures")
-        save_model(refit(saved.model.settings, whole, choices, best_device()), target)
+        save_model(refit(saved.model.settings, whole, choices, best_device()), hidden)
     return target, choices
 
 

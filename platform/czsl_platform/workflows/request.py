@@ -123,9 +123,7 @@ class Request:
             return with_models(config, self.models, changes, given, self.recipes)
         config = config.replace(changes)
         if study := study_in(config):
-            stored, own = flatten(study.spec().config), config.flat()
-            kept = [name for name in upgrade.CHANGED_DEFAULTS if name not in given or own[name] == "auto"]
-            config = config.replace({name: stored[name] for name in kept})
+            config = config.replace(upgrade.earlier_defaults(flatten(study.spec().config), config.flat(), given))
         if config.backbone == "auto":
             config = config.replace({"backbone": config.model.default_backbone(demo=config.data == "demo")})
         return self._resolve_search(config) if isinstance(config, SweepConfig) else config

@@ -131,7 +131,7 @@ class Session:
         if recorder.trials:
             logger.info(f"{source.count - recorder.remaining} of {source.count} trials are already trained")
         try:
-            if recorder.remaining:
+            if recorder.remaining and (seconds is None or seconds > 0):
                 with progress:
                     self.plan.executor.train(recorder)
         finally:

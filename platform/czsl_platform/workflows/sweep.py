@@ -27,7 +27,7 @@ def sweep(plan: Plan) -> Summary:
         with quiet("optuna"):
             trials = run.train(OptunaSearch(spec, run.folder, plan.request.sampler), spec.time_budget)
         top: list[Evaluation] = []
-        while not top:  # a trial whose model cannot be evaluated fails, and the next best takes its place
+        while not top:  # a trial whose model cannot be evaluated fails. If all of them do, the next best are tried
             top = run.evaluate(best_first(_contenders(trials))[: spec.top], with_insights=True)
         top.sort(key=lambda each: -metric.of(each.result.val[metric.world]))
         winner = top[0]
@@ -53,14 +53,14 @@ def sweep(plan: Plan) -> Summary:
 
 
 def _contenders(trials: list[Trial]) -> list[Trial]:
-    """The finished trials. If the time budget has let none finish, the unfinished ones stand in for them."""
-    unfinished = [trial for trial in trials if trial.status == "interrupted"]
-    if not unfinished or any(trial.usable for trial in trials):
+    """The trials to rank. If the time budget has let none complete, the unfinished ones are ranked too."""
+    unfinished = [trial for trial in trials if trial.status == "interrupted" and trial.history]
+    if not unfinished or any(trial.status == "completed" for trial in trials):
         if unfinished:
             logger.warning(f"--time-budget has left {len(unfinished)} unfinished and unranked. `czsl resume` goes on.")
         return usable_trials(trials)
     logger.warning("no trial finished within --time-budget, so an unfinished one is evaluated. `czsl resume` goes on.")
-    return unfinished
+    return unfinished + [trial for trial in trials if trial.usable]
 
 
 def _keep_winner(run: Session, winner: Evaluation, untrained: Evaluation) -> Backbone:

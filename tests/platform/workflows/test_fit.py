@@ -1,6 +1,8 @@
 """From pictures to a model to ship."""
 
+import errno
 import json
+import os
 import re
 import shutil
 import time
@@ -11,6 +13,7 @@ import pytest
 
 import czsl
 from czsl_models.evaluation.intervals import Estimate
+from czsl_models.io.disk import FullDiskError
 from czsl_models.prompts import fixed
 from czsl_platform import main
 from czsl_platform.execution import evaluator
@@ -145,6 +148,15 @@ def test_a_model_whose_inputs_or_refit_fail_costs_only_itself(fitted, data, keyw
     assert lines[0][1:4] == lines[1][1:4]
 
 
+def test_a_full_disk_stops_the_fit_and_drops_no_model(data, keywords, tmp_path):
+    class OnAFullDisk(composer()):
+        def inputs(self, split):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with pytest.raises(FullDiskError):
+        czsl.fit(data, [OnAFullDisk, "gda"], **keywords, out=tmp_path / "run")
+
+
 def test_a_budget_that_is_too_short_says_the_least_and_leaves_no_run(data, keywords, tmp_path):
     with pytest.raises(czsl.InputError, match=r"too short for any model. The least is about \d+0 seconds"):
         czsl.fit(data, **keywords, time_budget=0.5, out=tmp_path / "run")
@@ -191,7 +203,7 @@ def test_data_too_small_for_folds_gets_a_model_and_no_promise(data, small_flags,
     assert main(["fit", "two.csv", *small_flags[3:], "--out", "run"]) == 0
     output, errors = capsys.readouterr()
     assert "could not be estimated" in output.splitlines()[-1]
-    assert "Pictures: 144 px, since there is no GPU" in errors
+    assert "Pictures: 144 px, since training is on the CPU" in errors
     assert read_json(tmp_path / "run/summary.json")["expected"]["seen"] is None
     assert "could not be estimated" in czsl.open_run("run").report.read_text()
     ((best,),) = czsl.load("run/best").predict([data / "5.png"], top=1)

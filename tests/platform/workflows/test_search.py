@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import optuna
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import czsl
 from czsl_models.stand_ins import save_clip
 from czsl_platform import main
+from czsl_platform.workflows.sweep import _contenders
 from tests.platform.commands import read_json
 
 
@@ -96,6 +98,14 @@ def test_a_trial_that_the_budget_cuts_is_not_ranked_beside_a_finished_one(small,
     assert (cut["status"], cut["score"] > finished["score"]) == ("interrupted", True)
     assert [each["trial"] for each in summary["top"]] == [0]
     assert "--time-budget has left 1 unfinished" in caplog.text
+
+
+def test_if_no_trial_completes_the_unfinished_ones_that_have_an_epoch_are_ranked_beside_the_stopped():
+    stopped, cut, unbegun = (
+        SimpleNamespace(status=status, history=history, usable=status == "stopped")
+        for status, history in (("stopped", [1]), ("interrupted", [1, 2]), ("interrupted", []))
+    )
+    assert _contenders([stopped, cut, unbegun]) == [cut, stopped]
 
 
 def test_if_every_trial_fails_the_first_cause_is_given(small_flags, tmp_path, capsys):

@@ -95,6 +95,11 @@ def test_a_repeated_recipe_keeps_the_crop_of_the_first_release(command, small_fl
     assert read_json(tmp_path / "run/config.json")["pictures"]["crop"] == "center"
 
 
+def test_a_repeated_recipe_does_not_keep_a_backbone_that_was_given(small_flags):
+    assert main(["reproduce", "scen-ut-zappos", *small_flags, "--out", "run", "--epochs", "1", "--seeds", "1"]) == 0
+    assert Request("reproduce", "scen-ut-zappos", {"out": "run"}).resolve().backbone == "resnet18.tv_in1k"
+
+
 def test_an_ablation_lists_its_departure(small):
     run = czsl.ablate("eva-table-4", **small, epochs=1, seeds=1)
     assert "The paper's baseline also learns prompts" in (run.folder / "results.md").read_text()
