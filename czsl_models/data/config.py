@@ -26,9 +26,9 @@ class SourceConfig(Config):
     path_column: str | None = None
     """The table's column of picture paths, if its header is not a usual one."""
     state_column: str | None = None
-    """The table's column of states."""
+    """The table's column of states; or its columns of 0 and 1 that are states, as in red,green,blue."""
     object_column: str | None = None
-    """The table's column of objects."""
+    """The table's column of objects; or its columns of 0 and 1 that are objects."""
     pair_column: str | None = None
     """The table's column of pairs, such as 'ripe tomato', in place of a state column and an object column."""
     split_column: str | None = None
@@ -36,7 +36,7 @@ class SourceConfig(Config):
     group_column: str | None = None
     """The table's column of groups: pictures of one group stay in one split."""
     pictures_in: str | None = None
-    """The folder that the table's paths start from, if that is not the table's own."""
+    """The folder or archive that the table's paths start from, if that is not the table's own."""
     folder_order: FolderOrder | None = None
     """Which comes first in folders' names or in --pair-column. Two levels of folders need it."""
     skip_bad_pictures: bool = False
@@ -56,6 +56,6 @@ class ShareConfig(Config):
 
 class DataConfig(ShareConfig, SourceConfig):
     data: SourceName = "demo"
-    """A table or a folder, as a path or a URI such as s3://BUCKET/photos; mit-states, ut-zappos or cgqa; or demo."""
+    """A table, folder or archive, as a path or a URI such as s3://BUCKET/photos; mit-states, ut-zappos, cgqa; demo."""
     split_seed: int = Field(default=0, ge=0)
     """The seed of the split that is made when the data has none."""

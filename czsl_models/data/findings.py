@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from czsl_models.io.origins import with_origins
+
 
 class Notes:
     """Cases, grouped under a heading that says what is wrong and what to do."""
@@ -14,7 +16,7 @@ class Notes:
         return bool(self.cases)
 
     def add(self, heading: str, case: str) -> None:
-        self.cases[heading].append(printable(case))
+        self.cases[heading].append(printable(with_origins(case)))
 
     def take(self, other: "Notes", heading: str, new_heading: str) -> None:
         """Move the cases under `heading` in `other` to `new_heading` here."""

@@ -8,10 +8,12 @@ from czsl_models.data.config import DataConfig
 from czsl_models.data.findings import Findings, printable, some
 from czsl_models.data.listing import Listing
 from czsl_models.data.readers.columns import HeaderError, column_flags
-from czsl_models.data.readers.discovery import Part, all_tables, label_tables, split_in_name
-from czsl_models.data.readers.folders import read_folders
-from czsl_models.data.readers.labels import read_parts
+from czsl_models.data.readers.discovery import CLASSES, Part, all_tables, label_tables, split_in_name
+from czsl_models.data.readers.folders import NoLabelledFoldersError, read_folders
 from czsl_models.data.readers.names import SPLIT_SPELLINGS
+from czsl_models.data.readers.parts import read_parts
+from czsl_models.data.readers.split_folders import split_as_hugging_face
+from czsl_models.data.readers.walk import SUFFIXES
 from czsl_models.errors import InputError
 from czsl_models.upgrade import Reading
 
@@ -22,11 +24,13 @@ def read_folder(folder: Path, config: DataConfig, findings: Findings, keep_split
     """By its tables if it has them, else as a benchmark, else by the names of its folders."""
     children, tables = sorted(folder.iterdir()), all_tables(folder)
     parts = label_tables(folder, tables)
+    if reading.ignored_split_folders:
+        parts = [part for part in parts if part.table.stem.lower() != CLASSES]
     flags = [f"--{role}-column" for role in column_flags(config)] + ["--pictures-in"] * (config.pictures_in is not None)
     if flags and not parts and len(tables) == 1:
         parts = [Part(tables[0])]
     if parts and (flags or str(parts[0].table.relative_to(folder)).lower() in ALWAYS_READ):
-        return _read_tables(folder, parts, tables, config, findings, keep_split)
+        return _read_tables(folder, parts, tables, config, findings, keep_split, reading)
     if flags:
         found = f" It holds {some(_names(folder, tables))}." if tables else ""
         raise InputError(f"{flags[0]} is for a table, and this folder has no labels.csv. Give the table.{found}")
@@ -38,22 +42,29 @@ def read_folder(folder: Path, config: DataConfig, findings: Findings, keep_split
         return read_benchmark(roots[0].resolve(), findings)
     if parts and not reading.by_folders:
         try:
-            return _read_tables(folder, parts, tables, config, findings, keep_split)
+            return _read_tables(folder, parts, tables, config, findings, keep_split, reading)
         except HeaderError as error:  # it may hold captions or licences, beside folders that do give the labels
             return _read_tree(folder, tables, config, findings, error)
     return _read_tree(folder, tables, config, findings)
 
 
 def _read_tables(
-    folder: Path, parts: list[Part], tables: list[Path], config: DataConfig, findings: Findings, keep_split: bool
+    folder: Path,
+    parts: list[Part],
+    tables: list[Path],
+    config: DataConfig,
+    findings: Findings,
+    keep_split: bool,
+    reading: Reading,
 ) -> Listing:
-    read = [part.table for part in parts]
-    listing = read_parts(folder, parts, config, findings, keep_split)
-    unread = _names(folder, [table for table in tables if table not in read])
+    listing, labelled = read_parts(folder, parts, config, findings, keep_split, reading)
+    read, opened = ([part.table for part in each] for each in (labelled, parts))
+    unread = _names(folder, [table for table in tables if table not in opened])
     _name_unread(f"the labels are those of {some(_names(folder, read))}. These tables are not read", unread, findings)
-    _warn_of_missing_splits(folder, parts, findings)
-    if keep_split and read[0].parent == folder and read[0].stem.lower() == "metadata":
-        return _split_by_folders(listing, folder.resolve())
+    if len(labelled) == len(parts):
+        _warn_of_missing_splits(folder, parts, findings)
+    if reading.ignored_split_folders and keep_split and read[0].parent == folder and read[0].stem.lower() == "metadata":
+        return replace(listing, rows=split_as_hugging_face(listing.rows, folder.resolve()))
     return listing
 
 
@@ -69,35 +80,36 @@ def _warn_of_missing_splits(folder: Path, parts: list[Part], findings: Findings)
             findings.warnings.add("these folders of splits have no table, and are left out", str(other))
 
 
-def _split_by_folders(listing: Listing, folder: Path) -> Listing:
-    """As Hugging Face does, where one table lists the pictures of `train/`, `val/` and `test/`."""
-    depth, splits = len(folder.parts), []
-    for row in listing.rows:
-        named = (SPLIT_SPELLINGS.get(name.lower()) for name in row.path.parts[depth:-1][:2])
-        splits.append(None if row.split or row.path.parts[:depth] != folder.parts else next(filter(None, named), None))
-    if None in splits or len(set(splits)) < 2:
-        return listing
-    return replace(listing, rows=[row._replace(split=split) for row, split in zip(listing.rows, splits, strict=True)])
-
-
 def _read_tree(
     folder: Path, tables: list[Path], config: DataConfig, findings: Findings, refusal: HeaderError | None = None
 ) -> Listing:
     names = _names(folder, tables)
-    unread = f"These tables are not read: {some(names)}. To use one, give it in place of the folder."
     try:
         listing = read_folders(folder.resolve(), config.folder_order, findings)
     except InputError as error:
         if not names:
             raise
-        raise InputError(f"{error}\n{refusal or unread}") from None
+        advice = refusal or _advice_on_tables(folder, tables)
+        raise InputError(str(advice) if isinstance(error, NoLabelledFoldersError) else f"{error}\n{advice}") from None
     if names and not listing.rows:
-        raise InputError(f"its folders' names give no labels.\n{refusal or unread}")
+        raise InputError(f"its folders' names give no labels.\n{refusal or _advice_on_tables(folder, tables)}")
     heading = (
         "the labels are the folders' names, and these tables are not read. To use one, give it in place of the folder"
     )
     _name_unread(heading, names, findings)
     return listing
+
+
+def _advice_on_tables(folder: Path, tables: list[Path]) -> str:
+    last = tables[-1]
+    pictures = [path for path in last.parent.iterdir() if path.stem == last.stem and path.suffix.lower() in SUFFIXES]
+    if pictures and len(tables) > 1:
+        return printable(
+            f"each picture has its own file of labels, such as {last.name} for {pictures[0].name}, as in WebDataset "
+            "or Pascal VOC. That layout is not read. List the pictures in a labels.csv headed path,state,object."
+        )
+    advice = f"To use one, give it in place of the folder, as in {printable(str(tables[0]))}"
+    return f"it has no labels.csv, and these tables are not read: {some(_names(folder, tables))}. {advice}"
 
 
 def _name_unread(heading: str, names: list[str], findings: Findings) -> None:

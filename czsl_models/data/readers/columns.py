@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 from functools import cache
+from typing import ClassVar
 
 from czsl_models.data.config import SourceConfig
 from czsl_models.data.findings import printable
 from czsl_models.data.readers.names import tidy
+from czsl_models.data.readers.records import ANY_COLUMN
 from czsl_models.data.splits.export import DIGEST_COLUMN, FORMAT_COLUMN, KIND_COLUMN
 from czsl_models.errors import InputError
 
@@ -20,10 +22,43 @@ SPELLINGS = {
     KIND_COLUMN: (KIND_COLUMN,),
     FORMAT_COLUMN: (FORMAT_COLUMN,),
 }
+BOX = re.compile(r"b(?:ounding)?box(?:e?s)?|box(?:es)?")
+COORDINATE = re.compile(
+    r"(?:b(?:ounding)?box|box|roi)?(?:[xy](?:min|max|cent(?:er|re)|[0-4])?|(?:min|max|cent(?:er|re)|c)[xy]|left|top|right|bottom)"
+)
+SIDE = re.compile(r"(?:b(?:ounding)?box|box|roi)?(?:w|h|width|height)")
+
+
+class PathColumn(SourceConfig):
+    """For a table whose labels are not read."""
+
+    required_columns: ClassVar[tuple[str, ...]] = ("path",)
+
+
+class EveryColumn(PathColumn):
+    """For reading the paths, and each other column under `role_of` its header."""
 
 
 class HeaderError(InputError):
     """A table has no header that can be read, lacks a column, or has two for one role."""
+
+
+class NoLabelsError(HeaderError):
+    """A table has a column of paths, but none of labels."""
+
+    header: Sequence[str] = ()
+
+
+def role_of(header: str) -> str:
+    return ANY_COLUMN + header
+
+
+def box_columns(names: Sequence[str]) -> list[str]:
+    """The headers that give a box within a picture. A width and a height alone are the picture's own."""
+    is_box = any(BOX.fullmatch(_key(name)) for name in names)
+    if not is_box and sum(bool(COORDINATE.fullmatch(_key(name))) for name in names) < 2:
+        return []
+    return [name for name in names if any(kind.fullmatch(_key(name)) for kind in (BOX, COORDINATE, SIDE))]
 
 
 def required_roles(config: SourceConfig) -> tuple[str, ...]:
@@ -52,11 +87,22 @@ def find_columns(header: Sequence[str], config: SourceConfig) -> dict[str, int]:
     columns = {role: positions[0] for role, positions in matches.items() if len(positions) == 1}
     if len(set(columns.values())) < len(columns):
         problems.append("two flags name the same column.")
-    if "path" in config.required_columns and not ("pair" in flags or matches["state"] or matches["object"]):
+    is_labelled = any(matches.get(role) for role in ("state", "object", "pair"))
+    lacks_labels = {"path", "state"} <= set(config.required_columns) and not is_labelled
+    if lacks_labels and "pair" not in flags:
         problems.append("if one column holds both, as in 'ripe tomato', name it with --pair-column.")
+    message = "\n  ".join([f"the header is {names or 'empty'}:", *problems])
+    if lacks_labels and "path" in columns:
+        error = NoLabelsError(message)
+        error.header = header
+        raise error
     if problems:
-        raise HeaderError("\n  ".join([f"the header is {names or 'empty'}:", *problems]))
-    return columns
+        raise HeaderError(message)
+    return columns | (_other_columns(header, columns["path"]) if isinstance(config, EveryColumn) else {})
+
+
+def _other_columns(header: Sequence[str], path_at: int) -> dict[str, int]:
+    return {role_of(name): position for position, name in enumerate(header) if name and position != path_at}
 
 
 def match_columns(header: Sequence[str], config: SourceConfig) -> dict[str, list[int]]:
@@ -64,7 +110,8 @@ def match_columns(header: Sequence[str], config: SourceConfig) -> dict[str, list
     flagged = {role: _flagged(header, name) for role, name in column_flags(config).items()}
     taken = {position for positions in flagged.values() for position in positions}
     free = {position: _key(name) for position, name in enumerate(header) if position not in taken}
-    roles = [role for role in SPELLINGS if "pair" not in flagged or role not in ("state", "object")]
+    roles = [role for role in SPELLINGS if role in required_roles(config) or role not in ("state", "object")]
+    roles = ["path"] if isinstance(config, EveryColumn) else roles
     usual = {role: [position for position, key in free.items() if key in _usual_keys(role)] for role in roles}
     return usual | flagged
 

@@ -11,6 +11,7 @@ from czsl_models.data.readers.walk import entries, folders_below, is_hidden
 READ = (".csv", ".jsonl", ".parquet", ".tsv", ".xlsx")  # of two tables with one stem, the earlier is read
 OTHERS = (".json", ".ndjson", ".numbers", ".ods", ".pq", ".xls", ".xlsm", ".xml")
 STEMS = ("labels", "metadata")
+CLASSES = "_classes"  # Roboflow's table, which is read if there is none of a usual name
 DEPTH = 2  # as in data/train/metadata.csv
 
 _WORD = "(?:labels|metadata|annotations)"
@@ -36,17 +37,31 @@ def all_tables(folder: Path, depth: int = DEPTH) -> list[Path]:
 def label_tables(folder: Path, tables: list[Path]) -> list[Part]:
     """Pick the tables of labels by their usual names: one at the top, or else one for each split."""
     readable = [table for table in tables if table.suffix.lower() in READ]
-    for stem in STEMS:
-        if found := [table for table in readable if table.parent == folder and table.stem.lower() == stem]:
-            return [Part(found[0])]
-    parts = [Part(table, split) for table in readable if (split := split_in_name(table))]
-    if parts:
-        return _consistent(parts)
-    in_splits = [table for table in readable if table.parent != folder and table.parent.name.lower() in SPLIT_SPELLINGS]
-    parts = [
-        Part(table, SPLIT_SPELLINGS[table.parent.name.lower()]) for table in in_splits if table.stem.lower() in STEMS
+    by_name = [Part(table, split) for table in readable if (split := split_in_name(table))]
+    return (
+        _at_the_top(folder, readable, STEMS)
+        or consistent(by_name)
+        or _in_splits(folder, readable, STEMS)
+        or _at_the_top(folder, readable, (CLASSES,))
+        or _in_splits(folder, readable, (CLASSES,))
+    )
+
+
+def _at_the_top(folder: Path, tables: list[Path], stems: tuple[str, ...]) -> list[Part]:
+    return [Part(table) for stem in stems for table in tables if table.parent == folder and table.stem.lower() == stem][
+        :1
     ]
-    return _consistent(parts)
+
+
+def _in_splits(folder: Path, tables: list[Path], stems: tuple[str, ...]) -> list[Part]:
+    named = [table for table in tables if table.parent != folder and table.stem.lower() in stems]
+    return consistent(
+        [Part(table, split) for table in named if (split := SPLIT_SPELLINGS.get(table.parent.name.lower()))]
+    )
+
+
+def split_of_table(table: Path) -> SplitName | None:
+    return split_in_name(table) or SPLIT_SPELLINGS.get(table.parent.name.lower())
 
 
 def split_in_name(table: Path) -> SplitName | None:
@@ -54,7 +69,7 @@ def split_in_name(table: Path) -> SplitName | None:
     return SPLIT_SPELLINGS[match[1]] if match else None
 
 
-def _consistent(parts: list[Part]) -> list[Part]:
+def consistent(parts: list[Part]) -> list[Part]:
     """Keep the parts beside the first, one format of each. If all are of one split, treat them as unsplit."""
 
     def place(part: Part) -> Path:

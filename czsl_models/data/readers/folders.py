@@ -8,7 +8,7 @@ from czsl_models.data.config import FolderOrder
 from czsl_models.data.dataset import SplitName
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.listing import Listing, NamedPair, Row
-from czsl_models.data.readers.names import SPLIT_SPELLINGS, cut_names, name_faults, tidy
+from czsl_models.data.readers.names import SPLIT_SPELLINGS, cut_names, name_faults, split_of_folder, tidy
 from czsl_models.data.readers.text import check_row_count
 from czsl_models.data.readers.walk import SUFFIXES, is_hidden, is_run_output
 from czsl_models.errors import InputError
@@ -22,6 +22,10 @@ BAD_NAMES = "these folders' names do not give one state and one object. Rename t
 Levels = tuple[str, ...]  # the names of the folders between the root and a picture
 
 
+class NoLabelledFoldersError(InputError):
+    """The pictures lie in no folders that could be their labels."""
+
+
 def read_folders(root: Path, order: FolderOrder | None, findings: Findings) -> Listing:
     pictures: dict[Levels, list[Path]] = {}
     for count, (levels, path) in enumerate(_walk(root, (), findings), 1):
@@ -31,8 +35,9 @@ def read_folders(root: Path, order: FolderOrder | None, findings: Findings) -> L
     labels = {levels: levels[1:] if splits else levels for levels in pictures}
     depths = Counter(len(labels[levels]) for levels, paths in pictures.items() for _ in paths)
     depth = max(depths, key=depths.__getitem__, default=0)
-    if depth not in (1, 2):
-        raise InputError(f"it holds no labelled pictures. {LAYOUTS}.")
+    # `train_images` is not the state `train` of the object `images`.
+    if depth not in (1, 2) or all(split_of_folder(levels[-1]) for levels in pictures if levels):
+        raise NoLabelledFoldersError(f"it holds no labelled pictures. {LAYOUTS}.")
     pairs = _pairs({names for names in labels.values() if len(names) == depth}, order, findings)
     rows = []
     for levels, paths in pictures.items():

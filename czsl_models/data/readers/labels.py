@@ -1,35 +1,56 @@
 """A user's tables of labels as a listing of pictures."""
 
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 from czsl_models.data.config import SourceConfig
 from czsl_models.data.dataset import Kind, SplitName
-from czsl_models.data.findings import Findings, printable
+from czsl_models.data.findings import Findings
 from czsl_models.data.listing import Listing, NamedPair, Row
-from czsl_models.data.readers.discovery import Part
-from czsl_models.data.readers.locate import locate
+from czsl_models.data.readers.columns import NoLabelsError, box_columns
+from czsl_models.data.readers.discovery import Part, split_of_table
+from czsl_models.data.readers.locate import Search, locate
 from czsl_models.data.readers.names import SPLIT_SPELLINGS, cut_names, name_faults, tidy
+from czsl_models.data.readers.one_hot import read_one_hot
 from czsl_models.data.readers.records import BAD_ROWS, Record, Table
+from czsl_models.data.readers.split_folders import split_by_folders
 from czsl_models.data.readers.tables import read_table
 from czsl_models.data.splits.export import DIGEST_COLUMN, FORMAT, FORMAT_COLUMN, KIND_COLUMN, unescape
 from czsl_models.errors import InputError
+from czsl_models.upgrade import TODAY, Reading
 
 PAIR_MARKS = "/,;|:+"  # that may stand between a state and its object in one cell
 ADDRESSES = ("http://", "https://", "s3://", "gs://")
 
 
 def read_labels(
-    path: Path, config: SourceConfig, findings: Findings, *, keep_split: bool = True, split: SplitName | None = None
+    path: Path, config: SourceConfig, findings: Findings, *, keep_split: bool = True, reading: Reading = TODAY
 ) -> Listing:
-    """Read one table. `split` applies to all its rows, and comes from the table's name."""
-    table = read_table(path, config, findings)
+    """Read one table. Its split is that of its column, or else that of its pictures' folders."""
+    return as_listing(Part(path), read_label_table(path, config, findings), config, findings, keep_split, reading)
+
+
+def read_label_table(path: Path, config: SourceConfig, findings: Findings) -> Table:
+    """A table whose labels stand in columns of names or, if it has none of those, in columns of 0 and 1."""
+    own = Findings()
+    try:
+        table = read_table(path, config, own)
+    except NoLabelsError:
+        own = Findings()
+        if config.pair_column is not None or not (one_hot := read_one_hot(path, config, own)):
+            raise
+        table = one_hot
+    findings.include(own, "")
+    return table
+
+
+def as_listing(
+    part: Part, table: Table, config: SourceConfig, findings: Findings, keep_split: bool, reading: Reading
+) -> Listing:
+    path, split = part
     folder, kind = path.parent.resolve(), _kind(table)
     has_split = keep_split and bool(split or any(record.cells.get("split") for record in table.records))
-    if not has_split:
-        _warn_of_unread_columns(table, findings)
     records = [Record(record.place, _clean(record, kind)) for record in table.records]
     if config.pair_column is not None:
         _cut_pairs(records, config)
@@ -48,7 +69,11 @@ def read_labels(
             written.append(cells["path"])
         if name and kind == "benchmark":
             pairs[name].add(pair)
-    rows = _with_paths(rows, written, locate(written, folder, config.pictures_in, split, findings), findings)
+    search = Search(folder, config.pictures_in, split, split_of_table(Path(folder, path.name)), reading)
+    rows = _with_paths(rows, written, locate(written, search, findings), findings)
+    if keep_split and not has_split and not reading.ignored_split_folders:
+        rows = split_by_folders(rows, config.skip_bad_rows, findings)
+    _warn_of_unread_columns(table, has_split or any(row.split for row in rows), findings)
     if config.skip_bad_rows:
         findings.warnings.take(findings.faults, BAD_ROWS, "bad rows were skipped")
     else:
@@ -59,26 +84,10 @@ def read_labels(
         kind,
         dict(pairs),
         is_exact=keep_split and all(cells.get(FORMAT_COLUMN) for _, cells in records),
-        order=None if config.pair_column is None else config.folder_order or "state/object",
+        order=(config.folder_order or "state/object")
+        if config.pair_column is not None or table.has_cut_pairs
+        else None,
     )
-
-
-def read_parts(folder: Path, parts: list[Part], config: SourceConfig, findings: Findings, keep_split: bool) -> Listing:
-    """Read a folder's tables as one listing. If there are several, each finding names its table."""
-    listings = []
-    for table, split in parts:
-        own, name = Findings(), printable(str(table.relative_to(folder)))
-        try:
-            listing = read_labels(table, config, own, keep_split=keep_split, split=split)
-        except InputError as error:
-            raise type(error)(f"{name}: {error}") from None
-        prefix = f"{name}, " * (len(parts) > 1)
-        findings.include(own, prefix)
-        listings.append(replace(listing, rows=[row._replace(place=prefix + row.place) for row in listing.rows]))
-    if len(listings) == 1:
-        return replace(listings[0], name=folder.resolve().name)
-    rows = [row for listing in listings for row in listing.rows]
-    return Listing(folder.resolve().name, rows, order=listings[0].order)
 
 
 def _kind(table: Table) -> Kind:
@@ -141,10 +150,16 @@ def _with_paths(rows: list[Row], written: list[str], paths: list[Path], findings
     return located
 
 
-def _warn_of_unread_columns(table: Table, findings: Findings) -> None:
+def _warn_of_unread_columns(table: Table, has_split: bool, findings: Findings) -> None:
+    unread = [name for position, name in enumerate(table.header) if name and position not in table.columns.values()]
+    if boxes := box_columns(unread):
+        heading = (
+            "these columns are boxes, which are not used: each picture is read whole. To use them, crop the pictures"
+        )
+        findings.warnings.add(heading, ", ".join(boxes))
     heading = (
         "a split is made without these columns. If one holds splits or groups, give --split-column or --group-column"
     )
-    for position, name in enumerate(table.header):
-        if name and position not in table.columns.values():
+    for name in unread:
+        if not has_split and name not in boxes:
             findings.warnings.add(heading, name)

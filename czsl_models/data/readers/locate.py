@@ -2,9 +2,8 @@
 
 import os
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -12,97 +11,83 @@ from urllib.parse import unquote
 
 from czsl_models.data.dataset import SplitName
 from czsl_models.data.findings import Findings, printable
-from czsl_models.data.readers.names import SPLIT_SPELLINGS
-from czsl_models.data.readers.walk import SUFFIXES, entries, folders_below
+from czsl_models.data.readers.archive import held_folder, is_archive, unpacked
+from czsl_models.data.readers.file_finder import FileFinder, fold, fold_as_uploaded
+from czsl_models.data.readers.names import SPLIT_SPELLINGS, split_of_folder
+from czsl_models.data.readers.walk import SUFFIXES, folders_below
 from czsl_models.errors import InputError
+from czsl_models.upgrade import TODAY, Reading
 
 USUAL_FOLDERS = ("images", "img", "imgs", "photos", "pictures", "JPEGImages")  # also tried beside the table's folder
 DEPTH = 4  # how many levels below the table's folder are tried
 PROBES = 32  # a rule is tried on this many rows before it is tried on all
 RULES_SHOWN = 3
+UPLOAD = re.compile(r"(?:.*/)?upload/(?:\d+/)?[0-9a-f]{8}-")  # what Label Studio puts before an uploaded file's name
+
+
+class Search(NamedTuple):
+    """Where a table's pictures are looked for."""
+
+    folder: Path  # the table's
+    pictures_in: str | None = None
+    split: SplitName | None = None  # of all the rows. Other splits' folders are not searched
+    likely: SplitName | None = None  # other splits' folders are searched, but lose a tie
+    reading: Reading = TODAY
 
 
 class Rule(NamedTuple):
-    folder: str
+    folders: tuple[str, ...]  # one, or those of the splits
     prefix: str = ""  # to drop
     suffix: str = ""  # to add
+    is_upload: bool = False
 
-    def apply(self, cell: str) -> str:
-        return f"{self.folder}/{cell.removeprefix(self.prefix)}{self.suffix}"
+    def apply(self, cell: str, files: FileFinder) -> str:
+        """The cell's path. A name that is in the folders of two splits is found in neither."""
+        name = (UPLOAD.sub("", cell, 1) if self.is_upload else cell.removeprefix(self.prefix)) + self.suffix
+        paths = [f"{folder}/{name}" for folder in self.folders]
+        paths = list(filter(files.find, paths)) if len(paths) > 1 else paths
+        return paths[0] if len(paths) == 1 else f"{Path(self.folders[0]).parent}/{name}"
 
     def __str__(self) -> str:
         steps = [f"drop {self.prefix!r}"] * bool(self.prefix) + [f"add {self.suffix!r}"] * bool(self.suffix)
-        return ", ".join([*steps, f"look in {self.folder}"])
+        steps += ["drop the prefix that Label Studio gives an upload"] * self.is_upload
+        return ", ".join([*steps, f"look in {' and '.join(self.folders)}"])
 
 
-def locate(
-    cells: list[str], folder: Path, pictures_in: str | None, split: SplitName | None, findings: Findings
-) -> list[Path]:
-    """The file of each cell of a table in `folder`, or the path at which it is missing.
+def locate(cells: list[str], search: Search, findings: Findings) -> list[Path]:
+    """The file of each cell of a table, or the path at which it is missing.
 
     A rule fits if it finds most of the pictures, since large tables always lack a few.
     """
-    files = _Files()
-    roots = [folder] if pictures_in is None else _stated_folders(pictures_in, folder)
-    paths = [_as_written(cell, roots[0], files, is_stated=pictures_in is not None) for cell in cells]
+    files, is_stated = FileFinder(), search.pictures_in is not None
+    roots = [search.folder] if search.pictures_in is None else _stated_folders(search.pictures_in, search.folder)
+    paths = [_as_written(cell, roots[0], files, is_stated) for cell in cells]
     found = list(map(files.find, paths))
-    if len(roots) > 1 or not _is_most(found):
+    if cells and (len(roots) > 1 or not _is_most(found)):
         plain = list(map(_plain, cells))
-        folders = _likely_folders(folder, split) if pictures_in is None else roots
-        if rule := _only_rule(plain, folders, files):
-            by_rule = [rule.apply(cell) for cell in plain]
+        folders = roots if is_stated else _likely_folders(search.folder, search.split)
+        if fit := _find_rule(plain, folders, search, files):
+            rule, by_rule = fit
             paths = [
                 old if hit and not files.find(new) else new for old, hit, new in zip(paths, found, by_rule, strict=True)
             ]
             found = list(map(files.find, paths))
-            if pictures_in is None or rule.prefix or rule.suffix:
+            if not is_stated or rule.prefix or rule.suffix or rule.is_upload:
                 heading = "the pictures were found by a rule. If it is wrong, give --pictures-in FOLDER"
                 findings.warnings.add(heading, f"{rule}: {cells[0]} is {found[0] or paths[0]}")
     for cell, path, file in zip(cells, paths, found, strict=True):
-        if file and file != path:
+        if file and file != path and fold(file) == fold(path):
             findings.warnings.add("these files' names differ from the table's in case or accents", f"{cell} is {file}")
         elif not file and (matches := files.matches(path)):
             findings.warnings.add("these paths fit several files, so none is taken", f"{cell}: {' and '.join(matches)}")
-    return [Path(file or path) for path, file in zip(paths, found, strict=True)]
+    return [Path(file or files.expected_at(path)) for path, file in zip(paths, found, strict=True)]
 
 
-class _Files:
-    """Finds files whatever their case and the form of their accents. Each folder is listed once."""
-
-    def __init__(self) -> None:
-        self._folders: dict[str, tuple[str, dict[str, list[str]]]] = {}  # real path, and names by folded name
-
-    def find(self, path: str) -> str | None:
-        matches = self.matches(path)
-        if len(matches) == 1:
-            return matches[0]
-        return next((match for match in matches if match.rpartition("/")[2] == path.rpartition("/")[2]), None)
-
-    def matches(self, path: str) -> list[str]:
-        parent, _, name = path.rpartition("/")
-        if parent not in self._folders:
-            self._folders[parent] = self._list(parent)
-        folder, names = self._folders[parent]
-        return [f"{folder}/{match}" for match in names.get(_fold(name), ())]
-
-    def _list(self, path: str) -> tuple[str, dict[str, list[str]]]:
-        names: dict[str, list[str]] = {}
-        is_shallow = path.count("/") < 100  # a cell may hold anything
-        folder = path if os.path.isdir(f"{path}/") else self.find(path) if is_shallow else None  # noqa: PTH112
-        for entry in entries(f"{folder}/") if folder is not None else ():
-            names.setdefault(_fold(entry.name), []).append(entry.name)
-        return folder or "", names
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFD", name).casefold()
-
-
-def _is_most(found: list[str | None]) -> bool:
+def _is_most(found: Sequence[object]) -> bool:
     return 2 * found.count(None) < len(found)
 
 
-def _as_written(cell: str, folder: Path, files: _Files, is_stated: bool) -> str:
+def _as_written(cell: str, folder: Path, files: FileFinder, is_stated: bool) -> str:
     """The path as the table gives it. A backslash separates folders, unless a file has one in its name."""
     if cell.startswith("file://"):
         cell = _plain(cell).removeprefix("file://")
@@ -129,7 +114,9 @@ def _stated_folders(stated: str, folder: Path) -> list[Path]:
     for starts in ([folder, Path.cwd()], *([parent] for parent in folder.parents)):
         if found := [(start / path).resolve() for start in starts if os.path.isdir(start / path)]:  # noqa: PTH112
             return list(dict.fromkeys(found))
-    raise InputError(f"--pictures-in {stated!r} is not a folder, here or beside the table.")
+        if archive := next(filter(is_archive, (start / path for start in starts)), None):
+            return folders_below(held_folder(unpacked(archive)), 1)
+    raise InputError(f"--pictures-in {stated!r} is not a folder or an archive, here or beside the table.")
 
 
 def _likely_folders(folder: Path, split: SplitName | None) -> list[Path]:
@@ -149,30 +136,58 @@ def _is_of_another_split(folder: Path, split: SplitName | None) -> bool:
     return bool(split and named and split not in named)
 
 
-def _only_rule(cells: list[str], folders: list[Path], files: _Files) -> Rule | None:
+def _find_rule(
+    cells: list[str], folders: list[Path], search: Search, files: FileFinder
+) -> tuple[Rule, list[str]] | None:
+    """The one rule that fits, and the path that it gives each cell."""
     probes = cells[:: len(cells) // PROBES + 1]
+    places: list[tuple[str, ...]] = [(str(folder),) for folder in folders]
+    if not (search.split or search.likely or search.reading.ignored_split_folders):
+        places += _splits_together(folders)
+    rules = _fitting(_rules(probes, places), cells, probes, files)
+    if not rules and not search.reading.ignored_split_folders and _is_most(list(map(UPLOAD.match, probes))):
+        files = FileFinder(fold_as_uploaded)
+        rules = _fitting((Rule(place, is_upload=True) for place in places), cells, probes, files)
+    shared = len(Path(os.path.commonpath([rule.folders[0] for rule in rules] or ["/"])).parts)
+    likely = [
+        each for each in rules if not _is_of_another_split(Path(*Path(each.folders[0]).parts[shared:]), search.likely)
+    ]
+    if len(rules := likely or rules) > 1:
+        advice = "Give --pictures-in FOLDER, or write the paths in full."
+        raise InputError("\n  ".join([f"its paths fit several rules. {advice}", *map(printable, map(str, rules))]))
+    if not rules:
+        return None
+    paths = [rules[0].apply(cell, files) for cell in cells]
+    return rules[0], [files.find(path) or path for path in paths] if rules[0].is_upload else paths
+
+
+def _splits_together(folders: list[Path]) -> list[tuple[str, ...]]:
+    """Each set of neighbouring folders such as train, val and test, over which a table's names may be spread."""
+    beside: dict[Path, list[str]] = {}
+    for folder in folders:
+        if split_of_folder(folder.name):
+            beside.setdefault(folder.parent, []).append(str(folder))
+    return [tuple(group) for group in beside.values() if len(group) > 1]
+
+
+def _fitting(rules: Iterable[Rule], cells: list[str], probes: list[str], files: FileFinder) -> list[Rule]:
     fitting: dict[frozenset[tuple[str, str]], Rule] = {}  # by the files found, as two rules may find the same
-    for rule in _rules(probes, folders):
-        hits = {probe: file for probe in probes if (file := files.find(rule.apply(probe)))}
+    for rule in rules:
+        hits = {probe: file for probe in probes if (file := files.find(rule.apply(probe, files)))}
         reached = frozenset((probe, os.path.realpath(file)) for probe, file in hits.items() if not os.path.isdir(file))  # noqa: PTH112
         is_worth_a_try = 4 * len(reached) >= len(set(probes)) and not any(reached <= other for other in fitting)
-        if is_worth_a_try and _is_most([files.find(rule.apply(cell)) for cell in cells]):
+        if is_worth_a_try and _is_most([files.find(rule.apply(cell, files)) for cell in cells]):
             fitting = {other: each for other, each in fitting.items() if not other < reached} | {reached: rule}
             if len(fitting) == RULES_SHOWN:
                 break
-    if len(fitting) > 1:
-        advice = "Give --pictures-in FOLDER, or write the paths in full."
-        raise InputError(
-            "\n  ".join([f"its paths fit several rules. {advice}", *map(printable, map(str, fitting.values()))])
-        )
-    return next(iter(fitting.values()), None)
+    return list(fitting.values())
 
 
-def _rules(probes: list[str], folders: list[Path]) -> Iterator[Rule]:
+def _rules(probes: list[str], places: list[tuple[str, ...]]) -> Iterator[Rule]:
     """Yield every rule worth trying, the simplest first."""
     starts = Counter(probe[: cut.end()] for probe in probes for cut in re.finditer(r"/|\?d=", probe[:1000]))
     prefixes = ["", *(start for start, count in starts.items() if 2 * count > len(probes))]
     named = sum(f".{probe.rpartition('.')[2].lower()}" in SUFFIXES for probe in probes)
     suffixes = [""] if 2 * named > len(probes) else ["", *sorted(SUFFIXES)]
-    for folder, prefix, suffix in product(folders, prefixes, suffixes):
-        yield Rule(str(folder), prefix, suffix)
+    for place, prefix, suffix in product(places, prefixes, suffixes):
+        yield Rule(place, prefix, suffix)

@@ -7,6 +7,7 @@ from pathlib import Path
 from pyarrow.fs import FileInfo
 
 from czsl_models.data.cache import cache_folder
+from czsl_models.data.readers.archive import has_archive_name
 from czsl_models.errors import InputError
 from czsl_models.io.parallel import parallel_map
 from czsl_models.io.remote import ERRORS, Remote
@@ -17,9 +18,12 @@ DOWNLOADS_AT_ONCE = 16
 
 
 def mirror(uri: str) -> Path:
-    """Copy a remote folder, or a table and its whole folder, to the cache. Return the local path."""
+    """Copy a remote folder, an archive, or a table and its whole folder, to the cache. Return the local path."""
     try:
         source = with_timeout(lambda: Remote.open(uri))
+        if archive := with_timeout(lambda: _archive_of(source)):
+            copy = Path(archive.path) if source.is_local else _copy_archive(archive)
+            return copy / source.path.relative_to(archive.path)
         if not with_timeout(source.exists):
             raise FileNotFoundError("nothing is there")
         if source.is_local:
@@ -31,10 +35,27 @@ def mirror(uri: str) -> Path:
         ) from None
 
 
+def _archive_of(source: Remote) -> Remote | None:
+    """The archive that a URI names, or that it leads through."""
+    for _ in source.path.parts:
+        if has_archive_name(source.path) and source.is_file():
+            return source
+        source = source.parent
+    return None
+
+
+def _copy_archive(archive: Remote) -> Path:
+    wanted = {archive.path.name: archive.system.get_file_info(str(archive.path))}
+    return _copy_files(archive.parent, wanted, archive.uri) / archive.path.name
+
+
 def _copy(folder: Remote) -> Path:
+    return _copy_files(folder, folder.files(), folder.uri)
+
+
+def _copy_files(folder: Remote, wanted: dict[str, FileInfo], key: str) -> Path:
     """Fetch the files whose size or modification time differs from their copy's, and delete stale copies."""
-    wanted = folder.files()
-    with cache_folder("remote", hashlib.sha256(folder.uri.encode()).hexdigest()[:16]) as place:
+    with cache_folder("remote", hashlib.sha256(key.encode()).hexdigest()[:16]) as place:
         root = place / folder.path.name
 
         def fetch(name: str) -> None:

@@ -19,9 +19,17 @@ SPLIT_SPELLINGS: dict[str, SplitName] = {
 }
 SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!"}
 
+_CONTENT = "(?:images?|imgs?|photos|pictures|data|set|split)"
+_SPLIT_FOLDER = re.compile(rf"(?:{_CONTENT}[ _.-]?)?({'|'.join(SPLIT_SPELLINGS)})(?:[ _.-]?(?:{_CONTENT}|20\d\d))?")
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")  # left by copying from web pages and joining files
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _SPACES = re.compile(r"[^\S\r\n]+")
+
+
+def split_of_folder(name: str) -> SplitName | None:
+    """The split that a folder such as `valid`, `test_images` or `train2017` is named after."""
+    match = _SPLIT_FOLDER.fullmatch(name.lower())
+    return SPLIT_SPELLINGS[match[1]] if match else None
 
 
 def trim(text: str) -> str:

@@ -8,6 +8,7 @@ from czsl_models.data.findings import Findings
 from czsl_models.data.readers.names import trim
 
 HEADER_WITHIN = 50  # rows from the top
+ANY_COLUMN = "column "  # before a header, the role of a column that is read whatever it holds
 BAD_ROWS = "these rows cannot be read. Repair or remove them"
 
 
@@ -20,6 +21,7 @@ class Table(NamedTuple):
     header: list[str]
     columns: dict[str, int]  # each role's position in the header
     records: list[Record]
+    has_cut_pairs: bool = False  # the states and objects come from headers such as `ripe tomato`
 
 
 def as_records(rows: Iterable[tuple[str, Mapping[str, object]]], findings: Findings) -> Iterator[Record]:
@@ -37,7 +39,7 @@ def as_records(rows: Iterable[tuple[str, Mapping[str, object]]], findings: Findi
 def _as_text(value: object, role: str) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    if isinstance(value, list | dict | bytes | bool):
+    if isinstance(value, list | dict | bytes | bool) and not role.startswith(ANY_COLUMN):
         raise TypeError(f"the {role} is a {type(value).__name__}, where one piece of text belongs")
     if (
         role == "path" and isinstance(value, float) and value.is_integer()

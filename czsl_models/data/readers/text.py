@@ -13,6 +13,7 @@ from czsl_models.errors import InputError
 
 ENCODINGS = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}  # by preference
 ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+COMPRESSED = (b"\x1f\x8b", b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!\x1a", b"\x28\xb5\x2f\xfd")  # gzip, xz, 7z, RAR, Zstandard
 SAVE_AGAIN = "Save it as CSV in UTF-8."
 
 
@@ -21,7 +22,11 @@ def read_lines(path: Path, findings: Findings) -> list[str]:
     check_size(path.stat().st_size)
     content = path.read_bytes()
     if content.startswith(ARCHIVES):
-        raise InputError("it is a workbook or an archive. Unpack an archive; save a workbook as .xlsx or as CSV.")
+        raise InputError("it is a workbook or an archive. Name an archive .zip; save a workbook as .xlsx or as CSV.")
+    if content.startswith(COMPRESSED):
+        raise InputError(
+            "it is compressed, and only archives named .zip, .tar or .tar.gz, .bz2 or .xz are read. Unpack it."
+        )
     # The detector must not reject an encoding because the labels look unlike prose. UTF-8 wins if it fits.
     matches = from_bytes(content, cp_isolation=list(ENCODINGS), threshold=100, preemptive_behaviour=False)
     match = min(

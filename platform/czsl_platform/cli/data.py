@@ -20,7 +20,7 @@ class Reading(ShareConfig, SourceConfig):
     """The flags of a command that reads a data set."""
 
     data: Source
-    """A table, a folder, a fetched benchmark, or demo."""
+    """A table, a folder, an archive, a fetched benchmark, or demo."""
 
     def __init__(self, **flags: Any) -> None:
         try:

@@ -3,8 +3,12 @@ import shutil
 
 import pytest
 
+from czsl_models.data.config import DataConfig
+from czsl_models.data.findings import Findings
+from czsl_models.data.sources import read_source
 from czsl_models.errors import InputError
-from tests.models.data.helpers import GRID, PAIRS, as_text, cases, examined, load, make_tree, write
+from czsl_models.upgrade import READINGS, TODAY
+from tests.models.data.helpers import GRID, PAIRS, as_text, cases, examined, load, make_tree, picture_bytes, write
 
 HUGGING_FACE = ["file_name", "state", "object"]
 
@@ -87,3 +91,27 @@ def test_a_split_with_no_table_is_named(tmp_path, rows):
     warnings = examined(tmp_path).findings.warnings
     assert cases(warnings, "only one split") == ["train/metadata.csv"]
     assert cases(warnings, "have no table") == [str(tmp_path / "test"), str(tmp_path / "val")]
+
+
+@pytest.mark.parametrize("unlabelled", ["image\n0.ppm\n", "image,state,object\n0.ppm,,\n"])
+def test_a_test_table_with_no_labels_is_left_out_and_named(tmp_path, unlabelled):
+    listed = [[f"{n}.ppm", *pair] for n, pair in enumerate(GRID * 4)]
+    for number, (name, *_) in enumerate(listed):  # each folder counts from 0
+        write(tmp_path / "train_images" / name, picture_bytes(number))
+        write(tmp_path / "test_images" / name, picture_bytes(100 + number))
+    write(tmp_path / "train.csv", as_text(listed, HUGGING_FACE).encode())
+    write(tmp_path / "test.csv", unlabelled.encode())
+    found = examined(tmp_path)
+    paths = [path for split in found.accept().splits.values() for path in split.paths]
+    assert [path.parent.name for path in paths] == ["train_images"] * 36
+    assert cases(found.findings.warnings, "have no labels") == ["test.csv"]
+    write(tmp_path / "test.csv", b"image,colour,thing\n0.ppm,red,car\n")
+    with pytest.raises(InputError, match=r"test.csv: the header is 'image', 'colour', 'thing'"):
+        load(tmp_path)
+
+
+def test_a_stored_run_still_reads_the_folders_beside_an_unlabelled_table(tmp_path):
+    write(tmp_path / "train.csv", as_text([["red car/0.ppm", "new", "van"]], HUGGING_FACE).encode())
+    write(tmp_path / "test.csv", b"image\nred car/1.ppm\n")
+    config = DataConfig(data=str(make_tree(tmp_path, "{} {}".format)))
+    assert [len(read_source(config, Findings(), reading=each).rows) for each in (READINGS[2], TODAY)] == [36, 1]

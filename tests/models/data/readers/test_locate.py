@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from czsl_models.errors import InputError
-from tests.models.data.helpers import cases, examined, load, write_labels
+from tests.models.data.helpers import HEADER, cases, examined, load, write_labels
 
 WRITTEN = {
     "a bare id": "{}",
@@ -13,6 +13,7 @@ WRITTEN = {
     "from another machine": "/home/ann/pictures/{}.ppm",
     "from Windows": "C:\\Users\\Ann\\pictures\\{}.ppm",
     "Label Studio": "/data/local-files/?d=my%20shop%2Fimages%2F{}.ppm",
+    "an upload to Label Studio": "/data/upload/3/cfcd2084-{}.ppm",
     "a signed address": "https://example.invalid/bucket/{}.ppm?signature=a/b",
 }
 
@@ -70,7 +71,7 @@ def test_a_picture_that_the_rule_misses_is_not_searched_for(tmp_path, rows):
     (tmp_path / "elsewhere").mkdir()
     shutil.move(tmp_path / "images/3.ppm", tmp_path / "elsewhere")
     faults = examined(write_labels(tmp_path, rewritten(rows, "{}"))).findings.faults
-    assert cases(faults, "cannot be read") == [f"line 5: {tmp_path}/images/3.ppm: the file is missing"]
+    assert cases(faults, "are missing") == [f"line 5: {tmp_path}/images/3.ppm: the file is missing"]
 
 
 def test_addresses_with_no_local_pictures_are_refused_once(tmp_path, rows):
@@ -84,4 +85,66 @@ def test_case_and_the_form_of_accents_do_not_matter_if_one_file_fits(tmp_path, r
     assert load(write_labels(tmp_path, rows)).fingerprint == clean
     shutil.copy(tmp_path / rows[1][0], tmp_path / "images/Café.ppm")
     findings = examined(tmp_path).findings
-    assert len(cases(findings.warnings, "fit several files")) == len(cases(findings.faults, "cannot be read")) == 1
+    assert len(cases(findings.warnings, "fit several files")) == len(cases(findings.faults, "are missing")) == 1
+
+
+def test_label_studio_may_have_changed_an_uploads_name(tmp_path, rows, clean):
+    for number, row in enumerate(rows):
+        (tmp_path / row[0]).rename(tmp_path / f"images/my_shop photo ({number}).ppm")
+    table = write_labels(tmp_path, rewritten(rows, "/data/upload/3/0a1b2c3d-my_shop_photo_{}.ppm"))
+    assert load(table).fingerprint == clean
+
+
+@pytest.mark.parametrize(
+    ("form", "cause"),
+    [
+        ("images/{}.jpg", "another extension: 0.jpg is 0.ppm"),
+        ("images/a1b2-{}.ppm", "a part that the files' lack: a1b2-0.ppm for 0.ppm"),
+        ("images/00{}.ppm", "a part that the files' lack: 000.ppm for 0.ppm"),
+        ("images/x{}.ppm", "have other names, such as 0.ppm.*--path-column"),
+        ("/no-such-disk/x{}.ppm", "There is no folder /no-such-disk.*--pictures-in"),
+    ],
+)
+def test_the_cause_is_named_when_every_picture_is_missing(tmp_path, rows, form, cause):
+    with pytest.raises(InputError, match=f"every picture is missing.*{cause}") as raised:
+        load(write_labels(tmp_path, rewritten(rows, form)))
+    assert "--skip-bad-pictures" not in str(raised.value)
+    assert ("--pictures-in" in str(raised.value)) == ("/x" in form)
+
+
+def test_the_cause_is_named_when_one_picture_is_missing(tmp_path, rows):
+    table, picture = write_labels(tmp_path, rows), tmp_path / rows[0][0]
+    for moved, cause in (
+        ("0.png", "another extension"),
+        ("old/0.ppm", "other folders"),
+        ("0_back.ppm", "Restore them"),
+    ):
+        (tmp_path / "images/old").mkdir(exist_ok=True)
+        picture = picture.rename(tmp_path / "images" / moved)
+        with pytest.raises(InputError, match=f"these pictures are missing.*{cause}.*--skip-bad-pictures"):
+            load(table)
+    (tmp_path / rows[0][0]).symlink_to("../store/abc")
+    with pytest.raises(InputError, match=r"links to files that are gone, such as \.\./store/abc"):
+        load(table)
+
+
+def test_pictures_in_an_archive_beside_the_table_are_read_as_advised(tmp_path, rows, clean, cache):
+    archive = shutil.make_archive(tmp_path / "images", "zip", tmp_path, "images")
+    shutil.rmtree(tmp_path / "images")
+    with pytest.raises(InputError, match=f"--pictures-in {archive}"):
+        load(write_labels(tmp_path, rows))
+    assert load(tmp_path, pictures_in=archive).fingerprint == clean
+
+
+@pytest.mark.parametrize("box", ["xmin,ymin,xmax,ymax", "x,y,width,height", "bbox_x1,bbox_y1,bbox_x2,bbox_y2", "BBox"])
+def test_boxes_are_named_as_boxes_and_not_as_splits(tmp_path, rows, box):
+    names = box.split(",")
+    listed = [[*row[:3], "a", *["1"] * len(names)] for row in rows]
+    warnings = examined(write_labels(tmp_path, listed, [*HEADER[:3], "shop", *names])).findings.warnings
+    assert cases(warnings, "boxes, which are not used") == [", ".join(names)]
+    assert cases(warnings, "--split-column") == ["shop"]
+
+
+def test_a_pictures_own_size_is_no_box(tmp_path, rows):
+    table = write_labels(tmp_path, [[*row, "1", "1"] for row in rows], [*HEADER, "width", "height"])
+    assert not cases(examined(table).findings.warnings, "boxes")

@@ -17,7 +17,6 @@ from czsl_models.data.findings import printable
 from czsl_models.errors import InputError
 from czsl_models.io.progress import progress
 
-# zipfile raises RuntimeError for an entry with a password, or with a compression that it lacks.
 ARCHIVE_ERRORS = (
     zipfile.BadZipFile,
     tarfile.TarError,
@@ -25,9 +24,10 @@ ARCHIVE_ERRORS = (
     zlib.error,
     lzma.LZMAError,
     EOFError,
-    RuntimeError,
+    UnicodeDecodeError,
 )
 BAD_NAMES = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
+HAS_PASSWORD, IS_UTF_8 = 0x1, 0x800  # flags of a zip's entry
 
 
 class Member(NamedTuple):
@@ -48,8 +48,28 @@ def unpack(archive: Path, folder: Path) -> None:
                 _write_all(_zip_members(source), folder, total)
         else:
             raise InputError("it is not a whole zip or tar archive; it may be cut off, or a web page")
+    except NotImplementedError:  # such as Deflate64, which Windows uses for large archives
+        raise InputError("it uses a kind of compression that is not read; unpack it with another program") from None
     except ARCHIVE_ERRORS as error:
         raise InputError(f"it is damaged ({printable(str(error))})") from None
+
+
+def guessed_names(archive: Path) -> list[str]:
+    """The names in a zip that are not UTF-8. They are read as code page 437, which Western Windows nearly matches."""
+    if tarfile.is_tarfile(archive):
+        return []
+    with zipfile.ZipFile(archive) as source:
+        return [info.filename for info in source.infolist() if _utf_8_name(info) is None]
+
+
+def _utf_8_name(info: zipfile.ZipInfo) -> str | None:
+    """macOS and Linux write names in UTF-8 without saying so, and zipfile then reads them as code page 437."""
+    if info.flag_bits & IS_UTF_8 or info.filename != info.orig_filename:
+        return info.filename
+    try:
+        return info.filename.encode("cp437").decode()
+    except UnicodeError:
+        return None
 
 
 def _is_whole_zip(archive: Path) -> bool:
@@ -63,10 +83,12 @@ def _is_whole_zip(archive: Path) -> bool:
 def _zip_members(source: zipfile.ZipFile) -> Iterator[Member]:
     for info in source.infolist():
         _check_entry(info.filename, is_plain=not stat.S_ISLNK(info.external_attr >> 16))
+        if info.flag_bits & HAS_PASSWORD:
+            raise InputError("it needs a password; unpack it with another program")
     for info in source.infolist():
         if not info.filename.endswith(("/", "\\")):
             with source.open(info) as content:
-                yield Member(info.filename, info.file_size, content)
+                yield Member(_utf_8_name(info) or info.filename, info.file_size, content)
 
 
 def _tar_members(archive: Path) -> Iterator[Member]:

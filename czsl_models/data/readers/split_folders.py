@@ -1,0 +1,81 @@
+"""A table that has no split, but whose pictures lie in folders such as train/, valid/ and test/."""
+
+import logging
+import os
+from collections import defaultdict
+from pathlib import Path
+
+from czsl_models.data.dataset import SplitName, prompt_text
+from czsl_models.data.findings import Findings, some
+from czsl_models.data.listing import Row
+from czsl_models.data.readers.names import SPLIT_SPELLINGS, split_of_folder
+
+OUTSIDE = (
+    "the split is that of the pictures' folders, and these lie in no split's folder. Move them into one, add a split "
+    "column, or make a new split with `czsl data split`"
+)
+
+
+def split_by_folders(rows: list[Row], skip_bad: bool, findings: Findings) -> list[Row]:
+    """Give each row the split of its folder, if the folders name at least two splits."""
+    homes = _split_folders(rows)
+    splits = {parent: split_of_folder(home.name) for parent, home in homes.items()}
+    names = sorted({home.name for home in homes.values()})
+    if len(set(splits.values())) < 2:
+        if "train" not in splits.values() and any(row.path.parent not in homes for row in rows):
+            for name in names:
+                heading = (
+                    "this folder alone is no split, so its pictures may go to train. To keep it, add a split column"
+                )
+                findings.warnings.add(heading, name)
+        return rows
+    logging.getLogger(__name__).info(f"The split is that of the folders {some(names)}.")
+    placed = []
+    for row in rows:
+        if split := splits.get(row.path.parent):
+            placed.append(row._replace(split=split))
+        elif not os.path.lexists(row.path):  # it is reported as missing, or skipped, when the pictures are checked
+            placed.append(row._replace(split="train"))
+        elif skip_bad:
+            findings.warnings.add("bad rows were skipped", f"{row.where}: it lies in no split's folder")
+        else:
+            findings.faults.add(f"{OUTSIDE}; or leave them out with --skip-bad-rows", row.where)
+    return placed
+
+
+def split_as_hugging_face(rows: list[Row], folder: Path) -> list[Row]:
+    """A narrower rule: every picture lies in a split's folder, one or two levels below the table's `folder`."""
+    depth = len(folder.parts)
+    splits: list[SplitName | None] = []
+    for row in rows:
+        named = (SPLIT_SPELLINGS.get(name.lower()) for name in row.path.parts[depth:-1][:2])
+        splits.append(None if row.split or row.path.parts[:depth] != folder.parts else next(filter(None, named), None))
+    if None in splits or len(set(splits)) < 2:
+        return rows
+    return [row._replace(split=split) for row, split in zip(rows, splits, strict=True)]
+
+
+def _split_folders(rows: list[Row]) -> dict[Path, Path]:
+    """For each folder of pictures, the outermost folder of a split that it lies in.
+
+    A folder that holds all the pictures is no split. Nor is one named after its pictures' label, such as the object
+    `train`, unless the folder beside it is a split too.
+    """
+    pairs = defaultdict(set)
+    for row in rows:
+        pairs[row.path.parent].add(row.pair)
+    plain = {parent: Path(os.path.normpath(parent)) for parent in pairs}
+    shared = len(Path(os.path.commonpath(plain.values())).parts) if plain else 0
+    above = {
+        parent: [each for each in (*reversed(path.parents), path)[shared:] if split_of_folder(each.name)]
+        for parent, path in plain.items()
+    }
+    unlike_labels = {
+        folder
+        for parent, folders in above.items()
+        for folder in folders
+        if any(prompt_text(folder.name) not in map(prompt_text, pair) for pair in pairs[parent])
+    }
+    places = {folder.parent for folder in unlike_labels}
+    homes = {parent: [each for each in folders if each.parent in places] for parent, folders in above.items()}
+    return {parent: folders[0] for parent, folders in homes.items() if folders}
