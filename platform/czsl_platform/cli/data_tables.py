@@ -1,6 +1,7 @@
 """What `czsl data` shows of a data set."""
 
 from collections import Counter
+from statistics import median_low
 
 from rich import box
 from rich.cells import cell_len
@@ -12,7 +13,8 @@ from czsl_models.data.findings import Notes, printable
 from czsl_models.data.load import Examination
 from czsl_platform.cli.output import out
 
-LARGEST_GRID = 2_500  # cells; past this, a state gets one line of totals
+MOST_CELLS, LONGEST_SIDE = 400, 40  # of a grid that is shown
+COMMONEST_SHOWN = 5
 STYLES = {"S": "green", "V": "yellow", "T": "cyan", "VT": "magenta"}
 
 
@@ -44,14 +46,13 @@ def print_counts(examination: Examination) -> None:
 
 
 def print_pairs(dataset: Dataset) -> None:
-    """The state-by-object table, in as many blocks of columns as the terminal needs."""
+    """The state-by-object table, in as many blocks of columns as the terminal needs; or a large one's summary."""
     states, objects = (list(map(printable, names)) for names in (dataset.vocabulary.states, dataset.vocabulary.objects))
-    roles = _roles(dataset)
-    if len(states) * len(objects) > LARGEST_GRID:
-        _print_totals(states, roles)
-        return
     pictures = Counter(label for split in dataset.splits.values() for label in split.labels)
-    cells = {pair: Text(f"{pictures[pair]:,} {role}", STYLES[role]) for pair, role in roles.items()}
+    if len(states) * len(objects) > MOST_CELLS or max(len(states), len(objects)) > LONGEST_SIDE:
+        _print_long_tail(states, objects, pictures)
+        return
+    cells = {pair: Text(f"{pictures[pair]:,} {role}", STYLES[role]) for pair, role in _roles(dataset).items()}
     widest = max(*map(cell_len, " ".join(objects).split()), *map(len, cells.values()))  # headers wrap at spaces
     per_block = max(1, (out.width - max(map(cell_len, ["state", *states])) - 4) // (widest + 3))
     out.print("Pictures of each pair, with a row for each state. S: seen; V: unseen, in val; T: unseen, in test.")
@@ -63,13 +64,24 @@ def print_pairs(dataset: Dataset) -> None:
         out.print(table)
 
 
-def _print_totals(states: list[str], roles: dict[Pair, str]) -> None:
-    totals = Counter((state, letter) for (state, _), role in roles.items() for letter in role)
-    out.print("There are too many pairs to show each. Objects that each state is paired with:")
-    table = _table("state", "seen", "unseen in val", "unseen in test")
-    for state, name in enumerate(states):
-        table.add_row(Text(name), *(f"{totals[state, letter]:,}" for letter in "SVT"))
+def _print_long_tail(states: list[str], objects: list[str], pictures: Counter[Pair]) -> None:
+    """How many states, objects and pairs have few pictures, and which have the most."""
+    by_state, by_object = Counter[str](), Counter[str]()
+    for (state, obj), count in pictures.items():
+        by_state[states[state]] += count
+        by_object[objects[obj]] += count
+    by_pair = [(f"{states[state]} {objects[obj]}", count) for (state, obj), count in pictures.items()]
+    kinds = {"states": list(by_state.items()), "objects": list(by_object.items()), "pairs": by_pair}
+    out.print(f"{len(pictures):,} of the {len(states) * len(objects):,} possible pairs have pictures.")
+    table = _table("", "in all", "with 1 picture", "2 to 9", "10 or more", "median pictures")
+    for kind, named in kinds.items():
+        counts = [count for _, count in named]
+        bands = counts.count(1), sum(1 < count < 10 for count in counts), sum(count >= 10 for count in counts)
+        table.add_row(kind, *(f"{figure:,}" for figure in (len(counts), *bands, median_low(counts))))
     out.print(table)
+    for kind, named in kinds.items():
+        commonest = sorted(named, key=lambda each: (-each[1], each[0]))[:COMMONEST_SHOWN]
+        out.print(f"Commonest {kind}: {', '.join(f'{name} ({count:,})' for name, count in commonest)}", soft_wrap=True)
 
 
 def _roles(dataset: Dataset) -> dict[Pair, str]:

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from czsl_platform.cli.main import main
-from tests.models.data.helpers import GRID, load, make_rows, make_tree, snapshot, write_labels
+from tests.models.data.helpers import GRID, load, make_rows, make_tree, picture_bytes, snapshot, write, write_labels
 
 
 def test_check_prints_one_json_value_with_the_counts(tmp_path, capsys):
@@ -81,3 +81,14 @@ def test_split_keeps_an_earlier_one(tmp_path):
     assert main(["data", "split", str(tree), "--out", str(old)]) == 0
     assert main(["data", "split", str(tree), "--keep", str(old), "--out", str(new), "--seed", "5"]) == 0
     assert load(new).fingerprint == load(old).fingerprint
+
+
+def test_check_shows_the_long_tail_of_a_large_grid(tmp_path, capsys):
+    pairs = [(f"colour{n % 31}", f"product{n}") for n in range(76)] + [("colour0", "product0")] * 11
+    listed = [[write(tmp_path / f"{n}.ppm", picture_bytes(n)).name, *pair, "train"] for n, pair in enumerate(pairs)]
+    main(["data", "check", str(write_labels(tmp_path, listed))])
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert len(lines) < 30
+    assert "76 of the 2,356 possible pairs have pictures." in lines
+    assert {"states 31 0 30 1 2", "objects 76 75 0 1 1", "pairs 76 75 0 1 1"} <= set(lines)
+    assert lines[-1].startswith("Commonest pairs: colour0 product0 (12), ")
