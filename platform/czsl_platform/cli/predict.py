@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import tyro
-from rich import box
-from rich.table import Table
 
 from czsl_models.data.dataset import World
 from czsl_models.data.findings import printable
 from czsl_models.data.splits.export import escape
 from czsl_models.errors import InputError
+from czsl_platform.cli.long_table import Column, print_long_table
 from czsl_platform.cli.output import out, print_json
 
 if TYPE_CHECKING:
@@ -30,6 +29,8 @@ def predict(
     pairs: Path | None = None,
     state_column: str | None = None,
     object_column: str | None = None,
+    path_column: str | None = None,
+    pictures_in: str | None = None,
     backbone: str | None = None,
     device: str | None = None,
     as_json: Annotated[bool, tyro.conf.arg(name="json")] = False,
@@ -39,12 +40,14 @@ def predict(
 
     Args:
         model_dir: A saved model, such as RUN/best.
-        paths: Pictures, and folders of pictures.
+        paths: Pictures, folders or archives of pictures, and tables that list pictures.
         top: How many pairs to give for each picture.
         world: The candidates: the train and test pairs; every pair; or the feasible ones. None is the model's own.
         pairs: Your own candidates, as a table with the columns state and object.
         state_column: That table's column of states, if its header is not a usual one.
         object_column: Its column of objects.
+        path_column: In a table of pictures, the column of paths, if its header is not a usual one.
+        pictures_in: The folder or archive that those paths start from, if that is not the table's own.
         backbone: Where the model's pretrained weights are, if they have moved.
         device: cpu, cuda or cuda:N. None is a GPU if there is one that works.
         as_json: Print JSON.
@@ -55,11 +58,13 @@ def predict(
     if top < 1:
         raise InputError(f"--top must be at least 1, not {top}")
 
+    from czsl_models.data.readers.columns import PathColumn
     from czsl_models.data.readers.pair_list import PairColumns
     from czsl_platform.workflows.predict import label_files
 
     columns = PairColumns(state_column=state_column, object_column=object_column)
-    entries = label_files(model_dir, paths, top, pairs or world, columns, backbone, device)
+    listed = PathColumn(path_column=path_column, pictures_in=pictures_in)
+    entries = label_files(model_dir, paths, listed, top, pairs or world, columns, backbone, device)
     if as_json:
         print_json([{key: value for key, value in asdict(each).items() if value is not None} for each in entries])
     else:
@@ -69,15 +74,15 @@ def predict(
 
 
 def _print_table(entries: "list[Labelled]") -> None:
-    table = Table(box=box.SIMPLE_HEAD)
-    for heading in ("picture", "state", "object", "probability", "pair"):
-        table.add_column(heading, overflow="fold", justify="right" if heading == "probability" else "left")
-    for entry in entries:
-        for place, each in enumerate(entry.predictions):
-            names = map(printable, ("" if place else entry.path, each.state, each.object))
-            kind = "seen" if each.seen else "unseen"
-            table.add_row(*names, f"{each.probability:.1%}", kind, style="dim" if place else "")
-    out.print(table)
+    rows = [(entry.path, place, each) for entry in entries for place, each in enumerate(entry.predictions)]
+    columns = [
+        Column("picture", ["" if place else printable(path) for path, place, _ in rows]),
+        Column("state", [printable(each.state) for _, _, each in rows]),
+        Column("object", [printable(each.object) for _, _, each in rows]),
+        Column("probability", [f"{each.probability:.1%}" for _, _, each in rows], is_right_aligned=True),
+        Column("pair", ["seen" if each.seen else "unseen" for _, _, each in rows]),
+    ]
+    print_long_table(out, columns, is_dim=[place > 0 for _, place, _ in rows])
 
 
 def _print_csv(entries: "list[Labelled]") -> None:

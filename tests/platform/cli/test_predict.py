@@ -78,3 +78,25 @@ def test_every_file_gets_a_row_or_a_warning(predict, tmp_path):
     labelled = [row["path"] for row in csv.DictReader(output.splitlines())]
     assert labelled == ["new/a.png", "new/c.mpo", "new/deep/b.PNG", "new/e.jpe", "new/f\\udce9.png"]
     assert errors.split("(3):")[1].split() == ["new/.hidden.png", "new/d", "new/notes.txt"]
+
+
+def test_a_table_of_pictures_is_labelled_in_its_order(predict, tmp_path, data):
+    for folder, number in (("train_images", 1), ("test_images", 2)):
+        (tmp_path / folder).mkdir()
+        for name in "abc":
+            shutil.copy(data / f"{number}.png", tmp_path / folder / f"{name}.png")
+    (tmp_path / "test.csv").write_text("id;size\nc;1\ngone;1\na;2\nc;1\nb;1\n")
+    entries = json.loads(predict("test.csv", "test_images/a.png", "--path-column", "id", "--json", code=2).out)
+    assert [entry["path"] for entry in entries] == ["c", "gone", "a", "c", "b", "test_images/a.png"]
+    assert entries[1]["error"] == "the file is missing"
+    assert entries[0]["predictions"][0] == pytest.approx(entries[-1]["predictions"][0])
+    assert "--path-column" in predict("test.csv", code=2).err
+
+
+def test_an_archives_pictures_are_named_by_the_archive(predict, tmp_path):
+    (tmp_path / "new/broken.jpg").write_text("text")
+    shutil.make_archive(tmp_path / "batch", "zip", tmp_path, "new")
+    output, errors = predict("batch.zip", "--json", code=2)
+    names = [f"batch.zip/new/{name}" for name in ("a.png", "broken.jpg", "deep/b.PNG")]
+    assert [entry["path"] for entry in json.loads(output)] == names
+    assert "batch.zip/new/broken.jpg: it is not in a known format" in errors
