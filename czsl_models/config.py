@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from czsl_models.errors import InputError, suggest
+
+Resample = Literal["bicubic", "bilinear", "lanczos", "hamming", "box", "nearest"]  # Pillow's filters for resizing
 
 
 class UnknownKeyError(ValueError):

@@ -88,7 +88,7 @@ def _metadata(chosen: CandidateSet, columns: list[int], among: World | tuple[Nam
             "world": among if isinstance(among, str) else None,
             "size": model.resize.size,
             "shorter_side": model.resize.shorter_side,
-            "resample": "bicubic",
+            "resample": model.resize.resample,
             "pairs": [(names.states[state], names.objects[obj]) for state, obj in pairs],
             "seen": (~chosen.unseen[columns]).tolist(),
         }

@@ -2,10 +2,11 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,8 +21,10 @@ from czsl_models.core.precision import without_tf32
 from czsl_models.core.saving import SavedModel
 from czsl_models.data.arrays import picture_from_array
 from czsl_models.data.dataset import WORLDS, Pair, World, candidates
-from czsl_models.data.images import decode_picture, read_picture, upright_rgb
+from czsl_models.data.images import convert_picture, decode_picture, read_picture
 from czsl_models.data.listing import NamedPair
+from czsl_models.data.readers.names import tidy
+from czsl_models.data.readers.spellings import KnownSpellings
 from czsl_models.errors import InputError, suggest
 from czsl_models.prompts.model import PromptedModel
 
@@ -84,15 +87,15 @@ class Predictor:
         `candidates` is a world, or a list of (state, object). Models with a text tower take names that they never saw.
         """
         _check_is_batch(images)
-        if top < 1:
-            raise InputError(f"top must be at least 1, not {top}")
+        if not isinstance(top, Integral) or isinstance(top, bool) or top < 1:
+            raise InputError(f"top must be a whole number of at least 1, not {top!r}")
         candidates = self._saved.default_world if candidates is None else candidates
         chosen = self._candidate_set(candidates if isinstance(candidates, str) else as_pairs(candidates))
         pixels = (np.asarray(chosen.model.resize.apply(_open(image))) for image in images)
         predictions = []
         while batch := list(islice(pixels, min(ROWS_AT_ONCE, chosen.model.pictures_at_once))):
             embedded = self._embedded(chosen.model, chosen.pairs)
-            predictions += _top_predictions(chosen, embedded, as_tensor(np.stack(batch)), top)
+            predictions += _top_predictions(chosen, embedded, as_tensor(np.stack(batch)), int(top))
         return predictions
 
 
@@ -119,8 +122,10 @@ def _world(saved: SavedModel, world: World) -> list[Pair]:
 
 
 def _listed(saved: SavedModel, named: tuple[NamedPair, ...]) -> tuple[Model[Any], list[Pair]]:
-    states, objects = zip(*named, strict=True)
     known = saved.model.vocabulary
+    state_for, object_for = KnownSpellings(known.states), KnownSpellings(known.objects)
+    named = tuple(dict.fromkeys((state_for[state], object_for[obj]) for state, obj in named))
+    states, objects = zip(*named, strict=True)
     new = sorted(set(states) - set(known.states)), sorted(set(objects) - set(known.objects))
     model = saved.model.with_names(*new) if any(new) else saved.model
     if any(new):
@@ -163,11 +168,18 @@ def _top_predictions(chosen: CandidateSet, embedded: Any, pictures: Tensor, top:
 
 
 def as_pairs(listed: Iterable[NamedPair]) -> tuple[NamedPair, ...]:
-    pairs: list[Any] = [pair if isinstance(pair, str) else tuple(pair) for pair in listed]
+    if not _is_list(listed):
+        raise InputError(f"the candidates must be a world or a list of (state, object) pairs, not {listed!r}")
+    pairs: list[Any] = [tuple(pair) if _is_list(pair) else pair for pair in listed]
     for pair in pairs or [()]:
-        if isinstance(pair, str) or len(pair) != 2 or not all(isinstance(name, str) and name for name in pair):
+        if not (_is_list(pair) and len(pair) == 2 and all(isinstance(name, str) and tidy(name) for name in pair)):
             raise InputError(f"the candidates must be one or more (state, object) pairs of names, not {pair!r}")
     return tuple(dict.fromkeys(pairs))
+
+
+def _is_list(value: object) -> bool:
+    """Text is not one, and nor is a mapping, which would give only its keys."""
+    return np.iterable(value) and not isinstance(value, str | bytes | Mapping)
 
 
 def _check_is_batch(images: object) -> None:
@@ -177,18 +189,20 @@ def _check_is_batch(images: object) -> None:
     # An array of one dimension may hold paths. One of three could be a picture, or a batch of grey ones.
     if isinstance(images, np.ndarray | Tensor) and images.ndim not in (1, 4):
         raise InputError(f"{advice} A batch has the shape [N, H, W, C], and not {tuple(images.shape)}.")
+    if not isinstance(images, Iterable) and not hasattr(images, "__getitem__"):
+        raise InputError(f"predict takes a list of pictures, not {images!r}")
 
 
 def _open(picture: Picture) -> Image.Image:
     if isinstance(picture, Image.Image):
-        return upright_rgb(picture.copy())
+        return convert_picture("given as a Pillow image", picture)
     if isinstance(picture, Tensor):
         tensor = picture.float() if picture.is_floating_point() else picture  # NumPy has no bfloat16
-        return upright_rgb(picture_from_array(tensor.numpy(force=True), from_tensor=True))
+        return convert_picture("given as a tensor", picture_from_array(tensor.numpy(force=True), from_tensor=True))
     if isinstance(picture, np.ndarray):
-        return upright_rgb(picture_from_array(picture))
-    if isinstance(picture, bytes):
-        return decode_picture(Path("given as bytes"), picture)
+        return convert_picture("given as an array", picture_from_array(picture))
+    if isinstance(picture, bytes | bytearray | memoryview):
+        return decode_picture(Path("given as bytes"), bytes(picture))
     if not isinstance(picture, str | os.PathLike):
         raise InputError(
             f"a picture is a path, a file's bytes, a Pillow image or an array, not a {type(picture).__name__}"

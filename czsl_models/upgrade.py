@@ -19,6 +19,7 @@ Json = dict[str, Any]
 Read = Callable[[str], Json]  # a run's file as it is stored, by its name in the run's folder
 
 REPLACED_FILES = ("sweep.json", "study.json")  # by `spec.json`
+CHANGED_DEFAULTS = {"pictures.crop": ("center", "imagenet"), "pictures.resample": ("bicubic", "auto")}
 
 
 class Reading(NamedTuple):
@@ -55,15 +56,36 @@ def reading_of(table: bytes) -> int:
 def earlier_defaults(stored: Json, now: Json, given: Container[str]) -> Json:
     """The settings that a study keeps when its command is repeated, although their defaults may have changed."""
     kept = {"backbone": stored["backbone"]} if now["backbone"] == "auto" else {}
-    if "pictures.crop" not in given and (stored["pictures.crop"], now["pictures.crop"]) == ("center", "imagenet"):
-        kept["pictures.crop"] = "center"
+    for name, (before, today) in CHANGED_DEFAULTS.items():
+        if name not in given and (stored[name], now[name]) == (before, today):
+            kept[name] = before
     return kept
 
 
 def model_description(stored: Json) -> Json:
-    """A saved model's `model.json`."""
+    """A saved model's `model.json`, in format 2."""
+    if stored["format_version"] > 1:
+        return stored
+    config, backbone = stored["config"], stored.get("backbone") or {}
+    asked = config.get("pictures", {}).get("size")
+    ignored_size = bool(backbone.get("architecture")) and asked != backbone.get("size")
+    stored = stored | {"format_version": 2, "config": _with_its_preprocessing(config, ignored_size)}
     absent = {"default_world": "feasible", "temperature": 1.0, "is_refit": False}
     return absent | dict.fromkeys(("threshold", "data_fingerprint", "closed_pairs", "seen_temperature")) | stored
+
+
+def _with_its_preprocessing(config: Json, ignored_size: bool) -> Json:
+    """Format 1 resized all pictures with a bicubic filter, and gave SigLIP 2 NaFlex its own size whatever was asked."""
+    kept: Json = {"resample": "bicubic", "size": None} if ignored_size else {"resample": "bicubic"}
+    return config | {"pictures": config.get("pictures", {}) | kept}
+
+
+def _is_naflex(backbone: str) -> bool:
+    described = backbone.lower()
+    if backbone.startswith("local-dir:"):
+        with suppress(OSError, ValueError):
+            described = Path(backbone.removeprefix("local-dir:"), "open_clip_config.json").read_text(encoding="utf-8")
+    return "naflex" in described and "siglip" in described
 
 
 def weights_digest(description: Json, weights: bytes) -> str | None:
@@ -132,12 +154,15 @@ def _spec(folder: Path, read: Read) -> Json:
     else:
         kind, subject = "ablate" if "vary" in config else "reproduce", stored["study"]
     fingerprints = {key: value for key, value in stored.items() if "_fingerprint" in key or "_architectures" in key}
+    config |= stored.get("settings", {})
+    rows = {row["label"]: row["params"] for row in stored["rows"]} if is_study else {model: {}}
+    ignored_size = all(_is_naflex(params.get("backbone", config["backbone"])) for params in rows.values())
     return {
         "format_version": 2,
         "kind": kind,
         "subject": subject,
-        "config": config | stored.get("settings", {}),
-        "rows": {row["label"]: row["params"] for row in stored["rows"]} if is_study else {model: {}},
+        "config": _with_its_preprocessing(config, ignored_size),
+        "rows": rows,
         "fingerprints": {"data_fingerprint": read("run.json")["data"]["fingerprint"]} | fingerprints,
     }
 

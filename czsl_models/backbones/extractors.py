@@ -7,28 +7,48 @@ import timm
 import torch
 from safetensors.torch import load_file
 
+from czsl_models.backbones.dinov2 import load_dinov2
 from czsl_models.backbones.hub import fetch
 from czsl_models.backbones.identity import architecture, fingerprint
 from czsl_models.backbones.layers import Stem
-from czsl_models.backbones.load import load_backbone
+from czsl_models.backbones.load import (
+    NoTextTowerError,
+    download_weights,
+    explaining_failure,
+    hub_repo,
+    load_backbone,
+    local_folder,
+)
 from czsl_models.backbones.open_clip_format import PAPERS_NAMES
+from czsl_models.backbones.towers import Backbone
 from czsl_models.core.inputs import BackboneInfo, Extractor
 from czsl_models.errors import InputError, suggest
 
-
-def has_text_tower(name: str) -> bool:
-    """Every backbone but a timm model has one."""
-    return name in ("dinov2-gpt2", *PAPERS_NAMES) or "/" in name or ":" in name
+_load_dinov2 = lru_cache(maxsize=1)(load_dinov2)  # so that the next trial need not load it again
 
 
-def is_timm_model(name: str) -> bool:
-    return not has_text_tower(name) and timm.is_model(name)
+def load_towers(name: str, size: int | None, device: torch.device) -> Backbone | None:
+    """None for a backbone that has no text tower. Any plain name that czsl does not know is taken for timm's."""
+    if not (name in ("dinov2-gpt2", *PAPERS_NAMES) or "/" in name or ":" in name):
+        return None
+    try:
+        return load_backbone(name, size, device)
+    except NoTextTowerError:
+        return None
 
 
 def load_extractor(name: str, size: int | None, device: torch.device) -> Extractor:
-    """A timm model by its name, or the image tower of any other backbone."""
-    if has_text_tower(name):
-        return load_backbone(name, size, device).extractor
+    """A timm model or DINOv2 by its name, or the image tower of any other backbone."""
+    if towers := load_towers(name, size, device):
+        return towers.extractor
+    repo = hub_repo(name)
+    if name.startswith("local-dir:") or (repo and not repo.startswith("timm/")):
+        with explaining_failure(name), torch.random.fork_rng(devices=[]):
+            return _load_dinov2(name, download_weights(repo) if repo else local_folder(name), size, device)
+    return _timm_extractor(repo.removeprefix("timm/") if repo else name, size, device)
+
+
+def _timm_extractor(name: str, size: int | None, device: torch.device) -> Extractor:
     known = timm.list_pretrained()
     if name not in known:
         advice = suggest(name, known, otherwise="`timm.list_pretrained()` lists the names.")
@@ -55,6 +75,7 @@ def _load_timm(name: str, size: int | None, device: torch.device) -> Extractor:
         source.mean,
         source.std,
         architecture=architecture(network),
+        resample=source.interpolation,
     )
     encode = Stem(info.mean, info.std, network).to(device)
     width = encode(torch.zeros(1, 3, info.size, info.size, device=device)).shape[1]

@@ -1,10 +1,13 @@
 """Loading a backbone by its name."""
 
 import json
-from contextlib import suppress
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+import timm
 import torch
 
 from czsl_models.backbones import open_clip_format, transformers_format
@@ -25,6 +28,10 @@ TOKENIZER_FILES = (
 _in_use: WeakValueDictionary[tuple[str, int | None, torch.device], Backbone] = WeakValueDictionary()
 
 
+class NoTextTowerError(InputError):
+    """The name is that of an image network. It is raised before any weights are fetched."""
+
+
 def load_backbone(name: str, size: int | None, device: torch.device) -> Backbone:
     """Load the frozen towers. Models that exist at the same time share one copy."""
     key = name, size, device
@@ -37,15 +44,10 @@ def load_backbone(name: str, size: int | None, device: torch.device) -> Backbone
     return backbone
 
 
-def _load(name: str, size: int | None) -> Backbone:
+@contextmanager
+def explaining_failure(name: str) -> Iterator[None]:
     try:
-        if name == "dinov2-gpt2":
-            return load_dinov2_gpt2(size)
-        if name.startswith("hf-hub:"):
-            return _load_folder(name, _download(name, name.removeprefix("hf-hub:")), size)
-        if name.startswith("local-dir:"):
-            return _load_folder(name, Path(name.removeprefix("local-dir:")), size)
-        return open_clip_format.load_published(name, size)
+        yield
     except InputError:
         raise
     except Exception as error:  # from the hub, or from any reader of a damaged file
@@ -56,16 +58,57 @@ def _load(name: str, size: int | None) -> Backbone:
         ) from error
 
 
-def _load_folder(name: str, folder: Path, size: int | None) -> Backbone:
-    """A folder in both formats is read as open_clip's."""
+def hub_repo(name: str) -> str | None:
+    """The repository that `hf-hub:REPO` or a bare OWNER/NAME stands for."""
+    is_bare = re.fullmatch(r"[\w.-]+/[\w.-]+", name) and not open_clip_format.is_published_form(name)
+    return name.removeprefix("hf-hub:") if is_bare or name.startswith("hf-hub:") else None
+
+
+def local_folder(name: str) -> Path:
+    folder = Path(name.removeprefix("local-dir:"))
     if not folder.is_dir():
         raise InputError(f"the backbone {name} cannot be had: there is no such folder. Check it, or choose another.")
-    for kind in (open_clip_format, transformers_format):
-        if (folder / kind.CONFIG_FILE).is_file():
-            backbone: Backbone = kind.load_folder(name, folder, size)
-            return backbone
+    return folder
+
+
+def download_weights(repo: str) -> Path:
+    """Download the weights and the image processor of a model in transformers' format, and return their folder."""
+    fetch(repo, *transformers_format.PREPROCESSING_FILES)
+    if (weights := fetch(repo, *transformers_format.WEIGHT_FILES)).suffix == ".json":
+        for shard in set(json.loads(weights.read_bytes())["weight_map"].values()):
+            fetch(repo, shard)
+    return weights.parent
+
+
+def _load(name: str, size: int | None) -> Backbone:
+    with explaining_failure(name):
+        if name == "dinov2-gpt2":
+            return load_dinov2_gpt2(size)
+        if repo := hub_repo(name):
+            return _load_folder(name, _download(name, repo), size)
+        if name.startswith("local-dir:"):
+            return _load_folder(name, local_folder(name), size)
+        if timm.is_model(name):
+            raise NoTextTowerError(f"{name} has no text tower")
+        return open_clip_format.load_published(name, size)
+
+
+def _load_folder(name: str, folder: Path, size: int | None) -> Backbone:
+    """A folder in both formats is read as open_clip's."""
+    if (folder / open_clip_format.CONFIG_FILE).is_file():
+        return open_clip_format.load_folder(name, folder, size)
+    if (folder / transformers_format.CONFIG_FILE).is_file():
+        _check_has_towers(name, folder)
+        return transformers_format.load_folder(name, folder, size)
     held = ", ".join(sorted(path.name for path in folder.iterdir())[:10]) or "nothing"
     raise InputError(f"{name} holds {held}, and no model's config. {transformers_format.SUPPORTED}.")
+
+
+def _check_has_towers(name: str, folder: Path) -> None:
+    """Of a model that is not in open_clip's format."""
+    is_timms = (hub_repo(name) or "").startswith("timm/")
+    if is_timms or transformers_format.model_type(name, folder) in transformers_format.WITHOUT_TEXT:
+        raise NoTextTowerError(f"{name} has no text tower")
 
 
 def _download(name: str, repo: str) -> Path:
@@ -89,13 +132,9 @@ def _download_for_transformers(name: str, repo: str) -> Path:
         raise InputError(
             f"{name} does not exist, or holds no model's config. {transformers_format.SUPPORTED}."
         ) from None
-    transformers_format.model_type(name, folder)  # which refuses any other model before its weights are fetched
-    fetch(repo, *transformers_format.PREPROCESSING_FILES)
+    _check_has_towers(name, folder)  # which refuses any other model before its weights are fetched
     _download_tokenizer(repo)
-    if (weights := fetch(repo, *transformers_format.WEIGHT_FILES)).suffix == ".json":
-        for shard in set(json.loads(weights.read_bytes())["weight_map"].values()):
-            fetch(repo, shard)
-    return folder
+    return download_weights(repo)
 
 
 def _download_tokenizer(repo: str) -> None:

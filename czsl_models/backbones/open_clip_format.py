@@ -17,6 +17,7 @@ from czsl_models.backbones.identity import architecture, fingerprint
 from czsl_models.backbones.layers import SiglipPatches, Stem, as_module, check_size
 from czsl_models.backbones.towers import Backbone, ImageTower, TextTower, Tokenizer, Towers, WholeModel
 from czsl_models.backbones.transformers_format import without_remote_code, wrap_tokenizer
+from czsl_models.config import Resample
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.errors import InputError, suggest
 
@@ -46,13 +47,20 @@ def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
     return _load(name, f"local-dir:{folder}", size, {})
 
 
+def is_published_form(name: str) -> bool:
+    """Whether either half of a name is open_clip's. Any other OWNER/NAME is a repository on the hub."""
+    model, _, tag = name.partition("/")
+    models = {*open_clip.list_models(), *(each.partition("/")[0] for each in PAPERS_NAMES)}
+    return model in models or tag in {known for _, known in open_clip.list_pretrained()}
+
+
 def load_published(name: str, size: int | None) -> Backbone:
     model, _, tag = _full_name(name).partition("/")
     source = open_clip.get_pretrained_cfg(model, tag)
     if not source:
         known = ["dinov2-gpt2", *PAPERS_NAMES, *map("/".join, open_clip.list_pretrained())]
         raise InputError(
-            f"there is no backbone {name!r}. Give dinov2-gpt2, open_clip's NAME/TAG, hf-hub:REPO or local-dir:FOLDER. "
+            f"there is no backbone {name!r}. Give dinov2-gpt2, open_clip's NAME/TAG, the hub's OWNER/NAME or a folder. "
             + suggest(name, known, otherwise="`open_clip.list_pretrained()` lists the names and tags.")
         )
     if source.get("quick_gelu") and not open_clip.get_model_config(model).get("quick_gelu"):
@@ -62,7 +70,7 @@ def load_published(name: str, size: int | None) -> Backbone:
         raise OSError("they are not on the Hugging Face hub, and czsl downloads weights from nowhere else")
     weights, preprocessing = (
         fetch(repo, *([file] if file else WEIGHT_FILES)),
-        {key: source[key] for key in ("mean", "std")},
+        {key: source[key] for key in ("mean", "std", "interpolation")},
     )
     return _load(name, model, size, {"pretrained": str(weights), "force_preprocess_cfg": preprocessing})
 
@@ -100,6 +108,11 @@ def _load(name: str, source: str, size: int | None, options: dict[str, Any]) -> 
     if not hasattr(clip, "visual"):
         raise InputError(f"{name} has no image tower. Choose one that has, such as ViT-B/32.")
     mean, std = (tuple(clip.visual.preprocess_cfg[key]) for key in ("mean", "std"))
+    # Like open_clip's own transform for inference, this reads "random" as bicubic.
+    resample: Resample = "bilinear" if clip.visual.preprocess_cfg["interpolation"] == "bilinear" else "bicubic"
+    # A resized position grid may round differently on another machine.
+    resized = ("visual.positional_embedding", "visual.trunk.pos_embed") if not is_siglip else ()
+    weights = fingerprint({key: tensor for key, tensor in clip.state_dict().items() if key not in resized})
     side, network = clip.visual.image_size, None
     side = side if isinstance(side, int) else max(side)
     if is_siglip and isinstance(clip.visual.trunk, TimmTransformer) and not clip.visual.trunk.num_prefix_tokens:
@@ -107,15 +120,16 @@ def _load(name: str, source: str, size: int | None, options: dict[str, Any]) -> 
         patches = SiglipPatches(name, trunk.patch_embed.proj, trunk.pos_embed[0], trunk.patch_embed.img_size[0], size)
         stem, side = Stem(mean, std, patches, patches), patches.size
         network = _siglip(clip, stem, _tokenizer(name, source), config["embed_dim"])
+    elif is_siglip and size and size != side:  # such as NaFlex
+        if hasattr(clip.visual.trunk, "get_patch_size"):
+            check_size(name, size, clip.visual.trunk.get_patch_size()[0])
+        clip.visual.set_input_size(side := size)
     elif _is_clip(clip, config):
         check_size(name, side, clip.visual.patch_size[0])
         pieces = _clip_tokenizer()
         tokenizer = Tokenizer(pieces.encode, pieces.sot_token_id, pieces.eot_token_id)
         network = Towers(image_tower(clip.visual, mean, std), _text_tower(clip, config["embed_dim"]), tokenizer)
-    # A resized position grid may round differently on another machine.
-    resized = ("visual.positional_embedding", "visual.trunk.pos_embed") if not is_siglip else ()
-    weights = fingerprint({key: tensor for key, tensor in clip.state_dict().items() if key not in resized})
-    info = BackboneInfo(weights, side, mean, std, architecture=architecture(clip.visual, clip))
+    info = BackboneInfo(weights, side, mean, std, architecture=architecture(clip.visual, clip), resample=resample)
     return Backbone(network or _whole(name, clip, source, info), clip.logit_scale.exp().item(), True, info)
 
 

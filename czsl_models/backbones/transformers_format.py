@@ -1,13 +1,14 @@
-"""CLIP, SigLIP and SigLIP 2 in the format of `transformers`."""
+"""Reading the format of `transformers`, and the towers of its CLIP, SigLIP and SigLIP 2."""
 
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
+from PIL import Image
 from torch import nn
 from transformers import dynamic_module_utils as remote_code
 
@@ -15,14 +16,18 @@ from czsl_models.backbones.blocks import make_block
 from czsl_models.backbones.identity import architecture, fingerprint
 from czsl_models.backbones.layers import SiglipPatches, Stem, check_size
 from czsl_models.backbones.towers import Backbone, ImageTower, TextTower, Tokenizer, Towers
+from czsl_models.config import Resample
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.errors import InputError
 
 CONFIG_FILE, TOKENIZER_FILE = "config.json", "tokenizer_config.json"
 PREPROCESSING_FILES = ("preprocessor_config.json", "processor_config.json")  # the second holds the first's content
 WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
-CLASSES = {"clip": "CLIPModel", "siglip": "SiglipModel"}  # SigLIP 2 at a fixed size is a `siglip`
-SUPPORTED = "czsl loads CLIP, SigLIP and fixed-size SigLIP 2 in transformers' format, and any model in open_clip's"
+WITHOUT_TEXT = {"dinov2": "Dinov2Model", "dinov2_with_registers": "Dinov2WithRegistersModel"}
+CLASSES = {"clip": "CLIPModel", "siglip": "SiglipModel"} | WITHOUT_TEXT  # SigLIP 2 at a fixed size is a `siglip`
+SUPPORTED = (
+    "czsl loads CLIP, SigLIP, fixed-size SigLIP 2 and DINOv2 in transformers' format, and any model in open_clip's"
+)
 
 
 def model_type(name: str, folder: Path) -> str:
@@ -32,23 +37,37 @@ def model_type(name: str, folder: Path) -> str:
     return str(kind)
 
 
-def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
+def read_preprocessing(name: str, folder: Path) -> tuple[tuple[float, ...], tuple[float, ...], Resample]:
+    """The image processor's mean, deviation and filter. Each supported model's default filter is bicubic."""
+    file = next(filter(Path.is_file, map(folder.joinpath, PREPROCESSING_FILES)), None)
+    if not file:
+        raise InputError(f"{name} lacks {PREPROCESSING_FILES[0]}. Save its image processor there too.")
+    values = json.loads(file.read_bytes())
+    values = values.get("image_processor", values)
+    resample = Image.Resampling(values.get("resample", Image.Resampling.BICUBIC)).name.lower()
+    return tuple(values["image_mean"]), tuple(values["image_std"]), cast(Resample, resample)
+
+
+def load_network(name: str, folder: Path, attention: str) -> Any:
     """Name the model class and the attention explicitly, since a config could point to remote code for both."""
-    kind = model_type(name, folder)
-    processor = next(filter(Path.is_file, map(folder.joinpath, PREPROCESSING_FILES)), folder / PREPROCESSING_FILES[0])
-    if missing := [path.name for path in (processor, folder / TOKENIZER_FILE) if not path.is_file()]:
-        raise InputError(f"{name} lacks {' and '.join(missing)}. Save its image processor and tokenizer there too.")
     with without_remote_code(name):
-        options = {"dtype": torch.float32, "use_kernels": False, "attn_implementation": "eager"}
-        model, report = getattr(transformers, CLASSES[kind]).from_pretrained(
+        options = {"dtype": torch.float32, "use_kernels": False, "attn_implementation": attention}
+        model, report = getattr(transformers, CLASSES[model_type(name, folder)]).from_pretrained(
             folder, output_loading_info=True, **options
         )
-        pieces = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     if report["missing_keys"]:  # which transformers has filled with random numbers
         raise OSError(f"its file lacks {min(report['missing_keys'])}")
-    preprocessing = json.loads(processor.read_bytes())
-    preprocessing = preprocessing.get("image_processor", preprocessing)
-    mean, std = (tuple(preprocessing[key]) for key in ("image_mean", "image_std"))
+    return model
+
+
+def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
+    kind = model_type(name, folder)
+    mean, std, resample = read_preprocessing(name, folder)
+    if not (folder / TOKENIZER_FILE).is_file():
+        raise InputError(f"{name} lacks {TOKENIZER_FILE}. Save its tokenizer there too.")
+    model = load_network(name, folder, "eager")
+    with without_remote_code(name):
+        pieces = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     image, size = (_clip_image if kind == "clip" else _siglip_image)(name, model, size, mean, std)
 
     text = model.text_model
@@ -59,7 +78,7 @@ def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
         image, TextTower(_blocks(text), words, positions, head, image.width, padding), wrap_tokenizer(pieces)
     )
     info = BackboneInfo(
-        fingerprint(model.state_dict()), size, mean, std, architecture=architecture(model.vision_model, text)
+        fingerprint(model.state_dict()), size, mean, std, "", architecture(model.vision_model, text), resample
     )
     return Backbone(towers, model.logit_scale.exp().item(), True, info)
 

@@ -8,8 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl_models.backbones.extractors import has_text_tower, load_extractor
-from czsl_models.backbones.load import load_backbone
+from czsl_models.backbones.extractors import load_extractor, load_towers
 from czsl_models.baselines.config import GdaConfig
 from czsl_models.core.inputs import chunks
 from czsl_models.core.model import Batch, Model, Primitives
@@ -34,7 +33,7 @@ class Gda(Model[Candidates]):
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
         name, size = settings.backbone, settings.pictures.size
-        towers = load_backbone(name, size, device) if has_text_tower(name) else None
+        towers = load_towers(name, size, device)
         self.extractor = load_extractor(name, size, device)
         self.backbone_info = self.extractor.info
         self._towers = towers if towers and towers.aligned else None

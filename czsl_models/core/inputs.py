@@ -11,6 +11,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
+from czsl_models.config import Resample
 from czsl_models.core.precision import without_tf32
 from czsl_models.data.cache import cached_array, cached_array_within, decoded_pictures, pictures_key
 from czsl_models.data.dataset import Pair, Split
@@ -32,6 +33,7 @@ class BackboneInfo:
     std: tuple[float, ...]
     note: str = ""  # a caution that goes wherever results are shown
     architecture: str = ""  # a digest of the network's shape; empty for one that a user's model loads itself
+    resample: Resample = "bicubic"  # the filter with which its pictures are to be resized
 
     @property
     def is_loaded_by_czsl(self) -> bool:

@@ -71,7 +71,8 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 
     @property
     def resize(self) -> Resize:
-        return Resize(self.backbone_info.size, self.settings.pictures.crop)
+        info, pictures = self.backbone_info, self.settings.pictures
+        return Resize(info.size, pictures.crop, info.resample if pictures.resample == "auto" else pictures.resample)
 
     def inputs(self, split: Split) -> Inputs:
         """The model's input for each picture, from the cache. `np.asarray` reads any part of it."""

@@ -1,6 +1,7 @@
 """A saved model: a folder with `model.json` and `weights.safetensors`. Loading never unpickles."""
 
 import logging
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -109,7 +110,17 @@ def save_model(saved: SavedModel, folder: Path) -> None:
     )
     tensors = model.state_dict() | ({FEASIBILITY: only.feasibility} if only else {})
     weights = save({name: tensor.contiguous() for name, tensor in tensors.items()})
-    write_files(folder, model_files(description.model_dump(mode="json"), weights))
+    values = description.model_dump(mode="json")
+    values["config"]["backbone"] = _without_home(model.settings.backbone)
+    write_files(folder, model_files(values, weights))
+
+
+def _without_home(backbone: str) -> str:
+    """A model needs the place of a local backbone, but not the name of the user's home folder."""
+    folder = Path(backbone.removeprefix("local-dir:"))
+    home = Path(os.path.expanduser("~")).resolve()  # noqa: PTH111 (`Path.home` fails for a user who has none)
+    is_at_home = bool(home.name) and folder.is_relative_to(home)  # in some containers, the home is the root
+    return f"local-dir:~/{folder.relative_to(home).as_posix()}" if is_at_home else backbone
 
 
 def load_model(
@@ -166,6 +177,7 @@ def _build(folder: Path, description: _Description, device: torch.device, backbo
     model = build_model(settings, description.vocabulary, device)
     saved, found = asdict(description.backbone), asdict(model.backbone_info)
     checked = ["fingerprint", "size", "mean", "std"] + ["architecture"] * bool(saved["architecture"])
+    checked += ["resample"] * (settings.pictures.resample == "auto")
     if changed := [key for key in checked if saved[key] != found[key]]:
         raise InputError(
             f"the backbone {settings.backbone} is not the one that {folder} was trained on: it has another "

@@ -1,16 +1,18 @@
 """Everything that decides what a training produces. Importing this does not import torch."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_serializer, field_validator
 
-from czsl_models.config import Config
+from czsl_models.config import Config, Resample
 from czsl_models.core.model_config import ModelConfig, model_config_class
 
 # These save memory and give the same update. Only accumulation can change dropout masks and batch statistics.
 MEMORY_SETTINGS = ("train.accumulation", "train.prompt_memory", "train.recompute", "train.token_cache")
+BACKBONE_FILES = ("open_clip_config.json", "preprocessor_config.json", "processor_config.json")
 
 
 class TrainConfig(Config):
@@ -49,6 +51,8 @@ class PictureConfig(Config):
     """Side in pixels; None is the backbone's own."""
     crop: Literal["whole", "center", "imagenet"] = "whole"
     """Resize the whole picture, keep its central square, or keep 224/256 of that square's side."""
+    resample: Literal["auto", Resample] = "auto"
+    """The filter for resizing. auto is the one that the backbone asks for."""
     flip: bool = True
     """Mirror half of the training pictures."""
     rotation: float = Field(default=0.0, ge=0, le=180)
@@ -59,7 +63,8 @@ class PictureConfig(Config):
 
 class Settings(Config):
     backbone: str = "auto"
-    """hf-hub:REPO, local-dir:FOLDER, open_clip's NAME/TAG or dinov2-gpt2; for scen, gda or probe, also a timm model.
+    """A name on the Hugging Face hub, a folder, open_clip's NAME/TAG or dinov2-gpt2; for scen, gda or probe, also
+    DINOv2 or a timm model.
     auto is SigLIP for your own data, dinov2-gpt2 for the demo, and ResNet-18 for scen."""
     epochs: int = Field(default=3, ge=1)
     """Passes over the training pictures."""
@@ -79,7 +84,8 @@ class Settings(Config):
     def _absolute_folder(cls, backbone: str) -> str:
         """Make a local folder absolute, since workers and later users of the model have other working folders."""
         folder = backbone.removeprefix("local-dir:")
-        return backbone if folder == backbone else f"local-dir:{Path(folder).expanduser().resolve()}"
+        is_folder = folder != backbone or _is_folder(backbone)
+        return f"local-dir:{Path(folder).expanduser().resolve()}" if is_folder else backbone
 
     # Stored settings carry the model's name, which says what class reads the rest.
     @field_serializer("model")
@@ -97,3 +103,9 @@ class Settings(Config):
         if isinstance(original, Settings) and original.model.name == name:
             return type(original.model).model_validate(fields)
         return model_config_class(name).model_validate(fields)
+
+
+def _is_folder(backbone: str) -> bool:
+    """Whether a name without a prefix can only be a path, or is that of a folder that holds a backbone."""
+    is_path = backbone.startswith((".", "~/")) or Path(backbone).is_absolute()
+    return is_path or any(map(os.path.isfile, map(Path(backbone).joinpath, BACKBONE_FILES)))

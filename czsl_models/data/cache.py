@@ -27,7 +27,7 @@ from czsl_models.io.disk import FullDiskError, naming_full_disk
 from czsl_models.io.files import atomic, cache_root, remove_partial_files
 from czsl_models.io.parallel import parallel_map
 
-FORMAT = 1  # part of every key: raise it when the layout of an entry, or the decoding of pictures, changes
+FORMAT = 2  # part of every key: raise it when the layout of an entry, or the decoding of pictures, changes
 ENTRY = "array.bin"
 SPARE_BYTES = 10**9  # of the disk, which no entry that can be done without may take
 READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)

@@ -1,9 +1,11 @@
-"""Pictures as cameras and shops save them, turned into upright 8-bit RGB."""
+"""Pictures as cameras and shops save them, turned into upright 8-bit sRGB."""
 
 import hashlib
 import io
 import re
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -14,7 +16,9 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.ImageFile import ImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE
 
+from czsl_models.config import Resample
 from czsl_models.data import limits
+from czsl_models.data.colours import opaque_srgb
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError
 
@@ -45,6 +49,7 @@ class PictureError(InputError):
 class Resize:
     size: int
     crop: Literal["whole", "center", "imagenet"]
+    resample: Resample = "bicubic"
 
     @property
     def shorter_side(self) -> int | None:
@@ -52,14 +57,15 @@ class Resize:
         return {"whole": None, "center": self.size, "imagenet": self.size * 256 // 224}[self.crop]
 
     def apply(self, picture: Image.Image) -> Image.Image:
+        resample = Image.Resampling[self.resample.upper()]
         if not (shorter := self.shorter_side):
-            return picture.resize((self.size, self.size), Image.Resampling.BICUBIC)
+            return picture.resize((self.size, self.size), resample)
         # Rounded as torchvision's Resize and CenterCrop round, which CLIP was trained with.
         width, height = (shorter * side // min(picture.size) for side in picture.size)
         if width * height > limits.PICTURE_PIXELS:  # a very thin picture, which must be cropped before it is enlarged
-            return self.apply(ImageOps.fit(picture, (shorter, shorter), Image.Resampling.BICUBIC))
+            return self.apply(ImageOps.fit(picture, (shorter, shorter), resample))
         left, top = round((width - self.size) / 2), round((height - self.size) / 2)
-        scaled = picture.resize((width, height), Image.Resampling.BICUBIC)
+        scaled = picture.resize((width, height), resample)
         return scaled.crop((left, top, left + self.size, top + self.size))
 
 
@@ -103,38 +109,65 @@ def _open(content: bytes) -> ImageFile:
 def decode_picture(path: Path, content: bytes, draft: bool = False) -> Image.Image:
     if content.startswith(LFS_POINTER):
         raise PictureError(path, LFS_REASON)
-    try:
+    if not content:
+        raise PictureError(path, "the file is empty")
+    with _naming_faults(path):
         picture = _open(content)
-        if picture.width * picture.height > limits.PICTURE_PIXELS:
-            raise Image.DecompressionBombError
+        _check_size(picture)
         if draft:
             picture.draft(None, (1, 1))  # a JPEG is still read to its end, but at an eighth of its size
-        return upright_rgb(picture)
+        return _upright_srgb(picture)
+
+
+def convert_picture(name: str, picture: Image.Image) -> Image.Image:
+    """The pixels or the refusal that a Pillow image's file would get. The image itself is not changed."""
+    with _naming_faults(Path(name)):
+        _check_size(picture)
+        return _upright_srgb(picture)
+
+
+@contextmanager
+def _naming_faults(path: Path) -> Iterator[None]:
+    try:
+        yield
     except UnidentifiedImageError:
-        reason = f"it is not in a known format ({', '.join(FORMATS)})" if content else "the file is empty"
+        raise PictureError(path, f"it is not in a known format ({', '.join(FORMATS)})") from None
     except Image.DecompressionBombError:
-        reason = TOO_MANY_PIXELS
+        raise PictureError(path, TOO_MANY_PIXELS) from None
     except Exception as error:  # Pillow's decoders raise nearly every type on damaged bytes
-        reason = str(error).strip() or type(error).__name__
-    raise PictureError(path, reason)
+        raise PictureError(path, str(error).strip() or type(error).__name__) from None
 
 
-def upright_rgb(picture: Image.Image) -> Image.Image:
-    ImageOps.exif_transpose(picture, in_place=True)
+def _check_size(picture: Image.Image) -> None:
+    if picture.width * picture.height > limits.PICTURE_PIXELS:
+        raise Image.DecompressionBombError
+    if not picture.width * picture.height:
+        raise ValueError("it has no pixels")
+
+
+def _upright_srgb(stored: Image.Image) -> Image.Image:
+    picture = ImageOps.exif_transpose(stored)  # a copy
     if picture.mode == "F" or picture.mode.startswith("I"):
-        picture = _to_eight_bits(picture)
-    if picture.has_transparency_data:
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return picture.convert("RGB")
+        picture = _to_eight_bits(picture, _bits(stored))
+    elif picture.mode == "La":  # premultiplied grey, which Pillow converts to nothing else
+        picture = picture.convert("LA")
+    picture = opaque_srgb(picture, stored.info.get("icc_profile"))
+    picture.info = {}  # so that converting it again changes nothing
+    return picture
 
 
-def _to_eight_bits(picture: Image.Image) -> Image.Image:
+def _bits(picture: Image.Image) -> int:
+    """Of a value of deep grey. Pillow holds a 16-bit PGM in 32 bits, and a 12-bit TIFF in 16."""
+    usual = 16 if picture.mode.startswith("I;16") or picture.format == "PPM" else 32
+    return int(getattr(picture, "tag_v2", {}).get(BITSPERSAMPLE, (usual,))[0])
+
+
+def _to_eight_bits(picture: Image.Image, bits: int) -> Image.Image:
     """Scale 16-bit grey, which Pillow's own conversion clips to white."""
     values = np.asarray(picture)
-    bits = getattr(picture, "tag_v2", {}).get(BITSPERSAMPLE, (16,))[0]
     if picture.mode == "F" or bits > 16 or values.min() < 0:
         raise ValueError("its 32-bit or signed values have no known white; save it with 8 or 16 bits")
     grey = (values >> (bits - 8)).astype(np.uint8)
     if "transparency" in picture.info:
-        grey[values == picture.info["transparency"]] = 255
+        grey = np.dstack([grey, (values != picture.info["transparency"]) * np.uint8(255)])
     return Image.fromarray(grey)

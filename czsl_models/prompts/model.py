@@ -8,8 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from czsl_models.backbones.extractors import is_timm_model
-from czsl_models.backbones.load import load_backbone
+from czsl_models.backbones.load import NoTextTowerError, load_backbone
 from czsl_models.backbones.towers import Backbone
 from czsl_models.core.inputs import as_tensor, positions_among
 from czsl_models.core.model import Embedded, Model, Primitives
@@ -24,12 +23,13 @@ from czsl_models.prompts.packed import Prompt
 
 def load_prompted_backbone(settings: Settings, device: torch.device) -> Backbone:
     """The backbone that the settings name, which must have a text tower."""
-    if is_timm_model(settings.backbone):
+    try:
+        return load_backbone(settings.backbone, settings.pictures.size, device)
+    except NoTextTowerError:
         raise InputError(
-            f"{settings.model.name} needs a text tower, and {settings.backbone} has none. "
-            "Use a backbone that has one, such as --backbone ViT-B/32 or --backbone dinov2-gpt2."
-        )
-    return load_backbone(settings.backbone, settings.pictures.size, device)
+            f"{settings.model.name} needs a text tower, and {settings.backbone} has none. It serves gda, probe and "
+            "scen. Use a backbone that has one, such as --backbone ViT-B/32 or --backbone dinov2-gpt2."
+        ) from None
 
 
 class PromptedModel(Model[Embedded]):

@@ -5,7 +5,7 @@ from czsl_models.core.papers import SHAPES, Changes, Figures, Recipe, Study
 OLD_CGQA = (453, 870, 6963)  # an earlier split, so these figures are never shown beside results on today's
 DEPARTURES = (
     "ResNet-18's features are 512 wide, where the paper says 1024.",
-    "The paper gives no preprocessing: the field's resize to 256 and centre crop, with a bicubic filter.",
+    "The paper gives no preprocessing: the field's resize to 256 and centre crop.",
     "The paper gives no temperature or hidden width: 0.1 on unit vectors, and 512.",
     "The generator minimises -log D, in place of log(1 - D).",
     "The learning rate warms up and decays along a cosine, with weight decay and clipping.",

@@ -1,4 +1,4 @@
-"""Exported files, run by the manual's ten lines, against `czsl predict`."""
+"""Exported files, run by the manual's lines of Python, against `czsl predict`."""
 
 import json
 import os
@@ -19,6 +19,7 @@ from czsl_models.core.model import build_model
 from czsl_models.core.saving import Filter, SavedModel, save_model
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Vocabulary
+from czsl_models.data.images import Resize, read_picture
 from czsl_models.export import export_onnx
 from czsl_models.export_check import MismatchError, largest_difference, open_session
 from czsl_models.export_graph import trace
@@ -26,11 +27,12 @@ from czsl_models.prediction import Prediction, Predictor
 from czsl_models.stand_ins import CLIP_CONFIG, save_clip
 from czsl_platform.cli.main import main
 from tests.own_model import SOURCE
+from tests.profiles import DISPLAY_P3, GREY_INKS, LINEAR_GREY, SRGB, cut_out
 from tests.small import CPU, shake
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the ten lines import onnxruntime, here or in another process
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the manual's lines import onnxruntime, here or in another process
 
-(TEN_LINES,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/export.md").read_text(), re.DOTALL)
+(LINES,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/export.md").read_text(), re.DOTALL)
 NEEDED = ("onnxruntime", "numpy", "pillow")
 TAKES_LENGTH = """
 class Own(Base):
@@ -53,7 +55,7 @@ def one_block(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def pictures(data, tmp_path_factory):
-    """A wide one, one that lies on its side, one with transparency, a grey one and one with a palette."""
+    """A wide one, one that lies on its side, one with transparency, a grey one, a palette, profiles, cut-outs."""
     folder, exif = tmp_path_factory.mktemp("pictures"), Image.Exif()
     first, second, third, fourth, fifth = (Image.open(data / f"{number}.png") for number in range(1, 6))
     exif[ExifTags.Base.Orientation] = 6
@@ -63,6 +65,14 @@ def pictures(data, tmp_path_factory):
     third.resize((19, 31)).save(folder / "transparent.png")
     fourth.convert("L").save(folder / "grey.png")
     fifth.quantize(8).save(folder / "palette.gif", transparency=0)
+    first.save(folder / "p3.jpg", icc_profile=DISPLAY_P3)
+    second.save(folder / "srgb.png", icc_profile=SRGB)
+    second.save(folder / "mismatched.png", icc_profile=LINEAR_GREY)
+    third.save(folder / "transparent p3.png", icc_profile=DISPLAY_P3)
+    fourth.convert("L").save(folder / "linear.png", icc_profile=LINEAR_GREY)
+    fifth.convert("CMYK").save(folder / "printed.jpg", icc_profile=GREY_INKS)
+    cut_out("white", dot=15).save(folder / "white.png")
+    cut_out("white", outline="black").save(folder / "outlined.png")
     return sorted(folder.iterdir())
 
 
@@ -81,9 +91,9 @@ def saved_with(dataset):
     return make
 
 
-def by_ten_lines(picture):
+def by_the_manual(picture):
     Path("new.jpg").write_bytes(picture.read_bytes())
-    exec(TEN_LINES, names := {})
+    exec(LINES, names := {})
     return names
 
 
@@ -95,7 +105,7 @@ def assert_same(about, probabilities, predictions):
 
 def assert_as_predict(predictor, pictures, candidates=None):
     """Singly, and as one batch. Returns the metadata."""
-    runs = list(map(by_ten_lines, pictures))
+    runs = list(map(by_the_manual, pictures))
     batch = runs[0]["session"].run(None, {"pictures": np.stack([run["pixels"] for run in runs])})[0]
     assert np.ptp(batch, axis=0).max() > 1e-3  # or the pictures would not matter
     for run, row, predictions in zip(runs, batch, predictor.predict(pictures, 100, candidates), strict=True):
@@ -112,16 +122,16 @@ def left_behind():
     return {path.name for path in Path().iterdir()} - {"model"}
 
 
-def test_the_manual_has_ten_lines():
-    assert len([line for line in TEN_LINES.splitlines() if line]) == 10
-
-
 def test_a_whole_eva_routes_each_picture_anew_and_has_no_text_tower(saved_with, clip, pictures):
     """Against torch's dispatch to the chosen experts, and its sum of probabilities over the grid."""
-    saved = saved_with("eva", clip, {"model.rank": 4, "pictures.crop": "center"})
+    saved = saved_with("eva", clip, {"model.rank": 4, "pictures.crop": "center", "pictures.resample": "bilinear"})
     assert export() == 0
-    assert_as_predict(Predictor(saved), pictures)
+    assert assert_as_predict(Predictor(saved), pictures)["resample"] == "bilinear"
+    for picture in pictures:
+        expected = Resize(16, "center", "bilinear").apply(read_picture(picture))
+        np.testing.assert_array_equal(by_the_manual(picture)["pixels"], expected)
     graph = onnx.load("model.onnx").graph
+    assert os.fsencode(clip.removeprefix("local-dir:")) not in Path("model.onnx").read_bytes()
     assert sum(np.prod(weights.dims) for weights in graph.initializer) < saved.model.backbone.text.words.numel() / 10
     assert os.fsencode(Path(czsl_models.__file__).parent) not in Path("model.onnx").read_bytes()
 
@@ -265,11 +275,11 @@ def test_without_the_extra_it_says_what_to_install(monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_the_ten_lines_need_only_onnxruntime_numpy_and_pillow(saved_with, one_block, pictures, capsys):
+def test_the_manuals_lines_need_only_onnxruntime_numpy_and_pillow(saved_with, one_block, pictures, capsys):
     for arguments in (["venv", "--python", sys.executable, "env"], ["pip", "install", "--python", "env", *NEEDED]):
         subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
     assert subprocess.run(["env/bin/python", "-I", "-c", "import torch"], capture_output=True).returncode
-    code = f"{TEN_LINES}\nprint(json.dumps([about, probabilities.tolist()]))"
+    code = f"{LINES}\nprint(json.dumps([about, probabilities.tolist()]))"
     for name in ("gda", "probe", "scen", "eva", "csp", "zero-shot"):
         saved_with(name, one_block)
         assert export() == 0

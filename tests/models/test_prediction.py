@@ -13,6 +13,7 @@ from czsl_models import InputError
 from czsl_models.core.model import seed_everything
 from czsl_models.core.saving import Filter, SavedModel, save_model
 from czsl_models.io.environment import SET_ON_IMPORT
+from tests.profiles import cut_out
 from tests.small import UNSEEN, shake
 
 
@@ -59,6 +60,21 @@ def test_arrays_and_tensors_are_read_as_their_file_is_singly_and_in_batches(pred
     assert len(predictor.predict(floats.bfloat16())) == 2
 
 
+def test_a_white_cut_out_is_the_same_picture_in_every_form(predictor_with, tmp_path):
+    predictor, picture = predictor_with(), cut_out("white")
+    picture.save(path := tmp_path / "a.png")
+    forms = [path, path.read_bytes(), picture, np.asarray(picture), np.asarray(picture.convert("LA"))]
+    first, *others = (predictor.predict([form], np.int64(2)) for form in forms)
+    assert others == [first] * 4
+    assert first != predictor.predict([Image.new("RGB", picture.size, "white")], 2)
+
+
+def test_a_candidate_in_another_spelling_is_the_trained_name(predictor_with, picture):
+    predictor = predictor_with(changes={"model": {"name": "probe"}})
+    spelled = predictor.predict([picture], 9, [("Red", "DOTS"), (" blue", "bars"), ("red", "dots")])
+    assert spelled == predictor.predict([picture], 9, [("red", "dots"), ("blue", "bars")])
+
+
 def test_the_saved_bias_and_threshold_are_used(predictor_with, picture):
     feasibility = torch.full((3, 3), torch.inf, dtype=torch.float64)
     feasibility[2, 0], feasibility[1, 1] = 0.1, 0.9  # red bars, and green dots
@@ -94,7 +110,12 @@ def test_new_words_compete_and_leave_the_trained_ones_as_they_were(predictor_wit
         ({"images": torch.zeros(3, 8, 8)}, r"predict\(\[picture\]\)"),
         ({"images": torch.zeros(2, 3, 8, 3)}, "first or last"),
         ({"images": torch.full((2, 3, 8, 8), 255.0)}, "from 0 to 1"),
-        ({"top": 0}, "at least 1"),
+        ({"images": None}, "a list of pictures, not None"),
+        *(({"top": top}, "a whole number of at least 1") for top in (0, 1.5, "2", None, True)),
+        ({"candidates": 3}, "a world or a list"),
+        ({"candidates": [3]}, "pairs of names, not 3"),
+        ({"candidates": [{"state": "red", "object": "dots"}]}, "pairs of names"),
+        ({"candidates": [("red", " ")]}, "pairs of names"),
         ({"candidates": "opn"}, "Did you mean open"),
         ({"candidates": "closed"}, "does not record its closed world"),
         ({"candidates": []}, "one or more"),

@@ -127,8 +127,10 @@ class Evaluator:
         return SavedModel(model, bias={})
 
     def _load(self, model: Files, settings: Settings) -> SavedModel:
-        with unpacked(model) as folder:
-            saved = retrying(lambda: load_model(folder, self._device, network=settings.model.registered_class))
+        with unpacked(model) as folder:  # the backbone is named, since the model's maker may have had another home
+            saved = retrying(
+                lambda: load_model(folder, self._device, settings.backbone, settings.model.registered_class)
+            )
         self._last_model = saved.model
         self._job.fetch_pictures(saved.model.resize)
         return saved

@@ -40,7 +40,7 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
         return
     world = upgrade.model_description(read_description(saved))["default_world"]
     # If `save_model` got the signature, it would want an example, and load the backbone once more to run it.
-    about = Model(logged.artifact_location, run_id, signature=_signature(world), model_id=logged.model_id)
+    about = Model(NAME, run_id, signature=_signature(world), model_id=logged.model_id)
     with TemporaryDirectory() as folder:
         mlflow.pyfunc.save_model(
             Path(folder, NAME),
@@ -49,6 +49,9 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
             mlflow_model=about,
         )
+        # MLflow stores the file's path on this machine, and reads only its name.
+        about.flavors["python_function"]["model_code_path"] = CODE.name
+        about.save(Path(folder, NAME, "MLmodel"))
         shutil.copytree(saved, Path(folder, NAME, "artifacts/saved"))  # MLflow's own copying leaves threads running
         client.log_model_artifacts(logged.model_id, str(Path(folder, NAME)))
     earlier = run.outputs.model_outputs if run.outputs else []  # the winners before a search was extended

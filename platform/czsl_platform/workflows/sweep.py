@@ -72,7 +72,7 @@ def _keep_winner(run: Session, winner: Evaluation, untrained: Evaluation) -> Bac
     keep_insights(winner.insights, untrained.insights, dataset.splits["test"], folder)
     warn_of_ruled_out(winner.result.ruled_out, dataset.vocabulary)
     description = read_description(folder.best)
-    name = description["config"]["backbone"]
+    name = run.plan.spec.settings.replace(winner.trial.params).backbone
     return Backbone(**description["backbone"] | {"name": name, "note": run.plan.backbones[name].note})
 
 

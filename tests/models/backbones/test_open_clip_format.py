@@ -76,6 +76,10 @@ def test_models_share_a_loaded_backbone_and_start_alike_with_or_without_it(tmp_p
         ("ViT-L/14@336px", "timm/vit_large_patch14_clip_336.openai"),
         ("ViT-B-16-quickgelu/openai", "(?s)cannot be had.*--backbone dinov2-gpt2.*local-dir"),
         ("hf-hub:someone/nothing", "cannot be had"),
+        ("someone/nothing", "someone/nothing cannot be had"),
+        ("ViT-B-32/opnai", "no backbone.*Did you mean"),
+        ("ViT-B-33/openai", "no backbone.*Did you mean"),
+        ("ViT-L/16", "no backbone.*Did you mean"),
         ("local-dir:/no/such/folder", "/no/such/folder cannot be had: there is no such folder"),
     ],
 )

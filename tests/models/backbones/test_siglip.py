@@ -10,10 +10,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from czsl_models.backbones.hub import fetch
 from czsl_models.backbones.load import load_backbone
+from czsl_models.core.inputs import as_tensor
 from czsl_models.errors import InputError
 from czsl_models.prompts import fixed
 from czsl_models.training.batches import Batches
@@ -88,6 +90,19 @@ def test_the_real_siglips_features_equal_those_of_transformers(dataset, size):
     backbone = load_backbone(f"hf-hub:{REAL}", size, CPU)
     assert backbone.logit_scale == pytest.approx(117, abs=1)
     assert_equals_transformers(f"hf-hub:{REAL}", fetch(REAL, "config.json").parent, size, dataset)
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_the_real_siglip_2_gives_transformers_features_from_the_picture_on(dataset):
+    name = "google/siglip2-base-patch16-224"
+    model, folder = small_model(name, dataset, {"model": {"name": "zero-shot"}}), fetch(name, "config.json").parent
+    picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(300, 400, 3), dtype=np.uint8))
+    pixels = transformers.AutoProcessor.from_pretrained(folder).image_processor(picture, return_tensors="pt")
+    expected = transformers.AutoModel.from_pretrained(folder).get_image_features(**pixels).pooler_output
+    found = model.extractor.encode(as_tensor(np.asarray(model.resize.apply(picture))[None]))
+    assert F.cosine_similarity(found, expected) > 0.9999
+    assert_equals_transformers(name, folder, 224, dataset)
 
 
 @pytest.mark.parametrize("activation", [{}, {"act_kwargs": {"approximate": "tanh"}}], ids=["siglip", "siglip 2"])
@@ -208,9 +223,10 @@ def test_a_folder_that_a_whole_processor_was_saved_to_loads(siglip, tmp_path):
     assert load_backbone(f"local-dir:{folder}", None, CPU).info.std == (0.25,) * 3
 
 
-def test_a_hub_repository_loads_from_the_cache_as_its_folder_does(hub_cache, siglip):
+@pytest.mark.parametrize("prefix", ["hf-hub:", ""])
+def test_a_hub_repository_loads_from_the_cache_as_its_folder_does(hub_cache, siglip, prefix):
     hub_cache("someone/small-siglip", folder_of(siglip))
-    assert load_backbone("hf-hub:someone/small-siglip", None, CPU).info == load_backbone(siglip, None, CPU).info
+    assert load_backbone(f"{prefix}someone/small-siglip", None, CPU).info == load_backbone(siglip, None, CPU).info
 
 
 def without_a_weight(folder):
@@ -240,6 +256,6 @@ def test_a_folder_that_holds_no_whole_supported_model_is_refused(siglip, tmp_pat
 
 
 def test_a_repository_with_another_model_says_what_it_holds():
-    with pytest.raises(InputError, match="holds a model of the type 'dinov2'") as refusal:
-        load_backbone("hf-hub:facebook/dinov2-small", None, CPU)
+    with pytest.raises(InputError, match="holds a model of the type 'gpt2'") as refusal:
+        load_backbone("distilbert/distilgpt2", None, CPU)
     assert "connection" not in str(refusal.value)

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -56,8 +57,8 @@ def test_a_file_cut_short_is_named(folder, name):
 
 
 def test_a_newer_format_and_a_folder_that_is_no_model_are_told_apart(folder):
-    (folder / "model.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(InputError, match=r"has format 2.*Upgrade"):
+    (folder / "model.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(InputError, match=r"has format 3.*Upgrade"):
         load_model(folder, CPU)
     with pytest.raises(InputError, match="not a saved model"):
         load_model(folder.parent, CPU)
@@ -104,3 +105,11 @@ def test_a_description_may_be_laid_out_anew_and_name_a_moved_backbone(folder, cl
 
 def test_a_model_loads_from_a_path_that_is_not_utf8(folder):
     assert load_model(folder.rename(folder.with_name("caf\udce9")), CPU).bias == {"closed": 0.5}
+
+
+def test_a_backbone_in_the_home_folder_is_named_without_that_folder(make_model, clip, tmp_path, monkeypatch):
+    weights = Path(clip.removeprefix("local-dir:"))
+    monkeypatch.setenv("HOME", str(weights.parent))
+    save_model(SavedModel(make_model(), {}), tmp_path)
+    assert str(weights.parent) not in (tmp_path / "model.json").read_text()
+    assert load_model(tmp_path, CPU).model.settings.backbone == clip

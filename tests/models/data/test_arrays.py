@@ -7,12 +7,18 @@ from czsl_models.errors import InputError
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 5, 4), dtype=np.uint8)
 
 
-@pytest.mark.parametrize("pixels", [PIXELS, PIXELS[..., :3], PIXELS[..., :1]])
+@pytest.mark.parametrize("pixels", [PIXELS, PIXELS[..., :3], PIXELS[..., :2], PIXELS[..., :1]])
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float64])
 def test_each_layout_and_type_gives_the_same_pixels(pixels, order, dtype):
     array = (pixels if dtype is np.uint8 else pixels / 255).astype(dtype).transpose(order)
     np.testing.assert_array_equal(picture_from_array(array), pixels.squeeze())
+
+
+def test_16_bits_and_1_bit_are_scaled_as_in_a_file():
+    for dtype in ("<u2", ">u2"):
+        np.testing.assert_array_equal(picture_from_array((PIXELS.astype(int) * 256 + 7).astype(dtype)), PIXELS)
+    np.testing.assert_array_equal(picture_from_array(PIXELS[..., 0] > 99), (PIXELS[..., 0] > 99) * 255)
 
 
 def test_where_both_orders_fit_an_array_has_its_channels_last_and_a_tensor_is_refused():
@@ -28,8 +34,7 @@ def test_where_both_orders_fit_an_array_has_its_channels_last_and_a_tensor_is_re
         (PIXELS / 255 - 0.5, "not normalised"),
         (np.full((5, 5), np.nan), "nan"),
         (PIXELS.astype(np.int64), "int64 has no known range"),
-        (PIXELS > 9, "bool has no known range"),
-        (PIXELS[..., :2], "1, 3 or 4 channels"),
+        (np.zeros((5, 5, 5), np.uint8), "1 to 4 channels"),
         (PIXELS[None], r"predict\(batch\)"),
         (PIXELS[0, 0], r"shape \(4,\) is not a picture"),
         (PIXELS[:0], "is not a picture"),

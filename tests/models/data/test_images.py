@@ -1,4 +1,5 @@
 import base64
+import io
 import struct
 import warnings
 import zlib
@@ -10,7 +11,7 @@ from torchvision.transforms import v2
 
 from czsl_models.data import limits
 from czsl_models.data.checks import check_picture
-from czsl_models.data.images import Resize, read_picture
+from czsl_models.data.images import Resize, convert_picture, read_picture
 from czsl_models.errors import InputError
 from tests.models.data.helpers import encoded, write
 
@@ -40,6 +41,8 @@ FORMS = {
     "cmyk": encoded(PICTURE.convert("CMYK"), "JPEG"),
     "16-bit png": encoded(Image.fromarray(GREYS.astype(np.uint16) * 257), "PNG"),
     "16-bit tiff": encoded(Image.fromarray(GREYS.astype(np.uint16) * 257), "TIFF"),
+    "16-bit pgm": encoded(Image.fromarray(GREYS.astype(np.uint16) * 257), "PPM"),
+    "turned tiff": encoded(PICTURE.rotate(90, expand=True), "TIFF", exif=TURN_CLOCKWISE),
     "webp": encoded(PICTURE, "WEBP", lossless=True),
 }
 BAD = {
@@ -68,14 +71,57 @@ def test_a_bad_picture_is_refused_with_its_cause(tmp_path, cause):
             read(path)
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_an_opened_file_gives_its_paths_pixels_and_is_not_changed(tmp_path, form):
+    expected = read_picture(write(tmp_path / "a", FORMS[form]))
+    opened, untouched = (Image.open(io.BytesIO(FORMS[form])) for _ in range(2))
+    assert convert_picture("a", opened) == expected
+    assert (opened.tobytes(), opened.info, opened.getexif()) == (
+        untouched.tobytes(),
+        untouched.info,
+        untouched.getexif(),
+    )
+
+
+@pytest.mark.parametrize("cause", ["truncated", "32-bit", "no known white"])
+def test_an_opened_file_gets_its_paths_refusal(cause):
+    with pytest.raises(InputError, match=cause):
+        convert_picture("a", Image.open(io.BytesIO(BAD[cause])))
+
+
+@pytest.mark.parametrize("mode", sorted(set(Image.MODES) - {"I", "F"}))
+def test_a_pillow_image_of_any_mode_keeps_its_greys(mode):
+    if mode.startswith("I;16"):  # both bytes are equal, so their order does not matter
+        picture = Image.frombytes(mode, PICTURE.size, (GREYS.astype(np.uint16) * 257).tobytes())
+    else:
+        base = {"La": "LA", "RGBa": "RGBA", "PA": "L", "P": "L"}.get(mode, "RGB")
+        picture = PICTURE.convert(base).convert(mode, dither=Image.Dither.NONE)
+    expected = (GREYS > 127) * 255 if mode == "1" else GREYS
+    np.testing.assert_allclose(np.asarray(convert_picture("a", picture), int)[..., 1], expected, atol=1)
+
+
+@pytest.mark.parametrize(
+    ("picture", "cause"),
+    [
+        (PICTURE.convert("I"), "no known white"),
+        (PICTURE.convert("F"), "no known white"),
+        (Image.new("L", (0, 3)), "no pixels"),
+    ],
+)
+def test_a_pillow_image_that_has_no_clear_pixels_is_refused(picture, cause):
+    with pytest.raises(InputError, match=cause):
+        convert_picture("a", picture)
+
+
 def test_a_centre_crop_cuts_the_sides_and_a_whole_resize_keeps_them():
     assert np.array_equal(Resize(32, "center").apply(PICTURE), np.asarray(PICTURE)[:, 8:40])
     assert np.array_equal(np.asarray(Resize(24, "whole").apply(PICTURE))[6, 4::8, 0], [40, 100, 160])
 
 
-def test_imagenets_crop_is_torchvisions_resize_to_256_and_crop_to_224():
-    expected = v2.CenterCrop(224)(v2.Resize(256, v2.InterpolationMode.BICUBIC)(PICTURE))
-    assert np.array_equal(Resize(224, "imagenet").apply(PICTURE), expected)
+@pytest.mark.parametrize("resample", ["bicubic", "bilinear"])
+def test_imagenets_crop_is_torchvisions_resize_to_256_and_crop_to_224(resample):
+    expected = v2.CenterCrop(224)(v2.Resize(256, v2.InterpolationMode(resample))(PICTURE))
+    assert np.array_equal(Resize(224, "imagenet", resample).apply(PICTURE), expected)
 
 
 def colour_png(value):

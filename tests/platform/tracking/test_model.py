@@ -11,8 +11,11 @@ from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
+from mlflow import MlflowClient
+from mlflow.utils.file_utils import local_file_uri_to_path
 
 import czsl
+from czsl_models.io.files import pack
 from tests.platform.commands import CHECKOUT, CZSL, free_ports, run, started, wait_for
 from tests.platform.servers import listens
 
@@ -51,3 +54,14 @@ def test_logging_it_leaves_no_thread_that_waits_for_the_garbage_collector(small)
     finally:
         gc.enable()
     assert left == set()
+
+
+def test_the_logged_model_holds_no_path_but_its_backbones(sweep, clip, tmp_path):
+    place = sweep.summary["mlflow"]
+    client = MlflowClient(place["tracking_uri"])
+    logged = client.get_logged_model(client.get_run(place["run_id"]).outputs.model_outputs[0].model_id)
+    files = pack(Path(local_file_uri_to_path(logged.artifact_location)))
+    assert {"MLmodel", "artifacts/saved/model.json"} <= files.keys()
+    for name, content in files.items():
+        rest = content.replace(clip.encode(), b"")
+        assert not any(bytes(folder) in rest for folder in (CHECKOUT, tmp_path.parent, Path(sys.prefix))), name

@@ -1,0 +1,29 @@
+"""DINOv2 in the format of `transformers`. It has no text tower, so it gives only frozen features."""
+
+from pathlib import Path
+
+import torch
+
+from czsl_models.backbones.identity import fingerprint
+from czsl_models.backbones.layers import Stem
+from czsl_models.backbones.transformers_format import load_network, read_preprocessing
+from czsl_models.core.inputs import BackboneInfo, Extractor
+from czsl_models.errors import InputError
+from czsl_models.io.checksums import digest
+
+DEFAULT_SIZE = 224  # as in its image processor. Its config has 518, the size of its last stage of training
+
+
+def load_dinov2(name: str, folder: Path, size: int | None, device: torch.device) -> Extractor:
+    """A picture's feature is its class token, after the final norm."""
+    mean, std, resample = read_preprocessing(name, folder)
+    model = load_network(name, folder, "sdpa").requires_grad_(False).eval()
+    config, size = model.config, size or DEFAULT_SIZE
+    if size < config.patch_size:
+        raise InputError(f"{name} needs a --pictures.size of at least {config.patch_size}, not {size}")
+    # The weights' names are left out, since releases of `transformers` change them.
+    weights = digest("".join(sorted(fingerprint({"": each}) for each in model.state_dict().values())).encode())
+    shape = digest(repr([config.num_attention_heads, config.hidden_act, config.layer_norm_eps]).encode())[:16]
+    info = BackboneInfo(weights, size, mean, std, architecture=shape, resample=resample)
+    encode = Stem(mean, std, lambda pixels: model(pixels).pooler_output, model).to(device)
+    return Extractor(encode, config.hidden_size, info, device)
