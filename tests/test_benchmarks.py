@@ -18,7 +18,7 @@ from czsl_models.core.model_config import MODELS
 from czsl_models.stand_ins import CLIP_CONFIG, save_clip
 from czsl_models.training.batches import Batches
 from czsl_models.training.loop import Reporter
-from experiments.benchmarks import check_data, commands, trial_gap
+from experiments.benchmarks import check_data, commands, near_copies, trial_gap
 from experiments.benchmarks.__main__ import BENCHMARKS
 from experiments.benchmarks.long_trial import first_and_last_tenth
 from experiments.benchmarks.measuring import Timing, race
@@ -229,6 +229,13 @@ def test_the_benchmark_of_the_data_check_runs(capsys):
     printed = capsys.readouterr().out
     assert re.findall(r"^(\S+) pictures:", printed, re.MULTILINE) == ["800", "1,000", "900"]
     assert "The rule adds" in printed
+
+
+def test_the_benchmark_of_near_copies_runs(data, capsys):
+    near_copies.main(small=10, large=30, photos=(data,), products=10)
+    printed = capsys.readouterr().out
+    assert printed.count("times as long") == 2
+    assert re.findall(r"(\d+) of \d+ different pictures are joined", printed) == ["0"] * 3
 
 
 @pytest.mark.usefixtures("_without_ray")

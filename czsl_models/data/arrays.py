@@ -38,7 +38,7 @@ def _as_uint8(array: np.ndarray) -> np.ndarray:
     if array.dtype == np.uint8:
         return array
     if array.dtype.kind == "u" and array.itemsize == 2:  # in either byte order
-        return (array >> 8).astype(np.uint8)
+        return np.asarray(array >> 8, np.uint8)
     if array.dtype.kind not in "fb":
         raise InputError(f"a picture of {array.dtype} has no known range of values. Give uint8, or floats from 0 to 1.")
     low, high = array.min(), array.max()

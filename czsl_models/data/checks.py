@@ -4,16 +4,27 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from czsl_models.data.dataset import Dataset, Kind
-from czsl_models.data.findings import Findings
+from czsl_models.data.dataset import SPLITS, Dataset, Kind
+from czsl_models.data.findings import Findings, some
 from czsl_models.data.images import DIM, MISSING, PictureError, decode_picture, is_dim, read_bytes
-from czsl_models.data.listing import Row
+from czsl_models.data.listing import Row, Thumbnail
 from czsl_models.data.readers.missing import advice_on_missing
 from czsl_models.data.splits.splitter import is_dominated
+from czsl_models.data.splits.thumbnails import thumbnail
 from czsl_models.io.parallel import parallel_map
 
 MAKE_A_SPLIT = "`czsl data split` makes a sound split"
+JPEG, OTHER_LOSSY = b"\xff\xd8", (b"WEBP", b"avif", b"heic")  # marks at the start of a file
+SMALLEST_DRAFT = 200  # pixels on the shorter side; a smaller draft of a JPEG gives too inexact a thumbnail
+
+
+class Checked(NamedTuple):
+    digest: str = ""  # of the file's bytes
+    is_dim: bool = False
+    thumbnail: Thumbnail = Thumbnail()
+    reason: str = ""  # that it cannot be read
 
 
 def drop_repeats(rows: list[Row], findings: Findings) -> list[Row]:
@@ -32,16 +43,16 @@ def drop_repeats(rows: list[Row], findings: Findings) -> list[Row]:
 
 
 def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[Row]:
-    """Give each row its digest. An unreadable picture's row is kept without one, unless `skip_bad` is set."""
+    """Give each row its digest and thumbnail. An unreadable picture's row stays without them, unless it is skipped."""
     checked = []
     outcomes = list(parallel_map(_outcome, [str(row.path) for row in rows], "Checking pictures"))
-    missing = [row for row, outcome in zip(rows, outcomes, strict=True) if outcome[-1] == MISSING]
+    missing = [row for row, outcome in zip(rows, outcomes, strict=True) if outcome.reason == MISSING]
     advice = advice_on_missing(missing, len(rows)) if missing else ""
-    if len(rows) > 1 and len(reasons := {reason for _, _, reason in outcomes}) == 1 and (reason := reasons.pop()):
+    if len(rows) > 1 and len(reasons := {each.reason for each in outcomes}) == 1 and (reason := reasons.pop()):
         heading = advice or "no picture can be read"
         findings.faults.add(heading, f"all {len(rows):,}, such as {rows[0].where}: {reason}")
         return []
-    for row, (digest, dim, reason) in zip(rows, outcomes, strict=True):
+    for row, (digest, dim, small, reason) in zip(rows, outcomes, strict=True):
         if dim:
             findings.warnings.add(DIM, row.where)
         if reason and skip_bad:
@@ -50,22 +61,25 @@ def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[
         if reason:
             heading = "these pictures cannot be read. Repair them, or leave them out with --skip-bad-pictures"
             findings.faults.add(advice if reason == MISSING else heading, f"{row.where}: {reason}")
-        checked.append(row._replace(digest=digest))
+        checked.append(row._replace(digest=digest, thumbnail=small))
     return checked
 
 
-def check_picture(path: Path) -> tuple[str, bool]:
-    """Prove that a file decodes to its end. Return the digest of its bytes, and whether it is dim."""
+def check_picture(path: Path) -> Checked:
+    """Prove that a file decodes to its end."""
     content = read_bytes(path)
-    return hashlib.sha256(content).hexdigest(), is_dim(path, decode_picture(path, content, draft=True))
+    picture = decode_picture(path, content, draft=True)
+    if min(picture.size) < SMALLEST_DRAFT and content.startswith(JPEG):
+        picture = decode_picture(path, content)
+    small = thumbnail(picture, is_lossy=content.startswith(JPEG) or content[8:12] in OTHER_LOSSY)
+    return Checked(hashlib.sha256(content).hexdigest(), is_dim(path, picture), small)
 
 
-def _outcome(path: str) -> tuple[str, bool, str]:
-    """A picture's digest and whether it is dim, or the reason that it cannot be read."""
+def _outcome(path: str) -> Checked:
     try:
-        return *check_picture(Path(path)), ""
+        return check_picture(Path(path))
     except PictureError as error:
-        return "", False, error.reason
+        return Checked(reason=error.reason)
 
 
 def check_copies(rows: list[Row], kind: Kind, findings: Findings) -> None:
@@ -81,6 +95,36 @@ def check_copies(rows: list[Row], kind: Kind, findings: Findings) -> None:
     for one, other in _conflicts(rows, lambda row: row.group.lower(), lambda row: row.split):
         case = f"{one.group}: {one.place} ({one.split}) and {other.place} ({other.split})"
         findings.warnings.add(f"these groups lie in two splits, which flatters the results; {MAKE_A_SPLIT}", case)
+    check_leaks(rows, kind, findings)
+
+
+def check_leaks(rows: list[Row], kind: Kind, findings: Findings) -> None:
+    """Warn of each picture of val or test that has a near copy in train, and each of test that has one in val."""
+    advice = "the published split is kept" if kind == "benchmark" else f"the split is kept, but {MAKE_A_SPLIT}"
+    heading = f"these pictures have a near copy in another split, which flatters the results; {advice}"
+    first: dict[str, Row] = {}
+    for row in (row for split in SPLITS for row in rows if row.original and row.split == split):
+        copy = first.setdefault(row.original, row)
+        if copy.split != row.split:
+            findings.warnings.add(heading, f"{row.where} ({row.split}) and {copy.where} ({copy.split})")
+
+
+def count_near_copies(rows: list[Row], findings: Findings) -> None:
+    """List the near copies of data that czsl will divide. Only a stored run can leave some of them ungrouped."""
+    sets = defaultdict(list)
+    for row in rows:
+        if row.original:
+            sets[row.original].append(row)
+    is_grouped = all(row.group and row.group.lower() == each[0].group.lower() for each in sets.values() for row in each)
+    heading = f"{sum(map(len, sets.values())):,} pictures are near copies. " + (
+        "Each of these groups stays in one split"
+        if is_grouped
+        else "This run does not keep each of these groups in one split, which flatters its results. A new run would"
+    )
+    for members in sets.values():
+        findings.warnings.add(heading, some([row.where for row in members], shown=2))
+    for one, other in _conflicts(rows, lambda row: row.original, lambda row: row.pair):
+        findings.warnings.add("near copies have different labels", f"{one.where} and {other.where}")
 
 
 def _conflicts(

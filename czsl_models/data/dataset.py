@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ World = Literal["closed", "open", "feasible"]  # the last is the open world, les
 
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
 WORLDS: tuple[World, ...] = ("closed", "open", "feasible")
+WITH_COPIES = " and near copies"  # ends the name of a group that near copies have formed or widened
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,14 @@ class Split:
     def __len__(self) -> int:
         return len(self.paths)
 
+    def grouped_copies(self) -> list[list[str]]:
+        """The sorted digests of each group that near copies have formed or widened."""
+        members = defaultdict(list)
+        for digest, group in zip(self.digests, self.groups, strict=False):
+            if group.endswith(WITH_COPIES):
+                members[group].append(digest)
+        return sorted(map(sorted, members.values()))
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -67,13 +77,18 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the pictures' bytes, labels and splits, wherever the files lie and in whatever order."""
+        """A hash of the pictures' bytes, labels and splits, wherever the files lie and in whatever order.
+
+        Data that is not split yet is hashed with its groups of near copies, since they decide its folds.
+        """
         splits = {
             name: [split.pairs, sorted(zip(split.digests, split.labels, strict=True))]
             for name, split in self.splits.items()
         }
-        content = json.dumps([self.vocabulary.states, self.vocabulary.objects, splits], sort_keys=True)
-        return hashlib.sha256(content.encode()).hexdigest()
+        content: list[object] = [self.vocabulary.states, self.vocabulary.objects, splits]
+        if not (self.splits.get("val") or self.splits.get("test")):
+            content += self.splits["train"].grouped_copies()
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def candidates(vocabulary: Vocabulary, pairs: Iterable[Pair], world: World) -> list[Pair]:

@@ -11,6 +11,11 @@ from czsl_models.data.dataset import Kind, SplitName, prompt_text
 NamedPair = tuple[str, str]  # (state, object)
 
 
+class Thumbnail(NamedTuple):
+    pixels: bytes = b""
+    tolerance: float = 1  # how many times the usual difference a copy may have
+
+
 class Row(NamedTuple):
     place: str  # where it is in the source, such as "line 7"; empty when the path is enough
     path: Path  # absolute
@@ -19,6 +24,8 @@ class Row(NamedTuple):
     split: SplitName | None = None
     group: str = ""
     digest: str = ""  # known once the picture has been checked
+    thumbnail: Thumbnail = Thumbnail()  # likewise
+    original: str = ""  # if it has near copies, the digest of the one picture that stands for them all
 
     @property
     def pair(self) -> NamedPair:

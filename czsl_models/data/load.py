@@ -13,8 +13,10 @@ from czsl_models.data.readers.copies import group_copies
 from czsl_models.data.readers.labels import read_labels
 from czsl_models.data.readers.spellings import unify_names, warn_of_odd_names
 from czsl_models.data.sources import read_source
+from czsl_models.data.splits.components import group_near_copies
 from czsl_models.data.splits.export import check_new_table, write_table
 from czsl_models.data.splits.extend import extend_split
+from czsl_models.data.splits.near_copies import mark_near_copies
 from czsl_models.data.splits.splitter import make_split
 from czsl_models.errors import InputError
 from czsl_models.io.uris import without_credentials
@@ -50,19 +52,16 @@ class Examination:
         return self.dataset
 
 
-def load_dataset(config: DataConfig) -> Dataset:
+def load_dataset(config: DataConfig, reading: Reading = TODAY) -> Dataset:
     """A data set with train pictures, and with both seen and unseen pictures in val and in test."""
-    return accept(examine(config))
+    return accept(examine(config, reading=reading))
 
 
 def load_pictures(config: DataConfig, reading: Reading = TODAY) -> Dataset:
     """The checked pictures, all in train. A split that the source has is set aside, and none is made."""
     findings = Findings()
     listing = read_checked(config, findings, keep_split=False, reading=reading)
-    rows = [row._replace(split="train") for row in listing.rows]
-    checks.check_copies(rows, listing.kind, findings)
-    dataset = assemble(replace(listing, rows=rows))
-    return accept(Examination(without_credentials(config.data), dataset, findings, False, listing.order))
+    return accept(check_unsplit(listing, config, findings, reading))
 
 
 def accept(examination: Examination) -> Dataset:
@@ -73,10 +72,11 @@ def accept(examination: Examination) -> Dataset:
     return dataset
 
 
-def examine(config: DataConfig, *, keep_split: bool = True) -> Examination:
+def examine(config: DataConfig, *, keep_split: bool = True, reading: Reading = TODAY) -> Examination:
     """Find all that is wrong with a data set. Only a source that cannot be read at all raises an error."""
     findings = Findings()
-    return split_and_check(read_checked(config, findings, keep_split=keep_split), config, findings)
+    listing = read_checked(config, findings, keep_split=keep_split, reading=reading)
+    return split_and_check(listing, config, findings, reading=reading)
 
 
 def write_new_split(config: DataConfig, table: Path, keep: Path | None = None) -> Examination:
@@ -97,7 +97,7 @@ def write_new_split(config: DataConfig, table: Path, keep: Path | None = None) -
 def read_checked(
     config: DataConfig, findings: Findings, *, keep_split: bool = True, reading: Reading = TODAY
 ) -> Listing:
-    """A source's rows, with one spelling for each name and with each picture's digest."""
+    """A source's rows, with one spelling for each name and with each picture's digest and near copies."""
     listing = read_source(config, findings, keep_split=keep_split, reading=reading)
     rows = listing.rows
     if listing.kind != "benchmark" and listing.is_exact:
@@ -115,14 +115,26 @@ def read_checked(
         findings.faults.add(
             "there is nothing to learn from. List some labelled pictures", "no usable picture was found"
         )
-    return replace(listing, rows=rows)
+    return replace(listing, rows=mark_near_copies(rows))
+
+
+def check_unsplit(listing: Listing, config: DataConfig, findings: Findings, reading: Reading) -> Examination:
+    rows = listing.rows if reading.ignored_near_copies else group_near_copies(listing.rows)
+    rows = [row._replace(split="train") for row in rows]
+    checks.count_near_copies(rows, findings)
+    checks.check_copies(rows, listing.kind, findings)
+    dataset = assemble(replace(listing, rows=rows))
+    return Examination(without_credentials(config.data), dataset, findings, False, listing.order)
 
 
 def split_and_check(
-    listing: Listing, config: DataConfig, findings: Findings, earlier: list[Row] | None = None
+    listing: Listing, config: DataConfig, findings: Findings, earlier: list[Row] | None = None, reading: Reading = TODAY
 ) -> Examination:
     rows = listing.rows
     needs_split = any(row.split is None for row in rows)
+    if needs_split and not reading.ignored_near_copies:
+        rows = group_near_copies(rows)
+        checks.count_near_copies(rows, findings)
     try:
         if needs_split and earlier:
             rows = extend_split(rows, earlier, config, config.split_seed, findings)

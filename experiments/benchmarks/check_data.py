@@ -1,6 +1,5 @@
 """How the time to check and split a data set grows with its size, and what it costs to find pictures by id."""
 
-import io
 import math
 import resource
 import time
@@ -59,14 +58,12 @@ def reading_seconds(folder: str) -> float:
 
 
 def write_pictures(folder: Path, count: int, side: int) -> None:
-    """Copies of one JPEG, made distinct by a number after its last byte, and a table with no split."""
-    noise = np.random.default_rng(0).integers(0, 256, (side // 8, side // 8, 3), dtype=np.uint8)
-    jpeg = io.BytesIO()
-    Image.fromarray(noise).resize((side, side), Image.Resampling.BICUBIC).save(jpeg, "JPEG", quality=85)
-    lines = ["path,state,object"]
+    """JPEG files of enlarged noise, and a table with no split."""
+    random, lines = np.random.default_rng(0), ["path,state,object"]
     (folder / "images").mkdir()
     for number in range(count):
-        (folder / f"images/{number}.jpg").write_bytes(jpeg.getvalue() + number.to_bytes(4))
+        noise = Image.fromarray(random.integers(0, 256, (side // 8, side // 8, 3), dtype=np.uint8))
+        noise.resize((side, side), Image.Resampling.BICUBIC).save(folder / f"images/{number}.jpg", quality=85)
         lines.append(f"images/{number}.jpg,state {number % NAMES},object {number // NAMES % NAMES}")
     (folder / "labels.csv").write_text("\n".join(lines))
 

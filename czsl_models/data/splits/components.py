@@ -1,20 +1,38 @@
-"""The pictures that must share a split: those of one group, and those with identical bytes."""
+"""The pictures that must share a split: those of one group, those with identical bytes, and near copies."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
+from czsl_models.data.dataset import WITH_COPIES
+from czsl_models.data.listing import Row
 
-def linked(digests: Sequence[str], groups: Sequence[str]) -> list[list[int]]:
-    """The connected components, as positions in the order of their digests. `groups` may be empty."""
+
+def linked(digests: Sequence[str], *groupings: Sequence[str]) -> list[list[int]]:
+    """The connected components, as positions in the order of their digests. A grouping may be empty."""
     from scipy.cluster.hierarchy import DisjointSet  # here, so that data with a split loads without SciPy
 
     sets = DisjointSet(range(len(digests)))
-    first: dict[tuple[str, str], int] = {}
-    for position, (digest, group) in enumerate(zip(digests, groups or [""] * len(digests), strict=True)):
-        for link in (("bytes", digest), ("group", group.lower())):
-            if link[1]:
-                sets.merge(position, first.setdefault(link, position))
+    for names in (digests, *groupings):
+        first: dict[str, int] = {}
+        for position, name in enumerate(names):
+            if name:
+                sets.merge(position, first.setdefault(name.lower(), position))
     components = defaultdict(list)
     for position in sorted(range(len(digests)), key=digests.__getitem__):
         components[sets[position]].append(position)
     return list(components.values())
+
+
+def group_near_copies(rows: list[Row]) -> list[Row]:
+    """Give near copies one group, with all that is linked to them. It is named for the first group that it joins."""
+    if not any(row.original for row in rows):
+        return rows
+    rows = rows.copy()
+    for component in linked(*zip(*((row.digest, row.group, row.original) for row in rows), strict=True)):
+        members = [rows[position] for position in component]
+        groups = {row.group.lower() for row in members}
+        if any(row.original for row in members) and (len(groups) > 1 or "" in groups):
+            name = min((row.group for row in members if row.group), default=members[0].digest[:16])
+            for position in component:
+                rows[position] = rows[position]._replace(group=name.removesuffix(WITH_COPIES) + WITH_COPIES)
+    return rows

@@ -142,13 +142,13 @@ def _failure_reason(contents: list[Counter[NamedPair]]) -> str:
         )
     if any(len(content) > 1 for content in contents):
         return (
-            "no split was found, because groups or identical files tie different pairs together: the pictures form "
+            "no split was found, because groups or copies of a picture tie different pairs together: the pictures form "
             f"only {len(contents):,} sets that must each stay whole. Use finer groups, or remove the group column."
         )
     if sum(count - 1 for count in components_with.values()) < len(HELD_OUT):
         return (
-            "val and test each need a picture of a seen pair, and the pairs have none to spare; a group, or a set "
-            "of identical files, counts as one picture. Add pictures, or use finer groups."
+            "val and test each need a picture of a seen pair, and the pairs have none to spare; a group, or a "
+            "picture with its copies, counts as one picture. Add pictures, or use finer groups."
         )
     return (
         "no two pairs were found that can be held out while every state and object stays in train, with seen "

@@ -20,7 +20,11 @@ def print_audit(audit: Audit, page: Path) -> None:
     copies = [(_place(each.first), _place(each.second), f"{each.similarity:.3f}") for each in audit.near_copies]
     out.print(f"{audit.data}: {audit.pictures:,} pictures", style="bold")
     _print("Labels to check, the likeliest mistakes first", ("picture", "label", "suggested"), suspects)
-    _print("Near copies in different groups or splits", ("picture", "its copy", "similarity"), copies)
+    _print("Near copies", ("picture", "its copy", "similarity"), copies)
+    if copies:
+        groups = len({each.first.path for each in audit.near_copies})
+        across = sum(each.first.split != each.second.split for each in audit.near_copies)
+        out.print(f"Pictures that have copies: {groups:,}. Copies in another split than their picture: {across:,}.")
     out.print(f"Thumbnails: {page}", soft_wrap=True)
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import zipfile
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -68,39 +69,56 @@ def find_data(config: DataConfig, folder: RunFolder, with_split: bool = True) ->
     is_at_hand = source == "demo" or is_uri(source) or fetched or os.path.lexists(source)
     if is_at_hand or not _is_the_runs_own(config.data, folder):
         config = config.model_copy(update={"data": source})
-        return _load_source(config, folder) if with_split else load_pictures(config, _reading(folder))
+        return _load_source(config, folder, with_split)
     known = folder.info().data
     table = _fetch_archive(folder, known.fingerprint) if folder.storage else folder.path / SPLIT_FILE
     try:
-        load = load_dataset if with_split else load_pictures
-        return replace(load(DataConfig(data=str(table))), name=known.name.removesuffix(" (synthetic)"))
+        own = DataConfig(data=str(table))  # which has the groups of near copies that the run began with
+        dataset = load_dataset(own) if with_split else load_pictures(own, upgrade.Reading(ignored_near_copies=True))
+        return replace(dataset, name=known.name.removesuffix(" (synthetic)"))
     except InputError:
         raise InputError(f"the run's data is no longer at {source}. Say where it is with --data.") from None
 
 
 def data_changes(folder: RunFolder, dataset: Dataset) -> list[str]:
+    """The pictures that are gone or new. Any change gives another seeded split, so moves are only counted."""
     if not folder.has(PICTURES_FILE):
         return []
-    before, now = set(folder.read(PICTURES_FILE)["pictures"]), set(_pictures(dataset))
+    before, now = Counter(folder.read(PICTURES_FILE)["pictures"]), Counter(_pictures(dataset))
+    gone, new = _by_picture(before - now), _by_picture(now - before)
     lines = []
-    for word, entries in (("gone", sorted(before - now)), ("new", sorted(now - before))):
+    for word, these, those in (("gone", gone, new), ("new", new, gone)):
+        entries = [entry for picture in sorted(these) for entry in these[picture][len(those.get(picture, ())) :]]
         lines += [f"{word}: {entry}" for entry in entries[:CHANGES_SHOWN]]
         if len(entries) > CHANGES_SHOWN:
             lines.append(f"{word}: {len(entries) - CHANGES_SHOWN:,} more")
+    if moved := sum(min(len(gone[picture]), len(new[picture])) for picture in gone.keys() & new.keys()):
+        lines.append(f"unchanged, but now in another split: {moved:,}")
     return lines
 
 
-def _load_source(config: DataConfig, folder: RunFolder) -> Dataset:
-    """Load the data with the names and the split that the run had, unless a flag asks for others."""
-    if not (folder.has(RUN_FILE) and folder.has(SPLIT_FILE)):
-        return load_dataset(config)
-    first, record = folder.spec().config, _record(folder)
+def _by_picture(entries: Counter[str]) -> dict[tuple[str, str], list[str]]:
+    """Group entries of `_pictures` by all but their split."""
+    grouped = defaultdict(list)
+    for entry in sorted(entries.elements()):
+        name_and_labels, _, digest = entry.rsplit(", ", 2)
+        grouped[name_and_labels, digest].append(entry)
+    return grouped
+
+
+def _load_source(config: DataConfig, folder: RunFolder, with_split: bool) -> Dataset:
+    """Load the data with the names, groups and split that the run had, unless a flag asks for others."""
+    if not (folder.has(RUN_FILE) and folder.has(SPLIT_FILE) and _has_the_runs_flags(config, folder)):
+        return load_dataset(config, _reading(folder)) if with_split else load_pictures(config, _reading(folder))
+    digests = [entry[-DIGEST_START:] for entry in _record(folder)["pictures"]]
+    stored = StoredSplit(folder.path / SPLIT_FILE, folder.info().data.fingerprint, digests, _reading(folder))
+    return load_as_stored(config, stored, with_split)
+
+
+def _has_the_runs_flags(config: DataConfig, folder: RunFolder) -> bool:
+    first = folder.spec().config
     fields = {name: field for name, field in DataConfig.model_fields.items() if name not in ("data", "pictures_in")}
-    if any(getattr(config, name) != first.get(name, field.default) for name, field in fields.items()):
-        return load_dataset(config)
-    digests = [entry[-DIGEST_START:] for entry in record["pictures"]]
-    fingerprint = folder.info().data.fingerprint
-    return load_as_stored(config, StoredSplit(folder.path / SPLIT_FILE, fingerprint, digests, _reading(folder)))
+    return all(getattr(config, name) == first.get(name, field.default) for name, field in fields.items())
 
 
 def _reading(folder: RunFolder) -> upgrade.Reading:

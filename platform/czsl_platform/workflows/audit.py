@@ -1,18 +1,18 @@
-"""`czsl data audit`: likely wrong labels, and near copies that could lie on both sides of a split."""
+"""`czsl data audit`: likely wrong labels, and near copies."""
 
 from dataclasses import replace
 
 from czsl_models.core.devices import best_device
-from czsl_models.core.inputs import pictures_of
 from czsl_models.core.model import build_model
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
 from czsl_models.data.config import DataConfig
+from czsl_models.data.dataset import SPLITS
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.listing import Row
 from czsl_models.data.load import Examination, accept, assemble, read_checked
+from czsl_models.data.splits.thumbnails import similarity
 from czsl_models.errors import InputError
-from czsl_models.evaluation.near_copies import near_copies
 from czsl_models.io.uris import without_credentials
 from czsl_models.registry import AUDIT_MODEL
 from czsl_platform.execution.evaluator import suspects
@@ -34,24 +34,23 @@ def audit(source: DataConfig, backbone: str | None, size: int | None) -> Audit:
         if first_choice == size:
             raise
         model = build_model(settings, dataset.vocabulary, device)
-    pictures, rows = dataset.splits["train"], listing.rows
-    copies = near_copies(pictures_of(pictures, model.resize), _sets(rows))
     return Audit(
         data=dataset.title,
-        pictures=len(pictures),
+        pictures=len(listing.rows),
         suspects=suspects(model, dataset),
-        near_copies=[
-            NearCopy(first=_place(rows[each.first]), second=_place(rows[each.second]), similarity=each.similarity)
-            for each in copies
-        ],
+        near_copies=_near_copies(listing.rows),
     )
 
 
-def _sets(rows: list[Row]) -> list[int]:
-    """A number for each group within a split. A picture with no group is alone, unless it has a split."""
-    numbers: dict[object, int] = {}
-    keys = ((row.split, row.group.lower()) if row.split or row.group else place for place, row in enumerate(rows))
-    return [numbers.setdefault(key, len(numbers)) for key in keys]
+def _near_copies(rows: list[Row]) -> list[NearCopy]:
+    """Each copy beside the first picture of its set, which is from train if any is. Those across splits come first."""
+    first: dict[str, Row] = {}
+    found = []
+    for row in sorted(rows, key=lambda row: SPLITS.index(row.split or "train")):
+        if (one := first.setdefault(row.original or row.digest, row)) is not row:
+            alike = 1.0 if one.digest == row.digest else similarity(one.thumbnail, row.thumbnail)
+            found.append(NearCopy(first=_place(one), second=_place(row), similarity=alike))
+    return sorted(found, key=lambda each: (each.first.split == each.second.split, -each.similarity))
 
 
 def _place(row: Row) -> Place:

@@ -1,0 +1,198 @@
+from collections import Counter
+from itertools import combinations
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from czsl_models.data.checks import check_picture
+from czsl_models.data.config import DataConfig
+from czsl_models.data.findings import Findings
+from czsl_models.data.load import load_dataset, load_pictures, read_checked, write_new_split
+from czsl_models.data.splits import near_copies, thumbnails
+from czsl_models.data.splits.components import linked
+from czsl_models.data.splits.export import write_table
+from czsl_models.data.splits.folds import halves, make_folds
+from czsl_models.data.splits.near_copies import mark_near_copies
+from czsl_models.data.stored import StoredSplit, load_as_stored, load_as_trained_on
+from czsl_models.upgrade import READINGS, TODAY
+from experiments.benchmarks.near_copies import CHANGES, as_rows, catalogue, one_picture, saved
+from tests.models.data.helpers import GRID, HEADER, cases, examined, write_labels
+
+LABEL = ("red", "car")
+LEAKS = "have a near copy in another split"
+
+
+def scene(seed, size=(160, 128)):
+    noise = np.random.default_rng(seed).integers(20, 220, (12, 12, 3), np.uint8)
+    return Image.fromarray(noise).resize(size, Image.Resampling.BICUBIC)
+
+
+def sets_of(rows):
+    originals = [row.original for row in mark_near_copies(rows)]
+    return sorted(sorted(each) for each in linked([row.digest for row in rows], originals) if len(each) > 1)
+
+
+def sets(pictures):
+    return sets_of(as_rows((picture, LABEL) for picture in pictures))
+
+
+def photographs(split):
+    return {path.name.partition("-")[0] for path in split.paths}
+
+
+def are_apart(splits):
+    return all(photographs(one).isdisjoint(photographs(other)) for one, other in combinations(splits, 2))
+
+
+@pytest.fixture
+def table(tmp_path):
+    """Four tiny, noisy photographs of each pair, each saved at three qualities. Returns the rows of their table."""
+    rows = []
+    for number, pair in enumerate(GRID * 4):
+        noise = np.random.default_rng(number).integers(0, 255, (32, 32, 3), np.uint8)
+        for quality in (93, 95, 98):
+            Image.fromarray(noise // 4 + 90).save(tmp_path / f"{number}-{quality}.jpg", quality=quality)
+            rows.append([f"{number}-{quality}.jpg", *pair])
+    write_labels(tmp_path, rows, HEADER[:3])
+    return rows
+
+
+@pytest.fixture
+def config(tmp_path, table):
+    return DataConfig(data=str(tmp_path / "labels.csv"))
+
+
+def stored(dataset, folder, reading):
+    write_table(dataset, folder / "run/split.csv")
+    return StoredSplit(folder / "run/split.csv", dataset.fingerprint, [], reading)
+
+
+@pytest.mark.parametrize("kind", CHANGES)
+def test_a_changed_copy_is_found(kind):
+    assert sets([scene(0), scene(1), CHANGES[kind](scene(0))]) == [[0, 2]]
+
+
+@pytest.mark.parametrize("size", [(171, 267), (1707, 1603)])
+def test_a_jpeg_of_any_size_matches_its_png(tmp_path, size):
+    scene(0, size).save(tmp_path / "a.jpg")
+    scene(0).save(tmp_path / "a.png")
+    one, other = (check_picture(tmp_path / name).thumbnail for name in ("a.jpg", "a.png"))
+    assert thumbnails.are_copies([one], [other], [True]).all()
+
+
+@pytest.mark.parametrize("side", [32, 128])
+def test_products_on_white_that_differ_in_colour_shade_or_print_are_not_joined(side):
+    assert sets_of(as_rows((saved(picture), pair) for picture, pair in catalogue(100, True, side))) == []
+
+
+def test_another_hue_is_no_copy_even_with_the_same_label():
+    assert sets([scene(0), Image.merge("RGB", scene(0).split()[::-1])]) == []
+
+
+def test_a_copy_with_another_label_is_joined_unless_it_is_brighter():
+    copies = [CHANGES[kind](scene(0)) for kind in ("mirrored", "brightness x 1.15")]
+    assert sets_of(as_rows(zip([scene(0), *copies], GRID, strict=False))) == [[0, 1]]
+
+
+def test_blank_and_nearly_blank_pictures_are_not_joined():
+    specks = np.random.default_rng(0).integers(245, 255, (20, 32, 32), np.uint8)
+    flat = [Image.new("RGB", (9, 9), (grey,) * 3) for grey in range(240, 256)]
+    assert sets([*flat, *(Image.fromarray(each).convert("RGB") for each in specks)]) == []
+
+
+def test_the_frames_of_a_slow_fade_do_not_form_one_set():
+    found = sets(Image.blend(scene(0), scene(1), step / 150) for step in range(150))
+    assert sum(map(len, found)) > 140
+    assert max(map(len, found)) < 50
+
+
+def test_many_copies_of_one_picture_form_one_set_with_few_comparisons(monkeypatch):
+    compared = []
+
+    def counted(ones, *rest):
+        compared.extend(ones)
+        return thumbnails.are_copies(ones, *rest)
+
+    monkeypatch.setattr(near_copies, "are_copies", counted)
+    assert sets_of(as_rows(one_picture(300))) == [list(range(300))]
+    assert len(compared) < 6 * 300
+
+
+def test_the_search_finds_what_comparing_all_pairs_finds_in_any_order(monkeypatch):
+    monkeypatch.setattr(near_copies, "LEAF", 12)
+    pictures = [*catalogue(20, side=128), *((scene(seed), LABEL) for seed in range(20))]
+    copies = [
+        (change(pictures[at][0]), pictures[at][1])
+        for at, change in zip(range(12, 40, 2), [*CHANGES.values()] * 2, strict=False)
+    ]
+    rows = as_rows(pictures + copies)
+    pairs = list(combinations(range(len(rows)), 2))
+    ones, others = ([rows[position].thumbnail for position in side] for side in zip(*pairs, strict=True))
+    matched = thumbnails.are_copies(ones, others, [rows[one].pair == rows[other].pair for one, other in pairs])
+    assert matched.sum() > 10
+    assert sets_of(rows) == np.array(pairs)[matched].tolist()
+    assert mark_near_copies(rows[::-1])[::-1] == mark_near_copies(rows)
+
+
+def test_a_split_its_folds_and_its_halves_keep_copies_together_and_count_them(config, caplog):
+    assert are_apart(load_dataset(config).splits.values())
+    assert "108 pictures are near copies. Each of these groups stays in one split (36)" in caplog.text
+    assert LEAKS not in caplog.text
+    whole = load_pictures(config)
+    assert set(Counter(whole.splits["train"].groups).values()) == {3}
+    assert all(are_apart(fold.splits.values()) for fold in make_folds(whole, 3, 0))
+    assert are_apart(halves(whole.splits["train"], 0))
+
+
+def test_copies_unite_the_users_groups(tmp_path, table):
+    groups = {"0-93.jpg": "b", "0-98.jpg": "a", "9-93.jpg": "B", "1-93.jpg": "c", "1-95.jpg": "c", "1-98.jpg": "c"}
+    path = write_labels(tmp_path, [[*row, groups.get(row[0], "")] for row in table], [*HEADER[:3], "group"])
+    sizes = Counter(load_pictures(DataConfig(data=str(path))).splits["train"].groups)
+    assert (sizes["a and near copies"], sizes["c"], len(sizes)) == (6, 3, 35)
+
+
+def test_a_users_split_is_kept_and_its_leaks_are_counted(tmp_path, table):
+    rows = [[*row, split] for row, split in zip(table, ["train"] * 106 + ["val", "test"], strict=True)]
+    found = examined(write_labels(tmp_path, rows))
+    assert [len(split) for split in found.dataset.splits.values()] == [106, 1, 1]
+    assert ["35-93.jpg (train)" in case for case in cases(found.findings.warnings, LEAKS)] == [True, True]
+
+
+def test_a_new_copy_follows_its_picture_in_a_kept_split(tmp_path, table, config):
+    write_labels(tmp_path, table[::3], HEADER[:3])
+    before = write_new_split(config, tmp_path / "first.csv").dataset
+    write_labels(tmp_path, table, HEADER[:3])
+    after = write_new_split(config, tmp_path / "second.csv", keep=tmp_path / "first.csv").dataset
+    assert list(map(photographs, after.splits.values())) == list(map(photographs, before.splits.values()))
+
+
+def test_an_earlier_releases_run_and_model_keep_their_split_and_are_told_of_its_leaks(tmp_path, config, caplog):
+    old = load_dataset(config, READINGS[2])
+    assert not are_apart(old.splits.values())
+    record = stored(old, tmp_path, READINGS[2])
+    for load in (lambda: load_as_stored(config, record), lambda: load_as_trained_on(config, old.fingerprint)):
+        caplog.clear()
+        assert load().fingerprint == old.fingerprint
+        assert LEAKS in caplog.text
+
+
+def test_an_earlier_releases_fit_keeps_its_pictures_ungrouped_and_is_told_so(tmp_path, config, caplog):
+    record = stored(load_pictures(config, READINGS[2]), tmp_path, READINGS[2])
+    caplog.clear()
+    assert not any(load_as_stored(config, record, with_split=False).splits["train"].groups)
+    assert "This run does not keep each of these groups in one split" in caplog.text
+
+
+@pytest.mark.parametrize("load", [load_dataset, load_pictures])
+def test_a_run_keeps_its_groups_when_the_search_finds_others(tmp_path, config, load, monkeypatch):
+    first = load(config)
+    record = stored(first, tmp_path, TODAY)
+    monkeypatch.setattr(thumbnails, "EDGE_TOLERANCE", 1e-3)
+    assert load(config).fingerprint != first.fingerprint
+    assert load_as_stored(config, record, with_split=load is load_dataset) == first
+
+
+@pytest.mark.parametrize("name", ["set-cards", "chop"])
+def test_different_photographs_in_one_frame_are_not_joined(photos, name):
+    assert not any(row.original for row in read_checked(DataConfig(data=str(photos / name)), Findings()).rows)
