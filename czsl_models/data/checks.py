@@ -8,15 +8,14 @@ from typing import NamedTuple
 
 from czsl_models.data.dataset import SPLITS, Dataset, Kind
 from czsl_models.data.findings import Findings, some
-from czsl_models.data.images import DIM, MISSING, PictureError, decode_picture, is_dim, read_bytes
+from czsl_models.data.images import DIM, MISSING, PictureError, decode_picture, is_dim, open_picture, read_bytes
 from czsl_models.data.listing import Row, Thumbnail
 from czsl_models.data.readers.missing import advice_on_missing
 from czsl_models.data.splits.splitter import is_dominated
-from czsl_models.data.splits.thumbnails import thumbnail
+from czsl_models.data.splits.thumbnails import compression_step, thumbnail
 from czsl_models.io.parallel import parallel_map
 
 MAKE_A_SPLIT = "`czsl data split` makes a sound split"
-JPEG, OTHER_LOSSY = b"\xff\xd8", (b"WEBP", b"avif", b"heic")  # marks at the start of a file
 SMALLEST_DRAFT = 200  # pixels on the shorter side; a smaller draft of a JPEG gives too inexact a thumbnail
 
 
@@ -68,10 +67,8 @@ def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[
 def check_picture(path: Path) -> Checked:
     """Prove that a file decodes to its end."""
     content = read_bytes(path)
-    picture = decode_picture(path, content, draft=True)
-    if min(picture.size) < SMALLEST_DRAFT and content.startswith(JPEG):
-        picture = decode_picture(path, content)
-    small = thumbnail(picture, is_lossy=content.startswith(JPEG) or content[8:12] in OTHER_LOSSY)
+    picture = decode_picture(path, content, draft=SMALLEST_DRAFT)
+    small = thumbnail(picture, compression_step(open_picture(content)))
     return Checked(hashlib.sha256(content).hexdigest(), is_dim(path, picture), small)
 
 

@@ -81,7 +81,7 @@ def is_dim(path: Path, decoded: Image.Image) -> bool:
     """Whether a file has 16 bits and uses few of them, as the 10 or 12 bits of a sensor do."""
     if np.asarray(decoded).max() >= 64:
         return False
-    with _open(read_bytes(path)) as stored:  # Pillow reads 16-bit colour as 8 bits, and only its tiles tell
+    with open_picture(read_bytes(path)) as stored:  # Pillow reads 16-bit colour as 8 bits, and only its tiles tell
         return stored.mode.startswith("I") or any(re.search(";16[BLN]", str(tile.args)) for tile in stored.tile)
 
 
@@ -99,23 +99,24 @@ def read_bytes(path: Path) -> bytes:
         raise PictureError(path, getattr(error, "strerror", None) or str(error)) from None
 
 
-def _open(content: bytes) -> ImageFile:
+def open_picture(content: bytes) -> ImageFile:
     if content[4:8] != b"ftyp" or content[8:11] == b"avi":
         return Image.open(io.BytesIO(content), formats=FORMATS[:-1])
     register_heif_opener()  # only when needed, since it changes what Pillow opens in the whole process
     return Image.open(io.BytesIO(content), formats=("AVIF", "HEIF"))  # some files of the two begin alike
 
 
-def decode_picture(path: Path, content: bytes, draft: bool = False) -> Image.Image:
+def decode_picture(path: Path, content: bytes, draft: int = 0) -> Image.Image:
+    """With `draft`, a JPEG is still read to its end, but may be scaled down to as few pixels on a side."""
     if content.startswith(LFS_POINTER):
         raise PictureError(path, LFS_REASON)
     if not content:
         raise PictureError(path, "the file is empty")
     with _naming_faults(path):
-        picture = _open(content)
+        picture = open_picture(content)
         _check_size(picture)
-        if draft:
-            picture.draft(None, (1, 1))  # a JPEG is still read to its end, but at an eighth of its size
+        if draft and (scaled := picture.draft(None, (draft, draft))):  # its last row and column may be part padding
+            return _upright_srgb(picture.resize(picture.size, Image.Resampling.BILINEAR, box=scaled[1]))
         return _upright_srgb(picture)
 
 

@@ -18,7 +18,7 @@ from czsl_models.data.images import read_picture
 from czsl_models.data.listing import NamedPair, Row
 from czsl_models.data.sources import read_source
 from czsl_models.data.splits.near_copies import mark_near_copies
-from czsl_models.data.splits.thumbnails import thumbnail
+from czsl_models.data.splits.thumbnails import compression_step, thumbnail
 
 Labelled = tuple[Image.Image, NamedPair]
 
@@ -90,7 +90,7 @@ def count_mistakes(name: str, pictures: list[Labelled], copied: list[int]) -> No
 def as_rows(pictures: Iterator[Labelled], first: int = 0) -> list[Row]:
     rows = []
     for number, (picture, pair) in enumerate(pictures, first):
-        small = thumbnail(picture, is_lossy=picture.format == "JPEG")
+        small = thumbnail(picture, compression_step(picture))
         rows.append(Row("", Path(), *pair, digest=f"{zlib.crc32(number.to_bytes(4)):08x}", thumbnail=small))
     return rows
 

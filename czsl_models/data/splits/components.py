@@ -32,7 +32,7 @@ def group_near_copies(rows: list[Row]) -> list[Row]:
         members = [rows[position] for position in component]
         groups = {row.group.lower() for row in members}
         if any(row.original for row in members) and (len(groups) > 1 or "" in groups):
-            name = min((row.group for row in members if row.group), default=members[0].digest[:16])
+            name = min((row.group for row in members if row.group), key=str.lower, default=members[0].digest[:16])
             for position in component:
                 rows[position] = rows[position]._replace(group=name.removesuffix(WITH_COPIES) + WITH_COPIES)
     return rows

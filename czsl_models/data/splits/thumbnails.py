@@ -18,26 +18,35 @@ CLIPPED_WEIGHT = 0.01  # of such pixels, when the brightness is matched
 LEAST_DETAIL = 0.75  # root mean square; a picture with less is blank, and is no picture's copy
 
 # Each of these differences alone uses up the whole tolerance.
-EDGE_TOLERANCE = 0.13  # at the edges, as a share of their contrast; it tells two shots of one thing apart
-SPOT_TOLERANCE, SPOT_SHARE = 3.6, 0.225  # in any 3 x 3 pixels: grey levels, plus a share of the contrast there
-COLOUR_TOLERANCE = 10  # levels of a channel, in any 4 x 4 pixels
+EDGE_TOLERANCE = 0.1  # at the edges, as a share of their contrast; it tells two shots of one thing apart
+SPOT_TOLERANCE, SPOT_SHARE = 2.8, 0.18  # in any 3 x 3 pixels: grey levels, plus a share of the contrast there
+COLOUR_TOLERANCE = 8  # levels of a channel, in any 4 x 4 pixels
 MOST_BRIGHTENING, MOST_BRIGHTENING_ACROSS_LABELS = 80, 6  # likewise, before the brightness is matched
-MOST_CLIPPING = 16  # mean levels lost to clipping, at which the tolerance has doubled
+CLIPPING = 8  # mean levels lost to clipping, at which the tolerance has doubled
+FINE_STEP, COARSE_STEP = 8, 27  # in which a JPEG of quality 75 and of quality 30 stores the mean of 8 x 8 pixels
 SMALL = 128  # pixels on the shorter side
 MOST_BLUR = 0.15  # the share of the fine detail that resizing may take
 
 
-def thumbnail(picture: Image.Image, is_lossy: bool) -> Thumbnail:
-    """A small picture's thumbnail shows the noise of its compression, so its copies may differ more.
+def compression_step(stored: Image.Image) -> int:
+    """How coarsely a file's format rounds its pixels; 0 if it loses nothing."""
+    if tables := getattr(stored, "quantization", None):
+        return int(tables[min(tables)][0])
+    return FINE_STEP * (stored.format in ("WEBP", "AVIF", "HEIF"))
 
-    That is safe only as far as it is full of detail. Different things on a plain background are too much alike.
+
+def thumbnail(picture: Image.Image, step: int) -> Thumbnail:
+    """A thumbnail shows the noise of a coarse compression, or of any in a small picture, so copies may differ more.
+
+    For a small picture that is safe only as far as it is full of detail: things on a plain background are too alike.
     """
-    small = Thumbnail(picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR).tobytes())
-    if not is_lossy or min(picture.size) >= SMALL:
+    tolerance = float(np.interp(step, (FINE_STEP, COARSE_STEP), (1, 1.3)))
+    small = Thumbnail(picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR).tobytes(), tolerance)
+    if not step or min(picture.size) >= SMALL:
         return small
     contrast = _blur(_detail(stack([small]) @ LUMA) ** 2)
     detailed = float((contrast > contrast.mean() / 4).mean())
-    return small._replace(tolerance=1 + (SMALL / max(min(picture.size), SIDE) - 1) * detailed**2)
+    return small._replace(tolerance=tolerance + 1.25 * (SMALL / max(min(picture.size), SIDE) - 1) * detailed**2)
 
 
 def stack(thumbnails: Sequence[Thumbnail]) -> np.ndarray:
@@ -99,7 +108,7 @@ def _difference(dark: np.ndarray, bright: np.ndarray) -> np.ndarray:
     edges = np.sqrt(_total((fine - blur) ** 2 * contrast) / (_total(detail**2 * contrast) + 1)) / EDGE_TOLERANCE
     spot = (np.sqrt(_blur((grey - blur) ** 2)) / (SPOT_TOLERANCE + SPOT_SHARE * np.sqrt(contrast))).max((1, 2))
     lost = (gain * is_clipped).mean((1, 2, 3))  # at most; clipping takes detail with it
-    return np.asarray(np.sqrt(edges**2 + spot**2 + colour**2) / (1 + np.minimum(lost / MOST_CLIPPING, 1)))
+    return np.asarray(np.sqrt(edges**2 + spot**2 + colour**2) / (1 + np.minimum(lost / CLIPPING, 1.5)))
 
 
 def _match_brightness(dark: np.ndarray, bright: np.ndarray, weights: np.ndarray) -> np.ndarray:

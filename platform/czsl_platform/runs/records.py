@@ -127,6 +127,7 @@ class Backbone(BackboneNote):
     size: int
     mean: list[float]
     std: list[float]
+    resample: str = "bicubic"
 
 
 class TrialResult(Result):

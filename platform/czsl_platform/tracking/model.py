@@ -51,6 +51,7 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
         )
         # MLflow stores the file's path on this machine, and reads only its name.
         about.flavors["python_function"]["model_code_path"] = CODE.name
+        shutil.rmtree(Path(folder, NAME, "__pycache__"), ignore_errors=True)  # which holds that path too
         about.save(Path(folder, NAME, "MLmodel"))
         shutil.copytree(saved, Path(folder, NAME, "artifacts/saved"))  # MLflow's own copying leaves threads running
         client.log_model_artifacts(logged.model_id, str(Path(folder, NAME)))
