@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
@@ -11,18 +11,22 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor
+from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor, pictures_in_a_pass
 from czsl_models.core.model import Model
 from czsl_models.core.precision import without_tf32
 from czsl_models.core.saving import SavedModel
+from czsl_models.core.settings import Settings
 from czsl_models.data.arrays import picture_from_array
 from czsl_models.data.dataset import WORLDS, Pair, World, candidates
-from czsl_models.data.images import convert_picture, decode_picture, read_picture
+from czsl_models.data.images import PictureError, convert_picture, decode_picture, read_picture
 from czsl_models.data.listing import NamedPair
+from czsl_models.data.readers.columns import HeaderError, PictureColumns, find_columns
 from czsl_models.data.readers.names import tidy
 from czsl_models.data.readers.spellings import KnownSpellings
 from czsl_models.errors import InputError, suggest
@@ -31,6 +35,7 @@ from czsl_models.prompts.model import PromptedModel
 Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor
 
 MANY_PAIRS = 10_000
+TAG_COLUMNS = {"state": "string", "object": "string", "probability": "float64", "seen": "boolean", "error": "string"}
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,10 @@ class CandidateSet:
 
     def log_probabilities(self, pictures: Tensor, embedded: Any) -> Tensor:
         """The log-probabilities [batch, pairs] of uint8 pictures. `embedded` comes from `embed_candidates`."""
-        model = self.model
-        features = model.embed(model.extractor.encode(pictures) if model.extractor else pictures)
-        return ((model.score(features, embedded) + self.offsets) / self.temperature).log_softmax(1)
+        return self.of_features(embed_pictures(self.model, pictures), embedded)
+
+    def of_features(self, features: Tensor, embedded: Any) -> Tensor:
+        return ((self.model.score(features, embedded) + self.offsets) / self.temperature).log_softmax(1)
 
 
 class Predictor:
@@ -74,29 +80,92 @@ class Predictor:
     def objects(self) -> tuple[str, ...]:
         return self._saved.model.vocabulary.objects
 
+    @property
+    def settings(self) -> Settings:
+        return self._saved.model.settings
+
     def predict(
         self,
-        images: Iterable[Picture],
+        images: Iterable[Picture] | pd.DataFrame,
         top: int = 3,
         candidates: Literal["feasible", "closed", "open"] | Iterable[NamedPair] | None = None,
     ) -> list[list[Prediction]]:
         """For each picture, its `top` likeliest pairs, the best first.
 
         A picture is a path, a file's bytes, a Pillow image, or an array or tensor: [H, W], [H, W, C] or [C, H, W], of
-        uint8 or of floats from 0 to 1. `images` may also be one array or tensor with a batch of them, [N, H, W, C].
+        uint8 or of floats from 0 to 1. `images` may also be one array or tensor with a batch of them, [N, H, W, C],
+        or a DataFrame with a column of paths.
         `candidates` is a world, or a list of (state, object). Models with a text tower take names that they never saw.
         """
-        _check_is_batch(images)
+        return self.predict_pixels(map(self.pixels, _pictures(images)), top, candidates)
+
+    def tag(
+        self,
+        pictures: Iterable[Picture] | pd.DataFrame,
+        *,
+        candidates: Literal["feasible", "closed", "open"] | Iterable[NamedPair] | None = None,
+        path_column: str | None = None,
+    ) -> pd.DataFrame:
+        """A row for each picture: its likeliest pair, or the `error` if it cannot be read.
+
+        The rows keep the order, the index and any column `id` of a DataFrame.
+        """
+        errors: list[str | None] = []
+
+        def readable(images: Iterable[Picture]) -> Iterator[np.ndarray]:
+            for image in images:
+                try:
+                    pixels = self.pixels(image)
+                except InputError as error:
+                    errors.append(error.reason if isinstance(error, PictureError) else str(error))
+                else:
+                    errors.append(None)
+                    yield pixels
+
+        found = iter(self.predict_pixels(readable(_pictures(pictures, path_column)), 1, candidates))
+        rows = [{"error": error} if error else vars(next(found)[0]) for error in errors]
+        index = pictures.index if isinstance(pictures, pd.DataFrame | pd.Series) else None
+        tags = pd.DataFrame(rows, index, list(TAG_COLUMNS)).astype(TAG_COLUMNS)
+        if isinstance(pictures, pd.DataFrame) and (at := _columns(pictures, path_column).get("id")) is not None:
+            tags.insert(0, pictures.columns[at], pictures.iloc[:, at].array)
+        return tags
+
+    def embed(self, pictures: Iterable[Picture] | pd.DataFrame) -> np.ndarray:
+        """The model's feature of each picture, as float32 unit rows [pictures, width]."""
+        model = self._saved.model
+        pixels = map(self.pixels, _pictures(pictures))
+        with torch.no_grad():
+            rows = [F.normalize(model.pooled(each).float()).cpu().numpy() for each in _features(model, pixels)]
+        return np.concatenate(rows) if rows else self.embed([Image.new("RGB", (1, 1))])[:0]
+
+    def pixels(self, picture: Picture) -> np.ndarray:
+        """Uint8 [size, size, 3], as the model reads it."""
+        return np.asarray(self._saved.model.resize.apply(_open(picture)))
+
+    def predict_pixels(
+        self, pixels: Iterable[np.ndarray], top: int, candidates: World | Iterable[NamedPair] | None
+    ) -> list[list[Prediction]]:
         if not isinstance(top, Integral) or isinstance(top, bool) or top < 1:
             raise InputError(f"top must be a whole number of at least 1, not {top!r}")
         candidates = self._saved.default_world if candidates is None else candidates
         chosen = self._candidate_set(candidates if isinstance(candidates, str) else as_pairs(candidates))
-        pixels = (np.asarray(chosen.model.resize.apply(_open(image))) for image in images)
         predictions = []
-        while batch := list(islice(pixels, min(ROWS_AT_ONCE, chosen.model.pictures_at_once))):
-            embedded = self._embedded(chosen.model, chosen.pairs)
-            predictions += _top_predictions(chosen, embedded, as_tensor(np.stack(batch)), int(top))
+        for features in _features(chosen.model, iter(pixels)):
+            predictions += _top_predictions(chosen, self._embedded(chosen.model, chosen.pairs), features, int(top))
         return predictions
+
+
+def embed_pictures(model: Model[Any], pictures: Tensor) -> Tensor:
+    """Always in float32, so that a saved model gives the same labels on every machine."""
+    return model.embed(model.extractor.encode(pictures) if model.extractor else pictures)
+
+
+def _features(model: Model[Any], pixels: Iterator[np.ndarray]) -> Iterator[Tensor]:
+    while batch := list(islice(pixels, min(ROWS_AT_ONCE, model.pictures_at_once))):
+        pictures = as_tensor(np.stack(batch)).to(model.device)
+        with torch.no_grad(), without_tf32():
+            parts = [embed_pictures(model, each) for each in pictures.split(pictures_in_a_pass(pictures, model.device))]
+        yield torch.cat(parts)
 
 
 def candidate_set(saved: SavedModel, among: World | tuple[NamedPair, ...]) -> CandidateSet:
@@ -155,9 +224,9 @@ def checked_scores(scores: Tensor) -> Tensor:
 
 @torch.no_grad()
 @without_tf32()
-def _top_predictions(chosen: CandidateSet, embedded: Any, pictures: Tensor, top: int) -> list[list[Prediction]]:
+def _top_predictions(chosen: CandidateSet, embedded: Any, features: Tensor, top: int) -> list[list[Prediction]]:
     vocabulary = chosen.model.vocabulary
-    scores = checked_scores(chosen.log_probabilities(pictures.to(chosen.model.device), embedded))
+    scores = checked_scores(chosen.of_features(features, embedded))
     best, columns = scores.topk(min(top, int(chosen.offsets.isfinite().sum())))
 
     def prediction(probability: float, column: int) -> Prediction:
@@ -180,6 +249,23 @@ def as_pairs(listed: Iterable[NamedPair]) -> tuple[NamedPair, ...]:
 def _is_list(value: object) -> bool:
     """Text is not one, and nor is a mapping, which would give only its keys."""
     return np.iterable(value) and not isinstance(value, str | bytes | Mapping)
+
+
+def _pictures(given: Iterable[Picture] | pd.DataFrame, path_column: str | None = None) -> Iterable[Picture]:
+    if isinstance(given, pd.DataFrame):
+        given = given.iloc[:, _columns(given, path_column)["path"]]
+    _check_is_batch(given)
+    return given
+
+
+def _columns(table: pd.DataFrame, path_column: str | None) -> dict[str, int]:
+    try:
+        return find_columns(list(map(str, table.columns)), PictureColumns(path_column=path_column))
+    except HeaderError:
+        raise InputError(
+            f"the DataFrame must have one column of pictures, such as 'path', and has {list(table.columns)[:30]}. "
+            "Give that column in its place."
+        ) from None
 
 
 def _check_is_batch(images: object) -> None:

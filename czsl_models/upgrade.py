@@ -19,7 +19,12 @@ Json = dict[str, Any]
 Read = Callable[[str], Json]  # a run's file as it is stored, by its name in the run's folder
 
 REPLACED_FILES = ("sweep.json", "study.json")  # by `spec.json`
-CHANGED_DEFAULTS = {"pictures.crop": ("center", "imagenet"), "pictures.resample": ("bicubic", "auto")}
+CHANGED_DEFAULTS = {
+    "pictures.crop": ("center", "imagenet"),
+    "pictures.resample": ("bicubic", "auto"),
+    "pictures.precision": ("float32", "auto"),
+}
+CACHED_FILES = ("arrays/*/array.bin", "tokens/*/array.bin", "prompts/*.db")  # never read, and removed in their turn
 
 
 class Reading(NamedTuple):
@@ -75,8 +80,8 @@ def model_description(stored: Json) -> Json:
 
 
 def _with_its_preprocessing(config: Json, ignored_size: bool) -> Json:
-    """Format 1 resized all pictures with a bicubic filter, and gave SigLIP 2 NaFlex its own size whatever was asked."""
-    kept: Json = {"resample": "bicubic", "size": None} if ignored_size else {"resample": "bicubic"}
+    """Format 1 always resized with a bicubic filter and encoded in float32. It gave SigLIP 2 NaFlex its own size."""
+    kept = {"resample": "bicubic", "precision": "float32"} | dict.fromkeys(["size"] * ignored_size)
     return config | {"pictures": config.get("pictures", {}) | kept}
 
 

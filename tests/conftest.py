@@ -21,6 +21,12 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CZSL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
 @pytest.fixture(scope="session")
 def photos():
     if not os.environ.get("CZSL_TEST_PHOTOS"):

@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from czsl_models import stand_ins
+from czsl_models.backbones.layers import Stem
 from czsl_models.core.model import build_model
 from czsl_models.core.settings import Settings
 from czsl_models.eva import EvaConfig
@@ -63,6 +64,19 @@ def kept_for_backward():
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         yield kept
+
+
+@contextmanager
+def encoded_pictures():
+    """Yields a function that counts the pictures that any backbone has read. Blank ones only tell a shape."""
+    counts = []
+
+    def note(module, inputs):
+        if isinstance(module, Stem):
+            counts.append(int(inputs[0].flatten(1).any(1).sum()))
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(note):
+        yield lambda: sum(counts)
 
 
 def save_tokenizer(folder, template):

@@ -10,6 +10,13 @@ from tests.platform.commands import CHECKOUT, SMALL, read_json, run
 
 pytestmark = pytest.mark.slow
 
+FIT = """
+import sys, czsl
+data, backbone = sys.argv[1:]
+run = czsl.fit(data, backbone=backbone, folds=3, epochs=1, out="run", settings={"pictures.size": 16})
+print(czsl.__file__, run.model.tag([f"{data}/1.png"])["state"].count())
+"""
+
 
 def uv(*arguments, cwd):
     subprocess.run([sys.executable, "-m", "uv", "--quiet", *map(str, arguments)], cwd=cwd, check=True)
@@ -21,29 +28,40 @@ def wheel(folder):
     return built
 
 
-def git_url(_):
+def git_url():
     return f"git+{CHECKOUT.as_uri()}"
 
 
 @pytest.fixture(scope="module")
 def env(tmp_path_factory):
-    """Both tests install into one virtual environment, so that Python compiles torch, Ray and MLflow only once."""
+    """It has the lowest version of each dependency. Both tests use it, so that Python compiles torch only once."""
     folder = tmp_path_factory.mktemp("env")
     uv("venv", "--python", sys.executable, folder, cwd=folder)
+    lowest = ["--resolution", "lowest-direct", "--only-binary", ":all:", "-r", CHECKOUT / "pyproject.toml"]
+    uv("pip", "install", "--python", folder, *lowest, cwd=folder)
     return folder
 
 
-@pytest.mark.parametrize(("source", "where"), [(wheel, []), (git_url, ["--in-process"])], ids=["wheel", "git"])
-def test_an_installed_czsl_runs_a_sweep(env, tmp_path, monkeypatch, clip, data, source, where):
+def install(env, source, folder):
+    """--exact removes any package that this czsl does not ask for."""
+    uv("pip", "install", "--python", env, "--exact", "--reinstall-package", "czsl", source, cwd=folder)
+
+
+def test_an_installed_czsl_runs_a_sweep_on_ray(env, tmp_path, monkeypatch, clip, data):
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    # --exact removes any package that only the other test's czsl asked for.
-    uv("pip", "install", "--python", env, "--exact", "--reinstall-package", "czsl", source(tmp_path), cwd=tmp_path)
+    install(env, wheel(tmp_path), tmp_path)
     flags = ["--data", data, "--backbone", clip, *SMALL, "--trials", 2, "--epochs", 1, "--out", "run"]
-    run(env / "bin" / "czsl", "sweep", "eva", *flags, *where, cwd=tmp_path)
+    run(env / "bin" / "czsl", "sweep", "eva", *flags, cwd=tmp_path)
     summary = read_json(tmp_path / "run" / "summary.json")
     assert [trial["status"] for trial in summary["trials"]] == ["completed"] * 2
     assert "commit" not in summary["versions"]  # so it was not the checkout's code that ran
-    code = "import czsl; print(czsl.__file__, czsl.open_run('run').summary['model'])"
-    module, model = run(env / "bin" / "python", "-c", code, cwd=tmp_path)[0].split()
-    assert (Path(module).is_relative_to(env), model) == (True, "eva")
+    assert summary["versions"]["torch"].startswith("2.9.0")
+
+
+def test_an_installed_czsl_fits_and_labels_from_python(env, tmp_path, monkeypatch, siglip, data):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    install(env, git_url(), tmp_path)
+    module, labelled = run(env / "bin" / "python", "-c", FIT, data, siglip, cwd=tmp_path)[0].split()
+    assert (Path(module).is_relative_to(env), labelled) == (True, "1")
     assert Path(module).with_name("py.typed").is_file()
+    assert (tmp_path / "run/report.html").is_file()

@@ -56,7 +56,7 @@ def run_blocks(
     blocks, given = list(blocks), list(adapters)
     *earlier, (last, last_adapter) = zip(blocks, [None] * (len(blocks) - len(given)) + given, strict=True)
     for block, adapter in earlier:
-        whole = partial(_whole_block, block, adapter, mask)
+        whole = partial(whole_block, block, adapter, mask)
         x = checkpoint(whole, x, use_reentrant=False) if recompute and (adapter or x.requires_grad) else whole(x)
     context = last.ln_1(x)
     if read is None:
@@ -78,11 +78,11 @@ def run_frozen(blocks: Iterable[Block], x: Tensor, mask: Tensor | None = None) -
     """Run blocks that have no adapter, in float32 even within a training step, and return every token."""
     with torch.autocast(x.device.type, enabled=False):
         for block in blocks:
-            x = _whole_block(block, None, mask, x)
+            x = whole_block(block, None, mask, x)
     return x
 
 
-def _whole_block(block: Block, adapter: Adapter | None, mask: Tensor | None, x: Tensor) -> Tensor:
+def whole_block(block: Block, adapter: Adapter | None, mask: Tensor | None, x: Tensor) -> Tensor:
     return _after_attention(block, adapter, x, block.attn(block.ln_1(x), attn_mask=_for_all_heads(mask))).output
 
 

@@ -19,13 +19,11 @@ PAUSES = (2, 5, 15, 30, 60)  # seconds before each further attempt
 
 Loaded = TypeVar("Loaded")
 
+tqdm.monitor_interval = 0  # otherwise the hub's progress bar starts a thread that outlives the download
+
 
 class MissingFileError(OSError):
     """The repository exists, but has none of the requested files."""
-
-
-class _DownloadBar(tqdm):
-    monitor_interval = 0  # otherwise tqdm starts a thread that outlives the download
 
 
 def cached(repo: str, *names: str) -> Path | None:
@@ -42,7 +40,7 @@ def fetch(repo: str, *names: str) -> Path:
             with suppress(EntryNotFoundError):
                 # Asked once before the download, which would retry an unreachable hub for minutes.
                 get_hf_file_metadata(hf_hub_url(repo, name), timeout=TIMEOUT_SECONDS)
-            return Path(hf_hub_download(repo, name, tqdm_class=_DownloadBar))  # this also caches a 404
+            return Path(hf_hub_download(repo, name))  # this also caches a 404
         except Exception as error:  # the hub passes on its HTTP client's own errors
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
                 raise

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -39,7 +40,7 @@ def load_backbone(name: str, size: int | None, device: torch.device) -> Backbone
     if backbone is None:
         # Making the towers draws random numbers, which must not change a model's initial weights.
         with torch.random.fork_rng(devices=[]):
-            backbone = _in_use[key] = _load(name, size)
+            backbone = _in_use[key] = replace(_load(name, size), name=name)
         backbone.modules.requires_grad_(False).eval().to(device)
     return backbone
 

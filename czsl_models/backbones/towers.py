@@ -1,16 +1,18 @@
 """All that a model sees of a backbone: an image tower and a text tower, whichever library they came from."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from czsl_models.backbones.blocks import Adapters, LastBlock, first_adapted, run_blocks, run_frozen
+from czsl_models.backbones.blocks import Adapters, LastBlock, first_adapted, run_blocks, run_frozen, whole_block
 from czsl_models.core.inputs import BackboneInfo, Extractor, LowerBlocks
 from czsl_models.errors import InputError
+
+WIDE = 512  # a narrower tower spends too little of its time in matrix products to gain from half precision
 
 
 class ImageTower(nn.Module):
@@ -43,6 +45,15 @@ class ImageTower(nn.Module):
     def above(self, depth: int, tokens: Tensor) -> Tensor:
         """The features of the tokens that enter the block at `depth`, with no adapters: [batch, width]."""
         return self.project(self._pool(self.blocks[depth:], tokens).output[:, 0])
+
+    def walk(self, pictures: Tensor) -> Iterator[Tensor]:
+        """Yield the tokens that leave each block but the last, and then the features. There are no adapters."""
+        with torch.autocast(pictures.device.type, enabled=False):
+            tokens = self.stem(pictures)
+        for block in list(self.blocks)[:-1]:
+            tokens = whole_block(block, None, None, tokens)
+            yield tokens
+        yield self.above(len(self.blocks) - 1, tokens)
 
     @property
     def body(self) -> list[nn.Module]:
@@ -133,6 +144,7 @@ class Backbone:
     aligned: bool  # whether the towers were trained to share a space
     info: BackboneInfo
     image_adapter_scale: float = 1.0  # multiplies the output of the image tower's adapters
+    name: str = ""  # by which it was loaded
 
     @property
     def image(self) -> ImageTower:
@@ -154,12 +166,15 @@ class Backbone:
     @property
     def extractor(self) -> Extractor:
         """The image tower with no adapters."""
-        width = self.network.width if isinstance(self.network, WholeModel) else self.image.width
-        return Extractor(self._image_features, width, self.info, next(self.modules.parameters()).device)
+        device = next(self.modules.parameters()).device
+        if isinstance(self.network, WholeModel):
+            return Extractor(self.network.encode_pictures, self.network.width, self.info, device)
+        image = self.image
+        depth, is_wide = len(image.blocks) - 1, block_width(image) >= WIDE
+        return Extractor(self._image_features, image.width, self.info, device, image.walk, depth, is_wide)
 
-    def lower_blocks(self, depth: int, gigabytes: float) -> LowerBlocks:
-        rest = replace(self.extractor, encode=partial(self.image.above, depth))
-        return LowerBlocks(partial(self.image.beneath, depth), depth, rest, gigabytes)
+    def lower_blocks(self, depth: int) -> LowerBlocks:
+        return LowerBlocks(partial(self.image.beneath, depth), depth, self.info.size, self.extractor.device)
 
     @property
     def _towers(self) -> Towers:
@@ -168,8 +183,6 @@ class Backbone:
         return self.network
 
     def _image_features(self, pictures: Tensor) -> Tensor:
-        if isinstance(self.network, WholeModel):
-            return self.network.encode_pictures(pictures)
         return self.image.project(self.image(pictures).output[:, 0])
 
 

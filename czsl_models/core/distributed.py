@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from czsl_models.core.inputs import Rows
+from czsl_models.data.store import Rows
 
 Items = TypeVar("Items", bound=np.ndarray | Rows)
 

@@ -1,26 +1,19 @@
-"""What a model reads of a split: its decoded pictures, or what a frozen network makes of them."""
+"""The frozen networks that make a model's inputs, and reading those inputs in chunks."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import DTypeLike
 from torch import Tensor
 
 from czsl_models.config import Resample
-from czsl_models.core.precision import without_tf32
-from czsl_models.data.cache import cached_array, cached_array_within, decoded_pictures, pictures_key
-from czsl_models.data.dataset import Pair, Split
-from czsl_models.data.images import Resize
-from czsl_models.data.splits.folds import Subset
-from czsl_models.io.budget import within_budget
-from czsl_models.io.progress import progress
+from czsl_models.data.dataset import Pair
+from czsl_models.data.store import Rows
 
 ROWS_AT_ONCE = 64
+PIXELS_FOR_A_THREAD = 100_000
 
 
 @dataclass(frozen=True)
@@ -41,24 +34,6 @@ class BackboneInfo:
         return bool(self.architecture)
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Some rows of a memory-mapped array, which are read only when NumPy asks for them."""
-
-    array: np.ndarray
-    positions: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def __getitem__(self, index: Any) -> Any:
-        positions = self.positions[index]
-        return Rows(self.array, positions) if positions.ndim else self.array[positions]
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.array[self.positions], dtype)
-
-
 Inputs = np.ndarray | Rows  # a row for each picture
 
 
@@ -70,18 +45,14 @@ class Extractor:
     width: int
     info: BackboneInfo
     device: torch.device
+    walk: Callable[[Tensor], Iterator[Tensor]] | None = None  # yields each block's tokens, and then the features
+    depth: int = 0  # the number of blocks that `walk` yields
+    gains_from_half_precision: bool = False
 
-    def features(self, split: Split, resize: Resize, source: Inputs | None = None) -> np.ndarray:
-        """Float32 [pictures, width], computed once for all trials. `encode` reads `source`, or else the pictures."""
-        if isinstance(split, Subset):
-            return self.features(split.whole, resize)[list(split.rows)]
-
-        def fill(features: np.ndarray) -> None:
-            rows = decoded_pictures(split, resize) if source is None else source
-            _encode_pictures(self.encode, rows, self.device, features)
-
-        key = ["features", *_network_key(self.info, self.device), pictures_key(split, resize)]
-        return cached_array(key, (len(split), self.width), np.float32, fill)
+    def through_blocks(self, pictures: Tensor) -> Iterator[tuple[int | None, Tensor]]:
+        """Each depth with its tokens [batch, tokens, block width], and last None with the features."""
+        values = self.walk(pictures) if self.walk else [self.encode(pictures)]
+        return zip([*range(1, self.depth + 1), None], values, strict=True)
 
 
 @dataclass(frozen=True)
@@ -90,75 +61,27 @@ class LowerBlocks:
 
     encode: Callable[[Tensor], Tensor]
     depth: int
-    rest: Extractor  # the blocks above, with no adapters: from the tokens to the frozen features
-    gigabytes: float
-
-    def cache_features(self, split: Split, resize: Resize) -> None:
-        """Make the frozen features from the tokens, so that a model that reads those runs these blocks no more."""
-        whole = split.whole if isinstance(split, Subset) else split
-        if (tokens := self.outputs(whole, resize)) is not None:
-            self.rest.features(whole, resize, tokens)
-
-    def outputs(self, split: Split, resize: Resize, mirrored: bool = False) -> Inputs | None:
-        """Of the pictures or their mirror images, computed once for all trials and epochs. None if there is no room."""
-        if isinstance(split, Subset):
-            whole = self.outputs(split.whole, resize, mirrored)
-            return None if whole is None else Rows(np.asarray(whole), np.array(split.rows))
-
-        def fill(tokens: np.ndarray) -> None:
-            encode = (lambda pictures: self.encode(pictures.flip(-1))) if mirrored else self.encode
-            _encode_pictures(encode, decoded_pictures(split, resize), self.rest.device, tokens)
-
-        key = ["mirror image" if mirrored else "image", pictures_key(split, resize), self.depth]
-        return cached_tokens(key, self.rest.info, self.rest.device, (len(split), *self.shape), fill, self.gigabytes)
+    size: int
+    device: torch.device
 
     @cached_property
     def shape(self) -> tuple[int, int]:
         """A picture's tokens, and their width."""
-        size = self.rest.info.size
-        blank = torch.zeros(1, 3, size, size, dtype=torch.uint8, device=self.rest.device)
-        _, tokens, width = self.encode(blank).shape
+        _, tokens, width = self.encode(
+            torch.zeros(1, 3, self.size, self.size, dtype=torch.uint8, device=self.device)
+        ).shape
         return tokens, width
 
 
-def pictures_of(split: Split, resize: Resize) -> Inputs:
-    """Uint8 [pictures, size, size, 3]."""
-    if isinstance(split, Subset):
-        return Rows(decoded_pictures(split.whole, resize), np.array(split.rows))
-    return decoded_pictures(split, resize)
-
-
-def cached_tokens(
-    key: object,
-    info: BackboneInfo,
-    device: torch.device,
-    shape: tuple[int, ...],
-    fill: Callable[[np.ndarray], None],
-    gigabytes: float,
-) -> np.ndarray | None:
-    """Float32 activations of a backbone. None if all such entries together would take more than `gigabytes`."""
-    return cached_array_within(1e9 * gigabytes, "tokens", [key, *_network_key(info, device)], shape, np.float32, fill)
-
-
-def _network_key(info: BackboneInfo, device: torch.device) -> list[object]:
-    """What decides a frozen network's output, beside its input."""
-    return [info.fingerprint, info.architecture, info.mean, info.std, device.type]
-
-
-@torch.no_grad()
-@without_tf32()
-def _encode_pictures(
-    encode: Callable[[Tensor], Tensor], pictures: Inputs, device: torch.device, out: np.ndarray
-) -> None:
-    with progress("Encoding pictures", len(pictures)) as advance:
-        for rows, chunk in within_budget(chunks(pictures), math.ceil(len(pictures) / ROWS_AT_ONCE)):
-            out[rows] = encode(chunk.to(device)).cpu().numpy()
-            advance(len(chunk))
+def pictures_in_a_pass(pictures: Tensor, device: torch.device) -> int:
+    """A CPU is fastest while the activations stay within its caches."""
+    fitting = PIXELS_FOR_A_THREAD * torch.get_num_threads() // pictures.shape[-1] ** 2
+    return min(max(fitting, 4), ROWS_AT_ONCE) if device.type == "cpu" else ROWS_AT_ONCE
 
 
 def as_tensor(inputs: Inputs) -> Tensor:
     """A copy of some cached rows. Pictures get their channels first."""
-    tensor = torch.tensor(np.asarray(inputs))
+    tensor = torch.from_numpy(np.array(inputs))
     return tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor
 
 

@@ -3,6 +3,7 @@
 Axes throughout: batch, pairs, states, objects, experts, tokens, and width for a feature's length.
 """
 
+import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from czsl_models.core.inputs import BackboneInfo, Extractor, Inputs, LowerBlocks, pictures_of
+from czsl_models.core.encoding import FEATURES, PICTURES, Encoder, Encoding, Output, has_room, network_identity
+from czsl_models.core.inputs import BackboneInfo, Extractor, Inputs, LowerBlocks
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary
 from czsl_models.data.images import Resize
@@ -74,17 +76,29 @@ class Model(nn.Module, ABC, Generic[Embedded]):
         info, pictures = self.backbone_info, self.settings.pictures
         return Resize(info.size, pictures.crop, info.resample if pictures.resample == "auto" else pictures.resample)
 
-    def inputs(self, split: Split) -> Inputs:
-        """The model's input for each picture, from the cache. `np.asarray` reads any part of it."""
-        if self.extractor:
-            return self.extractor.features(split, self.resize)
-        tokens = self.lower_blocks.outputs(split, self.resize) if self.lower_blocks else None
-        return pictures_of(split, self.resize) if tokens is None else tokens
+    def frozen_network(self) -> Extractor | None:
+        """The image network whose outputs are stored."""
+        return self.extractor
 
-    def cache_features(self, split: Split) -> None:
-        """Fill the cache of frozen features from any cached tokens, which is far quicker than from pictures."""
-        if self.lower_blocks:
-            self.lower_blocks.cache_features(split, self.resize)
+    def stored_outputs(self, split: Split, training: bool = False) -> list[Output]:
+        """What it reads of each picture from the store: first its input, and then anything else."""
+        config, lower = self.settings.pictures, self.lower_blocks
+        if self.extractor:
+            return [FEATURES]
+        if not lower or (training and (config.rotation or config.perspective)):
+            return [PICTURES]
+        tokens = [Output("tokens", lower.depth, mirrored) for mirrored in {False, training and config.flip}]
+        tables, row_bytes = list(map(encoder_of(self).encoding.table, tokens)), 4 * math.prod(lower.shape)
+        return (
+            sorted(tokens)
+            if has_room(tables, split.digests, row_bytes, self.settings.train.token_cache)
+            else [PICTURES]
+        )
+
+    def inputs(self, split: Split) -> Inputs:
+        """The model's input for each picture, from the store. `np.asarray` reads any part of it."""
+        rows = encoder_of(self).read(split, self.stored_outputs(split)[0])
+        return np.asarray(rows) if self.extractor else rows
 
     def cache_prompts(self, pairs: Sequence[Pair]) -> None:
         """If it matches pictures with prompts, encode these pairs' now. Those that are costly stay in the cache."""
@@ -131,6 +145,15 @@ class Model(nn.Module, ABC, Generic[Embedded]):
     def expert_load(self) -> Primitives | None:
         """For a report: the share of state and of object tokens that each routed expert gets, [blocks, experts]."""
         return None
+
+
+def encoder_of(model: Model[Any], network: Extractor | None = None) -> Encoder:
+    """For the model's own frozen network, unless another is given."""
+    settings, network = model.settings, network or model.frozen_network()
+    may_round = network and network.gains_from_half_precision and settings.train.precision != "float32"
+    precision = settings.pictures.precision if may_round else "float32"
+    identity = network_identity(network.info) if network else ()
+    return Encoder(Encoding(model.resize, identity, precision, settings.backbone), network)
 
 
 def build_model(settings: Settings, vocabulary: Vocabulary, device: torch.device) -> Model[Any]:

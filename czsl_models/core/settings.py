@@ -41,7 +41,7 @@ class TrainConfig(Config):
     """Gigabytes of disk for the output of the blocks beneath the first adapter. What does not fit is computed."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """The towers' precision in training and each epoch's validation. auto is bfloat16 if supported, and else
-    float16 on a GPU and float32 on a CPU. Final figures are always float32."""
+    float16 on a GPU and float32 on a CPU. Final scores are always float32."""
 
 
 class PictureConfig(Config):
@@ -53,6 +53,8 @@ class PictureConfig(Config):
     """Resize the whole picture, keep its central square, or keep 224/256 of that square's side."""
     resample: Literal["auto", Resample] = "auto"
     """The filter for resizing. auto is the one that the backbone asks for."""
+    precision: Literal["auto", "float32"] = "auto"
+    """Of the frozen pass that fills the cache. auto is half precision where that is faster and nearly exact."""
     flip: bool = True
     """Mirror half of the training pictures."""
     rotation: float = Field(default=0.0, ge=0, le=180)

@@ -1,39 +1,30 @@
-"""Arrays on disk that every trial on a machine shares: decoded pictures, and features."""
+"""The cache's folders, and keeping what czsl has computed there within a limit.
+
+A process lists the files that it uses in a lease, which it holds by a lock. No file in a held lease is removed.
+"""
 
 import errno
-import hashlib
-import json
-import logging
 import math
 import os
 import shutil
-import zlib
-from collections.abc import Callable, Iterator
+import time
+import uuid
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
-from functools import cache, partial
+from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
 
-import numpy as np
-import PIL
-from filelock import FileLock
-from numpy.typing import DTypeLike
+from filelock import FileLock, Timeout
 
-from czsl_models.data.dataset import Split
-from czsl_models.data.images import Resize, read_picture
+from czsl_models import upgrade
 from czsl_models.errors import InputError
-from czsl_models.io.disk import FullDiskError, naming_full_disk
-from czsl_models.io.files import atomic, cache_root, remove_partial_files
-from czsl_models.io.parallel import parallel_map
+from czsl_models.io.disk import naming_full_disk
+from czsl_models.io.files import cache_root, remove_partial_files
 
-FORMAT = 2  # part of every key: raise it when the layout of an entry, or the decoding of pictures, changes
-ENTRY = "array.bin"
-SPARE_BYTES = 10**9  # of the disk, which no entry that can be done without may take
+STORE, LEASES = "store", "leases"
 READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
-CHUNK = 2**22
-CHECKSUM_BYTES = 4
-CHECKED_ONCE_FROM = 2**26  # bytes; a process reads a larger entry again only if it has changed
+MOST_BYTES, DISK_SHARE = 100e9, 0.25  # the default limit is the smaller of the two
+ABANDONED_SECONDS = 3600  # the writer of a partial file of this age was killed
 
 
 @contextmanager
@@ -54,7 +45,7 @@ def cache_folder(*parts: str) -> Iterator[Path]:
         try:
             yield folder
         except OSError as error:
-            if error.errno in READ_ONLY and not _is_writable(folder):
+            if error.errno in READ_ONLY and not is_writable(folder):
                 raise InputError(
                     f"the cache cannot be written, and lacks what is needed in {folder}. "
                     "Set CZSL_CACHE to another folder, or fill this one by the same command."
@@ -62,122 +53,105 @@ def cache_folder(*parts: str) -> Iterator[Path]:
             raise
 
 
-def cached_array(
-    key: object, shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[[np.ndarray], None], area: str = "arrays"
-) -> np.memmap:
-    """A read-only memory map of the array that `key` names. If no process has made it yet, `fill` writes it.
-
-    An entry is the array's bytes followed by their CRC-32. Its name is a hash that covers its shape and type.
-    """
-    kind = np.dtype(dtype)
-    size = math.prod(shape) * kind.itemsize
-    with cache_folder(area, _name(key, shape, kind)) as folder:
-        entry = folder / ENTRY
-        if not _is_intact(entry, size):
-            with atomic(entry) as temporary, temporary.open("w+b") as file:
-                _reserve(file, size + CHECKSUM_BYTES)
-                array = np.memmap(temporary, kind, "r+", shape=shape)
-                fill(array)
-                array.flush()
-                del array  # Windows cannot rename a file that is mapped
-                file.write(_checksum(file, size))
-        return np.memmap(entry, kind, "r", shape=shape)
+def is_writable(folder: Path) -> bool:
+    """Whether files can be made in this folder, which may itself still have to be made."""
+    nearest = nearest_existing(folder)
+    return nearest.is_dir() and os.access(nearest, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
 
 
-def cached_array_within(
-    budget: float, area: str, key: object, shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[[np.ndarray], None]
-) -> np.memmap | None:
-    """The same, but None if a new entry would take its area of the cache past `budget` bytes, or fill the disk."""
-    if not budget:
-        return None
-    kind = np.dtype(dtype)
-    size = math.prod(shape) * kind.itemsize
-    with cache_folder(area, _name(key, shape, kind)) as folder:
-        is_writable = _is_writable(folder)
-        if not ((folder / ENTRY).exists() if is_writable else _is_intact(folder / ENTRY, size)):
-            free = shutil.disk_usage(folder).free if is_writable else 0
-            if size > min(budget - _bytes_in(folder.parent), free - SPARE_BYTES):
-                _warn_of_no_room(folder.parent, size)
-                return None
-    return cached_array(key, shape, dtype, fill, area)
+def nearest_existing(path: Path) -> Path:
+    return next(filter(os.path.exists, (path, *path.parents)))
 
 
-def decoded_pictures(split: Split, resize: Resize, fill: Callable[[np.ndarray], None] | None = None) -> np.memmap:
-    """A split's pictures as uint8 [pictures, size, size, 3]. `fill` gets them from elsewhere than their files."""
-
-    def decode(array: np.ndarray) -> None:
-        files = list(zip(split.paths, split.digests, strict=True))
-        for position, pixels in enumerate(parallel_map(partial(_pixels, resize), files, "Decoding pictures")):
-            array[position] = pixels
-
-    shape = len(split), resize.size, resize.size, 3
-    return cached_array(pictures_key(split, resize), shape, np.uint8, fill or decode)
+def limit() -> float:
+    """The most bytes of computed files to keep."""
+    if not (text := os.environ.get("CZSL_CACHE_GB")):
+        return min(MOST_BYTES, DISK_SHARE * shutil.disk_usage(nearest_existing(cache_root())).total)
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return 1e9 * float(text)
+    raise InputError(f"CZSL_CACHE_GB must be a number of gigabytes, such as 50, and not {text!r}")
 
 
-def pictures_key(split: Split, resize: Resize) -> object:
-    """Identifies the decoded pictures, and so belongs in the key of all that is computed from them."""
-    return ["pictures", PIL.__version__, asdict(resize), split.digests]
+def lease(files: Iterable[Path]) -> None:
+    """Record that these files are used now, and keep them until this process ends or leaves `leasing`."""
+    with suppress(OSError):  # nothing is removed from a cache that cannot be written
+        _own_lease(cache_root()).add(files)
 
 
-def _name(key: object, shape: tuple[int, ...], kind: np.dtype) -> str:
-    return hashlib.sha256(json.dumps([FORMAT, key, shape, kind.str], sort_keys=True).encode()).hexdigest()
-
-
-def _is_writable(folder: Path) -> bool:
-    return os.access(folder, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
-
-
-def _bytes_in(area: Path) -> int:
-    """With the entries that are being filled, which have claimed their whole size."""
-    total = 0
-    for file in area.glob("*/*"):
-        with suppress(FileNotFoundError):  # it has just been filled, and renamed
-            total += file.stat().st_size
-    return total
-
-
-@cache  # once, and not in every epoch
-def _warn_of_no_room(folder: Path, size: int) -> None:
-    logging.getLogger(__name__).warning(
-        f"{size / 1e9:.2g} GB more do not fit in {folder}, so they are computed each time, which is slower. "
-        "Raise --train.token-cache, free some disk, or delete that folder."
-    )
-
-
-def _pixels(resize: Resize, file: tuple[Path, str]) -> np.ndarray:
-    return np.asarray(resize.apply(read_picture(*file)))
-
-
-def _reserve(file: BinaryIO, size: int) -> None:
-    """Claim the disk space first: a memory map that runs out of it kills the process with SIGBUS."""
+@contextmanager
+def leasing() -> Iterator[None]:
+    """When the block ends, give up this process's lease, and bring the cache within its limit."""
+    most = limit()
     try:
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(file.fileno(), 0, size)
-        else:
-            file.writelines(bytes(min(CHUNK, size - start)) for start in range(0, size, CHUNK))
-            file.flush()
-    except OSError:
-        advice = "Free some space, or set CZSL_CACHE to another folder."
-        raise FullDiskError.at(f"{size:,} bytes in {cache_root()}", advice) from None
+        yield
+    finally:
+        _own_lease.cache_clear()  # which releases its lock
+        trim(most)
 
 
-def _is_intact(entry: Path, size: int) -> bool:
-    if not entry.is_file() or (status := entry.stat()).st_size != size + CHECKSUM_BYTES:
-        return False
-    check = _has_its_checksum if size > CHECKED_ONCE_FROM else _has_its_checksum.__wrapped__
-    return check(entry, size, (status.st_ino, status.st_mtime_ns))
+def trim(most: float) -> int:
+    """Remove the least recently used files that no process needs, down to `most` bytes. Returns the bytes freed."""
+    files, leased, freed = computed_files(), _leased(), 0
+    total = sum(status.st_size for status in files.values())
+    for file, status in sorted(files.items(), key=lambda each: each[1].st_atime):
+        is_partial = file.suffix == ".partial"
+        is_due = time.time() - status.st_mtime > ABANDONED_SECONDS if is_partial else total - freed > most
+        if is_due and _lease_line(file) not in leased:
+            with suppress(OSError):
+                file.unlink()
+                freed += status.st_size
+    return freed
 
 
-@cache
-def _has_its_checksum(entry: Path, size: int, version: tuple[int, int]) -> bool:
-    with entry.open("rb") as file:
-        return _checksum(file, size) == file.read()
+def computed_files() -> dict[Path, os.stat_result]:
+    found = {}
+    for pattern in (f"{STORE}/*/*.arrow", f"{STORE}/*/.*.partial", *upgrade.CACHED_FILES):
+        for file in cache_root().glob(pattern):
+            with suppress(OSError):  # another process has just removed it
+                found[file] = file.stat()
+    return found
 
 
-def _checksum(file: BinaryIO, size: int) -> bytes:
-    """Of a file's first `size` bytes. The file is left just after them."""
-    file.seek(0)
-    checksum = 0
-    for start in range(0, size, CHUNK):
-        checksum = zlib.crc32(file.read(min(CHUNK, size - start)), checksum)
-    return checksum.to_bytes(CHECKSUM_BYTES)
+def data_folders() -> dict[str, int]:
+    """The bytes in each other folder, such as those of unpacked archives and fetched benchmarks."""
+    own = {STORE, LEASES, *(pattern.partition("/")[0] for pattern in upgrade.CACHED_FILES)}
+    folders = (folder for folder in sorted(cache_root().glob("*/")) if folder.name not in own)
+    return {each.name: sum(file.stat().st_size for file in each.rglob("*") if file.is_file()) for each in folders}
+
+
+class _Lease:
+    def __init__(self, root: Path) -> None:
+        (root / LEASES).mkdir(parents=True, exist_ok=True)
+        self._list, self._files = root / LEASES / f"{uuid.uuid4().hex}.txt", set[Path]()
+        self._lock = FileLock(self._list.with_suffix(".lock"), thread_local=False)
+        self._lock.acquire()
+
+    def add(self, files: Iterable[Path]) -> None:
+        if new := set(files) - self._files:
+            self._files |= new
+            with self._list.open("a") as listed:
+                listed.writelines(f"{_lease_line(file)}\n" for file in new)
+            for file in new:  # many file systems do not record reading
+                os.utime(file, ns=(time.time_ns(), file.stat().st_mtime_ns))
+
+
+_own_lease = lru_cache(maxsize=1)(_Lease)
+
+
+def _lease_line(file: Path) -> str:
+    return f"{file.parent.name}/{file.name}"
+
+
+def _leased() -> set[str]:
+    """The files of all leases that are held. Any other lease is removed."""
+    lines = set[str]()
+    for listed in (cache_root() / LEASES).glob("*.txt"):
+        with suppress(OSError):
+            try:
+                with FileLock(listed.with_suffix(".lock"), timeout=0):
+                    listed.unlink()
+                listed.with_suffix(".lock").unlink()
+            except (Timeout, PermissionError):  # the second is another user's, which may be held
+                lines.update(listed.read_text().split())
+    return lines

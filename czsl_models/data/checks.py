@@ -69,7 +69,7 @@ def check_picture(path: Path) -> Checked:
     content = read_bytes(path)
     picture = decode_picture(path, content, draft=SMALLEST_DRAFT)
     small = thumbnail(picture, compression_step(open_picture(content)))
-    return Checked(hashlib.sha256(content).hexdigest(), is_dim(path, picture), small)
+    return Checked(hashlib.sha256(content).hexdigest(), is_dim(content, picture), small)
 
 
 def _outcome(path: str) -> Checked:

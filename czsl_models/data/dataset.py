@@ -3,17 +3,18 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 Kind = Literal["own", "benchmark", "synthetic"]
 Pair = tuple[int, int]  # (state, object), as positions in a vocabulary
 SplitName = Literal["train", "val", "test"]
 World = Literal["closed", "open", "feasible"]  # the last is the open world, less the pairs that a model filters out
+Origin = Callable[..., Any]  # calls a function, with its arguments, on the machine that has the pictures
 
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
 WORLDS: tuple[World, ...] = ("closed", "open", "feasible")
@@ -40,6 +41,7 @@ class Split:
     labels: tuple[Pair, ...]  # of each picture
     pairs: tuple[Pair, ...]  # sorted; a benchmark may list a pair that has no picture
     groups: tuple[str, ...] = ()  # each picture's group, if the source has groups
+    origin: Origin | None = field(default=None, compare=False)  # only where the files are on another machine
 
     def __len__(self) -> int:
         return len(self.paths)

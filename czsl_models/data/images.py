@@ -1,6 +1,5 @@
 """Pictures as cameras and shops save them, turned into upright 8-bit sRGB."""
 
-import hashlib
 import io
 import re
 import stat
@@ -69,19 +68,15 @@ class Resize:
         return scaled.crop((left, top, left + self.size, top + self.size))
 
 
-def read_picture(path: Path, digest: str | None = None) -> Image.Image:
-    """The picture in a file. Given a digest, refuse any other bytes."""
-    content = read_bytes(path)
-    if digest is not None and hashlib.sha256(content).hexdigest() != digest:
-        raise PictureError(path, "it has changed since the data was checked. Start again to use the new picture.")
-    return decode_picture(path, content)
+def read_picture(path: Path) -> Image.Image:
+    return decode_picture(path, read_bytes(path))
 
 
-def is_dim(path: Path, decoded: Image.Image) -> bool:
+def is_dim(content: bytes, decoded: Image.Image) -> bool:
     """Whether a file has 16 bits and uses few of them, as the 10 or 12 bits of a sensor do."""
     if np.asarray(decoded).max() >= 64:
         return False
-    with open_picture(read_bytes(path)) as stored:  # Pillow reads 16-bit colour as 8 bits, and only its tiles tell
+    with open_picture(content) as stored:  # Pillow reads 16-bit colour as 8 bits, and only its tiles tell
         return stored.mode.startswith("I") or any(re.search(";16[BLN]", str(tile.args)) for tile in stored.tile)
 
 

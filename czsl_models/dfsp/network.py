@@ -44,7 +44,7 @@ class Dfsp(PromptedModel[Candidates]):
             )
         check_prefix(self.backbone, config.prefix, padding=1)
         self.prompts = SoftPrompts(self.backbone, vocabulary, config.prefix, config.token_dropout)
-        self.lower_blocks = self.backbone.lower_blocks(len(image.blocks) - 1, settings.train.token_cache)
+        self.lower_blocks = self.backbone.lower_blocks(len(image.blocks) - 1)
         self.positions = len(self.prompts.of_pairs([(0, 0)])[0]) + 1
         prompt_tokens = self.positions * (len(vocabulary.states) + len(vocabulary.objects))
         self.memory = Memory(prompt_tokens, block_width(text), *self.lower_blocks.shape, config.fusion_dropout)

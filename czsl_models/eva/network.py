@@ -52,7 +52,7 @@ class Eva(PromptedModel[Candidates]):
         self.image_adapters = self._adapters_for(image, image_blocks, self.backbone.image_adapter_scale)
         self.text_adapters = self._adapters_for(text, config.text_blocks, 1.0)
         if image_blocks is not None and (depth := first_adapted(image.blocks, self.image_adapters)):
-            self.lower_blocks = self.backbone.lower_blocks(depth, settings.train.token_cache)
+            self.lower_blocks = self.backbone.lower_blocks(depth)
         self._prompt_kind: Prompts
         if config.prompts == "fixed":
             check_prefix(self.backbone, config.prefix)

@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 from czsl_models.io.budget import within_budget
@@ -48,6 +49,15 @@ def parallel_map(
         for thread in set(threading.enumerate()) - earlier_threads:
             if thread.name == "QueueFeederThread":  # loky tells it to end, but does not wait
                 thread.join(timeout=1)
+
+
+def prefetch(items: Iterator[Item]) -> Iterator[Item]:
+    """Yield the items, making each in a thread while the one before is in use."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(list, islice(items, 1))
+        while ready := coming.result():
+            coming = thread.submit(list, islice(items, 1))
+            yield ready[0]
 
 
 def _leave_interrupts_to_the_parent() -> None:

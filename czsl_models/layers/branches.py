@@ -39,7 +39,7 @@ class BranchedModel(PromptedModel[Candidates]):
         self.prompts = SoftPrompts(self.backbone, vocabulary, config.prefix, config.token_dropout, shared_prefix=False)
         self.adapters = TowerAdapters(self.backbone.image, config.image_blocks, config.rank, config.adapter_dropout)
         if self.adapters.depth:
-            self.lower_blocks = self.backbone.lower_blocks(self.adapters.depth, settings.train.token_cache)
+            self.lower_blocks = self.backbone.lower_blocks(self.adapters.depth)
 
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
         return self.encoder(self.prompts.of_pairs(pairs))(self.prompts.table())

@@ -9,6 +9,7 @@ from torch import Tensor
 from czsl_models.backbones.blocks import Adapters
 from czsl_models.backbones.towers import TextTower
 from czsl_models.core import distributed
+from czsl_models.data.store import Rows
 from czsl_models.prompts.packed import PaddedPrompts, Prompt
 from czsl_models.prompts.prefix_tree import PrefixTree
 
@@ -33,7 +34,7 @@ class PromptEncoder:
         # This worker's part.
         self.packed = PrefixTree.pack(prompts, device) if tower.padding is None else PaddedPrompts.pack(prompts, tower)
 
-    def __call__(self, table: Tensor, adapters: Adapters = (), lower: np.ndarray | None = None) -> Tensor:
+    def __call__(self, table: Tensor, adapters: Adapters = (), lower: Rows | None = None) -> Tensor:
         """Every prompt's feature: [prompts, width]."""
         features = self.packed.encode(self._tower, table, adapters, self._memory, lower)
         if self._places is None:

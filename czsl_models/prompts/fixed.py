@@ -1,7 +1,7 @@
 """Prompts of real words, which training does not change."""
 
+import json
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import torch
@@ -11,10 +11,12 @@ from torch import Tensor, nn
 from czsl_models.backbones.blocks import Adapters
 from czsl_models.backbones.towers import Backbone, WholeModel
 from czsl_models.core.dropout import SharedDropout
+from czsl_models.core.encoding import network_identity
+from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor
 from czsl_models.core.model import Primitives
 from czsl_models.core.settings import TrainConfig
 from czsl_models.data.dataset import Pair, Vocabulary, prompt_text
-from czsl_models.prompts.cache import cached_features
+from czsl_models.data.store import Table
 from czsl_models.prompts.encoder import PromptEncoder
 from czsl_models.prompts.packed import PaddedPrompts, Prompt
 
@@ -27,10 +29,16 @@ def pair_texts(vocabulary: Vocabulary, pairs: Sequence[Pair]) -> list[str]:
 
 def encode_texts(backbone: Backbone, texts: Sequence[str], gigabytes: float | None, prefix: str = PREFIX) -> Tensor:
     """The frozen features of "PREFIX TEXT". They are cached on disk, unless a prefix tree makes them cheap."""
-    prompts, info, device = _as_prompts(backbone, prefix, texts), backbone.info, backbone.extractor.device
+    prompts = _as_prompts(backbone, prefix, texts)
     if isinstance(backbone.network, WholeModel) or backbone.text.padding is not None:
-        table = f"{info.fingerprint}-{info.architecture}-{device.type}"
-        return torch.tensor(cached_features(table, prompts, partial(_encode, backbone)), device=device)
+        table, keys = (
+            Table.of(backbone.name, "prompts", network_identity(backbone.info)),
+            list(map(json.dumps, prompts)),
+        )
+        rows = table.computed(
+            keys, lambda keys: _encode(backbone, [tuple(json.loads(key)) for key in keys]), "Encoding prompts"
+        )
+        return as_tensor(rows).to(backbone.extractor.device)
     return PromptEncoder(prompts, backbone.text, gigabytes)(backbone.text.words)
 
 
@@ -46,7 +54,7 @@ class FixedTexts:
                 self._frozen = encode_texts(backbone, texts, train.prompt_memory, prefix)
             return
         self._encoder = PromptEncoder(_as_prompts(backbone, prefix, texts), self._tower, train.prompt_memory)
-        self._lower = self._encoder.packed.beneath_adapters(self._tower, adapters, backbone.info, train.token_cache)
+        self._lower = self._encoder.packed.beneath_adapters(backbone, adapters, train.token_cache)
 
     def __call__(self) -> Tensor:
         return self._encoder(self._tower.words, self._adapters, self._lower) if self._frozen is None else self._frozen
@@ -85,7 +93,8 @@ def _encode(backbone: Backbone, prompts: Sequence[Prompt]) -> np.ndarray:
     device = backbone.extractor.device
     with torch.autocast(device.type, enabled=False):
         if isinstance(backbone.network, WholeModel):
-            features = backbone.network.encode_tokens(torch.tensor(prompts, device=device))
+            tokens = torch.tensor(prompts, device=device)
+            features = torch.cat(list(map(backbone.network.encode_tokens, tokens.split(ROWS_AT_ONCE))))
         else:
             features = PaddedPrompts.pack(prompts, backbone.text).encode(backbone.text, backbone.text.words)
     return features.float().cpu().numpy()

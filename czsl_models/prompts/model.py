@@ -10,8 +10,9 @@ from torch import Tensor
 
 from czsl_models.backbones.load import NoTextTowerError, load_backbone
 from czsl_models.backbones.towers import Backbone
-from czsl_models.core.inputs import as_tensor, positions_among
-from czsl_models.core.model import Embedded, Model, Primitives
+from czsl_models.core.encoding import FEATURES, Output
+from czsl_models.core.inputs import Extractor, as_tensor, positions_among
+from czsl_models.core.model import Embedded, Model, Primitives, encoder_of
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary, prompt_text
 from czsl_models.errors import InputError
@@ -43,6 +44,13 @@ class PromptedModel(Model[Embedded]):
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
         """The text tower's features of this model's own form of prompt: [pairs, width]."""
 
+    def frozen_network(self) -> Extractor:
+        return self.extractor or self.backbone.extractor
+
+    def stored_outputs(self, split: Split, training: bool = False) -> list[Output]:
+        is_aligned_on_them = training and isinstance(self.space, RidgeAlignment)
+        return super().stored_outputs(split, training) + [FEATURES] * is_aligned_on_them
+
     def cache_prompts(self, pairs: Sequence[Pair]) -> None:
         self.encode_pairs(pairs)
 
@@ -64,7 +72,7 @@ class PromptedModel(Model[Embedded]):
     @torch.no_grad()
     def prepare(self, train: Split) -> None:
         if isinstance(self.space, RidgeAlignment):
-            images = as_tensor(self.backbone.extractor.features(train, self.resize)).to(self.device)
+            images = as_tensor(encoder_of(self, self.backbone.extractor).read(train, FEATURES)).to(self.device)
             labels = positions_among(self.vocabulary.seen, train.labels).to(self.device)
             self.space.fit(images, labels, self.encode_pairs(self.vocabulary.seen))
 

@@ -15,9 +15,11 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from czsl_models.backbones.blocks import Adapters, first_adapted, run_blocks, run_frozen
-from czsl_models.backbones.towers import TextTower
+from czsl_models.backbones.towers import Backbone, TextTower
 from czsl_models.core.devices import send
-from czsl_models.core.inputs import BackboneInfo, cached_tokens
+from czsl_models.core.encoding import has_room, network_identity
+from czsl_models.core.inputs import as_tensor
+from czsl_models.data.store import Rows, Table
 from czsl_models.io.budget import within_budget
 from czsl_models.io.progress import progress
 
@@ -35,10 +37,10 @@ class PackedPrompts(ABC):
     order: Tensor  # [prompts], each prompt's place in the flattened `reads`
 
     @abstractmethod
-    def embed(self, tower: TextTower, table: Tensor, rows: slice) -> Tensor:
+    def embed(self, tower: TextTower, table: Tensor, rows: slice | list[int]) -> Tensor:
         """What enters the first block."""
 
-    def mask(self, rows: slice) -> Tensor | None:
+    def mask(self, rows: slice | list[int]) -> Tensor | None:
         """[rows, query, key]: true where a token may attend to another. None is everywhere."""
         return None
 
@@ -48,7 +50,7 @@ class PackedPrompts(ABC):
         table: Tensor,
         adapters: Adapters = (),
         memory: float = math.inf,
-        lower: np.ndarray | None = None,
+        lower: Rows | None = None,
     ) -> Tensor:
         """Each prompt's feature: [prompts, width]. `lower` is what `beneath_adapters` gave.
 
@@ -63,7 +65,7 @@ class PackedPrompts(ABC):
             if lower is None:
                 x = run_frozen(frozen, self.embed(tower, table, rows), mask)
             else:
-                x = send(torch.tensor(lower[rows]), table.device)
+                x = send(as_tensor(lower[rows]), table.device)
             features: Tensor = tower.head(run_blocks(blocks, x, adapters, self.reads[rows], mask).output)
             return features.flatten(0, 1)
 
@@ -74,22 +76,20 @@ class PackedPrompts(ABC):
         again = partial(checkpoint, encode_rows, use_reentrant=False)
         return torch.cat([*map(again, earlier), encode_rows(last)]).index_select(0, self.order)
 
-    def beneath_adapters(
-        self, tower: TextTower, adapters: Adapters, info: BackboneInfo, gigabytes: float
-    ) -> np.ndarray | None:
-        """For prompts of the tower's own words: the tokens that enter the first adapted block, from the cache."""
-        depth = first_adapted(tower.blocks, adapters)
-
-        def fill(array: np.ndarray) -> None:
-            for rows in self._with_progress():
-                x = self.embed(tower, tower.words, rows)
-                array[rows] = run_frozen(tower.blocks[:depth], x, self.mask(rows)).cpu().numpy()
-
+    def beneath_adapters(self, backbone: Backbone, adapters: Adapters, gigabytes: float) -> Rows | None:
+        """For prompts of the tower's own words: the tokens that enter the first adapted block, from the store."""
+        tower, depth = backbone.text, first_adapted(backbone.text.blocks, adapters)
         layout = hashlib.sha256(b"".join(part.cpu().numpy().tobytes() for part in vars(self).values())).hexdigest()
-        shape = (*self.tokens.shape, tower.words.shape[1])
-        return (
-            cached_tokens(["text", layout, depth], info, tower.words.device, shape, fill, gigabytes) if depth else None
-        )
+        table = Table.of(backbone.name, "prompts' tokens", [network_identity(backbone.info), depth])
+        rows = {f"{layout} {row}": row for row in range(len(self.tokens))}
+
+        def compute(keys: Sequence[str]) -> np.ndarray:
+            places = [rows[key] for key in keys]
+            x = self.embed(tower, tower.words, places)
+            return run_frozen(tower.blocks[:depth], x, self.mask(places)).cpu().numpy()
+
+        is_stored = depth and has_room([table], list(rows), 4 * self.tokens.shape[1] * tower.words.shape[1], gigabytes)
+        return table.computed(list(rows), compute, "Encoding prompts") if is_stored else None
 
     def _chunks(self, step: int) -> list[slice]:
         return [slice(max(end - step, 0), end) for end in reversed(range(len(self.tokens), 0, -step))]
@@ -117,7 +117,7 @@ class PaddedPrompts(PackedPrompts):
         tokens = torch.tensor([[*prompt, *[PADDING] * (context - len(prompt))] for prompt in prompts], device=device)
         return cls(tokens, torch.full_like(tokens[:, :1], context - 1), torch.arange(len(tokens), device=device))
 
-    def embed(self, tower: TextTower, table: Tensor, rows: slice) -> Tensor:
+    def embed(self, tower: TextTower, table: Tensor, rows: slice | list[int]) -> Tensor:
         tokens = self.tokens[rows]
         words = F.embedding(tokens.clamp(min=0), table).where(tokens[..., None] != PADDING, tower.words[tower.padding])
         return words + tower.positions

@@ -43,10 +43,10 @@ class PrefixTree(PackedPrompts):
             ),
         )
 
-    def embed(self, tower: TextTower, table: Tensor, rows: slice) -> Tensor:
+    def embed(self, tower: TextTower, table: Tensor, rows: slice | list[int]) -> Tensor:
         return F.embedding(self.tokens[rows], table) + tower.positions[self.depths[rows]]
 
-    def mask(self, rows: slice) -> Tensor:
+    def mask(self, rows: slice | list[int]) -> Tensor:
         """A token sees itself and its ancestors. Padding sees only itself."""
         places = torch.arange(self.last.shape[1], device=self.last.device)
         query = places[:, None]

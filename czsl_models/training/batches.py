@@ -1,9 +1,8 @@
 """Batches. All randomness is keyed by seed, epoch and sample, so it does not matter which worker draws one."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,15 +10,15 @@ from torch import Tensor
 
 from czsl_models.core import distributed
 from czsl_models.core.devices import send
-from czsl_models.core.inputs import Inputs, as_tensor, pictures_of, positions_among
-from czsl_models.core.model import Batch, Model
+from czsl_models.core.encoding import PICTURES
+from czsl_models.core.inputs import Inputs, as_tensor, positions_among
+from czsl_models.core.model import Batch, Model, encoder_of
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Split
+from czsl_models.io.parallel import prefetch
 from czsl_models.training.augmentation import augment, is_mirrored
 
 ORDER_STREAM, AUGMENTATION_STREAM, MODEL_STREAM = range(3)  # these give each use of a seed its own random stream
-
-Item = TypeVar("Item")
 
 
 class Pass(NamedTuple):
@@ -87,24 +86,11 @@ class Batches:
 
 def _training_inputs(model: Model[Any], train: Split) -> tuple[Inputs, Inputs | None, bool]:
     """The training inputs, any cached inputs of the mirrored pictures, and whether the inputs need augmenting."""
-    config, lower = model.settings.pictures, model.lower_blocks
-    if not lower:
+    if not model.lower_blocks:
         return model.inputs(train), None, not model.extractor
-    tokens = None if config.rotation or config.perspective else lower.outputs(train, model.resize)
-    mirrors = lower.outputs(train, model.resize, mirrored=True) if tokens is not None and config.flip else None
-    if tokens is None or (config.flip and mirrors is None):
-        return pictures_of(train, model.resize), None, True
-    return tokens, mirrors, False
+    outputs, read = model.stored_outputs(train, training=True), partial(encoder_of(model).read, train)
+    return read(outputs[0]), next((read(each) for each in outputs if each.mirrored), None), outputs[0] == PICTURES
 
 
 def steps_per_epoch(pictures: int, settings: Settings) -> int:
     return -(-pictures // settings.train.batch_size)
-
-
-def prefetch(items: Iterator[Item]) -> Iterator[Item]:
-    """Yield the items, making each in a thread while the one before is in use."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(list, islice(items, 1))
-        while ready := coming.result():
-            coming = thread.submit(list, islice(items, 1))
-            yield ready[0]

@@ -1,13 +1,12 @@
 """The time and memory that `czsl data audit` needs for the labels, once the pictures' features are cached."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from czsl_models.core.model import build_model
+from czsl_models.core.encoding import FEATURES
+from czsl_models.core.model import build_model, encoder_of
 from czsl_models.core.model_config import SIGLIP
-from czsl_models.data.cache import decoded_pictures
 from czsl_models.data.dataset import Split
 from czsl_models.evaluation.wrong_labels import wrong_labels
 from experiments.benchmarks.measuring import Result, race
@@ -23,9 +22,8 @@ def audit(setting: Setting) -> list[Result]:
     digests = tuple(f"audit {number}" for number in range(count))
     split = Split((Path(),) * count, digests, draw_labels(splits["train"], count), tuple(splits["train"]))
 
-    decoded_pictures(split, model.resize, lambda array: array.fill(0))
     assert model.extractor
-    width = model.extractor.width
-    replace(model.extractor, encode=lambda chunk: torch.randn(len(chunk), width)).features(split, model.resize)
+    width, table = model.extractor.width, encoder_of(model).encoding.table(FEATURES)
+    table.computed(digests, lambda keys: torch.randn(len(keys), width).numpy(), "Noise")
     timings = race({"labels": lambda: wrong_labels(model, split)}, setting.repeats, setting.device)
     return [Result(f"an audit of {count:,} labels", "seconds", timings["labels"].seconds, "none", timings)]

@@ -10,9 +10,10 @@ import open_clip
 import torch
 from safetensors.torch import save_file
 
+from czsl_models.core.encoding import PICTURES, Encoding
 from czsl_models.core.settings import Settings
 from czsl_models.data.benchmarks.catalogue import BENCHMARKS
-from czsl_models.data.cache import cache_folder, decoded_pictures
+from czsl_models.data.cache import cache_folder
 from czsl_models.data.dataset import SPLITS, Pair, Split, SplitName, Vocabulary
 from czsl_models.data.images import Resize
 from czsl_models.errors import InputError
@@ -63,13 +64,12 @@ def draw_labels(pairs: list[Pair], count: int) -> tuple[Pair, ...]:
 
 def noise_split(pairs: list[Pair], count: int, resize: Resize | None) -> Split:
     """A split with no files. Given a size, its pictures are put in the cache as if they had been decoded."""
-    split = Split((Path(),) * count, ("noise",) * count, draw_labels(pairs, count), tuple(pairs))
-
-    def fill(array: np.ndarray) -> None:
-        array[:] = np.random.default_rng(0).integers(256, size=array.shape, dtype=np.uint8)
-
+    digests = tuple(f"noise {number}" for number in range(count))
+    split = Split((Path(),) * count, digests, draw_labels(pairs, count), tuple(pairs))
     if resize:
-        decoded_pictures(split, resize, fill)
+        table, shape = Encoding(resize, (), "float32", "").table(PICTURES), (resize.size, resize.size, 3)
+        random = np.random.default_rng(0)
+        table.computed(digests, lambda keys: random.integers(256, size=(len(keys), *shape), dtype=np.uint8), "Noise")
     return split
 
 

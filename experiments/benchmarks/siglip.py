@@ -5,8 +5,10 @@ from functools import partial
 import torch
 
 from czsl_models.backbones.load import load_backbone
-from czsl_models.core.model import build_model
+from czsl_models.core.encoding import FEATURES
+from czsl_models.core.model import build_model, encoder_of
 from czsl_models.core.model_config import SIGLIP
+from czsl_models.data.dataset import Vocabulary
 from czsl_models.prompts.packed import PaddedPrompts
 from experiments.benchmarks.measuring import Result, race
 from experiments.benchmarks.setting import Setting
@@ -17,7 +19,7 @@ CPU_SIZE = 144
 
 @torch.no_grad()
 def features(setting: Setting) -> list[Result]:
-    """At the backbone's own size, in float32, with nothing cached."""
+    """At the backbone's own size. `transformers` runs in float32, and czsl as it does to fill its store."""
     from transformers import SiglipModel
 
     name, device = setting.backbone or SIGLIP, setting.device
@@ -27,10 +29,12 @@ def features(setting: Setting) -> list[Result]:
     pictures = torch.randint(256, (count, 3, size, size), dtype=torch.uint8, device=device)
     prompts = [tuple(row) for row in torch.randint(len(text.words), (count, len(text.positions))).tolist()]
     packed = PaddedPrompts.pack(prompts, text)
+    encoder = encoder_of(build_model(setting.settings("gda", SIGLIP), Vocabulary(("a",), ("b",), ((0, 0),)), device))
+    encoder.encode(pictures[:1], [FEATURES])  # which chooses the precision
     rivals: dict[str, dict[str, Work]] = {
         f"SigLIP's features of {count} pictures": {
             "transformers": lambda: theirs.vision_model(pictures / 127.5 - 1),
-            "czsl": partial(backbone.extractor.encode, pictures),
+            "czsl": partial(encoder.encode, pictures, [FEATURES]),
         },
         f"SigLIP's features of {count} prompts": {
             "transformers": partial(theirs.text_model, packed.tokens),

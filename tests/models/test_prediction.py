@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -13,6 +14,7 @@ from czsl_models import InputError
 from czsl_models.core.model import seed_everything
 from czsl_models.core.saving import Filter, SavedModel, save_model
 from czsl_models.io.environment import SET_ON_IMPORT
+from czsl_models.prediction import Predictor
 from tests.profiles import cut_out
 from tests.small import UNSEEN, shake
 
@@ -153,3 +155,26 @@ def test_loading_leaves_the_callers_random_numbers_alone_and_refuses_a_wrong_dev
     assert draws(lambda: czsl_models.load(tmp_path)) == draws(lambda: None)
     with pytest.raises(InputError, match="'gpu' cannot be used"):
         czsl_models.load(tmp_path, device="gpu")
+
+
+def test_a_data_frame_keeps_its_order_index_and_ids_and_an_unreadable_picture_is_an_error(make_model, data):
+    model = Predictor(SavedModel(shake(make_model()), {"open": 0}, default_world="open"))
+    paths = [data / "7.png", data / "missing.png", None, str(data / "2.png")]
+    table = pd.DataFrame({"Image": paths, "id": ["007", "b", "c", "d"]}, index=[5, 5, 1, 0])
+    tags, readable = model.tag(table), table.iloc[[0, 3]]
+    assert (tags.index.tolist(), tags["id"].tolist()) == ([5, 5, 1, 0], ["007", "b", "c", "d"])
+    assert tags["error"].notna().tolist() == [False, True, True, False]
+    best = [(each.state, each.object, each.probability) for (each,) in model.predict(readable, top=1)]
+    assert list(tags.dropna(subset="state")[["state", "object", "probability"]].itertuples(index=False)) == best
+    assert model.tag(table[:0]).dtypes.equals(tags.dtypes)
+    with pytest.raises(InputError, match="one column of pictures"):
+        model.tag(table.rename(columns={"Image": "where"}))
+
+
+@pytest.mark.parametrize("name", ["gda", "eva", "troika", "dfsp"])
+def test_embeddings_are_unit_rows_in_the_pictures_order(make_model, data, name):
+    model = Predictor(SavedModel(make_model({"model": {"name": name}}), {}))
+    rows = model.embed([data / "1.png", data / "50.png", data / "1.png"])
+    np.testing.assert_allclose(np.linalg.norm(rows, axis=1), 1, rtol=1e-5)
+    assert np.isclose(rows @ rows[0], 1, rtol=0, atol=1e-5).tolist() == [True, False, True]
+    assert (rows.dtype, model.embed([]).shape) == (np.float32, (0, rows.shape[1]))

@@ -8,11 +8,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
+import czsl
 from czsl_models.core.devices import gpu_fault
+from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.data.config import DataConfig
+from czsl_models.data.images import MISSING
 from czsl_models.data.load import load_dataset
 from czsl_models.errors import InputError
 from czsl_models.io.files import pack
@@ -35,6 +39,7 @@ from tests.platform.commands import (
     wait_for,
 )
 from tests.platform.servers import KEY, SECRET, mlflow_server, ray_cluster, s3_server
+from tests.small import CPU, encoded_pictures
 
 pytestmark = pytest.mark.slow
 
@@ -208,3 +213,51 @@ def test_a_wrong_key_bucket_or_port_is_refused(s3):
     for uri in (good.replace(SECRET, "wrong"), s3("No_Such_Bucket/runs"), elsewhere):
         with pytest.raises(InputError, match="cannot write to the storage"):
             open_root(uri)
+
+
+def test_two_nodes_with_their_own_caches_encode_and_label_as_this_process_does(
+    cluster, s3, small, data, dataset, tmp_path, monkeypatch, capsys
+):
+    cluster.order(add={"num_cpus": 1})
+    monkeypatch.setattr("czsl_models.data.store.SHARD_ROWS", 16)
+    settings, features = small["settings"] | {"pictures.size": 16}, {}
+    for place, where in {"here": {}, "ray": {"in_process": False, "address": cluster.address}}.items():
+        monkeypatch.setenv("CZSL_CACHE", str(tmp_path / place))
+        with encoded_pictures() as count:
+            run = czsl.compare(
+                ["gda", "probe"], **small | where | {"settings": settings}, seeds=1, epochs=1, out=f"{place}-run"
+            )
+            model = load_model(run.folder / "trials/0", CPU).model
+            features[place] = [model.inputs(split) for split in dataset.splits.values()], run.trials["score"].tolist()
+        assert count() == (122 if place == "here" else 0)
+    np.testing.assert_equal(features["ray"], features["here"])
+
+    for path in sorted(data.glob("*.png"))[:40]:
+        (Remote.open(s3("bucket/new")) / path.name).upload(path)
+    (Remote.open(s3("bucket/new")) / "broken.png").upload(data / "labels.csv")
+    command = ["predict", "ray-run/trials/0", s3("bucket/new"), str(data), "--world", "open"]
+    assert main([*command, "--out", "here.csv"]) == 2
+    assert main([*command, "--out", "ray.csv", "--address", cluster.address, "--cpus-per-worker", "1"]) == 2
+    errors = capsys.readouterr().err
+    assert errors.count("1 of 163 pictures could not be read") == 2
+    assert (tmp_path / "ray.csv").read_text() == (tmp_path / "here.csv").read_text()
+    assert_no_credentials(errors.encode(), (tmp_path / "ray.csv").read_bytes())
+
+
+def test_a_table_may_list_pictures_at_uris_or_lie_beside_them(s3, make_model, data, tmp_path, capsys):
+    save_model(SavedModel(make_model(), {"closed": 0, "open": 0}), tmp_path / "model")
+    (tmp_path / "names.csv").write_text("path\na b.png\ngone.png\n")
+    (tmp_path / "uris.csv").write_text(f"path\n{s3('bucket/shop/a%20b.png')}\n{s3('bucket/shop/gone.png')}\n")
+    for name, source in {"a b.png": data / "1.png", "names.csv": tmp_path / "names.csv"}.items():
+        (Remote.open(s3("bucket/shop")) / name).upload(source)
+    (expected,) = czsl.load(tmp_path / "model").predict([data / "1.png"])
+    for source in (
+        [s3("bucket/shop/names.csv")],
+        [tmp_path / "uris.csv"],
+        [tmp_path / "names.csv", "--pictures-in", s3("bucket/shop")],
+    ):
+        assert main(list(map(str, ["predict", tmp_path / "model", *source, "--json"]))) == 2
+        output, errors = capsys.readouterr()
+        found, gone = json.loads(output)
+        assert (found["predictions"], gone["error"]) == (list(map(vars, expected)), MISSING)
+        assert_no_credentials((output + errors).encode())

@@ -39,6 +39,12 @@ class EveryColumn(PathColumn):
     """For reading the paths, and each other column under `role_of` its header."""
 
 
+class PictureColumns(PathColumn):
+    """For a table of pictures to label."""
+
+    id_column: str | None = None
+
+
 class HeaderError(InputError):
     """A table has no header that can be read, lacks a column, or has two for one role."""
 
@@ -98,6 +104,11 @@ def find_columns(header: Sequence[str], config: SourceConfig) -> dict[str, int]:
         raise error
     if problems:
         raise HeaderError(message)
+    if isinstance(config, PictureColumns):  # its ids may be its paths too
+        ids = _flagged(header, config.id_column or "id")
+        if config.id_column is not None and not ids:
+            raise HeaderError(f"{message}\n  there is no column {config.id_column!r}, which --id-column names.")
+        return columns | ({"id": ids[0]} if ids else {})
     return columns | (_other_columns(header, columns["path"]) if isinstance(config, EveryColumn) else {})
 
 
@@ -112,6 +123,7 @@ def match_columns(header: Sequence[str], config: SourceConfig) -> dict[str, list
     free = {position: _key(name) for position, name in enumerate(header) if position not in taken}
     roles = [role for role in SPELLINGS if role in required_roles(config) or role not in ("state", "object")]
     roles = ["path"] if isinstance(config, EveryColumn) else roles
+    roles = ["path", FORMAT_COLUMN] if isinstance(config, PictureColumns) else roles
     usual = {role: [position for position, key in free.items() if key in _usual_keys(role)] for role in roles}
     return usual | flagged
 

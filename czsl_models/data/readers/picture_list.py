@@ -1,37 +1,126 @@
-"""A table of pictures to label: only its column of paths is read."""
+"""The pictures to label: files, folders, archives, and tables of paths, on this machine or at a URI."""
 
-from pathlib import Path
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
 from czsl_models.data.findings import Findings, printable
-from czsl_models.data.readers.columns import PathColumn
-from czsl_models.data.readers.discovery import split_of_table
+from czsl_models.data.readers.archive import archive_of, has_archive_name, unpacked
+from czsl_models.data.readers.columns import PictureColumns
+from czsl_models.data.readers.discovery import READ, split_of_table
 from czsl_models.data.readers.locate import Search, locate
-from czsl_models.data.readers.records import BAD_ROWS
+from czsl_models.data.readers.mirror import mirror
 from czsl_models.data.readers.tables import read_table
+from czsl_models.data.readers.walk import SUFFIXES, find_files, is_hidden
 from czsl_models.data.splits.export import FORMAT_COLUMN, unescape
 from czsl_models.errors import InputError
 from czsl_models.io.files import cache_root
 from czsl_models.io.origins import with_origins
+from czsl_models.io.remote import ERRORS, Remote
+from czsl_models.io.timeouts import with_timeout
+from czsl_models.io.uris import is_uri, without_credentials
 
 SHOWN = 10
+STORES = ("s3://", "gs://", "gcs://", "abfs://", "abfss://")  # from which a table's pictures are read
+LEFT_OUT = "these files are hidden or have no picture's extension, and are left out"
 
 
-def read_picture_list(path: Path, columns: PathColumn, findings: Findings) -> list[tuple[str, Path]]:
-    """Each row's picture, in the table's order: its name as the table writes it, and its file."""
-    name = printable(with_origins(str(path)))
+class Listed(NamedTuple):
+    name: str  # to show: as the user or the table wrote it
+    source: Path | Remote | None  # None for a row with no path
+    id: str | None = None  # from a table's column of ids
+    version: object = None  # of a remote file, if its listing tells
+
+
+def list_pictures(given: str, columns: PictureColumns, findings: Findings) -> Iterator[Listed]:
+    """The pictures that one argument stands for, in a table's order or else in that of their names."""
+    if not is_uri(given):
+        return _local(Path(given), columns, findings)
+    if any(map(has_archive_name, map(PurePosixPath, urlsplit(given).path.split("/")))) or given.startswith("file:"):
+        return _local(mirror(given), columns, findings)
+    return _remote(given, columns, findings)
+
+
+def _local(given: Path, columns: PictureColumns, findings: Findings) -> Iterator[Listed]:
+    archive = archive_of(given)
+    try:
+        path = unpacked(archive) / given.relative_to(archive) if archive else given
+    except PermissionError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    if path.suffix.lower() in READ and path.is_file():
+        yield from _table(path, with_origins(str(path)), None, columns, findings)
+        return
+    is_empty = True
+    for file, is_picture in find_files(path) if path.is_dir() else ():
+        if is_picture:
+            is_empty = False
+            yield Listed(str(given / file.relative_to(path) if archive else file), file.absolute())
+        else:
+            findings.warnings.add(LEFT_OUT, str(file))
+    if is_empty:  # a file, whatever its name; or an empty folder, which is reported when it is read
+        yield Listed(str(given), path.absolute())
+
+
+def _remote(uri: str, columns: PictureColumns, findings: Findings) -> Iterator[Listed]:
+    try:
+        place = with_timeout(lambda: Remote.open(uri))
+        if not with_timeout(place.is_file):
+            if not (files := place.files()):
+                raise FileNotFoundError("nothing is there")
+            for name, info in sorted(files.items()):
+                file = PurePosixPath(name)
+                if file.suffix.lower() in SUFFIXES and not any(map(is_hidden, file.parts)):
+                    yield Listed(_shown(each := place / name), each, version=(info.size, info.mtime_ns))
+                else:
+                    findings.warnings.add(LEFT_OUT, name)
+        elif place.path.suffix.lower() in READ:
+            with TemporaryDirectory(prefix="czsl-") as folder:
+                place.download(table := Path(folder, place.path.name))
+                yield from _table(table, _shown(place), place.parent, columns, findings)
+        else:
+            yield Listed(_shown(place), place)
+    except ERRORS as error:
+        raise InputError(f"cannot read {uri}: {error}. Check the URI and this machine's credentials.") from None
+
+
+def _table(path: Path, name: str, home: Remote | None, columns: PictureColumns, findings: Findings) -> Iterator[Listed]:
+    """`home` is the folder of a remote table."""
+    embedded = str(cache_root() / "embedded")  # where the pictures inside a Parquet file are put
     try:
         records = read_table(path, columns, findings).records
         cells = [unescape(each["path"]) if each.get(FORMAT_COLUMN) else each["path"] for _, each in records]
-        files = locate(cells, Search(path.parent.resolve(), columns.pictures_in, likely=split_of_table(path)), findings)
-    except (InputError, OSError) as error:
-        raise InputError(f"{name}: {with_origins(str(getattr(error, 'strerror', None) or error))}") from None
-    for record in records:
-        if not record.cells["path"]:
-            findings.faults.add(BAD_ROWS, f"{record.place}: the path is empty")
+        if columns.pictures_in and is_uri(columns.pictures_in):
+            home = Remote.open(columns.pictures_in)
+        elif columns.pictures_in:
+            home = None
+        sources: dict[str, Path | Remote] = {cell: _open(cell) for cell in cells if cell.startswith(STORES)}
+        if home:
+            sources |= {cell: home / cell for cell in cells if cell and not cell.startswith((*STORES, embedded))}
+        if local := [cell for cell in cells if cell and cell not in sources]:
+            search = Search(path.parent.resolve(), None if home else columns.pictures_in, likely=split_of_table(path))
+            sources.update(zip(local, locate(local, search, findings), strict=True))
+    except (InputError, *ERRORS) as error:
+        raise InputError(printable(with_origins(f"{name}: {getattr(error, 'strerror', None) or error}"))) from None
     if findings.faults or not records:
-        raise InputError(f"{name}: " + ("\n".join(findings.faults.paragraphs(SHOWN)) or "it lists no picture"))
-    embedded = str(cache_root() / "embedded")  # where the pictures inside a Parquet file are put
-    return [
-        (f"{name}, {record.place}" if cell.startswith(embedded) else cell, file)
-        for record, cell, file in zip(records, cells, files, strict=True)
-    ]
+        raise InputError(
+            f"{printable(name)}: " + ("\n".join(findings.faults.paragraphs(SHOWN)) or "it lists no picture")
+        )
+    for record, cell in zip(records, cells, strict=True):
+        shown = without_credentials(cell) if cell.startswith(STORES) else cell
+        is_unnamed = not cell or cell.startswith(embedded)
+        yield Listed(f"{name}, {record.place}" if is_unnamed else shown, sources.get(cell), record.cells.get("id"))
+
+
+def _open(uri: str) -> Remote:
+    parts = urlsplit(uri, allow_fragments=False)
+    return _bucket(parts._replace(path="").geturl()) / unquote(parts.path.lstrip("/"))
+
+
+_bucket = cache(Remote.open)  # opening one may ask the server for its region
+
+
+def _shown(file: Remote) -> str:
+    return unquote(file.uri.partition("?")[0])

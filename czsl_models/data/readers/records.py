@@ -41,8 +41,6 @@ def _as_text(value: object, role: str) -> str:
         return ""
     if isinstance(value, list | dict | bytes | bool) and not role.startswith(ANY_COLUMN):
         raise TypeError(f"the {role} is a {type(value).__name__}, where one piece of text belongs")
-    if (
-        role == "path" and isinstance(value, float) and value.is_integer()
-    ):  # pandas stores ids as floats if some are missing
-        return str(int(value))
+    if role in ("path", "id") and isinstance(value, float) and value.is_integer():
+        return str(int(value))  # pandas stores ids as floats if some are missing
     return trim(str(value))

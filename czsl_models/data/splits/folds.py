@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from random import Random
 
 from czsl_models.data.dataset import SPLITS, Dataset, Pair, Split, SplitName
@@ -13,14 +13,6 @@ from czsl_models.errors import InputError
 FEWEST_FOLDS = 3
 ATTEMPTS = 10  # to assign the groups; the assignment is greedy, so an early choice can block a later one
 PAIRS_IN_ALL_ATTEMPTS, MOST_PAIR_ATTEMPTS = 5_000, 100  # limits on the attempts to assign the pairs
-
-
-@dataclass(frozen=True, kw_only=True)
-class Subset(Split):
-    """Some pictures of a data set. Their cached arrays are those of the whole, so all folds share them."""
-
-    whole: Split  # without labels
-    rows: tuple[int, ...]  # positions in the whole
 
 
 def make_folds(data: Dataset, count: int, seed: int) -> list[Dataset]:
@@ -42,7 +34,7 @@ def most_folds(data: Dataset, limit: int, seed: int) -> int | None:
     return next((count for count in counts if _try_folds(data, count, seed)), None)
 
 
-def halves(pictures: Split, seed: int) -> list[Subset]:
+def halves(pictures: Split, seed: int) -> list[Split]:
     """Divide the pictures in two, splitting each pair's as evenly as their groups allow."""
     components, contents = _components(pictures)
     rows: list[list[int]] = [[], []]
@@ -176,16 +168,15 @@ def _assemble(data: Dataset, components: list[list[int]], placement: _Placement)
     return replace(data, vocabulary=vocabulary, splits=splits, benchmark=False)
 
 
-def subset(whole: Split, rows: list[int]) -> Subset:
+def subset(whole: Split, rows: list[int]) -> Split:
     labels = tuple(whole.labels[row] for row in rows)
-    return Subset(
+    return replace(
+        whole,
         paths=tuple(whole.paths[row] for row in rows),
         digests=tuple(whole.digests[row] for row in rows),
         labels=labels,
         pairs=tuple(sorted(set(labels))),
         groups=tuple(whole.groups[row] for row in rows) if whole.groups else (),
-        whole=replace(whole, labels=(), pairs=()),
-        rows=tuple(rows),
     )
 
 

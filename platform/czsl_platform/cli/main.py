@@ -32,6 +32,7 @@ COMMANDS = {
     "data": "check, audit, split or fetch a data set",
     "report": "draw the report of a run, or of several side by side",
     "ui": "open the MLflow UI on the runs",
+    "cache": "show or clear the cache of pictures and features",
     "doctor": "check this machine, a cluster, storage, tracking and weights",
 }
 

@@ -1,28 +1,25 @@
 """`czsl predict MODEL_DIR PATH...`."""
 
-import csv
 import sys
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import tyro
 
 from czsl_models.data.dataset import World
 from czsl_models.data.findings import printable
-from czsl_models.data.splits.export import escape
 from czsl_models.errors import InputError
+from czsl_platform.cli import output
 from czsl_platform.cli.long_table import Column, print_long_table
-from czsl_platform.cli.output import out, print_json
 
 if TYPE_CHECKING:
-    from czsl_platform.workflows.predict import Labelled
+    from czsl_models.labelling import Labelled
 
 
 @tyro.conf.configure(tyro.conf.FlagCreatePairsOff)
 def predict(
     model_dir: Path,
-    paths: Annotated[list[Path], tyro.conf.arg(metavar="PATH...")],
+    paths: Annotated[list[str], tyro.conf.arg(metavar="PATH...")],
     /,
     top: int = 3,
     world: World | None = None,
@@ -30,9 +27,14 @@ def predict(
     state_column: str | None = None,
     object_column: str | None = None,
     path_column: str | None = None,
+    id_column: str | None = None,
     pictures_in: str | None = None,
     backbone: str | None = None,
     device: str | None = None,
+    address: str | None = None,
+    gpus_per_worker: Literal["auto"] | float = "auto",
+    cpus_per_worker: int | None = None,
+    out: str | None = None,
     as_json: Annotated[bool, tyro.conf.arg(name="json")] = False,
     as_csv: Annotated[bool, tyro.conf.arg(name="csv")] = False,
 ) -> None:
@@ -40,16 +42,21 @@ def predict(
 
     Args:
         model_dir: A saved model, such as RUN/best.
-        paths: Pictures, folders or archives of pictures, and tables that list pictures.
+        paths: Pictures, folders or archives of pictures, and tables that list pictures; as paths, or as URIs.
         top: How many pairs to give for each picture.
         world: The candidates: the train and test pairs; every pair; or the feasible ones. None is the model's own.
         pairs: Your own candidates, as a table with the columns state and object.
         state_column: That table's column of states, if its header is not a usual one.
         object_column: Its column of objects.
         path_column: In a table of pictures, the column of paths, if its header is not a usual one.
-        pictures_in: The folder or archive that those paths start from, if that is not the table's own.
+        id_column: Its column of ids, which the output repeats, if its header is not id.
+        pictures_in: The folder, archive or URI that those paths start from, if that is not the table's own.
         backbone: Where the model's pretrained weights are, if they have moved.
         device: cpu, cuda or cuda:N. None is a GPU if there is one that works.
+        address: Label on every worker of this Ray cluster; local starts one on this machine.
+        gpus_per_worker: On Ray: 0, 1 or a fraction of one GPU. auto is 1 if the cluster has GPUs.
+        cpus_per_worker: On Ray; None is an equal share of the cores.
+        out: A new .csv, .jsonl or .parquet file to write. After a kill, the same command carries on.
         as_json: Print JSON.
         as_csv: Print CSV, with a row for each prediction.
     """
@@ -58,19 +65,42 @@ def predict(
     if top < 1:
         raise InputError(f"--top must be at least 1, not {top}")
 
-    from czsl_models.data.readers.columns import PathColumn
-    from czsl_models.data.readers.pair_list import PairColumns
-    from czsl_platform.workflows.predict import label_files
+    on_ray = {"address": address, "gpus_per_worker": gpus_per_worker, "cpus_per_worker": cpus_per_worker}
+    if (address and device) or (out and (as_json or as_csv)):
+        raise InputError(
+            "give only one of " + ("--address and --device" if address and device else "--out, --json and --csv")
+        )
+    if not address and (gpus_per_worker != "auto" or cpus_per_worker):
+        raise InputError("--gpus-per-worker and --cpus-per-worker need --address")
 
+    from czsl_models.data.readers.columns import PictureColumns
+    from czsl_models.data.readers.pair_list import PairColumns
+    from czsl_platform.runs.config import ClusterConfig
+    from czsl_platform.workflows.labels_file import as_item, check_out, label_into, write_csv
+    from czsl_platform.workflows.predict import Labelling, PictureList
+
+    file = check_out(out) if out else None
+    cluster = ClusterConfig.parse(on_ray) if address else None
+    pictures = PictureList(paths, PictureColumns(path_column=path_column, id_column=id_column, pictures_in=pictures_in))
     columns = PairColumns(state_column=state_column, object_column=object_column)
-    listed = PathColumn(path_column=path_column, pictures_in=pictures_in)
-    entries = label_files(model_dir, paths, listed, top, pairs or world, columns, backbone, device)
-    if as_json:
-        print_json([{key: value for key, value in asdict(each).items() if value is not None} for each in entries])
+    labelling = Labelling(model_dir, top, pairs or world, columns, backbone, device, cluster)
+    if file:
+        unread = label_into(file, labelling, pictures)
+        output.err.print(
+            printable(f"Wrote the labels of {pictures.count - unread:,} pictures to {file}"), soft_wrap=True
+        )
     else:
-        (_print_csv if as_csv else _print_table)(entries)
-    if unread := sum(each.error is not None for each in entries):
-        raise InputError(f"{unread} of {len(entries)} pictures could not be read")
+        shards = sorted(labelling.label(pictures, range(len(pictures))), key=lambda shard: shard.number)
+        entries = [entry for shard in shards for entry in shard.entries]
+        unread = sum(each.error is not None for each in entries)
+        if as_json:
+            output.print_json(list(map(as_item, entries)))
+        elif as_csv:
+            write_csv(map(as_item, entries), pictures.has_ids, sys.stdout)
+        else:
+            _print_table(entries)
+    if unread:
+        raise InputError(f"{unread} of {pictures.count} pictures could not be read")
 
 
 def _print_table(entries: "list[Labelled]") -> None:
@@ -82,16 +112,4 @@ def _print_table(entries: "list[Labelled]") -> None:
         Column("probability", [f"{each.probability:.1%}" for _, _, each in rows], is_right_aligned=True),
         Column("pair", ["seen" if each.seen else "unseen" for _, _, each in rows]),
     ]
-    print_long_table(out, columns, is_dim=[place > 0 for _, place, _ in rows])
-
-
-def _print_csv(entries: "list[Labelled]") -> None:
-    table = csv.writer(sys.stdout, lineterminator="\n")
-    table.writerow(["path", "rank", "state", "object", "probability", "seen", "error"])
-    for entry in entries:
-        path = escape(printable(entry.path))
-        if entry.error:
-            table.writerow([path, *[""] * 5, escape(entry.error)])
-        for rank, each in enumerate(entry.predictions, 1):
-            names = escape(each.state), escape(each.object)
-            table.writerow([path, rank, *names, each.probability, str(each.seen).lower(), ""])
+    print_long_table(output.out, columns, is_dim=[place > 0 for _, place, _ in rows])

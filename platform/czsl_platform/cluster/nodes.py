@@ -62,6 +62,11 @@ def check_nodes_see(path: Path, remedy: str) -> None:
             raise InputError(f"the node {name} cannot see {path}. {remedy}")
 
 
+def check_nodes_have(backbone: str) -> None:
+    if backbone.startswith("local-dir:"):
+        check_nodes_see(Path(backbone.removeprefix("local-dir:")), "Put these weights there on every node.")
+
+
 def check_shared(folder: Path) -> None:
     """Refuse a folder that some node cannot see, since a run there would be lost with its own node."""
     if len(live_nodes()) > 1:

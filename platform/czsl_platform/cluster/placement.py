@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from czsl_models.errors import InputError
-from czsl_platform.runs.config import RunConfig
+from czsl_platform.runs.config import ClusterConfig
 
 Node = Mapping[str, float]  # its resources, as Ray lists them
 
@@ -32,7 +32,7 @@ class Placement:
         return f"{self.workers} x {self.devices} for each trial, room for {self.trials} at once"
 
 
-def place(config: RunConfig, nodes: Sequence[Node]) -> Placement:
+def place(config: ClusterConfig, nodes: Sequence[Node]) -> Placement:
     all_cpus, all_gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
     gpus = min(all_gpus, 1) if config.gpus_per_worker == "auto" else config.gpus_per_worker
     most = MOST_CPUS_BESIDE_A_GPU if gpus else MOST_CPUS
@@ -66,7 +66,7 @@ def this_machine() -> Node:
     return {"CPU": cpu_count(), "GPU": len(usable_gpus())}
 
 
-def check_local_gpus(config: RunConfig) -> None:
+def check_local_gpus(config: ClusterConfig) -> None:
     """Warn of each GPU that cannot be used. If that leaves none, refuse a run that asked for GPUs."""
     from czsl_models.core.devices import gpu_fault, usable_gpus
 

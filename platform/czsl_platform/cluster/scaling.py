@@ -10,7 +10,7 @@ from ray.util.placement_group import PlacementGroup, placement_group, remove_pla
 
 from czsl_platform.cluster.nodes import live_nodes
 from czsl_platform.cluster.placement import Node, Placement, place, room_for
-from czsl_platform.runs.config import RunConfig
+from czsl_platform.runs.config import ClusterConfig
 
 MOST_NODES = 256  # counted for a node group that has no limit
 REMINDER_SECONDS = 300
@@ -18,7 +18,7 @@ REMINDER_SECONDS = 300
 logger = logging.getLogger(__name__)
 
 
-def plan_placement(config: RunConfig, local: bool) -> Placement:
+def plan_placement(config: ClusterConfig, local: bool) -> Placement:
     """Place workers on all the nodes that an autoscaler may start, if it lists them, or else on the present ones."""
     present = _present()
     if possible := [] if local else _possible():
@@ -30,7 +30,7 @@ def plan_placement(config: RunConfig, local: bool) -> Placement:
     return place(config, present)
 
 
-def await_nodes(config: RunConfig, placement: Placement) -> Placement:
+def await_nodes(config: ClusterConfig, placement: Placement) -> Placement:
     """Wait until one trial fits. Returns the placement for the cluster as it then is."""
     if _fits(placement):
         return placement

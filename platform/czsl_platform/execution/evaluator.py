@@ -3,7 +3,7 @@
 import time
 import traceback
 from bdb import BdbQuit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
@@ -13,8 +13,9 @@ import torch
 
 from czsl_models.backbones.hub import retrying
 from czsl_models.core.devices import placed_device
+from czsl_models.core.encoding import PictureShard
 from czsl_models.core.memory import is_out_of_memory
-from czsl_models.core.model import Model, build_model
+from czsl_models.core.model import Model, build_model, encoder_of
 from czsl_models.core.results import Refit
 from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.core.settings import Settings
@@ -30,7 +31,6 @@ from czsl_models.io.checksums import digest
 from czsl_models.io.disk import as_full_disk
 from czsl_models.io.files import Files, pack, unpacked
 from czsl_models.registry import AUDIT_MODEL
-from czsl_models.training.batches import Batches
 from czsl_models.training.halves import accuracy_in_halves
 from czsl_models.training.refit import refit
 from czsl_platform.cluster.placement import Placement
@@ -82,17 +82,8 @@ class Evaluator:
         except (DamagedModelError, DivergedError) as error:
             return Rejected(trial.id, str(error))
 
-    def cache_features(self, params: Params) -> None:
-        """If the model caches tokens, make the backbone's features from them, which saves other models a whole pass."""
-        model = self._build(self._job.settings.replace(params), self._dataset)
-        for split in filter(None, self._dataset.splits.values()):
-            model.cache_features(split)
-
-    def cache_inputs(self, params: Params) -> None:
-        """Encode the pictures as the model reads them, with any mirror images that it trains on."""
-        model, pictures = self._build(self._job.settings.replace(params), self._dataset), self._dataset.splits["train"]
-        model.inputs(pictures)
-        Batches(model, pictures)
+    def encode(self, settings: Settings, shards: Sequence[PictureShard]) -> None:
+        encoder_of(self._build(settings, self._dataset)).fill(shards)
 
     @torch.no_grad()
     def cache_prompts(self, params: Params) -> None:
@@ -112,13 +103,12 @@ class Evaluator:
         return suspects(self._build(settings, self._dataset), self._dataset)
 
     def _held(self, params: Params) -> Settings:
-        """A model's settings, with its backbone loaded and its pictures on this node."""
+        """A model's settings, with its backbone loaded."""
         self._build(settings := self._job.settings.replace(params), self._dataset)
         return settings
 
     def _build(self, settings: Settings, dataset: Dataset) -> Model[Any]:
         model = self._last_model = retrying(lambda: build_model(settings, dataset.vocabulary, self._device))
-        self._job.fetch_pictures(model.resize)
         return model
 
     def _untrained(self, settings: Settings, dataset: Dataset) -> SavedModel:
@@ -132,7 +122,6 @@ class Evaluator:
                 lambda: load_model(folder, self._device, settings.backbone, settings.model.registered_class)
             )
         self._last_model = saved.model
-        self._job.fetch_pictures(saved.model.resize)
         return saved
 
     def _tune_and_test(self, assessor: Assessor, trial: TrialSpec, asked: Settings, with_insights: bool) -> Evaluated:

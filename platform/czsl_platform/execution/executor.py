@@ -3,7 +3,8 @@
 import logging
 from abc import ABC, abstractmethod
 from bdb import BdbQuit
-from collections.abc import Callable, Generator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property, partial
@@ -11,12 +12,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from czsl_models.core.devices import placed_device
+from czsl_models.core.encoding import Encoder, PictureShard, needs_a_network
 from czsl_models.core.results import Epoch
+from czsl_models.core.settings import Settings
 from czsl_models.io.budget import UNLIMITED, Budget
 from czsl_models.io.files import Files
 from czsl_platform.cluster.placement import Placement, check_local_gpus, place, this_machine
 from czsl_platform.execution.evaluator import Evaluated, Evaluator, Rejected
-from czsl_platform.execution.job import Assignment, Job
+from czsl_platform.execution.job import Assignment, Job, Need
 from czsl_platform.execution.trainer import TrialTrainer
 from czsl_platform.runs.config import RunConfig
 from czsl_platform.runs.records import TrialSpec
@@ -32,6 +35,8 @@ logger = logging.getLogger(__name__)
 
 class Executor(ExitStack, ABC):
     """It holds any connection to a cluster until its block ends."""
+
+    _job: Job
 
     @abstractmethod
     def has_gpu(self, config: RunConfig) -> bool:
@@ -51,6 +56,24 @@ class Executor(ExitStack, ABC):
     @abstractmethod
     def _run(self, tasks: Sequence[Callable[[], Task[Result]]], budget: Budget) -> Generator[Result]:
         """Give each task an evaluator, and yield the results in any order. A task is made only when it can start."""
+
+    @abstractmethod
+    def _encode(self, settings: Settings, shards: Sequence[PictureShard], budget: Budget) -> None:
+        """Fill these shards with the frozen network of the model that has these settings."""
+
+    def encode(self, needs: Iterable[Need], budget: Budget = UNLIMITED) -> None:
+        """Fill this machine's store, with one pass for each backbone and preprocessing."""
+        splits, groups = self._job.datasets[None].splits, defaultdict(list)
+        for need in needs:
+            groups[need.encoding].append(need)
+        for encoding, group in groups.items():
+            wanted = dict.fromkeys((need.split, need.output) for need in group)
+            shards = encoding.lacking((splits[name], output) for name, output in wanted)
+            if needs_a_network(shards):
+                self._encode(group[0].settings, shards, budget)
+            else:
+                with budget.enforced():
+                    Encoder(encoding).fill(shards)
 
     def evaluate(
         self,
@@ -98,6 +121,9 @@ class InProcessExecutor(Executor):
 
     def _run(self, tasks: Sequence[Callable[[], Task[Result]]], budget: Budget) -> Generator[Result]:
         return (self._evaluator.run(make(), budget) for make in tasks)
+
+    def _encode(self, settings: Settings, shards: Sequence[PictureShard], budget: Budget) -> None:
+        self.call(Evaluator.encode, settings, shards, budget=budget)
 
     @cached_property
     def _evaluator(self) -> Evaluator:

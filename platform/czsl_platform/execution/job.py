@@ -1,19 +1,19 @@
 """What trainers and evaluators are given, wherever they run. Importing this imports neither torch nor Ray."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from czsl_models.core.results import SelectionMetric
 from czsl_models.core.settings import Settings
 from czsl_models.core.space import SearchSpace
-from czsl_models.data.dataset import Dataset, SplitName
-from czsl_models.data.images import Resize
+from czsl_models.data.dataset import Dataset, Origin, SplitName
 from czsl_models.io.files import Files
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.records import Params
 
 if TYPE_CHECKING:
+    from czsl_models.core.encoding import Encoding, Output
     from czsl_models.core.model import Primitives
 
 
@@ -27,21 +27,33 @@ class Job:
     datasets: Mapping[int | None, Dataset]  # by fold; None is the run's own data
     names: "Primitives | None" = None  # word vectors to judge feasibility by, in place of each model's own
     variants: list[Settings] = field(default_factory=list)  # they bring the classes of a user's models to each worker
-    resizes: set[Resize] = field(default_factory=set)  # of the pictures that the variants read
-    fetchers: Mapping[SplitName, Callable[[Resize], None]] = field(default_factory=dict)  # only on Ray
 
     def without_test(self) -> Self:
         """For training, so that no trial is given a test picture's label."""
         datasets = {fold: _without_test(data) for fold, data in self.datasets.items()}
         if len(datasets) > 1:  # with folds, the run's own data has every picture in train
             del datasets[None]
-        fetchers: dict[SplitName, Any] = {name: fetch for name, fetch in self.fetchers.items() if name != "test"}
-        return replace(self, datasets=datasets, fetchers=fetchers)
+        return replace(self, datasets=datasets)
 
-    def fetch_pictures(self, resize: Resize) -> None:
-        """Bring the decoded pictures from the driver to this node."""
-        for fetch in self.fetchers.values():
-            fetch(resize)
+    def with_origin(self, origin: Origin | None) -> Self:
+        """For workers on other machines, which reach the pictures and the driver's store through `origin`."""
+        datasets = {
+            fold: replace(data, splits={name: replace(split, origin=origin) for name, split in data.splits.items()})
+            for fold, data in self.datasets.items()
+        }
+        return replace(self, datasets=datasets)
+
+
+class Need(NamedTuple):
+    """An output that a model will read of the pictures in one of the run's splits."""
+
+    settings: Settings
+    encoding: "Encoding"
+    split: SplitName
+    output: "Output"
+
+
+Needs = dict[str, list[Need]]  # by row
 
 
 def _without_test(dataset: Dataset) -> Dataset:

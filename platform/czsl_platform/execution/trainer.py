@@ -53,7 +53,6 @@ class TrialTrainer(Reporter, ABC):
         splits = dataset.splits
         settings = job.settings.replace(assignment.settings)
         self._model = retrying(lambda: build_model(settings, dataset.vocabulary, self._device))
-        job.fetch_pictures(self._model.resize)
         with unpacked(assignment.checkpoints) as self._folder:
             start = latest_checkpoint(self._folder)
             self._clear_folder()

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from czsl_models.config import flatten
+from czsl_models.config import Config, flatten
 from czsl_models.core.results import DEFAULT_METRIC, SelectionMetric
 from czsl_models.core.settings import Settings
 from czsl_models.data.config import DataConfig
@@ -20,9 +20,9 @@ PYTHON_SAMPLER = "python:"  # with its class's name, this stands for a sampler t
 Scheduler = Literal["asha", "median", "none"]
 
 
-class RunConfig(DataConfig, Settings):
-    metric: str = str(DEFAULT_METRIC)
-    """The validation figure that selects epochs, trials and the winner, as [WORLD/]KEY: for example hm or open/auc."""
+class ClusterConfig(Config):
+    """Where the work runs, and the size of a worker."""
+
     in_process: bool = False
     """Train in this process, with one worker and no Ray, so that print and breakpoint() work."""
     workers: int = Field(default=1, ge=1)
@@ -31,20 +31,10 @@ class RunConfig(DataConfig, Settings):
     """0, 1 or a fraction of one GPU; auto is 1 if the cluster has GPUs, else 0."""
     cpus_per_worker: Annotated[int, Field(ge=1)] | None = None
     """None is an equal share of the cores: up to 4 beside a GPU, and otherwise up to 8."""
-    word_vectors: Path | None = None
-    """A GloVe or fastText text file by which to judge which pairs are feasible. None uses the model's own features."""
-    out: Path | None = None
-    """The run's folder, which must be new or empty, or hold the study to carry on. None is runs/MODEL-DATA-TIME."""
-    storage: str | None = None
-    """A URI such as s3://BUCKET/runs, or a shared folder, for a copy of the run that any machine can resume."""
     address: str | None = None
     """The Ray cluster to join. None is RAY_ADDRESS if that is set, and otherwise a private local cluster."""
     dashboard: bool = False
     """Serve Ray's dashboard for a local cluster, and print its address."""
-    experiment: str = Field(default=EXPERIMENT, min_length=1, max_length=250)
-    """The MLflow experiment that gets the run."""
-    tracking_uri: str | None = None
-    """Where MLflow records the run. None is MLFLOW_TRACKING_URI, or else mlflow.db beside the run's folder."""
 
     @field_validator("gpus_per_worker")
     @classmethod
@@ -54,11 +44,6 @@ class RunConfig(DataConfig, Settings):
                 f"must be auto, 0, 1 or a fraction from 0.01, not {gpus:g}. For more GPUs, raise --workers."
             )
         return gpus
-
-    @field_validator("metric")
-    @classmethod
-    def _normalise_metric(cls, metric: str) -> str:
-        return str(SelectionMetric.parse(metric))
 
     @model_validator(mode="after")
     def _in_process_has_no_ray(self) -> Self:
@@ -70,6 +55,26 @@ class RunConfig(DataConfig, Settings):
         if self.in_process and (flags := [flag for flag, given in needing_ray.items() if given]):
             raise ValueError(f"--in-process has one worker and no Ray, so it cannot go with {' or '.join(flags)}")
         return self
+
+
+class RunConfig(ClusterConfig, DataConfig, Settings):
+    metric: str = str(DEFAULT_METRIC)
+    """The validation figure that selects epochs, trials and the winner, as [WORLD/]KEY: for example hm or open/auc."""
+    word_vectors: Path | None = None
+    """A GloVe or fastText text file by which to judge which pairs are feasible. None uses the model's own features."""
+    out: Path | None = None
+    """The run's folder, which must be new or empty, or hold the study to carry on. None is runs/MODEL-DATA-TIME."""
+    storage: str | None = None
+    """A URI such as s3://BUCKET/runs, or a shared folder, for a copy of the run that any machine can resume."""
+    experiment: str = Field(default=EXPERIMENT, min_length=1, max_length=250)
+    """The MLflow experiment that gets the run."""
+    tracking_uri: str | None = None
+    """Where MLflow records the run. None is MLFLOW_TRACKING_URI, or else mlflow.db beside the run's folder."""
+
+    @field_validator("metric")
+    @classmethod
+    def _normalise_metric(cls, metric: str) -> str:
+        return str(SelectionMetric.parse(metric))
 
     @property
     def keeps_split(self) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from czsl_models.data.cache import nearest_existing
 from czsl_models.errors import InputError
 from czsl_models.io.files import cache_root
 from czsl_models.io.uris import is_uri, without_credentials
@@ -71,7 +72,7 @@ def check_cluster(address: str | None, storage: str | None) -> str:
             if theirs != own:
                 raise InputError(f"the node {name} has {theirs}, and this one {own}. Install the same on every node.")
         if len(nodes) > 1 and not (storage and is_uri(storage)):
-            check_shared(_nearest_folder(persistent_path(Path(storage) if storage else RUNS)))
+            check_shared(nearest_existing(persistent_path(Path(storage) if storage else RUNS)))
         cpus, gpus = (ray.cluster_resources().get(kind, 0) for kind in ("CPU", "GPU"))
     return f"{address or 'a local cluster starts'}: {len(nodes)} node(s), {cpus:g} CPU, {gpus:g} GPU"
 
@@ -81,14 +82,14 @@ def check_storage(storage: str | None) -> str:
 
     root = open_root(storage)
     check_utf8(runs := persistent_path(RUNS), "Give runs another --out.")
-    if not os.access(_nearest_folder(runs), os.W_OK):
+    if not os.access(nearest_existing(runs), os.W_OK):
         raise InputError(f"{runs} cannot be written. Give runs another --out.")
     found = f"{root.uri if root else runs} can be written; the cache {cache_root()}"
-    if not os.access(_nearest_folder(cache_root()), os.W_OK):
+    if not os.access(nearest_existing(cache_root()), os.W_OK):
         if not any(cache_root().glob("*")):
             raise InputError(f"{cache_root()} cannot be written. Set CZSL_CACHE to another folder.")
         return f"{found} is read-only, and serves only what it holds"
-    free = shutil.disk_usage(_nearest_folder(cache_root())).free / 1e9
+    free = shutil.disk_usage(nearest_existing(cache_root())).free / 1e9
     if free < LEAST_CACHE_GB:
         raise InputError(f"the cache {cache_root()} has {free:.1f} GB free. Free some, or set CZSL_CACHE.")
     return f"{found} has {free:.0f} GB free"
@@ -132,7 +133,3 @@ def _version(name: str) -> str:
 
 def _meets(found: str, need: Requirement) -> bool:
     return found != "missing" and need.specifier.contains(found, prereleases=True)
-
-
-def _nearest_folder(path: Path) -> Path:
-    return next(each for each in (path, *path.parents) if each.exists())

@@ -3,7 +3,10 @@
 import logging
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 
 from czsl_models.core.model_files import read_description
 from czsl_models.core.results import Refit
@@ -75,13 +78,16 @@ def _fill_first_caches(plan: Plan, budget: Budget) -> None:
     """
     first, started, lacking = next(iter(plan.spec.rows.values())), time.monotonic(), 0.0
     end = started + budget.seconds_left / (1 + AFTER_CACHES_SHARE)
-    # Any model's tokens come first, since the features are made from them at little cost.
-    pictures = [*((Evaluator.cache_features, row) for row in plan.spec.rows.values()), (Evaluator.cache_inputs, first)]
-    for steps in (pictures, [(Evaluator.cache_prompts, first)] if plan.spec.time_budget else []):
+    # One pass serves every model. Only the mirror images of the later ones wait for their turn.
+    own, *others = plan.needs.values()
+    steps: list[Callable[..., None]] = [
+        partial(plan.executor.encode, [*own, *(need for need in chain(*others) if not need.output.mirrored)])
+    ]
+    steps += [partial(plan.executor.call, Evaluator.cache_prompts, first)] if plan.spec.time_budget else []
+    for step in steps:
         try:
-            for step, params in steps:
-                with suppress(RunError), explaining_failures():  # the model fails again in its own turn
-                    plan.executor.call(step, params, budget=Budget(end - lacking))
+            with suppress(RunError), explaining_failures():  # the model fails again in its own turn
+                step(budget=Budget(end - lacking))
         except OutOfTimeError as late:
             lacking += late.seconds_needed
     if started + (needed := time.monotonic() - started + lacking) > end:
@@ -110,7 +116,7 @@ def _compare(run: Session, budget: Budget, left_out: dict[str, str]) -> list[Eva
 def _cross_validate(run: Session, name: str, budget: Budget) -> list[Evaluation]:
     plan = run.plan
     with explaining_failures():
-        plan.executor.call(Evaluator.cache_inputs, plan.spec.rows[name], budget=budget)
+        plan.executor.encode(plan.needs[name], budget)
         if budget != UNLIMITED:  # or else they would be encoded within an epoch, which nothing cuts short
             plan.executor.call(Evaluator.cache_prompts, plan.spec.rows[name], budget=budget)
     # Training the folds gets a share of the time that is left. The rest is for their evaluation, for the refit and for

@@ -11,8 +11,8 @@ from czsl_models.core.devices import CPU
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model import build_model
 from czsl_models.core.settings import Settings
+from czsl_models.data.cache import leasing
 from czsl_models.data.dataset import Dataset
-from czsl_models.data.images import Resize
 from czsl_models.data.load import load_dataset, load_pictures
 from czsl_models.data.splits.folds import make_folds
 from czsl_models.errors import InputError
@@ -21,7 +21,7 @@ from czsl_models.training.update import effect_of_passes
 from czsl_platform.cluster.environment import check_ray_runs_here, cluster_address
 from czsl_platform.cluster.placement import this_machine
 from czsl_platform.execution.executor import Executor, InProcessExecutor
-from czsl_platform.execution.job import Job
+from czsl_platform.execution.job import Job, Needs
 from czsl_platform.execution.trainer import same_torch_state
 from czsl_platform.runs.config import FitConfig, RunConfig
 from czsl_platform.runs.data import data_changes, find_data
@@ -34,6 +34,7 @@ from czsl_platform.search.optuna_search import check_search
 from czsl_platform.tracking.client import check_server
 from czsl_platform.workflows.fit import fit
 from czsl_platform.workflows.fit_setup import settle_fit
+from czsl_platform.workflows.needs import needs_by_row
 from czsl_platform.workflows.request import Request, study_in
 from czsl_platform.workflows.session import Plan
 from czsl_platform.workflows.study import ablate, compare, reproduce
@@ -53,7 +54,7 @@ logger = logging.getLogger(__name__)
 
 def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None]:
     """Other hosts are tried first, since checking the data and the weights can take minutes."""
-    with same_torch_state(), ExitStack() as stack:
+    with same_torch_state(), leasing(), ExitStack() as stack:
         is_resume = bool(request.earlier)
         if isinstance(config, FitConfig) and "in_process" not in request.changes:
             config = config.replace({"in_process": not _needs_ray(config)})
@@ -74,9 +75,9 @@ def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None
         folds, variants = _folds(dataset, spec), spec.variants()
         check_search(spec, request.sampler, request.earlier)
         names = read_word_vectors(spec.word_vectors, dataset.vocabulary) if spec.word_vectors else None
-        backbones, resizes = _try_models(spec, variants, dataset)
+        backbones, needs = _try_models(spec, variants, dataset)
         datasets = dict([(None, dataset), *enumerate(folds)])
-        job = Job(spec.settings, spec.selection_metric, spec.space, datasets, names, variants, resizes)
+        job = Job(spec.settings, spec.selection_metric, spec.space, datasets, names, variants)
         executor.prepare(spec, job, request.dry_run)
         fingerprints: Fingerprints = {
             "data_fingerprint": dataset.fingerprint,
@@ -87,7 +88,7 @@ def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None
         }
         if request.earlier:
             _check_same(request.earlier, spec, fingerprints, dataset)
-        plan = Plan(request, spec, dataset, folds, backbones, fingerprints, left_out, executor, storage)
+        plan = Plan(request, spec, dataset, folds, backbones, needs, fingerprints, left_out, executor, storage)
         return spec, None if request.dry_run else WORKFLOWS[spec.kind](plan)
 
 
@@ -136,7 +137,7 @@ def _counts(dataset: Dataset) -> str:
     return ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
 
 
-def _try_models(spec: RunSpec, variants: list[Settings], data: Dataset) -> tuple[dict[str, BackboneInfo], set[Resize]]:
+def _try_models(spec: RunSpec, variants: list[Settings], data: Dataset) -> tuple[dict[str, BackboneInfo], Needs]:
     """Build a model of each kind, backbone and preprocessing, which also downloads the weights once for all trials."""
     names = list(dict.fromkeys(settings.backbone for settings in variants))
     is_default = names == [spec.model.default_backbone(demo=spec.data == "demo")]
@@ -145,7 +146,6 @@ def _try_models(spec: RunSpec, variants: list[Settings], data: Dataset) -> tuple
         (each.model.name, each.backbone, each.pictures.size, each.pictures.crop): each for each in variants[::-1]
     }
     backbones: dict[str, BackboneInfo] = {}
-    resizes = set()
     for settings in distinct.values():
         model = build_model(settings, data.vocabulary, CPU)
         info, given = model.backbone_info, settings.flat()
@@ -156,8 +156,7 @@ def _try_models(spec: RunSpec, variants: list[Settings], data: Dataset) -> tuple
             backbones[settings.backbone] = info
         if spec.workers * settings.train.accumulation > 1 and (effect := effect_of_passes(model)):
             logger.warning(f"{settings.model.name}'s {effect} depend on how workers and accumulation divide a batch")
-        resizes.add(model.resize)
-    return backbones, resizes
+    return backbones, needs_by_row(spec, data)  # while `model` lives, its backbone is not loaded again
 
 
 def _check_same(folder: RunFolder, spec: RunSpec, fingerprints: Fingerprints, dataset: Dataset) -> None:

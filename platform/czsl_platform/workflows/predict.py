@@ -1,104 +1,129 @@
-"""Labelling files, folders, archives and tables of paths, where one that cannot be read does not stop the rest."""
+"""`czsl predict`: labelling any number of pictures in shards, in this process or on Ray."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import pickle
+import zlib
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PIL.Image import Image
-
 import czsl_models
+from czsl_models.core.model_files import MODEL_FILES, read_description
+from czsl_models.data import store
 from czsl_models.data.dataset import World
-from czsl_models.data.findings import Findings, Notes
-from czsl_models.data.images import DIM, PictureError, is_dim, read_picture
-from czsl_models.data.readers.archive import archive_of, unpacked
-from czsl_models.data.readers.columns import PathColumn
-from czsl_models.data.readers.discovery import READ
+from czsl_models.data.findings import Findings, printable
+from czsl_models.data.images import DIM
+from czsl_models.data.listing import NamedPair
+from czsl_models.data.readers.columns import PictureColumns
 from czsl_models.data.readers.pair_list import PairColumns, read_pairs
-from czsl_models.data.readers.picture_list import read_picture_list
-from czsl_models.data.readers.walk import find_files
+from czsl_models.data.readers.picture_list import Listed, list_pictures
 from czsl_models.errors import InputError
-from czsl_models.io.origins import with_origins
+from czsl_models.io.checksums import digest
+from czsl_models.io.parallel import prefetch
 from czsl_models.io.progress import progress
+from czsl_models.io.remote import Remote
+from czsl_platform.cluster.environment import check_ray_runs_here
+from czsl_platform.runs.config import ClusterConfig
 
 if TYPE_CHECKING:
-    from czsl_models.prediction import Prediction
+    from czsl_models.labelling import LabelledShard, ListedShard
+
+Candidates = World | Sequence[NamedPair] | None
+
+logger = logging.getLogger(__name__)
 
 
-@dataclass
-class Labelled:
-    path: str
-    predictions: "list[Prediction]" = field(default_factory=list)
-    error: str | None = None  # why it could not be read
+class PictureList:
+    """The pictures to label. Its shards are held compressed, so that a long list takes little memory."""
 
-
-def label_files(
-    model: Path,
-    paths: list[Path],
-    path_column: PathColumn,
-    top: int,
-    among: World | Path | None,
-    columns: PairColumns,
-    backbone: str | None,
-    device: str | None,
-) -> list[Labelled]:
-    """`among` is a world, a table of candidates with these `columns`, or None for the model's default world."""
-    notes = Notes()
-    files = [file for path in paths for file in _pictures(path, path_column, notes)]
-    if not files:
-        raise InputError("name some pictures, or folders, archives or tables of pictures, after the model")
-    predictor, entries = (
-        czsl_models.load(model, device=device, backbone=backbone),
-        [Labelled(name) for name, _ in files],
-    )
-    candidates = read_pairs(among, columns, predictor.states, predictor.objects) if isinstance(among, Path) else among
-    found = predictor.predict(_readable(entries, [file for _, file in files], notes), top, candidates)
-    for entry, predictions in zip((entry for entry in entries if not entry.error), found, strict=True):
-        entry.predictions = predictions
-    for paragraph in notes.paragraphs():
-        logging.getLogger(__name__).warning(paragraph)
-    return entries
-
-
-def _pictures(given: Path, path_column: PathColumn, notes: Notes) -> list[tuple[str, Path]]:
-    """The pictures that an argument stands for: the name to show for each, and its file."""
-    archive = archive_of(given)
-    try:
-        path = unpacked(archive) / given.relative_to(archive) if archive else given
-    except PermissionError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-    if path.suffix.lower() in READ and path.is_file():
+    def __init__(self, arguments: Iterable[str], columns: PictureColumns) -> None:
         findings = Findings()
-        listed = read_picture_list(path, path_column, findings)
-        for heading in list(findings.warnings.cases):
-            notes.take(findings.warnings, heading, heading)
-        return listed
-    return [(str(given / file.relative_to(path) if archive else file), file) for file in _files(path, notes)]
+        pictures = chain.from_iterable(list_pictures(each, columns, findings) for each in arguments)
+        self._packed, self.count, self.has_ids = list[bytes](), 0, False
+        while shard := list(islice(pictures, store.SHARD_ROWS)):
+            self._packed.append(zlib.compress(pickle.dumps(shard), level=1))
+            self.count += len(shard)
+            self.has_ids |= any(each.id is not None for each in shard)
+        self.notes = findings.warnings  # to be shown after the labelling, where they are not overlooked
+        if not self.count:
+            raise InputError("name some pictures, or folders, archives or tables of pictures, after the model")
+
+    def __len__(self) -> int:
+        return len(self._packed)
+
+    def __getitem__(self, number: int) -> list[Listed]:
+        shard: list[Listed] = pickle.loads(zlib.decompress(self._packed[number]))
+        return shard
 
 
-def _files(path: Path, notes: Notes) -> list[Path]:
-    """A folder's pictures. A file is returned whatever its name; so is an empty folder, to be reported as an error."""
-    pictures = []
-    for file, is_picture in find_files(path) if path.is_dir() else ():
-        if is_picture:
-            pictures.append(file)
-        else:
-            notes.add("these are hidden or not named as pictures, and are left out. To label one, name it", str(file))
-    return pictures or [path]
+class Labelling:
+    """A model with its candidates, and the place where it runs."""
+
+    def __init__(
+        self,
+        model: Path,
+        top: int,
+        among: World | Path | None,
+        columns: PairColumns,
+        backbone: str | None,
+        device: str | None,
+        cluster: ClusterConfig | None,
+    ) -> None:
+        """`among` is a world, a table of candidates with these `columns`, or None for the model's default world."""
+        self._model, self._top, self._cluster = model.expanduser(), top, cluster
+        self._predictor = czsl_models.load(model, device="cpu" if cluster else device, backbone=backbone)
+        names = self._predictor.states, self._predictor.objects
+        self._candidates: Candidates = read_pairs(among, columns, *names) if isinstance(among, Path) else among
+        self._predictor.predict([], top, self._candidates)  # which refuses wrong candidates
+
+    def digest_of(self, shard: Sequence[Listed]) -> str:
+        """Of all that decides a shard's labels, as far as that can be told without reading its pictures."""
+        pictures = [(each.name, each.id, each.version or _version(each.source)) for each in shard]
+        return digest(ascii([self._identity, pictures]).encode())
+
+    def label(self, pictures: PictureList, numbers: Sequence[int]) -> Iterator["LabelledShard"]:
+        """Label these shards. On Ray they come in any order."""
+        from czsl_models.labelling import Labeller, ListedShard
+
+        shards, notes = (ListedShard(number, pictures[number]) for number in numbers), pictures.notes
+        labeller = Labeller(self._predictor, self._top, self._candidates)
+        results = (
+            self._on_ray(shards)
+            if self._cluster
+            else (labeller.run(each) for each in prefetch(map(labeller.load, shards)))
+        )
+        total = min(len(numbers) * store.SHARD_ROWS, pictures.count)
+        with closing(results), progress("Labelling pictures", total) as advance:
+            for shard in results if numbers else ():
+                for entry in shard.entries:
+                    if entry.error:
+                        logger.warning(printable(f"cannot read the picture {entry.path}: {entry.error}"))
+                    if entry.is_dim:
+                        notes.add(DIM, entry.path)
+                yield shard
+                advance(len(shard.entries))
+        for paragraph in notes.paragraphs():
+            logger.warning("%s", paragraph)
+
+    @cached_property
+    def _identity(self) -> str:
+        return digest(ascii([read_description(self._model), self._top, self._candidates]).encode())
+
+    def _on_ray(self, shards: Iterable["ListedShard"]) -> Generator["LabelledShard"]:
+        check_ray_runs_here()
+        from czsl_platform.execution.ray_labelling import label_on_ray  # a run in this process must work without Ray
+
+        assert self._cluster
+        files = {name: (self._model / name).read_bytes() for name in MODEL_FILES}
+        return label_on_ray(files, self._predictor.settings, self._top, self._candidates, shards, self._cluster)
 
 
-def _readable(entries: list[Labelled], files: list[Path], notes: Notes) -> Iterator[Image]:
-    with progress("Labelling pictures", len(entries)) as advance:
-        for entry, path in zip(entries, files, strict=True):
-            try:
-                if path.is_dir():
-                    raise PictureError(path, "no picture was found in this folder")
-                picture = read_picture(path)
-                if is_dim(path, picture):
-                    notes.add(DIM, entry.path)
-                yield picture
-            except PictureError as error:
-                entry.error = error.reason
-                logging.getLogger(__name__).warning(with_origins(str(error)))
-            advance(1)
+def _version(source: Path | Remote | None) -> object:
+    if isinstance(source, Path):
+        with suppress(OSError, ValueError):
+            status = source.stat()
+            return str(source), status.st_size, status.st_mtime_ns
+    return source.uri if isinstance(source, Remote) else None

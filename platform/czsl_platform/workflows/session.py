@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,9 @@ from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.remote import Remote
 from czsl_models.io.uris import without_credentials
 from czsl_models.registry import BASELINES
-from czsl_platform.execution.evaluator import Evaluated, Evaluator, Rejected, explaining_failures
+from czsl_platform.execution.evaluator import Evaluated, Rejected, explaining_failures
 from czsl_platform.execution.executor import Executor
+from czsl_platform.execution.job import Needs
 from czsl_platform.logs import warning_on_failure
 from czsl_platform.report import page
 from czsl_platform.report.sentences import counted
@@ -77,6 +79,7 @@ class Plan:
     dataset: Dataset  # with folds, every picture is in its train split
     folds: list[Dataset]
     backbones: dict[str, BackboneInfo]
+    needs: Needs
     fingerprints: Fingerprints
     left_out: dict[str, str]  # why, for each model that could not be built
     executor: Executor
@@ -124,7 +127,7 @@ class Session:
         self._spec, self._info, self._started = plan.spec, info, time.monotonic()
         self._trials: dict[int, Trial] = {}
 
-    def train(self, source: TrialSource, seconds: float | None = None) -> list[Trial]:
+    def train(self, source: TrialSource, seconds: float | None = None, needs: Needs | None = None) -> list[Trial]:
         """Train what is left of the source's trials, for at most `seconds`, and return all that have begun."""
         progress = self.plan.request.progress(self.plan.dataset.title, self._spec, source.count, seconds)
         recorder = TrialRecorder(self._spec, source, self.folder, progress, self._track, seconds)
@@ -132,6 +135,7 @@ class Session:
             logger.info(f"{source.count - recorder.remaining} of {source.count} trials are already trained")
         try:
             if recorder.remaining and (seconds is None or seconds > 0):
+                self._encode(needs or {})
                 with progress:
                     self.plan.executor.train(recorder)
         finally:
@@ -174,7 +178,6 @@ class Session:
                 logger.info(f"Fitting {name}, the baseline")
                 changes = {"row": name, "params": shared | {"model.name": name}}
                 with warning_on_failure("the results will lack the baseline"):
-                    self.plan.executor.call(Evaluator.cache_features, trials[0].params)
                     fitted = self.evaluate_untrained([trial.model_copy(update=changes) for trial in trials])
                     found[name] = [each.with_params({"backbone": settings.backbone}) for each in fitted]
         return found
@@ -215,6 +218,14 @@ class Session:
             folder.remove(REPORT_FILE)  # an earlier command's must not stand beside the new results
             tracker.log_files(folder.put(REPORT_FILE, page.render([folder])))
         return summary
+
+    def _encode(self, needs: Needs) -> None:
+        """If a model fails here, it fails again in its own trial, and costs only that."""
+        try:
+            with explaining_failures():
+                self.plan.executor.encode(chain(*needs.values()))
+        except RunError as error:
+            logger.warning(f"each trial encodes its own pictures, since this failed: {str(error).splitlines()[-1]}")
 
     def _track(self, trial: Trial) -> str | None:
         return self.tracker.log_trial(trial, trial_entry(trial, self._spec))

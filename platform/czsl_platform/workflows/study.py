@@ -48,7 +48,7 @@ def _study_with_baselines(plan: Plan, paper: PaperFigures) -> Summary:
 
 
 def _train_and_evaluate(run: Session) -> list[Evaluation]:
-    trials = run.train(TrialList(run.plan.spec.grid()))
+    trials = run.train(TrialList(run.plan.spec.grid()), needs=run.plan.needs)
     evaluations = run.evaluate(usable_trials(trials))
     if failed := len(trials) - len(usable_trials(trials)):
         logger.warning(

@@ -25,7 +25,7 @@ def sweep(plan: Plan) -> Summary:
     spec, metric = plan.spec, plan.spec.selection_metric
     with open_session(plan) as run:
         with quiet("optuna"):
-            trials = run.train(OptunaSearch(spec, run.folder, plan.request.sampler), spec.time_budget)
+            trials = run.train(OptunaSearch(spec, run.folder, plan.request.sampler), spec.time_budget, plan.needs)
         top: list[Evaluation] = []
         while not top:  # a trial whose model cannot be evaluated fails. If all of them do, the next best are tried
             top = run.evaluate(best_first(_contenders(trials))[: spec.top], with_insights=True)

@@ -179,12 +179,12 @@ def test_prompts_are_encoded_without_a_cache_that_cannot_be_used(siglip, monkeyp
     monkeypatch.setenv("CZSL_CACHE", str(tmp_path))
     backbone = load_backbone(siglip, None, CPU)
     expected = fixed.encode_texts(backbone, ["red"], None)
-    (table,) = tmp_path.glob("prompts/*.db")
+    (table,) = tmp_path.glob("store/*/*.arrow")
     table.write_bytes(b"x" * 5000)
     if fault == "not writable":
         monkeypatch.setenv("CZSL_CACHE", str(table))
     assert torch.equal(fixed.encode_texts(backbone, ["red"], None), expected)
-    assert "cannot be used" in caplog.text
+    assert ("is damaged" if fault == "damaged" else "cannot be written") in caplog.text
 
 
 def changed_copy(siglip, folder, change):

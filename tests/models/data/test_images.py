@@ -60,7 +60,8 @@ BAD = {
 @pytest.mark.parametrize("form", FORMS)
 def test_a_picture_in_any_form_gives_the_same_pixels(tmp_path, form):
     path = write(tmp_path / "a.JPG", FORMS[form])
-    np.testing.assert_allclose(np.asarray(read_picture(path, check_picture(path)[0]), int), np.asarray(PICTURE), atol=3)
+    np.testing.assert_allclose(np.asarray(read_picture(path), int), np.asarray(PICTURE), atol=3)
+    assert check_picture(path).digest
 
 
 @pytest.mark.parametrize("cause", BAD)

@@ -1,21 +1,13 @@
 """Adapters in the top blocks only, fixed prompts, and the cache beneath them."""
 
-from dataclasses import replace
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
 import czsl_models
-from czsl_models.core.inputs import as_tensor, pictures_of
 from czsl_models.core.saving import SavedModel, load_model, save_model
-from czsl_models.data.cache import cached_array_within
-from czsl_models.data.config import DataConfig
-from czsl_models.data.dataset import Split
-from czsl_models.data.load import load_pictures
-from czsl_models.data.splits.folds import make_folds
+from czsl_models.data.store import usage
 from czsl_models.evaluation.scoring import Features
 from czsl_models.prompts.fixed import encode_texts
 from czsl_models.training.batches import Batches
@@ -27,12 +19,6 @@ CHEAP = {"model.image_blocks": 1, "model.text_blocks": 1, "model.prompts": "fixe
 @pytest.fixture(params=["clip", "siglip"])
 def cheap(request, dataset):
     return lambda changes=None: small_model(request.getfixturevalue(request.param), dataset, CHEAP | (changes or {}))
-
-
-@pytest.fixture
-def empty_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("CZSL_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
 
 
 def step(model, dataset, bfloat16=False):
@@ -65,22 +51,6 @@ def test_a_cached_step_runs_no_block_beneath_the_adapters(cheap, dataset):
     assert ran == [1]  # one blank picture, which tells the shape
 
 
-def test_features_made_from_cached_tokens_are_those_of_the_pictures(cheap, dataset, empty_cache):
-    model, val = cheap(), dataset.splits["val"]
-    model.cache_features(val)
-    extractor = model.backbone.extractor
-    cached = replace(extractor, encode=None).features(val, model.resize)
-    plain = extractor.encode(as_tensor(pictures_of(val, model.resize)))
-    torch.testing.assert_close(torch.tensor(cached), plain)
-
-
-def test_a_folds_rows_of_the_shared_cache_are_those_that_it_would_have_alone(cheap, data):
-    fold = make_folds(load_pictures(DataConfig(data=str(data))), 3, 0)[0].splits["val"]
-    alone, model = Split(fold.paths, fold.digests, fold.labels, fold.pairs), cheap()
-    for read in (pictures_of, model.backbone.extractor.features, partial(model.lower_blocks.outputs, mirrored=True)):
-        torch.testing.assert_close(*(as_tensor(read(each, model.resize)[3:20]) for each in (fold, alone)))
-
-
 def test_an_augmentation_that_cannot_be_cached_is_computed(cheap, dataset):
     assert step(cheap({"pictures.rotation": 5}), dataset)[0].inputs.dtype == torch.uint8
 
@@ -90,24 +60,20 @@ def test_a_cache_that_is_beyond_its_budget_is_not_begun(cheap, dataset, empty_ca
     one_picture = cheap().lower_blocks.encode(torch.zeros(1, 3, 16, 16))
     budget = 1.5 * len(dataset.splits["train"]) * one_picture.nbytes / 1e9
     assert step(cheap({"train.token_cache": budget, "model.text_blocks": 0}), dataset)[0].inputs.dtype == torch.uint8
-    assert len(list(empty_cache.glob("tokens/*/*.bin"))) == 1
+    assert "tokens" not in {kind for _, kind in usage()}
     assert "Raise --train.token-cache" in caplog.text
 
 
 def test_a_cache_that_would_fill_the_disk_is_not_begun(cheap, dataset, empty_cache, monkeypatch):
-    monkeypatch.setattr("czsl_models.data.cache.SPARE_BYTES", 10**18)
+    monkeypatch.setattr("czsl_models.core.encoding.SPARE_BYTES", 10**18)
     assert step(cheap(), dataset)[0].inputs.dtype == torch.uint8
-    assert not list(empty_cache.glob("tokens/*/*.bin"))
+    assert "tokens" not in {kind for _, kind in usage()}
 
 
-@pytest.mark.usefixtures("empty_cache")
-def test_an_entry_that_is_being_filled_takes_its_room_and_holds_up_no_other():
-    def entry(key, budget, fill=lambda array: None):
-        return cached_array_within(budget, "tokens", key, (100,), np.uint8, fill)
-
-    found = []
-    entry("first", 250, lambda _: found.extend([entry("second", 150) is None, entry("second", 250) is None]))
-    assert found == [True, False]
+def test_tokens_that_are_stored_are_read_though_the_disk_is_full(cheap, dataset, monkeypatch):
+    step(cheap(), dataset)
+    monkeypatch.setattr("czsl_models.core.encoding.SPARE_BYTES", 10**18)
+    assert step(cheap(), dataset)[0].inputs.ndim == 3
 
 
 def test_a_prefix_that_leaves_no_room_for_the_names_is_refused(cheap):

@@ -2,7 +2,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from czsl_models.evaluation.scoring import Features
 from czsl_models.prompts.alignment import RidgeAlignment
 
 
@@ -22,10 +21,3 @@ def test_the_fit_is_a_ridge_regression_on_the_pairs_that_have_pictures():
     torch.testing.assert_close(
         alignment.text(torch.tensor(texts).float()), F.normalize(torch.tensor(inputs @ weights)).float()
     )
-
-
-def test_cached_features_are_the_backbones_own(make_model, dataset):
-    model, train = make_model(), dataset.splits["train"]
-    for _ in ("filled", "read again"):
-        cached = torch.tensor(model.backbone.extractor.features(train, model.resize))
-        torch.testing.assert_close(F.normalize(cached), Features(model, train)[:])

@@ -3,7 +3,8 @@ from queue import Queue
 import numpy as np
 import torch
 
-from czsl_models.training.batches import Batches, prefetch
+from czsl_models.io.parallel import prefetch
+from czsl_models.training.batches import Batches
 
 
 def test_an_epoch_shows_every_picture_once_in_an_order_of_its_own(make_model, dataset):

@@ -13,8 +13,8 @@ from czsl_models.io.budget import UNLIMITED
 from czsl_models.io.files import pack, unpacked
 from czsl_models.training.loop import Reporter, train, validate
 from czsl_platform.cluster.connection import connect
+from czsl_platform.cluster.origin import serving_files
 from czsl_platform.cluster.placement import Placement
-from czsl_platform.cluster.transfer import PictureTransfer
 from czsl_platform.execution.evaluation_actors import EvaluationActors
 from czsl_platform.execution.evaluator import Evaluator, inference_variants
 from czsl_platform.execution.job import Job
@@ -56,12 +56,10 @@ def test_the_best_beta_on_validation_is_saved_with_its_bias(make_model, dataset,
 
 @pytest.mark.slow
 def test_an_actor_with_large_data_starts_again_after_it_is_killed(address, make_model, dataset, capfd):
-    """Its pictures are of a size that the driver has not decoded, as when a search draws one from a range."""
     large = replace(dataset, name="x" * 10**6)
     tasks = [lambda: partial(Evaluator.evaluate, trial=TRIAL, model=None)]
-    with connect(address):
-        fetchers = {"val": PictureTransfer.decode(dataset.splits["val"], set()).fetch}
-        job = Job(make_model().settings, DEFAULT_METRIC, {}, {None: large}, fetchers=fetchers)
+    with connect(address), serving_files() as origin:
+        job = Job(make_model().settings, DEFAULT_METRIC, {}, {None: large}).with_origin(origin)
         with EvaluationActors(job, Placement(1, 1, 0, 1), 1) as evaluators:
             (before,) = evaluators.run(tasks, UNLIMITED)
             ray.kill(evaluators.actors[0], no_restart=False)

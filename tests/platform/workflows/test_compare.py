@@ -60,7 +60,7 @@ def test_each_fold_chooses_its_model_by_its_own_validation(compared):
 
 
 def test_the_folds_share_one_copy_of_the_pictures_and_of_their_features(compared):
-    assert len(list(compared.folder.with_name("cache").glob("arrays/*/array.bin"))) == 2
+    assert len(list(compared.folder.with_name("cache").glob("store/*/*.arrow"))) == 2
 
 
 def test_a_folds_table_gives_its_trials_figures(compared, capsys):

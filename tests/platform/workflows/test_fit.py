@@ -186,7 +186,7 @@ def test_prompts_count_against_the_budget(data, siglip, keywords, tmp_path, monk
     """Each chunk of prompts takes an hour, by a clock that the test moves."""
     hours, now, encode = [], time.monotonic, fixed._encode
     monkeypatch.setenv("CZSL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("czsl_models.prompts.cache.PROMPTS_AT_ONCE", 1)
+    monkeypatch.setattr("czsl_models.data.store.SHARD_ROWS", 1)
     monkeypatch.setattr(fixed, "_encode", lambda *arguments: hours.append(1) or encode(*arguments))
     monkeypatch.setattr(time, "monotonic", lambda: now() + 3600 * len(hours))
     with pytest.raises(czsl.InputError, match=r"too short for any model. The least is about 405\d\d seconds"):

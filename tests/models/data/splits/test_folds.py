@@ -44,8 +44,7 @@ def assert_no_leak(data, folds):
             assert {pair[side] for pair in fold.vocabulary.seen} == {pair[side] for pair in whole.pairs}
         for split in fold.splits.values():
             assert split.labels == tuple(whole.labels[whole.paths.index(path)] for path in split.paths)
-            assert split.paths == tuple(split.whole.paths[row] for row in split.rows)
-            assert not split.whole.labels
+            assert split.digests == tuple(whole.digests[whole.paths.index(path)] for path in split.paths)
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)

@@ -1,0 +1,205 @@
+"""Filling the store: each picture is decoded once, and one pass of the frozen network gives all that it lacks."""
+
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple, dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from shutil import disk_usage
+from typing import Literal, NamedTuple
+
+import numpy as np
+import PIL
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from czsl_models.core.inputs import BackboneInfo, Extractor, as_tensor, pictures_in_a_pass
+from czsl_models.core.precision import autocast, training_dtype, without_tf32
+from czsl_models.data import store
+from czsl_models.data.cache import nearest_existing
+from czsl_models.data.dataset import Origin, Split
+from czsl_models.data.images import PictureError, Resize, decode_picture, read_bytes
+from czsl_models.data.store import Rows, Shard, Table
+from czsl_models.io.parallel import prefetch
+
+LEAST_COSINE = 0.999  # of an output in half precision with that in float32
+CHECKED_PICTURES = 4
+SPARE_BYTES = 10**9  # of the disk, which rows that can be done without may not take
+
+logger = logging.getLogger(__name__)
+
+
+class Output(NamedTuple):
+    """What the store can hold of a picture."""
+
+    kind: Literal["pictures", "features", "mean tokens", "tokens"]
+    depth: int | None = None  # for tokens, the number of blocks that they have passed
+    mirrored: bool = False
+
+
+PICTURES, FEATURES = Output("pictures"), Output("features")
+
+
+@dataclass(frozen=True)
+class PictureShard(Shard):
+    """Its keys are the pictures' digests."""
+
+    outputs: tuple[Output, ...]  # one for each table
+    paths: tuple[Path, ...]
+    origin: Origin | None
+
+
+Loaded = tuple[PictureShard, np.ndarray]  # with uint8 [pictures, size, size, 3]
+Encoded = tuple[PictureShard, list[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """All that decides a picture's outputs. It holds no network, so a cluster's driver can tell what is lacking."""
+
+    resize: Resize
+    network: tuple[object, ...]  # from `network_identity`
+    precision: Literal["auto", "float32"]
+    backbone: str = field(compare=False)
+
+    def table(self, output: Output) -> Table:
+        pixels = PIL.__version__, *astuple(self.resize)
+        if output == PICTURES:
+            return Table.of("", output.kind, pixels)
+        return Table.of(self.backbone, output.kind, [pixels, self.network, self.precision, output])
+
+    def lacking(self, wanted: Iterable[tuple[Split, Output]]) -> list[PictureShard]:
+        keys, outputs, paths, origin = defaultdict[Table, list[str]](list), {}, dict[str, Path](), None
+        for split, output in wanted:
+            keys[self.table(output)] += split.digests
+            outputs[self.table(output)], origin = output, split.origin
+            paths.update(zip(split.digests, split.paths, strict=True))
+        return [
+            PictureShard(
+                each.keys,
+                each.tables,
+                tuple(outputs[table] for table in each.tables),
+                tuple(paths[key] for key in each.keys),
+                origin,
+            )
+            for each in store.lacking(keys)
+        ]
+
+
+def network_identity(info: BackboneInfo) -> tuple[object, ...]:
+    return info.fingerprint, info.architecture, tuple(info.mean), tuple(info.std)
+
+
+class Encoder:
+    """`load` and `run` are separate steps, so that one shard can be decoded while another is encoded."""
+
+    def __init__(self, encoding: Encoding, extractor: Extractor | None = None) -> None:
+        self.encoding, self._extractor = encoding, extractor
+        self._dtype: torch.dtype | None = None  # until the first pictures have decided it
+
+    def read(self, split: Split, output: Output) -> Rows:
+        """The output of each picture. Any that the store lacks is fetched from the split's origin, or computed."""
+        table = self.encoding.table(output)
+
+        def fill() -> None:
+            if origin := split.origin:
+                for shard in store.still_lacking(store.lacking({table: split.digests})):
+                    if found := origin(table.find, shard.keys):
+                        table.write(list(found), np.stack(list(found.values())))
+            self.fill(self.encoding.lacking([(split, output)]))
+
+        return table.read(split.digests, fill)
+
+    def fill(self, shards: Sequence[PictureShard]) -> None:
+        loaded = prefetch(map(self.load, store.still_lacking(shards)))
+        store.keep((self.run(each) for each in loaded if not each[0].is_stored), shards, description(shards))
+
+    def load(self, shard: PictureShard) -> Loaded:
+        def pixels(digest: str, path: Path) -> np.ndarray:
+            content = shard.origin(read_bytes, path) if shard.origin else read_bytes(path)
+            if hashlib.sha256(content).hexdigest() != digest:
+                raise PictureError(path, "it has changed since the data was checked. Start again to use the new one.")
+            return np.asarray(self.encoding.resize.apply(decode_picture(path, content)))
+
+        with ThreadPoolExecutor(torch.get_num_threads() + bool(shard.origin)) as threads:
+            return shard, np.stack(list(threads.map(pixels, shard.keys, shard.paths)))
+
+    def run(self, loaded: Loaded) -> Encoded:
+        shard, pixels = loaded
+        arrays = {PICTURES: pixels}
+        for mirrored in (False, True):
+            if outputs := [each for each in shard.outputs if each != PICTURES and each.mirrored == mirrored]:
+                pictures = as_tensor(pixels)
+                arrays |= self.encode(pictures.flip(-1) if mirrored else pictures, outputs)
+        return shard, [arrays[output] for output in shard.outputs]
+
+    @torch.no_grad()
+    @without_tf32()
+    def encode(self, pictures: Tensor, outputs: Sequence[Output]) -> dict[Output, np.ndarray]:
+        """The float32 outputs of uint8 pictures [batch, 3, size, size]."""
+        assert self._extractor
+        one_pass, device = partial(_one_pass, self._extractor, outputs), self._extractor.device
+        if not self._dtype:
+            self._dtype = training_dtype(self.encoding.precision, device)
+            if self._dtype != torch.float32:
+                rounded, exact = (one_pass(pictures[:CHECKED_PICTURES], each) for each in (self._dtype, torch.float32))
+                if not all(_agree(rounded[each], exact[each]) for each in outputs):
+                    logger.info(f"Encoding in float32, since {self._dtype} is too coarse for this backbone")
+                    self._dtype = torch.float32
+        passes = [one_pass(each, self._dtype) for each in pictures.split(pictures_in_a_pass(pictures, device))]
+        return {output: torch.cat([each[output] for each in passes]).cpu().numpy() for output in outputs}
+
+
+def description(shards: Sequence[PictureShard]) -> str:
+    return "Encoding pictures" if needs_a_network(shards) else "Decoding pictures"
+
+
+def needs_a_network(shards: Sequence[PictureShard]) -> bool:
+    return any(shard.outputs != (PICTURES,) for shard in shards)
+
+
+def has_room(tables: Sequence[Table], keys: Sequence[str], row_bytes: int, gigabytes: float) -> bool:
+    """For rows that can be done without: whether they take at most `gigabytes`, and leave the disk some space."""
+    size = len(tables) * len(keys) * row_bytes
+    fits = size <= 1e9 * gigabytes
+    if fits and size > (free := disk_usage(nearest_existing(tables[0].folder)).free - SPARE_BYTES):
+        fits = size - row_bytes * sum(len(table.find(keys)) for table in tables) <= max(free, 0)
+    if gigabytes and not fits:
+        _warn_of_no_room(f"{size / 1e9:.2g} GB")
+    return fits
+
+
+@cache  # once, and not in every epoch
+def _warn_of_no_room(size: str) -> None:
+    logger.warning(
+        f"{size} of tokens do not fit in the cache, so they are computed each time, which is slower. "
+        "Raise --train.token-cache, or free some disk."
+    )
+
+
+def _one_pass(
+    extractor: Extractor, outputs: Sequence[Output], pictures: Tensor, dtype: torch.dtype
+) -> dict[Output, Tensor]:
+    """Run no more blocks than the outputs need."""
+    found, pictures = {}, pictures.to(extractor.device)
+    with autocast(extractor.device, dtype):
+        for depth, values in extractor.through_blocks(pictures):
+            for output in (each for each in outputs if each.depth == depth):
+                is_mean = output.kind == "mean tokens"
+                found[output] = mean_token(values) if is_mean else values.float()
+            if len(found) == len(outputs):
+                break
+    return found
+
+
+def mean_token(tokens: Tensor) -> Tensor:
+    """The mean of [batch, tokens, width]. Each token is normalised first, since a few are far longer than the rest."""
+    return F.layer_norm(tokens.float(), tokens.shape[-1:]).mean(1)
+
+
+def _agree(rounded: Tensor, exact: Tensor) -> bool:
+    return bool((F.cosine_similarity(rounded.flatten(1), exact.flatten(1)) >= LEAST_COSINE).all())

@@ -1,0 +1,95 @@
+"""Labelling listed pictures a shard at a time. One that cannot be read gets an error, and does not stop the rest."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from czsl_models.data.dataset import Origin, World
+from czsl_models.data.images import MISSING, PictureError, decode_picture, is_dim, read_bytes
+from czsl_models.data.listing import NamedPair
+from czsl_models.data.readers.picture_list import Listed
+from czsl_models.errors import RunError
+from czsl_models.io.remote import ERRORS, Remote
+from czsl_models.prediction import Prediction, Predictor
+
+REMOTE_READS_AT_ONCE = 16
+
+
+@dataclass
+class Labelled:
+    path: str
+    id: str | None = None
+    predictions: list[Prediction] = field(default_factory=list)
+    error: str | None = None
+    is_dim: bool = False
+
+
+class ListedShard(NamedTuple):
+    number: int
+    pictures: Sequence[Listed]
+
+
+class LabelledShard(NamedTuple):
+    number: int
+    entries: list[Labelled]
+
+
+@dataclass(frozen=True)
+class Labeller:
+    """`load` and `run` are separate steps, so that one shard can be decoded while another is labelled."""
+
+    predictor: Predictor
+    top: int
+    candidates: World | Sequence[NamedPair] | None
+    origin: Origin | None = None
+
+    def load(self, shard: ListedShard) -> tuple[LabelledShard, list[np.ndarray]]:
+        """Entries with no predictions yet, and the pixels of those that have no error."""
+        is_remote = any(isinstance(each.source, Remote) for each in shard.pictures)
+        entries = [Labelled(each.name, each.id) for each in shard.pictures]
+        with ThreadPoolExecutor(REMOTE_READS_AT_ONCE if is_remote else torch.get_num_threads()) as threads:
+            pixels = threads.map(self._pixels, entries, (each.source for each in shard.pictures))
+            return LabelledShard(shard.number, entries), [each for each in pixels if each is not None]
+
+    def run(self, loaded: tuple[LabelledShard, list[np.ndarray]]) -> LabelledShard:
+        shard, pixels = loaded
+        found = self.predictor.predict_pixels(pixels, self.top, self.candidates)
+        for entry, predictions in zip((each for each in shard.entries if not each.error), found, strict=True):
+            entry.predictions = predictions
+        return shard
+
+    def _pixels(self, entry: Labelled, source: Path | Remote | None) -> np.ndarray | None:
+        try:
+            if isinstance(source, Remote):
+                content = _read_remote(source)
+            else:
+                content = self.origin(_read_local, source) if self.origin else _read_local(source)
+            picture = decode_picture(Path(entry.path), content)
+        except PictureError as error:
+            entry.error = error.reason
+            return None
+        entry.is_dim = is_dim(content, picture)
+        return self.predictor.pixels(picture)
+
+
+def _read_local(path: Path | None) -> bytes:
+    if not path or path.is_dir():
+        raise PictureError(Path(), "no picture was found in this folder" if path else "the path is empty")
+    return read_bytes(path)
+
+
+def _read_remote(file: Remote) -> bytes:
+    try:
+        content = file.read()
+    except ERRORS as error:
+        if "ACCESS_DENIED" in str(error):
+            raise PictureError(Path(), "access to it is denied") from None
+        raise RunError(f"cannot reach {file.uri}: {error}") from None  # which is no fault of this picture
+    if content is None:
+        raise PictureError(Path(), MISSING)
+    return content

@@ -1,0 +1,137 @@
+"""Predictions as CSV, JSON Lines or Parquet. For `--out`, each shard is kept as it comes, so a kill loses little."""
+
+import csv
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+import pyarrow as pa
+from pyarrow.parquet import ParquetWriter
+
+from czsl_models.data.findings import printable
+from czsl_models.data.splits.export import escape
+from czsl_models.errors import InputError, check_is_new
+from czsl_models.io.disk import naming_full_disk
+from czsl_models.io.files import remove_partial_files, write_bytes
+from czsl_models.io.uris import is_uri
+from czsl_models.outputs import new_file
+from czsl_platform.workflows.predict import Labelling, PictureList
+
+if TYPE_CHECKING:
+    from czsl_models.labelling import Labelled
+
+Item = dict[str, Any]  # a picture's, as --json prints it
+
+COLUMNS = {
+    "id": pa.string(),
+    "path": pa.string(),
+    "rank": pa.int32(),
+    "state": pa.string(),
+    "object": pa.string(),
+    "probability": pa.float64(),
+    "seen": pa.bool_(),
+    "error": pa.string(),
+}
+ROWS_IN_A_GROUP = 10_000  # of a Parquet file
+
+
+def as_item(entry: "Labelled") -> Item:
+    item = {"id": entry.id, "path": entry.path, "predictions": list(map(vars, entry.predictions)), "error": entry.error}
+    return {key: value for key, value in item.items() if value is not None}
+
+
+def write_csv(items: Iterable[Item], has_ids: bool, file: TextIO) -> None:
+    def text(value: object) -> object:
+        return escape(value) if isinstance(value, str) else str(value).lower() if isinstance(value, bool) else value
+
+    table = csv.DictWriter(file, _schema(has_ids).names, lineterminator="\n")
+    table.writeheader()
+    table.writerows({key: text(value) for key, value in row.items()} for row in _rows(items))
+
+
+def check_out(given: str) -> Path:
+    if is_uri(given):
+        raise InputError(f"--out must be a path on this machine, and not {given}")
+    out = Path(given).expanduser()
+    if out.suffix.lower() not in WRITERS:
+        raise InputError(f"--out must end in {' or '.join(WRITERS)}, which says its format, and not in {out.suffix!r}")
+    check_is_new(out)
+    return out
+
+
+def label_into(out: Path, labelling: Labelling, pictures: PictureList) -> int:
+    """Label the shards that no earlier command has, and write all to `out`. Returns the number of errors."""
+    folder, errors = out.with_name(f"{out.name}.parts"), 0
+    with new_file(out) as hidden, naming_full_disk(out.parent.absolute()):
+        parts = [folder / f"{n:06}-{labelling.digest_of(pictures[n])[:16]}.jsonl" for n in range(len(pictures))]
+        due = [number for number, part in enumerate(parts) if _lines_in(part) != len(pictures[number])]
+        if len(due) < len(parts):
+            logging.getLogger(__name__).info(f"{len(parts) - len(due):,} of {len(parts):,} shards are already labelled")
+        for number, entries in labelling.label(pictures, due):
+            write_bytes(parts[number], "".join(f"{json.dumps(as_item(each))}\n" for each in entries).encode())
+
+        def items() -> Iterator[Item]:
+            nonlocal errors
+            for part in parts:
+                for item in map(json.loads, part.read_bytes().splitlines()):
+                    errors += "error" in item
+                    yield item
+
+        WRITERS[out.suffix.lower()](items(), pictures.has_ids, hidden / out.name)
+        (hidden / out.name).replace(out)
+        _remove_parts(folder)
+    return errors
+
+
+def _lines_in(part: Path) -> int:
+    return part.read_bytes().count(b"\n") if part.is_file() else 0
+
+
+def _remove_parts(folder: Path) -> None:
+    remove_partial_files(folder)
+    for part in folder.glob(f"{'[0-9]' * 6}-*.jsonl"):
+        part.unlink()
+    with suppress(OSError):  # the user has put something there
+        folder.rmdir()
+
+
+def _schema(has_ids: bool) -> pa.Schema:
+    return pa.schema({name: kind for name, kind in COLUMNS.items() if has_ids or name != "id"})
+
+
+def _rows(items: Iterable[Item]) -> Iterator[dict[str, Any]]:
+    """One for each prediction, or for a picture's error."""
+    for item in items:
+        own: dict[str, Any] = {key: printable(item[key]) for key in ("id", "path", "error") if key in item}
+        if "error" in item:
+            yield own
+        for rank, prediction in enumerate(item["predictions"], 1):
+            yield own | {"rank": rank, **prediction}
+
+
+def _as_csv(items: Iterable[Item], has_ids: bool, path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        write_csv(items, has_ids, file)
+
+
+def _as_json_lines(items: Iterable[Item], has_ids: bool, path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(f"{json.dumps(item)}\n" for item in items)
+
+
+def _as_parquet(items: Iterable[Item], has_ids: bool, path: Path) -> None:
+    rows, schema = _rows(items), _schema(has_ids)
+    with path.open("wb") as file, ParquetWriter(file, schema) as writer:
+        while group := list(islice(rows, ROWS_IN_A_GROUP)):
+            writer.write_table(pa.Table.from_pylist(group, schema))
+
+
+WRITERS: dict[str, Callable[[Iterable[Item], bool, Path], None]] = {
+    ".csv": _as_csv,
+    ".jsonl": _as_json_lines,
+    ".parquet": _as_parquet,
+}

@@ -1,0 +1,40 @@
+"""Finding out, before a run begins, which outputs of which pictures its models will read."""
+
+from contextlib import suppress
+from typing import Any
+
+from czsl_models.core.devices import CPU
+from czsl_models.core.model import Model, build_model, encoder_of
+from czsl_models.data.dataset import Dataset
+from czsl_models.errors import InputError
+from czsl_models.registry import BASELINES
+from czsl_platform.execution.job import Need, Needs
+from czsl_platform.runs.space import first_params
+from czsl_platform.runs.spec import RunSpec
+
+
+def needs_by_row(spec: RunSpec, data: Dataset) -> Needs:
+    """A search has the needs of its first trial. The baselines' needs go with the first row."""
+    needs: Needs = {}
+    first = {name: domain.corners[0] for name, domain in spec.space.items()} | first_params(spec.settings, spec.space)
+    for label, params in spec.rows.items():
+        settings = spec.settings.replace(params | first)
+        model = build_model(settings, data.vocabulary, CPU)
+        needs[label] = _needs(model, data, spec)
+        if len(needs) == 1 and spec.kind != "compare" and model.backbone_info.is_loaded_by_czsl:
+            for name in BASELINES:
+                with suppress(InputError):  # the results will say that they lack it
+                    baseline = build_model(settings.replace({"model.name": name}), data.vocabulary, CPU)
+                    needs[label] += _needs(baseline, data, spec)
+    return needs
+
+
+def _needs(model: Model[Any], data: Dataset, spec: RunSpec) -> list[Need]:
+    """With folds, every picture is in train, and is both trained on and scored."""
+    encoding = encoder_of(model).encoding
+    return [
+        Need(model.settings, encoding, name, output)
+        for name, split in data.splits.items()
+        for training in {name == "train", name == "train" and not spec.folds}
+        for output in model.stored_outputs(split, training)
+    ]
