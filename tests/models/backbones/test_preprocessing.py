@@ -93,7 +93,11 @@ def test_a_run_of_format_1_keeps_bicubic_and_the_size_that_it_really_had(backbon
         stored = json.loads((folder / name).read_text())
         return stored | {"backbone": backbone, "pictures": {"size": 160}} if name == "config.json" else stored
 
-    assert upgrade.run_file(folder, "spec.json", read)["config"]["pictures"] == {"size": size, "resample": "bicubic"}
+    assert upgrade.run_file(folder, "spec.json", read)["config"]["pictures"] == {
+        "size": size,
+        "resample": "bicubic",
+        "precision": "float32",
+    }
 
 
 @torch.no_grad()
