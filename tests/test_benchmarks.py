@@ -2,10 +2,12 @@
 
 import gc
 import json
+import pickle
 import re
 import runpy
 import subprocess
 import sys
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -18,7 +20,7 @@ from czsl_models.core.model_config import MODELS
 from czsl_models.stand_ins import CLIP_CONFIG, save_clip
 from czsl_models.training.batches import Batches
 from czsl_models.training.loop import Reporter
-from experiments.benchmarks import check_data, commands, near_copies, trial_gap
+from experiments.benchmarks import check_data, commands, near_copies, store, trial_gap
 from experiments.benchmarks.__main__ import BENCHMARKS
 from experiments.benchmarks.long_trial import first_and_last_tenth
 from experiments.benchmarks.measuring import Timing, race
@@ -236,6 +238,26 @@ def test_the_benchmark_of_near_copies_runs(data, capsys):
     printed = capsys.readouterr().out
     assert printed.count("times as long") == 2
     assert re.findall(r"(\d+) of \d+ different pictures are joined", printed) == ["0"] * 3
+
+
+def test_the_benchmarks_of_the_store_run(clip, data, monkeypatch, capsys):
+    def map_here(make, shards, placement):
+        worker = pickle.loads(make)(CPU)
+        return (worker.run(worker.load(shard)) for shard in shards)
+
+    def run_here(*arguments):
+        assert czsl_platform.main(list(map(str, arguments))) == 0
+        return 0
+
+    for name, stand_in in {"connect": nullcontext, "map_on_workers": map_here, "peak_bytes": run_here}.items():
+        monkeypatch.setattr(store, name, stand_in)
+    store.growth(str(data), clip)
+    store.workers(shards=2, rows=2, backbone=clip, size=16)
+    store.scale(small=4, large=8)
+    store.epoch(pictures=8, repeats=1)
+    lines = "122 pictures: 6 encoded", "Two workers are", "8 pictures: encoding", "store / one array = "
+    printed = capsys.readouterr().out
+    assert [line for line in lines if line not in printed] == []
 
 
 @pytest.mark.usefixtures("_without_ray")
