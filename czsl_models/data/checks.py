@@ -15,7 +15,7 @@ from czsl_models.data.splits.splitter import is_dominated
 from czsl_models.data.splits.thumbnails import compression_step, thumbnail
 from czsl_models.io.parallel import parallel_map
 
-MAKE_A_SPLIT = "`czsl data split` makes a sound split"
+MAKE_A_SPLIT = "`czsl data split` makes a sound one in its place"
 SMALLEST_DRAFT = 200  # pixels on the shorter side; a smaller draft of a JPEG gives too inexact a thumbnail
 
 

@@ -157,6 +157,13 @@ def _find_rule(
         raise InputError("\n  ".join([f"its paths fit several rules. {advice}", *map(printable, map(str, rules))]))
     if not rules:
         return None
+    found_in = Path(os.path.relpath(rules[0].folders[0], search.folder))
+    is_guessed = search.pictures_in is None and not search.reading.ignored_split_folders
+    if is_guessed and search.likely == "test" and _is_of_another_split(found_in, "test"):
+        raise InputError(
+            f"its pictures' names are found only in {printable(str(found_in))}, which is another split's folder. "
+            "Give the folder or archive that holds them with --pictures-in."
+        )
     paths = [rules[0].apply(cell, files) for cell in cells]
     return rules[0], [files.find(path) or path for path in paths] if rules[0].is_upload else paths
 

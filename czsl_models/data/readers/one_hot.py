@@ -49,14 +49,14 @@ def _cell(record: Record, column: str) -> str:
 
 
 def _classes(table: Table, config: SourceConfig) -> list[str]:
-    """The columns in which most cells are 0, 1 or empty."""
+    """The columns in which most cells that are not empty hold 0 or 1."""
+
+    def is_class(name: str) -> bool:
+        cells = [cell.lower() for each in table.records if (cell := _cell(each, name))]
+        return 2 * sum(cell in MARKS for cell in cells) >= len(cells)
+
     taken = {"", table.header[table.columns["path"]], config.split_column, config.group_column}
-    return [
-        name
-        for name in table.header
-        if name not in taken
-        and 2 * sum(_cell(each, name).lower() in MARKS for each in table.records) > len(table.records)
-    ]
+    return [name for name in table.header if name not in taken and is_class(name)]
 
 
 def _sides(

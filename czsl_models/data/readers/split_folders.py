@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -19,8 +20,8 @@ OUTSIDE = (
 def split_by_folders(rows: list[Row], skip_bad: bool, findings: Findings) -> list[Row]:
     """Give each row the split of its folder, if the folders name at least two splits."""
     homes = _split_folders(rows)
-    splits = {parent: split_of_folder(home.name) for parent, home in homes.items()}
-    names = sorted({home.name for home in homes.values()})
+    splits = {parent: split for parent, (_, split) in homes.items()}
+    names = sorted({home.name for home, _ in homes.values()})
     if len(set(splits.values())) < 2:
         if "train" not in splits.values() and any(row.path.parent not in homes for row in rows):
             for name in names:
@@ -55,8 +56,8 @@ def split_as_hugging_face(rows: list[Row], folder: Path) -> list[Row]:
     return [row._replace(split=split) for row, split in zip(rows, splits, strict=True)]
 
 
-def _split_folders(rows: list[Row]) -> dict[Path, Path]:
-    """For each folder of pictures, the outermost folder of a split that it lies in.
+def _split_folders(rows: list[Row]) -> dict[Path, tuple[Path, SplitName]]:
+    """For each folder of pictures, the outermost folder of a split that it lies in, and that split.
 
     A folder that holds all the pictures is no split. Nor is one named after its pictures' label, such as the object
     `train`, unless the folder beside it is a split too.
@@ -66,10 +67,9 @@ def _split_folders(rows: list[Row]) -> dict[Path, Path]:
         pairs[row.path.parent].add(row.pair)
     plain = {parent: Path(os.path.normpath(parent)) for parent in pairs}
     shared = len(Path(os.path.commonpath(plain.values())).parts) if plain else 0
-    above = {
-        parent: [each for each in (*reversed(path.parents), path)[shared:] if split_of_folder(each.name)]
-        for parent, path in plain.items()
-    }
+    above = {parent: [*reversed(path.parents), path][shared:] for parent, path in plain.items()}
+    splits = _named_splits({folder for folders in above.values() for folder in folders})
+    above = {parent: [each for each in folders if each in splits] for parent, folders in above.items()}
     unlike_labels = {
         folder
         for parent, folders in above.items()
@@ -78,4 +78,18 @@ def _split_folders(rows: list[Row]) -> dict[Path, Path]:
     }
     places = {folder.parent for folder in unlike_labels}
     homes = {parent: [each for each in folders if each.parent in places] for parent, folders in above.items()}
-    return {parent: folders[0] for parent, folders in homes.items() if folders}
+    return {parent: (folders[0], splits[folders[0]]) for parent, folders in homes.items() if folders}
+
+
+def _named_splits(folders: set[Path]) -> dict[Path, SplitName]:
+    """Those with a split's usual name, and neighbours whose names differ only in a split's, as in `seg_train`."""
+    splits = {folder: split for folder in folders if (split := split_of_folder(folder.name))}
+    alike = defaultdict[object, dict[Path, SplitName]](dict)
+    for folder in folders:
+        words = re.findall("[a-z]+|[^a-z]+", folder.name.lower())
+        for at, word in enumerate(words):
+            if word in SPLIT_SPELLINGS:
+                alike[folder.parent, *words[:at], None, *words[at + 1 :]][folder] = SPLIT_SPELLINGS[word]
+    for neighbours in alike.values():
+        splits |= neighbours if len(set(neighbours.values())) > 1 else {}
+    return splits

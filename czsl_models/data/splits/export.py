@@ -8,6 +8,7 @@ from pathlib import Path
 from czsl_models.data.dataset import SPLITS, Dataset
 from czsl_models.errors import InputError, check_is_new
 from czsl_models.io.files import atomic
+from czsl_models.io.origins import lasting_path
 
 FORMAT = "1"
 FORMAT_COLUMN = "czsl_format"
@@ -42,7 +43,7 @@ def _rows(dataset: Dataset, folder: Path) -> Iterator[list[str]]:
         split = dataset.splits[name]
         groups = split.groups or ("",) * len(split)
         for path, (state, obj), group, digest in zip(split.paths, split.labels, groups, split.digests, strict=True):
-            yield [_path_cell(path, folder), states[state], objects[obj], group, name, digest]
+            yield [_path_cell(lasting_path(path), folder), states[state], objects[obj], group, name, digest]
         for state, obj in sorted(set(split.pairs) - set(split.labels)):
             yield ["", states[state], objects[obj], "", name, ""]
 

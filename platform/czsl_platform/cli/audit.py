@@ -6,6 +6,7 @@ from rich import box
 from rich.table import Column, Table
 
 from czsl_models.data.findings import printable
+from czsl_models.io.origins import with_origins
 from czsl_platform.cli.output import out
 from czsl_platform.runs.records import Audit, Place
 
@@ -14,7 +15,7 @@ SHOWN = 20  # of each kind
 
 def print_audit(audit: Audit, page: Path) -> None:
     suspects = [
-        (each.path, f"{each.state} {each.object}", f"{each.suggested_state} {each.suggested_object}")
+        (with_origins(each.path), f"{each.state} {each.object}", f"{each.suggested_state} {each.suggested_object}")
         for each in audit.suspects
     ]
     copies = [(_place(each.first), _place(each.second), f"{each.similarity:.3f}") for each in audit.near_copies]
@@ -30,7 +31,7 @@ def print_audit(audit: Audit, page: Path) -> None:
 
 def _place(picture: Place) -> str:
     where = ", ".join(filter(None, (picture.split, picture.group)))
-    return f"{picture.path} ({where})" if where else picture.path
+    return with_origins(f"{picture.path} ({where})" if where else picture.path)
 
 
 def _print(title: str, header: tuple[str, ...], rows: list[tuple[str, str, str]]) -> None:

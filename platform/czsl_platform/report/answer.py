@@ -1,9 +1,9 @@
 """What `czsl fit` found, in plain words."""
 
-from pathlib import Path
-
 from czsl_models.core.results import NO_TEST, Interval
 from czsl_models.data.findings import printable
+from czsl_models.io.origins import with_origins
+from czsl_platform.report.private_paths import picture_name
 from czsl_platform.report.tables import interval_text
 from czsl_platform.runs.records import Summary, Weakness
 
@@ -39,7 +39,7 @@ def details(summary: Summary, short_paths: bool = False) -> dict[str, list[str]]
         "Weakest": [*_weakest("States", fit.weakest_states), *_weakest("Objects", fit.weakest_objects)],
         "Photograph next": [f"{each.state} {each.object}: {each.reason}" for each in fit.photograph_next],
         "Labels to check (`czsl data audit` lists more)": [
-            f"{Path(*Path(each.path).parts[-2:]) if short_paths else each.path}: "
+            f"{picture_name(each.path) if short_paths else with_origins(each.path)}: "
             f"{each.state} {each.object} may be {each.suggested_state} {each.suggested_object}"
             for each in fit.suspects
         ],

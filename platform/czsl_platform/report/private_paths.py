@@ -1,6 +1,7 @@
 """A report is made to be passed on, so each absolute path in it is cut to its last name."""
 
 import re
+from pathlib import Path
 
 ROOT = r"(?:/|[A-Za-z]:\\)"
 BEFORE = r"(?:[\w.-]+=)?(?:local-dir:|file://|sqlite:///)?"
@@ -8,7 +9,7 @@ LAST_SEPARATOR = r"""[/\\](?=[^\s/\\'"])"""
 IN_CODE = re.compile(
     rf"""('{BEFORE}){ROOT}(?:'"'"'|[^'\n])*{LAST_SEPARATOR}"""  # a shell writes an apostrophe in quotes as '"'"'
     rf"""|("{BEFORE}){ROOT}[^"\n]*{LAST_SEPARATOR}"""
-    rf"""|([\s(,]{BEFORE}){ROOT}\S*{LAST_SEPARATOR}"""
+    rf"""|((?:^|[\s(,\[]){BEFORE}){ROOT}\S*{LAST_SEPARATOR}"""
 )
 BACKBONE_IN_PROSE = re.compile(rf"(?<=local-dir:){ROOT}(?:(?! and )[^;,(\n])*{LAST_SEPARATOR}")
 
@@ -16,6 +17,11 @@ BACKBONE_IN_PROSE = re.compile(rf"(?<=local-dir:){ROOT}(?:(?! and )[^;,(\n])*{LA
 def cut_in_code(text: str) -> str:
     """For a command or JSON, where a path that has spaces is quoted."""
     return IN_CODE.sub(r"\1\2\3", text)
+
+
+def picture_name(path: str) -> str:
+    """With its folder, since pictures' names often repeat."""
+    return str(Path(*Path(path).parts[-2:]))
 
 
 def cut_in_prose(text: str) -> str:

@@ -10,6 +10,7 @@ import jinja2
 from czsl_models.io.files import write_bytes
 from czsl_models.outputs import new_file
 from czsl_platform.report.insights import thumbnail
+from czsl_platform.report.private_paths import picture_name
 from czsl_platform.runs.places import RUNS
 from czsl_platform.runs.records import Audit
 
@@ -32,7 +33,9 @@ def fill_template(name: str, edit: Callable[[str], str] = str, **values: object)
 
 def write_audit(audit: Audit, out: Path | None) -> Path:
     page = out or RUNS / f"audit-{'-'.join(WORDS.findall(audit.data))[:60]}.html"
-    html = fill_template("audit.html.jinja", audit=audit, shown=SHOWN, thumbnail=lambda path: thumbnail(Path(path)))
+    html = fill_template(
+        "audit.html.jinja", audit=audit, shown=SHOWN, name_of=picture_name, thumbnail=lambda path: thumbnail(Path(path))
+    )
     with new_file(out) if out else nullcontext():
         write_bytes(page, html)
     return page

@@ -11,6 +11,7 @@ from czsl_models.data.findings import printable
 from czsl_models.data.listing import NamedPair
 from czsl_models.data.splits.export import escape, unescape
 from czsl_models.evaluation.measuring import Predictions
+from czsl_models.io.origins import with_origins
 
 HEADER = ("path", "split", "state", "object", "seen", "predicted_state", "predicted_object", "right")
 
@@ -38,6 +39,12 @@ def predictions_table(vocabulary: Vocabulary, splits: Iterable[tuple[str, Split,
     table.writerow(HEADER)
     for name, split, found in splits:
         for path, label, best, right in zip(split.paths, split.labels, found.pairs, found.right, strict=True):
-            given = printable(str(path)), name, states[label[0]], objects[label[1]], str(label in seen).lower()
+            given = (
+                printable(with_origins(str(path))),
+                name,
+                states[label[0]],
+                objects[label[1]],
+                str(label in seen).lower(),
+            )
             table.writerow(map(escape, [*given, states[best[0]], objects[best[1]], str(right).lower()]))
     return text.getvalue().encode("utf-8-sig")  # the mark tells spreadsheets that it is UTF-8

@@ -36,4 +36,5 @@ def test_a_wrong_label_comes_first_and_copies_are_found_across_and_within_splits
     assert "blue bars" in printed
     assert "Pictures that have copies: 2. Copies in another split than their picture: 1." in printed
     assert "&lt;b&gt;.png" in (tmp_path / "page.html").read_text()
+    assert str(tmp_path) not in (tmp_path / "page.html").read_text()
     assert pack(photos) == before

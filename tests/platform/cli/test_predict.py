@@ -100,3 +100,10 @@ def test_an_archives_pictures_are_named_by_the_archive(predict, tmp_path):
     names = [f"batch.zip/new/{name}" for name in ("a.png", "broken.jpg", "deep/b.PNG")]
     assert [entry["path"] for entry in json.loads(output)] == names
     assert "batch.zip/new/broken.jpg: it is not in a known format" in errors
+
+
+def test_a_test_table_is_not_given_the_training_pictures_of_the_same_names(data, tmp_path, capsys):
+    shutil.copytree(data, tmp_path / "train_images")
+    (tmp_path / "test.csv").write_text("image\n1.png\n2.png\n")
+    assert main(["predict", "any-model", str(tmp_path / "test.csv")]) == 2
+    assert "found only in train_images" in capsys.readouterr().err

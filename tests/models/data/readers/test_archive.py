@@ -6,6 +6,8 @@ from pathlib import PurePosixPath
 import pytest
 from pyarrow import fs
 
+from czsl_models.data.config import DataConfig
+from czsl_models.data.load import write_new_split
 from czsl_models.errors import InputError
 from czsl_models.io.origins import lasting_path
 from czsl_models.io.remote import Remote
@@ -88,6 +90,12 @@ def test_a_table_in_an_archive_can_be_named(archive, rows, tmp_path, clean):
     with pytest.raises(InputError, match=f"as in {archive}/export.csv"):
         load(write(archive, zipped(files)))
     assert load(archive / "export.csv").fingerprint == clean
+
+
+def test_an_archives_split_table_outlives_the_cache(archive, tmp_path, cache):
+    written = write_new_split(DataConfig(data=str(archive)), tmp_path / "split.csv").dataset
+    shutil.rmtree(cache)
+    assert load(tmp_path / "split.csv").fingerprint == written.fingerprint
 
 
 def test_a_tables_paths_may_lead_through_an_archive(archive, tmp_path, cache, clean):

@@ -50,3 +50,10 @@ def test_a_row_must_mark_one_state_and_one_object(tmp_path, rows, clean):
         "line 12: wet is 'x', not 0 or 1",
     ]
     assert load(table, state_column="old,red,wet", skip_bad_rows=True).fingerprint == clean
+
+
+def test_a_column_of_text_that_is_mostly_empty_is_no_class(tmp_path, rows, clean):
+    listed = [[path, *(str(int(name in pair)) for name in CLASSES), split, ""] for path, *pair, split in rows]
+    listed[0][-1] = "blurred"
+    table = write_labels(tmp_path, listed, ["path", *CLASSES, "split", "notes"])
+    assert load(table, state_column=",".join(STATES)).fingerprint == clean

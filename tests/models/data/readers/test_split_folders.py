@@ -24,7 +24,8 @@ def splits(data, reading=TODAY):
 
 
 @pytest.mark.parametrize(
-    "form", ["{split}", "a/b/images/{split}", "{object}/{split}", "{split}_images", "{split}2017/x"]
+    "form",
+    ["{split}", "a/b/images/{split}", "{object}/{split}", "{split}_images", "{split}2017/x", "seg_{split}/seg_{split}"],
 )
 def test_a_table_keeps_the_split_of_its_pictures_folders(tmp_path, rows, clean, form):
     table = write_labels(tmp_path, moved(tmp_path, rows, form), HEADER[:3])
