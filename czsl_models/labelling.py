@@ -87,8 +87,8 @@ def _read_remote(file: Remote) -> bytes:
     try:
         content = file.read()
     except ERRORS as error:
-        if "ACCESS_DENIED" in str(error):
-            raise PictureError(Path(), "access to it is denied") from None
+        if isinstance(error, ValueError) or "ACCESS_DENIED" in str(error):  # a wrong name, or one object's rights
+            raise PictureError(Path(), str(error)) from None
         raise RunError(f"cannot reach {file.uri}: {error}") from None  # which is no fault of this picture
     if content is None:
         raise PictureError(Path(), MISSING)

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property
 from pathlib import Path
 from shutil import disk_usage
+from statistics import fmean
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -20,13 +21,13 @@ from torch import Tensor
 from czsl_models.core.inputs import BackboneInfo, Extractor, as_tensor, pictures_in_a_pass
 from czsl_models.core.precision import autocast, training_dtype, without_tf32
 from czsl_models.data import store
-from czsl_models.data.cache import nearest_existing
+from czsl_models.data.cache import limit, nearest_existing
 from czsl_models.data.dataset import Origin, Split
 from czsl_models.data.images import PictureError, Resize, decode_picture, read_bytes
 from czsl_models.data.store import Rows, Shard, Table
 from czsl_models.io.parallel import prefetch
 
-LEAST_COSINE = 0.999  # of an output in half precision with that in float32
+LEAST_COSINE = 0.999  # of a feature in half precision with that in float32
 CHECKED_PICTURES = 4
 SPARE_BYTES = 10**9  # of the disk, which rows that can be done without may not take
 
@@ -99,7 +100,6 @@ class Encoder:
 
     def __init__(self, encoding: Encoding, extractor: Extractor | None = None) -> None:
         self.encoding, self._extractor = encoding, extractor
-        self._dtype: torch.dtype | None = None  # until the first pictures have decided it
 
     def read(self, split: Split, output: Output) -> Rows:
         """The output of each picture. Any that the store lacks is fetched from the split's origin, or computed."""
@@ -107,7 +107,9 @@ class Encoder:
 
         def fill() -> None:
             if origin := split.origin:
-                for shard in store.still_lacking(store.lacking({table: split.digests})):
+                absent = {key for shard in origin(store.lacking, {table: split.digests}) for key in shard.keys}
+                there = [key for key in split.digests if key not in absent]
+                for shard in store.still_lacking(store.lacking({table: there})):
                     if found := origin(table.find, shard.keys):
                         table.write(list(found), np.stack(list(found.values())))
             self.fill(self.encoding.lacking([(split, output)]))
@@ -142,16 +144,26 @@ class Encoder:
     def encode(self, pictures: Tensor, outputs: Sequence[Output]) -> dict[Output, np.ndarray]:
         """The float32 outputs of uint8 pictures [batch, 3, size, size]."""
         assert self._extractor
-        one_pass, device = partial(_one_pass, self._extractor, outputs), self._extractor.device
-        if not self._dtype:
-            self._dtype = training_dtype(self.encoding.precision, device)
-            if self._dtype != torch.float32:
-                rounded, exact = (one_pass(pictures[:CHECKED_PICTURES], each) for each in (self._dtype, torch.float32))
-                if not all(_agree(rounded[each], exact[each]) for each in outputs):
-                    logger.info(f"Encoding in float32, since {self._dtype} is too coarse for this backbone")
-                    self._dtype = torch.float32
-        passes = [one_pass(each, self._dtype) for each in pictures.split(pictures_in_a_pass(pictures, device))]
+        passes = []
+        for part in pictures.split(pictures_in_a_pass(pictures, self._extractor.device)):
+            found = _one_pass(self._extractor, outputs, part, self._dtype)
+            has_overflowed = self._dtype == torch.float16 and not all(each.isfinite().all() for each in found.values())
+            passes.append(_one_pass(self._extractor, outputs, part, torch.float32) if has_overflowed else found)
         return {output: torch.cat([each[output] for each in passes]).cpu().numpy() for output in outputs}
+
+    @cached_property
+    def _dtype(self) -> torch.dtype:
+        """Half precision is tried on fixed pictures, so that every worker and every run decides alike."""
+        assert self._extractor
+        if (dtype := training_dtype(self.encoding.precision, self._extractor.device)) == torch.float32:
+            return dtype
+        noise = torch.rand(CHECKED_PICTURES, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+        pictures = (255 * F.interpolate(noise, self.encoding.resize.size, mode="bilinear")).byte()
+        rounded, exact = (_one_pass(self._extractor, [FEATURES], pictures, each) for each in (dtype, torch.float32))
+        if (F.cosine_similarity(rounded[FEATURES], exact[FEATURES]) >= LEAST_COSINE).all():
+            return dtype
+        logger.info(f"Encoding in float32, since {dtype} is too coarse for this backbone")
+        return torch.float32
 
 
 def description(shards: Sequence[PictureShard]) -> str:
@@ -162,23 +174,22 @@ def needs_a_network(shards: Sequence[PictureShard]) -> bool:
     return any(shard.outputs != (PICTURES,) for shard in shards)
 
 
-def has_room(tables: Sequence[Table], keys: Sequence[str], row_bytes: int, gigabytes: float) -> bool:
-    """For rows that can be done without: whether they take at most `gigabytes`, and leave the disk some space."""
-    size = len(tables) * len(keys) * row_bytes
-    fits = size <= 1e9 * gigabytes
-    if fits and size > (free := disk_usage(nearest_existing(tables[0].folder)).free - SPARE_BYTES):
-        fits = size - row_bytes * sum(len(table.find(keys)) for table in tables) <= max(free, 0)
-    if gigabytes and not fits:
-        _warn_of_no_room(f"{size / 1e9:.2g} GB")
-    return fits
+def has_room(tables: Sequence[Table], keys: Sequence[str], size: int, gigabytes: float) -> bool:
+    """Whether to store rows that can be done without. They take `size` bytes, and `keys` are a sample of theirs."""
+    if size > 1e9 * gigabytes or size > limit():
+        advice = "Raise CZSL_CACHE_GB" if size > limit() else "Raise --train.token-cache"
+    elif size <= (free := max(disk_usage(nearest_existing(tables[0].folder)).free - SPARE_BYTES, 0)):
+        return True
+    elif size * fmean(1 - len(table.find(keys)) / len(set(keys)) for table in tables) <= free:
+        return True  # enough of them are stored already
+    else:
+        advice = "Free some disk"
+    if gigabytes:
+        _warn_once(f"{size / 1e9:.2g} GB of tokens do not fit in the cache, so each step computes its own. {advice}.")
+    return False
 
 
-@cache  # once, and not in every epoch
-def _warn_of_no_room(size: str) -> None:
-    logger.warning(
-        f"{size} of tokens do not fit in the cache, so they are computed each time, which is slower. "
-        "Raise --train.token-cache, or free some disk."
-    )
+_warn_once = cache(logger.warning)  # and not in every epoch
 
 
 def _one_pass(
@@ -199,7 +210,3 @@ def _one_pass(
 def mean_token(tokens: Tensor) -> Tensor:
     """The mean of [batch, tokens, width]. Each token is normalised first, since a few are far longer than the rest."""
     return F.layer_norm(tokens.float(), tokens.shape[-1:]).mean(1)
-
-
-def _agree(rounded: Tensor, exact: Tensor) -> bool:
-    return bool((F.cosine_similarity(rounded.flatten(1), exact.flatten(1)) >= LEAST_COSINE).all())

@@ -76,7 +76,7 @@ class Model(nn.Module, ABC, Generic[Embedded]):
         info, pictures = self.backbone_info, self.settings.pictures
         return Resize(info.size, pictures.crop, info.resample if pictures.resample == "auto" else pictures.resample)
 
-    def frozen_network(self) -> Extractor | None:
+    def network_for_store(self) -> Extractor | None:
         """The image network whose outputs are stored."""
         return self.extractor
 
@@ -87,13 +87,12 @@ class Model(nn.Module, ABC, Generic[Embedded]):
             return [FEATURES]
         if not lower or (training and (config.rotation or config.perspective)):
             return [PICTURES]
-        tokens = [Output("tokens", lower.depth, mirrored) for mirrored in {False, training and config.flip}]
-        tables, row_bytes = list(map(encoder_of(self).encoding.table, tokens)), 4 * math.prod(lower.shape)
-        return (
-            sorted(tokens)
-            if has_room(tables, split.digests, row_bytes, self.settings.train.token_cache)
-            else [PICTURES]
-        )
+        tokens = [Output("tokens", lower.depth), *[Output("tokens", lower.depth, mirrored=True)] * config.flip]
+        tables = list(map(encoder_of(self).encoding.table, tokens))
+        size = 4 * math.prod(lower.shape) * len(tokens) * (split.total or len(split))
+        count = len(tokens) if training else 1
+        fits = has_room(tables[:count], split.digests, size, self.settings.train.token_cache)
+        return tokens[:count] if fits else [PICTURES]
 
     def inputs(self, split: Split) -> Inputs:
         """The model's input for each picture, from the store. `np.asarray` reads any part of it."""
@@ -149,7 +148,7 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 
 def encoder_of(model: Model[Any], network: Extractor | None = None) -> Encoder:
     """For the model's own frozen network, unless another is given."""
-    settings, network = model.settings, network or model.frozen_network()
+    settings, network = model.settings, network or model.network_for_store()
     may_round = network and network.gains_from_half_precision and settings.train.precision != "float32"
     precision = settings.pictures.precision if may_round else "float32"
     identity = network_identity(network.info) if network else ()

@@ -11,7 +11,6 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -74,20 +73,18 @@ def limit() -> float:
 
 
 def lease(files: Iterable[Path]) -> None:
-    """Record that these files are used now, and keep them until this process ends or leaves `leasing`."""
+    """Record that these files are used now, and keep them until this process ends or calls `release`."""
     with suppress(OSError):  # nothing is removed from a cache that cannot be written
-        _own_lease(cache_root()).add(files)
+        if (root := cache_root()) not in _own_leases:
+            release()
+            _own_leases[root] = _Lease(root)
+        _own_leases[root].add(files)
 
 
-@contextmanager
-def leasing() -> Iterator[None]:
-    """When the block ends, give up this process's lease, and bring the cache within its limit."""
-    most = limit()
-    try:
-        yield
-    finally:
-        _own_lease.cache_clear()  # which releases its lock
-        trim(most)
+def release() -> None:
+    for own in _own_leases.values():
+        own.lock.release()
+    _own_leases.clear()
 
 
 def trim(most: float) -> int:
@@ -124,8 +121,8 @@ class _Lease:
     def __init__(self, root: Path) -> None:
         (root / LEASES).mkdir(parents=True, exist_ok=True)
         self._list, self._files = root / LEASES / f"{uuid.uuid4().hex}.txt", set[Path]()
-        self._lock = FileLock(self._list.with_suffix(".lock"), thread_local=False)
-        self._lock.acquire()
+        self.lock = FileLock(self._list.with_suffix(".lock"), thread_local=False)
+        self.lock.acquire()
 
     def add(self, files: Iterable[Path]) -> None:
         if new := set(files) - self._files:
@@ -136,7 +133,7 @@ class _Lease:
                 os.utime(file, ns=(time.time_ns(), file.stat().st_mtime_ns))
 
 
-_own_lease = lru_cache(maxsize=1)(_Lease)
+_own_leases: dict[Path, _Lease] = {}  # by the cache's root
 
 
 def _lease_line(file: Path) -> str:

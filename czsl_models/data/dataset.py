@@ -41,6 +41,7 @@ class Split:
     labels: tuple[Pair, ...]  # of each picture
     pairs: tuple[Pair, ...]  # sorted; a benchmark may list a pair that has no picture
     groups: tuple[str, ...] = ()  # each picture's group, if the source has groups
+    total: int = field(default=0, compare=False)  # pictures of the whole data set, if it is known
     origin: Origin | None = field(default=None, compare=False)  # only where the files are on another machine
 
     def __len__(self) -> int:

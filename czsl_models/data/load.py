@@ -183,6 +183,7 @@ def assemble(listing: Listing) -> Dataset:
             labels=labels,
             pairs=tuple(sorted({*labels, *(numbered[pair] for pair in listing.pairs.get(name, ()))})),
             groups=tuple(row.group for row in rows),
+            total=len(listing.rows),
         )
 
     splits = {name: gather(name) for name in SPLITS}

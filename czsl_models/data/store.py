@@ -8,12 +8,14 @@ import json
 import logging
 import os
 import random
+import threading
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self, TypeVar
@@ -22,7 +24,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from czsl_models.data.cache import STORE, computed_files, is_writable, lease, limit, trim
+from czsl_models.data.cache import STORE, computed_files, is_writable, lease, limit, release, trim
 from czsl_models.errors import RunError
 from czsl_models.io.budget import within_budget
 from czsl_models.io.checksums import digest
@@ -125,7 +127,8 @@ class Shard:
 
     @property
     def is_stored(self) -> bool:
-        return all(table.shard_file(self.keys).exists() for table in self.tables)
+        keys = self.keys
+        return all(table.shard_file(keys).exists() and len(table.find(keys)) == len(keys) for table in self.tables)
 
 
 AnyShard = TypeVar("AnyShard", bound=Shard)
@@ -154,13 +157,31 @@ def still_lacking(shards: Sequence[AnyShard]) -> Iterator[AnyShard]:
     return (shard for shard in (*shards[start:], *shards[:start]) if not shard.is_stored)
 
 
-def keep(results: Iterable[tuple[Shard, Sequence[np.ndarray]]], shards: Sequence[Shard], description: str) -> None:
-    """Write each shard's rows as they come, with progress, and within any budget of time."""
+def keep(
+    results: Iterator[tuple[Shard, Sequence[np.ndarray]]], shards: Sequence[Shard], description: str, workers: int = 0
+) -> None:
+    """Write each shard's rows as they come, with progress, and within any budget of time.
+
+    The first result of each of the other `workers` includes its start, and so says nothing of the speed.
+    """
+    timed = within_budget(results, len(shards) - workers, at_once=workers or 1)
     with progress(description, sum(len(shard.keys) for shard in shards)) as advance:
-        for shard, arrays in within_budget(results, len(shards)):
+        for shard, arrays in chain(islice(results, workers), timed):
             for table, rows in zip(shard.tables, arrays, strict=True):
                 table.write(shard.keys, rows)
             advance(len(shard.keys))
+
+
+@contextmanager
+def leasing() -> Iterator[None]:
+    """When the block ends, let go of the rows that this process has used, and bring the cache within its limit."""
+    most = limit()
+    try:
+        yield
+    finally:
+        _index.cache_clear()  # a removed file takes its space for as long as it is mapped
+        release()
+        trim(most)
 
 
 def usage() -> dict[tuple[str, str], int]:
@@ -181,8 +202,12 @@ def usage() -> dict[tuple[str, str], int]:
 
 class _StoredShard:
     def __init__(self, file: Path) -> None:
-        self.file = file
+        self.file, self._version = file, _version(file)
         self.keys: list[str] = self._read(lambda batch: batch["key"].to_pylist()) or []
+
+    @property
+    def is_unchanged(self) -> bool:
+        return _version(self.file) == self._version
 
     @cached_property
     def rows(self) -> np.ndarray | None:
@@ -199,12 +224,14 @@ class _StoredShard:
 
     def _read(self, take: Callable[[pa.RecordBatch], Any]) -> Any:
         try:
-            with pa.memory_map(os.fsencode(self.file)) as source:  # the map outlives the open file
-                batch = pa.ipc.open_file(source).get_batch(0)
-            batch.validate(full=True)
-            return take(batch)
+            with pa.memory_map(os.fsencode(self.file)) as source:
+                content = source.read_buffer()  # a map, which outlives the open file
         except (FileNotFoundError, PermissionError):
             return None
+        try:
+            batch = pa.ipc.open_file(content).get_batch(0)
+            batch.validate(full=True)
+            return take(batch)
         except DAMAGE:
             logger.warning(f"{self.file} is damaged, so its rows are computed again")
             with suppress(OSError):
@@ -216,30 +243,35 @@ class _Index:
     """Where each key of a table's folder is. It follows the folder as other processes change it."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._shards: dict[tuple[str, int, int, int], _StoredShard] = {}
+        self._folder, self._lock = folder, threading.Lock()
+        self._shards: dict[str, _StoredShard] = {}
         self._places: dict[str, tuple[_StoredShard, int]] = {}
 
-    def find(self, keys: Iterable[str]) -> dict[str, np.ndarray]:
-        if (versions := self._versions()) != self._shards.keys():
-            self._shards = {
-                each: self._shards.get(each) or _StoredShard(self._folder / each[0]) for each in sorted(versions)
-            }
-            self._places = {key: (shard, at) for shard in self._shards.values() for at, key in enumerate(shard.keys)}
-        known = self._places
-        places = {key: known[key] for key in keys if key in known}
-        lease(shard.file for shard in {shard for shard, _ in places.values()})
-        return {key: shard.rows[at] for key, (shard, at) in places.items() if shard.rows is not None}
+    def find(self, keys: Sequence[str]) -> dict[str, np.ndarray]:
+        with self._lock:
+            if not (self._places.keys() >= set(keys) and all(each.is_unchanged for each in self._shards_of(keys))):
+                self._list()
+            lease(shard.file for shard in self._shards_of(keys))
+            places = ((key, *self._places[key]) for key in keys if key in self._places)
+            return {key: shard.rows[at] for key, shard, at in places if shard.rows is not None}
 
-    def _versions(self) -> set[tuple[str, int, int, int]]:
-        versions = set()
-        with suppress(OSError), os.scandir(self._folder) as entries:
-            for entry in entries:
-                with suppress(FileNotFoundError):
-                    if entry.name.endswith(".arrow"):
-                        status = entry.stat()
-                        versions.add((entry.name, status.st_ino, status.st_size, status.st_mtime_ns))
-        return versions
+    def _shards_of(self, keys: Sequence[str]) -> set[_StoredShard]:
+        return {self._places[key][0] for key in keys if key in self._places}
+
+    def _list(self) -> None:
+        known = {name: shard for name, shard in self._shards.items() if shard.is_unchanged}
+        files = sorted(self._folder.glob("*.arrow")) if os.path.isdir(self._folder) else []  # noqa: PTH112
+        shards = {file.name: known.get(file.name) or _StoredShard(file) for file in files}
+        if shards != self._shards:
+            self._shards = shards
+            self._places = {key: (shard, at) for shard in shards.values() for at, key in enumerate(shard.keys)}
+
+
+def _version(file: Path) -> tuple[int, ...] | None:
+    with suppress(OSError):
+        status = file.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return None
 
 
 _index = lru_cache(maxsize=32)(_Index)

@@ -1,6 +1,6 @@
 """Prompts of real words, which training does not change."""
 
-import json
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +12,7 @@ from czsl_models.backbones.blocks import Adapters
 from czsl_models.backbones.towers import Backbone, WholeModel
 from czsl_models.core.dropout import SharedDropout
 from czsl_models.core.encoding import network_identity
-from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor
+from czsl_models.core.inputs import ROWS_AT_ONCE, Inputs, as_tensor
 from czsl_models.core.model import Primitives
 from czsl_models.core.settings import TrainConfig
 from czsl_models.data.dataset import Pair, Vocabulary, prompt_text
@@ -31,14 +31,7 @@ def encode_texts(backbone: Backbone, texts: Sequence[str], gigabytes: float | No
     """The frozen features of "PREFIX TEXT". They are cached on disk, unless a prefix tree makes them cheap."""
     prompts = _as_prompts(backbone, prefix, texts)
     if isinstance(backbone.network, WholeModel) or backbone.text.padding is not None:
-        table, keys = (
-            Table.of(backbone.name, "prompts", network_identity(backbone.info)),
-            list(map(json.dumps, prompts)),
-        )
-        rows = table.computed(
-            keys, lambda keys: _encode(backbone, [tuple(json.loads(key)) for key in keys]), "Encoding prompts"
-        )
-        return as_tensor(rows).to(backbone.extractor.device)
+        return as_tensor(_stored_features(backbone, prompts)).to(backbone.extractor.device)
     return PromptEncoder(prompts, backbone.text, gigabytes)(backbone.text.words)
 
 
@@ -85,6 +78,18 @@ def _as_prompts(backbone: Backbone, prefix: str, texts: Sequence[str]) -> list[P
     start = [] if tokenizer.start is None else [tokenizer.start]
     room = len(backbone.text.positions) - len(start) - 1
     return [(*start, *tokenizer.encode_opening(each)[:room], tokenizer.end) for each in sentences]
+
+
+def _stored_features(backbone: Backbone, prompts: Sequence[Prompt]) -> Inputs:
+    table = Table.of(backbone.name, "prompts", network_identity(backbone.info))
+    by_key = {str(prompt): prompt for prompt in prompts}
+    try:
+        return table.computed(
+            list(map(str, prompts)), lambda keys: _encode(backbone, [by_key[key] for key in keys]), "Encoding prompts"
+        )
+    except OSError as error:  # a served model may have no disk to write to
+        logging.getLogger(__name__).warning(f"the prompts are encoded each time, since they cannot be cached: {error}")
+        return _encode(backbone, prompts)
 
 
 @torch.no_grad()

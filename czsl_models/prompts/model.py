@@ -44,7 +44,7 @@ class PromptedModel(Model[Embedded]):
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
         """The text tower's features of this model's own form of prompt: [pairs, width]."""
 
-    def frozen_network(self) -> Extractor:
+    def network_for_store(self) -> Extractor:
         return self.extractor or self.backbone.extractor
 
     def stored_outputs(self, split: Split, training: bool = False) -> list[Output]:

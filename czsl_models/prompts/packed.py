@@ -88,7 +88,7 @@ class PackedPrompts(ABC):
             x = self.embed(tower, tower.words, places)
             return run_frozen(tower.blocks[:depth], x, self.mask(places)).cpu().numpy()
 
-        is_stored = depth and has_room([table], list(rows), 4 * self.tokens.shape[1] * tower.words.shape[1], gigabytes)
+        is_stored = depth and has_room([table], list(rows), 4 * self.tokens.numel() * tower.words.shape[1], gigabytes)
         return table.computed(list(rows), compute, "Encoding prompts") if is_stored else None
 
     def _chunks(self, step: int) -> list[slice]:

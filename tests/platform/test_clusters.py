@@ -114,7 +114,7 @@ class TestAJobOnTwoNodes:
         job.train_on()
         wait_for(lambda: repeated_epochs(job.log[earlier:]))
         assert (job.log[earlier:].count("lost its workers"), repeated_epochs(job.log[earlier:])) == (1, [0])
-        assert len(list((job.home / f"cache-{job.node}").rglob("array.bin"))) == 2  # train and val, and never test
+        assert len(list((job.home / f"cache-{job.node}").glob("store/*/*.arrow"))) == 2  # train and val, and never test
 
     def test_its_killed_driver_leaves_the_cluster_idle(self, job):
         workers = descendants(job.cluster.head, "RayTrainWorker")

@@ -98,7 +98,9 @@ def _table(path: Path, name: str, home: Remote | None, columns: PictureColumns, 
             home = None
         sources: dict[str, Path | Remote] = {cell: _open(cell) for cell in cells if cell.startswith(STORES)}
         if home:
-            sources |= {cell: home / cell for cell in cells if cell and not cell.startswith((*STORES, embedded))}
+            sources |= {
+                cell: home / cell.lstrip("/") for cell in cells if cell and not cell.startswith((*STORES, embedded))
+            }
         if local := [cell for cell in cells if cell and cell not in sources]:
             search = Search(path.parent.resolve(), None if home else columns.pictures_in, likely=split_of_table(path))
             sources.update(zip(local, locate(local, search, findings), strict=True))
@@ -109,7 +111,7 @@ def _table(path: Path, name: str, home: Remote | None, columns: PictureColumns, 
             f"{printable(name)}: " + ("\n".join(findings.faults.paragraphs(SHOWN)) or "it lists no picture")
         )
     for record, cell in zip(records, cells, strict=True):
-        shown = without_credentials(cell) if cell.startswith(STORES) else cell
+        shown = without_credentials(cell)
         is_unnamed = not cell or cell.startswith(embedded)
         yield Listed(f"{name}, {record.place}" if is_unnamed else shown, sources.get(cell), record.cells.get("id"))
 

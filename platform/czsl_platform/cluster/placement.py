@@ -20,6 +20,10 @@ class Placement:
     trials: int  # that fit at once
 
     @property
+    def all_workers(self) -> int:
+        return self.workers * self.trials
+
+    @property
     def devices(self) -> str:
         return f"{self.gpus:g} GPU and {self.cpus} CPU" if self.gpus else f"{self.cpus} CPU"
 

@@ -26,7 +26,7 @@ def map_on_workers(make: bytes, shards: Iterable[object], placement: Placement) 
 
     items = [{"shard": cloudpickle.dumps(shard)} for shard in shards]
     pool = ray.data.ActorPoolStrategy(
-        size=min(placement.trials * placement.workers, len(items)),
+        size=min(placement.all_workers, len(items)),
         max_tasks_in_flight_per_actor=2,
         max_concurrent_calls_per_actor=2,
         enable_true_multi_threading=True,

@@ -21,10 +21,12 @@ from czsl_models.core.encoding import Encoder, PictureShard, description
 from czsl_models.core.model import build_model, encoder_of
 from czsl_models.core.settings import Settings
 from czsl_models.data import store
+from czsl_models.data.cache import is_writable
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.errors import RunError
 from czsl_models.io.budget import Budget
 from czsl_models.io.disk import full_disk_in
+from czsl_models.io.files import cache_root
 from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.environment import cluster_address, environment, quiet
@@ -105,13 +107,15 @@ class RayExecutor(Executor):
     def _encode(self, settings: Settings, shards: Sequence[PictureShard], budget: Budget) -> None:
         if sum(len(shard.keys) for shard in shards) <= store.SHARD_ROWS:
             return  # the workers encode so few sooner than new actors could start
+        if not is_writable(cache_root()):
+            return  # no worker could read what this process would keep in a temporary folder
         self._end_evaluators()
         job = self._workers_job
         make = partial(_encoder, settings, job.datasets[None].vocabulary)
         shards = [replace(shard, origin=job.datasets[None].splits["train"].origin) for shard in shards]
         results = map_on_workers(pickle_for_workers(make, job.variants), shards, self._placement)
         with closing(results), budget.enforced():
-            store.keep(results, shards, description(shards))
+            store.keep(results, shards, description(shards), self._placement.all_workers)
 
     @cached_property
     def _workers_job(self) -> Job:

@@ -68,7 +68,7 @@ def label_into(out: Path, labelling: Labelling, pictures: PictureList) -> int:
     folder, errors = out.with_name(f"{out.name}.parts"), 0
     with new_file(out) as hidden, naming_full_disk(out.parent.absolute()):
         parts = [folder / f"{n:06}-{labelling.digest_of(pictures[n])[:16]}.jsonl" for n in range(len(pictures))]
-        due = [number for number, part in enumerate(parts) if _lines_in(part) != len(pictures[number])]
+        due = [number for number, part in enumerate(parts) if len(_items_in(part)) != len(pictures[number])]
         if len(due) < len(parts):
             logging.getLogger(__name__).info(f"{len(parts) - len(due):,} of {len(parts):,} shards are already labelled")
         for number, entries in labelling.label(pictures, due):
@@ -87,8 +87,11 @@ def label_into(out: Path, labelling: Labelling, pictures: PictureList) -> int:
     return errors
 
 
-def _lines_in(part: Path) -> int:
-    return part.read_bytes().count(b"\n") if part.is_file() else 0
+def _items_in(part: Path) -> list[Item]:
+    """None at all if it is missing or damaged."""
+    with suppress(FileNotFoundError, ValueError):
+        return list(map(json.loads, part.read_bytes().splitlines()))
+    return []
 
 
 def _remove_parts(folder: Path) -> None:

@@ -11,10 +11,10 @@ from czsl_models.core.devices import CPU
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model import build_model
 from czsl_models.core.settings import Settings
-from czsl_models.data.cache import leasing
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.load import load_dataset, load_pictures
 from czsl_models.data.splits.folds import make_folds
+from czsl_models.data.store import leasing
 from czsl_models.errors import InputError
 from czsl_models.evaluation.word_vectors import read_word_vectors
 from czsl_models.training.update import effect_of_passes

@@ -30,11 +30,10 @@ def needs_by_row(spec: RunSpec, data: Dataset) -> Needs:
 
 
 def _needs(model: Model[Any], data: Dataset, spec: RunSpec) -> list[Need]:
-    """With folds, every picture is in train, and is both trained on and scored."""
     encoding = encoder_of(model).encoding
-    return [
-        Need(model.settings, encoding, name, output)
-        for name, split in data.splits.items()
-        for training in {name == "train", name == "train" and not spec.folds}
-        for output in model.stored_outputs(split, training)
-    ]
+    outputs = {
+        name: model.stored_outputs(split, training=name == "train") for name, split in data.splits.items() if split
+    }
+    if spec.folds:  # every picture is in train, and is scored too
+        outputs["train"] += model.stored_outputs(data.splits["train"])
+    return [Need(model.settings, encoding, name, output) for name in outputs for output in outputs[name]]

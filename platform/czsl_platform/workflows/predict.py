@@ -125,5 +125,5 @@ def _version(source: Path | Remote | None) -> object:
     if isinstance(source, Path):
         with suppress(OSError, ValueError):
             status = source.stat()
-            return str(source), status.st_size, status.st_mtime_ns
+            return str(source), status.st_size, status.st_ctime_ns  # which a change of its rights moves too
     return source.uri if isinstance(source, Remote) else None

@@ -174,14 +174,16 @@ def test_another_tokenizer_on_the_same_weights_gets_new_features(siglip, tmp_pat
     assert not torch.equal(*(fixed.encode_texts(each, ["red"], None) for each in backbones))
 
 
-@pytest.mark.parametrize("fault", ["damaged", "not writable"])
+@pytest.mark.parametrize("fault", ["damaged", "not writable", "no temporary folder"])
 def test_prompts_are_encoded_without_a_cache_that_cannot_be_used(siglip, monkeypatch, tmp_path, caplog, fault):
     monkeypatch.setenv("CZSL_CACHE", str(tmp_path))
     backbone = load_backbone(siglip, None, CPU)
     expected = fixed.encode_texts(backbone, ["red"], None)
     (table,) = tmp_path.glob("store/*/*.arrow")
     table.write_bytes(b"x" * 5000)
-    if fault == "not writable":
+    if fault == "no temporary folder":
+        monkeypatch.setattr("tempfile.tempdir", str(table))
+    if fault != "damaged":
         monkeypatch.setenv("CZSL_CACHE", str(table))
     assert torch.equal(fixed.encode_texts(backbone, ["red"], None), expected)
     assert ("is damaged" if fault == "damaged" else "cannot be written") in caplog.text

@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from czsl_models.data.cache import computed_files, leasing, trim
-from czsl_models.data.store import Table
+from czsl_models.data.cache import computed_files, trim
+from czsl_models.data.store import Table, leasing
 from czsl_models.errors import InputError
 from czsl_models.io.files import cache_root
 from tests.models.data.helpers import write

@@ -1,3 +1,4 @@
+import errno
 import os
 import resource
 import signal
@@ -12,6 +13,7 @@ import pytest
 
 from czsl_models.data import store
 from czsl_models.data.store import Table
+from czsl_models.io.budget import Budget, OutOfTimeError
 from czsl_models.io.disk import FullDiskError
 
 pytestmark = pytest.mark.usefixtures("cache", "_small_shards")
@@ -109,6 +111,43 @@ def test_a_shard_that_is_damaged_anywhere_gives_the_right_rows(caplog):
         outcomes.add(tuple(computed(range(8))))
     assert outcomes == {(0, 1, 2, 3), ()}  # some bytes are padding
     assert "is damaged, so its rows are computed again" in caplog.text
+
+
+def test_a_shard_whose_keys_are_damaged_is_written_again():
+    computed([7777])
+    file = TABLE.shard_file(["7777"])
+    content = file.read_bytes().replace(b"7777", b"7776")
+    file.unlink()
+    file.write_bytes(content)
+    assert (computed([7777]), computed([7777])) == ([7777], [])
+
+
+def test_a_shard_that_cannot_be_mapped_is_not_taken_for_damaged(monkeypatch):
+    def no_memory(_):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    TABLE.write(["0"], np.zeros((1, 3)))
+    monkeypatch.setattr(store.pa, "memory_map", no_memory)
+    with pytest.raises(OSError, match="Cannot allocate"):
+        TABLE.find("0")
+    assert TABLE.shard_file(["0"]).exists()
+
+
+def test_the_start_of_other_workers_is_not_taken_for_their_speed(monkeypatch):
+    """Four workers start in 100 seconds, and then each takes 10 for a shard."""
+    shards, now = store.lacking({TABLE: map(str, range(4 * 20))}), [0]
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+
+    def results():
+        for number, shard in enumerate(shards):
+            now[0] = 110 + 10 * (number // 4)
+            yield shard, [np.zeros((4, 3))]
+
+    with Budget(151).enforced():
+        store.keep(results(), shards, "", workers=4)
+    now[0] = 0
+    with Budget(149).enforced(), pytest.raises(OutOfTimeError):
+        store.keep(results(), shards, "", workers=4)
 
 
 def test_a_full_disk_is_an_error_that_leaves_no_shard():

@@ -64,6 +64,11 @@ def test_a_cache_that_is_beyond_its_budget_is_not_begun(cheap, dataset, empty_ca
     assert "Raise --train.token-cache" in caplog.text
 
 
+def test_the_budget_is_for_the_whole_data_set_and_not_for_each_split(cheap, dataset):
+    budget = 3 * len(dataset.splits["val"]) * cheap().lower_blocks.encode(torch.zeros(1, 3, 16, 16)).nbytes / 1e9
+    assert cheap({"train.token_cache": budget}).inputs(dataset.splits["val"])[0].dtype == np.uint8
+
+
 def test_a_cache_that_would_fill_the_disk_is_not_begun(cheap, dataset, empty_cache, monkeypatch):
     monkeypatch.setattr("czsl_models.core.encoding.SPARE_BYTES", 10**18)
     assert step(cheap(), dataset)[0].inputs.dtype == torch.uint8

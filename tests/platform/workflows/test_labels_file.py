@@ -62,13 +62,18 @@ def test_the_same_command_carries_on_and_uses_nothing_stale(predict, tmp_path, c
     if change == "picture":
         shutil.copy("photos/20.png", "photos/4.png")
     if change == "part":
-        min((tmp_path / "labels.csv.parts").iterdir()).write_text("")
+        min((tmp_path / "labels.csv.parts").iterdir()).write_bytes(b"\0\n" * 3)
     flags = ["--top", "2"] * (change == "flag")
     with encoded_pictures() as count:
         assert predict("--out", "labels.csv", *flags) == 2
     predict("--out", "unbroken.csv", *flags)
     assert (count(), (tmp_path / "labels.csv").read_text()) == (labelled, (tmp_path / "unbroken.csv").read_text())
     assert not (tmp_path / "labels.csv.parts").exists()
+
+
+def test_no_password_of_a_listed_address_is_repeated(predict, tmp_path, capsys):
+    (tmp_path / "photos/new.csv").write_text("path\nhttps://me:hunter2@127.0.0.1/a.png?sig=hunter2\n")
+    assert (predict("--csv"), "hunter2" in "".join(capsys.readouterr())) == (2, False)
 
 
 @pytest.mark.parametrize(
