@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -12,6 +13,7 @@ for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 # Test files run side by side, so torch's threads must not compete for the cores, or spin while they wait.
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
+gc.set_threshold(50_000)  # as the command line does
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -86,9 +88,10 @@ def small_keywords(clip, data, tmp_path_factory):
 
 @pytest.fixture
 def small(small_keywords, tmp_path, monkeypatch):
-    """The same, for a test that works in an empty folder. Its reports have no plots, which take half a run's time."""
+    """The same, for a test that works in an empty folder. It gets no plots or t-SNE, which take half a run's time."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("czsl_platform.report.page._plots", lambda run: {})
+    monkeypatch.setattr("czsl_models.evaluation.insights._feature_map", lambda assessor: [])
     return small_keywords
 
 

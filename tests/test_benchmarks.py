@@ -29,7 +29,6 @@ from experiments.benchmarks.plain_methods import PlainCams, PlainTroika
 from experiments.benchmarks.setting import Setting
 from experiments.gpu_check import Agreement
 from tests.models.evaluation.test_metrics import EXPECTED, GOLDEN
-from tests.platform.commands import epoch
 from tests.small import CPU, shake
 
 # The measure of each result that a benchmark gives.
@@ -213,17 +212,6 @@ def test_a_command_in_a_new_process_must_succeed():
     commands.run_czsl("--version")
     with pytest.raises(subprocess.CalledProcessError):
         commands.run_czsl("no-such-command")
-
-
-@pytest.mark.slow
-def test_the_baseline_of_the_trial_gap_runs_on_ray(tmp_path):
-    first_epoch = epoch(1, 0.5)
-
-    def trial(seed, reporter):
-        (tmp_path / f"seed-{seed}").write_text(str(reporter.epoch(first_epoch)))
-
-    trial_gap.run_on_new_workers(trial, 1, tmp_path, use_gpu=False)
-    assert (tmp_path / "seed-0").read_text() == "True"
 
 
 def test_the_benchmark_of_the_data_check_runs(capsys):

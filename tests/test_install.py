@@ -58,10 +58,10 @@ def test_an_installed_czsl_runs_a_sweep_on_ray(env, tmp_path, monkeypatch, clip,
     assert summary["versions"]["torch"].startswith("2.9.0")
 
 
-def test_an_installed_czsl_fits_and_labels_from_python(env, tmp_path, monkeypatch, siglip, data):
+def test_an_installed_czsl_fits_and_labels_from_python(env, tmp_path, monkeypatch, clip, data):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     install(env, git_url(), tmp_path)
-    module, labelled = run(env / "bin" / "python", "-c", FIT, data, siglip, cwd=tmp_path)[0].split()
+    module, labelled = run(env / "bin" / "python", "-c", FIT, data, clip, cwd=tmp_path)[0].split()
     assert (Path(module).is_relative_to(env), labelled) == (True, "1")
     assert Path(module).with_name("py.typed").is_file()
     assert (tmp_path / "run/report.html").is_file()

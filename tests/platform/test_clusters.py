@@ -215,7 +215,7 @@ def test_a_wrong_key_bucket_or_port_is_refused(s3):
             open_root(uri)
 
 
-def test_two_nodes_with_their_own_caches_encode_and_label_as_this_process_does(
+def test_two_nodes_with_their_own_caches_fit_and_label_as_this_process_does(
     cluster, s3, small, data, dataset, tmp_path, monkeypatch, capsys
 ):
     cluster.order(add={"num_cpus": 1})
@@ -224,18 +224,17 @@ def test_two_nodes_with_their_own_caches_encode_and_label_as_this_process_does(
     for place, where in {"here": {}, "ray": {"in_process": False, "address": cluster.address}}.items():
         monkeypatch.setenv("CZSL_CACHE", str(tmp_path / place))
         with encoded_pictures() as count:
-            run = czsl.compare(
-                ["gda", "probe"], **small | where | {"settings": settings}, seeds=1, epochs=1, out=f"{place}-run"
-            )
-            model = load_model(run.folder / "trials/0", CPU).model
-            features[place] = [model.inputs(split) for split in dataset.splits.values()], run.trials["score"].tolist()
+            run = czsl.fit(models=["gda"], **small | where | {"settings": settings}, folds=3, out=f"{place}-run")
+            model = load_model(run.folder / "best", CPU).model
+            rows = [model.inputs(split) for split in dataset.splits.values()]
+            features[place] = rows, run.summary["expected"], run.summary["fit"]["suspects"]
         assert count() == (122 if place == "here" else 0)
     np.testing.assert_equal(features["ray"], features["here"])
 
     for path in sorted(data.glob("*.png"))[:40]:
         (Remote.open(s3("bucket/new")) / path.name).upload(path)
     (Remote.open(s3("bucket/new")) / "broken.png").upload(data / "labels.csv")
-    command = ["predict", "ray-run/trials/0", s3("bucket/new"), str(data), "--world", "open"]
+    command = ["predict", "ray-run/best", s3("bucket/new"), str(data), "--world", "open"]
     assert main([*command, "--out", "here.csv"]) == 2
     assert main([*command, "--out", "ray.csv", "--address", cluster.address, "--cpus-per-worker", "1"]) == 2
     errors = capsys.readouterr().err

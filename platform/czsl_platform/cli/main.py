@@ -13,7 +13,7 @@ from czsl_models.io.uris import without_credentials
 from czsl_models.version import VERSION
 from czsl_platform.cli.output import err, showing_progress
 from czsl_platform.cli.process import ending_as_interrupt, surviving_readers
-from czsl_platform.cluster.environment import library_environment
+from czsl_platform.cluster.environment import library_environment, rare_garbage_collection
 from czsl_platform.runs.records import Kind
 
 COMMANDS = {
@@ -49,7 +49,7 @@ def exit_code(command: Callable[[], None]) -> int:
 
 def _outcome(command: Callable[[], None]) -> int:
     try:
-        with library_environment(), showing_progress(), ending_as_interrupt():
+        with rare_garbage_collection(), library_environment(), showing_progress(), ending_as_interrupt():
             command()
             print(end="", flush=True)  # so that a full disk is reported here, and not as Python exits
     except InputError as error:

@@ -3,6 +3,7 @@
 Importing this imports neither.
 """
 
+import gc
 import logging
 import os
 import platform
@@ -80,6 +81,17 @@ def library_environment() -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
+
+
+@contextmanager
+def rare_garbage_collection() -> Iterator[None]:
+    """Importing torch and its libraries makes a million objects, and Python would go through them again and again."""
+    before = gc.get_threshold()
+    gc.set_threshold(50_000, *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 @contextmanager

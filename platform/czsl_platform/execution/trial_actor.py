@@ -18,6 +18,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from czsl_models.core.memory import fallback_notice, fallbacks, is_out_of_memory
 from czsl_models.core.results import Epoch
 from czsl_models.io.timeouts import in_background
+from czsl_platform.cluster.environment import rare_garbage_collection
 from czsl_platform.cluster.scaling import remove_abandoned_groups
 from czsl_platform.execution.job import Assignment
 from czsl_platform.execution.messages import Link, LogLine, Order, Start, TrialError, as_metrics, start_queue
@@ -176,6 +177,7 @@ def _failure(error: BaseException) -> Failure:
 
 
 def _work(arguments: dict[str, Any]) -> None:
-    from czsl_platform.execution.worker import work
+    with rare_garbage_collection():
+        from czsl_platform.execution.worker import work
 
     work(**arguments)

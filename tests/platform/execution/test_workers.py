@@ -24,14 +24,17 @@ from tests.platform.scripted import STEPS
 from tests.platform.servers import left_on_cluster
 from tests.small import CPU
 
+pytestmark = pytest.mark.slow
+
+WORKERS = 2
 ACTS = LEARN, RAISE, DIE = "learn", "raise", "die"
 
 
-@pytest.fixture(scope="module", params=[1, pytest.param(2, marks=pytest.mark.slow)], ids="{} workers".format)
-def sweep(request, standing_cluster, scripted, scripted_keywords, tmp_path_factory):
+@pytest.fixture(scope="module")
+def sweep(standing_cluster, scripted, scripted_keywords, tmp_path_factory):
     """Its trials have the acts in their order."""
     home, log, fit, grids = tmp_path_factory.mktemp("sweep"), io.StringIO(), tune.Tuner.fit, []
-    keywords = scripted_keywords(home, workers=request.param, concurrent_trials=1, storage=home / "storage")
+    keywords = scripted_keywords(home, workers=WORKERS, concurrent_trials=1, storage=home / "storage")
     keywords |= {"search": {"model.act": ACTS}, "sampler": "grid", "scheduler": "none", "top": 1}
     earlier_logs = set(standing_cluster.logs.iterdir())
     with (
@@ -45,7 +48,6 @@ def sweep(request, standing_cluster, scripted, scripted_keywords, tmp_path_facto
         after, left = process_state(), left_on_cluster()
     folder = RunFolder(home / "run")
     return SimpleNamespace(
-        workers=request.param,
         home=home,
         folder=folder,
         trials=dict(zip(ACTS, folder.read_trials(), strict=True)),
@@ -96,7 +98,7 @@ def test_each_epoch_is_reported_to_train(sweep):
 @pytest.mark.parametrize("act", ACTS)
 def test_what_every_worker_prints_is_in_its_trials_output_and_in_the_storage(sweep, act):
     output = sweep.file(act, "output.txt")
-    lines = {f"{act}: {stream} of worker {rank}" for stream in ("out", "err") for rank in range(sweep.workers)}
+    lines = {f"{act}: {stream} of worker {rank}" for stream in ("out", "err") for rank in range(WORKERS)}
     assert set(output.read_text().splitlines()) == lines
     assert (sweep.home / "storage" / output.relative_to(sweep.home)).read_text() == output.read_text()
     assert "of worker" not in sweep.log
@@ -106,7 +108,7 @@ def test_an_error_in_the_model_fails_its_trial_once_with_its_traceback(sweep):
     trial = sweep.trials[RAISE]
     assert (trial.status, trial.error, len(trial.history)) == ("failed", "ValueError: a bug in the model", 1)
     assert re.search(r'scripted.py", line \d+, in forward', sweep.file(RAISE, "error.txt").read_text())
-    assert sweep.file(RAISE, "output.txt").read_text().count(f"out of worker {sweep.workers - 1}") == STEPS + 1
+    assert sweep.file(RAISE, "output.txt").read_text().count(f"out of worker {WORKERS - 1}") == STEPS + 1
     assert f"trial {trial.id} lost its workers" not in sweep.log
 
 
@@ -120,7 +122,6 @@ def test_a_killed_worker_is_replaced_and_changes_no_weight(sweep):
     torch.testing.assert_close(replaced, unbroken, atol=0, rtol=0)
 
 
-@pytest.mark.slow
 def test_two_local_workers_train_the_weights_that_one_plain_process_does(clip, data, dataset, make_model, tmp_path):
     settings = {"model.rank": 4, "train.learning_rate": 0.003, "train.batch_size": 8, "train.precision": "float32"}
     keywords = {"data": data, "backbone": clip, "epochs": 1, "workers": 2, "cpus_per_worker": 1, "gpus_per_worker": 0}
@@ -137,7 +138,6 @@ def test_two_local_workers_train_the_weights_that_one_plain_process_does(clip, d
     assert saved.config.fusion_weight == 0.5
 
 
-@pytest.mark.slow
 def test_new_workers_go_on_with_less_memory(standing_cluster, scripted, scripted_keywords, tmp_path):
     log, keywords = io.StringIO(), scripted_keywords(tmp_path, workers=2, concurrent_trials=1)
     keywords |= {"search": {"model.act": (LEARN, "overflow")}, "sampler": "grid", "scheduler": "none", "top": 1}

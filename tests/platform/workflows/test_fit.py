@@ -238,12 +238,3 @@ def test_of_two_refits_with_one_out_only_the_first_saves(small, monkeypatch, tmp
     monkeypatch.setattr(refit_workflow, "refit", with_a_rival)
     assert czsl.refit(run, out="shipped").states
     assert sorted(path.name for path in tmp_path.iterdir()) == ["runs", "shipped"]
-
-
-@pytest.mark.slow
-def test_on_a_cluster_it_promises_the_same(fitted, data, keywords, address, tmp_path):
-    run = czsl.fit(data, ["gda"], **keywords, address=address, out=tmp_path / "run")
-    (gda,) = (row for row in fitted.summary["rows"] if row["label"] == "gda")
-    assert run.summary["expected"]["unseen"] == pytest.approx(gda["test"]["open"]["at_saved_bias"]["unseen"])
-    assert run.summary["fit"]["seen_in_halves"]
-    assert run.summary["fit"]["suspects"] == fitted.summary["fit"]["suspects"]

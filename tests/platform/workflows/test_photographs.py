@@ -2,6 +2,8 @@
 
 import csv
 
+import pytest
+
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
 from czsl_platform.runs.places import sqlite_uri
@@ -21,6 +23,7 @@ def as_table(vegnet, folder):
     return ["--data", "unsplit.csv"]
 
 
+@pytest.mark.slow
 def test_two_sweeps_at_once_each_make_a_split_and_save_it_and_share_one_store(photos, clip, tmp_path):
     command = [*CZSL, "sweep", "eva", "--backbone", clip, "--trials", 1, "--epochs", 1, "--cpus-per-worker", 1]
     command += ["--in-process", "--train.batch-size", 128, "--train.precision", "float32"]
