@@ -23,7 +23,7 @@ class LiveTable(TrialProgress):
         if err.is_terminal and not self.spec.in_process:
             live = Live(get_renderable=self.render, console=err, refresh_per_second=1, redirect_stdout=False)
             self._live = self.enter_context(live)
-        return self
+        return super().__enter__()
 
     def show_event(self, line: str) -> None:
         if not self._live:

@@ -3,12 +3,15 @@
 import logging
 import pickle
 import threading
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
+import ray.data
 import torch
 from ray import cloudpickle
+from ray.data.exceptions import SystemException
+from ray.exceptions import RayError
 
 from czsl_models.core.devices import placed_device
 from czsl_models.errors import InputError, RunError
@@ -16,30 +19,45 @@ from czsl_platform.cluster.environment import quiet
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.runs.trial import Failure
 
+RETRIES = 3
+
+logger = logging.getLogger(__name__)
+
 
 def map_on_workers(make: bytes, shards: Iterable[object], placement: Placement) -> Generator[Any]:
     """Yield `worker.run(worker.load(shard))` for each shard, in any order.
 
     `make` is a pickled function from a device to a worker. Each worker loads one shard while it runs another.
     """
-    import ray.data  # it takes seconds, and a run whose store is filled does not need it
+    due, failures = dict(enumerate(map(cloudpickle.dumps, shards))), 0
+    while due:
+        try:
+            for row in _rows(make, due, placement):
+                if isinstance(result := pickle.loads(row["result"]), Exception):
+                    raise result
+                del due[row["number"]]
+                failures = 0
+                yield result
+        except (RayError, SystemException) as error:
+            if (failures := failures + 1) > RETRIES:
+                raise RunError(f"the workers were lost {failures} times in a row. {Failure.of(error).error}") from None
+            logger.warning(f"a worker was lost, so new ones take the {len(due):,} shards that are left")
 
-    items = [{"shard": cloudpickle.dumps(shard)} for shard in shards]
+
+def _rows(make: bytes, due: dict[int, bytes], placement: Placement) -> Iterator[dict[str, Any]]:
     pool = ray.data.ActorPoolStrategy(
-        size=min(placement.all_workers, len(items)),
+        size=min(placement.all_workers, len(due)),
         max_tasks_in_flight_per_actor=2,
         max_concurrent_calls_per_actor=2,
         enable_true_multi_threading=True,
     )
+    # Ray Data's own restarts would go on for ever if a shard kills its worker, and they print a false alarm.
+    options: dict[str, Any] = {"num_cpus": placement.cpus, "num_gpus": placement.gpus, "max_restarts": 0}
     with quiet("ray.data", logging.CRITICAL):
+        items = [{"number": number, "shard": shard} for number, shard in due.items()]
         dataset = ray.data.from_items(items, override_num_blocks=len(items))
         dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-        resources: dict[str, Any] = {"num_cpus": placement.cpus, "num_gpus": placement.gpus}
-        rows = dataset.map(_Actor, compute=pool, fn_constructor_args=(make, placement), **resources).iter_rows()
-        for row in rows:
-            if isinstance(result := pickle.loads(row["result"]), Exception):
-                raise result
-            yield result
+        yield from dataset.map(_Actor, compute=pool, fn_constructor_args=(make, placement), **options).iter_rows()
 
 
 class _Actor:
@@ -52,7 +70,7 @@ class _Actor:
     def _worker(self) -> Any:
         return pickle.loads(self._make)(placed_device(self._gpus))
 
-    def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
+    def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
         """An error is a result too, since Ray Data would bury its message in several tracebacks."""
         try:
             with self._making:
@@ -64,4 +82,4 @@ class _Actor:
             result = InputError(str(error))
         except Exception as error:
             result = RunError(f"a worker failed: {Failure.of(error).error}")
-        return {"result": cloudpickle.dumps(result)}
+        return {"number": row["number"], "result": cloudpickle.dumps(result)}

@@ -6,6 +6,7 @@ from concurrent.futures import wait
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -113,9 +114,11 @@ class RayExecutor(Executor):
         job = self._workers_job
         make = partial(_encoder, settings, job.datasets[None].vocabulary)
         shards = [replace(shard, origin=job.datasets[None].splits["train"].origin) for shard in shards]
+        logger.info("Starting the workers that encode the pictures")
         results = map_on_workers(pickle_for_workers(make, job.variants), shards, self._placement)
         with closing(results), budget.enforced():
-            store.keep(results, shards, description(shards), self._placement.all_workers)
+            first = next(results)  # so that the workers' start does not enter the estimate of the time left
+            store.keep(chain([first], results), shards, description(shards), self._placement.all_workers)
 
     @cached_property
     def _workers_job(self) -> Job:

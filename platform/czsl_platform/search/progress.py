@@ -4,6 +4,7 @@ import logging
 import time
 from contextlib import ExitStack
 from datetime import timedelta
+from typing import Self
 
 from czsl_platform.runs.spec import RunSpec
 from czsl_platform.runs.trial import Trial, format_params
@@ -21,6 +22,10 @@ class TrialProgress(ExitStack):
         self._done_before = 0.0  # the work of earlier commands, in trials
         self._started = time.monotonic()
         self._first_step: float | None = None  # the workers start only once, so that time is left out of estimates
+
+    def __enter__(self) -> Self:
+        self._started = time.monotonic()  # the pictures may have been encoded meanwhile
+        return self
 
     def add_earlier(self, trial: Trial) -> None:
         self.trials[trial.id] = trial
