@@ -16,7 +16,6 @@ from czsl_models.data.splits.thumbnails import compression_step, thumbnail
 from czsl_models.io.parallel import parallel_map
 
 MAKE_A_SPLIT = "`czsl data split` makes a sound one in its place"
-SMALLEST_DRAFT = 200  # pixels on the shorter side; a smaller draft of a JPEG gives too inexact a thumbnail
 
 
 class Checked(NamedTuple):
@@ -67,7 +66,7 @@ def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[
 def check_picture(path: Path) -> Checked:
     """Prove that a file decodes to its end."""
     content = read_bytes(path)
-    picture = decode_picture(path, content, draft=SMALLEST_DRAFT)
+    picture = decode_picture(path, content, draft=True)
     small = thumbnail(picture, compression_step(open_picture(content)))
     return Checked(hashlib.sha256(content).hexdigest(), is_dim(content, picture), small)
 

@@ -23,6 +23,7 @@ from czsl_models.errors import InputError
 
 # Named, because Pillow would otherwise hand some files to other programs, such as Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
+SMALLEST_DRAFT = 200  # pixels on the shorter side; a smaller draft of a JPEG gives too inexact a thumbnail
 MISSING = "the file is missing"
 LFS_POINTER = b"version https://git-lfs"
 LFS_REASON = "it is a Git LFS pointer, not the file itself; run `git lfs pull`"
@@ -101,8 +102,8 @@ def open_picture(content: bytes) -> ImageFile:
     return Image.open(io.BytesIO(content), formats=("AVIF", "HEIF"))  # some files of the two begin alike
 
 
-def decode_picture(path: Path, content: bytes, draft: int = 0) -> Image.Image:
-    """With `draft`, a JPEG is still read to its end, but may be scaled down to as few pixels on a side."""
+def decode_picture(path: Path, content: bytes, draft: bool = False) -> Image.Image:
+    """With `draft`, a JPEG is still read to its end, but may be scaled down to `SMALLEST_DRAFT`."""
     if content.startswith(LFS_POINTER):
         raise PictureError(path, LFS_REASON)
     if not content:
@@ -110,7 +111,8 @@ def decode_picture(path: Path, content: bytes, draft: int = 0) -> Image.Image:
     with _naming_faults(path):
         picture = open_picture(content)
         _check_size(picture)
-        if draft and (scaled := picture.draft(None, (draft, draft))):  # its last row and column may be part padding
+        if draft and (scaled := picture.draft(None, (SMALLEST_DRAFT, SMALLEST_DRAFT))):
+            # The box leaves out any padding in the last row and column.
             return _upright_srgb(picture.resize(picture.size, Image.Resampling.BILINEAR, box=scaled[1]))
         return _upright_srgb(picture)
 

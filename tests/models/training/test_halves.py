@@ -21,7 +21,7 @@ def grouped(dataset, group_of):
 def test_each_half_has_every_pair_and_no_group_of_the_other(dataset):
     pictures = grouped(dataset, lambda row, label: (label, row % 4)).splits["train"]
     first, second = halves(pictures, 0)
-    assert sorted(first.rows + second.rows) == list(range(len(pictures)))
+    assert sorted(first.paths + second.paths) == sorted(pictures.paths)
     assert first.pairs == second.pairs == pictures.pairs
     assert not set(first.groups) & set(second.groups)
 

@@ -16,6 +16,7 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 
 import czsl
 from czsl_models.io.files import pack
+from czsl_platform.tracking.model import log_model
 from tests.platform.commands import CHECKOUT, CZSL, free_ports, run, started, wait_for
 from tests.platform.servers import listens
 
@@ -57,9 +58,11 @@ def test_logging_it_leaves_no_thread_that_waits_for_the_garbage_collector(small)
 
 
 def test_the_logged_model_holds_no_path_but_its_backbones(sweep, clip, tmp_path):
-    place = sweep.summary["mlflow"]
-    client = MlflowClient(place["tracking_uri"])
-    logged = client.get_logged_model(client.get_run(place["run_id"]).outputs.model_outputs[0].model_id)
+    """It is logged anew, since loading a model from a local store writes bytecode there."""
+    client = MlflowClient(sweep.summary["mlflow"]["tracking_uri"])
+    new = client.create_run(client.create_experiment("paths", str(tmp_path)))
+    log_model(sweep.folder / "best", client, new)
+    logged = client.get_logged_model(client.get_run(new.info.run_id).outputs.model_outputs[0].model_id)
     files = pack(Path(local_file_uri_to_path(logged.artifact_location)))
     assert {"MLmodel", "artifacts/saved/model.json"} <= files.keys()
     for name, content in files.items():
