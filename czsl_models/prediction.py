@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from czsl_models.core.encoding import FEATURES, compute_joined
 from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor, pictures_in_a_pass
 from czsl_models.core.model import Model
 from czsl_models.core.precision import without_tf32
@@ -157,6 +158,8 @@ class Predictor:
 
 def embed_pictures(model: Model[Any], pictures: Tensor) -> Tensor:
     """Always in float32, so that a saved model gives the same labels on every machine."""
+    if model.extractor and model.moments:
+        return model.embed(compute_joined(model.extractor, [FEATURES, *model.moments], pictures))
     return model.embed(model.extractor.encode(pictures) if model.extractor else pictures)
 
 

@@ -7,12 +7,13 @@ from czsl_models.dfsp import paper as dfsp
 from czsl_models.errors import InputError, suggest
 from czsl_models.eva import paper as eva
 from czsl_models.scen import paper as scen
+from czsl_models.stack import config as stack
 from czsl_models.troika import paper as troika
 
 RECIPES = eva.RECIPES | scen.RECIPES | troika.RECIPES | dfsp.RECIPES | cams.RECIPES
-STUDIES = eva.STUDIES | scen.STUDIES
+STUDIES = eva.STUDIES | scen.STUDIES | stack.STUDIES
 
-BASELINES = ("gda",)  # shown beside a run's results. Each is fitted without a training step
+BASELINES = ("gda", "stack")  # shown beside a run's results. Each is fitted without a training step
 FIT_MODELS = ("gda", "probe", "eva")  # those that `czsl fit` compares by default, the cheapest first
 AUDIT_MODEL = "gda"  # whose scores find the likely wrong labels
 

@@ -23,6 +23,8 @@ CHANGED_DEFAULTS = {
     "pictures.crop": ("center", "imagenet"),
     "pictures.resample": ("bicubic", "auto"),
     "pictures.precision": ("float32", "auto"),
+    "model.middle_blocks": (0, 5),
+    "train.least_steps": (1, 8),
 }
 CACHED_FILES = ("arrays/*/array.bin", "tokens/*/array.bin", "prompts/*.db")  # never read, and removed in their turn
 
@@ -62,7 +64,7 @@ def earlier_defaults(stored: Json, now: Json, given: Container[str]) -> Json:
     """The settings that a study keeps when its command is repeated, although their defaults may have changed."""
     kept = {"backbone": stored["backbone"]} if now["backbone"] == "auto" else {}
     for name, (before, today) in CHANGED_DEFAULTS.items():
-        if name not in given and (stored[name], now[name]) == (before, today):
+        if name not in given and (stored.get(name, before), now.get(name)) == (before, today):
             kept[name] = before
     return kept
 

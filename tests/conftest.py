@@ -83,7 +83,8 @@ def small_keywords(clip, data, tmp_path_factory):
 
     store = sqlite_uri(tmp_path_factory.mktemp("store") / "mlflow.db")
     where = {"in_process": True, "cpus_per_worker": 1, "gpus_per_worker": 0, "tracking_uri": store}
-    return {"data": data, "backbone": clip, **where, "settings": {"train.batch_size": 8, "train.precision": "float32"}}
+    settings = {"train.batch_size": 8, "train.least_steps": 1, "train.precision": "float32"}
+    return {"data": data, "backbone": clip, **where, "settings": settings}
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 """DINOv2 in the format of `transformers`. It has no text tower, so it gives only frozen features."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from czsl_models.backbones.identity import fingerprint
 from czsl_models.backbones.layers import Stem
@@ -26,4 +28,12 @@ def load_dinov2(name: str, folder: Path, size: int | None, device: torch.device)
     shape = digest(repr([config.num_attention_heads, config.hidden_act, config.layer_norm_eps]).encode())[:16]
     info = BackboneInfo(weights, size, mean, std, architecture=shape, resample=resample)
     encode = Stem(mean, std, lambda pixels: model(pixels).pooler_output, model).to(device)
-    return Extractor(encode, config.hidden_size, info, device)
+    embed = Stem(mean, std, model.embeddings).to(device)
+
+    def walk(pictures: Tensor) -> Iterator[Tensor]:
+        tokens = embed(pictures)
+        for block in model.encoder.layer:
+            yield (tokens := block(tokens))
+        yield model.layernorm(tokens[:, 0])
+
+    return Extractor(encode, config.hidden_size, info, device, walk, (config.hidden_size,) * config.num_hidden_layers)

@@ -1,11 +1,13 @@
 """Frozen image networks, for the models that have no use for a text tower."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 import timm
 import torch
 from safetensors.torch import load_file
+from torch import Tensor, nn
 
 from czsl_models.backbones.dinov2 import load_dinov2
 from czsl_models.backbones.hub import fetch
@@ -77,6 +79,21 @@ def _load_timm(name: str, size: int | None, device: torch.device) -> Extractor:
         architecture=architecture(network),
         resample=source.interpolation,
     )
-    encode = Stem(info.mean, info.std, network).to(device)
-    width = encode(torch.zeros(1, 3, info.size, info.size, device=device)).shape[1]
-    return Extractor(encode, width, info, device)
+    return timm_extractor(network, info, device)
+
+
+def timm_extractor(network: Any, info: BackboneInfo, device: torch.device) -> Extractor:
+    """Its blocks are timm's intermediates: a ViT's blocks, or the stages of other networks. A few have none."""
+    normalise = Stem(info.mean, info.std, nn.Identity()).to(device)
+
+    def walk(pictures: Tensor) -> Iterator[Tensor]:
+        last, maps = network.forward_intermediates(normalise(pictures))
+        yield from (each.flatten(2).mT for each in maps)
+        yield network.forward_head(last)
+
+    encode, blank = nn.Sequential(normalise, network), torch.zeros(1, 3, info.size, info.size, device=device)
+    try:
+        *block_widths, width = (each.shape[-1] for each in walk(blank))
+    except (AttributeError, NotImplementedError):
+        return Extractor(encode, encode(blank).shape[1], info, device)
+    return Extractor(encode, width, info, device, walk, tuple(block_widths))

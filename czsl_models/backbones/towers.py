@@ -170,8 +170,8 @@ class Backbone:
         if isinstance(self.network, WholeModel):
             return Extractor(self.network.encode_pictures, self.network.width, self.info, device)
         image = self.image
-        depth, is_wide = len(image.blocks) - 1, block_width(image) >= WIDE
-        return Extractor(self._image_features, image.width, self.info, device, image.walk, depth, is_wide)
+        widths, is_wide = (block_width(image),) * (len(image.blocks) - 1), block_width(image) >= WIDE
+        return Extractor(self._image_features, image.width, self.info, device, image.walk, widths, is_wide)
 
     def lower_blocks(self, depth: int) -> LowerBlocks:
         return LowerBlocks(partial(self.image.beneath, depth), depth, self.info.size, self.extractor.device)

@@ -1,4 +1,4 @@
-"""Gaussian discriminant analysis on frozen features (Wang et al., ICLR 2024), with class means that compose."""
+"""The baseline `gda`: Gaussian discriminant analysis on frozen features, with the zero-shot logit added."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -10,16 +10,15 @@ from torch import Tensor, nn
 
 from czsl_models.backbones.extractors import load_extractor, load_towers
 from czsl_models.baselines.config import GdaConfig
-from czsl_models.core.inputs import chunks
+from czsl_models.baselines.equations import LEAST_VARIANCE, fit_gaussians
+from czsl_models.core.inputs import as_tensor
 from czsl_models.core.model import Batch, Model, Primitives
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary
 from czsl_models.errors import InputError
 from czsl_models.prompts.fixed import encode_texts, pair_texts
 
-RIDGE_PENALTY = 1.0
 FIRST_SHRINKAGE = 0.5  # until validation has chosen one
-LEAST_VARIANCE = 1e-12  # for features that the means explain entirely
 
 
 class Candidates(NamedTuple):
@@ -53,17 +52,12 @@ class Gda(Model[Candidates]):
         return cast(GdaConfig, self.settings.model)
 
     def prepare(self, train: Split) -> None:
-        """Regress the centred unit features on their state and object, and take the residuals' covariance."""
-        features = torch.cat([F.normalize(chunk.double()) for _, chunk in chunks(self.inputs(train))])
-        states, objects = torch.tensor(train.labels).T
-        labels = torch.cat([F.one_hot(states, len(self.states)), F.one_hot(objects, len(self.objects))], 1).double()
-        centred = features - features.mean(0)
-        effects = torch.linalg.solve(labels.T @ labels + RIDGE_PENALTY * torch.eye(labels.shape[1]), labels.T @ centred)
-        residuals = centred - labels @ effects
-        variances, axes = torch.linalg.eigh(residuals.T @ residuals / len(residuals))
-        self.mean.copy_(features.mean(0))
-        self.states.copy_(effects[: len(self.states)])
-        self.objects.copy_(effects[len(self.states) :])
+        features = F.normalize(as_tensor(self.inputs(train)).double())
+        fitted = fit_gaussians(features, torch.tensor(train.labels), self.vocabulary)
+        variances, axes = torch.linalg.eigh(fitted.covariance)
+        self.mean.copy_(fitted.mean)
+        self.states.copy_(fitted.states)
+        self.objects.copy_(fitted.objects)
         self.axes.copy_(axes)
         self.variances.copy_(variances.clamp(min=LEAST_VARIANCE))
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +25,7 @@ from czsl_models.data import store
 from czsl_models.data.cache import limit, nearest_existing
 from czsl_models.data.dataset import Origin, Split
 from czsl_models.data.images import PictureError, Resize, decode_picture, read_bytes
-from czsl_models.data.store import Rows, Shard, Table
+from czsl_models.data.store import JoinedRows, Rows, Shard, Table
 from czsl_models.io.parallel import prefetch
 
 LEAST_COSINE = 0.999  # of a feature in half precision with that in float32
@@ -37,12 +38,19 @@ logger = logging.getLogger(__name__)
 class Output(NamedTuple):
     """What the store can hold of a picture."""
 
-    kind: Literal["pictures", "features", "mean tokens", "tokens"]
+    kind: Literal["pictures", "features", "token moments", "tokens"]
     depth: int | None = None  # for tokens, the number of blocks that they have passed
     mirrored: bool = False
 
 
 PICTURES, FEATURES = Output("pictures"), Output("features")
+
+
+def middle_blocks(depth: int, count: int) -> tuple[Output, ...]:
+    """The token moments of so many evenly spaced blocks, in a network of this depth: 2, 4, 6, 8 and 10 of 12."""
+    count = min(count, depth)
+    depths = {math.ceil(depth * place / (count + 1)) for place in range(1, count + 1)}
+    return tuple(Output("token moments", each) for each in sorted(depths))
 
 
 @dataclass(frozen=True)
@@ -101,20 +109,17 @@ class Encoder:
     def __init__(self, encoding: Encoding, extractor: Extractor | None = None) -> None:
         self.encoding, self._extractor = encoding, extractor
 
-    def read(self, split: Split, output: Output) -> Rows:
-        """The output of each picture. Any that the store lacks is fetched from the split's origin, or computed."""
-        table = self.encoding.table(output)
+    def read(self, split: Split, *outputs: Output) -> Rows:
+        """Each picture's outputs, end to end. What the store lacks is fetched from the split's origin, or computed."""
+        tables = list(map(self.encoding.table, outputs))
 
         def fill() -> None:
-            if origin := split.origin:
-                absent = {key for shard in origin(store.lacking, {table: split.digests}) for key in shard.keys}
-                there = [key for key in split.digests if key not in absent]
-                for shard in store.still_lacking(store.lacking({table: there})):
-                    if found := origin(table.find, shard.keys):
-                        table.write(list(found), np.stack(list(found.values())))
-            self.fill(self.encoding.lacking([(split, output)]))
+            for table in tables:
+                _fetch(table, split)
+            self.fill(self.encoding.lacking([(split, output) for output in outputs]))
 
-        return table.read(split.digests, fill)
+        rows = [table.read(split.digests, fill) for table in tables]
+        return rows[0] if len(rows) == 1 else JoinedRows(np.stack([each.views for each in rows], axis=1))
 
     def fill(self, shards: Sequence[PictureShard]) -> None:
         loaded = prefetch(map(self.load, store.still_lacking(shards)))
@@ -166,6 +171,16 @@ class Encoder:
         return torch.float32
 
 
+def _fetch(table: Table, split: Split) -> None:
+    """Copy the rows that this machine lacks, and that the split's origin has."""
+    if origin := split.origin:
+        absent = {key for shard in origin(store.lacking, {table: split.digests}) for key in shard.keys}
+        there = [key for key in split.digests if key not in absent]
+        for shard in store.still_lacking(store.lacking({table: there})):
+            if found := origin(table.find, shard.keys):
+                table.write(list(found), np.stack(list(found.values())))
+
+
 def description(shards: Sequence[PictureShard]) -> str:
     return "Encoding pictures" if needs_a_network(shards) else "Decoding pictures"
 
@@ -192,6 +207,13 @@ def has_room(tables: Sequence[Table], keys: Sequence[str], size: int, gigabytes:
 _warn_once = cache(logger.warning)  # and not in every epoch
 
 
+def compute_joined(extractor: Extractor, outputs: Sequence[Output], pictures: Tensor) -> Tensor:
+    """What `Encoder.read` gives, computed in float32 from uint8 pictures."""
+    found = _one_pass(extractor, outputs, pictures, torch.float32)
+    first, *others = (found[output] for output in outputs)
+    return torch.cat([first, *(each.unflatten(1, (-1, *first.shape[2:])) for each in others)], 1)
+
+
 def _one_pass(
     extractor: Extractor, outputs: Sequence[Output], pictures: Tensor, dtype: torch.dtype
 ) -> dict[Output, Tensor]:
@@ -200,13 +222,17 @@ def _one_pass(
     with autocast(extractor.device, dtype):
         for depth, values in extractor.through_blocks(pictures):
             for output in (each for each in outputs if each.depth == depth):
-                is_mean = output.kind == "mean tokens"
-                found[output] = mean_token(values) if is_mean else values.float()
+                found[output] = token_moments(values) if output.kind == "token moments" else values.float()
             if len(found) == len(outputs):
                 break
     return found
 
 
-def mean_token(tokens: Tensor) -> Tensor:
-    """The mean of [batch, tokens, width]. Each token is normalised first, since a few are far longer than the rest."""
-    return F.layer_norm(tokens.float(), tokens.shape[-1:]).mean(1)
+def token_moments(tokens: Tensor) -> Tensor:
+    """The mean of [batch, tokens, width], and beside it the standard deviation: [batch, 2 x width].
+
+    Each token is normalised first, since a few are far longer than the rest.
+    """
+    normalised = F.layer_norm(tokens.float(), tokens.shape[-1:])
+    mean = normalised.mean(1)
+    return torch.cat([mean, (normalised - mean[:, None]).square().mean(1).sqrt()], 1)

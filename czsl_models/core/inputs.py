@@ -46,13 +46,13 @@ class Extractor:
     info: BackboneInfo
     device: torch.device
     walk: Callable[[Tensor], Iterator[Tensor]] | None = None  # yields each block's tokens, and then the features
-    depth: int = 0  # the number of blocks that `walk` yields
+    block_widths: tuple[int, ...] = ()  # of the tokens that `walk` yields. A network's stages count as blocks
     gains_from_half_precision: bool = False
 
     def through_blocks(self, pictures: Tensor) -> Iterator[tuple[int | None, Tensor]]:
         """Each depth with its tokens [batch, tokens, block width], and last None with the features."""
         values = self.walk(pictures) if self.walk else [self.encode(pictures)]
-        return zip([*range(1, self.depth + 1), None], values, strict=True)
+        return zip([*range(1, len(self.block_widths) + 1), None], values, strict=True)
 
 
 @dataclass(frozen=True)

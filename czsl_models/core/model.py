@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, Final, Generic, Self, TypeVar
+from typing import Any, Final, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -51,6 +51,7 @@ class Model(nn.Module, ABC, Generic[Embedded]):
     backbone_info: BackboneInfo
     extractor: Extractor | None = None  # with one, the model reads its cached features, and nothing is augmented
     lower_blocks: LowerBlocks | None = None  # if set, the model reads their cached output when there is one
+    moments: tuple[Output, ...] = ()  # of middle blocks, which are appended to those features or that output
     pictures_at_once: int = 512  # the most pictures that `score` is given in one call
     embeds_under_autocast: bool = False  # whether `embed` and `embed_pairs` return float32 under autocast
 
@@ -84,20 +85,29 @@ class Model(nn.Module, ABC, Generic[Embedded]):
         """What it reads of each picture from the store: first its input, and then anything else."""
         config, lower = self.settings.pictures, self.lower_blocks
         if self.extractor:
-            return [FEATURES]
+            return [FEATURES, *self.moments]
         if not lower or (training and (config.rotation or config.perspective)):
-            return [PICTURES]
+            return [PICTURES, *self.moments * training]
         tokens = [Output("tokens", lower.depth), *[Output("tokens", lower.depth, mirrored=True)] * config.flip]
         tables = list(map(encoder_of(self).encoding.table, tokens))
         size = 4 * math.prod(lower.shape) * len(tokens) * (split.total or len(split))
         count = len(tokens) if training else 1
         fits = has_room(tables[:count], split.digests, size, self.settings.train.token_cache)
-        return tokens[:count] if fits else [PICTURES]
+        if not fits:
+            return [PICTURES, *self.moments * training]
+        return [each for first in tokens[:count] for each in self._with_moments(first)]
 
     def inputs(self, split: Split) -> Inputs:
         """The model's input for each picture, from the store. `np.asarray` reads any part of it."""
-        rows = encoder_of(self).read(split, self.stored_outputs(split)[0])
+        rows = self.read(split, self.stored_outputs(split)[0])
         return np.asarray(rows) if self.extractor else rows
+
+    def read(self, split: Split, output: Output) -> Inputs:
+        """This output of each picture, with the model's `moments` appended unless it is the picture itself."""
+        return encoder_of(self).read(split, *self._with_moments(output))
+
+    def _with_moments(self, first: Output) -> list[Output]:
+        return [first, *(each._replace(mirrored=first.mirrored) for each in self.moments if first != PICTURES)]
 
     def cache_prompts(self, pairs: Sequence[Pair]) -> None:
         """If it matches pictures with prompts, encode these pairs' now. Those that are costly stay in the cache."""
@@ -144,6 +154,31 @@ class Model(nn.Module, ABC, Generic[Embedded]):
     def expert_load(self) -> Primitives | None:
         """For a report: the share of state and of object tokens that each routed expert gets, [blocks, experts]."""
         return None
+
+    def members(self) -> "list[Member]":
+        """For a report: the models whose scores this one combines, if it is such a model."""
+        return []
+
+
+class Member(NamedTuple):
+    name: str
+    states: float  # the standard deviation that it adds to the states' logits
+    objects: float
+    alone: Model[Any]
+
+
+AnyModel = TypeVar("AnyModel", bound=Model[Any])
+
+
+def with_more_names(model: AnyModel, states: Sequence[str], objects: Sequence[str]) -> AnyModel:
+    """A copy with further names, whose weights have their initial, untrained values."""
+    own = model.vocabulary
+    vocabulary = Vocabulary((*own.states, *states), (*own.objects, *objects), own.seen)
+    wider = type(model)(model.settings, vocabulary, model.device).to(model.device).eval()
+    weights = wider.state_dict()
+    for name, trained in model.state_dict().items():
+        weights[name][tuple(map(slice, trained.shape))] = trained
+    return wider
 
 
 def encoder_of(model: Model[Any], network: Extractor | None = None) -> Encoder:

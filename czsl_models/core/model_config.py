@@ -23,6 +23,7 @@ MODELS = {
     "troika": "czsl_models.troika.config:TroikaConfig",
     "dfsp": "czsl_models.dfsp.config:DfspConfig",
     "cams": "czsl_models.cams.config:CamsConfig",
+    "stack": "czsl_models.stack.config:StackConfig",
     "gda": "czsl_models.baselines.config:GdaConfig",
     "zero-shot": "czsl_models.baselines.config:ZeroShotConfig",
     "csp": "czsl_models.baselines.config:CspConfig",

@@ -30,6 +30,8 @@ class TrainConfig(Config):
     """Gradients are scaled down to at most this norm. None leaves them as they are."""
     batch_size: int = Field(default=32, ge=1)
     """Pictures in one update, over all workers together."""
+    least_steps: int = Field(default=1, ge=1)
+    """An epoch goes through a small set several times, until it has taken at least this many steps."""
     accumulation: int = Field(default=1, ge=1)
     """Each worker takes its share of a batch in this many passes: less memory, and for most models the same update."""
     prompt_memory: Annotated[float, Field(gt=0)] | None = None
@@ -65,8 +67,8 @@ class PictureConfig(Config):
 
 class Settings(Config):
     backbone: str = "auto"
-    """A name on the Hugging Face hub, a folder, open_clip's NAME/TAG or dinov2-gpt2; for scen, gda or probe, also
-    DINOv2 or a timm model.
+    """A name on the Hugging Face hub, a folder, open_clip's NAME/TAG or dinov2-gpt2; for stack, gda, scen or
+    probe, also DINOv2 or a timm model.
     auto is SigLIP for your own data, dinov2-gpt2 for the demo, and ResNet-18 for scen."""
     epochs: int = Field(default=3, ge=1)
     """Passes over the training pictures."""

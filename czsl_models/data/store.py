@@ -52,10 +52,21 @@ class Rows:
 
     def __getitem__(self, index: Any) -> Any:
         chosen = self.views[index]
-        return Rows(chosen) if chosen.dtype == object else chosen
+        return type(self)(chosen) if chosen.dtype == object else chosen
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.views.tolist(), dtype)
+
+
+class JoinedRows(Rows):
+    """The rows of several tables, end to end, each in the width of the first. Its `views` are [rows, tables]."""
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        first = self.views[0, 0]
+        joined = np.empty((len(self), sum(each.size for each in self.views[0])), dtype or first.dtype)
+        for row, parts in zip(joined, self.views, strict=True):
+            np.concatenate(list(parts), axis=None, out=row)
+        return joined.reshape(len(self), -1, *first.shape[1:])
 
 
 @dataclass(frozen=True)

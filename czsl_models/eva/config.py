@@ -16,6 +16,7 @@ class EvaConfig(ModelConfig):
 
     name: ClassVar[str] = "eva"
     network: ClassVar[str] = "czsl_models.eva.network:Eva"
+    defaults: ClassVar[dict[str, Value]] = {"model.middle_blocks": 5, "train.least_steps": 8}
 
     rank: int = Field(default=64, ge=1, le=4096)
     """r, the hidden width of an expert."""
@@ -31,6 +32,8 @@ class EvaConfig(ModelConfig):
     """How many top blocks of the image tower get an adapter; so does any pooling head. None is all, or 2 on SigLIP."""
     text_blocks: Annotated[int, Field(ge=0)] | None = None
     """How many top blocks of the text tower get an adapter. None is all, or 0 on SigLIP."""
+    middle_blocks: int = Field(default=0, ge=0)
+    """Also read the mean tokens of so many evenly spaced blocks, or of those that lie beneath the first adapter."""
     prompts: Literal["auto", "learned", "fixed"] = "auto"
     """Learn the prompts' tokens, or keep their words and learn a vector for each name. auto is fixed on SigLIP."""
     adapter_scale: Annotated[float, Field(gt=0)] | None = None

@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from typing import Self, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from czsl_models.backbones.blocks import LastBlock, first_adapted
 from czsl_models.backbones.towers import ImageTower, TextTower, block_width
-from czsl_models.core.model import Batch, Primitives
+from czsl_models.core.encoding import Output, compute_joined, middle_blocks
+from czsl_models.core.inputs import as_tensor
+from czsl_models.core.model import Batch, Primitives, encoder_of
 from czsl_models.core.settings import Settings
-from czsl_models.data.dataset import Pair, Vocabulary
+from czsl_models.data.dataset import Pair, Split, Vocabulary
 from czsl_models.eva import equations
 from czsl_models.eva.adapter import Adapter
 from czsl_models.eva.config import EvaConfig
+from czsl_models.eva.middle import MiddleMap
 from czsl_models.eva.prompts import FixedPrompts, LearnedPrompts, Prompts
 from czsl_models.prompts.fixed import NameVectors
 from czsl_models.prompts.learned import SoftPrompts, check_prefix
@@ -53,6 +57,9 @@ class Eva(PromptedModel[Candidates]):
         self.text_adapters = self._adapters_for(text, config.text_blocks, 1.0)
         if image_blocks is not None and (depth := first_adapted(image.blocks, self.image_adapters)):
             self.lower_blocks = self.backbone.lower_blocks(depth)
+            evenly_spaced = middle_blocks(len(image.blocks) - 1, config.middle_blocks)
+            self.moments = tuple(each for each in evenly_spaced if cast(int, each.depth) <= depth)
+        self.middle = MiddleMap(len(self.moments), block_width(image), image.width) if self.moments else None
         self._prompt_kind: Prompts
         if config.prompts == "fixed":
             check_prefix(self.backbone, config.prefix)
@@ -75,15 +82,23 @@ class Eva(PromptedModel[Candidates]):
     def config(self) -> EvaConfig:
         return cast(EvaConfig, self.settings.model)
 
+    @torch.no_grad()
+    def prepare(self, train: Split) -> None:
+        super().prepare(train)
+        if self.middle:
+            moments = as_tensor(encoder_of(self).read(train, *self.moments))
+            means = moments.unflatten(1, (len(self.moments), 2, -1))[:, :, 0]
+            self.middle.fit(means, torch.tensor(train.labels), self.vocabulary)
+
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        pooled = self._pool(batch.inputs, self.settings.train.recompute)
+        pooled, shift = self._pool(batch.inputs, self.settings.train.recompute)
         texts = self._prompt_kind.unit_vectors(self, self._prompt_kind.encode_for_training(self), self.seen_owners)
         seen = len(self.vocabulary.seen)
         pairs, states, objects = texts.tensor_split([seen, seen + len(self.vocabulary.states)])
         with torch.autocast(self.device.type, enabled=False):
-            images = self._project(pooled.output)[:, 0]
+            images = self._project(pooled.output, shift)[:, 0]
             logits = self.backbone.logit_scale * images @ pairs.T
-            variants = self.variants(pooled) if self.config.uses_variants else images[:, None]
+            variants = self.variants(pooled, shift) if self.config.uses_variants else images[:, None]
             return self.losses(batch, Encoded(images, variants, pairs, states, objects, logits))
 
     def losses(self, batch: Batch, encoded: Encoded) -> dict[str, Tensor]:
@@ -98,15 +113,16 @@ class Eva(PromptedModel[Candidates]):
             parts["object_variant"] = self._variant_loss(encoded, encoded.objects, batch.objects)
         return {"loss": equations.total_loss(parts, self.config), **parts}
 
-    def variants(self, pooled: LastBlock) -> Tensor:
+    def variants(self, pooled: LastBlock, shift: Tensor | None = None) -> Tensor:
         """The pooled token with each expert's output in turn: [batch, experts, width]. Without adapters, just one."""
         if not self.image_adapters:
-            return self._project(pooled.output)
+            return self._project(pooled.output, shift)
         last = cast(Adapter, self.image_adapters[-1])
-        return self._project(pooled.unadapted + last.each_expert(pooled.adapter_input[:, 0]))
+        return self._project(pooled.unadapted + last.each_expert(pooled.adapter_input[:, 0]), shift)
 
     def embed(self, inputs: Tensor) -> Tensor:
-        return self._project(self._pool(inputs).output)[:, 0]
+        pooled, shift = self._pool(inputs)
+        return self._project(pooled.output, shift)[:, 0]
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
         texts = self._prompt_kind.unit_vectors(self, self.encode_pairs(pairs), self.owners(pairs))
@@ -140,14 +156,20 @@ class Eva(PromptedModel[Candidates]):
         width, scale = block_width(tower), config.adapter_scale or scale
         return nn.ModuleList(self.adapter_class(width, config, scale) for _ in range(count))
 
-    def _pool(self, inputs: Tensor, recompute: bool = False) -> LastBlock:
-        """Run the image tower. Uncached pictures first go through the lower blocks just as cached ones did."""
+    def _pool(self, inputs: Tensor, recompute: bool = False) -> tuple[LastBlock, Tensor | None]:
+        """Run the image tower, and any map of the middle blocks. Uncached pictures get what cached ones have."""
+        shift = None
         if self.lower_blocks and inputs.ndim == 4:
-            inputs = self.lower_blocks.encode(inputs)
-        return self.backbone.image.forward(inputs, self.image_adapters, recompute)
+            outputs = [Output("tokens", self.lower_blocks.depth), *self.moments]
+            inputs = compute_joined(self.backbone.extractor, outputs, inputs)
+        if self.middle:  # each block's mean and spread follow the tokens
+            inputs, moments = inputs.tensor_split([-2 * len(self.moments)], dim=1)
+            shift = self.middle(moments[:, ::2])
+        return self.backbone.image.forward(inputs, self.image_adapters, recompute), shift
 
-    def _project(self, tokens: Tensor) -> Tensor:
-        return self.space.image(self.backbone.image.project(tokens))
+    def _project(self, tokens: Tensor, shift: Tensor | None) -> Tensor:
+        features = self.space.image(self.backbone.image.project(tokens))
+        return features if shift is None else F.normalize(features + shift[:, None], dim=-1)
 
     def _primitive_log_probs(self, logits: Tensor, owners: Primitives) -> Primitives:
         literal = self.config.primitive_form == "literal"

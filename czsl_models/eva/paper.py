@@ -19,7 +19,8 @@ NO_PRIMITIVE_PROMPTS = (
 
 def _recipe(data: str, decay: float, closed: Figures, filtered: Figures) -> Recipe:
     settings: Changes = {"epochs": 20, "train.learning_rate": 1e-4, "train.weight_decay": decay}
-    return clip_recipe("eva", data, settings, closed, filtered, DEPARTURES)
+    as_in_the_paper: Changes = {"model.middle_blocks": 0, "train.least_steps": 1}
+    return clip_recipe("eva", data, {**settings, **as_in_the_paper}, closed, filtered, DEPARTURES)
 
 
 RECIPES = {

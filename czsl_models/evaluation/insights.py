@@ -9,9 +9,11 @@ import torch
 import torch.nn.functional as F
 from sklearn.manifold import TSNE
 
+from czsl_models.core.model import Model
 from czsl_models.data.dataset import Pair
 from czsl_models.evaluation.assessor import SHOWN, Assessor
 from czsl_models.evaluation.metrics import trace_curve
+from czsl_models.evaluation.validation import Validator
 
 CURVE_POINTS = 200
 CONFUSIONS = 10
@@ -46,7 +48,15 @@ def details(assessor: Assessor) -> dict[str, Any]:
         "successes": gallery(True),
         "failures": gallery(False),
         "expert_load": load and {kind: shares.tolist() for kind, shares in vars(load).items()},
+        "members": [
+            {"name": name, "states": states, "objects": objects, "val": _validation_auc(alone, assessor)}
+            for name, states, objects, alone in model.members()
+        ],
     }
+
+
+def _validation_auc(model: Model[Any], assessor: Assessor) -> float:
+    return Validator(model, assessor.dataset.splits["val"]).score("closed").metrics["closed"].auc_exact
 
 
 def _one_per_pair(positions: list[int], labels: tuple[Pair, ...], seen: set[Pair]) -> list[int]:

@@ -12,7 +12,7 @@ from czsl_models.backbones.load import NoTextTowerError, load_backbone
 from czsl_models.backbones.towers import Backbone
 from czsl_models.core.encoding import FEATURES, Output
 from czsl_models.core.inputs import Extractor, as_tensor, positions_among
-from czsl_models.core.model import Embedded, Model, Primitives, encoder_of
+from czsl_models.core.model import Embedded, Model, Primitives, encoder_of, with_more_names
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary, prompt_text
 from czsl_models.errors import InputError
@@ -28,8 +28,8 @@ def load_prompted_backbone(settings: Settings, device: torch.device) -> Backbone
         return load_backbone(settings.backbone, settings.pictures.size, device)
     except NoTextTowerError:
         raise InputError(
-            f"{settings.model.name} needs a text tower, and {settings.backbone} has none. It serves gda, probe and "
-            "scen. Use a backbone that has one, such as --backbone ViT-B/32 or --backbone dinov2-gpt2."
+            f"{settings.model.name} needs a text tower, and {settings.backbone} has none. It serves stack, gda, probe "
+            "and scen. Use a backbone that has one, such as --backbone ViT-B/32 or --backbone dinov2-gpt2."
         ) from None
 
 
@@ -81,11 +81,4 @@ class PromptedModel(Model[Embedded]):
         return Primitives(*(self.space.text(self.encode_words(list(map(prompt_text, side)))) for side in names))
 
     def with_names(self, states: Sequence[str], objects: Sequence[str]) -> Self:
-        """A copy with further names. Each new name's token has its initial, untrained value."""
-        own = self.vocabulary
-        vocabulary = Vocabulary((*own.states, *states), (*own.objects, *objects), own.seen)
-        wider = type(self)(self.settings, vocabulary, self.device).to(self.device).eval()
-        weights = wider.state_dict()
-        for name, trained in self.state_dict().items():
-            weights[name][tuple(map(slice, trained.shape))] = trained
-        return wider
+        return with_more_names(self, states, objects)

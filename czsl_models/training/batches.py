@@ -1,5 +1,6 @@
 """Batches. All randomness is keyed by seed, epoch and sample, so it does not matter which worker draws one."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from czsl_models.core import distributed
 from czsl_models.core.devices import send
 from czsl_models.core.encoding import PICTURES
 from czsl_models.core.inputs import Inputs, as_tensor, positions_among
-from czsl_models.core.model import Batch, Model, encoder_of
+from czsl_models.core.model import Batch, Model
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Split
 from czsl_models.io.parallel import prefetch
@@ -51,8 +52,9 @@ class Batches:
 
     def plan(self, epoch: int) -> list[np.ndarray]:
         """The samples of each update. Batches differ in size by one at most, so none is a noisy remainder."""
-        order = np.random.default_rng([self._settings.seed, ORDER_STREAM, epoch]).permutation(self.pictures)
-        return np.array_split(order, steps_per_epoch(self.pictures, self._settings))
+        random = np.random.default_rng([self._settings.seed, ORDER_STREAM, epoch])
+        rounds, steps = _rounds_and_steps(self.pictures, self._settings)
+        return [batch for _ in range(rounds) for batch in np.array_split(random.permutation(self.pictures), steps)]
 
     def updates(self, epoch: int) -> Iterator[tuple[int, list[Pass]]]:
         """Yield each update's size and this worker's passes. They are prefetched only for a GPU."""
@@ -71,7 +73,8 @@ class Batches:
             inputs = self._send(as_tensor(self._inputs[samples]))
         else:
             sources = (self._mirrors if is_mirrored(np.random.default_rng(key)) else self._inputs for key in keys)
-            inputs = self._send(as_tensor(np.stack([rows[each] for rows, each in zip(sources, samples, strict=True)])))
+            rows = [np.asarray(source[[each]]) for source, each in zip(sources, samples, strict=True)]
+            inputs = self._send(as_tensor(np.concatenate(rows)))
         if self._are_pictures:
             inputs = augment(inputs, self._settings.pictures, keys)
         states, objects = self._send(self._labels[samples]).T
@@ -88,9 +91,15 @@ def _training_inputs(model: Model[Any], train: Split) -> tuple[Inputs, Inputs | 
     """The training inputs, any cached inputs of the mirrored pictures, and whether the inputs need augmenting."""
     if not model.lower_blocks:
         return model.inputs(train), None, not model.extractor
-    outputs, read = model.stored_outputs(train, training=True), partial(encoder_of(model).read, train)
+    outputs, read = model.stored_outputs(train, training=True), partial(model.read, train)
     return read(outputs[0]), next((read(each) for each in outputs if each.mirrored), None), outputs[0] == PICTURES
 
 
 def steps_per_epoch(pictures: int, settings: Settings) -> int:
-    return -(-pictures // settings.train.batch_size)
+    return math.prod(_rounds_and_steps(pictures, settings))
+
+
+def _rounds_and_steps(pictures: int, settings: Settings) -> tuple[int, int]:
+    """How often an epoch goes through the pictures, and in how many steps each time."""
+    steps = -(-pictures // settings.train.batch_size)
+    return -(-settings.train.least_steps // steps), steps

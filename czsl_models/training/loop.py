@@ -120,12 +120,13 @@ def _train_epoch(batches: Batches, updater: Updater, number: int, reporter: Repo
     settings = updater.model.settings
     steps = steps_per_epoch(batches.pictures, settings)
     sums: dict[str, Tensor] = {}
+    pictures = sum(map(len, batches.plan(number)))
     for step, (size, passes) in enumerate(batches.updates(number), (number - 1) * steps):
         for name, loss in updater.step(step, passes).items():
             sums[name] = sums.get(name, 0) + loss * size
         reporter.step(step + 1, settings.epochs * steps)
     updater.check_finite()
-    means = {name: distributed.total(value).item() / batches.pictures for name, value in sums.items()}
+    means = {name: distributed.total(value).item() / pictures for name, value in sums.items()}
     if left_out := [name for name, mean in means.items() if not math.isfinite(mean)]:
         logging.getLogger(__name__).warning(f"epoch {number} does not record {', '.join(left_out)}: it is not finite")
     return {name: mean for name, mean in means.items() if name not in left_out}

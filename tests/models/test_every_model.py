@@ -32,6 +32,8 @@ TestTroikaWithItsOwnScore = suite("troika", {"model.rank": 4, "model.token_dropo
 TestCamsWithItsOwnScore = suite("cams", {"model.rank": 4, "model.token_dropout": 0.1} | LONGER)
 TestDfsp = suite("dfsp", {})
 TestScen = suite("scen", {})
+TestEvaWithMiddleBlocks = suite("eva", EVA | {"model.middle_blocks": 5, "model.image_blocks": 1}, OnSiglip)
+TestStack, TestStackOnSiglip = suite("stack", {}), suite("stack", {"model.text": "names"}, OnSiglip)
 TestGda, TestGdaOnSiglip = suite("gda", {}), suite("gda", {}, OnSiglip)
 TestZeroShot = suite("zero-shot", {}, learns=False)
 TestZeroShotOnSiglip = suite("zero-shot", {}, OnSiglip, learns=False)

@@ -20,6 +20,7 @@ from tests.small import small_model
 CUDA = torch.device("cuda", 0)
 CASES = {name: {"model": {"name": name}} for name in MODELS} | {
     "cheap eva": {"model.image_blocks": 1, "model.text_blocks": 0, "model.prompts": "fixed"},
+    "eva with middle blocks": {"model.image_blocks": 1, "model.middle_blocks": 5},
     "eva in chunks": {"train.recompute": True, "train.prompt_memory": 1e-9},
 }
 aten = torch.ops.aten

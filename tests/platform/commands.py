@@ -29,6 +29,7 @@ CHECKOUT = Path(__file__).parents[2]
 CZSL = [Path(sys.executable).with_name("czsl")]
 SCRIPT = [sys.executable, CHECKOUT / "experiments" / "sweep_eva.py"]
 SMALL = ["--train.batch-size", 8, "--train.precision", "float32", "--cpus-per-worker", 1, "--gpus-per-worker", 0]
+SMALL += ["--train.least-steps", 1]
 PATIENCE = 400  # seconds; only a hang takes so long
 
 

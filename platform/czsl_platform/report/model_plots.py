@@ -126,6 +126,25 @@ def expert_load(run: FinishedRun) -> Figure | None:
     return figure
 
 
+def members(run: FinishedRun) -> Figure | None:
+    if not (found := run.insights.get("members")):
+        return None
+    figure, (weights, alone) = panels(2, 1.4 + 0.32 * len(found), sharey=True)
+    places = np.arange(len(found))
+    for shift, kind, colour in ((-0.2, "states", UNSEEN), (0.2, "objects", ACCENT)):
+        weights.barh(places + shift, [each[kind] for each in found], 0.4, color=colour, label=kind)
+    weights.set_yticks(places, [short(each["name"]) for each in found])
+    weights.set(title="Weight", xlabel="standard deviation of its weighted logits")
+    weights.invert_yaxis()
+    alone.bar_label(alone.barh(places, [each["val"] for each in found], color=MUTED), fmt="%.1f", padding=3)
+    assert run.summary.best
+    together = run.summary.best.val["closed"].auc_exact
+    alone.axvline(together, color="black", linewidth=1, label=f"all together: {together:.1f}")
+    alone.set(title="Each member alone", xlabel="closed-world AUC on validation")
+    figure.legend(loc="outside lower center", ncols=3)
+    return figure
+
+
 def _commonest(pairs: list[dict[str, Any]], side: int, count: int) -> list[int]:
     pictures: Counter[int] = Counter()
     for each in pairs:

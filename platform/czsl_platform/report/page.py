@@ -78,6 +78,7 @@ def _plots(run: FinishedRun) -> Plots:
         plots["accuracy"] = partial(model_plots.accuracy_map, run)
         plots["features"] = partial(model_plots.feature_map, run)
         plots["experts"] = partial(model_plots.expert_load, run)
+        plots["members"] = partial(model_plots.members, run)
     return plots
 
 

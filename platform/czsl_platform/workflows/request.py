@@ -94,8 +94,8 @@ class Request:
         return ComparisonConfig if len(self.recipes) > 1 else CONFIGS[self.kind]
 
     def defaults(self) -> RunConfig:
-        """The config before the `changes`."""
-        own = {} if self.has_many_models else model_config_class(self.model).defaults
+        """The config before the `changes`. An earlier run takes no default that its model has gained since."""
+        own = {} if self.has_many_models or self.earlier else model_config_class(self.model).defaults
         weaker, in_file = {**own, **self._recipe_settings()}, flatten(self._file_values)
         try:
             config = self._config_class.parse(self._file_values)
@@ -120,7 +120,7 @@ class Request:
             if self.recipes and changes.get("folds", config.folds):
                 raise InputError("a recipe keeps its benchmark's split. For folds, use `czsl compare`.")
             check_comparable(self.subject, self.recipes, "data" in given)
-            return with_models(config, self.models, changes, given, self.recipes)
+            return with_models(config, self.models, changes, given, self.recipes, is_resumed=bool(self.earlier))
         config = config.replace(changes)
         if study := study_in(config):
             config = config.replace(upgrade.earlier_defaults(flatten(study.spec().config), config.flat(), given))

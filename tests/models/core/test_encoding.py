@@ -16,7 +16,7 @@ from tests.small import encoded_pictures, small_model
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
-MEANS, TOKENS, MIRRORED = Output("mean tokens", 1), Output("tokens", 1), Output("tokens", 1, mirrored=True)
+MEANS, TOKENS, MIRRORED = Output("token moments", 1), Output("tokens", 1), Output("tokens", 1, mirrored=True)
 
 
 @pytest.fixture(params=["clip", "siglip"])

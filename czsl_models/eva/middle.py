@@ -1,0 +1,38 @@
+"""An addition to the paper: the image feature also gets a learned map of the middle blocks' mean tokens."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from czsl_models.baselines.equations import LEAST_VARIANCE, fit_gaussians
+from czsl_models.data.dataset import Vocabulary
+
+SHRINKAGE = 0.3
+SCALE = 0.3  # of the output, which is added to a unit vector
+
+
+class MiddleMap(nn.Module):
+    """It starts at zero. Its input is whitened within pairs, so that a few steps find what tells the pairs apart."""
+
+    def __init__(self, blocks: int, block_width: int, width: int) -> None:
+        super().__init__()
+        self.centres = nn.Buffer(torch.zeros(blocks, block_width))
+        self.whitening = nn.Buffer(torch.eye(block_width).repeat(blocks, 1, 1))
+        self.weight = nn.Parameter(torch.zeros(width, blocks * block_width))
+
+    def fit(self, means: Tensor, labels: Tensor, names: Vocabulary) -> None:
+        """`means` are the train pictures' [pictures, blocks, block width], and `labels` [pictures, 2]."""
+        for block, view in enumerate(F.normalize(means, dim=-1).unbind(1)):
+            centred = F.normalize(view - view.mean(0))
+            variances, axes = torch.linalg.eigh(fit_gaussians(centred, labels, names).covariance)
+            shrunk = ((1 - SHRINKAGE) * variances + SHRINKAGE * variances.mean()).clamp(min=LEAST_VARIANCE)
+            whitening = (axes * shrunk.rsqrt() @ axes.T).float()
+            self.centres[block] = view.mean(0)
+            self.whitening[block] = whitening / (centred @ whitening).norm(dim=1).mean().clamp(min=1)
+
+    def forward(self, means: Tensor) -> Tensor:
+        """[batch, width], in float32."""
+        with torch.autocast(means.device.type, enabled=False):
+            centred = F.normalize(F.normalize(means, dim=-1) - self.centres, dim=-1)
+            whitened = (centred.transpose(0, 1) @ self.whitening).transpose(0, 1)
+            return SCALE * F.linear(whitened.flatten(1), self.weight)

@@ -1,0 +1,1 @@
+"""`stack`: `gda` on several depths of the backbone, and the text, with learned weights."""

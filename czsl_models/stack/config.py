@@ -1,0 +1,48 @@
+"""The settings of `stack`, and its ablation."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from czsl_models.core.model_config import ModelConfig
+from czsl_models.core.papers import Changes, Study
+from czsl_models.core.space import Range, SearchSpace, Value
+
+
+class StackConfig(ModelConfig):
+    """Discriminant analysis on several depths of a frozen backbone, combined with its text."""
+
+    name: ClassVar[str] = "stack"
+    network: ClassVar[str] = "czsl_models.stack.network:Stack"
+    defaults: ClassVar[dict[str, Value]] = {"epochs": 1}
+
+    blocks: int = Field(default=5, ge=0)
+    """How many middle blocks are read, evenly spaced."""
+    text: Literal["auto", "pairs", "names", "none"] = "auto"
+    """Prompts for each pair, or only for each state and object. auto is pairs up to 500 of them, and none on a
+    backbone that has no aligned text tower."""
+    weights: Literal["parts", "members", "equal"] = "parts"
+    """Fit a weight for each member's states, objects and pairs, or one for each member, or none."""
+    shrinkage: float = Field(default=0.4, gt=0, le=1)
+    """How far each covariance is moved towards a multiple of the identity."""
+
+    def search_space(self) -> SearchSpace:
+        return {"model.shrinkage": Range(0.05, 1.0)}
+
+
+def _row(blocks: int, text: str, weights: str) -> Changes:
+    return {"model.blocks": blocks, "model.text": text, "model.weights": weights}
+
+
+STUDIES = {
+    "stack-members": Study(
+        "stack",
+        {
+            "last feature": _row(0, "none", "parts"),
+            "+ blocks": _row(5, "none", "parts"),
+            "+ text": _row(5, "auto", "parts"),
+            "one weight for each member": _row(5, "auto", "members"),
+            "equal weights": _row(5, "auto", "equal"),
+        },
+    )
+}

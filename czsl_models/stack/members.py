@@ -1,0 +1,90 @@
+"""The members of a stack. Each gives logits in three parts: for the state, for the object, and for their pairing."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from czsl_models.baselines.equations import LEAST_VARIANCE, fit_gaussians
+from czsl_models.core.model import Primitives
+from czsl_models.data.dataset import Vocabulary
+
+
+class Parts(NamedTuple):
+    """A pair's logit is the sum of its state's, its object's and its own."""
+
+    states: Tensor  # [pictures, states]
+    objects: Tensor  # [pictures, objects]
+    pairs: Tensor  # [pictures, candidates], or [1, candidates] if it is the same for every picture
+
+
+class GdaMember(nn.Module):
+    """`gda` on one view of the pictures. A name whose rows are all zero stands for an average one."""
+
+    def __init__(self, width: int, names: Vocabulary) -> None:
+        super().__init__()
+        states, objects = len(names.states), len(names.objects)
+        self.centre = nn.Buffer(torch.zeros(width))  # of the view in training
+        self.mean = nn.Buffer(torch.zeros(width))  # of the centred view, if every pair were equally common
+        self.states, self.state_biases = nn.Buffer(torch.zeros(states, width)), nn.Buffer(torch.zeros(states))
+        self.objects, self.object_biases = nn.Buffer(torch.zeros(objects, width)), nn.Buffer(torch.zeros(objects))
+        self.pair_biases = nn.Buffer(torch.zeros(states, objects))
+
+    def fit(self, view: Tensor, labels: Tensor, names: Vocabulary, shrinkage: float) -> None:
+        """With u = s + o, expand x' C⁻¹ u - u' C⁻¹ u / 2 into terms of s, terms of o, and -s' C⁻¹ o."""
+        self.centre.copy_(centre := view.mean(0))
+        fitted = fit_gaussians(F.normalize(view - centre), labels, names)
+        states, objects = fitted.states - fitted.states.mean(0), fitted.objects - fitted.objects.mean(0)
+        variance = fitted.covariance.diag().mean().clamp(min=LEAST_VARIANCE)
+        shrunk = (1 - shrinkage) * fitted.covariance + shrinkage * variance * torch.eye(len(centre))
+        solved = torch.cholesky_solve(torch.cat([states, objects]).T, torch.linalg.cholesky(shrunk)).T
+        of_states, of_objects = solved.tensor_split([len(states)])
+        self.mean.copy_(fitted.balanced_mean)
+        self.states.copy_(of_states)
+        self.objects.copy_(of_objects)
+        self.state_biases.copy_(-(of_states * states).sum(1) / 2)
+        self.object_biases.copy_(-(of_objects * objects).sum(1) / 2)
+        self.pair_biases.copy_(-of_states @ objects.T)
+
+    def forward(self, view: Tensor, owners: Primitives) -> Parts:
+        centred = F.normalize(view - self.centre) - self.mean
+        return Parts(
+            F.linear(centred, self.states, self.state_biases),
+            F.linear(centred, self.objects, self.object_biases),
+            self.pair_biases[None, owners.states, owners.objects],
+        )
+
+
+class Texts(NamedTuple):
+    """The features of prompts, in the same three parts."""
+
+    states: Tensor  # [states, width]
+    objects: Tensor  # [objects, width]
+    pairs: Tensor | None  # [states, objects, width]
+
+    @classmethod
+    def of_grid(cls, texts: Tensor) -> "Texts":
+        """From a prompt for every pair: [states, objects, width]."""
+        centred = texts - texts.mean((0, 1))
+        states, objects = centred.mean(1), centred.mean(0)
+        return cls(states, objects, centred - states[:, None] - objects)
+
+
+class TextMember(nn.Module):
+    """The picture's cosine with each prompt, less that of an average picture, since some prompts suit every picture."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.zeros(width))
+
+    def fit(self, view: Tensor, labels: Tensor, names: Vocabulary) -> None:
+        self.mean.copy_(fit_gaussians(view, labels, names).balanced_mean)
+
+    def forward(self, view: Tensor, owners: Primitives, texts: Texts) -> Parts:
+        centred = view - self.mean
+        if texts.pairs is None:
+            pairs = view.new_zeros(1, len(owners.states))
+        else:
+            pairs = centred @ texts.pairs[owners.states, owners.objects].T
+        return Parts(centred @ texts.states.T, centred @ texts.objects.T, pairs)

@@ -1,0 +1,163 @@
+"""The model `stack`."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple, Self, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from czsl_models.backbones.extractors import load_extractor, load_towers
+from czsl_models.core.encoding import middle_blocks
+from czsl_models.core.inputs import chunks, positions_among
+from czsl_models.core.model import Batch, Member, Model, Primitives, with_more_names
+from czsl_models.core.settings import Settings
+from czsl_models.data.dataset import Pair, Split, Vocabulary, prompt_text
+from czsl_models.errors import InputError
+from czsl_models.prompts.fixed import encode_texts, pair_texts
+from czsl_models.stack.config import StackConfig
+from czsl_models.stack.members import GdaMember, Parts, TextMember, Texts
+from czsl_models.stack.weights import HeldOut, combine, equal_weights, fit_weights, inner_folds, spreads
+
+MOST_PAIR_PROMPTS = 500  # a saved model may say `auto`, so a change here would change what it means
+FEWEST_HELD_OUT = 20  # pictures, to fit the weights
+HELD_OUT_SCORES = 1 << 22  # no more pictures are held out than give so many scores
+SAMPLED_PICTURES = 1000  # to measure the spread of the logits
+
+
+class Candidates(NamedTuple):
+    owners: Primitives  # [pairs], each pair's state and object
+    texts: Texts | None
+
+
+class Stack(Model[Candidates]):
+    """Its views of a picture are the last feature, and the mean and the spread of each middle block's tokens."""
+
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
+        super().__init__(settings, vocabulary, device)
+        name, size = settings.backbone, settings.pictures.size
+        towers = load_towers(name, size, device)
+        self.extractor = extractor = load_extractor(name, size, device)
+        self.backbone_info = extractor.info
+        self._towers = towers if towers and towers.aligned and self.config.text != "none" else None
+        if self.config.text in ("pairs", "names") and not self._towers:
+            raise InputError(f"{name} has no text tower that is aligned with its pictures. Leave out --model.text.")
+        self.moments = middle_blocks(len(extractor.block_widths), self.config.blocks)
+        self._widths = {"last feature": extractor.width} | {
+            f"block {block.depth} {moment}": extractor.block_widths[cast(int, block.depth) - 1]
+            for block in self.moments
+            for moment in ("mean", "spread")
+        }
+        self.gda_members = nn.ModuleList(GdaMember(width, vocabulary) for width in self._widths.values())
+        self.text_member = TextMember(extractor.width) if self._towers else None
+        count = len(self._widths) + bool(self._towers)
+        self.weights = nn.Buffer(torch.zeros(count, 3))
+        self.spreads = nn.Buffer(torch.zeros(count, 3))  # of each part's logits on the train pictures
+
+    @property
+    def config(self) -> StackConfig:
+        return cast(StackConfig, self.settings.model)
+
+    @torch.no_grad()
+    def prepare(self, train: Split) -> None:
+        """Fit the weights by cross-validation within the train pictures, and then the members to all of them."""
+        features = torch.cat([self.embed(chunk) for _, chunk in chunks(self.inputs(train))])
+        candidates = self.embed_pairs(train.pairs)
+        folds = [] if self.config.weights == "equal" else list(self._cross_validate(train, features, candidates))
+        self._fit_members(features, torch.tensor(train.labels))
+        sample = features[:: 1 + len(features) // SAMPLED_PICTURES].to(self.device)
+        self.spreads.copy_(torch.stack(list(map(spreads, self._parts(sample, candidates)))))
+        weights = equal_weights(self.spreads)
+        if (held_out := sum(len(fold.labels) for fold in folds)) >= FEWEST_HELD_OUT:
+            weights = fit_weights(folds, weights, candidates.owners, by_part=self.config.weights == "parts")
+        elif self.config.weights != "equal":
+            logging.getLogger(__name__).warning(
+                f"stack gives its members equal weights, since it could hold out only {held_out} pictures to fit them"
+            )
+        self.weights.copy_(weights)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """It has no objective, so the loop takes no step."""
+        return {}
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        """The views side by side, each as a unit vector."""
+        return torch.cat([F.normalize(view) for view in self._views(inputs)], 1)
+
+    def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
+        return Candidates(Primitives(*torch.tensor(pairs, device=self.device).T), self._texts)
+
+    def cache_prompts(self, pairs: Sequence[Pair]) -> None:
+        self.embed_pairs(pairs)
+
+    def score(self, features: Tensor, candidates: Candidates) -> Tensor:
+        return combine(self._parts(features, candidates), self.weights, candidates.owners).log_softmax(1)
+
+    def name_features(self) -> Primitives:
+        last = cast(GdaMember, self.gda_members[0])
+        return Primitives(last.states, last.objects)
+
+    def with_names(self, states: Sequence[str], objects: Sequence[str]) -> Self:
+        """Only the text member knows anything of a new name."""
+        if not self._towers:
+            return super().with_names(states, objects)
+        return with_more_names(self.with_settings(self.settings.replace({"model.text": self._text})), states, objects)
+
+    def pooled(self, features: Tensor) -> Tensor:
+        return self._views(features)[0]
+
+    def members(self) -> list[Member]:
+        found = []
+        for number, name in enumerate([*self._widths, *["text"] * bool(self._towers)]):
+            alone = self.with_settings(self.settings)
+            alone._buffers = {**self._buffers, "weights": torch.zeros_like(self.weights)}
+            alone.weights[number] = 1
+            states, objects, _ = (self.weights * self.spreads)[number].tolist()
+            found.append(Member(name, states, objects, alone))
+        return found
+
+    @property
+    def _text(self) -> str:
+        is_small = len(self.vocabulary.states) * len(self.vocabulary.objects) <= MOST_PAIR_PROMPTS
+        return self.config.text.replace("auto", "pairs" if is_small else "names")
+
+    @cached_property
+    def _texts(self) -> Texts | None:
+        if not (towers := self._towers):
+            return None
+
+        def encode(words: list[str]) -> Tensor:
+            return F.normalize(encode_texts(towers, words, self.settings.train.prompt_memory).float())
+
+        names = self.vocabulary
+        if self._text == "pairs":
+            return Texts.of_grid(encode(pair_texts(names, names.grid())).unflatten(0, (len(names.states), -1)))
+        return Texts(encode(list(map(prompt_text, names.states))), encode(list(map(prompt_text, names.objects))), None)
+
+    def _views(self, features: Tensor) -> Sequence[Tensor]:
+        return torch.split(features, list(self._widths.values()), 1)
+
+    def _fit_members(self, features: Tensor, labels: Tensor, rows: Tensor | slice = slice(None)) -> None:
+        views = self._views(features)
+        for member, view in zip(self.gda_members, views, strict=True):
+            cast(GdaMember, member).fit(view[rows], labels[rows], self.vocabulary, self.config.shrinkage)
+        if self.text_member:
+            self.text_member.fit(views[0][rows], labels[rows], self.vocabulary)
+
+    def _parts(self, features: Tensor, candidates: Candidates) -> list[Parts]:
+        views = self._views(features)
+        parts = [member(view, candidates.owners) for member, view in zip(self.gda_members, views, strict=True)]
+        return [*parts, self.text_member(views[0], *candidates)] if self.text_member else parts
+
+    def _cross_validate(self, train: Split, features: Tensor, candidates: Candidates) -> Iterator[HeldOut]:
+        labels, positions = torch.tensor(train.labels), positions_among(train.pairs, train.labels)
+        room = max(HELD_OUT_SCORES // len(train.pairs), FEWEST_HELD_OUT)
+        for fitted, scored in inner_folds(train, self.settings.seed):
+            self._fit_members(features, labels, fitted)
+            parts = self._parts(features[scored[:room]].to(self.device), candidates)
+            unseen = ~torch.isin(torch.arange(len(train.pairs)), positions[fitted])
+            yield HeldOut(parts, positions[scored[:room]].to(self.device), unseen.to(self.device))
+            if (room := room - len(scored)) <= 0:
+                break

@@ -1,0 +1,93 @@
+"""The members' weights, fitted on pictures that the members were not fitted on (Wolpert, 1992)."""
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from czsl_models.core.model import Primitives
+from czsl_models.data.dataset import Split
+from czsl_models.stack.members import Parts
+
+FOLDS = 10
+MEMBER_PENALTY = 0.2  # on the squared deviations of all weights' logarithms, against the log loss of one pair
+PART_PENALTY = 1.0  # likewise, on those of one member's three weights from each other
+LEAST_SPREAD = 1e-4  # a member whose logits vary less than this knows nothing
+
+
+class HeldOut(NamedTuple):
+    """What the members said of one fold's pictures."""
+
+    parts: list[Parts]  # one for each member
+    labels: Tensor  # [pictures], positions among the candidates
+    unseen: Tensor  # [candidates], whether the fold's members were fitted without that pair
+
+
+def combine(parts: Sequence[Parts], weights: Tensor, owners: Primitives) -> Tensor:
+    """The logits [pictures, candidates], for `weights` [members, 3]."""
+    states, objects, pairs = (
+        torch.as_tensor(sum(weight * part for weight, part in zip(column, kind, strict=True)))
+        for column, kind in zip(weights.unbind(1), zip(*parts, strict=True), strict=True)
+    )
+    return states.index_select(1, owners.states) + objects.index_select(1, owners.objects) + pairs
+
+
+def spreads(parts: Parts) -> Tensor:
+    """The standard deviation of each part among a picture's logits: [3]."""
+    return torch.stack([part.var(1, correction=0).mean().sqrt() for part in parts])
+
+
+def equal_weights(spread: Tensor) -> Tensor:
+    """The weights that give every member's logits the same standard deviation. `spread` is [members, 3]."""
+    whole = spread.norm(dim=1, keepdim=True)
+    return torch.where(whole > LEAST_SPREAD, 3 / len(spread) / whole, 0).expand(-1, 3)
+
+
+def inner_folds(train: Split, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each fold's rows to fit and to score. It holds out a share of the pairs, and a share of the groups."""
+    random, labels = np.random.default_rng(seed), torch.tensor(train.labels)
+
+    def assign(keys: Sequence[Hashable]) -> Tensor:
+        distinct = sorted(set(keys), key=str)
+        fold_of = dict(zip(distinct, random.permutation(len(distinct)) % FOLDS, strict=True))
+        return torch.tensor([fold_of[key] for key in keys])
+
+    groups = [group or digest for group, digest in zip(train.groups or train.digests, train.digests, strict=True)]
+    of_pair, of_group = assign(train.labels), assign(groups)
+    for fold in range(FOLDS):
+        is_held = (of_pair == fold) | (of_group == fold)
+        has_known_names = torch.stack([torch.isin(side, side[~is_held]) for side in labels.T]).all(0)
+        if len(scored := (is_held & has_known_names).nonzero()[:, 0]):
+            yield (~is_held).nonzero()[:, 0], scored[random.permutation(len(scored))]
+
+
+@torch.enable_grad()
+def fit_weights(folds: Sequence[HeldOut], start: Tensor, owners: Primitives, by_part: bool) -> Tensor:
+    """Minimise the log loss over factors of `start`, and over a bias for unseen pairs, which is then dropped.
+
+    Pictures of one pair are alike, so the penalties fade with the number of pairs and not of pictures.
+    """
+    labels = torch.cat([fold.labels for fold in folds])
+    logs = start.new_zeros(len(start), 3 if by_part else 1, requires_grad=True)
+    bias = start.new_zeros((), requires_grad=True)
+    optimizer = torch.optim.LBFGS([logs, bias], max_iter=50, tolerance_change=1e-5, line_search_fn="strong_wolfe")
+
+    def weights() -> Tensor:
+        return start * logs.clamp(max=math.log(1e4)).exp()  # the loss falls for ever if no picture is wrong
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        logits = torch.cat([combine(fold.parts, weights(), owners) + bias * fold.unseen for fold in folds])
+        every = logs.expand_as(start)
+        penalty = MEMBER_PENALTY * (every - every.mean()).square().sum()
+        penalty += PART_PENALTY * (every - every.mean(1, keepdim=True)).square().sum()
+        total = F.cross_entropy(logits, labels) + penalty / len(labels.unique())
+        total.backward()
+        return total.detach()
+
+    optimizer.step(loss)
+    return weights().detach()
