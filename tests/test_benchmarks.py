@@ -49,6 +49,7 @@ MEASURES = {
     "metrics": ["baseline / czsl"],
     "intervals": ["intervals / scoring"],
     "open-world": ["czsl / product"],
+    "stack": ["peak GB"],
     "audit": ["seconds"],
     "scen": ["sampling / epoch", "epoch / tenth"],
     "trial-gap": ["czsl / baseline"],

@@ -50,7 +50,7 @@ def train(
     `folder` gets the checkpoints, and the epoch with the highest `metric`, the first on a tie. A checkpoint's latest
     epoch is reported again. `names` replace the model's own name features in the feasibility filter.
     """
-    epochs = model.settings.epochs
+    epochs, started = model.settings.epochs, time.monotonic()  # the first epoch's time includes the preparing
     model.prepare(train_split)
     batches = Batches(model, train_split) if model.objectives() else None
     updater = Updater(model, epochs * steps_per_epoch(len(train_split), model.settings))
@@ -63,7 +63,6 @@ def train(
             return []
     trained: list[Epoch] = []
     for number in range(start.epochs + 1 if start else 1, epochs + 1):
-        started = time.monotonic()
         losses = _train_epoch(batches, updater, number, reporter) if batches else {}
         model.eval()
         model = updater.model.eval()  # another object if memory ran out
@@ -78,6 +77,7 @@ def train(
             _warn_if_at_chance([*(start.history if start else ()), *trained], len(model.vocabulary.seen))
         if not reporter.epoch(epoch):
             break
+        started = time.monotonic()
     return trained
 
 

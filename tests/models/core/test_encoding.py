@@ -35,7 +35,7 @@ def test_one_pass_gives_every_output_as_the_plain_tower_does(model, dataset):
         PICTURES: pictures,
         FEATURES: model.backbone.extractor.encode(pictures),
         TOKENS: (tokens := tower.beneath(1, pictures)),
-        MEANS: F.layer_norm(tokens, tokens.shape[2:]).mean(1),
+        MEANS: torch.cat(torch.std_mean(F.layer_norm(tokens, tokens.shape[2:]), 1, correction=0)[::-1], 1),
         MIRRORED: tower.beneath(1, pictures.flip(-1)),
     }
     with encoded_pictures() as count:

@@ -29,7 +29,10 @@ def step(model, dataset, bfloat16=False):
     return batch, losses, [weight.grad for weight in model.parameters()]
 
 
-@pytest.mark.parametrize("changes", [{}, {"pictures.flip": False}, {"model.image_blocks": 0, "model.text_blocks": 0}])
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"pictures.flip": False}, {"model.image_blocks": 0, "model.text_blocks": 0}, {"model.middle_blocks": 5}],
+)
 @pytest.mark.parametrize("bfloat16", [False, True])
 def test_cached_and_uncached_training_make_the_same_update_and_features(cheap, dataset, changes, bfloat16):
     models = [shake(cheap(changes | {"train.token_cache": budget})) for budget in (1, 0)]
@@ -38,6 +41,22 @@ def test_cached_and_uncached_training_make_the_same_update_and_features(cheap, d
     assert with_cache[0].keys() == {"loss", "pair", "state", "object", "state_variant", "object_variant"}
     torch.testing.assert_close(with_cache, without, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(*(Features(model, dataset.splits["val"])[:] for model in models))
+
+
+def test_the_middle_blocks_change_nothing_until_they_are_trained(cheap, dataset):
+    with_middle, val = cheap({"model.middle_blocks": 5}), dataset.splits["val"]
+    with_middle.prepare(dataset.splits["train"])
+    torch.testing.assert_close(Features(with_middle, val)[:], before := Features(cheap(), val)[:])
+    shake(with_middle.middle)
+    assert not torch.allclose(Features(with_middle, val)[:], before, atol=1e-2)
+    assert cheap({"model.middle_blocks": 5, "model.image_blocks": 2}).middle is None  # none lies beneath the adapters
+
+
+def test_a_small_set_is_gone_through_until_an_epoch_has_enough_steps(cheap, dataset):
+    train = dataset.splits["train"]
+    once, several = (Batches(cheap({"train.least_steps": least}), train).plan(1) for least in (1, 20))
+    assert len(once) < 20 <= len(several) < 20 + len(once)
+    assert set(np.bincount(np.concatenate(several))) == {len(several) // len(once)}
 
 
 def test_a_cached_step_runs_no_block_beneath_the_adapters(cheap, dataset):

@@ -1,0 +1,36 @@
+"""The time and memory of `stack` at C-GQA's size, once its pictures' features are stored."""
+
+from pathlib import Path
+
+import torch
+
+from czsl_models.core.encoding import FEATURES
+from czsl_models.core.model import build_model, encoder_of
+from czsl_models.core.model_config import SIGLIP
+from czsl_models.data.dataset import Split
+from czsl_models.evaluation.validation import Validator
+from experiments.benchmarks.measuring import Result, race
+from experiments.benchmarks.setting import Setting, draw_labels
+
+TRAIN, SCORED = 27_000, 5_000
+
+
+def open_world(setting: Setting) -> list[Result]:
+    """The features are random. The names' prompts are real, and are encoded beforehand."""
+    vocabulary, pairs = setting.pairs("cgqa")
+    model = build_model(setting.settings("stack", SIGLIP), vocabulary, setting.device)
+    model.cache_prompts(vocabulary.seen)
+    assert model.extractor
+    widths = {FEATURES: model.extractor.width} | dict.fromkeys(model.moments, 2 * model.extractor.block_widths[0])
+    splits = []
+    for name, count in (("train", setting.pictures(TRAIN)), ("test", setting.pictures(SCORED))):
+        digests, own = tuple(f"stack {name} {number}" for number in range(count)), pairs[name]
+        splits.append(Split((Path(),) * count, digests, draw_labels(own, count), tuple(own)))
+        for output, width in widths.items():
+            table = encoder_of(model).encoding.table(output)
+            table.computed(digests, lambda keys, width=width: torch.randn(len(keys), width).numpy(), "Noise")
+    train, test = splits
+    steps = {"fit": lambda: model.prepare(train), "open world": lambda: Validator(model, test).score("open")}
+    timings = race(steps, setting.repeats, setting.device)
+    peak = max(each.peak_gb or 0 for each in timings.values())
+    return [Result(f"stack on {len(train):,} pictures, and {len(test):,} scored", "peak GB", [peak], "6", timings)]
