@@ -69,6 +69,15 @@ def earlier_defaults(stored: Json, now: Json, given: Container[str]) -> Json:
     return kept
 
 
+def without_later_defaults(models: dict[str, Json], stored: dict[str, Json], given: Container[str]) -> dict[str, Json]:
+    """Each compared model's own settings, less the defaults that it has gained since the comparison began."""
+    later = {name for name in CHANGED_DEFAULTS if name not in given}
+    return {
+        model: {name: value for name, value in own.items() if name not in later or name in stored.get(model, own)}
+        for model, own in models.items()
+    }
+
+
 def model_description(stored: Json) -> Json:
     """A saved model's `model.json`, in format 2."""
     if stored["format_version"] > 1:

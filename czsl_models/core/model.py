@@ -28,7 +28,8 @@ Embedded = TypeVar("Embedded")
 
 @dataclass(frozen=True)
 class Batch:
-    inputs: Tensor  # uint8 pictures [batch, 3, size, size], the extractor's features [batch, width], or cached tokens
+    # uint8 pictures [batch, 3, size, size]; or features or cached tokens, followed by the model's `moments`
+    inputs: Tensor
     states: Tensor  # [batch]
     objects: Tensor  # [batch]
     pairs: Tensor  # [batch], positions among the vocabulary's seen pairs

@@ -1,7 +1,7 @@
 """The papers' experiments, as data: recipes for their main tables, and studies for their ablations."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from czsl_models.core.space import Value
@@ -33,6 +33,7 @@ class Study:
     model: str
     rows: Mapping[str, Changes]  # by label
     departures: tuple[str, ...] = ()
+    settings: Changes = field(default_factory=dict)  # defaults for every row
 
 
 SHAPES = {"mit-states": (115, 245, 1262), "ut-zappos": (16, 12, 83), "cgqa": (413, 674, 5592)}

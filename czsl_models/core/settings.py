@@ -71,7 +71,7 @@ class Settings(Config):
     probe, also DINOv2 or a timm model.
     auto is SigLIP for your own data, dinov2-gpt2 for the demo, and ResNet-18 for scen."""
     epochs: int = Field(default=3, ge=1)
-    """Passes over the training pictures."""
+    """Passes over the training pictures, each followed by a validation. See --train.least-steps for small sets."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Fixes the starting weights, the batches, the augmentation and the search."""
     model: SerializeAsAny[ModelConfig]

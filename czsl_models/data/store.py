@@ -52,7 +52,7 @@ class Rows:
 
     def __getitem__(self, index: Any) -> Any:
         chosen = self.views[index]
-        return type(self)(chosen) if chosen.dtype == object else chosen
+        return Rows(chosen) if chosen.dtype == object else chosen
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.views.tolist(), dtype)
@@ -61,7 +61,13 @@ class Rows:
 class JoinedRows(Rows):
     """The rows of several tables, end to end, each in the width of the first. Its `views` are [rows, tables]."""
 
+    def __getitem__(self, index: Any) -> Any:
+        chosen = self.views[index]
+        return JoinedRows(chosen) if chosen.ndim == 2 else np.asarray(JoinedRows(chosen[None]))[0]
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        if not len(self):
+            return np.empty(0, dtype)
         first = self.views[0, 0]
         joined = np.empty((len(self), sum(each.size for each in self.views[0])), dtype or first.dtype)
         for row, parts in zip(joined, self.views, strict=True):

@@ -1,4 +1,4 @@
-"""EVA's settings. The defaults are the paper's."""
+"""EVA's settings. The fields' defaults are the paper's, and are what a stored config means by leaving one out."""
 
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -33,7 +33,8 @@ class EvaConfig(ModelConfig):
     text_blocks: Annotated[int, Field(ge=0)] | None = None
     """How many top blocks of the text tower get an adapter. None is all, or 0 on SigLIP."""
     middle_blocks: int = Field(default=0, ge=0)
-    """Also read the mean tokens of so many evenly spaced blocks, or of those that lie beneath the first adapter."""
+    """Also read the mean tokens of so many evenly spaced blocks. Only those beneath the first adapter are read, so
+    this does nothing if every block has one."""
     prompts: Literal["auto", "learned", "fixed"] = "auto"
     """Learn the prompts' tokens, or keep their words and learn a vector for each name. auto is fixed on SigLIP."""
     adapter_scale: Annotated[float, Field(gt=0)] | None = None
@@ -53,7 +54,7 @@ class EvaConfig(ModelConfig):
     primitive_form: Literal["softmax", "literal"] = "softmax"
     """How to read eq. 7 and 8. The literal form has a loss with no lower bound."""
     adapters: bool = True
-    """Ablation: the adapters in both towers."""
+    """Ablation: the adapters in both towers, and the map of the middle blocks."""
     text_to_image: bool = True
     """Ablation: the text-to-image losses, and their share in inference."""
     inter_modal: bool = True

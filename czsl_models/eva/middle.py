@@ -36,3 +36,8 @@ class MiddleMap(nn.Module):
             centred = F.normalize(F.normalize(means, dim=-1) - self.centres, dim=-1)
             whitened = (centred.transpose(0, 1) @ self.whitening).transpose(0, 1)
             return SCALE * F.linear(whitened.flatten(1), self.weight)
+
+
+def shifted(features: Tensor, shift: Tensor | None) -> Tensor:
+    """Unit features [batch, variants, width], with any output of the map added."""
+    return features if shift is None else F.normalize(features + shift[:, None], dim=-1)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Self, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from czsl_models.backbones.blocks import LastBlock, first_adapted
@@ -18,7 +17,7 @@ from czsl_models.data.dataset import Pair, Split, Vocabulary
 from czsl_models.eva import equations
 from czsl_models.eva.adapter import Adapter
 from czsl_models.eva.config import EvaConfig
-from czsl_models.eva.middle import MiddleMap
+from czsl_models.eva.middle import MiddleMap, shifted
 from czsl_models.eva.prompts import FixedPrompts, LearnedPrompts, Prompts
 from czsl_models.prompts.fixed import NameVectors
 from czsl_models.prompts.learned import SoftPrompts, check_prefix
@@ -57,7 +56,7 @@ class Eva(PromptedModel[Candidates]):
         self.text_adapters = self._adapters_for(text, config.text_blocks, 1.0)
         if image_blocks is not None and (depth := first_adapted(image.blocks, self.image_adapters)):
             self.lower_blocks = self.backbone.lower_blocks(depth)
-            evenly_spaced = middle_blocks(len(image.blocks) - 1, config.middle_blocks)
+            evenly_spaced = middle_blocks(len(image.blocks) - 1, config.middle_blocks if config.adapters else 0)
             self.moments = tuple(each for each in evenly_spaced if cast(int, each.depth) <= depth)
         self.middle = MiddleMap(len(self.moments), block_width(image), image.width) if self.moments else None
         self._prompt_kind: Prompts
@@ -96,9 +95,9 @@ class Eva(PromptedModel[Candidates]):
         seen = len(self.vocabulary.seen)
         pairs, states, objects = texts.tensor_split([seen, seen + len(self.vocabulary.states)])
         with torch.autocast(self.device.type, enabled=False):
-            images = self._project(pooled.output, shift)[:, 0]
+            images = shifted(self._project(pooled.output), shift)[:, 0]
             logits = self.backbone.logit_scale * images @ pairs.T
-            variants = self.variants(pooled, shift) if self.config.uses_variants else images[:, None]
+            variants = shifted(self.variants(pooled), shift) if self.config.uses_variants else images[:, None]
             return self.losses(batch, Encoded(images, variants, pairs, states, objects, logits))
 
     def losses(self, batch: Batch, encoded: Encoded) -> dict[str, Tensor]:
@@ -113,16 +112,16 @@ class Eva(PromptedModel[Candidates]):
             parts["object_variant"] = self._variant_loss(encoded, encoded.objects, batch.objects)
         return {"loss": equations.total_loss(parts, self.config), **parts}
 
-    def variants(self, pooled: LastBlock, shift: Tensor | None = None) -> Tensor:
+    def variants(self, pooled: LastBlock) -> Tensor:
         """The pooled token with each expert's output in turn: [batch, experts, width]. Without adapters, just one."""
         if not self.image_adapters:
-            return self._project(pooled.output, shift)
+            return self._project(pooled.output)
         last = cast(Adapter, self.image_adapters[-1])
-        return self._project(pooled.unadapted + last.each_expert(pooled.adapter_input[:, 0]), shift)
+        return self._project(pooled.unadapted + last.each_expert(pooled.adapter_input[:, 0]))
 
     def embed(self, inputs: Tensor) -> Tensor:
         pooled, shift = self._pool(inputs)
-        return self._project(pooled.output, shift)[:, 0]
+        return shifted(self._project(pooled.output), shift)[:, 0]
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
         texts = self._prompt_kind.unit_vectors(self, self.encode_pairs(pairs), self.owners(pairs))
@@ -167,9 +166,8 @@ class Eva(PromptedModel[Candidates]):
             shift = self.middle(moments[:, ::2])
         return self.backbone.image.forward(inputs, self.image_adapters, recompute), shift
 
-    def _project(self, tokens: Tensor, shift: Tensor | None) -> Tensor:
-        features = self.space.image(self.backbone.image.project(tokens))
-        return features if shift is None else F.normalize(features + shift[:, None], dim=-1)
+    def _project(self, tokens: Tensor) -> Tensor:
+        return self.space.image(self.backbone.image.project(tokens))
 
     def _primitive_log_probs(self, logits: Tensor, owners: Primitives) -> Primitives:
         literal = self.config.primitive_form == "literal"

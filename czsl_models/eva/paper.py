@@ -15,12 +15,12 @@ NO_PRIMITIVE_PROMPTS = (
     "The rows without alignment learn only the pairs' prompts. The paper's baseline also learns prompts for states "
     "and objects (section 4.3), but does not say by what loss."
 )
+WITHOUT_ADDITIONS: Changes = {"model.middle_blocks": 0, "train.least_steps": 1}
 
 
 def _recipe(data: str, decay: float, closed: Figures, filtered: Figures) -> Recipe:
     settings: Changes = {"epochs": 20, "train.learning_rate": 1e-4, "train.weight_decay": decay}
-    as_in_the_paper: Changes = {"model.middle_blocks": 0, "train.least_steps": 1}
-    return clip_recipe("eva", data, {**settings, **as_in_the_paper}, closed, filtered, DEPARTURES)
+    return clip_recipe("eva", data, {**settings, **WITHOUT_ADDITIONS}, closed, filtered, DEPARTURES)
 
 
 RECIPES = {
@@ -35,11 +35,14 @@ def _alignments(*parts: str) -> Changes:
     return {f"model.{part}": part in parts for part in ("text_to_image", "inter_modal", "intra_modal")}
 
 
+def _study(rows: dict[str, Changes], departures: tuple[str, ...] = ()) -> Study:
+    return Study("eva", rows, departures, WITHOUT_ADDITIONS)
+
+
 _ALIGNED = _alignments("text_to_image", "inter_modal", "intra_modal")
 
 STUDIES = {
-    "eva-table-4": Study(
-        "eva",
+    "eva-table-4": _study(
         {
             "prompts only": {"model.adapters": False, **_alignments()},
             "+ adapters": {"model.adapters": True, **_alignments()},
@@ -48,17 +51,15 @@ STUDIES = {
         },
         (NO_PRIMITIVE_PROMPTS,),
     ),
-    "eva-table-5a": Study("eva", {f"r = {rank}": {"model.rank": rank} for rank in (8, 16, 32, 64, 128)}),
-    "eva-table-5b": Study("eva", {f"K = {k}": {"model.top_k": k} for k in (0, 1, 2, 4, 8)}),
-    "eva-table-5c": Study(
-        "eva",
+    "eva-table-5a": _study({f"r = {rank}": {"model.rank": rank} for rank in (8, 16, 32, 64, 128)}),
+    "eva-table-5b": _study({f"K = {k}": {"model.top_k": k} for k in (0, 1, 2, 4, 8)}),
+    "eva-table-5c": _study(
         {
             f"{shared} shared, {routed} routed": {"model.shared_experts": shared, "model.routed_experts": routed}
             for shared, routed in ((0, 8), (1, 8), (2, 8), (4, 4))
         },
     ),
-    "eva-table-5d": Study(
-        "eva",
+    "eva-table-5d": _study(
         {
             "no alignment": _alignments(),
             "+ text-to-image": _alignments("text_to_image"),

@@ -1,5 +1,6 @@
 """The members of a stack. Each gives logits in three parts: for the state, for the object, and for their pairing."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from czsl_models.baselines.equations import LEAST_VARIANCE, fit_gaussians
 from czsl_models.core.model import Primitives
-from czsl_models.data.dataset import Vocabulary
+from czsl_models.data.dataset import Pair, Vocabulary
 
 
 class Parts(NamedTuple):
@@ -64,10 +65,11 @@ class Texts(NamedTuple):
     pairs: Tensor | None  # [states, objects, width]
 
     @classmethod
-    def of_grid(cls, texts: Tensor) -> "Texts":
-        """From a prompt for every pair: [states, objects, width]."""
-        centred = texts - texts.mean((0, 1))
-        states, objects = centred.mean(1), centred.mean(0)
+    def of_grid(cls, texts: Tensor, seen: Sequence[Pair]) -> "Texts":
+        """From a prompt for every pair, [states, objects, width]. Names that are added later enter no mean."""
+        known_states, known_objects = (sorted(set(side)) for side in zip(*seen, strict=True))
+        centred = texts - texts[known_states][:, known_objects].mean((0, 1))
+        states, objects = centred[:, known_objects].mean(1), centred[known_states].mean(0)
         return cls(states, objects, centred - states[:, None] - objects)
 
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple, Self, cast
 
 import torch
@@ -70,7 +69,7 @@ class Stack(Model[Candidates]):
         sample = features[:: 1 + len(features) // SAMPLED_PICTURES].to(self.device)
         self.spreads.copy_(torch.stack(list(map(spreads, self._parts(sample, candidates)))))
         weights = equal_weights(self.spreads)
-        if (held_out := sum(len(fold.labels) for fold in folds)) >= FEWEST_HELD_OUT:
+        if (held_out := len({row for fold in folds for row in fold.rows.tolist()})) >= FEWEST_HELD_OUT:
             weights = fit_weights(folds, weights, candidates.owners, by_part=self.config.weights == "parts")
         elif self.config.weights != "equal":
             logging.getLogger(__name__).warning(
@@ -87,7 +86,7 @@ class Stack(Model[Candidates]):
         return torch.cat([F.normalize(view) for view in self._views(inputs)], 1)
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
-        return Candidates(Primitives(*torch.tensor(pairs, device=self.device).T), self._texts)
+        return Candidates(Primitives(*torch.tensor(pairs, device=self.device).T), self._encode_texts())
 
     def cache_prompts(self, pairs: Sequence[Pair]) -> None:
         self.embed_pairs(pairs)
@@ -121,10 +120,9 @@ class Stack(Model[Candidates]):
     @property
     def _text(self) -> str:
         is_small = len(self.vocabulary.states) * len(self.vocabulary.objects) <= MOST_PAIR_PROMPTS
-        return self.config.text.replace("auto", "pairs" if is_small else "names")
+        return ("pairs" if is_small else "names") if self.config.text == "auto" else self.config.text
 
-    @cached_property
-    def _texts(self) -> Texts | None:
+    def _encode_texts(self) -> Texts | None:
         if not (towers := self._towers):
             return None
 
@@ -133,7 +131,8 @@ class Stack(Model[Candidates]):
 
         names = self.vocabulary
         if self._text == "pairs":
-            return Texts.of_grid(encode(pair_texts(names, names.grid())).unflatten(0, (len(names.states), -1)))
+            grid = encode(pair_texts(names, names.grid())).unflatten(0, (len(names.states), -1))
+            return Texts.of_grid(grid, names.seen)
         return Texts(encode(list(map(prompt_text, names.states))), encode(list(map(prompt_text, names.objects))), None)
 
     def _views(self, features: Tensor) -> Sequence[Tensor]:
@@ -156,8 +155,9 @@ class Stack(Model[Candidates]):
         room = max(HELD_OUT_SCORES // len(train.pairs), FEWEST_HELD_OUT)
         for fitted, scored in inner_folds(train, self.settings.seed):
             self._fit_members(features, labels, fitted)
-            parts = self._parts(features[scored[:room]].to(self.device), candidates)
+            rows = scored[:room]
+            parts = self._parts(features[rows].to(self.device), candidates)
             unseen = ~torch.isin(torch.arange(len(train.pairs)), positions[fitted])
-            yield HeldOut(parts, positions[scored[:room]].to(self.device), unseen.to(self.device))
+            yield HeldOut(parts, rows, positions[rows].to(self.device), unseen.to(self.device))
             if (room := room - len(scored)) <= 0:
                 break

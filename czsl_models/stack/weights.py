@@ -23,6 +23,7 @@ class HeldOut(NamedTuple):
     """What the members said of one fold's pictures."""
 
     parts: list[Parts]  # one for each member
+    rows: Tensor  # [pictures], positions in the train split
     labels: Tensor  # [pictures], positions among the candidates
     unseen: Tensor  # [candidates], whether the fold's members were fitted without that pair
 
@@ -72,8 +73,10 @@ def fit_weights(folds: Sequence[HeldOut], start: Tensor, owners: Primitives, by_
     Pictures of one pair are alike, so the penalties fade with the number of pairs and not of pictures.
     """
     labels = torch.cat([fold.labels for fold in folds])
+    # With no picture of a seen pair, the bias would rule those pairs out, and leave the weights little to decide.
+    has_seen = any(not fold.unseen[fold.labels].all() for fold in folds)
     logs = start.new_zeros(len(start), 3 if by_part else 1, requires_grad=True)
-    bias = start.new_zeros((), requires_grad=True)
+    bias = start.new_zeros((), requires_grad=has_seen)
     optimizer = torch.optim.LBFGS([logs, bias], max_iter=50, tolerance_change=1e-5, line_search_fn="strong_wolfe")
 
     def weights() -> Tensor:

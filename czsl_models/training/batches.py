@@ -73,8 +73,7 @@ class Batches:
             inputs = self._send(as_tensor(self._inputs[samples]))
         else:
             sources = (self._mirrors if is_mirrored(np.random.default_rng(key)) else self._inputs for key in keys)
-            rows = [np.asarray(source[[each]]) for source, each in zip(sources, samples, strict=True)]
-            inputs = self._send(as_tensor(np.concatenate(rows)))
+            inputs = self._send(as_tensor(np.stack([rows[each] for rows, each in zip(sources, samples, strict=True)])))
         if self._are_pictures:
             inputs = augment(inputs, self._settings.pictures, keys)
         states, objects = self._send(self._labels[samples]).T

@@ -13,7 +13,18 @@ import tyro
 from czsl_models.core.devices import best_device
 from czsl_models.errors import InputError, suggest
 from czsl_platform.cli.main import exit_code
-from experiments.benchmarks import audit, export, long_trial, memory, methods, scoring, siglip, stack, start_up, training
+from experiments.benchmarks import (
+    audit,
+    export,
+    long_trial,
+    memory,
+    methods,
+    scoring,
+    siglip,
+    stack,
+    start_up,
+    training,
+)
 from experiments.benchmarks.measuring import Result
 from experiments.benchmarks.setting import Setting
 from experiments.benchmarks.trial_gap import trial_gap

@@ -1,16 +1,17 @@
 """The time and memory of `stack` at C-GQA's size, once its pictures' features are stored."""
 
-from pathlib import Path
+from collections.abc import Sequence
+from functools import partial
 
+import numpy as np
 import torch
 
 from czsl_models.core.encoding import FEATURES
 from czsl_models.core.model import build_model, encoder_of
 from czsl_models.core.model_config import SIGLIP
-from czsl_models.data.dataset import Split
 from czsl_models.evaluation.validation import Validator
 from experiments.benchmarks.measuring import Result, race
-from experiments.benchmarks.setting import Setting, draw_labels
+from experiments.benchmarks.setting import Setting, noise_split
 
 TRAIN, SCORED = 27_000, 5_000
 
@@ -22,15 +23,15 @@ def open_world(setting: Setting) -> list[Result]:
     model.cache_prompts(vocabulary.seen)
     assert model.extractor
     widths = {FEATURES: model.extractor.width} | dict.fromkeys(model.moments, 2 * model.extractor.block_widths[0])
-    splits = []
-    for name, count in (("train", setting.pictures(TRAIN)), ("test", setting.pictures(SCORED))):
-        digests, own = tuple(f"stack {name} {number}" for number in range(count)), pairs[name]
-        splits.append(Split((Path(),) * count, digests, draw_labels(own, count), tuple(own)))
-        for output, width in widths.items():
-            table = encoder_of(model).encoding.table(output)
-            table.computed(digests, lambda keys, width=width: torch.randn(len(keys), width).numpy(), "Noise")
-    train, test = splits
+    train = noise_split(pairs["train"], setting.pictures(TRAIN), None)
+    test = noise_split(pairs["test"], setting.pictures(SCORED), None)  # its pictures are the first of those
+    for output, width in widths.items():
+        encoder_of(model).encoding.table(output).computed(train.digests, partial(_noise, width), "Noise")
     steps = {"fit": lambda: model.prepare(train), "open world": lambda: Validator(model, test).score("open")}
     timings = race(steps, setting.repeats, setting.device)
     peak = max(each.peak_gb or 0 for each in timings.values())
     return [Result(f"stack on {len(train):,} pictures, and {len(test):,} scored", "peak GB", [peak], "6", timings)]
+
+
+def _noise(width: int, keys: Sequence[str]) -> np.ndarray:
+    return torch.randn(len(keys), width).numpy()

@@ -146,12 +146,20 @@ def test_the_models_that_read_every_token(saved_with, one_block, pictures, model
 
 
 def test_a_cheap_eva_on_siglip_takes_listed_pairs_and_new_words(saved_with, siglip, pictures):
-    saved = saved_with("eva", siglip, {"model.rank": 4, "model.image_blocks": 0, "model.shared_experts": 0})
+    changes = {"model.rank": 4, "model.image_blocks": 0, "model.shared_experts": 0, "model.middle_blocks": 5}
+    saved = saved_with("eva", siglip, changes)
     Path("pairs.csv").write_text("state,object\nred,dots\nmauve,bars\nred,bars\n")
     assert export("--pairs", "pairs.csv") == 0
     pairs = [("red", "dots"), ("mauve", "bars"), ("red", "bars")]
     about = assert_as_predict(Predictor(saved), pictures, pairs)
     assert (list(map(tuple, about["pairs"])), about["world"]) == (pairs, None)
+
+
+@pytest.mark.parametrize("backbone", [None, "resnet18.a1_in1k"])
+def test_a_stack_reads_its_blocks_in_the_graph(saved_with, siglip, pictures, backbone):
+    saved = saved_with("stack", backbone or siglip, {"pictures.size": 64 if backbone else None})
+    assert export() == 0
+    assert_as_predict(Predictor(saved), pictures)
 
 
 def test_gda_with_its_zero_shot_logit_has_columns_only_for_feasible_pairs(saved_with, one_block, pictures):

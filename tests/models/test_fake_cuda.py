@@ -9,6 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from czsl_models.backbones.towers import Backbone
 from czsl_models.core.model_config import MODELS
 from czsl_models.core.settings import PictureConfig
 from czsl_models.stand_ins import save_clip
@@ -68,7 +69,8 @@ def fake_mode():
 
 def to_cuda(model):
     """`Module.to` cannot make fake weights."""
-    towers = model.backbone.modules.modules() if hasattr(model, "backbone") else ()
+    backbones = [each for each in vars(model).values() if isinstance(each, Backbone)]
+    towers = [module for backbone in backbones for module in backbone.modules.modules()]
     for module in [*model.modules(), *towers]:
         for tensors in (module._parameters, module._buffers):
             for name, tensor in tensors.items():

@@ -89,3 +89,13 @@ def test_a_training_is_refitted_as_it_was():
 def test_a_resume_refuses_other_settings(capsys):
     output_of("resume", "runs/comparison", "--folds", 4, "--dry-run", *IN_PROCESS, code=2)
     assert "folds was 3, and is now 4" in capsys.readouterr().err
+
+
+def test_a_comparison_is_carried_on_without_the_defaults_that_eva_has_gained():
+    words = ["compare", "eva", "gda", "--data", "data", "--backbone", "clip", "--seeds", 1, "--epochs", 1, *IN_PROCESS]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("czsl_models.eva.EvaConfig.defaults", {})
+        output_of(*words, "--out", "runs/earlier")
+    output_of(*words, "--out", "runs/earlier", "--dry-run")
+    output_of("resume", "runs/earlier", "--dry-run", *IN_PROCESS)
+    output_of(*words, "--out", "runs/earlier", "--dry-run", "--model.middle-blocks", 5, code=2)

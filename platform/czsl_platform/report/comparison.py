@@ -53,7 +53,7 @@ class Comparison:
             ]
         header, caption = (
             ("run", "model", "world", *figure_names(key), ACCURACY),
-            "Each run's winner or a study's rows, and the baseline.",
+            "Each run's winner or a study's rows, and the baselines.",
         )
         tables = {"comparison": Table(f"{caption} {UNITS}.", header, lines, 3, self._notes())}
         if len(self._ranked) > 1:

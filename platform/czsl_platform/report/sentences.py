@@ -91,7 +91,7 @@ def verdict(rows: Sequence[Row]) -> list[str]:
     phrases = {
         "behind": "ahead of",
         "level": "level with",
-        "ahead": "behind the baseline,",
+        "ahead": "behind",
         "unknown": "not to be told, for lack of an interval, from",
     }
     parts = [f"{phrase} {' and '.join(labels[kind])}" for kind, phrase in phrases.items() if labels[kind]]

@@ -23,12 +23,7 @@ def check_comparable(names: str, recipes: Sequence[Recipe], has_data: bool) -> N
 
 
 def with_models(
-    defaults: ComparisonConfig,
-    names: list[str],
-    changes: Mapping[str, Any],
-    given: set[str],
-    recipes: Sequence[Recipe],
-    is_resumed: bool,
+    defaults: ComparisonConfig, names: list[str], changes: Mapping[str, Any], given: set[str], recipes: Sequence[Recipe]
 ) -> ComparisonConfig:
     """Give each model its own settings. One that the user has `given` holds for every model that has it."""
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -43,8 +38,7 @@ def with_models(
         kind = model_config_class(name)
         fields = {f"model.{field}" for field in kind.model_fields}
         recipe = next((each.settings for each in recipes if each.model == name), {})
-        weaker = {} if is_resumed else {**kind.defaults, **recipe}  # a stored run has its own, in `config.models`
-        own = {key: value for key, value in weaker.items() if key not in {*given, "data"}}
+        own = {key: value for key, value in {**kind.defaults, **recipe}.items() if key not in {*given, "data"}}
         if config.backbone == "auto":
             own["backbone"] = recipe.get("backbone") or kind().default_backbone(demo=config.data == "demo")
         own |= {key: value for key, value in config.models.get(name, {}).items() if key not in changes}

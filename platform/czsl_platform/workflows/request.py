@@ -120,10 +120,8 @@ class Request:
             if self.recipes and changes.get("folds", config.folds):
                 raise InputError("a recipe keeps its benchmark's split. For folds, use `czsl compare`.")
             check_comparable(self.subject, self.recipes, "data" in given)
-            return with_models(config, self.models, changes, given, self.recipes, is_resumed=bool(self.earlier))
-        config = config.replace(changes)
-        if study := study_in(config):
-            config = config.replace(upgrade.earlier_defaults(flatten(study.spec().config), config.flat(), given))
+            return _as_it_began(with_models(config, self.models, changes, given, self.recipes), given, self.earlier)
+        config = _as_it_began(config.replace(changes), given, self.earlier)
         if config.backbone == "auto":
             config = config.replace({"backbone": config.model.default_backbone(demo=config.data == "demo")})
         return self._resolve_search(config) if isinstance(config, SweepConfig) else config
@@ -154,7 +152,7 @@ class Request:
         if len(self.recipes) > 1:  # each model gets the rest of its own
             return {"data": self.recipes[0].settings["data"]}
         if not (name := self.subject if self.kind == "reproduce" else self.recipe):
-            return {}
+            return find_study(self.subject).settings if self.kind == "ablate" else {}
         if (recipe := find_recipe(name)).model != self.model:
             raise InputError(f"the recipe {name} is for the model {recipe.model}, not {self.model}")
         return recipe.settings
@@ -194,6 +192,17 @@ def study_in(config: RunConfig) -> RunFolder | None:
     """The earlier run in a study's `--out`, which the command then carries on."""
     folder = RunFolder(persistent_path(config.out)) if isinstance(config, StudyConfig) and config.out else None
     return folder if folder and folder.has(RUN_FILE) else None
+
+
+def _as_it_began(config: RunConfig, given: set[str], resumed: RunFolder | None) -> RunConfig:
+    """A study that is carried on keeps its settings, although their defaults may have changed."""
+    if not (study := resumed or study_in(config)):
+        return config
+    stored = study.spec().config
+    kept = upgrade.earlier_defaults(flatten(stored), config.flat(), given)
+    if isinstance(config, ComparisonConfig):
+        kept["models"] = upgrade.without_later_defaults(config.models, stored.get("models", {}), given)
+    return config.replace(kept)
 
 
 def _with_texts(values: Mapping[str, Any]) -> dict[str, Any]:

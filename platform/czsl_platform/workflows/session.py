@@ -175,9 +175,9 @@ class Session:
         shared = {name: value for name, value in trials[0].params.items() if not name.startswith("model.")}
         for name in BASELINES:
             if name != settings.model.name and self.plan.backbones[settings.backbone].is_loaded_by_czsl:
-                logger.info(f"Fitting {name}, the baseline")
+                logger.info(f"Fitting {name}, a baseline")
                 changes = {"row": name, "params": shared | {"model.name": name}}
-                with warning_on_failure("the results will lack the baseline"):
+                with warning_on_failure(f"the results will lack the baseline {name}"):
                     fitted = self.evaluate_untrained([trial.model_copy(update=changes) for trial in trials])
                     found[name] = [each.with_params({"backbone": settings.backbone}) for each in fitted]
         return found

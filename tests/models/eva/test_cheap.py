@@ -47,6 +47,8 @@ def test_the_middle_blocks_change_nothing_until_they_are_trained(cheap, dataset)
     with_middle, val = cheap({"model.middle_blocks": 5}), dataset.splits["val"]
     with_middle.prepare(dataset.splits["train"])
     torch.testing.assert_close(Features(with_middle, val)[:], before := Features(cheap(), val)[:])
+    np.testing.assert_array_equal(with_middle.inputs(val)[1], np.asarray(with_middle.inputs(val))[1])
+    assert cheap({"model.middle_blocks": 5, "model.adapters": False}).middle is None
     shake(with_middle.middle)
     assert not torch.allclose(Features(with_middle, val)[:], before, atol=1e-2)
     assert cheap({"model.middle_blocks": 5, "model.image_blocks": 2}).middle is None  # none lies beneath the adapters

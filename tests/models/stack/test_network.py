@@ -45,12 +45,15 @@ def test_a_member_alone_is_the_plain_formula_of_gda_on_its_centred_view(fitted, 
 
 def test_the_text_member_alone_is_zero_shot_on_centred_features(fitted, make_model, dataset):
     model, zero_shot, test = fitted(), make_model({"model": {"name": "zero-shot"}}), dataset.splits["test"]
-    cosines = (Features(zero_shot, test)[:] - model.text_member.mean) @ zero_shot.embed_pairs(dataset.vocabulary.grid()).T
+    cosines = (Features(zero_shot, test)[:] - model.text_member.mean) @ zero_shot.embed_pairs(
+        dataset.vocabulary.grid()
+    ).T
     torch.testing.assert_close(scores(model.members()[-1].alone, test), cosines.log_softmax(1))
 
 
 @pytest.mark.parametrize(
-    ("depth", "count", "expected"), [(12, 5, [2, 4, 6, 8, 10]), (5, 5, [1, 2, 3, 4, 5]), (1, 5, [1]), (0, 5, []), (9, 0, [])]
+    ("depth", "count", "expected"),
+    [(12, 5, [2, 4, 6, 8, 10]), (5, 5, [1, 2, 3, 4, 5]), (1, 5, [1]), (0, 5, []), (9, 0, [])],
 )
 def test_the_blocks_are_evenly_spaced(depth, count, expected):
     assert [each.depth for each in middle_blocks(depth, count)] == expected
@@ -74,22 +77,31 @@ def test_an_image_network_gives_its_blocks_in_one_pass_and_no_text(fitted, datas
 
 @pytest.mark.parametrize("text", ["pairs", "names"])
 def test_new_words_differ_by_their_text(fitted, data, text):
-    predictor = Predictor(SavedModel(fitted(text=text, weights="equal"), {"closed": 0}))
+    predictor = Predictor(SavedModel(fitted(text=text), {"closed": 0}))
     known = [("red", "dots"), ("blue", "dots")]
     (before,), (after,) = (
-        predictor.predict([data / "1.png"], 4, pairs) for pairs in (known, [*known, ("mauve", "dots"), ("teal", "dots")])
+        predictor.predict([data / "1.png"], 4, pairs)
+        for pairs in (known, [*known, ("mauve", "dots"), ("teal", "dots")])
     )
     old, new = ({each.state: np.log(each.probability) for each in found} for found in (before, after))
-    assert new["red"] - new["blue"] == pytest.approx(old["red"] - old["blue"], abs=1e-3)
+    assert new["red"] - new["blue"] == pytest.approx(old["red"] - old["blue"], abs=2e-5)
     assert new["mauve"] != new["teal"]
 
 
 def test_one_picture_for_each_name_gives_equal_weights_and_says_so(fitted, dataset, caplog):
     train = dataset.splits["train"]
-    model = fitted(few := subset(train, [train.labels.index((name, name)) for name in (0, 1, 2) if (name, name) in train.pairs]))
+    model = fitted(
+        few := subset(train, [train.labels.index((name, name)) for name in (0, 1, 2) if (name, name) in train.pairs])
+    )
     assert "equal weights, since it could hold out only 0 pictures" in caplog.text
     assert scores(model, few).argmax(1).tolist() == [4 * state for state, _ in few.labels]
     assert scores(model, dataset.splits["test"]).isfinite().all()
+
+
+def test_the_weights_are_fitted_even_if_no_picture_of_a_seen_pair_can_be_held_out(fitted, dataset):
+    train = dataset.splits["train"]
+    *others, text = (each.states for each in fitted(replace(train, groups=("one",) * len(train))).members())
+    assert max(others) > 1.2 * text  # the random text tower knows nothing
 
 
 def test_views_that_are_constant_get_no_weight(fitted, dataset):

@@ -24,7 +24,7 @@ def fit(strengths, by_part=True):
     labels = torch.randint(144, (600,))
     parts = [member(labels, *each) for each in strengths]
     start = equal_weights(torch.stack(list(map(spreads, parts))))
-    return fit_weights([HeldOut(parts, labels, torch.zeros(144).bool())], start, OWNERS, by_part)
+    return fit_weights([HeldOut(parts, torch.arange(600), labels, torch.zeros(144).bool())], start, OWNERS, by_part)
 
 
 def accuracy(strengths, weights):
