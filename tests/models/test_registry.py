@@ -20,10 +20,11 @@ def test_it_trains(case, make_model, clip, dataset, tmp_path):
     changes = {key: value for key, value in changes.items() if key != "data"}
     stand_ins = {"backbone": clip, "epochs": 1, "train.batch_size": 21}
     model = make_model({"model": {"name": name}, **model_config_class(name).defaults, **changes, **stand_ins})
-    start = [weight.clone() for weight in model.parameters()]
+    weights = list(model.parameters()) or list(model.buffers())
+    start = [weight.clone() for weight in weights]
     (epoch,) = train(model, dataset.splits["train"], dataset.splits["val"], tmp_path, Reporter())
     assert all(map(math.isfinite, epoch.losses.values()))
-    assert any((weight != before).any() for weight, before in zip(model.parameters(), start, strict=True))
+    assert any((weight != before).any() for weight, before in zip(weights, start, strict=True))
 
 
 @pytest.mark.parametrize("name", STUDIES)

@@ -82,7 +82,7 @@ def test_a_weak_trial_is_stopped_and_a_diverging_one_does_not_end_the_sweep(swee
 def test_ray_gives_the_trials_figures_and_weights_that_one_process_does(sweep, tmp_path):
     assert main(["sweep", "eva", *map(str, sweep.flags), "--in-process", "--out", str(tmp_path / "run")]) == 0
     summary = read_json(tmp_path / "run/summary.json")
-    for key in ("trials", "best", "top", "untrained", "gda"):
+    for key in ("trials", "best", "top", "untrained", "gda", "stack"):
         assert sweep.summary[key] == summary[key]
     on_ray, here = (
         {path.relative_to(folder): path.suffix == ".safetensors" and path.read_bytes() for path in folder.rglob("*")}

@@ -10,6 +10,7 @@ from contextlib import closing
 import mlflow
 import pandas as pd
 import pytest
+from torch.optim import Adam
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import czsl_models
@@ -43,9 +44,9 @@ def _in_the_folder(format_1, monkeypatch):
 
 @pytest.fixture
 def steps():
-    """A list that grows with each step of any optimiser."""
+    """A list that grows with each step of Adam."""
     taken = []
-    with register_optimizer_step_post_hook(lambda *_: taken.append(1)):
+    with register_optimizer_step_post_hook(lambda optimizer, *_: taken.extend([1] * isinstance(optimizer, Adam))):
         yield taken
 
 

@@ -7,14 +7,17 @@ from czsl_models.core.devices import CPU
 from czsl_models.core.model import Model, build_model, encoder_of
 from czsl_models.data.dataset import Dataset
 from czsl_models.errors import InputError
-from czsl_models.registry import AUDIT_MODEL, BASELINES
+from czsl_models.registry import BASELINES
 from czsl_platform.execution.job import Need, Needs
 from czsl_platform.runs.space import first_params
 from czsl_platform.runs.spec import RunSpec
 
 
 def needs_by_row(spec: RunSpec, data: Dataset) -> Needs:
-    """A search has the needs of its first trial. Those of the baselines or a fit's audit go with the first row."""
+    """A search has the needs of its first trial. The baselines' needs go with the first row.
+
+    A fit has them too: they take no further pass, and a later run on the same pictures then needs none.
+    """
     needs: Needs = {}
     first = {name: domain.corners[0] for name, domain in spec.space.items()} | first_params(spec.settings, spec.space)
     for label, params in spec.rows.items():
@@ -22,7 +25,7 @@ def needs_by_row(spec: RunSpec, data: Dataset) -> Needs:
         model = build_model(settings, data.vocabulary, CPU)
         needs[label] = _needs(model, data, spec)
         if len(needs) == 1 and spec.kind != "compare" and model.backbone_info.is_loaded_by_czsl:
-            for name in (AUDIT_MODEL,) if spec.kind == "fit" else BASELINES:
+            for name in BASELINES:
                 with suppress(InputError):  # the results will say that they lack it
                     baseline = build_model(settings.replace({"model.name": name}), data.vocabulary, CPU)
                     needs[label] += _needs(baseline, data, spec)

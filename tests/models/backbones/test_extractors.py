@@ -67,7 +67,7 @@ def test_dinov2_gives_the_features_of_transformers_at_any_size(hub_cache, tmp_pa
 def test_a_model_that_needs_text_says_so_before_any_weights_are_fetched(hub_cache, tmp_path, dataset, name):
     transformers.Dinov2Config().save_pretrained(tmp_path / "dino")
     hub_cache("someone/dino", tmp_path / "dino")
-    with pytest.raises(InputError, match=f"eva needs a text tower, and {name} has none. It serves gda"):
+    with pytest.raises(InputError, match=f"eva needs a text tower, and {name} has none. It serves stack"):
         small_model(name, dataset, {})
 
 

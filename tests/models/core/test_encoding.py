@@ -82,5 +82,5 @@ def test_a_network_that_half_precision_changes_too_much_gets_float32(model, data
     def encode(pictures):
         return torch.ones(len(pictures), 2) + torch.tensor([0, noise if torch.is_autocast_enabled("cpu") else 0])
 
-    extractor = replace(model.backbone.extractor, encode=encode, walk=None, depth=0)
+    extractor = replace(model.backbone.extractor, encode=encode, walk=None, block_widths=())
     assert (np.asarray(Encoder(encoder_of(model).encoding, extractor).read(dataset.splits["val"], FEATURES)) == 1).all()

@@ -124,6 +124,7 @@ def test_a_killed_worker_is_replaced_and_changes_no_weight(sweep):
 
 def test_two_local_workers_train_the_weights_that_one_plain_process_does(clip, data, dataset, make_model, tmp_path):
     settings = {"model.rank": 4, "train.learning_rate": 0.003, "train.batch_size": 8, "train.precision": "float32"}
+    settings |= {"train.least_steps": 1}
     keywords = {"data": data, "backbone": clip, "epochs": 1, "workers": 2, "cpus_per_worker": 1, "gpus_per_worker": 0}
     sockets = set()
     with before_storing(lambda *_: sockets.update(addresses(descendants(psutil.Process())))):

@@ -16,7 +16,7 @@ def start(clip, data, runs):
     """Makes a small run in this process: `start(czsl.train, "csp", "name")`."""
 
     def start(command, subject, name, settings=None, **keywords):
-        settings = {"train.batch_size": 8, "train.precision": "float32", **(settings or {})}
+        settings = {"train.batch_size": 8, "train.least_steps": 1, "train.precision": "float32", **(settings or {})}
         small = partial(command, data=data, backbone=clip, epochs=1, cpus_per_worker=1, gpus_per_worker=0)
         return small(subject, in_process=True, out=runs / name, settings=settings, **keywords)
 

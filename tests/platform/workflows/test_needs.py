@@ -42,6 +42,7 @@ def test_the_cache_is_shown_by_backbone_and_kind_and_cleared(small, clip, capsys
     czsl.train("gda", **small)
     assert main(["cache", "--json"]) == 0
     shown = json.loads(capsys.readouterr().out)
-    assert shown["computed"] == [{"backbone": clip, "kind": "features", "bytes": shown["bytes"]}]
+    sizes = {(each["backbone"], each["kind"]): each["bytes"] for each in shown["computed"]}
+    assert (sizes.keys(), sum(sizes.values())) == ({(clip, "features"), (clip, "token moments")}, shown["bytes"])
     assert (main(["cache"]), "features" in capsys.readouterr().out) == (0, True)
     assert (main(["cache", "clear"]), "holds 0 bytes" in capsys.readouterr().out, usage()) == (0, True, {})

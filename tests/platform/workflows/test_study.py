@@ -158,10 +158,12 @@ def test_a_model_that_loads_its_own_network_gets_no_baseline(small):
 
 
 def test_a_fault_of_the_baseline_costs_no_result(small, monkeypatch, caplog):
-    monkeypatch.setattr("czsl_models.baselines.gda.RIDGE_PENALTY", None)
+    monkeypatch.setattr("czsl_models.baselines.gda.LEAST_VARIANCE", None)
     summary = czsl.train("probe", **small, epochs=1).summary
     assert (summary["gda"], summary["best"]["trial"]) == (None, 0)
-    assert "the results will lack the baseline: TypeError" in caplog.text
+    assert [row["label"] for row in summary["baselines"]] == ["stack"]
+    assert summary["stack"]["test"]["closed"]["auc_exact"] > 0
+    assert "the results will lack the baseline gda: RuntimeError" in caplog.text
 
 
 @pytest.mark.parametrize("start", [czsl.train, lambda *model, **keywords: czsl.ablate(*model, **keywords, seeds=1)])
