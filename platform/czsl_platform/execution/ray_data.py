@@ -3,6 +3,7 @@
 import logging
 import pickle
 import threading
+import warnings
 from collections.abc import Generator, Iterable, Iterator
 from functools import cached_property
 from typing import Any
@@ -57,7 +58,9 @@ def _rows(make: bytes, due: dict[int, bytes], placement: Placement) -> Iterator[
         items = [{"number": number, "shard": shard} for number, shard in due.items()]
         dataset = ray.data.from_items(items, override_num_blocks=len(items))
         dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-        yield from dataset.map(_Actor, compute=pool, fn_constructor_args=(make, placement), **options).iter_rows()
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # `max_restarts` ends in Ray 2.64
+            results = dataset.map(_Actor, compute=pool, fn_constructor_args=(make, placement), **options)
+        yield from results.iter_rows()
 
 
 class _Actor:

@@ -11,7 +11,9 @@ from czsl_platform.execution.ray_data import map_on_workers
 pytestmark = pytest.mark.slow
 
 
-def test_a_killed_workers_shards_are_done_once_by_another_and_wrong_input_is_named(address, tmp_path, caplog, capfd):
+def test_a_killed_workers_shards_are_done_once_by_another_and_wrong_input_is_named(
+    address, tmp_path, caplog, capfd, recwarn
+):
     class Worker:
         def __init__(self, device):
             pass
@@ -32,3 +34,4 @@ def test_a_killed_workers_shards_are_done_once_by_another_and_wrong_input_is_nam
         done.extend(map_on_workers(cloudpickle.dumps(Worker), range(10), Placement(1, 1, 0, 1)))
     assert (3 in done, len(set(done)), caplog.text.count("a worker was lost")) == (True, len(done), 1)
     assert "max_restarts" not in capfd.readouterr().err
+    assert not [each for each in recwarn if "ray_remote_args" in str(each.message)]
