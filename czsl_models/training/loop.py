@@ -120,8 +120,9 @@ def _train_epoch(batches: Batches, updater: Updater, number: int, reporter: Repo
     settings = updater.model.settings
     steps = steps_per_epoch(batches.pictures, settings)
     sums: dict[str, Tensor] = {}
-    pictures = sum(map(len, batches.plan(number)))
+    pictures = 0
     for step, (size, passes) in enumerate(batches.updates(number), (number - 1) * steps):
+        pictures += size
         for name, loss in updater.step(step, passes).items():
             sums[name] = sums.get(name, 0) + loss * size
         reporter.step(step + 1, settings.epochs * steps)
