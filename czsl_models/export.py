@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from traceback import walk_tb
 
@@ -13,17 +14,14 @@ import onnx_ir
 import torch
 from torch import Tensor
 
-from czsl_models.core.inputs import as_tensor
+from czsl_models.candidates import Among, CandidateSet, Chooser, checked_scores, embed_pictures
 from czsl_models.core.memory import is_out_of_memory
 from czsl_models.core.saving import SavedModel
-from czsl_models.data.dataset import World
-from czsl_models.data.listing import NamedPair
 from czsl_models.errors import InputError, check_is_new
 from czsl_models.export_check import largest_difference, run_file, sample_batches
-from czsl_models.export_graph import trace
+from czsl_models.export_graph import OUTPUT, trace
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.outputs import new_file
-from czsl_models.prediction import CandidateSet, candidate_set, checked_scores, embed_candidates
 from czsl_models.version import VERSION
 
 METADATA_KEY, METADATA_VERSION = "czsl", 1
@@ -40,59 +38,83 @@ class Exported:
 
 @torch.no_grad()
 def export_onnx(
-    saved: SavedModel, out: Path, among: World | tuple[NamedPair, ...], weights_inside: int = WEIGHTS_INSIDE
+    saved: SavedModel, out: Path, among: Among, precision: float | None = None, weights_inside: int = WEIGHTS_INSIDE
 ) -> Exported:
     """Export a model that is on the CPU. `out` appears only if ONNX Runtime reproduces torch's probabilities."""
     with naming_full_disk(out.parent.absolute()), new_file(out) as folder:
-        chosen = candidate_set(saved, among)
-        embedded, size = embed_candidates(chosen.model, chosen.pairs), chosen.model.resize.size
-        columns = chosen.offsets.isfinite().nonzero()[:, 0]  # those that the filter keeps
+        chooser, size = Chooser(saved, among), saved.model.resize.size
+        thresholds = None if precision is None else chooser.thresholds(precision)
+        columns = chooser.first.offsets.isfinite().nonzero()[:, 0]  # those that the filter keeps
+        outputs = partial(_outputs, chooser, columns, bool(saved.tagger), thresholds)
         # Torch runs first, so that whatever a model encodes only when it is needed is a constant in the graph.
         batches = sample_batches(size)
-        scores = checked_scores(chosen.log_probabilities(as_tensor(np.concatenate(batches)), embedded))
-        wanted = scores[:, columns].exp().numpy()
+        wanted = outputs(torch.float64, torch.from_numpy(np.concatenate(batches)))
+        checked_scores(wanted[OUTPUT])
 
         with _refusing(saved, "its code cannot be turned into a graph"):
-            graph = trace(_probabilities(chosen, embedded, columns), size)
-        graph.metadata_props[METADATA_KEY] = _metadata(chosen, columns.tolist(), among)
+            graph = trace(partial(outputs, torch.float32), list(wanted), size)  # many runtimes have no float64
+        about = _metadata(chooser.first, columns.tolist(), among) | _about_labels(saved, chooser, precision)
+        graph.metadata_props[METADATA_KEY] = json.dumps(about)
         files = _save(graph, folder / out.name, weights_inside)  # under their final names, which the graph stores
         with _refusing(saved, "its graph failed the check in ONNX Runtime"):
-            difference = largest_difference(run_file(files[0], batches), wanted)
+            found, shares = run_file(files[0], batches), (name for name in wanted if wanted[name].is_floating_point())
+            difference = max(largest_difference(found[name], wanted[name].numpy()) for name in shares)
 
         targets = [out.with_name(file.name) for file in files]
         for target in targets:
             check_is_new(target)
         for file, target in reversed(list(zip(files, targets, strict=True))):  # the graph last
             file.replace(target)
+    if precision is not None:
+        chooser.warn_of_unreached(precision)
     return Exported(targets, len(columns), difference)
 
 
-def _probabilities(chosen: CandidateSet, embedded: object, columns: Tensor) -> Callable[[Tensor], Tensor]:
-    single = replace(chosen, offsets=chosen.offsets.float())  # many runtimes have no float64
+def _outputs(
+    chooser: Chooser,
+    columns: Tensor,
+    has_labels: bool,
+    thresholds: list[float] | None,
+    dtype: torch.dtype,
+    pictures: Tensor,
+) -> dict[str, Tensor]:
+    """The graph's outputs by name, for uint8 pictures [batch, size, size, 3]."""
+    found = chooser.of_inputs(*embed_pictures(chooser.first.model, pictures.permute(0, 3, 1, 2)), dtype)
+    scores = found.log_of_pairs if len(columns) == len(chooser.first.pairs) else found.log_of_pairs[:, columns]
+    outputs = {OUTPUT: scores.exp().float()}
+    outputs |= {f"label_{number}": each.float() for number, each in enumerate(found.labels) if has_labels}
+    outputs |= {} if found.unfamiliar is None else {"unfamiliar": found.unfamiliar}
+    return outputs | ({"accepted": found.accepted(thresholds)} if thresholds else {})
 
-    def probabilities(pictures: Tensor) -> Tensor:
-        scores = single.log_probabilities(pictures.permute(0, 3, 1, 2), embedded)
-        return (scores if len(columns) == len(chosen.pairs) else scores[:, columns]).exp().float()
 
-    return probabilities
-
-
-def _metadata(chosen: CandidateSet, columns: list[int], among: World | tuple[NamedPair, ...]) -> str:
+def _metadata(chosen: CandidateSet, columns: list[int], among: Among) -> dict[str, object]:
     model, names = chosen.model, chosen.model.vocabulary
     pairs = (chosen.pairs[column] for column in columns)
-    return json.dumps(
-        {
-            "format_version": METADATA_VERSION,
-            "czsl_version": VERSION,
-            "model": model.settings.model.name,
-            "world": among if isinstance(among, str) else None,
-            "size": model.resize.size,
-            "shorter_side": model.resize.shorter_side,
-            "resample": model.resize.resample,
-            "pairs": [(names.states[state], names.objects[obj]) for state, obj in pairs],
-            "seen": (~chosen.unseen[columns]).tolist(),
-        }
+    return {
+        "format_version": METADATA_VERSION,
+        "czsl_version": VERSION,
+        "model": model.settings.model.name,
+        "world": among if isinstance(among, str) else None,
+        "size": model.resize.size,
+        "shorter_side": model.resize.shorter_side,
+        "resample": model.resize.resample,
+        "pairs": [(names.states[state], names.objects[obj]) for state, obj in pairs],
+        "seen": (~chosen.unseen[columns]).tolist(),
+    }
+
+
+def _about_labels(saved: SavedModel, chooser: Chooser, precision: float | None) -> dict[str, object]:
+    if not saved.tagger:
+        return {}
+    *of_labels, of_pair = (
+        [(each.bound / 100, each.probability) for each in own if chooser.has_every_pair]
+        for own in saved.tagger.rules.thresholds
     )
+    labels = [
+        {"header": header, "output": f"label_{number}", "names": names, "thresholds": own}
+        for number, (header, names, own) in enumerate(zip(chooser.headers, chooser.names, of_labels, strict=True))
+    ]
+    return {"labels": labels, "pair_thresholds": of_pair, "precision": precision}
 
 
 def _save(graph: onnx_ir.Model, path: Path, weights_inside: int) -> list[Path]:

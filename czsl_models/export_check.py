@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from czsl_models.data.images import Resize
-from czsl_models.export_graph import INPUT, OUTPUT
+from czsl_models.export_graph import INPUT
 
 TOLERANCE = 1e-3  # of a probability
 # A model that is sure of one pair would meet that with almost any graph, so the logarithms are compared too.
@@ -39,9 +39,10 @@ def sample_batches(size: int) -> list[np.ndarray]:
     return np.split(np.stack([np.asarray(resize.apply(each)) for each in coarse]), np.cumsum(BATCHES)[:-1])
 
 
-def run_file(path: Path, batches: list[np.ndarray]) -> np.ndarray:
+def run_file(path: Path, batches: list[np.ndarray]) -> dict[str, np.ndarray]:
     session = open_session(path)
-    return np.concatenate([session.run([OUTPUT], {INPUT: batch})[0] for batch in batches])
+    outputs = zip(*(session.run(None, {INPUT: batch}) for batch in batches), strict=True)
+    return {each.name: np.concatenate(parts) for each, parts in zip(session.get_outputs(), outputs, strict=True)}
 
 
 def largest_difference(found: np.ndarray, wanted: np.ndarray) -> float:

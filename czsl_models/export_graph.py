@@ -16,6 +16,8 @@ from torch import Tensor, nn
 
 from czsl_models.core.memory import is_out_of_memory
 
+Function = Callable[[Tensor], dict[str, Tensor]]
+
 INPUT, OUTPUT = "pictures", "probabilities"
 TRACED_BATCH = 2  # torch takes an axis of length 1 to be fixed
 
@@ -27,23 +29,23 @@ class FixedBatchError(Exception):
 class _Graph(nn.Module):
     """Wraps a function. It registers no weights, so the graph gets only the tensors that the function reads."""
 
-    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, function: Function) -> None:
         super().__init__()
         self.function = function
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        return self.function(pictures)
+    def forward(self, pictures: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.function(pictures).values())
 
 
 @torch.no_grad()
-def trace(function: Callable[[Tensor], Tensor], size: int) -> onnx_ir.Model:
-    """Trace a function of uint8 pictures [batch, size, size, 3] into an ONNX graph."""
+def trace(function: Function, outputs: list[str], size: int) -> onnx_ir.Model:
+    """Trace a function of uint8 pictures [batch, size, size, 3] into an ONNX graph with these outputs."""
     example = torch.zeros(TRACED_BATCH, size, size, 3, dtype=torch.uint8)
     with _quiet():
         program = torch.onnx.export(
             _export(_Graph(function).eval(), example),
             input_names=[INPUT],
-            output_names=[OUTPUT],
+            output_names=outputs,
             dynamic_shapes=({0: "batch"},),
             opset_version=op.version,
             custom_translation_table={torch.ops.aten.logaddexp.default: _logaddexp},

@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from czsl_models.answers import Answer
 from czsl_models.data.dataset import Origin, World
 from czsl_models.data.images import MISSING, PictureError, decode_picture, is_dim, read_bytes
 from czsl_models.data.listing import NamedPair
 from czsl_models.data.readers.picture_list import Listed
 from czsl_models.errors import RunError
 from czsl_models.io.remote import ERRORS, Remote
-from czsl_models.prediction import Prediction, Predictor
+from czsl_models.prediction import Predictor
 
 REMOTE_READS_AT_ONCE = 16
 
@@ -24,9 +25,17 @@ REMOTE_READS_AT_ONCE = 16
 class Labelled:
     path: str
     id: str | None = None
-    predictions: list[Prediction] = field(default_factory=list)
+    answer: Answer | None = None
     error: str | None = None
     is_dim: bool = False
+
+
+class Question(NamedTuple):
+    """What is asked of each picture."""
+
+    top: int
+    candidates: World | Sequence[NamedPair] | None
+    precision: float | None
 
 
 class ListedShard(NamedTuple):
@@ -44,12 +53,11 @@ class Labeller:
     """`load` and `run` are separate steps, so that one shard can be decoded while another is labelled."""
 
     predictor: Predictor
-    top: int
-    candidates: World | Sequence[NamedPair] | None
+    question: Question
     origin: Origin | None = None
 
     def load(self, shard: ListedShard) -> tuple[LabelledShard, list[np.ndarray]]:
-        """Entries with no predictions yet, and the pixels of those that have no error."""
+        """Entries with no answer yet, and the pixels of those that have no error."""
         is_remote = any(isinstance(each.source, Remote) for each in shard.pictures)
         entries = [Labelled(each.name, each.id) for each in shard.pictures]
         with ThreadPoolExecutor(REMOTE_READS_AT_ONCE if is_remote else torch.get_num_threads()) as threads:
@@ -58,9 +66,9 @@ class Labeller:
 
     def run(self, loaded: tuple[LabelledShard, list[np.ndarray]]) -> LabelledShard:
         shard, pixels = loaded
-        found = self.predictor.predict_pixels(pixels, self.top, self.candidates)
-        for entry, predictions in zip((each for each in shard.entries if not each.error), found, strict=True):
-            entry.predictions = predictions
+        found = self.predictor.answer_pixels(pixels, *self.question)
+        for entry, answer in zip((each for each in shard.entries if not each.error), found, strict=True):
+            entry.answer = answer
         return shard
 
     def _pixels(self, entry: Labelled, source: Path | Remote | None) -> np.ndarray | None:

@@ -1,9 +1,8 @@
 """Labelling new pictures with a saved model."""
 
-import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from functools import lru_cache, partial
 from itertools import islice
 from numbers import Integral
@@ -17,52 +16,24 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from czsl_models.core.encoding import FEATURES, compute_joined
+from czsl_models.answers import Answer, Label, Prediction, label_cells, label_columns
+from czsl_models.candidates import Chooser, as_pairs, checked_scores, embed_pictures
 from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor, pictures_in_a_pass
 from czsl_models.core.model import Model
 from czsl_models.core.precision import without_tf32
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
 from czsl_models.data.arrays import picture_from_array
-from czsl_models.data.dataset import WORLDS, Pair, World, candidates
+from czsl_models.data.dataset import World
 from czsl_models.data.images import PictureError, convert_picture, decode_picture, read_picture
 from czsl_models.data.listing import NamedPair
 from czsl_models.data.readers.columns import HeaderError, PictureColumns, find_columns
-from czsl_models.data.readers.names import tidy
-from czsl_models.data.readers.spellings import KnownSpellings
-from czsl_models.errors import InputError, suggest
-from czsl_models.prompts.model import PromptedModel
+from czsl_models.errors import InputError
 
 Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor
 
-MANY_PAIRS = 10_000
-TAG_COLUMNS = {"state": "string", "object": "string", "probability": "float64", "seen": "boolean", "error": "string"}
-
-
-@dataclass(frozen=True)
-class Prediction:
-    state: str
-    object: str
-    probability: float  # among the candidates, at the saved bias and temperature
-    seen: bool  # whether training showed this pair
-
-
-@dataclass(frozen=True)
-class CandidateSet:
-    """The pairs to choose among, with a model that knows all their names."""
-
-    model: Model[Any]
-    pairs: tuple[Pair, ...]
-    unseen: Tensor  # [pairs]
-    offsets: Tensor  # [pairs]: 0, the bias, or minus infinity for a pair that the filter drops
-    temperature: float
-
-    def log_probabilities(self, pictures: Tensor, embedded: Any) -> Tensor:
-        """The log-probabilities [batch, pairs] of uint8 pictures. `embedded` comes from `embed_candidates`."""
-        return self.of_features(embed_pictures(self.model, pictures), embedded)
-
-    def of_features(self, features: Tensor, embedded: Any) -> Tensor:
-        return ((self.model.score(features, embedded) + self.offsets) / self.temperature).log_softmax(1)
+TAG_COLUMNS = {"state": str, "object": str, "probability": float, "seen": bool, "error": str}
+DTYPES = {str: "string", float: "float64", bool: "boolean"}
 
 
 class Predictor:
@@ -70,8 +41,7 @@ class Predictor:
 
     def __init__(self, saved: SavedModel) -> None:
         self._saved = saved
-        self._candidate_set = lru_cache(maxsize=1)(partial(candidate_set, saved))
-        self._embedded = lru_cache(maxsize=1)(embed_candidates)
+        self._chooser = lru_cache(maxsize=1)(partial(Chooser, saved))
 
     @property
     def states(self) -> tuple[str, ...]:
@@ -80,6 +50,11 @@ class Predictor:
     @property
     def objects(self) -> tuple[str, ...]:
         return self._saved.model.vocabulary.objects
+
+    @property
+    def headers(self) -> tuple[str, ...]:
+        """Of the columns that it was fitted on: the attributes, and last the object. Only a fit or a refit has any."""
+        return tuple(self._saved.tagger.rules.headers) if self._saved.tagger else ()
 
     @property
     def settings(self) -> Settings:
@@ -98,18 +73,20 @@ class Predictor:
         or a DataFrame with a column of paths.
         `candidates` is a world, or a list of (state, object). Models with a text tower take names that they never saw.
         """
-        return self.predict_pixels(map(self.pixels, _pictures(images)), top, candidates)
+        return [each.predictions for each in self.answer_pixels(map(self.pixels, _pictures(images)), top, candidates)]
 
     def tag(
         self,
         pictures: Iterable[Picture] | pd.DataFrame,
         *,
+        precision: float | None = None,
         candidates: Literal["feasible", "closed", "open"] | Iterable[NamedPair] | None = None,
         path_column: str | None = None,
     ) -> pd.DataFrame:
-        """A row for each picture: its likeliest pair, or the `error` if it cannot be read.
+        """A row for each picture: its likeliest pair and labels, or the `error` if it cannot be read.
 
-        The rows keep the order, the index and any column `id` of a DataFrame.
+        With a `precision` such as 0.95, it says which answers can be accepted. The rows keep the order, the index and
+        any column `id` of a DataFrame.
         """
         errors: list[str | None] = []
 
@@ -123,10 +100,15 @@ class Predictor:
                     errors.append(None)
                     yield pixels
 
-        found = iter(self.predict_pixels(readable(_pictures(pictures, path_column)), 1, candidates))
-        rows = [{"error": error} if error else vars(next(found)[0]) for error in errors]
+        def row(answer: Answer) -> dict[str, object]:
+            return vars(answer.predictions[0]) | label_cells(asdict(answer), self.headers)
+
+        found = iter(self.answer_pixels(readable(_pictures(pictures, path_column)), 1, candidates, precision))
+        self.warn_of_unreached(precision)
+        rows = [{"error": error} if error else row(next(found)) for error in errors]
+        dtypes = {name: DTYPES[kind] for name, kind in (TAG_COLUMNS | label_columns(self.headers)).items()}
         index = pictures.index if isinstance(pictures, pd.DataFrame | pd.Series) else None
-        tags = pd.DataFrame(rows, index, list(TAG_COLUMNS)).astype(TAG_COLUMNS)
+        tags = pd.DataFrame(rows, index, list(dtypes)).astype(dtypes)
         if isinstance(pictures, pd.DataFrame) and (at := _columns(pictures, path_column).get("id")) is not None:
             tags.insert(0, pictures.columns[at], pictures.iloc[:, at].array)
         return tags
@@ -136,122 +118,73 @@ class Predictor:
         model = self._saved.model
         pixels = map(self.pixels, _pictures(pictures))
         with torch.no_grad():
-            rows = [F.normalize(model.pooled(each).float()).cpu().numpy() for each in _features(model, pixels)]
+            rows = [F.normalize(model.pooled(each).float()).cpu().numpy() for _, each in _features(model, pixels)]
         return np.concatenate(rows) if rows else self.embed([Image.new("RGB", (1, 1))])[:0]
 
     def pixels(self, picture: Picture) -> np.ndarray:
         """Uint8 [size, size, 3], as the model reads it."""
         return np.asarray(self._saved.model.resize.apply(_open(picture)))
 
-    def predict_pixels(
-        self, pixels: Iterable[np.ndarray], top: int, candidates: World | Iterable[NamedPair] | None
-    ) -> list[list[Prediction]]:
+    def answer_pixels(
+        self,
+        pixels: Iterable[np.ndarray],
+        top: int,
+        candidates: World | Iterable[NamedPair] | None,
+        precision: float | None = None,
+    ) -> list[Answer]:
         if not isinstance(top, Integral) or isinstance(top, bool) or top < 1:
             raise InputError(f"top must be a whole number of at least 1, not {top!r}")
+        chooser = self._choose_among(candidates)
+        thresholds = None if precision is None else chooser.thresholds(precision)
+        batches = _features(chooser.first.model, iter(pixels))
+        return [
+            each for inputs, features in batches for each in _answers(chooser, inputs, features, int(top), thresholds)
+        ]
+
+    def warn_of_unreached(self, precision: float | None) -> None:
+        """Say for which labels a precision accepts nothing."""
+        if precision is not None:
+            self._choose_among(None).warn_of_unreached(precision)
+
+    def _choose_among(self, candidates: World | Iterable[NamedPair] | None) -> Chooser:
         candidates = self._saved.default_world if candidates is None else candidates
-        chosen = self._candidate_set(candidates if isinstance(candidates, str) else as_pairs(candidates))
-        predictions = []
-        for features in _features(chosen.model, iter(pixels)):
-            predictions += _top_predictions(chosen, self._embedded(chosen.model, chosen.pairs), features, int(top))
-        return predictions
+        return self._chooser(candidates if isinstance(candidates, str) else as_pairs(candidates))
 
 
-def embed_pictures(model: Model[Any], pictures: Tensor) -> Tensor:
-    """Always in float32, so that a saved model gives the same labels on every machine."""
-    if model.extractor and model.moments:
-        return model.embed(compute_joined(model.extractor, [FEATURES, *model.moments], pictures))
-    return model.embed(model.extractor.encode(pictures) if model.extractor else pictures)
-
-
-def _features(model: Model[Any], pixels: Iterator[np.ndarray]) -> Iterator[Tensor]:
+def _features(model: Model[Any], pixels: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
+    """Batches of the model's inputs and features."""
     while batch := list(islice(pixels, min(ROWS_AT_ONCE, model.pictures_at_once))):
         pictures = as_tensor(np.stack(batch)).to(model.device)
         with torch.no_grad(), without_tf32():
             parts = [embed_pictures(model, each) for each in pictures.split(pictures_in_a_pass(pictures, model.device))]
-        yield torch.cat(parts)
-
-
-def candidate_set(saved: SavedModel, among: World | tuple[NamedPair, ...]) -> CandidateSet:
-    model, pairs = (saved.model, _world(saved, among)) if isinstance(among, str) else _listed(saved, among)
-    seen = set(model.vocabulary.seen)
-    unseen = torch.tensor([pair not in seen for pair in pairs])
-    offsets = unseen.double() * saved.bias_in(among if isinstance(among, str) else "closed")
-    if among == "feasible" and saved.filter:
-        offsets[saved.filter.feasibility.flatten().cpu() < saved.filter.threshold] = -torch.inf
-    return CandidateSet(model, tuple(pairs), unseen, offsets.to(model.device), saved.temperature)
-
-
-def _world(saved: SavedModel, world: World) -> list[Pair]:
-    if world not in WORLDS:
-        raise InputError(f"there is no world {world!r}. {suggest(world, WORLDS)}")
-    if world == "closed" and saved.closed_pairs is None:
-        raise InputError("this model does not record its closed world. List the pairs, as with --pairs FILE.")
-    if world != "closed" and "open" not in saved.bias:
-        logging.getLogger(__name__).warning(
-            "this model was not among its run's --top trials, so every pair competes, at the closed world's bias"
-        )
-    return candidates(saved.model.vocabulary, saved.closed_pairs or (), world)
-
-
-def _listed(saved: SavedModel, named: tuple[NamedPair, ...]) -> tuple[Model[Any], list[Pair]]:
-    known = saved.model.vocabulary
-    state_for, object_for = KnownSpellings(known.states), KnownSpellings(known.objects)
-    named = tuple(dict.fromkeys((state_for[state], object_for[obj]) for state, obj in named))
-    states, objects = zip(*named, strict=True)
-    new = sorted(set(states) - set(known.states)), sorted(set(objects) - set(known.objects))
-    model = saved.model.with_names(*new) if any(new) else saved.model
-    if any(new):
-        listed = ", ".join(map(repr, [*new[0], *new[1]][:10]))
-        logging.getLogger(__name__).warning(f"the model was not trained on {listed}, and reads them as words")
-    state_at, object_at = (
-        {name: place for place, name in enumerate(names)}
-        for names in (model.vocabulary.states, model.vocabulary.objects)
-    )
-    return model, [(state_at[state], object_at[obj]) for state, obj in named]
-
-
-@torch.no_grad()
-def embed_candidates(model: Model[Any], pairs: tuple[Pair, ...]) -> Any:
-    if len(pairs) > MANY_PAIRS and isinstance(model, PromptedModel):
-        logging.getLogger(__name__).warning(
-            f"encoding {len(pairs):,} prompts can take minutes; fewer candidates are faster"
-        )
-    return model.embed_pairs(pairs)
-
-
-def checked_scores(scores: Tensor) -> Tensor:
-    if scores.isnan().any():
-        raise InputError("the model's scores are not numbers, so its weights are damaged. Copy it again.")
-    return scores
+        inputs, features = map(torch.cat, zip(*parts, strict=True))
+        yield inputs, features
 
 
 @torch.no_grad()
 @without_tf32()
-def _top_predictions(chosen: CandidateSet, embedded: Any, features: Tensor, top: int) -> list[list[Prediction]]:
-    vocabulary = chosen.model.vocabulary
-    scores = checked_scores(chosen.of_features(features, embedded))
-    best, columns = scores.topk(min(top, int(chosen.offsets.isfinite().sum())))
+def _answers(
+    chooser: Chooser, inputs: Tensor, features: Tensor, top: int, thresholds: list[float] | None
+) -> list[Answer]:
+    found, chosen, (states, *_, objects) = chooser.of_inputs(inputs, features), chooser.first, chooser.names
+    best, columns = checked_scores(found.log_of_pairs).topk(min(top, int(chosen.offsets.isfinite().sum())))
+    labels = [zip(*(part.tolist() for part in each.max(1)), strict=True) for each in found.labels]
+    accepted = found.accepted(thresholds).tolist() if thresholds else [[None] * (len(labels) + 1)] * len(best)
+    unfamiliar = [None] * len(best) if found.unfamiliar is None else found.unfamiliar.tolist()
 
     def prediction(probability: float, column: int) -> Prediction:
         state, obj = chosen.pairs[column]
-        return Prediction(vocabulary.states[state], vocabulary.objects[obj], probability, not chosen.unseen[column])
+        return Prediction(states[state], objects[obj], probability, not chosen.unseen[column])
 
-    return [list(map(prediction, *row)) for row in zip(best.exp().tolist(), columns.tolist(), strict=True)]
+    def by_header(own: Iterable[tuple[float, int]], verdicts: list[bool | None]) -> dict[str, Label]:
+        described = zip(chooser.headers, chooser.names, own, verdicts[:-1], strict=True)
+        return {header: Label(names[at], min(share, 1.0), verdict) for header, names, (share, at), verdict in described}
 
-
-def as_pairs(listed: Iterable[NamedPair]) -> tuple[NamedPair, ...]:
-    if not _is_list(listed):
-        raise InputError(f"the candidates must be a world or a list of (state, object) pairs, not {listed!r}")
-    pairs: list[Any] = [tuple(pair) if _is_list(pair) else pair for pair in listed]
-    for pair in pairs or [()]:
-        if not (_is_list(pair) and len(pair) == 2 and all(isinstance(name, str) and tidy(name) for name in pair)):
-            raise InputError(f"the candidates must be one or more (state, object) pairs of names, not {pair!r}")
-    return tuple(dict.fromkeys(pairs))
-
-
-def _is_list(value: object) -> bool:
-    """Text is not one, and nor is a mapping, which would give only its keys."""
-    return np.iterable(value) and not isinstance(value, str | bytes | Mapping)
+    rows = zip(best.exp().tolist(), columns.tolist(), accepted, unfamiliar, *labels, strict=True)
+    return [
+        Answer(list(map(prediction, shares, places)), by_header(own, verdicts), is_unfamiliar, verdicts[-1])
+        for shares, places, verdicts, is_unfamiliar, *own in rows
+    ]
 
 
 def _pictures(given: Iterable[Picture] | pd.DataFrame, path_column: str | None = None) -> Iterable[Picture]:

@@ -14,7 +14,8 @@ RECIPES = eva.RECIPES | scen.RECIPES | troika.RECIPES | dfsp.RECIPES | cams.RECI
 STUDIES = eva.STUDIES | scen.STUDIES | stack.STUDIES
 
 BASELINES = ("gda", "stack")  # shown beside a run's results. Each is fitted without a training step
-FIT_MODELS = ("gda", "probe", "eva")  # those that `czsl fit` compares by default, the cheapest first
+FIT_MODELS = ("stack", "gda")  # those that `czsl fit` compares by default. Of those that are level, it takes the first
+GPU_FIT_MODELS = ("eva",)  # and after them, where there is a GPU
 AUDIT_MODEL = "gda"  # whose scores find the likely wrong labels
 
 

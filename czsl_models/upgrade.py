@@ -79,7 +79,7 @@ def without_later_defaults(models: dict[str, Json], stored: dict[str, Json], giv
 
 
 def model_description(stored: Json) -> Json:
-    """A saved model's `model.json`, in format 2."""
+    """A saved model's `model.json`, in format 2 or 3. Format 3 only adds the keys of a tagger."""
     if stored["format_version"] > 1:
         return stored
     config, backbone = stored["config"], stored.get("backbone") or {}

@@ -23,6 +23,10 @@ class GdaConfig(ModelConfig):
     def inference_grid(self) -> dict[str, tuple[Value, ...]]:
         return {"model.shrinkage": (0.1, 0.3, 0.5, 0.9), "model.zero_shot_weight": (0.0, 1.0, 3.0, 10.0)}
 
+    def defaults_in_fit(self, pictures: int) -> dict[str, Value]:
+        """A prompt for every pair can take far longer than the pictures do."""
+        return {"model.zero_shot_weight": 0.0}
+
 
 class ZeroShotConfig(ModelConfig):
     """The frozen backbone on the text "a photo of STATE OBJECT". Nothing is trained."""

@@ -12,6 +12,7 @@ from czsl_models.backbones.extractors import load_extractor, load_towers
 from czsl_models.baselines.config import GdaConfig
 from czsl_models.baselines.equations import LEAST_VARIANCE, fit_gaussians
 from czsl_models.core.inputs import as_tensor
+from czsl_models.core.labels import Labels
 from czsl_models.core.model import Batch, Model, Primitives
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary
@@ -53,8 +54,8 @@ class Gda(Model[Candidates]):
 
     def prepare(self, train: Split) -> None:
         features = F.normalize(as_tensor(self.inputs(train)).double())
-        fitted = fit_gaussians(features, torch.tensor(train.labels), self.vocabulary)
-        variances, axes = torch.linalg.eigh(fitted.covariance)
+        fitted, covariance = fit_gaussians(features, Labels.of(train, self.vocabulary))
+        variances, axes = torch.linalg.eigh(covariance)
         self.mean.copy_(fitted.mean)
         self.states.copy_(fitted.states)
         self.objects.copy_(fitted.objects)

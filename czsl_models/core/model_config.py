@@ -38,6 +38,8 @@ class ModelConfig(Config):
     network: ClassVar[str]  # "module:Class" of its `Model`
     defaults: ClassVar[dict[str, Value]] = {}  # its own for the other settings, by dotted name
     registered_class: ClassVar[Any] = None  # the network itself, if it was passed as a class
+    # Whether `prepare` reads a split's `tags`. Such a model's `embed` must not depend on what it has learned.
+    takes_partial_labels: ClassVar[bool] = False
 
     def default_backbone(self, demo: bool) -> str:
         return "dinov2-gpt2" if demo else SIGLIP
@@ -51,6 +53,10 @@ class ModelConfig(Config):
 
         Validation chooses among them for a setting that is searched, or that is None.
         """
+        return {}
+
+    def defaults_in_fit(self, pictures: int) -> dict[str, Value]:
+        """Its settings in a `czsl fit` on so many pictures, unless the user gives them."""
         return {}
 
     def network_class(self) -> "type[Model[Any]]":

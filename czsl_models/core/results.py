@@ -106,7 +106,7 @@ class Bin(Record):
 
 
 class Refit(Record):
-    """What validation chose for a model that is then trained on every picture."""
+    """What was chosen for a model that is then trained on every picture."""
 
     params: dict[str, Value]  # its epochs and inference settings
     bias: dict[World, float]

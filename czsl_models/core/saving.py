@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -27,10 +28,13 @@ from czsl_models.core.model_files import (
     read_weights,
 )
 from czsl_models.core.settings import Settings
+from czsl_models.core.tagger import Tagger, offsets
+from czsl_models.core.tagging_results import Rules
 from czsl_models.data.dataset import Pair, Vocabulary, World
 from czsl_models.errors import DamagedModelError, InputError
 from czsl_models.io.files import write_files
 
+TAGGER = "tagger/"  # begins the names of a tagger's tensors
 FEASIBILITY = "feasibility"  # a tensor beside the weights, if there is a threshold
 # The fields of a `SavedModel` that its description has under the same name.
 AS_THEY_ARE = (
@@ -57,6 +61,8 @@ class _Description(BaseModel):
     temperature: PositiveFloat
     seen_temperature: PositiveFloat | None
     is_refit: bool
+    rules: Rules | None = None  # of a tagger
+    other_vocabularies: tuple[Vocabulary, ...] = ()  # of its further attributes
     code: Code | None = None  # of a user's model
     code_sha256: str | None = None
 
@@ -88,27 +94,39 @@ class SavedModel:
     default_world: World = "feasible"  # the candidates of a prediction that names none
     code: Code | None = None  # with which a user's model was trained; None is what this process has
     temperature: float = 1.0  # divides the scores, once the bias is added
-    seen_temperature: float | None = None  # the best for seen pictures alone, which a refit takes
+    seen_temperature: float | None = None  # the best for seen pictures alone
     is_refit: bool = False  # trained on every picture, so it has no test
+    tagger: Tagger | None = None
 
     def bias_in(self, world: World) -> float:
         """Without a filter, the feasible world is the open one. A model that was not tuned has only a closed one."""
         return next((self.bias[each] for each in (world, "open", "closed") if each in self.bias), 0.0)
 
+    def prior(self, pairs: Sequence[Pair]) -> Tensor | float:
+        """What a tagger adds to these candidates' scores, beyond its bias."""
+        if not self.tagger:
+            return 0.0
+        counts, candidates = self.tagger.counts[0], torch.tensor(pairs)
+        added, (_, unseen) = offsets(counts, candidates, self.tagger.rules.calibrations[0]), counts.terms(candidates)
+        return added - self.bias["open"] * unseen.double()
+
 
 def save_model(saved: SavedModel, folder: Path) -> None:
-    model, only = saved.model, saved.filter
+    model, only, tagger = saved.model, saved.filter, saved.tagger
     code = saved.code or model_code(model.settings.model)
     description = _Description(
         config=model.settings,
         vocabulary=model.vocabulary,
         backbone=model.backbone_info,
         threshold=only.threshold if only else None,
+        rules=tagger.rules if tagger else None,
+        other_vocabularies=tuple(each.vocabulary for each in tagger.others) if tagger else (),
         code=code or None,
         code_sha256=code_digest(code) if code else None,
         **{name: getattr(saved, name) for name in AS_THEY_ARE},
     )
     tensors = model.state_dict() | ({FEASIBILITY: only.feasibility} if only else {})
+    tensors |= {TAGGER + name: tensor for name, tensor in tagger.tensors().items()} if tagger else {}
     weights = save({name: tensor.contiguous() for name, tensor in tensors.items()})
     values = description.model_dump(mode="json")
     values["config"]["backbone"] = _without_home(model.settings.backbone)
@@ -137,11 +155,12 @@ def load_model(
         description = _parse_description(folder, stored, other_code)
         tensors = load(read_weights(folder, stored))
         model = _build(folder, description, device, backbone)
+        tagger = _restore_tagger(folder, model, description, tensors)
         only = _restore(folder, model, tensors, description.threshold, other_code)
     except DamagedModelError as error:
         raise DamagedModelError(error.fault, "Copy it again; or if it is in a run, `czsl resume` repairs it.") from None
     rest = {name: getattr(description, name) for name in AS_THEY_ARE}
-    return SavedModel(model, filter=only, code=description.code, **rest)
+    return SavedModel(model, filter=only, code=description.code, tagger=tagger, **rest)
 
 
 def _use_class(folder: Path, stored: dict[str, Any], network: type | None) -> str | None:
@@ -184,6 +203,20 @@ def _build(folder: Path, description: _Description, device: torch.device, backbo
             f"{' and '.join(changed)}. Name the original with --backbone."
         )
     return model
+
+
+def _restore_tagger(
+    folder: Path, model: Model[Any], description: _Description, tensors: dict[str, Tensor]
+) -> Tagger | None:
+    """Its tensors are taken out of `tensors`."""
+    if not description.rules:
+        return None
+    own = {name.removeprefix(TAGGER): tensors.pop(name) for name in list(tensors) if name.startswith(TAGGER)}
+    others = tuple(build_model(model.settings, names, model.device) for names in description.other_vocabularies)
+    try:
+        return Tagger.restore(description.rules, others, own)
+    except (KeyError, RuntimeError) as error:
+        raise damaged(folder / WEIGHTS, error) from None
 
 
 def _restore(

@@ -6,6 +6,8 @@ from pydantic import AfterValidator, Field
 
 from czsl_models.config import Config
 
+ONE_STATE_COLUMN = "only `czsl fit` takes several attributes. Give --state-column once, with the column to use."
+
 FolderOrder = Literal["state/object", "object/state"]
 
 
@@ -44,6 +46,15 @@ class SourceConfig(Config):
     skip_bad_rows: bool = False
     """Leave out a table's unlabelled and malformed rows, and count them, instead of stopping."""
 
+    @property
+    def state_columns(self) -> tuple[str | None, ...]:
+        return (self.state_column,)
+
+    @property
+    def takes_partial_labels(self) -> bool:
+        """Whether a cell may be empty, and a picture may have two values of an attribute."""
+        return False
+
 
 class ShareConfig(Config):
     """How much to hold out when a split is made."""
@@ -59,3 +70,18 @@ class DataConfig(ShareConfig, SourceConfig):
     """A table, folder or archive, as a path or a URI such as s3://BUCKET/photos; mit-states, ut-zappos, cgqa; demo."""
     split_seed: int = Field(default=0, ge=0)
     """The seed of the split that is made when the data has none."""
+
+
+class AttributesConfig(DataConfig):
+    """For a table with any number of attributes."""
+
+    other_state_columns: tuple[str, ...] = ()
+    """The columns of further attributes. Giving --state-column several times does the same."""
+
+    @property
+    def state_columns(self) -> tuple[str | None, ...]:
+        return self.state_column, *self.other_state_columns
+
+    @property
+    def takes_partial_labels(self) -> bool:
+        return self.pair_column is None

@@ -4,20 +4,23 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 Kind = Literal["own", "benchmark", "synthetic"]
 Pair = tuple[int, int]  # (state, object), as positions in a vocabulary
+Tags = tuple[tuple[int, ...], ...]  # a picture's values in each column of labels: the attributes, and last the object
 SplitName = Literal["train", "val", "test"]
 World = Literal["closed", "open", "feasible"]  # the last is the open world, less the pairs that a model filters out
 Origin = Callable[..., Any]  # calls a function, with its arguments, on the machine that has the pictures
 
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
 WORLDS: tuple[World, ...] = ("closed", "open", "feasible")
+USUAL_HEADERS = ("state", "object")
+UNLABELLED = -1  # in a pair, for the side whose cell is empty
 WITH_COPIES = " and near copies"  # ends the name of a group that near copies have formed or widened
 
 
@@ -41,11 +44,22 @@ class Split:
     labels: tuple[Pair, ...]  # of each picture
     pairs: tuple[Pair, ...]  # sorted; a benchmark may list a pair that has no picture
     groups: tuple[str, ...] = ()  # each picture's group, if the source has groups
+    tags: tuple[Tags, ...] = ()  # only if `labels` cannot say all. Those then have each picture's first values
+    originals: tuple[str, ...] = field(default=(), compare=False)  # for a near copy, the digest that stands for its set
     total: int = field(default=0, compare=False)  # pictures of the whole data set, if it is known
     origin: Origin | None = field(default=None, compare=False)  # only where the files are on another machine
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def all_tags(self) -> tuple[Tags, ...]:
+        return self.tags or tuple(((state,), (obj,)) for state, obj in self.labels)
+
+    def of_attribute(self, attribute: int) -> Self:
+        """The same pictures, with this attribute as their state."""
+        tags = tuple((each[attribute], each[-1]) for each in self.tags)
+        labels = tuple((min(states, default=UNLABELLED), min(objects, default=UNLABELLED)) for states, objects in tags)
+        return replace(self, labels=labels, pairs=pairs_of(tags), tags=tags) if tags else self
 
     def grouped_copies(self) -> list[list[str]]:
         """The sorted digests of each group that near copies have formed or widened."""
@@ -63,6 +77,16 @@ class Dataset:
     splits: Mapping[SplitName, Split]
     synthetic: bool = False
     benchmark: bool = False  # in a benchmark's layout, whose split is taken as published
+    headers: tuple[str, ...] = field(default=USUAL_HEADERS, compare=False)  # of the columns of labels, as in `Tags`
+    other_states: tuple[tuple[str, ...], ...] = ()  # the names of each attribute after the first
+
+    @property
+    def names(self) -> tuple[tuple[str, ...], ...]:
+        """Those of each column of labels."""
+        return self.vocabulary.states, *self.other_states, self.vocabulary.objects
+
+    def named(self, tags: Tags) -> list[list[str]]:
+        return [[names[each] for each in values] for names, values in zip(self.names, tags, strict=True)]
 
     @property
     def kind(self) -> Kind:
@@ -76,7 +100,7 @@ class Dataset:
     @cached_property
     def photographed(self) -> frozenset[Pair]:
         """The pairs that have pictures, in any split."""
-        return frozenset(label for split in self.splits.values() for label in split.labels)
+        return frozenset(pair for split in self.splits.values() for pair in pairs_of(split.all_tags()))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -85,13 +109,18 @@ class Dataset:
         Data that is not split yet is hashed with its groups of near copies, since they decide its folds.
         """
         splits = {
-            name: [split.pairs, sorted(zip(split.digests, split.labels, strict=True))]
+            name: [split.pairs, sorted(zip(split.digests, split.tags or split.labels, strict=True))]
             for name, split in self.splits.items()
         }
-        content: list[object] = [self.vocabulary.states, self.vocabulary.objects, splits]
+        content: list[object] = [*self.names, splits]
         if not (self.splits.get("val") or self.splits.get("test")):
             content += self.splits["train"].grouped_copies()
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def pairs_of(tags: Iterable[Tags]) -> tuple[Pair, ...]:
+    """The sorted pairs of the first attribute and the object that these pictures show."""
+    return tuple(sorted({pair for each in set(tags) for pair in product(each[0], each[-1])}))
 
 
 def candidates(vocabulary: Vocabulary, pairs: Iterable[Pair], world: World) -> list[Pair]:

@@ -26,7 +26,9 @@ def read_folder(folder: Path, config: DataConfig, findings: Findings, keep_split
     parts = label_tables(folder, tables)
     if reading.ignored_split_folders:
         parts = [part for part in parts if part.table.stem.lower() != CLASSES]
-    flags = [f"--{role}-column" for role in column_flags(config)] + ["--pictures-in"] * (config.pictures_in is not None)
+    flags = [f"--{role.split()[0]}-column" for role in column_flags(config)] + ["--pictures-in"] * (
+        config.pictures_in is not None
+    )
     if flags and not parts and len(tables) == 1:
         parts = [Part(tables[0])]
     if parts and (flags or str(parts[0].table.relative_to(folder)).lower() in ALWAYS_READ):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from czsl_models.data.config import FolderOrder
-from czsl_models.data.dataset import Kind, SplitName, prompt_text
+from czsl_models.data.dataset import USUAL_HEADERS, Kind, SplitName, prompt_text
 
 NamedPair = tuple[str, str]  # (state, object)
 
@@ -26,6 +26,8 @@ class Row(NamedTuple):
     digest: str = ""  # known once the picture has been checked
     thumbnail: Thumbnail = Thumbnail()  # likewise
     original: str = ""  # if it has near copies, the digest of the one picture that stands for them all
+    attribute: int = 0  # the column that `state` is from, until a picture's rows are joined
+    tags: tuple[tuple[str, ...], ...] = ()  # once they are, its names in each column, if `pair` cannot say all
 
     @property
     def pair(self) -> NamedPair:
@@ -49,3 +51,4 @@ class Listing:
     pairs: Mapping[SplitName, set[NamedPair]] = field(default_factory=dict)  # includes pairs without pictures
     is_exact: bool = False  # a split that czsl wrote, whose names and groups are final
     order: FolderOrder | None = None  # how folder names, or a column of pairs, were read
+    headers: tuple[str, ...] = USUAL_HEADERS  # of the attributes' columns, and last of the object's

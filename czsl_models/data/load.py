@@ -6,9 +6,10 @@ from pathlib import Path
 
 from czsl_models.data import checks
 from czsl_models.data.config import DataConfig, FolderOrder, SourceConfig
-from czsl_models.data.dataset import SPLITS, Dataset, Split, SplitName, Vocabulary
+from czsl_models.data.dataset import SPLITS, Dataset, Split, SplitName, Tags, Vocabulary, prompt_text
 from czsl_models.data.findings import Findings, printable, some
 from czsl_models.data.listing import Listing, Row
+from czsl_models.data.readers.attributes import one_row_each
 from czsl_models.data.readers.copies import group_copies
 from czsl_models.data.readers.labels import read_labels
 from czsl_models.data.readers.spellings import unify_names, warn_of_odd_names
@@ -99,12 +100,15 @@ def read_checked(
 ) -> Listing:
     """A source's rows, with one spelling for each name and with each picture's digest and near copies."""
     listing = read_source(config, findings, keep_split=keep_split, reading=reading)
-    rows = listing.rows
-    if listing.kind != "benchmark" and listing.is_exact:
-        rows = unify_names(rows, findings, key=str.lower)  # it may have been edited
-    elif listing.kind != "benchmark":
-        rows = group_copies(unify_names(rows, findings), findings)
+    rows, is_as_typed = listing.rows, listing.kind != "benchmark" and not listing.is_exact
+    if listing.kind != "benchmark":
+        rows = unify_names(rows, findings, key=prompt_text if is_as_typed else str.lower)  # it may have been edited
+    if is_as_typed:
         warn_of_odd_names(rows, findings)
+    if config.takes_partial_labels:
+        rows = one_row_each(rows, listing.headers, findings)
+    if is_as_typed:
+        rows = group_copies(rows, findings)
     if not keep_split:  # with another split, a benchmark is no longer the published one
         rows = [row._replace(split=None) for row in rows]
         listing = replace(listing, kind="own" if listing.kind == "benchmark" else listing.kind, pairs={})
@@ -169,25 +173,40 @@ def _read_earlier(table: Path, skip_bad: bool, findings: Findings) -> list[Row]:
 
 
 def assemble(listing: Listing) -> Dataset:
-    named = {row.pair for row in listing.rows}.union(*listing.pairs.values())
-    states, objects = (tuple(sorted({pair[side] for pair in named})) for side in (0, 1))
-    state_at, object_at = ({name: position for position, name in enumerate(names)} for names in (states, objects))
-    numbered = {(state, obj): (state_at[state], object_at[obj]) for state, obj in named}
+    def words(row: Row) -> tuple[tuple[str, ...], ...]:
+        return row.tags or ((row.state,), (row.object,))
+
+    named = set(map(words, listing.rows)) | {((s,), (o,)) for pairs in listing.pairs.values() for s, o in pairs}
+    names = [tuple(sorted({name for each in named for name in each[at]})) for at in range(len(listing.headers))]
+    places = [{name: position for position, name in enumerate(own)} for own in names]
+    numbered: dict[object, Tags] = {
+        each: tuple(tuple(place[name] for name in own) for place, own in zip(places, each, strict=True))
+        for each in named
+    }
 
     def gather(name: SplitName) -> Split:
         rows = [row for row in listing.rows if row.split == name]
-        labels = tuple(numbered[row.pair] for row in rows)
-        return Split(
+        split = Split(
             paths=tuple(row.path for row in rows),
             digests=tuple(row.digest for row in rows),
-            labels=labels,
-            pairs=tuple(sorted({*labels, *(numbered[pair] for pair in listing.pairs.get(name, ()))})),
+            labels=(),
+            pairs=(),
             groups=tuple(row.group for row in rows),
+            tags=tuple(numbered[words(row)] for row in rows),
+            originals=tuple(row.original for row in rows),
             total=len(listing.rows),
         )
+        first, listed = split.of_attribute(0), ((places[0][s], places[-1][o]) for s, o in listing.pairs.get(name, ()))
+        tags = split.tags if any(row.tags for row in rows) else ()
+        return replace(first, pairs=tuple(sorted({*first.pairs, *listed})), tags=tags)
 
     splits = {name: gather(name) for name in SPLITS}
-    vocabulary = Vocabulary(states, objects, splits["train"].pairs)
     return Dataset(
-        printable(listing.name), vocabulary, splits, listing.kind == "synthetic", listing.kind == "benchmark"
+        printable(listing.name),
+        Vocabulary(names[0], names[-1], splits["train"].pairs),
+        splits,
+        synthetic=listing.kind == "synthetic",
+        benchmark=listing.kind == "benchmark",
+        headers=listing.headers,
+        other_states=tuple(names[1:-1]),
     )

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from czsl_models.baselines.equations import LEAST_VARIANCE, fit_gaussians
-from czsl_models.data.dataset import Vocabulary
+from czsl_models.core.labels import Labels
 
 SHRINKAGE = 0.3
 SCALE = 0.3  # of the output, which is added to a unit vector
@@ -20,11 +20,11 @@ class MiddleMap(nn.Module):
         self.whitening = nn.Buffer(torch.eye(block_width).repeat(blocks, 1, 1))
         self.weight = nn.Parameter(torch.zeros(width, blocks * block_width))
 
-    def fit(self, means: Tensor, labels: Tensor, names: Vocabulary) -> None:
-        """`means` are the train pictures' [pictures, blocks, block width], and `labels` [pictures, 2]."""
+    def fit(self, means: Tensor, labels: Labels) -> None:
+        """`means` are the train pictures' [pictures, blocks, block width]."""
         for block, view in enumerate(F.normalize(means, dim=-1).unbind(1)):
             centred = F.normalize(view - view.mean(0))
-            variances, axes = torch.linalg.eigh(fit_gaussians(centred, labels, names).covariance)
+            variances, axes = torch.linalg.eigh(fit_gaussians(centred.double(), labels)[1])
             shrunk = ((1 - SHRINKAGE) * variances + SHRINKAGE * variances.mean()).clamp(min=LEAST_VARIANCE)
             whitening = (axes * shrunk.rsqrt() @ axes.T).float()
             self.centres[block] = view.mean(0)

@@ -11,6 +11,7 @@ from czsl_models.backbones.blocks import LastBlock, first_adapted
 from czsl_models.backbones.towers import ImageTower, TextTower, block_width
 from czsl_models.core.encoding import Output, compute_joined, middle_blocks
 from czsl_models.core.inputs import as_tensor
+from czsl_models.core.labels import Labels
 from czsl_models.core.model import Batch, Primitives, encoder_of
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary
@@ -87,7 +88,7 @@ class Eva(PromptedModel[Candidates]):
         if self.middle:
             moments = as_tensor(encoder_of(self).read(train, *self.moments))
             means = moments.unflatten(1, (len(self.moments), 2, -1))[:, :, 0]
-            self.middle.fit(means, torch.tensor(train.labels), self.vocabulary)
+            self.middle.fit(means, Labels.of(train, self.vocabulary))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         pooled, shift = self._pool(batch.inputs, self.settings.train.recompute)

@@ -7,10 +7,8 @@ from functools import cached_property
 from operator import itemgetter
 from typing import NamedTuple
 
-import numpy as np
-
 from czsl_models.core.model import Primitives
-from czsl_models.core.results import DEFAULT_METRIC, Bin, Jackknife, Scale, SelectionMetric
+from czsl_models.core.results import DEFAULT_METRIC, Bin, Scale, SelectionMetric
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset, Pair, Vocabulary, World
@@ -18,7 +16,6 @@ from czsl_models.data.findings import some
 from czsl_models.evaluation.calibration import reliability
 from czsl_models.evaluation.flips import Flips, Ranking
 from czsl_models.evaluation.intervals import Estimate
-from czsl_models.evaluation.jackknife import accuracy_jackknife
 from czsl_models.evaluation.measuring import Measurement, ScoredSplit
 from czsl_models.evaluation.scoring import KEPT, Candidates, Features, Scorer, embed_candidates
 from czsl_models.evaluation.validation import ValidationScores, Validator
@@ -29,8 +26,7 @@ NAMED = 20  # pairs in a warning
 
 class _OpenTest(NamedTuple):
     ranking: Ranking
-    reliability: dict[str, list[Bin]]  # for all pictures in the default world, and for seen ones after a refit
-    refit: Jackknife  # the accuracy on seen pictures, with a refit's biases
+    reliability: dict[str, list[Bin]]  # for all pictures in the default world, and for the seen ones
 
 
 class Assessor:
@@ -77,7 +73,7 @@ class Assessor:
 
     def test(self, scale: Scale = "log") -> ScoredSplit:
         scored = ScoredSplit.of("test", self.test_flips(scale), self.saved, scale)
-        return replace(scored, reliability=self._open_test.reliability, refit=self._open_test.refit)
+        return replace(scored, reliability=self._open_test.reliability)
 
     def ruled_out(self) -> list[Pair]:
         """The pairs that have pictures, and that the model would never predict by default."""
@@ -108,15 +104,13 @@ class Assessor:
     def _open_test(self) -> _OpenTest:
         saved, scorer = self.saved, self._test_scorer(self._open_world)
         only = saved.filter if saved.default_world == "feasible" else None
-        seen = scorer.sample_as_refit(saved.bias["open"], self.dataset.photographed)
+        seen = scorer.sample_of_seen(saved.bias["open"], self.dataset.photographed)
         bins = {
             "all": reliability(scorer.sample(saved.bias[saved.default_world], only), saved.temperature),
             "seen": reliability(seen, saved.seen_temperature or saved.temperature),
         }
-        labels = np.array(self._open_world.pairs)[seen.labels.cpu().numpy()]
-        refit = accuracy_jackknife(labels, (seen.scores.argmax(1) == seen.labels).cpu().numpy())
         self.forget_open_world()
-        return _OpenTest(scorer.rank(only=saved.filter), bins, refit)
+        return _OpenTest(scorer.rank(only=saved.filter), bins)
 
     @cached_property
     def _open_world(self) -> Candidates:

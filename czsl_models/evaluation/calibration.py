@@ -39,7 +39,11 @@ def fit_temperature(sample: Sample) -> float:
 def reliability(sample: Sample, temperature: float) -> list[Bin]:
     """The bins of a reliability diagram: the pictures, grouped by the probability of their best pair."""
     confidence, best = (sample.scores / temperature).softmax(1).max(1)
-    right, bins = (best == sample.labels).double(), (confidence * BINS).long().clamp(max=BINS - 1)
+    return reliability_bins(confidence, best == sample.labels)
+
+
+def reliability_bins(confidence: Tensor, is_right: Tensor) -> list[Bin]:
+    right, bins = is_right.double(), (confidence * BINS).long().clamp(max=BINS - 1)
     return [
         Bin(
             confidence=100 * confidence[bins == each].double().mean().item(),

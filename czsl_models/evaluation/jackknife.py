@@ -27,13 +27,6 @@ def jackknife(flips: Flips, figures: dict[str, float], saved_bias: float | None)
     return pairs.record(figures, without)
 
 
-def accuracy_jackknife(labels: np.ndarray, hits: np.ndarray) -> Jackknife:
-    """The jackknife of plain accuracy, for pictures whose `labels` [pictures, 2] are all seen."""
-    pairs = _Pairs(labels, np.ones_like(hits))
-    without = {"accuracy": pairs.percent_without(hits)} if len(pairs.seen) >= FEWEST_PAIRS else {}
-    return pairs.record({"accuracy": float(100 * hits.mean())}, without)
-
-
 class _Pairs:
     """The pictures, grouped by their label."""
 

@@ -73,7 +73,6 @@ class ScoredSplit:
     jackknives: dict[World, Jackknife]
     predictions: Predictions  # in the model's default world
     reliability: dict[str, list[Bin]] = field(default_factory=dict)
-    refit: Jackknife | None = None  # the accuracy on seen pictures, with the candidates that a refit would have
 
     @classmethod
     def of(cls, split: SplitName, flips: Mapping[World, Flips], saved: SavedModel, scale: Scale = "log") -> Self:

@@ -55,6 +55,7 @@ class Features:
 class Candidates:
     pairs: list[Pair]
     embedded: Any
+    prior: Tensor | float = 0.0  # is added to the scores
 
 
 @torch.no_grad()
@@ -74,6 +75,7 @@ class Scorer:
         self._model = model
         self._features = features
         self._embedded = candidates.embedded
+        self._prior = candidates.prior
         self._pairs = torch.tensor(candidates.pairs, device=model.device)
         self._unseen = torch.tensor([pair not in seen for pair in candidates.pairs], device=model.device)
         self._labels = positions_among(candidates.pairs, labels).to(model.device)
@@ -104,7 +106,8 @@ class Scorer:
     def scores(self) -> Iterator[Tensor]:
         """Consecutive rows of [pictures, pairs]."""
         for rows in row_chunks(len(self._labels), len(self._pairs), self._model.pictures_at_once):
-            yield self._model.score(self._features[rows], self._embedded)
+            scores = self._model.score(self._features[rows], self._embedded)
+            yield scores + self._prior.to(scores) if isinstance(self._prior, Tensor) else scores
 
     def sample(self, bias: float, only: Filter | None = None) -> Sample:
         """The scores with the bias and filter of prediction, for a sample that fits in memory (usually all)."""
@@ -113,8 +116,8 @@ class Scorer:
             torch.ones_like(self._labels).bool(), (bias * self._unseen).masked_fill(dropped, -torch.inf)
         )
 
-    def sample_as_refit(self, bias: float, photographed: Collection[Pair]) -> Sample:
-        """Scores of the seen pictures with a refit's biases: only pairs that are not `photographed` get the bias."""
+    def sample_of_seen(self, bias: float, photographed: Collection[Pair]) -> Sample:
+        """Scores of the seen pictures alone, where only pairs that are not `photographed` get the bias."""
         is_lacking = [tuple(pair) not in photographed for pair in self._pairs.tolist()]
         return self._sample(~self._unseen[self._labels], bias * torch.tensor(is_lacking, device=self._pairs.device))
 

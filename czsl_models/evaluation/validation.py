@@ -65,9 +65,9 @@ class Validator:
     def temperatures(
         self, bias: float, photographed: Collection[Pair], settings: Settings | None = None
     ) -> tuple[float, float]:
-        """The best open-world temperatures at this bias: for all pictures, and for seen pictures after a refit."""
+        """The best open-world temperatures at this bias: for all pictures, and for the seen ones."""
         scorer = self._scorer_in("open", settings)
-        return fit_temperature(scorer.sample(bias)), fit_temperature(scorer.sample_as_refit(bias, photographed))
+        return fit_temperature(scorer.sample(bias)), fit_temperature(scorer.sample_of_seen(bias, photographed))
 
     @cached_property
     def _closed_scorer(self) -> Scorer:

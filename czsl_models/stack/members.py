@@ -7,9 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl_models.baselines.equations import LEAST_VARIANCE, fit_gaussians
+from czsl_models.baselines.equations import LEAST_VARIANCE, fit_gaussians, fit_means
+from czsl_models.core.labels import Labels
 from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import Pair, Vocabulary
+
+LEAST_SHRINKAGE = 1e-3  # with less, a singular covariance could not be factorised in float32
 
 
 class Parts(NamedTuple):
@@ -32,16 +35,17 @@ class GdaMember(nn.Module):
         self.objects, self.object_biases = nn.Buffer(torch.zeros(objects, width)), nn.Buffer(torch.zeros(objects))
         self.pair_biases = nn.Buffer(torch.zeros(states, objects))
 
-    def fit(self, view: Tensor, labels: Tensor, names: Vocabulary, shrinkage: float) -> None:
+    def fit(self, view: Tensor, labels: Labels, shrinkage: float) -> None:
         """With u = s + o, expand x' C⁻¹ u - u' C⁻¹ u / 2 into terms of s, terms of o, and -s' C⁻¹ o."""
         self.centre.copy_(centre := view.mean(0))
-        fitted = fit_gaussians(F.normalize(view - centre), labels, names)
+        fitted, covariance = fit_gaussians(F.normalize(view - centre), labels)
         states, objects = fitted.states - fitted.states.mean(0), fitted.objects - fitted.objects.mean(0)
-        variance = fitted.covariance.diag().mean().clamp(min=LEAST_VARIANCE)
-        shrunk = (1 - shrinkage) * fitted.covariance + shrinkage * variance * torch.eye(len(centre))
+        shrinkage = max(shrinkage, LEAST_SHRINKAGE)
+        variance = covariance.diag().mean().clamp(min=LEAST_VARIANCE)
+        shrunk = (1 - shrinkage) * covariance + shrinkage * variance * torch.eye(len(centre))
         solved = torch.cholesky_solve(torch.cat([states, objects]).T, torch.linalg.cholesky(shrunk)).T
         of_states, of_objects = solved.tensor_split([len(states)])
-        self.mean.copy_(fitted.balanced_mean)
+        self.mean.copy_(fitted.balanced)
         self.states.copy_(of_states)
         self.objects.copy_(of_objects)
         self.state_biases.copy_(-(of_states * states).sum(1) / 2)
@@ -80,8 +84,8 @@ class TextMember(nn.Module):
         super().__init__()
         self.mean = nn.Buffer(torch.zeros(width))
 
-    def fit(self, view: Tensor, labels: Tensor, names: Vocabulary) -> None:
-        self.mean.copy_(fit_gaussians(view, labels, names).balanced_mean)
+    def fit(self, view: Tensor, labels: Labels) -> None:
+        self.mean.copy_(fit_means(view, labels).balanced)
 
     def forward(self, view: Tensor, owners: Primitives, texts: Texts) -> Parts:
         centred = view - self.mean

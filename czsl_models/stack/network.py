@@ -1,6 +1,7 @@
 """The model `stack`."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self, cast
 
@@ -10,7 +11,8 @@ from torch import Tensor, nn
 
 from czsl_models.backbones.extractors import load_extractor, load_towers
 from czsl_models.core.encoding import middle_blocks
-from czsl_models.core.inputs import chunks, positions_among
+from czsl_models.core.inputs import chunks
+from czsl_models.core.labels import Labels
 from czsl_models.core.model import Batch, Member, Model, Primitives, with_more_names
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary, prompt_text
@@ -20,7 +22,6 @@ from czsl_models.stack.config import StackConfig
 from czsl_models.stack.members import GdaMember, Parts, TextMember, Texts
 from czsl_models.stack.weights import HeldOut, combine, equal_weights, fit_weights, inner_folds, spreads
 
-MOST_PAIR_PROMPTS = 500  # a saved model may say `auto`, so a change here would change what it means
 FEWEST_HELD_OUT = 20  # pictures, to fit the weights
 HELD_OUT_SCORES = 1 << 22  # no more pictures are held out than give so many scores
 SAMPLED_PICTURES = 1000  # to measure the spread of the logits
@@ -63,9 +64,11 @@ class Stack(Model[Candidates]):
     def prepare(self, train: Split) -> None:
         """Fit the weights by cross-validation within the train pictures, and then the members to all of them."""
         features = torch.cat([self.embed(chunk) for _, chunk in chunks(self.inputs(train))])
-        candidates = self.embed_pairs(train.pairs)
-        folds = [] if self.config.weights == "equal" else list(self._cross_validate(train, features, candidates))
-        self._fit_members(features, torch.tensor(train.labels))
+        candidates, labels = self.embed_pairs(train.pairs), Labels.of(train, self.vocabulary).imputed()
+        folds = (
+            [] if self.config.weights == "equal" else list(self._cross_validate(train, features, labels, candidates))
+        )
+        self._fit_members(features, labels)
         sample = features[:: 1 + len(features) // SAMPLED_PICTURES].to(self.device)
         self.spreads.copy_(torch.stack(list(map(spreads, self._parts(sample, candidates)))))
         weights = equal_weights(self.spreads)
@@ -119,7 +122,7 @@ class Stack(Model[Candidates]):
 
     @property
     def _text(self) -> str:
-        is_small = len(self.vocabulary.states) * len(self.vocabulary.objects) <= MOST_PAIR_PROMPTS
+        is_small = len(self.vocabulary.states) * len(self.vocabulary.objects) <= self.config.pair_prompts
         return ("pairs" if is_small else "names") if self.config.text == "auto" else self.config.text
 
     def _encode_texts(self) -> Texts | None:
@@ -138,24 +141,27 @@ class Stack(Model[Candidates]):
     def _views(self, features: Tensor) -> Sequence[Tensor]:
         return torch.split(features, list(self._widths.values()), 1)
 
-    def _fit_members(self, features: Tensor, labels: Tensor, rows: Tensor | slice = slice(None)) -> None:
+    def _fit_members(self, features: Tensor, labels: Labels) -> None:
         views = self._views(features)
         for member, view in zip(self.gda_members, views, strict=True):
-            cast(GdaMember, member).fit(view[rows], labels[rows], self.vocabulary, self.config.shrinkage)
+            cast(GdaMember, member).fit(view, labels, self.config.shrinkage)
         if self.text_member:
-            self.text_member.fit(views[0][rows], labels[rows], self.vocabulary)
+            self.text_member.fit(views[0], labels)
 
     def _parts(self, features: Tensor, candidates: Candidates) -> list[Parts]:
         views = self._views(features)
         parts = [member(view, candidates.owners) for member, view in zip(self.gda_members, views, strict=True)]
         return [*parts, self.text_member(views[0], *candidates)] if self.text_member else parts
 
-    def _cross_validate(self, train: Split, features: Tensor, candidates: Candidates) -> Iterator[HeldOut]:
-        labels, positions = torch.tensor(train.labels), positions_among(train.pairs, train.labels)
-        room = max(HELD_OUT_SCORES // len(train.pairs), FEWEST_HELD_OUT)
+    def _cross_validate(
+        self, train: Split, features: Tensor, labels: Labels, candidates: Candidates
+    ) -> Iterator[HeldOut]:
+        column = {pair: number for number, pair in enumerate(train.pairs)}
+        positions = torch.tensor([column.get(label, -1) for label in train.labels])
+        room = max(min(HELD_OUT_SCORES // len(train.pairs), self.config.held_out or math.inf), FEWEST_HELD_OUT)
         for fitted, scored in inner_folds(train, self.settings.seed):
-            self._fit_members(features, labels, fitted)
-            rows = scored[:room]
+            self._fit_members(features[fitted], labels.take(fitted))
+            rows = scored[: int(room)]
             parts = self._parts(features[rows].to(self.device), candidates)
             unseen = ~torch.isin(torch.arange(len(train.pairs)), positions[fitted])
             yield HeldOut(parts, rows, positions[rows].to(self.device), unseen.to(self.device))

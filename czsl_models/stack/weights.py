@@ -11,6 +11,7 @@ from torch import Tensor
 
 from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import Split
+from czsl_models.data.splits.components import linked
 from czsl_models.stack.members import Parts
 
 FOLDS = 10
@@ -58,11 +59,13 @@ def inner_folds(train: Split, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
         return torch.tensor([fold_of[key] for key in keys])
 
     groups = [group or digest for group, digest in zip(train.groups or train.digests, train.digests, strict=True)]
-    of_pair, of_group = assign(train.labels), assign(groups)
+    name_of = {row: groups[rows[0]] for rows in linked(train.digests, train.groups) for row in rows}
+    of_pair, of_group = assign(train.labels), assign([name_of[row] for row in range(len(train))])
+    has_one_pair = torch.tensor([len(states) == len(objects) == 1 for states, objects in train.all_tags()])
     for fold in range(FOLDS):
         is_held = (of_pair == fold) | (of_group == fold)
         has_known_names = torch.stack([torch.isin(side, side[~is_held]) for side in labels.T]).all(0)
-        if len(scored := (is_held & has_known_names).nonzero()[:, 0]):
+        if len(scored := (is_held & has_known_names & has_one_pair).nonzero()[:, 0]):
             yield (~is_held).nonzero()[:, 0], scored[random.permutation(len(scored))]
 
 

@@ -26,9 +26,9 @@ from czsl_models.core.model_config import register_model, use_model
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError, suggest
 from czsl_models.io.uris import is_uri, without_credentials
-from czsl_models.registry import FIT_MODELS
 from czsl_platform.cluster.environment import library_environment
 from czsl_platform.logs import LOGGERS, logging_to
+from czsl_platform.report.answer import promise
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.records import Kind
 from czsl_platform.workflows.request import Request, resuming
@@ -37,16 +37,26 @@ if TYPE_CHECKING:
     from czsl_models.prediction import Predictor
 
 
-def fit(data: PathLike, models: Sequence[str | type] = FIT_MODELS, **keywords: Unpack[FitKeywords]) -> Run:
+def fit(data: PathLike, models: Sequence[str | type] | None = None, **keywords: Unpack[FitKeywords]) -> Run:
     """Compare some models over folds, and train the chosen one on every picture, as `czsl fit` does.
 
-    List the `models` the cheapest first. The run's `model` is the one to ship.
+    List the `models` in the order that you prefer. `state_column` may be a list. The run's `model` is the one to ship.
     """
-    return _start("fit", _names([models]), {"data": _path(data, "data"), **keywords})
+    request, given = (
+        Request.for_fit("" if models is None else _names([models]), {}),
+        {"data": _path(data, "data"), **keywords},
+    )
+    with _working():
+        return _launch(request, _as_call("fit", request.subject, given), given, None)
 
 
 def refit(
-    run: PathLike | Run, *, out: PathLike | None = None, data: PathLike | None = None, model: type | None = None
+    run: PathLike | Run,
+    *,
+    out: PathLike | None = None,
+    data: PathLike | None = None,
+    model: type | None = None,
+    new_share: float | None = None,
 ) -> "Predictor":
     """Train a run's winner again on every picture, as `czsl refit` does, and return that model."""
     if isinstance(run, Run):
@@ -55,10 +65,10 @@ def refit(
     with _working():
         from czsl_platform.workflows.refit import refit_winner
 
-        saved, _ = refit_winner(
-            folder, Path(_path(out, "out")) if out else None, _path(data, "data") if data else None, model
-        )
-    return load(saved, model=model)
+        places = Path(_path(out, "out")) if out else None, _path(data, "data") if data else None
+        done = refit_winner(folder, *places, model, new_share)
+        logging.getLogger("czsl_platform").info(promise(done.expected))
+    return load(done.folder, model=model)
 
 
 def sweep(model: str | type, **keywords: Unpack[SweepKeywords]) -> Run:

@@ -23,7 +23,7 @@ class _Common(TypedDict, total=False):
     word_vectors: PathLike | None
 
     path_column: str | None
-    state_column: str | None
+    state_column: str | Sequence[str] | None  # only `fit` takes several
     object_column: str | None
     split_column: str | None
     group_column: str | None
@@ -74,6 +74,8 @@ class FitKeywords(_Common, total=False):
     seeds: int
     folds: int | None
     time_budget: float | None
+    new_share: float | None
+    other_state_columns: Sequence[str]
 
 
 class AblationKeywords(ComparisonKeywords, TrainKeywords, total=False):
@@ -90,5 +92,5 @@ class SweepKeywords(_ManyTrials, TrainKeywords, total=False):
     time_budget: float | None
 
 
-class ResumeKeywords(SweepKeywords, AblationKeywords, total=False):
+class ResumeKeywords(SweepKeywords, AblationKeywords, FitKeywords, total=False):
     pass

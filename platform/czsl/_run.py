@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import czsl_models
 from czsl_models.errors import InputError
-from czsl_platform.report import results, sentences
+from czsl_platform.report import answer, results, sentences
 from czsl_platform.runs.folder import REPORT_FILE, SUMMARY_FILE, RunFolder
 from czsl_platform.runs.records import SEARCHES
 
@@ -88,7 +88,8 @@ class Run:
         parts = [f"<h4>{escape(self.folder.name)}</h4><p>{escape(self._headline())}</p>"]
         if self._folder.has(SUMMARY_FILE):
             summary = self._folder.summary()
-            table = results.results_table(summary)
+            accepted = summary.fit.accepted if summary.fit else []
+            table = answer.accepted_table(accepted) if accepted else results.results_table(summary)
             parts += [f"<p>{escape(sentence)}</p>" for sentence in sentences.findings(summary)]
             parts.append(f"<p>{escape(table.caption)}</p>")
             parts.append(pd.DataFrame(table.texts, columns=list(table.header)).to_html(index=False))

@@ -9,7 +9,7 @@ from czsl_models.data.config import SourceConfig
 from czsl_models.data.findings import printable
 from czsl_models.data.readers.names import tidy
 from czsl_models.data.readers.records import ANY_COLUMN
-from czsl_models.data.splits.export import DIGEST_COLUMN, FORMAT_COLUMN, KIND_COLUMN
+from czsl_models.data.splits.export import DIGEST_COLUMN, FORMAT_COLUMN, KIND_COLUMN, state_roles
 from czsl_models.errors import InputError
 
 SPELLINGS = {
@@ -83,13 +83,14 @@ def find_columns(header: Sequence[str], config: SourceConfig) -> dict[str, int]:
     names = printable(", ".join(repr(name[:40]) for name in header[:30]))
     problems = []
     for role, positions in matches.items():
+        flag = f"--{role.split()[0]}-column"
         if len(positions) > 1:
             matching = " and ".join(repr(header[position]) for position in positions)
-            problems.append(f"the columns {matching} could each be the {role}. Rename one, or give --{role}-column.")
+            problems.append(f"the columns {matching} could each be the {role}. Rename one, or give {flag}.")
         elif not positions and role in flags:
-            problems.append(f"there is no column {flags[role]!r}, which --{role}-column names.")
+            problems.append(f"there is no column {flags[role]!r}, which {flag} names.")
         elif not positions and role in required_roles(config):
-            problems.append(f"there is no {role} column. Head one {role!r}, or name it with --{role}-column.")
+            problems.append(f"there is no {role} column. Head one {role!r}, or name it with {flag}.")
     columns = {role: positions[0] for role, positions in matches.items() if len(positions) == 1}
     if len(set(columns.values())) < len(columns):
         problems.append("two flags name the same column.")
@@ -129,11 +130,11 @@ def match_columns(header: Sequence[str], config: SourceConfig) -> dict[str, list
 
 
 def column_flags(config: SourceConfig) -> dict[str, str]:
-    if config.pair_column is not None and (config.state_column, config.object_column) != (None, None):
+    if config.pair_column is not None and {*config.state_columns, config.object_column} != {None}:
         raise InputError("give either --pair-column, or --state-column and --object-column.")
     flags = {
         "path": config.path_column,
-        "state": config.state_column,
+        **dict(zip(state_roles(len(config.state_columns)), config.state_columns, strict=True)),
         "object": config.object_column,
         "pair": config.pair_column,
         "split": config.split_column,

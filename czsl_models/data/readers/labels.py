@@ -8,15 +8,16 @@ from czsl_models.data.config import SourceConfig
 from czsl_models.data.dataset import Kind, SplitName
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import Listing, NamedPair, Row
+from czsl_models.data.readers.attributes import split_values
 from czsl_models.data.readers.columns import NoLabelsError, box_columns
 from czsl_models.data.readers.discovery import Part, split_of_table
 from czsl_models.data.readers.locate import Search, locate
-from czsl_models.data.readers.names import SPLIT_SPELLINGS, cut_names, name_faults, tidy
+from czsl_models.data.readers.names import EMPTY, SPLIT_SPELLINGS, cut_names, name_faults, tidy
 from czsl_models.data.readers.one_hot import read_one_hot
 from czsl_models.data.readers.records import BAD_ROWS, Record, Table
 from czsl_models.data.readers.split_folders import split_by_folders
 from czsl_models.data.readers.tables import read_table
-from czsl_models.data.splits.export import DIGEST_COLUMN, FORMAT, FORMAT_COLUMN, KIND_COLUMN, unescape
+from czsl_models.data.splits.export import DIGEST_COLUMN, FORMAT, FORMAT_COLUMN, KIND_COLUMN, state_roles, unescape
 from czsl_models.errors import InputError
 from czsl_models.upgrade import TODAY, Reading
 
@@ -38,7 +39,8 @@ def read_label_table(path: Path, config: SourceConfig, findings: Findings) -> Ta
         table = read_table(path, config, own)
     except NoLabelsError:
         own = Findings()
-        if config.pair_column is not None or not (one_hot := read_one_hot(path, config, own)):
+        has_other_form = config.pair_column is not None or len(config.state_columns) > 1
+        if has_other_form or not (one_hot := read_one_hot(path, config, own)):
             raise
         table = one_hot
     findings.include(own, "")
@@ -54,23 +56,25 @@ def as_listing(
     records = [Record(record.place, _clean(record, kind)) for record in table.records]
     if config.pair_column is not None:
         _cut_pairs(records, config)
-    rows, written = [], []
+    rows, written, roles = [], [], state_roles(len(config.state_columns))
     pairs: dict[SplitName, set[NamedPair]] = defaultdict(set)
     for place, cells in records:
-        if faults := _faults(cells, needs_path=kind != "benchmark") + (
-            _split_faults(cells, split) if has_split else []
-        ):
+        faults = _faults(cells, roles, config.takes_partial_labels, needs_path=kind != "benchmark")
+        if faults := faults + (_split_faults(cells, split) if has_split else []):
             findings.faults.add(BAD_ROWS, f"{place}: {', and '.join(faults)}")
             continue
         name = (split or SPLIT_SPELLINGS[cells["split"].lower()]) if has_split else None
         pair = cells["state"], cells["object"]
         if cells["path"]:
-            rows.append(Row(place, folder, *pair, name, cells.get("group", ""), cells.get(DIGEST_COLUMN, "")))
-            written.append(cells["path"])
+            row = Row(place, folder, *pair, name, cells.get("group", ""), cells.get(DIGEST_COLUMN, ""))
+            rows += [row._replace(state=cells[role], attribute=at) for at, role in enumerate(roles)]
+            written += [cells["path"]] * len(roles)
         if name and kind == "benchmark":
             pairs[name].add(pair)
     search = Search(folder, config.pictures_in, split, split_of_table(Path(folder, path.name)), reading)
     rows = _with_paths(rows, written, locate(written, search, findings), findings)
+    if config.takes_partial_labels and not any(cells.get(FORMAT_COLUMN) for _, cells in records):
+        rows = split_values(rows)
     if keep_split and not has_split and not reading.ignored_split_folders:
         rows = split_by_folders(rows, config.skip_bad_rows, findings)
     _warn_of_unread_columns(table, has_split or any(row.split for row in rows), findings)
@@ -78,6 +82,7 @@ def as_listing(
         findings.warnings.take(findings.faults, BAD_ROWS, "bad rows were skipped")
     else:
         findings.faults.take(findings.faults, BAD_ROWS, f"{BAD_ROWS}, or leave them out with --skip-bad-rows")
+    headers = (table.header[table.columns[role]] if role in table.columns else role for role in (*roles, "object"))
     return Listing(
         folder.name if path.stem.lower() == "labels" else path.stem,
         rows,
@@ -87,6 +92,7 @@ def as_listing(
         order=(config.folder_order or "state/object")
         if config.pair_column is not None or table.has_cut_pairs
         else None,
+        headers=tuple(headers),
     )
 
 
@@ -117,9 +123,13 @@ def _cut_pairs(records: list[Record], config: SourceConfig) -> None:
             cells.update(zip(roles, names, strict=True))
 
 
-def _faults(cells: dict[str, str], needs_path: bool) -> list[str]:
+def _faults(cells: dict[str, str], roles: list[str], may_be_empty: bool, needs_path: bool) -> list[str]:
     if "state" in cells:
-        faults = name_faults(cells["state"], cells["object"])
+        faults = list(dict.fromkeys(fault for role in roles for fault in name_faults(cells[role], cells["object"])))
+        if may_be_empty:
+            faults = [fault for fault in faults if not fault.endswith(EMPTY)]
+        elif bool(cells["state"]) != bool(cells["object"]):
+            faults[-1] += ", which only `czsl fit` with stack allows"
     elif cells["pair"]:
         faults = [f"the pair {cells['pair'][:80]!r} is not one state and one object; write it as 'dark red/tea cup'"]
     else:

@@ -17,6 +17,7 @@ SPLIT_SPELLINGS: dict[str, SplitName] = {
     "test": "test",
     "testing": "test",
 }
+EMPTY = "is empty"
 SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!"}
 
 _CONTENT = "(?:images?|imgs?|photos|pictures|data|set|split)"
@@ -47,7 +48,7 @@ def name_faults(state: str, obj: str) -> list[str]:
 
 def _flaw(name: str) -> str | None:
     if not name:
-        return "is empty"
+        return EMPTY
     if len(name) > limits.NAME_LENGTH:
         return f"has {len(name):,} characters, and the limit is {limits.NAME_LENGTH}"
     if _CONTROL.search(name):

@@ -44,7 +44,7 @@ def read_parts(
     if len(listings) == 1:
         return replace(listings[0], name=folder.resolve().name), labelled
     rows = [row for listing in listings for row in listing.rows]
-    return Listing(folder.resolve().name, rows, order=listings[0].order), labelled
+    return Listing(folder.resolve().name, rows, order=listings[0].order, headers=listings[0].headers), labelled
 
 
 def _read_if_labelled(path: Path, first: Table, config: SourceConfig, findings: Findings) -> Table | None:

@@ -31,9 +31,12 @@ class KnownSpellings(dict[str, str]):
 
 def unify_names(rows: list[Row], findings: Findings, key: Callable[[str], str] = prompt_text) -> list[Row]:
     """Make `Red` and `red` one name, and so `bell_pepper` and `bell pepper`: a model reads them alike."""
-    states = _usual_spellings((row.state for row in rows), key, findings)
+    states = {
+        at: _usual_spellings((row.state for row in rows if row.attribute == at), key, findings)
+        for at in sorted({row.attribute for row in rows})
+    }
     objects = _usual_spellings((row.object for row in rows), key, findings)
-    return [row._replace(state=states[row.state], object=objects[row.object]) for row in rows]
+    return [row._replace(state=states[row.attribute][row.state], object=objects[row.object]) for row in rows]
 
 
 def _usual_spellings(names: Iterable[str], key: Callable[[str], str], findings: Findings) -> dict[str, str]:
@@ -58,11 +61,11 @@ def warn_of_odd_names(rows: list[Row], findings: Findings) -> None:
         )
 
     no_label = "no label", "If they are none, remove those pictures"
-    for (state, obj), count in sorted(Counter(row.pair for row in rows).items()):
+    for (state, obj), count in sorted(Counter(row.pair for row in rows if all(row.pair)).items()):
         if NO_LABEL.fullmatch(prompt_text(f"{state} {obj}")) or NO_LABEL.fullmatch(prompt_text(f"{obj} {state}")):
             warn(*no_label, f"the state {state!r} with the object {obj!r}, as in {state}_{obj}", count)
     for role in ("state", "object"):
-        counts = Counter(getattr(row, role) for row in rows)
+        counts = Counter(getattr(row, role) for row in rows if role == "state" or not row.attribute)
         known = set(map(prompt_text, counts))
         for name, count in sorted(counts.items()):
             what, parts = f"the {role} {name!r}", JOINED.split(name)
@@ -73,4 +76,4 @@ def warn_of_odd_names(rows: list[Row], findings: Findings) -> None:
             elif JSON.fullmatch(name):
                 warn("JSON", "Write the name alone", what, count)
             elif LIST.search(name) or (len(parts) > 1 and known.issuperset(map(prompt_text, parts))):
-                warn("lists", "A picture has one state and one object", what, count)
+                warn("lists", "For two states, `czsl fit` takes a row for each", what, count)

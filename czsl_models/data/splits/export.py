@@ -3,9 +3,10 @@
 import csv
 import os
 from collections.abc import Iterator
+from itertools import zip_longest
 from pathlib import Path
 
-from czsl_models.data.dataset import SPLITS, Dataset
+from czsl_models.data.dataset import SPLITS, Dataset, pairs_of
 from czsl_models.errors import InputError, check_is_new
 from czsl_models.io.files import atomic
 from czsl_models.io.origins import lasting_path
@@ -23,9 +24,15 @@ def write_table(dataset: Dataset, path: Path) -> None:
     # The byte-order mark tells spreadsheets that the text is UTF-8.
     with atomic(path) as temporary, temporary.open("w", encoding="utf-8-sig", newline="") as file:
         table = csv.writer(file)
-        table.writerow(["path", "state", "object", "group", "split", KIND_COLUMN, FORMAT_COLUMN, DIGEST_COLUMN])
+        labels = [*state_roles(len(dataset.headers) - 1), "object"]
+        table.writerow(["path", *labels, "group", "split", KIND_COLUMN, FORMAT_COLUMN, DIGEST_COLUMN])
         rows = _rows(dataset, path.parent.resolve())
         table.writerows([*map(escape, cells), dataset.kind, FORMAT, digest] for *cells, digest in rows)
+
+
+def state_roles(count: int) -> list[str]:
+    """What the columns of so many attributes are called while they are read, and in a table that czsl writes."""
+    return ["state", *(f"state {number}" for number in range(2, count + 1))]
 
 
 def escape(cell: str) -> str:
@@ -42,9 +49,10 @@ def _rows(dataset: Dataset, folder: Path) -> Iterator[list[str]]:
     for name in SPLITS:
         split = dataset.splits[name]
         groups = split.groups or ("",) * len(split)
-        for path, (state, obj), group, digest in zip(split.paths, split.labels, groups, split.digests, strict=True):
-            yield [_path_cell(lasting_path(path), folder), states[state], objects[obj], group, name, digest]
-        for state, obj in sorted(set(split.pairs) - set(split.labels)):
+        for path, tags, group, digest in zip(split.paths, split.all_tags(), groups, split.digests, strict=True):
+            for labels in zip_longest(*dataset.named(tags), fillvalue=""):  # a second value takes a second row
+                yield [_path_cell(lasting_path(path), folder), *labels, group, name, digest]
+        for state, obj in sorted(set(split.pairs).difference(pairs_of(split.all_tags()))):
             yield ["", states[state], objects[obj], "", name, ""]
 
 

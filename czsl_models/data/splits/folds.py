@@ -1,16 +1,19 @@
-"""Cross-validation over pairs. They are divided into K sets; fold k uses set k for test, and the next for val."""
+"""Cross-validation. The pairs are divided into K sets; fold k uses set k for test, and the next for val."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import chain
 from random import Random
+from typing import Any
 
-from czsl_models.data.dataset import SPLITS, Dataset, Pair, Split, SplitName
+from czsl_models.data.dataset import SPLITS, Dataset, Pair, Split, SplitName, pairs_of
 from czsl_models.data.splits.components import linked
 from czsl_models.errors import InputError
 
 FEWEST_FOLDS = 3
+OF_EACH_PICTURE = ("paths", "digests", "labels", "groups", "tags", "originals")  # the fields of a split
 ATTEMPTS = 10  # to assign the groups; the assignment is greedy, so an early choice can block a later one
 PAIRS_IN_ALL_ATTEMPTS, MOST_PAIR_ATTEMPTS = 5_000, 100  # limits on the attempts to assign the pairs
 
@@ -34,18 +37,18 @@ def most_folds(data: Dataset, limit: int, seed: int) -> int | None:
     return next((count for count in counts if _try_folds(data, count, seed)), None)
 
 
-def halves(pictures: Split, seed: int) -> list[Split]:
-    """Divide the pictures in two, splitting each pair's as evenly as their groups allow."""
-    components, contents = _components(pictures)
-    rows: list[list[int]] = [[], []]
-    for component, half in zip(components, _assign_components(contents, 2, Random(seed)), strict=True):
-        rows[half] += component
-    return [subset(pictures, each) for each in rows]
+def picture_folds(pictures: Split, count: int, seed: int) -> list[list[int]]:
+    """Divide the rows into folds of whole components, spreading each pair's as evenly as those allow."""
+    components, contents = _components(pictures, pictures.originals)
+    rows: list[list[int]] = [[] for _ in range(count)]
+    for component, fold in zip(components, _assign_components(contents, count, Random(seed)), strict=True):
+        rows[fold] += component
+    return [each for each in rows if each]
 
 
-def _components(pictures: Split) -> tuple[list[list[int]], list[list[Pair]]]:
+def _components(pictures: Split, *others: Sequence[str]) -> tuple[list[list[int]], list[list[Pair]]]:
     """The components (a group, or a picture with its identical copies): each one's rows, and each one's pairs."""
-    components = linked(pictures.digests, pictures.groups or ("",) * len(pictures))
+    components = linked(pictures.digests, pictures.groups, *others)
     return components, [sorted({pictures.labels[row] for row in component}) for component in components]
 
 
@@ -169,15 +172,17 @@ def _assemble(data: Dataset, components: list[list[int]], placement: _Placement)
 
 
 def subset(whole: Split, rows: list[int]) -> Split:
-    labels = tuple(whole.labels[row] for row in rows)
-    return replace(
-        whole,
-        paths=tuple(whole.paths[row] for row in rows),
-        digests=tuple(whole.digests[row] for row in rows),
-        labels=labels,
-        pairs=tuple(sorted(set(labels))),
-        groups=tuple(whole.groups[row] for row in rows) if whole.groups else (),
-    )
+    taken: dict[str, Any] = {
+        name: tuple(values[row] for row in rows) for name in OF_EACH_PICTURE if (values := getattr(whole, name))
+    }
+    part = replace(whole, **taken)
+    return replace(part, pairs=pairs_of(part.all_tags()))
+
+
+def joined(splits: Collection[Split]) -> Split:
+    taken: dict[str, Any] = {name: tuple(chain(*(getattr(each, name) for each in splits))) for name in OF_EACH_PICTURE}
+    whole = replace(next(iter(splits)), **taken)
+    return replace(whole, pairs=pairs_of(whole.all_tags()))
 
 
 def _is_usable(fold: Dataset) -> bool:

@@ -19,6 +19,7 @@ def export(
     model_dir: Path,
     /,
     out: Path = Path("model.onnx"),
+    precision: float | None = None,
     world: World | None = None,
     pairs: Path | None = None,
     state_column: str | None = None,
@@ -31,6 +32,7 @@ def export(
     Args:
         model_dir: A saved model, such as RUN/best.
         out: A new file for the graph.
+        precision: Add the output `accepted`, for this precision, such as 0.95.
         world: The candidates: the train and test pairs; every pair; or the feasible ones. None is the model's own.
         pairs: Your own candidates, as a table with the columns state and object.
         state_column: That table's column of states, if its header is not a usual one.
@@ -49,16 +51,16 @@ def export(
         )
     check_is_new(out := out.expanduser())  # before the slow imports
 
+    from czsl_models.candidates import as_pairs
     from czsl_models.core.devices import CPU
     from czsl_models.core.saving import load_model
     from czsl_models.data.readers.pair_list import PairColumns, read_pairs
     from czsl_models.export import export_onnx
-    from czsl_models.prediction import as_pairs
 
     saved = load_model(model_dir.expanduser(), CPU, backbone)
     names, columns = saved.model.vocabulary, PairColumns(state_column=state_column, object_column=object_column)
     own = as_pairs(read_pairs(pairs, columns, names.states, names.objects)) if pairs else None
-    done = export_onnx(saved, out, own or world or saved.default_world)
+    done = export_onnx(saved, out, own or world or saved.default_world, precision)
     files, size = list(map(str, done.files)), sum(file.stat().st_size for file in done.files)
     if json:
         print_json({"files": files, "bytes": size, "pairs": done.pairs, "difference": done.difference})

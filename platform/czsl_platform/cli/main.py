@@ -8,11 +8,12 @@ from typing import get_args
 import tyro
 
 from czsl_models.core.memory import is_out_of_memory
+from czsl_models.data.config import ONE_STATE_COLUMN
 from czsl_models.errors import InputError, RunError, suggest
 from czsl_models.io.uris import without_credentials
 from czsl_models.version import VERSION
 from czsl_platform.cli.output import err, showing_progress
-from czsl_platform.cli.process import ending_as_interrupt, surviving_readers
+from czsl_platform.cli.process import ending_as_interrupt, surviving_readers, values_of
 from czsl_platform.cluster.environment import library_environment, rare_garbage_collection
 from czsl_platform.runs.records import Kind
 
@@ -21,7 +22,7 @@ COMMANDS = {
     "sweep": "search a model's settings, evaluate the best trials and save the winner",
     "train": "train and evaluate one configuration",
     "resume": "finish an interrupted run, or extend a finished search",
-    "refit": "train a run's winner again on every picture",
+    "refit": "train a run's winner again on every picture, as a model to ship",
     "predict": "label pictures with a saved model",
     "reproduce": "run papers' recipes over seeds, beside their published figures",
     "compare": "train several models on the same data, and say which is better",
@@ -80,6 +81,8 @@ def _dispatch(argv: list[str]) -> None:
         print(VERSION)
     elif name in (*get_args(Kind), "resume"):
         import_module("czsl_platform.cli.training").main(name, argv[1:])
+    elif len(values_of("--state-column", argv)) > 1:  # tyro would keep only the last
+        raise InputError(ONE_STATE_COLUMN)
     elif name == "data":
         import_module("czsl_platform.cli.data").main(argv[1:])
     elif name in COMMANDS:  # each is a function of its own name, whose parameters are its flags

@@ -4,7 +4,6 @@ import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, make_dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -15,6 +14,7 @@ from czsl_models.core.model_config import ModelConfig, model_config_class
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError
 from czsl_models.io.uris import without_credentials
+from czsl_platform.cli.process import values_of
 from czsl_platform.workflows.request import Request
 
 Flags = TypeVar("Flags")
@@ -46,15 +46,15 @@ def parse_flags(request: Request, flags: list[str]) -> tuple[Request, bool]:
 
     named, before = {_setting_of(flag) for flag in flags if flag.startswith("--")}, flatten(asdict(defaults))
     changes = {key: value for key, value in flatten(asdict(parsed.run)).items() if key in named or value != before[key]}
+    if len(columns := values_of("--state-column", flags)) > 1:  # tyro keeps only the last
+        changes["state_column"] = columns
     call = shlex.join([Path(sys.argv[0]).name, *(printable(without_credentials(word)) for word in sys.argv[1:])])
     return replace(request, changes={**request.changes, **changes}, dry_run=parsed.dry_run, call=call), parsed.json
 
 
 def early_value(name: str, flags: list[str]) -> str | None:
     """The value of a flag that is read before the others, since it gives their defaults."""
-    words = [word for flag in flags for word in (flag.split("=", 1) if flag.startswith(f"{name}=") else [flag])]
-    values = [value for flag, value in pairwise(words) if flag == name]
-    if len(values) > 1:
+    if len(values := values_of(name, flags)) > 1:
         raise InputError(f"{name} is given more than once, and only one can hold")
     return values[0] if values else None
 

@@ -1,6 +1,7 @@
 """`czsl predict MODEL_DIR PATH...`."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -13,7 +14,7 @@ from czsl_platform.cli import output
 from czsl_platform.cli.long_table import Column, print_long_table
 
 if TYPE_CHECKING:
-    from czsl_models.labelling import Labelled
+    from czsl_models.answers import Answer
 
 
 @tyro.conf.configure(tyro.conf.FlagCreatePairsOff)
@@ -22,6 +23,7 @@ def predict(
     paths: Annotated[list[str], tyro.conf.arg(metavar="PATH...")],
     /,
     top: int = 3,
+    precision: float | None = None,
     world: World | None = None,
     pairs: Path | None = None,
     state_column: str | None = None,
@@ -44,6 +46,7 @@ def predict(
         model_dir: A saved model, such as RUN/best.
         paths: Pictures, folders or archives of pictures, and tables that list pictures; as paths, or as URIs.
         top: How many pairs to give for each picture.
+        precision: Mark the answers that can be accepted if this share of them is to be right, such as 0.95.
         world: The candidates: the train and test pairs; every pair; or the feasible ones. None is the model's own.
         pairs: Your own candidates, as a table with the columns state and object.
         state_column: That table's column of states, if its header is not a usual one.
@@ -76,14 +79,14 @@ def predict(
     from czsl_models.data.readers.columns import PictureColumns
     from czsl_models.data.readers.pair_list import PairColumns
     from czsl_platform.runs.config import ClusterConfig
-    from czsl_platform.workflows.labels_file import as_item, check_out, label_into, write_csv
+    from czsl_platform.workflows.labels_file import Layout, as_item, check_out, label_into, write_csv
     from czsl_platform.workflows.predict import Labelling, PictureList
 
     file = check_out(out) if out else None
     cluster = ClusterConfig.parse(on_ray) if address else None
     pictures = PictureList(paths, PictureColumns(path_column=path_column, id_column=id_column, pictures_in=pictures_in))
     columns = PairColumns(state_column=state_column, object_column=object_column)
-    labelling = Labelling(model_dir, top, pairs or world, columns, backbone, device, cluster)
+    labelling = Labelling(model_dir, top, pairs or world, columns, precision, backbone, device, cluster)
     if file:
         unread = label_into(file, labelling, pictures)
         output.err.print(
@@ -93,23 +96,43 @@ def predict(
         shards = sorted(labelling.label(pictures, range(len(pictures))), key=lambda shard: shard.number)
         entries = [entry for shard in shards for entry in shard.entries]
         unread = sum(each.error is not None for each in entries)
+        answers = [(each.path, each.answer) for each in entries if each.answer]
         if as_json:
             output.print_json(list(map(as_item, entries)))
         elif as_csv:
-            write_csv(map(as_item, entries), pictures.has_ids, sys.stdout)
+            write_csv(map(as_item, entries), Layout(pictures.has_ids, labelling.headers), sys.stdout)
+        elif precision is not None or len(labelling.headers) > 2:
+            _print_labels(answers, labelling.headers)
         else:
-            _print_table(entries)
+            _print_pairs(answers)
     if unread:
         raise InputError(f"{unread} of {pictures.count} pictures could not be read")
 
 
-def _print_table(entries: "list[Labelled]") -> None:
-    rows = [(entry.path, place, each) for entry in entries for place, each in enumerate(entry.predictions)]
+def _print_pairs(answers: "list[tuple[str, Answer]]") -> None:
+    rows = [(path, place, each, answer) for path, answer in answers for place, each in enumerate(answer.predictions)]
     columns = [
-        Column("picture", ["" if place else printable(path) for path, place, _ in rows]),
-        Column("state", [printable(each.state) for _, _, each in rows]),
-        Column("object", [printable(each.object) for _, _, each in rows]),
-        Column("probability", [f"{each.probability:.1%}" for _, _, each in rows], is_right_aligned=True),
-        Column("pair", ["seen" if each.seen else "unseen" for _, _, each in rows]),
+        Column("picture", ["" if place else printable(path) for path, place, _, _ in rows]),
+        Column("state", [printable(each.state) for _, _, each, _ in rows]),
+        Column("object", [printable(each.object) for _, _, each, _ in rows]),
+        Column("probability", [f"{each.probability:.1%}" for _, _, each, _ in rows], is_right_aligned=True),
+        Column("pair", ["seen" if each.seen else "unseen" for _, _, each, _ in rows]),
     ]
-    print_long_table(output.out, columns, is_dim=[place > 0 for _, place, _ in rows])
+    columns += _unfamiliar([not place and answer.unfamiliar for _, place, _, answer in rows])
+    print_long_table(output.out, columns, is_dim=[place > 0 for _, place, _, _ in rows])
+
+
+def _print_labels(answers: "list[tuple[str, Answer]]", headers: Sequence[str]) -> None:
+    columns = [Column("picture", [printable(path) for path, _ in answers])]
+    for header in headers:
+        labels = [answer.labels[header] for _, answer in answers]
+        columns.append(Column(printable(header), [printable(each.name) for each in labels]))
+        columns.append(Column("probability", [f"{each.probability:.1%}" for each in labels], is_right_aligned=True))
+        if any(each.accepted is not None for each in labels):
+            columns.append(Column("accepted", ["yes" if each.accepted else "no" for each in labels]))
+    columns += _unfamiliar([answer.unfamiliar for _, answer in answers])
+    print_long_table(output.out, columns, is_dim=[False] * len(answers))
+
+
+def _unfamiliar(marks: list[bool | None]) -> list[Column]:
+    return [Column("note", ["unfamiliar" if mark else "" for mark in marks])] if any(marks) else []

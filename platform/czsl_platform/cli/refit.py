@@ -7,23 +7,29 @@ import tyro
 from czsl_models.core.results import NO_TEST
 from czsl_platform.cli.output import out as screen
 from czsl_platform.cli.output import print_json
+from czsl_platform.cli.results import print_promise
 from czsl_platform.runs.folder import RunFolder
 
 
 @tyro.conf.configure(tyro.conf.FlagCreatePairsOff)
-def refit(run: Path, /, out: Path | None = None, data: str | None = None, json: bool = False) -> None:
-    """Train a run's winner again on every picture, with the epochs, bias and temperature that validation chose.
+def refit(
+    run: Path, /, out: Path | None = None, data: str | None = None, new_share: float | None = None, json: bool = False
+) -> None:
+    """Train a run's model again on every picture, with a prior and thresholds from folds of pictures.
 
     Args:
-        run: The folder of a finished sweep or training.
+        run: The folder of a finished sweep, training or fit.
         out: A new folder for the model. None is RUN/refit.
         data: Where the run's data is, if it has moved.
-        json: Print the model's folder and those choices as JSON.
+        new_share: The share of later pictures that will show a pair which the data lacks. None estimates it.
+        json: Print the model's folder, its settings and what to expect of it as JSON.
     """
     from czsl_platform.workflows.refit import refit_winner
 
-    saved, choices = refit_winner(RunFolder(run.resolve()), out, data, None)
+    done = refit_winner(RunFolder(run.resolve()), out, data, None, new_share)
     if json:
-        print_json({"folder": str(saved), **choices.model_dump()})
+        promised = {"expected": done.expected.model_dump(), "accepted": [each.model_dump() for each in done.accepted]}
+        print_json({"folder": str(done.folder), **done.choices.model_dump(), **promised})
     else:
-        screen.print(f"Saved model: {saved}\n{NO_TEST} The run's figures are those of its winner.", soft_wrap=True)
+        print_promise(done.expected, done.accepted)
+        screen.print(f"Saved model: {done.folder}\n{NO_TEST}", soft_wrap=True)

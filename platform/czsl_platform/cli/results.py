@@ -14,7 +14,7 @@ from czsl_platform.report import answer, results, sentences
 from czsl_platform.report.tables import Cell, Table, as_text, interval_text
 from czsl_platform.runs.folder import REPORT_FILE
 from czsl_platform.runs.places import DATABASE, sqlite_uri
-from czsl_platform.runs.records import COMPARISONS, Figures, Row, Summary, TrialResult
+from czsl_platform.runs.records import COMPARISONS, Acceptance, Answer, Expected, Figures, Row, Summary, TrialResult
 from czsl_platform.runs.trial import format_params
 
 SHOWN = (*results.TEST_METRICS, "hm_exact", "state_acc", "object_acc")
@@ -40,6 +40,9 @@ def print_metrics(title: str, figures: Figures) -> None:
 
 
 def print_summary(summary: Summary) -> None:
+    if summary.fit and summary.expected:
+        _print_fit(summary, summary.fit, summary.expected)
+        return
     if summary.top:
         _print_search(summary, summary.top)
     else:
@@ -68,12 +71,24 @@ def _print_study(summary: Summary) -> None:
         print_table(results.results_table(summary))
     if len(summary.rows) > (0 if has_models else 1):
         print_table(results.study_leaderboard(summary))
-    if summary.fit:
-        for heading, lines in answer.details(summary).items():
-            out.print("\n  ".join([f"\n{heading}:", *lines]), soft_wrap=True)
-        out.print(f"\nSaved model: {Path(summary.folder, 'best')}", soft_wrap=True)
-    else:
-        out.print(f"Tables: {Path(summary.folder, 'results')}.md, .csv and .tex", soft_wrap=True)
+    out.print(f"Tables: {Path(summary.folder, 'results')}.md, .csv and .tex", soft_wrap=True)
+
+
+def print_promise(expected: Expected, accepted: list[Acceptance]) -> None:
+    out.print(f"\n{answer.promise(expected)}", style="bold", soft_wrap=True)
+    for line in answer.breakdown(expected):
+        out.print(f"  {line}", soft_wrap=True)
+    if accepted:
+        print_table(answer.accepted_table(accepted))
+
+
+def _print_fit(summary: Summary, fit: Answer, expected: Expected) -> None:
+    print_promise(expected, fit.accepted)
+    suspects = {"Labels to check": list(map(answer.suspect_line, fit.suspects))} if fit.suspects else {}
+    for heading, lines in (answer.details(summary) | suspects).items():
+        out.print("\n  ".join([f"{heading}:", *lines]), end="\n\n", soft_wrap=True)
+    out.print(f"Saved model: {Path(summary.folder, 'best')}", soft_wrap=True)
+    _print_places(summary)
 
 
 def print_table(table: Table) -> None:

@@ -10,7 +10,7 @@ from typing import Literal
 
 from czsl_models.core.model_config import MODELS
 from czsl_models.errors import InputError
-from czsl_models.registry import FIT_MODELS, RECIPES, STUDIES
+from czsl_models.registry import FIT_MODELS, GPU_FIT_MODELS, RECIPES, STUDIES
 from czsl_platform.cli.live import LiveTable
 from czsl_platform.cli.options import early_value, parse_flags
 from czsl_platform.cli.output import print_json
@@ -28,8 +28,9 @@ SUBJECTS: dict[Kind, tuple[str, Iterable[str]]] = {
 }
 FIT_USAGE = f"""usage: czsl fit DATA [MODEL...] [OPTIONS]
 
-Compare some models over folds, and train the chosen one on every picture. List them the cheapest first; by default they
-are {", ".join(FIT_MODELS)}.
+Compare some models over folds of pictures, and train the chosen one on every picture. List them in the order that you
+prefer. By default they are {" and ".join(FIT_MODELS)}, and also {" and ".join(GPU_FIT_MODELS)} where there is a GPU.
+Give --state-column once for each attribute.
 """
 RESUME_USAGE = """usage: czsl resume RUN [OPTIONS]
 
@@ -54,7 +55,7 @@ def main(command: Kind | Literal["resume"], argv: list[str]) -> None:
             print(FIT_USAGE)
         elif not words and not early_value("--data", flags):
             raise InputError("name the data first: czsl fit DATA [MODEL...] [OPTIONS]")
-        run(Request("fit", " ".join(words[1:] or FIT_MODELS), {"data": words[0]} if words else {}), flags)
+        run(Request.for_fit(" ".join(words[1:]), {"data": words[0]} if words else {}), flags)
     elif command == "resume":
         if wants_help:
             print(RESUME_USAGE)

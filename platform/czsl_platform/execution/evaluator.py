@@ -16,28 +16,24 @@ from czsl_models.core.devices import placed_device
 from czsl_models.core.encoding import PictureShard
 from czsl_models.core.memory import is_out_of_memory
 from czsl_models.core.model import Model, build_model, encoder_of
-from czsl_models.core.results import Refit
 from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.core.settings import Settings
 from czsl_models.core.space import Choice, SearchSpace
+from czsl_models.core.tagging_results import CrossValidation, Rules
 from czsl_models.data.dataset import Dataset
-from czsl_models.data.findings import printable
 from czsl_models.errors import DamagedModelError, DivergedError, InputError, RunError
 from czsl_models.evaluation.assessor import Assessor
 from czsl_models.evaluation.insights import details, overview
-from czsl_models.evaluation.wrong_labels import wrong_labels
 from czsl_models.io.budget import Budget, OutOfTimeError
 from czsl_models.io.checksums import digest
 from czsl_models.io.disk import as_full_disk
 from czsl_models.io.files import Files, pack, unpacked
-from czsl_models.registry import AUDIT_MODEL
-from czsl_models.training.halves import accuracy_in_halves
-from czsl_models.training.refit import refit
+from czsl_models.tagging.shipping import cross_validate, ship
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.execution.job import Job
 from czsl_platform.logs import warning_on_failure
 from czsl_platform.runs.predictions import predictions_table
-from czsl_platform.runs.records import Accuracy, Jackknives, Params, StoredResult, Suspect, TrialSpec
+from czsl_platform.runs.records import Jackknives, Params, StoredResult, TrialSpec
 
 Result = TypeVar("Result")
 
@@ -90,17 +86,12 @@ class Evaluator:
         """Encode the prompts of every pair, if the model would, so that no fold's evaluation has to."""
         self._build(self._job.settings.replace(params), self._dataset).cache_prompts(self._dataset.vocabulary.grid())
 
-    def refit(self, params: Params, choices: Refit) -> Files:
-        return _as_files(refit(self._held(params), self._dataset, choices, self._device))
+    def cross_validate(self, params: Params, new_share: float | None, split_seed: int) -> CrossValidation | None:
+        variants = inference_variants(self._held(params), {})
+        return cross_validate(variants, self._dataset, new_share, split_seed, self._device)
 
-    def seen_in_halves(self, params: Params, choices: Refit) -> Accuracy | None:
-        found = accuracy_in_halves(self._held(params), self._dataset, choices, self._device)
-        return Accuracy(value=found.value, interval=found.interval()) if found else None
-
-    def suspects(self, params: Params) -> list[Suspect]:
-        """The likely wrong labels, judged with the model's backbone and preprocessing."""
-        settings = self._job.settings.replace(params).replace({"model.name": AUDIT_MODEL})
-        return suspects(self._build(settings, self._dataset), self._dataset)
+    def ship(self, params: Params, rules: Rules | None) -> Files:
+        return _as_files(ship(self._held(params), self._dataset, rules, self._device))
 
     def _held(self, params: Params) -> Settings:
         """A model's settings, with its backbone loaded."""
@@ -149,7 +140,6 @@ class Evaluator:
             test_probability=on_probabilities.jackknives,
             default_world=saved.default_world,
             reliability=test.reliability,
-            refit={"open": test.refit} if test.refit else {},
             predictions_sha256=digest(predictions),
         )
         insights = None
@@ -173,22 +163,6 @@ def inference_variants(settings: Settings, space: SearchSpace) -> list[Settings]
             grid[name] = values
     points = [settings.replace(dict(zip(grid, point, strict=True))) for point in product(*grid.values())]
     return points if has_unset else [settings, *points]
-
-
-def suspects(model: Model[Any], dataset: Dataset) -> list[Suspect]:
-    """The likely wrong labels of data that has no split, the likeliest first."""
-    pictures, states, objects = dataset.splits["train"], dataset.vocabulary.states, dataset.vocabulary.objects
-    return [
-        Suspect(
-            path=printable(str(pictures.paths[each.position])),
-            state=states[pictures.labels[each.position][0]],
-            object=objects[pictures.labels[each.position][1]],
-            suggested_state=states[each.suggested[0]],
-            suggested_object=objects[each.suggested[1]],
-            margin=each.margin,
-        )
-        for each in wrong_labels(model, pictures)
-    ]
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """`czsl predict --address`: labelling shards of pictures on every worker of a cluster."""
 
 import logging
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from contextlib import ExitStack
 
 import torch
@@ -9,10 +9,8 @@ import torch
 import czsl_models
 from czsl_models.backbones.hub import retrying
 from czsl_models.core.settings import Settings
-from czsl_models.data.dataset import World
-from czsl_models.data.listing import NamedPair
 from czsl_models.io.files import Files, unpacked
-from czsl_models.labelling import LabelledShard, Labeller, ListedShard
+from czsl_models.labelling import LabelledShard, Labeller, ListedShard, Question
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.environment import cluster_address
 from czsl_platform.cluster.nodes import check_nodes_have
@@ -26,8 +24,7 @@ from czsl_platform.runs.config import ClusterConfig
 def label_on_ray(
     model: Files,
     settings: Settings,
-    top: int,
-    candidates: World | Sequence[NamedPair] | None,
+    question: Question,
     shards: Iterable[ListedShard],
     config: ClusterConfig,
 ) -> Generator[LabelledShard]:
@@ -44,6 +41,6 @@ def label_on_ray(
         def make(device: torch.device) -> Labeller:
             with unpacked(model) as folder:
                 predictor = retrying(lambda: czsl_models.load(folder, device=str(device), backbone=backbone))
-            return Labeller(predictor, top, candidates, origin)
+            return Labeller(predictor, question, origin)
 
         yield from map_on_workers(pickle_for_workers(make, [settings]), shards, placement)

@@ -1,58 +1,134 @@
-"""What `czsl fit` found, in plain words."""
+"""What `czsl fit` found, in plain words and small tables."""
+
+from collections.abc import Sequence
 
 from czsl_models.core.results import NO_TEST, Interval
+from czsl_models.core.tagging_results import PRECISIONS, LabelResult, Suspect
 from czsl_models.data.findings import printable
 from czsl_models.io.origins import with_origins
-from czsl_platform.report.private_paths import picture_name
-from czsl_platform.report.tables import interval_text
-from czsl_platform.runs.records import Summary, Weakness
+from czsl_platform.report.tables import Cell, Table, as_text, interval_text
+from czsl_platform.runs.records import Acceptance, Answer, Contender, Expected, Figure, Summary
 
 NOT_ESTIMATED = (
-    "The data is too small to hold pairs out, so its accuracy could not be estimated, on combinations that the data "
-    "has or on others. No models were compared, and its probabilities are not calibrated."
+    "The data has too few pictures or groups to hold some out, so the accuracy could not be estimated. No models were "
+    "compared, the probabilities are not calibrated, and no answer can be accepted at a precision."
 )
+NAMES_SHOWN = 3
 
 
-def expectation(summary: Summary) -> str:
-    expected = summary.expected
-    if not expected or expected.seen is None or expected.unseen is None:
-        return f"The model is {summary.model}. {NOT_ESTIMATED}"
-    seen, unseen = (_with_interval(getattr(expected, key), expected.interval[key]) for key in ("seen", "unseen"))
-    start = f"Expect `czsl predict` to be right for {seen} of new pictures of combinations that the data has"
-    if summary.fit and not summary.fit.lacking_pairs:
-        return f"{start}. It has every one; on those held out of training, the folds were right for {unseen}."
-    return f"{start}, and for {unseen} of those that it lacks."
+def promise(expected: Expected) -> str:
+    """The one sentence to plan by."""
+    if expected.all is None:
+        return " ".join(by_kind_of_pair(expected)) or NOT_ESTIMATED
+    first, *_, last = map(printable, expected.labels)
+    rate = _with_interval(expected.all, expected.interval["all"])
+    return f"Expect `czsl predict` to get both {first} and {last} right for {rate} of the next pictures."
 
 
-def details(summary: Summary, short_paths: bool = False) -> dict[str, list[str]]:
-    """Paragraphs under their headings; an empty one is left out. A short path is a folder and a file's name."""
+def breakdown(expected: Expected) -> list[str]:
+    """The sentences that follow the promise."""
+    if expected.all is None:
+        return []
+    lines = [
+        f"It will get {printable(header)} right for {_with_interval(rate.value, rate.interval)}."
+        for header, rate in expected.labels.items()
+        if rate
+    ]
+    return [
+        *lines,
+        *by_kind_of_pair(expected),
+        f"New pairs were {expected.new_pairs:.1f}% of the held-out pictures. "
+        f"The model is set for {expected.new_share:.1f}%, which --new-share changes.",
+        f"About {expected.new_names:.1f}% of pictures will have a name that the data lacks. They count as wrong.",
+    ]
+
+
+def by_kind_of_pair(expected: Expected) -> list[str]:
+    how = ", by holding whole pairs out" * expected.pairs_held_out
+    kinds = {"seen": ("has", expected.seen, ""), "unseen": ("lacks", expected.unseen, how)}
+    return [
+        f"For a pair that the data {verb}, both will be right for {_with_interval(rate, expected.interval[key])}{end}."
+        for key, (verb, rate, end) in kinds.items()
+        if rate is not None
+    ]
+
+
+def accepted_table(accepted: Sequence[Acceptance]) -> Table:
+    rows: list[list[Cell]] = [[answer_name(each), *each.coverage.values()] for each in accepted]
+    caption = "The percentage of pictures whose answer `czsl predict --precision` will accept."
+    return Table(caption, ("answer", *(f"at {percent}%" for percent in PRECISIONS)), rows)
+
+
+def answer_name(accepted: Acceptance) -> str:
+    return "the pair" if accepted.header is None else printable(accepted.header)
+
+
+def standings(models: Sequence[Contender]) -> list[str]:
+    def gap(each: Contender) -> str:
+        behind = each.behind_best
+        lead = as_text(Figure(behind.mean, None, behind.interval))
+        return {"best": "the best", "level": f"level with the best, {lead} less"}.get(
+            behind.verdict, f"behind by {lead}"
+        )
+
+    return [
+        f"{each.model}: {each.accuracy:.1f}% of pairs right, with new pairs at their share; {gap(each)}"
+        for each in models
+    ]
+
+
+def details(summary: Summary) -> dict[str, list[str]]:
+    """Paragraphs under their headings; an empty one is left out."""
     assert summary.fit
-    fit, verdicts = summary.fit, {row.label: row.behind_best.verdict for row in summary.rows if row.behind_best}
-    why = {"best": ", the best on validation", "level": ", the cheapest that is level with the best on validation"}
-    folds = " The estimates are from models that had fewer pictures." * bool(summary.folds)
+    fit = summary.fit
     paragraphs = {
         "The model": [
-            f"{summary.model}{why.get(verdicts.get(summary.model, ''), '')}, on {fit.pictures:,} pictures.",
-            NO_TEST + folds,
+            f"{summary.model}, on {fit.pictures:,} pictures. {NO_TEST}",
+            *standings(fit.models),
             *(f"{name} is left out: {reason}" for name, reason in fit.left_out.items()),
         ],
-        "Weakest": [*_weakest("States", fit.weakest_states), *_weakest("Objects", fit.weakest_objects)],
-        "Photograph next": [f"{each.state} {each.object}: {each.reason}" for each in fit.photograph_next],
-        "Labels to check (`czsl data audit` lists more)": [
-            f"{picture_name(each.path) if short_paths else with_origins(each.path)}: "
-            f"{each.state} {each.object} may be {each.suggested_state} {each.suggested_object}"
-            for each in fit.suspects
+        "Most errors": _most_errors(fit),
+        "Photograph next, about ten of each": [
+            f"{each.state} {each.object}: {each.reason}"
+            + (f"; about {each.gain:.1f} fewer errors in 1,000 pictures" if each.gain else "")
+            for each in fit.photograph_next
         ],
     }
     return {heading: list(map(printable, lines)) for heading, lines in paragraphs.items() if lines}
 
 
+def suspect_line(suspect: Suspect) -> str:
+    given, suggested = f"{suspect.state} {suspect.object}", f"{suspect.suggested_state} {suspect.suggested_object}"
+    return printable(f"{with_origins(suspect.path)}: {given.strip()} may be {suggested}")
+
+
+def label_tables(labels: Sequence[LabelResult]) -> dict[str, Table]:
+    """For each column, its names and its commonest confusions."""
+    tables = {}
+    for number, label in enumerate(labels, 1):
+        header = printable(label.header)
+        rows: list[list[Cell]] = [[each.name, each.pictures, each.accuracy, each.precision] for each in label.names]
+        caption = f"Each {header} on held-out pictures, those with the most errors first. Percent."
+        tables[f"label-{number}"] = Table(caption, (header, "pictures", "of them right", "of its answers right"), rows)
+        rows = [[each.label, each.answer, each.pictures] for each in label.confusions]
+        caption = f"The commonest confusions in {header}."
+        tables[f"label-{number}-confusions"] = Table(caption, ("label", "answer", "pictures"), rows, labels=2)
+    return tables
+
+
 def _with_interval(percent: float, interval: Interval | None) -> str:
-    return (
-        f"{percent:.1f}% ({f'95% interval {interval_text(interval)}' if interval else 'too few pairs for an interval'})"
-    )
+    return f"{percent:.1f}% ({f'95% interval {interval_text(interval)}' if interval else 'no interval'})"
 
 
-def _weakest(role: str, names: list[Weakness]) -> list[str]:
-    listed = ", ".join(f"{each.name} ({each.accuracy:.0f}% right)" for each in names)
-    return [f"{role}: {listed}"] if names else []
+def _most_errors(fit: Answer) -> list[str]:
+    weakest = {"state": fit.weakest_states, "object": fit.weakest_objects}
+    columns = {each.header: each.names for each in fit.labels} or weakest
+    listed = {
+        header: ", ".join(
+            f"{each.name} (right for {each.accuracy:.0f}% of its {each.pictures:,})"
+            for each in names[:NAMES_SHOWN]
+            if each.accuracy < 100
+        )
+        for header, names in columns.items()
+    }
+    return [f"{header}: {names}" for header, names in listed.items() if names]

@@ -1,14 +1,18 @@
 """A finished run as the report reads it, and its tables."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 from czsl_models.core.results import Bin
+from czsl_models.core.tagging_results import Suspect
 from czsl_models.data.findings import printable
+from czsl_models.errors import DamagedFileError
+from czsl_platform.report.answer import accepted_table, label_tables
 from czsl_platform.report.results import results_table, study_leaderboard, val_key
 from czsl_platform.report.tables import Cell, Table
-from czsl_platform.runs.folder import INSIGHTS_FILE, JACKKNIFE_FILE, RunFolder
+from czsl_platform.runs.folder import INSIGHTS_FILE, JACKKNIFE_FILE, THUMBNAILS_FILE, RunFolder
 from czsl_platform.runs.records import Jackknives, Summary
 from czsl_platform.runs.trial import Trial, format_params
 
@@ -41,6 +45,19 @@ class FinishedRun:
         return self.summary.fit.reliability if self.summary.fit else []
 
     @property
+    def suspects(self) -> list[tuple[Suspect, str]]:
+        """A fit's labels to check, each with its thumbnail if the run has kept one."""
+        jpegs = {}
+        with suppress(DamagedFileError):
+            jpegs = self.folder.read(THUMBNAILS_FILE)["jpegs"]
+        return [(each, jpegs.get(each.path, "")) for each in self.summary.fit.suspects] if self.summary.fit else []
+
+    def trial_name(self, trial: Trial) -> str:
+        fold = "" if trial.spec.fold is None else f", fold {trial.spec.fold}"
+        seed = f", seed {trial.spec.seed}" * (len(self.summary.seeds) > 1)
+        return f"trial {trial.id}" if self.summary.best else f"{trial.spec.row}{fold}{seed}"
+
+    @property
     def states(self) -> list[str]:
         return list(self.insights["vocabulary"]["states"])
 
@@ -60,7 +77,9 @@ class FinishedRun:
 
 
 def run_tables(run: FinishedRun) -> dict[str, Table]:
-    found = {"results": results_table(run.summary), "trials": _trials(run)}
+    found = {"results": results_table(run.summary), "trials": _trials(run)} if run.trials else {}
+    if (fit := run.summary.fit) and fit.labels:
+        found |= {"accepted": accepted_table(fit.accepted), **label_tables(fit.labels)}
     if not run.summary.best and len((board := study_leaderboard(run.summary)).rows) > 1:
         found["leaderboard"] = board
     return found | ({"confusions": _confusions(run), "pairs": _pairs(run)} if run.insights else {})

@@ -5,11 +5,12 @@ import io
 from pathlib import Path
 from typing import Any
 
+from czsl_models.core.tagging_results import Suspect
 from czsl_models.data.dataset import Split
 from czsl_models.data.findings import printable
 from czsl_models.data.images import PictureError, read_picture
 from czsl_platform.logs import warning_on_failure
-from czsl_platform.runs.folder import INSIGHTS_FILE, RunFolder
+from czsl_platform.runs.folder import INSIGHTS_FILE, THUMBNAILS_FILE, RunFolder
 
 THUMBNAIL = (200, 200)
 
@@ -23,6 +24,10 @@ def keep_insights(winner: dict[str, Any] | None, untrained: dict[str, Any] | Non
                 path = test.paths[example.pop("position")]
                 example |= {"file": printable(f"{path.parent.name}/{path.name}"), "jpeg": thumbnail(path)}
             run.write(INSIGHTS_FILE, insights)
+
+
+def keep_thumbnails(suspects: list[Suspect], run: RunFolder) -> None:
+    run.write(THUMBNAILS_FILE, {"jpegs": {each.path: thumbnail(Path(each.path)) for each in suspects}})
 
 
 def thumbnail(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""Plots of the winner on the test split."""
+"""Plots of a search's winner on the test split, and of a fit's model on held-out pictures."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from matplotlib.patches import Rectangle
 
 from czsl_models.core.results import Counts
 from czsl_models.data.dataset import WORLDS
+from czsl_platform.report.answer import answer_name
 from czsl_platform.report.drawing import ACCENT, MUTED, panels, short
 from czsl_platform.report.finished_run import FinishedRun
 from czsl_platform.report.sentences import counts
@@ -59,6 +60,21 @@ def reliability(run: FinishedRun) -> Figure | None:
     means = (np.average(each, weights=pictures) for each in (confidence, accuracy))
     axes.set_title("Mean confidence {:.1f}%, accuracy {:.1f}%".format(*means), pad=16)
     axes.set(xlabel="confidence (%)", ylabel="accuracy (%)", xlim=(0, 100), ylim=(0, 100), aspect="equal")
+    return figure
+
+
+def precision(run: FinishedRun) -> Figure | None:
+    if not (run.summary.fit and (answers := run.summary.fit.accepted)):
+        return None
+    figure, (axes,) = panels(1, 4.2)
+    handles = []
+    for number, each in enumerate(answers):
+        coverage, style = [step.coverage for step in each.thresholds], {"color": f"C{number}", "clip_on": False}
+        handles += axes.plot(coverage, [step.precision for step in each.thresholds], ".-", markersize=3, **style)  # type: ignore[arg-type]
+        axes.plot(coverage, [step.bound for step in each.thresholds], ":", **style)  # type: ignore[arg-type]
+    axes.set(xlabel="pictures accepted (%)", ylabel="of those right (%)", xlim=(0, 100), ylim=(None, 100))
+    axes.grid(color="#e9ecef")
+    figure.legend(handles, [short(answer_name(each)) for each in answers], loc="outside right upper")
     return figure
 
 

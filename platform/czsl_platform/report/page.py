@@ -14,7 +14,7 @@ from czsl_platform.report.comparison import Comparison
 from czsl_platform.report.drawing import as_bytes, plot_style
 from czsl_platform.report.finished_run import FinishedRun, run_tables
 from czsl_platform.report.paper_table import run_table, table_files
-from czsl_platform.report.private_paths import cut_in_code, cut_in_prose
+from czsl_platform.report.private_paths import cut_in_code, cut_in_prose, picture_name
 from czsl_platform.report.tables import Table
 from czsl_platform.report.templates import fill_template
 from czsl_platform.runs.folder import RunFolder
@@ -31,7 +31,8 @@ def render(folders: Sequence[RunFolder]) -> bytes:
             "run": run,
             "headline": sentences.headline(run.summary),
             "findings": sentences.findings(run.summary),
-            "answer": answer.details(run.summary, short_paths=True) if run.summary.fit else {},
+            "answer": answer.details(run.summary) if run.summary.fit else {},
+            "breakdown": answer.breakdown(run.summary.expected) if run.summary.expected else [],
             "tables": run_tables(run),
             "plots": _as_sources(_draw(_plots(run), "svg")),
             "commands": cut_in_code("\n".join(run.commands)),
@@ -43,7 +44,7 @@ def render(folders: Sequence[RunFolder]) -> bytes:
     if len(runs) > 1:
         comparison, plots = Comparison(runs), _as_sources(_draw(_shared_plots(runs), "svg"))
         together = {"verdict": comparison.verdict(), "tables": comparison.tables(), "plots": plots}
-    return fill_template("page.html.jinja", cut_in_prose, parts=parts, together=together)
+    return fill_template("page.html.jinja", cut_in_prose, parts=parts, together=together, name_of=picture_name)
 
 
 def export(folders: Sequence[RunFolder]) -> Files:
@@ -55,7 +56,8 @@ def export(folders: Sequence[RunFolder]) -> Files:
         files = _files(comparison.tables(), _shared_plots(runs)) | {"comparison.tex": comparison.latex()}
     for number, run in enumerate(runs, 1):
         own = _files(run_tables(run), _plots(run))
-        own |= {"results.tex": run_table(run.summary)} if run.summary.best else table_files(run.summary)
+        if run.trials:
+            own |= {"results.tex": run_table(run.summary)} if run.summary.best else table_files(run.summary)
         prefix = f"{number}-{run.folder.path.name}/" if len(runs) > 1 else ""
         files |= {prefix + name: each for name, each in own.items()}
     return files
@@ -73,6 +75,7 @@ def _plots(run: FinishedRun) -> Plots:
     plots: Plots = {"training": partial(search_plots.training, run), "search": partial(search_plots.search, run)}
     plots = plots if run.trials else {}
     plots["reliability"] = partial(model_plots.reliability, run)
+    plots["precision"] = partial(model_plots.precision, run)
     if run.insights:
         plots["curves"] = partial(model_plots.curves, [run])
         plots["accuracy"] = partial(model_plots.accuracy_map, run)

@@ -10,7 +10,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from czsl_models.core.results import SelectionMetric
 from czsl_platform.cluster.environment import quiet
-from czsl_platform.report.drawing import ACCENT, MUTED, panels
+from czsl_platform.report.drawing import ACCENT, MUTED, panels, short
 from czsl_platform.report.finished_run import FinishedRun
 from czsl_platform.report.results import val_key
 from czsl_platform.runs.folder import JOURNAL_FILE
@@ -20,9 +20,14 @@ MOST_CURVES, NAMED_CURVES, MOST_POINTS = 40, 6, 200
 FEWEST_FOR_IMPORTANCE = 3
 
 
-def training(run: FinishedRun) -> Figure:
-    figure, (losses, scores) = panels(2, 3.4)
+def training(run: FinishedRun) -> Figure | None:
+    """A fit shows only the model that it shipped, and only if that took any steps."""
     ranked = best_first(trial for trial in run.trials if trial.history)
+    if run.summary.fit:
+        ranked = [trial for trial in ranked if trial.spec.row == run.summary.model and trial.history[0].losses]
+    if not ranked:
+        return None
+    figure, (losses, scores) = panels(2, 3.4)
     for place, trial in enumerate(ranked[:MOST_CURVES]):
         history = [*trial.history[: -1 : len(trial.history) // MOST_POINTS + 1], trial.history[-1]]
         epochs, named = [epoch.number for epoch in history], place < NAMED_CURVES
@@ -32,7 +37,7 @@ def training(run: FinishedRun) -> Figure:
             "marker": "." * (len(epochs) < 20),
         }
         losses.plot(epochs, [epoch.losses.get("loss", np.nan) for epoch in history], **style)  # type: ignore[arg-type]
-        label = f"trial {trial.id}" if named else None
+        label = short(run.trial_name(trial), 40) if named else None
         scores.plot(epochs, [epoch.score for epoch in history], label=label, **style)  # type: ignore[arg-type]
     losses.set(title="Training loss", ylabel="loss")
     metric = SelectionMetric.parse(run.summary.metric)

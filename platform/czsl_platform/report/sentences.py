@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from czsl_models.core.results import Counts, SelectionMetric
-from czsl_platform.report.answer import expectation
+from czsl_platform.report.answer import promise
 from czsl_platform.report.tables import as_text, interval_text
 from czsl_platform.runs.records import COMPARISONS, Figure, Figures, Row, Standing, Summary
 
@@ -26,7 +26,7 @@ def repeats(summary: Summary) -> str:
 
 def scored_on(summary: Summary) -> str:
     """How many pictures and unseen pairs the figures rest on; nothing for a run that did not record it."""
-    if not summary.rows:
+    if not any(row.trials for row in summary.rows):
         return ""
     row = best_row(summary)
     val, test = row.val["closed"], row.test["closed"]
@@ -56,8 +56,8 @@ def best_row(summary: Summary) -> Row:
 
 def headline(summary: Summary) -> str:
     """The accuracy that `czsl predict` has with no flags."""
-    if summary.fit:
-        return expectation(summary)
+    if summary.expected:
+        return promise(summary.expected)
     row = best_row(summary)
     if summary.best:
         return _accuracy(row.predict, row.test["closed"], f"in the {summary.best.default_world} world")
@@ -72,6 +72,8 @@ def headline(summary: Summary) -> str:
 
 def findings(summary: Summary) -> list[str]:
     """How the best model stands against the others."""
+    if summary.fit:
+        return [f"The model is {summary.model}."]
     if not (summary.best and summary.untrained):
         return verdict([*summary.rows, *summary.baselines])
     before = Row.of("the untrained model", summary.untrained)
@@ -96,18 +98,6 @@ def verdict(rows: Sequence[Row]) -> list[str]:
     }
     parts = [f"{phrase} {' and '.join(labels[kind])}" for kind, phrase in phrases.items() if labels[kind]]
     return [f"On validation, {labels['best'][0]} leads the table. It is {'; '.join(parts)}."] if parts else []
-
-
-def leaderboard_so_far(rows: Sequence[Row], metric: SelectionMetric) -> str:
-    lines = [f"Leaderboard so far, by validation's {metric}, with the test accuracy of `czsl predict`:"]
-    for row in (row for row in rows if row.trials):
-        assert row.behind_best
-        assert row.predict
-        val, accuracy = row.val[metric.world].metrics[metric.key], row.predict.metrics["accuracy"]
-        lines.append(
-            f"  {row.label}: {as_text(val)}, {VERDICTS[row.behind_best.verdict]}; accuracy {as_text(accuracy)}"
-        )
-    return "\n".join(lines)
 
 
 def _is_as_good(behind: Standing) -> bool:

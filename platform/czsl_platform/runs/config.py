@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from czsl_models.config import Config, flatten
+from czsl_models.core.model_config import model_config_class
 from czsl_models.core.results import DEFAULT_METRIC, SelectionMetric
 from czsl_models.core.settings import Settings
-from czsl_models.data.config import DataConfig
+from czsl_models.data.config import AttributesConfig, DataConfig
 from czsl_models.errors import suggest
 from czsl_models.io.uris import without_credentials
 from czsl_platform.runs.records import Kind, Params
@@ -125,17 +126,26 @@ class ComparisonConfig(FoldsConfig):
         return {name: flatten(each) for name, each in models.items()} if is_nested else models
 
 
-class FitConfig(ComparisonConfig):
+class FitConfig(ComparisonConfig, AttributesConfig):
     seeds: int = Field(default=1, ge=1, le=1000)
     """Train each model in each fold with this many seeds, counting from --seed."""
     folds: Annotated[int, Field(ge=3)] | None = 5
-    """Cross-validate over held-out pairs in this many folds, or in as many as the data allows."""
+    """The folds of pairs, for the researchers' tables and to choose epochs. Unless this is given, data with a long
+    tail has none if no model needs training."""
+    new_share: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The share of later pictures that will show a pair which the data lacks. None estimates it."""
     time_budget: Annotated[float, Field(gt=0)] | None = None
     """Seconds for the whole command. A model that does not fit in them is left out."""
 
     @property
     def keeps_split(self) -> bool:
         return False
+
+    @property
+    def takes_partial_labels(self) -> bool:
+        return super().takes_partial_labels and any(
+            model_config_class(name).takes_partial_labels for name in self.models
+        )
 
 
 class AblationConfig(FoldsConfig):

@@ -13,11 +13,11 @@ from typing import Any
 from czsl_models import upgrade
 from czsl_models.data.benchmarks.catalogue import BENCHMARKS
 from czsl_models.data.cache import cache_folder
-from czsl_models.data.config import DataConfig
+from czsl_models.data.config import AttributesConfig, DataConfig
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.findings import printable
 from czsl_models.data.load import load_dataset, load_pictures
-from czsl_models.data.splits.export import write_table
+from czsl_models.data.splits.export import state_roles, write_table
 from czsl_models.data.stored import DIGEST_START, StoredSplit, load_as_stored
 from czsl_models.errors import InputError
 from czsl_models.io.disk import as_full_disk
@@ -44,7 +44,10 @@ def source_of(data: str, folder: RunFolder) -> str:
 
 
 def keep_data(dataset: Dataset, source: str, folder: RunFolder) -> None:
-    folder.write(PICTURES_FILE, {"pictures": _pictures(dataset), "reading": _record(folder)["reading"]})
+    folder.write(
+        PICTURES_FILE,
+        {"pictures": _pictures(dataset), "reading": _record(folder)["reading"], "headers": dataset.headers},
+    )
     write_table(dataset, folder.path / SPLIT_FILE)
     folder.publish(folder.path / SPLIT_FILE)
     if folder.storage and source != "demo" and not is_uri(source):
@@ -73,9 +76,13 @@ def find_data(config: DataConfig, folder: RunFolder, with_split: bool = True) ->
     known = folder.info().data
     table = _fetch_archive(folder, known.fingerprint) if folder.storage else folder.path / SPLIT_FILE
     try:
-        own = DataConfig(data=str(table))  # which has the groups of near copies that the run began with
+        # The table has the groups of near copies that the run began with.
+        own = DataConfig(data=str(table))
+        if config.takes_partial_labels:
+            own = AttributesConfig(data=own.data, other_state_columns=tuple(state_roles(len(config.state_columns))[1:]))
         dataset = load_dataset(own) if with_split else load_pictures(own, upgrade.Reading(ignored_near_copies=True))
-        return replace(dataset, name=known.name.removesuffix(" (synthetic)"))
+        headers = tuple(_record(folder).get("headers", dataset.headers))
+        return replace(dataset, name=known.name.removesuffix(" (synthetic)"), headers=headers)
     except InputError:
         raise InputError(f"the run's data is no longer at {source}. Say where it is with --data.") from None
 
@@ -138,11 +145,12 @@ def _is_the_runs_own(data: str, folder: RunFolder) -> bool:
 
 
 def _pictures(dataset: Dataset) -> list[str]:
-    states, objects = dataset.vocabulary.states, dataset.vocabulary.objects
     return [
-        printable(f"{path.name}, {states[state]}, {objects[obj]}, {name}, bytes {digest[:DIGEST_START]}")
+        printable(
+            f"{path.name}, {', '.join(map('; '.join, dataset.named(tags)))}, {name}, bytes {digest[:DIGEST_START]}"
+        )
         for name, split in dataset.splits.items()
-        for path, (state, obj), digest in zip(split.paths, split.labels, split.digests, strict=True)
+        for path, tags, digest in zip(split.paths, split.all_tags(), split.digests, strict=True)
     ]
 
 

@@ -32,7 +32,7 @@ Stored = TypeVar("Stored", bound=Record)
 FORMAT_VERSION = 2
 RUN_FILE, SPEC_FILE, CONFIG_FILE, SUMMARY_FILE = "run.json", "spec.json", "config.json", "summary.json"
 SPLIT_FILE, PICTURES_FILE, INSIGHTS_FILE = "split.csv", "pictures.json", "insights.json"
-REPORT_FILE, JOURNAL_FILE = "report.html", "optuna.journal"
+REPORT_FILE, JOURNAL_FILE, THUMBNAILS_FILE = "report.html", "optuna.journal", "thumbnails.json"
 # In a trial's folder:
 TRIAL_FILE, ERROR_FILE, OUTPUT_FILE = "trial.json", "error.txt", "output.txt"
 EVALUATION_FILES = RESULTS_FILE, JACKKNIFE_FILE, PREDICTIONS_FILE = "results.json", "jackknife.json", "predictions.csv"

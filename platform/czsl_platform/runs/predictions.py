@@ -3,34 +3,14 @@
 import csv
 import io
 from collections.abc import Iterable
-from pathlib import Path
-from typing import NamedTuple
 
 from czsl_models.data.dataset import Split, Vocabulary
 from czsl_models.data.findings import printable
-from czsl_models.data.listing import NamedPair
-from czsl_models.data.splits.export import escape, unescape
+from czsl_models.data.splits.export import escape
 from czsl_models.evaluation.measuring import Predictions
 from czsl_models.io.origins import with_origins
 
 HEADER = ("path", "split", "state", "object", "seen", "predicted_state", "predicted_object", "right")
-
-
-class Outcome(NamedTuple):
-    split: str
-    label: NamedPair
-    seen: bool
-    predicted: NamedPair
-    right: bool
-
-
-def read_predictions(path: Path) -> list[Outcome]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        _, *rows = (list(map(unescape, row)) for row in csv.reader(file))
-    return [
-        Outcome(split, (state, obj), seen == "true", (best_state, best_object), right == "true")
-        for _, split, state, obj, seen, best_state, best_object, right in rows
-    ]
 
 
 def predictions_table(vocabulary: Vocabulary, splits: Iterable[tuple[str, Split, Predictions]]) -> bytes:

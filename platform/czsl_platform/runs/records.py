@@ -18,6 +18,7 @@ from czsl_models.core.results import (
     Scale,
 )
 from czsl_models.core.space import Value
+from czsl_models.core.tagging_results import LabelResult, Rate, Suggestion, Suspect, Threshold
 from czsl_models.data.dataset import Pair, SplitName, World
 
 Params = dict[str, Value]  # settings by dotted name
@@ -142,7 +143,7 @@ class StoredResult(Result):
     seconds: float  # that the evaluation took
 
 
-Part = Literal["val", "test", "test_probability", "refit"]
+Part = Literal["val", "test", "test_probability"]
 
 
 class Jackknives(Record):
@@ -152,7 +153,6 @@ class Jackknives(Record):
     test: dict[World, Jackknife]
     test_probability: dict[World, Jackknife]
     default_world: World
-    refit: dict[World, Jackknife] = Field(default_factory=dict)  # of the seen test pictures, with a refit's candidates
     reliability: dict[str, list[Bin]] = Field(default_factory=dict)  # on test, of `all` pictures and of the `seen` ones
     predictions_sha256: str = ""
 
@@ -255,37 +255,39 @@ class PaperFigures(Record):
 
 
 class Expected(Record):
-    """The accuracy of a refitted model's predictions. None where the data is too small to tell."""
+    """The accuracy of a shipped model's predictions. None where the data is too small to tell."""
 
-    seen: float | None
-    unseen: float | None
-    interval: dict[str, Interval | None]
+    all: float | None = None  # of the pair, on the next pictures
+    seen: float | None = None
+    unseen: float | None = None
+    interval: dict[str, Interval | None] = Field(default=dict.fromkeys(("all", "seen", "unseen")))
+    labels: dict[str, Rate | None] = Field(default_factory=dict)  # by header
+    new_pairs: float | None = None  # as in a `Forecast`
+    new_names: float | None = None
+    new_share: float | None = None
+    pairs_held_out: bool = False
 
 
-class Accuracy(Record):
-    value: float
-    interval: Interval | None
+class Acceptance(Record):
+    """How many answers can be accepted, in percent, by precision."""
+
+    header: str | None  # None is the pair
+    coverage: dict[str, float]
+    thresholds: list[Threshold]
+
+
+class Contender(Record):
+    """A model's accuracy over the folds of pictures, with new pairs at their share."""
+
+    model: str
+    accuracy: float
+    behind_best: Standing
 
 
 class Weakness(Record):
     name: str
     accuracy: float
     pictures: int
-
-
-class Suggestion(Record):
-    state: str
-    object: str
-    reason: str
-
-
-class Suspect(Record):
-    path: str
-    state: str
-    object: str
-    suggested_state: str
-    suggested_object: str
-    margin: float  # how far the suggested pair's score is above the label's
 
 
 class Place(Record):
@@ -309,19 +311,21 @@ class Audit(Record):
     near_copies: list[NearCopy]
 
 
-class Answer(Record):
+class Answer(Record, extra="allow"):
     """What `czsl fit` says of its model, beside the expected accuracy."""
 
     pictures: int
     lacking_pairs: int  # combinations of its states and objects that the data has no picture of
     refit: Refit
     left_out: dict[str, str]  # why, by model
-    weakest_states: list[Weakness]
-    weakest_objects: list[Weakness]
-    photograph_next: list[Suggestion]
-    suspects: list[Suspect]
-    seen_in_halves: Accuracy | None = None  # of the chosen model, trained on each half of the pictures in turn
-    reliability: list[Bin]  # of the folds' seen test pictures
+    models: list[Contender] = Field(default_factory=list)
+    accepted: list[Acceptance] = Field(default_factory=list)
+    labels: list[LabelResult] = Field(default_factory=list)
+    weakest_states: list[Weakness] = Field(default_factory=list)
+    weakest_objects: list[Weakness] = Field(default_factory=list)
+    photograph_next: list[Suggestion] = Field(default_factory=list)
+    suspects: list[Suspect] = Field(default_factory=list)
+    reliability: list[Bin] = Field(default_factory=list)  # of the held-out pictures
 
 
 class Summary(PaperFigures, extra="allow"):

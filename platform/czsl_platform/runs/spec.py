@@ -24,6 +24,8 @@ class RunSpec(RunConfig):
     folds: int | None = None
     vary: tuple[str, ...] = ()
     models: dict[str, Params] | None = None
+    new_share: float | None = None
+    other_state_columns: tuple[str, ...] = ()
 
     trials: int = 1
     top: int = 1
@@ -119,7 +121,7 @@ class RunSpec(RunConfig):
             return {name: value for name, value in values.items() if name not in MEMORY_SETTINGS}
 
         return {
-            **self.model_dump(include={"kind", "metric", "seeds", "folds", "sampler", "scheduler"}),
+            **self.model_dump(include={"kind", "metric", "seeds", "folds", "sampler", "scheduler", "new_share"}),
             **flatten(for_results(self.settings.flat()), "settings."),
             "subject": self.title,
             "rows": [(label, for_results(params)) for label, params in self.rows.items()],

@@ -56,6 +56,8 @@ def summary_entry(summary: Summary, spec: RunSpec) -> Entry:
         tags["chosen"] = summary.model
         for key, (low, high) in ((key, interval or (None, None)) for key, interval in expected.interval.items()):
             metrics |= _figures({key: getattr(expected, key), f"{key}_low": low, f"{key}_high": high}, "expected/")
+    for each in summary.fit.models if summary.fit else ():
+        metrics["/".join(["accuracy", "_".join(re.findall(r"[\w-]+", each.model))[:200]])] = each.accuracy
     return Entry("", tags=flatten(tags), metrics=metrics)
 
 

@@ -5,13 +5,14 @@ import shutil
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import mlflow.pyfunc
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Run
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
-from mlflow.types.schema import Array, DataType, Object, Property
+from mlflow.types.schema import Array, DataType, Map, Object, Property
 
 import czsl_models
 from czsl_models import upgrade
@@ -62,8 +63,21 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
 
 def _signature(world: str) -> ModelSignature:
     prediction = Object([Property(name, kind) for name, kind in KINDS.items()])
-    return ModelSignature(
-        inputs=Schema([ColSpec(DataType.binary, "image")]),
-        outputs=Schema([ColSpec(Array(prediction), "predictions"), ColSpec(DataType.string, "error", required=False)]),
-        params=ParamSchema([ParamSpec("top", DataType.long, 3), ParamSpec("world", DataType.string, world)]),
-    )
+    own = [Property("name", DataType.string), Property("probability", DataType.double)]
+    label = Object([*own, Property("accepted", DataType.boolean, required=False)])
+    optional: dict[str, Any] = {
+        "error": DataType.string,
+        "labels": Map(label),
+        "unfamiliar": DataType.boolean,
+        "accepted": DataType.boolean,
+    }
+    outputs: list[Any] = [
+        ColSpec(Array(prediction), "predictions"),
+        *(ColSpec(optional[name], name, False) for name in optional),
+    ]
+    params = [
+        ParamSpec("top", DataType.long, 3),
+        ParamSpec("world", DataType.string, world),
+        ParamSpec("precision", DataType.double, 0.0),
+    ]
+    return ModelSignature(Schema([ColSpec(DataType.binary, "image")]), Schema(outputs), ParamSchema(params))

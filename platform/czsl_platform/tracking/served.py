@@ -5,11 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext  # type: ignore[attr-defined]
-from PIL.Image import Image
 
 import czsl_models
 from czsl_models.data.images import PictureError, decode_picture
@@ -21,21 +21,26 @@ class Served(PythonModel):
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         """A row for each picture. One that cannot be read gets an error in place of predictions."""
-        rows: list[dict[str, Any]] = [{"predictions": [], "error": None} for _ in range(len(model_input))]
+        rows: list[dict[str, Any]] = [
+            {"predictions": [], "error": None, "labels": {}, "unfamiliar": None, "accepted": None}
+            for _ in range(len(model_input))
+        ]
 
-        def readable() -> Iterator[Image]:
+        def readable() -> Iterator[np.ndarray]:
             for row, content in zip(rows, map(bytes, model_input["image"]), strict=True):
                 try:
-                    yield decode_picture(Path(), content)
+                    yield self._predictor.pixels(decode_picture(Path(), content))
                 except PictureError as error:
                     row["error"] = error.reason
 
+        precision = params["precision"] or None
         try:
-            found = self._predictor.predict(readable(), params["top"], params["world"])
+            found = self._predictor.answer_pixels(readable(), params["top"], params["world"], precision)
         except czsl_models.InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
-        for row, predictions in zip((row for row in rows if not row["error"]), found, strict=True):
-            row["predictions"] = list(map(asdict, predictions))
+        self._predictor.warn_of_unreached(precision)
+        for row, answer in zip((row for row in rows if not row["error"]), found, strict=True):
+            row |= asdict(answer)
         return pd.DataFrame(rows, dtype=object)
 
 

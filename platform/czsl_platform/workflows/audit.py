@@ -1,21 +1,23 @@
 """`czsl data audit`: likely wrong labels, and near copies."""
 
 from dataclasses import replace
+from typing import Any
 
 from czsl_models.core.devices import best_device
-from czsl_models.core.model import build_model
+from czsl_models.core.model import Model, build_model
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
+from czsl_models.core.tagging_results import Suspect
 from czsl_models.data.config import DataConfig
-from czsl_models.data.dataset import SPLITS
+from czsl_models.data.dataset import SPLITS, Dataset
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.listing import Row
 from czsl_models.data.load import Examination, accept, assemble, read_checked
 from czsl_models.data.splits.thumbnails import similarity
 from czsl_models.errors import InputError
+from czsl_models.evaluation.wrong_labels import wrong_labels
 from czsl_models.io.uris import without_credentials
 from czsl_models.registry import AUDIT_MODEL
-from czsl_platform.execution.evaluator import suspects
 from czsl_platform.runs.records import Audit, NearCopy, Place
 from czsl_platform.workflows.fit_setup import CPU_SIZE
 
@@ -37,7 +39,7 @@ def audit(source: DataConfig, backbone: str | None, size: int | None) -> Audit:
     return Audit(
         data=dataset.title,
         pictures=len(listing.rows),
-        suspects=suspects(model, dataset),
+        suspects=_suspects(model, dataset),
         near_copies=_near_copies(listing.rows),
     )
 
@@ -55,3 +57,19 @@ def _near_copies(rows: list[Row]) -> list[NearCopy]:
 
 def _place(row: Row) -> Place:
     return Place(path=printable(str(row.path)), state=row.state, object=row.object, group=row.group, split=row.split)
+
+
+def _suspects(model: Model[Any], dataset: Dataset) -> list[Suspect]:
+    """The likely wrong labels of data that has no split, the likeliest first."""
+    pictures, states, objects = dataset.splits["train"], dataset.vocabulary.states, dataset.vocabulary.objects
+    return [
+        Suspect(
+            path=printable(str(pictures.paths[each.position])),
+            state=states[pictures.labels[each.position][0]],
+            object=objects[pictures.labels[each.position][1]],
+            suggested_state=states[each.suggested[0]],
+            suggested_object=objects[each.suggested[1]],
+            margin=each.margin,
+        )
+        for each in wrong_labels(model, pictures)
+    ]

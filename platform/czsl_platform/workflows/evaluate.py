@@ -1,7 +1,7 @@
 """The metrics of a saved model on a data set."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -69,10 +69,16 @@ class Outcome:
 def evaluate_model(folder: Path, source: DataConfig, options: Options) -> Outcome:
     _check_outputs(options)
     saved = load_model(folder, named_device(options.device), options.backbone)
+    if saved.tagger and saved.tagger.others:
+        raise InputError(
+            f"{folder} has several attributes, and these metrics are of one. "
+            "Compare the output of `czsl predict` with your labels."
+        )
     model, world = saved.model, _world(saved, options, folder)
     dataset, pictures, unknown = _pictures(saved, source, options)
     only = saved.filter if world == "feasible" else None
     candidates = embed_candidates(model, pictures, world)
+    candidates = replace(candidates, prior=saved.prior(candidates.pairs))
     scorer = Scorer(model, Features(model, pictures), pictures.labels, candidates)
     flips = scorer.rank(options.topk, only).flips(options.topk, options.scale, KEPT)
     bias = saved.bias_in(world) if options.split == "all" else saved.bias.get(world)

@@ -3,15 +3,17 @@
 import csv
 import json
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
+from czsl_models.answers import label_cells, label_columns
 from czsl_models.data.findings import printable
 from czsl_models.data.splits.export import escape
 from czsl_models.errors import InputError, check_is_new
@@ -36,21 +38,44 @@ COLUMNS = {
     "seen": pa.bool_(),
     "error": pa.string(),
 }
+TYPES = {str: pa.string(), float: pa.float64(), bool: pa.bool_()}
 ROWS_IN_A_GROUP = 10_000  # of a Parquet file
 
 
+class Layout(NamedTuple):
+    """What decides a table's columns."""
+
+    has_ids: bool
+    headers: Sequence[str]  # of the model's labels
+
+    @property
+    def schema(self) -> pa.Schema:
+        own = {name: kind for name, kind in COLUMNS.items() if self.has_ids or name != "id"}
+        return pa.schema(own | {name: TYPES[kind] for name, kind in label_columns(self.headers).items()})
+
+    def rows(self, items: Iterable[Item]) -> Iterator[dict[str, Any]]:
+        """One for each prediction, or for a picture's error. Only the best pair can be accepted."""
+        for item in items:
+            own: dict[str, Any] = {key: printable(item[key]) for key in ("id", "path", "error") if key in item}
+            if "error" in item:
+                yield own
+            for rank, prediction in enumerate(item["predictions"], 1):
+                cells = label_cells(item | {"accepted": item["accepted"] and rank == 1}, self.headers)
+                yield own | {"rank": rank, **prediction, **cells}
+
+
 def as_item(entry: "Labelled") -> Item:
-    item = {"id": entry.id, "path": entry.path, "predictions": list(map(vars, entry.predictions)), "error": entry.error}
-    return {key: value for key, value in item.items() if value is not None}
+    found = asdict(entry.answer) if entry.answer else {"predictions": [], "error": entry.error}
+    return ({} if entry.id is None else {"id": entry.id}) | {"path": entry.path, **found}
 
 
-def write_csv(items: Iterable[Item], has_ids: bool, file: TextIO) -> None:
+def write_csv(items: Iterable[Item], layout: Layout, file: TextIO) -> None:
     def text(value: object) -> object:
         return escape(value) if isinstance(value, str) else str(value).lower() if isinstance(value, bool) else value
 
-    table = csv.DictWriter(file, _schema(has_ids).names, lineterminator="\n")
-    table.writeheader()
-    table.writerows({key: text(value) for key, value in row.items()} for row in _rows(items))
+    table = csv.DictWriter(file, names := layout.schema.names, lineterminator="\n")
+    table.writerow({name: escape(name) for name in names})
+    table.writerows({key: text(value) for key, value in row.items()} for row in layout.rows(items))
 
 
 def check_out(given: str) -> Path:
@@ -81,7 +106,7 @@ def label_into(out: Path, labelling: Labelling, pictures: PictureList) -> int:
                     errors += "error" in item
                     yield item
 
-        WRITERS[out.suffix.lower()](items(), pictures.has_ids, hidden / out.name)
+        WRITERS[out.suffix.lower()](items(), Layout(pictures.has_ids, labelling.headers), hidden / out.name)
         (hidden / out.name).replace(out)
         _remove_parts(folder)
     return errors
@@ -102,38 +127,24 @@ def _remove_parts(folder: Path) -> None:
         folder.rmdir()
 
 
-def _schema(has_ids: bool) -> pa.Schema:
-    return pa.schema({name: kind for name, kind in COLUMNS.items() if has_ids or name != "id"})
-
-
-def _rows(items: Iterable[Item]) -> Iterator[dict[str, Any]]:
-    """One for each prediction, or for a picture's error."""
-    for item in items:
-        own: dict[str, Any] = {key: printable(item[key]) for key in ("id", "path", "error") if key in item}
-        if "error" in item:
-            yield own
-        for rank, prediction in enumerate(item["predictions"], 1):
-            yield own | {"rank": rank, **prediction}
-
-
-def _as_csv(items: Iterable[Item], has_ids: bool, path: Path) -> None:
+def _as_csv(items: Iterable[Item], layout: Layout, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        write_csv(items, has_ids, file)
+        write_csv(items, layout, file)
 
 
-def _as_json_lines(items: Iterable[Item], has_ids: bool, path: Path) -> None:
+def _as_json_lines(items: Iterable[Item], layout: Layout, path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
         file.writelines(f"{json.dumps(item)}\n" for item in items)
 
 
-def _as_parquet(items: Iterable[Item], has_ids: bool, path: Path) -> None:
-    rows, schema = _rows(items), _schema(has_ids)
+def _as_parquet(items: Iterable[Item], layout: Layout, path: Path) -> None:
+    rows, schema = layout.rows(items), layout.schema
     with path.open("wb") as file, ParquetWriter(file, schema) as writer:
         while group := list(islice(rows, ROWS_IN_A_GROUP)):
             writer.write_table(pa.Table.from_pylist(group, schema))
 
 
-WRITERS: dict[str, Callable[[Iterable[Item], bool, Path], None]] = {
+WRITERS: dict[str, Callable[[Iterable[Item], Layout, Path], None]] = {
     ".csv": _as_csv,
     ".jsonl": _as_json_lines,
     ".parquet": _as_parquet,

@@ -11,7 +11,7 @@ from czsl_models.core.devices import CPU
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model import build_model
 from czsl_models.core.settings import Settings
-from czsl_models.data.dataset import Dataset
+from czsl_models.data.dataset import USUAL_HEADERS, Dataset
 from czsl_models.data.load import load_dataset, load_pictures
 from czsl_models.data.splits.folds import make_folds
 from czsl_models.data.store import leasing
@@ -69,7 +69,7 @@ def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None
         executor = stack.enter_context(_executor(config))
         dataset, left_out = _checked_data(config, request.earlier), dict[str, str]()
         if isinstance(config, FitConfig) and not is_resume:
-            config, left_out = settle_fit(config, dataset, executor.has_gpu(config))
+            config, left_out = settle_fit(request, config, dataset, executor.has_gpu(config))
 
         spec = request.spec(config)
         folds, variants = _folds(dataset, spec), spec.variants()
@@ -111,12 +111,10 @@ def _needs_ray(config: RunConfig) -> bool:
 def _checked_data(config: RunConfig, earlier: RunFolder | None) -> Dataset:
     load = load_dataset if config.keeps_split else load_pictures
     dataset = find_data(config, earlier, config.keeps_split) if earlier else load(config)
-    states, objects = len(dataset.vocabulary.states), len(dataset.vocabulary.objects)
+    sizes = zip(map(len, dataset.names), dataset.headers, strict=True)
+    names = " x ".join(f"{size} {name}s" if name in USUAL_HEADERS else f"{size} in {name!r}" for size, name in sizes)
     pictures = f"{len(dataset.splits['train']):,}; any split of theirs is set aside"
-    logger.info(
-        f"Data: {dataset.title}, {states} states x {objects} objects; "
-        f"pictures: {_counts(dataset) if config.keeps_split else pictures}"
-    )
+    logger.info(f"Data: {dataset.title}, {names}; pictures: {_counts(dataset) if config.keeps_split else pictures}")
     return dataset
 
 

@@ -16,7 +16,6 @@ from czsl_models.data import store
 from czsl_models.data.dataset import World
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.images import DIM
-from czsl_models.data.listing import NamedPair
 from czsl_models.data.readers.columns import PictureColumns
 from czsl_models.data.readers.pair_list import PairColumns, read_pairs
 from czsl_models.data.readers.picture_list import Listed, list_pictures
@@ -30,8 +29,6 @@ from czsl_platform.runs.config import ClusterConfig
 
 if TYPE_CHECKING:
     from czsl_models.labelling import LabelledShard, ListedShard
-
-Candidates = World | Sequence[NamedPair] | None
 
 logger = logging.getLogger(__name__)
 
@@ -68,16 +65,22 @@ class Labelling:
         top: int,
         among: World | Path | None,
         columns: PairColumns,
+        precision: float | None,
         backbone: str | None,
         device: str | None,
         cluster: ClusterConfig | None,
     ) -> None:
         """`among` is a world, a table of candidates with these `columns`, or None for the model's default world."""
-        self._model, self._top, self._cluster = model.expanduser(), top, cluster
+        from czsl_models.labelling import Question
+
+        self._model, self._cluster = model.expanduser(), cluster
         self._predictor = czsl_models.load(model, device="cpu" if cluster else device, backbone=backbone)
         names = self._predictor.states, self._predictor.objects
-        self._candidates: Candidates = read_pairs(among, columns, *names) if isinstance(among, Path) else among
-        self._predictor.predict([], top, self._candidates)  # which refuses wrong candidates
+        self._question = Question(
+            top, read_pairs(among, columns, *names) if isinstance(among, Path) else among, precision
+        )
+        self._predictor.answer_pixels([], *self._question)  # which refuses wrong candidates, or a wrong precision
+        self.headers = self._predictor.headers
 
     def digest_of(self, shard: Sequence[Listed]) -> str:
         """Of all that decides a shard's labels, as far as that can be told without reading its pictures."""
@@ -89,7 +92,7 @@ class Labelling:
         from czsl_models.labelling import Labeller, ListedShard
 
         shards, notes = (ListedShard(number, pictures[number]) for number in numbers), pictures.notes
-        labeller = Labeller(self._predictor, self._top, self._candidates)
+        labeller = Labeller(self._predictor, self._question)
         results = (
             self._on_ray(shards)
             if self._cluster
@@ -107,10 +110,11 @@ class Labelling:
                 advance(len(shard.entries))
         for paragraph in notes.paragraphs():
             logger.warning("%s", paragraph)
+        self._predictor.warn_of_unreached(self._question.precision)
 
     @cached_property
     def _identity(self) -> str:
-        return digest(ascii([read_description(self._model), self._top, self._candidates]).encode())
+        return digest(ascii([read_description(self._model), self._question]).encode())
 
     def _on_ray(self, shards: Iterable["ListedShard"]) -> Generator["LabelledShard"]:
         check_ray_runs_here()
@@ -118,7 +122,7 @@ class Labelling:
 
         assert self._cluster
         files = {name: (self._model / name).read_bytes() for name in MODEL_FILES}
-        return label_on_ray(files, self._predictor.settings, self._top, self._candidates, shards, self._cluster)
+        return label_on_ray(files, self._predictor.settings, self._question, shards, self._cluster)
 
 
 def _version(source: Path | Remote | None) -> object:

@@ -13,15 +13,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import starmap
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from czsl_models import upgrade
 from czsl_models.config import flatten
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.papers import Changes, Recipe
 from czsl_models.core.space import Range, SearchSpace
+from czsl_models.data.config import ONE_STATE_COLUMN
 from czsl_models.errors import InputError
-from czsl_models.registry import find_recipe, find_study
+from czsl_models.registry import FIT_MODELS, GPU_FIT_MODELS, find_recipe, find_study
 from czsl_platform.runs.config import (
     CONFIGS,
     PYTHON_SAMPLER,
@@ -54,6 +55,7 @@ class Request:
     recipe: str | None = None
     config_file: Path | None = None
     dry_run: bool = False
+    has_default_models: bool = False  # a fit then leaves out those that need a GPU, if there is none
     call: str = ""  # how the user put it, for the run's records
     earlier: RunFolder | None = None  # the run to carry on, which this process has locked
     search_space: Callable[[Any], SearchSpace] | None = None  # from the model's config, in place of its own space
@@ -68,6 +70,11 @@ class Request:
         from czsl_platform.workflows.launch import launch  # it imports torch and MLflow
 
         return launch(self, config)
+
+    @classmethod
+    def for_fit(cls, models: str, changes: Mapping[str, Any]) -> Self:
+        """With no `models`, it has the default ones."""
+        return cls("fit", models or " ".join((*FIT_MODELS, *GPU_FIT_MODELS)), changes, has_default_models=not models)
 
     @property
     def model(self) -> str:
@@ -105,7 +112,7 @@ class Request:
 
     def resolve(self) -> RunConfig:
         """The config, with all that can be settled without looking at the data or the cluster."""
-        changes, config = _with_texts(self.changes), self.defaults()
+        changes, config = _with_state_columns(_with_texts(self.changes), self.kind), self.defaults()
         if changes.get("in_process"):
             changes = {"workers": 1, "address": None, "dashboard": False} | changes  # whatever a file says
         if self.sampler:
@@ -142,7 +149,8 @@ class Request:
         if self.earlier:
             return self.earlier.spec().config
         path = self.config_file
-        return _with_texts(read_config(path, self.model)) if path else {"model": {"name": self.model}}
+        values = read_config(path, self.model) if path else {"model": {"name": self.model}}
+        return _with_state_columns(_with_texts(values), self.kind)
 
     def _recipe_settings(self) -> Changes:
         if self.kind == "reproduce" and self.recipe:
@@ -214,6 +222,16 @@ def _with_texts(values: Mapping[str, Any]) -> dict[str, Any]:
             given = tuple(starmap(exact_text, given.items()))
         texts[key] = (given,) if isinstance(given, str) else given
     return {**values, **texts}
+
+
+def _with_state_columns(values: dict[str, Any], kind: Kind) -> dict[str, Any]:
+    """A list of columns as `state_column` becomes the first of them, and the others."""
+    if not isinstance(columns := values.get("state_column"), list | tuple):
+        return values
+    if len(columns) > 1 and kind != "fit":
+        raise InputError(ONE_STATE_COLUMN)
+    others = {"other_state_columns": tuple(columns[1:])} if len(columns) > 1 else {}
+    return values | {"state_column": next(iter(columns), None), **others}
 
 
 def _as_grid(space: SearchSpace, named: set[str]) -> SearchSpace:

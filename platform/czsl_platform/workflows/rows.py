@@ -9,7 +9,6 @@ from typing import Any, Self
 
 from czsl_models.core.results import SAVED, Interval
 from czsl_models.data.dataset import WORLDS, World
-from czsl_models.evaluation.intervals import Estimate
 from czsl_models.evaluation.measuring import NO_INTERVAL
 from czsl_platform.runs.estimates import Repeats, best_of
 from czsl_platform.runs.records import Figures, Jackknives, Params, Part, Row, Spread, StoredResult
@@ -63,11 +62,6 @@ class RowMaker:
         chosen = [self._choose(own, first_level) for own in rivals.values()]
         row = self._row("chosen in each fold", {}, chosen, _repeats(chosen))
         return row.model_copy(update={"behind_best": None, "seconds": None})
-
-    def refit_accuracy(self, row: Row) -> Estimate:
-        """The accuracy of the row's models on seen pairs, with the bias that a refit would have."""
-        own = [each for each in self._evaluations if each.trial.id in row.trials]
-        return _repeats(own).estimate("refit", "open", "accuracy")
 
     def _choose(self, rivals: list[Evaluation], first_level: bool) -> Evaluation:
         alone = [_repeats([each]) for each in rivals]

@@ -1,0 +1,114 @@
+"""What turns a shipped model's scores into answers: a prior, each label's probability, and familiarity."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from czsl_models.core.labels import Labels
+from czsl_models.core.model import Model
+from czsl_models.core.tagging_results import Calibration, Rules
+
+SMALLEST_SHARE = 1e-9
+
+
+class Counts(NamedTuple):
+    """The training pictures of each name and pair. A picture with an empty cell counts only for its other name."""
+
+    states: Tensor
+    objects: Tensor
+    pairs: Tensor  # [states, objects]
+
+    @classmethod
+    def of(cls, labels: Labels) -> Self:
+        return cls(labels.states.sum(0), labels.objects.sum(0), labels.states.T @ labels.objects)
+
+    def terms(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        """For `pairs` [pairs, 2]: the prior's three terms, [pairs, 3], and whether each pair is unseen.
+
+        A name beyond the vocabulary has no pictures.
+        """
+        state, obj = pairs[:, 0].clamp(max=len(self.states)), pairs[:, 1].clamp(max=len(self.objects))
+        states, objects, grid = F.pad(self.states, (0, 1)), F.pad(self.objects, (0, 1)), F.pad(self.pairs, (0, 1, 0, 1))
+        own, if_independent = grid[state, obj], grid.sum(1)[state] * grid.sum(0)[obj] / grid.sum()
+        return torch.stack(
+            [states[state].log1p(), objects[obj].log1p(), own.log1p() - if_independent.log1p()], 1
+        ), own == 0
+
+
+def log_prior(terms: Tensor, unseen: Tensor, weights: Tensor, share: float) -> Tensor:
+    """The unseen pairs divide `share` among them, and the seen ones the rest, each in proportion to its terms."""
+    logs = terms @ weights
+    of_unseen = logs[unseen].logsumexp(0) - math.log(max(share, SMALLEST_SHARE))
+    of_seen = logs[~unseen].logsumexp(0) - math.log(max(1 - share, SMALLEST_SHARE))
+    return logs - torch.where(unseen, of_unseen, of_seen)
+
+
+def offsets(counts: Counts, pairs: Tensor, calibration: Calibration) -> Tensor:
+    """What is added to these candidates' scores before the temperature divides them: float64 [pairs]."""
+    terms, unseen = counts.terms(pairs)
+    weights = torch.tensor(calibration.prior_weights, dtype=torch.float64)
+    prior = log_prior(terms.double(), unseen, weights, calibration.share_among(unseen.double().mean().item()))
+    return calibration.prior_scale * (prior + calibration.unseen_bonus * unseen)
+
+
+def with_shared_object(log_probabilities: Sequence[Tensor], objects: int) -> list[Tensor]:
+    """Give every attribute the same probabilities of the objects: the geometric mean of their own.
+
+    Each input is [pictures, pairs], of every state with every object, state by state.
+    """
+    if len(log_probabilities) == 1:
+        return list(log_probabilities)
+    grids = [torch.unflatten(each, 1, (-1, objects)) for each in log_probabilities]
+    shared = torch.stack([grid.logsumexp(1) for grid in grids]).mean(0).log_softmax(1)
+    return [(grid.log_softmax(1) + shared[:, None]).flatten(1) for grid in grids]
+
+
+def label_probabilities(
+    log_probabilities: Sequence[Tensor], pairs: Sequence[Tensor], sizes: Sequence[int]
+) -> list[Tensor]:
+    """For each attribute and last for the object, [pictures, names]: the sum over the pairs that hold each name."""
+    owners = [*(each[:, 0] for each in pairs), pairs[0][:, 1]]
+    return [
+        each.new_zeros(each.shape[0], size).scatter_add(1, owner.expand_as(each), each.exp())
+        for each, owner, size in zip([*log_probabilities, log_probabilities[0]], owners, sizes, strict=True)
+    ]
+
+
+def appearance(model: Model[Any], inputs: Tensor, features: Tensor) -> Tensor:
+    """The unit vectors by which pictures are compared. A frozen feature is best, as `embed` may give only scores."""
+    return F.normalize((inputs[:, : model.extractor.width] if model.extractor else model.pooled(features)).float())
+
+
+def nearest_cosine(pictures: Tensor, references: Tensor) -> Tensor:
+    return (pictures @ references.T).amax(1)
+
+
+@dataclass(frozen=True)
+class Tagger:
+    """What a model from `czsl fit` or `czsl refit` has beside its first attribute's weights."""
+
+    rules: Rules
+    others: tuple[Model[Any], ...]  # of the further attributes. They score the first model's features
+    counts: tuple[Counts, ...]  # for each attribute
+    references: Tensor  # [pictures, width], the `appearance` of some training pictures
+
+    def tensors(self) -> dict[str, Tensor]:
+        found = {"references": self.references}
+        for number, counts in enumerate(self.counts):
+            found |= {f"counts/{number}/{name}": each for name, each in counts._asdict().items()}
+        for number, model in enumerate(self.others, 1):
+            found |= {f"attributes/{number}/{name}": each for name, each in model.state_dict().items()}
+        return found
+
+    @classmethod
+    def restore(cls, rules: Rules, others: tuple[Model[Any], ...], tensors: dict[str, Tensor]) -> Self:
+        """From what `tensors` gave. `others` are newly built, and get their weights here."""
+        for number, model in enumerate(others, 1):
+            model.load_state_dict({name: tensors[f"attributes/{number}/{name}"] for name in model.state_dict()})
+        counts = (Counts(*(tensors[f"counts/{n}/{name}"] for name in Counts._fields)) for n in range(1 + len(others)))
+        return cls(rules, others, tuple(counts), tensors["references"])

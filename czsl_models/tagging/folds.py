@@ -1,0 +1,170 @@
+"""Models that are each trained without some of the pictures, and what they say of those."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from czsl_models.core.devices import send
+from czsl_models.core.inputs import chunks
+from czsl_models.core.labels import Labels
+from czsl_models.core.model import Model, build_model
+from czsl_models.core.precision import without_tf32
+from czsl_models.core.settings import Settings
+from czsl_models.core.tagger import Counts, appearance, nearest_cosine
+from czsl_models.data.dataset import Dataset, Split, Vocabulary
+from czsl_models.data.splits.folds import picture_folds, subset
+from czsl_models.errors import DivergedError
+from czsl_models.evaluation.scoring import Features, row_chunks
+from czsl_models.training.loop import train_without_validation
+
+FOLDS, FEWEST_FOLDS, PAIR_FOLDS = 10, 3, 5
+FEWEST_PICTURES = 20
+ENOUGH_PICTURES = 10_000  # once so many have been held out, no further fold is trained
+ENOUGH_NEW = 30  # held-out pictures of new pairs. With fewer, folds of pairs are added
+MOST_REFERENCES = 2048
+
+
+@dataclass(frozen=True)
+class Part:
+    """One fold's rows."""
+
+    train: list[int]
+    held_out: list[int]
+    is_of_pairs: bool = False  # whole pairs are held out, so its pictures are not like those that will come
+
+
+def plan_folds(data: Dataset, seed: int) -> list[Part]:
+    """Folds of pictures, and then any folds of pairs. There are none if the pictures or their groups are too few."""
+    pictures, parts = data.splits["train"], list[Part]()
+    folds = picture_folds(pictures, FOLDS, seed)
+    if len(pictures) < FEWEST_PICTURES or len(folds) < FEWEST_FOLDS:
+        return []
+    attributes = [Labels.of(*of_attribute(data, at)) for at in range(len(data.headers) - 1)]
+
+    def add(held_out: list[list[int]], is_of_pairs: bool) -> None:
+        done = 0
+        for rows in held_out:
+            train = sorted(set(range(len(pictures))) - set(rows))
+            if done < ENOUGH_PICTURES and all(each.is_complete[train].any() for each in attributes):
+                parts.append(Part(train, rows, is_of_pairs))
+                done += len(rows)
+
+    add(folds, is_of_pairs=False)
+    first = attributes[0]
+    new = sum(int(is_new_pair(first.take(each.held_out), Counts.of(first.take(each.train))).sum()) for each in parts)
+    if parts and new < ENOUGH_NEW:
+        add(_pair_folds(pictures, folds, seed), is_of_pairs=True)
+    return parts
+
+
+def _pair_folds(pictures: Split, folds: list[list[int]], seed: int) -> list[list[int]]:
+    """Each has the pictures of a fifth of the pairs, and one fold of the others to set them against."""
+    number = dict(zip(pictures.pairs, np.random.default_rng(seed).permutation(len(pictures.pairs)), strict=True))
+    fold_of = [number[label] % PAIR_FOLDS if label in number else None for label in pictures.labels]
+    return [
+        sorted({*folds[fold % len(folds)], *(row for row, own in enumerate(fold_of) if own == fold)})
+        for fold in range(min(PAIR_FOLDS, len(number)))
+    ]
+
+
+def of_attribute(data: Dataset, attribute: int, rows: list[int] | None = None) -> tuple[Split, Vocabulary]:
+    """The pictures with this attribute as their state, and the vocabulary of a model that trains on them."""
+    pictures = (data.splits["train"] if rows is None else subset(data.splits["train"], rows)).of_attribute(attribute)
+    return pictures, Vocabulary(data.names[attribute], data.vocabulary.objects, pictures.pairs)
+
+
+def has_new_name(labels: Labels, counts: Counts) -> Tensor:
+    """Whether a picture has a label of which training showed no value."""
+    states, objects = (own.any(1) & (own @ known == 0) for own, known in zip(labels, counts[:2], strict=True))
+    return states | objects
+
+
+def is_new_pair(labels: Labels, counts: Counts) -> Tensor:
+    """Whether training showed a picture's names, but not together."""
+    is_unseen = ((labels.states @ counts.pairs) * labels.objects).sum(1) == 0
+    return labels.is_complete & is_unseen & ~has_new_name(labels, counts)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A model for each attribute, trained on the same pictures."""
+
+    models: list[Model[Any]]
+    counts: list[Counts]
+    references: Tensor
+
+    @classmethod
+    def on(cls, settings: Settings, data: Dataset, rows: list[int] | None, device: torch.device) -> Self:
+        models, counts = [], []
+        for attribute in range(len(data.headers) - 1):
+            pictures, names = of_attribute(data, attribute, rows)
+            models.append(train_without_validation(build_model(settings, names, device), pictures))
+            counts.append(Counts.of(Labels.of(pictures, names)))
+        return cls(models, counts, appearances(models[0], _sample(pictures)))
+
+
+class Fold:
+    """A fold's models, with its held-out pictures. Its candidates are all pairs of the names that it trained on."""
+
+    def __init__(self, settings: Settings, data: Dataset, part: Part, device: torch.device) -> None:
+        with _without_warnings():  # the model that is shipped gives them once
+            trained = Trained.on(settings, data, part.train, device)
+        self.part, self.models, self.counts = part, trained.models, trained.counts
+        self._pictures = subset(data.splits["train"], part.held_out)
+        self.labels = [Labels.of(*of_attribute(data, at, part.held_out)) for at in range(len(self.models))]
+        self.pairs = [torch.cartesian_prod(*(own.nonzero()[:, 0] for own in each[:2])) for each in self.counts]
+        self.cosines = nearest_cosine(appearances(self.models[0], self._pictures), trained.references)
+
+    def scorer(self, attribute: int) -> Callable[[Settings, list[int]], Tensor]:
+        """A function from inference settings and held-out rows to scores. It holds the embedded candidates."""
+        model, features = self.models[attribute], Features(self.models[0], self._pictures)
+        with torch.no_grad():
+            candidates = model.embed_pairs(list(map(tuple, self.pairs[attribute].tolist())))
+
+        @torch.no_grad()
+        def scores(settings: Settings, rows: list[int]) -> Tensor:
+            own = model.with_settings(model.settings.model_copy(update={"model": settings.model}))
+            found = torch.cat([own.score(features[rows[each]], candidates).cpu() for each in self.chunks(len(rows))])
+            if found.isnan().any():
+                raise DivergedError("the model's scores are not numbers")
+            return found
+
+        return scores
+
+    def chunks(self, rows: int) -> Iterator[slice]:
+        return row_chunks(rows, 4 * sum(map(len, self.pairs)), self.models[0].pictures_at_once)
+
+
+@torch.no_grad()
+@without_tf32()
+def appearances(model: Model[Any], pictures: Split) -> Tensor:
+    inputs = (send(chunk, model.device) for _, chunk in chunks(model.inputs(pictures)))
+    return torch.cat([appearance(model, each, model.embed(each)).cpu() for each in inputs])
+
+
+def _sample(pictures: Split) -> Split:
+    """At most `MOST_REFERENCES` pictures. Each pair gives one before any gives two, so that rare ones stay familiar."""
+    taken: Counter[object] = Counter()
+    order: list[tuple[int, int, int]] = []
+    for row in sorted(range(len(pictures)), key=pictures.digests.__getitem__):
+        taken[pictures.labels[row]] += 1
+        order.append((taken[pictures.labels[row]], len(order), row))
+    return subset(pictures, [row for *_, row in sorted(order)[:MOST_REFERENCES]])
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    logger = logging.getLogger("czsl_models")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,76 @@
+"""What the folds' models answer for each held-out picture, by the rules that the shipped model will follow."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from czsl_models.core.settings import Settings
+from czsl_models.core.tagger import label_probabilities, offsets, with_shared_object
+from czsl_models.core.tagging_results import Calibration
+from czsl_models.tagging.folds import Fold, has_new_name, is_new_pair
+
+
+class Outcomes(NamedTuple):
+    """Each field is [pictures], or [pictures, columns], with the attributes first and then the object."""
+
+    rows: np.ndarray  # in the data. A picture can be held out twice: by a fold of pictures, and by one of pairs
+    is_of_pairs: np.ndarray
+    cosine: np.ndarray  # with the nearest training picture
+    has_new_name: np.ndarray
+    is_new_pair: np.ndarray
+    is_seen_pair: np.ndarray
+    pair_probability: np.ndarray  # of the best pair
+    pair_is_right: np.ndarray
+    answers: np.ndarray  # for each column, the likeliest name
+    probabilities: np.ndarray  # of those
+    label_probabilities: np.ndarray  # of the picture's own likeliest value
+    is_labelled: np.ndarray
+    is_right: np.ndarray
+
+    @property
+    def has_pair(self) -> np.ndarray:
+        both: np.ndarray = self.is_labelled[:, 0] & self.is_labelled[:, -1]
+        return both
+
+
+def held_out_outcomes(folds: Sequence[Fold], settings: Settings, calibrations: Sequence[Calibration]) -> Outcomes:
+    parts = [part for fold in folds for part in _of_fold(fold, settings, calibrations)]
+    return Outcomes(*(torch.cat([part[name] for part in parts]).numpy() for name in Outcomes._fields))
+
+
+def _of_fold(fold: Fold, settings: Settings, calibrations: Sequence[Calibration]) -> Iterator[dict[str, Tensor]]:
+    scorers = list(map(fold.scorer, range(len(fold.models))))
+    added = list(map(offsets, fold.counts, fold.pairs, calibrations))
+    rows, counts = torch.tensor(fold.part.held_out), fold.counts[0]
+    for chunk in fold.chunks(len(rows)):
+        places, labels = list(range(len(rows))[chunk]), [each.take(chunk) for each in fold.labels]
+        own = [
+            ((scorer(settings, places) + offset) / calibration.temperature).log_softmax(1)
+            for scorer, offset, calibration in zip(scorers, added, calibrations, strict=True)
+        ]
+        of_pairs = with_shared_object(own, int(counts.objects.count_nonzero()))
+        truths = [*(each.states.bool() for each in labels), labels[0].objects.bool()]
+        columns = list(
+            zip(label_probabilities(of_pairs, fold.pairs, [each.shape[1] for each in truths]), truths, strict=True)
+        )
+        best, column = of_pairs[0].max(1)
+        (state, obj), at = fold.pairs[0][column].T, torch.arange(len(places))
+        is_new = is_new_pair(labels[0], counts)
+        yield {
+            "rows": rows[chunk],
+            "is_of_pairs": torch.full_like(is_new, fold.part.is_of_pairs),
+            "cosine": fold.cosines[chunk],
+            "has_new_name": torch.stack(list(map(has_new_name, labels, fold.counts))).any(0),
+            "is_new_pair": is_new,
+            "is_seen_pair": labels[0].is_complete & ~is_new & ~has_new_name(labels[0], counts),
+            "pair_probability": best.exp(),
+            "pair_is_right": truths[0][at, state] & truths[-1][at, obj],
+            "answers": torch.stack([each.argmax(1) for each, _ in columns], 1),
+            "probabilities": torch.stack([each.amax(1) for each, _ in columns], 1),
+            "label_probabilities": torch.stack([(each * truth).amax(1) for each, truth in columns], 1),
+            "is_labelled": torch.stack([truth.any(1) for truth in truths], 1),
+            "is_right": torch.stack([truth[at, each.argmax(1)] for each, truth in columns], 1),
+        }
