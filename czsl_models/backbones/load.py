@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -27,6 +28,7 @@ TOKENIZER_FILES = (
 )
 
 _in_use: WeakValueDictionary[tuple[str, int | None, torch.device], Backbone] = WeakValueDictionary()
+_kept: ContextVar[dict[torch.device, Backbone]] = ContextVar("kept")
 
 
 class NoTextTowerError(InputError):
@@ -42,7 +44,18 @@ def load_backbone(name: str, size: int | None, device: torch.device) -> Backbone
         with torch.random.fork_rng(devices=[]):
             backbone = _in_use[key] = replace(_load(name, size), name=name)
         backbone.modules.requires_grad_(False).eval().to(device)
+    _kept.get({})[device] = backbone
     return backbone
+
+
+@contextmanager
+def keeping_backbones() -> Iterator[None]:
+    """During this block, the last backbone on each device stays loaded although no model holds it."""
+    token = _kept.set({})
+    try:
+        yield
+    finally:
+        _kept.reset(token)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field
 
 from czsl_models.config import Config
 
-ONE_STATE_COLUMN = "only `czsl fit` takes several attributes. Give --state-column once, with the column to use."
+ONE_STATE_COLUMN = "only `czsl fit` with stack takes several attributes. Give --state-column once."
 
 FolderOrder = Literal["state/object", "object/state"]
 

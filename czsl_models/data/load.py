@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from czsl_models.data import checks
-from czsl_models.data.config import DataConfig, FolderOrder, SourceConfig
+from czsl_models.data.config import ONE_STATE_COLUMN, DataConfig, FolderOrder, SourceConfig
 from czsl_models.data.dataset import SPLITS, Dataset, Split, SplitName, Tags, Vocabulary, prompt_text
 from czsl_models.data.findings import Findings, printable, some
 from czsl_models.data.listing import Listing, Row
@@ -99,6 +99,8 @@ def read_checked(
     config: DataConfig, findings: Findings, *, keep_split: bool = True, reading: Reading = TODAY
 ) -> Listing:
     """A source's rows, with one spelling for each name and with each picture's digest and near copies."""
+    if len(config.state_columns) > 1 and not config.takes_partial_labels and config.pair_column is None:
+        raise InputError(ONE_STATE_COLUMN)
     listing = read_source(config, findings, keep_split=keep_split, reading=reading)
     rows, is_as_typed = listing.rows, listing.kind != "benchmark" and not listing.is_exact
     if listing.kind != "benchmark":

@@ -62,10 +62,21 @@ def main(pictures: int = 1000, backbone: str = SIGLIP, size: int = CPU_SIZE) -> 
         model = build_model(fit_settings("stack", backbone, size, pictures), data.vocabulary, best_device())
         one_pass = _seconds(lambda: model.inputs(data.splits["train"]))
         os.environ["CZSL_CACHE"] = str(folder / "cache")
-        flags = ["--state-column", "colour", "--object-column", "product", "--backbone", backbone, "--pictures.size", size]
+        flags = [
+            "--state-column",
+            "colour",
+            "--object-column",
+            "product",
+            "--backbone",
+            backbone,
+            "--pictures.size",
+            size,
+        ]
         whole = _seconds(lambda: run_czsl("fit", first, *flags, "--out", folder / "first"))
         again = _seconds(lambda: run_czsl("fit", more, *flags, "--out", folder / "again"))
-    print(f"one pass {one_pass:.1f} s; a whole fit {whole:.1f} s, or {whole / one_pass:.2f} passes; 5% more {again:.1f} s")
+    print(
+        f"one pass {one_pass:.1f} s; a whole fit {whole:.1f} s, or {whole / one_pass:.2f} passes; 5% more {again:.1f} s"
+    )
 
 
 if __name__ == "__main__":

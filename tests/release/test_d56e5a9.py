@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 import czsl
 from czsl_models.io.checksums import checksum
@@ -77,13 +79,22 @@ def test_a_fold_that_the_budget_stopped_is_trained_to_its_end():
     summary, expected = json_of("resume", "runs/cut", *IN_PROCESS), EXPECTED["uncut"]
     assert [(trial["status"], trial["epochs"]) for trial in summary["trials"]] == [("completed", 4)] * 6
     rows = [{"label": row["label"], "val": row["val"]["closed"]} for row in summary["rows"]]
-    assert_holds(summary | {"rows": rows}, expected)
+    assert_holds(rows, expected["rows"])  # what is shipped and promised follows today's rules
+    assert summary["expected"]["all"] > 0
 
 
-def test_a_training_is_refitted_as_it_was():
-    pictures = [f"data/{name}" for name in EXPECTED["probabilities"]["refit"]]
-    again, stored = czsl.refit("runs/training"), czsl.load("refit")
-    assert_holds(*([list(map(vars, each)) for each in model.predict(pictures)] for model in (again, stored)))
+def test_a_training_is_refitted_to_the_weights_that_it_had():
+    czsl.refit("runs/training", out="again")
+    again, stored = (load_file(f"{name}/weights.safetensors") for name in ("again", "refit"))
+    torch.testing.assert_close({name: again[name] for name in stored}, stored, atol=1e-4, rtol=1e-3)
+
+
+def test_a_fits_model_has_no_thresholds_until_it_is_refitted(capsys):
+    output_of("predict", "runs/fit/best", "data/1.png", "--precision", 0.9, code=2)
+    assert "czsl refit RUN" in capsys.readouterr().err
+    (item,) = json_of("predict", "runs/fit/best", "data/1.png")
+    assert (item["unfamiliar"], list(item["labels"])) == (None, ["state", "object"])
+    assert czsl.refit("runs/fit").tag(["data/1.png"], precision=0.5)["accepted"].all()
 
 
 def test_a_resume_refuses_other_settings(capsys):

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from czsl_models.backbones.identity import fingerprint
+from czsl_models.backbones.load import keeping_backbones
 from czsl_models.core.devices import CPU
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model import build_model
@@ -67,6 +68,8 @@ def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None
         if config.tracking_uri:
             check_server(config.tracking_uri)
         executor = stack.enter_context(_executor(config))
+        if config.in_process:
+            stack.enter_context(keeping_backbones())
         dataset, left_out = _checked_data(config, request.earlier), dict[str, str]()
         if isinstance(config, FitConfig) and not is_resume:
             config, left_out = settle_fit(request, config, dataset, executor.has_gpu(config))

@@ -6,23 +6,25 @@ import os
 import re
 import shutil
 import time
-from statistics import fmean
 
-import numpy as np
 import pytest
 
 import czsl
-from czsl_models.evaluation.intervals import Estimate
+from czsl_models.core.tagging_results import CrossValidation
 from czsl_models.io.disk import FullDiskError
 from czsl_models.prompts import fixed
 from czsl_platform import main
 from czsl_platform.execution import evaluator
-from czsl_platform.runs.records import Accuracy, Row
+from czsl_platform.report.finished_run import FinishedRun
+from czsl_platform.runs.folder import RunFolder
 from czsl_platform.search.recorder import TrialRecorder
 from czsl_platform.workflows import fit
 from czsl_platform.workflows import refit as refit_workflow
+from czsl_platform.workflows.promise import contenders
 from tests.own_model import composer
 from tests.platform.commands import mlflow_runs, read_json
+
+MODELS = ["gda", "probe", "eva"]
 
 
 @pytest.fixture(scope="module")
@@ -34,58 +36,60 @@ def keywords(small_keywords):
 
 @pytest.fixture(scope="module")
 def fitted(data, keywords, tmp_path_factory):
-    return czsl.fit(data, **keywords, out=tmp_path_factory.mktemp("fit") / "fitted")
+    return czsl.fit(data, MODELS, **keywords, out=tmp_path_factory.mktemp("fit") / "fitted")
 
 
-def test_the_chosen_model_has_seen_every_pair_and_has_what_the_folds_found(fitted, data):
+def test_the_chosen_model_has_seen_every_pair_and_has_the_rules_that_the_folds_found(fitted, data):
     summary, saved = fitted.summary, read_json(fitted.folder / "best/model.json")
-    assert sorted(row["label"] for row in summary["rows"]) == ["eva", "gda", "probe"]
-    (row,) = (row for row in summary["rows"] if row["label"] == summary["model"] == saved["config"]["model"]["name"])
+    assert sorted(row["label"] for row in summary["rows"]) == sorted(MODELS)
+    assert summary["model"] == saved["config"]["model"]["name"]
     assert (len(saved["vocabulary"]["seen"]), saved["is_refit"], summary["fit"]["pictures"]) == (9, True, 122)
-    results = [read_json(fitted.folder / f"trials/{trial}/results.json") for trial in row["trials"]]
-    for key, found in (("temperature", saved["temperature"]), ("bias", saved["bias"]["open"])):
-        values = [each["seen_temperature"] if key == "temperature" else each["val"]["open"]["bias"] for each in results]
-        assert min(values) <= found <= max(values)
+    (validation,) = map(read_json, fitted.folder.glob(f"validation/{MODELS.index(summary['model'])}-*.json"))
+    assert (saved["rules"], summary["expected"]["all"]) == (validation["rules"], validation["forecast"]["all"]["value"])
     assert all(best.seen for (best,) in fitted.model.predict([data / "1.png", data / "2.png"], top=1))
 
 
-def test_the_promise_is_the_mean_of_the_folds_own_choices_and_opens_the_report(fitted):
-    summary = fitted.summary
-    results = [read_json(fitted.folder / f"trials/{trial}/results.json") for trial in summary["selected"]["trials"]]
-    trials = (fitted.folder / f"trials/{trial}" for trial in summary["selected"]["trials"])
-    seen = [read_json(trial / "jackknife.json")["reliability"]["seen"] for trial in trials]
-    means = {
-        "seen": fmean(fmean([each["accuracy"] for each in bins], [each["pictures"] for each in bins]) for bins in seen),
-        "unseen": fmean(each["test"]["open"]["at_saved_bias"]["unseen"] for each in results),
-    }
-    means["seen"] = min(means["seen"], summary["fit"]["seen_in_halves"]["value"])
-    for key, mean in means.items():
+def test_the_report_opens_with_the_promise_and_the_shipped_model_and_folds_the_rest_away(fitted):
+    summary, (opening, folded) = fitted.summary, fitted.report.read_text().split("<details><summary>For researchers")
+    for key in ("all", "seen", "unseen"):
         low, high = summary["expected"]["interval"][key]
-        assert low <= summary["expected"][key] == pytest.approx(mean)
-        assert mean <= high
-    banner = fitted.report.read_text().partition('class="headline">')[2]
-    assert banner.startswith(f"Expect czsl predict to be right for {summary['expected']['seen']:.1f}%")
-    assert all(text in banner for text in ("no test of its own", "Photograph next", "Confidence against accuracy"))
-    metrics = mlflow_runs(summary["mlflow"]["tracking_uri"])[1]["fitted"].data.metrics
-    assert metrics["expected/unseen"] == summary["expected"]["unseen"]
-
-
-def test_the_lower_figure_for_seen_pairs_is_promised(fitted):
-    selected, in_folds = (
-        Row.model_validate(fitted.summary["selected"]),
-        Estimate(80, [], np.ones(1), np.array([np.nan])),
+        assert low <= summary["expected"][key] <= high
+    banner = opening.partition('class="headline">')[2].partition("</p>")[0]
+    assert banner.startswith(
+        f"Expect czsl predict to get both state and object right for {summary['expected']['all']:.1f}%"
     )
-    halves = [None, Accuracy(value=90, interval=(85, 95)), Accuracy(value=70, interval=(65, 75))]
-    found = [fit._expected(in_folds, each, selected) for each in halves]
-    assert [(each.seen, each.interval["seen"]) for each in found] == [(80, None), (80, None), (70, (65, 75))]
+    assert banner.endswith(f"The model is {summary['model']}.")
+    assert all(text in opening for text in ("no test of its own", "Confidence against accuracy"))
+    assert ("auc_exact" in opening, "auc_exact" in folded) == (False, True)
+    run = FinishedRun.read(RunFolder(fitted.folder), "")
+    assert [run.trial_name(trial) for trial in run.trials[:2]] == ["gda, fold 0", "probe, fold 0"]
+    metrics = mlflow_runs(summary["mlflow"]["tracking_uri"])[1]["fitted"].data.metrics
+    assert (metrics["expected/all"], metrics["accuracy/gda"]) == (
+        summary["expected"]["all"],
+        summary["fit"]["models"][0]["accuracy"],
+    )
 
 
-def test_of_models_that_are_level_the_cheaper_is_taken():
-    def row(label, verdict):
-        gap = {"mean": 0, "interval": None}
-        return Row(label=label, params={}, trials=[0], behind_best={**gap, "verdict": verdict, "test": gap})
+def test_a_model_is_behind_only_if_it_is_clearly_so(fitted):
+    own = CrossValidation.model_validate(read_json(fitted.folder / "validation/0-1.json"))
+    wrong = {"a": 20, "b": 1, "c": 0}
+    found = contenders(
+        {
+            name: own.model_copy(update={"hits": [0] * n + [1] * (100 - n), "weights": [1] * 100})
+            for name, n in wrong.items()
+        }
+    )
+    assert [(each.accuracy, each.behind_best.verdict) for each in found] == [
+        (80, "behind"),
+        (99, "level"),
+        (100, "best"),
+    ]
 
-    assert fit._first_among_level([row("a", "behind"), row("b", "level"), row("c", "best")]) == "b"
+
+@pytest.mark.parametrize(("has_gpu", "models"), [(False, ["stack", "gda"]), (True, ["stack", "gda", "eva"])])
+def test_the_default_models_depend_on_the_gpu(data, keywords, monkeypatch, has_gpu, models):
+    monkeypatch.setattr("czsl_platform.execution.executor.InProcessExecutor.has_gpu", lambda *_: has_gpu)
+    assert list(czsl.fit(data, **keywords, dry_run=True).config["models"]) == models
 
 
 def test_a_resume_trains_nothing_again_and_a_refit_says_that_it_has_no_test(fitted, data, tmp_path, capsys):
@@ -94,10 +98,9 @@ def test_a_resume_trains_nothing_again_and_a_refit_says_that_it_has_no_test(fitt
     output, errors = capsys.readouterr()
     assert json.loads(output)["expected"] == fitted.summary["expected"]
     assert "in this process" in errors
-    assert errors.count("Leaderboard so far") == 3
     assert " started" not in errors
     assert "on all 122 pictures" not in errors
-    assert "on each half" not in errors
+    assert "Cross-validating" not in errors
     assert main(["evaluate", str(copy / "best"), "--data", str(data), "--split", "all"]) == 0
     assert "no test of its own" in capsys.readouterr().err
 
@@ -126,12 +129,11 @@ def test_a_model_whose_inputs_or_refit_fail_costs_only_itself(fitted, data, keyw
         def inputs(self, split):
             raise ValueError("no inputs")
 
-    def refit(settings, *arguments, refit=evaluator.refit):
+    def ship(settings, *arguments, ship=evaluator.ship):
         assert settings.model.name != "gda", "no refit"
-        return refit(settings, *arguments)
+        return ship(settings, *arguments)
 
-    monkeypatch.setattr(evaluator, "refit", refit)
-    monkeypatch.setattr(fit, "_first_among_level", lambda rows: rows[0].label)
+    monkeypatch.setattr(evaluator, "ship", ship)
     run = czsl.fit(data, [NoInputs, "gda", "probe"], **keywords, out=tmp_path / "run")
     first, second = run.summary["fit"]["left_out"].values()
     assert (run.summary["model"], "ValueError: no inputs" in first, "its refit failed" in second) == (
@@ -190,7 +192,7 @@ def test_prompts_count_against_the_budget(data, siglip, keywords, tmp_path, monk
     monkeypatch.setattr(fixed, "_encode", lambda *arguments: hours.append(1) or encode(*arguments))
     monkeypatch.setattr(time, "monotonic", lambda: now() + 3600 * len(hours))
     with pytest.raises(czsl.InputError, match=r"too short for any model. The least is about 405\d\d seconds"):
-        czsl.fit(data, ["gda"], **keywords | {"backbone": siglip}, time_budget=5 * 3600, out=tmp_path / "run")
+        czsl.fit(data, ["zero-shot"], **keywords | {"backbone": siglip}, time_budget=5 * 3600, out=tmp_path / "run")
     assert len(hours) == 1  # of 9
 
 
@@ -202,7 +204,7 @@ def test_data_too_small_for_folds_gets_a_model_and_no_promise(data, small_flags,
     (tmp_path / "two.csv").write_text(f"path,state,object\n{data}/1.png,red,stripes\n{data}/5.png,blue,bars\n")
     assert main(["fit", "two.csv", *small_flags[3:], "--out", "run"]) == 0
     output, errors = capsys.readouterr()
-    assert "could not be estimated" in output.splitlines()[-1]
+    assert "could not be estimated" in output
     assert "Pictures: 144 px, since training is on the CPU" in errors
     assert read_json(tmp_path / "run/summary.json")["expected"]["seen"] is None
     assert "could not be estimated" in czsl.open_run("run").report.read_text()
@@ -215,9 +217,11 @@ def test_a_sweeps_winner_is_refitted_beside_it(small, data, capsys):
     before = (run.folder / "best/weights.safetensors").read_bytes()
     assert main(["refit", str(run.folder)]) == 0
     assert "no test of its own" in capsys.readouterr().out
-    saved, best = read_json(run.folder / "refit/model.json"), run.summary["best"]
+    saved = read_json(run.folder / "refit/model.json")
     assert (len(saved["vocabulary"]["seen"]), saved["config"]["epochs"]) == (9, run.summary["trials"][0]["best_epoch"])
-    assert (saved["bias"]["open"], saved["temperature"]) == (best["val"]["open"]["bias"], best["seen_temperature"])
+    with pytest.raises(czsl.InputError, match="no thresholds for a precision. Refit it"):
+        run.model.tag([data / "1.png"], precision=0.9)
+    assert czsl.load(run.folder / "refit").tag([data / "1.png"], precision=0.01)["accepted"].all()
     assert (run.folder / "best/weights.safetensors").read_bytes() == before
     assert czsl.refit(run, out="other").predict([data / "1.png"]) == czsl.load(run.folder / "refit").predict(
         [data / "1.png"]
@@ -227,7 +231,7 @@ def test_a_sweeps_winner_is_refitted_beside_it(small, data, capsys):
 
 
 def test_of_two_refits_with_one_out_only_the_first_saves(small, monkeypatch, tmp_path):
-    run, train = czsl.train("gda", **small), refit_workflow.refit
+    run, train = czsl.train("gda", **small), refit_workflow.ship
 
     def with_a_rival(*arguments):
         with pytest.raises(czsl.InputError, match="another command is writing"):
@@ -235,6 +239,6 @@ def test_of_two_refits_with_one_out_only_the_first_saves(small, monkeypatch, tmp
         return train(*arguments)
 
     monkeypatch.setattr("czsl_models.outputs.WAIT_SECONDS", 0)
-    monkeypatch.setattr(refit_workflow, "refit", with_a_rival)
+    monkeypatch.setattr(refit_workflow, "ship", with_a_rival)
     assert czsl.refit(run, out="shipped").states
     assert sorted(path.name for path in tmp_path.iterdir()) == ["runs", "shipped"]

@@ -12,7 +12,7 @@ from czsl_models.data.load import load_dataset, load_pictures, read_checked, wri
 from czsl_models.data.splits import near_copies, thumbnails
 from czsl_models.data.splits.components import linked
 from czsl_models.data.splits.export import write_table
-from czsl_models.data.splits.folds import halves, make_folds
+from czsl_models.data.splits.folds import make_folds, picture_folds, subset
 from czsl_models.data.splits.near_copies import mark_near_copies
 from czsl_models.data.stored import StoredSplit, load_as_stored, load_as_trained_on
 from czsl_models.upgrade import READINGS, TODAY
@@ -135,14 +135,14 @@ def test_the_search_finds_what_comparing_all_pairs_finds_in_any_order(monkeypatc
     assert mark_near_copies(rows[::-1])[::-1] == mark_near_copies(rows)
 
 
-def test_a_split_its_folds_and_its_halves_keep_copies_together_and_count_them(config, caplog):
+def test_a_split_and_both_kinds_of_folds_keep_copies_together_and_count_them(config, caplog):
     assert are_apart(load_dataset(config).splits.values())
     assert "108 pictures are near copies. Each of these groups stays in one split (36)" in caplog.text
     assert LEAKS not in caplog.text
     whole = load_pictures(config)
     assert set(Counter(whole.splits["train"].groups).values()) == {3}
     assert all(are_apart(fold.splits.values()) for fold in make_folds(whole, 3, 0))
-    assert are_apart(halves(whole.splits["train"], 0))
+    assert are_apart([subset(whole.splits["train"], rows) for rows in picture_folds(whole.splits["train"], 4, 0)])
 
 
 def test_copies_unite_the_users_groups(tmp_path, table):

@@ -1,0 +1,54 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from czsl_models.core.labels import Labels
+from czsl_models.core.tagger import Counts, label_probabilities, offsets, with_shared_object
+from czsl_models.core.tagging_results import Calibration
+from czsl_models.tagging.calibration import Sample, fit_prior
+
+GRID = torch.cartesian_prod(torch.arange(6), torch.arange(8))
+
+
+@pytest.fixture
+def counts():
+    torch.manual_seed(0)
+    drawn = GRID[torch.multinomial(1 / (1 + torch.randperm(48)) ** 1.3, 200, replacement=True)]
+    return Counts.of(Labels(F.one_hot(drawn[:, 0], 6).float(), F.one_hot(drawn[:, 1], 8).float()))
+
+
+def test_the_prior_gives_unseen_pairs_their_share_and_has_a_floor(counts):
+    def share(pairs, **values):
+        added = offsets(counts, pairs, Calibration(prior_scale=1, prior_weights=(1, 1, 1), **values))
+        return added.exp()[counts.terms(pairs)[1]].sum().item()
+
+    unseen = counts.terms(GRID)[1]
+    nearly_full = torch.cat([GRID[~unseen], GRID[unseen][:1]])
+    assert share(GRID, new_share=0.3) == pytest.approx(0.3)
+    assert share(GRID, new_share=0) == pytest.approx(0.1)
+    assert share(nearly_full, new_share=0) == pytest.approx(1 / len(nearly_full))
+    assert share(GRID, new_share=0, least_share=0) == pytest.approx(0, abs=1e-8)
+    assert share(torch.cat([GRID, torch.tensor([[6, 0], [7, 9]])]), new_share=0.3) == pytest.approx(0.3)
+
+
+def test_the_fit_finds_the_scores_scale_the_prior_and_a_preference_for_seen_pairs(counts):
+    truth, unseen = Calibration(prior_scale=1, prior_weights=(1, 1, 1), new_share=0.2), counts.terms(GRID)[1]
+    labels = torch.multinomial(offsets(counts, GRID, truth).exp(), 4000, replacement=True)
+    likelihoods = 2 * (2 * F.one_hot(labels, 48) + torch.randn(4000, 48))
+    sample = Sample(5 * (likelihoods - 3 * unseen), F.one_hot(labels, 48).bool(), unseen[labels], GRID, counts, False)
+    fitted = fit_prior([sample], 0.2).calibration
+    assert fitted.temperature == pytest.approx(5, rel=0.1)
+    assert fitted.prior_weights == pytest.approx((1, 1, 1), abs=0.2)
+    assert fitted.unseen_bonus == pytest.approx(3, abs=0.3)
+
+
+def test_attributes_share_their_objects_and_keep_their_states_given_an_object():
+    torch.manual_seed(0)
+    own = [torch.randn(4, states * 8).log_softmax(1) for states in (6, 2)]
+    shared = with_shared_object(own, 8)
+    before, after = ([each.exp().view(4, -1, 8) for each in logs] for logs in (own, shared))
+    objects = F.normalize((before[0].sum(1) * before[1].sum(1)).sqrt(), p=1)
+    for old, new in zip(before, after, strict=True):
+        torch.testing.assert_close(new, old / old.sum(1, keepdim=True) * objects[:, None])
+    found = label_probabilities(shared, [GRID, GRID[:16]], [6, 2, 8])
+    torch.testing.assert_close(found, [after[0].sum(2), after[1].sum(2), objects])

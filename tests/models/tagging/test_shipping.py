@@ -1,0 +1,129 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from czsl_models.core.settings import Settings
+from czsl_models.data.config import AttributesConfig
+from czsl_models.data.load import load_pictures
+from czsl_models.data.splits.folds import subset
+from czsl_models.prediction import Predictor
+from czsl_models.tagging import folds
+from czsl_models.tagging.shipping import cross_validate, ship
+from tests.catalogue import COLUMNS, catalogue_rows, with_gaps, write_rows
+from tests.small import CPU
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    return catalogue_rows(tmp_path_factory.mktemp("early"), 300)
+
+
+@pytest.fixture(scope="module")
+def later(tmp_path_factory):
+    return np.array(catalogue_rows(tmp_path_factory.mktemp("later"), 600, seed=1))
+
+
+@pytest.fixture
+def load(tmp_path):
+    def loaded(rows, *others):
+        table = str(write_rows(tmp_path / "labels.csv", rows))
+        return load_pictures(AttributesConfig(data=table, **COLUMNS, other_state_columns=others))
+
+    return loaded
+
+
+@pytest.fixture
+def fit(clip):
+    def fitted(data, model="gda", new_share=None, **changes):
+        own = {"gda": {"shrinkage": 0.3, "zero_shot_weight": 0}, "stack": {"held_out": 60}}.get(model, {})
+        settings = Settings.parse({"model": {"name": model, **own}, "backbone": clip}).replace(changes)
+        found = cross_validate([settings], data, new_share, 0, CPU)
+        return found, Predictor(ship(settings, data, found.rules, CPU))
+
+    return fitted
+
+
+@pytest.mark.parametrize("model", ["stack", "gda", "probe"])
+def test_the_promise_the_confidence_and_the_thresholds_hold_on_later_pictures(load, fit, rows, later, model):
+    changes = {"epochs": 15, "train.learning_rate": 0.05, "train.batch_size": 128} if model == "probe" else {}
+    found, predictor = fit(load(rows), model, **changes)
+    tags = predictor.tag(later[:, 0], precision=0.8)
+    accuracy = 100 * ((tags["state"] == later[:, 1]) & (tags["object"] == later[:, 3])).mean()
+    low, high = found.forecast.all.interval
+    assert 30 < low - 3 <= accuracy <= high + 3 < 100  # the later pictures are a sample too
+    assert 100 * tags["probability"].mean() == pytest.approx(accuracy, abs=6)
+    assert tags["Product_accepted"].mean() > 0.3
+    assert (tags["Product"] == later[:, 3])[tags["Product_accepted"]].mean() >= 0.78
+    assert tags["unfamiliar"].mean() <= 0.05
+    strange = [Image.new("RGB", (16, 16), colour) for colour in ("white", "black", "magenta")]
+    marked = predictor.tag(strange, precision=0.01)
+    assert marked["unfamiliar"].all()
+    assert not marked[["accepted", "Colour_accepted", "Product_accepted"]].to_numpy().any()
+
+
+def test_the_share_of_new_pairs_moves_the_answers_and_the_promise(load, fit, rows, later):
+    (few, rare), (many, often) = (fit(load(rows), new_share=share) for share in (0, 0.8))
+    assert rare.tag(later[:, 0])["seen"].all()
+    assert often.tag(later[:, 0])["seen"].mean() < 0.9
+    forecast = many.forecast
+    assert forecast.all.value == pytest.approx(0.8 * forecast.unseen.value + 0.2 * forecast.seen.value, abs=0.5)
+    assert (few.forecast.new_share, few.forecast.unseen.value, forecast.new_share) == (0, 0, 80)
+
+
+def test_a_name_with_one_picture_counts_as_wrong_and_as_new(load, fit, rows):
+    renamed = [
+        [path, colour, finish, f"one-off {n}" if n < 30 else name]
+        for n, (path, colour, finish, name) in enumerate(rows)
+    ]
+    forecast = fit(load(renamed))[0].forecast
+    assert forecast.new_names == pytest.approx(10, abs=1)
+    assert {each.accuracy for each in forecast.labels[1].names if each.name.startswith("one-off")} == {0}
+
+
+def test_empty_cells_cost_little_and_a_second_value_counts_as_right(load, fit, rows, later):
+    (_, whole), (found, partial) = (fit(load(each, "finish"), "stack") for each in (rows, with_gaps(rows)))
+    before, after = (each.tag(later[:, 0]) for each in (whole, partial))
+    for column, header in enumerate(("Colour", "Finish", "Product"), 1):
+        assert (after[header] == later[:, column]).mean() > (before[header] == later[:, column]).mean() - 0.05
+        assert found.forecast.labels[column - 1].accuracy.pictures == sum(bool(row[column]) for row in with_gaps(rows))
+    both = [[path, colour, "dark; light", name] for path, colour, _, name in rows[:60]]
+    assert fit(load(both, "finish"), "stack")[0].forecast.labels[1].accuracy.value == 100
+
+
+def test_advice_finds_wrong_labels_and_names_only_likely_pairs(load, fit, rows):
+    common = max({row[3] for row in rows}, key=[row[3] for row in rows].count)
+    changed = next(row for row in rows if row[3] == common)
+    found, _ = fit(
+        load([[*row[:3], "ring" if common != "ring" else "cap"] if row is changed else row for row in rows]), "stack"
+    )
+    assert changed[0] in [each.path for each in found.suspects]
+    gains = [each.gain for each in found.photograph_next]
+    assert gains == sorted(gains, reverse=True) != []
+    pairs = {(row[1], row[3]) for row in rows}
+    for each in found.photograph_next:
+        partners = sum(state == each.state for state, _ in pairs), sum(obj == each.object for _, obj in pairs)
+        assert each.pictures or (partners[0] >= 5 and partners[1] >= 4)
+
+
+def test_folds_keep_groups_and_near_copies_whole_and_hold_pairs_out_only_if_few_are_new(load, rows):
+    data = load(rows)
+    pictures = replace(data.splits["train"], groups=tuple(str(n // 2) for n in range(300)))
+    pictures = replace(pictures, originals=tuple(str((n + 1) // 2) if n % 4 in (1, 2) else "" for n in range(300)))
+    parts = folds.plan_folds(replace(data, splits={"train": pictures}), 0)
+    of_pictures = [part for part in parts if not part.is_of_pairs]
+    assert sorted(row for part in of_pictures for row in part.held_out) == list(range(300))
+    assert all({row // 4 for row in part.train}.isdisjoint(row // 4 for row in part.held_out) for part in of_pictures)
+    held = [set(pictures.pairs) - set(subset(pictures, part.train).pairs) for part in parts if part.is_of_pairs]
+    assert set.union(*held) == set(pictures.pairs)
+    singles = [[path, f"colour {n % 20}", finish, f"product {n // 20}"] for n, (path, _, finish, _) in enumerate(rows)]
+    assert not any(part.is_of_pairs for part in folds.plan_folds(load(singles), 0))
+    assert folds.plan_folds(load(rows[:19]), 0) == []
+
+
+def test_large_data_is_sampled_and_every_pair_keeps_a_reference(load, fit, rows, monkeypatch):
+    monkeypatch.setattr(folds, "MOST_REFERENCES", len((data := load(rows)).vocabulary.seen))
+    monkeypatch.setattr(folds, "ENOUGH_PICTURES", 80)
+    assert folds._sample(data.splits["train"]).pairs == data.vocabulary.seen
+    assert fit(data)[0].forecast.all.pictures == 90
