@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl_models.core.encoding import FEATURES, compute_joined
 from czsl_models.core.model import Model
 from czsl_models.core.saving import SavedModel
-from czsl_models.core.tagger import appearance, label_probabilities, nearest_cosine, offsets, with_shared_object
+from czsl_models.core.tagger import appearance, is_unfamiliar, label_probabilities, offsets, with_shared_object
 from czsl_models.core.tagging_results import threshold_for
 from czsl_models.data.dataset import USUAL_HEADERS, WORLDS, Pair, World, candidates
 from czsl_models.data.listing import NamedPair
@@ -83,14 +82,17 @@ class Chooser:
         self.headers = tuple(tagger.rules.headers) if tagger else USUAL_HEADERS
         self.names = [*(each.model.vocabulary.states for each in self._sets), self.first.model.vocabulary.objects]
         self._pairs = [torch.tensor(each.pairs, device=each.model.device) for each in self._sets]
-        self._references = tagger.references.to(saved.model.device) if tagger else None
+        self._references = (
+            [each.to(saved.model.device) for each in (tagger.references, tagger.blanks)] if tagger else []
+        )
 
     def of_inputs(self, inputs: Tensor, features: Tensor, dtype: torch.dtype = torch.float64) -> Probabilities:
         """From what `embed_pictures` gives. `dtype` is that of the probabilities."""
         own = [each.log_probabilities(features, dtype) for each in self._sets]
         of_pairs, unfamiliar = with_shared_object(own, len(self.names[-1])), None
-        if self._tagger and self._references is not None and (least := self._tagger.rules.least_cosine) is not None:
-            unfamiliar = nearest_cosine(appearance(self.first.model, inputs, features), self._references) < least
+        if self._tagger and (least := self._tagger.rules.least_cosine) is not None:
+            references, blanks = self._references
+            unfamiliar = is_unfamiliar(appearance(self.first.model, inputs, features), references, blanks, least)
         return Probabilities(
             of_pairs[0], label_probabilities(of_pairs, self._pairs, list(map(len, self.names))), unfamiliar
         )
@@ -115,12 +117,6 @@ class Chooser:
                 f"no threshold reaches a precision of {100 * precision:g}% for {' or '.join(unreached)}, "
                 "so no such answer is accepted"
             )
-
-
-def embed_pictures(model: Model[Any], pictures: Tensor) -> tuple[Tensor, Tensor]:
-    """The model's inputs and its features. Always in float32, so that it gives the same labels on every machine."""
-    inputs = compute_joined(model.extractor, [FEATURES, *model.moments], pictures) if model.extractor else pictures
-    return inputs, model.embed(inputs)
 
 
 def checked_scores(scores: Tensor) -> Tensor:

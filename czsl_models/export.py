@@ -14,9 +14,10 @@ import onnx_ir
 import torch
 from torch import Tensor
 
-from czsl_models.candidates import Among, CandidateSet, Chooser, checked_scores, embed_pictures
+from czsl_models.candidates import Among, CandidateSet, Chooser, checked_scores
 from czsl_models.core.memory import is_out_of_memory
 from czsl_models.core.saving import SavedModel
+from czsl_models.core.tagger import embed_pictures
 from czsl_models.errors import InputError, check_is_new
 from czsl_models.export_check import largest_difference, run_file, sample_batches
 from czsl_models.export_graph import OUTPUT, trace

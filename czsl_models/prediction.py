@@ -17,12 +17,13 @@ from PIL import Image
 from torch import Tensor
 
 from czsl_models.answers import Answer, Label, Prediction, label_cells, label_columns
-from czsl_models.candidates import Chooser, as_pairs, checked_scores, embed_pictures
+from czsl_models.candidates import Chooser, as_pairs, checked_scores
 from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor, pictures_in_a_pass
 from czsl_models.core.model import Model
 from czsl_models.core.precision import without_tf32
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
+from czsl_models.core.tagger import embed_pictures
 from czsl_models.data.arrays import picture_from_array
 from czsl_models.data.dataset import World
 from czsl_models.data.images import PictureError, convert_picture, decode_picture, read_picture

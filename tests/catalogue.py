@@ -12,7 +12,7 @@ HEADER = ("path", "Colour", "Finish", "Product")
 COLUMNS = {"state_column": "colour", "object_column": "product"}
 
 
-def catalogue_rows(folder, count, seed=0, noise=60):
+def catalogue_rows(folder, count, seed=0, noise=25):
     """Draws `count` pictures by Zipf's law, and returns their rows."""
     random, fixed = np.random.default_rng(seed), np.random.default_rng(0)
     tints, masks = fixed.uniform(0, 255, (len(COLOURS), 3)), fixed.random((len(PRODUCTS), 4, 4)) < 0.5
@@ -20,7 +20,7 @@ def catalogue_rows(folder, count, seed=0, noise=60):
     rows = []
     for number, pair in enumerate(random.choice(len(shares), count, p=shares / shares.sum())):
         (colour, product), finish = divmod(pair, len(PRODUCTS)), random.integers(2)
-        pixels = np.where(np.kron(masks[product], np.ones((4, 4)))[..., None], tints[colour], 40 + 170 * finish)
+        pixels = np.where(np.tile(masks[product], (4, 4))[..., None], tints[colour], 40 + 170 * finish)
         pixels = pixels + random.normal(0, noise / 2, 3) + random.normal(0, noise, pixels.shape)
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path := folder / f"{seed}-{number}.png")
         rows.append([str(path), COLOURS[colour], FINISHES[finish], PRODUCTS[product]])

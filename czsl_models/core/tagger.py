@@ -9,11 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from czsl_models.core.encoding import FEATURES, compute_joined
 from czsl_models.core.labels import Labels
 from czsl_models.core.model import Model
 from czsl_models.core.tagging_results import Calibration, Rules
 
 SMALLEST_SHARE = 1e-9
+BLANK_FACTOR = 4  # how much nearer to a blank picture an unfamiliar one is, in cosine distance
 
 
 class Counts(NamedTuple):
@@ -79,6 +81,12 @@ def label_probabilities(
     ]
 
 
+def embed_pictures(model: Model[Any], pictures: Tensor) -> tuple[Tensor, Tensor]:
+    """The model's inputs and its features. Always in float32, so that it gives the same labels on every machine."""
+    inputs = compute_joined(model.extractor, [FEATURES, *model.moments], pictures) if model.extractor else pictures
+    return inputs, model.embed(inputs)
+
+
 def appearance(model: Model[Any], inputs: Tensor, features: Tensor) -> Tensor:
     """The unit vectors by which pictures are compared. A frozen feature is best, as `embed` may give only scores."""
     return F.normalize((inputs[:, : model.extractor.width] if model.extractor else model.pooled(features)).float())
@@ -86,6 +94,19 @@ def appearance(model: Model[Any], inputs: Tensor, features: Tensor) -> Tensor:
 
 def nearest_cosine(pictures: Tensor, references: Tensor) -> Tensor:
     return (pictures @ references.T).amax(1)
+
+
+def is_unfamiliar(pictures: Tensor, references: Tensor, blanks: Tensor, least_cosine: float) -> Tensor:
+    """Whether each is far from every training picture, or much nearer to a blank one than to any of those."""
+    nearest = nearest_cosine(pictures, references)
+    return (nearest < least_cosine) | (BLANK_FACTOR * (1 - nearest_cosine(pictures, blanks)) < 1 - nearest - 1e-5)
+
+
+@torch.no_grad()
+def blank_appearances(model: Model[Any]) -> Tensor:
+    """Of a black, a grey and a white picture."""
+    levels, size = torch.tensor([0, 128, 255], dtype=torch.uint8, device=model.device), model.resize.size
+    return appearance(model, *embed_pictures(model, levels.view(-1, 1, 1, 1).repeat(1, 3, size, size))).cpu()
 
 
 @dataclass(frozen=True)
@@ -96,9 +117,10 @@ class Tagger:
     others: tuple[Model[Any], ...]  # of the further attributes. They score the first model's features
     counts: tuple[Counts, ...]  # for each attribute
     references: Tensor  # [pictures, width], the `appearance` of some training pictures
+    blanks: Tensor  # likewise, of some blank ones
 
     def tensors(self) -> dict[str, Tensor]:
-        found = {"references": self.references}
+        found = {"references": self.references, "blanks": self.blanks}
         for number, counts in enumerate(self.counts):
             found |= {f"counts/{number}/{name}": each for name, each in counts._asdict().items()}
         for number, model in enumerate(self.others, 1):
@@ -111,4 +133,4 @@ class Tagger:
         for number, model in enumerate(others, 1):
             model.load_state_dict({name: tensors[f"attributes/{number}/{name}"] for name in model.state_dict()})
         counts = (Counts(*(tensors[f"counts/{n}/{name}"] for name in Counts._fields)) for n in range(1 + len(others)))
-        return cls(rules, others, tuple(counts), tensors["references"])
+        return cls(rules, others, tuple(counts), tensors["references"], tensors["blanks"])

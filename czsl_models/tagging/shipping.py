@@ -7,7 +7,7 @@ import torch
 
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import Tagger, offsets
+from czsl_models.core.tagger import Tagger, blank_appearances, offsets
 from czsl_models.core.tagging_results import Calibration, CrossValidation, Forecast, LabelResult, Rules
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.splits.components import linked
@@ -56,7 +56,7 @@ def ship(settings: Settings, data: Dataset, rules: Rules | None, device: torch.d
         default_world="open",
         temperature=calibration.temperature,
         is_refit=True,
-        tagger=Tagger(rules, tuple(others), tuple(trained.counts), trained.references),
+        tagger=Tagger(rules, tuple(others), tuple(trained.counts), trained.references, blank_appearances(model)),
     )
 
 

@@ -14,7 +14,7 @@ from czsl_platform.cli import output
 from czsl_platform.cli.long_table import Column, print_long_table
 
 if TYPE_CHECKING:
-    from czsl_models.answers import Answer
+    from czsl_models.answers import Answer, Label
 
 
 @tyro.conf.configure(tyro.conf.FlagCreatePairsOff)
@@ -123,13 +123,12 @@ def _print_pairs(answers: "list[tuple[str, Answer]]") -> None:
 
 
 def _print_labels(answers: "list[tuple[str, Answer]]", headers: Sequence[str]) -> None:
+    def cell(label: "Label") -> str:
+        verdict = {True: " accepted", False: " unsure", None: ""}[label.accepted]
+        return f"{printable(label.name)} {label.probability:.0%}{verdict}"
+
     columns = [Column("picture", [printable(path) for path, _ in answers])]
-    for header in headers:
-        labels = [answer.labels[header] for _, answer in answers]
-        columns.append(Column(printable(header), [printable(each.name) for each in labels]))
-        columns.append(Column("probability", [f"{each.probability:.1%}" for each in labels], is_right_aligned=True))
-        if any(each.accepted is not None for each in labels):
-            columns.append(Column("accepted", ["yes" if each.accepted else "no" for each in labels]))
+    columns += [Column(printable(header), [cell(answer.labels[header]) for _, answer in answers]) for header in headers]
     columns += _unfamiliar([answer.unfamiliar for _, answer in answers])
     print_long_table(output.out, columns, is_dim=[False] * len(answers))
 

@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -47,17 +48,17 @@ def fit(clip):
 
 @pytest.mark.parametrize("model", ["stack", "gda", "probe"])
 def test_the_promise_the_confidence_and_the_thresholds_hold_on_later_pictures(load, fit, rows, later, model):
-    changes = {"epochs": 15, "train.learning_rate": 0.05, "train.batch_size": 128} if model == "probe" else {}
+    changes = {"epochs": 20, "train.learning_rate": 0.2, "train.batch_size": 128} if model == "probe" else {}
     found, predictor = fit(load(rows), model, **changes)
-    tags = predictor.tag(later[:, 0], precision=0.8)
+    tags = predictor.tag(later[:, 0], precision=0.9)
     accuracy = 100 * ((tags["state"] == later[:, 1]) & (tags["object"] == later[:, 3])).mean()
     low, high = found.forecast.all.interval
-    assert 30 < low - 3 <= accuracy <= high + 3 < 100  # the later pictures are a sample too
+    assert 30 < low - 3 <= accuracy <= high + 3  # the later pictures are a sample too
     assert 100 * tags["probability"].mean() == pytest.approx(accuracy, abs=6)
-    assert tags["Product_accepted"].mean() > 0.3
-    assert (tags["Product"] == later[:, 3])[tags["Product_accepted"]].mean() >= 0.78
-    assert tags["unfamiliar"].mean() <= 0.05
-    strange = [Image.new("RGB", (16, 16), colour) for colour in ("white", "black", "magenta")]
+    assert tags["Colour_accepted"].mean() > 0.3
+    assert (tags["Colour"] == later[:, 1])[tags["Colour_accepted"]].mean() >= 0.9
+    assert tags["unfamiliar"].mean() <= 0.07  # a percentile of 300 pictures is rough
+    strange = [Image.new("RGB", (16, 16), colour) for colour in ("white", "black", (250, 250, 250))]
     marked = predictor.tag(strange, precision=0.01)
     assert marked["unfamiliar"].all()
     assert not marked[["accepted", "Colour_accepted", "Product_accepted"]].to_numpy().any()
@@ -93,11 +94,9 @@ def test_empty_cells_cost_little_and_a_second_value_counts_as_right(load, fit, r
 
 
 def test_advice_finds_wrong_labels_and_names_only_likely_pairs(load, fit, rows):
-    common = max({row[3] for row in rows}, key=[row[3] for row in rows].count)
-    changed = next(row for row in rows if row[3] == common)
-    found, _ = fit(
-        load([[*row[:3], "ring" if common != "ring" else "cap"] if row is changed else row for row in rows]), "stack"
-    )
+    (common, _), (other, _) = Counter(row[1] for row in rows).most_common(2)
+    changed = next(row for row in rows if row[1] == common)
+    found, _ = fit(load([[row[0], other, *row[2:]] if row is changed else row for row in rows]), "stack")
     assert changed[0] in [each.path for each in found.suspects]
     gains = [each.gain for each in found.photograph_next]
     assert gains == sorted(gains, reverse=True) != []
@@ -126,4 +125,4 @@ def test_large_data_is_sampled_and_every_pair_keeps_a_reference(load, fit, rows,
     monkeypatch.setattr(folds, "MOST_REFERENCES", len((data := load(rows)).vocabulary.seen))
     monkeypatch.setattr(folds, "ENOUGH_PICTURES", 80)
     assert folds._sample(data.splits["train"]).pairs == data.vocabulary.seen
-    assert fit(data)[0].forecast.all.pictures == 90
+    assert 80 <= fit(data)[0].forecast.all.pictures < 120

@@ -219,7 +219,7 @@ def test_a_sweeps_winner_is_refitted_beside_it(small, data, capsys):
     assert "no test of its own" in capsys.readouterr().out
     saved = read_json(run.folder / "refit/model.json")
     assert (len(saved["vocabulary"]["seen"]), saved["config"]["epochs"]) == (9, run.summary["trials"][0]["best_epoch"])
-    with pytest.raises(czsl.InputError, match="no thresholds for a precision. Refit it"):
+    with pytest.raises(czsl.InputError, match="no thresholds for a precision"):
         run.model.tag([data / "1.png"], precision=0.9)
     assert czsl.load(run.folder / "refit").tag([data / "1.png"], precision=0.01)["accepted"].all()
     assert (run.folder / "best/weights.safetensors").read_bytes() == before

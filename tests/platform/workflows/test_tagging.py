@@ -124,7 +124,7 @@ def test_python_tables_mlflow_and_onnx_give_the_same_answers(fitted, pictures, p
 def test_a_precision_that_is_out_of_reach_accepts_nothing_and_says_so(predict):
     output, errors = predict("--precision", 0.999)
     assert "no threshold reaches a precision of 99.9% for 'Colour' or 'Finish'" in " ".join(errors.split())
-    assert (" yes" in output, " no" in output, "unfamiliar" in output) == (False, True, True)
+    assert ("accepted" in output, "unsure" in output, "unfamiliar" in output) == (False, True, True)
     assert "such as 0.95" in predict("--precision", 95, code=2).err
     assert "several attributes" in predict("--world", "closed", code=2).err
 
