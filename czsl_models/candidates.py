@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl_models.core.model import Model
+from czsl_models.core.model import Model, embed_pairs
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.tagger import appearance, is_unfamiliar, label_probabilities, offsets, with_shared_object
 from czsl_models.core.tagging_results import threshold_for
@@ -45,7 +45,7 @@ class CandidateSet:
     def embedded(self) -> Any:
         if len(self.pairs) > MANY_PAIRS and isinstance(self.model, PromptedModel):
             logger.warning(f"encoding {len(self.pairs):,} prompts can take minutes; fewer candidates are faster")
-        return self.model.embed_pairs(self.pairs)
+        return embed_pairs(self.model, self.pairs)
 
     def log_probabilities(self, features: Tensor, dtype: torch.dtype) -> Tensor:
         scores = self.model.score(features, self.embedded) + self.offsets.to(dtype)

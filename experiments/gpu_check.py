@@ -1,50 +1,45 @@
 """The first thing to run on a GPU: `python -m experiments.gpu_check`. It needs no Ray, no network and no data.
 
-With random weights, it compares every model's results with the CPU's, and times a step on ViT-L/14.
+With random weights, it compares every model's results with the CPU's, and times features and steps on ViT-L/14.
 Without a GPU it runs at a tiny size.
 """
 
 import os
-import time
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from itertools import product
+from functools import partial
 from json import dumps
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
 import torch
 import tyro
 from torch import Tensor
-from torch.profiler import DeviceType, ProfilerActivity, profile
 
+from czsl_models.backbones.load import keeping_backbones
 from czsl_models.core.devices import CPU, best_device
 from czsl_models.core.model import Model, build_model
 from czsl_models.core.model_config import MODELS
 from czsl_models.core.settings import Settings
 from czsl_models.data.config import DataConfig
-from czsl_models.data.dataset import Dataset, Vocabulary
+from czsl_models.data.dataset import Dataset
 from czsl_models.data.load import load_dataset
-from czsl_models.errors import RunError
+from czsl_models.errors import InputError, RunError, suggest
 from czsl_models.evaluation.scoring import Features, Scorer, embed_candidates
 from czsl_models.stand_ins import save_clip, save_pictures
-from czsl_models.training.batches import Batches
 from czsl_models.training.loop import Reporter, train
-from czsl_models.training.update import Updater
 from czsl_platform.cli.main import exit_code
 from czsl_platform.workflows.doctor import check_devices
-from experiments.benchmarks.measuring import Result, race
-from experiments.benchmarks.plain import PlainEva
-from experiments.benchmarks.setting import Setting, noise_split
-from experiments.benchmarks.training import AUGMENTATION, BATCH, updater_work
+from experiments.benchmarks import gpu
+from experiments.benchmarks.setting import SIZES, Setting, vocabulary_of_size
+from experiments.benchmarks.training import AUGMENTATION, RECIPE_BATCH
 
 MOST_LOSS_GAP, MOST_SCORE_GAP = 0.02, 0.01
-MIT_STATES, TINY = (115, 245, 1262), (3, 4, 8)  # states, objects and seen pairs
-STEPS = 8  # over which the GPU's waiting is measured
+TINY = (3, 4, 8)  # states, objects and seen pairs
 UNSEEN = {"val": [("red", "bars")], "test": [("green", "dots")]}
 
 
@@ -64,26 +59,42 @@ class Agreement:
         return f"{self.model}: {'agrees' if self.is_right else 'DIFFERS'} ({gaps}); AUC {self.auc:.1f}"
 
 
-def main(json: bool = False) -> None:
-    """Check czsl on this machine's GPU.
+def main(json: bool = False, sizes: tuple[str, ...] = tuple(SIZES), compiled: bool | None = None) -> None:
+    """Check and time czsl on this machine's GPU.
 
     Args:
         json: Print one JSON value.
+        sizes: The benchmarks at whose sizes a step is timed.
+        compiled: Whether to time the compiled step too. None does so on a GPU.
     """
+    if unknown := [name for name in sizes if name not in SIZES]:
+        raise InputError(f"there is no benchmark {unknown[0]!r}. {suggest(unknown[0], SIZES)}")
     hardware, device = check_devices(), best_device()  # a GPU that does not work is an error
+    is_gpu, show = device.type == "cuda", partial(print, file=sys.stderr if json else sys.stdout, flush=True)
+    show(hardware)
     with _scratch() as folder:
         clip = save_clip(folder / "clip")
         dataset = load_dataset(DataConfig(data=str(save_pictures(folder / "data", 3, UNSEEN))))
         agreements = [_agreement(name, clip, dataset, device) for name in MODELS]
-        step, waiting = _step(Setting(None, None if device.type == "cuda" else clip, 3, 1, device))
+        show(*agreements, sep="\n")
+        settings = Setting(None, None if is_gpu else clip, 1, 1, device).settings("eva")
+        settings, steps = settings.replace({**AUGMENTATION, "train.batch_size": RECIPE_BATCH}), []
+        with keeping_backbones():
+            show(features := gpu.features(settings, vocabulary_of_size(*TINY), device))
+            for name, size in ({name: SIZES[name] for name in sizes} if is_gpu else {"a tiny set": TINY}).items():
+                steps.append(
+                    gpu.steps(
+                        name, settings, vocabulary_of_size(*size), device, is_gpu if compiled is None else compiled
+                    )
+                )
+                show(steps[-1])
     if json:
-        report = {"hardware": hardware, "models": list(map(asdict, agreements)), "step": asdict(step)}
-        print(dumps({**report, "waiting": waiting}, indent=2, allow_nan=False))
-    else:
-        print(hardware, *agreements, step, sep="\n")
-        print("" if waiting is None else f"  the GPU waits for {waiting:.0%} of the time")
-    if wrong := [each.model for each in agreements if not each.is_right]:
-        raise RunError(f"these models differ from the CPU: {', '.join(wrong)}")
+        report = {"hardware": hardware, "models": list(map(asdict, agreements)), "features": asdict(features)}
+        print(dumps(report | {"steps": list(map(asdict, steps))}, indent=2, allow_nan=False))
+    wrong = [each.model for each in agreements if not each.is_right] + ["the features"] * (not features.is_right)
+    wrong += [f"the {name} step" for each in steps for name, way in each.ways.items() if not way.is_right]
+    if wrong:
+        raise RunError(f"these differ from their reference: {', '.join(dict.fromkeys(wrong))}")
 
 
 @contextmanager
@@ -116,49 +127,6 @@ def _scores(model: Model[Any], dataset: Dataset) -> Tensor:
     test = dataset.splits["test"]
     scorer = Scorer(model, Features(model, test), test.labels, embed_candidates(model, test, "open"))
     return torch.cat(list(scorer.scores())).cpu()
-
-
-def _step(setting: Setting) -> tuple[Result, float | None]:
-    is_gpu = setting.device.type == "cuda"
-    settings, vocabulary = setting.settings("eva").replace(AUGMENTATION), _vocabulary(*MIT_STATES if is_gpu else TINY)
-    ours = build_model(settings, vocabulary, setting.device)
-    plain = PlainEva(settings, vocabulary, setting.device).to(setting.device)
-    updaters = {side: Updater(model.train(), steps=10) for side, model in {"baseline": plain, "czsl": ours}.items()}
-    timings = race({side: updater_work(each) for side, each in updaters.items()}, setting.repeats, setting.device)
-    work = f"an EVA step with {len(vocabulary.seen):,} seen pairs, batch {BATCH}"
-    for side, updater in updaters.items():
-        if (train := updater.model.settings.train).recompute:
-            work += f"; {side} ran out of memory, and fell back to {train.accumulation} passes"
-    return Result.ratio(work, timings, "baseline", "czsl", "at least 2.4 on a GPU"), _waiting(updaters["czsl"].model)
-
-
-def _vocabulary(states: int, objects: int, seen: int) -> Vocabulary:
-    grid = list(product(range(states), range(objects)))
-    pairs = sorted(grid[n] for n in np.random.default_rng(0).permutation(len(grid))[:seen])
-    return Vocabulary(
-        tuple(f"state {n}" for n in range(states)), tuple(f"object {n}" for n in range(objects)), tuple(pairs)
-    )
-
-
-def _waiting(model: Model[Any]) -> float | None:
-    """The share of an epoch in which no kernel runs. The profiler slows the host, so the epoch is timed without it."""
-    batches = Batches(model, noise_split(list(model.vocabulary.seen), STEPS * BATCH, model.resize))
-    updater, is_gpu = Updater(model, STEPS), model.device.type == "cuda"
-
-    def epoch() -> float:
-        start = time.perf_counter()
-        for number, (_, passes) in enumerate(batches.updates(1)):
-            updater.step(number, passes)
-        updater.check_finite()  # this waits for the GPU to finish
-        return time.perf_counter() - start
-
-    seconds = min(epoch(), epoch())
-    if not is_gpu:
-        return None
-    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
-        epoch()
-    busy = sum(event.device_time for event in profiler.events() if event.device_type == DeviceType.CUDA) / 1e6
-    return max(1 - busy / seconds, 0)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from czsl_models.training.batches import Batches
 from czsl_models.training.loop import Reporter
 from experiments.benchmarks import check_data, commands, near_copies, store, trial_gap
 from experiments.benchmarks.__main__ import BENCHMARKS
+from experiments.benchmarks.gpu import Step, Steps
 from experiments.benchmarks.long_trial import first_and_last_tenth
 from experiments.benchmarks.measuring import Timing, race
 from experiments.benchmarks.plain import PlainEva, plain_auc
@@ -254,8 +255,16 @@ def test_the_gpu_check_runs_without_ray(capsys):
     assert run_module("experiments.gpu_check", "--json") == 0
     found = json.loads(capsys.readouterr().out)
     assert [each["model"] for each in found["models"]] == list(MODELS)
-    assert len(found["step"]["values"]) == 3
-    assert (found["waiting"] is not None) == torch.cuda.is_available()
+    ways = found["steps"][0]["ways"]
+    assert list(ways) == ["plain", "eager", *["compiled"] * torch.cuda.is_available()]
+    assert (ways["eager"]["busy"] is not None) == torch.cuda.is_available()
+    assert ways["eager"]["gradient_cosine"] > 0.98
+    assert found["features"]["pictures_a_second"] > 0
+
+
+@pytest.mark.parametrize(("loss_gap", "cosine"), [(0.5, 1), (0, 0.5), (float("nan"), 1), (0, float("nan"))])
+def test_the_gpu_check_tells_when_a_step_differs(loss_gap, cosine):
+    assert "DIFFERS" in str(Steps("", {"eager": Step(1, None, None, None, None, loss_gap, cosine)}, 1))
 
 
 @pytest.mark.parametrize(("loss_gap", "score_gap"), [(0.5, 0), (0, 0.5), (float("nan"), 0), (0, float("nan"))])

@@ -12,6 +12,10 @@ from open_clip.transformer import ResidualAttentionBlock as Block
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from czsl_models.backbones.compiling import run_block
+from czsl_models.backbones.frozen_block import FrozenBlock
+from czsl_models.core.precision import autocast, autocast_dtype, frozen_dtype
+
 Adapter = Callable[[Tensor], Tensor]
 Adapters = Iterable[Adapter]  # one for each of the top blocks, the lowest first
 
@@ -55,17 +59,22 @@ def run_blocks(
     """
     blocks, given = list(blocks), list(adapters)
     *earlier, (last, last_adapter) = zip(blocks, [None] * (len(blocks) - len(given)) + given, strict=True)
+    added = _as_added(mask, x)
     for block, adapter in earlier:
-        whole = partial(whole_block, block, adapter, mask)
+        whole = partial(run_block, whole_block, FrozenBlock.of(block), adapter, added)
         x = checkpoint(whole, x, use_reentrant=False) if recompute and (adapter or x.requires_grad) else whole(x)
-    context = last.ln_1(x)
+    frozen = FrozenBlock.of(last)
+    context = frozen.norm_1(x)
     if read is None:
         assert query is not None
-        attended = last.attn(query.expand(x.shape[0], -1, -1), k_x=context, v_x=context)
-        return _after_attention(last, last_adapter, x.new_zeros(()), attended.float())
-    read_mask = None if mask is None else _take(mask, read)
-    attended = last.attn(_take(context, read), k_x=context, v_x=context, attn_mask=_for_all_heads(read_mask))
-    return _after_attention(last, last_adapter, _take(x, read), attended)
+        x = frozen.attend_from(query.expand(x.shape[0], -1, -1), context, None).float()[:, None]
+    else:
+        read_mask = None if mask is None else _as_added(_take(mask, read), x)
+        x = _take(x, read)
+        x = x + frozen.attend_from(_take(context, read), context, read_mask).view_as(x)
+    normed = frozen.norm_2(x)
+    unadapted = x + frozen.feed_forward(normed.flatten(0, 1)).view_as(x)
+    return LastBlock(unadapted + last_adapter(normed) if last_adapter else unadapted, unadapted, normed)
 
 
 def first_adapted(blocks: Sized, adapters: Adapters) -> int:
@@ -75,22 +84,21 @@ def first_adapted(blocks: Sized, adapters: Adapters) -> int:
 
 @torch.no_grad()
 def run_frozen(blocks: Iterable[Block], x: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Run blocks that have no adapter, in float32 even within a training step, and return every token."""
-    with torch.autocast(x.device.type, enabled=False):
+    """Run blocks that have no adapter, and return every token. A CPU uses float32, even within a training step."""
+    with autocast(x.device, frozen_dtype(x.device)):
+        added = _as_added(mask, x)
         for block in blocks:
-            x = whole_block(block, None, mask, x)
+            x = whole_block(FrozenBlock.of(block), None, added, x)
     return x
 
 
-def whole_block(block: Block, adapter: Adapter | None, mask: Tensor | None, x: Tensor) -> Tensor:
-    return _after_attention(block, adapter, x, block.attn(block.ln_1(x), attn_mask=_for_all_heads(mask))).output
-
-
-def _after_attention(block: Block, adapter: Adapter | None, x: Tensor, attended: Tensor) -> LastBlock:
-    x = x + block.ls_1(attended)
-    normed = block.ln_2(x)
-    unadapted = x + block.ls_2(block.mlp(normed))
-    return LastBlock(unadapted + adapter(normed) if adapter else unadapted, unadapted, normed)
+def whole_block(block: FrozenBlock, adapter: Adapter | None, mask: Tensor | None, x: Tensor) -> Tensor:
+    """`mask` is added to the attention's logits."""
+    flat = x.flatten(0, 1)
+    flat = flat + block.attend(flat, x.shape[1], mask)
+    normed = block.norm_2(flat)
+    added = block.feed_forward(normed)
+    return (flat + (added + adapter(normed) if adapter else added)).view_as(x)
 
 
 def _take(x: Tensor, read: Tensor) -> Tensor:
@@ -98,5 +106,6 @@ def _take(x: Tensor, read: Tensor) -> Tensor:
     return x.gather(1, read[..., None].expand(-1, -1, x.shape[2]))
 
 
-def _for_all_heads(mask: Tensor | None) -> Tensor | None:
-    return None if mask is None else mask[:, None]
+def _as_added(mask: Tensor | None, x: Tensor) -> Tensor | None:
+    """The mask for all heads, as attention adds it. Each block would otherwise make and keep a copy of its own."""
+    return None if mask is None else mask[:, None].to(autocast_dtype(x.device) or x.dtype).log()

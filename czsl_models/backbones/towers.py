@@ -9,10 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from czsl_models.backbones.blocks import Adapters, LastBlock, first_adapted, run_blocks, run_frozen, whole_block
+from czsl_models.backbones.frozen_block import FrozenBlock
 from czsl_models.core.inputs import BackboneInfo, Extractor, LowerBlocks
+from czsl_models.core.precision import autocast, frozen_dtype
 from czsl_models.errors import InputError
 
-WIDE = 512  # a narrower tower spends too little of its time in matrix products to gain from half precision
+WIDE = 512  # a narrower tower spends too little of its time in matrix products to gain from half precision on a CPU
 
 
 class ImageTower(nn.Module):
@@ -34,13 +36,13 @@ class ImageTower(nn.Module):
         """
         blocks, tokens = self.blocks[first_adapted(self.blocks, adapters) :], inputs
         if inputs.ndim == 4:
-            blocks, tokens = self.blocks, self.stem(inputs).float()  # residuals add up in float32
+            blocks, tokens = self.blocks, self._embed(inputs)
         return self._pool(blocks, tokens, adapters, recompute)
 
     def beneath(self, depth: int, pictures: Tensor) -> Tensor:
         """The tokens that enter the block at `depth`: [batch, tokens, block width]."""
-        with torch.autocast(pictures.device.type, enabled=False):
-            return run_frozen(self.blocks[:depth], self.stem(pictures))
+        with autocast(pictures.device, frozen_dtype(pictures.device)):
+            return run_frozen(self.blocks[:depth], self._embed(pictures))
 
     def above(self, depth: int, tokens: Tensor) -> Tensor:
         """The features of the tokens that enter the block at `depth`, with no adapters: [batch, width]."""
@@ -48,10 +50,10 @@ class ImageTower(nn.Module):
 
     def walk(self, pictures: Tensor) -> Iterator[Tensor]:
         """Yield the tokens that leave each block but the last, and then the features. There are no adapters."""
-        with torch.autocast(pictures.device.type, enabled=False):
-            tokens = self.stem(pictures)
+        with autocast(pictures.device, frozen_dtype(pictures.device)):
+            tokens = self._embed(pictures)
         for block in list(self.blocks)[:-1]:
-            tokens = whole_block(block, None, None, tokens)
+            tokens = whole_block(FrozenBlock.of(block), None, None, tokens)
             yield tokens
         yield self.above(len(self.blocks) - 1, tokens)
 
@@ -74,6 +76,10 @@ class ImageTower(nn.Module):
     def project(self, tokens: Tensor) -> Tensor:
         features: Tensor = self.head(tokens)
         return features
+
+    def _embed(self, pictures: Tensor) -> Tensor:
+        tokens: Tensor = self.stem(pictures).float()  # residuals add up in float32
+        return tokens
 
     def _pool(
         self, blocks: Iterable[Any], tokens: Tensor, adapters: Adapters = (), recompute: bool = False

@@ -20,7 +20,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl_models.core.inputs import BackboneInfo, Extractor, as_tensor, pictures_in_a_pass
-from czsl_models.core.precision import autocast, training_dtype, without_tf32
+from czsl_models.core.precision import autocast, exact_enough, frozen_dtype, is_finite, training_dtype, without_tf32
 from czsl_models.data import store
 from czsl_models.data.cache import limit, nearest_existing
 from czsl_models.data.dataset import Origin, Split
@@ -28,7 +28,6 @@ from czsl_models.data.images import PictureError, Resize, decode_picture, read_b
 from czsl_models.data.store import JoinedRows, Rows, Shard, Table
 from czsl_models.io.parallel import prefetch
 
-LEAST_COSINE = 0.999  # of a feature in half precision with that in float32
 CHECKED_PICTURES = 4
 SPARE_BYTES = 10**9  # of the disk, which rows that can be done without may not take
 
@@ -152,7 +151,7 @@ class Encoder:
         passes = []
         for part in pictures.split(pictures_in_a_pass(pictures, self._extractor.device)):
             found = _one_pass(self._extractor, outputs, part, self._dtype)
-            has_overflowed = self._dtype == torch.float16 and not all(each.isfinite().all() for each in found.values())
+            has_overflowed = self._dtype == torch.float16 and not is_finite(tuple(found.values()))
             passes.append(_one_pass(self._extractor, outputs, part, torch.float32) if has_overflowed else found)
         return {output: torch.cat([each[output] for each in passes]).cpu().numpy() for output in outputs}
 
@@ -160,15 +159,13 @@ class Encoder:
     def _dtype(self) -> torch.dtype:
         """Half precision is tried on fixed pictures, so that every worker and every run decides alike."""
         assert self._extractor
-        if (dtype := training_dtype(self.encoding.precision, self._extractor.device)) == torch.float32:
-            return dtype
+        extractor, device = self._extractor, self._extractor.device
+        if device.type == "cpu" and not extractor.gains_from_half_precision:
+            return torch.float32
         noise = torch.rand(CHECKED_PICTURES, 3, 8, 8, generator=torch.Generator().manual_seed(0))
         pictures = (255 * F.interpolate(noise, self.encoding.resize.size, mode="bilinear")).byte()
-        rounded, exact = (_one_pass(self._extractor, [FEATURES], pictures, each) for each in (dtype, torch.float32))
-        if (F.cosine_similarity(rounded[FEATURES], exact[FEATURES]) >= LEAST_COSINE).all():
-            return dtype
-        logger.info(f"Encoding in float32, since {dtype} is too coarse for this backbone")
-        return torch.float32
+        first = training_dtype(self.encoding.precision, device)
+        return exact_enough(lambda dtype: _one_pass(extractor, [FEATURES], pictures, dtype)[FEATURES], first, device)
 
 
 def _fetch(table: Table, split: Split) -> None:
@@ -208,8 +205,8 @@ _warn_once = cache(logger.warning)  # and not in every epoch
 
 
 def compute_joined(extractor: Extractor, outputs: Sequence[Output], pictures: Tensor) -> Tensor:
-    """What `Encoder.read` gives, computed in float32 from uint8 pictures."""
-    found = _one_pass(extractor, outputs, pictures, torch.float32)
+    """What `Encoder.read` gives, computed from uint8 pictures. A CPU uses float32, even under autocast."""
+    found = _one_pass(extractor, outputs, pictures, frozen_dtype(pictures.device))
     first, *others = (found[output] for output in outputs)
     return torch.cat([first, *(each.unflatten(1, (-1, *first.shape[2:])) for each in others)], 1)
 

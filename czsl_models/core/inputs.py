@@ -47,7 +47,7 @@ class Extractor:
     device: torch.device
     walk: Callable[[Tensor], Iterator[Tensor]] | None = None  # yields each block's tokens, and then the features
     block_widths: tuple[int, ...] = ()  # of the tokens that `walk` yields. A network's stages count as blocks
-    gains_from_half_precision: bool = False
+    gains_from_half_precision: bool = False  # on a CPU. On a GPU, every network does
 
     def through_blocks(self, pictures: Tensor) -> Iterator[tuple[int | None, Tensor]]:
         """Each depth with its tokens [batch, tokens, block width], and last None with the features."""

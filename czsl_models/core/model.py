@@ -6,10 +6,11 @@ Axes throughout: batch, pairs, states, objects, experts, tokens, and width for a
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Final, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -17,13 +18,15 @@ import torch
 from torch import Tensor, nn
 
 from czsl_models.core.encoding import FEATURES, PICTURES, Encoder, Encoding, Output, has_room, network_identity
-from czsl_models.core.inputs import BackboneInfo, Extractor, Inputs, LowerBlocks
+from czsl_models.core.inputs import ROWS_AT_ONCE, BackboneInfo, Extractor, Inputs, LowerBlocks
+from czsl_models.core.precision import autocast, exact_enough, is_finite, training_dtype, without_tf32
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary
 from czsl_models.data.images import Resize
 from czsl_models.errors import InputError
 
 Embedded = TypeVar("Embedded")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Model(nn.Module, ABC, Generic[Embedded]):
         self.settings: Final = settings
         self.vocabulary = vocabulary
         self.device = device
+        self._frozen_dtypes: dict[str, torch.dtype] = {}  # by the kind of work, once it has been checked
 
     @classmethod
     def from_settings(cls, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> Self:
@@ -109,6 +113,30 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 
     def _with_moments(self, first: Output) -> list[Output]:
         return [first, *(each._replace(mirrored=first.mirrored) for each in self.moments if first != PICTURES)]
+
+    def frozen_pass(
+        self, kind: str, compute: Callable[[], Result], sample: Callable[[], Result] | None = None
+    ) -> Result:
+        """Do work that needs no gradient. A GPU uses half precision, if that was nearly exact the first time.
+
+        That check is of `sample`, if the work itself is too large to do twice.
+        """
+
+        def computed(work: Callable[[], Result], dtype: torch.dtype) -> Result:
+            with without_tf32(), autocast(self.device, dtype):
+                return work()
+
+        if kind not in self._frozen_dtypes:
+            asked = self.settings.frozen_precision if self.device.type == "cuda" else "float32"
+            first = training_dtype(self.settings.train.precision if asked == "auto" else asked, self.device)
+            self._frozen_dtypes[kind] = exact_enough(partial(computed, sample or compute), first, self.device)
+        result = computed(compute, dtype := self._frozen_dtypes[kind])
+        has_overflowed = dtype == torch.float16 and not self.training and not is_finite(result)
+        return computed(compute, torch.float32) if has_overflowed else result
+
+    def frozen_in_step(self, compute: Callable[[], Tensor]) -> Tensor:
+        """For the blocks beneath the adapters. Outside training, the caller has chosen the whole pass's precision."""
+        return self.frozen_pass("lower blocks", compute) if self.training else compute()
 
     def cache_prompts(self, pairs: Sequence[Pair]) -> None:
         """If it matches pictures with prompts, encode these pairs' now. Those that are costly stay in the cache."""
@@ -161,6 +189,21 @@ class Model(nn.Module, ABC, Generic[Embedded]):
         return []
 
 
+def embed_inputs(model: Model[Any], inputs: Tensor) -> Tensor:
+    """`embed`, in the precision of evaluation and prediction."""
+    has_tower = model.embeds_under_autocast and not model.extractor
+    return model.frozen_pass("pictures", partial(model.embed, inputs)) if has_tower else model.embed(inputs)
+
+
+def embed_pairs(model: Model[Embedded], pairs: Sequence[Pair]) -> Embedded:
+    """`embed_pairs`, likewise."""
+    if not model.embeds_under_autocast:
+        return model.embed_pairs(pairs)
+    return model.frozen_pass(
+        "prompts", partial(model.embed_pairs, pairs), partial(model.embed_pairs, pairs[:ROWS_AT_ONCE])
+    )
+
+
 class Member(NamedTuple):
     name: str
     states: float  # the standard deviation that it adds to the states' logits
@@ -185,8 +228,7 @@ def with_more_names(model: AnyModel, states: Sequence[str], objects: Sequence[st
 def encoder_of(model: Model[Any], network: Extractor | None = None) -> Encoder:
     """For the model's own frozen network, unless another is given."""
     settings, network = model.settings, network or model.network_for_store()
-    may_round = network and network.gains_from_half_precision and settings.train.precision != "float32"
-    precision = settings.pictures.precision if may_round else "float32"
+    precision = settings.frozen_precision if network else "float32"
     identity = network_identity(network.info) if network else ()
     return Encoder(Encoding(model.resize, identity, precision, settings.backbone), network)
 

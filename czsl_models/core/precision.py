@@ -1,10 +1,16 @@
 """The number formats of training and of evaluation."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+LEAST_COSINE = 0.999  # of a result in half precision with that in float32
 
 
 def training_dtype(precision: str, device: torch.device) -> torch.dtype:
@@ -20,6 +26,42 @@ def training_dtype(precision: str, device: torch.device) -> torch.dtype:
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     is_lower = dtype != torch.float32
     return torch.autocast(device.type, dtype if is_lower else None, enabled=is_lower)
+
+
+def autocast_dtype(device: torch.device) -> torch.dtype | None:
+    """That of the autocast that is on, if any."""
+    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
+
+
+def frozen_dtype(device: torch.device) -> torch.dtype:
+    """For frozen blocks whose output could have been cached. Only a GPU follows the autocast that is on."""
+    return (device.type != "cpu" and autocast_dtype(device)) or torch.float32
+
+
+def exact_enough(compute: Callable[[torch.dtype], object], first: torch.dtype, device: torch.device) -> torch.dtype:
+    """`first` if its result has the least cosine with float32's, and else float32. A GPU tries float16 in between."""
+    if first == torch.float32:
+        return first
+    exact = _tensors(compute(torch.float32))
+    for dtype in dict.fromkeys([first, *[torch.float16] * (device.type == "cuda")]):
+        compared = zip(_tensors(compute(dtype)), exact, strict=True)
+        cosines = [F.cosine_similarity(ours.flatten(1).float(), own.flatten(1)) for ours, own in compared]
+        if all((each >= LEAST_COSINE).all() for each in cosines):
+            return dtype
+    logging.getLogger(__name__).info("Frozen passes run in float32, since half precision is too coarse here")
+    return torch.float32
+
+
+def is_finite(value: object) -> bool:
+    return all(each.isfinite().all() for each in _tensors(value))
+
+
+def _tensors(value: object) -> list[Tensor]:
+    """The rows of floats in a tensor, or in tuples and dataclasses of them."""
+    if isinstance(value, Tensor):
+        return [value] if value.is_floating_point() and value.ndim > 1 else []
+    parts = vars(value).values() if is_dataclass(value) else value if isinstance(value, tuple) else ()
+    return [each for part in parts for each in _tensors(part)]
 
 
 @contextmanager

@@ -10,8 +10,14 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_serializer, fi
 from czsl_models.config import Config, Resample
 from czsl_models.core.model_config import ModelConfig, model_config_class
 
-# These save memory and give the same update. Only accumulation can change dropout masks and batch statistics.
-MEMORY_SETTINGS = ("train.accumulation", "train.prompt_memory", "train.recompute", "train.token_cache")
+# These save memory or time, and give the same update. Only accumulation and compiling can change dropout masks.
+RESOURCE_SETTINGS = (
+    "train.accumulation",
+    "train.prompt_memory",
+    "train.recompute",
+    "train.token_cache",
+    "train.compile",
+)
 BACKBONE_FILES = ("open_clip_config.json", "preprocessor_config.json", "processor_config.json")
 
 
@@ -43,7 +49,9 @@ class TrainConfig(Config):
     """Gigabytes of disk for the output of the blocks beneath the first adapter. What does not fit is computed."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """The towers' precision in training and each epoch's validation. auto is bfloat16 if supported, and else
-    float16 on a GPU and float32 on a CPU. Final scores are always float32."""
+    float16 on a GPU and float32 on a CPU. Scores are always float32."""
+    compile: bool = False
+    """Compile each repeated block with its adapter. It needs a C compiler, and takes a minute or so at the start."""
 
 
 class PictureConfig(Config):
@@ -56,7 +64,8 @@ class PictureConfig(Config):
     resample: Literal["auto", Resample] = "auto"
     """The filter for resizing. auto is the one that the backbone asks for."""
     precision: Literal["auto", "float32"] = "auto"
-    """Of the frozen pass that fills the cache. auto is half precision where that is faster and nearly exact."""
+    """Of the passes that fill the cache, and on a GPU also of those that evaluate and predict.
+    auto is half precision where that is faster and nearly exact."""
     flip: bool = True
     """Mirror half of the training pictures."""
     rotation: float = Field(default=0.0, ge=0, le=180)
@@ -77,6 +86,10 @@ class Settings(Config):
     model: SerializeAsAny[ModelConfig]
     train: TrainConfig = TrainConfig()
     pictures: PictureConfig = PictureConfig()
+
+    @property
+    def frozen_precision(self) -> Literal["auto", "float32"]:
+        return "float32" if self.train.precision == "float32" else self.pictures.precision
 
     def replace(self, changes: Mapping[str, Any]) -> Self:
         """A new `model.name` begins with that model's own defaults."""

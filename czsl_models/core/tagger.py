@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from czsl_models.core.encoding import FEATURES, compute_joined
 from czsl_models.core.labels import Labels
-from czsl_models.core.model import Model
+from czsl_models.core.model import Model, embed_inputs
 from czsl_models.core.tagging_results import Calibration, Rules
 
 SMALLEST_SHARE = 1e-9
@@ -82,9 +83,13 @@ def label_probabilities(
 
 
 def embed_pictures(model: Model[Any], pictures: Tensor) -> tuple[Tensor, Tensor]:
-    """The model's inputs and its features. Always in float32, so that it gives the same labels on every machine."""
-    inputs = compute_joined(model.extractor, [FEATURES, *model.moments], pictures) if model.extractor else pictures
-    return inputs, model.embed(inputs)
+    """The model's inputs and its features."""
+    inputs = pictures
+    if model.extractor:
+        inputs = model.frozen_pass(
+            "features", partial(compute_joined, model.extractor, [FEATURES, *model.moments], pictures)
+        )
+    return inputs, embed_inputs(model, inputs)
 
 
 def appearance(model: Model[Any], inputs: Tensor, features: Tensor) -> Tensor:

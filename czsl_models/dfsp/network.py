@@ -1,7 +1,7 @@
 """DFSP's network."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self, cast
 
 import torch
@@ -75,7 +75,8 @@ class Dfsp(PromptedModel[Candidates]):
     def embed(self, inputs: Tensor) -> Tensor:
         """Every token after the last block: [batch, tokens, block width]."""
         tower = self.backbone.image
-        return tower.beneath(len(tower.blocks), inputs) if inputs.ndim == 4 else run_frozen(tower.blocks[-1:], inputs)
+        run = partial(tower.beneath, len(tower.blocks)) if inputs.ndim == 4 else partial(run_frozen, tower.blocks[-1:])
+        return self.frozen_in_step(partial(run, inputs))
 
     def pooled(self, features: Tensor) -> Tensor:
         return self.backbone.image.features(features)

@@ -51,8 +51,8 @@ class LowRankExperts(Experts):
 
     def mix_chosen(self, tokens: Tensor, chosen: Tensor, gates: Tensor) -> Tensor:
         # Dispatch saves arithmetic, but on a GPU it would stall on reading each expert's count.
-        # Nor can an exported graph split by those counts.
-        if tokens.is_cpu and chosen.shape[1] < self.count and not torch.compiler.is_exporting():
+        # Nor can a compiled or exported graph split by those counts.
+        if tokens.is_cpu and chosen.shape[1] < self.count and not torch.compiler.is_compiling():
             return self.dispatch(tokens, chosen, gates)
         return super().mix_chosen(tokens, chosen, gates)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self, cast
 
 import torch
@@ -161,7 +162,7 @@ class Eva(PromptedModel[Candidates]):
         shift = None
         if self.lower_blocks and inputs.ndim == 4:
             outputs = [Output("tokens", self.lower_blocks.depth), *self.moments]
-            inputs = compute_joined(self.backbone.extractor, outputs, inputs)
+            inputs = self.frozen_in_step(partial(compute_joined, self.backbone.extractor, outputs, inputs))
         if self.middle:  # each block's mean and spread follow the tokens
             inputs, moments = inputs.tensor_split([-2 * len(self.moments)], dim=1)
             shift = self.middle(moments[:, ::2])

@@ -61,7 +61,7 @@ class LearnedPrompts(Prompts):
         choices: list[list[Tensor]] = [[] for _ in adapters]
 
         def record_routing(depth: int, hidden: Tensor) -> Tensor:
-            choices[depth].append(adapters[depth].route(hidden.flatten(0, 1))[0])
+            choices[depth].append(adapters[depth].route(hidden.flatten(0, -2))[0])
             return adapters[depth].forward(hidden)
 
         encoder = model.encoder(model.prompts.of_pairs(model.vocabulary.seen))

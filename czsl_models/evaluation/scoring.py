@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 from czsl_models.core import distributed
 from czsl_models.core.devices import send
 from czsl_models.core.inputs import Inputs, chunks, positions_among
-from czsl_models.core.model import Model
+from czsl_models.core.model import Model, embed_inputs, embed_pairs
 from czsl_models.core.precision import autocast, without_tf32
 from czsl_models.core.saving import Filter
 from czsl_models.core.settings import Settings
@@ -33,6 +34,7 @@ class Features:
     """A model's embeddings of a split's pictures. Every worker must make each call, since they share the work.
 
     Small embeddings are kept in memory. Large ones, such as every patch's, are computed each time they are read.
+    A `dtype` of half precision is used unchecked, as in training. Otherwise `embed_inputs` chooses.
     """
 
     def __init__(self, model: Model[Any], split: Split, dtype: torch.dtype = torch.float32) -> None:
@@ -46,8 +48,9 @@ class Features:
     @torch.no_grad()
     def _embed(self, inputs: Inputs) -> Tensor:
         model = self._model
+        embed = partial(embed_inputs, model) if self._dtype == torch.float32 else model.embed
         with without_tf32(), autocast(model.device, self._dtype):
-            features = [model.embed(send(chunk, model.device)) for _, chunk in chunks(distributed.share(inputs))]
+            features = [embed(send(chunk, model.device)) for _, chunk in chunks(distributed.share(inputs))]
         return distributed.gather(torch.cat(features) if features else torch.empty(0, device=model.device))
 
 
@@ -62,7 +65,7 @@ class Candidates:
 def embed_candidates(model: Model[Any], split: Split, world: World, dtype: torch.dtype = torch.float32) -> Candidates:
     pairs = candidates(model.vocabulary, split.pairs, world)
     with autocast(model.device, dtype):
-        return Candidates(pairs, model.embed_pairs(pairs))
+        return Candidates(pairs, embed_pairs(model, pairs) if dtype == torch.float32 else model.embed_pairs(pairs))
 
 
 class Scorer:

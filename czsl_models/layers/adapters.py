@@ -1,11 +1,12 @@
 """The image adapters of Troika and CAMS: one beside each block's attention, and one beside its feed-forward network."""
 
 from functools import partial
-from typing import Any
 
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from czsl_models.backbones.compiling import run_block
+from czsl_models.backbones.frozen_block import FrozenBlock
 from czsl_models.backbones.towers import ImageTower, block_width
 
 SCALE = 0.1
@@ -16,11 +17,13 @@ class BlockAdapters(nn.Module):
         super().__init__()
         self.attention, self.feed_forward = (_bottleneck(width, rank, dropout) for _ in range(2))
 
-    def forward(self, block: Any, x: Tensor) -> Tensor:
-        """The frozen block with its two adapters, which read the residual stream before its norms."""
-        x = x + block.ls_1(block.attn(block.ln_1(x))) + SCALE * self.attention(x)
-        output: Tensor = x + block.ls_2(block.mlp(block.ln_2(x))) + SCALE * self.feed_forward(x)
-        return output
+
+def adapted_block(block: FrozenBlock, adapters: BlockAdapters, mask: Tensor | None, x: Tensor) -> Tensor:
+    """The frozen block with its two adapters, which read the residual stream before its norms."""
+    flat = x.flatten(0, 1)
+    flat = flat + block.attend(flat, x.shape[1], mask) + SCALE * adapters.attention(flat)
+    output: Tensor = flat + block.feed_forward(block.norm_2(flat)) + SCALE * adapters.feed_forward(flat)
+    return output.view_as(x)
 
 
 class TowerAdapters(nn.Module):
@@ -32,11 +35,11 @@ class TowerAdapters(nn.Module):
         self.depth = len(tower.body) - count  # of the first adapted block
         self.blocks = nn.ModuleList(BlockAdapters(block_width(tower), rank, dropout) for _ in range(count))
 
-    def forward(self, tower: ImageTower, inputs: Tensor, recompute: bool) -> list[Tensor]:
-        """Every token after each adapted block. `inputs` are pictures, or the tokens that enter the first of those."""
-        outputs = [tower.beneath(self.depth, inputs) if inputs.ndim == 4 else inputs]
+    def forward(self, tower: ImageTower, tokens: Tensor, recompute: bool) -> list[Tensor]:
+        """Every token after each adapted block. `tokens` are those that enter the first."""
+        outputs = [tokens]
         for block, adapters in zip(tower.body[self.depth :], self.blocks, strict=True):
-            adapted = partial(adapters, block)
+            adapted = partial(run_block, adapted_block, FrozenBlock.of(block), adapters, None)
             outputs.append(checkpoint(adapted, outputs[-1], use_reentrant=False) if recompute else adapted(outputs[-1]))
         return outputs[1:]
 

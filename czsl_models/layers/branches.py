@@ -1,7 +1,7 @@
 """What Troika and CAMS have in common: an adapted image tower, and a branch each for pairs, states and objects."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -52,7 +52,10 @@ class BranchedModel(PromptedModel[Candidates]):
 
     def adapted_tokens(self, inputs: Tensor) -> list[Tensor]:
         """The tokens after each adapted block, each [batch, tokens, block width]."""
-        return self.adapters.forward(self.backbone.image, inputs, self.training and self.settings.train.recompute)
+        tower = self.backbone.image
+        if inputs.ndim == 4:
+            inputs = self.frozen_in_step(partial(tower.beneath, self.adapters.depth, inputs))
+        return self.adapters.forward(tower, inputs, self.training and self.settings.train.recompute)
 
     @cached_property
     def _seen_prompts(self) -> PromptEncoder:

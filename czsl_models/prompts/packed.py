@@ -19,6 +19,7 @@ from czsl_models.backbones.towers import Backbone, TextTower
 from czsl_models.core.devices import send
 from czsl_models.core.encoding import has_room, network_identity
 from czsl_models.core.inputs import as_tensor
+from czsl_models.core.precision import autocast_dtype
 from czsl_models.data.store import Rows, Table
 from czsl_models.io.budget import within_budget
 from czsl_models.io.progress import progress
@@ -28,6 +29,7 @@ Prompt = tuple[int, ...]  # rows of a table of token embeddings
 PADDING = -1
 CPU_ROWS, GPU_ROWS = 16, 256  # at once, when no gradient is kept; a CPU is fastest within its caches
 ACTIVATION_BYTES = 80  # kept for the backward pass, for each token, block and unit of width, in float32
+HALF_PRECISION_SHARE = 0.5  # of that, under autocast
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class PackedPrompts(ABC):
         if not torch.is_grad_enabled():
             return torch.cat(list(map(encode_rows, self._with_progress()))).index_select(0, self.order)
         row_bytes = ACTIVATION_BYTES * self.tokens.shape[1] * table.shape[1] * len(blocks)
+        row_bytes = int(row_bytes * (HALF_PRECISION_SHARE if autocast_dtype(table.device) else 1))
         *earlier, last = self._chunks(max(int(min(memory / row_bytes, len(self.tokens))), 1))
         again = partial(checkpoint, encode_rows, use_reentrant=False)
         return torch.cat([*map(again, earlier), encode_rows(last)]).index_select(0, self.order)
@@ -86,7 +89,8 @@ class PackedPrompts(ABC):
         def compute(keys: Sequence[str]) -> np.ndarray:
             places = [rows[key] for key in keys]
             x = self.embed(tower, tower.words, places)
-            return run_frozen(tower.blocks[:depth], x, self.mask(places)).cpu().numpy()
+            with torch.autocast(x.device.type, enabled=False):
+                return run_frozen(tower.blocks[:depth], x, self.mask(places)).cpu().numpy()
 
         is_stored = depth and has_room([table], list(rows), 4 * self.tokens.numel() * tower.words.shape[1], gigabytes)
         return table.computed(list(rows), compute, "Encoding prompts") if is_stored else None

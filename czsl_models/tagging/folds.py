@@ -14,7 +14,7 @@ from torch import Tensor
 from czsl_models.core.devices import send
 from czsl_models.core.inputs import chunks
 from czsl_models.core.labels import Labels
-from czsl_models.core.model import Model, build_model
+from czsl_models.core.model import Model, build_model, embed_inputs, embed_pairs
 from czsl_models.core.precision import without_tf32
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import Counts, appearance, nearest_cosine
@@ -126,7 +126,7 @@ class Fold:
         """A function from inference settings and held-out rows to scores. It holds the embedded candidates."""
         model, features = self.models[attribute], Features(self.models[0], self._pictures)
         with torch.no_grad():
-            candidates = model.embed_pairs(list(map(tuple, self.pairs[attribute].tolist())))
+            candidates = embed_pairs(model, list(map(tuple, self.pairs[attribute].tolist())))
 
         @torch.no_grad()
         def scores(settings: Settings, rows: list[int]) -> Tensor:
@@ -146,7 +146,7 @@ class Fold:
 @without_tf32()
 def appearances(model: Model[Any], pictures: Split) -> Tensor:
     inputs = (send(chunk, model.device) for _, chunk in chunks(model.inputs(pictures)))
-    return torch.cat([appearance(model, each, model.embed(each)).cpu() for each in inputs])
+    return torch.cat([appearance(model, each, embed_inputs(model, each)).cpu() for each in inputs])
 
 
 def _sample(pictures: Split) -> Split:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from czsl_models.backbones.compiling import compiling
 from czsl_models.core import distributed
 from czsl_models.core.devices import deterministic_on_cpu
 from czsl_models.core.dropout import seed_shared_dropout
@@ -125,8 +126,10 @@ class Updater:
         return losses
 
     def _backward(self, batch: Batch, weight: float, last: bool) -> dict[str, Tensor]:
-        with self._ddp.no_sync() if self._ddp and not last else nullcontext():
-            with autocast(self.model.device, self.dtype):
+        with self._ddp.no_sync() if self._ddp and not last else nullcontext(), compiling(self._config.compile):
+            # A compiled backward pass is made in the forward one, and must be made under its own rules.
+            alike = deterministic_on_cpu(self.model.device) if self._config.compile else nullcontext()
+            with autocast(self.model.device, self.dtype), alike:
                 losses: dict[str, Tensor] = (self._ddp or self.model)(batch)
             loss = losses[batch.objective] * weight * distributed.size()  # DDP divides by the size again
             with deterministic_on_cpu(self.model.device):

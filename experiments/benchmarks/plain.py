@@ -1,16 +1,18 @@
 """The baselines: what the field's code does, written plainly. Tests check that their results equal czsl's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from czsl_models.backbones.blocks import Adapters, LastBlock, run_blocks
+from czsl_models.backbones.blocks import Adapters, LastBlock
 from czsl_models.backbones.towers import ImageTower, TextTower, Towers
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Vocabulary
+from czsl_models.eva.adapter import Adapter
 from czsl_models.eva.network import Eva
 from czsl_models.prompts.encoder import PromptEncoder
 from czsl_models.prompts.packed import CPU_ROWS, GPU_ROWS, Prompt
@@ -19,8 +21,18 @@ from czsl_models.prompts.prefix_tree import ROW_TOKENS
 TOKENS = 8
 
 
+class PlainAdapter(Adapter):
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self.scale * self.separate(hidden.flatten(0, -2)).view_as(hidden)
+
+
 class PlainEva(Eva):
-    """Every prompt has 8 tokens of its own, on every worker, and every block computes every token."""
+    """Every prompt has 8 tokens of its own, on every worker, and every block computes every token.
+
+    Its blocks are open_clip's own modules, and its shared and routed experts run apart.
+    """
+
+    adapter_class = PlainAdapter
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
@@ -48,7 +60,7 @@ class PlainEncoder(PromptEncoder):
     def _encode(self, embedded: Tensor, ends: Tensor, adapters: Adapters) -> Tensor:
         x = embedded + self._tower.positions[:TOKENS]
         causal = torch.ones(len(x), TOKENS, TOKENS, dtype=torch.bool, device=x.device).tril()
-        output = run_blocks(self._tower.blocks, x, adapters, _every_place(x), causal).output
+        output = plain_blocks(self._tower.blocks, x, adapters, causal[:, None]).output
         features: Tensor = self._tower.head(output[range(len(x)), ends])
         return features
 
@@ -56,12 +68,18 @@ class PlainEncoder(PromptEncoder):
 class _PlainImageTower(ImageTower):
     def forward(self, pictures: Tensor, adapters: Adapters = (), recompute: bool = False) -> LastBlock:
         x = self.stem(pictures).float()
-        last = run_blocks(self.blocks, x, adapters, _every_place(x))
+        last = plain_blocks(self.blocks, x, adapters)
         return LastBlock(*(tokens[:, :1] for tokens in vars(last).values()))
 
 
-def _every_place(x: Tensor) -> Tensor:
-    return torch.arange(x.shape[1], device=x.device).expand(len(x), -1)
+def plain_blocks(blocks: Iterable[Any], x: Tensor, adapters: Adapters = (), mask: Tensor | None = None) -> LastBlock:
+    blocks, given = list(blocks), list(adapters)
+    for block, adapter in zip(blocks, [None] * (len(blocks) - len(given)) + given, strict=True):
+        x = x + block.ls_1(block.attn(block.ln_1(x), attn_mask=mask))
+        normed = block.ln_2(x)
+        unadapted = x + block.ls_2(block.mlp(normed))
+        x = unadapted + adapter(normed) if adapter else unadapted
+    return LastBlock(x, unadapted, normed)
 
 
 def plain_auc(scores: Tensor, labels: Tensor, seen: Tensor) -> float:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,11 @@ from czsl_models.errors import InputError
 from czsl_models.io.files import atomic
 
 SMALL, LARGE = "ViT-B-32-quickgelu", "ViT-L-14-quickgelu"
+SIZES = {
+    "ut-zappos": (16, 12, 83),
+    "mit-states": (115, 245, 1262),
+    "cgqa": (413, 674, 5592),
+}  # states, objects, seen pairs
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,13 @@ class Setting:
             for split, words in texts.items()
         }
         return Vocabulary(tuple(states), tuple(objects), tuple(pairs["train"])), pairs
+
+
+def vocabulary_of_size(states: int, objects: int, seen: int) -> Vocabulary:
+    """With random pairs, for a machine that has no pair lists."""
+    names = Vocabulary(tuple(f"state {n}" for n in range(states)), tuple(f"object {n}" for n in range(objects)), ())
+    grid = names.grid()
+    return replace(names, seen=tuple(sorted(grid[n] for n in np.random.default_rng(0).permutation(len(grid))[:seen])))
 
 
 def draw_labels(pairs: list[Pair], count: int) -> tuple[Pair, ...]:

@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any, Self
 
 from czsl_models.config import flatten
-from czsl_models.core.settings import MEMORY_SETTINGS, Settings
+from czsl_models.core.settings import RESOURCE_SETTINGS, Settings
 from czsl_models.core.space import SearchSpace
 from czsl_models.errors import InputError
 from czsl_platform.runs.config import RunConfig, Scheduler
@@ -118,7 +118,7 @@ class RunSpec(RunConfig):
 
     def _inputs(self) -> dict[str, Any]:
         def for_results(values: Params) -> Params:
-            return {name: value for name, value in values.items() if name not in MEMORY_SETTINGS}
+            return {name: value for name, value in values.items() if name not in RESOURCE_SETTINGS}
 
         return {
             **self.model_dump(include={"kind", "metric", "seeds", "folds", "sampler", "scheduler", "new_share"}),

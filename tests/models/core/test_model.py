@@ -1,3 +1,8 @@
+from contextlib import contextmanager
+
+import pytest
+import torch
+
 """A model's settings are complete before it is constructed, and never change."""
 
 from czsl_models.backbones import load
@@ -48,3 +53,23 @@ def test_the_backbone_is_loaded_once_for_both_the_defaults_and_the_model(clip, d
     monkeypatch.setattr(load, "_load", lambda *arguments: loads.append(arguments) or plain(*arguments))
     small_model(clip, dataset, {"pictures.size": 56})  # a size that no other model holds
     assert len(loads) == 1
+
+
+@pytest.mark.parametrize(("precision", "error", "used"), [("bfloat16", 0, 1), ("bfloat16", 1, 0), ("float32", 0, 0)])
+def test_a_gpu_checks_half_precision_once_for_each_kind_of_frozen_work(make_model, monkeypatch, precision, error, used):
+    model, active = make_model({"train.precision": precision}), []
+    model.device = torch.device("cuda")
+
+    @contextmanager
+    def autocast(device, dtype):
+        active.append(dtype)
+        yield
+
+    def work():
+        return torch.tensor([[1.0, error * (active[-1] != torch.float32)]])
+
+    monkeypatch.setattr("czsl_models.core.model.autocast", autocast)
+    model.frozen_pass("pictures", work)
+    active.clear()
+    assert model.frozen_pass("pictures", work).tolist() == [[1, 0]]
+    assert active == [[torch.float32, torch.bfloat16][used]]
