@@ -121,13 +121,15 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 
         That check is of `sample`, if the work itself is too large to do twice.
         """
+        if self.device.type != "cuda":
+            return compute()
 
         def computed(work: Callable[[], Result], dtype: torch.dtype) -> Result:
             with without_tf32(), autocast(self.device, dtype):
                 return work()
 
         if kind not in self._frozen_dtypes:
-            asked = self.settings.frozen_precision if self.device.type == "cuda" else "float32"
+            asked = self.settings.frozen_precision
             first = training_dtype(self.settings.train.precision if asked == "auto" else asked, self.device)
             self._frozen_dtypes[kind] = exact_enough(partial(computed, sample or compute), first, self.device)
         result = computed(compute, dtype := self._frozen_dtypes[kind])

@@ -7,12 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl_models.baselines.equations import LEAST_VARIANCE, fit_gaussians, fit_means
+from czsl_models.baselines.equations import fit_gaussians, fit_means
 from czsl_models.core.labels import Labels
 from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import Pair, Vocabulary
 
-LEAST_SHRINKAGE = 1e-3  # with less, a singular covariance could not be factorised in float32
+# The members are fitted in float32. With less shrinkage, a singular covariance could not be factorised; and a view
+# with less variance has only rounding errors.
+LEAST_SHRINKAGE, LEAST_VARIANCE = 1e-3, 1e-8
 
 
 class Parts(NamedTuple):

@@ -194,7 +194,7 @@ def test_a_sum_of_tiny_probabilities_does_not_underflow():
         logs = (-2.0 * pictures.flatten(1)).where(pictures.flatten(1) > 0, -torch.inf)
         return torch.logaddexp(logs[:, 0], logs[:, 1])
 
-    onnx_ir.save(trace(function, 1), "sum.onnx")
+    onnx_ir.save(trace(lambda pictures: {"sum": function(pictures)}, ["sum"], 1), "sum.onnx")
     pixels = np.array([[200, 201, 0], [0, 9, 0], [0, 0, 0]], np.uint8).reshape(3, 1, 1, 3)
     found = open_session(Path("sum.onnx")).run(None, {"pictures": pixels})[0]
     np.testing.assert_allclose(found, function(torch.tensor(pixels)), rtol=1e-6)

@@ -91,13 +91,14 @@ def describe_outputs(folder, data, backbone):
         "ablate": ["probe", "--seeds", 1],
         "reproduce": ["scen-ut-zappos", "--seeds", 1],
         "compare": ["gda", "--folds", 3],
-        "fit": [data, "gda", "--folds", 3, "--pictures.size", 16],
+        "fit": [_with_wrong_labels(data, folder), "gda", "--folds", 3, "--pictures.size", 16],
     }
     outputs, files = {}, {}
     with chdir(folder), socket.socket() as closed:
         for command, words in runs.items():
-            outputs[f"{command} --dry-run"] = json_of(command, *words, *small, "--dry-run")
-            outputs[f"{command} --json"] = json_of(command, *words, *small, "--out", command)
+            own = small[2:] if command == "fit" else small  # which names its data first
+            outputs[f"{command} --dry-run"] = json_of(command, *words, *own, "--dry-run")
+            outputs[f"{command} --json"] = json_of(command, *words, *own, "--out", command)
             stored = [path for path in sorted(Path(command).rglob("*")) if path.is_file()]
             files[command] = [path.relative_to(command).as_posix() for path in stored if path.name[0] != "."]
             records = (path for path in stored if path.suffix == ".json" and path.parent.name not in ("1", "2"))
@@ -114,6 +115,14 @@ def describe_outputs(folder, data, backbone):
     checks = [finding["check"] for finding in outputs["doctor --json"]]
     described = {name: describe_keys(value) for name, value in outputs.items()}
     return described | {"files of a run": files, "checks of doctor": {"check": checks}}
+
+
+def _with_wrong_labels(data, folder):
+    """A fit that makes no errors has no advice, and so would not show that advice's keys."""
+    header, *rows = (data / "labels.csv").read_text().splitlines()
+    rows = [row.replace("red,stripes", "blue,bars") if number % 3 == 0 else row for number, row in enumerate(rows)]
+    (table := folder / "wrong.csv").write_text("\n".join([header, *(f"{data}/{row}" for row in rows)]))
+    return table
 
 
 def describe_name(name, members):

@@ -32,6 +32,8 @@ def outputs(tmp_path_factory, data, clip):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_keeps_its_flags_and_their_defaults(command):
     released = (FLAGS[SHARED_FLAGS] if command.startswith(TRAINING) else {}) | FLAGS[command]
+    if command.startswith("fit"):  # its first model is now stack, whose shrinkage is always a number
+        released["--model.shrinkage"] = []
     assert broken_promises(released, describe_flags(command)) == []
 
 

@@ -37,7 +37,7 @@ def training(run: FinishedRun) -> Figure | None:
             "marker": "." * (len(epochs) < 20),
         }
         losses.plot(epochs, [epoch.losses.get("loss", np.nan) for epoch in history], **style)  # type: ignore[arg-type]
-        label = short(run.trial_name(trial), 40) if named else None
+        label = short(run.trial_name(trial), 40).lstrip("_") if named else None  # a legend skips such a label
         scores.plot(epochs, [epoch.score for epoch in history], label=label, **style)  # type: ignore[arg-type]
     losses.set(title="Training loss", ylabel="loss")
     metric = SelectionMetric.parse(run.summary.metric)

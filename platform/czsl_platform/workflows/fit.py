@@ -101,7 +101,9 @@ def _finished_earlier(run: Session) -> Summary | None:
     if fault_of(run.folder.path / SUMMARY_FILE) or fault_of(run.folder.best):
         return None
     earlier, spec = run.folder.summary(), run.plan.spec
+    finished = sum(trial.usable for trial in run.folder.read_trials())
     is_whole = earlier.fit and not earlier.fit.left_out.keys() & spec.rows.keys() and len(earlier.seeds) == spec.seeds
+    is_whole = is_whole and finished == (len(spec.grid()) if spec.folds else 0)
     return (
         earlier if is_whole and earlier.model == read_description(run.folder.best)["config"]["model"]["name"] else None
     )

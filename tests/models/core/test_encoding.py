@@ -6,10 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from czsl_models.core import encoding
 from czsl_models.core.encoding import FEATURES, PICTURES, Encoder, Output
 from czsl_models.core.inputs import as_tensor
 from czsl_models.core.model import encoder_of
+from czsl_models.core.precision import LEAST_COSINE
 from czsl_models.data.images import read_picture
 from czsl_models.errors import InputError
 from tests.small import encoded_pictures, small_model
@@ -47,7 +47,7 @@ def test_one_pass_gives_every_output_as_the_plain_tower_does(model, dataset):
 
 def test_no_block_above_the_last_output_runs(model, dataset):
     ran = []
-    with model.backbone.image.blocks[1].mlp.register_forward_hook(lambda *_: ran.append(1)):
+    with model.backbone.image.blocks[1].ln_2.register_forward_hook(lambda *_: ran.append(1)):
         encoder_of(model).read(dataset.splits["val"], TOKENS)
     assert not ran
 
@@ -72,7 +72,7 @@ def test_half_precision_is_near_float32_and_has_rows_of_its_own(model, dataset):
     for setting in ("pictures.precision", "train.precision"):
         exact = encoder_of(model.with_settings(model.settings.replace({setting: "float32"}))).read(split, FEATURES)
         torch.testing.assert_close(as_tensor(exact), model.backbone.extractor.encode(plain_pictures(model, split)))
-    assert F.cosine_similarity(rounded, as_tensor(exact)).min() >= encoding.LEAST_COSINE
+    assert F.cosine_similarity(rounded, as_tensor(exact)).min() >= LEAST_COSINE
     assert (rounded - as_tensor(exact)).abs().max() > 1e-4
 
 

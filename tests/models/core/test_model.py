@@ -1,9 +1,9 @@
+"""A model's settings are complete before it is constructed, and never change."""
+
 from contextlib import contextmanager
 
 import pytest
 import torch
-
-"""A model's settings are complete before it is constructed, and never change."""
 
 from czsl_models.backbones import load
 from czsl_models.core.model_config import register_model

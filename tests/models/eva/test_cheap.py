@@ -64,12 +64,12 @@ def test_a_small_set_is_gone_through_until_an_epoch_has_enough_steps(cheap, data
 def test_a_cached_step_runs_no_block_beneath_the_adapters(cheap, dataset):
     step(model := cheap(), dataset)
     ran = []
-    lowest = (tower.blocks[0].mlp for tower in (model.backbone.image, model.backbone.text))
+    lowest = (tower.blocks[0].ln_2 for tower in (model.backbone.image, model.backbone.text))
     hooks = [layer.register_forward_hook(lambda _, inputs, __: ran.append(len(inputs[0]))) for layer in lowest]
     step(cheap({"seed": 1, "model.rank": 2}), dataset)  # another trial
     for hook in hooks:
         hook.remove()
-    assert ran == [1]  # one blank picture, which tells the shape
+    assert ran == [model.lower_blocks.shape[0]]  # the tokens of one blank picture, which tells the shape
 
 
 def test_an_augmentation_that_cannot_be_cached_is_computed(cheap, dataset):

@@ -24,9 +24,9 @@ def test_a_sweep_after_a_fit_encodes_nothing_and_a_grown_set_only_its_new_pictur
     keywords = small | {"data": photos, "backbone": siglip, "epochs": 1, "settings": settings}
     with encoded_pictures() as count:
         czsl.fit(models=["gda", "eva"], **keywords, folds=3)
-        assert count() == 2 * PICTURES  # and their mirror images
+        assert count() == 2 * PICTURES + 2  # their mirror images too, and a white and a grey picture
         czsl.sweep("eva", **keywords, trials=1)
-        assert count() == 2 * PICTURES
+        assert count() == 2 * PICTURES + 2
     before = sum(size for (_, kind), size in usage().items() if kind != "prompts")
     with (photos / "labels.csv").open("a", newline="") as table:
         for number, noise in enumerate(np.random.default_rng(0).integers(256, size=(6, 16, 16, 3), dtype=np.uint8)):
