@@ -81,6 +81,7 @@ class Chooser:
                 self._sets.append(CandidateSet(model, tuple(grid), _unseen(model, grid), added, own.temperature))
         self.headers = tuple(tagger.rules.headers) if tagger else USUAL_HEADERS
         self.names = [*(each.model.vocabulary.states for each in self._sets), self.first.model.vocabulary.objects]
+        self._votes = [each.vote for each in tagger.rules.calibrations] if tagger else []
         self._pairs = [torch.tensor(each.pairs, device=each.model.device) for each in self._sets]
         self._references = (
             [each.to(saved.model.device) for each in (tagger.references, tagger.blanks)] if tagger else []
@@ -89,7 +90,7 @@ class Chooser:
     def of_inputs(self, inputs: Tensor, features: Tensor, dtype: torch.dtype = torch.float64) -> Probabilities:
         """From what `embed_pictures` gives. `dtype` is that of the probabilities."""
         own = [each.log_probabilities(features, dtype) for each in self._sets]
-        of_pairs, unfamiliar = with_shared_object(own, len(self.names[-1])), None
+        of_pairs, unfamiliar = with_shared_object(own, len(self.names[-1]), self._votes), None
         if self._tagger and (least := self._tagger.rules.least_cosine) is not None:
             references, blanks = self._references
             unfamiliar = is_unfamiliar(appearance(self.first.model, inputs, features), references, blanks, least)

@@ -108,4 +108,4 @@ def _take(x: Tensor, read: Tensor) -> Tensor:
 
 def _as_added(mask: Tensor | None, x: Tensor) -> Tensor | None:
     """The mask for all heads, as attention adds it. Each block would otherwise make and keep a copy of its own."""
-    return None if mask is None else mask[:, None].to(autocast_dtype(x.device) or x.dtype).log()
+    return None if mask is None else torch.where(mask[:, None], 0, -torch.inf).to(autocast_dtype(x.device) or x.dtype)

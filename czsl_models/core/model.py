@@ -125,6 +125,7 @@ class Model(nn.Module, ABC, Generic[Embedded]):
             return compute()
 
         def computed(work: Callable[[], Result], dtype: torch.dtype) -> Result:
+            torch.clear_autocast_cache()  # within a caller's autocast, it has weights in the last precision tried
             with without_tf32(), autocast(self.device, dtype):
                 return work()
 
@@ -133,6 +134,7 @@ class Model(nn.Module, ABC, Generic[Embedded]):
             first = training_dtype(self.settings.train.precision if asked == "auto" else asked, self.device)
             self._frozen_dtypes[kind] = exact_enough(partial(computed, sample or compute), first, self.device)
         result = computed(compute, dtype := self._frozen_dtypes[kind])
+        torch.clear_autocast_cache()
         has_overflowed = dtype == torch.float16 and not self.training and not is_finite(result)
         return computed(compute, torch.float32) if has_overflowed else result
 

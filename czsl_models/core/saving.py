@@ -107,8 +107,8 @@ class SavedModel:
         if not self.tagger:
             return 0.0
         counts, candidates = self.tagger.counts[0], torch.tensor(pairs)
-        added, (_, unseen) = offsets(counts, candidates, self.tagger.rules.calibrations[0]), counts.terms(candidates)
-        return added - self.bias["open"] * unseen.double()
+        added = offsets(counts, candidates, self.tagger.rules.calibrations[0])
+        return added - self.bias["open"] * counts.unseen(candidates).double()
 
 
 def save_model(saved: SavedModel, folder: Path) -> None:

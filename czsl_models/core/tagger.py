@@ -30,45 +30,48 @@ class Counts(NamedTuple):
     def of(cls, labels: Labels) -> Self:
         return cls(labels.states.sum(0), labels.objects.sum(0), labels.states.T @ labels.objects)
 
-    def terms(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
-        """For `pairs` [pairs, 2]: the prior's three terms, [pairs, 3], and whether each pair is unseen.
+    def unseen(self, pairs: Tensor) -> Tensor:
+        """For `pairs` [pairs, 2]. A name beyond the vocabulary has no pictures."""
+        return F.pad(self.pairs, (0, 1, 0, 1))[self._places(pairs)] == 0
 
-        A name beyond the vocabulary has no pictures.
+    def log_prior(self, pairs: Tensor, weights: Tensor, share: float) -> Tensor:
+        """The unseen pairs divide `share` among them, and the seen ones the rest, each in proportion to its terms.
+
+        An object's pictures that lack a state are then added to its pairs, so that it is as common as it was.
         """
-        state, obj = pairs[:, 0].clamp(max=len(self.states)), pairs[:, 1].clamp(max=len(self.objects))
+        state, obj = self._places(pairs)
         states, objects, grid = F.pad(self.states, (0, 1)), F.pad(self.objects, (0, 1)), F.pad(self.pairs, (0, 1, 0, 1))
         own, if_independent = grid[state, obj], grid.sum(1)[state] * grid.sum(0)[obj] / grid.sum()
-        return torch.stack(
-            [states[state].log1p(), objects[obj].log1p(), own.log1p() - if_independent.log1p()], 1
-        ), own == 0
+        terms = torch.stack([states[state].log1p(), objects[obj].log1p(), own.log1p() - if_independent.log1p()], 1)
+        logs, unseen = terms.to(weights.dtype) @ weights, own == 0
+        of_unseen = logs[unseen].logsumexp(0) - math.log(max(share, SMALLEST_SHARE))
+        of_seen = logs[~unseen].logsumexp(0) - math.log(max(1 - share, SMALLEST_SHARE))
+        prior = logs - torch.where(unseen, of_unseen, of_seen)
+        of_objects = prior.new_zeros(len(objects)).index_add(0, obj, prior.exp())
+        without_state = (objects - grid.sum(0)).round() / grid.sum()
+        return prior + (without_state[obj] / of_objects[obj]).log1p()
 
-
-def log_prior(terms: Tensor, unseen: Tensor, weights: Tensor, share: float) -> Tensor:
-    """The unseen pairs divide `share` among them, and the seen ones the rest, each in proportion to its terms."""
-    logs = terms @ weights
-    of_unseen = logs[unseen].logsumexp(0) - math.log(max(share, SMALLEST_SHARE))
-    of_seen = logs[~unseen].logsumexp(0) - math.log(max(1 - share, SMALLEST_SHARE))
-    return logs - torch.where(unseen, of_unseen, of_seen)
+    def _places(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        return pairs[:, 0].clamp(max=len(self.states)), pairs[:, 1].clamp(max=len(self.objects))
 
 
 def offsets(counts: Counts, pairs: Tensor, calibration: Calibration) -> Tensor:
     """What is added to these candidates' scores before the temperature divides them: float64 [pairs]."""
-    terms, unseen = counts.terms(pairs)
-    weights = torch.tensor(calibration.prior_weights, dtype=torch.float64)
-    prior = log_prior(terms.double(), unseen, weights, calibration.share_among(unseen.double().mean().item()))
+    unseen, weights = counts.unseen(pairs).double(), torch.tensor(calibration.prior_weights, dtype=torch.float64)
+    prior = counts.log_prior(pairs, weights, calibration.share_among(unseen.mean().item()))
     return calibration.prior_scale * (prior + calibration.unseen_bonus * unseen)
 
 
-def with_shared_object(log_probabilities: Sequence[Tensor], objects: int) -> list[Tensor]:
-    """Give every attribute the same probabilities of the objects: the geometric mean of their own.
+def with_shared_object(log_probabilities: Sequence[Tensor], objects: int, votes: Sequence[float]) -> list[Tensor]:
+    """Give every attribute the same probabilities of the objects: the product of their own, each to its vote's power.
 
     Each input is [pictures, pairs], of every state with every object, state by state.
     """
     if len(log_probabilities) == 1:
         return list(log_probabilities)
     grids = [torch.unflatten(each, 1, (-1, objects)) for each in log_probabilities]
-    shared = torch.stack([grid.logsumexp(1) for grid in grids]).mean(0).log_softmax(1)
-    return [(grid.log_softmax(1) + shared[:, None]).flatten(1) for grid in grids]
+    shared = torch.stack([vote * grid.logsumexp(1) for vote, grid in zip(votes, grids, strict=True)]).sum(0)
+    return [(grid.log_softmax(1) + shared.log_softmax(1)[:, None]).flatten(1) for grid in grids]
 
 
 def label_probabilities(

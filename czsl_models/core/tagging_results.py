@@ -18,6 +18,7 @@ class Calibration(Record):
     unseen_bonus: float = 0.0  # which makes up for the model's own preference for seen pairs
     new_share: float = Field(default=0.0, ge=0, le=1)  # of pictures that show an unseen pair
     least_share: float = LEAST_NEW_SHARE
+    vote: float = 1.0  # among several attributes, how much this one counts in naming the object
 
     def share_among(self, unseen: float) -> float:
         """The share of new pairs, if so large a part of the candidates is unseen. The floor is no higher than that."""
@@ -103,6 +104,7 @@ class Forecast(Record):
     unseen: Rate | None
     labels: list[LabelResult]
     new_pairs: float  # the share of held-out pictures whose names were known and whose pair was not
+    with_pair: float  # the share that had both labels, which are those that tell a pair's figures
     new_names: float  # the share that had a name which training lacked
     new_share: float  # the share of new pairs that the model is set for
     pairs_held_out: bool  # whether folds of pairs made up for too few new ones

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from czsl_models.core.labels import Labels
-from czsl_models.core.tagger import Counts, log_prior
+from czsl_models.core.tagger import Counts
 from czsl_models.core.tagging_results import Calibration, Confusion, Forecast, NameResult, Suggestion, Suspect
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.findings import printable
@@ -89,8 +89,8 @@ def _lacking_pairs(data: Dataset, forecast: Forecast, calibration: Calibration) 
         return
     pictures, names = of_attribute(data, 0)
     counts, grid = Counts.of(Labels.of(pictures, names)), torch.tensor(names.grid())
-    terms, unseen = counts.terms(grid)
-    shares = log_prior(terms, unseen, torch.tensor(calibration.prior_weights), forecast.new_share / 100).exp()
+    unseen = counts.unseen(grid)
+    shares = counts.log_prior(grid, torch.tensor(calibration.prior_weights), forecast.new_share / 100).exp()
     objects, states = (counts.pairs > 0).sum(1)[grid[:, 0]], (counts.pairs > 0).sum(0)[grid[:, 1]]
     is_likely = (objects >= LIKELY_SHARE * (len(names.objects) - 1)) & (
         states >= LIKELY_SHARE * (len(names.states) - 1)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from scipy.optimize import brentq
 from torch import Tensor
 
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import Counts, log_prior, offsets
+from czsl_models.core.tagger import Counts, offsets
 from czsl_models.core.tagging_results import LEAST_NEW_SHARE, Calibration
 from czsl_models.tagging.folds import Fold, has_new_name, is_new_pair
 
@@ -25,11 +26,12 @@ WIDEST_CORRECTION = 30.0  # of the temperature, as a factor
 
 @dataclass(frozen=True)
 class Sample:
-    """Some of a fold's held-out pictures that have both labels."""
+    """Some of a fold's held-out pictures that have a label."""
 
     scores: Tensor  # [pictures, pairs]
-    is_right: Tensor  # [pictures, pairs]; a picture with a new name has no right pair
+    is_right: Tensor  # [pictures, pairs]; a missing label fits every name, and a new name fits none
     is_new: Tensor  # [pictures]
+    is_complete: Tensor  # [pictures]
     pairs: Tensor
     counts: Counts
     is_of_pairs: bool
@@ -52,6 +54,36 @@ def calibrate(
     return variants[best], _matching_accuracy(
         fits[best].calibration.model_copy(update=shares), samples[best], new_share
     )
+
+
+@torch.enable_grad()
+def with_votes(folds: Sequence[Fold], settings: Settings, calibrations: list[Calibration]) -> list[Calibration]:
+    """Give the attributes the votes with the lowest log loss on the object. A rarely filled one knows little."""
+    if len(calibrations) == 1:
+        return calibrations
+    parts = []
+    for fold in (each for each in folds if not each.part.is_of_pairs):
+        known = fold.counts[0].objects > 0
+        for chunk, own in fold.log_probabilities(settings, calibrations):
+            truth = fold.labels[0].objects[chunk][:, known]
+            logs = torch.stack([each.unflatten(1, (-1, int(known.sum()))).logsumexp(1) for each in own], 2)
+            parts.append((logs.float().clamp(min=LOWEST_SCORE)[truth.any(1)], truth.argmax(1)[truth.any(1)]))
+    moves = torch.zeros(len(calibrations), requires_grad=True)
+    optimizer = torch.optim.LBFGS([moves], max_iter=30, line_search_fn="strong_wolfe")
+
+    def votes() -> Tensor:
+        return moves.clamp(max=math.log(2 * len(moves))).exp() / len(moves)
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        total = (
+            sum(F.cross_entropy(logs @ votes(), labels, reduction="sum") for logs, labels in parts) + moves @ moves / 2
+        )
+        total.backward()
+        return total.detach()
+
+    optimizer.step(loss)
+    return [each.model_copy(update={"vote": vote}) for each, vote in zip(calibrations, votes().tolist(), strict=True)]
 
 
 def share_of_new_pairs(folds: Sequence[Fold], attribute: int) -> float:
@@ -77,9 +109,11 @@ def fit_prior(samples: Sequence[Sample], share: float) -> Fitted:
         return Fitted(0.0, Calibration())
     is_new = torch.cat([each.is_new for each in samples])
     has_new = int(is_new.sum()) >= FEWEST_NEW
-    weights = (traffic_weights(is_new, has_answer, share) if has_new else has_answer)[has_answer].float()
+    is_complete = torch.cat([each.is_complete for each in samples])
+    of_complete = traffic_weights(is_new, has_answer & is_complete, share) if has_new else is_complete
+    weights = torch.where(is_complete, of_complete.float(), 1)[has_answer]
     spread = torch.cat([each.scores.std(1, correction=0) for each in samples]).median().clamp(min=1e-6).item()
-    folds = [(each, each.is_right.any(1), *each.counts.terms(each.pairs)) for each in samples]
+    folds = [(each, each.is_right.any(1), each.counts.unseen(each.pairs)) for each in samples]
     scores = [(each.scores[rows] / spread, *each.is_right[rows].nonzero().T) for each, rows, *_ in folds]
     moves = torch.zeros(len(START), requires_grad=True)
     free = torch.tensor(SPREAD) * torch.tensor([1, 1, 1, 1, has_new])
@@ -92,10 +126,11 @@ def fit_prior(samples: Sequence[Sample], share: float) -> Fitted:
         optimizer.zero_grad()
         factor, prior_weights, bonus = values().split([1, 3, 1])
         losses = []
-        for (_, _, terms, unseen), (own, rows, columns) in zip(folds, scores, strict=True):
-            prior = log_prior(terms, unseen, prior_weights, share) + bonus * unseen
+        for (each, _, unseen), (own, rows, columns) in zip(folds, scores, strict=True):
+            prior = each.counts.log_prior(each.pairs, prior_weights, share) + bonus * unseen
             right = torch.addcmul(prior, own, factor.clamp(max=10).exp()).log_softmax(1)[rows, columns]
-            losses.append(-right.new_zeros(len(own)).index_add(0, rows, right) / rows.bincount(minlength=len(own)))
+            best = right.new_full([len(own)], -math.inf).scatter_reduce(0, rows, right.detach(), "amax")
+            losses.append(-best - torch.zeros_like(best).index_add(0, rows, (right - best[rows]).exp()).log())
         total = (torch.cat(losses) @ weights + moves.square().sum() / 2) / weights.sum()
         total.backward()
         return total.detach()
@@ -114,7 +149,7 @@ def _matching_accuracy(calibration: Calibration, samples: Sequence[Sample], new_
     """
     if not samples:
         return calibration
-    is_counted = torch.cat([torch.full_like(each.is_new, not each.is_of_pairs) for each in samples])
+    is_counted = torch.cat([each.is_complete & (not each.is_of_pairs) for each in samples])
     is_new = torch.cat([each.is_new for each in samples])
     weights = is_counted.double() if new_share is None else traffic_weights(is_new, is_counted, new_share)
     if not weights.any():
@@ -143,11 +178,13 @@ def _samples(folds: Sequence[Fold], attribute: int, variants: Sequence[Settings]
     for fold in folds:
         labels, counts, pairs = fold.labels[attribute], fold.counts[attribute], fold.pairs[attribute]
         order = torch.randperm(len(labels.states), generator=random)
-        if rows := order[labels.is_complete[order]][: math.ceil(room * len(order) / held_out)].tolist():
+        has_label = labels.states.any(1) | labels.objects.any(1)
+        if rows := order[has_label[order]][: math.ceil(room * len(order) / held_out)].tolist():
             own, scorer = labels.take(rows), fold.scorer(attribute)
-            is_right = own.states.bool()[:, pairs[:, 0]] & own.objects.bool()[:, pairs[:, 1]]
+            states, objects = (each.bool() | ~each.any(1, keepdim=True) for each in own)
+            known = states[:, pairs[:, 0]] & objects[:, pairs[:, 1]], is_new_pair(own, counts), own.is_complete
             for each, settings in zip(samples, variants, strict=True):
                 scores = scorer(settings, rows).float()
                 scores = (scores - scores.amax(1, keepdim=True)).clamp(min=LOWEST_SCORE)
-                each.append(Sample(scores, is_right, is_new_pair(own, counts), pairs, counts, fold.part.is_of_pairs))
+                each.append(Sample(scores, *known, pairs, counts, fold.part.is_of_pairs))
     return samples

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
@@ -17,11 +17,14 @@ from czsl_models.core.labels import Labels
 from czsl_models.core.model import Model, build_model, embed_inputs, embed_pairs
 from czsl_models.core.precision import without_tf32
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import Counts, appearance, nearest_cosine
+from czsl_models.core.tagger import Counts, appearance, nearest_cosine, offsets
+from czsl_models.core.tagging_results import Calibration
 from czsl_models.data.dataset import Dataset, Split, Vocabulary
+from czsl_models.data.splits.components import linked
 from czsl_models.data.splits.folds import picture_folds, subset
 from czsl_models.errors import DivergedError
 from czsl_models.evaluation.scoring import Features, row_chunks
+from czsl_models.io.checksums import digest
 from czsl_models.training.loop import train_without_validation
 
 FOLDS, FEWEST_FOLDS, PAIR_FOLDS = 10, 3, 5
@@ -42,36 +45,47 @@ class Part:
 
 def plan_folds(data: Dataset, seed: int) -> list[Part]:
     """Folds of pictures, and then any folds of pairs. There are none if the pictures or their groups are too few."""
-    pictures, parts = data.splits["train"], list[Part]()
+    pictures = data.splits["train"]
     folds = picture_folds(pictures, FOLDS, seed)
     if len(pictures) < FEWEST_PICTURES or len(folds) < FEWEST_FOLDS:
         return []
     attributes = [Labels.of(*of_attribute(data, at)) for at in range(len(data.headers) - 1)]
 
-    def add(held_out: list[list[int]], is_of_pairs: bool) -> None:
-        done = 0
-        for rows in held_out:
-            train = sorted(set(range(len(pictures))) - set(rows))
-            if done < ENOUGH_PICTURES and all(each.is_complete[train].any() for each in attributes):
-                parts.append(Part(train, rows, is_of_pairs))
-                done += len(rows)
+    def usable(parts: Iterable[Part]) -> list[Part]:
+        kept: list[Part] = []
+        for part in parts:
+            is_needed = sum(len(each.held_out) for each in kept) < ENOUGH_PICTURES
+            kept += [part] * (is_needed and all(each.is_complete[part.train].any() for each in attributes))
+        return kept
 
-    add(folds, is_of_pairs=False)
-    first = attributes[0]
+    parts, first = usable(Part(sorted(set(range(len(pictures))) - set(rows)), rows) for rows in folds), attributes[0]
+    if not any(first.is_complete[part.held_out].any() for part in parts):
+        return []
     new = sum(int(is_new_pair(first.take(each.held_out), Counts.of(first.take(each.train))).sum()) for each in parts)
-    if parts and new < ENOUGH_NEW:
-        add(_pair_folds(pictures, folds, seed), is_of_pairs=True)
-    return parts
+    return parts + (usable(_pair_folds(pictures, folds, seed)) if new < ENOUGH_NEW else [])
 
 
-def _pair_folds(pictures: Split, folds: list[list[int]], seed: int) -> list[list[int]]:
-    """Each has the pictures of a fifth of the pairs, and one fold of the others to set them against."""
+def _pair_folds(pictures: Split, folds: list[list[int]], seed: int) -> Iterator[Part]:
+    """Each trains without a fifth of the pairs. It holds out their pictures, and one fold to set those against.
+
+    No group is on both sides. So most groups that also show other pairs stay in train, without those pictures.
+    """
     number = dict(zip(pictures.pairs, np.random.default_rng(seed).permutation(len(pictures.pairs)), strict=True))
-    fold_of = [number[label] % PAIR_FOLDS if label in number else None for label in pictures.labels]
-    return [
-        sorted({*folds[fold % len(folds)], *(row for row, own in enumerate(fold_of) if own == fold)})
-        for fold in range(min(PAIR_FOLDS, len(number)))
-    ]
+    groups = list(map(set, linked(pictures.digests, pictures.groups, pictures.originals)))
+    for fold in range(min(PAIR_FOLDS, len(number))):
+        of_pairs = {
+            row for row, label in enumerate(pictures.labels) if label in number and number[label] % PAIR_FOLDS == fold
+        }
+        held_out, mixed = set(folds[fold % len(folds)]), set(folds[(fold + PAIR_FOLDS) % len(folds)])
+        held_out.update(*(rows for rows in groups if rows <= of_pairs or (rows & of_pairs and rows <= mixed)))
+        yield Part(sorted(set(range(len(pictures))) - held_out - of_pairs), sorted(held_out), is_of_pairs=True)
+
+
+def folds_fingerprint(data: Dataset, seed: int) -> str:
+    """Of all that decides the folds, beside the pictures and their labels."""
+    pictures = data.splits["train"]
+    groups = linked(pictures.digests, pictures.groups, pictures.originals)
+    return digest(ascii([seed, [[pictures.digests[row] for row in rows] for rows in groups]]).encode())
 
 
 def of_attribute(data: Dataset, attribute: int, rows: list[int] | None = None) -> tuple[Split, Vocabulary]:
@@ -131,14 +145,27 @@ class Fold:
         @torch.no_grad()
         def scores(settings: Settings, rows: list[int]) -> Tensor:
             own = model.with_settings(model.settings.model_copy(update={"model": settings.model}))
-            found = torch.cat([own.score(features[rows[each]], candidates).cpu() for each in self.chunks(len(rows))])
+            found = torch.cat([own.score(features[rows[each]], candidates).cpu() for each in self._chunks(len(rows))])
             if found.isnan().any():
                 raise DivergedError("the model's scores are not numbers")
             return found
 
         return scores
 
-    def chunks(self, rows: int) -> Iterator[slice]:
+    def log_probabilities(
+        self, settings: Settings, calibrations: Sequence[Calibration]
+    ) -> Iterator[tuple[slice, list[Tensor]]]:
+        """Chunks of the held-out rows, with each attribute's own calibrated [pictures, pairs]."""
+        scorers = list(map(self.scorer, range(len(self.models))))
+        each = list(zip(scorers, map(offsets, self.counts, self.pairs, calibrations), calibrations, strict=True))
+        for chunk in self._chunks(len(self._pictures)):
+            rows = list(range(len(self._pictures))[chunk])
+            yield (
+                chunk,
+                [((score(settings, rows) + added) / own.temperature).log_softmax(1) for score, added, own in each],
+            )
+
+    def _chunks(self, rows: int) -> Iterator[slice]:
         return row_chunks(rows, 4 * sum(map(len, self.pairs)), self.models[0].pictures_at_once)
 
 

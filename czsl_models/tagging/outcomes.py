@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import label_probabilities, offsets, with_shared_object
+from czsl_models.core.tagger import label_probabilities, with_shared_object
 from czsl_models.core.tagging_results import Calibration
 from czsl_models.tagging.folds import Fold, has_new_name, is_new_pair
 
@@ -42,22 +42,16 @@ def held_out_outcomes(folds: Sequence[Fold], settings: Settings, calibrations: S
 
 
 def _of_fold(fold: Fold, settings: Settings, calibrations: Sequence[Calibration]) -> Iterator[dict[str, Tensor]]:
-    scorers = list(map(fold.scorer, range(len(fold.models))))
-    added = list(map(offsets, fold.counts, fold.pairs, calibrations))
     rows, counts = torch.tensor(fold.part.held_out), fold.counts[0]
-    for chunk in fold.chunks(len(rows)):
-        places, labels = list(range(len(rows))[chunk]), [each.take(chunk) for each in fold.labels]
-        own = [
-            ((scorer(settings, places) + offset) / calibration.temperature).log_softmax(1)
-            for scorer, offset, calibration in zip(scorers, added, calibrations, strict=True)
-        ]
-        of_pairs = with_shared_object(own, int(counts.objects.count_nonzero()))
+    for chunk, own in fold.log_probabilities(settings, calibrations):
+        labels = [each.take(chunk) for each in fold.labels]
+        of_pairs = with_shared_object(own, int(counts.objects.count_nonzero()), [each.vote for each in calibrations])
         truths = [*(each.states.bool() for each in labels), labels[0].objects.bool()]
         columns = list(
             zip(label_probabilities(of_pairs, fold.pairs, [each.shape[1] for each in truths]), truths, strict=True)
         )
         best, column = of_pairs[0].max(1)
-        (state, obj), at = fold.pairs[0][column].T, torch.arange(len(places))
+        (state, obj), at = fold.pairs[0][column].T, torch.arange(len(best))
         is_new = is_new_pair(labels[0], counts)
         yield {
             "rows": rows[chunk],

@@ -15,7 +15,7 @@ from czsl_models.evaluation.calibration import reliability_bins
 from czsl_models.io.budget import within_budget
 from czsl_models.io.progress import progress
 from czsl_models.tagging import advice
-from czsl_models.tagging.calibration import calibrate, traffic_weights
+from czsl_models.tagging.calibration import calibrate, traffic_weights, with_votes
 from czsl_models.tagging.folds import Fold, Trained, plan_folds
 from czsl_models.tagging.outcomes import Outcomes, held_out_outcomes
 from czsl_models.tagging.rates import Hits, thresholds
@@ -36,7 +36,9 @@ def cross_validate(
             advance(1)
     settings, first = calibrate(folds, 0, variants, new_share)
     others = (calibrate(folds, at, [settings], new_share)[1] for at in range(1, len(data.headers) - 1))
-    return _assess(data, folds, settings, [first, *others], is_share_given=new_share is not None)
+    return _assess(
+        data, folds, settings, with_votes(folds, settings, [first, *others]), is_share_given=new_share is not None
+    )
 
 
 def ship(settings: Settings, data: Dataset, rules: Rules | None, device: torch.device) -> SavedModel:
@@ -47,7 +49,7 @@ def ship(settings: Settings, data: Dataset, rules: Rules | None, device: torch.d
     )
     (model, *others), calibration = trained.models, rules.calibrations[0]
     grid = torch.tensor(model.vocabulary.grid())
-    added, (_, unseen) = offsets(trained.counts[0], grid, calibration), trained.counts[0].terms(grid)
+    added, unseen = offsets(trained.counts[0], grid, calibration), trained.counts[0].unseen(grid)
     bias = (added[unseen].mean() - added[~unseen].mean()).nan_to_num().item()
     return SavedModel(
         model,
@@ -97,6 +99,7 @@ def _assess(
             for header, own, (names, confusions) in zip(data.headers, labels, by_name, strict=True)
         ],
         new_pairs=100 * paired.is_new_pair.sum() / max(len(paired.rows), 1),
+        with_pair=100 * natural.has_pair.mean(),
         new_names=100 * natural.has_new_name.mean(),
         new_share=100 * share,
         pairs_held_out=bool(found.is_of_pairs.any()),

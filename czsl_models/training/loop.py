@@ -73,7 +73,7 @@ def train(
         history = best_and_latest([*history, epoch])
         if distributed.rank() == 0:
             _save(model, updater, history, folder)
-        if number == min(max(CHANCE_EPOCHS, epochs // 5), epochs):
+        if batches and number == min(max(CHANCE_EPOCHS, epochs // 5), epochs):
             _warn_if_at_chance([*(start.history if start else ()), *trained], len(model.vocabulary.seen))
         if not reporter.epoch(epoch):
             break

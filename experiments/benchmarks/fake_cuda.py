@@ -65,8 +65,8 @@ def fake_cuda() -> Iterator[None]:
         if q.dtype == torch.float32:
             return plain(q, k, v, attn_mask, **options)
         if attn_mask is not None:
-            added = torch.where(attn_mask, 0, -torch.inf).to(q.dtype) if attn_mask.dtype == torch.bool else attn_mask
-            attn_mask = added.expand(*q.shape[:3], -1)
+            added = torch.where(attn_mask, 0, -torch.inf) if attn_mask.dtype == torch.bool else attn_mask
+            attn_mask = added.to(q.dtype).expand(*q.shape[:3], -1)
         output: Tensor = aten._scaled_dot_product_efficient_attention(q, k.to(q.dtype), v, attn_mask, True)[0]
         return output
 

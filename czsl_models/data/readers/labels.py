@@ -57,9 +57,10 @@ def as_listing(
     if config.pair_column is not None:
         _cut_pairs(records, config)
     rows, written, roles = [], [], state_roles(len(config.state_columns))
+    may_be_empty = config.takes_partial_labels and (len(roles) > 1 or not config.skip_bad_rows)
     pairs: dict[SplitName, set[NamedPair]] = defaultdict(set)
     for place, cells in records:
-        faults = _faults(cells, roles, config.takes_partial_labels, needs_path=kind != "benchmark")
+        faults = _faults(cells, roles, may_be_empty, needs_path=kind != "benchmark")
         if faults := faults + (_split_faults(cells, split) if has_split else []):
             findings.faults.add(BAD_ROWS, f"{place}: {', and '.join(faults)}")
             continue

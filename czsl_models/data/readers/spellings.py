@@ -76,4 +76,9 @@ def warn_of_odd_names(rows: list[Row], findings: Findings) -> None:
             elif JSON.fullmatch(name):
                 warn("JSON", "Write the name alone", what, count)
             elif LIST.search(name) or (len(parts) > 1 and known.issuperset(map(prompt_text, parts))):
-                warn("lists", "For two states, `czsl fit` takes a row for each", what, count)
+                warn(
+                    "lists",
+                    "A picture has one object. Only `czsl fit` takes two states, as in 'red; blue'",
+                    what,
+                    count,
+                )

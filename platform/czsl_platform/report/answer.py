@@ -22,7 +22,10 @@ def promise(expected: Expected) -> str:
         return " ".join(by_kind_of_pair(expected)) or NOT_ESTIMATED
     first, *_, last = map(printable, expected.labels)
     rate = _with_interval(expected.all, expected.interval["all"])
-    return f"Expect `czsl predict` to get both {first} and {last} right for {rate} of the next pictures."
+    like = (
+        "" if expected.with_pair == 100 else f", if they are like the {expected.with_pair:.1f}% that have both labels"
+    )
+    return f"Expect `czsl predict` to get both {first} and {last} right for {rate} of the next pictures{like}."
 
 
 def breakdown(expected: Expected) -> list[str]:
@@ -89,7 +92,7 @@ def details(summary: Summary) -> dict[str, list[str]]:
         ],
         "Most errors": _most_errors(fit),
         "Photograph next, about ten of each": [
-            f"{each.state} {each.object}: {each.reason}"
+            f"{each.state} {each.object}{f' ({each.column})' * (len(fit.labels) > 2)}: {each.reason}"
             + (f"; about {each.gain:.1f} fewer errors in 1,000 pictures" if each.gain else "")
             for each in fit.photograph_next
         ],

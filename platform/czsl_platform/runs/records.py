@@ -263,6 +263,7 @@ class Expected(Record):
     interval: dict[str, Interval | None] = Field(default=dict.fromkeys(("all", "seen", "unseen")))
     labels: dict[str, Rate | None] = Field(default_factory=dict)  # by header
     new_pairs: float | None = None  # as in a `Forecast`
+    with_pair: float | None = None
     new_names: float | None = None
     new_share: float | None = None
     pairs_held_out: bool = False

@@ -19,7 +19,9 @@ from czsl_platform.workflows.request import Request
 CPU_SIZE = 144
 FEW_ROWS = 4  # so few may all differ in a column without its being one of ids
 DEFAULT_FOLDS = FitConfig.model_fields["folds"].default
-NEEDS_PLAIN_LABELS = "it takes neither several attributes, nor empty cells, nor two values for a picture"
+NEEDS_PLAIN_LABELS = (
+    "it needs one state and one object for each picture. With one attribute, --skip-bad-rows drops empty cells"
+)
 
 logger = logging.getLogger(__name__)
 

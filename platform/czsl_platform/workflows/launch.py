@@ -18,6 +18,7 @@ from czsl_models.data.splits.folds import make_folds
 from czsl_models.data.store import leasing
 from czsl_models.errors import InputError
 from czsl_models.evaluation.word_vectors import read_word_vectors
+from czsl_models.tagging.folds import folds_fingerprint
 from czsl_models.training.update import effect_of_passes
 from czsl_platform.cluster.environment import check_ray_runs_here, cluster_address
 from czsl_platform.cluster.placement import this_machine
@@ -89,6 +90,8 @@ def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None
             "backbone_architectures": sorted(info.architecture for info in backbones.values()),
             "word_vectors_fingerprint": fingerprint(vars(names)) if names else None,
         }
+        if spec.kind == "fit":
+            fingerprints["groups_and_split_seed_fingerprint"] = folds_fingerprint(dataset, spec.split_seed)
         if request.earlier:
             _check_same(request.earlier, spec, fingerprints, dataset)
         plan = Plan(request, spec, dataset, folds, backbones, needs, fingerprints, left_out, executor, storage)

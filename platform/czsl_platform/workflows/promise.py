@@ -18,7 +18,7 @@ def expected_of(validation: CrossValidation | None) -> Expected:
     values: dict[str, Any] = {key: rate and rate.value for key, rate in rates.items()}
     return Expected(
         **values,
-        **forecast.model_dump(include={"new_pairs", "new_names", "new_share", "pairs_held_out"}),
+        **forecast.model_dump(include={"new_pairs", "with_pair", "new_names", "new_share", "pairs_held_out"}),
         interval={key: rate.interval if rate else None for key, rate in rates.items()},
         labels={each.header: each.accuracy for each in forecast.labels},
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from czsl_models.core.devices import best_device
+from czsl_models.core.model_config import MODELS, model_config_class
 from czsl_models.core.results import Refit
 from czsl_models.core.saving import load_model, save_model
 from czsl_models.data.config import AttributesConfig, DataConfig
@@ -46,7 +47,7 @@ def refit_winner(
     target, device = persistent_path(out) if out else folder.path / REFIT, best_device()
     with new_folder(target) as hidden, same_torch_state(), leasing():
         winner = load_model(folder.best, device, network=model).model  # while it lives, the folds share its backbone
-        whole, settings = _same_data(folder, data, winner.settings.model.takes_partial_labels), winner.settings
+        whole, settings = _same_data(folder, data, winner.settings.model.name), winner.settings
         if summary.best and (epoch := folder.read_trial(summary.best.trial).best_epoch):
             settings = settings.replace({"epochs": epoch.number})
         share = stored.get("new_share") if new_share is None else new_share
@@ -59,10 +60,11 @@ def refit_winner(
     return Refitted(target, choices, expected_of(validation), accepted_of(validation))
 
 
-def _same_data(folder: RunFolder, data: str | None, takes_partial_labels: bool) -> Dataset:
+def _same_data(folder: RunFolder, data: str | None, winner: str) -> Dataset:
     """The run's pictures, all in train."""
     spec = folder.spec()
-    kind = AttributesConfig if spec.kind == "fit" and takes_partial_labels else DataConfig
+    models = [name for name in spec.rows if name in (*MODELS, winner)] if spec.kind == "fit" else []
+    kind = AttributesConfig if any(model_config_class(name).takes_partial_labels for name in models) else DataConfig
     stored = {key: value for key, value in spec.config.items() if key in kind.model_fields}
     dataset = find_data(kind.parse(stored | ({"data": data} if data else {})), folder, with_split=spec.kind != "fit")
     if dataset.fingerprint != folder.info().data.fingerprint:

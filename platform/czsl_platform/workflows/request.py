@@ -113,6 +113,8 @@ class Request:
     def resolve(self) -> RunConfig:
         """The config, with all that can be settled without looking at the data or the cluster."""
         changes, config = _with_state_columns(_with_texts(self.changes), self.kind), self.defaults()
+        if self.kind == "fit" and "state_column" in changes:
+            changes = {"other_state_columns": ()} | changes  # whatever a file says
         if changes.get("in_process"):
             changes = {"workers": 1, "address": None, "dashboard": False} | changes  # whatever a file says
         if self.sampler:

@@ -20,9 +20,9 @@ def counts():
 def test_the_prior_gives_unseen_pairs_their_share_and_has_a_floor(counts):
     def share(pairs, **values):
         added = offsets(counts, pairs, Calibration(prior_scale=1, prior_weights=(1, 1, 1), **values))
-        return added.exp()[counts.terms(pairs)[1]].sum().item()
+        return added.exp()[counts.unseen(pairs)].sum().item()
 
-    unseen = counts.terms(GRID)[1]
+    unseen = counts.unseen(GRID)
     nearly_full = torch.cat([GRID[~unseen], GRID[unseen][:1]])
     assert share(GRID, new_share=0.3) == pytest.approx(0.3)
     assert share(GRID, new_share=0) == pytest.approx(0.1)
@@ -32,10 +32,18 @@ def test_the_prior_gives_unseen_pairs_their_share_and_has_a_floor(counts):
 
 
 def test_the_fit_finds_the_scores_scale_the_prior_and_a_preference_for_seen_pairs(counts):
-    truth, unseen = Calibration(prior_scale=1, prior_weights=(1, 1, 1), new_share=0.2), counts.terms(GRID)[1]
+    truth, unseen = Calibration(prior_scale=1, prior_weights=(1, 1, 1), new_share=0.2), counts.unseen(GRID)
     labels = torch.multinomial(offsets(counts, GRID, truth).exp(), 4000, replacement=True)
     likelihoods = 2 * (2 * F.one_hot(labels, 48) + torch.randn(4000, 48))
-    sample = Sample(5 * (likelihoods - 3 * unseen), F.one_hot(labels, 48).bool(), unseen[labels], GRID, counts, False)
+    sample = Sample(
+        5 * (likelihoods - 3 * unseen),
+        F.one_hot(labels, 48).bool(),
+        unseen[labels],
+        torch.ones(4000).bool(),
+        GRID,
+        counts,
+        False,
+    )
     fitted = fit_prior([sample], 0.2).calibration
     assert fitted.temperature == pytest.approx(5, rel=0.1)
     assert fitted.prior_weights == pytest.approx((1, 1, 1), abs=0.2)
@@ -45,7 +53,7 @@ def test_the_fit_finds_the_scores_scale_the_prior_and_a_preference_for_seen_pair
 def test_attributes_share_their_objects_and_keep_their_states_given_an_object():
     torch.manual_seed(0)
     own = [torch.randn(4, states * 8).log_softmax(1) for states in (6, 2)]
-    shared = with_shared_object(own, 8)
+    shared = with_shared_object(own, 8, [0.5, 0.5])
     before, after = ([each.exp().view(4, -1, 8) for each in logs] for logs in (own, shared))
     objects = F.normalize((before[0].sum(1) * before[1].sum(1)).sqrt(), p=1)
     for old, new in zip(before, after, strict=True):

@@ -126,3 +126,23 @@ def test_large_data_is_sampled_and_every_pair_keeps_a_reference(load, fit, rows,
     monkeypatch.setattr(folds, "ENOUGH_PICTURES", 80)
     assert folds._sample(data.splits["train"]).pairs == data.vocabulary.seen
     assert 80 <= fit(data)[0].forecast.all.pictures < 120
+
+
+@pytest.mark.parametrize("column", [1, 2], ids=["the only attribute", "a second attribute"])
+def test_an_attribute_that_only_some_products_have_does_not_favour_those(load, fit, rows, later, column):
+    some = [name for name, _ in Counter(row[3] for row in rows).most_common(2)]
+    sparse = [[cell if at != column or row[3] in some else "" for at, cell in enumerate(row)] for row in rows]
+    (_, whole), (found, partial) = fit(load(rows), "stack"), fit(load(sparse, *["finish"] * (column == 2)), "stack")
+    before, after = ((each.tag(later[:, 0])["Product"] == later[:, 3]).mean() for each in (whole, partial))
+    assert after > before - 0.08  # it lacks most of its labels too
+    assert (found.forecast.with_pair < 100) == (column == 1)
+
+
+def test_folds_of_pairs_divide_no_group_and_one_complete_row_gives_no_folds(load, rows):
+    data = load(rows)
+    pictures = replace(data.splits["train"], groups=tuple(str(n // 3) for n in range(300)))
+    parts = folds.plan_folds(replace(data, splits={"train": pictures}), 0)
+    assert parts[-1].is_of_pairs
+    assert all({row // 3 for row in part.train}.isdisjoint(row // 3 for row in part.held_out) for part in parts)
+    halves = [[path, colour * (n % 2), "", name * (1 - n % 2)] for n, (path, colour, _, name) in enumerate(rows[1:80])]
+    assert folds.plan_folds(load([rows[0], *halves]), 0) == []

@@ -203,3 +203,16 @@ def test_a_long_tail_needs_no_folds_of_pairs_and_evaluate_agrees_with_predict(ta
     assert ",'=seen," in capsys.readouterr().out
     with pytest.raises(czsl.InputError, match="only if every pair competes"):
         fit.model.tag([rows[0][0]], precision=0.9, candidates="closed")
+
+
+@pytest.mark.parametrize("change", [{"split_seed": 5}, {"group_column": "finish", "state_column": "colour"}])
+def test_a_fit_is_not_carried_on_with_other_folds(fitted, change):
+    with pytest.raises(czsl.InputError, match="groups_and_split_seed"):
+        czsl.resume(fitted, **change, dry_run=True)
+
+
+def test_flags_decide_which_columns_and_rows_are_read(fitted, table, keywords):
+    own = {"config": fitted.folder / "config.json", "state_column": "finish", "dry_run": True}
+    assert czsl.fit(table, **own).config["other_state_columns"] == []
+    skipping = czsl.fit(table, **keywords, **COLUMNS | {"state_column": "finish"}, skip_bad_rows=True, dry_run=True)
+    assert list(skipping.config["models"]) == ["stack", "gda"]
