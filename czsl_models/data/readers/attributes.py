@@ -10,7 +10,7 @@ from czsl_models.data.findings import Findings
 from czsl_models.data.listing import Row
 from czsl_models.data.readers.names import tidy
 
-SEPARATORS = re.compile(r"[;|]")
+VALUE = re.compile(r"(?:&#?\w+;|[^;|])+")  # up to a semicolon or a bar. Shops export names such as `Black &amp; White`
 
 
 def split_values(rows: list[Row]) -> list[Row]:
@@ -20,7 +20,7 @@ def split_values(rows: list[Row]) -> list[Row]:
     def values(row: Row) -> list[str]:
         listed = [name for name in map(tidy, row.state.split(",")) if name]
         if len(listed) < 2 or not all((row.attribute, prompt_text(name)) in alone for name in listed):
-            listed = [name for name in map(tidy, SEPARATORS.split(row.state)) if name]
+            listed = [name for name in map(tidy, VALUE.findall(row.state)) if name]
         return listed or [""]
 
     return [row._replace(state=name) for row in rows for name in values(row)]

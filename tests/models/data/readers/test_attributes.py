@@ -45,9 +45,10 @@ def test_a_row_keeps_the_labels_that_it_has_under_the_users_headers(load, caplog
     ],
 )
 def test_two_values_come_as_two_rows_or_in_one_cell(load, lines):
-    dataset = load(*lines, "2.png,red,work,cap", "3.png,blue,work,cap", '4.png,"green, dark",work,cap')
+    dataset = load(*lines, "2.png,red,work,cap", "3.png,blue,work,cap", '4.png,"green, dark",in &amp; out,cap')
     assert labels_of(dataset)[0] == [["blue", "red"], ["work"], ["bag"]]
     assert dataset.vocabulary.states == ("blue", "green, dark", "red")
+    assert dataset.other_states == (("in &amp; out", "work"),)
 
 
 def test_a_plain_table_is_the_same_data_however_it_is_read(load):
