@@ -62,6 +62,19 @@ def test_blocks_compile_whole_and_once_and_give_the_plain_step(step, use_backend
     assert not compiling._failed
 
 
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_in_half_precision_the_compiled_step_is_near_the_plain_one_in_float32(step, use_backend, backend):
+    use_backend(backend)
+    (losses, found), (exact, wanted) = step({"train.compile": True, "train.precision": "bfloat16"}), step({})
+    torch.testing.assert_close(losses["loss"], exact["loss"], rtol=0.02, atol=0)
+    for kind in ("router", "down", "up"):
+        ours, own = (
+            torch.cat([each[name].flatten() for name in wanted if name.endswith(kind)]) for each in (found, wanted)
+        )
+        assert torch.cosine_similarity(ours, own, 0) > 0.98
+    assert not compiling._failed
+
+
 def test_a_users_own_experts_and_router_compile(step, use_backend):
     use_backend("aot_eager")
     own = {"model": {"name": register_model(defined(PARTS, "MyEva"))}}
