@@ -228,7 +228,7 @@ def test_two_nodes_with_their_own_caches_fit_and_label_as_this_process_does(
             model = load_model(run.folder / "best", CPU).model
             rows = [model.inputs(split) for split in dataset.splits.values()]
             features[place] = rows, run.summary["expected"], run.summary["fit"]["suspects"]
-        assert count() == (122 if place == "here" else 0)
+        assert count() == (122 + 2 if place == "here" else 0)  # with a white and a grey picture
     np.testing.assert_equal(features["ray"], features["here"])
 
     for path in sorted(data.glob("*.png"))[:40]:
