@@ -71,9 +71,10 @@ def _seen_pairs(data: Dataset, outcomes: Outcomes, attribute: int) -> Iterator[S
         for pair in product(tags[row][attribute], tags[row][-1]):
             tested[pair] += 1
             errors[pair] += int(not is_right)
+    all_tested = tested.total()
     for (state, obj), wrong in sorted((+errors).items()):
         # A pair will be about half a picture rarer than it has been: most that came once came by chance.
-        expected = wrong * (1 - 0.5 / pictures[state, obj]) / tested.total()
+        expected = wrong * (1 - 0.5 / pictures[state, obj]) / all_tested
         yield Suggestion(
             state=data.names[attribute][state],
             object=data.names[-1][obj],

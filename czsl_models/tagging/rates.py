@@ -9,8 +9,8 @@ from scipy.special import betaincinv, ndtri, stdtrit
 
 from czsl_models.core.results import Difference
 from czsl_models.core.tagging_results import CrossValidation, Rate, Threshold
+from czsl_models.evaluation.intervals import LEVEL
 
-LEVEL = 0.95
 MOST_THRESHOLDS = 100
 
 

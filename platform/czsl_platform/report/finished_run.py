@@ -44,7 +44,7 @@ class FinishedRun:
             return jackknives.reliability.get("all", [])
         return self.summary.fit.reliability if self.summary.fit else []
 
-    @property
+    @cached_property
     def suspects(self) -> list[tuple[Suspect, str]]:
         """A fit's labels to check, each with its thumbnail if the run has kept one."""
         jpegs = {}
