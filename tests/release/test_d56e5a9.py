@@ -1,7 +1,6 @@
 """What the release d56e5a9 stored still opens. `README.md` says how it was made."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -9,28 +8,18 @@ import torch
 from safetensors.torch import load_file
 
 import czsl
-from czsl_models.io.checksums import checksum
 from czsl_models.io.files import pack
 from tests.release.commands import IN_PROCESS, assert_holds, json_of, output_of, read_json
-from tests.small import save_lasting_clip
+from tests.release.stored import MADE_IN, unpack
 
 STORED = Path(__file__).with_name("d56e5a9")
 EXPECTED = read_json(STORED / "expected.json")
-MADE_IN = "/srv/project"
 FINISHED = ("fit", "comparison", "training", "cut")
 
 
 @pytest.fixture(autouse=True)
 def _in_the_project(tmp_path, monkeypatch, small_keywords):
-    """The stored files, as if they had been made in this test's folder."""
-    shutil.unpack_archive(STORED / "stored.zip", tmp_path)
-    shutil.unpack_archive(STORED.parents[1] / "format_1/data.zip", tmp_path / "data")
-    for path in tmp_path.rglob("*.json"):
-        values = json.loads(path.read_text().replace(MADE_IN, str(tmp_path)))
-        if "checksum" in values and path.name != "model.json":  # a model's leaves out the place of its backbone
-            values["checksum"] = checksum(values)
-        path.write_text(json.dumps(values))
-    save_lasting_clip(tmp_path / "clip")
+    unpack(STORED / "stored.zip", tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", small_keywords["tracking_uri"])
 
