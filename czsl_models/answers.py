@@ -1,15 +1,20 @@
 """What a model says of a picture, and the same as a table's columns. Importing this imports no torch."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+UNFAMILIAR_PERCENT = 2
+
 OTHER_COLUMNS = ("id", "path", "rank", "state", "object", "probability", "seen", "error")
+# A batch is unlike the training set if it has so large a share of unfamiliar pictures, and that can hardly be chance.
+UNLIKE_SHARE, CHANCE = 0.1, 0.001
 
 
 @dataclass(frozen=True)
 class Prediction:
-    state: str
+    state: str | None  # None for an object that has no state in any row
     object: str
     probability: float  # among the candidates, at the saved bias and temperature
     seen: bool  # whether training showed this pair
@@ -19,8 +24,8 @@ class Prediction:
 class Label:
     """The likeliest name in one column."""
 
-    name: str
-    probability: float  # the sum over the pairs that hold it
+    name: str | None  # None if no row gives this attribute for the likeliest object
+    probability: float  # the sum over the pairs that hold it; zero with no name
     accepted: bool | None  # None if no precision was asked for
 
 
@@ -30,6 +35,23 @@ class Answer:
     labels: dict[str, Label]  # by header
     unfamiliar: bool | None  # None if the model cannot tell
     accepted: bool | None  # of the best pair
+
+
+def warn_of_unfamiliar_batch(unfamiliar: int, pictures: int) -> str | None:
+    """Warn if far more of a batch's pictures are unfamiliar than the model was set for. Returns the warning, if any."""
+    if not unfamiliar or unfamiliar < UNLIKE_SHARE * pictures:
+        return None
+    from scipy.special import bdtrc  # here, so that a usual batch is labelled without SciPy
+
+    if bdtrc(unfamiliar - 1, pictures, UNFAMILIAR_PERCENT / 100) > CHANCE:
+        return None
+    warning = (
+        f"{unfamiliar:,} of these {pictures:,} pictures ({unfamiliar / pictures:.0%}) are unfamiliar, against "
+        f"{UNFAMILIAR_PERCENT}% of pictures like the training set. The promised accuracy and precision do not hold for "
+        "this batch, even for its other pictures. Label some of them, and add them to the data."
+    )
+    logging.getLogger(__name__).warning(warning)
+    return warning
 
 
 def label_columns(headers: Sequence[str]) -> dict[str, type]:

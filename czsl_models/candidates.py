@@ -13,7 +13,14 @@ from torch import Tensor
 
 from czsl_models.core.model import Model, embed_pairs
 from czsl_models.core.saving import SavedModel
-from czsl_models.core.tagger import appearance, is_unfamiliar, label_probabilities, offsets, with_shared_object
+from czsl_models.core.tagger import (
+    appearance,
+    familiarity,
+    label_probabilities,
+    merge_stateless_pairs,
+    offsets,
+    with_shared_object,
+)
 from czsl_models.core.tagging_results import threshold_for
 from czsl_models.data.dataset import USUAL_HEADERS, WORLDS, Pair, World, candidates
 from czsl_models.data.listing import NamedPair
@@ -47,21 +54,27 @@ class CandidateSet:
             logger.warning(f"encoding {len(self.pairs):,} prompts can take minutes; fewer candidates are faster")
         return embed_pairs(self.model, self.pairs)
 
-    def log_probabilities(self, features: Tensor, dtype: torch.dtype) -> Tensor:
-        scores = self.model.score(features, self.embedded) + self.offsets.to(dtype)
+    def log_probabilities(self, features: Tensor) -> Tensor:
+        scores = self.model.score(features, self.embedded) + self.offsets
         return (scores / self.temperature).log_softmax(1)
 
 
 class Probabilities(NamedTuple):
     log_of_pairs: Tensor  # [batch, pairs], of the first attribute
-    labels: list[Tensor]  # for each header, [batch, names]
-    unfamiliar: Tensor | None  # [batch]; None if the model cannot tell
+    best_pair: Tensor  # [batch], its probability; zero if it has no state
+    labels: list[Tensor]  # for each header, [batch, names]; all zero where there is no answer
+    familiarity: Tensor | None  # [batch]; None if the model cannot tell
+
+    @property
+    def unfamiliar(self) -> Tensor | None:
+        return None if self.familiarity is None else self.familiarity < 0
 
     def accepted(self, thresholds: list[float]) -> Tensor:
         """[batch, headers + 1], the last for the pair."""
-        best = torch.stack([*(each.amax(1) for each in self.labels), self.log_of_pairs.amax(1).exp()], 1)
+        best = torch.stack([*(of_names.amax(1) for of_names in self.labels), self.best_pair], 1)
         is_sure = best >= best.new_tensor(thresholds)
-        return is_sure if self.unfamiliar is None else is_sure & ~self.unfamiliar[:, None]
+        unfamiliar = self.unfamiliar
+        return is_sure if unfamiliar is None else is_sure & ~unfamiliar[:, None]
 
 
 class Chooser:
@@ -86,17 +99,36 @@ class Chooser:
         self._references = (
             [each.to(saved.model.device) for each in (tagger.references, tagger.blanks)] if tagger else []
         )
+        # Whoever lists the candidates says that they exist, so only the open world has objects that lack an attribute.
+        self._has_attribute = _has_attribute(saved) if self.has_every_pair else []
+        states, objects = self._pairs[0].T
+        self._has_state = self._has_attribute[0][objects] if self._has_attribute else torch.ones_like(states).bool()
+        is_candidate = self.first.offsets.isfinite() & (self._has_state | (states == 0))
+        self.columns = is_candidate.nonzero()[:, 0]  # of the pairs that are neither filtered out nor merged
 
-    def of_inputs(self, inputs: Tensor, features: Tensor, dtype: torch.dtype = torch.float64) -> Probabilities:
-        """From what `embed_pictures` gives. `dtype` is that of the probabilities."""
-        own = [each.log_probabilities(features, dtype) for each in self._sets]
-        of_pairs, unfamiliar = with_shared_object(own, len(self.names[-1]), self._votes), None
-        if self._tagger and (least := self._tagger.rules.least_cosine) is not None:
-            references, blanks = self._references
-            unfamiliar = is_unfamiliar(appearance(self.first.model, inputs, features), references, blanks, least)
-        return Probabilities(
-            of_pairs[0], label_probabilities(of_pairs, self._pairs, list(map(len, self.names))), unfamiliar
-        )
+    def of_inputs(self, inputs: Tensor, features: Tensor) -> Probabilities:
+        """From what `embed_pictures` gives."""
+        separate = [candidate_set.log_probabilities(features) for candidate_set in self._sets]
+        shared = with_shared_object(separate, len(self.names[-1]), self._votes)
+        labels = label_probabilities(shared, self._pairs, list(map(len, self.names)), self._has_attribute)
+        log_of_pairs = merge_stateless_pairs(shared[0], self._has_attribute[0]) if self._has_attribute else shared[0]
+        best, column = log_of_pairs.max(1)
+        best_pair = best.exp() * self._has_state[column]
+        return Probabilities(log_of_pairs, best_pair, labels, self._familiarity(inputs, features))
+
+    def candidate(self, column: int) -> tuple[str | None, str, bool]:
+        """A column's state and object, and whether training showed them so. An object may have no state."""
+        state, obj = self.first.pairs[column]
+        if not self._has_state[column]:
+            return None, self.names[-1][obj], True
+        return self.names[0][state], self.names[-1][obj], not self.first.unseen[column]
+
+    def _familiarity(self, inputs: Tensor, features: Tensor) -> Tensor | None:
+        if not self._tagger or self._tagger.rules.least_cosine is None:
+            return None
+        references, blanks = self._references
+        pictures = appearance(self.first.model, inputs, features)
+        return familiarity(pictures, references, blanks, self._tagger.rules.least_cosine)
 
     def thresholds(self, precision: float) -> list[float]:
         """For each header, and last for the pair. Where none reaches the precision, it is one that no answer meets."""
@@ -124,6 +156,12 @@ def checked_scores(scores: Tensor) -> Tensor:
     if scores.isnan().any():
         raise InputError("the model's scores are not numbers, so its weights are damaged. Copy it again.")
     return scores
+
+
+def _has_attribute(saved: SavedModel) -> list[Tensor]:
+    """For each attribute, the objects that have it. The list is empty if every object has every attribute."""
+    masks = [counts.has_attribute.to(saved.model.device) for counts in saved.tagger.counts] if saved.tagger else []
+    return [] if all(mask.all() for mask in masks) else masks
 
 
 def _first_attribute(saved: SavedModel, among: Among) -> CandidateSet:

@@ -1,11 +1,11 @@
 """A saved model as an ONNX file, from uint8 pictures to probabilities. It needs the extra `export`."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from traceback import walk_tb
 
@@ -14,12 +14,12 @@ import onnx_ir
 import torch
 from torch import Tensor
 
-from czsl_models.candidates import Among, CandidateSet, Chooser, checked_scores
+from czsl_models.candidates import Among, Chooser, Probabilities, checked_scores
 from czsl_models.core.memory import is_out_of_memory
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.tagger import embed_pictures
 from czsl_models.errors import InputError, check_is_new
-from czsl_models.export_check import largest_difference, run_file, sample_batches
+from czsl_models.export_check import TOLERANCE, check_verdicts, largest_difference, run_file, sample_batches
 from czsl_models.export_graph import OUTPUT, trace
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.outputs import new_file
@@ -28,6 +28,8 @@ from czsl_models.version import VERSION
 METADATA_KEY, METADATA_VERSION = "czsl", 1
 WEIGHTS_INSIDE = 1_900_000_000  # bytes. A protobuf message holds 2 GiB, with the nodes and the names
 REASON_LENGTH = 600
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,25 +43,36 @@ class Exported:
 def export_onnx(
     saved: SavedModel, out: Path, among: Among, precision: float | None = None, weights_inside: int = WEIGHTS_INSIDE
 ) -> Exported:
-    """Export a model that is on the CPU. `out` appears only if ONNX Runtime reproduces torch's probabilities."""
+    """Export a model that is on the CPU. `out` appears only if ONNX Runtime reproduces torch's answers."""
     with naming_full_disk(out.parent.absolute()), new_file(out) as folder:
         chooser, size = Chooser(saved, among), saved.model.resize.size
         thresholds = None if precision is None else chooser.thresholds(precision)
-        columns = chooser.first.offsets.isfinite().nonzero()[:, 0]  # those that the filter keeps
-        outputs = partial(_outputs, chooser, columns, bool(saved.tagger), thresholds)
+
+        def probabilities_of(pictures: Tensor) -> Probabilities:
+            return chooser.of_inputs(*embed_pictures(chooser.first.model, pictures.permute(0, 3, 1, 2)))
+
+        def outputs_of(probabilities: Probabilities) -> dict[str, Tensor]:
+            return _shares(chooser, probabilities, bool(saved.tagger)) | _verdicts(probabilities, thresholds)
+
         # Torch runs first, so that whatever a model encodes only when it is needed is a constant in the graph.
+        logger.info(f"Running the model with {len(chooser.columns):,} candidates")
         batches = sample_batches(size)
-        wanted = outputs(torch.float64, torch.from_numpy(np.concatenate(batches)))
-        checked_scores(wanted[OUTPUT])
+        expected = probabilities_of(torch.from_numpy(np.concatenate(batches)))
+        checked_scores(expected.log_of_pairs)
 
         with _refusing(saved, "its code cannot be turned into a graph"):
-            graph = trace(partial(outputs, torch.float32), list(wanted), size)  # many runtimes have no float64
-        about = _metadata(chooser.first, columns.tolist(), among) | _about_labels(saved, chooser, precision)
+            graph = trace(lambda pictures: outputs_of(probabilities_of(pictures)), list(outputs_of(expected)), size)
+        about = _metadata(chooser, among) | _about_labels(saved, chooser, precision)
         graph.metadata_props[METADATA_KEY] = json.dumps(about)
+        logger.info("Writing the file")
         files = _save(graph, folder / out.name, weights_inside)  # under their final names, which the graph stores
+        logger.info("Checking it in ONNX Runtime")
         with _refusing(saved, "its graph failed the check in ONNX Runtime"):
-            found, shares = run_file(files[0], batches), (name for name in wanted if wanted[name].is_floating_point())
-            difference = max(largest_difference(found[name], wanted[name].numpy()) for name in shares)
+            in_file, shares = run_file(files[0], batches), _shares(chooser, expected, bool(saved.tagger))
+            difference = max(largest_difference(in_file[name], shares[name].numpy()) for name in shares)
+            strict, lenient = (_verdicts(expected, thresholds, slack) for slack in (-TOLERANCE, TOLERANCE))
+            for name in strict:
+                check_verdicts(name, in_file[name], strict[name].numpy(), lenient[name].numpy())
 
         targets = [out.with_name(file.name) for file in files]
         for target in targets:
@@ -68,29 +81,34 @@ def export_onnx(
             file.replace(target)
     if precision is not None:
         chooser.warn_of_unreached(precision)
-    return Exported(targets, len(columns), difference)
+    return Exported(targets, len(chooser.columns), difference)
 
 
-def _outputs(
-    chooser: Chooser,
-    columns: Tensor,
-    has_labels: bool,
-    thresholds: list[float] | None,
-    dtype: torch.dtype,
-    pictures: Tensor,
-) -> dict[str, Tensor]:
-    """The graph's outputs by name, for uint8 pictures [batch, size, size, 3]."""
-    found = chooser.of_inputs(*embed_pictures(chooser.first.model, pictures.permute(0, 3, 1, 2)), dtype)
-    scores = found.log_of_pairs if len(columns) == len(chooser.first.pairs) else found.log_of_pairs[:, columns]
-    outputs = {OUTPUT: scores.exp().float()}
-    outputs |= {f"label_{number}": each.float() for number, each in enumerate(found.labels) if has_labels}
-    outputs |= {} if found.unfamiliar is None else {"unfamiliar": found.unfamiliar}
-    return outputs | ({"accepted": found.accepted(thresholds)} if thresholds else {})
+def _shares(chooser: Chooser, probabilities: Probabilities, has_labels: bool) -> dict[str, Tensor]:
+    """The graph's outputs of probabilities, by name."""
+    log_of_pairs = probabilities.log_of_pairs
+    if len(chooser.columns) < len(chooser.first.pairs):
+        log_of_pairs = log_of_pairs[:, chooser.columns]
+    outputs = {OUTPUT: log_of_pairs.exp().float()}
+    if has_labels:
+        outputs |= {f"label_{number}": of_names.float() for number, of_names in enumerate(probabilities.labels)}
+    return outputs
 
 
-def _metadata(chosen: CandidateSet, columns: list[int], among: Among) -> dict[str, object]:
-    model, names = chosen.model, chosen.model.vocabulary
-    pairs = (chosen.pairs[column] for column in columns)
+def _verdicts(probabilities: Probabilities, thresholds: list[float] | None, slack: float = 0.0) -> dict[str, Tensor]:
+    """The graph's outputs of booleans, by name. With `slack`, a picture needs so much less to pass each limit."""
+    outputs = {}
+    if probabilities.familiarity is not None:
+        probabilities = probabilities._replace(familiarity=probabilities.familiarity + slack)
+    if probabilities.unfamiliar is not None:
+        outputs["unfamiliar"] = probabilities.unfamiliar
+    if thresholds:
+        outputs["accepted"] = probabilities.accepted([threshold - slack for threshold in thresholds])
+    return outputs
+
+
+def _metadata(chooser: Chooser, among: Among) -> dict[str, object]:
+    model, candidates = chooser.first.model, list(map(chooser.candidate, chooser.columns.tolist()))
     return {
         "format_version": METADATA_VERSION,
         "czsl_version": VERSION,
@@ -99,8 +117,8 @@ def _metadata(chosen: CandidateSet, columns: list[int], among: Among) -> dict[st
         "size": model.resize.size,
         "shorter_side": model.resize.shorter_side,
         "resample": model.resize.resample,
-        "pairs": [(names.states[state], names.objects[obj]) for state, obj in pairs],
-        "seen": (~chosen.unseen[columns]).tolist(),
+        "pairs": [(state, obj) for state, obj, _ in candidates],
+        "seen": [seen for *_, seen in candidates],
     }
 
 

@@ -18,7 +18,7 @@ BATCHES = (1, 3)  # neither is the traced size
 
 
 class MismatchError(Exception):
-    """The file does not give the model's probabilities."""
+    """The file does not give the model's answers."""
 
 
 def open_session(path: Path) -> Any:
@@ -58,3 +58,9 @@ def largest_difference(found: np.ndarray, wanted: np.ndarray) -> float:
             f"The logs of the graph's probabilities differ from torch's by {log_difference:.2g}, over {LOG_TOLERANCE}"
         )
     return difference
+
+
+def check_verdicts(name: str, in_file: np.ndarray, strict: np.ndarray, lenient: np.ndarray) -> None:
+    """Compare an output of booleans with torch's. Where rounding may decide, torch's strict and lenient ones differ."""
+    if in_file.shape != strict.shape or ((in_file != strict) & (in_file != lenient)).any():
+        raise MismatchError(f"The graph's output `{name}` differs from torch's")

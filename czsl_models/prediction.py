@@ -1,7 +1,7 @@
 """Labelling new pictures with a saved model."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import lru_cache, partial
 from itertools import islice
@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from czsl_models.answers import Answer, Label, Prediction, label_cells, label_columns
+from czsl_models.answers import Answer, Label, Prediction, label_cells, label_columns, warn_of_unfamiliar_batch
 from czsl_models.candidates import Chooser, as_pairs, checked_scores
 from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor, pictures_in_a_pass
 from czsl_models.core.model import Model
@@ -74,7 +74,9 @@ class Predictor:
         or a DataFrame with a column of paths.
         `candidates` is a world, or a list of (state, object). Models with a text tower take names that they never saw.
         """
-        return [each.predictions for each in self.answer_pixels(map(self.pixels, _pictures(images)), top, candidates)]
+        answers = self.answer_pixels(map(self.pixels, _pictures(images)), top, candidates)
+        self.warn_of_batch(answers)
+        return [answer.predictions for answer in answers]
 
     def tag(
         self,
@@ -104,9 +106,11 @@ class Predictor:
         def row(answer: Answer) -> dict[str, object]:
             return vars(answer.predictions[0]) | label_cells(asdict(answer), self.headers)
 
-        found = iter(self.answer_pixels(readable(_pictures(pictures, path_column)), 1, candidates, precision))
+        answers = self.answer_pixels(readable(_pictures(pictures, path_column)), 1, candidates, precision)
         self.warn_of_unreached(precision)
-        rows = [{"error": error} if error else row(next(found)) for error in errors]
+        self.warn_of_batch(answers)
+        remaining = iter(answers)
+        rows = [{"error": error} if error else row(next(remaining)) for error in errors]
         dtypes = {name: DTYPES[kind] for name, kind in (TAG_COLUMNS | label_columns(self.headers)).items()}
         index = pictures.index if isinstance(pictures, pd.DataFrame | pd.Series) else None
         tags = pd.DataFrame(rows, index, list(dtypes)).astype(dtypes)
@@ -139,13 +143,17 @@ class Predictor:
         thresholds = None if precision is None else chooser.thresholds(precision)
         batches = _features(chooser.first.model, iter(pixels))
         return [
-            each for inputs, features in batches for each in _answers(chooser, inputs, features, int(top), thresholds)
+            each for inputs, features in batches for each in answers_of(chooser, inputs, features, int(top), thresholds)
         ]
 
     def warn_of_unreached(self, precision: float | None) -> None:
         """Say for which labels a precision accepts nothing."""
         if precision is not None:
             self._choose_among(None).warn_of_unreached(precision)
+
+    def warn_of_batch(self, answers: Sequence[Answer]) -> str | None:
+        """Say if these answers' pictures are unlike the training set. Returns the warning, if any."""
+        return warn_of_unfamiliar_batch(sum(bool(answer.unfamiliar) for answer in answers), len(answers))
 
     def _choose_among(self, candidates: World | Iterable[NamedPair] | None) -> Chooser:
         candidates = self._saved.default_world if candidates is None else candidates
@@ -164,27 +172,31 @@ def _features(model: Model[Any], pixels: Iterator[np.ndarray]) -> Iterator[tuple
 
 @torch.no_grad()
 @without_tf32()
-def _answers(
+def answers_of(
     chooser: Chooser, inputs: Tensor, features: Tensor, top: int, thresholds: list[float] | None
 ) -> list[Answer]:
-    found, chosen, (states, *_, objects) = chooser.of_inputs(inputs, features), chooser.first, chooser.names
-    best, columns = checked_scores(found.log_of_pairs).topk(min(top, int(chosen.offsets.isfinite().sum())))
-    labels = [zip(*(part.tolist() for part in each.max(1)), strict=True) for each in found.labels]
-    accepted = found.accepted(thresholds).tolist() if thresholds else [[None] * (len(labels) + 1)] * len(best)
-    unfamiliar = [None] * len(best) if found.unfamiliar is None else found.unfamiliar.tolist()
+    """For a batch of a model's inputs, and its features of them."""
+    probabilities = chooser.of_inputs(inputs, features)
+    best, columns = checked_scores(probabilities.log_of_pairs).topk(min(top, len(chooser.columns)))
+    labels = [zip(*(part.tolist() for part in of_names.max(1)), strict=True) for of_names in probabilities.labels]
+    accepted = probabilities.accepted(thresholds).tolist() if thresholds else [[None] * (len(labels) + 1)] * len(best)
+    unfamiliar = [None] * len(best) if probabilities.unfamiliar is None else probabilities.unfamiliar.tolist()
 
     def prediction(probability: float, column: int) -> Prediction:
-        state, obj = chosen.pairs[column]
-        return Prediction(states[state], objects[obj], probability, not chosen.unseen[column])
+        state, obj, seen = chooser.candidate(column)
+        return Prediction(state, obj, probability, seen)
 
-    def by_header(own: Iterable[tuple[float, int]], verdicts: list[bool | None]) -> dict[str, Label]:
-        described = zip(chooser.headers, chooser.names, own, verdicts[:-1], strict=True)
-        return {header: Label(names[at], min(share, 1.0), verdict) for header, names, (share, at), verdict in described}
+    def by_header(likeliest: Iterable[tuple[float, int]], verdicts: list[bool | None]) -> dict[str, Label]:
+        described = zip(chooser.headers, chooser.names, likeliest, verdicts[:-1], strict=True)
+        return {
+            header: Label(names[at] if share else None, min(share, 1.0), verdict)
+            for header, names, (share, at), verdict in described
+        }
 
     rows = zip(best.exp().tolist(), columns.tolist(), accepted, unfamiliar, *labels, strict=True)
     return [
-        Answer(list(map(prediction, shares, places)), by_header(own, verdicts), is_unfamiliar, verdicts[-1])
-        for shares, places, verdicts, is_unfamiliar, *own in rows
+        Answer(list(map(prediction, shares, places)), by_header(likeliest, verdicts), is_unfamiliar, verdicts[-1])
+        for shares, places, verdicts, is_unfamiliar, *likeliest in rows
     ]
 
 

@@ -79,7 +79,7 @@ def without_later_defaults(models: dict[str, Json], stored: dict[str, Json], giv
 
 
 def model_description(stored: Json) -> Json:
-    """A saved model's `model.json`, in format 2 or 3. Format 3 only adds the keys of a tagger."""
+    """A saved model's `model.json`, in format 2, 3 or 4. Format 3 adds the keys of a tagger, and 4 adds none."""
     if stored["format_version"] > 1:
         return stored
     config, backbone = stored["config"], stored.get("backbone") or {}
@@ -88,6 +88,11 @@ def model_description(stored: Json) -> Json:
     stored = stored | {"format_version": 2, "config": _with_its_preprocessing(config, ignored_size)}
     absent = {"default_world": "feasible", "temperature": 1.0, "is_refit": False}
     return absent | dict.fromkeys(("threshold", "data_fingerprint", "closed_pairs", "seen_temperature")) | stored
+
+
+def holds_single_pictures(stored: Json) -> bool:
+    """Whether a saved model's references are training pictures' own features. Since format 4, each is a mean."""
+    return stored["format_version"] == 3 and stored["rules"] is not None
 
 
 def _with_its_preprocessing(config: Json, ignored_size: bool) -> Json:

@@ -16,6 +16,7 @@ from czsl_models.core.model import Model, embed_inputs
 from czsl_models.core.tagging_results import Calibration, Rules
 
 SMALLEST_SHARE = 1e-9
+GROUPS_IN_A_MEAN = 8
 BLANK_FACTOR = 4  # how much nearer to a blank picture an unfamiliar one is, in cosine distance
 
 
@@ -29,6 +30,11 @@ class Counts(NamedTuple):
     @classmethod
     def of(cls, labels: Labels) -> Self:
         return cls(labels.states.sum(0), labels.objects.sum(0), labels.states.T @ labels.objects)
+
+    @property
+    def has_attribute(self) -> Tensor:
+        """[objects]: whether any picture of that object has a state. The others get no answer for this attribute."""
+        return self.pairs.any(0)
 
     def unseen(self, pairs: Tensor) -> Tensor:
         """For `pairs` [pairs, 2]. A name beyond the vocabulary has no pictures."""
@@ -75,14 +81,39 @@ def with_shared_object(log_probabilities: Sequence[Tensor], objects: int, votes:
 
 
 def label_probabilities(
-    log_probabilities: Sequence[Tensor], pairs: Sequence[Tensor], sizes: Sequence[int]
+    log_probabilities: Sequence[Tensor],
+    pairs: Sequence[Tensor],
+    sizes: Sequence[int],
+    has_attribute: Sequence[Tensor] = (),
 ) -> list[Tensor]:
-    """For each attribute and last for the object, [pictures, names]: the sum over the pairs that hold each name."""
-    owners = [*(each[:, 0] for each in pairs), pairs[0][:, 1]]
-    return [
-        each.new_zeros(each.shape[0], size).scatter_add(1, owner.expand_as(each), each.exp())
-        for each, owner, size in zip([*log_probabilities, log_probabilities[0]], owners, sizes, strict=True)
-    ]
+    """For each attribute and last for the object, [pictures, names]: the sum over the pairs that hold each name.
+
+    `has_attribute` is each attribute's `Counts.has_attribute`. An object that lacks an attribute adds nothing to its
+    names. Where such an object is the likeliest one, the whole row is zero, which means that there is no answer.
+    """
+    of_objects = _sum_by_name(log_probabilities[0].exp(), pairs[0][:, 1], sizes[-1])
+    of_attributes = []
+    for attribute, (logs, candidates) in enumerate(zip(log_probabilities, pairs, strict=True)):
+        of_pairs = logs.exp()
+        if has_attribute:
+            applies = has_attribute[attribute]
+            of_pairs = of_pairs * applies[candidates[:, 1]] * applies[of_objects.argmax(1, keepdim=True)]
+        of_attributes.append(_sum_by_name(of_pairs, candidates[:, 0], sizes[attribute]))
+    return [*of_attributes, of_objects]
+
+
+def _sum_by_name(of_pairs: Tensor, names: Tensor, size: int) -> Tensor:
+    return of_pairs.new_zeros(of_pairs.shape[0], size).scatter_add(1, names.expand_as(of_pairs), of_pairs)
+
+
+def merge_stateless_pairs(log_probabilities: Tensor, has_state: Tensor) -> Tensor:
+    """Make one candidate of all the pairs of an object that has no state. It takes the place of the first of them.
+
+    The input is [pictures, pairs], of every state with every object, state by state. `has_state` is [objects].
+    """
+    grid = torch.unflatten(log_probabilities, 1, (-1, len(has_state)))
+    merged = torch.cat([grid.logsumexp(1, keepdim=True), torch.full_like(grid[:, 1:], -torch.inf)], 1)
+    return torch.where(has_state, grid, merged).flatten(1)
 
 
 def embed_pictures(model: Model[Any], pictures: Tensor) -> tuple[Tensor, Tensor]:
@@ -100,14 +131,32 @@ def appearance(model: Model[Any], inputs: Tensor, features: Tensor) -> Tensor:
     return F.normalize((inputs[:, : model.extractor.width] if model.extractor else model.pooled(features)).float())
 
 
+def reference_means(pictures: Tensor, groups: Sequence[Sequence[int]]) -> Tensor:
+    """Summarise pictures' appearances as unit vectors that are each the mean of many, so that none can be read back.
+
+    Each of the `groups` of rows counts as one, since its pictures may be nearly the same. The group that lies farthest
+    from the rest is averaged with its nearest ones, until none is left (MDAV; Domingo-Ferrer and Torra, 2005). A mean
+    has `GROUPS_IN_A_MEAN` groups or more, or all of them if there are fewer.
+    """
+    of_groups = F.normalize(torch.stack([pictures[list(rows)].mean(0) for rows in groups]))
+    cosines, left, means = of_groups @ of_groups.T, torch.ones(len(groups), dtype=torch.bool), []
+    while left.sum() >= 2 * GROUPS_IN_A_MEAN:
+        farthest = (cosines @ left.float()).masked_fill(~left, torch.inf).argmin()
+        members = cosines[farthest].masked_fill(~left, -torch.inf).topk(GROUPS_IN_A_MEAN).indices
+        means.append(of_groups[members].mean(0))
+        left[members] = False
+    return F.normalize(torch.stack([*means, of_groups[left].mean(0)]))
+
+
 def nearest_cosine(pictures: Tensor, references: Tensor) -> Tensor:
     return (pictures @ references.T).amax(1)
 
 
-def is_unfamiliar(pictures: Tensor, references: Tensor, blanks: Tensor, least_cosine: float) -> Tensor:
-    """Whether each is far from every training picture, or much nearer to a blank one than to any of those."""
+def familiarity(pictures: Tensor, references: Tensor, blanks: Tensor, least_cosine: float) -> Tensor:
+    """Below zero for a picture that is far from every reference, or much nearer to a blank picture than to any."""
     nearest = nearest_cosine(pictures, references)
-    return (nearest < least_cosine) | (BLANK_FACTOR * (1 - nearest_cosine(pictures, blanks)) < 1 - nearest - 1e-5)
+    from_blank = BLANK_FACTOR * (1 - nearest_cosine(pictures, blanks)) - (1 - nearest) + 1e-5
+    return torch.minimum(nearest - least_cosine, from_blank)
 
 
 @torch.no_grad()

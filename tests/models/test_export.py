@@ -18,22 +18,23 @@ import czsl_models
 from czsl_models.core.model import build_model
 from czsl_models.core.saving import Filter, SavedModel, save_model
 from czsl_models.core.settings import Settings
+from czsl_models.core.tagging_results import Calibration, Rules, Threshold
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.data.images import Resize, read_picture
 from czsl_models.export import export_onnx
-from czsl_models.export_check import MismatchError, largest_difference, open_session
+from czsl_models.export_check import MismatchError, check_verdicts, largest_difference, open_session
 from czsl_models.export_graph import trace
 from czsl_models.prediction import Prediction, Predictor
 from czsl_models.stand_ins import CLIP_CONFIG, save_clip
+from czsl_models.tagging.shipping import ship
 from czsl_platform.cli.main import main
 from tests.own_model import SOURCE
 from tests.profiles import DISPLAY_P3, GREY_INKS, LINEAR_GREY, SRGB, cut_out
 from tests.small import CPU, shake
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the manual's lines import onnxruntime, here or in another process
-
 (LINES,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/export.md").read_text(), re.DOTALL)
 NEEDED = ("onnxruntime", "numpy", "pillow")
+STEP = r"([A-Z]\w+ing [\w ]+\n)"  # a line that announces one
 TAKES_LENGTH = """
 class Own(Base):
     def embed(self, inputs):
@@ -103,10 +104,18 @@ def assert_same(about, probabilities, predictions):
     assert dict(zip(columns, probabilities, strict=True)) == pytest.approx(wanted, abs=1e-4)
 
 
+def assert_no_float64(path):
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path), strict_mode=True).graph
+    types = {value.type.tensor_type.elem_type for value in (*graph.value_info, *graph.output)}
+    types |= {weights.data_type for weights in graph.initializer}
+    assert onnx.TensorProto.DOUBLE not in types
+
+
 def assert_as_predict(predictor, pictures, candidates=None):
     """Singly, and as one batch. Returns the metadata."""
     runs = list(map(by_the_manual, pictures))
     batch = runs[0]["session"].run(None, {"pictures": np.stack([run["pixels"] for run in runs])})[0]
+    assert_no_float64(Path("model.onnx"))
     assert np.ptp(batch, axis=0).max() > 1e-3  # or the pictures would not matter
     for run, row, predictions in zip(runs, batch, predictor.predict(pictures, 100, candidates), strict=True):
         assert_same(run["about"], run["probabilities"], predictions)
@@ -189,6 +198,15 @@ def test_large_weights_lie_beside_the_graph_and_names_stay_text(saved_with, one_
     assert_as_predict(Predictor(saved), pictures)
 
 
+def test_an_export_of_many_pairs_has_no_float64_and_announces_each_step(saved_with, one_block, dataset, capsys):
+    names = tuple(f"name {number}" for number in range(100))
+    saved_with("probe", one_block, vocabulary=Vocabulary(names, names, dataset.vocabulary.seen))
+    assert export() == 0
+    assert_no_float64(Path("model.onnx"))
+    steps = [line.split()[0] for line in capsys.readouterr().err.splitlines()]
+    assert steps == ["Running", "Tracing", "Converting", "Optimising", "Writing", "Checking"]
+
+
 def test_a_sum_of_tiny_probabilities_does_not_underflow():
     def function(pictures):
         logs = (-2.0 * pictures.flatten(1)).where(pictures.flatten(1) > 0, -torch.inf)
@@ -214,6 +232,14 @@ def own_model(saved_with, one_block, monkeypatch, tmp_path):
         return saved_with(f"{module}:Composer", one_block)
 
     return make
+
+
+def test_a_model_of_ones_own_may_compute_in_float64(own_model, pictures):
+    saved = own_model(
+        "F.normalize(self.project(inputs.flatten(1) / 255).double() + torch.tensor(0.1).double()).float()"
+    )
+    assert export() == 0
+    assert_as_predict(Predictor(saved), pictures)
 
 
 def test_a_model_of_ones_own_may_take_the_length_of_a_batch(own_model, pictures):
@@ -250,7 +276,7 @@ def test_a_model_that_cannot_be_exported_is_refused_and_leaves_no_file(own_model
     own_model(embed)
     assert export() == 2
     printed = capsys.readouterr()
-    assert re.fullmatch(f"error: the model .* cannot be exported: .*{reason}.*", printed.err, re.DOTALL)
+    assert re.fullmatch(f"{STEP}+error: the model .* cannot be exported: .*{reason}.*", printed.err, re.DOTALL)
     assert (printed.out, left_behind()) == ("", set())
 
 
@@ -258,6 +284,33 @@ def test_a_model_that_cannot_be_exported_is_refused_and_leaves_no_file(own_model
 def test_the_check_notices_any_wrong_probability(found):
     with pytest.raises(MismatchError):
         largest_difference(np.array(found), np.array([[1, 1e-12]]))
+
+
+@pytest.mark.parametrize("output", ["unfamiliar", "accepted"])
+def test_a_graph_with_a_wrong_verdict_is_refused(clip, dataset, monkeypatch, output):
+    thresholds = [[Threshold(probability=0.01, bound=90, precision=95, coverage=100)]] * 3
+    rules = Rules(headers=["state", "object"], calibrations=[Calibration()], thresholds=thresholds, least_cosine=-1)
+    saved = ship(Settings.parse({"model": {"name": "gda"}, "backbone": clip}), dataset, rules, CPU)
+
+    def trace_wrongly(function, outputs, size):
+        def inverted(pictures):
+            values = function(pictures)
+            return values | {output: ~values[output]}
+
+        return trace(inverted, outputs, size)
+
+    monkeypatch.setattr("czsl_models.export.trace", trace_wrongly)
+    with pytest.raises(czsl_models.InputError, match=f"output `{output}` differs"):
+        export_onnx(saved, Path("model.onnx"), "open", 0.9)
+    assert left_behind() == set()
+
+
+def test_a_verdict_that_rounding_may_decide_can_go_either_way():
+    strict, lenient = np.array([False, False, True]), np.array([False, True, True])
+    for close_call in (False, True):
+        check_verdicts("accepted", np.array([False, close_call, True]), strict, lenient)
+    with pytest.raises(MismatchError):
+        check_verdicts("accepted", np.array([True, True, True]), strict, lenient)
 
 
 def test_wrong_input_is_named_and_loses_nothing(saved_with, one_block, capsys):

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,8 @@ from tests.release.stored import unpack
 
 STORED = Path(__file__).with_name("4c7f3cc")
 EXPECTED = read_json(STORED / "expected.json")
-TAGGED = [item["path"] for item in EXPECTED["tags"]]
+TAGS = EXPECTED["tags"]
+TAGGED = [item["path"] for item in TAGS]
 FINISHED = ("runs/fit", "runs/training")
 
 
@@ -42,21 +44,33 @@ def test_a_model_gives_its_probabilities(model):
 
 
 def test_a_fits_model_gives_its_labels_and_accepts_and_flags_the_same_pictures():
-    assert_holds(json_of("predict", "runs/fit/best", *TAGGED, "--precision", 0.8, "--top", 2), EXPECTED["tags"])
+    """But for the tone of dots, which no row gives. 4c7f3cc invented one, and added it to each tone's probability."""
+    items, expected = json_of("predict", "runs/fit/best", *TAGGED, "--precision", 0.8, "--top", 2), deepcopy(TAGS)
+    for item, labels in zip(items, (item["labels"] for item in expected), strict=True):
+        if labels["pattern"]["name"] == "dots":
+            labels["tone"] = {"name": None, "probability": 0.0, "accepted": False}
+        else:
+            removed = labels["tone"].pop("probability") - item["labels"]["tone"]["probability"]
+            assert -1e-3 < removed < 1e-3 + 1 - labels["pattern"]["probability"]
+    assert_holds(items, expected)
     model = czsl.load("runs/fit/best")
     tags = model.tag(pictures=TAGGED, precision=0.8, candidates=None, path_column=None)
-    assert tags["colour"].tolist() == [item["labels"]["colour"]["name"] for item in EXPECTED["tags"]]
-    assert tags["unfamiliar"].tolist() == [item["unfamiliar"] for item in EXPECTED["tags"]]
+    assert tags["colour"].tolist() == [item["labels"]["colour"]["name"] for item in TAGS]
+    assert tags["unfamiliar"].tolist() == [item["unfamiliar"] for item in TAGS]
     assert model.embed(pictures=TAGGED).shape == (len(TAGGED), 24)
 
 
-def test_an_export_has_the_outputs_and_the_metadata_that_it_had():
+def test_an_export_has_the_outputs_and_the_metadata_that_it_had(capsys):
     printed = json_of("export", "runs/fit/best", "--out", "again.onnx", "--precision", 0.8)
     assert {"files", "bytes", "pairs", "difference"} <= printed.keys()
+    assert "features of single training pictures" in capsys.readouterr().err
     files = Path("fit.onnx"), Path("again.onnx")
     pixels = np.stack(list(map(czsl.load("runs/fit/best").pixels, TAGGED)))
     stored, again = (run_file(file, [pixels]) for file in files)
     assert list(again)[: len(stored)] == list(stored)
+    of_dots = stored["label_2"][:, 1:2]
+    tones = np.where(of_dots > 0.5, 0, stored.pop("label_1"))
+    assert (np.abs(again["label_1"] - tones) < 1e-3 + of_dots * (of_dots < 0.5)).all()  # as in the test above
     for name, output in stored.items():
         np.testing.assert_allclose(again[name].astype(float), output, atol=1e-3)
     stored, again = (json.loads(open_session(file).get_modelmeta().custom_metadata_map["czsl"]) for file in files)

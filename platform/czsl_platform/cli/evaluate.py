@@ -1,15 +1,21 @@
 """`czsl evaluate MODEL_DIR --data D`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import tyro
+from rich import box
+from rich.table import Table
 
 from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import World
-from czsl_platform.cli.output import print_json
+from czsl_platform.cli.output import out, print_json
 from czsl_platform.cli.results import print_metrics
+from czsl_platform.report.tables import interval_text
 from czsl_platform.runs.records import Figures
+
+if TYPE_CHECKING:
+    from czsl_platform.workflows.batch_accuracy import BatchAccuracy
 
 
 def evaluate(
@@ -47,11 +53,32 @@ def evaluate(
     outcome = evaluate_model(model_dir, source, options)
     if json:
         print_json(outcome.as_json(options))
-    else:
-        weights, accuracy = outcome.backbone, outcome.measured.at_saved_bias
-        note = f"\n{weights.name} is {weights.note}" if weights.note else ""
-        saved = Figures(**accuracy.model_dump(exclude_none=True)) if accuracy else None
-        figures = Figures(**outcome.measured.fields(), at_saved_bias=saved)
-        print_metrics(
-            f"{model_dir} on {outcome.data.name}: {split}, {outcome.world} world, {scale} scale{note}", figures
-        )
+        return
+    weights, accuracy = outcome.backbone, outcome.measured.at_saved_bias
+    note = f"\n{weights.name} is {weights.note}" if weights.note else ""
+    title = f"{model_dir} on {outcome.data.name}: {split}, {outcome.world} world, {scale} scale{note}"
+    if outcome.as_predicted and options.has_saved_bias:
+        _print_batch(title, outcome.as_predicted)
+        return
+    saved = Figures(**accuracy.model_dump(exclude_none=True)) if accuracy else None
+    print_metrics(title, Figures(**outcome.measured.fields(), at_saved_bias=saved))
+    if "unseen" in outcome.measured.metrics:
+        out.print("In the table, seen and unseen are each at the bias that suits it best.", soft_wrap=True)
+
+
+def _print_batch(title: str, accuracy: "BatchAccuracy") -> None:
+    """The curve is left out, since each of its figures picks a bias with the batch's own labels."""
+    rates = {
+        "pair": accuracy.all,
+        "pair, if seen": accuracy.seen,
+        "pair, if unseen": accuracy.unseen,
+        "state": accuracy.state,
+        "object": accuracy.object,
+    }
+    table = Table("answer", "pictures", "percent right", "95% interval", box=box.SIMPLE_HEAD)
+    for name, rate in rates.items():
+        if rate:
+            table.add_row(name, f"{rate.pictures:,}", f"{rate.value:.1f}", interval_text(rate.interval))
+    out.print(title, soft_wrap=True)
+    out.print(table)
+    out.print("These are the answers of `czsl predict`. --json also has the papers' figures.", soft_wrap=True)

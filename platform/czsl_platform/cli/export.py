@@ -1,10 +1,13 @@
 """`czsl export MODEL_DIR --out FILE.onnx`."""
 
+import logging
 from importlib.util import find_spec
 from pathlib import Path
 
 import tyro
 
+from czsl_models import upgrade
+from czsl_models.core.model_files import read_description
 from czsl_models.data.dataset import World
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError, check_is_new
@@ -61,6 +64,11 @@ def export(
     names, columns = saved.model.vocabulary, PairColumns(state_column=state_column, object_column=object_column)
     own = as_pairs(read_pairs(pairs, columns, names.states, names.objects)) if pairs else None
     done = export_onnx(saved, out, own or world or saved.default_world, precision)
+    if upgrade.holds_single_pictures(read_description(model_dir.expanduser())):
+        logging.getLogger(__name__).warning(
+            "an earlier czsl saved this model with the features of single training pictures, and the file holds them "
+            "too. Before you share either, replace the model with `czsl refit RUN`."
+        )
     files, size = list(map(str, done.files)), sum(file.stat().st_size for file in done.files)
     if json:
         print_json({"files": files, "bytes": size, "pairs": done.pairs, "difference": done.difference})

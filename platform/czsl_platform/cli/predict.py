@@ -16,6 +16,8 @@ from czsl_platform.cli.long_table import Column, print_long_table
 if TYPE_CHECKING:
     from czsl_models.answers import Answer, Label
 
+NO_ANSWER = "-"
+
 
 @tyro.conf.configure(tyro.conf.FlagCreatePairsOff)
 def predict(
@@ -76,6 +78,7 @@ def predict(
     if not address and (gpus_per_worker != "auto" or cpus_per_worker):
         raise InputError("--gpus-per-worker and --cpus-per-worker need --address")
 
+    from czsl_models.answers import warn_of_unfamiliar_batch
     from czsl_models.data.readers.columns import PictureColumns
     from czsl_models.data.readers.pair_list import PairColumns
     from czsl_platform.runs.config import ClusterConfig
@@ -105,6 +108,7 @@ def predict(
             _print_labels(answers, labelling.headers)
         else:
             _print_pairs(answers)
+        warn_of_unfamiliar_batch(sum(bool(answer.unfamiliar) for _, answer in answers), len(answers))
     if unread:
         raise InputError(f"{unread} of {pictures.count} pictures could not be read")
 
@@ -113,7 +117,7 @@ def _print_pairs(answers: "list[tuple[str, Answer]]") -> None:
     rows = [(path, place, each, answer) for path, answer in answers for place, each in enumerate(answer.predictions)]
     columns = [
         Column("picture", ["" if place else printable(path) for path, place, _, _ in rows]),
-        Column("state", [printable(each.state) for _, _, each, _ in rows]),
+        Column("state", [NO_ANSWER if each.state is None else printable(each.state) for _, _, each, _ in rows]),
         Column("object", [printable(each.object) for _, _, each, _ in rows]),
         Column("probability", [f"{each.probability:.1%}" for _, _, each, _ in rows], is_right_aligned=True),
         Column("pair", ["seen" if each.seen else "unseen" for _, _, each, _ in rows]),
@@ -124,6 +128,8 @@ def _print_pairs(answers: "list[tuple[str, Answer]]") -> None:
 
 def _print_labels(answers: "list[tuple[str, Answer]]", headers: Sequence[str]) -> None:
     def cell(label: "Label") -> str:
+        if label.name is None:
+            return NO_ANSWER
         verdict = {True: " accepted", False: " unsure", None: ""}[label.accepted]
         return f"{printable(label.name)} {label.probability:.0%}{verdict}"
 

@@ -25,7 +25,7 @@ CODE = Path(__file__).with_name("served.py")
 REQUIREMENTS = (
     *("filelock", "huggingface-hub", "joblib", "mlflow", "numpy", "open-clip-torch", "pillow", "pydantic", "rich"),
     *("safetensors", "timm", "tokenizers", "torch", "torchvision", "sentencepiece", "transformers", "pi-heif"),
-    "tenacity",
+    *("scipy", "tenacity"),
 )
 KINDS = {"state": DataType.string, "object": DataType.string, "probability": DataType.double, "seen": DataType.boolean}
 
@@ -62,14 +62,15 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
 
 
 def _signature(world: str) -> ModelSignature:
-    prediction = Object([Property(name, kind) for name, kind in KINDS.items()])
-    own = [Property("name", DataType.string), Property("probability", DataType.double)]
+    prediction = Object([Property(name, kind, required=name != "state") for name, kind in KINDS.items()])
+    own = [Property("name", DataType.string, required=False), Property("probability", DataType.double)]
     label = Object([*own, Property("accepted", DataType.boolean, required=False)])
     optional: dict[str, Any] = {
         "error": DataType.string,
         "labels": Map(label),
         "unfamiliar": DataType.boolean,
         "accepted": DataType.boolean,
+        "warning": DataType.string,
     }
     outputs: list[Any] = [
         ColSpec(Array(prediction), "predictions"),

@@ -41,7 +41,8 @@ class Served(PythonModel):
         self._predictor.warn_of_unreached(precision)
         for row, answer in zip((row for row in rows if not row["error"]), found, strict=True):
             row |= asdict(answer)
-        return pd.DataFrame(rows, dtype=object)
+        warning = self._predictor.warn_of_batch(found)  # a server's client does not see its log
+        return pd.DataFrame([row | {"warning": warning} for row in rows], dtype=object)
 
 
 set_model(Served())

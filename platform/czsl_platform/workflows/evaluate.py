@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from czsl_models.core.devices import named_device
-from czsl_models.core.results import NO_TEST, Metrics, Scale
+from czsl_models.core.results import NO_TEST, Interval, Metrics, Scale
 from czsl_models.core.saving import SavedModel, load_model
 from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import Dataset, Split, World
@@ -24,6 +24,7 @@ from czsl_models.outputs import new_file
 from czsl_platform.runs.predictions import predictions_table
 from czsl_platform.runs.provenance import describe_data
 from czsl_platform.runs.records import BackboneNote, DataInfo
+from czsl_platform.workflows.batch_accuracy import BatchAccuracy, batch_accuracy
 
 logger = logging.getLogger(__name__)
 
@@ -51,19 +52,29 @@ class Outcome:
     data: DataInfo
     backbone: BackboneNote
     unknown: Unknown
+    as_predicted: BatchAccuracy | None  # of a batch that is scored whole
 
     def as_json(self, options: Options) -> dict[str, Any]:
         """If all pictures are seen or all are unseen, there is no curve, and its metrics are null."""
         fields, accuracy = self.measured.fields(), self.measured.at_saved_bias
         about = {"topk": options.topk, "split": options.split, "world": self.world, "scale": options.scale}
+        saved = accuracy.model_dump() if accuracy else {}
+        if self.as_predicted:  # a few pairs of a batch often have one result, which makes no figure certain
+            for figures in filter(None, (fields, saved)):
+                figures["interval"] = {key: _if_wide(interval) for key, interval in figures["interval"].items()}
         return {
             **dict.fromkeys(Metrics.model_fields),
             **fields,
             **about,
-            **({"at_saved_bias": accuracy.model_dump()} if accuracy else {}),
+            **({"at_saved_bias": saved} if saved else {}),
             "data": self.data.model_dump(),
             "unknown": self.unknown._asdict(),
+            "as_predicted": self.as_predicted.model_dump() if self.as_predicted else None,
         }
+
+
+def _if_wide(interval: Interval | None) -> Interval | None:
+    return interval if interval and interval[0] < interval[1] else None
 
 
 def evaluate_model(folder: Path, source: DataConfig, options: Options) -> Outcome:
@@ -98,7 +109,12 @@ def evaluate_model(folder: Path, source: DataConfig, options: Options) -> Outcom
         with new_file(options.scores, "--scores"):
             write_scores(options.scores, chunks, model.vocabulary, candidates.pairs, pictures.labels, only)
     note = BackboneNote(name=model.settings.backbone, note=model.backbone_info.note)
-    return Outcome(measured, world, describe_data(dataset), note, unknown)
+    as_predicted = None
+    if options.split == "all":
+        names = model.vocabulary
+        listed = ((names.states[state], names.objects[obj]) for state, obj in candidates.pairs)
+        as_predicted = batch_accuracy(saved, tuple(listed) if world == "closed" else world, dataset)
+    return Outcome(measured, world, describe_data(dataset), note, unknown, as_predicted)
 
 
 def _check_outputs(options: Options) -> None:
@@ -131,7 +147,7 @@ def _pictures(saved: SavedModel, source: DataConfig, options: Options) -> tuple[
         if not (is_whole and pictures):
             advice = "" if is_whole else " --split all scores the rest."
             raise InputError(f"{problem}. Give --data with the states and objects that it was trained on.{advice}")
-        logger.warning(f"{problem}. They are left out; `czsl predict` would label every one wrongly.")
+        logger.warning(f"{problem}. They count as wrong answers, and are left out of the curve.")
     if saved.is_refit:
         logger.warning(f"this is a refitted model. {NO_TEST} Its figures mean something only on new pictures.")
     if not is_whole and saved.data_fingerprint not in (None, dataset.fingerprint):

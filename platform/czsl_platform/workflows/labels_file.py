@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
-from czsl_models.answers import label_cells, label_columns
+from czsl_models.answers import label_cells, label_columns, warn_of_unfamiliar_batch
 from czsl_models.data.findings import printable
 from czsl_models.data.splits.export import escape
 from czsl_models.errors import InputError, check_is_new
@@ -90,7 +90,8 @@ def check_out(given: str) -> Path:
 
 def label_into(out: Path, labelling: Labelling, pictures: PictureList) -> int:
     """Label the shards that no earlier command has, and write all to `out`. Returns the number of errors."""
-    folder, errors = out.with_name(f"{out.name}.parts"), 0
+    folder = out.with_name(f"{out.name}.parts")
+    errors = unfamiliar = 0  # of all shards, also those of an earlier command
     with new_file(out) as hidden, naming_full_disk(out.parent.absolute()):
         parts = [folder / f"{n:06}-{labelling.digest_of(pictures[n])[:16]}.jsonl" for n in range(len(pictures))]
         due = [number for number, part in enumerate(parts) if len(_items_in(part)) != len(pictures[number])]
@@ -100,15 +101,17 @@ def label_into(out: Path, labelling: Labelling, pictures: PictureList) -> int:
             write_bytes(parts[number], "".join(f"{json.dumps(as_item(each))}\n" for each in entries).encode())
 
         def items() -> Iterator[Item]:
-            nonlocal errors
+            nonlocal errors, unfamiliar
             for part in parts:
                 for item in map(json.loads, part.read_bytes().splitlines()):
                     errors += "error" in item
+                    unfamiliar += bool(item.get("unfamiliar"))
                     yield item
 
         WRITERS[out.suffix.lower()](items(), Layout(pictures.has_ids, labelling.headers), hidden / out.name)
         (hidden / out.name).replace(out)
         _remove_parts(folder)
+    warn_of_unfamiliar_batch(unfamiliar, pictures.count - errors)
     return errors
 
 

@@ -24,6 +24,7 @@ from czsl_models.io.checksums import digest
 from czsl_models.io.parallel import prefetch
 from czsl_models.io.progress import progress
 from czsl_models.io.remote import Remote
+from czsl_models.version import VERSION
 from czsl_platform.cluster.environment import check_ray_runs_here
 from czsl_platform.runs.config import ClusterConfig
 
@@ -114,7 +115,7 @@ class Labelling:
 
     @cached_property
     def _identity(self) -> str:
-        return digest(ascii([read_description(self._model), self._question]).encode())
+        return digest(ascii([VERSION, read_description(self._model), self._question]).encode())
 
     def _on_ray(self, shards: Iterable["ListedShard"]) -> Generator["LabelledShard"]:
         check_ray_runs_here()

@@ -80,8 +80,43 @@ def test_a_batch_of_seen_pairs_has_accuracies_and_no_curve(run, evaluate, tmp_pa
     found = json.loads(evaluate(tmp_path / "new.csv", "--split", "all", "--json").out)
     assert (found["auc"], found["unseen"], found["pictures"], found["unseen_pairs"]) == (None, None, 35, 0)
     assert found["at_saved_bias"]["accuracy"] == pytest.approx(100 * sum(row["right"] == "true" for row in rows) / 35)
-    assert found["at_saved_bias"]["interval"]["accuracy"]
-    assert "35 pictures and 0 unseen pairs" in evaluate(tmp_path / "new.csv", "--split", "all").out
+    assert found["as_predicted"]["all"]["interval"]
+    assert found["as_predicted"]["unseen"] is None
+    assert "unseen" not in evaluate(tmp_path / "new.csv", "--split", "all").out
+
+
+def test_a_batchs_table_has_only_what_predict_gets_and_five_pictures_give_a_wide_interval(run, evaluate, tmp_path):
+    rows = batch(run, tmp_path / "new.csv")
+    tags = run.model.tag([row["path"] for row in rows])
+    unseen = [row["right"] == "true" for row in rows if row["seen"] == "false"]
+    printed = json.loads(evaluate(tmp_path / "new.csv", "--split", "all", "--json").out)
+    rate = printed["as_predicted"]["unseen"]
+    assert (rate["pictures"], rate["value"]) == (5, pytest.approx(100 * sum(unseen) / 5))
+    assert rate["interval"][1] - rate["interval"][0] > 50
+    right = [
+        (row["state"], row["object"]) == pair
+        for row, pair in zip(rows, zip(tags["state"], tags["object"], strict=True), strict=True)
+    ]
+    assert printed["as_predicted"]["all"]["value"] == pytest.approx(100 * sum(right) / 40)
+    (line,) = (line for line in evaluate(tmp_path / "new.csv", "--split", "all").out.splitlines() if "unseen" in line)
+    assert line.split()[:5] == ["pair,", "if", "unseen", "5", f"{rate['value']:.1f}"]
+    assert "at the bias that suits it best" in evaluate(tmp_path / "new.csv", "--split", "all", "--topk", 2).out
+
+
+def test_a_batch_whose_pairs_all_have_one_result_gets_no_interval_without_width(run, evaluate, tmp_path):
+    batch(run, tmp_path / "new.csv", lambda row: row["seen"] == "true" and row["right"] == "false")
+    printed = json.loads(evaluate(tmp_path / "new.csv", "--split", "all", "--json").out)
+    assert printed["seen_pairs"] > 1
+    assert (printed["at_saved_bias"]["accuracy"], printed["at_saved_bias"]["interval"]["accuracy"]) == (0, None)
+    assert printed["as_predicted"]["all"]["interval"][1] > 0
+
+
+@pytest.mark.parametrize("world", ["closed", "open", "feasible"])
+def test_a_batchs_accuracy_is_that_of_the_curve_at_the_saved_bias(run, evaluate, tmp_path, world):
+    batch(run, tmp_path / "new.csv")
+    printed = json.loads(evaluate(tmp_path / "new.csv", "--split", "all", "--world", world, "--json").out)
+    for key, saved in {"all": "accuracy", "seen": "seen", "unseen": "unseen"}.items():
+        assert printed["as_predicted"][key]["value"] == pytest.approx(printed["at_saved_bias"][saved])
 
 
 def test_names_that_the_model_lacks_are_counted_and_named_and_case_does_not_matter(run, evaluate, tmp_path):
@@ -90,6 +125,11 @@ def test_names_that_the_model_lacks_are_counted_and_named_and_case_does_not_matt
     output, errors = evaluate(tmp_path / "new.csv", "--split", "all", "--json")
     assert json.loads(output)["unknown"] == {"pictures": 10, "states": ["mauve"], "objects": []}
     assert json.loads(output)["pictures"] == 30
+    whole = json.loads(output)["as_predicted"]["all"]
+    assert (whole["pictures"], whole["value"]) == (
+        40,
+        pytest.approx(json.loads(output)["at_saved_bias"]["accuracy"] * 0.75),
+    )
     assert "does not know 'mauve' of new, which 10 pictures have" in errors
     batch(run, tmp_path / "new.csv", change=lambda row: row | {"state": "mauve"})
     assert "which 40 pictures have" in evaluate(tmp_path / "new.csv", "--split", "all", code=2).err
