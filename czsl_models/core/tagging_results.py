@@ -17,7 +17,7 @@ class Calibration(Record):
     prior_weights: tuple[float, float, float] = (0, 0, 0)  # of the state's count, the object's, and the pair's
     unseen_bonus: float = 0.0  # which makes up for the model's own preference for seen pairs
     new_share: float = Field(default=0.0, ge=0, le=1)  # of pictures that show an unseen pair
-    least_share: float = LEAST_NEW_SHARE
+    least_share: float = LEAST_NEW_SHARE  # its floor, which is lowered where it would invent answers
     vote: float = 1.0  # among several attributes, how much this one counts in naming the object
 
     def share_among(self, unseen: float) -> float:
@@ -52,6 +52,19 @@ class Rate(Record):
     value: float
     interval: Interval
     pictures: int
+    commonest: float | None = None  # the accuracy of always giving the commonest answer
+    commonest_answer: str | None = None
+    beats_commonest: bool | None = None  # whether the paired interval of the difference lies above zero
+
+
+class Shots(Record):
+    """`shots.json`: the pictures that look like shots of one thing."""
+
+    things: list[list[str]]  # the digests of each thing's pictures
+
+    @property
+    def pictures(self) -> int:
+        return sum(map(len, self.things))
 
 
 class NameResult(Record):
@@ -119,5 +132,5 @@ class CrossValidation(Record):
     forecast: Forecast
     photograph_next: list[Suggestion]
     suspects: list[Suspect]
-    hits: list[float]  # by group, weighted for the share of new pairs, to compare models by
+    hits: list[float]  # the weighted right pairs of each group, which add up to the promise
     weights: list[float]

@@ -10,9 +10,18 @@ import torch
 
 from czsl_models.core.labels import Labels
 from czsl_models.core.tagger import Counts
-from czsl_models.core.tagging_results import Calibration, Confusion, Forecast, NameResult, Suggestion, Suspect
+from czsl_models.core.tagging_results import (
+    LEAST_NEW_SHARE,
+    Calibration,
+    Confusion,
+    Forecast,
+    NameResult,
+    Suggestion,
+    Suspect,
+)
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.findings import printable
+from czsl_models.tagging.calibration import may_lack_by_chance, seems_impossible
 from czsl_models.tagging.folds import of_attribute
 from czsl_models.tagging.outcomes import Outcomes
 
@@ -86,6 +95,7 @@ def _seen_pairs(data: Dataset, outcomes: Outcomes, attribute: int) -> Iterator[S
 
 
 def _lacking_pairs(data: Dataset, forecast: Forecast, calibration: Calibration) -> Iterator[Suggestion]:
+    """Those that likely exist, and whose absence is chance or is a hole in a grid."""
     if not (forecast.seen and forecast.unseen):
         return
     pictures, names = of_attribute(data, 0)
@@ -96,7 +106,11 @@ def _lacking_pairs(data: Dataset, forecast: Forecast, calibration: Calibration) 
     is_likely = (objects >= LIKELY_SHARE * (len(names.objects) - 1)) & (
         states >= LIKELY_SHARE * (len(names.states) - 1)
     )
-    for at in (unseen & is_likely).nonzero()[:, 0]:
+    # A floor that had to be lowered speaks against every pair that is not lacking by chance.
+    whole_floor = 100 * min(LEAST_NEW_SHARE, unseen.double().mean().item())
+    expects_holes = forecast.new_share > whole_floor or math.isclose(forecast.new_share, whole_floor)
+    may_exist = ~seems_impossible(counts) if expects_holes else may_lack_by_chance(counts)
+    for at in (unseen & is_likely & may_exist.flatten()).nonzero()[:, 0]:
         state, obj = names.states[grid[at, 0]], names.objects[grid[at, 1]]
         yield Suggestion(
             state=state,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -13,15 +14,19 @@ from torch import Tensor
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import Counts, offsets
 from czsl_models.core.tagging_results import LEAST_NEW_SHARE, Calibration
+from czsl_models.io.progress import Advance, progress
 from czsl_models.tagging.folds import Fold, has_new_name, is_new_pair
 
 SAMPLED_SCORES, FEWEST_SAMPLED = 1 << 22, 200  # pictures are sampled for so many scores, but at least so many
 LOWEST_SCORE = -1e4  # beneath a picture's best, in place of minus infinity
-FEWEST_NEW = 10  # pictures of new pairs, to fit the bonus
+FEWEST_OF_A_KIND = 10  # pictures of new pairs, and of seen ones, to fit the bonus
 # The logarithm of the scores' factor, the prior's three weights, and the bonus: where each starts, and how far it
 # may well be from there. A weight of 1 suits scores that are likelihoods, and 0 suits a model that learned the prior.
 START, SPREAD = (1.0, 0.5, 0.5, 0.5, 0.0), (3.0, 0.5, 0.5, 0.5, 3.0)
 WIDEST_CORRECTION = 30.0  # of the temperature, as a factor
+FLOORS = (LEAST_NEW_SHARE, 0.05, 0.02, 0.01)  # of the share of new pairs, which are tried in turn
+MOST_FLOOR_COST = 0.005  # the share of held-out pictures that a floor may cost their right answer
+MOST_BY_CHANCE = 3  # a pair that should have had more pictures lacks them by chance under one time in twenty
 
 
 @dataclass(frozen=True)
@@ -43,17 +48,74 @@ class Fitted(NamedTuple):
 
 
 def calibrate(
-    folds: Sequence[Fold], attribute: int, variants: Sequence[Settings], new_share: float | None
+    folds: Sequence[Fold], variants: Sequence[Settings], new_share: float | None
+) -> tuple[Settings, list[Calibration]]:
+    """The variant with the lowest log loss for the first attribute, and each attribute's calibration.
+
+    `new_share` overrides the folds' own.
+    """
+    calibrations = []
+    attributes = len(folds[0].models)
+    with progress("Calibrating", attributes * len(folds) + len(variants) + attributes - 1) as advance:
+        for attribute in range(attributes):
+            settings, calibration = _calibrate_attribute(folds, attribute, variants, new_share, advance)
+            calibrations.append(calibration)
+            variants = [settings]
+    return settings, with_votes(folds, settings, calibrations)
+
+
+def _calibrate_attribute(
+    folds: Sequence[Fold], attribute: int, variants: Sequence[Settings], new_share: float | None, advance: Advance
 ) -> tuple[Settings, Calibration]:
-    """The variant with the lowest log loss, and its calibration. `new_share` overrides the folds' own."""
-    found = share_of_new_pairs(folds, attribute)
-    samples = _samples(folds, attribute, variants)
-    fits = [fit_prior(each, min(max(found, LEAST_NEW_SHARE), 1 - LEAST_NEW_SHARE)) for each in samples]
+    estimate = share_of_new_pairs(folds, attribute)
+    samples = _samples(folds, attribute, variants, advance)
+    fits = []
+    for of_variant in samples:
+        fits.append(fit_prior(of_variant, min(max(estimate, LEAST_NEW_SHARE), 1 - LEAST_NEW_SHARE)))
+        advance(1)
     best = min(range(len(fits)), key=lambda at: fits[at].loss)
-    shares = {"new_share": found} if new_share is None else {"new_share": new_share, "least_share": 0.0}
-    return variants[best], _matching_accuracy(
-        fits[best].calibration.model_copy(update=shares), samples[best], new_share
-    )
+    shares = {"new_share": estimate if new_share is None else new_share, "least_share": 0.0}
+    calibration = fits[best].calibration.model_copy(update=shares)
+    if new_share is None:
+        calibration = with_floor(calibration, samples[best])
+    return variants[best], _matching_accuracy(calibration, samples[best], new_share)
+
+
+def with_floor(calibration: Calibration, samples: Sequence[Sample]) -> Calibration:
+    """Add the highest floor on the share of new pairs that costs the held-out pictures next to nothing.
+
+    A balanced grid shows no new pairs, though its owner may want its holes filled. But a lacking pair can also be
+    impossible, such as a healthy leaf with rust, and then a floor invents answers. If the whole floor costs too much
+    and most lacking pairs seem impossible, none is kept.
+    """
+    as_they_come = [sample for sample in samples if not sample.is_of_pairs]
+    pictures = sum(int(sample.is_complete.sum()) for sample in as_they_come)
+
+    def right_answers(tried: Calibration) -> int:
+        return sum(int((_is_best_right(sample, tried) & sample.is_complete).sum()) for sample in as_they_come)
+
+    impossible = sum(int(seems_impossible(sample.counts)[*sample.pairs.T].sum()) for sample in as_they_come)
+    lacking = sum(int(sample.counts.unseen(sample.pairs).sum()) for sample in as_they_come)
+    floors = FLOORS[:1] if impossible > lacking / 2 else FLOORS
+    fewest = right_answers(calibration) - MOST_FLOOR_COST * pictures
+    for floor in floors:
+        floored = calibration.model_copy(update={"least_share": floor})
+        if right_answers(floored) >= fewest:
+            return floored
+    return calibration
+
+
+def may_lack_by_chance(counts: Counts) -> Tensor:
+    """[states, objects]: whether a pair would have had few pictures if its names were independent."""
+    if_independent = counts.pairs.sum(1, keepdim=True) * counts.pairs.sum(0) / counts.pairs.sum()
+    return if_independent <= MOST_BY_CHANCE
+
+
+def seems_impossible(counts: Counts) -> Tensor:
+    """[states, objects]: the lacking pairs of a name that has one partner in more pictures than chance explains."""
+    is_seen = counts.pairs > 0
+    has_one_partner = (is_seen.sum(1, keepdim=True) == 1) | (is_seen.sum(0) == 1)
+    return ~is_seen & has_one_partner & ~may_lack_by_chance(counts)
 
 
 @torch.enable_grad()
@@ -62,12 +124,15 @@ def with_votes(folds: Sequence[Fold], settings: Settings, calibrations: list[Cal
     if len(calibrations) == 1:
         return calibrations
     parts = []
-    for fold in (each for each in folds if not each.part.is_of_pairs):
-        known = fold.counts[0].objects > 0
-        for chunk, own in fold.log_probabilities(settings, calibrations):
-            truth = fold.labels[0].objects[chunk][:, known]
-            logs = torch.stack([each.unflatten(1, (-1, int(known.sum()))).logsumexp(1) for each in own], 2)
-            parts.append((logs.float().clamp(min=LOWEST_SCORE)[truth.any(1)], truth.argmax(1)[truth.any(1)]))
+    as_they_come = [fold for fold in folds if not fold.part.is_of_pairs]
+    with progress("Weighting the attributes", sum(len(fold.part.held_out) for fold in as_they_come)) as advance:
+        for fold in as_they_come:
+            known = fold.counts[0].objects > 0
+            for chunk, own in fold.log_probabilities(settings, calibrations):
+                truth = fold.labels[0].objects[chunk][:, known]
+                logs = torch.stack([each.unflatten(1, (-1, int(known.sum()))).logsumexp(1) for each in own], 2)
+                parts.append((logs.float().clamp(min=LOWEST_SCORE)[truth.any(1)], truth.argmax(1)[truth.any(1)]))
+                advance(len(truth))
     moves = torch.zeros(len(calibrations), requires_grad=True)
     optimizer = torch.optim.LBFGS([moves], max_iter=30, line_search_fn="strong_wolfe")
 
@@ -87,10 +152,19 @@ def with_votes(folds: Sequence[Fold], settings: Settings, calibrations: list[Cal
 
 
 def share_of_new_pairs(folds: Sequence[Fold], attribute: int) -> float:
-    """Among the held-out pictures that have both labels, and whose names were known."""
-    own = [(each.labels[attribute], each.counts[attribute]) for each in folds if not each.part.is_of_pairs]
-    known = sum((labels.is_complete & ~has_new_name(labels, counts)).sum().item() for labels, counts in own)
-    return sum(is_new_pair(*each).sum().item() for each in own) / max(known, 1)
+    """Among the held-out pictures that have both labels, and whose names were known.
+
+    It is at most the part of the grid that the folds lack, since a lacking pair is no likelier than another. Otherwise
+    a grid with one group for each pair would be set to answer nothing but its holes.
+    """
+    known, new, lacking = 0, 0, []
+    for fold in folds:
+        if not fold.part.is_of_pairs:
+            labels, counts = fold.labels[attribute], fold.counts[attribute]
+            known += int((labels.is_complete & ~has_new_name(labels, counts)).sum())
+            new += int(is_new_pair(labels, counts).sum())
+            lacking.append(counts.unseen(fold.pairs[attribute]).double().mean().item())
+    return min(new / max(known, 1), fmean(lacking))
 
 
 def traffic_weights(is_new: Tensor, is_counted: Tensor, share: float) -> Tensor:
@@ -108,15 +182,16 @@ def fit_prior(samples: Sequence[Sample], share: float) -> Fitted:
     if not has_answer.any():
         return Fitted(0.0, Calibration())
     is_new = torch.cat([each.is_new for each in samples])
-    has_new = int(is_new.sum()) >= FEWEST_NEW
     is_complete = torch.cat([each.is_complete for each in samples])
-    of_complete = traffic_weights(is_new, has_answer & is_complete, share) if has_new else is_complete
+    is_seen = has_answer & is_complete & ~is_new
+    has_both = min(int(is_new.sum()), int(is_seen.sum())) >= FEWEST_OF_A_KIND
+    of_complete = traffic_weights(is_new, has_answer & is_complete, share) if has_both else is_complete
     weights = torch.where(is_complete, of_complete.float(), 1)[has_answer]
     spread = torch.cat([each.scores.std(1, correction=0) for each in samples]).median().clamp(min=1e-6).item()
     folds = [(each, each.is_right.any(1), each.counts.unseen(each.pairs)) for each in samples]
     scores = [(each.scores[rows] / spread, *each.is_right[rows].nonzero().T) for each, rows, *_ in folds]
     moves = torch.zeros(len(START), requires_grad=True)
-    free = torch.tensor(SPREAD) * torch.tensor([1, 1, 1, 1, has_new])
+    free = torch.tensor(SPREAD) * torch.tensor([1, 1, 1, 1, has_both])
     optimizer = torch.optim.LBFGS([moves], max_iter=30, tolerance_change=1e-4, line_search_fn="strong_wolfe")
 
     def values() -> Tensor:
@@ -154,10 +229,8 @@ def _matching_accuracy(calibration: Calibration, samples: Sequence[Sample], new_
     weights = is_counted.double() if new_share is None else traffic_weights(is_new, is_counted, new_share)
     if not weights.any():
         return calibration
-    logits = [each.scores + offsets(each.counts, each.pairs, calibration).float() for each in samples]
-    hits = torch.cat(
-        [each.is_right.gather(1, own.argmax(1)[:, None])[:, 0] for each, own in zip(samples, logits, strict=True)]
-    )
+    logits = [_logits(sample, calibration) for sample in samples]
+    hits = torch.cat([_is_best_right(sample, calibration) for sample in samples])
     accuracy = (weights @ hits.double() + 1) / (weights.sum() + 2)
 
     def excess(log_factor: float) -> float:
@@ -170,7 +243,17 @@ def _matching_accuracy(calibration: Calibration, samples: Sequence[Sample], new_
     return calibration.model_copy(update={"temperature": calibration.temperature * math.exp(found)})
 
 
-def _samples(folds: Sequence[Fold], attribute: int, variants: Sequence[Settings]) -> list[list[Sample]]:
+def _logits(sample: Sample, calibration: Calibration) -> Tensor:
+    return sample.scores + offsets(sample.counts, sample.pairs, calibration).float()
+
+
+def _is_best_right(sample: Sample, calibration: Calibration) -> Tensor:
+    return sample.is_right.gather(1, _logits(sample, calibration).argmax(1, keepdim=True))[:, 0]
+
+
+def _samples(
+    folds: Sequence[Fold], attribute: int, variants: Sequence[Settings], advance: Advance
+) -> list[list[Sample]]:
     """For each variant, a sample of each fold."""
     held_out = sum(len(fold.part.held_out) for fold in folds)
     room = max(SAMPLED_SCORES // len(folds[0].pairs[attribute]), FEWEST_SAMPLED)
@@ -187,4 +270,5 @@ def _samples(folds: Sequence[Fold], attribute: int, variants: Sequence[Settings]
                 scores = scorer(settings, rows).float()
                 scores = (scores - scores.amax(1, keepdim=True)).clamp(min=LOWEST_SCORE)
                 each.append(Sample(scores, *known, pairs, counts, fold.part.is_of_pairs))
+        advance(1)
     return samples

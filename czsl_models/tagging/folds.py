@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -25,6 +25,7 @@ from czsl_models.data.splits.folds import picture_folds, subset
 from czsl_models.errors import DivergedError
 from czsl_models.evaluation.scoring import Features, row_chunks
 from czsl_models.io.checksums import digest
+from czsl_models.io.progress import Advance, progress
 from czsl_models.training.loop import train_without_validation
 
 FOLDS, FEWEST_FOLDS, PAIR_FOLDS = 10, 3, 5
@@ -115,21 +116,24 @@ class Trained:
     references: Tensor
 
     @classmethod
-    def on(cls, settings: Settings, data: Dataset, rows: list[int] | None, device: torch.device) -> Self:
+    def on(
+        cls, settings: Settings, data: Dataset, rows: list[int] | None, device: torch.device, advance: Advance
+    ) -> Self:
         models, counts = [], []
         for attribute in range(len(data.headers) - 1):
             pictures, names = of_attribute(data, attribute, rows)
             models.append(train_without_validation(build_model(settings, names, device), pictures))
             counts.append(Counts.of(Labels.of(pictures, names)))
+            advance(1)
         return cls(models, counts, appearances(models[0], _sample(pictures)))
 
 
 class Fold:
     """A fold's models, with its held-out pictures. Its candidates are all pairs of the names that it trained on."""
 
-    def __init__(self, settings: Settings, data: Dataset, part: Part, device: torch.device) -> None:
+    def __init__(self, settings: Settings, data: Dataset, part: Part, device: torch.device, advance: Advance) -> None:
         with _without_warnings():  # the model that is shipped gives them once
-            trained = Trained.on(settings, data, part.train, device)
+            trained = Trained.on(settings, data, part.train, device, advance)
         self.part, self.models, self.counts = part, trained.models, trained.counts
         self._pictures = subset(data.splits["train"], part.held_out)
         self.labels = [Labels.of(*of_attribute(data, at, part.held_out)) for at in range(len(self.models))]
@@ -188,10 +192,11 @@ def _sample(pictures: Split) -> Split:
 
 @contextmanager
 def _without_warnings() -> Iterator[None]:
-    logger = logging.getLogger("czsl_models")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
+    """Progress is still logged."""
+    logger, of_progress = logging.getLogger("czsl_models"), logging.getLogger(progress.__module__)
+    with ExitStack() as stack:
+        stack.callback(logger.setLevel, logger.level)
+        stack.callback(of_progress.setLevel, of_progress.level)
+        of_progress.setLevel(of_progress.getEffectiveLevel())
+        logger.setLevel(logging.ERROR)
         yield
-    finally:
-        logger.setLevel(level)

@@ -1,6 +1,8 @@
 """What the folds' models answer for each held-out picture, by the rules that the shipped model will follow."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,8 @@ from torch import Tensor
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import label_probabilities, with_shared_object
 from czsl_models.core.tagging_results import Calibration
+from czsl_models.data.dataset import Dataset
+from czsl_models.io.progress import progress
 from czsl_models.tagging.folds import Fold, has_new_name, is_new_pair
 
 
@@ -37,8 +41,28 @@ class Outcomes(NamedTuple):
 
 
 def held_out_outcomes(folds: Sequence[Fold], settings: Settings, calibrations: Sequence[Calibration]) -> Outcomes:
-    parts = [part for fold in folds for part in _of_fold(fold, settings, calibrations)]
+    parts = []
+    with progress("Labelling held-out pictures", sum(len(fold.part.held_out) for fold in folds)) as advance:
+        for fold in folds:
+            for part in _of_fold(fold, settings, calibrations):
+                parts.append(part)
+                advance(len(part["rows"]))
     return Outcomes(*(torch.cat([part[name] for part in parts]).numpy() for name in Outcomes._fields))
+
+
+def commonest_answer(
+    data: Dataset, rows: np.ndarray, weights: np.ndarray, columns: Sequence[int]
+) -> tuple[str, np.ndarray]:
+    """The answer in these columns that is right for the most weight, and whether it is right for each of the rows."""
+    tags = data.splits["train"].all_tags()
+    right_answers = [list(product(*(tags[row][column] for column in columns))) for row in rows]
+    totals = defaultdict[tuple[int, ...], float](float)
+    for answers, weight in zip(right_answers, weights, strict=True):
+        for answer in answers:
+            totals[answer] += weight
+    commonest = max(sorted(totals), key=totals.__getitem__, default=(0,) * len(columns))
+    name = " ".join(data.names[column][value] for column, value in zip(columns, commonest, strict=True))
+    return name, np.array([commonest in answers for answers in right_answers])
 
 
 def _of_fold(fold: Fold, settings: Settings, calibrations: Sequence[Calibration]) -> Iterator[dict[str, Tensor]]:

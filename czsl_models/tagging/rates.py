@@ -5,13 +5,16 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import betaincinv, ndtri, stdtrit
+from scipy.special import betainc, betaincinv, ndtri, stdtrit
 
 from czsl_models.core.results import Difference
 from czsl_models.core.tagging_results import CrossValidation, Rate, Threshold
 from czsl_models.evaluation.intervals import LEVEL
 
-MOST_THRESHOLDS = 100
+CUTS = 100  # the thresholds that are tried: the n-th accepts the n% of answers that are most probable
+STARTS = (6, 12, 25, 50, 100)  # the cuts at which a sequence of tests may start
+RISK_OF_START = (1 - LEVEL) / len(STARTS)
+GOALS = np.append(np.arange(1, 1000) / 10, [99.95, 99.99])  # the precisions that are tested, in percent
 
 
 @dataclass(frozen=True)
@@ -30,22 +33,40 @@ class Hits:
         return float(np.average(self.right, weights=self.weights))
 
     def rate(self) -> Rate | None:
+        """The interval is Clopper and Pearson's, for the effective number of pictures."""
         if not self.weights.any():
             return None
-        low, high = self.bounds((1 - LEVEL) / 2, self.correlation)
-        return Rate(value=100 * self.mean, interval=(low, high), pictures=int(np.count_nonzero(self.weights)))
-
-    def bounds(self, tail: float, correlation: float) -> tuple[float, float]:
-        """Clopper and Pearson's, in percent, for the effective number of pictures (Korn and Graubard, 1998)."""
-        of_groups = self.by_group(self.weights)
-        count = self.weights.sum() ** 2 / (
-            (1 - correlation) * _squares(self.weights) + correlation * _squares(of_groups)
-        )
-        count *= (ndtri(tail) / stdtrit(max(np.count_nonzero(of_groups) - 1, 1), tail)) ** 2
+        tail = (1 - LEVEL) / 2
+        count = self.effective_count(tail, self.correlation)
         right, wrong = count * self.mean, count * (1 - self.mean)
         low = betaincinv(right, wrong + 1, tail) if right > 0 else 0
         high = betaincinv(right + 1, wrong, 1 - tail) if wrong > 0 else 1
-        return 100 * float(low), 100 * float(high)
+        return Rate(
+            value=100 * self.mean,
+            interval=(100 * float(low), 100 * float(high)),
+            pictures=int(np.count_nonzero(self.weights)),
+        )
+
+    def rate_beside(self, commonest: str, commonest_is_right: np.ndarray) -> Rate | None:
+        """The rate, with that of always giving the commonest answer to the same pictures."""
+        rate = self.rate()
+        if not rate:
+            return None
+        gaps = self.weights * (self.right.astype(float) - commonest_is_right)
+        least_lead, _ = _paired(self.by_group(gaps), self.by_group(self.weights)).interval
+        comparison = {
+            "commonest": 100 * replace(self, right=commonest_is_right).mean,
+            "commonest_answer": commonest,
+            "beats_commonest": least_lead > 0,
+        }
+        return rate.model_copy(update=comparison)
+
+    def effective_count(self, tail: float, correlation: float) -> float:
+        """How many independent pictures would tell as much as these (Korn and Graubard, 1998)."""
+        of_groups = self.by_group(self.weights)
+        squares = (1 - correlation) * _squares(self.weights) + correlation * _squares(of_groups)
+        degrees_of_freedom = max(np.count_nonzero(of_groups) - 1, 1)
+        return float(self.weights.sum() ** 2 / squares * (ndtri(tail) / stdtrit(degrees_of_freedom, tail)) ** 2)
 
     @cached_property
     def correlation(self) -> float:
@@ -63,25 +84,56 @@ class Hits:
 
 
 def thresholds(hits: Hits, probabilities: np.ndarray, is_familiar: np.ndarray) -> list[Threshold]:
-    """Rising thresholds, each with a better lower bound on its precision than every lower one."""
-    found: list[Threshold] = []
-    if len(counted := probabilities[is_familiar & (hits.weights > 0)]):
-        for cut in np.unique(np.quantile(counted, np.arange(MOST_THRESHOLDS) / MOST_THRESHOLDS, method="lower")):
-            accepted = hits.among(is_familiar & (probabilities >= cut))
-            bound, _ = accepted.bounds(1 - LEVEL, hits.correlation)
-            if not found or bound > found[-1].bound:
-                coverage = 100 * accepted.weights.sum() / hits.weights.sum()
-                found.append(Threshold(probability=cut, bound=bound, precision=100 * accepted.mean, coverage=coverage))
-    return found
+    """Rising thresholds, each shown to reach a higher precision than every lower one."""
+    confidences = probabilities[is_familiar & (hits.weights > 0)]
+    if not len(confidences):
+        return []
+    cuts = np.quantile(confidences, np.arange(CUTS)[::-1] / CUTS, method="lower")
+    accepted = [hits.among(is_familiar & (probabilities >= cut)) for cut in cuts]
+    bounds = _reached_precisions(accepted, hits.correlation)
+    rising: list[Threshold] = []
+    for cut, answers, bound in reversed(list(zip(cuts, accepted, bounds, strict=True))):
+        if not rising or bound > rising[-1].bound:
+            coverage = 100 * answers.weights.sum() / hits.weights.sum()
+            rising.append(Threshold(probability=cut, bound=bound, precision=100 * answers.mean, coverage=coverage))
+    return rising
+
+
+def _reached_precisions(accepted: list[Hits], correlation: float) -> list[float]:
+    """For each cut, from the highest, the highest of `GOALS` whose test it passes.
+
+    Taking any cut that passes by itself would be a hundred tests. So the cuts are tested in order, and a failure ends
+    the sequence (Angelopoulos et al., "Learn then Test", 2021). One early error would then end everything, so the risk
+    is divided among several starts. A cut hands its risk on if it passes, or has too few pictures ever to pass.
+    """
+    goals = GOALS / 100
+    risks = np.zeros(len(goals))
+    reached = []
+    for number, answers in enumerate(accepted, 1):
+        if number in STARTS:
+            risks += RISK_OF_START
+        count = answers.effective_count(RISK_OF_START, correlation)
+        right = count * answers.mean
+        p_values = betainc(right, count - right + 1, goals) if right > 0 else np.ones(len(goals))
+        passes = (risks > 0) & (p_values <= risks)
+        could_pass = goals**count <= risks
+        risks[could_pass & ~passes] = 0
+        reached.append(float(GOALS[passes].max(initial=0)))
+    return reached
 
 
 def accuracy_to_compare(validation: CrossValidation) -> float:
+    """The promise, which is the pair's accuracy."""
     return 100 * sum(validation.hits) / sum(validation.weights)
 
 
 def lead(first: CrossValidation, second: CrossValidation) -> Difference:
     """How far one model's accuracy is ahead of another's on the same folds, paired by group."""
-    gaps, weights = np.subtract(first.hits, second.hits), np.array(first.weights)
+    return _paired(np.subtract(first.hits, second.hits), np.array(first.weights))
+
+
+def _paired(gaps: np.ndarray, weights: np.ndarray) -> Difference:
+    """From each group's difference in hits, and its weight."""
     mean, groups = gaps.sum() / weights.sum(), max(int(np.count_nonzero(weights)), 2)
     error = np.sqrt(groups / (groups - 1) * _squares(gaps - mean * weights)) / weights.sum()
     margin = stdtrit(groups - 1, (1 + LEVEL) / 2) * error

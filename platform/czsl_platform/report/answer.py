@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from czsl_models.core.results import NO_TEST, Interval
-from czsl_models.core.tagging_results import PRECISIONS, LabelResult, Suspect
+from czsl_models.core.tagging_results import PRECISIONS, LabelResult, Rate, Suspect
 from czsl_models.data.findings import printable
 from czsl_models.io.origins import with_origins
 from czsl_platform.report.tables import Cell, Table, as_text, interval_text
@@ -25,7 +25,8 @@ def promise(expected: Expected) -> str:
     like = (
         "" if expected.with_pair == 100 else f", if they are like the {expected.with_pair:.1f}% that have both labels"
     )
-    return f"Expect `czsl predict` to get both {first} and {last} right for {rate} of the next pictures{like}."
+    sentence = f"Expect `czsl predict` to get both {first} and {last} right for {rate} of the next pictures{like}."
+    return sentence + _beside("the commonest pair", expected.commonest["all"], expected.beats_commonest)
 
 
 def breakdown(expected: Expected) -> list[str]:
@@ -33,27 +34,35 @@ def breakdown(expected: Expected) -> list[str]:
     if expected.all is None:
         return []
     lines = [
-        f"It will get {printable(header)} right for {_with_interval(rate.value, rate.interval)}."
-        for header, rate in expected.labels.items()
-        if rate
-    ]
-    return [
-        *lines,
+        *(_label_line(header, rate) for header, rate in expected.labels.items() if rate),
         *by_kind_of_pair(expected),
         f"New pairs were {expected.new_pairs:.1f}% of the held-out pictures. "
         f"The model is set for {expected.new_share:.1f}%, which --new-share changes.",
         f"About {expected.new_names:.1f}% of pictures will have a name that the data lacks. They count as wrong.",
     ]
+    if expected.shots and expected.things:
+        lines.append(shots_found(expected.shots, expected.things))
+    return lines
 
 
 def by_kind_of_pair(expected: Expected) -> list[str]:
-    how = ", by holding whole pairs out" * expected.pairs_held_out
-    kinds = {"seen": ("has", expected.seen, ""), "unseen": ("lacks", expected.unseen, how)}
-    return [
-        f"For a pair that the data {verb}, both will be right for {_with_interval(rate, expected.interval[key])}{end}."
-        for key, (verb, rate, end) in kinds.items()
-        if rate is not None
-    ]
+    lines = []
+    if expected.seen is not None:
+        rate = _with_interval(expected.seen, expected.interval["seen"])
+        commonest = _beside("the commonest pair", expected.commonest["seen"])
+        lines.append(f"For a pair that the data has, both will be right for {rate}.{commonest}")
+    if expected.unseen is not None:
+        rate = _with_interval(expected.unseen, expected.interval["unseen"])
+        how = ", by holding whole pairs out" if expected.pairs_held_out else ""
+        lines.append(f"For a pair that the data lacks, both will be right for {rate}{how}.")
+    return lines
+
+
+def shots_found(pictures: int, things: int) -> str:
+    if not pictures:
+        return "No shots of one thing were found, beyond any groups that the data gives."
+    counted = "1 thing" if things == 1 else f"{things:,} things"
+    return f"{pictures:,} pictures look like repeated shots of {counted}. Each thing's shots stay in one fold."
 
 
 def accepted_table(accepted: Sequence[Acceptance]) -> Table:
@@ -74,10 +83,7 @@ def standings(models: Sequence[Contender]) -> list[str]:
             behind.verdict, f"behind by {lead}"
         )
 
-    return [
-        f"{each.model}: {each.accuracy:.1f}% of pairs right, with new pairs at their share; {gap(each)}"
-        for each in models
-    ]
+    return [f"{each.model}: {each.accuracy:.1f}% of pairs right; {gap(each)}" for each in models]
 
 
 def details(summary: Summary) -> dict[str, list[str]]:
@@ -117,6 +123,19 @@ def label_tables(labels: Sequence[LabelResult]) -> dict[str, Table]:
         caption = f"The commonest confusions in {header}."
         tables[f"label-{number}-confusions"] = Table(caption, ("label", "answer", "pictures"), rows, labels=2)
     return tables
+
+
+def _label_line(header: str, rate: Rate) -> str:
+    sentence = f"It will get {printable(header)} right for {_with_interval(rate.value, rate.interval)}."
+    return sentence + _beside(f"“{printable(rate.commonest_answer or '')}”", rate.commonest, rate.beats_commonest)
+
+
+def _beside(answer: str, accuracy: float | None, is_beaten: bool | None = None) -> str:
+    """The sentence that follows a figure, to set it against the commonest answer's."""
+    if accuracy is None:
+        return ""
+    verdict = ", and the model is not clearly better than that" if is_beaten is False else ""
+    return f" Always answering {answer} gets {accuracy:.1f}%{verdict}."
 
 
 def _with_interval(percent: float, interval: Interval | None) -> str:

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 from czsl_models.core.model_files import read_description
 from czsl_models.core.results import Refit
-from czsl_models.core.tagging_results import CrossValidation
+from czsl_models.core.tagging_results import CrossValidation, Shots
 from czsl_models.errors import DamagedFileError, InputError, RunError
 from czsl_models.io.budget import UNLIMITED, Budget, OutOfTimeError
 from czsl_models.tagging.folds import plan_folds
 from czsl_platform.execution.evaluator import Evaluator, explaining_failures
-from czsl_platform.report.answer import standings
+from czsl_platform.report.answer import shots_found, standings
 from czsl_platform.report.insights import keep_thumbnails
 from czsl_platform.runs.folder import SUMMARY_FILE
 from czsl_platform.runs.records import Answer, Contender, Params, Row, Summary
@@ -31,6 +31,7 @@ from czsl_platform.workflows.study import finish_study
 ENDING_SECONDS = 15  # of the budget are kept for the report and MLflow
 AFTER_CACHES_SHARE = 0.25  # the first model's folds take about this share of the time that filling its caches took
 EVALUATION_SHARE = 0.25  # evaluating a model's folds takes about this share of the time that training them took
+SHOTS_FILE, VALIDATIONS = "shots.json", "validation"
 NO_TIME = "it did not fit in --time-budget. `czsl resume` with a larger one carries on"
 
 logger = logging.getLogger(__name__)
@@ -134,7 +135,8 @@ def _test(run: Session, name: str, budget: Budget) -> Tested:
     if evaluations := _run_trials(run, name, budget):
         best_epochs = (each.trial.best_epoch.number for each in evaluations if each.trial.best_epoch)
         params = params | {"epochs": median_high(best_epochs)}
-    file = f"validation/{list(spec.rows).index(name)}-{params.get('epochs', spec.epochs)}.json"
+    shots = _shots(run, params)
+    file = f"{VALIDATIONS}/{list(spec.rows).index(name)}-{params.get('epochs', spec.epochs)}.json"
     with suppress(DamagedFileError):  # as when it has not been made yet
         return Tested(evaluations, params, run.folder.read_record(file, CrossValidation))
     if budget.seconds_left <= 0:
@@ -142,10 +144,24 @@ def _test(run: Session, name: str, budget: Budget) -> Tested:
     logger.info(f"Cross-validating {name} over folds of pictures")
     with explaining_failures():  # the folds leave a tenth of the time for the training on every picture
         own = Budget.of(0.9 * budget.seconds_left)
-        validation = plan.executor.call(Evaluator.cross_validate, params, spec.new_share, spec.split_seed, budget=own)
+        validation = plan.executor.call(
+            Evaluator.cross_validate, params, shots, spec.new_share, spec.split_seed, budget=own
+        )
     if validation:
         run.folder.write(file, validation)
     return Tested(evaluations, params, validation)
+
+
+def _shots(run: Session, params: Params) -> Shots:
+    """The first model's features find them. They are stored, so that every model gets the same folds on any machine."""
+    with suppress(DamagedFileError):  # as when it has not been made yet
+        return run.folder.read_record(SHOTS_FILE, Shots)
+    with explaining_failures():
+        shots = run.plan.executor.call(Evaluator.find_shots, params)
+    logger.info(shots_found(shots.pictures, len(shots.things)))
+    run.folder.remove_folder(VALIDATIONS)  # any that it holds are of other folds
+    run.folder.write(SHOTS_FILE, shots)
+    return shots
 
 
 def _run_trials(run: Session, name: str, budget: Budget) -> list[Evaluation]:
@@ -176,10 +192,11 @@ def _ship_one(run: Session, tested: dict[str, Tested], left_out: dict[str, str])
     chosen = next((each.model for each in models if each.behind_best.verdict != "behind"), next(iter(tested)))
     _, params, validation = tested[chosen]
     params = params | (validation.params if validation else {})
+    shots = _shots(run, params)
     logger.info(f"Training {chosen} on all {len(data.splits['train']):,} pictures")
     try:
         with explaining_failures():
-            files = run.plan.executor.call(Evaluator.ship, params, validation.rules if validation else None)
+            files = run.plan.executor.call(Evaluator.ship, params, shots, validation.rules if validation else None)
     except RunError as error:
         del tested[chosen]
         if not tested:
@@ -199,7 +216,7 @@ def _ship_one(run: Session, tested: dict[str, Tested], left_out: dict[str, str])
         models=models,
         **details_of(validation),
     )
-    return {"model": chosen, "expected": expected_of(validation), "fit": answer}
+    return {"model": chosen, "expected": expected_of(validation, shots), "fit": answer}
 
 
 def _contenders(tested: dict[str, Tested]) -> list[Contender]:

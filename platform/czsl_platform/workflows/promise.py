@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from czsl_models.core.tagging_results import PRECISIONS, CrossValidation, LabelResult, threshold_for
+from czsl_models.core.tagging_results import PRECISIONS, CrossValidation, LabelResult, Shots, threshold_for
 from czsl_models.tagging.rates import accuracy_to_compare, lead
 from czsl_platform.runs.records import Acceptance, Contender, Expected, Standing, Weakness
 
 WEAKEST, GOOD_ENOUGH = 3, 95  # how many names are listed, and the accuracy in percent from which one is not
 
 
-def expected_of(validation: CrossValidation | None) -> Expected:
+def expected_of(validation: CrossValidation | None, shots: Shots) -> Expected:
     if not validation:
         return Expected()
     forecast = validation.forecast
@@ -21,6 +21,13 @@ def expected_of(validation: CrossValidation | None) -> Expected:
         **forecast.model_dump(include={"new_pairs", "with_pair", "new_names", "new_share", "pairs_held_out"}),
         interval={key: rate.interval if rate else None for key, rate in rates.items()},
         labels={each.header: each.accuracy for each in forecast.labels},
+        commonest={
+            "all": forecast.all.commonest if forecast.all else None,
+            "seen": forecast.seen.commonest if forecast.seen else None,
+        },
+        beats_commonest=forecast.all.beats_commonest if forecast.all else None,
+        shots=shots.pictures,
+        things=len(shots.things),
     )
 
 

@@ -4,6 +4,7 @@ from scipy.stats import binomtest
 
 from czsl_models.core.tagging_results import threshold_for
 from czsl_models.tagging.rates import Hits, thresholds
+from experiments.benchmarks.thresholds import CURVES, simulate
 
 
 def hits_of(right, groups=None):
@@ -42,6 +43,28 @@ def test_a_threshold_reaches_its_precision_in_nine_draws_of_ten():
         assert threshold_for(found, 99.9) is None
     assert np.mean(np.array(reached) >= 0.8) >= 0.9
     assert np.mean(reached) < 0.85
+
+
+def test_where_precision_levels_off_under_the_goal_thresholds_keep_their_bound():
+    misses, _ = simulate(CURVES["level, just under the goal"], 0.8, pictures=500, draws=100)
+    assert misses <= 5
+
+
+def test_an_early_error_does_not_cost_a_model_that_is_well_over_the_goal_its_threshold():
+    right = np.arange(1000) % 10 > 0  # the most probable answer is wrong
+    rising = thresholds(hits_of(right), np.linspace(1, 0.5, 1000), np.ones(1000, bool))
+    assert threshold_for(rising, 85).coverage == 100
+    assert threshold_for(rising, 90) is None
+
+
+@pytest.mark.parametrize(("found", "is_better"), [(3, False), (25, True)])
+def test_a_rate_beats_the_commonest_answer_only_if_it_is_clearly_higher(found, is_better):
+    """Of 200 pictures, 31 have the rare name. The model finds some of those, and gives it wrongly to one."""
+    is_common = np.arange(200) >= 31
+    right = (np.arange(200) < found) | (np.arange(200) > 31)
+    rate = hits_of(right).rate_beside("no", is_common)
+    assert rate.value > rate.commonest == 84.5
+    assert rate.beats_commonest == is_better
 
 
 def test_unfamiliar_pictures_are_not_counted_as_accepted():

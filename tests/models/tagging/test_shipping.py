@@ -1,3 +1,5 @@
+import logging
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -11,8 +13,9 @@ from czsl_models.data.load import load_pictures
 from czsl_models.data.splits.folds import subset
 from czsl_models.prediction import Predictor
 from czsl_models.tagging import folds
+from czsl_models.tagging.rates import accuracy_to_compare
 from czsl_models.tagging.shipping import cross_validate, ship
-from tests.catalogue import COLUMNS, catalogue_rows, with_gaps, write_rows
+from tests.catalogue import COLUMNS, catalogue_rows, leaf_rows, with_gaps, write_rows
 from tests.small import CPU
 
 
@@ -71,6 +74,57 @@ def test_the_share_of_new_pairs_moves_the_answers_and_the_promise(load, fit, row
     forecast = many.forecast
     assert forecast.all.value == pytest.approx(0.8 * forecast.unseen.value + 0.2 * forecast.seen.value, abs=0.5)
     assert (few.forecast.new_share, few.forecast.unseen.value, forecast.new_share) == (0, 0, 80)
+
+
+def test_an_impossible_pair_is_neither_answered_nor_advised(load, fit, tmp_path):
+    data, later = load(leaf_rows(tmp_path, 400, 0)), [row[0] for row in leaf_rows(tmp_path, 300, 1)]
+    (validation, by_default), (floored, at_a_tenth) = (fit(data, new_share=share) for share in (None, 0.1))
+    assert (~by_default.tag(later)["seen"]).sum() == 0 < 10 < (~at_a_tenth.tag(later)["seen"]).sum()
+    assert all(suggestion.pictures for suggestion in [*validation.photograph_next, *floored.photograph_next])
+
+
+def test_an_easy_grid_keeps_the_floor_and_its_hole_is_answered(fit, data):
+    whole = load_pictures(AttributesConfig(data=str(data)))
+    pictures = whole.splits["train"]
+    others = subset(pictures, [row for row, label in enumerate(pictures.labels) if label != (0, 0)])
+    validation, predictor = fit(
+        replace(whole, vocabulary=replace(whole.vocabulary, seen=others.pairs), splits={"train": others}), "stack"
+    )
+    assert validation.forecast.new_share == pytest.approx(10)
+    assert not predictor.tag(sorted(set(pictures.paths) - set(others.paths)))["seen"].any()
+
+
+def test_a_grid_with_one_group_for_each_pair_does_not_answer_only_its_holes(load, fit, rows, later):
+    data = load(rows)
+    pictures = replace(data.splits["train"], groups=tuple(map(str, data.splits["train"].labels)))
+    _, predictor = fit(replace(data, splits={"train": pictures}))
+    assert predictor.tag(later[:200, 0])["seen"].mean() > 0.7
+
+
+@pytest.mark.parametrize("new_share", [None, 0.5])
+def test_models_are_compared_by_their_promise(load, fit, rows, new_share):
+    validation, _ = fit(load(rows), new_share=new_share)
+    assert accuracy_to_compare(validation) == pytest.approx(validation.forecast.all.value)
+
+
+def test_each_figure_has_the_commonest_answers_beside_it(load, fit, rows):
+    by_chance = [[path, colour, "light" if n % 7 else "dark", name] for n, (path, colour, _, name) in enumerate(rows)]
+    forecast = fit(load(by_chance, "finish"), "stack")[0].forecast
+    rates = [*(label.accuracy for label in forecast.labels), forecast.all]
+    for rate, columns in zip(rates, ([1], [2], [3], [1, 3]), strict=True):
+        ((name, count),) = Counter(" ".join(row[column] for column in columns) for row in by_chance).most_common(1)
+        assert (rate.commonest_answer, rate.commonest) == (name, pytest.approx(count / 3))
+    assert [rate.beats_commonest for rate in rates] == [True, False, True, True]
+
+
+def test_every_phase_reports_its_progress_to_the_end(load, fit, rows, monkeypatch, caplog):
+    monkeypatch.setattr("czsl_models.io.progress.FIRST_LINE_SECONDS", 0)
+    monkeypatch.setattr("czsl_models.io.progress.NEXT_LINE_SECONDS", 0)
+    with caplog.at_level(logging.INFO, "czsl_models"):
+        fit(load(rows[:100], "finish"), "stack")
+    ended = re.findall(r"^(.*): (\d+) of \2$", "\n".join(caplog.messages), re.MULTILINE)
+    phases = "Cross-validating", "Calibrating", "Weighting the attributes", "Labelling held-out pictures"
+    assert {phase for phase, _ in ended} >= {*phases, "Training each attribute"}
 
 
 def test_a_name_with_one_picture_counts_as_wrong_and_as_new(load, fit, rows):

@@ -21,6 +21,7 @@ from czsl_platform.search.recorder import TrialRecorder
 from czsl_platform.workflows import fit
 from czsl_platform.workflows import refit as refit_workflow
 from czsl_platform.workflows.promise import contenders
+from tests.catalogue import COLUMNS, product_rows, write_rows
 from tests.own_model import composer
 from tests.platform.commands import mlflow_runs, read_json
 
@@ -68,6 +69,30 @@ def test_the_report_opens_with_the_promise_and_the_shipped_model_and_folds_the_r
         summary["expected"]["all"],
         summary["fit"]["models"][0]["accuracy"],
     )
+
+
+def test_shots_of_one_thing_do_not_inflate_the_promise_of_a_fit_or_a_refit(keywords, tmp_path, capsys):
+    """The labels are random, so only a model that has seen another shot can do better than chance."""
+    table = write_rows(tmp_path / "labels.csv", product_rows(tmp_path, 60))
+    run = czsl.fit(table, ["gda"], **keywords | {"folds": None}, **COLUMNS, out=tmp_path / "run")
+    expected = run.summary["expected"]
+    assert (expected["shots"], expected["things"], expected["beats_commonest"]) == (180, 60, False)
+    assert run.summary["fit"]["models"][0]["accuracy"] == pytest.approx(expected["all"])
+    assert expected["all"] < 25
+    assert expected["labels"]["Colour"]["commonest"] > 100 / 3
+    assert main(["refit", str(run.folder)]) == 0
+    for text in (capsys.readouterr().out, run.report.read_text()):
+        assert "180 pictures look like repeated shots of 60 things" in text
+        assert f"pair gets {expected['commonest']['all']:.1f}%, and the model is not clearly better" in text
+
+
+def test_a_resume_that_has_to_find_the_shots_keeps_no_results_of_other_folds(fitted, tmp_path):
+    copy = RunFolder(shutil.copytree(fitted.folder, tmp_path / "copy"))
+    for name in ("shots.json", "summary.json"):
+        copy.remove(name)
+    stored = copy.read_record("validation/0-1.json", CrossValidation)
+    copy.write("validation/0-1.json", stored.model_copy(update={"hits": [0, 0], "weights": [1, 1]}))
+    assert czsl.resume(copy.path).summary["fit"]["models"] == fitted.summary["fit"]["models"]
 
 
 def test_a_model_is_behind_only_if_it_is_clearly_so(fitted):

@@ -1,0 +1,154 @@
+"""What finding the shots of one thing does to a fit's promise, and how the search's time grows.
+
+python -m experiments.benchmarks.shots promise vegnet set-cards chop
+python -m experiments.benchmarks.shots growth
+"""
+
+import csv
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+import tyro
+from PIL import Image, ImageDraw
+
+from czsl_models.core.devices import CPU
+from czsl_models.core.model import build_model
+from czsl_models.core.model_config import SIGLIP
+from czsl_models.data.config import DataConfig
+from czsl_models.data.dataset import Dataset, Split
+from czsl_models.data.load import load_pictures
+from czsl_models.data.splits.folds import picture_folds, subset
+from czsl_models.tagging.shipping import cross_validate, ship
+from czsl_models.tagging.shots import find_shots, group_shots, with_shots_grouped
+from czsl_platform.workflows.fit_setup import CPU_SIZE
+from experiments.benchmarks.long_tail import as_dataset, fit_settings, later_figures
+
+SIDE, MOST_TRIMMED, CROPS = 60, 3, 2  # a product's pixels, those that a crop takes from each edge, and its crops
+COLOURS, KINDS = 6, 6
+WIDTH = 3 * 768  # of the vectors that SigLIP gives the search
+
+
+class Case(NamedTuple):
+    name: str
+    whole: Dataset
+    early: Split  # to fit on
+    later: Split  # of other groups
+
+
+def promise(photos: list[Path], /, products: int = 150, backbone: str = SIGLIP, size: int = CPU_SIZE) -> None:
+    """Fit `stack` with no groups and no near copies marked, without and with the search, and test it on other groups.
+
+    Args:
+        photos: Labelled sets of photographs. Each is tried whole, and with only two pairs that share no name.
+        products: How many generated products have crops. Twice as many have none.
+        backbone: The frozen network.
+        size: Of the pictures, in pixels.
+    """
+    print("set | pictures | shots found | promised without the search | promised | later")
+    with TemporaryDirectory() as folder:
+        for case in product_cases(Path(folder), products):
+            print(measure(case, backbone, size), flush=True)
+    for photo_folder in photos:
+        for case in photo_cases(photo_folder):
+            print(measure(case, backbone, size), flush=True)
+
+
+def measure(case: Case, backbone: str, size: int) -> str:
+    data = as_dataset(case.whole, replace(case.early, groups=("",) * len(case.early)))
+    settings = fit_settings("stack", backbone, size, len(case.early))
+    shots = find_shots(build_model(settings, data.vocabulary, CPU), data)
+    grouped = with_shots_grouped(data, shots)
+    without, validation = (cross_validate([settings], tried, None, 0, CPU) for tried in (data, grouped))
+    if not (without and without.forecast.all and validation and validation.forecast.all):
+        return f"{case.name} | {len(case.early)} | too few for folds"
+    saved = ship(settings, grouped, validation.rules, CPU)
+    later = later_figures(saved, case.whole, case.later, np.ones(len(case.later)))["accuracy"]
+    before, after = without.forecast.all, validation.forecast.all
+    low, high = after.interval
+    figures = f"{before.value:.1f} | {after.value:.1f} ({low:.1f} to {high:.1f}) | {later:.1f}"
+    return f"{case.name} | {len(case.early)} | {shots.pictures} | {figures}"
+
+
+def photo_cases(folder: Path) -> Iterator[Case]:
+    whole = load_pictures(DataConfig(data=str(folder)))
+    pictures = whole.splits["train"]
+    first, second, later = picture_folds(pictures, 3, seed=1)
+    yield Case(whole.name, whole, subset(pictures, first + second), subset(pictures, later))
+    commonest, *others = (pair for pair, _ in Counter(pictures.labels).most_common())
+    other = next(pair for pair in others if pair[0] != commonest[0] and pair[1] != commonest[1])
+    parts = ([row for row in rows if pictures.labels[row] in (commonest, other)] for rows in (first + second, later))
+    yield Case(f"{whole.name}, two pairs", whole, *(subset(pictures, rows) for rows in parts))
+
+
+def product_cases(folder: Path, products: int) -> Iterator[Case]:
+    random, rows = np.random.default_rng(0), []
+    for number in range(3 * products):
+        picture, colour, kind = draw_product(random)
+        shots = {f"single-{number}.png": picture}
+        if number < products:
+            crops = [trimmed(picture, random) for _ in range(CROPS)]
+            shots = {f"shot-{number}-{at}.png": shot for at, shot in enumerate([picture, *crops])}
+        for name, shot in shots.items():
+            shot.save(folder / name)
+            rows.append([name, colour, kind])
+    with (folder / "labels.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["path", "state", "object"], *rows])
+    whole = load_pictures(DataConfig(data=str(folder)))
+    pictures = whole.splits["train"]
+
+    def named(pattern: str) -> Split:
+        return subset(pictures, [row for row, path in enumerate(pictures.paths) if path.match(pattern)])
+
+    yield Case("products with crops", whole, named("shot-*"), named("single-*"))
+    yield Case("products without", whole, named("single-*"), named("shot-*-0.png"))
+
+
+def draw_product(random: np.random.Generator) -> tuple[Image.Image, str, str]:
+    """A product with a print of its own, and its labels. Its hue and its outline often suggest a neighbouring name."""
+    colour, kind = random.integers(COLOURS), random.integers(KINDS)
+    hue = (colour + random.normal(0, 0.4)) / COLOURS % 1
+    fill = f"hsv({360 * hue:.0f},{random.integers(50, 100)}%,{random.integers(50, 100)}%)"
+    corners = 3 + round(kind + random.normal(0, 0.4)) % KINDS
+    picture = Image.new("RGB", (4 * SIDE, 4 * SIDE), "white")
+    draw = ImageDraw.Draw(picture)
+    radius = random.uniform(1.4, 1.8) * SIDE
+    draw.regular_polygon((2 * SIDE, 2 * SIDE, radius), corners, random.uniform(0, 360), fill=fill)
+    for _ in range(3):
+        ends = random.uniform(1.1, 2.9, 4) * SIDE
+        draw.line(ends.tolist(), tuple(random.integers(256, size=3)), int(random.integers(6, 24)))
+    return picture.resize((SIDE, SIDE)), f"colour {colour}", f"kind {kind}"
+
+
+def trimmed(picture: Image.Image, random: np.random.Generator) -> Image.Image:
+    left, top, right, bottom = random.integers(MOST_TRIMMED + 1, size=4).tolist()
+    return picture.crop((left, top, SIDE - right, SIDE - bottom))
+
+
+def growth(pictures: tuple[int, ...] = (1_000, 10_000, 100_000), classes: tuple[int, ...] = (2, 200)) -> None:
+    """Time the search in CPU seconds, on random vectors in classes. Each thing has two shots, at a cosine of 0.9."""
+    for count_of_classes in classes:
+        for count in pictures:
+            torch.manual_seed(0)
+            labels = torch.randint(count_of_classes, [count // 2])
+            things = torch.randn(count_of_classes, WIDTH)[labels] + torch.randn(count // 2, WIDTH)
+            vectors = F.normalize(torch.cat([things + 0.47 * torch.randn_like(things) for _ in range(2)]))
+            start = time.process_time()
+            sets = group_shots(vectors, labels.repeat(2)[:, None].numpy())
+            seconds = time.process_time() - start
+            right = sum(rows == [rows[0], rows[0] + count // 2] for rows in sets)
+            result = f"{right / (count // 2):.1%} of the things are found, and {len(sets) - right} wrong ones"
+            print(f"{count:,} pictures in {count_of_classes} classes: {seconds:.2f} s; {result}", flush=True)
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    tyro.extras.subcommand_cli_from_dict({"promise": promise, "growth": growth})
