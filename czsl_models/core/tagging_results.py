@@ -67,6 +67,9 @@ class Shots(Record):
         return sum(map(len, self.things))
 
 
+NO_SHOTS = Shots(things=[])
+
+
 class NameResult(Record):
     name: str
     pictures: int

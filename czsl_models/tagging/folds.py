@@ -18,7 +18,7 @@ from czsl_models.core.model import Model, build_model, embed_inputs, embed_pairs
 from czsl_models.core.precision import without_tf32
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import Counts, appearance, nearest_cosine, offsets
-from czsl_models.core.tagging_results import Calibration
+from czsl_models.core.tagging_results import NO_SHOTS, Calibration, Shots
 from czsl_models.data.dataset import Dataset, Split, Vocabulary
 from czsl_models.data.splits.components import linked
 from czsl_models.data.splits.folds import picture_folds, subset
@@ -26,6 +26,7 @@ from czsl_models.errors import DivergedError
 from czsl_models.evaluation.scoring import Features, row_chunks
 from czsl_models.io.checksums import digest
 from czsl_models.io.progress import Advance, progress
+from czsl_models.tagging.shots import keep_shots_together, with_shots_grouped
 from czsl_models.training.loop import train_without_validation
 
 FOLDS, FEWEST_FOLDS, PAIR_FOLDS = 10, 3, 5
@@ -44,10 +45,10 @@ class Part:
     is_of_pairs: bool = False  # whole pairs are held out, so its pictures are not like those that will come
 
 
-def plan_folds(data: Dataset, seed: int) -> list[Part]:
+def plan_folds(data: Dataset, seed: int, shots: Shots = NO_SHOTS) -> list[Part]:
     """Folds of pictures, and then any folds of pairs. There are none if the pictures or their groups are too few."""
-    pictures = data.splits["train"]
-    folds = picture_folds(pictures, FOLDS, seed)
+    pictures = with_shots_grouped(data, shots).splits["train"]
+    folds = keep_shots_together(picture_folds(data.splits["train"], FOLDS, seed), pictures)
     if len(pictures) < FEWEST_PICTURES or len(folds) < FEWEST_FOLDS:
         return []
     attributes = [Labels.of(*of_attribute(data, at)) for at in range(len(data.headers) - 1)]

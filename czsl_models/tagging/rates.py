@@ -53,11 +53,11 @@ class Hits:
         if not rate:
             return None
         gaps = self.weights * (self.right.astype(float) - commonest_is_right)
-        least_lead, _ = _paired(self.by_group(gaps), self.by_group(self.weights)).interval
+        difference = _paired(self.by_group(gaps), self.by_group(self.weights))
         comparison = {
             "commonest": 100 * replace(self, right=commonest_is_right).mean,
             "commonest_answer": commonest,
-            "beats_commonest": least_lead > 0,
+            "beats_commonest": difference.is_clear and difference.mean > 0,
         }
         return rate.model_copy(update=comparison)
 

@@ -8,7 +8,16 @@ import torch
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import Tagger, blank_appearances, offsets
-from czsl_models.core.tagging_results import Calibration, CrossValidation, Forecast, LabelResult, Rate, Rules
+from czsl_models.core.tagging_results import (
+    NO_SHOTS,
+    Calibration,
+    CrossValidation,
+    Forecast,
+    LabelResult,
+    Rate,
+    Rules,
+    Shots,
+)
 from czsl_models.data.dataset import Dataset
 from czsl_models.data.splits.components import linked
 from czsl_models.evaluation.calibration import reliability_bins
@@ -19,17 +28,24 @@ from czsl_models.tagging.calibration import calibrate, traffic_weights
 from czsl_models.tagging.folds import Fold, Trained, plan_folds
 from czsl_models.tagging.outcomes import Outcomes, commonest_answer, held_out_outcomes
 from czsl_models.tagging.rates import Hits, thresholds
+from czsl_models.tagging.shots import with_shots_grouped
 
 UNFAMILIAR_PERCENT = 2  # of the held-out pictures
 PAIR_COLUMNS = [0, -1]  # the first attribute and the object
 
 
 def cross_validate(
-    variants: Sequence[Settings], data: Dataset, new_share: float | None, split_seed: int, device: torch.device
+    variants: Sequence[Settings],
+    data: Dataset,
+    new_share: float | None,
+    split_seed: int,
+    device: torch.device,
+    shots: Shots = NO_SHOTS,
 ) -> CrossValidation | None:
     """`variants` differ only in inference settings. `data` has every picture in train. None if it is too small."""
-    if not (parts := plan_folds(data, split_seed)):
+    if not (parts := plan_folds(data, split_seed, shots)):
         return None
+    data = with_shots_grouped(data, shots)
     folds = []
     with progress("Cross-validating", len(parts) * (len(data.headers) - 1)) as advance:
         for part in within_budget(parts, len(parts)):
@@ -38,11 +54,13 @@ def cross_validate(
     return _assess(data, folds, settings, calibrations, is_share_given=new_share is not None)
 
 
-def ship(settings: Settings, data: Dataset, rules: Rules | None, device: torch.device) -> SavedModel:
+def ship(
+    settings: Settings, data: Dataset, rules: Rules | None, device: torch.device, shots: Shots = NO_SHOTS
+) -> SavedModel:
     """Train on every picture. Without `rules`, nothing is calibrated and no precision is reached."""
     headers = list(data.headers)
-    with progress("Training each attribute", len(headers) - 1) as advance:
-        trained = Trained.on(settings, data, None, device, advance)
+    with progress("Training on every picture", len(headers) - 1) as advance:
+        trained = Trained.on(settings, with_shots_grouped(data, shots), None, device, advance)
     rules = rules or Rules(
         headers=headers, calibrations=[Calibration()] * len(trained.models), thresholds=[[]] * (len(headers) + 1)
     )

@@ -4,6 +4,7 @@ A model that trained on one shot recognises the others, so a fold that divided t
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from czsl_models.backbones.extractors import load_extractor
 from czsl_models.core.encoding import FEATURES, PICTURES, middle_blocks
 from czsl_models.core.inputs import as_tensor, chunks
 from czsl_models.core.model import Model, encoder_of
-from czsl_models.core.tagging_results import Shots
+from czsl_models.core.tagging_results import NO_SHOTS, Shots
 from czsl_models.data.dataset import UNLABELLED, WITH_COPIES, Dataset, Split
 from czsl_models.data.splits.components import linked
 from czsl_models.data.splits.folds import subset
@@ -51,7 +52,7 @@ def find_shots(model: Model[Any], data: Dataset) -> Shots:
     pictures = subset(pictures, sorted(range(len(pictures)), key=pictures.digests.__getitem__))
     with_group = {row for row, group in enumerate(pictures.groups) if group and not group.endswith(WITH_COPIES)}
     if len(with_group) == len(pictures):
-        return Shots(things=[])
+        return NO_SHOTS
     things = []
     for rows in group_shots(describe(model, pictures), _label_codes(pictures)):
         grouped = [row for row in rows if row in with_group]
@@ -72,6 +73,26 @@ def with_shots_grouped(data: Dataset, shots: Shots) -> Dataset:
             for row in rows:
                 groups[row] = pictures.digests[rows[0]]
     return replace(data, splits={"train": replace(pictures, groups=tuple(groups))})
+
+
+def keep_shots_together(folds: list[list[int]], pictures: Split) -> list[list[int]]:
+    """Move each group that several folds share into the one that has the fewest pictures of its pairs.
+
+    All other pictures stay where they are, so that a few shots change the promise only a little.
+    """
+    fold_of = {row: number for number, rows in enumerate(folds) for row in rows}
+    groups = linked(pictures.digests, pictures.groups, pictures.originals)
+    divided = [rows for rows in groups if len({fold_of[row] for row in rows}) > 1]
+    moved = {row for rows in divided for row in rows}
+    folds = [[row for row in rows if row not in moved] for rows in folds]
+    counts = [Counter(pictures.labels[row] for row in rows) for rows in folds]
+    for rows in sorted(divided, key=len, reverse=True):
+        labels = [pictures.labels[row] for row in rows]
+        alike = [sum(count[label] for label in set(labels)) for count in counts]
+        *_, emptiest = min(zip(alike, map(len, folds), range(len(folds)), strict=True))
+        folds[emptiest] += rows
+        counts[emptiest].update(labels)
+    return [rows for rows in folds if rows]
 
 
 def describe(model: Model[Any], pictures: Split) -> Tensor:

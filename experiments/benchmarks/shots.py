@@ -28,7 +28,7 @@ from czsl_models.data.dataset import Dataset, Split
 from czsl_models.data.load import load_pictures
 from czsl_models.data.splits.folds import picture_folds, subset
 from czsl_models.tagging.shipping import cross_validate, ship
-from czsl_models.tagging.shots import find_shots, group_shots, with_shots_grouped
+from czsl_models.tagging.shots import find_shots, group_shots
 from czsl_platform.workflows.fit_setup import CPU_SIZE
 from experiments.benchmarks.long_tail import as_dataset, fit_settings, later_figures
 
@@ -66,11 +66,11 @@ def measure(case: Case, backbone: str, size: int) -> str:
     data = as_dataset(case.whole, replace(case.early, groups=("",) * len(case.early)))
     settings = fit_settings("stack", backbone, size, len(case.early))
     shots = find_shots(build_model(settings, data.vocabulary, CPU), data)
-    grouped = with_shots_grouped(data, shots)
-    without, validation = (cross_validate([settings], tried, None, 0, CPU) for tried in (data, grouped))
+    without = cross_validate([settings], data, None, 0, CPU)
+    validation = cross_validate([settings], data, None, 0, CPU, shots)
     if not (without and without.forecast.all and validation and validation.forecast.all):
         return f"{case.name} | {len(case.early)} | too few for folds"
-    saved = ship(settings, grouped, validation.rules, CPU)
+    saved = ship(settings, data, validation.rules, CPU, shots)
     later = later_figures(saved, case.whole, case.later, np.ones(len(case.later)))["accuracy"]
     before, after = without.forecast.all, validation.forecast.all
     low, high = after.interval

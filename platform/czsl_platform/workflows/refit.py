@@ -16,7 +16,7 @@ from czsl_models.data.store import leasing
 from czsl_models.errors import InputError
 from czsl_models.outputs import new_folder
 from czsl_models.tagging.shipping import cross_validate, ship
-from czsl_models.tagging.shots import find_shots, with_shots_grouped
+from czsl_models.tagging.shots import find_shots
 from czsl_platform.execution.trainer import same_torch_state
 from czsl_platform.report.answer import shots_found
 from czsl_platform.runs.data import data_changes, find_data
@@ -55,11 +55,11 @@ def refit_winner(
         share = stored.get("new_share") if new_share is None else new_share
         shots = find_shots(winner, whole)
         logger.info(shots_found(shots.pictures, len(shots.things)))
-        whole = with_shots_grouped(whole, shots)
         logger.info("Cross-validating the model over folds of pictures")
-        validation = cross_validate([settings], whole, share, stored["split_seed"], device)
+        validation = cross_validate([settings], whole, share, stored["split_seed"], device, shots)
         logger.info(f"Training it on all {len(whole.splits['train']):,} pictures")
-        save_model(saved := ship(settings, whole, validation.rules if validation else None, device), hidden)
+        saved = ship(settings, whole, validation.rules if validation else None, device, shots)
+        save_model(saved, hidden)
     params = {name: settings.flat()[name] for name in (*settings.model.inference_grid(), "epochs")}
     choices = Refit(params=params, bias=saved.bias, temperature=saved.temperature)
     return Refitted(target, choices, expected_of(validation, shots), accepted_of(validation))

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from czsl_models.core.labels import Labels
 from czsl_models.core.tagger import Counts, label_probabilities, offsets, with_shared_object
 from czsl_models.core.tagging_results import Calibration
-from czsl_models.tagging.calibration import Sample, fit_prior
+from czsl_models.tagging.calibration import Sample, fit_prior, with_floor
 
 GRID = torch.cartesian_prod(torch.arange(6), torch.arange(8))
 
@@ -48,6 +48,23 @@ def test_the_fit_finds_the_scores_scale_the_prior_and_a_preference_for_seen_pair
     assert fitted.temperature == pytest.approx(5, rel=0.1)
     assert fitted.prior_weights == pytest.approx((1, 1, 1), abs=0.2)
     assert fitted.unseen_bonus == pytest.approx(3, abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("states", "separation", "floor"),
+    [(4, 6, 0.1), (2, 6, 0.1), (4, 2, 0.02), (2, 2, 0)],
+    ids=["an easy grid", "an easy grid of two states", "a hard grid", "an object that has one state"],
+)
+def test_the_floor_is_lowered_only_as_far_as_it_costs_right_answers(states, separation, floor):
+    """The grid has four objects and lacks its first pair. The scores are log likelihoods."""
+    torch.manual_seed(0)
+    grid = torch.cartesian_prod(torch.arange(states), torch.arange(4))
+    labels = torch.randint(1, len(grid), [4000])
+    is_right = F.one_hot(labels)
+    counts = Counts.of(Labels(F.one_hot(grid[labels, 0]).float(), F.one_hot(grid[labels, 1]).float()))
+    scores = separation * (separation * is_right + torch.randn(is_right.shape))
+    sample = Sample(scores, is_right.bool(), labels == 0, labels > 0, grid, counts, False)
+    assert with_floor(Calibration(prior_scale=1, least_share=0), [sample]).least_share == floor
 
 
 def test_attributes_share_their_objects_and_keep_their_states_given_an_object():

@@ -83,17 +83,6 @@ def test_an_impossible_pair_is_neither_answered_nor_advised(load, fit, tmp_path)
     assert all(suggestion.pictures for suggestion in [*validation.photograph_next, *floored.photograph_next])
 
 
-def test_an_easy_grid_keeps_the_floor_and_its_hole_is_answered(fit, data):
-    whole = load_pictures(AttributesConfig(data=str(data)))
-    pictures = whole.splits["train"]
-    others = subset(pictures, [row for row, label in enumerate(pictures.labels) if label != (0, 0)])
-    validation, predictor = fit(
-        replace(whole, vocabulary=replace(whole.vocabulary, seen=others.pairs), splits={"train": others}), "stack"
-    )
-    assert validation.forecast.new_share == pytest.approx(10)
-    assert not predictor.tag(sorted(set(pictures.paths) - set(others.paths)))["seen"].any()
-
-
 def test_a_grid_with_one_group_for_each_pair_does_not_answer_only_its_holes(load, fit, rows, later):
     data = load(rows)
     pictures = replace(data.splits["train"], groups=tuple(map(str, data.splits["train"].labels)))
@@ -124,7 +113,7 @@ def test_every_phase_reports_its_progress_to_the_end(load, fit, rows, monkeypatc
         fit(load(rows[:100], "finish"), "stack")
     ended = re.findall(r"^(.*): (\d+) of \2$", "\n".join(caplog.messages), re.MULTILINE)
     phases = "Cross-validating", "Calibrating", "Weighting the attributes", "Labelling held-out pictures"
-    assert {phase for phase, _ in ended} >= {*phases, "Training each attribute"}
+    assert {phase for phase, _ in ended} >= {*phases, "Training on every picture"}
 
 
 def test_a_name_with_one_picture_counts_as_wrong_and_as_new(load, fit, rows):

@@ -128,7 +128,7 @@ def test_shots_stay_in_one_fold_whatever_the_order_of_the_rows(settings, product
     shots, pictures = shots_of(settings, products), products.splits["train"]
     assert shots == shots_of(settings, with_pictures(products, subset(pictures, list(range(len(pictures)))[::-1])))
     names = [path.name.partition("-")[0] for path in pictures.paths]
-    for part in plan_folds(with_shots_grouped(products, shots), 0):
+    for part in plan_folds(products, 0, shots):
         assert {names[row] for row in part.train}.isdisjoint(names[row] for row in part.held_out)
 
 
@@ -154,6 +154,6 @@ def test_a_model_with_no_frozen_network_is_described_by_its_pixels(settings, pro
 @pytest.mark.parametrize("colour_noise", [0.5, 0.1], ids=["hard", "easy"])
 def test_without_repeats_the_promise_moves_by_under_a_point(settings, tmp_path, colour_noise):
     data = loaded(tmp_path, leaf_rows(tmp_path, 400, 0, colour_noise))
-    grouped = with_shots_grouped(data, shots_of(settings, data))
-    before, after = (cross_validate([settings], tried, None, 0, CPU).forecast.all for tried in (data, grouped))
+    before = cross_validate([settings], data, None, 0, CPU).forecast.all
+    after = cross_validate([settings], data, None, 0, CPU, shots_of(settings, data)).forecast.all
     assert after.value == pytest.approx(before.value, abs=1)
