@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-UNFAMILIAR_PERCENT = 2
+from czsl_models.core.tagging_results import UNFAMILIAR_PERCENT
 
 OTHER_COLUMNS = ("id", "path", "rank", "state", "object", "probability", "seen", "error")
 # A batch is unlike the training set if it has so large a share of unfamiliar pictures, and that can hardly be chance.

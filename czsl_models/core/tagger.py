@@ -173,8 +173,8 @@ class Tagger:
     rules: Rules
     others: tuple[Model[Any], ...]  # of the further attributes. They score the first model's features
     counts: tuple[Counts, ...]  # for each attribute
-    references: Tensor  # [pictures, width], the `appearance` of some training pictures
-    blanks: Tensor  # likewise, of some blank ones
+    references: Tensor  # [references, width], the `reference_means` of the training pictures
+    blanks: Tensor  # [3, width], the `appearance` of blank pictures
 
     def tensors(self) -> dict[str, Tensor]:
         found = {"references": self.references, "blanks": self.blanks}

@@ -6,6 +6,7 @@ from czsl_models.core.results import Bin, Interval, Record
 from czsl_models.core.space import Value
 
 LEAST_NEW_SHARE = 0.1
+UNFAMILIAR_PERCENT = 2  # of the held-out pictures
 PRECISIONS = (80, 90, 95, 99)  # for which a fit says how many answers will be accepted
 
 
@@ -45,7 +46,7 @@ class Rules(Record):
     headers: list[str]  # of the attributes, and last of the object
     calibrations: list[Calibration]  # for each attribute
     thresholds: list[list[Threshold]]  # for each header, and last for the pair
-    least_cosine: float | None = None  # with the nearest training picture, for a familiar one
+    least_cosine: float | None = None  # with the nearest reference, for a familiar picture
 
 
 class Rate(Record):

@@ -17,7 +17,7 @@ from czsl_models.core.labels import Labels
 from czsl_models.core.model import Model, build_model, embed_inputs, embed_pairs
 from czsl_models.core.precision import without_tf32
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import Counts, appearance, nearest_cosine, offsets
+from czsl_models.core.tagger import Counts, appearance, nearest_cosine, offsets, reference_means
 from czsl_models.core.tagging_results import NO_SHOTS, Calibration, Shots
 from czsl_models.data.dataset import Dataset, Split, Vocabulary
 from czsl_models.data.splits.components import linked
@@ -33,7 +33,7 @@ FOLDS, FEWEST_FOLDS, PAIR_FOLDS = 10, 3, 5
 FEWEST_PICTURES = 20
 ENOUGH_PICTURES = 10_000  # once so many have been held out, no further fold is trained
 ENOUGH_NEW = 30  # held-out pictures of new pairs. With fewer, folds of pairs are added
-MOST_REFERENCES = 2048
+MOST_SUMMARISED = 2048  # pictures, from which the references are made
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,9 @@ class Trained:
             models.append(train_without_validation(build_model(settings, names, device), pictures))
             counts.append(Counts.of(Labels.of(pictures, names)))
             advance(1)
-        return cls(models, counts, appearances(models[0], _sample(pictures)))
+        sample = _sample(pictures)
+        groups = linked(sample.digests, sample.groups, sample.originals)
+        return cls(models, counts, reference_means(appearances(models[0], sample), groups))
 
 
 class Fold:
@@ -182,13 +184,13 @@ def appearances(model: Model[Any], pictures: Split) -> Tensor:
 
 
 def _sample(pictures: Split) -> Split:
-    """At most `MOST_REFERENCES` pictures. Each pair gives one before any gives two, so that rare ones stay familiar."""
+    """At most `MOST_SUMMARISED` pictures. Each pair gives one before any gives two, so that rare ones stay familiar."""
     taken: Counter[object] = Counter()
     order: list[tuple[int, int, int]] = []
     for row in sorted(range(len(pictures)), key=pictures.digests.__getitem__):
         taken[pictures.labels[row]] += 1
         order.append((taken[pictures.labels[row]], len(order), row))
-    return subset(pictures, [row for *_, row in sorted(order)[:MOST_REFERENCES]])
+    return subset(pictures, [row for *_, row in sorted(order)[:MOST_SUMMARISED]])
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import Tagger, blank_appearances, offsets
 from czsl_models.core.tagging_results import (
     NO_SHOTS,
+    UNFAMILIAR_PERCENT,
     Calibration,
     CrossValidation,
     Forecast,
@@ -30,7 +31,6 @@ from czsl_models.tagging.outcomes import Outcomes, commonest_answer, held_out_ou
 from czsl_models.tagging.rates import Hits, thresholds
 from czsl_models.tagging.shots import with_shots_grouped
 
-UNFAMILIAR_PERCENT = 2  # of the held-out pictures
 PAIR_COLUMNS = [0, -1]  # the first attribute and the object
 
 
@@ -68,6 +68,9 @@ def ship(
     grid = torch.tensor(model.vocabulary.grid())
     added, unseen = offsets(trained.counts[0], grid, calibration), trained.counts[0].unseen(grid)
     bias = (added[unseen].mean() - added[~unseen].mean()).nan_to_num().item()
+    references = trained.references
+    if rules.least_cosine is None:  # nothing reads them, and the pictures may be too few to hide in a mean
+        references = references[:0]
     return SavedModel(
         model,
         {"closed": bias, "open": bias},
@@ -75,7 +78,7 @@ def ship(
         default_world="open",
         temperature=calibration.temperature,
         is_refit=True,
-        tagger=Tagger(rules, tuple(others), tuple(trained.counts), trained.references, blank_appearances(model)),
+        tagger=Tagger(rules, tuple(others), tuple(trained.counts), references, blank_appearances(model)),
     )
 
 

@@ -29,11 +29,23 @@ from experiments.benchmarks.long_tail import as_dataset, fit_settings, probabili
 HEADERS, EMPTIED = ("colour", "shading", "count", "shape"), 0.2
 
 
-def unfamiliar(photos: list[Path], /, model: str = "stack", backbone: str = SIGLIP, size: int = CPU_SIZE) -> None:
-    """Fit on two thirds of each set's groups, and count the unfamiliar pictures of the rest and of the other sets."""
+def unfamiliar(
+    photos: list[Path],
+    /,
+    model: str = "stack",
+    backbone: str = SIGLIP,
+    size: int = CPU_SIZE,
+    pictures: int | None = None,
+) -> None:
+    """Fit on two thirds of each set's groups, and count the unfamiliar pictures of the rest and of the other sets.
+
+    With `pictures`, only a random sample of so many is fitted on.
+    """
     sets = [load_pictures(DataConfig(data=str(folder))) for folder in photos]
     for whole in sets:
         early, later = _early_and_later(whole)
+        if pictures:
+            early = subset(early, np.random.default_rng(0).permutation(len(early))[:pictures].tolist())
         saved = _fitted(as_dataset(whole, early), model, backbone, size)
         tried = {"its later pictures": later} | {each.name: each.splits["train"] for each in sets if each is not whole}
         marks = {name: np.asarray(probabilities(Chooser(saved, "open"), own).unfamiliar) for name, own in tried.items()}

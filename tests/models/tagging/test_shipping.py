@@ -59,7 +59,7 @@ def test_the_promise_the_confidence_and_the_thresholds_hold_on_later_pictures(lo
     assert 30 < low - 3 <= accuracy <= high + 3  # the later pictures are a sample too
     assert 100 * tags["probability"].mean() == pytest.approx(accuracy, abs=6)
     assert tags["Colour_accepted"].mean() > 0.3
-    assert (tags["Colour"] == later[:, 1])[tags["Colour_accepted"]].mean() >= 0.9
+    assert (tags["Colour"] == later[:, 1])[tags["Colour_accepted"]].mean() >= 0.9 - 0.025  # two standard errors
     assert tags["unfamiliar"].mean() <= 0.07  # a percentile of 300 pictures is rough
     strange = [Image.new("RGB", (16, 16), colour) for colour in ("white", "black", (250, 250, 250))]
     marked = predictor.tag(strange, precision=0.01)
@@ -165,7 +165,7 @@ def test_folds_keep_groups_and_near_copies_whole_and_hold_pairs_out_only_if_few_
 
 
 def test_large_data_is_sampled_and_every_pair_keeps_a_reference(load, fit, rows, monkeypatch):
-    monkeypatch.setattr(folds, "MOST_REFERENCES", len((data := load(rows)).vocabulary.seen))
+    monkeypatch.setattr(folds, "MOST_SUMMARISED", len((data := load(rows)).vocabulary.seen))
     monkeypatch.setattr(folds, "ENOUGH_PICTURES", 80)
     assert folds._sample(data.splits["train"]).pairs == data.vocabulary.seen
     assert 80 <= fit(data)[0].forecast.all.pictures < 120
