@@ -20,7 +20,7 @@ from czsl_models.core.model_config import MODELS
 from czsl_models.stand_ins import CLIP_CONFIG, save_clip
 from czsl_models.training.batches import Batches
 from czsl_models.training.loop import Reporter
-from experiments.benchmarks import check_data, commands, near_copies, store, trial_gap
+from experiments.benchmarks import check_data, commands, near_copies, shots, store, thresholds, trial_gap
 from experiments.benchmarks.__main__ import BENCHMARKS
 from experiments.benchmarks.gpu import Step, Steps
 from experiments.benchmarks.long_trial import first_and_last_tenth
@@ -228,6 +228,15 @@ def test_the_benchmark_of_near_copies_runs(data, capsys):
     printed = capsys.readouterr().out
     assert printed.count("times as long") == 2
     assert re.findall(r"(\d+) of \d+ different pictures are joined", printed) == ["0"] * 3
+
+
+def test_the_benchmarks_of_shots_and_thresholds_run(clip, data, capsys):
+    shots.promise([data], products=10, backbone=clip, size=16)
+    shots.growth(pictures=(100,), classes=(2,))
+    thresholds.main(goals=(0.8,), pictures=(100,), draws=2)
+    lines = "products with crops | 30 |", "two pairs |", "100.0% of the things are found", "a good model | 80% | 100 |"
+    printed = capsys.readouterr().out
+    assert [line for line in lines if line not in printed] == []
 
 
 def test_the_benchmarks_of_the_store_run(clip, data, monkeypatch, capsys):

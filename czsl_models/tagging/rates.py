@@ -57,7 +57,7 @@ class Hits:
         comparison = {
             "commonest": 100 * replace(self, right=commonest_is_right).mean,
             "commonest_answer": commonest,
-            "beats_commonest": difference.is_clear and difference.mean > 0,
+            "beats_commonest": difference.is_clear,
         }
         return rate.model_copy(update=comparison)
 
