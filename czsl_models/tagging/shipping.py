@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from czsl_models.core.labels import Labels
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import Tagger, blank_appearances, offsets
+from czsl_models.core.tagger import Counts, Tagger, blank_appearances, offsets
 from czsl_models.core.tagging_results import (
     NO_SHOTS,
     UNFAMILIAR_PERCENT,
@@ -26,7 +27,7 @@ from czsl_models.io.budget import within_budget
 from czsl_models.io.progress import progress
 from czsl_models.tagging import advice
 from czsl_models.tagging.calibration import calibrate, traffic_weights
-from czsl_models.tagging.folds import Fold, Trained, plan_folds
+from czsl_models.tagging.folds import Fold, Trained, of_attribute, plan_folds
 from czsl_models.tagging.outcomes import Outcomes, commonest_answer, held_out_outcomes
 from czsl_models.tagging.rates import Hits, thresholds
 from czsl_models.tagging.shots import with_shots_grouped
@@ -101,16 +102,17 @@ def _assess(
     pair = hits(found.pair_is_right, weights * found.has_pair)
     labels = [hits(right, weights * own) for right, own in zip(found.is_right.T, found.is_labelled.T, strict=True)]
     least_cosine = float(np.percentile(natural.cosine, UNFAMILIAR_PERCENT, method="lower"))
+    lacking_attributes = _lacks_attribute(data)[:, found.rows]
+    answer_thresholds = []
+    for answers, probabilities, lacks in zip(
+        [*labels, pair], [*found.probabilities.T, found.pair_probability], lacking_attributes, strict=True
+    ):
+        # Any answer is wrong for a picture whose object lacks the attribute. Where there is none, none is accepted.
+        is_answered = probabilities > 0
+        with_invented = hits(answers.right, answers.weights + weights * (lacks & is_answered))
+        answer_thresholds.append(thresholds(with_invented, probabilities, is_answered & (found.cosine >= least_cosine)))
     rules = Rules(
-        headers=list(data.headers),
-        calibrations=calibrations,
-        thresholds=[
-            thresholds(own, probabilities, found.cosine >= least_cosine)
-            for own, probabilities in zip(
-                [*labels, pair], [*found.probabilities.T, found.pair_probability], strict=True
-            )
-        ],
-        least_cosine=least_cosine,
+        headers=list(data.headers), calibrations=calibrations, thresholds=answer_thresholds, least_cosine=least_cosine
     )
     label_results = []
     for column, header in enumerate(data.headers):
@@ -139,6 +141,15 @@ def _assess(
         hits=pair.by_group(pair.weights * pair.right).tolist(),
         weights=pair.by_group(pair.weights).tolist(),
     )
+
+
+def _lacks_attribute(data: Dataset) -> np.ndarray:
+    """[headers + 1, pictures]: whether no row gives that attribute for a picture's object. The last is the pair's."""
+    of_attributes = []
+    for attribute in range(len(data.headers) - 1):
+        labels = Labels.of(*of_attribute(data, attribute))
+        of_attributes.append(labels.objects[:, ~Counts.of(labels).has_attribute].any(1).numpy())
+    return np.stack([*of_attributes, np.zeros_like(of_attributes[0]), of_attributes[0]])
 
 
 def _groups(data: Dataset) -> np.ndarray:
