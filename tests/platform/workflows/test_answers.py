@@ -47,7 +47,7 @@ def fitted(rows, lacking, small_keywords, tmp_path_factory):
         for path, colour, finish, name in rows
     ]
     keywords = small_keywords | {"data": write_rows(folder / "shop.csv", sparse)}
-    keywords["settings"] = {"pictures.size": 16, "model.held_out": 40}
+    keywords["settings"] = {"pictures.size": 16}
     return czsl.fit(**keywords, state_column=["colour", "finish"], object_column="product", out=folder / "run")
 
 
