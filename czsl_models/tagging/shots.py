@@ -28,6 +28,7 @@ from czsl_models.data.splits.folds import subset
 from czsl_models.io.progress import progress
 
 RATIO = 0.8  # two shots are nearer to each other than this part of the distance between two things
+LOOSE_RATIO, COMMON_SHARE = 0.9, 0.25  # where such a share of the pictures are shots, a doubtful one likely is too
 TIGHT_RATIO = 0.5  # a set of any size is one thing if its pictures are so much nearer than others with equal labels
 FEW_SHOTS, MANY_SHOTS = 4, 50
 BLOCKS = 2  # middle blocks, whose mean tokens tell one specimen from another better than the last feature does
@@ -132,20 +133,24 @@ def group_shots(vectors: Tensor, labels: np.ndarray) -> list[list[int]]:
     rows_by_class = np.split(np.argsort(classes, kind="stable"), np.cumsum(class_sizes)[:-1])
     usual_distance = _distance_within(vectors, [rows for rows in rows_by_class if len(rows) > FEW_SHOTS])
     neighbours = find_neighbours(vectors, labels)
-    between_things = np.minimum(neighbours.to_other_labels[neighbours.links].min(1), usual_distance)
-    is_near = neighbours.distances < RATIO * between_things
+    to_other_labels = neighbours.to_other_labels[neighbours.links].min(1)
 
     def is_one_thing(rows: np.ndarray) -> bool:
         most_shots = np.clip(class_sizes[classes[rows]].max() / 2, FEW_SHOTS, MANY_SHOTS)
         ratio = RATIO if len(rows) <= most_shots else TIGHT_RATIO
         return _distance_within(vectors, [rows]) < ratio * usual_distance
 
-    things, is_taken = [], np.zeros(len(vectors), bool)
-    for rows in _distinct_sets(neighbours.links[is_near], neighbours.distances[is_near], len(vectors)):
-        if not is_taken[rows[0]] and is_one_thing(rows):
-            is_taken[rows] = True
-            things.append(rows.tolist())
-    return things
+    def things_at(ratio_to_other_labels: float) -> list[list[int]]:
+        is_near = neighbours.distances < np.minimum(ratio_to_other_labels * to_other_labels, RATIO * usual_distance)
+        things, is_taken = [], np.zeros(len(vectors), bool)
+        for rows in _distinct_sets(neighbours.links[is_near], neighbours.distances[is_near], len(vectors)):
+            if not is_taken[rows[0]] and is_one_thing(rows):
+                is_taken[rows] = True
+                things.append(rows.tolist())
+        return things
+
+    clear = things_at(RATIO)
+    return things_at(LOOSE_RATIO) if sum(map(len, clear)) >= COMMON_SHARE * len(vectors) else clear
 
 
 def _distance_within(vectors: Tensor, sets: list[np.ndarray]) -> float:

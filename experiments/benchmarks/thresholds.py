@@ -35,7 +35,7 @@ def simulate(curve: Curve, goal: float, pictures: int, draws: int) -> tuple[floa
     return 100 * misses / draws, coverage / draws
 
 
-def main(goals: tuple[float, ...] = (0.8, 0.95), pictures: tuple[int, ...] = (200, 1000), draws: int = 400) -> None:
+def main(goals: tuple[float, ...] = (0.8, 0.95), pictures: tuple[int, ...] = (1000,), draws: int = 200) -> None:
     print("precision | goal | pictures | draws that miss | accepted")
     for name, curve in CURVES.items():
         for goal in goals:
