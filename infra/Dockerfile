@@ -2,7 +2,7 @@
 #   docker build -f infra/Dockerfile -t czsl .                         czsl and its dependencies, as the RayJob needs
 #   docker build -f infra/Dockerfile -t czsl --target dependencies .   for jobs that bring czsl by --working-dir
 
-# The base has no CUDA, on purpose. torch's wheels bring CUDA 13.0, and ask only that the host's driver be 580 or newer.
+# The base has no CUDA, on purpose. torch's wheels bring CUDA 13.2, and ask only that the host's driver be 580 or newer.
 FROM rayproject/ray:2.61.0-py311-cpu AS dependencies
 
 # A CUDA base would set these. GKE mounts the driver at this path.

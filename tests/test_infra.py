@@ -8,12 +8,14 @@ import shlex
 import shutil
 import subprocess
 import tomllib
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.runtime_env import RuntimeEnv
@@ -85,6 +87,18 @@ def test_every_dependency_is_pinned_within_its_range(line):
     assert pins()[canonicalize_name(requirement.name)] in requirement.specifier
 
 
+def test_ci_installs_the_pins_and_has_them_checked():
+    script = (CHECKOUT / ".ci/run").read_text()
+    assert re.search(r"(?s)--upgrade-package=.*infra/requirements.txt.*uv sync.*export CZSL_TEST_PINS=1", script)
+
+
+@pytest.mark.skipif(not os.environ.get("CZSL_TEST_PINS"), reason="only .ci/run installs the pins")
+def test_the_tests_run_on_the_pinned_versions():
+    installed = {canonicalize_name(package.name): Version(package.version).public for package in distributions()}
+    assert {"mlflow", "ray", "torch"} <= installed.keys()
+    assert {name: installed.get(name, pin) for name, pin in pins().items()} == pins()
+
+
 def test_every_file_names_the_same_ray():
     (in_image,) = re.findall(r"FROM rayproject/ray:([\d.]+)-", text("Dockerfile"))
     (in_readme,) = re.findall(r"`ray\[default\]` ([\d.]+)", text("README.md"))
@@ -101,7 +115,9 @@ def test_every_install_takes_the_pins_on_the_oldest_supported_python(name):
 
 
 def test_the_driver_is_new_enough_for_the_pinned_cuda():
-    driver = {"13": "580"}[pins()["cuda-toolkit"].partition(".")[0]]
+    cuda = Version(pins()["cuda-toolkit"])
+    driver = {13: "580"}[cuda.major]
+    assert all(f"CUDA {cuda.major}.{cuda.minor}," in text(name) for name in ("README.md", "Dockerfile"))
     assert f"driver {driver} or newer" in text("README.md")
     assert f"with-nvidia-{driver}" in text("gcp.yaml")
 
