@@ -37,7 +37,7 @@ def open_experiment(uri: str, runs: Path, name: str) -> tuple[MlflowClient, str]
         if file:
             _artifact_repos_cache.clear()  # it has the folder of each run's artifacts, which may have moved
             if file.is_file():
-                follow_move(file, runs)
+                follow_move(file, runs, name)
             else:
                 with atomic(file) as temporary:  # one that a full disk or a kill left half made could never be opened
                     MlflowClient(sqlite_uri(temporary))

@@ -41,7 +41,8 @@ def save_view(uri: str, experiment: str | None, key: str | None) -> Pages:
     parent = next(iter(client.search_runs(among, f"tags.`{KEY_TAG}` = '{key}'")), None) if key else None
     if key is not None and not parent:
         logging.getLogger(__name__).warning("MLflow has no record of this run here, so the other runs are shown")
-    latest = parent or next(iter(client.search_runs(among, max_results=1)), None)
+    czsl_run = parent or next(iter(client.search_runs(among, f"tags.`{KEY_TAG}` LIKE '%'", max_results=1)), None)
+    latest = czsl_run or next(iter(client.search_runs(among, max_results=1)), None)
     number = latest.info.experiment_id if latest else among[0]
 
     # In any order but that of time, the UI does not fold trials away under their parents.
@@ -50,9 +51,11 @@ def save_view(uri: str, experiment: str | None, key: str | None) -> Pages:
     widths = _columns([*filter(None, [parent]), *client.search_runs([number], search)])
     view = query | {"orderByAsc": False, "selectedColumns": [*widths], "columnOrder": [*widths], "columnWidths": widths}
     name = f"czsl-{parent.info.run_id}" if parent else "czsl"
-    with suppress(MlflowException):  # a store that is read-only gets the filter and the order alone
-        client.set_experiment_tag(number, f"mlflow.sharedViewState.{name}", json.dumps(view))
-        query = {"viewStateShareKey": name}
+    # Someone else's experiment, or a store that is read-only, gets the filter and the order alone.
+    if czsl_run:
+        with suppress(MlflowException):
+            client.set_experiment_tag(number, f"mlflow.sharedViewState.{name}", json.dumps(view))
+            query = {"viewStateShareKey": name}
     runs, mode = f"/#/experiments/{number}/runs", "workflowType=machine_learning"  # the other mode shows no runs
     table = f"{runs}?{mode}&{urlencode(query, quote_via=quote)}"
     return Pages(table, f"{runs}/{parent.info.run_id}?{mode}" if parent else None)

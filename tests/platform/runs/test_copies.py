@@ -16,6 +16,7 @@ from czsl_platform.runs.opening import earlier_run, original_of
 from czsl_platform.runs.places import sqlite_uri
 from czsl_platform.tracking.client import find_artifacts, open_experiment
 from czsl_platform.tracking.ui import find_store
+from czsl_platform.tracking.view import save_view
 from tests.platform.commands import assert_recorded_once, wait_for
 
 
@@ -101,3 +102,55 @@ def test_a_store_that_lies_elsewhere_follows_only_runs_that_have_gone(finished):
     shutil.rmtree("runs")
     open_experiment(uri, other, "czsl")
     assert artifact_folders("shared.db") == {other.as_uri()}
+
+
+@pytest.fixture
+def _runs_in_a_new_place(finished, tmp_path, monkeypatch):
+    """A test's own client keeps its store open, so no other test may use that path."""
+    shutil.move("runs", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    find_artifacts(sqlite_uri(Path("runs/mlflow.db")))
+
+
+def czsl_experiment(uri):
+    return mlflow.MlflowClient(uri).get_experiment_by_name("czsl").experiment_id
+
+
+def records_of(database, experiment):
+    client = mlflow.MlflowClient(sqlite_uri(Path(database)))
+    runs = [run.info.artifact_uri for run in client.search_runs([experiment])]
+    models = [model.artifact_location for model in client.search_logged_models([experiment])]
+    versions = [version.source for version in client.search_model_versions()]
+    about = client.get_experiment(experiment)
+    return about.artifact_location, about.tags, runs, models, versions
+
+
+@pytest.mark.parametrize("location", ["unmounted/mlartifacts", "unmounted/mlartifacts/7", "runs/mlartifacts"])
+@pytest.mark.usefixtures("_runs_in_a_new_place")
+def test_other_peoples_records_are_never_changed(location):
+    client = mlflow.MlflowClient(sqlite_uri(Path("runs/mlflow.db")))
+    theirs = client.create_experiment("theirs", Path(location).resolve().as_uri())
+    model = client.create_logged_model(theirs, "model", client.create_run(theirs).info.run_id)
+    client.create_registered_model("theirs")
+    client.create_model_version("theirs", model.artifact_location)
+    before = records_of("runs/mlflow.db", theirs)
+
+    moved = Path("runs").rename("moved").resolve()
+    uri = sqlite_uri(moved / "mlflow.db")
+    for experiment in ("czsl", "theirs"):
+        open_experiment(uri, moved, experiment)
+        save_view(uri, experiment, None)
+    assert records_of("moved/mlflow.db", theirs) == before
+    assert records_of("moved/mlflow.db", czsl_experiment(uri))[0] == (moved / "mlartifacts").as_uri()
+
+
+@pytest.mark.usefixtures("_runs_in_a_new_place")
+def test_czsls_own_records_stay_while_their_folder_is_unmounted_and_new_runs_go_elsewhere():
+    uri, other = sqlite_uri(Path("runs/mlflow.db").rename("shared.db")), Path("other").resolve()
+    other.mkdir()
+    before = records_of("shared.db", czsl_experiment(uri))
+    Path("runs").rename("unmounted")
+    open_experiment(uri, other, "another")
+    assert records_of("shared.db", czsl_experiment(uri)) == before
+    _, experiment = open_experiment(uri, other, "czsl")
+    assert records_of("shared.db", experiment) == ((other / "mlartifacts").as_uri(), *before[1:])

@@ -53,7 +53,9 @@ def test_a_folder_opens_on_the_latest_runs_experiment_or_the_one_named(sweep, la
     assert view["selectedColumns"] == ["metrics.`score`", "metrics.`test/open/auc`", "params.`seed`"]
     assert opened(runs / "mlflow.db", EXPERIMENT)[0] == number
     assert "sweep" in opened(runs, "czsl")[2]
-    assert opened(runs, "Default")[2] == []
+    page = save_view(find_store(runs)[0], "Default", None).table  # czsl has no run there, so it stores no view
+    assert page.startswith("/#/experiments/0/")
+    assert "viewStateShareKey" not in page
 
 
 def test_a_wrong_experiment_lists_those_that_exist(sweep, runs, capsys):
