@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from czsl_models.io.uris import without_credentials
+
 CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 MESSAGES = ("No space left on device", "Disk quota exceeded", "File too large", "database or disk is full")
 PREFIX = "No space left on device for "
@@ -15,7 +17,7 @@ class FullDiskError(OSError):
 
     @classmethod
     def at(cls, place: object, advice: str = "Free some space there.") -> "FullDiskError":
-        return cls(errno.ENOSPC, f"{PREFIX}{place}. {advice}")
+        return cls(errno.ENOSPC, f"{PREFIX}{without_credentials(str(place))}. {advice}")
 
     def __str__(self) -> str:
         return str(self.strerror)

@@ -1,8 +1,11 @@
-"""czsl's log. Progress has the level INFO."""
+"""czsl's log, which holds no credentials. Progress has the level INFO."""
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from czsl_models.io.uris import without_credentials
 
 LOGGERS = [logging.getLogger(name) for name in ("czsl_models", "czsl_platform")]
 
@@ -17,6 +20,44 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
             logger.setLevel(logger.level or logging.INFO)
             logger.addHandler(handler)
         yield
+
+
+@contextmanager
+def hiding_credentials() -> Iterator[None]:
+    """Take the credentials out of all that any library logs during a block, and out of any error that ends it."""
+    make_record = logging.getLogRecordFactory()
+
+    def make_redacted_record(*arguments: Any, **keywords: Any) -> logging.LogRecord:
+        record = make_record(*arguments, **keywords)
+        with suppress(TypeError, ValueError, KeyError):  # a message that does not fit its arguments is never shown
+            message = record.getMessage()
+            if without_credentials(message) != message:
+                record.msg = without_credentials(message)
+                record.args = ()
+        return record
+
+    logging.setLogRecordFactory(make_redacted_record)
+    try:
+        yield
+    except Exception as error:
+        _redact_error(error)
+        raise
+    finally:
+        logging.setLogRecordFactory(make_record)
+
+
+def _redact_error(error: BaseException) -> None:
+    """A traceback also shows the errors that led to this one."""
+    due, done = [error], set()
+    while due:
+        link = due.pop()
+        done.add(id(link))
+        link.args = tuple(without_credentials(part) if isinstance(part, str) else part for part in link.args)
+        for name in ("strerror", "filename", "filename2") if isinstance(link, OSError) else ():
+            if isinstance(getattr(link, name), str):
+                setattr(link, name, without_credentials(getattr(link, name)))
+        earlier = (link.__cause__, link.__context__, *link.args)
+        due += [other for other in earlier if isinstance(other, BaseException) and id(other) not in done]
 
 
 @contextmanager

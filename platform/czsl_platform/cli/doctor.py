@@ -6,7 +6,6 @@ from functools import partial
 import tyro
 
 from czsl_models.errors import InputError, RunError
-from czsl_models.io.uris import without_credentials
 from czsl_platform.cli.output import out, print_json
 from czsl_platform.workflows import doctor as checks
 
@@ -41,7 +40,7 @@ def doctor(
         try:
             ok, detail = True, step()
         except Exception as error:  # on a broken machine it could be anything, and the other checks still tell
-            ok, detail = False, without_credentials(str(error) if isinstance(error, InputError) else repr(error))
+            ok, detail = False, str(error) if isinstance(error, InputError) else repr(error)
         findings.append({"check": name, "ok": ok, "detail": detail})
         if not json:
             line = f"{'ok' if ok else 'FAULT':6}{name:10}" + detail.replace("\n", "\n" + " " * 16)

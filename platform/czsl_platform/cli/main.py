@@ -10,7 +10,6 @@ import tyro
 from czsl_models.core.memory import is_out_of_memory
 from czsl_models.data.config import ONE_STATE_COLUMN
 from czsl_models.errors import InputError, RunError, suggest
-from czsl_models.io.uris import without_credentials
 from czsl_models.version import VERSION
 from czsl_platform.cli.output import err, showing_progress
 from czsl_platform.cli.process import ending_as_interrupt, surviving_readers, values_of
@@ -92,5 +91,5 @@ def _dispatch(argv: list[str]) -> None:
 
 
 def _fail(message: str, code: int) -> int:
-    err.print(without_credentials(message), style="red", soft_wrap=True)
+    err.print(message, style="red", soft_wrap=True)
     return code

@@ -12,6 +12,7 @@ from threading import current_thread, main_thread
 from typing import Any, TextIO, cast
 
 from czsl_models.io.disk import as_full_disk
+from czsl_models.io.uris import without_credentials
 
 READER_HAS_GONE = (errno.EPIPE, errno.ECONNRESET, errno.EIO)  # EIO comes from a closed terminal
 
@@ -51,7 +52,9 @@ class _Guarded:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        self._attempt(lambda: self._stream.write(text))
+        # Libraries write to standard error too. Results are redacted before they are made into JSON or CSV.
+        shown = text if self._has_results else without_credentials(text)
+        self._attempt(lambda: self._stream.write(shown))
         return len(text)
 
     def flush(self) -> None:

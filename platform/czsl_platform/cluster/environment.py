@@ -18,6 +18,7 @@ from threading import current_thread, main_thread
 from czsl_models.errors import InputError
 from czsl_models.io.environment import restored_environment
 from czsl_models.io.files import cache_root
+from czsl_platform.logs import hiding_credentials
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 # A socket's path may have 103 bytes on macOS and 107 on Linux, and Ray adds up to 68 to that of its temporary folder.
@@ -72,11 +73,15 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def library_environment() -> Iterator[None]:
-    """Set the libraries' switches for a block. Afterwards, undo every change to the environment, theirs too."""
+    """Set the libraries' switches for a block, and keep credentials out of its log and errors.
+
+    Afterwards, undo every change to the environment, theirs too.
+    """
     before = dict(os.environ)
     os.environ.update(LIBRARY_SWITCHES)
     try:
-        yield
+        with hiding_credentials():
+            yield
     finally:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]

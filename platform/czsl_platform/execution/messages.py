@@ -16,7 +16,6 @@ from czsl_models.core.results import Epoch
 from czsl_models.core.settings import Settings
 from czsl_models.errors import InputError
 from czsl_models.io.files import Files
-from czsl_models.io.uris import without_credentials
 from czsl_platform.cluster.nodes import on_this_node
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.execution.job import Assignment
@@ -65,7 +64,7 @@ class LogLine(NamedTuple):
     text: str
 
     def log(self) -> None:
-        logging.getLogger(__name__).log(self.level, without_credentials(self.text))
+        logging.getLogger(__name__).log(self.level, self.text)
 
 
 Event = Outcome | Progress | Output | LogLine

@@ -1,7 +1,9 @@
-"""A report is made to be passed on, so each absolute path in it is cut to its last name."""
+"""A report is made to be passed on, so it has no credentials, and each absolute path is cut to its last name."""
 
 import re
 from pathlib import Path
+
+from czsl_models.io.uris import without_credentials
 
 ROOT = r"(?:/|[A-Za-z]:\\)"
 BEFORE = r"(?:[\w.-]+=)?(?:local-dir:|file://|sqlite:///)?"
@@ -16,7 +18,7 @@ BACKBONE_IN_PROSE = re.compile(rf"(?<=local-dir:){ROOT}(?:(?! and )[^;,(\n])*{LA
 
 def cut_in_code(text: str) -> str:
     """For a command or JSON, where a path that has spaces is quoted."""
-    return IN_CODE.sub(r"\1\2\3", text)
+    return IN_CODE.sub(r"\1\2\3", without_credentials(text))
 
 
 def picture_name(path: str) -> str:

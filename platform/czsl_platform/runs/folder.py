@@ -19,6 +19,7 @@ from czsl_models.errors import DamagedFileError, DamagedModelError, InputError
 from czsl_models.io.checksums import CHECKSUM, checksum, has_changed
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.files import Files, remove_partial_files, write_bytes, write_files, write_json
+from czsl_models.io.uris import redacted, without_credentials
 from czsl_models.training import CHECKPOINTS
 from czsl_platform.runs.places import DATABASE, RUNS, persistent_path, sqlite_file
 from czsl_platform.runs.records import RunInfo, StoredSpec, StoredTrial, Summary
@@ -63,7 +64,10 @@ class RunFolder:
         return (self.path / name).is_file()
 
     def write(self, name: str, content: Record | dict[str, Any]) -> Path:
-        stored = as_stored(content)
+        values = content.model_dump(mode="json") if isinstance(content, Record) else content
+        if name in (RUN_FILE, SUMMARY_FILE):  # the other files hold the settings that a resume trains with
+            values = redacted(values)
+        stored = as_stored(values)
         if name == CONFIG_FILE:  # users edit it, and give it to --config
             del stored[CHECKSUM]
         write_json(self.path / name, stored)
@@ -123,7 +127,10 @@ class RunFolder:
     def info(self) -> RunInfo:
         """If the run's MLflow store has moved with it, the `tracking_uri` is None, which means the store beside it."""
         if not self.has(RUN_FILE):
-            raise InputError(f"{self.path} is not a run's folder: it has no {RUN_FILE}")
+            is_claimed = any((self.path / name).exists() for name in ("trials", ".lease"))
+            was_cut_short = is_claimed and not self.has(SPLIT_FILE)
+            advice = ". Its command was stopped before the run began, so repeat that command." if was_cut_short else ""
+            raise InputError(f"{self.path} is not a run's folder: it has no {RUN_FILE}{advice}")
         info, beside = self.read_record(RUN_FILE, RunInfo), self.path.resolve().parent / DATABASE
         store = sqlite_file(info.tracking_uri)
         is_elsewhere = store and store != beside and store.name == DATABASE and beside.is_file()
@@ -169,7 +176,7 @@ class RunFolder:
     def append_output(self, trial: int, text: str) -> None:
         path = self.path / f"trials/{trial}/{OUTPUT_FILE}"
         with naming_full_disk(path.parent), path.open("a", encoding="utf-8", errors="replace") as file:
-            file.write(text)
+            file.write(without_credentials(text))
 
     def read_model(self, trial: int) -> Files:
         try:

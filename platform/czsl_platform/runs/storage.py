@@ -15,7 +15,6 @@ from czsl_models.errors import InputError, RunError
 from czsl_models.io.disk import as_full_disk
 from czsl_models.io.remote import ERRORS, Remote
 from czsl_models.io.timeouts import in_background, with_timeout
-from czsl_models.io.uris import without_credentials
 from czsl_platform.runs.places import check_utf8
 
 LEASE = ".lease"
@@ -41,7 +40,7 @@ def open_storage(uri: str) -> Remote:
     try:
         return with_timeout(probe)
     except ERRORS as error:
-        raise as_full_disk(error, without_credentials(uri)) or InputError(
+        raise as_full_disk(error, uri) or InputError(
             f"cannot write to the storage {uri}: {error}\nCheck the URI, that its bucket exists, and the credentials."
         ) from None
 
@@ -146,7 +145,7 @@ class Storage:
 
 
 def _warn_of_retry(state: RetryCallState) -> None:
-    cause = without_credentials(str(state.outcome and state.outcome.exception()))
+    cause = state.outcome and state.outcome.exception()
     logger.warning(f"the storage cannot be written; trying again in {state.upcoming_sleep:g} s. {cause}")
 
 

@@ -66,7 +66,7 @@ class Tracker:
         """Open the store at `uri`, or else the one in the folder `runs`."""
         self._uri = uri or sqlite_uri(runs / DATABASE)
         self._client, self._experiment = open_experiment(self._uri, runs, experiment)
-        self._place = file.parent if (file := sqlite_file(self._uri)) else without_credentials(self._uri)
+        self._place = file.parent if (file := sqlite_file(self._uri)) else self._uri
         self._writer = BackgroundWriter(partial(self._client.get_experiment, self._experiment), self._place)
         self._parent = ""
         self._children: dict[int, _Child] = {}
@@ -202,8 +202,8 @@ def _tags(values: Mapping[str, Any]) -> list[RunTag]:
 
 
 def _text(value: object) -> str:
-    """MLflow takes only UTF-8, which a path need not be."""
-    return str(value).encode(errors="backslashreplace").decode()
+    """Every parameter and tag passes here. MLflow takes only UTF-8, which a path need not be."""
+    return without_credentials(str(value)).encode(errors="backslashreplace").decode()
 
 
 def source_tags(info: RunInfo) -> dict[str, str]:
@@ -219,7 +219,7 @@ def source_tags(info: RunInfo) -> dict[str, str]:
 
 
 def data_input(info: RunInfo) -> DatasetInput:
-    source = info.source or info.data.name
+    source = without_credentials(info.source or info.data.name)
     kind = source.partition(":")[0] if is_uri(source) else "local"
     dataset = Dataset(info.data.name, info.data.fingerprint[:32], kind, json.dumps({"uri": source}))
     return DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])

@@ -8,7 +8,6 @@ from threading import Event, Thread
 
 from czsl_models.io.disk import FullDiskError, as_full_disk
 from czsl_models.io.timeouts import with_timeout
-from czsl_models.io.uris import without_credentials
 
 PAUSE_SECONDS = 2
 ATTEMPTS = 3  # of a write that fails while the store answers
@@ -71,7 +70,7 @@ class BackgroundWriter:
                 refusals += self._await_store()
                 if refusals == ATTEMPTS:
                     self.lost += 1
-                    logger.warning(without_credentials(f"MLflow refused a record: {error}"))
+                    logger.warning(f"MLflow refused a record: {error}")
                     return
                 self._closed.wait(PAUSE_SECONDS)
 
