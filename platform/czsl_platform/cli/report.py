@@ -8,6 +8,7 @@ import tyro
 from czsl_models.errors import InputError
 from czsl_models.io.files import write_bytes
 from czsl_platform.cli.output import out as screen
+from czsl_platform.report.writing import check_export, check_page, write_export
 from czsl_platform.runs.folder import REPORT_FILE, RunFolder
 
 COMPARISON_FILE = "comparison.html"
@@ -21,12 +22,16 @@ def report(
     Args:
         runs: The runs' folders.
         out: The page to write. None is RUN/report.html for one run, and comparison.html for several.
-        export: A folder for the tables as CSV, Markdown and LaTeX, and the plots as PDF.
+        export: A folder for the tables as CSV, Markdown and LaTeX, and the plots as PDF. No file of yours is replaced.
     """
     if not runs:
         raise InputError("name one or more runs: czsl report RUN...")
     if out and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {out} must end in .html")
+    target = out or (runs[0] / REPORT_FILE if len(runs) == 1 else Path(COMPARISON_FILE))
+    is_the_runs_own = len(runs) == 1 and target.resolve() == (runs[0] / REPORT_FILE).resolve()
+    if not is_the_runs_own:
+        check_page(target)
 
     from jinja2 import UndefinedError
 
@@ -35,11 +40,13 @@ def report(
     from czsl_platform.report.comparison import Comparison
 
     folders = [RunFolder(run.resolve()) for run in runs]
-    target = out or (runs[0] / REPORT_FILE if len(runs) == 1 else Path(COMPARISON_FILE))
     try:
         html = page.render(folders)
     except (LookupError, AttributeError, TypeError, ValueError, UndefinedError) as error:
         raise InputError(f"the records of {' or '.join(map(str, runs))} are damaged ({error!r})") from None
+    files = page.export(folders) if export else {}
+    if export:
+        check_export(export, files)
     write_bytes(target, html)
     if len(runs) > 1:
         comparison = Comparison(page.read_runs(folders))
@@ -48,6 +55,5 @@ def report(
         screen.print("\n".join(comparison.verdict()), soft_wrap=True)
     screen.print(f"Report: {target}", soft_wrap=True)
     if export:
-        for name, content in page.export(folders).items():
-            write_bytes(export / name, content)
+        write_export(export, files)
         screen.print(f"Tables and plots: {export}", soft_wrap=True)

@@ -8,9 +8,11 @@ from pathlib import Path
 import jinja2
 
 from czsl_models.io.files import write_bytes
+from czsl_models.io.uris import without_credentials
 from czsl_models.outputs import new_file
 from czsl_platform.report.insights import thumbnail
 from czsl_platform.report.private_paths import picture_name
+from czsl_platform.report.writing import with_digest
 from czsl_platform.runs.places import RUNS
 from czsl_platform.runs.records import Audit
 
@@ -18,7 +20,7 @@ SHOWN = 200  # of each kind
 WORDS = re.compile(r"\w+")
 
 
-def fill_template(name: str, edit: Callable[[str], str] = str, **values: object) -> bytes:
+def fill_template(name: str, edit: Callable[[str], str] = without_credentials, **values: object) -> bytes:
     """`edit` changes each text before it is put in."""
     jinja = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -28,7 +30,7 @@ def fill_template(name: str, edit: Callable[[str], str] = str, **values: object)
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return jinja.get_template(name).render(values).lstrip().encode(errors="backslashreplace")
+    return with_digest(jinja.get_template(name).render(values).lstrip().encode(errors="backslashreplace"))
 
 
 def write_audit(audit: Audit, out: Path | None) -> Path:
