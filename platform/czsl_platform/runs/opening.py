@@ -19,10 +19,10 @@ from czsl_models.io.remote import ERRORS, Remote
 from czsl_models.io.timeouts import with_timeout
 from czsl_models.io.uris import is_uri
 from czsl_platform.runs.folder import RUN_FILE, RunFolder
-from czsl_platform.runs.places import RUNS, check_free, check_utf8, persistent_path, taken_error
+from czsl_platform.runs.places import RUNS, WORKING_FILE, are_leftovers, check_free, check_utf8, persistent_path
 from czsl_platform.runs.records import RunInfo
 from czsl_platform.runs.repair import warn_of_changes
-from czsl_platform.runs.storage import LEASE, Storage, open_storage
+from czsl_platform.runs.storage import Storage, open_storage
 from czsl_platform.runs.syncing import pull, push
 
 NO_STORAGE = "none"
@@ -39,7 +39,10 @@ def open_root(storage: str | None) -> Remote | None:
 
 @contextmanager
 def new_run(out: Path | None, label: str, root: Remote | None) -> Iterator[RunFolder]:
-    """Claim a new folder. If two processes want the same one, only one gets it."""
+    """Claim a new folder. If two processes want the same one, only one gets it.
+
+    A run begins when its `run.json` is written. If a command is killed before that, the next one takes its folder.
+    """
 
     def is_stored(path: Path) -> bool:
         return root is not None and _is_taken(root / path.name)
@@ -47,16 +50,18 @@ def new_run(out: Path | None, label: str, root: Remote | None) -> Iterator[RunFo
     if out:
         check_free(out)
         path = persistent_path(out)
-        if root and is_stored(path):
-            raise InputError(f"{(root / path.name).uri} holds another run. Give another --out, or `czsl resume` it.")
-        if not _claim(path):
-            raise taken_error(path)
+        if root:
+            _check_place_is_free(root / path.name)
+        _claim(path)
     else:
         name = "-".join(re.findall(r"\w+", label))[:60] + datetime.now().strftime("-%Y%m%d-%H%M%S")
         paths = (persistent_path(RUNS) / each for each in _numbered(name))
         path = next(path for path in paths if not is_stored(path) and _claim(path))
     try:
         with _locked(path, root / path.name if root else None) as folder:
+            check_free(path)  # again, since another process may have used it before this one had the lock
+            if folder.storage:
+                _check_place_is_free(folder.storage.place)
             yield folder
     except OSError:
         if not (path / RUN_FILE).exists():  # no resume could use it, and it would be in the way of the next try
@@ -79,7 +84,10 @@ def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -
         if out and persistent_path(out) != path:
             raise InputError(f"the run is in {path}, and --out cannot move it")
         root = open_root(storage)
-        place = root / path.name if root else _open_stored(stored_at) if stored_at and not storage else None
+        place = root / path.name if root else None
+        if stored_at and not storage:
+            # With no trial, the run may have been killed before `run.json` reached the storage.
+            place = _open_stored(stored_at) if here.trial_numbers() else open_storage(stored_at)
         if original := original_of(here):
             logger.info(f"{path} is a copy of {original}, and from now on a run of its own")
             place = place and _free_place(place.parent, path.name)
@@ -100,6 +108,7 @@ def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -
             for name in pull(folder.storage.place, path):
                 folder.publish(path / name)
         elif folder.storage:
+            _check_nothing_is_replaced(path, folder.storage.place)
             push(path, folder.storage)
         warn_of_changes(folder)
         yield folder
@@ -127,7 +136,28 @@ def original_of(folder: RunFolder) -> Path | None:
 
 
 def _is_taken(place: Remote) -> bool:
-    return any((place / name).exists() for name in (RUN_FILE, LEASE))
+    return place.is_file() or bool(place.files())
+
+
+def _check_place_is_free(place: Remote) -> None:
+    if (place / RUN_FILE).exists():
+        raise InputError(f"{place.uri} holds another run. Give another --out, or `czsl resume` it.")
+    if place.is_file() or not are_leftovers(place.files(), lambda name: (place / name).read()):
+        raise _not_empty_error(place)
+
+
+def _check_nothing_is_replaced(path: Path, place: Remote) -> None:
+    """A place that lacks the run may hold only some of its files, from a copy that was cut short."""
+    if (place / RUN_FILE).exists():
+        return
+    for name, stored in place.files().items():
+        is_copy = (path / name).is_file() and (path / name).stat().st_size == stored.size
+        if not is_copy and not WORKING_FILE.fullmatch(stored.base_name):
+            raise _not_empty_error(place)
+
+
+def _not_empty_error(place: Remote) -> InputError:
+    return InputError(f"{place.uri} holds other files, and czsl overwrites nothing. Give another --out or --storage.")
 
 
 def _free_place(root: Remote, name: str) -> Remote:
@@ -146,7 +176,8 @@ def _open_stored(uri: str) -> Remote:
     except ERRORS as error:
         raise InputError(
             f"there is no run to be had at {uri}: {error}\nCheck the URI and the credentials. To carry on from a "
-            f"folder on this machine alone, give that folder and --storage {NO_STORAGE}."
+            f"folder on this machine alone, give that folder and --storage {NO_STORAGE}. If a command was stopped "
+            "before its run began, repeat it."
         ) from None
     return place
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -13,6 +15,7 @@ RUNS = Path("runs")
 JOB_HOME = "czsl"
 DATABASE, ARTIFACTS = "mlflow.db", "mlartifacts"  # beside the runs
 SQLITE = "sqlite:///"
+WORKING_FILE = re.compile(r"\.lock|\.lease|\.probe-[0-9a-f]{32}|\.[0-9a-f]{32}\.partial")
 
 
 def job_config() -> dict[str, Any]:
@@ -53,16 +56,36 @@ def sqlite_file(uri: str | None) -> Path | None:
 
 
 def check_free(out: Path) -> None:
+    """Refuse a folder that holds anything, unless a command left it there that was stopped before its run began."""
     path = persistent_path(out)
     check_utf8(path, "Give another --out.")
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise taken_error(path)
+    if not path.exists():
+        return
+    if (path / "run.json").is_file():
+        raise InputError(f"--out {path} holds another run. Give a new folder, or carry on with `czsl resume {path}`.")
+    if path.is_dir():
+        names = [entry.name for entry in path.iterdir() if not _is_empty_working_folder(entry)]
+        if are_leftovers(names, lambda name: (path / name).read_bytes()):
+            return
+    raise InputError(f"{path} is not an empty folder, and czsl overwrites nothing. Give a new one as --out.")
 
 
-def taken_error(out: Path) -> InputError:
-    if (out / "trials").is_dir():
-        return InputError(f"--out {out} holds another run. Give a new folder, or carry on with `czsl resume {out}`.")
-    return InputError(f"{out} is not an empty folder, and czsl overwrites nothing. Give a new one as --out.")
+def are_leftovers(names: Iterable[str], read: Callable[[str], bytes | None]) -> bool:
+    """Whether czsl wrote all these files on its way to `run.json`, with which a run begins."""
+    lasting = {name for name in names if not WORKING_FILE.fullmatch(name)}
+    if not lasting:
+        return True
+    if lasting not in ({"spec.json"}, {"spec.json", "config.json"}):
+        return False
+    try:
+        spec = json.loads(read("spec.json") or b"")
+    except (ValueError, OSError):
+        return False
+    return isinstance(spec, dict) and spec.keys() >= {"format_version", "fingerprints"}
+
+
+def _is_empty_working_folder(path: Path) -> bool:
+    return path.name in ("trials", ".scratch") and path.is_dir() and not any(path.iterdir())
 
 
 def sqlite_uri(database: Path) -> str:

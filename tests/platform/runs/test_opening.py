@@ -131,3 +131,29 @@ def test_a_full_disk_before_a_run_has_begun_leaves_nothing_in_the_way():
         raise FullDiskError.at("run")
     with new_run(Path("run"), "", None) as folder:
         begin(folder)
+
+
+def test_the_folder_and_storage_of_a_command_that_was_killed_before_its_run_began_are_taken_over():
+    with new_run(Path("run"), "", open_root("shared")) as folder:
+        folder.write("spec.json", {"fingerprints": {}})
+        folder.write("config.json", {})
+        refused("another process is working", new_run(Path("run"), "", None))
+    Path("shared/run/.lease").write_text("of a killed process")
+    refused("repeat that command", earlier_run("run"))
+    refused("repeat that command", earlier_run("shared/run"))
+    with new_run(Path("run"), "", open_root("shared")) as folder:
+        begin(folder)
+    refused("czsl resume", new_run(Path("run"), "", None))
+
+
+@pytest.mark.parametrize("name", ["config.json", "spec.json", "trials/notes.txt", ".scratch/notes.txt", ".git/HEAD"])
+def test_a_users_file_is_never_taken_for_a_leftover_in_a_folder_or_in_a_storage(name):
+    (file := Path("shared/run", name)).parent.mkdir(parents=True)
+    file.write_text('{"mine": true}')
+    refused("overwrites nothing", new_run(Path("shared/run"), "", None))
+    refused("overwrites nothing", new_run(Path("run"), "", open_root("shared")))
+    with new_run(Path("run"), "", None) as folder:
+        begin(folder)
+        folder.write("config.json", {})
+    refused("overwrites nothing", earlier_run("run", "shared"))
+    assert pack(Path("shared/run")) == {name: b'{"mine": true}'}
