@@ -20,6 +20,9 @@ FILL = "fill_uninitialized_memory"  # a switch that torch's deterministic mode r
 CPU = torch.device("cpu")
 DRIVERS = {"12": 525, "13": 580}  # the oldest NVIDIA driver for each major release of CUDA
 BUILDS = "https://pytorch.org/get-started"
+OLDER_BUILD = (
+    f"torch 2.14 for CUDA 12.6, the last that has such a build, with its torchvision: {BUILDS}/previous-versions"
+)
 
 
 def gpu_fault(number: int) -> str | None:
@@ -32,15 +35,15 @@ def gpu_fault(number: int) -> str | None:
         cause = str(error).strip().partition("\n")[0]
         if "no kernel image" in cause:
             return (
-                f"torch {torch.__version__} has no kernels for this GPU. Install the build for CUDA 12.6 for a V100 "
-                f"or an older GPU, or the newest build for a newer one: {BUILDS}"
+                f"torch {torch.__version__} has no kernels for this GPU. For a recent GPU, install the newest torch. "
+                f"For a V100 or an older one, install {OLDER_BUILD}"
             )
         if "driver" in cause:
             cuda = str(torch.version.cuda)
             driver = DRIVERS.get(cuda.partition(".")[0], "a recent one")
             return (
                 f"torch is built for CUDA {cuda}, which needs the NVIDIA driver {driver} or newer. "
-                f"Install that driver, or a build of torch for an older CUDA: {BUILDS}"
+                f"Install that driver, or with the driver {DRIVERS['12']} or newer, {OLDER_BUILD}"
             )
         return cause
     return None
@@ -96,6 +99,12 @@ def placed_device(gpus: float) -> torch.device:
     if gpus and device == CPU:
         check_gpu(0)
     return device
+
+
+def limit_memory(device: torch.device, gpus: float) -> None:
+    """Hold this process to its share of a GPU's memory. Ray only counts the shares, and enforces none."""
+    if device.type == "cuda":
+        torch.cuda.set_per_process_memory_fraction(float(gpus), device)
 
 
 def check_gpu(number: int) -> None:

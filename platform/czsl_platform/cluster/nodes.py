@@ -1,11 +1,14 @@
 """The nodes of the cluster that this process has joined."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import ray
+from ray._private.state import state
+from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -14,6 +17,7 @@ from czsl_models.errors import InputError
 Answer = TypeVar("Answer")
 
 PROBE_SECONDS = 900  # a node may first have to install the job's runtime environment
+GIVE_STORAGE = "Give --storage with a URI such as s3://BUCKET/runs, or with a folder that all nodes share."
 
 
 def live_nodes() -> list[dict[str, Any]]:
@@ -67,12 +71,39 @@ def check_nodes_have(backbone: str) -> None:
         check_nodes_see(Path(backbone.removeprefix("local-dir:")), "Put these weights there on every node.")
 
 
+def can_grow() -> bool:
+    """Whether an autoscaler looks after the cluster.
+
+    Some platforms list the nodes that they may start. `ray up` and KubeRay do not, but give each node an instance id.
+    """
+    config = state.get_cluster_config()
+    if config and config.node_group_configs:
+        counts = [group.max_count for group in config.node_group_configs]
+        return min(counts) < 0 or sum(counts) > len(live_nodes())  # -1 is no limit
+    status = get_cluster_status(ray.get_runtime_context().gcs_address)
+    return any(node.instance_id for node in (*status.active_nodes, *status.idle_nodes))
+
+
+def check_lasts(folder: Path, is_storage: bool) -> None:
+    """Refuse to keep a run where it would be lost with one node. `is_storage`: `--storage` named the folder."""
+    if len(live_nodes()) > 1:
+        check_shared(folder)
+    elif can_grow():
+        if not is_storage:
+            raise InputError(
+                f"this cluster can grow, and the run would be kept only in {folder} on its one node. {GIVE_STORAGE}"
+            )
+        logging.getLogger(__name__).warning(
+            f"the cluster has one node so far, so czsl cannot tell whether {folder} is shared. "
+            "If it is on that node's own disk, the run will be lost with the node."
+        )
+
+
 def check_shared(folder: Path) -> None:
     """Refuse a folder that some node cannot see, since a run there would be lost with its own node."""
     if len(live_nodes()) > 1:
         with TemporaryDirectory(dir=folder, prefix=".") as marker:
             check_nodes_see(
                 Path(marker),
-                f"So {folder} is one node's own, and the run would be lost with that node. "
-                "Give --storage with a URI such as s3://BUCKET/runs, or with a folder that all nodes share.",
+                f"So {folder} is one node's own, and the run would be lost with that node. {GIVE_STORAGE}",
             )

@@ -12,6 +12,7 @@ from ray.exceptions import RayError
 from ray.util import ActorPool
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from czsl_models.core.devices import limit_memory, placed_device
 from czsl_models.io.budget import Budget
 from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.nodes import on_this_node, task_on
@@ -32,6 +33,7 @@ class EvaluationActor(Evaluator):
         job, log = pickle.loads(ray.get(task_on(node, lambda: file.read_bytes()).remote()))
         for name in ("czsl_models", "czsl_platform"):
             forward_log(name, log)
+        limit_memory(placed_device(placement.gpus), placement.gpus)
         super().__init__(job, placement)
 
 

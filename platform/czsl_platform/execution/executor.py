@@ -46,8 +46,8 @@ class Executor(ExitStack, ABC):
     def prepare(self, spec: RunSpec, job: Job, dry_run: bool) -> None:
         """Check that there is room for the job, and take it on. A dry run starts no cluster."""
 
-    def check_shared(self, folder: Path) -> None:
-        """Refuse to keep a run in a folder that would be lost with one node of several."""
+    def check_shared(self, folder: Path, is_storage: bool = False) -> None:
+        """Refuse to keep a run in a folder that would be lost with one node. `is_storage`: `--storage` named it."""
 
     @abstractmethod
     def train(self, recorder: TrialRecorder) -> None:

@@ -14,7 +14,7 @@ from ray import cloudpickle
 from ray.data.exceptions import SystemException
 from ray.exceptions import RayError
 
-from czsl_models.core.devices import placed_device
+from czsl_models.core.devices import limit_memory, placed_device
 from czsl_models.errors import InputError, RunError
 from czsl_platform.cluster.environment import quiet
 from czsl_platform.cluster.placement import Placement
@@ -71,7 +71,9 @@ class _Actor:
 
     @cached_property
     def _worker(self) -> Any:
-        return pickle.loads(self._make)(placed_device(self._gpus))
+        device = placed_device(self._gpus)
+        limit_memory(device, self._gpus)
+        return pickle.loads(self._make)(device)
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
         """An error is a result too, since Ray Data would bury its message in several tracebacks."""

@@ -31,7 +31,7 @@ from czsl_models.io.files import cache_root
 from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.environment import cluster_address, environment, quiet
-from czsl_platform.cluster.nodes import check_nodes_have, check_shared, resources_of_this_node
+from czsl_platform.cluster.nodes import check_lasts, check_nodes_have, check_shared, resources_of_this_node
 from czsl_platform.cluster.origin import serving_files
 from czsl_platform.cluster.placement import check_local_gpus, place, this_machine
 from czsl_platform.cluster.scaling import await_nodes, plan_placement, remove_abandoned_groups
@@ -65,6 +65,7 @@ class RayExecutor(Executor):
         self._address = config.address if ray.is_initialized() else cluster_address(config.address)
         self._is_local = not (ray.is_initialized() or self._address)
         self._evaluators: EvaluationActors | None = None
+        self._shared_folder: Path | None = None
         if self._is_local:
             check_local_gpus(config)
         else:
@@ -86,9 +87,10 @@ class RayExecutor(Executor):
         self._check_local_weights()
         self.callback(self._end_evaluators)
 
-    def check_shared(self, folder: Path) -> None:
+    def check_shared(self, folder: Path, is_storage: bool = False) -> None:
         if not self._is_local:
-            check_shared(folder)
+            check_lasts(folder, is_storage)
+            self._shared_folder = folder
 
     def train(self, recorder: TrialRecorder) -> None:
         self._end_evaluators()
@@ -125,6 +127,8 @@ class RayExecutor(Executor):
         """The job as the workers get it, once the nodes for one trial are there."""
         self._placement = await_nodes(self._spec, self._placement)
         self._check_local_weights()  # again, on any nodes that have come since
+        if self._shared_folder:
+            check_shared(self._shared_folder)
         return self._job.with_origin(None if self._is_local else self.enter_context(serving_files()))
 
     def _check_local_weights(self) -> None:

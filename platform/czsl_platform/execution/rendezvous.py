@@ -5,10 +5,15 @@ controller import torch, which costs seconds in each trial.
 """
 
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import ray
 from ray.train.backend import Backend, BackendConfig
+
+# How long a worker waits for the others, one of which may be downloading weights or encoding pictures. By default
+# torch's store gives up after five minutes, and NCCL after ten. A worker that has died is noticed by Ray Train.
+WAIT = timedelta(hours=2)
 
 
 @dataclass
@@ -39,4 +44,5 @@ def _join_group(config: FileRendezvous, rank: int, size: int) -> None:
     import torch.distributed as dist
 
     store = dist.FileStore(config.file, size)  # type: ignore[attr-defined]
-    dist.init_process_group(config.backend, store=store, rank=rank, world_size=size)
+    store.set_timeout(WAIT)  # torch passes its own time-out only to a store that it makes itself
+    dist.init_process_group(config.backend, store=store, rank=rank, world_size=size, timeout=WAIT)

@@ -22,7 +22,7 @@ from czsl_platform.cluster.environment import rare_garbage_collection
 from czsl_platform.cluster.scaling import remove_abandoned_groups
 from czsl_platform.execution.job import Assignment
 from czsl_platform.execution.messages import Link, LogLine, Order, Start, TrialError, as_metrics, start_queue
-from czsl_platform.execution.rendezvous import FileRendezvous
+from czsl_platform.execution.rendezvous import WAIT, FileRendezvous
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.trial import Failure
 
@@ -137,7 +137,7 @@ class WorkerGroup:
         if placement.workers > 1 and not link.local:
             from czsl_platform.execution.tcp_rendezvous import TcpRendezvous
 
-            backend = TcpRendezvous(placement.backend)
+            backend = TcpRendezvous(placement.backend, timeout_s=int(WAIT.total_seconds()))
         # Workers that Train restarted would wait for an order that the lost ones took. The trial starts a new group.
         no_restarts: Any = FailureConfig(max_failures=0, max_preemption_failures=0)  # type: ignore[call-arg]
         _Trainer(

@@ -17,7 +17,7 @@ from ray.train.torch import get_device
 from ray.util.queue import Queue
 
 from czsl_models.core import distributed
-from czsl_models.core.devices import CPU, check_gpu
+from czsl_models.core.devices import CPU, check_gpu, limit_memory
 from czsl_models.core.results import Epoch
 from czsl_models.errors import DivergedError, InputError
 from czsl_models.io.files import Files
@@ -109,7 +109,7 @@ def _claim_device(gpus: float) -> torch.device:
     except InputError as error:
         raise TrialError(Failure.of(error)) from None
     torch.cuda.set_device(device)
-    torch.cuda.set_per_process_memory_fraction(float(gpus))
+    limit_memory(device, gpus)
     return device
 
 

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from czsl_models.data.cache import nearest_existing
 from czsl_models.errors import InputError
 from czsl_models.io.files import cache_root
-from czsl_models.io.uris import is_uri, without_credentials
+from czsl_models.io.uris import is_uri
 from czsl_models.version import VERSION
 from czsl_platform.cluster.environment import cluster_address
 from czsl_platform.runs.config import EXPERIMENT
@@ -64,15 +64,17 @@ def check_cluster(address: str | None, storage: str | None) -> str:
     import ray
 
     from czsl_platform.cluster.connection import connect
-    from czsl_platform.cluster.nodes import ask_every_node, check_shared
+    from czsl_platform.cluster.nodes import ask_every_node, check_lasts
+    from czsl_platform.runs.opening import NO_STORAGE
 
     with connect(address := cluster_address(address)):
         own, nodes = _shared_versions(), ask_every_node(_shared_versions)
         for name, theirs in nodes:
             if theirs != own:
                 raise InputError(f"the node {name} has {theirs}, and this one {own}. Install the same on every node.")
-        if len(nodes) > 1 and not (storage and is_uri(storage)):
-            check_shared(nearest_existing(persistent_path(Path(storage) if storage else RUNS)))
+        if not (storage and is_uri(storage)):
+            named = Path(storage) if storage and storage != NO_STORAGE else None
+            check_lasts(nearest_existing(persistent_path(named or RUNS)), is_storage=named is not None)
         cpus, gpus = (ray.cluster_resources().get(kind, 0) for kind in ("CPU", "GPU"))
     return f"{address or 'a local cluster starts'}: {len(nodes)} node(s), {cpus:g} CPU, {gpus:g} GPU"
 
@@ -101,7 +103,7 @@ def check_tracking(given: str | None) -> str:
     uri, runs = given or os.environ.get("MLFLOW_TRACKING_URI"), persistent_path(RUNS)
     if uri and not uri.startswith("sqlite:"):
         check_server(uri)
-        return f"{without_credentials(uri)} answers"
+        return f"{uri} answers"
     uri = uri or sqlite_uri(runs / DATABASE)
     if not ((file := sqlite_file(uri)) and file.exists()):
         return f"the first run will make {file}"

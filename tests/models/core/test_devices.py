@@ -31,8 +31,8 @@ def gpus(monkeypatch):
     ("error", "remedy"),
     [
         (None, "built without CUDA.*install a CUDA build"),
-        (OLD_DRIVER, "CUDA 13.0, which needs the NVIDIA driver 580"),
-        (OLD_GPU, "no kernels for this GPU.*CUDA 12.6 for a V100"),
+        (OLD_DRIVER, "CUDA 13.0, which needs the NVIDIA driver 580.*torch 2.14 for CUDA 12.6"),
+        (OLD_GPU, "no kernels for this GPU.*V100.*torch 2.14 for CUDA 12.6"),
         (BUSY, "busy or unavailable"),
     ],
 )

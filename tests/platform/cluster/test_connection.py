@@ -3,6 +3,7 @@ import logging
 import os
 import re
 import socket
+import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, build_opener
@@ -19,11 +20,13 @@ from czsl_models.eva import EvaConfig
 from czsl_platform import main
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.environment import LOCAL_CLUSTER_SWITCHES, cluster_address, local_cluster_variables
-from czsl_platform.cluster.nodes import check_nodes_see
+from czsl_platform.cluster.nodes import can_grow, check_lasts, check_nodes_see
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.cluster.scaling import plan_placement
 from czsl_platform.runs.config import RunConfig
-from tests.platform.commands import CZSL, addresses, descendants, run
+from czsl_platform.workflows.doctor import check_cluster
+from tests.platform.commands import CZSL, addresses, descendants, run, started
+from tests.platform.conftest import HEAD
 from tests.platform.servers import listens
 
 
@@ -140,11 +143,12 @@ def test_a_wrong_token_is_refused(address, tmp_path):
     assert "hunter2" not in errors
 
 
-def test_trials_are_placed_on_the_nodes_that_an_autoscaler_may_start(address):
-    def report(*groups):
-        config = autoscaler_pb2.ClusterConfig(node_group_configs=groups)
-        ray._private.worker.global_worker.gcs_client.report_cluster_config(config.SerializeToString())
+def report(*groups):
+    config = autoscaler_pb2.ClusterConfig(node_group_configs=groups)
+    ray._private.worker.global_worker.gcs_client.report_cluster_config(config.SerializeToString())
 
+
+def test_trials_are_placed_on_the_nodes_that_an_autoscaler_may_start(address):
     with connect(address):
         report({"name": "head", "max_count": 1}, {"name": "spot", "resources": {"CPU": 8, "GPU": 2}, "max_count": 3})
         try:
@@ -162,3 +166,30 @@ def test_a_caller_who_is_connected_cannot_join_another_cluster(address, clip, da
             czsl.train("eva", data=data, backbone=clip, address="127.0.0.1:1", out=tmp_path / "run")
         assert ray.is_initialized()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_cluster_can_grow_if_it_lists_more_nodes_than_it_has(address, tmp_path):
+    with connect(address):
+        check_lasts(tmp_path, is_storage=False)
+        try:
+            for most, grows in {0: False, 2: True, -1: True}.items():
+                report({"name": "head", "max_count": 1}, {"name": "spot", "max_count": most})
+                assert can_grow() == grows
+        finally:
+            report()
+
+
+@pytest.mark.slow
+def test_a_launched_head_with_no_worker_yet_keeps_no_run_on_its_own_disk(address, clip, data, tmp_path, caplog):
+    launched = {"RAY_enable_autoscaler_v2": "1", "RAY_CLOUD_INSTANCE_ID": "i-1", "RAY_NODE_TYPE_NAME": "head"}
+    with started(sys.executable, "-c", HEAD, cwd=tmp_path, env=launched) as head:  # as `ray up` starts it
+        with connect(head.stdout.readline().split()[0]):
+            with pytest.raises(InputError, match=r"this cluster can grow.*Give --storage"):
+                czsl.train("probe", data=data, backbone=clip, out=tmp_path / "run")
+            assert not (tmp_path / "run").exists()
+            with pytest.raises(InputError, match="this cluster can grow"):
+                check_cluster(None, None)
+            check_cluster(None, str(tmp_path))
+            assert f"cannot tell whether {tmp_path} is shared" in caplog.text
+        head.terminate()
+        head.wait()
