@@ -38,9 +38,9 @@ def test_a_table_of_signed_urls_is_checked_without_showing_them(data, tmp_path, 
     assert SECRET not in text
 
 
-@pytest.mark.parametrize("command", [["report", URI], ["doctor", "--storag", URI], ["score", URI]], ids=lambda c: c[0])
-def test_a_uri_in_the_wrong_place_is_refused_without_its_secrets(command, capsys):
-    assert main(command) == 2
+@pytest.mark.parametrize("command", ["report", "score", "doctor --storag", "train eva --epochs", "data check demo"])
+def test_a_long_uri_in_the_wrong_place_is_refused_without_its_secrets(command, capsys):
+    assert main([*command.split(), URI + SECRET * 20]) == 2
     text = printed(capsys)
     assert "host.invalid" in text
     assert SECRET not in text

@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from czsl_models.config import Config
 from czsl_models.data.config import DataConfig, ShareConfig, SourceConfig, SourceName
 from czsl_models.errors import InputError, check_is_new
-from czsl_platform.cli.output import out, print_json
+from czsl_platform.cli.output import out, parse_words, print_json
 
 # The data layer is imported inside the commands, so that help comes at once.
 
@@ -119,7 +119,7 @@ class Get(Config):
 
 def main(argv: list[str]) -> None:
     commands = Check | Audit | Split | Get
-    command: Check | Audit | Split | Get = tyro.cli(
-        commands, args=argv, prog="czsl data", config=[tyro.conf.FlagCreatePairsOff]
+    command: Check | Audit | Split | Get = parse_words(
+        commands, argv, prog="czsl data", config=[tyro.conf.FlagCreatePairsOff]
     )
     command.run()

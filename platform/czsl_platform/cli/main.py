@@ -2,16 +2,15 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial, wraps
 from importlib import import_module
 from typing import get_args
-
-import tyro
 
 from czsl_models.core.memory import is_out_of_memory
 from czsl_models.data.config import ONE_STATE_COLUMN
 from czsl_models.errors import InputError, RunError, suggest
 from czsl_models.version import VERSION
-from czsl_platform.cli.output import err, showing_progress
+from czsl_platform.cli.output import err, parse_words, showing_progress
 from czsl_platform.cli.process import ending_as_interrupt, surviving_readers, values_of
 from czsl_platform.cluster.environment import library_environment, rare_garbage_collection
 from czsl_platform.runs.records import Kind
@@ -85,9 +84,21 @@ def _dispatch(argv: list[str]) -> None:
     elif name == "data":
         import_module("czsl_platform.cli.data").main(argv[1:])
     elif name in COMMANDS:  # each is a function of its own name, whose parameters are its flags
-        tyro.cli(getattr(import_module(f"czsl_platform.cli.{name}"), name), prog=f"czsl {name}", args=argv[1:])
+        function = getattr(import_module(f"czsl_platform.cli.{name}"), name)
+        command = parse_words(_deferred(function), argv[1:], prog=f"czsl {name}")
+        command()
     else:
         raise InputError(f"there is no command {name!r}. {suggest(name, COMMANDS)}")
+
+
+def _deferred(function: Callable[..., None]) -> Callable[..., Callable[[], None]]:
+    """It has the function's parameters, but only binds them, so that parsing does no work."""
+
+    @wraps(function)
+    def bind(*arguments: object, **keywords: object) -> Callable[[], None]:
+        return partial(function, *arguments, **keywords)
+
+    return bind
 
 
 def _fail(message: str, code: int) -> int:

@@ -14,6 +14,7 @@ from czsl_models.core.model_config import ModelConfig, model_config_class
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError
 from czsl_models.io.uris import without_credentials
+from czsl_platform.cli.output import parse_words
 from czsl_platform.cli.process import values_of
 from czsl_platform.workflows.request import Request
 
@@ -42,7 +43,7 @@ def parse_flags(request: Request, flags: list[str]) -> tuple[Request, bool]:
     request = replace(request, recipe=early_value("--recipe", flags), config_file=Path(path) if path else None)
     others = [model_config_class(name)() for name in request.models[1:]]
     defaults, program = _as_dataclass(request.defaults(), others), f"czsl {request.kind} {request.subject}"
-    parsed = tyro.cli(Options[Any], prog=program, description="", args=flags, default=Options[Any](defaults))
+    parsed = parse_words(Options[Any], flags, prog=program, description="", default=Options[Any](defaults))
 
     named, before = {_setting_of(flag) for flag in flags if flag.startswith("--")}, flatten(asdict(defaults))
     changes = {key: value for key, value in flatten(asdict(parsed.run)).items() if key in named or value != before[key]}

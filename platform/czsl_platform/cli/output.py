@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import tyro
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
@@ -28,6 +29,13 @@ err = _Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 def print_json(value: object) -> None:
     print(json.dumps(redacted(value), indent=2, allow_nan=False))
+
+
+def parse_words(target: Any, words: list[str], **options: Any) -> Any:
+    """`tyro.cli`. Its errors fold the words that they quote, so it first gets them without their credentials."""
+    if redacted(words) != words:
+        tyro.cli(target, args=redacted(words), **options)
+    return tyro.cli(target, args=words, **options)
 
 
 @contextmanager

@@ -159,9 +159,10 @@ def test_a_wrong_config_file_is_named_with_its_fault(capsys, tmp_path, text, mes
     assert message in errors
 
 
-@pytest.mark.parametrize(("inside", "message"), [("trials/0", "holds another run"), ("notes", "not an empty folder")])
+@pytest.mark.parametrize(("inside", "message"), [("run.json", "holds another run"), ("notes", "not an empty folder")])
 def test_an_out_folder_in_use_is_left_alone(capsys, tmp_path, inside, message):
-    (tmp_path / "run" / inside).mkdir(parents=True)
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / inside).touch()
     before = set(tmp_path.rglob("*"))
     assert message in refusal(capsys, "sweep", "eva", "--out", "run")
     assert set(tmp_path.rglob("*")) == before
