@@ -4,30 +4,62 @@ The lines of Python in docs/export.md do the same, so change them with this modu
 """
 
 import io
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from itertools import chain
 
 import numpy as np
 from PIL import Image, ImageCms
 
 SAMPLE_LEVELS = range(0, 256, 15)  # of each channel, on which a profile is compared with sRGB
 NEARLY_WHITE = 230  # in every channel
-GREY = (128, 128, 128)
+WHITE, GREY = (255, 255, 255), (128, 128, 128)
+BAND_PIXELS = 2**20
 
 
 def opaque_srgb(picture: Image.Image, profile: object) -> Image.Image:
-    """An 8-bit picture as RGB. `profile` is what its file holds as an ICC profile."""
+    """An 8-bit picture as a new one in RGB. `profile` is what its file holds as an ICC profile."""
     mode = "CMYK" if picture.mode == "CMYK" else "L" if picture.mode in ("1", "L", "LA") else "RGB"
     transform = _to_srgb(profile, mode) if isinstance(profile, bytes) else None
-    alpha = None
-    if picture.has_transparency_data:
-        picture = picture.convert("RGBA")
-        alpha = picture.getchannel("A")
-    colours = transform.apply(_in_mode(picture, mode)) if transform else _in_mode(picture, "RGB")
-    if alpha is None or alpha.getextrema() == (255, 255):
-        return colours
-    colours.putalpha(alpha)
-    on_white = _on_background(colours, "white")
-    return _on_background(colours, GREY) if _has_lost_its_shape(on_white, np.asarray(alpha)) else on_white
+
+    def srgb(band: Image.Image) -> Image.Image:
+        return transform.apply(_in_mode(band, mode)) if transform else _in_mode(band, "RGB")
+
+    def on_background(band: Image.Image, colour: tuple[int, ...]) -> Image.Image:
+        band = _in_mode(band, "RGBA")
+        colours = srgb(band)
+        colours.putalpha(band.getchannel("A"))
+        return Image.alpha_composite(Image.new("RGBA", band.size, colour), colours).convert("RGB")
+
+    if not picture.has_transparency_data:
+        return in_bands(picture, srgb)
+    alpha = np.asarray(in_bands(picture, lambda band: _in_mode(band, "RGBA").getchannel("A")))
+    if alpha.min() == 255:
+        return in_bands(picture, lambda band: srgb(_in_mode(band, "RGBA")))
+    on_white = in_bands(picture, partial(on_background, colour=WHITE))
+    if not _has_lost_its_shape(on_white, alpha):
+        return on_white
+    del on_white  # to make room for the next
+    return in_bands(picture, partial(on_background, colour=GREY))
+
+
+def in_bands(picture: Image.Image, convert: Callable[[Image.Image], Image.Image]) -> Image.Image:
+    """Convert a picture a few rows at a time, so that the steps between need little memory."""
+    converted = ((top, convert(band)) for top, band in _bands(picture))
+    _, first = next(converted)
+    if first.size == picture.size:
+        return first
+    whole = Image.new(first.mode, picture.size)
+    for top, band in chain([(0, first)], converted):
+        whole.paste(band, (0, top))
+    return whole
+
+
+def _bands(picture: Image.Image) -> Iterator[tuple[int, Image.Image]]:
+    """Yield copies of the picture's bands, each with the number of its first row."""
+    rows = max(BAND_PIXELS // picture.width, 1)
+    for top in range(0, picture.height, rows):
+        yield top, picture.crop((0, top, picture.width, min(top + rows, picture.height)))
 
 
 @lru_cache(maxsize=16)  # a transform can take longer to build than to apply
@@ -47,15 +79,17 @@ def _in_mode(picture: Image.Image, mode: str) -> Image.Image:
     return picture if picture.mode == mode else picture.convert(mode)  # `convert` would copy it
 
 
-def _on_background(picture: Image.Image, colour: str | tuple[int, ...]) -> Image.Image:
-    return Image.alpha_composite(Image.new("RGBA", picture.size, colour), picture).convert("RGB")
-
-
 def _has_lost_its_shape(on_white: Image.Image, alpha: np.ndarray) -> bool:
     """Whether a cut-out is nine tenths white, and so is most of its outline."""
-    shows = np.any([np.asarray(channel) < NEARLY_WHITE for channel in on_white.split()], axis=0)
-    solid = alpha > int(0.9 * alpha.max())
-    if shows.sum() >= solid.sum() / 10:
-        return False
-    outline = solid & ~np.all([np.roll(solid, step, axis) for step in (1, -1) for axis in (0, 1)], axis=0)
-    return bool(shows[outline].sum() < outline.sum() / 2)
+    translucent = int(0.9 * alpha.max())
+    shown = solid = outline = shown_outline = 0  # counts of pixels
+    for top, band in _bands(on_white):
+        shows = np.any([np.asarray(channel) < NEARLY_WHITE for channel in band.split()], axis=0)
+        around = alpha.take(np.arange(top - 1, top + band.height + 1), axis=0, mode="wrap") > translucent
+        above, is_solid, below = around[:-2], around[1:-1], around[2:]
+        is_outline = is_solid & ~(above & below & np.roll(is_solid, 1, axis=1) & np.roll(is_solid, -1, axis=1))
+        shown += int(np.count_nonzero(shows))
+        solid += int(np.count_nonzero(is_solid))
+        outline += int(np.count_nonzero(is_outline))
+        shown_outline += int(np.count_nonzero(shows & is_outline))
+    return shown < solid / 10 and shown_outline < outline / 2

@@ -17,7 +17,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE
 
 from czsl_models.config import Resample
 from czsl_models.data import limits
-from czsl_models.data.colours import opaque_srgb
+from czsl_models.data.colours import in_bands, opaque_srgb
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError
 
@@ -75,7 +75,7 @@ def read_picture(path: Path) -> Image.Image:
 
 def is_dim(content: bytes, decoded: Image.Image) -> bool:
     """Whether a file has 16 bits and uses few of them, as the 10 or 12 bits of a sensor do."""
-    if np.asarray(decoded).max() >= 64:
+    if np.max(decoded.getextrema()) >= 64:
         return False
     with open_picture(content) as stored:  # Pillow reads 16-bit colour as 8 bits, and only its tiles tell
         return stored.mode.startswith("I") or any(re.search(";16[BLN]", str(tile.args)) for tile in stored.tile)
@@ -109,19 +109,20 @@ def decode_picture(path: Path, content: bytes, draft: bool = False) -> Image.Ima
     if not content:
         raise PictureError(path, "the file is empty")
     with _naming_faults(path):
-        picture = open_picture(content)
+        picture: Image.Image = open_picture(content)
         _check_size(picture)
         if draft and (scaled := picture.draft(None, (SMALLEST_DRAFT, SMALLEST_DRAFT))):
             # The box leaves out any padding in the last row and column.
-            return _upright_srgb(picture.resize(picture.size, Image.Resampling.BILINEAR, box=scaled[1]))
-        return _upright_srgb(picture)
+            picture = picture.resize(picture.size, Image.Resampling.BILINEAR, box=scaled[1])
+        ImageOps.exif_transpose(picture, in_place=True)
+        return _srgb(picture, _bits(picture))
 
 
 def convert_picture(name: str, picture: Image.Image) -> Image.Image:
     """The pixels or the refusal that a Pillow image's file would get. The image itself is not changed."""
     with _naming_faults(Path(name)):
         _check_size(picture)
-        return _upright_srgb(picture)
+        return _srgb(ImageOps.exif_transpose(picture), _bits(picture))
 
 
 @contextmanager
@@ -143,13 +144,13 @@ def _check_size(picture: Image.Image) -> None:
         raise ValueError("it has no pixels")
 
 
-def _upright_srgb(stored: Image.Image) -> Image.Image:
-    picture = ImageOps.exif_transpose(stored)  # a copy
+def _srgb(picture: Image.Image, bits: int) -> Image.Image:
+    profile = picture.info.get("icc_profile")
     if picture.mode == "F" or picture.mode.startswith("I"):
-        picture = _to_eight_bits(picture, _bits(stored))
+        picture = in_bands(picture, lambda band: _to_eight_bits(band, bits))
     elif picture.mode == "La":  # premultiplied grey, which Pillow converts to nothing else
         picture = picture.convert("LA")
-    picture = opaque_srgb(picture, stored.info.get("icc_profile"))
+    picture = opaque_srgb(picture, profile)
     picture.info = {}  # so that converting it again changes nothing
     return picture
 

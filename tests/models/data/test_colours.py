@@ -1,24 +1,42 @@
 import io
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
+from czsl_models.data import colours
 from czsl_models.data.images import convert_picture, decode_picture
-from tests.models.data.helpers import encoded
+from tests.models.data.helpers import encoded, write
 from tests.profiles import DISPLAY_P3, GREY_INKS, LINEAR_GREY, SRGB, cut_out
 
 RED, RED_IN_P3 = (200, 30, 30), (184, 50, 42)
 NOISE = Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8))
 PILLOWS_SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+GROWTH_OF_PEAK = r"""
+import re, sys
+from pathlib import Path
+from czsl_models.data.checks import check_picture
+
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+before = peak()
+check_picture(Path(sys.argv[1]))
+print(peak() - before)
+"""
 
 
 def pixels_of(picture, kind="PNG", **options):
-    """From its file. The opened file gives the same, and so does the result if it is converted again."""
+    """From its file. It is the same in bands of a few rows, from the opened file, and when it is converted again."""
     content = encoded(picture, kind, **options)
     decoded = decode_picture("a", content)
     for other in (Image.open(io.BytesIO(content)), decoded):
         np.testing.assert_array_equal(convert_picture("a", other), decoded)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(colours, "BAND_PIXELS", 3 * decoded.width)
+        np.testing.assert_array_equal(decode_picture("a", content), decoded)
     return np.asarray(decoded, int)
 
 
@@ -94,3 +112,23 @@ def test_a_white_cut_out_of_16_bits_is_put_on_grey():
 def test_any_other_cut_out_is_put_on_white(picture):
     expected = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
     np.testing.assert_array_equal(pixels_of(picture), expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak of memory in /proc")
+@pytest.mark.parametrize(
+    ("mode", "colour", "options"),
+    [
+        ("RGBA", (200, 30, 30, 128), {}),
+        ("RGBA", (255, 255, 255, 128), {"icc_profile": DISPLAY_P3}),
+        ("RGB", RED, {"icc_profile": DISPLAY_P3}),
+        ("I;16", 40_000, {}),
+    ],
+    ids=["translucent", "white on grey", "with a profile", "16 bits"],
+)
+def test_a_large_picture_takes_about_twice_its_pixels(tmp_path, mode, colour, options):
+    side = 5000
+    picture = Image.new(mode, (side, side))
+    picture.paste(Image.new(mode, (side // 2, side), colour))
+    path = write(tmp_path / "a.png", encoded(picture, "PNG", compress_level=1, **options))
+    growth = int(subprocess.check_output([sys.executable, "-c", GROWTH_OF_PEAK, path]))
+    assert growth < 2.75 * 4 * side**2  # Pillow holds a pixel in four bytes; at this size the bands count too
