@@ -25,7 +25,7 @@ from czsl_models.data import store
 from czsl_models.data.cache import limit, nearest_existing
 from czsl_models.data.dataset import Origin, Split
 from czsl_models.data.images import PictureError, Resize, decode_picture, read_bytes
-from czsl_models.data.store import JoinedRows, Rows, Shard, Table
+from czsl_models.data.store import Rows, Shard, Table
 from czsl_models.io.parallel import prefetch
 
 CHECKED_PICTURES = 4
@@ -117,8 +117,7 @@ class Encoder:
                 _fetch(table, split)
             self.fill(self.encoding.lacking([(split, output) for output in outputs]))
 
-        rows = [table.read(split.digests, fill) for table in tables]
-        return rows[0] if len(rows) == 1 else JoinedRows(np.stack([each.views for each in rows], axis=1))
+        return Rows.joined([table.read(split.digests, fill) for table in tables])
 
     def fill(self, shards: Sequence[PictureShard]) -> None:
         loaded = prefetch(map(self.load, store.still_lacking(shards)))
@@ -174,8 +173,9 @@ def _fetch(table: Table, split: Split) -> None:
         absent = {key for shard in origin(store.lacking, {table: split.digests}) for key in shard.keys}
         there = [key for key in split.digests if key not in absent]
         for shard in store.still_lacking(store.lacking({table: there})):
-            if found := origin(table.find, shard.keys):
-                table.write(list(found), np.stack(list(found.values())))
+            keys, rows = origin(table.stored, shard.keys)
+            if keys:
+                table.write(keys, rows)
 
 
 def description(shards: Sequence[PictureShard]) -> str:

@@ -6,6 +6,7 @@ A process lists the files that it uses in a lease, which it holds by a lock. No 
 import errno
 import math
 import os
+import re
 import shutil
 import time
 import uuid
@@ -16,6 +17,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from czsl_models import upgrade
+from czsl_models.data.readers.walk import entries
 from czsl_models.errors import InputError
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.files import cache_root, remove_partial_files
@@ -24,6 +26,11 @@ STORE, LEASES = "store", "leases"
 READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
 MOST_BYTES, DISK_SHARE = 100e9, 0.25  # the default limit is the smaller of the two
 ABANDONED_SECONDS = 3600  # the writer of a partial file of this age was killed
+# The cache may be a folder that also holds other files. So czsl knows its own by their whole names, which are hashes.
+HASH = "[0-9a-f]{32}"
+SHARD_FILE, PARTIAL_FILE, LEASE_FILE = rf"{HASH}\.arrow", rf"\.{HASH}\.partial", rf"{HASH}\.txt"
+# Each is a folder of the cache, and the patterns of the names on the way down from it.
+COMPUTED_FILES = ((STORE, HASH, SHARD_FILE), (STORE, HASH, PARTIAL_FILE), *upgrade.CACHED_FILES)
 
 
 @contextmanager
@@ -102,18 +109,26 @@ def trim(most: float) -> int:
 
 
 def computed_files() -> dict[Path, os.stat_result]:
-    found = {}
-    for pattern in (f"{STORE}/*/*.arrow", f"{STORE}/*/.*.partial", *upgrade.CACHED_FILES):
-        for file in cache_root().glob(pattern):
+    statuses = {}
+    for folder, *patterns in COMPUTED_FILES:
+        for file in named_like(cache_root() / folder, *patterns):
             with suppress(OSError):  # another process has just removed it
-                found[file] = file.stat()
-    return found
+                statuses[file] = file.stat()
+    return statuses
+
+
+def named_like(folder: Path, *patterns: str) -> list[Path]:
+    """The paths below a folder whose names match these regular expressions, one for each level."""
+    paths = [folder]
+    for pattern in patterns:
+        paths = [path / entry.name for path in paths for entry in entries(path) if re.fullmatch(pattern, entry.name)]
+    return paths
 
 
 def data_folders() -> dict[str, int]:
     """The bytes in each other folder, such as those of unpacked archives and fetched benchmarks."""
-    own = {STORE, LEASES, *(pattern.partition("/")[0] for pattern in upgrade.CACHED_FILES)}
-    folders = (folder for folder in sorted(cache_root().glob("*/")) if folder.name not in own)
+    computed = {LEASES, *(folder for folder, *_ in COMPUTED_FILES)}
+    folders = (folder for folder in sorted(cache_root().glob("*/")) if folder.name not in computed)
     return {each.name: sum(file.stat().st_size for file in each.rglob("*") if file.is_file()) for each in folders}
 
 
@@ -143,7 +158,7 @@ def _lease_line(file: Path) -> str:
 def _leased() -> set[str]:
     """The files of all leases that are held. Any other lease is removed."""
     lines = set[str]()
-    for listed in (cache_root() / LEASES).glob("*.txt"):
+    for listed in named_like(cache_root() / LEASES, LEASE_FILE):
         with suppress(OSError):
             try:
                 with FileLock(listed.with_suffix(".lock"), timeout=0):

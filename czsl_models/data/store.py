@@ -1,11 +1,13 @@
 """Computed arrays on disk, with a row for each picture or prompt. All runs on a machine read the same rows.
 
 A table is a folder of shards. A shard is an Arrow file of some keys and their rows, which is written once and whole,
-and is read as a memory map. So there is no index to damage, and no process waits for another.
+so there is no index to damage, and no process waits for another. A process maps its first shards into memory. The
+system limits the number of maps, so any further shard is opened only while its rows are read.
 """
 
 import json
 import logging
+import math
 import os
 import random
 import threading
@@ -15,16 +17,28 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
-from itertools import chain, islice
+from itertools import chain, groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from czsl_models.data.cache import STORE, computed_files, is_writable, lease, limit, release, trim
+from czsl_models.data.cache import (
+    SHARD_FILE,
+    STORE,
+    computed_files,
+    is_writable,
+    lease,
+    limit,
+    named_like,
+    release,
+    trim,
+)
 from czsl_models.errors import RunError
 from czsl_models.io.budget import within_budget
 from czsl_models.io.checksums import digest
@@ -34,6 +48,7 @@ from czsl_models.io.progress import progress
 
 FORMAT = 3  # part of every table's name: raise it when a shard's layout, or the decoding of pictures, changes
 SHARD_ROWS = 128
+MOST_MAPS = 16_384  # in one process; a quarter of what Linux allows by default
 ABOUT = "about.json"  # in a table's folder: its backbone and kind, for `czsl cache`
 TRIM_SHARE = 0.01  # of the cache's limit is written before the cache is trimmed again
 DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, pa.ArrowException)
@@ -41,38 +56,46 @@ DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, pa.ArrowE
 logger = logging.getLogger(__name__)
 
 
+Place = tuple["_StoredShard", int]  # of a row: its shard, and its position there
+
+
 @dataclass(frozen=True)
 class Rows:
     """Stored rows, which are read only when NumPy asks for them."""
 
-    views: np.ndarray  # of objects, each a row of a mapped shard
+    places: np.ndarray  # of objects, each a `Place`: [rows], or [rows, tables] if they are joined
 
     def __len__(self) -> int:
-        return len(self.views)
+        return len(self.places)
 
     def __getitem__(self, index: Any) -> Any:
-        chosen = self.views[index]
-        return Rows(chosen) if chosen.dtype == object else chosen
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.views.tolist(), dtype)
-
-
-class JoinedRows(Rows):
-    """The rows of several tables, end to end, each in the width of the first. Its `views` are [rows, tables]."""
-
-    def __getitem__(self, index: Any) -> Any:
-        chosen = self.views[index]
-        return JoinedRows(chosen) if chosen.ndim == 2 else np.asarray(JoinedRows(chosen[None]))[0]
+        if isinstance(index, int | np.integer):
+            return np.asarray(self[[index]])[0]
+        return type(self)(self.places[index])
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if not len(self):
             return np.empty(0, dtype)
-        first = self.views[0, 0]
-        joined = np.empty((len(self), sum(each.size for each in self.views[0])), dtype or first.dtype)
-        for row, parts in zip(joined, self.views, strict=True):
-            np.concatenate(list(parts), axis=None, out=row)
-        return joined.reshape(len(self), -1, *first.shape[1:])
+        columns = self.places.reshape(len(self), -1).T  # [tables, rows]
+        layouts = [shard.layout for shard, _ in columns[:, 0]]
+        ends = np.cumsum([math.prod(layout.shape) for layout in layouts])
+        joined = np.empty((len(self), ends[-1]), dtype or layouts[0].dtype)
+        for places, part in zip(columns, np.split(joined, ends[:-1], axis=1), strict=True):
+            _read_into(part, places)
+        return joined.reshape(len(self), -1, *layouts[0].shape[1:])
+
+    @classmethod
+    def joined(cls, tables: Sequence[Self]) -> Self:
+        """The rows of several tables, end to end, each in the width of the first."""
+        return tables[0] if len(tables) == 1 else cls(np.stack([rows.places for rows in tables], axis=1))
+
+
+def _read_into(rows: np.ndarray, places: Iterable[Place]) -> None:
+    """Fill [rows, values]. Neighbours from one shard are read together."""
+    targets = iter(rows)
+    for shard, neighbours in groupby(places, key=itemgetter(0)):
+        for row in shard.read(position for _, position in neighbours):
+            next(targets)[:] = row
 
 
 @dataclass(frozen=True)
@@ -92,12 +115,17 @@ class Table:
         own = cache_root() / STORE / self.name
         return own if is_writable(own) else Path(_stand_in(cache_root()).name, self.name)
 
-    def find(self, keys: Iterable[str]) -> dict[str, np.ndarray]:
-        """The rows that it has of these."""
+    def find(self, keys: Iterable[str]) -> dict[str, Place]:
+        """The places of the rows that it has of these."""
         found = _index(own := cache_root() / STORE / self.name).find(keys := list(keys))
         if len(found) < len(keys) and not is_writable(own):
             found |= _index(self.folder).find(keys)
         return found
+
+    def stored(self, keys: Iterable[str]) -> tuple[list[str], np.ndarray]:
+        """Those of the keys that it has, and their rows."""
+        places = self.find(keys)
+        return list(places), np.asarray(Rows(np.fromiter(places.values(), object)))
 
     def read(self, keys: Sequence[str], fill: Callable[[], None]) -> Rows:
         """The rows of these keys. `fill` is called if it lacks any."""
@@ -217,29 +245,63 @@ def usage() -> dict[tuple[str, str], int]:
     return dict(sizes.most_common())
 
 
+class _Layout(NamedTuple):
+    """Of the rows in a shard's file."""
+
+    start: int  # in bytes
+    dtype: np.dtype
+    shape: tuple[int, ...]  # of one row
+
+
 class _StoredShard:
+    layout: _Layout  # known once it has been found sound
+
     def __init__(self, file: Path) -> None:
         self.file, self._version = file, _version(file)
-        self.keys: list[str] = self._read(lambda batch: batch["key"].to_pylist()) or []
+        self.keys: list[str] = self._read(lambda batch, _: batch["key"].to_pylist()) or []
+        self._mapped: np.ndarray | None = None  # [rows, values]
 
     @property
     def is_unchanged(self) -> bool:
         return _version(self.file) == self._version
 
     @cached_property
-    def rows(self) -> np.ndarray | None:
-        """None if the shard is damaged."""
+    def is_sound(self) -> bool:
+        """Check the rows, and keep their map if this process has one to spare."""
 
-        def checked(batch: pa.RecordBatch) -> np.ndarray:
-            rows: np.ndarray = batch["row"].to_numpy_ndarray()
+        def check(batch: pa.RecordBatch, content: pa.Buffer) -> bool:
+            rows: np.ndarray = batch["row"].to_numpy_ndarray()  # a view of the content
             if _checksum(self.keys, rows).encode() != batch.schema.metadata[b"crc32"]:
                 raise ValueError("its checksum is wrong")
-            return rows
+            self.layout = _Layout(rows.ctypes.data - content.address, rows.dtype, rows.shape[1:])
+            if len(_mapped_shards) < MOST_MAPS:
+                self._mapped = rows.reshape(len(rows), -1)
+                _mapped_shards.add(self)
+            return True
 
-        rows: np.ndarray | None = self._read(checked)
-        return rows
+        return bool(self._read(check))
 
-    def _read(self, take: Callable[[pa.RecordBatch], Any]) -> Any:
+    def read(self, positions: Iterable[int]) -> Iterator[np.ndarray]:
+        """The rows at these positions, each flattened."""
+        if self._mapped is not None:
+            return map(self._mapped.__getitem__, positions)
+        return self._read_from_file(positions)
+
+    def _read_from_file(self, positions: Iterable[int]) -> Iterator[np.ndarray]:
+        start, dtype, shape = self.layout
+        values = math.prod(shape)
+        size = values * dtype.itemsize
+        try:
+            with self.file.open("rb", buffering=0) as file:
+                for position in positions:
+                    file.seek(start + position * size)
+                    yield np.frombuffer(file.read(size), dtype, values)
+        except (FileNotFoundError, ValueError):
+            raise RunError(
+                f"{self.file} was removed or cut short while it was in use. Run the command again."
+            ) from None
+
+    def _read(self, take: Callable[[pa.RecordBatch, pa.Buffer], Any]) -> Any:
         try:
             with pa.memory_map(os.fsencode(self.file)) as source:
                 content = source.read_buffer()  # a map, which outlives the open file
@@ -248,7 +310,7 @@ class _StoredShard:
         try:
             batch = pa.ipc.open_file(content).get_batch(0)
             batch.validate(full=True)
-            return take(batch)
+            return take(batch, content)
         except DAMAGE:
             logger.warning(f"{self.file} is damaged, so its rows are computed again")
             with suppress(OSError):
@@ -262,22 +324,22 @@ class _Index:
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, threading.Lock()
         self._shards: dict[str, _StoredShard] = {}
-        self._places: dict[str, tuple[_StoredShard, int]] = {}
+        self._places: dict[str, Place] = {}
 
-    def find(self, keys: Sequence[str]) -> dict[str, np.ndarray]:
+    def find(self, keys: Sequence[str]) -> dict[str, Place]:
         with self._lock:
             if not (self._places.keys() >= set(keys) and all(each.is_unchanged for each in self._shards_of(keys))):
                 self._list()
             lease(shard.file for shard in self._shards_of(keys))
-            places = ((key, *self._places[key]) for key in keys if key in self._places)
-            return {key: shard.rows[at] for key, shard, at in places if shard.rows is not None}
+            places = self._places
+            return {key: places[key] for key in keys if key in places and places[key][0].is_sound}
 
     def _shards_of(self, keys: Sequence[str]) -> set[_StoredShard]:
         return {self._places[key][0] for key in keys if key in self._places}
 
     def _list(self) -> None:
         known = {name: shard for name, shard in self._shards.items() if shard.is_unchanged}
-        files = sorted(self._folder.glob("*.arrow")) if os.path.isdir(self._folder) else []  # noqa: PTH112
+        files = sorted(named_like(self._folder, SHARD_FILE))
         shards = {file.name: known.get(file.name) or _StoredShard(file) for file in files}
         if shards != self._shards:
             self._shards = shards
@@ -292,6 +354,7 @@ def _version(file: Path) -> tuple[int, ...] | None:
 
 
 _index = lru_cache(maxsize=32)(_Index)
+_mapped_shards = WeakSet[_StoredShard]()
 _untrimmed = Counter[Path]()  # the bytes that this process has written to a cache since it last trimmed it
 
 

@@ -14,6 +14,8 @@ from tests.models.data.helpers import write
 pytestmark = pytest.mark.usefixtures("cache")
 
 TABLE, ROW = Table.of("backbone", "features", 1), np.zeros((1, 100_000), np.uint8)
+HASH = "0a" * 16
+EARLIER_FILES = f"arrays/{2 * HASH}/array.bin", f"tokens/{2 * HASH}/array.bin", f"prompts/{2 * HASH}-dinov2-gpt2-cpu.db"
 USER = """
 import sys
 from czsl_models.data.store import Table
@@ -67,10 +69,24 @@ def test_what_another_process_uses_stays_until_that_is_killed(cache):
 
 @pytest.mark.usefixtures("_room_for_three")
 def test_an_earlier_releases_files_and_a_killed_writers_are_removed_and_data_is_not(cache):
-    for name in ("arrays/1/array.bin", "prompts/1.db", "store/1/.1.partial", "benchmarks/cgqa/1.jpg"):
+    for name in (*EARLIER_FILES, f"store/{HASH}/.{HASH}.partial", "benchmarks/cgqa/1.jpg"):
         os.utime(write(cache / name, ROW.tobytes()), (0, 0))
     run("abc")
     assert (stored(), len(computed_files()), (cache / "benchmarks/cgqa/1.jpg").exists()) == ("abc", 3, True)
+    assert not any((cache / name).exists() for name in EARLIER_FILES)
+
+
+def test_files_that_czsl_did_not_write_are_neither_counted_nor_removed(cache):
+    names = [
+        *("leases/flat.txt", "leases/flat.lock", "store/shop/sales.arrow", "store/shop/.draft.partial"),
+        *("arrays/mine/array.bin", "tokens/mine/array.bin", "prompts/chats.db", f"store/{TABLE.name}/mine.arrow"),
+    ]
+    for name in names:
+        os.utime(write(cache / name, b"mine"), (0, 0))
+    run("ab")
+    trim(0)
+    assert (stored(), computed_files()) == ("", {})
+    assert [(cache / name).read_bytes() for name in names] == [b"mine"] * len(names)
 
 
 @pytest.mark.parametrize("text", ["50GB", "-1", "nan"])

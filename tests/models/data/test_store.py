@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from czsl_models.data import store
-from czsl_models.data.store import Table
+from czsl_models.data.store import Rows, Table
+from czsl_models.errors import RunError
 from czsl_models.io.budget import Budget, OutOfTimeError
 from czsl_models.io.disk import FullDiskError
 
@@ -66,14 +67,52 @@ def test_a_row_is_computed_once_whatever_set_asks_for_it():
     assert computed([0], Table.of("backbone", "features", 2)) == [0]
 
 
-def test_rows_are_indexed_as_an_array_is():
+@pytest.mark.parametrize("most_maps", [0, store.MOST_MAPS])
+def test_rows_are_indexed_as_an_array_is(monkeypatch, most_maps):
+    monkeypatch.setattr(store, "MOST_MAPS", most_maps)
     computed(range(10))
     rows, plain = TABLE.read(list("9081"), None), np.array([[9] * 3, [0] * 3, [8] * 3, [1] * 3], np.float32)
     for index in (2, slice(1, 3), [3, 0, 3], np.array([1])):
         np.testing.assert_array_equal(np.asarray(rows[index]), plain[index], strict=True)
 
 
-def test_no_file_stays_open():
+@pytest.mark.parametrize("most_maps", [0, store.MOST_MAPS])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_joined_tables_give_their_arrays_end_to_end(monkeypatch, most_maps, dtype):
+    monkeypatch.setattr(store, "MOST_MAPS", most_maps)
+    random = np.random.default_rng(0)
+    tokens, moments = (random.integers(256, size=shape).astype(dtype) for shape in ((10, 5, 3), (10, 6)))
+    order = random.permutation(10)
+    tables = [
+        Table.of("backbone", kind, 1).computed(list(map(str, order)), lambda keys, a=array: a[list(map(int, keys))], "")
+        for kind, array in (("tokens", tokens), ("token moments", moments))
+    ]
+    rows, plain = Rows.joined(tables), np.concatenate([tokens, moments.reshape(10, 2, 3)], axis=1)[order]
+    for index in (slice(None), np.int64(7), -1, [9, 0, 9, 4]):
+        np.testing.assert_array_equal(np.asarray(rows[index]), plain[index], strict=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts the maps in /proc")
+def test_any_number_of_shards_takes_a_limited_number_of_maps(monkeypatch, cache):
+    monkeypatch.setattr(store, "MOST_MAPS", 10)
+    computed(range(200))
+    rows = TABLE.read(list(map(str, range(200))), None)
+    assert Path("/proc/self/maps").read_text().count(str(cache)) <= 10
+    assert np.asarray(rows[::-7])[:, 0].tolist() == list(range(199, 0, -7))
+
+
+def test_a_shard_that_is_removed_while_it_is_read_from_its_file_is_a_clear_error(monkeypatch):
+    monkeypatch.setattr(store, "MOST_MAPS", 0)
+    computed([0])
+    rows = TABLE.read(["0"], None)
+    TABLE.shard_file(["0"]).unlink()
+    with pytest.raises(RunError, match="was removed or cut short while it was in use"):
+        np.asarray(rows)
+
+
+@pytest.mark.parametrize("most_maps", [0, store.MOST_MAPS])
+def test_no_file_stays_open(monkeypatch, most_maps):
+    monkeypatch.setattr(store, "MOST_MAPS", most_maps)
     computed([0])
     before = len(list(Path("/dev/fd").iterdir()))
     computed(range(200))
