@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections import Counter
+import shlex
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from pathlib import Path
@@ -19,10 +20,13 @@ from czsl_models.errors import InputError
 from czsl_models.upgrade import TODAY, Reading
 
 USUAL_FOLDERS = ("images", "img", "imgs", "photos", "pictures", "JPEGImages")  # also tried beside the table's folder
+PLAIN_NAMES = {"data", "image", *map(fold, USUAL_FOLDERS)}  # which say nothing of which pictures a folder holds
+MOST_PARTS = 32  # numbered folders that are searched as one
 DEPTH = 4  # how many levels below the table's folder are tried
 PROBES = 32  # a rule is tried on this many rows before it is tried on all
 RULES_SHOWN = 3
 UPLOAD = re.compile(r"(?:.*/)?upload/(?:\d+/)?[0-9a-f]{8}-")  # what Label Studio puts before an uploaded file's name
+FOREIGN = re.compile(r"[/~]|\w+:")  # how an absolute path or an address begins
 
 
 class Search(NamedTuple):
@@ -36,17 +40,20 @@ class Search(NamedTuple):
 
 
 class Rule(NamedTuple):
-    folders: tuple[str, ...]  # one, or those of the splits
+    folders: tuple[str, ...]  # one, or those of the splits, or numbered ones
     prefix: str = ""  # to drop
     suffix: str = ""  # to add
     is_upload: bool = False
 
     def apply(self, cell: str, files: FileFinder) -> str:
-        """The cell's path. A name that is in the folders of two splits is found in neither."""
-        name = (UPLOAD.sub("", cell, 1) if self.is_upload else cell.removeprefix(self.prefix)) + self.suffix
-        paths = [f"{folder}/{name}" for folder in self.folders]
+        """The cell's path. A name that is in two of the folders is found in neither."""
+        paths = [self.within(folder, cell) for folder in self.folders]
         paths = list(filter(files.find, paths)) if len(paths) > 1 else paths
-        return paths[0] if len(paths) == 1 else f"{Path(self.folders[0]).parent}/{name}"
+        return paths[0] if len(paths) == 1 else self.within(str(Path(self.folders[0]).parent), cell)
+
+    def within(self, folder: str, cell: str) -> str:
+        name = UPLOAD.sub("", cell, 1) if self.is_upload else cell.removeprefix(self.prefix)
+        return f"{folder}/{name}{self.suffix}"
 
     def __str__(self) -> str:
         steps = [f"drop {self.prefix!r}"] * bool(self.prefix) + [f"add {self.suffix!r}"] * bool(self.suffix)
@@ -66,7 +73,7 @@ def locate(cells: list[str], search: Search, findings: Findings) -> list[Path]:
     if cells and (len(roots) > 1 or not _is_most(found)):
         plain = list(map(_plain, cells))
         folders = roots if is_stated else _likely_folders(search.folder, search.split)
-        if fit := _find_rule(plain, folders, search, files):
+        if fit := _find_rule(plain, folders, search, files, findings):
             rule, by_rule = fit
             paths = [
                 old if hit and not files.find(new) else new for old, hit, new in zip(paths, found, by_rule, strict=True)
@@ -75,6 +82,8 @@ def locate(cells: list[str], search: Search, findings: Findings) -> list[Path]:
             if not is_stated or rule.prefix or rule.suffix or rule.is_upload:
                 heading = "the pictures were found by a rule. If it is wrong, give --pictures-in FOLDER"
                 findings.warnings.add(heading, f"{rule}: {cells[0]} is {found[0] or paths[0]}")
+            missed = [cell for cell, file in zip(plain, found, strict=True) if not file]
+            _warn_of_namesakes(missed, rule, folders, files, findings)
     for cell, path, file in zip(cells, paths, found, strict=True):
         if file and file != path and fold(file) == fold(path):
             findings.warnings.add("these files' names differ from the table's in case or accents", f"{cell} is {file}")
@@ -137,17 +146,23 @@ def _is_of_another_split(folder: Path, split: SplitName | None) -> bool:
 
 
 def _find_rule(
-    cells: list[str], folders: list[Path], search: Search, files: FileFinder
+    cells: list[str], folders: list[Path], search: Search, files: FileFinder, findings: Findings
 ) -> tuple[Rule, list[str]] | None:
     """The one rule that fits, and the path that it gives each cell."""
     probes = cells[:: len(cells) // PROBES + 1]
     places: list[tuple[str, ...]] = [(str(folder),) for folder in folders]
     if not (search.split or search.likely or search.reading.ignored_split_folders):
         places += _splits_together(folders)
+    if not search.reading.ignored_folder_names:
+        places = _numbered_together(folders) + places  # first, since the probes may all lie in one of them
     rules = _fitting(_rules(probes, places), cells, probes, files)
     if not rules and not search.reading.ignored_split_folders and _is_most(list(map(UPLOAD.match, probes))):
         files = FileFinder(fold_as_uploaded)
         rules = _fitting((Rule(place, is_upload=True) for place in places), cells, probes, files)
+    are_names_heeded = search.pictures_in is None and not search.reading.ignored_folder_names
+    if are_names_heeded and all(_replaces_a_folder(rule, probes, search) for rule in rules):
+        _offer(rules, probes, files, findings)
+        return None
     shared = len(Path(os.path.commonpath([rule.folders[0] for rule in rules] or ["/"])).parts)
     likely = [
         each for each in rules if not _is_of_another_split(Path(*Path(each.folders[0]).parts[shared:]), search.likely)
@@ -166,6 +181,54 @@ def _find_rule(
         )
     paths = [rules[0].apply(cell, files) for cell in cells]
     return rules[0], [files.find(path) or path for path in paths] if rules[0].is_upload else paths
+
+
+def _replaces_a_folder(rule: Rule, probes: list[str], search: Search) -> bool:
+    """Whether the rule takes another folder than the paths name, such as batch-1 for batch-2.
+
+    Cameras and exports use the same file names again and again, so these are likely to be other pictures.
+    """
+    dropped = [name for name in map(fold, re.split(r"/|\?d=", rule.prefix)) if name.strip(".")]
+    folder = Path(rule.folders[0])
+    added = [fold(name) for name in Path(os.path.relpath(folder, search.folder)).parts if name.strip(".")]
+    splits = set(SPLIT_SPELLINGS.values()) if len(rule.folders) > 1 else {search.split or search.likely} - {None}
+    lost = set(dropped) - set(map(fold, folder.parts))
+    gained = {name for name in added if name not in dropped and split_of_folder(name) not in splits}
+    if lost and gained - PLAIN_NAMES:
+        return True
+    if FOREIGN.match(rule.prefix):  # a folder of another machine may be copied to one such as `images`
+        return False
+    drops_every_folder = all("/" not in probe.removeprefix(rule.prefix) for probe in probes)
+    return bool(lost - PLAIN_NAMES) and (bool(gained) or (drops_every_folder and dropped[-1] in lost))
+
+
+def _offer(rules: list[Rule], probes: list[str], files: FileFinder, findings: Findings) -> None:
+    """Say which --pictures-in would give what each rule finds."""
+    heading = "files of the same names lie in another folder than the table says, and are not taken"
+    for rule in rules:
+        probe, file = next((probe, file) for probe in probes if (file := files.find(rule.apply(probe, files))))
+        used = [folder for folder in rule.folders if any(files.find(rule.within(folder, cell)) for cell in probes)]
+        remedy = f"give --pictures-in {shlex.quote(used[0])}" if len(used) == 1 else "write their paths"
+        findings.warnings.add(heading, f"{file} for {probe}. If they are meant, {remedy}")
+
+
+def _warn_of_namesakes(
+    missed: list[str], rule: Rule, folders: list[Path], files: FileFinder, findings: Findings
+) -> None:
+    """Name the other folders that hold files of the names that the rule has missed."""
+    heading = "the rule misses pictures whose names are in these folders. If those are meant, write the paths in full"
+    probes = missed[:: len(missed) // PROBES + 1]
+    for folder in map(str, folders):
+        if namesakes := [file for probe in probes if (file := files.find(rule.within(folder, probe)))]:
+            findings.warnings.add(heading, f"{folder}, such as {Path(namesakes[0]).name}")
+
+
+def _numbered_together(folders: list[Path]) -> list[tuple[str, ...]]:
+    """Each set of folders that differ only in a number, such as Images1 and Images2, which may be parts of one."""
+    alike = defaultdict(list)
+    for folder in map(str, folders):
+        alike[re.sub(r"\d+", "0", folder)].append(folder)
+    return [tuple(parts) for parts in alike.values() if 1 < len(parts) <= MOST_PARTS]
 
 
 def _splits_together(folders: list[Path]) -> list[tuple[str, ...]]:

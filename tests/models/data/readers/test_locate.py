@@ -2,7 +2,13 @@ import shutil
 
 import pytest
 
+from czsl_models.data.config import DataConfig
+from czsl_models.data.findings import Findings
+from czsl_models.data.load import load_dataset
+from czsl_models.data.readers.columns import PictureColumns
+from czsl_models.data.readers.picture_list import list_pictures
 from czsl_models.errors import InputError
+from czsl_models.upgrade import READINGS
 from tests.models.data.helpers import HEADER, cases, examined, load, write_labels
 
 WRITTEN = {
@@ -62,16 +68,72 @@ def test_two_rules_are_refused_and_the_flag_settles_it(tmp_path, rows, clean, mo
         load(table, pictures_in="maks")
 
 
+def deal_out(tmp_path, rows, folders):
+    for number, row in enumerate(rows):
+        folder = tmp_path / folders[number % len(folders)]
+        folder.mkdir(parents=True, exist_ok=True)
+        (tmp_path / row[0]).rename(folder / f"{number}.ppm")
+
+
+@pytest.mark.parametrize(
+    ("written", "actual"),
+    [
+        ("batch-2", "batch-1"),
+        ("new", "old"),
+        ("batch-2/images", "batch-1/images"),
+        ("batch-2", "images"),
+        ("batch-2", "."),
+        ("images", "masks"),
+        ("/home/ann/batch-2", "batch-1"),
+        ("D:\\batch-2", "batch-1"),
+    ],
+)
+def test_another_folders_pictures_are_only_offered(tmp_path, rows, clean, written, actual):
+    deal_out(tmp_path, rows, [actual])
+    table = write_labels(tmp_path, rewritten(rows, f"{written}/{{}}.ppm"))
+    listed = list(list_pictures(str(table), PictureColumns(), findings := Findings()))
+    assert not any(picture.source.exists() for picture in listed)
+    (offer,) = cases(findings.warnings, "lie in another folder than the table says")
+    with pytest.raises(InputError, match="every picture is missing"):
+        load(table)
+    assert load(table, pictures_in=offer.partition("--pictures-in ")[2]).fingerprint == clean
+    assert load_dataset(DataConfig(data=str(table)), READINGS[3]).fingerprint == clean
+
+
+@pytest.mark.parametrize("written", ["{}.ppm", "shop/{}.ppm", "export/shop/{}.ppm", "/home/ann/shop/{}.ppm"])
+def test_a_folder_of_the_name_that_the_paths_give_is_taken(tmp_path, rows, clean, written):
+    deal_out(tmp_path, rows, ["download/shop"])
+    table = write_labels(tmp_path / "download", rewritten(rows, written))
+    assert load(table).fingerprint == clean
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [["Images1", "Images1", "Images2"], ["Images1"] * 17 + ["Images2"], [f"part_{part}/images" for part in range(4)]],
+)
+def test_pictures_may_be_spread_over_numbered_folders(tmp_path, rows, clean, folders):
+    deal_out(tmp_path, rows, folders)
+    assert load(write_labels(tmp_path, rewritten(rows, "{}.ppm"))).fingerprint == clean
+
+
+def test_numbered_folders_with_the_same_names_are_refused(tmp_path, rows):
+    deal_out(tmp_path, rows, ["batch-1"])
+    shutil.copytree(tmp_path / "batch-1", tmp_path / "batch-2")
+    with pytest.raises(InputError, match=r"(?s)several rules.*batch-1.*batch-2"):
+        load(write_labels(tmp_path, rewritten(rows, "{}.ppm")))
+
+
 def test_a_link_to_the_same_pictures_is_no_second_rule(tmp_path, rows, clean):
     (tmp_path / "link").symlink_to("images")
     assert load(write_labels(tmp_path, rewritten(rows, "{}.ppm"))).fingerprint == clean
 
 
-def test_a_picture_that_the_rule_misses_is_not_searched_for(tmp_path, rows):
+def test_a_picture_that_the_rule_misses_is_not_taken_from_another_folder_which_is_named(tmp_path, rows):
     (tmp_path / "elsewhere").mkdir()
     shutil.move(tmp_path / "images/3.ppm", tmp_path / "elsewhere")
-    faults = examined(write_labels(tmp_path, rewritten(rows, "{}"))).findings.faults
-    assert cases(faults, "are missing") == [f"line 5: {tmp_path}/images/3.ppm: the file is missing"]
+    findings = examined(write_labels(tmp_path, rewritten(rows, "{}"))).findings
+    assert cases(findings.faults, "are missing") == [f"line 5: {tmp_path}/images/3.ppm: the file is missing"]
+    assert cases(findings.warnings, "the rule misses") == [f"{tmp_path}/elsewhere, such as 3.ppm"]
 
 
 def test_addresses_with_no_local_pictures_are_refused_once(tmp_path, rows):
