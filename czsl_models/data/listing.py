@@ -14,6 +14,7 @@ NamedPair = tuple[str, str]  # (state, object)
 class Thumbnail(NamedTuple):
     pixels: bytes = b""
     tolerance: float = 1  # how many times the usual difference a copy may have
+    crop_tolerance: float = 1  # likewise for a cropped or turned copy
 
 
 class Row(NamedTuple):

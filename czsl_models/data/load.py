@@ -121,7 +121,7 @@ def read_checked(
         findings.faults.add(
             "there is nothing to learn from. List some labelled pictures", "no usable picture was found"
         )
-    return replace(listing, rows=mark_near_copies(rows))
+    return replace(listing, rows=mark_near_copies(rows, with_crops=not reading.ignored_crops))
 
 
 def check_unsplit(listing: Listing, config: DataConfig, findings: Findings, reading: Reading) -> Examination:

@@ -14,6 +14,8 @@ from czsl_models.data.listing import Listing, Row
 from czsl_models.data.load import WARNINGS_SHOWN, accept, assemble, check_unsplit, read_checked, split_and_check
 from czsl_models.data.readers.labels import read_labels
 from czsl_models.data.sources import read_source
+from czsl_models.data.splits.components import group_near_copies
+from czsl_models.data.splits.near_copies import mark_near_copies
 from czsl_models.data.splits.splitter import make_split
 from czsl_models.errors import InputError
 from czsl_models.upgrade import EARLIER_SPLITTERS, READINGS, TODAY, Reading
@@ -66,19 +68,29 @@ def load_as_trained_on(config: DataConfig, fingerprint: str | None) -> Dataset:
 
 
 def _earlier_splits(today: Listing, config: DataConfig) -> Iterator[Listing]:
-    """The data as earlier releases read and split it. None of them grouped near copies."""
-    sources: list[Listing] = []
+    """The data as earlier releases read and split it."""
+    last_source, listing = None, today
     for reading in reversed(READINGS.values()):
         with suppress(InputError):
-            if (source := read_source(config, Findings(), reading=reading)) in sources:
-                continue  # which spares checking the pictures again
-            sources.append(source)
-            listing = today if reading == TODAY else read_checked(config, Findings(), reading=reading)
+            source = read_source(config, Findings(), reading=reading)
+            if source != last_source and reading != TODAY:  # otherwise its pictures have been checked already
+                listing = read_checked(config, Findings(), reading=reading)
+            last_source = source
             if all(row.split for row in listing.rows):
                 yield listing
-                continue
-            for options in ({}, *EARLIER_SPLITTERS):
-                yield replace(listing, rows=make_split(listing.rows, config, config.split_seed, **options))
+            elif reading != TODAY:
+                yield from (replace(listing, rows=rows) for rows in _splits_by(reading, listing.rows, config))
+
+
+def _splits_by(reading: Reading, rows: list[Row], config: DataConfig) -> Iterator[list[Row]]:
+    """Yield the splits that releases with this reading made. The rows keep their near copies, to warn of leaks."""
+    if reading.ignored_near_copies:
+        for options in ({}, *EARLIER_SPLITTERS):
+            yield make_split(rows, config, config.split_seed, **options)
+    else:
+        grouped = group_near_copies(mark_near_copies(rows, with_crops=not reading.ignored_crops))
+        regrouped = [row._replace(group=old.group) for row, old in zip(rows, grouped, strict=True)]
+        yield make_split(regrouped, config, config.split_seed)
 
 
 def _warn_of_leaks(listing: Listing) -> None:

@@ -35,6 +35,18 @@ def brightened(picture: Image.Image, factor: float) -> Image.Image:
     return ImageEnhance.Brightness(picture).enhance(factor)
 
 
+def trimmed(picture: Image.Image, share: float) -> Image.Image:
+    """Each side loses up to this share of the picture, in whole pixels. The pixels seed the draw."""
+    random = Random(zlib.crc32(picture.tobytes()))
+    left, top, right, bottom = (random.randint(0, round(share * side)) for side in picture.size * 2)
+    return picture.crop((left, top, picture.width - right, picture.height - bottom))
+
+
+def turned(picture: Image.Image, degrees: float) -> Image.Image:
+    """The corners that the turn leaves empty are black."""
+    return picture.rotate(degrees, Image.Resampling.BICUBIC)
+
+
 CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
     "quality 75": lambda picture: saved(picture, 75),
     "quality 30": lambda picture: saved(picture, 30),
@@ -44,6 +56,13 @@ CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
     "brightness x 1.3": lambda picture: saved(brightened(picture, 1.3)),
     "mirrored": lambda picture: saved(ImageOps.mirror(picture)),
     "all four": lambda picture: saved(ImageOps.mirror(brightened(ImageOps.scale(picture, 0.7), 1.15)), 70),
+    "trimmed by up to 5%": lambda picture: saved(trimmed(picture, 0.05)),
+    "trimmed by up to 10%": lambda picture: saved(trimmed(picture, 0.1)),
+    "turned by 2 degrees": lambda picture: saved(turned(picture, 2)),
+    "turned by 5 degrees": lambda picture: saved(turned(picture, -5)),
+    "turned, trimmed, brighter and mirrored": lambda picture: saved(
+        ImageOps.mirror(brightened(trimmed(turned(picture, 3), 0.05), 1.1)), 75
+    ),
 }
 
 

@@ -2,64 +2,121 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 
 from czsl_models.data.listing import Row
-from czsl_models.data.splits.thumbnails import are_copies, describe, has_detail, stack
+from czsl_models.data.splits.thumbnails import are_copies, are_crops, describe, describe_aligned, has_detail, stack
 from czsl_models.io.progress import progress
 
 WIDTH = 64  # of the vectors by which neighbours are found
 TREES, LEAF = 8, 128  # neighbours are sought among the pictures that share a leaf in any tree
 NEIGHBOURS = 4
 FARTHEST = 0.25  # the squared distance between vectors past which no two pictures are compared
+FARTHEST_CROP = 0.4  # likewise, in the search for crops
+TYPICAL_OF = 256  # the pictures of a label whose mean is its typical one
 AT_ONCE = 64  # thumbnails; so few stay in the processor's cache
 
+Sets = dict[int, list[int]]  # the positions of each set's pictures, by that of its centre
+Matches = dict[int, list[int]]  # for each picture that has copies, their positions
 
-def mark_near_copies(rows: list[Row]) -> list[Row]:
+
+def mark_near_copies(rows: list[Row], with_crops: bool = True) -> list[Row]:
     """Give each set of near copies one `original`. The outcome does not depend on the rows' order or paths."""
     ordered = sorted(rows, key=lambda row: (row.digest, row.prompt))
     by_digest = {row.digest: row for row in ordered if row.thumbnail.pixels}
     distinct = list(by_digest.values())
+    sets = _copies(distinct)
+    if with_crops:
+        _join_crops(sets, distinct)
     originals = {
-        distinct[position].digest: distinct[members[0]].digest for members in _sets(distinct) for position in members
+        distinct[position].digest: distinct[centre].digest
+        for centre, members in sets.items()
+        if len(members) > 1
+        for position in members
     }
-    return [row._replace(original=originals[row.digest]) if row.digest in originals else row for row in rows]
+    return [row._replace(original=originals.get(row.digest, "")) for row in rows]
 
 
-def _sets(rows: list[Row]) -> list[list[int]]:
-    """The positions of each set of near copies, with its centre first.
+def _copies(rows: list[Row]) -> Sets:
+    """The sets of pictures that have the same frame. A blank picture is in none."""
+    vectors, is_usable = np.zeros((len(rows), WIDTH), np.float32), np.zeros(len(rows), bool)
+    for chunk, pictures in _chunks(rows, np.arange(len(rows))):
+        vectors[chunk], is_usable[chunk] = _projected(describe(pictures)), has_detail(pictures)
+
+    def compare(ones: list[Row], others: list[Row]) -> np.ndarray:
+        same_label = [one.prompt == other.prompt for one, other in zip(ones, others, strict=True)]
+        return are_copies([row.thumbnail for row in ones], [row.thumbnail for row in others], same_label)
+
+    sets = {position: [position] for position in np.flatnonzero(is_usable).tolist()}
+    _join(sets, lambda centres: _matches(rows, centres[_neighbours(vectors[centres], FARTHEST)], compare))
+    return sets
+
+
+def _join_crops(sets: Sets, rows: list[Row]) -> None:
+    """Join the sets whose centres have one label, and are crops or turns of each other."""
+    vectors = np.zeros((len(rows), WIDTH), np.float32)
+    with progress("Looking for cropped copies", len(sets)) as advance:
+        for positions in _by_label(rows, sets):
+            typical = stack([rows[position].thumbnail for position in positions[:TYPICAL_OF]]).mean(0)
+            for chunk, pictures in _chunks(rows, positions):
+                vectors[chunk] = _projected(describe_aligned(pictures, typical))
+                advance(len(chunk))
+
+    def compare(ones: list[Row], others: list[Row]) -> np.ndarray:
+        return are_crops([row.thumbnail for row in ones], [row.thumbnail for row in others])
+
+    def matches_among(centres: np.ndarray) -> Matches:
+        labelled = _by_label(rows, centres.tolist())
+        pairs = [positions[_neighbours(vectors[positions], FARTHEST_CROP)] for positions in labelled]
+        return _matches(rows, np.concatenate(pairs), compare)
+
+    _join(sets, matches_among)
+
+
+def _join(sets: Sets, matches_among: Callable[[np.ndarray], Matches]) -> None:
+    """Join the sets whose centres match.
 
     A picture may have more copies than neighbours, so the centres are searched again until none of them match.
     """
-    vectors, active = _vectors(rows)
-    members = {position: [position] for position in active.tolist()}
-    while len(active) > 1:
-        matches = _matches(rows, active[_neighbours(vectors[active])])
+    centres = list(sets)
+    while len(centres) > 1:
+        matches = matches_among(np.array(sorted(centres)))
         centres = []
         for centre, *others in _around_centres(matches):
             centres.append(centre)
             for other in others:
-                members[centre] += members.pop(other)
-        active = np.array(sorted(centres), int)
-    return [each for each in members.values() if len(each) > 1]
+                sets[centre] += sets.pop(other)
 
 
-def _vectors(rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
-    """A vector for each picture, and the positions of those that are not blank."""
-    vectors, usable, projection = np.zeros((len(rows), WIDTH), np.float32), np.zeros(len(rows), bool), None
-    for start in range(0, len(rows), AT_ONCE):
-        chunk = slice(start, start + AT_ONCE)
-        pictures = stack([row.thumbnail for row in rows[chunk]])
-        described = describe(pictures)
-        if projection is None:  # a random one keeps distances roughly as they are
-            projection = np.random.default_rng(0).standard_normal((described.shape[1], WIDTH), np.float32)
-        vectors[chunk], usable[chunk] = described @ projection / math.sqrt(2 * WIDTH), has_detail(pictures)
-    return vectors, np.flatnonzero(usable)
+def _by_label(rows: list[Row], positions: Iterable[int]) -> list[np.ndarray]:
+    labelled = defaultdict(list)
+    for position in positions:
+        labelled[rows[position].prompt].append(position)
+    return list(map(np.array, labelled.values()))
 
 
-def _neighbours(vectors: np.ndarray) -> np.ndarray:
+def _chunks(rows: list[Row], positions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield a few of the positions at a time, with their thumbnails."""
+    for start in range(0, len(positions), AT_ONCE):
+        chunk = positions[start : start + AT_ONCE]
+        yield chunk, stack([rows[position].thumbnail for position in chunk])
+
+
+def _projected(vectors: np.ndarray) -> np.ndarray:
+    """Shorter vectors, at half the squared distances, since folding a picture has doubled those."""
+    return np.asarray(vectors @ _projection(vectors.shape[1]) / math.sqrt(2 * WIDTH))
+
+
+@cache
+def _projection(length: int) -> np.ndarray:
+    """A random one keeps distances roughly as they are."""
+    return np.random.default_rng(0).standard_normal((length, WIDTH), np.float32)
+
+
+def _neighbours(vectors: np.ndarray, farthest: float) -> np.ndarray:
     """Positions [pairs, 2] of each vector and its nearest few, from a forest of random projection trees."""
     count, random = len(vectors), np.random.default_rng(0)
     nearest = np.zeros((count, NEIGHBOURS), int)
@@ -76,7 +133,7 @@ def _neighbours(vectors: np.ndarray) -> np.ndarray:
             best = np.argpartition(options, NEIGHBOURS)[:, :NEIGHBOURS]
             positions = np.hstack([known, np.broadcast_to(leaf, within.shape)])
             nearest[leaf], distances[leaf] = (np.take_along_axis(each, best, 1) for each in (positions, options))
-    first, column = np.nonzero(distances <= FARTHEST)
+    first, column = np.nonzero(distances <= farthest)
     return np.unique(np.sort(np.stack([first, nearest[first, column]], axis=1)), axis=0)
 
 
@@ -92,22 +149,20 @@ def _leaves(vectors: np.ndarray, positions: np.ndarray, random: np.random.Genera
         yield from _leaves(vectors, half, random)
 
 
-def _matches(rows: Sequence[Row], pairs: np.ndarray) -> dict[int, list[int]]:
-    """For each picture that has copies among these pairs, their positions."""
+def _matches(rows: Sequence[Row], pairs: np.ndarray, compare: Callable[[list[Row], list[Row]], np.ndarray]) -> Matches:
     matches = defaultdict(list)
     with progress("Comparing similar pictures", len(pairs)) as advance:
         for start in range(0, len(pairs), AT_ONCE):
             chunk = pairs[start : start + AT_ONCE]
-            first, second = ([rows[position].thumbnail for position in side] for side in chunk.T)
-            same_label = [rows[one].prompt == rows[other].prompt for one, other in chunk]
-            for one, other in chunk[are_copies(first, second, same_label)].tolist():
+            first, second = ([rows[position] for position in side] for side in chunk.T)
+            for one, other in chunk[compare(first, second)].tolist():
                 matches[one].append(other)
                 matches[other].append(one)
             advance(len(chunk))
     return matches
 
 
-def _around_centres(matches: dict[int, list[int]]) -> Iterator[list[int]]:
+def _around_centres(matches: Matches) -> Iterator[list[int]]:
     """Yield a centre, its copies and their copies. Going no further keeps a video's frames from forming one set."""
     free = set(matches)
     for centre in sorted(matches, key=lambda position: (-len(matches[position]), position)):

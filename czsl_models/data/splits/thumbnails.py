@@ -1,4 +1,4 @@
-"""Whether two thumbnails show one picture that was saved again, resized, brightened or mirrored.
+"""Whether two thumbnails show one picture that was saved again, resized, brightened, mirrored, cropped or turned.
 
 A backbone's features cannot tell a copy from another photograph of the same kind of thing, so pixels are compared.
 Arrays of thumbnails are [pictures, SIDE, SIDE, 3], with values from 0 to 255.
@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from czsl_models.data.listing import Thumbnail
+from czsl_models.data.splits import alignment
 
 SIDE = 32
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -27,6 +28,19 @@ FINE_STEP, COARSE_STEP = 8, 27  # in which a JPEG of quality 75 and of quality 3
 SMALL = 128  # pixels on the shorter side
 MOST_BLUR = 0.15  # the share of the fine detail that resizing may take
 
+# For crops and turns. The blurs are Gaussians, in pixels of a thumbnail.
+COARSE_BLUR, COARSE_POINTS = 1.5, 12  # for a first alignment, and for the search; the points are on each side
+FINE_BLUR, FINE_POINTS = 1.0, 24
+COMPARED_REACH = 13 / 16  # of the way from the centre to the edge; beyond it, the blur would need what a crop removed
+MOST_MOVEMENT = 0.15  # of any point, as a share of the side
+MOST_COARSE_ERROR = 0.03  # as a share of the variance
+MOST_FINE_ERROR = 0.1  # likewise, in the fine detail, which tells blank pictures and plain gradients apart
+CROP_TOLERANCE, CROP_SPOT_TOLERANCE = 0.31, 1.55  # grey levels: the root mean square, and in any pixel
+SLOPE_SHARE = 0.04  # the tolerance grows by this share for each level by which neighbours differ
+COLOUR_WEIGHT = 0.15  # of squared errors in colour, which JPEG stores less exactly than brightness
+STEADY, MOVED, STEADY_SHARE = 0.02, 0.03, 0.7  # two shots from a stand move so little, and get less tolerance
+SMALL_FOR_CROPS = 170  # pixels on the shorter side, below which the noise in a thumbnail grows
+
 
 def compression_step(stored: Image.Image) -> int:
     """How coarsely a file's format rounds its pixels; 0 if it loses nothing."""
@@ -41,7 +55,8 @@ def thumbnail(picture: Image.Image, step: int) -> Thumbnail:
     For a small picture that is safe only as far as it is full of detail: things on a plain background are too alike.
     """
     tolerance = float(np.interp(step, (FINE_STEP, COARSE_STEP), (1, 1.3)))
-    small = Thumbnail(picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR).tobytes(), tolerance)
+    crop_tolerance = tolerance * max(SMALL_FOR_CROPS / max(min(picture.size), SIDE), 1)
+    small = Thumbnail(picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR).tobytes(), tolerance, crop_tolerance)
     if not step or min(picture.size) >= SMALL:
         return small
     contrast = _blur(_detail(stack([small]) @ LUMA) ** 2)
@@ -62,16 +77,29 @@ def describe(pictures: np.ndarray) -> np.ndarray:
     """Vectors of detail and colour, which mirroring leaves as they are and brightening changes little."""
     coarse = _pool(pictures, 8)
     colour = (coarse - (coarse @ LUMA)[..., None]) / (_total(coarse @ LUMA) / 8 + 1)[:, None, None, None]
-    parts = []
-    for part in (_unit(_detail(_pool(pictures @ LUMA, 2))), colour):
-        left, right = np.split(part, 2, axis=2)
-        parts += [left + right[:, :, ::-1], np.abs(left - right[:, :, ::-1])]
-    return np.hstack([part.reshape(len(pictures), -1) for part in parts])
+    return np.hstack([_folded(_unit(_detail(_pool(pictures @ LUMA, 2)))), _folded(colour)])
+
+
+def describe_aligned(pictures: np.ndarray, typical: np.ndarray) -> np.ndarray:
+    """Vectors of coarse shape, which a small crop or turn changes little, and mirroring not at all.
+
+    Where pictures look alike, a crop changes more than tells them apart. So each is first aligned with a `typical` one.
+    """
+    grey = _coarse(pictures)
+    target = np.broadcast_to(_coarse(typical[None] + typical[None, :, ::-1]), grey.shape)
+    warps, errors = alignment.fit_warps(target, grey, alignment.no_warps(len(grey)), COARSE_POINTS, steps=3)
+    warps *= np.interp(errors, (MOST_COARSE_ERROR, 4 * MOST_COARSE_ERROR), (1, 0))[:, None, None]  # if it is alike
+    points = alignment.grid(COARSE_POINTS, alignment.REACH)
+    shapes = alignment.standardised(alignment.sample(grey, points[:2] + 2 * warps @ points))
+    return _folded(shapes.reshape(-1, COARSE_POINTS, COARSE_POINTS) / COARSE_POINTS)
 
 
 def similarity(one: Thumbnail, other: Thumbnail) -> float:
-    """The correlation of the fine detail, with or without mirroring."""
-    return min(float(_correlations(stack([one]), stack([other])).max()), 1.0)
+    """The correlation of the fine detail, with or without mirroring, and with or without aligning."""
+    first, second = stack([one]), stack([other])
+    turned, warps, _ = _align_coarsely(first, second)
+    correlations = [_correlations(first, second), _correlations(*_align_finely(first, turned, warps)[:2])]
+    return min(float(np.max(correlations)), 1.0)
 
 
 def are_copies(ones: Sequence[Thumbnail], others: Sequence[Thumbnail], same_label: Sequence[bool]) -> np.ndarray:
@@ -82,13 +110,59 @@ def are_copies(ones: Sequence[Thumbnail], others: Sequence[Thumbnail], same_labe
     first, second = stack(ones), stack(others)
     tolerance = np.maximum([each.tolerance for each in ones], [each.tolerance for each in others])
     second = np.where(_correlations(first, second).argmax(0)[:, None, None, None], second[:, :, ::-1], second)
-    swap = (_total(first) > _total(second))[:, None, None, None]
-    dark, bright = np.where(swap, second, first), np.where(swap, first, second)
+    dark, bright = _darker_first(first, second)
     most = np.where(same_label, MOST_BRIGHTENING, MOST_BRIGHTENING_ACROSS_LABELS)
     near = np.abs(_pool(bright - dark, 4)).max((1, 2, 3)) <= most
     if near.any():
         near[near] = _difference(dark[near], bright[near]) <= tolerance[near]
     return np.asarray(near)
+
+
+def are_crops(ones: Sequence[Thumbnail], others: Sequence[Thumbnail]) -> np.ndarray:
+    """Whether each of `ones` is its counterpart in `others`, slightly cropped or turned."""
+    first = stack(ones)
+    second, warps, errors = _align_coarsely(first, stack(others))
+    near = (errors <= MOST_COARSE_ERROR) & (alignment.movement(warps).max(1) <= MOST_MOVEMENT)
+    if near.any():
+        tolerance = np.maximum([one.crop_tolerance for one in ones], [other.crop_tolerance for other in others])[near]
+        first, second, warps = _align_finely(first[near], second[near], warps[near])
+        tolerance *= np.interp(alignment.movement(warps).max(1), (STEADY, MOVED), (STEADY_SHARE, 1))
+        fine_errors = 2 - 2 * _correlations(first, second)[0]
+        near[near] = (fine_errors <= MOST_FINE_ERROR) & (_aligned_difference(first, second) <= tolerance)
+    return np.asarray(near)
+
+
+def _align_coarsely(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The second pictures, mirrored where that fits better; their warps; and the errors that are left."""
+    one, other, start = _coarse(first), _coarse(second), alignment.no_warps(len(first))
+    warps, errors = alignment.fit_warps(one, other, start, COARSE_POINTS, steps=3)
+    mirrored_warps, mirrored_errors = alignment.fit_warps(one, other[..., ::-1].copy(), start, COARSE_POINTS, steps=3)
+    is_mirrored = mirrored_errors < errors
+    warps[is_mirrored] = mirrored_warps[is_mirrored]
+    second = np.where(is_mirrored[:, None, None, None], second[:, :, ::-1], second)
+    return second, warps, np.minimum(errors, mirrored_errors)
+
+
+def _align_finely(
+    first: np.ndarray, second: np.ndarray, warps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What both pictures show, slightly blurred, and the warps that gave it."""
+    greys = alignment.smooth_pair((first @ LUMA)[:, None], (second @ LUMA)[:, None], warps, FINE_BLUR)
+    warps, _ = alignment.fit_warps(*greys, warps, FINE_POINTS, steps=3)
+    colours = alignment.smooth_pair(np.moveaxis(first, 3, 1), np.moveaxis(second, 3, 1), warps, FINE_BLUR)
+    return *alignment.overlap(*colours, warps, FINE_POINTS, COMPARED_REACH), warps
+
+
+def _aligned_difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """What differs once the brightness is matched, as a share of the tolerance. Resampling errs most at edges."""
+    dark, bright = _darker_first(first, second)
+    error = _match_brightness(dark, bright, np.ones_like(dark)).clip(0, 255) - bright
+    grey_error = error @ LUMA
+    colour_error = ((error - grey_error[..., None]) ** 2).mean(3)
+    allowance = 1 + SLOPE_SHARE * _slope(bright @ LUMA)
+    squares = (grey_error**2 + COLOUR_WEIGHT * colour_error) / allowance**2
+    overall, spot = np.sqrt(squares.mean((1, 2))), np.sqrt(squares.max((1, 2)))
+    return np.asarray(np.maximum(overall / CROP_TOLERANCE, spot / CROP_SPOT_TOLERANCE))
 
 
 def _difference(dark: np.ndarray, bright: np.ndarray) -> np.ndarray:
@@ -124,6 +198,28 @@ def _correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """[2, pictures]: as they are, and with one mirrored."""
     one, other = (_unit(_detail(each @ LUMA)) for each in (first, second))
     return np.stack([_total(one * other), _total(one * other[:, :, ::-1])])
+
+
+def _darker_first(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    swap = (_total(first) > _total(second))[:, None, None, None]
+    return np.where(swap, second, first), np.where(swap, first, second)
+
+
+def _folded(pictures: np.ndarray) -> np.ndarray:
+    """A vector for each picture, which mirroring leaves as it is."""
+    left, right = np.split(pictures, 2, axis=2)
+    halves = left + right[:, :, ::-1], np.abs(left - right[:, :, ::-1])
+    return np.hstack([half.reshape(len(pictures), -1) for half in halves])
+
+
+def _coarse(pictures: np.ndarray) -> np.ndarray:
+    return alignment.smooth((pictures @ LUMA)[:, None], COARSE_BLUR, SIDE)
+
+
+def _slope(grey: np.ndarray) -> np.ndarray:
+    """The levels by which neighbouring pixels differ, around each pixel."""
+    down, across = np.gradient(grey, axis=(1, 2))
+    return np.asarray(np.sqrt(_blur(down**2 + across**2)))
 
 
 def _detail(grey: np.ndarray) -> np.ndarray:

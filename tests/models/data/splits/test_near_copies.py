@@ -3,7 +3,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from czsl_models.data.checks import check_picture
 from czsl_models.data.config import DataConfig
@@ -16,7 +16,7 @@ from czsl_models.data.splits.folds import make_folds, picture_folds, subset
 from czsl_models.data.splits.near_copies import mark_near_copies
 from czsl_models.data.stored import StoredSplit, load_as_stored, load_as_trained_on
 from czsl_models.upgrade import READINGS, TODAY
-from experiments.benchmarks.near_copies import CHANGES, as_rows, catalogue, one_picture, saved
+from experiments.benchmarks.near_copies import CHANGES, as_rows, catalogue, one_picture, saved, trimmed
 from tests.models.data.helpers import GRID, HEADER, cases, examined, write_labels
 
 LABEL = ("red", "car")
@@ -63,6 +63,21 @@ def config(tmp_path, table):
     return DataConfig(data=str(tmp_path / "labels.csv"))
 
 
+@pytest.fixture
+def cropped(tmp_path):
+    """Four photographs of each pair. Each has a trimmed copy, and half of them a copy of the whole too."""
+    rows = []
+    for number, pair in enumerate(GRID * 4):
+        picture = scene(number, (60, 60))
+        versions = {"whole": picture, "trimmed": picture.crop((3, 0, 59, 58))}
+        if number % 2:
+            versions["mirrored"] = ImageOps.mirror(picture)
+        for name, version in versions.items():
+            version.save(tmp_path / f"{number}-{name}.png")
+            rows.append([f"{number}-{name}.png", *pair])
+    return DataConfig(data=str(write_labels(tmp_path, rows, HEADER[:3])))
+
+
 def stored(dataset, folder, reading):
     write_table(dataset, folder / "run/split.csv")
     return StoredSplit(folder / "run/split.csv", dataset.fingerprint, [], reading)
@@ -84,6 +99,40 @@ def test_a_jpeg_of_any_size_matches_its_png(tmp_path, size):
 @pytest.mark.parametrize("side", [32, 128])
 def test_products_on_white_that_differ_in_colour_shade_or_print_are_not_joined(side):
     assert sets_of(as_rows((saved(picture), pair) for picture, pair in catalogue(100, True, side))) == []
+
+
+@pytest.mark.parametrize("is_lopsided", [False, True])
+def test_products_that_are_trimmed_by_up_to_3_of_60_pixels_are_joined_with_their_originals_alone(is_lopsided):
+    products = list(catalogue(150, is_lopsided, side=60, seed=2))
+    copies = [(trimmed(picture, 0.05), pair) for picture, pair in products]
+    joined = sets_of(as_rows((saved(picture), pair) for picture, pair in products + copies))
+    assert joined == [[number, 150 + number] for number in range(150)]
+
+
+def test_many_crops_of_one_picture_form_one_set():
+    boxes = [(left, top, 160 - top, 128) for left in range(0, 12, 2) for top in range(0, 10, 2)]
+    assert sets([*map(scene(0).crop, boxes), scene(1)]) == [list(range(30))]
+
+
+def test_a_crop_with_another_label_or_with_a_mark_of_its_own_is_not_joined():
+    crop, marked = trimmed(scene(0), 0.05), trimmed(scene(0), 0.05)
+    marked.paste("white", (70, 60, 76, 66))
+    assert sets([scene(0), marked]) == []
+    assert sets_of(as_rows(zip([scene(0), crop], GRID, strict=False))) == []
+
+
+def test_pictures_that_are_plain_within_their_borders_are_not_crops_of_each_other():
+    framed = [scene(seed, (200, 200)) for seed in range(6)]
+    for picture in framed:
+        picture.paste("white", (6, 6, 194, 194))
+    assert sets(framed) == []
+
+
+def test_a_crop_is_as_similar_as_any_other_copy():
+    pictures = scene(0), scene(0).crop((9, 0, 160, 120)), scene(1)
+    whole, crop, other = (row.thumbnail for row in as_rows((picture, LABEL) for picture in pictures))
+    assert thumbnails.similarity(whole, crop) > 0.99
+    assert thumbnails.similarity(whole, other) < 0.5
 
 
 def test_another_hue_is_no_copy_even_with_the_same_label():
@@ -129,7 +178,8 @@ def test_the_search_finds_what_comparing_all_pairs_finds_in_any_order(monkeypatc
     rows = as_rows(pictures + copies)
     pairs = list(combinations(range(len(rows)), 2))
     ones, others = ([rows[position].thumbnail for position in side] for side in zip(*pairs, strict=True))
-    matched = thumbnails.are_copies(ones, others, [rows[one].pair == rows[other].pair for one, other in pairs])
+    same_label = [rows[one].pair == rows[other].pair for one, other in pairs]
+    matched = thumbnails.are_copies(ones, others, same_label) | (thumbnails.are_crops(ones, others) & same_label)
     assert matched.sum() > 10
     assert sets_of(rows) == np.array(pairs)[matched].tolist()
     assert mark_near_copies(rows[::-1])[::-1] == mark_near_copies(rows)
@@ -177,6 +227,22 @@ def test_an_earlier_releases_run_and_model_keep_their_split_and_are_told_of_its_
         assert LEAKS in caplog.text
 
 
+def test_crops_stay_in_one_split_unless_the_run_or_model_is_from_before_they_were_found(tmp_path, cropped, caplog):
+    assert are_apart(load_dataset(cropped).splits.values())
+    old = load_dataset(cropped, READINGS[3])
+    assert not are_apart(old.splits.values())
+    assert load_as_stored(cropped, stored(old, tmp_path, READINGS[3])) == old
+    caplog.clear()
+    assert load_as_trained_on(cropped, old.fingerprint) == old
+    assert LEAKS in caplog.text
+
+
+def test_a_run_from_before_crops_were_found_keeps_its_folds(tmp_path, cropped):
+    old = load_pictures(cropped, READINGS[3])
+    resumed = load_as_stored(cropped, stored(old, tmp_path, READINGS[3]), with_split=False)
+    assert make_folds(resumed, 3, 0) == make_folds(old, 3, 0) != make_folds(load_pictures(cropped), 3, 0)
+
+
 def test_an_earlier_releases_fit_keeps_its_pictures_ungrouped_and_is_told_so(tmp_path, config, caplog):
     record = stored(load_pictures(config, READINGS[2]), tmp_path, READINGS[2])
     caplog.clear()
@@ -189,10 +255,11 @@ def test_a_run_keeps_its_groups_when_the_search_finds_others(tmp_path, config, l
     first = load(config)
     record = stored(first, tmp_path, TODAY)
     monkeypatch.setattr(thumbnails, "EDGE_TOLERANCE", 1e-3)
+    monkeypatch.setattr(thumbnails, "CROP_TOLERANCE", 1e-3)
     assert load(config).fingerprint != first.fingerprint
     assert load_as_stored(config, record, with_split=load is load_dataset) == first
 
 
-@pytest.mark.parametrize("name", ["set-cards", "chop"])
+@pytest.mark.parametrize("name", ["set-cards", "chop", "vegnet"])
 def test_different_photographs_in_one_frame_are_not_joined(photos, name):
     assert not any(row.original for row in read_checked(DataConfig(data=str(photos / name)), Findings()).rows)
