@@ -5,7 +5,7 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -153,14 +153,15 @@ def _find_rule(
     places: list[tuple[str, ...]] = [(str(folder),) for folder in folders]
     if not (search.split or search.likely or search.reading.ignored_split_folders):
         places += _splits_together(folders)
-    if not search.reading.ignored_folder_names:
-        places = _numbered_together(folders) + places  # first, since the probes may all lie in one of them
-    rules = _fitting(_rules(probes, places), cells, probes, files)
+    parts = [] if search.reading.ignored_folder_names else _numbered_together(folders)
+    # These come first, since the probes may all lie in one part. A prefix may name a part, so they drop none.
+    over_parts = (rule for rule in _rules(probes, parts) if not rule.prefix)
+    rules = _fitting(chain(over_parts, _rules(probes, places)), cells, probes, files)
     if not rules and not search.reading.ignored_split_folders and _is_most(list(map(UPLOAD.match, probes))):
         files = FileFinder(fold_as_uploaded)
         rules = _fitting((Rule(place, is_upload=True) for place in places), cells, probes, files)
-    are_names_heeded = search.pictures_in is None and not search.reading.ignored_folder_names
-    if are_names_heeded and all(_replaces_a_folder(rule, probes, search) for rule in rules):
+    may_replace = search.pictures_in is not None or search.reading.ignored_folder_names
+    if not may_replace and all(_replaces_a_folder(rule, probes, search) for rule in rules):
         _offer(rules, probes, files, findings)
         return None
     shared = len(Path(os.path.commonpath([rule.folders[0] for rule in rules] or ["/"])).parts)
@@ -207,8 +208,7 @@ def _offer(rules: list[Rule], probes: list[str], files: FileFinder, findings: Fi
     heading = "files of the same names lie in another folder than the table says, and are not taken"
     for rule in rules:
         probe, file = next((probe, file) for probe in probes if (file := files.find(rule.apply(probe, files))))
-        used = [folder for folder in rule.folders if any(files.find(rule.within(folder, cell)) for cell in probes)]
-        remedy = f"give --pictures-in {shlex.quote(used[0])}" if len(used) == 1 else "write their paths"
+        remedy = f"give --pictures-in {shlex.quote(rule.folders[0])}" if len(rule.folders) == 1 else "write their paths"
         findings.warnings.add(heading, f"{file} for {probe}. If they are meant, {remedy}")
 
 

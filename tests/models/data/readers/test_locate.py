@@ -116,6 +116,14 @@ def test_pictures_may_be_spread_over_numbered_folders(tmp_path, rows, clean, fol
     assert load(write_labels(tmp_path, rewritten(rows, "{}.ppm"))).fingerprint == clean
 
 
+def test_paths_that_name_one_numbered_folder_are_found_only_there(tmp_path, rows, clean):
+    deal_out(tmp_path, rows, ["batch-2"])
+    (tmp_path / "batch-1").mkdir()
+    assert load(write_labels(tmp_path, rewritten(rows, "/home/ann/batch-2/{}.ppm"))).fingerprint == clean
+    with pytest.raises(InputError, match="every picture is missing"):
+        load(write_labels(tmp_path, rewritten(rows, "batch-1/{}.ppm")))
+
+
 def test_numbered_folders_with_the_same_names_are_refused(tmp_path, rows):
     deal_out(tmp_path, rows, ["batch-1"])
     shutil.copytree(tmp_path / "batch-1", tmp_path / "batch-2")
