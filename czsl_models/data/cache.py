@@ -17,7 +17,6 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from czsl_models import upgrade
-from czsl_models.data.readers.walk import entries
 from czsl_models.errors import InputError
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.files import cache_root, remove_partial_files
@@ -119,10 +118,13 @@ def computed_files() -> dict[Path, os.stat_result]:
 
 def named_like(folder: Path, *patterns: str) -> list[Path]:
     """The paths below a folder whose names match these regular expressions, one for each level."""
-    paths = [folder]
-    for pattern in patterns:
-        paths = [path / entry.name for path in paths for entry in entries(path) if re.fullmatch(pattern, entry.name)]
-    return paths
+    if not patterns:
+        return [folder]
+    try:
+        children = [child for child in folder.iterdir() if re.fullmatch(patterns[0], child.name)]
+    except OSError:
+        return []
+    return [path for child in children for path in named_like(child, *patterns[1:])]
 
 
 def data_folders() -> dict[str, int]:
