@@ -26,7 +26,11 @@ CHANGED_DEFAULTS = {
     "model.middle_blocks": (0, 5),
     "train.least_steps": (1, 8),
 }
-CACHED_FILES = ("arrays/*/array.bin", "tokens/*/array.bin", "prompts/*.db")  # never read, and removed in their turn
+CACHED_FILES = (  # never read, and removed in their turn: a folder of the cache, and the patterns of the names below it
+    ("arrays", "[0-9a-f]{64}", r"array\.bin"),
+    ("tokens", "[0-9a-f]{64}", r"array\.bin"),
+    ("prompts", r"[0-9a-f]{16,}-.*-(cpu|cuda|mps)\.db"),
+)
 
 
 class Reading(NamedTuple):
@@ -37,9 +41,11 @@ class Reading(NamedTuple):
     skipped_more: bool = False  # `--skip-bad-pictures` skipped some that can now be read
     ignored_near_copies: bool = False  # they formed no group
     ignored_split_folders: bool = False  # only a table named `metadata` took its split from `train/` and `test/`
+    ignored_crops: bool = False  # a cropped or turned picture was no near copy
+    ignored_folder_names: bool = False  # any folder could stand in for a path's own, and numbered ones were not joined
 
 
-READING = 3  # today's
+READING = 4  # today's
 READINGS = {  # by the key `reading` of a run's pictures.json
     1: Reading(
         by_folders=True,
@@ -47,8 +53,11 @@ READINGS = {  # by the key `reading` of a run's pictures.json
         skipped_more=True,
         ignored_near_copies=True,
         ignored_split_folders=True,
+        ignored_crops=True,
+        ignored_folder_names=True,
     ),
-    2: Reading(ignored_near_copies=True, ignored_split_folders=True),
+    2: Reading(ignored_near_copies=True, ignored_split_folders=True, ignored_crops=True, ignored_folder_names=True),
+    3: Reading(ignored_crops=True, ignored_folder_names=True),
     READING: Reading(),
 }
 TODAY = READINGS[READING]

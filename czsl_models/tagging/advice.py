@@ -41,9 +41,10 @@ def by_name(data: Dataset, outcomes: Outcomes, column: int) -> tuple[list[NameRe
         answer, is_right = int(outcomes.answers[at, column]), bool(outcomes.is_right[at, column])
         label = answer if is_right else tags[outcomes.rows[at]][column][0]
         labels[label] += 1
-        answers[answer] += 1
         hits[label] += is_right
-        confusions[label, answer] += not is_right
+        if outcomes.probabilities[at, column]:  # otherwise there is no answer
+            answers[answer] += 1
+            confusions[label, answer] += not is_right
     results = [
         NameResult(
             name=names[name],
@@ -136,7 +137,8 @@ def suspects(data: Dataset, outcomes: Outcomes) -> list[Suspect]:
         ]
     )
     can_be_judged = is_known & ~outcomes.is_right & ~outcomes.has_new_name[:, None]
-    margins = can_be_judged * (np.log(outcomes.probabilities) - np.log(outcomes.label_probabilities.clip(1e-300)))
+    of_answers, of_labels = np.log(np.clip([outcomes.probabilities, outcomes.label_probabilities], 1e-300, None))
+    margins = can_be_judged * (of_answers - of_labels)
     found = []
     for at in np.argsort(-margins.max(1), kind="stable")[: min(SUSPECTS, np.count_nonzero(margins.max(1)))]:
         attribute, given = int(margins[at, :-1].argmax()), data.named(tags[outcomes.rows[at]])
@@ -146,7 +148,7 @@ def suspects(data: Dataset, outcomes: Outcomes) -> list[Suspect]:
                 path=printable(str(pictures.paths[outcomes.rows[at]])),
                 state="; ".join(given[attribute]),
                 object="; ".join(given[-1]),
-                suggested_state=answers[attribute],
+                suggested_state=answers[attribute] if outcomes.probabilities[at, attribute] else "",
                 suggested_object=answers[-1],
                 margin=margins[at].max(),
             )

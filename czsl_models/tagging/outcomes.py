@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import label_probabilities, with_shared_object
+from czsl_models.core.tagger import label_probabilities, merge_stateless_pairs, with_shared_object
 from czsl_models.core.tagging_results import Calibration
 from czsl_models.data.dataset import Dataset
 from czsl_models.io.progress import progress
@@ -22,14 +22,14 @@ class Outcomes(NamedTuple):
 
     rows: np.ndarray  # in the data. A picture can be held out twice: by a fold of pictures, and by one of pairs
     is_of_pairs: np.ndarray
-    cosine: np.ndarray  # with the nearest training picture
+    cosine: np.ndarray  # with the nearest reference
     has_new_name: np.ndarray
     is_new_pair: np.ndarray
     is_seen_pair: np.ndarray
-    pair_probability: np.ndarray  # of the best pair
+    pair_probability: np.ndarray  # of the best pair; zero if its object has no state
     pair_is_right: np.ndarray
     answers: np.ndarray  # for each column, the likeliest name
-    probabilities: np.ndarray  # of those
+    probabilities: np.ndarray  # of those; zero where there is no answer
     label_probabilities: np.ndarray  # of the picture's own likeliest value
     is_labelled: np.ndarray
     is_right: np.ndarray
@@ -67,14 +67,14 @@ def commonest_answer(
 
 def _of_fold(fold: Fold, settings: Settings, calibrations: Sequence[Calibration]) -> Iterator[dict[str, Tensor]]:
     rows, counts = torch.tensor(fold.part.held_out), fold.counts[0]
+    has_attribute = [of_attribute.has_attribute for of_attribute in fold.counts]
     for chunk, own in fold.log_probabilities(settings, calibrations):
         labels = [each.take(chunk) for each in fold.labels]
         of_pairs = with_shared_object(own, int(counts.objects.count_nonzero()), [each.vote for each in calibrations])
         truths = [*(each.states.bool() for each in labels), labels[0].objects.bool()]
-        columns = list(
-            zip(label_probabilities(of_pairs, fold.pairs, [each.shape[1] for each in truths]), truths, strict=True)
-        )
-        best, column = of_pairs[0].max(1)
+        of_labels = label_probabilities(of_pairs, fold.pairs, [truth.shape[1] for truth in truths], has_attribute)
+        columns = list(zip(of_labels, truths, strict=True))
+        best, column = merge_stateless_pairs(of_pairs[0], counts.has_attribute[counts.objects > 0]).max(1)
         (state, obj), at = fold.pairs[0][column].T, torch.arange(len(best))
         is_new = is_new_pair(labels[0], counts)
         yield {
@@ -84,11 +84,11 @@ def _of_fold(fold: Fold, settings: Settings, calibrations: Sequence[Calibration]
             "has_new_name": torch.stack(list(map(has_new_name, labels, fold.counts))).any(0),
             "is_new_pair": is_new,
             "is_seen_pair": labels[0].is_complete & ~is_new & ~has_new_name(labels[0], counts),
-            "pair_probability": best.exp(),
-            "pair_is_right": truths[0][at, state] & truths[-1][at, obj],
+            "pair_probability": best.exp() * counts.has_attribute[obj],
+            "pair_is_right": truths[0][at, state] & truths[-1][at, obj] & counts.has_attribute[obj],
             "answers": torch.stack([each.argmax(1) for each, _ in columns], 1),
             "probabilities": torch.stack([each.amax(1) for each, _ in columns], 1),
             "label_probabilities": torch.stack([(each * truth).amax(1) for each, truth in columns], 1),
             "is_labelled": torch.stack([truth.any(1) for truth in truths], 1),
-            "is_right": torch.stack([truth[at, each.argmax(1)] for each, truth in columns], 1),
+            "is_right": torch.stack([truth[at, each.argmax(1)] & each.any(1) for each, truth in columns], 1),
         }

@@ -75,7 +75,7 @@ def _continue(address: str, target: Path) -> None:
         if not start:
             target.write_bytes(b"")
             version.write_text(_version(response), "utf-8")
-        _receive(response, target, total, f"Downloading {printable(address.rpartition('/')[2])}")
+        _receive(response, target, total, f"Downloading {printable(address.partition('?')[0].rpartition('/')[2])}")
 
 
 def _version(response: HTTPResponse) -> str:

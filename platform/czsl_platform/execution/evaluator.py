@@ -19,7 +19,7 @@ from czsl_models.core.model import Model, build_model, encoder_of
 from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.core.settings import Settings
 from czsl_models.core.space import Choice, SearchSpace
-from czsl_models.core.tagging_results import CrossValidation, Rules
+from czsl_models.core.tagging_results import CrossValidation, Rules, Shots
 from czsl_models.data.dataset import Dataset
 from czsl_models.errors import DamagedModelError, DivergedError, InputError, RunError
 from czsl_models.evaluation.assessor import Assessor
@@ -29,6 +29,7 @@ from czsl_models.io.checksums import digest
 from czsl_models.io.disk import as_full_disk
 from czsl_models.io.files import Files, pack, unpacked
 from czsl_models.tagging.shipping import cross_validate, ship
+from czsl_models.tagging.shots import find_shots
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.execution.job import Job
 from czsl_platform.logs import warning_on_failure
@@ -86,12 +87,17 @@ class Evaluator:
         """Encode the prompts of every pair, if the model would, so that no fold's evaluation has to."""
         self._build(self._job.settings.replace(params), self._dataset).cache_prompts(self._dataset.vocabulary.grid())
 
-    def cross_validate(self, params: Params, new_share: float | None, split_seed: int) -> CrossValidation | None:
-        variants = inference_variants(self._held(params), {})
-        return cross_validate(variants, self._dataset, new_share, split_seed, self._device)
+    def find_shots(self, params: Params) -> Shots:
+        return find_shots(self._build(self._job.settings.replace(params), self._dataset), self._dataset)
 
-    def ship(self, params: Params, rules: Rules | None) -> Files:
-        return _as_files(ship(self._held(params), self._dataset, rules, self._device))
+    def cross_validate(
+        self, params: Params, shots: Shots, new_share: float | None, split_seed: int
+    ) -> CrossValidation | None:
+        variants = inference_variants(self._held(params), {})
+        return cross_validate(variants, self._dataset, new_share, split_seed, self._device, shots)
+
+    def ship(self, params: Params, shots: Shots, rules: Rules | None) -> Files:
+        return _as_files(ship(self._held(params), self._dataset, rules, self._device, shots))
 
     def _held(self, params: Params) -> Settings:
         """A model's settings, with its backbone loaded."""

@@ -80,7 +80,8 @@ def find_data(config: DataConfig, folder: RunFolder, with_split: bool = True) ->
         own = DataConfig(data=str(table))
         if config.takes_partial_labels:
             own = AttributesConfig(data=own.data, other_state_columns=tuple(state_roles(len(config.state_columns))[1:]))
-        dataset = load_dataset(own) if with_split else load_pictures(own, upgrade.Reading(ignored_near_copies=True))
+        reading = upgrade.Reading(ignored_near_copies=True, ignored_crops=_reading(folder).ignored_crops)
+        dataset = load_dataset(own, reading) if with_split else load_pictures(own, reading)
         headers = tuple(_record(folder).get("headers", dataset.headers))
         return replace(dataset, name=known.name.removesuffix(" (synthetic)"), headers=headers)
     except InputError:

@@ -267,6 +267,10 @@ class Expected(Record):
     new_names: float | None = None
     new_share: float | None = None
     pairs_held_out: bool = False
+    commonest: dict[str, float | None] = Field(default=dict.fromkeys(("all", "seen")))  # as in a `Rate`
+    beats_commonest: bool | None = None  # of `all`
+    shots: int | None = None  # pictures that look like shots of one thing
+    things: int | None = None  # that those show
 
 
 class Acceptance(Record):
@@ -278,7 +282,7 @@ class Acceptance(Record):
 
 
 class Contender(Record):
-    """A model's accuracy over the folds of pictures, with new pairs at their share."""
+    """A model's accuracy over the folds of pictures, which is what it would promise."""
 
     model: str
     accuracy: float
