@@ -13,7 +13,8 @@ from czsl_models.troika import paper as troika
 RECIPES = eva.RECIPES | scen.RECIPES | troika.RECIPES | dfsp.RECIPES | cams.RECIPES
 STUDIES = eva.STUDIES | scen.STUDIES | stack.STUDIES
 
-BASELINES = ("gda", "stack")  # shown beside a run's results. Each is fitted without a training step
+BASELINES = ("gda", "stack", "zero-shot")  # shown beside a run's results. None takes a training step
+NEEDS_ALIGNED_TEXT = ("zero-shot",)  # the baselines that are left out on any other backbone
 FIT_MODELS = ("stack", "gda")  # those that `czsl fit` compares by default. Of those that are level, it takes the first
 GPU_FIT_MODELS = ("eva",)  # and after them, where there is a GPU
 AUDIT_MODEL = "gda"  # whose scores find the likely wrong labels

@@ -19,11 +19,17 @@ Json = dict[str, Any]
 Read = Callable[[str], Json]  # a run's file as it is stored, by its name in the run's folder
 
 REPLACED_FILES = ("sweep.json", "study.json")  # by `spec.json`
-CHANGED_DEFAULTS = {
-    "pictures.crop": ("center", "imagenet"),
-    "pictures.resample": ("bicubic", "auto"),
-    "pictures.precision": ("float32", "auto"),
-    "model.middle_blocks": (0, 5),
+EARLIER_DEFAULTS: dict[str, tuple[object, ...]] = {  # of some model or recipe. A file that lacks one means its first
+    "pictures.crop": ("center",),
+    "pictures.resample": ("bicubic",),
+    "pictures.precision": ("float32",),
+    "model.middle_blocks": (0,),
+    "model.image_adapter_factor": (1.0,),
+    "model.logit_scale": (None,),
+    "model.whitening": (False,),
+    "model.feature_dropout": (0.0,),
+    "model.token_dropout": (0.0,),
+    "train.learning_rate": (3e-4,),
     "train.least_steps": (1, 8),
 }
 CACHED_FILES = (  # never read, and removed in their turn: a folder of the cache, and the patterns of the names below it
@@ -70,21 +76,23 @@ def reading_of(table: bytes) -> int:
 
 
 def earlier_defaults(stored: Json, now: Json, given: Container[str]) -> Json:
-    """The settings that a study keeps when its command is repeated, although their defaults may have changed."""
+    """The settings that a run keeps when it is repeated, although their defaults may have changed."""
     kept = {"backbone": stored["backbone"]} if now["backbone"] == "auto" else {}
-    for name, (before, today) in CHANGED_DEFAULTS.items():
-        if name not in given and (stored.get(name, before), now.get(name)) == (before, today):
-            kept[name] = before
+    for name, earlier in EARLIER_DEFAULTS.items():
+        value = stored.get(name, earlier[0])
+        if name in now and name not in given and value in earlier:
+            kept[name] = value
     return kept
 
 
 def without_later_defaults(models: dict[str, Json], stored: dict[str, Json], given: Container[str]) -> dict[str, Json]:
-    """Each compared model's own settings, less the defaults that it has gained since the comparison began."""
-    later = {name for name in CHANGED_DEFAULTS if name not in given}
-    return {
-        model: {name: value for name, value in own.items() if name not in later or name in stored.get(model, own)}
-        for model, own in models.items()
-    }
+    """Each compared model's own settings, with the defaults and the backbone that it had when the comparison began."""
+    changed = {name for name in ("backbone", *EARLIER_DEFAULTS) if name not in given}
+    kept = {}
+    for model, today in models.items():
+        kept[model] = {name: value for name, value in today.items() if name not in changed}
+        kept[model] |= {name: value for name, value in stored.get(model, today).items() if name in changed}
+    return kept
 
 
 def model_description(stored: Json) -> Json:

@@ -14,13 +14,13 @@ from czsl_platform import sweep_main
 
 
 def search_space(model: EvaConfig) -> SearchSpace:
-    """EVA's own space: r, K, alpha, lambda 1, lambda 2 and beta. Any setting can join it under its dotted name."""
+    """EVA's own space: the learning rate, r, K, alpha, both lambdas and beta. Any setting can join it by its name."""
     return (
         model.search_space()
         | {
             # With `from czsl_models import Choice, Range`:
             # "model.rank": Choice(16, 32),
-            # "train.learning_rate": Range(1e-4, 1e-3, log=True),
+            # "model.logit_scale": Range(10, 100, log=True),
         }
     )
 

@@ -29,11 +29,14 @@ class GdaConfig(ModelConfig):
 
 
 class ZeroShotConfig(ModelConfig):
-    """The frozen backbone on the text "a photo of STATE OBJECT". Nothing is trained."""
+    """The frozen backbone on the text "PREFIX STATE OBJECT". Nothing is trained."""
 
     name: ClassVar[str] = "zero-shot"
     network: ClassVar[str] = "czsl_models.baselines.prompts:ZeroShot"
     defaults: ClassVar[dict[str, Value]] = {"epochs": 1}
+
+    prefix: str = "a photo of"
+    """The words before the names."""
 
 
 class CspConfig(ModelConfig):
@@ -41,7 +44,13 @@ class CspConfig(ModelConfig):
 
     name: ClassVar[str] = "csp"
     network: ClassVar[str] = "czsl_models.baselines.prompts:Csp"
-    defaults: ClassVar[dict[str, Value]] = {"epochs": 10, "train.batch_size": 64}
+    defaults: ClassVar[dict[str, Value]] = {
+        "epochs": 10,
+        "train.learning_rate": 3e-3,
+        "train.batch_size": 64,
+        "train.least_steps": 20,
+        "model.token_dropout": 0.3,
+    }
 
     prefix: str = "a photo of"
     """The words before the learned tokens."""
@@ -49,7 +58,7 @@ class CspConfig(ModelConfig):
     """Dropout on the learned tokens."""
 
     def search_space(self) -> SearchSpace:
-        return {"train.learning_rate": Range(1e-5, 1e-2, log=True), "model.token_dropout": Range(0.0, 0.5)}
+        return {"train.learning_rate": Range(1e-4, 1e-2, log=True), "model.token_dropout": Range(0.0, 0.5)}
 
 
 class ProbeConfig(ModelConfig):
@@ -57,7 +66,12 @@ class ProbeConfig(ModelConfig):
 
     name: ClassVar[str] = "probe"
     network: ClassVar[str] = "czsl_models.baselines.probe:Probe"
-    defaults: ClassVar[dict[str, Value]] = {"epochs": 60, "train.learning_rate": 1e-2, "train.batch_size": 128}
+    defaults: ClassVar[dict[str, Value]] = {
+        "epochs": 60,
+        "train.learning_rate": 1e-2,
+        "train.batch_size": 128,
+        "train.least_steps": 5,
+    }
 
     def search_space(self) -> SearchSpace:
         return {"train.learning_rate": Range(1e-4, 1e-1, log=True), "train.weight_decay": Range(1e-6, 1e-1, log=True)}

@@ -38,3 +38,14 @@ def fit_gaussians(features: Tensor, labels: Labels) -> tuple[Means, Tensor]:
     explained = torch.cat(labels, 1).to(features.dtype) @ torch.cat([means.states, means.objects])
     residuals = features - means.mean - explained
     return means, residuals.T @ residuals / len(residuals)
+
+
+def fit_whitening(features: Tensor, labels: Labels, shrinkage: float) -> Tensor:
+    """The symmetric matrix [width, width] that makes the features vary alike in all directions within a pair.
+
+    Their covariance is first moved towards a multiple of the identity, by the share `shrinkage`.
+    """
+    variances, axes = torch.linalg.eigh(fit_gaussians(features.double(), labels)[1])
+    shrunk = ((1 - shrinkage) * variances + shrinkage * variances.mean()).clamp(min=LEAST_VARIANCE)
+    whitening: Tensor = axes * shrunk.rsqrt() @ axes.T
+    return whitening.float()

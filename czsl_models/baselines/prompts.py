@@ -8,13 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl_models.baselines.config import CspConfig
+from czsl_models.backbones.towers import Towers
+from czsl_models.baselines.config import CspConfig, ZeroShotConfig
 from czsl_models.core.model import Batch
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Vocabulary
 from czsl_models.prompts.encoder import PromptEncoder
-from czsl_models.prompts.fixed import pair_texts
-from czsl_models.prompts.learned import SoftPrompts
+from czsl_models.prompts.fixed import encode_texts, pair_texts
+from czsl_models.prompts.learned import SoftPrompts, check_prefix
 from czsl_models.prompts.model import PromptedModel
 
 
@@ -44,8 +45,15 @@ class _FrozenImages(PromptedModel[Tensor]):
 
 
 class ZeroShot(_FrozenImages):
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
+        super().__init__(settings, vocabulary, device)
+        self._prefix = cast(ZeroShotConfig, settings.model).prefix
+        if isinstance(self.backbone.network, Towers):  # any other network's tokenizer is hidden within it
+            check_prefix(self.backbone, self._prefix)
+
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
-        return self.encode_words(pair_texts(self.vocabulary, pairs))
+        texts = pair_texts(self.vocabulary, pairs)
+        return encode_texts(self.backbone, texts, self.settings.train.prompt_memory, self._prefix)
 
 
 class Csp(_FrozenImages):

@@ -1,4 +1,4 @@
-"""CAMS's settings. The model's own defaults are those of its recipe for MIT-States."""
+"""CAMS's settings. The fields' defaults are those of its recipe for MIT-States."""
 
 from typing import Annotated, ClassVar
 
@@ -13,7 +13,12 @@ class CamsConfig(BranchesConfig):
 
     name: ClassVar[str] = "cams"
     network: ClassVar[str] = "czsl_models.cams.network:Cams"
-    defaults: ClassVar[dict[str, Value]] = {"epochs": 5, "train.learning_rate": 1e-3}
+    defaults: ClassVar[dict[str, Value]] = {
+        "epochs": 5,
+        "train.learning_rate": 1e-3,
+        "train.least_steps": 30,
+        "model.logit_scale": 20.0,
+    }
 
     rank: int = Field(default=128, ge=1, le=4096)
     """r, the hidden width of an adapter."""
@@ -27,6 +32,8 @@ class CamsConfig(BranchesConfig):
     """Dropout in the layers that the latents go through."""
     branch_dropout: float = Field(default=0.5, ge=0, lt=1)
     """Dropout on each branch's image feature."""
+    logit_scale: Annotated[float, Field(gt=0)] | None = None
+    """The starting value of the learned factor between cosines and logits. None is the backbone's own."""
     primitive_weight: float = Field(default=0.5, ge=0)
     """The weight of the state and object losses."""
     global_weight: float = Field(default=0.85, ge=0, le=1)

@@ -26,7 +26,8 @@ class Cams(BranchedModel):
         self.reader = GatedCrossAttention(width, config.layer_dropout)  # one for all blocks
         self.branches = nn.ModuleList(Branch(width, tower.width, config) for _ in Branches._fields)
         self.branch_norm = nn.LayerNorm(width)
-        self.logit_scale = nn.Parameter(torch.tensor([self.backbone.logit_scale]))  # T, and not its logarithm
+        logit_scale = config.logit_scale or self.backbone.logit_scale
+        self.logit_scale = nn.Parameter(torch.tensor([logit_scale]))  # T, and not its logarithm
 
     @property
     def config(self) -> CamsConfig:

@@ -13,7 +13,7 @@ DEPARTURES = (
 
 
 def _recipe(data: str, own: Changes, closed: Figures, filtered: Figures) -> Recipe:
-    shared: Changes = {"epochs": 15, "train.learning_rate": 1e-4, "train.halve_every": 5}
+    shared: Changes = {"epochs": 15, "train.learning_rate": 1e-4, "train.halve_every": 5, "model.logit_scale": None}
     return halving_recipe("cams", data, {**shared, **own}, closed, filtered, DEPARTURES)
 
 

@@ -16,6 +16,7 @@ from czsl_models.errors import InputError, suggest
 if TYPE_CHECKING:
     from czsl_models.core.model import Model
 
+CLIP = "ViT-B-32-quickgelu/openai"
 SIGLIP = "hf-hub:google/siglip-base-patch16-224"
 MODELS = {
     "eva": "czsl_models.eva.config:EvaConfig",
@@ -42,7 +43,7 @@ class ModelConfig(Config):
     takes_partial_labels: ClassVar[bool] = False
 
     def default_backbone(self, demo: bool) -> str:
-        return "dinov2-gpt2" if demo else SIGLIP
+        return CLIP if demo else SIGLIP
 
     def search_space(self) -> SearchSpace:
         """What a sweep varies unless it is told otherwise."""

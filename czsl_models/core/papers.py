@@ -40,6 +40,7 @@ SHAPES = {"mit-states": (115, 245, 1262), "ut-zappos": (16, 12, 83), "cgqa": (41
 CLIP_SETTINGS: Changes = {
     "backbone": "ViT-L-14-quickgelu/openai",
     "train.batch_size": 64,
+    "train.least_steps": 1,
     "pictures.crop": "center",
     "pictures.perspective": 0.5,
     "pictures.rotation": 5.0,

@@ -119,6 +119,7 @@ class Epoch(Record):
     val: Metrics  # closed world
     score: float  # the run's `SelectionMetric` on validation
     seconds: float
+    peak_gb: float | None = None  # of one worker: torch's on a GPU, and the whole process's on a CPU under Linux
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class PictureConfig(Config):
     """Preprocessing, and augmentation for the models that train on pictures and not on cached features."""
 
     size: int | None = Field(default=None, ge=1, le=2048)
-    """Side in pixels; None is the backbone's own."""
+    """Side in pixels; None is the backbone's own, or 96 for the demo on its default CLIP."""
     crop: Literal["whole", "center", "imagenet"] = "whole"
     """Resize the whole picture, keep its central square, or keep 224/256 of that square's side."""
     resample: Literal["auto", Resample] = "auto"
@@ -78,7 +78,8 @@ class Settings(Config):
     backbone: str = "auto"
     """A name on the Hugging Face hub, a folder, open_clip's NAME/TAG or dinov2-gpt2; for stack, gda, scen or
     probe, also DINOv2 or a timm model.
-    auto is SigLIP for your own data, dinov2-gpt2 for the demo, and ResNet-18 for scen."""
+    auto is SigLIP for your own data, CLIP ViT-B/32 for the demo and for dfsp, and ResNet-18 for scen.
+    The models of a comparison share one."""
     epochs: int = Field(default=3, ge=1)
     """Passes over the training pictures, each followed by a validation. See --train.least-steps for small sets."""
     seed: int = Field(default=0, ge=0, lt=2**32)

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from czsl_models.core.model_config import ModelConfig
+from czsl_models.core.model_config import CLIP, ModelConfig
 from czsl_models.core.space import Range, SearchSpace, Value
 
 
@@ -13,7 +13,7 @@ class DfspConfig(ModelConfig):
 
     name: ClassVar[str] = "dfsp"
     network: ClassVar[str] = "czsl_models.dfsp.network:Dfsp"
-    defaults: ClassVar[dict[str, Value]] = {"epochs": 10, "train.learning_rate": 1e-3}
+    defaults: ClassVar[dict[str, Value]] = {"epochs": 10, "train.learning_rate": 1e-3, "train.least_steps": 15}
 
     prefix: str = "a photo of"
     """The words that the learned prefix starts from."""
@@ -29,7 +29,7 @@ class DfspConfig(ModelConfig):
     """The weight of the state and object losses."""
 
     def default_backbone(self, demo: bool) -> str:
-        return "dinov2-gpt2" if demo else "ViT-B-32-quickgelu/openai"
+        return CLIP
 
     def search_space(self) -> SearchSpace:
         return {

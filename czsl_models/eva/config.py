@@ -16,7 +16,12 @@ class EvaConfig(ModelConfig):
 
     name: ClassVar[str] = "eva"
     network: ClassVar[str] = "czsl_models.eva.network:Eva"
-    defaults: ClassVar[dict[str, Value]] = {"model.middle_blocks": 5, "train.least_steps": 8}
+    defaults: ClassVar[dict[str, Value]] = {
+        "model.middle_blocks": 5,
+        "model.image_adapter_factor": 0.3,
+        "model.logit_scale": 20.0,
+        "train.least_steps": 15,
+    }
 
     rank: int = Field(default=64, ge=1, le=4096)
     """r, the hidden width of an expert."""
@@ -39,6 +44,10 @@ class EvaConfig(ModelConfig):
     """Learn the prompts' tokens, or keep their words and learn a vector for each name. auto is fixed on SigLIP."""
     adapter_scale: Annotated[float, Field(gt=0)] | None = None
     """Multiplies every adapter's output. None is 1, or 0.1 in the image tower of dinov2-gpt2."""
+    image_adapter_factor: float = Field(default=1.0, gt=0)
+    """Multiplies that scale in the image tower alone, so that it changes more slowly than the text tower."""
+    logit_scale: Annotated[float, Field(gt=0)] | None = None
+    """Turns cosines into logits: one over the temperature. None is the backbone's own, which is 100 in CLIP."""
     prefix: str = "a photo of"
     """The words before the names, which a learned prefix starts from."""
     token_dropout: float = Field(default=0.0, ge=0, lt=1)
@@ -87,8 +96,8 @@ class EvaConfig(ModelConfig):
         }
 
     def search_space(self) -> SearchSpace:
-        """r, K, alpha, both lambdas and beta, less those that an ablation leaves unused."""
-        space: SearchSpace = {}
+        """The learning rate, r, K, alpha, both lambdas and beta, less those that an ablation leaves unused."""
+        space: SearchSpace = {"train.learning_rate": Range(1e-4, 6e-4, log=True)}
         if self.adapters:
             possible = range(0 if self.shared_experts else 1, self.routed_experts + 1)
             space["model.rank"] = Choice(8, 16, 32, 64, 128)

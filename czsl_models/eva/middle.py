@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl_models.baselines.equations import LEAST_VARIANCE, fit_gaussians
+from czsl_models.baselines.equations import fit_whitening
 from czsl_models.core.labels import Labels
 
 SHRINKAGE = 0.3
@@ -24,9 +24,7 @@ class MiddleMap(nn.Module):
         """`means` are the train pictures' [pictures, blocks, block width]."""
         for block, view in enumerate(F.normalize(means, dim=-1).unbind(1)):
             centred = F.normalize(view - view.mean(0))
-            variances, axes = torch.linalg.eigh(fit_gaussians(centred.double(), labels)[1])
-            shrunk = ((1 - SHRINKAGE) * variances + SHRINKAGE * variances.mean()).clamp(min=LEAST_VARIANCE)
-            whitening = (axes * shrunk.rsqrt() @ axes.T).float()
+            whitening = fit_whitening(centred, labels, SHRINKAGE)
             self.centres[block] = view.mean(0)
             self.whitening[block] = whitening / (centred @ whitening).norm(dim=1).mean().clamp(min=1)
 

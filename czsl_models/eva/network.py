@@ -54,8 +54,10 @@ class Eva(PromptedModel[Candidates]):
         image, text = self.backbone.image, self.backbone.text
         config, pooling_head = self.config, int(image.query is not None)
         image_blocks = None if config.image_blocks is None else config.image_blocks + pooling_head
-        self.image_adapters = self._adapters_for(image, image_blocks, self.backbone.image_adapter_scale)
-        self.text_adapters = self._adapters_for(text, config.text_blocks, 1.0)
+        image_scale = (config.adapter_scale or self.backbone.image_adapter_scale) * config.image_adapter_factor
+        self.image_adapters = self._adapters_for(image, image_blocks, image_scale)
+        self.text_adapters = self._adapters_for(text, config.text_blocks, config.adapter_scale or 1.0)
+        self.logit_scale = config.logit_scale or self.backbone.logit_scale
         if image_blocks is not None and (depth := first_adapted(image.blocks, self.image_adapters)):
             self.lower_blocks = self.backbone.lower_blocks(depth)
             evenly_spaced = middle_blocks(len(image.blocks) - 1, config.middle_blocks if config.adapters else 0)
@@ -98,7 +100,7 @@ class Eva(PromptedModel[Candidates]):
         pairs, states, objects = texts.tensor_split([seen, seen + len(self.vocabulary.states)])
         with torch.autocast(self.device.type, enabled=False):
             images = shifted(self._project(pooled.output), shift)[:, 0]
-            logits = self.backbone.logit_scale * images @ pairs.T
+            logits = self.logit_scale * images @ pairs.T
             variants = shifted(self.variants(pooled), shift) if self.config.uses_variants else images[:, None]
             return self.losses(batch, Encoded(images, variants, pairs, states, objects, logits))
 
@@ -138,7 +140,7 @@ class Eva(PromptedModel[Candidates]):
         return self._prompt_kind.encode_pairs(self, pairs)
 
     def score(self, features: Tensor, candidates: Candidates) -> Tensor:
-        logits = self.backbone.logit_scale * features @ candidates.texts.T
+        logits = self.logit_scale * features @ candidates.texts.T
         if not (self.config.text_to_image and self.config.fusion_weight):
             return logits.log_softmax(1)
         if candidates.whole_grid and self.config.primitive_form == "softmax" and not logits.requires_grad:
@@ -154,8 +156,7 @@ class Eva(PromptedModel[Candidates]):
     def _adapters_for(self, tower: ImageTower | TextTower, blocks: int | None, scale: float) -> nn.ModuleList:
         config, depth = self.config, len(tower.blocks)
         count = min(depth if blocks is None else blocks, depth) if config.adapters else 0
-        width, scale = block_width(tower), config.adapter_scale or scale
-        return nn.ModuleList(self.adapter_class(width, config, scale) for _ in range(count))
+        return nn.ModuleList(self.adapter_class(block_width(tower), config, scale) for _ in range(count))
 
     def _pool(self, inputs: Tensor, recompute: bool = False) -> tuple[LastBlock, Tensor | None]:
         """Run the image tower, and any map of the middle blocks. Uncached pictures get what cached ones have."""
@@ -181,4 +182,4 @@ class Eva(PromptedModel[Candidates]):
 
     def _variant_loss(self, encoded: Encoded, texts: Tensor, labels: Tensor) -> Tensor:
         chosen = equations.select_variant(encoded.variants, texts[labels], encoded.images, self.config)
-        return equations.variant_loss(chosen, texts, labels, self.backbone.logit_scale)
+        return equations.variant_loss(chosen, texts, labels, self.logit_scale)

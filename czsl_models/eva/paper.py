@@ -6,8 +6,7 @@ DEPARTURES = (
     "Eq. 7 and 8 are read as a softmax, since their literal loss has no lower bound.",
     "The paper gives no batch size, schedule or augmentation: batches of 64, warm-up, cosine decay and clipping; "
     "a centre crop, with flips, perspective and rotation.",
-    "The paper gives no scale for the adapters' output, and it is 1 here. Other CLIP adapters use 0.1, which did "
-    "worse on validation in all of SigLIP's blocks. Neither has been tried on CLIP; --model.adapter-scale sets it.",
+    "The paper gives no scale for the adapters' output, and it is 1 here; --model.adapter-scale sets it.",
     BEST_EPOCH,
     FEASIBILITY,
 )
@@ -15,12 +14,13 @@ NO_PRIMITIVE_PROMPTS = (
     "The rows without alignment learn only the pairs' prompts. The paper's baseline also learns prompts for states "
     "and objects (section 4.3), but does not say by what loss."
 )
-WITHOUT_ADDITIONS: Changes = {"model.middle_blocks": 0, "train.least_steps": 1}
+WITHOUT_ADDITIONS: Changes = {"model.middle_blocks": 0}
+PAPERS_SCALES: Changes = {"model.image_adapter_factor": 1.0, "model.logit_scale": None}
 
 
 def _recipe(data: str, decay: float, closed: Figures, filtered: Figures) -> Recipe:
     settings: Changes = {"epochs": 20, "train.learning_rate": 1e-4, "train.weight_decay": decay}
-    return clip_recipe("eva", data, {**settings, **WITHOUT_ADDITIONS}, closed, filtered, DEPARTURES)
+    return clip_recipe("eva", data, {**settings, **WITHOUT_ADDITIONS, **PAPERS_SCALES}, closed, filtered, DEPARTURES)
 
 
 RECIPES = {

@@ -1,6 +1,7 @@
 """Scoring a split with a model, never holding the whole score matrix or large features."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from czsl_models.core import distributed
 from czsl_models.core.devices import send
-from czsl_models.core.inputs import Inputs, chunks, positions_among
+from czsl_models.core.inputs import ROWS_AT_ONCE, Inputs, chunks, positions_among
 from czsl_models.core.model import Model, embed_inputs, embed_pairs
 from czsl_models.core.precision import autocast, without_tf32
 from czsl_models.core.saving import Filter
@@ -23,6 +24,7 @@ from czsl_models.evaluation.calibration import Sample
 from czsl_models.evaluation.feasibility import best_level, thresholds
 from czsl_models.evaluation.flips import Flips, Ranking
 from czsl_models.evaluation.grouped_topk import GroupedTopK
+from czsl_models.io.progress import progress
 
 KEPT = 1  # the last group of a ranking that its filter keeps
 SCORES_AT_ONCE = 1 << 26  # C-GQA's open world needs so many for its matrix product to run at full speed
@@ -49,8 +51,13 @@ class Features:
     def _embed(self, inputs: Inputs) -> Tensor:
         model = self._model
         embed = partial(embed_inputs, model) if self._dtype == torch.float32 else model.embed
-        with without_tf32(), autocast(model.device, self._dtype):
-            features = [embed(send(chunk, model.device)) for _, chunk in chunks(distributed.share(inputs))]
+        share, features = distributed.share(inputs), []
+        is_long = not model.extractor and len(share) > ROWS_AT_ONCE
+        shown = progress("Scoring pictures", len(share)) if is_long else nullcontext(lambda _: None)
+        with without_tf32(), autocast(model.device, self._dtype), shown as advance:
+            for _, chunk in chunks(share):
+                features.append(embed(send(chunk, model.device)))
+                advance(len(chunk))
         return distributed.gather(torch.cat(features) if features else torch.empty(0, device=model.device))
 
 

@@ -19,7 +19,10 @@ def _recipe(data: str, shape: tuple[int, int, int], epochs: int, beta: float, cl
         "backbone": "resnet18.tv_in1k",
         "epochs": epochs,
         "model.transition_weight": beta,
+        "model.whitening": False,
+        "model.feature_dropout": 0.0,
         "train.learning_rate": 4e-5,
+        "train.least_steps": 1,
         "pictures.crop": "imagenet",
     }
     return Recipe("scen", settings, shape, {"closed": closed}, DEPARTURES)

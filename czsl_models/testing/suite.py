@@ -93,7 +93,7 @@ class ModelSuite:
         def trained(folder: str, reporter: Reporter) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
             model = make({"epochs": 3, "pictures.rotation": 5})
             history = _train(model, task, tmp_path / folder, reporter)
-            return model.state_dict(), [epoch.model_dump(exclude={"seconds"}) for epoch in history]
+            return model.state_dict(), [epoch.model_dump(exclude={"seconds", "peak_gb"}) for epoch in history]
 
         weights, history = trained("unbroken", Reporter())
         assert trained("broken", _StopsAfterOne())[1] == history[:1]

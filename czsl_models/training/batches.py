@@ -58,17 +58,26 @@ class Batches:
 
     def updates(self, epoch: int) -> Iterator[tuple[int, list[Pass]]]:
         """Yield each update's size and this worker's passes. They are prefetched only for a GPU."""
-        loaded = ((len(samples), self.passes(samples, epoch)) for samples in self.plan(epoch))
+        _, steps = _rounds_and_steps(self.pictures, self._settings)
+        loaded = (
+            (len(samples), self.passes(samples, epoch, repeat=step // steps))
+            for step, samples in enumerate(self.plan(epoch))
+        )
         return loaded if self._device.type == "cpu" else prefetch(loaded)
 
-    def passes(self, samples: np.ndarray, epoch: int) -> list[Pass]:
+    def passes(self, samples: np.ndarray, epoch: int, repeat: int = 0) -> list[Pass]:
         """Load this worker's passes. All workers make equally many, so an empty one gets a picture of weight 0."""
         count = min(self._settings.train.accumulation, -(-len(samples) // distributed.size()))
         parts = np.array_split(distributed.share(samples), count)
-        return [Pass(self.load(part if len(part) else samples[:1], epoch), len(part) / len(samples)) for part in parts]
+        return [
+            Pass(self.load(part if len(part) else samples[:1], epoch, repeat), len(part) / len(samples))
+            for part in parts
+        ]
 
-    def load(self, samples: np.ndarray, epoch: int) -> Batch:
-        keys = [[self._settings.seed, AUGMENTATION_STREAM, epoch, sample] for sample in samples]
+    def load(self, samples: np.ndarray, epoch: int, repeat: int = 0) -> Batch:
+        """`repeat` is how often this epoch has been through the pictures before. Each time they get new views."""
+        views = samples + repeat * self.pictures
+        keys = [[self._settings.seed, AUGMENTATION_STREAM, epoch, view] for view in views]
         if self._mirrors is None:
             inputs = self._send(as_tensor(self._inputs[samples]))
         else:

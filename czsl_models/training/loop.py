@@ -11,6 +11,7 @@ from torch import Tensor
 
 from czsl_models.core import distributed
 from czsl_models.core.model import Model, Primitives
+from czsl_models.core.peak_memory import peak_gb, reset_peak
 from czsl_models.core.results import DEFAULT_METRIC, Epoch, Metrics, SelectionMetric
 from czsl_models.core.saving import SavedModel, save_model
 from czsl_models.data.dataset import Split
@@ -51,6 +52,7 @@ def train(
     epoch is reported again. `names` replace the model's own name features in the feasibility filter.
     """
     epochs, started = model.settings.epochs, time.monotonic()  # the first epoch's time includes the preparing
+    reset_peak(model.device)
     model.prepare(train_split)
     batches = Batches(model, train_split) if model.objectives() else None
     updater = Updater(model, epochs * steps_per_epoch(len(train_split), model.settings))
@@ -68,7 +70,8 @@ def train(
         model = updater.model.eval()  # another object if memory ran out
         distributed.copy_from_first(model.buffers())  # so that every worker validates the model that is saved
         closed, score = _validate(model, val, metric, names, updater.dtype)
-        epoch = Epoch(number=number, losses=losses, val=closed, score=score, seconds=time.monotonic() - started)
+        seconds, peak = time.monotonic() - started, peak_gb(model.device)
+        epoch = Epoch(number=number, losses=losses, val=closed, score=score, seconds=seconds, peak_gb=peak)
         trained.append(epoch)
         history = best_and_latest([*history, epoch])
         if distributed.rank() == 0:

@@ -15,7 +15,7 @@ class TroikaConfig(BranchesConfig):
 
     name: ClassVar[str] = "troika"
     network: ClassVar[str] = "czsl_models.troika.network:Troika"
-    defaults: ClassVar[dict[str, Value]] = {"epochs": 5, "train.learning_rate": 1e-3}
+    defaults: ClassVar[dict[str, Value]] = {"epochs": 5, "train.learning_rate": 1e-3, "train.least_steps": 30}
 
     traction_layers: int = Field(default=3, ge=1, le=32)
     """N, the layers in which prompts attend to the picture."""

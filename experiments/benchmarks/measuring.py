@@ -1,17 +1,14 @@
 """Timing rivals in turn, with the peak memory of each."""
 
-import ctypes
-import gc
-import re
-import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from statistics import median
 from typing import Self
 
 import torch
+
+from czsl_models.core.peak_memory import peak_gb, reset_peak
 
 
 @dataclass
@@ -48,29 +45,12 @@ def race(rivals: Mapping[str, Callable[[], object]], repeats: int, device: torch
     timings = {name: Timing() for name in rivals}
     for is_timed in [False] * (device.type == "cuda") + [True] * repeats:
         for name, work in rivals.items():
-            _reset_peak(device)
+            torch.get_device_module(device).synchronize()
+            reset_peak(device)
             start = time.perf_counter()
             work()
             torch.get_device_module(device).synchronize()
             if is_timed:
                 timings[name].seconds.append(time.perf_counter() - start)
-                timings[name].peak_gb = max(timings[name].peak_gb or 0, _peak_bytes(device) / 1e9)
+                timings[name].peak_gb = max(timings[name].peak_gb or 0, peak_gb(device) or 0)
     return timings
-
-
-def _reset_peak(device: torch.device) -> None:
-    gc.collect()
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-        torch.cuda.reset_peak_memory_stats()
-    elif sys.platform == "linux":
-        ctypes.CDLL(None).malloc_trim(0)  # otherwise memory that one rival has freed would count in the next's peak
-        Path("/proc/self/clear_refs").write_text("5")
-
-
-def _peak_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return int(torch.cuda.max_memory_allocated())
-    if sys.platform != "linux":
-        return 0
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
