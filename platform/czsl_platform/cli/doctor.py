@@ -15,7 +15,7 @@ def doctor(
     address: str | None = None,
     storage: str | None = None,
     tracking_uri: str | None = None,
-    backbone: str = "dinov2-gpt2",
+    backbone: str = "ViT-B/32",
     json: bool = False,
 ) -> None:
     """Check all that a run needs but its data, and say how to repair what is wrong.

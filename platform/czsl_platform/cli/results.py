@@ -8,7 +8,6 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from czsl_models.core.results import SelectionMetric
-from czsl_models.data.dataset import WORLDS
 from czsl_platform.cli.output import out
 from czsl_platform.report import answer, results, sentences
 from czsl_platform.report.tables import Cell, Table, as_text, interval_text
@@ -54,13 +53,12 @@ def print_summary(summary: Summary) -> None:
 
 
 def _print_search(summary: Summary, top: list[TrialResult]) -> None:
-    best, key = top[0], results.val_key(summary)
+    best, metric = top[0], SelectionMetric.parse(summary.metric)
     rows = [*(Row.of(f"trial {each.trial}", each) for each in top), *results.rows_of(summary)[1:]]
-    lines: list[list[Cell]] = [
-        [row.label, world, *results.figures(row, world, key)] for world in WORLDS for row in rows
-    ]
-    print_table(Table(results.results_table(summary).caption, ("model", "world", *results.figure_names(key)), lines, 2))
-    by = "" if SelectionMetric.parse(summary.metric) == SelectionMetric() else f" by {summary.metric}"
+    lines: list[list[Cell]] = [[row.label, *results.figures(row, metric.world, metric.key)] for row in rows]
+    caption = f"{results.results_table(summary).caption} This is the {metric.world} world; the report has all three."
+    print_table(Table(caption, ("model", *results.figure_names(metric.key)), lines))
+    by = "" if metric == SelectionMetric() else f" by {summary.metric}"
     out.print(f"Winner, chosen on validation{by}: trial {best.trial} {format_params(best.params)}", soft_wrap=True)
     out.print(f"Saved model: {Path(summary.folder, 'best')}", soft_wrap=True)
 
@@ -68,10 +66,10 @@ def _print_search(summary: Summary, top: list[TrialResult]) -> None:
 def _print_study(summary: Summary) -> None:
     has_models = summary.kind in COMPARISONS  # a comparison's leaderboard is its only table
     if not has_models:
-        print_table(results.results_table(summary))
+        print_table(results.results_table(summary, [SelectionMetric.parse(summary.metric).world]))
     if len(summary.rows) > (0 if has_models else 1):
         print_table(results.study_leaderboard(summary))
-    out.print(f"Tables: {Path(summary.folder, 'results')}.md, .csv and .tex", soft_wrap=True)
+    out.print(f"Tables of all three worlds: {Path(summary.folder, 'results')}.md, .csv and .tex", soft_wrap=True)
 
 
 def print_promise(expected: Expected, accepted: list[Acceptance]) -> None:

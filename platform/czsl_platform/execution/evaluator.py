@@ -127,6 +127,7 @@ class Evaluator:
         val = assessor.tune(inference_variants(assessor.saved.model.settings, space), job.names, job.metric)
         saved, test, on_probabilities = assessor.saved, assessor.test(), assessor.test("probability")
         tunable = [name for name in asked.model.inference_grid() if name in trial.params or asked.flat()[name] is None]
+        objectives = saved.model.objectives()
         result = StoredResult(
             params={name: saved.model.settings.flat()[name] for name in (*space, *tunable)},
             val=val.results,
@@ -135,6 +136,7 @@ class Evaluator:
             default_world=saved.default_world,
             temperature=saved.temperature,
             seen_temperature=saved.seen_temperature,
+            trainable_parameters=sum(weight.numel() for weights in objectives.values() for weight in weights),
             ruled_out=assessor.ruled_out(),
             seconds=time.monotonic() - started,
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from czsl_models.config import flatten
 from czsl_models.core.results import DEFAULT_METRIC, SelectionMetric
 from czsl_models.data.dataset import WORLDS
 from czsl_platform.report.finished_run import FinishedRun
@@ -10,10 +11,11 @@ from czsl_platform.report.results import (
     ACCURACY,
     UNITS,
     accuracy,
+    differing_inputs,
     figure_names,
     figures,
     leaderboard,
-    rows_with_baselines,
+    with_inputs,
 )
 from czsl_platform.report.sentences import repeats, scored_on, verdict, what_ran
 from czsl_platform.report.tables import Cell, Table
@@ -32,7 +34,8 @@ class Comparison:
         self._metric = SelectionMetric.parse(*metrics) if len(metrics) == 1 else DEFAULT_METRIC
         splits = {(run.summary.data.fingerprint, *(fold.fingerprint for fold in run.summary.folds)) for run in runs}
         self._is_same_split = len(splits) == 1
-        self._repeats = [(run, row, _repeats(run, row)) for run in runs for row in run.summary.rows if row.trials]
+        self._rows = _with_their_inputs(runs)
+        self._repeats = [(run, row, _repeats(run, row)) for run, row in self._rows if row.trials]
         self._ranked = self._rank() if self._is_same_split else []
 
     def verdict(self) -> list[str]:
@@ -48,8 +51,7 @@ class Comparison:
         key, lines = self._metric.key, list[list[Cell]]()
         for world in WORLDS:
             lines += [
-                [run.name, row.label, world, *figures(row, world, key), accuracy(row, world)]
-                for run, row in self._rows()
+                [run.name, row.label, world, *figures(row, world, key), accuracy(row, world)] for run, row in self._rows
             ]
         header, caption = (
             ("run", "model", "world", *figure_names(key), ACCURACY),
@@ -61,11 +63,8 @@ class Comparison:
         return tables
 
     def latex(self) -> bytes:
-        rows = [_named(run, row) for run, row in self._rows()]
+        rows = [_named(run, row) for run, row in self._rows]
         return paper_table(rows, " ".join(self._notes()), is_ranked=self._is_same_split)
-
-    def _rows(self) -> list[tuple[FinishedRun, Row]]:
-        return [(run, row) for run in self._runs for row in rows_with_baselines(run.summary)]
 
     def _notes(self) -> list[str]:
         notes = [
@@ -82,8 +81,24 @@ class Comparison:
         return [row.model_copy(update={"behind_best": each.behind(best, self._metric)}) for row, each in rows]
 
 
+def _with_their_inputs(runs: Sequence[FinishedRun]) -> list[tuple[FinishedRun, Row]]:
+    """Each run's rows and baselines. If they differ in backbone or preprocessing, each label names its own."""
+    rows, settings = [], []
+    for run in runs:
+        for row in run.summary.rows:
+            rows.append((run, row))
+            settings.append(flatten(run.config) | row.params)
+        for row in run.summary.baselines:  # they have the inputs of the first row that finished
+            rows.append((run, row.labelled(f"{row.label} (baseline)")))
+            first = next(finished for finished in run.summary.rows if finished.trials)
+            settings.append(flatten(run.config) | first.params)
+    return [
+        (run, with_inputs(row, inputs)) for (run, row), inputs in zip(rows, differing_inputs(settings), strict=True)
+    ]
+
+
 def _named(run: FinishedRun, row: Row) -> Row:
-    return row.model_copy(update={"label": f"{run.name}: {row.label}"})
+    return row.labelled(f"{run.name}: {row.label}")
 
 
 def _repeats(run: FinishedRun, row: Row) -> Repeats | None:

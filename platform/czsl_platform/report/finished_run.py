@@ -10,7 +10,7 @@ from czsl_models.core.tagging_results import Suspect
 from czsl_models.data.findings import printable
 from czsl_models.errors import DamagedFileError
 from czsl_platform.report.answer import accepted_table, label_tables
-from czsl_platform.report.results import results_table, study_leaderboard, val_key
+from czsl_platform.report.results import costs_table, results_table, study_leaderboard, val_key
 from czsl_platform.report.tables import Cell, Table
 from czsl_platform.runs.folder import INSIGHTS_FILE, JACKKNIFE_FILE, THUMBNAILS_FILE, RunFolder
 from czsl_platform.runs.records import Jackknives, Summary
@@ -78,6 +78,8 @@ class FinishedRun:
 
 def run_tables(run: FinishedRun) -> dict[str, Table]:
     found = {"results": results_table(run.summary), "trials": _trials(run)} if run.trials else {}
+    if (costs := costs_table(run.summary)).rows:
+        found["costs"] = costs
     if (fit := run.summary.fit) and fit.labels:
         found |= {"accepted": accepted_table(fit.accepted), **label_tables(fit.labels)}
     if not run.summary.best and len((board := study_leaderboard(run.summary)).rows) > 1:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from czsl_models.data.dataset import WORLDS
 from czsl_models.io.files import Files
 from czsl_platform.report import latex
-from czsl_platform.report.results import figure, results_table, rows_of, study_csv
+from czsl_platform.report.results import PEAK_MEMORY, cost_texts, figure, named_rows, results_table, rows_of, study_csv
 from czsl_platform.report.sentences import repeats, scored_on, what_ran
 from czsl_platform.report.tables import interval_text
 from czsl_platform.runs.records import Figure, Figures, Row, Summary
@@ -26,8 +26,10 @@ def table_files(summary: Summary) -> Files:
 def run_table(summary: Summary) -> bytes:
     rows, caption = rows_of(summary, summary.model), f"{what_ran(summary)}. {repeats(summary)} {scored_on(summary)}"
     if "probability" in summary.scales:
-        changes = ({"label": f"{row.label}, on probabilities", "test": row.test_probability} for row in summary.rows)
-        rows = [*rows, *(row.model_copy(update=each) for row, each in zip(summary.rows, changes, strict=True))]
+        for row in named_rows(summary):
+            rows.append(
+                row.labelled(f"{row.label}, on probabilities").model_copy(update={"test": row.test_probability})
+            )
     for label, worlds in summary.published_rows.items():
         test = {world: Figures.model_validate(figures) for world, figures in worlds.items()}
         rows = [*rows, Row.model_validate({"label": label, "params": {}, "trials": [], "test": test})]
@@ -44,18 +46,26 @@ def paper_table(rows: Sequence[Row], caption: str, is_ranked: bool = True) -> by
     keys = [(world, key) for world in WORLDS for key in COLUMNS]
     cells = [[figure(row.test.get(world), key) for world, key in keys] for row in rows]
     bests = [max((each.mean for each in column if each), default=None) for column in zip(*cells, strict=True)]
+    has_costs = any(any(cost_texts(row)) for row in rows)
+    cost_names = ["Parameters", "GB"] if has_costs else []
+    no_costs = [""] * len(cost_names)
     body = []
     for row, figures in zip(rows, cells, strict=True):
         values = (_value(each, best if is_ranked else None) for each, best in zip(figures, bests, strict=True))
-        body.append([latex.plain(row.label), *values])
+        costs = [text or "--" for text in cost_texts(row)] if has_costs else []
+        body.append([latex.plain(row.label), *values, *costs])
         intervals = [
             _interval(each) if key in WITH_INTERVAL else "" for each, (_, key) in zip(figures, keys, strict=True)
         ]
-        body += [["", *intervals]] if any(intervals) else []
+        body += [["", *intervals, *no_costs]] if any(intervals) else []
     worlds = [rf"\multicolumn{{{len(COLUMNS)}}}{{|c}}{{{world.capitalize()} world}}" for world in WORLDS]
-    head = [["", *worlds], ["Model", *(COLUMNS[key] for _, key in keys)]]
+    head = [["", *worlds, *no_costs], ["Model", *(COLUMNS[key] for _, key in keys), *cost_names]]
     legend = LEGEND + " The best of each column is bold." * is_ranked
-    return latex.table(f"{caption} {legend}", "l" + ("|" + "c" * len(COLUMNS)) * len(WORLDS), head, body)
+    columns = "l" + ("|" + "c" * len(COLUMNS)) * len(WORLDS)
+    if has_costs:
+        legend += f" Parameters are the trainable ones, and GB is the peak memory. {PEAK_MEMORY}"
+        columns += "|rr"
+    return latex.table(f"{caption} {legend}", columns, head, body)
 
 
 def _value(cell: Figure | None, best: float | None) -> str:

@@ -8,11 +8,12 @@ from czsl_models.core.results import Scale, SelectionMetric
 from czsl_models.data.dataset import WORLDS, World
 from czsl_platform.report.sentences import VERDICTS, scored_on, what_ran
 from czsl_platform.report.tables import Cell, Table
-from czsl_platform.runs.records import Figure, Figures, Row, Summary
+from czsl_platform.runs.records import INPUTS, Figure, Figures, Params, Row, Summary
 
 TEST_METRICS = ("auc_exact", "auc", "hm", "seen", "unseen")
 ACCURACY = "test accuracy at the saved bias"
 UNITS = "Percent, with 95% intervals over pairs"
+PEAK_MEMORY = "Peak memory is one worker's in training: torch's on a GPU, and the whole process's on a CPU."
 
 
 def val_key(summary: Summary) -> str:
@@ -38,33 +39,57 @@ def figure(among: Figures | None, key: str) -> Figure | None:
     return among.figure(key) if among else None
 
 
-def rows_with_baselines(summary: Summary) -> list[Row]:
+def differing_inputs(rows: Sequence[Params]) -> list[Params]:
+    """For each row's settings, its backbone and preprocessing, as far as they are not the same in all rows."""
+    differing = [key for key in INPUTS if len({row.get(key) for row in rows}) > 1]
+    return [{key: row[key] for key in differing if key in row} for row in rows]
+
+
+def with_inputs(row: Row, inputs: Params) -> Row:
+    """The row under a label that names these inputs, unless it does so already."""
+    size, crop, resample = (inputs.get(f"pictures.{key}") for key in ("size", "crop", "resample"))
+    texts = {
+        "backbone": f"on {inputs.get('backbone')}",
+        "pictures.size": f"at {size} px" if size else "at its own size",
+        "pictures.crop": "uncropped" if crop == "whole" else f"with the {crop} crop",
+        "pictures.resample": f"with the {resample} filter",
+    }
+    named = [texts[key] for key in inputs if f"{key} = " not in row.label]
+    return row.labelled(" ".join([row.label, *named]))
+
+
+def named_rows(summary: Summary) -> list[Row]:
+    """The run's own rows. If they differ in backbone or preprocessing, each label names its own."""
+    return list(map(with_inputs, summary.rows, differing_inputs([row.params for row in summary.rows])))
+
+
+def baseline_rows(summary: Summary) -> list[Row]:
     def label(row: Row) -> str:
-        where = f" on {row.params['backbone']}" if len(summary.backbones) > 1 else ""
+        where = f" on {row.params['backbone']}" if len(summary.backbones) > 1 and "backbone" in row.params else ""
         return f"{row.label}{where} (baseline)"
 
-    return [*summary.rows, *(row.model_copy(update={"label": label(row)}) for row in summary.baselines)]
+    return [row.labelled(label(row)) for row in summary.baselines]
 
 
 def rows_of(summary: Summary, winner: str = "winner") -> list[Row]:
     """The rows of a run's own table. A search's has its untrained model too."""
     if summary.best and summary.untrained:
-        return [Row.of(winner, summary.best), Row.of("untrained", summary.untrained), *summary.baselines]
-    return rows_with_baselines(summary)
+        return [summary.rows[0].labelled(winner), Row.of("untrained", summary.untrained), *summary.baselines]
+    return [*named_rows(summary), *baseline_rows(summary)]
 
 
-def results_table(summary: Summary) -> Table:
+def results_table(summary: Summary, worlds: Sequence[World] = WORLDS) -> Table:
     key, rows = val_key(summary), rows_of(summary)
     caption = f"{what_ran(summary)}. {scored_on(summary)} {UNITS}"
     if summary.best:
         lines = [
-            [world, row.label, *figures(row, world, key), accuracy(row, world)] for world in WORLDS for row in rows
+            [world, row.label, *figures(row, world, key), accuracy(row, world)] for world in worlds for row in rows
         ]
         return Table(f"{caption}.", ("world", "model", *figure_names(key), ACCURACY), lines, labels=2)
     if any((row.test["closed"].metrics["auc"].sd is not None) for row in rows if row.test):
         caption += f"; ± is the standard deviation over {'folds' if summary.folds else 'seeds'}"
     header = ("row", "world", "scale", "trials" if summary.folds else "seeds", *figure_names(key))
-    return Table(f"{caption}.", header, list(_study_lines(summary, key)), 4, summary.notes)
+    return Table(f"{caption}.", header, list(_study_lines(summary, key, worlds)), 4, summary.notes)
 
 
 def study_csv(summary: Summary) -> bytes:
@@ -109,10 +134,21 @@ def study_leaderboard(summary: Summary) -> Table:
     return leaderboard(rows_of(summary), SelectionMetric.parse(summary.metric), caption)
 
 
-def _study_lines(summary: Summary, key: str) -> Iterator[list[Cell]]:
-    for world in WORLDS:
-        for row in rows_of(summary):
-            is_baseline = row not in summary.rows
+def cost_texts(row: Row) -> tuple[str, str]:
+    """Its trainable parameters and peak memory. Each is empty if the run has no record of it."""
+    parameters = "" if row.trainable_parameters is None else f"{row.trainable_parameters:,}"
+    return parameters, "" if row.peak_gb is None else f"{row.peak_gb:.1f}"
+
+
+def costs_table(summary: Summary) -> Table:
+    lines = [[row.label, *cost_texts(row)] for row in named_rows(summary) if any(cost_texts(row))]
+    return Table(f"What each model takes to train. {PEAK_MEMORY}", ("model", "trainable parameters", "peak GB"), lines)
+
+
+def _study_lines(summary: Summary, key: str, worlds: Sequence[World]) -> Iterator[list[Cell]]:
+    for world in worlds:
+        for number, row in enumerate(rows_of(summary)):
+            is_baseline = number >= len(summary.rows)
             for scale in summary.scales[:1] if is_baseline else summary.scales:
                 yield [
                     row.label,
@@ -121,8 +157,8 @@ def _study_lines(summary: Summary, key: str) -> Iterator[list[Cell]]:
                     "" if is_baseline else str(len(row.trials)),
                     *figures(row, world, key, scale),
                 ]
-        for label, worlds in summary.published_rows.items():
-            if paper := worlds.get(world):
+        for label, published in summary.published_rows.items():
+            if paper := published.get(world):
                 yield [
                     label,
                     world,

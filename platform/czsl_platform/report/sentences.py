@@ -78,11 +78,11 @@ def findings(summary: Summary) -> list[str]:
         return verdict([*summary.rows, *summary.baselines])
     before = Row.of("the untrained model", summary.untrained)
     won, untrained = (row.test["closed"].metrics["auc_exact"] for row in (summary.rows[0], before))
-    return [f"The winner has a closed-world test AUC of {as_text(won)}, against {untrained.mean:.1f} untrained."] + [
-        f"On validation, {row.label} is as good as the winner{_gap(behind)}."
-        for row in (before, *summary.baselines)
-        if (behind := row.behind_best) and _is_as_good(behind)
-    ]
+    on_test = f"The winner has a closed-world test AUC of {as_text(won)}, against {untrained.mean:.1f} untrained."
+    standings = {row.label: row.behind_best for row in (before, *summary.baselines) if row.behind_best}
+    beaten = [label for label, standing in standings.items() if standing.verdict == "behind"]
+    lead = [f"On validation, the winner is ahead of {_listed(beaten)}."] if beaten else []
+    return [on_test, *lead, *(_against_winner(*named) for named in standings.items() if named[0] not in beaten)]
 
 
 def verdict(rows: Sequence[Row]) -> list[str]:
@@ -96,20 +96,25 @@ def verdict(rows: Sequence[Row]) -> list[str]:
         "ahead": "behind",
         "unknown": "not to be told, for lack of an interval, from",
     }
-    parts = [f"{phrase} {' and '.join(labels[kind])}" for kind, phrase in phrases.items() if labels[kind]]
+    parts = [f"{phrase} {_listed(labels[kind])}" for kind, phrase in phrases.items() if labels[kind]]
     return [f"On validation, {labels['best'][0]} leads the table. It is {'; '.join(parts)}."] if parts else []
 
 
-def _is_as_good(behind: Standing) -> bool:
-    return behind.mean <= 0 or behind.verdict == "level"
+def _listed(names: Sequence[str]) -> str:
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
 
 
-def _gap(behind: Standing) -> str:
-    if behind.mean >= 0:
-        lead = Figure(behind.mean, None, behind.interval)
-        return f", as far as these pairs can tell: the winner leads by {as_text(lead)}"
-    mirrored = behind.interval and (-behind.interval[1], -behind.interval[0])
-    return f" or better: it leads by {as_text(Figure(-behind.mean, None, mirrored))}"
+def _against_winner(label: str, standing: Standing) -> str:
+    """For a model that the winner is not clearly ahead of."""
+    leader, lead = "the winner", Figure(standing.mean, None, standing.interval)
+    if standing.mean < 0:
+        mirrored = standing.interval and (-standing.interval[1], -standing.interval[0])
+        leader, lead = label, Figure(-standing.mean, None, mirrored)
+    if standing.verdict == "ahead":
+        return f"On validation, {label} is ahead of the winner, by {as_text(lead)}."
+    if standing.verdict == "level":
+        return f"On validation, {label} is level with the winner: {leader} leads by {as_text(lead)}."
+    return f"On validation, there are too few pairs to tell {label} from the winner: {leader} leads by {as_text(lead)}."
 
 
 def _accuracy(predicted: Figures | None, test: Counts, how: str, is_folded: bool = False) -> str:

@@ -27,6 +27,7 @@ Kind = Literal["train", "sweep", "compare", "ablate", "reproduce", "fit"]  # the
 SEARCHES: tuple[Kind, ...] = ("train", "sweep")  # Optuna proposes their trials, and one wins
 COMPARISONS: tuple[Kind, ...] = ("compare", "fit")  # their rows are models, which are ranked
 Fingerprints = dict[str, str | list[str] | None]  # of a run's data, folds, backbones and word vectors
+INPUTS = ("backbone", "pictures.size", "pictures.crop", "pictures.resample")  # the settings of what a model sees
 OMITTED_IF_NONE = Field(exclude_if=lambda value: value is None)
 
 
@@ -114,6 +115,7 @@ class Result(Record):
     default_world: World  # of its predictions
     temperature: float
     seen_temperature: float | None = None
+    trainable_parameters: int | None = None
     behind_best: Standing | None = None
 
 
@@ -209,6 +211,11 @@ class Row(Record):
     predict: Figures | None = None  # the test accuracies in each model's default world
     behind_best: Standing | None = None
     seconds: float | None = None  # of its trials' epochs and evaluations, in a comparison
+    trainable_parameters: int | None = None
+    peak_gb: float | None = None  # the highest of its trials' epochs
+
+    def labelled(self, label: str) -> Self:
+        return self.model_copy(update={"label": label})
 
     @classmethod
     def of(cls, label: str, result: Result) -> Self:
@@ -228,6 +235,7 @@ class Row(Record):
             test_probability={},
             predict=test[result.default_world].at_saved_bias,
             behind_best=result.behind_best,
+            trainable_parameters=result.trainable_parameters,
         )
 
 

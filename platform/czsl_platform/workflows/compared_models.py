@@ -1,13 +1,14 @@
-"""The settings of each model in a comparison: its own defaults or recipe, but for what the user has set for all."""
+"""The settings of each model in a comparison: its own defaults or recipe, on one backbone and preprocessing."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from czsl_models.core.model_config import model_config_class
+from czsl_models.core.model_config import CLIP, SIGLIP, model_config_class
 from czsl_models.core.papers import Recipe
 from czsl_models.errors import InputError, suggest
 from czsl_platform.runs.config import ComparisonConfig
+from czsl_platform.runs.records import INPUTS, Params
 
 
 def check_comparable(names: str, recipes: Sequence[Recipe], has_data: bool) -> None:
@@ -33,17 +34,35 @@ def with_models(
     config = defaults.replace({key: value for key, value in changes.items() if not key.startswith("model.")})
     if others := sorted(config.models.keys() - set(names)):
         raise InputError(f"there are settings for {others[0]}, which is not among the models: {', '.join(names)}")
+    shared = _shared_defaults(names, demo=config.data == "demo")
     models, known = {}, set()
     for name in names:
         kind = model_config_class(name)
         fields = {f"model.{field}" for field in kind.model_fields}
         recipe = next((each.settings for each in recipes if each.model == name), {})
-        own = {key: value for key, value in {**kind.defaults, **recipe}.items() if key not in {*given, "data"}}
+        usual = {key: value for key, value in kind.defaults.items() if key not in INPUTS} | shared
+        own = {key: value for key, value in {**usual, **recipe}.items() if key not in {*given, "data", "backbone"}}
         if config.backbone == "auto":
-            own["backbone"] = recipe.get("backbone") or kind().default_backbone(demo=config.data == "demo")
+            own["backbone"] = recipe.get("backbone") or shared["backbone"]
         own |= {key: value for key, value in config.models.get(name, {}).items() if key not in changes}
         models[name] = own | {key: value for key, value in changes.items() if key in fields}
         known |= fields
     if unknown := [key for key in changes if key.startswith("model.") and key not in known]:
         raise InputError(f"none of these models has the setting {unknown[0]}. {suggest(unknown[0], sorted(known))}")
     return config.replace({"models": models})
+
+
+def _shared_defaults(names: list[str], demo: bool) -> Params:
+    """One backbone for all these models, and the preprocessing that all their defaults agree on.
+
+    Every built-in model runs on CLIP, all but dfsp on SigLIP, and few on a network without text.
+    """
+    first, *others = kinds = list(map(model_config_class, names))
+    backbones = [kind().default_backbone(demo) for kind in kinds]
+    backbone = next((name for name in (CLIP, SIGLIP) if name in backbones), backbones[0])
+    agreed = {
+        key: value
+        for key, value in first.defaults.items()
+        if key in INPUTS and all(other.defaults.get(key) == value for other in others)
+    }
+    return agreed | {"backbone": backbone}

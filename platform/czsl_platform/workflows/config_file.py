@@ -20,7 +20,7 @@ def read_config(path: Path, model: str) -> dict[str, Any]:
         raise InputError(f"--config {path} cannot be read as YAML or JSON: {error}") from None
     if not isinstance(values, dict) or not isinstance(values.get("model", {}), dict):
         raise InputError(f"--config {path} must map keys to values, as in `epochs: 5` and `model: {{rank: 32}}`")
-    if values.pop("format_version", FORMAT_VERSION) not in range(FORMAT_VERSION + 1):
+    if values.get("format_version", FORMAT_VERSION) not in range(FORMAT_VERSION + 1):
         raise InputError(f"--config {path} has a format that this czsl does not know. Upgrade czsl.")
     if values.setdefault("model", {}).setdefault("name", model) != model:
         raise InputError(f"--config {path} is for the model {values['model']['name']}, not {model}")

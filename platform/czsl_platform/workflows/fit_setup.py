@@ -63,7 +63,7 @@ def settle_fit(request: Request, config: FitConfig, data: Dataset, has_gpu: bool
             del models[name]
     for name, reason in left_out.items():
         logger.warning(f"{name} is left out: {reason}")
-    is_asked_for = "folds" in request.changes or config.folds != DEFAULT_FOLDS
+    is_asked_for = "folds" in request.given
     are_needed = any(each.is_of_pairs for each in parts) or any(model.objectives() for model in built)
     folds = _folds(config, data) if parts and not pictures.tags and (is_asked_for or are_needed) else None
     settled = {"folds": folds, "pictures.size": size, "model.name": next(iter(models)), "models": models}

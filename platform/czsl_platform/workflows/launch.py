@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
+from czsl_models.backbones.extractors import load_towers
 from czsl_models.backbones.identity import fingerprint
 from czsl_models.backbones.load import keeping_backbones
 from czsl_models.core.devices import CPU
@@ -18,6 +19,7 @@ from czsl_models.data.splits.folds import make_folds
 from czsl_models.data.store import leasing
 from czsl_models.errors import InputError
 from czsl_models.evaluation.word_vectors import read_word_vectors
+from czsl_models.registry import BASELINES, NEEDS_ALIGNED_TEXT
 from czsl_models.tagging.folds import folds_fingerprint
 from czsl_models.training.update import effect_of_passes
 from czsl_platform.cluster.environment import check_ray_runs_here, cluster_address
@@ -58,7 +60,7 @@ def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None
     """Other hosts are tried first, since checking the data and the weights can take minutes."""
     with same_torch_state(), leasing(), ExitStack() as stack:
         is_resume = bool(request.earlier)
-        if isinstance(config, FitConfig) and "in_process" not in request.changes:
+        if isinstance(config, FitConfig) and "in_process" not in request.given:
             config = config.replace({"in_process": not _needs_ray(config)})
         if config.out and not request.earlier:
             if study := study_in(config):  # a repeated command carries it on, as `czsl resume` would
@@ -79,7 +81,7 @@ def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None
         folds, variants = _folds(dataset, spec), spec.variants()
         check_search(spec, request.sampler, request.earlier)
         names = read_word_vectors(spec.word_vectors, dataset.vocabulary) if spec.word_vectors else None
-        backbones, needs = _try_models(spec, variants, dataset)
+        backbones, baselines, needs = _try_models(spec, variants, dataset)
         datasets = dict([(None, dataset), *enumerate(folds)])
         job = Job(spec.settings, spec.selection_metric, spec.space, datasets, names, variants)
         executor.prepare(spec, job, request.dry_run)
@@ -94,7 +96,9 @@ def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None
             fingerprints["groups_and_split_seed_fingerprint"] = folds_fingerprint(dataset, spec.split_seed)
         if request.earlier:
             _check_same(request.earlier, spec, fingerprints, dataset)
-        plan = Plan(request, spec, dataset, folds, backbones, needs, fingerprints, left_out, executor, storage)
+        plan = Plan(
+            request, spec, dataset, folds, backbones, baselines, needs, fingerprints, left_out, executor, storage
+        )
         return spec, None if request.dry_run else WORKFLOWS[spec.kind](plan)
 
 
@@ -141,15 +145,19 @@ def _counts(dataset: Dataset) -> str:
     return ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
 
 
-def _try_models(spec: RunSpec, variants: list[Settings], data: Dataset) -> tuple[dict[str, BackboneInfo], Needs]:
+def _try_models(
+    spec: RunSpec, variants: list[Settings], data: Dataset
+) -> tuple[dict[str, BackboneInfo], dict[str, list[str]], Needs]:
     """Build a model of each kind, backbone and preprocessing, which also downloads the weights once for all trials."""
     names = list(dict.fromkeys(settings.backbone for settings in variants))
-    is_default = names == [spec.model.default_backbone(demo=spec.data == "demo")]
+    defaults = {settings.model.default_backbone(demo=spec.data == "demo") for settings in variants}
+    is_default = len(names) == 1 and names[0] in defaults
     logger.info(f"Backbone: {', '.join(names)}" + " (the default; --backbone gives another)" * is_default)
     distinct = {
         (each.model.name, each.backbone, each.pictures.size, each.pictures.crop): each for each in variants[::-1]
     }
     backbones: dict[str, BackboneInfo] = {}
+    baselines: dict[str, list[str]] = {}
     for settings in distinct.values():
         model = build_model(settings, data.vocabulary, CPU)
         info, given = model.backbone_info, settings.flat()
@@ -158,9 +166,16 @@ def _try_models(spec: RunSpec, variants: list[Settings], data: Dataset) -> tuple
             info = replace(info, note=f"{info.note}; its defaults {', '.join(chosen)}".removeprefix("; "))
         if chosen or settings.backbone not in backbones:
             backbones[settings.backbone] = info
+            baselines[settings.backbone] = _baselines(settings) if info.is_loaded_by_czsl else []
         if spec.workers * settings.train.accumulation > 1 and (effect := effect_of_passes(model)):
             logger.warning(f"{settings.model.name}'s {effect} depend on how workers and accumulation divide a batch")
-    return backbones, needs_by_row(spec, data)  # while `model` lives, its backbone is not loaded again
+    return backbones, baselines, needs_by_row(spec, data)  # while `model` lives, its backbone is not loaded again
+
+
+def _baselines(settings: Settings) -> list[str]:
+    towers = load_towers(settings.backbone, settings.pictures.size, CPU)
+    has_aligned_text = towers is not None and towers.aligned
+    return [name for name in BASELINES if has_aligned_text or name not in NEEDS_ALIGNED_TEXT]
 
 
 def _check_same(folder: RunFolder, spec: RunSpec, fingerprints: Fingerprints, dataset: Dataset) -> None:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from czsl_models import upgrade
 from czsl_models.config import flatten
-from czsl_models.core.model_config import model_config_class
+from czsl_models.core.model_config import CLIP, model_config_class
 from czsl_models.core.papers import Changes, Recipe
 from czsl_models.core.space import Range, SearchSpace
 from czsl_models.data.config import ONE_STATE_COLUMN
@@ -43,6 +43,9 @@ from czsl_platform.workflows.config_file import read_config
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
+
+LEARNING_RATE = "train.learning_rate"
+DEMO_SIZE = 96  # that of its pictures. CLIP then reads 10 tokens of each in place of 50
 
 logger = logging.getLogger(__name__)
 
@@ -93,6 +96,11 @@ class Request:
         return list(map(find_recipe, self.subject.split(" "))) if self.kind == "reproduce" else []
 
     @property
+    def given(self) -> set[str]:
+        """The settings that the user has chosen, by a flag, a keyword or a config file."""
+        return {*flatten(self._file_values), *self.changes}
+
+    @property
     def has_many_models(self) -> bool:
         return issubclass(self._config_class, ComparisonConfig)
 
@@ -119,7 +127,7 @@ class Request:
             changes = {"workers": 1, "address": None, "dashboard": False} | changes  # whatever a file says
         if self.sampler:
             changes["sampler"] = PYTHON_SAMPLER + type(self.sampler).__name__
-        given = {*flatten(self._file_values), *changes}
+        given = self.given | changes.keys()
         if (changes.get("folds") or self._file_values.get("folds")) and "seeds" not in given:
             changes["seeds"] = 1
         if not changes.get("tracking_uri", config.tracking_uri):
@@ -129,10 +137,12 @@ class Request:
             if self.recipes and changes.get("folds", config.folds):
                 raise InputError("a recipe keeps its benchmark's split. For folds, use `czsl compare`.")
             check_comparable(self.subject, self.recipes, "data" in given)
-            return _as_it_began(with_models(config, self.models, changes, given, self.recipes), given, self.earlier)
-        config = _as_it_began(config.replace(changes), given, self.earlier)
+            config = self._as_it_began(with_models(config, self.models, changes, given, self.recipes), given)
+            return _with_demo_size(config, given)
+        config = self._as_it_began(config.replace(changes), given)
         if config.backbone == "auto":
             config = config.replace({"backbone": config.model.default_backbone(demo=config.data == "demo")})
+        config = _with_demo_size(config, given)
         return self._resolve_search(config) if isinstance(config, SweepConfig) else config
 
     def spec(self, config: RunConfig) -> RunSpec:
@@ -150,9 +160,25 @@ class Request:
             raise InputError("a resume takes the run's own config, so leave out --config")
         if self.earlier:
             return self.earlier.spec().config
-        path = self.config_file
-        values = read_config(path, self.model) if path else {"model": {"name": self.model}}
+        values = {key: value for key, value in self._config_file.items() if key != "format_version"}
         return _with_state_columns(_with_texts(values), self.kind)
+
+    @cached_property
+    def _config_file(self) -> dict[str, Any]:
+        return read_config(self.config_file, self.model) if self.config_file else {"model": {"name": self.model}}
+
+    def _as_it_began(self, config: RunConfig, given: set[str]) -> RunConfig:
+        """A run that is carried on, or repeated from its config.json, keeps settings whose defaults have changed."""
+        if run := self.earlier or study_in(config):
+            stored = run.spec().config
+        elif "format_version" in self._config_file:
+            stored = config.model_dump(include={"backbone"}) | self._file_values
+        else:
+            return config
+        kept = upgrade.earlier_defaults(flatten(stored), config.flat(), given)
+        if isinstance(config, ComparisonConfig):
+            kept["models"] = upgrade.without_later_defaults(config.models, stored.get("models", {}), given)
+        return config.replace(kept)
 
     def _recipe_settings(self) -> Changes:
         if self.kind == "reproduce" and self.recipe:
@@ -169,8 +195,10 @@ class Request:
 
     def _resolve_search(self, config: SweepConfig) -> SweepConfig:
         """Write into `search` every setting that is searched, with those of the model's own space."""
-        model, given, texts = config.model, {*flatten(self._file_values), *self.changes}, config.search
+        model, given, texts = config.model, self.given, config.search
         base = self.search_space(model) if self.search_space else model.search_space()
+        if self.recipe and base.get(LEARNING_RATE) == model.search_space().get(LEARNING_RATE):
+            given.add(LEARNING_RATE)  # the model's own range suits its default schedule, and not the recipe's
         if "search" not in self.changes:  # flags beat a file's search: they fix a setting, or switch its effect off
             no_effect = type(model)().search_space().keys() - model.search_space().keys()
             texts = tuple(text for text in texts if name_of(text) not in {*self.changes, *no_effect})
@@ -204,15 +232,12 @@ def study_in(config: RunConfig) -> RunFolder | None:
     return folder if folder and folder.has(RUN_FILE) else None
 
 
-def _as_it_began(config: RunConfig, given: set[str], resumed: RunFolder | None) -> RunConfig:
-    """A study that is carried on keeps its settings, although their defaults may have changed."""
-    if not (study := resumed or study_in(config)):
-        return config
-    stored = study.spec().config
-    kept = upgrade.earlier_defaults(flatten(stored), config.flat(), given)
-    if isinstance(config, ComparisonConfig):
-        kept["models"] = upgrade.without_later_defaults(config.models, stored.get("models", {}), given)
-    return config.replace(kept)
+def _with_demo_size(config: RunConfig, given: set[str]) -> RunConfig:
+    rows = config.models.values() if isinstance(config, ComparisonConfig) else [{}]
+    is_on_clip = all(row.get("backbone", config.backbone) == CLIP for row in rows)
+    if config.data == "demo" and is_on_clip and not given & {"backbone", "pictures.size"}:
+        return config.replace({"pictures.size": DEMO_SIZE})
+    return config
 
 
 def _with_texts(values: Mapping[str, Any]) -> dict[str, Any]:

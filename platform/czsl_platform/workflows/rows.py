@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import stdev
 from typing import Any, Self
@@ -10,6 +10,7 @@ from typing import Any, Self
 from czsl_models.core.results import SAVED, Interval
 from czsl_models.data.dataset import WORLDS, World
 from czsl_models.evaluation.measuring import NO_INTERVAL
+from czsl_platform.report.results import differing_inputs
 from czsl_platform.runs.estimates import Repeats, best_of
 from czsl_platform.runs.records import Figures, Jackknives, Params, Part, Row, Spread, StoredResult
 from czsl_platform.runs.spec import RunSpec
@@ -27,6 +28,10 @@ class Evaluation:
     jackknives: Jackknives
     insights: dict[str, Any] | None = None
 
+    @property
+    def peak_gb(self) -> float | None:
+        return _highest(epoch.peak_gb for epoch in self.trial.history)
+
     def with_params(self, params: Params) -> Self:
         return replace(self, result=self.result.model_copy(update={"params": params | self.result.params}))
 
@@ -42,7 +47,11 @@ class RowMaker:
     def rows(self) -> list[Row]:
         """In the spec's order. A row with no evaluated trial has no figures."""
         rows = self._spec.rows.items()
-        return [self._row(label, params, self._of_row[label], self._repeats.get(label)) for label, params in rows]
+        inputs = differing_inputs([self._spec.settings.replace(params).flat() for _, params in rows])
+        return [
+            self._row(label, params | differing, self._of_row[label], self._repeats.get(label))
+            for (label, params), differing in zip(rows, inputs, strict=True)
+        ]
 
     def baseline(self, name: str, fitted: Sequence[Evaluation]) -> Row:
         row = self._row(name, {"backbone": fitted[0].result.params["backbone"]}, fitted, _repeats(fitted))
@@ -61,7 +70,7 @@ class RowMaker:
             rivals[each.trial.spec.seed, each.trial.spec.fold].append(each)
         chosen = [self._choose(own, first_level) for own in rivals.values()]
         row = self._row("chosen in each fold", {}, chosen, _repeats(chosen))
-        return row.model_copy(update={"behind_best": None, "seconds": None})
+        return row.model_copy(update=dict.fromkeys(("behind_best", "seconds", "trainable_parameters", "peak_gb")))
 
     def _choose(self, rivals: list[Evaluation], first_level: bool) -> Evaluation:
         alone = [_repeats([each]) for each in rivals]
@@ -75,7 +84,9 @@ class RowMaker:
             fields |= {part: {world: self._figures(repeats, part, world) for world in WORLDS} for part in PARTS}
             fields["predict"] = self._figures(repeats, "test", None).at_saved_bias
             fields["behind_best"] = repeats.behind(self._best, self._metric)
-            if self._spec.is_comparison:  # other tables have no times, so that a repeated run gives the same file
+            fields["trainable_parameters"] = _highest(each.result.trainable_parameters for each in own)
+            fields["peak_gb"] = _highest(each.peak_gb for each in own)
+            if self._spec.is_comparison:  # only its table has times
                 epochs = (epoch for each in own for epoch in each.trial.history)
                 fields["seconds"] = sum(each.result.seconds for each in own) + sum(epoch.seconds for epoch in epochs)
         return Row(**fields)
@@ -103,6 +114,10 @@ class RowMaker:
             seen_pairs=sum(is_seen for _, is_seen in kinds),
             unseen_pairs=sum(not is_seen for _, is_seen in kinds),
         )
+
+
+def _highest(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)
 
 
 def _repeats(evaluations: Sequence[Evaluation]) -> Repeats:

@@ -22,7 +22,6 @@ from czsl_models.io.checksums import digest
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.remote import Remote
 from czsl_models.io.uris import without_credentials
-from czsl_models.registry import BASELINES
 from czsl_platform.execution.evaluator import Evaluated, Rejected, explaining_failures
 from czsl_platform.execution.executor import Executor
 from czsl_platform.execution.job import Needs
@@ -79,6 +78,7 @@ class Plan:
     dataset: Dataset  # with folds, every picture is in its train split
     folds: list[Dataset]
     backbones: dict[str, BackboneInfo]
+    baselines: dict[str, list[str]]  # the names of those that each backbone serves
     needs: Needs
     fingerprints: Fingerprints
     left_out: dict[str, str]  # why, for each model that could not be built
@@ -94,7 +94,7 @@ def open_session(plan: Plan) -> Iterator["Session"]:
     if earlier:
         storage = earlier.storage.place if earlier.storage else None
     if not storage or storage.is_local:
-        plan.executor.check_shared(Path(storage.path) if storage else runs)
+        plan.executor.check_shared(Path(storage.path) if storage else runs, is_storage=bool(storage or plan.storage))
     tracker = Tracker(spec.tracking_uri, runs, spec.experiment)
     # A new folder is claimed last, so that a refusal leaves nothing in the way of the next try.
     opened = nullcontext(earlier) if earlier else new_run(spec.out, f"{spec.title}-{plan.dataset.title}", storage)
@@ -173,8 +173,8 @@ class Session:
         """Each baseline, evaluated on the backbone, pictures and fold of each of these trials of one row."""
         settings, found = self._spec.settings.replace(trials[0].params), {}
         shared = {name: value for name, value in trials[0].params.items() if not name.startswith("model.")}
-        for name in BASELINES:
-            if name != settings.model.name and self.plan.backbones[settings.backbone].is_loaded_by_czsl:
+        for name in self.plan.baselines[settings.backbone]:
+            if name != settings.model.name:
                 logger.info(f"Fitting {name}, a baseline")
                 changes = {"row": name, "params": shared | {"model.name": name}}
                 with warning_on_failure(f"the results will lack the baseline {name}"):
@@ -206,6 +206,7 @@ class Session:
             seconds=time.monotonic() - self._started,
             **results,
         )
+        logger.info("Writing the MLflow records and the report")
         evaluated = {each.trial.id: each.result for each in evaluations}
         for trial in self._trials.values():
             tracker.log_trial(trial, final_entry(trial, evaluated.get(trial.id), summary, self._spec), is_final=True)

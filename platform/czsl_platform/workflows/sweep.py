@@ -31,6 +31,7 @@ def sweep(plan: Plan) -> Summary:
             top = run.evaluate(best_first(_contenders(trials))[: spec.top], with_insights=True)
         top.sort(key=lambda each: -metric.of(each.result.val[metric.world]))
         winner = top[0]
+        logger.info("Evaluating the winner's model as it was before training")
         with explaining_failures():
             as_tuned = winner.trial.spec.model_copy(update={"params": winner.result.params})
             (untrained,) = run.evaluate_untrained([as_tuned], with_insights=True)
@@ -42,7 +43,7 @@ def sweep(plan: Plan) -> Summary:
         was_trained = any(epoch.losses for epoch in winner.trial.history)
         return run.finish(
             top,
-            rows=[Row.of(spec.subject, results[0])],
+            rows=[Row.of(spec.subject, results[0]).model_copy(update={"peak_gb": winner.peak_gb})],
             baselines=[Row.of(name, result) for name, result in baselines.items()],
             best=results[0],
             top=results,

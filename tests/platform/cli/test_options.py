@@ -49,7 +49,7 @@ def test_a_flag_fixes_a_setting_even_at_its_default():
     [
         ("eva --data photos", "hf-hub:google/siglip-base-patch16-224"),
         ("probe --data photos", "hf-hub:google/siglip-base-patch16-224"),
-        ("eva", "dinov2-gpt2"),
+        ("eva", "ViT-B-32-quickgelu/openai"),
         ("scen --data photos", "resnet18.a1_in1k"),
     ],
 )
@@ -70,7 +70,7 @@ def test_in_process_beats_a_files_workers(tmp_path):
 def test_a_grid_has_a_trial_for_each_combination_and_leaves_out_the_models_ranges(caplog):
     grid = ["--sampler", "grid", "--search", "model.rank=8,16"]
     assert (resolved("eva", *grid).trials, searched(resolved("eva", *grid))) == (10, {"model.rank", "model.top_k"})
-    assert "keep their values: model.affinity_weight" in caplog.text
+    assert "keep their values: train.learning_rate, model.affinity_weight" in caplog.text
     assert [resolved("eva", *grid, "--trials", count).trials for count in ("3", "11")] == [3, 10]
 
 
@@ -90,7 +90,7 @@ def test_a_grid_has_a_trial_for_each_combination_and_leaves_out_the_models_range
         ("sweep eva --gpus-per-worker 1.5", "raise --workers"),
         ("sweep eva --search model.rank=0,8", "model.rank=0,8"),
         (
-            "sweep eva --model.no-adapters --model.no-text-to-image --model.variant-weight 1",
+            "sweep eva --model.no-adapters --model.no-text-to-image --model.variant-weight 1 --train.learning-rate 1",
             "all trials would be alike",
         ),
         ("sweep eva --config none.yaml", "cannot read --config none.yaml"),

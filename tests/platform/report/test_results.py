@@ -26,7 +26,7 @@ def evaluated(number, row, value):
     one = Jackknife(pictures=9, pairs=[(0, 0), (1, 1)], seen=[True, False], figures=figures, without={})
     worlds = dict.fromkeys(WORLDS, one)
     jackknives = Jackknives(val=worlds, test=worlds, test_probability=worlds, default_world="open")
-    return Evaluation(trial(number, "completed", row=row), None, jackknives)
+    return Evaluation(trial(number, "completed", row=row), StoredResult.model_construct(), jackknives)
 
 
 @pytest.fixture

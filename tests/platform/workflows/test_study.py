@@ -30,7 +30,7 @@ def test_a_reproduction_carries_on_with_further_seeds_and_refuses_other_settings
     output, _ = command(*reproduce, "--seeds", 1)
     assert "The published figures are not shown" in output
     assert "probability" in output
-    assert output.count("gda (baseline)") == 3
+    assert output.count("gda (baseline)") == 1
     first = tmp_path / "run/trials/0/weights.safetensors"
     written = first.stat().st_mtime_ns
 
@@ -161,7 +161,7 @@ def test_a_fault_of_the_baseline_costs_no_result(small, monkeypatch, caplog):
     monkeypatch.setattr("czsl_models.baselines.gda.LEAST_VARIANCE", None)
     summary = czsl.train("probe", **small, epochs=1).summary
     assert (summary["gda"], summary["best"]["trial"]) == (None, 0)
-    assert [row["label"] for row in summary["baselines"]] == ["stack"]
+    assert [row["label"] for row in summary["baselines"]] == ["stack", "zero-shot"]
     assert summary["stack"]["test"]["closed"]["auc_exact"] > 0
     assert "the results will lack the baseline gda: RuntimeError" in caplog.text
 

@@ -145,7 +145,7 @@ def test_other_test_labels_change_no_choice_and_the_stored_config_repeats_the_sw
     ).read_bytes()
     assert again["best"]["test"]["closed"]["auc_exact"] < first["best"]["test"]["closed"]["auc_exact"] - 20
     assert again["gda"]["params"] == first["gda"]["params"]
-    assert len(re.findall(r"\n gda ", output)) == 3
+    assert len(re.findall(r"\n gda ", output)) == 1
     assert f"Winner, chosen on validation: trial {first['best']['trial']}" in output
 
     assert main(["evaluate", str(sweep.folder / "best"), "--data", str(tmp_path / "data")]) == 0
