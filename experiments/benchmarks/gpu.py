@@ -1,6 +1,5 @@
 """What `gpu_check` measures: EVA's step and the frozen features, each against a plain form and the bare products."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -29,7 +28,7 @@ from experiments.benchmarks.plain import PlainEva
 from experiments.benchmarks.setting import noise_split, vocabulary_of_size
 from experiments.benchmarks.training import updater_work
 
-REPEATS, EPOCH_STEPS, CHECKED_PICTURES = 3, 8, 4
+REPEATS, EPOCH_BATCHES, CHECKED_PICTURES = 3, 8, 4
 CHECKED_SIZE = (16, 12, 83)  # states, objects and seen pairs
 MOST_LOSS_GAP, LEAST_GRADIENT_COSINE = 0.02, 0.98  # in half precision, which may route a token otherwise
 
@@ -148,37 +147,34 @@ def _loss_and_gradient(model: Model[Any]) -> tuple[float, Tensor]:
 
 
 def _step(model: Model[Any], found: tuple[float, Tensor], exact: tuple[float, Tensor]) -> Step:
-    updater, pictures = Updater(model, steps=10), model.settings.train.batch_size
-    timing = _timing(updater_work(updater, pictures), model.device)
-    kernels, busy = _profile(updater) if model.device.type == "cuda" else (None, None)
+    """Steps are timed within an epoch, where the host loads a batch and runs ahead while the GPU works."""
+    updater, batches = Updater(model, steps=10), _batches(model, EPOCH_BATCHES * model.settings.train.batch_size)
+
+    def epoch() -> None:
+        for number, (_, passes) in enumerate(batches.updates(1)):
+            updater.step(number, passes)
+        updater.check_finite()  # this waits for the GPU to finish
+
+    timing = _timing(epoch, model.device)
+    seconds, count = median(timing.seconds), len(batches.plan(1))
+    kernels = _kernel_seconds(epoch) if model.device.type == "cuda" else []
     train = updater.model.settings.train
     return Step(
-        seconds=median(timing.seconds),
+        seconds=seconds / count,
         peak_gb=timing.peak_gb,
-        kernels=kernels,
-        busy=busy,
+        kernels=len(kernels) // count if kernels else None,
+        busy=min(sum(kernels) / seconds, 1) if kernels else None,
         passes=train.accumulation if train.recompute else None,
         loss_gap=abs(found[0] / exact[0] - 1),
         gradient_cosine=F.cosine_similarity(found[1].double(), exact[1].double(), 0).item(),
     )
 
 
-def _profile(updater: Updater) -> tuple[int, float]:
-    """The kernels in a step, and how busy the GPU is. The profiler slows the host, so an epoch is timed without it."""
-    batches = _batches(updater.model, EPOCH_STEPS * updater.model.settings.train.batch_size)
-
-    def epoch() -> float:
-        start = time.perf_counter()
-        for number, (_, passes) in enumerate(batches.updates(1)):
-            updater.step(number, passes)
-        updater.check_finite()  # this waits for the GPU to finish
-        return time.perf_counter() - start
-
-    seconds = min(epoch(), epoch())
+def _kernel_seconds(work: Callable[[], None]) -> list[float]:
+    """The time of each kernel that the work runs. The profiler slows the host, so nothing else is timed under it."""
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:
-        epoch()
-    times = [event.device_time for event in profiler.events() if event.device_type == DeviceType.CUDA]
-    return len(times) // EPOCH_STEPS, min(sum(times) / 1e6 / seconds, 1)
+        work()
+    return [event.device_time / 1e6 for event in profiler.events() if event.device_type == DeviceType.CUDA]
 
 
 def _batches(model: Model[Any], pictures: int) -> Batches:
