@@ -17,6 +17,7 @@ from czsl_models.stack.members import Parts
 FOLDS = 10
 MEMBER_PENALTY = 0.2  # on the squared deviations of all weights' logarithms, against the log loss of one pair
 PART_PENALTY = 1.0  # likewise, on those of one member's three weights from each other
+FEWEST_ERRORS = 10  # among the held-out pictures, to fit the weights' common scale
 LEAST_SPREAD = 1e-4  # a member whose logits vary less than this knows nothing
 
 
@@ -74,6 +75,9 @@ def fit_weights(folds: Sequence[HeldOut], start: Tensor, owners: Primitives, by_
     """Minimise the log loss over factors of `start`, and over a bias for unseen pairs, which is then dropped.
 
     Pictures of one pair are alike, so the penalties fade with the number of pairs and not of pictures.
+
+    Only errors keep the factors' mean from growing without end. If they are few, it is set to 1, since models that
+    share a temperature, as the folds of a fit do, must have logits of a like size.
     """
     labels = torch.cat([fold.labels for fold in folds])
     # With no picture of a seen pair, the bias would rule those pairs out, and leave the weights little to decide.
@@ -82,18 +86,23 @@ def fit_weights(folds: Sequence[HeldOut], start: Tensor, owners: Primitives, by_
     bias = start.new_zeros((), requires_grad=has_seen)
     optimizer = torch.optim.LBFGS([logs, bias], max_iter=50, tolerance_change=1e-5, line_search_fn="strong_wolfe")
 
-    def weights() -> Tensor:
-        return start * logs.clamp(max=math.log(1e4)).exp()  # the loss falls for ever if no picture is wrong
+    def factors() -> Tensor:
+        return logs.clamp(max=math.log(1e4)).exp()  # the loss falls for ever if no picture is wrong
+
+    def logits() -> Tensor:
+        return torch.cat([combine(fold.parts, start * factors(), owners) + bias * fold.unseen for fold in folds])
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        logits = torch.cat([combine(fold.parts, weights(), owners) + bias * fold.unseen for fold in folds])
+        log_loss = F.cross_entropy(logits(), labels)
         every = logs.expand_as(start)
         penalty = MEMBER_PENALTY * (every - every.mean()).square().sum()
         penalty += PART_PENALTY * (every - every.mean(1, keepdim=True)).square().sum()
-        total = F.cross_entropy(logits, labels) + penalty / len(labels.unique())
+        total = log_loss + penalty / len(labels.unique())
         total.backward()
         return total.detach()
 
     optimizer.step(loss)
-    return weights().detach()
+    errors = (logits().argmax(1) != labels).sum()
+    scale = factors().mean() if errors < FEWEST_ERRORS else 1
+    return (start * factors() / scale).detach()

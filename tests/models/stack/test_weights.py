@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -19,12 +20,17 @@ def member(labels, on_states, on_objects):
     return Parts(states, objects, torch.zeros(1, 144))
 
 
-def fit(strengths, by_part=True):
+def held_out(strengths):
+    """One fold, and the equal weights for it."""
     torch.manual_seed(0)
     labels = torch.randint(144, (600,))
     parts = [member(labels, *each) for each in strengths]
     start = equal_weights(torch.stack(list(map(spreads, parts))))
-    return fit_weights([HeldOut(parts, torch.arange(600), labels, torch.zeros(144).bool())], start, OWNERS, by_part)
+    return [HeldOut(parts, torch.arange(600), labels, torch.zeros(144).bool())], start
+
+
+def fit(strengths, by_part=True):
+    return fit_weights(*held_out(strengths), OWNERS, by_part)
 
 
 def accuracy(strengths, weights):
@@ -45,8 +51,17 @@ def test_one_good_member_is_not_drowned_by_eleven_that_know_nothing():
     assert accuracy(strengths, fit(strengths)) > accuracy(strengths[:1], torch.ones(1, 3)) - 0.03
 
 
-def test_the_weights_stay_finite_if_no_picture_is_wrong():
-    assert fit([(100, 100), (50, 50)]).isfinite().all()
+@pytest.mark.parametrize("strength", [100, 5.5])
+def test_the_weights_keep_their_scale_if_few_pictures_or_none_are_wrong(strength):
+    folds, start = held_out([(strength, strength), (0, 0)])
+    factors = fit_weights(folds, start, OWNERS, by_part=True) / start
+    assert factors.mean().item() == pytest.approx(1)
+    assert factors[0, 0] > factors[1, 0]
+
+
+def test_the_scale_is_fitted_if_many_pictures_are_wrong():
+    """For a signal in unit noise, the log loss is least where the weight is the signal's strength."""
+    assert fit([(3, 3)])[0, :2].tolist() == pytest.approx([3, 3], rel=0.15)
 
 
 def test_the_inner_folds_hold_out_whole_groups_and_pairs(dataset):
