@@ -20,17 +20,18 @@ DATABASE_PARAMETERS = """
     ssl_cert ssl_key ssl_mode ssl_verify_cert ssl_verify_identity ssl_check_hostname encrypt trustservercertificate
     trusted_connection
 """
-PICTURE_PARAMETERS = "v version w h width height size format"
+PICTURE_PARAMETERS = "v version w h width height size format d"  # Label Studio gives a file's path as d
 UI_PARAMETERS = "workflowtype viewstatesharekey searchfilter orderbykey orderbyasc"
 HARMLESS = frozenset(f"{STORAGE_PARAMETERS} {DATABASE_PARAMETERS} {PICTURE_PARAMETERS} {UI_PARAMETERS}".split())
 
-QUERY = re.compile(r"""(?:\?|[#;&](?=[\w.-]{1,64}=))[^\s'")\]]\S*""")  # or a fragment that has parameters
+QUERY = re.compile(r"""(?:\?|[#;](?=[\w.-]{1,64}=))[^\s'")\]]\S*""")  # or a fragment that has parameters
 QUERY_OF_A_FILE = re.compile(r"(?P<extension>\.\w{2,5})(?P<query>\?[\w.-]{1,64}=\S*)")  # with no scheme before it
 CLOSING_MARKS = "'\")]"
 PUNCTUATION = ",:;."
 PARAMETER = re.compile(r"(?P<name>[\w.-]+)=(?P<value>[^?#;]*)")
 PASSWORD_WITH_SPACES = re.compile(r"[^\s/:@]+:(?![\d'\")\],:;.]*(?:[/?#\s]|$))[^\s@]+(?: [^\s@]+){1,7}@")
 SERVER_AND_PATH = re.compile(r"(?:localhost|[\w-]+(?:\.[\w-]+)+|\[[\da-f:]+\]):\d{1,5}/", re.IGNORECASE)
+SCALED_PICTURE = re.compile(r"[\w-]+:\d{1,5}/[^@]*@\dx\.\w{3,4}(?:$|[?:'\")])")  # minio:9000/logo@2x.png
 
 
 def is_uri(text: str) -> bool:
@@ -48,9 +49,9 @@ def without_credentials(text: str) -> str:
 
 
 def redacted(value: Any) -> Any:
-    """A value for JSON, without the credentials in any of its texts."""
+    """A value for JSON, without the credentials in its texts. An `id` stays whole, since users join rows by it."""
     if isinstance(value, dict):
-        return {redacted(key): redacted(item) for key, item in value.items()}
+        return {redacted(key): item if key == "id" else redacted(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [redacted(item) for item in value]
     return without_credentials(value) if isinstance(value, str) else value
@@ -80,7 +81,8 @@ def _login(scheme: str, rest: str) -> str:
         user = authority[: authority.rfind("@") + 1]
         is_container = scheme.startswith(("abfs", "wasb"))  # Azure's CONTAINER@ACCOUNT
         return "" if is_container or user == "anonymous@" else user
-    if scheme == "hdfs" or (scheme in ("http", "https") and SERVER_AND_PATH.match(uri)):
+    begins_with_server = SERVER_AND_PATH.match(uri) or SCALED_PICTURE.match(uri)
+    if scheme == "hdfs" or (scheme in ("http", "https") and begins_with_server):
         return authority[: authority.rfind("@") + 1]  # any later @ is in the path, as in logo@2x.png
     before_query = re.split(r"[?&][\w.-]+=", uri, maxsplit=1)[0]
     if "@" not in before_query:

@@ -1,5 +1,6 @@
 """The pictures to label: files, folders, archives, and tables of paths, on this machine or at a URI."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -110,10 +111,12 @@ def _table(path: Path, name: str, home: Remote | None, columns: PictureColumns, 
         raise InputError(
             f"{printable(name)}: " + ("\n".join(findings.faults.paragraphs(SHOWN)) or "it lists no picture")
         )
+    shown = {cell: without_credentials(cell) for cell in cells}
+    cells_shown_as = Counter(shown.values())
     for record, cell in zip(records, cells, strict=True):
-        shown = without_credentials(cell)
-        is_unnamed = not cell or cell.startswith(embedded)
-        yield Listed(f"{name}, {record.place}" if is_unnamed else shown, sources.get(cell), record.cells.get("id"))
+        is_unnamed = not cell or cell.startswith(embedded) or cells_shown_as[shown[cell]] > 1
+        label = f"{name}, {record.place}" if is_unnamed else shown[cell]
+        yield Listed(label, sources.get(cell), record.cells.get("id"))
 
 
 def _open(uri: str) -> Remote:

@@ -52,7 +52,7 @@ class _Guarded:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        # Libraries write to standard error too. Results are redacted before they are made into JSON or CSV.
+        # Libraries write to standard error too. On standard output, a user's ids must stay whole.
         shown = text if self._has_results else without_credentials(text)
         self._attempt(lambda: self._stream.write(shown))
         return len(text)

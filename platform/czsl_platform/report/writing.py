@@ -51,5 +51,6 @@ def _content(path: Path) -> bytes:
 
 def _refusal(path: Path, remedy: str) -> InputError:
     return InputError(
-        f"{path} is not a file as czsl wrote it, so it is never overwritten. Remove it, or give {remedy}."
+        f"{path} is not a file as czsl wrote it, or is from czsl 0.2.0 or earlier, so it is never overwritten. "
+        f"Remove it, or give {remedy}."
     )

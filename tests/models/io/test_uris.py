@@ -40,6 +40,9 @@ UNCHANGED = [
     "gs://anonymous@bucket/photos",
     "hdfs://head:8020/user/me@REALM/runs",
     "https://cdn.example:8443/logo@2x.png",
+    "http://minio:9000/img/logo@2x.png",
+    "http://localhost:8080/data/local-files/?d=images/1.jpg",
+    "s3://bucket/R&D=1/a.jpg",
     "sqlite:////home/me@work/mlflow.db?timeout=60",
     "databricks://profile:prefix",
     "http://127.0.0.1:5000/#/experiments/1/runs?workflowType=machine_learning&viewStateShareKey=czsl",
@@ -75,3 +78,8 @@ def test_no_password_or_unknown_parameter_survives_in_a_sentence(scheme, passwor
 def test_every_text_of_a_json_value_is_redacted():
     uri = "https://me:pw@host/a?sig=pw"
     assert redacted({uri: [(uri, 1.5, None)]}) == {"https://host/a": [["https://host/a", 1.5, None]]}
+
+
+def test_an_id_stays_whole():
+    address = "https://shop.example/p?item=1"
+    assert redacted({"id": address, "path": address}) == {"id": address, "path": "https://shop.example/p"}

@@ -218,3 +218,9 @@ def test_boxes_are_named_as_boxes_and_not_as_splits(tmp_path, rows, box):
 def test_a_pictures_own_size_is_no_box(tmp_path, rows):
     table = write_labels(tmp_path, [[*row, "1", "1"] for row in rows], [*HEADER, "width", "height"])
     assert not cases(examined(table).findings.warnings, "boxes")
+
+
+def test_addresses_that_differ_only_in_what_is_not_shown_are_named_by_their_lines(tmp_path):
+    (table := tmp_path / "new.csv").write_text("path\nhttps://cdn.example/a?n=1\nhttps://cdn.example/a?n=2\n")
+    listed = list_pictures(str(table), PictureColumns(), Findings())
+    assert [picture[0] for picture in listed] == [f"{table}, line 2", f"{table}, line 3"]
