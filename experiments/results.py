@@ -38,6 +38,7 @@ PLACE = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 SETS, FOLDS, LARGE_TRAIN, LARGE_HELD_OUT = ("chop", "set-cards", "vegnet"), range(5), 30_000, 40
 CLIP = "--backbone ViT-B/32"
+SMALL_CLIP = f"{CLIP} --pictures.size {render.SIZE}"
 SIGLIP = "--backbone google/siglip-base-patch16-224 --pictures.size 144"
 RESNET = "--backbone resnet18.a1_in1k"
 WHOLE_EVA = "--model.image-blocks 12 --model.text-blocks 12 --model.prompts learned"
@@ -49,7 +50,7 @@ SEARCHES = {
 
 
 @dataclass(frozen=True)
-class Run:
+class Experiment:
     command: str
     data: str  # a set's name; `large` for the generated pictures; or `fold-K.csv` for one of chop's folds
 
@@ -62,13 +63,13 @@ class Run:
         return runs / self.name / "run"
 
 
-Summaries = dict[Run, Summary]
+Summaries = dict[Experiment, Summary]
 Lines = list[list[Cell]]  # a table's header, and then its rows
 
 
 @dataclass(frozen=True)
-class Table:
-    runs: Sequence[Run]
+class ManualTable:
+    runs: Sequence[Experiment]
     lines: Callable[[Summaries], Lines]
     shows_commands: bool = True
 
@@ -91,7 +92,7 @@ def every_row(summaries: Summaries) -> Lines:
     for run, summary in summaries.items():
         for number, row in enumerate(summary.rows):
             accuracy = figure(row.predict, "accuracy")
-            figures = [_auc(row, "val"), _standing(row), _auc(row, "test"), _auc(row, "test", is_open=True)]
+            figures: list[Cell] = [_auc(row, "val"), _standing(row), _auc(row, "test"), _auc(row, "test", is_open=True)]
             data = f"`{run.data}`" if number == 0 else ""
             lines.append([data, row.label, *figures, accuracy and accuracy._replace(sd=None)])
     return lines if len(summaries) > 1 else [line[1:] for line in lines]
@@ -121,10 +122,10 @@ def trained_and_baselines(summaries: Summaries) -> Lines:
     """The model of each training, and then the baselines of the first."""
     first = next(iter(summaries.values()))
     rows = [*(summary.rows[0] for summary in summaries.values()), *rows_of(first)[2:]]
-    return [
-        ["model", "val, closed", "test, closed"],
-        *([row.label, _auc(row, "val"), _auc(row, "test")] for row in rows),
-    ]
+    lines: Lines = [["model", "val, closed", "test, closed"]]
+    for row in rows:
+        lines.append([row.label, _auc(row, "val"), _auc(row, "test")])
+    return lines
 
 
 def search_gains(summaries: Summaries) -> Lines:
@@ -157,15 +158,15 @@ def _standing(row: Row) -> str:
     return f"{VERDICTS[row.behind_best.verdict]}: {as_text(gap)}"
 
 
-def _over_folds(command: str, *sets: str) -> list[Run]:
-    return [Run(f"{command} --folds {len(FOLDS)}", data) for data in sets]
+def _over_folds(command: str, *sets: str) -> list[Experiment]:
+    return [Experiment(f"{command} --folds {len(FOLDS)}", data) for data in sets]
 
 
-def _sweeps(command: str, trials: int) -> list[Run]:
-    return [Run(f"{command} --trials {trials}", f"fold-{fold}.csv") for fold in FOLDS]
+def _sweeps(command: str, trials: int) -> list[Experiment]:
+    return [Experiment(f"{command} --trials {trials}", f"fold-{fold}.csv") for fold in FOLDS]
 
 
-def _first_trials(command: str) -> list[Run]:
+def _first_trials(command: str) -> list[Experiment]:
     """A first trial has the default learning rate, whether or not that is searched."""
     return _sweeps(command.partition(" --train.learning-rate")[0], 1)
 
@@ -175,21 +176,21 @@ ON_SIGLIP = _over_folds(f"compare eva stack gda scen probe {SIGLIP}", *SETS)
 EVA_SCALES = "--vary model.logit_scale=20,100 model.image_adapter_factor=0.3,1"
 SCEN_ADDITIONS = "--vary model.whitening=true,false model.feature_dropout=0.8,0"
 TABLES = {
-    "headline": Table([*ON_CLIP, *ON_SIGLIP], headline, shows_commands=False),
-    "clip": Table(ON_CLIP, with_costs),
-    "siglip": Table(ON_SIGLIP, every_row),
-    "resnet": Table(_over_folds(f"compare gda scen probe {RESNET}", *SETS), every_row),
-    "eva-table-4": Table(_over_folds(f"ablate eva-table-4 {CLIP}", "chop"), every_row),
-    "eva-scales": Table(_over_folds(f"ablate eva {CLIP} {EVA_SCALES}", "chop"), every_row),
-    "whole-eva": Table(_over_folds(f"compare eva stack {SIGLIP} {WHOLE_EVA}", "chop"), with_costs),
-    "scen-table-4": Table(_over_folds(f"ablate scen-table-4 {SIGLIP}", "chop"), every_row),
-    "scen-additions": Table(_over_folds(f"ablate scen {SIGLIP} {SCEN_ADDITIONS}", "chop"), every_row),
-    "stack-members": Table(_over_folds(f"ablate stack-members {SIGLIP}", "chop", "vegnet"), every_row),
-    "large": Table(
-        [Run(f"train {model} {CLIP} --pictures.size {render.SIZE}", "large") for model in ("eva", "csp", "scen")],
+    "headline": ManualTable([*ON_CLIP, *ON_SIGLIP], headline, shows_commands=False),
+    "clip": ManualTable(ON_CLIP, with_costs),
+    "siglip": ManualTable(ON_SIGLIP, every_row),
+    "resnet": ManualTable(_over_folds(f"compare gda scen probe {RESNET}", *SETS), every_row),
+    "eva-table-4": ManualTable(_over_folds(f"ablate eva-table-4 {CLIP}", "chop"), every_row),
+    "eva-scales": ManualTable(_over_folds(f"ablate eva {CLIP} {EVA_SCALES}", "chop"), every_row),
+    "whole-eva": ManualTable(_over_folds(f"compare eva stack {SIGLIP} {WHOLE_EVA}", "chop"), with_costs),
+    "scen-table-4": ManualTable(_over_folds(f"ablate scen-table-4 {SIGLIP}", "chop"), every_row),
+    "scen-additions": ManualTable(_over_folds(f"ablate scen {SIGLIP} {SCEN_ADDITIONS}", "chop"), every_row),
+    "stack-members": ManualTable(_over_folds(f"ablate stack-members {SIGLIP}", "chop", "vegnet"), every_row),
+    "large": ManualTable(
+        [Experiment(f"train {model} {SMALL_CLIP}", "large") for model in ("eva", "csp", "scen")],
         trained_and_baselines,
     ),
-    "search": Table(
+    "search": ManualTable(
         [run for command in SEARCHES.values() for run in (*_first_trials(command), *_sweeps(command, 12))], search_gains
     ),
 }
@@ -220,7 +221,7 @@ def write(runs: Path = RUNS, pages: tuple[Path, ...] = PAGES) -> None:
         page.write_text(text, encoding="utf-8")
 
 
-def arguments(wanted: Run, photos: Path, runs: Path) -> list[str]:
+def arguments(wanted: Experiment, photos: Path, runs: Path) -> list[str]:
     """The command line of a run. The generated pictures are drawn if it needs them."""
     data = photos / wanted.data
     if wanted.data == "large":

@@ -14,6 +14,7 @@ NO_PRIMITIVE_PROMPTS = (
     "The rows without alignment learn only the pairs' prompts. The paper's baseline also learns prompts for states "
     "and objects (section 4.3), but does not say by what loss."
 )
+DEFAULT_SCALES = "Unless --recipe is given, the logit scale and the image adapters' scale are czsl's, not the paper's."
 WITHOUT_ADDITIONS: Changes = {"model.middle_blocks": 0}
 PAPERS_SCALES: Changes = {"model.image_adapter_factor": 1.0, "model.logit_scale": None}
 
@@ -36,7 +37,7 @@ def _alignments(*parts: str) -> Changes:
 
 
 def _study(rows: dict[str, Changes], departures: tuple[str, ...] = ()) -> Study:
-    return Study("eva", rows, departures, WITHOUT_ADDITIONS)
+    return Study("eva", rows, (*departures, DEFAULT_SCALES), WITHOUT_ADDITIONS)
 
 
 _ALIGNED = _alignments("text_to_image", "inter_modal", "intra_modal")

@@ -11,6 +11,7 @@ DEPARTURES = (
     "The learning rate warms up and decays along a cosine, with weight decay and clipping.",
     "The paper's epochs are a cap: the epoch with the best validation auc_exact is kept.",
 )
+ADDITIONS = ("Unless --recipe is given, the features are whitened and have dropout, which the paper's have not.",)
 
 
 def _recipe(data: str, shape: tuple[int, int, int], epochs: int, beta: float, closed: Figures) -> Recipe:
@@ -43,8 +44,9 @@ STUDIES = {
             "+ generator": {"model.contrastive": False, "model.transition": True},
             "both": {"model.contrastive": True, "model.transition": True},
         },
+        ADDITIONS,
     ),
     "scen-beta": Study(
-        "scen", {f"beta = {beta}": {"model.transition_weight": beta} for beta in (0.01, 0.05, 0.1, 0.5, 1.0)}
+        "scen", {f"beta = {beta}": {"model.transition_weight": beta} for beta in (0.01, 0.05, 0.1, 0.5, 1.0)}, ADDITIONS
     ),
 }

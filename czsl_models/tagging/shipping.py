@@ -21,7 +21,7 @@ from czsl_models.core.tagging_results import (
     Shots,
 )
 from czsl_models.data.dataset import Dataset
-from czsl_models.data.splits.components import linked
+from czsl_models.data.splits.components import component_numbers
 from czsl_models.evaluation.calibration import reliability_bins
 from czsl_models.io.budget import within_budget
 from czsl_models.io.progress import progress
@@ -86,7 +86,7 @@ def ship(
 def _assess(
     data: Dataset, folds: Sequence[Fold], settings: Settings, calibrations: list[Calibration], is_share_given: bool
 ) -> CrossValidation:
-    found, groups = held_out_outcomes(folds, settings, calibrations), _groups(data)
+    found, groups = held_out_outcomes(folds, settings, calibrations), component_numbers(data.splits["train"])
     as_they_come, lacking = ~found.is_of_pairs, 1 - len(data.vocabulary.seen) / len(data.vocabulary.grid())
     natural, share = Outcomes(*(each[as_they_come] for each in found)), calibrations[0].share_among(lacking)
     weights = as_they_come.astype(float)
@@ -150,12 +150,3 @@ def _lacks_attribute(data: Dataset) -> np.ndarray:
         labels = Labels.of(*of_attribute(data, attribute))
         of_attributes.append(labels.objects[:, ~Counts.of(labels).has_attribute].any(1).numpy())
     return np.stack([*of_attributes, np.zeros_like(of_attributes[0]), of_attributes[0]])
-
-
-def _groups(data: Dataset) -> np.ndarray:
-    """Each picture's group, as a number."""
-    pictures = data.splits["train"]
-    groups = np.zeros(len(pictures), int)
-    for number, rows in enumerate(linked(pictures.digests, pictures.groups, pictures.originals)):
-        groups[rows] = number
-    return groups

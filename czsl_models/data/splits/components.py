@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from czsl_models.data.dataset import WITH_COPIES
+import numpy as np
+
+from czsl_models.data.dataset import WITH_COPIES, Split
 from czsl_models.data.listing import Row
 
 
@@ -21,6 +23,14 @@ def linked(digests: Sequence[str], *groupings: Sequence[str]) -> list[list[int]]
     for position in sorted(range(len(digests)), key=digests.__getitem__):
         components[sets[position]].append(position)
     return list(components.values())
+
+
+def component_numbers(pictures: Split) -> np.ndarray:
+    """For each picture, the number of its connected component."""
+    numbers = np.zeros(len(pictures), int)
+    for number, rows in enumerate(linked(pictures.digests, pictures.groups, pictures.originals)):
+        numbers[rows] = number
+    return numbers
 
 
 def group_near_copies(rows: list[Row]) -> list[Row]:

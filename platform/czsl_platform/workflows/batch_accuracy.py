@@ -16,7 +16,7 @@ from czsl_models.core.saving import SavedModel
 from czsl_models.core.tagging_results import Rate
 from czsl_models.data.dataset import Dataset, Split
 from czsl_models.data.readers.spellings import KnownSpellings
-from czsl_models.data.splits.components import linked
+from czsl_models.data.splits.components import component_numbers
 from czsl_models.evaluation.scoring import row_chunks
 from czsl_models.io.progress import progress
 from czsl_models.prediction import answers_of
@@ -53,9 +53,7 @@ def batch_accuracy(saved: SavedModel, among: Among, batch: Dataset) -> BatchAccu
     unfamiliar = sum(bool(answer.unfamiliar) for answer in answers)
     warn_of_unfamiliar_batch(unfamiliar, len(answers))
 
-    groups = np.zeros(len(pictures), int)
-    for number, rows in enumerate(linked(pictures.digests, pictures.groups, pictures.originals)):
-        groups[rows] = number
+    groups = component_numbers(pictures)
     weights = np.ones(len(pictures))
     pairs = Hits(pair_is_right, weights, groups)
     return BatchAccuracy(

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
-from czsl_models.backbones.extractors import load_towers
 from czsl_models.backbones.identity import fingerprint
 from czsl_models.backbones.load import keeping_backbones
 from czsl_models.core.devices import CPU
@@ -19,7 +18,6 @@ from czsl_models.data.splits.folds import make_folds
 from czsl_models.data.store import leasing
 from czsl_models.errors import InputError
 from czsl_models.evaluation.word_vectors import read_word_vectors
-from czsl_models.registry import BASELINES, NEEDS_ALIGNED_TEXT
 from czsl_models.tagging.folds import folds_fingerprint
 from czsl_models.training.update import effect_of_passes
 from czsl_platform.cluster.environment import check_ray_runs_here, cluster_address
@@ -38,7 +36,7 @@ from czsl_platform.search.optuna_search import check_search
 from czsl_platform.tracking.client import check_server
 from czsl_platform.workflows.fit import fit
 from czsl_platform.workflows.fit_setup import settle_fit
-from czsl_platform.workflows.needs import needs_by_row
+from czsl_platform.workflows.needs import baselines_of, needs_by_row
 from czsl_platform.workflows.request import Request, study_in
 from czsl_platform.workflows.session import Plan
 from czsl_platform.workflows.study import ablate, compare, reproduce
@@ -166,16 +164,10 @@ def _try_models(
             info = replace(info, note=f"{info.note}; its defaults {', '.join(chosen)}".removeprefix("; "))
         if chosen or settings.backbone not in backbones:
             backbones[settings.backbone] = info
-            baselines[settings.backbone] = _baselines(settings) if info.is_loaded_by_czsl else []
+            baselines[settings.backbone] = baselines_of(model)
         if spec.workers * settings.train.accumulation > 1 and (effect := effect_of_passes(model)):
             logger.warning(f"{settings.model.name}'s {effect} depend on how workers and accumulation divide a batch")
     return backbones, baselines, needs_by_row(spec, data)  # while `model` lives, its backbone is not loaded again
-
-
-def _baselines(settings: Settings) -> list[str]:
-    towers = load_towers(settings.backbone, settings.pictures.size, CPU)
-    has_aligned_text = towers is not None and towers.aligned
-    return [name for name in BASELINES if has_aligned_text or name not in NEEDS_ALIGNED_TEXT]
 
 
 def _check_same(folder: RunFolder, spec: RunSpec, fingerprints: Fingerprints, dataset: Dataset) -> None:

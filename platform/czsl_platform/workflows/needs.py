@@ -3,14 +3,24 @@
 from contextlib import suppress
 from typing import Any
 
+from czsl_models.backbones.extractors import load_towers
 from czsl_models.core.devices import CPU
 from czsl_models.core.model import Model, build_model, encoder_of
 from czsl_models.data.dataset import Dataset
 from czsl_models.errors import InputError
-from czsl_models.registry import BASELINES
+from czsl_models.registry import BASELINES, NEEDS_ALIGNED_TEXT
 from czsl_platform.execution.job import Need, Needs
 from czsl_platform.runs.space import first_params
 from czsl_platform.runs.spec import RunSpec
+
+
+def baselines_of(model: Model[Any]) -> list[str]:
+    """The baselines that can run on this model's backbone."""
+    if not model.backbone_info.is_loaded_by_czsl:
+        return []
+    towers = load_towers(model.settings.backbone, model.settings.pictures.size, CPU)
+    has_aligned_text = towers is not None and towers.aligned
+    return [name for name in BASELINES if has_aligned_text or name not in NEEDS_ALIGNED_TEXT]
 
 
 def needs_by_row(spec: RunSpec, data: Dataset) -> Needs:
@@ -24,8 +34,8 @@ def needs_by_row(spec: RunSpec, data: Dataset) -> Needs:
         settings = spec.settings.replace(params | first)
         model = build_model(settings, data.vocabulary, CPU)
         needs[label] = _needs(model, data, spec)
-        if len(needs) == 1 and spec.kind != "compare" and model.backbone_info.is_loaded_by_czsl:
-            for name in BASELINES:
+        if len(needs) == 1 and spec.kind != "compare":
+            for name in baselines_of(model):
                 with suppress(InputError):  # the results will say that they lack it
                     baseline = build_model(settings.replace({"model.name": name}), data.vocabulary, CPU)
                     needs[label] += _needs(baseline, data, spec)

@@ -235,7 +235,9 @@ def study_in(config: RunConfig) -> RunFolder | None:
 def _with_demo_size(config: RunConfig, given: set[str]) -> RunConfig:
     rows = config.models.values() if isinstance(config, ComparisonConfig) else [{}]
     is_on_clip = all(row.get("backbone", config.backbone) == CLIP for row in rows)
-    if config.data == "demo" and is_on_clip and not given & {"backbone", "pictures.size"}:
+    varied = config.search if isinstance(config, SweepConfig) else getattr(config, "vary", ())
+    chosen = given | set(map(name_of, varied))
+    if config.data == "demo" and is_on_clip and not chosen & {"backbone", "pictures.size"}:
         return config.replace({"pictures.size": DEMO_SIZE})
     return config
 
