@@ -20,6 +20,8 @@ TRAINING = ("sweep", "train", "ablate", "reproduce", "compare", "fit")
 SHARED_FLAGS = "every command that trains"
 COMMANDS = [command for command in FLAGS if command != SHARED_FLAGS]
 BREAKS = ("sweep.json", "study.json")  # the files that a run no longer has
+# Beside --train.least-steps, the flags whose defaults have changed since 0.2.0, by their commands' last word.
+NEW_DEFAULTS = {"doctor": ["--backbone"], "csp": ["--train.learning-rate", "--model.token-dropout"]}
 # The keys of a fit's earlier promise: `fit.seen_in_halves` in its summary, and `refit` in each `jackknife.json`.
 KEY_BREAKS = re.compile(r"\.fit\.seen_in_halves|\.fit: no longer 'seen_in_halves'|\.refit\b|\.: no longer 'refit'")
 
@@ -34,6 +36,9 @@ def test_a_command_keeps_its_flags_and_their_defaults(command):
     released = (FLAGS[SHARED_FLAGS] if command.startswith(TRAINING) else {}) | FLAGS[command]
     if command.startswith("fit"):  # its first model is now stack, whose shrinkage is always a number
         released["--model.shrinkage"] = []
+    for flag in ("--train.least-steps", *NEW_DEFAULTS.get(command.split()[-1], ())):
+        if flag in released:
+            released[flag] = [fact for fact in released[flag] if not fact.startswith("default ")]
     assert broken_promises(released, describe_flags(command)) == []
 
 

@@ -1,6 +1,8 @@
 import open_clip
+import pytest
 import torch
 
+from czsl_models.errors import InputError
 from czsl_models.training.loop import Reporter, train
 
 
@@ -19,3 +21,12 @@ def test_csp_trains_the_names_and_not_the_prefix(make_model, dataset, tmp_path):
     train(model, dataset.splits["train"], dataset.splits["val"], tmp_path, Reporter())
     moved = {name for name, tensor in model.state_dict().items() if not torch.equal(tensor, before[name])}
     assert moved == {"prompts.states", "prompts.objects"}
+
+
+@torch.no_grad()
+def test_zero_shot_takes_a_prefix_that_leaves_room_for_the_names(make_model, clip):
+    model = make_model({"model": {"name": "zero-shot", "prefix": "a drawing of"}})
+    expected = open_clip.create_model(clip).encode_text(open_clip.tokenize(["a drawing of red dots"], 16))
+    torch.testing.assert_close(model.encode_pairs([(2, 1)]), expected)
+    with pytest.raises(InputError, match=r"Shorten --model\.prefix"):
+        make_model({"model": {"name": "zero-shot", "prefix": "very " * 13}})

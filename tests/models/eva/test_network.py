@@ -111,9 +111,10 @@ def test_losses_are_float32_when_the_towers_run_in_bfloat16(make_model, batch):
 
 
 def test_the_search_space_leaves_out_what_the_config_makes_idle_or_impossible():
-    assert len(EvaConfig().search_space()) == 6
+    assert len(EvaConfig().search_space()) == 7
     assert EvaConfig(routed_experts=4, shared_experts=0).search_space()["model.top_k"].values == (1, 2, 4)
-    assert EvaConfig(adapters=False, text_to_image=False).search_space().keys() == {"model.variant_weight"}
+    reduced = EvaConfig(adapters=False, text_to_image=False).search_space()
+    assert reduced.keys() == {"train.learning_rate", "model.variant_weight"}
 
 
 @pytest.mark.parametrize("form", ["softmax", "literal"])
@@ -135,3 +136,13 @@ def test_the_expert_load_counts_the_state_and_the_object_tokens_apart(make_model
     load = model.expert_load()
     assert (load.states.tolist(), load.objects.tolist()) == (torch.eye(8)[[2]].tolist(), torch.eye(8)[[5]].tolist())
     assert make_model({"model.top_k": 0}).expert_load() is None
+
+
+@torch.no_grad()
+def test_the_logit_scale_and_the_image_factor_are_settings(make_model):
+    model = make_model({"model.logit_scale": 7, "model.image_adapter_factor": 0.5, "model.adapter_scale": 0.2})
+    assert {adapter.scale for adapter in model.image_adapters} == {0.1}
+    assert {adapter.scale for adapter in model.text_adapters} == {0.2}
+    model = model.with_settings(model.settings.replace({"model.fusion_weight": 0}))
+    features, candidates = torch.eye(24)[:5], model.embed_pairs(model.vocabulary.grid())
+    torch.testing.assert_close(model.score(features, candidates), (7 * features @ candidates.texts.T).log_softmax(1))

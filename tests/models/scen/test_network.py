@@ -7,7 +7,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from czsl_models.core.labels import Labels
 from czsl_models.scen.databases import draw_companions
+from czsl_models.scen.network import Whitening
 from czsl_models.training.batches import MODEL_STREAM, Batches, Pass
 from czsl_models.training.update import Updater
 
@@ -77,3 +79,26 @@ def test_anchors_with_no_positive_or_no_negative_train_without_nan(make_model, d
     losses = Updater(model, steps=1).step(0, [Pass(load(np.arange(count)), 1.0)])
     assert all(loss.isfinite() for loss in losses.values())
     assert (losses["state_contrastive"] > 0) == (losses["generator"] > 0) == (count == 3)
+
+
+def test_whitened_features_are_centred_whatever_their_scale_and_offset(dataset):
+    labels = Labels.of(dataset.splits["train"], dataset.vocabulary)
+    features = torch.randn(42, 8, generator=torch.Generator().manual_seed(0)) * torch.logspace(-2, 0, 8)
+    whitened = []
+    for moved in (features, 50 * features + 100):
+        whitening = Whitening(8)
+        whitening.fit(moved, labels)
+        whitened.append(whitening(moved))
+    torch.testing.assert_close(*whitened, atol=1e-3, rtol=0)
+    assert whitened[0].mean(0).abs().max() < 1e-5
+    assert whitened[0].square().mean().item() == pytest.approx(1)
+
+
+def test_training_and_scoring_read_the_same_whitened_features(make_model, dataset):
+    train = dataset.splits["train"]
+    model, load = prepared(make_model({"model": SCEN["model"] | {"whitening": True}}), train)
+    batch = load(np.arange(7))
+    columns = model.embed_pairs([train.labels[sample] for sample in batch.samples])
+    log_likelihoods = model.score(model.embed(batch.inputs), columns).diagonal()
+    torch.testing.assert_close(model(batch)["classification"], -log_likelihoods.mean())
+    torch.testing.assert_close(model._features(batch.samples), model.whitening(batch.inputs))

@@ -34,3 +34,10 @@ def test_loading_ahead_gives_the_same_items_and_has_the_next_under_way():
     assert [made.get(timeout=60), made.get(timeout=60)] == [0, 1]
     assert made.empty()
     assert list(items) == [1, 2]
+
+
+def test_each_pass_through_a_small_set_has_views_of_its_own(make_model, dataset):
+    changes = {"pictures.rotation": 20, "train.batch_size": 42, "train.least_steps": 2}
+    first, second = (passes[0].batch for _, passes in Batches(make_model(changes), dataset.splits["train"]).updates(1))
+    one, other = (batch.inputs[np.argsort(batch.samples)] for batch in (first, second))
+    assert (one != other).flatten(1).any(1).all()

@@ -200,7 +200,36 @@ def test_score_prints_a_table_or_one_json_value(capsys):
 def test_flags_beat_a_files_search(tmp_path):
     (tmp_path / "mine.yaml").write_text('search: ["model.rank=8,16", "model.fusion_weight=0:1", "epochs=1,2"]')
     config = resolved("eva", "--config", "mine.yaml", "--epochs", "5", "--model.no-adapters")
-    assert searched(config) == {"model.fusion_weight", "model.primitive_weight", "model.variant_weight"}
+    weights = {"model.fusion_weight", "model.primitive_weight", "model.variant_weight"}
+    assert searched(config) == {"train.learning_rate", *weights}
+
+
+def test_a_recipe_keeps_its_learning_rate_unless_that_is_asked_for():
+    assert "train.learning_rate" in searched(resolved("scen"))
+    assert "train.learning_rate" not in searched(resolved("scen", "--recipe", "scen-cgqa"))
+    asked = resolved("scen", "--recipe", "scen-cgqa", "--search", "train.learning_rate=1e-5,1e-4")
+    assert "train.learning_rate" in searched(asked)
+
+
+@pytest.mark.parametrize(
+    ("words", "size"),
+    [
+        ("", 96),
+        ("--pictures.size 64", 64),
+        ("--backbone ViT-B/32", None),
+        ("--data photos", None),
+        ("--search backbone=ViT-B/32,ViT-L/14", None),
+    ],
+)
+def test_only_the_demo_on_its_default_backbone_gets_small_pictures(words, size):
+    assert resolved("eva", *words.split()).pictures.size == size
+
+
+def test_a_runs_config_takes_no_default_that_its_model_has_gained_since(tmp_path):
+    (tmp_path / "config.json").write_text('{"format_version": 2, "model": {"name": "eva", "rank": 8}}')
+    (tmp_path / "mine.json").write_text('{"model": {"name": "eva", "rank": 8}}')
+    assert resolved("eva", "--config", "config.json").model.logit_scale is None
+    assert resolved("eva", "--config", "mine.json").model.logit_scale == 20
 
 
 def test_a_model_brings_its_own_defaults_for_training(tmp_path):

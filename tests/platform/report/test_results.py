@@ -11,7 +11,8 @@ from czsl_models.registry import RECIPES, STUDIES
 from czsl_platform.cli.results import print_summary
 from czsl_platform.report import latex
 from czsl_platform.report.paper_table import table_files
-from czsl_platform.runs.records import Jackknives, Summary
+from czsl_platform.report.sentences import findings
+from czsl_platform.runs.records import Jackknives, Row, Standing, StoredResult, Summary
 from czsl_platform.runs.space import cross
 from czsl_platform.workflows.reproduction import compare_with_paper, compare_with_papers
 from czsl_platform.workflows.request import Request
@@ -126,3 +127,21 @@ def test_each_of_several_recipes_gets_its_published_row_where_that_is_fair(datas
     assert "| scen, published | closed |" in markdown
     assert "cams, published" not in markdown
     assert b"troika, published" in files["results.tex"]
+
+
+@pytest.mark.parametrize(
+    ("mean", "interval", "verdict", "sentence"),
+    [
+        (-9, (-12, -6), "ahead", "gda is ahead of the winner, by 9.0 (6.0\N{EN DASH}12.0)."),
+        (-2, (-7, 3), "level", "gda is level with the winner: gda leads by 2.0 (-3.0 to 7.0)."),
+        (2, (-3, 7), "level", "gda is level with the winner: the winner leads by 2.0 (-3.0 to 7.0)."),
+        (9, (6, 12), "behind", "the winner is ahead of gda."),
+    ],
+)
+def test_a_sweep_says_ahead_only_of_a_clear_lead(summary, mean, interval, verdict, sentence, monkeypatch):
+    row = summary.rows[0]
+    standing = Standing(mean=mean, interval=interval, verdict=verdict)
+    baseline = row.model_copy(update={"label": "gda", "behind_best": standing})
+    monkeypatch.setattr(Row, "of", lambda label, result: row.model_copy(update={"behind_best": None}))
+    sweep = summary.model_copy(update={"best": row, "untrained": row, "baselines": [baseline]})
+    assert findings(sweep)[1:] == [f"On validation, {sentence}"]

@@ -14,7 +14,7 @@ import czsl
 from czsl_models.answers import warn_of_unfamiliar_batch
 from czsl_models.export_check import open_session, run_file
 from czsl_platform import main
-from tests.catalogue import catalogue_rows, write_rows
+from tests.catalogue import HEADER, catalogue_rows, write_rows
 from tests.platform.commands import run
 
 WARNING = "are unfamiliar, against 2%"
@@ -46,7 +46,8 @@ def fitted(rows, lacking, small_keywords, tmp_path_factory):
         [path, "" if name == lacking["Colour"] else colour, "" if name == lacking["Finish"] else finish, name]
         for path, colour, finish, name in rows
     ]
-    keywords = small_keywords | {"data": write_rows(folder / "shop.csv", sparse)}
+    grouped = [[*row, number] for number, row in enumerate(sparse)]  # drawn from one template, they look like shots
+    keywords = small_keywords | {"data": write_rows(folder / "shop.csv", grouped, (*HEADER, "group"))}
     keywords["settings"] = {"pictures.size": 16}
     return czsl.fit(**keywords, state_column=["colour", "finish"], object_column="product", out=folder / "run")
 

@@ -2,8 +2,10 @@
 
 import csv
 import json
+import re
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from statistics import fmean
 
@@ -11,11 +13,12 @@ import numpy as np
 import pytest
 
 import czsl
+from czsl_models.core.model_config import CLIP, SIGLIP
 from czsl_models.data.splits import folds
 from czsl_platform import main
 from czsl_platform.workflows.request import Request
 from tests.own_model import composer
-from tests.platform.commands import mlflow_runs, read_json
+from tests.platform.commands import SMALL, mlflow_runs, read_json
 
 SETTINGS = {"model.rank": 4, "model.width": 16, "train.precision": "float32"}
 
@@ -132,9 +135,38 @@ def test_each_model_keeps_its_own_defaults_but_for_what_is_given(tmp_path):
     changes = {"data": "photos", "train.batch_size": 4, "model.token_dropout": 0.1}
     config = Request("compare", "scen csp probe", changes, config_file=tmp_path / "config.yaml").resolve()
     scen, csp, probe = (config.settings.replace({"model.name": name, **own}) for name, own in config.models.items())
-    assert (scen.backbone, "siglip" in csp.backbone, config.seeds) == ("resnet18.a1_in1k", True, 3)
+    assert config.seeds == 3
     assert [(each.epochs, each.train.batch_size) for each in (scen, csp, probe)] == [(60, 4), (10, 4), (60, 4)]
     assert (csp.model.token_dropout, csp.train.weight_decay, probe.train.weight_decay) == (0.1, 1e-4, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("models", "data", "backbone"),
+    [
+        ("scen csp probe", "photos", SIGLIP),
+        ("stack scen dfsp", "photos", CLIP),
+        ("scen", "photos", "resnet18.a1_in1k"),
+        ("scen eva", "demo", CLIP),
+    ],
+)
+def test_all_models_get_one_backbone(models, data, backbone):
+    config = Request("compare", models, {"data": data}).resolve()
+    assert {own["backbone"] for own in config.models.values()} == {backbone}
+
+
+def test_rows_that_differ_name_their_inputs_and_each_has_its_costs(clip, siglip, data, tmp_path, capsys):
+    models = {"gda": {"backbone": siglip}, "probe": {"pictures.crop": "center"}}
+    (tmp_path / "mine.json").write_text(json.dumps({"backbone": clip, "models": models}))
+    flags = ["--config", tmp_path / "mine.json", "--data", data, "--out", tmp_path / "run", "--in-process", *SMALL]
+    assert main(list(map(str, ["compare", "gda", "probe", "--seeds", 1, "--epochs", 1, *flags]))) == 0
+    output = capsys.readouterr().out
+    assert f"gda on {siglip} uncropped" in output
+    assert f"probe on {clip} with the center crop" in output
+    rows = {row["label"]: row for row in read_json(tmp_path / "run/summary.json")["rows"]}
+    assert (rows["gda"]["trainable_parameters"], rows["probe"]["trainable_parameters"]) == (0, (24 + 1) * (3 + 3))
+    assert sys.platform != "linux" or 0.1 < rows["probe"]["peak_gb"] < 100
+    assert re.search(r"probe on .* with the center crop} & .* & 150 & ", (tmp_path / "run/results.tex").read_text())
+    assert "trainable parameters" in (tmp_path / "run/report.html").read_text()
 
 
 @pytest.mark.parametrize(

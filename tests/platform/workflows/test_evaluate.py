@@ -58,11 +58,12 @@ def test_the_last_line_the_banner_and_the_kept_predictions_are_those_of_predict(
     )
 
 
-def test_a_run_says_when_a_baseline_is_as_good(small_flags, capsys):
+def test_a_run_says_how_each_baseline_stands(small_flags, capsys):
     assert main(["train", "probe", *small_flags, "--epochs", "1", "--train.learning-rate", "1e-9"]) == 0
     output = capsys.readouterr().out
-    assert "gda is as good as the winner" in output
-    assert "the untrained model is as good as the winner" in output
+    assert "too few pairs to tell gda from the winner: gda leads by" in output
+    assert "too few pairs to tell the untrained model from the winner: the winner leads by 0.0" in output
+    assert "\n zero-shot " in output
 
 
 def test_a_batch_is_scored_whole_as_predict_would(run, evaluate, tmp_path):

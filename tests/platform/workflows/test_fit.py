@@ -18,7 +18,7 @@ from czsl_platform.execution import evaluator
 from czsl_platform.report.finished_run import FinishedRun
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.search.recorder import TrialRecorder
-from czsl_platform.workflows import fit
+from czsl_platform.workflows import fit, launch
 from czsl_platform.workflows import refit as refit_workflow
 from czsl_platform.workflows.promise import contenders
 from tests.catalogue import COLUMNS, product_rows, write_rows
@@ -268,3 +268,11 @@ def test_of_two_refits_with_one_out_only_the_first_saves(small, monkeypatch, tmp
     monkeypatch.setattr(refit_workflow, "ship", with_a_rival)
     assert czsl.refit(run, out="shipped").states
     assert sorted(path.name for path in tmp_path.iterdir()) == ["runs", "shipped"]
+
+
+def test_a_config_files_in_process_holds_on_a_cluster(data, keywords, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(launch, "_needs_ray", lambda config: True)
+    (tmp_path / "mine.yaml").write_text("in_process: true")
+    with caplog.at_level("INFO"):
+        czsl.fit(data, ["gda"], **keywords, config=tmp_path / "mine.yaml", dry_run=True)
+    assert "training in this process" in caplog.text

@@ -190,6 +190,8 @@ def test_a_long_tail_needs_no_folds_of_pairs_and_evaluate_agrees_with_predict(ta
     fit = czsl.fit(tail, **keywords, **columns, out=tmp_path / "run")
     assert (fit.summary["trials"], [each["model"] for each in fit.summary["fit"]["models"]]) == ([], ["stack", "gda"])
     assert czsl.fit(tail, **keywords, **columns, folds=5, dry_run=True).config["folds"] == 5
+    (tmp_path / "mine.yaml").write_text("folds: 5")
+    assert czsl.fit(tail, **keywords, **columns, config=tmp_path / "mine.yaml", dry_run=True).config["folds"] == 5
     assert read_json(fit.folder / "spec.json")["rows"]["gda"]["model.zero_shot_weight"] == 0
 
     tags = fit.model.tag([row[0] for row in rows])
