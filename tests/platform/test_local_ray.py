@@ -93,9 +93,8 @@ def test_ray_gives_the_trials_figures_and_weights_that_one_process_does(sweep, t
 
 def test_the_log_has_our_lines_and_none_of_rays(sweep):
     ours = ("Data:", "Backbone:", "Cluster:", "Run folder:", "trial ", "warning: trial ", "Evaluating", "Fitting")
-    assert [
-        line for line in sweep.errors.splitlines() if not line.startswith((*ours, "Decoding", "Checking", "Encoding"))
-    ] == []
+    ours += ("Decoding", "Checking", "Encoding", "Writing")
+    assert [line for line in sweep.errors.splitlines() if not line.startswith(ours)] == []
     assert re.search(r"trial 0 epoch 1/4: loss .* about .* left", sweep.errors)
 
 
