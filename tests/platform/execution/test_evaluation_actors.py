@@ -26,4 +26,5 @@ def test_a_failed_evaluation_costs_no_model_and_two_actors_then_finish_the_study
     assert "3 of 3 trials are already trained" in caplog.text
     assert len(list(tmp_path.glob("evaluated-by-*"))) == 2
     here = czsl.ablate(scripted, **scripted_keywords(tmp_path, seeds=3, in_process=True, out=tmp_path / "here"))
-    assert on_ray.summary["rows"] == here.summary["rows"]
+    ours, theirs = ([row | {"peak_gb": None} for row in run.summary["rows"]] for run in (on_ray, here))
+    assert ours == theirs

@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 
 import czsl
 from czsl_models.core.saving import load_model
+from czsl_models.eva import EvaConfig
 from czsl_models.training.loop import Reporter, train
 from czsl_platform.cluster.connection import connect
 from czsl_platform.logs import logging_to
@@ -130,7 +131,7 @@ def test_two_local_workers_train_the_weights_that_one_plain_process_does(clip, d
     with before_storing(lambda *_: sockets.update(addresses(descendants(psutil.Process())))):
         run = czsl.train("eva", **keywords, settings=settings, out=tmp_path / "run")
     assert all(each.is_loopback for each in sockets)
-    model = make_model({"epochs": 1})
+    model = make_model(EvaConfig.defaults | {"epochs": 1, "train.least_steps": 1})
     (alone,) = train(model, dataset.splits["train"], dataset.splits["val"], tmp_path / "alone", Reporter())
     (together,) = RunFolder(run.folder).read_trial(0).history
     assert together.losses == pytest.approx(alone.losses, rel=1e-4)
