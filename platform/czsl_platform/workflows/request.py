@@ -172,7 +172,9 @@ class Request:
         if run := self.earlier or study_in(config):
             stored = run.spec().config
         elif "format_version" in self._config_file:
-            stored = config.model_dump(include={"backbone"}) | self._file_values
+            # Only the models have gained settings. Any other that the file lacks was deleted, and keeps its default.
+            of_models = {key: value for key, value in self._file_values.items() if key in ("model", "models")}
+            stored = config.model_dump(exclude={"models"}) | of_models
         else:
             return config
         kept = upgrade.earlier_defaults(flatten(stored), config.flat(), given)

@@ -232,6 +232,12 @@ def test_a_runs_config_takes_no_default_that_its_model_has_gained_since(tmp_path
     assert resolved("eva", "--config", "mine.json").model.logit_scale == 20
 
 
+def test_a_setting_that_is_deleted_from_a_runs_config_gets_its_default(tmp_path):
+    (tmp_path / "config.json").write_text('{"format_version": 2, "model": {"name": "probe"}}')
+    trimmed, usual = resolved("probe", "--config", "config.json"), resolved("probe")
+    assert (trimmed.pictures, trimmed.train) == (usual.pictures, usual.train)
+
+
 def test_a_model_brings_its_own_defaults_for_training(tmp_path):
     (tmp_path / "mine.yaml").write_text("epochs: 7")
     run = resolved("scen", "--config", "mine.yaml", "--train.batch-size", "9")
