@@ -14,7 +14,7 @@ from czsl_models.core.model import Batch
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Vocabulary
 from czsl_models.prompts.encoder import PromptEncoder
-from czsl_models.prompts.fixed import encode_texts, pair_texts
+from czsl_models.prompts.fixed import pair_texts
 from czsl_models.prompts.learned import SoftPrompts, check_prefix
 from czsl_models.prompts.model import PromptedModel
 
@@ -52,8 +52,7 @@ class ZeroShot(_FrozenImages):
             check_prefix(self.backbone, self._prefix)
 
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
-        texts = pair_texts(self.vocabulary, pairs)
-        return encode_texts(self.backbone, texts, self.settings.train.prompt_memory, self._prefix)
+        return self.encode_words(pair_texts(self.vocabulary, pairs), self._prefix)
 
 
 class Csp(_FrozenImages):

@@ -18,7 +18,7 @@ from czsl_models.data.dataset import Pair, Split, Vocabulary, prompt_text
 from czsl_models.errors import InputError
 from czsl_models.prompts.alignment import RidgeAlignment, SharedSpace
 from czsl_models.prompts.encoder import PromptEncoder
-from czsl_models.prompts.fixed import encode_texts
+from czsl_models.prompts.fixed import PREFIX, encode_texts
 from czsl_models.prompts.packed import Prompt
 
 
@@ -57,9 +57,9 @@ class PromptedModel(Model[Embedded]):
     def encoder(self, prompts: Sequence[Prompt]) -> PromptEncoder:
         return PromptEncoder(prompts, self.backbone.text, self.settings.train.prompt_memory)
 
-    def encode_words(self, texts: Sequence[str]) -> Tensor:
-        """The frozen tower's features of "a photo of TEXT": [texts, width]."""
-        return encode_texts(self.backbone, texts, self.settings.train.prompt_memory)
+    def encode_words(self, texts: Sequence[str], prefix: str = PREFIX) -> Tensor:
+        """The frozen tower's features of "PREFIX TEXT": [texts, width]."""
+        return encode_texts(self.backbone, texts, self.settings.train.prompt_memory, prefix)
 
     def owners(self, pairs: Sequence[Pair]) -> Primitives:
         """Each pair's state and object: [pairs]."""

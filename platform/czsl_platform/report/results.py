@@ -65,7 +65,7 @@ def named_rows(summary: Summary) -> list[Row]:
 
 def baseline_rows(summary: Summary) -> list[Row]:
     def label(row: Row) -> str:
-        where = f" on {row.params['backbone']}" if len(summary.backbones) > 1 and "backbone" in row.params else ""
+        where = f" on {row.params['backbone']}" if len(summary.backbones) > 1 else ""
         return f"{row.label}{where} (baseline)"
 
     return [row.labelled(label(row)) for row in summary.baselines]

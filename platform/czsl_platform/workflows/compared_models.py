@@ -34,16 +34,16 @@ def with_models(
     config = defaults.replace({key: value for key, value in changes.items() if not key.startswith("model.")})
     if others := sorted(config.models.keys() - set(names)):
         raise InputError(f"there are settings for {others[0]}, which is not among the models: {', '.join(names)}")
-    shared = _shared_defaults(names, demo=config.data == "demo")
+    backbone, preprocessing = _shared_inputs(names, demo=config.data == "demo")
     models, known = {}, set()
     for name in names:
         kind = model_config_class(name)
         fields = {f"model.{field}" for field in kind.model_fields}
         recipe = next((each.settings for each in recipes if each.model == name), {})
-        usual = {key: value for key, value in kind.defaults.items() if key not in INPUTS} | shared
+        usual = {key: value for key, value in kind.defaults.items() if key not in INPUTS} | preprocessing
         own = {key: value for key, value in {**usual, **recipe}.items() if key not in {*given, "data", "backbone"}}
         if config.backbone == "auto":
-            own["backbone"] = recipe.get("backbone") or shared["backbone"]
+            own["backbone"] = recipe.get("backbone") or backbone
         own |= {key: value for key, value in config.models.get(name, {}).items() if key not in changes}
         models[name] = own | {key: value for key, value in changes.items() if key in fields}
         known |= fields
@@ -52,7 +52,7 @@ def with_models(
     return config.replace({"models": models})
 
 
-def _shared_defaults(names: list[str], demo: bool) -> Params:
+def _shared_inputs(names: list[str], demo: bool) -> tuple[str, Params]:
     """One backbone for all these models, and the preprocessing that all their defaults agree on.
 
     Every built-in model runs on CLIP, all but dfsp on SigLIP, and few on a network without text.
@@ -65,4 +65,4 @@ def _shared_defaults(names: list[str], demo: bool) -> Params:
         for key, value in first.defaults.items()
         if key in INPUTS and all(other.defaults.get(key) == value for other in others)
     }
-    return agreed | {"backbone": backbone}
+    return backbone, agreed
