@@ -3,8 +3,8 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -38,19 +38,43 @@ class Vocabulary:
 
 
 @dataclass(frozen=True)
-class Split:
+class Pictures:
     paths: tuple[Path, ...]  # absolute
     digests: tuple[str, ...]  # SHA-256 of each picture's bytes
-    labels: tuple[Pair, ...]  # of each picture
-    pairs: tuple[Pair, ...]  # sorted; a benchmark may list a pair that has no picture
+    _: KW_ONLY
     groups: tuple[str, ...] = ()  # each picture's group, if the source has groups
-    tags: tuple[Tags, ...] = ()  # only if `labels` cannot say all. Those then have each picture's first values
     originals: tuple[str, ...] = field(default=(), compare=False)  # for a near copy, the digest that stands for its set
     total: int = field(default=0, compare=False)  # pictures of the whole data set, if it is known
     origin: Origin | None = field(default=None, compare=False)  # only where the files are on another machine
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def take(self, rows: Sequence[int]) -> "Pictures":
+        def taken(values: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(values[row] for row in rows) if values else ()
+
+        return Pictures(
+            taken(self.paths),
+            taken(self.digests),
+            groups=taken(self.groups),
+            originals=taken(self.originals),
+            total=self.total,
+            origin=self.origin,
+        )
+
+    def labelled(self, labels: Sequence[Pair]) -> "Split":
+        """These pictures as a model trains on them. Either side of a label may be `UNLABELLED`."""
+        pairs = tuple(sorted(label for label in set(labels) if UNLABELLED not in label))
+        shared = {field.name: getattr(self, field.name) for field in fields(Pictures)}
+        return Split(**shared, labels=tuple(labels), pairs=pairs)
+
+
+@dataclass(frozen=True)
+class Split(Pictures):
+    labels: tuple[Pair, ...]  # of each picture
+    pairs: tuple[Pair, ...]  # sorted; a benchmark may list a pair that has no picture
+    tags: tuple[Tags, ...] = ()  # only if `labels` cannot say all. Those then have each picture's first values
 
     def all_tags(self) -> tuple[Tags, ...]:
         return self.tags or tuple(((state,), (obj,)) for state, obj in self.labels)
