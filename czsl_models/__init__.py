@@ -9,7 +9,7 @@ from czsl_models.errors import InputError
 from czsl_models.io.environment import restored_environment
 
 if TYPE_CHECKING:
-    from czsl_models.prediction import Predictor
+    from czsl_models.inference.prediction import Predictor
 
 __all__ = ["Choice", "InputError", "Range", "SearchSpace", "load"]
 
@@ -28,7 +28,7 @@ def load(
         from czsl_models.core.devices import named_device
         from czsl_models.core.model import own_randomness
         from czsl_models.core.saving import load_model
-        from czsl_models.prediction import Predictor
+        from czsl_models.inference.prediction import Predictor
 
         with own_randomness():
             return Predictor(load_model(Path(path).expanduser(), named_device(device), backbone, model))

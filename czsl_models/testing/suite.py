@@ -20,8 +20,8 @@ from czsl_models.data.load import load_dataset
 from czsl_models.evaluation.assessor import Assessor
 from czsl_models.evaluation.feasibility import feasibility
 from czsl_models.evaluation.scoring import Features
+from czsl_models.inference.prediction import Predictor
 from czsl_models.io.files import pack
-from czsl_models.prediction import Predictor
 from czsl_models.stand_ins import save_clip, save_pictures
 from czsl_models.training.checkpoint import latest_checkpoint
 from czsl_models.training.loop import Reporter, train, validate

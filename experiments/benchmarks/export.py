@@ -20,7 +20,7 @@ from czsl_models.core.model import build_model
 from czsl_models.core.model_config import SIGLIP
 from czsl_models.core.saving import SavedModel, save_model
 from czsl_models.data.images import Resize, read_picture
-from czsl_models.prediction import Predictor
+from czsl_models.inference.prediction import Predictor
 from experiments.benchmarks import commands
 from experiments.benchmarks.measuring import Result, Timing, race
 from experiments.benchmarks.setting import Setting
@@ -32,8 +32,8 @@ PHOTO = (480, 640, 3)
 
 def beside_predict(setting: Setting) -> list[Result]:
     """EVA with its defaults, in UT-Zappos' open world. Both sides read and resize the files."""
-    from czsl_models.export import export_onnx  # here, since only this benchmark needs czsl[export]
-    from czsl_models.export_check import open_session
+    from czsl_models.inference.export import export_onnx  # here, since only this benchmark needs czsl[export]
+    from czsl_models.inference.export_check import open_session
 
     settings = setting.settings("eva", SIGLIP).replace({"pictures.size": None if setting.backbone else CPU_SIZE})
     model = build_model(settings, setting.pairs("ut-zappos")[0], CPU)

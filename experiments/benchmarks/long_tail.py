@@ -15,7 +15,6 @@ import torch
 import tyro
 from scipy.optimize import brentq
 
-from czsl_models.candidates import Chooser, Probabilities
 from czsl_models.core.devices import CPU
 from czsl_models.core.inputs import as_tensor
 from czsl_models.core.model_config import model_config_class
@@ -27,6 +26,7 @@ from czsl_models.data.listing import Listing, Row
 from czsl_models.data.load import assemble, load_pictures
 from czsl_models.data.splits.components import linked
 from czsl_models.data.splits.folds import subset
+from czsl_models.inference.candidates import Chooser, Probabilities
 from czsl_models.tagging.shipping import cross_validate, ship
 from czsl_platform.execution.evaluator import inference_variants
 

@@ -11,7 +11,6 @@ import numpy as np
 import tyro
 from PIL import Image
 
-from czsl_models.candidates import Chooser
 from czsl_models.core.devices import CPU
 from czsl_models.core.model_config import SIGLIP
 from czsl_models.core.saving import SavedModel
@@ -20,7 +19,8 @@ from czsl_models.data.dataset import Dataset, Split
 from czsl_models.data.listing import Listing, Row
 from czsl_models.data.load import assemble, load_pictures
 from czsl_models.data.splits.folds import picture_folds, subset
-from czsl_models.prediction import Predictor
+from czsl_models.inference.candidates import Chooser
+from czsl_models.inference.prediction import Predictor
 from czsl_models.tagging.shipping import cross_validate, ship
 from czsl_platform.execution.evaluator import inference_variants
 from czsl_platform.workflows.fit_setup import CPU_SIZE

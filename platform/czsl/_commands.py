@@ -34,7 +34,7 @@ from czsl_platform.runs.records import Kind
 from czsl_platform.workflows.request import Request, resuming
 
 if TYPE_CHECKING:
-    from czsl_models.prediction import Predictor
+    from czsl_models.inference.prediction import Predictor
 
 
 def fit(data: PathLike, models: Sequence[str | type] | None = None, **keywords: Unpack[FitKeywords]) -> Run:

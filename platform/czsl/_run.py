@@ -13,7 +13,7 @@ from czsl_platform.runs.records import SEARCHES
 if TYPE_CHECKING:
     import pandas as pd
 
-    from czsl_models.prediction import Predictor
+    from czsl_models.inference.prediction import Predictor
 
 
 class Run:

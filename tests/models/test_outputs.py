@@ -9,7 +9,7 @@ import pytest
 from czsl_models import outputs as module
 from czsl_models.core.saving import SavedModel
 from czsl_models.errors import InputError
-from czsl_models.export import export_onnx
+from czsl_models.inference.export import export_onnx
 from czsl_models.outputs import new_file, new_folder
 
 HALF_WAY = """

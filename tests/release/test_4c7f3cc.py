@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import czsl
-from czsl_models.export_check import open_session, run_file
+from czsl_models.inference.export_check import open_session, run_file
 from czsl_models.io.files import pack
 from tests.release.commands import IN_PROCESS, assert_holds, json_of, output_of, read_json
 from tests.release.stored import unpack

@@ -54,11 +54,11 @@ def export(
         )
     check_is_new(out := out.expanduser())  # before the slow imports
 
-    from czsl_models.candidates import as_pairs
     from czsl_models.core.devices import CPU
     from czsl_models.core.saving import load_model
     from czsl_models.data.readers.pair_list import PairColumns, read_pairs
-    from czsl_models.export import export_onnx
+    from czsl_models.inference.candidates import as_pairs
+    from czsl_models.inference.export import export_onnx
 
     saved = load_model(model_dir.expanduser(), CPU, backbone)
     names, columns = saved.model.vocabulary, PairColumns(state_column=state_column, object_column=object_column)

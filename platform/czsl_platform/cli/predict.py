@@ -14,7 +14,7 @@ from czsl_platform.cli import output
 from czsl_platform.cli.long_table import Column, print_long_table
 
 if TYPE_CHECKING:
-    from czsl_models.answers import Answer, Label
+    from czsl_models.inference.answers import Answer, Label
 
 NO_ANSWER = "-"
 
@@ -78,9 +78,9 @@ def predict(
     if not address and (gpus_per_worker != "auto" or cpus_per_worker):
         raise InputError("--gpus-per-worker and --cpus-per-worker need --address")
 
-    from czsl_models.answers import warn_of_unfamiliar_batch
     from czsl_models.data.readers.columns import PictureColumns
     from czsl_models.data.readers.pair_list import PairColumns
+    from czsl_models.inference.answers import warn_of_unfamiliar_batch
     from czsl_platform.runs.config import ClusterConfig
     from czsl_platform.workflows.labels_file import Layout, as_item, check_out, label_into, write_csv
     from czsl_platform.workflows.predict import Labelling, PictureList

@@ -9,8 +9,8 @@ import torch
 import czsl_models
 from czsl_models.backbones.hub import retrying
 from czsl_models.core.settings import Settings
+from czsl_models.inference.labelling import LabelledShard, Labeller, ListedShard, Question
 from czsl_models.io.files import Files, unpacked
-from czsl_models.labelling import LabelledShard, Labeller, ListedShard, Question
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.environment import cluster_address
 from czsl_platform.cluster.nodes import check_nodes_have

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from czsl_models.answers import Answer, warn_of_unfamiliar_batch
-from czsl_models.candidates import Among, Chooser
 from czsl_models.core.devices import send
 from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor
 from czsl_models.core.model import embed_inputs
@@ -18,8 +16,10 @@ from czsl_models.data.dataset import Dataset, Split
 from czsl_models.data.readers.spellings import KnownSpellings
 from czsl_models.data.splits.components import component_numbers
 from czsl_models.evaluation.scoring import row_chunks
+from czsl_models.inference.answers import Answer, warn_of_unfamiliar_batch
+from czsl_models.inference.candidates import Among, Chooser
+from czsl_models.inference.prediction import answers_of
 from czsl_models.io.progress import progress
-from czsl_models.prediction import answers_of
 from czsl_models.tagging.rates import Hits
 
 

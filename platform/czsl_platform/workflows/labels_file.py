@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
-from czsl_models.answers import label_cells, label_columns, warn_of_unfamiliar_batch
 from czsl_models.data.findings import printable
 from czsl_models.data.splits.export import escape
 from czsl_models.errors import InputError, check_is_new
+from czsl_models.inference.answers import label_cells, label_columns, warn_of_unfamiliar_batch
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.files import remove_partial_files, write_bytes
 from czsl_models.io.uris import is_uri
@@ -24,7 +24,7 @@ from czsl_models.outputs import new_file
 from czsl_platform.workflows.predict import Labelling, PictureList
 
 if TYPE_CHECKING:
-    from czsl_models.labelling import Labelled
+    from czsl_models.inference.labelling import Labelled
 
 Item = dict[str, Any]  # a picture's, as --json prints it
 

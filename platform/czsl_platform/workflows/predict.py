@@ -29,7 +29,7 @@ from czsl_platform.cluster.environment import check_ray_runs_here
 from czsl_platform.runs.config import ClusterConfig
 
 if TYPE_CHECKING:
-    from czsl_models.labelling import LabelledShard, ListedShard
+    from czsl_models.inference.labelling import LabelledShard, ListedShard
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ class Labelling:
         cluster: ClusterConfig | None,
     ) -> None:
         """`among` is a world, a table of candidates with these `columns`, or None for the model's default world."""
-        from czsl_models.labelling import Question
+        from czsl_models.inference.labelling import Question
 
         self._model, self._cluster = model.expanduser(), cluster
         self._predictor = czsl_models.load(model, device="cpu" if cluster else device, backbone=backbone)
@@ -90,7 +90,7 @@ class Labelling:
 
     def label(self, pictures: PictureList, numbers: Sequence[int]) -> Iterator["LabelledShard"]:
         """Label these shards. On Ray they come in any order."""
-        from czsl_models.labelling import Labeller, ListedShard
+        from czsl_models.inference.labelling import Labeller, ListedShard
 
         shards, notes = (ListedShard(number, pictures[number]) for number in numbers), pictures.notes
         labeller = Labeller(self._predictor, self._question)

@@ -8,7 +8,7 @@ import pytest
 from czsl_models.core.settings import Settings
 from czsl_models.data.config import AttributesConfig
 from czsl_models.data.load import load_pictures
-from czsl_models.prediction import Predictor
+from czsl_models.inference.prediction import Predictor
 from czsl_models.tagging.shipping import cross_validate, ship
 from tests.catalogue import COLUMNS, catalogue_rows, write_rows
 from tests.small import CPU

@@ -11,7 +11,7 @@ from czsl_models.core.settings import Settings
 from czsl_models.data.config import AttributesConfig
 from czsl_models.data.load import load_pictures
 from czsl_models.data.splits.folds import subset
-from czsl_models.prediction import Predictor
+from czsl_models.inference.prediction import Predictor
 from czsl_models.tagging import folds
 from czsl_models.tagging.rates import accuracy_to_compare
 from czsl_models.tagging.shipping import cross_validate, ship

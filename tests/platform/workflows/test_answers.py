@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 import czsl
-from czsl_models.answers import warn_of_unfamiliar_batch
-from czsl_models.export_check import open_session, run_file
+from czsl_models.inference.answers import warn_of_unfamiliar_batch
+from czsl_models.inference.export_check import open_session, run_file
 from czsl_platform import main
 from tests.catalogue import HEADER, catalogue_rows, write_rows
 from tests.platform.commands import run

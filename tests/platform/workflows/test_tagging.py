@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import czsl
-from czsl_models.export_check import open_session
+from czsl_models.inference.export_check import open_session
 from czsl_platform import main
 from tests.catalogue import COLUMNS, HEADER, catalogue_rows, with_gaps, write_rows
 from tests.platform.commands import read_json, run

@@ -21,10 +21,10 @@ from czsl_models.core.settings import Settings
 from czsl_models.core.tagging_results import Calibration, Rules, Threshold
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.data.images import Resize, read_picture
-from czsl_models.export import export_onnx
-from czsl_models.export_check import MismatchError, check_verdicts, largest_difference, open_session
-from czsl_models.export_graph import trace
-from czsl_models.prediction import Prediction, Predictor
+from czsl_models.inference.export import export_onnx
+from czsl_models.inference.export_check import MismatchError, check_verdicts, largest_difference, open_session
+from czsl_models.inference.export_graph import trace
+from czsl_models.inference.prediction import Prediction, Predictor
 from czsl_models.stand_ins import CLIP_CONFIG, save_clip
 from czsl_models.tagging.shipping import ship
 from czsl_platform.cli.main import main
@@ -299,7 +299,7 @@ def test_a_graph_with_a_wrong_verdict_is_refused(clip, dataset, monkeypatch, out
 
         return trace(inverted, outputs, size)
 
-    monkeypatch.setattr("czsl_models.export.trace", trace_wrongly)
+    monkeypatch.setattr("czsl_models.inference.export.trace", trace_wrongly)
     with pytest.raises(czsl_models.InputError, match=f"output `{output}` differs"):
         export_onnx(saved, Path("model.onnx"), "open", 0.9)
     assert left_behind() == set()

@@ -16,8 +16,6 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from czsl_models.answers import Answer, Label, Prediction, label_cells, label_columns, warn_of_unfamiliar_batch
-from czsl_models.candidates import Chooser, as_pairs, checked_scores
 from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor, pictures_in_a_pass
 from czsl_models.core.model import Model
 from czsl_models.core.precision import without_tf32
@@ -30,6 +28,15 @@ from czsl_models.data.images import PictureError, convert_picture, decode_pictur
 from czsl_models.data.listing import NamedPair
 from czsl_models.data.readers.columns import HeaderError, PictureColumns, find_columns
 from czsl_models.errors import InputError
+from czsl_models.inference.answers import (
+    Answer,
+    Label,
+    Prediction,
+    label_cells,
+    label_columns,
+    warn_of_unfamiliar_batch,
+)
+from czsl_models.inference.candidates import Chooser, as_pairs, checked_scores
 
 Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor
 

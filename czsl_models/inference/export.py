@@ -14,13 +14,13 @@ import onnx_ir
 import torch
 from torch import Tensor
 
-from czsl_models.candidates import Among, Chooser, Probabilities, checked_scores
 from czsl_models.core.memory import is_out_of_memory
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.tagger import embed_pictures
 from czsl_models.errors import InputError, check_is_new
-from czsl_models.export_check import TOLERANCE, check_verdicts, largest_difference, run_file, sample_batches
-from czsl_models.export_graph import OUTPUT, trace
+from czsl_models.inference.candidates import Among, Chooser, Probabilities, checked_scores
+from czsl_models.inference.export_check import TOLERANCE, check_verdicts, largest_difference, run_file, sample_batches
+from czsl_models.inference.export_graph import OUTPUT, trace
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.outputs import new_file
 from czsl_models.version import VERSION

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from czsl_models.data.images import Resize
-from czsl_models.export_graph import INPUT
+from czsl_models.inference.export_graph import INPUT
 
 TOLERANCE = 1e-3  # of a probability
 # A model that is sure of one pair would meet that with almost any graph, so the logarithms are compared too.

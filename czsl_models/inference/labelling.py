@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from czsl_models.answers import Answer
 from czsl_models.data.dataset import Origin, World
 from czsl_models.data.images import MISSING, PictureError, decode_picture, is_dim, read_bytes
 from czsl_models.data.listing import NamedPair
 from czsl_models.data.readers.picture_list import Listed
 from czsl_models.errors import RunError
+from czsl_models.inference.answers import Answer
+from czsl_models.inference.prediction import Predictor
 from czsl_models.io.remote import ERRORS, Remote
-from czsl_models.prediction import Predictor
 
 REMOTE_READS_AT_ONCE = 16
 
