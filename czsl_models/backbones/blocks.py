@@ -3,12 +3,11 @@
 Every loader brings its blocks into the form of open_clip's, so that one piece of code runs them all.
 """
 
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Callable, Iterable, Sized
 from dataclasses import dataclass
 from functools import partial
 
 import torch
-from open_clip.transformer import ResidualAttentionBlock as Block
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -29,20 +28,29 @@ class LastBlock:
     adapter_input: Tensor
 
 
-def make_block(
-    norm_1: nn.Module, qkv: Sequence[nn.Linear], out: nn.Linear, heads: int, norm_2: nn.Module, mlp: nn.Module
-) -> Block:
-    """Build a pre-norm block from another library's layers. `qkv` projects query, key and value, in that order."""
-    with torch.device("meta"):
-        block = Block(out.out_features, heads)
-    block.ln_1, block.attn.out_proj, block.ln_2, block.mlp = norm_1, out, norm_2, mlp
-    block.attn.in_proj_weight = nn.Parameter(torch.cat([layer.weight for layer in qkv]))
-    block.attn.in_proj_bias = nn.Parameter(torch.cat([layer.bias for layer in qkv]))
-    return block
+class Attention(nn.Module):
+    """The weights of an attention, under open_clip's names."""
+
+    def __init__(self, weights: Iterable[Tensor], biases: Iterable[Tensor], out: nn.Linear, heads: int) -> None:
+        """`weights` and `biases` project query, key and value, in that order."""
+        super().__init__()
+        self.in_proj_weight = nn.Parameter(torch.cat(list(weights)), requires_grad=False)
+        self.in_proj_bias = nn.Parameter(torch.cat(list(biases)), requires_grad=False)
+        self.out_proj = out
+        self.num_heads = heads
+
+
+class Block(nn.Module):
+    """The layers of another library's pre-norm block, under open_clip's names. `FrozenBlock` runs them."""
+
+    def __init__(self, norm_1: nn.Module, attention: Attention, norm_2: nn.Module, mlp: nn.Module) -> None:
+        super().__init__()
+        self.ln_1, self.attn, self.ls_1 = norm_1, attention, nn.Identity()
+        self.ln_2, self.mlp, self.ls_2 = norm_2, mlp, nn.Identity()
 
 
 def run_blocks(
-    blocks: Iterable[Block],
+    blocks: Iterable[nn.Module],
     x: Tensor,
     adapters: Adapters,
     read: Tensor | None,
@@ -83,7 +91,7 @@ def first_adapted(blocks: Sized, adapters: Adapters) -> int:
 
 
 @torch.no_grad()
-def run_frozen(blocks: Iterable[Block], x: Tensor, mask: Tensor | None = None) -> Tensor:
+def run_frozen(blocks: Iterable[nn.Module], x: Tensor, mask: Tensor | None = None) -> Tensor:
     """Run blocks that have no adapter, and return every token. A CPU uses float32, even within a training step."""
     with autocast(x.device, frozen_dtype(x.device)):
         added = _as_added(mask, x)

@@ -34,6 +34,11 @@ def compiling(is_on: bool) -> Iterator[None]:
             _is_on = before
 
 
+def is_compiling() -> bool:
+    """Whether what runs now may become a graph, by `compiling` or in an export."""
+    return torch.compiler.is_compiling() or _is_on
+
+
 def run_block(
     function: Callable[..., Tensor], block: object, adapter: object, mask: Tensor | None, x: Tensor
 ) -> Tensor:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from czsl_models.backbones.identity import fingerprint
 from czsl_models.backbones.layers import Stem
-from czsl_models.backbones.transformers_format import load_network, read_preprocessing
+from czsl_models.backbones.transformers_format import WITHOUT_TEXT, model_type, read_preprocessing, without_remote_code
 from czsl_models.core.inputs import BackboneInfo, Extractor
 from czsl_models.errors import InputError
 from czsl_models.io.checksums import digest
@@ -19,7 +20,7 @@ DEFAULT_SIZE = 224  # as in its image processor. Its config has 518, the size of
 def load_dinov2(name: str, folder: Path, size: int | None, device: torch.device) -> Extractor:
     """A picture's feature is its class token, after the final norm."""
     mean, std, resample = read_preprocessing(name, folder)
-    model = load_network(name, folder, "sdpa").requires_grad_(False).eval()
+    model = _load_network(name, folder).requires_grad_(False).eval()
     config, size = model.config, size or DEFAULT_SIZE
     if size < config.patch_size:
         raise InputError(f"{name} needs a --pictures.size of at least {config.patch_size}, not {size}")
@@ -37,3 +38,17 @@ def load_dinov2(name: str, folder: Path, size: int | None, device: torch.device)
         yield model.layernorm(tokens[:, 0])
 
     return Extractor(encode, config.hidden_size, info, device, walk, (config.hidden_size,) * config.num_hidden_layers)
+
+
+def _load_network(name: str, folder: Path) -> Any:
+    """Name the model class and the attention explicitly, since a config could point to remote code for both."""
+    import transformers  # which takes seconds
+
+    with without_remote_code(name):
+        options = {"dtype": torch.float32, "use_kernels": False, "attn_implementation": "sdpa"}
+        model, report = getattr(transformers, WITHOUT_TEXT[model_type(name, folder)]).from_pretrained(
+            folder, output_loading_info=True, **options
+        )
+    if report["missing_keys"]:  # which transformers has filled with random numbers
+        raise OSError(f"its file lacks {min(report['missing_keys'])}")
+    return model

@@ -56,7 +56,7 @@ def load_dinov2_gpt2(size: int | None) -> Backbone:
         end=pieces.encode(".").ids[0],
     )
     return Backbone(
-        Towers(image_tower(_vit(dinov2, size), MEAN, STD), _text_tower(gpt2), tokenizer),
+        Towers(image_tower(_vit(dinov2, size), MEAN, STD), partial(_text_tower, gpt2), lambda: tokenizer),
         logit_scale=30.0,
         aligned=False,
         info=BackboneInfo(fingerprint(dinov2, gpt2), size, MEAN, STD, NOTE, architecture="dinov2-gpt2"),

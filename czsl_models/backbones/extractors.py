@@ -4,24 +4,21 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-import timm
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from czsl_models.backbones.dinov2 import load_dinov2
-from czsl_models.backbones.hub import fetch
+from czsl_models.backbones.hub import PAPERS_NAMES, explaining_failure, fetch
 from czsl_models.backbones.identity import architecture, fingerprint
 from czsl_models.backbones.layers import Stem
 from czsl_models.backbones.load import (
     NoTextTowerError,
     download_weights,
-    explaining_failure,
     hub_repo,
     load_backbone,
     local_folder,
 )
-from czsl_models.backbones.open_clip_format import PAPERS_NAMES
 from czsl_models.backbones.towers import Backbone
 from czsl_models.core.inputs import BackboneInfo, Extractor
 from czsl_models.errors import InputError, suggest
@@ -51,6 +48,8 @@ def load_extractor(name: str, size: int | None, device: torch.device) -> Extract
 
 
 def _timm_extractor(name: str, size: int | None, device: torch.device) -> Extractor:
+    import timm  # which takes seconds
+
     known = timm.list_pretrained()
     if name not in known:
         advice = suggest(name, known, otherwise="`timm.list_pretrained()` lists the names.")
@@ -67,6 +66,8 @@ def _timm_extractor(name: str, size: int | None, device: torch.device) -> Extrac
 
 @lru_cache(maxsize=1)  # so that the next trial need not load it again
 def _load_timm(name: str, size: int | None, device: torch.device) -> Extractor:
+    import timm
+
     source: Any = timm.get_pretrained_cfg(name)
     weights = fetch(source.hf_hub_id, "model.safetensors")
     network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(weights)}, num_classes=0)

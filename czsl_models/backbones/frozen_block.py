@@ -1,6 +1,5 @@
 """The arithmetic of a frozen block, on weights that are already in the precision of its products."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,21 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from czsl_models.backbones import products
+from czsl_models.backbones.compiling import is_compiling
+from czsl_models.backbones.products import QUICK_GELU, Layer, Linear, OneDnnLinear, tanh_gelu
 from czsl_models.core.precision import autocast_dtype
 
-Layer = Callable[[Tensor], Tensor]
+Product = Linear | OneDnnLinear
 
-ACTIVATIONS = ("gelu", "activation_fn", "act")  # as open_clip, transformers and timm name theirs
-QUICK_GELU = 1.702  # its x sigmoid(1.702 x) is silu(1.702 x) / 1.702
-
-
-@dataclass(frozen=True)
-class Linear:
-    matrix: Tensor  # [inputs, outputs]
-    bias: Tensor
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return torch.addmm(self.bias, x, self.matrix)
+ACTIVATIONS = ("gelu", "act")  # as open_clip and timm name theirs
 
 
 @dataclass(frozen=True)
@@ -31,50 +23,47 @@ class FrozenBlock:
 
     heads: int
     norm_1: Layer
-    qkv: Linear
-    out: Linear
+    qkv: Product
+    out: Product
     scale_1: Layer
     norm_2: Layer
-    widen: Linear
+    widen: Product
     activation: Layer
-    narrow: Linear
+    narrow: Product
     scale_2: Layer
 
     @classmethod
     def of(cls, block: Any) -> Self:
-        """One of open_clip's blocks, for the present autocast. Its weights are rounded once, and kept with it."""
+        """A block in open_clip's form, for the present autocast. Its weights are rounded once, and kept with it."""
         weight = block.attn.in_proj_weight
-        if not (dtype := autocast_dtype(weight.device)) or weight.requires_grad:
-            return cls._in(block, None)
+        if weight.requires_grad:
+            return cls._in(block, None, Linear)
+        dtype = autocast_dtype(weight.device)
+        is_on_one_dnn = weight.is_cpu and not is_compiling() and (dtype or weight.dtype) in products.one_dnn_dtypes()
+        product = OneDnnLinear if is_on_one_dnn else Linear
+        if not dtype:
+            return cls._in(block, None, product)
         rounded: dict[object, Self] = vars(block).setdefault("rounded", {})
-        if (key := (dtype, weight.device)) not in rounded:
-            rounded[key] = cls._in(block, dtype)
+        key = dtype, weight.device, product
+        if key not in rounded:
+            rounded[key] = cls._in(block, dtype, product)
         return rounded[key]
 
     @classmethod
-    def _in(cls, block: Any, dtype: torch.dtype | None) -> Self:
-        def linear(weight: Tensor, bias: Tensor, on_weight: float = 1, on_bias: float = 1) -> Linear:
-            if not dtype:
-                return Linear(weight.T, bias)
-            return Linear((weight * on_weight).to(dtype).T, (bias * on_bias).to(dtype))
-
-        attention, factor = block.attn, 1.0
-        widen, narrow = (each for each in block.mlp.children() if isinstance(each, nn.Linear))
-        activation = next(getattr(block.mlp, name) for name in ACTIVATIONS if hasattr(block.mlp, name))
-        if dtype and type(activation).__name__.startswith(
-            "QuickGELU"
-        ):  # one kernel for three, which keeps half as much
-            activation, factor = F.silu, QUICK_GELU
+    def _in(cls, block: Any, dtype: torch.dtype | None, product: type[Product]) -> Self:
+        widen, narrow = (layer for layer in block.mlp.children() if isinstance(layer, nn.Linear))
+        activation, factor = _activation(block.mlp, is_rounded=bool(dtype))
+        attention = block.attn
         return cls(
             heads=attention.num_heads,
             norm_1=block.ln_1,
-            qkv=linear(attention.in_proj_weight, attention.in_proj_bias),
-            out=linear(attention.out_proj.weight, attention.out_proj.bias),
+            qkv=product.of(attention.in_proj_weight, attention.in_proj_bias, dtype),
+            out=product.of(attention.out_proj.weight, attention.out_proj.bias, dtype),
             scale_1=block.ls_1,
             norm_2=block.ln_2,
-            widen=linear(widen.weight, widen.bias, factor, factor),
+            widen=product.of(widen.weight, widen.bias * factor if dtype else widen.bias, dtype, factor),
             activation=activation,
-            narrow=linear(narrow.weight, narrow.bias, 1 / factor),
+            narrow=product.of(narrow.weight, narrow.bias, dtype, 1 / factor),
             scale_2=block.ls_2,
         )
 
@@ -85,13 +74,30 @@ class FrozenBlock:
 
     def attend_from(self, queries: Tensor, context: Tensor, mask: Tensor | None) -> Tensor:
         """The same for some queries alone. Both inputs are [rows, tokens, width], and are normalised already."""
-        projected = map(F.linear, (queries, context, context), self.qkv.matrix.T.chunk(3), self.qkv.bias.chunk(3))
-        return self._attention(mask, *(torch.unflatten(each, 2, (self.heads, -1)) for each in projected))
+        projected = [
+            linear(x.flatten(0, 1)).view(-1, x.shape[1], self.heads, x.shape[2] // self.heads)
+            for linear, x in zip(self.qkv.thirds, (queries, context, context), strict=True)
+        ]
+        return self._attention(mask, *projected)
 
     def feed_forward(self, normed: Tensor) -> Tensor:
-        return self.scale_2(self.narrow(self.activation(self.widen(normed))))
+        return self.scale_2(self.narrow(self.widen(normed, self.activation)))
 
     def _attention(self, mask: Tensor | None, *qkv: Tensor) -> Tensor:
-        queries, keys, values = (each.transpose(1, 2) for each in qkv)  # [rows, heads, tokens, head width]
+        queries, keys, values = (part.transpose(1, 2) for part in qkv)  # [rows, heads, tokens, head width]
         attended = F.scaled_dot_product_attention(queries, keys, values, mask).transpose(1, 2)
         return self.scale_1(self.out(attended.reshape(-1, self.heads * values.shape[3])))
+
+
+def _activation(mlp: nn.Module, is_rounded: bool) -> tuple[Layer, float]:
+    """The network's activation in its fastest form, and the factor that this needs in the weights before it.
+
+    QuickGELU is silu(1.702 x) / 1.702. That is one kernel for three, but it needs a copy of the weights.
+    """
+    module: nn.Module = next(getattr(mlp, name) for name in ACTIVATIONS if hasattr(mlp, name))
+    name = type(module).__name__
+    if name == "QuickGELU" and is_rounded:
+        return F.silu, QUICK_GELU
+    if name == "GELUTanh" or getattr(module, "approximate", None) == "tanh":
+        return tanh_gelu, 1
+    return (F.gelu if name == "GELU" else module), 1

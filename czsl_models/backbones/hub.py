@@ -2,8 +2,8 @@
 
 import errno
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +13,10 @@ from huggingface_hub.utils.tqdm import tqdm
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_chain, wait_fixed
 
 from czsl_models.errors import InputError
+
+OPEN_CLIP_CONFIG = "open_clip_config.json"
+OPEN_CLIP_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+PAPERS_NAMES = ("ViT-B/32", "ViT-B/16", "ViT-L/14", "ViT-L/14@336px", "RN50", "RN101")  # of OpenAI's weights
 
 TIMEOUT_SECONDS = 10
 PAUSES = (2, 5, 15, 30, 60)  # seconds before each further attempt
@@ -24,6 +28,20 @@ tqdm.monitor_interval = 0  # otherwise the hub's progress bar starts a thread th
 
 class MissingFileError(OSError):
     """The repository exists, but has none of the requested files."""
+
+
+@contextmanager
+def explaining_failure(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # from the hub, or from any reader of a damaged file
+        raise InputError(
+            f"the weights of the backbone {name} cannot be had: {error}\n"
+            "Check the name and the connection, or choose another: --backbone dinov2-gpt2 is small, and "
+            "--backbone local-dir:FOLDER reads a CLIP or SigLIP that is on this machine."
+        ) from error
 
 
 def cached(repo: str, *names: str) -> Path | None:

@@ -2,17 +2,20 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
 
 
 def fingerprint(*weights: Mapping[str, Tensor]) -> str:
+    return digest_of_tensors(tensors[name] for tensors in weights for name in sorted(tensors))
+
+
+def digest_of_tensors(tensors: Iterable[Tensor]) -> str:
     digest = hashlib.sha256()
-    for tensors in weights:
-        for name in sorted(tensors):
-            digest.update(tensors[name].contiguous().view(-1).view(torch.uint8).numpy().data)
+    for tensor in tensors:
+        digest.update(tensor.contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

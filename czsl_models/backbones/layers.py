@@ -49,6 +49,24 @@ class SiglipPatches(nn.Module):
         return tokens
 
 
+class ClipPatches(nn.Module):
+    """CLIP's class token and patches, with their positions. At another size, the positions are interpolated."""
+
+    def __init__(self, name: str, patches: nn.Conv2d, first: Tensor, positions: Tensor, size: int) -> None:
+        super().__init__()
+        check_size(name, size, patches.stride[0])
+        of_first, of_patches = positions.detach().tensor_split([1])
+        side = math.isqrt(len(of_patches))
+        grid = of_patches.T.unflatten(1, (side, side))[None]  # [1, width, rows, columns]
+        self.positions = nn.Buffer(F.interpolate(grid, size // patches.stride[0], mode="bicubic")[0].flatten(1).T)
+        self.first = nn.Buffer(first.detach() + of_first)
+        self.patches = patches
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        tokens = self.patches(pixels).flatten(2).transpose(1, 2) + self.positions
+        return torch.cat([self.first.expand(tokens.shape[0], 1, -1), tokens], dim=1)
+
+
 class Projection(nn.Module):
     def __init__(self, matrix: Tensor) -> None:
         super().__init__()

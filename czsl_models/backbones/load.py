@@ -1,6 +1,8 @@
-"""Loading a backbone by its name."""
+"""Loading a backbone by its name.
 
-import json
+open_clip and timm take seconds to import, so each is imported only for a backbone that needs it.
+"""
+
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,13 +11,19 @@ from dataclasses import replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-import timm
 import torch
 
-from czsl_models.backbones import open_clip_format, transformers_format
-from czsl_models.backbones.dinov2_gpt2 import load_dinov2_gpt2
-from czsl_models.backbones.hub import MissingFileError, cached, fetch
+from czsl_models.backbones import transformers_format
+from czsl_models.backbones.hub import (
+    OPEN_CLIP_CONFIG,
+    OPEN_CLIP_WEIGHTS,
+    MissingFileError,
+    cached,
+    explaining_failure,
+    fetch,
+)
 from czsl_models.backbones.towers import Backbone
+from czsl_models.backbones.weights import WEIGHT_FILES, shard_names
 from czsl_models.errors import InputError
 
 TOKENIZER_FILES = (
@@ -43,7 +51,7 @@ def load_backbone(name: str, size: int | None, device: torch.device) -> Backbone
         # Making the towers draws random numbers, which must not change a model's initial weights.
         with torch.random.fork_rng(devices=[]):
             backbone = _in_use[key] = replace(_load(name, size), name=name)
-        backbone.modules.requires_grad_(False).eval().to(device)
+        backbone.freeze_on(device)
     _kept.get({})[device] = backbone
     return backbone
 
@@ -58,24 +66,17 @@ def keeping_backbones() -> Iterator[None]:
         _kept.reset(token)
 
 
-@contextmanager
-def explaining_failure(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # from the hub, or from any reader of a damaged file
-        raise InputError(
-            f"the weights of the backbone {name} cannot be had: {error}\n"
-            "Check the name and the connection, or choose another: --backbone dinov2-gpt2 is small, and "
-            "--backbone local-dir:FOLDER reads a CLIP or SigLIP that is on this machine."
-        ) from error
-
-
 def hub_repo(name: str) -> str | None:
     """The repository that `hf-hub:REPO` or a bare OWNER/NAME stands for."""
-    is_bare = re.fullmatch(r"[\w.-]+/[\w.-]+", name) and not open_clip_format.is_published_form(name)
-    return name.removeprefix("hf-hub:") if is_bare or name.startswith("hf-hub:") else None
+    if name.startswith("hf-hub:"):
+        return name.removeprefix("hf-hub:")
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", name):
+        return None
+    if cached(name, transformers_format.CONFIG_FILE):
+        return name
+    from czsl_models.backbones.open_clip_format import is_published_form
+
+    return None if is_published_form(name) else name
 
 
 def local_folder(name: str) -> Path:
@@ -88,20 +89,26 @@ def local_folder(name: str) -> Path:
 def download_weights(repo: str) -> Path:
     """Download the weights and the image processor of a model in transformers' format, and return their folder."""
     fetch(repo, *transformers_format.PREPROCESSING_FILES)
-    if (weights := fetch(repo, *transformers_format.WEIGHT_FILES)).suffix == ".json":
-        for shard in set(json.loads(weights.read_bytes())["weight_map"].values()):
-            fetch(repo, shard)
+    weights = fetch(repo, *WEIGHT_FILES)
+    for shard in shard_names(weights):
+        fetch(repo, shard)
     return weights.parent
 
 
 def _load(name: str, size: int | None) -> Backbone:
     with explaining_failure(name):
         if name == "dinov2-gpt2":
+            from czsl_models.backbones.dinov2_gpt2 import load_dinov2_gpt2
+
             return load_dinov2_gpt2(size)
         if repo := hub_repo(name):
             return _load_folder(name, _download(name, repo), size)
         if name.startswith("local-dir:"):
             return _load_folder(name, local_folder(name), size)
+        import timm
+
+        from czsl_models.backbones import open_clip_format
+
         if timm.is_model(name):
             raise NoTextTowerError(f"{name} has no text tower")
         return open_clip_format.load_published(name, size)
@@ -109,7 +116,9 @@ def _load(name: str, size: int | None) -> Backbone:
 
 def _load_folder(name: str, folder: Path, size: int | None) -> Backbone:
     """A folder in both formats is read as open_clip's."""
-    if (folder / open_clip_format.CONFIG_FILE).is_file():
+    if (folder / OPEN_CLIP_CONFIG).is_file():
+        from czsl_models.backbones import open_clip_format
+
         return open_clip_format.load_folder(name, folder, size)
     if (folder / transformers_format.CONFIG_FILE).is_file():
         _check_has_towers(name, folder)
@@ -128,14 +137,14 @@ def _check_has_towers(name: str, folder: Path) -> None:
 def _download(name: str, repo: str) -> Path:
     """Download every file that the model needs, and return their folder in the hub's cache."""
     try:
-        folder = fetch(repo, open_clip_format.CONFIG_FILE).parent
+        folder = fetch(repo, OPEN_CLIP_CONFIG).parent
     except OSError as error:
         if not isinstance(error, MissingFileError) and not cached(repo, transformers_format.CONFIG_FILE):
             raise
         return _download_for_transformers(name, repo)
-    if "hf_tokenizer_name" in (folder / open_clip_format.CONFIG_FILE).read_text(encoding="utf-8"):
+    if "hf_tokenizer_name" in (folder / OPEN_CLIP_CONFIG).read_text(encoding="utf-8"):
         _download_tokenizer(repo)
-    fetch(repo, *open_clip_format.WEIGHT_FILES)
+    fetch(repo, *OPEN_CLIP_WEIGHTS)
     return folder
 
 

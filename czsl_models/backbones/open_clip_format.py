@@ -11,8 +11,8 @@ from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from timm.models.vision_transformer import VisionTransformer as TimmTransformer
 from torch import Tensor, nn
 
-from czsl_models.backbones.blocks import make_block
-from czsl_models.backbones.hub import fetch
+from czsl_models.backbones.blocks import Attention, Block
+from czsl_models.backbones.hub import OPEN_CLIP_WEIGHTS, PAPERS_NAMES, fetch
 from czsl_models.backbones.identity import architecture, fingerprint
 from czsl_models.backbones.layers import SiglipPatches, Stem, as_module, check_size
 from czsl_models.backbones.towers import Backbone, ImageTower, TextTower, Tokenizer, Towers, WholeModel
@@ -20,10 +20,6 @@ from czsl_models.backbones.transformers_format import without_remote_code, wrap_
 from czsl_models.config import Resample
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.errors import InputError, suggest
-
-CONFIG_FILE = "open_clip_config.json"
-WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
-PAPERS_NAMES = ("ViT-B/32", "ViT-B/16", "ViT-L/14", "ViT-L/14@336px", "RN50", "RN101")  # of OpenAI's weights
 
 # The tower settings that identify a standard CLIP (all open_clip's defaults), and a SigLIP.
 CLIP = {
@@ -69,7 +65,7 @@ def load_published(name: str, size: int | None) -> Backbone:
     if not repo:
         raise OSError("they are not on the Hugging Face hub, and czsl downloads weights from nowhere else")
     weights, preprocessing = (
-        fetch(repo, *([file] if file else WEIGHT_FILES)),
+        fetch(repo, *([file] if file else OPEN_CLIP_WEIGHTS)),
         {key: source[key] for key in ("mean", "std", "interpolation")},
     )
     return _load(name, model, size, {"pretrained": str(weights), "force_preprocess_cfg": preprocessing})
@@ -128,7 +124,8 @@ def _load(name: str, source: str, size: int | None, options: dict[str, Any]) -> 
         check_size(name, side, clip.visual.patch_size[0])
         pieces = _clip_tokenizer()
         tokenizer = Tokenizer(pieces.encode, pieces.sot_token_id, pieces.eot_token_id)
-        network = Towers(image_tower(clip.visual, mean, std), _text_tower(clip, config["embed_dim"]), tokenizer)
+        text = _text_tower(clip, config["embed_dim"])
+        network = Towers(image_tower(clip.visual, mean, std), lambda: text, lambda: tokenizer)
     info = BackboneInfo(weights, side, mean, std, architecture=architecture(clip.visual, clip), resample=resample)
     return Backbone(network or _whole(name, clip, source, info), clip.logit_scale.exp().item(), True, info)
 
@@ -166,11 +163,20 @@ def _text_tower(text: Any, width: int, padding: int | None = None) -> TextTower:
 
 def _siglip(clip: Any, stem: Stem, pieces: Any, width: int) -> Towers:
     trunk, pool = clip.visual.trunk, clip.visual.trunk.attn_pool
-    blocks = [make_block(b.norm1, [b.attn.qkv], b.attn.proj, b.attn.num_heads, b.norm2, b.mlp) for b in trunk.blocks]
-    blocks.append(make_block(trunk.norm, [pool.q, pool.kv], pool.proj, pool.num_heads, pool.norm, pool.mlp))
+    blocks = [
+        Block(block.norm1, _attention(block.attn, block.attn.qkv), block.norm2, block.mlp) for block in trunk.blocks
+    ]
+    blocks.append(Block(trunk.norm, _attention(pool, pool.q, pool.kv), pool.norm, pool.mlp))
     image = ImageTower(stem, blocks, clip.visual.head, width, pool.latent)
     text = _text_tower(getattr(clip, "text", clip), width, pieces.tokenizer.pad_token_id)
-    return Towers(image, text, wrap_tokenizer(pieces.tokenizer, pieces.clean_fn))
+    return Towers(image, lambda: text, partial(wrap_tokenizer, pieces.tokenizer, pieces.clean_fn))
+
+
+def _attention(attention: Any, *qkv: nn.Linear) -> Attention:
+    """From one of timm's, with the layers that project its query, key and value."""
+    return Attention(
+        [layer.weight for layer in qkv], [layer.bias for layer in qkv], attention.proj, attention.num_heads
+    )
 
 
 def _whole(name: str, clip: Any, source: str, info: BackboneInfo) -> WholeModel:

@@ -1,8 +1,9 @@
 """All that a model sees of a backbone: an image tower and a text tower, whichever library they came from."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -77,6 +78,22 @@ class ImageTower(nn.Module):
         features: Tensor = self.head(tokens)
         return features
 
+    def extractor(self, info: BackboneInfo) -> Extractor:
+        """The tower with no adapters."""
+
+        def encode(pictures: Tensor) -> Tensor:
+            return self.project(self(pictures).output[:, 0])
+
+        def copy_to(device: torch.device) -> Extractor:
+            return deepcopy(self).to(device).extractor(info)
+
+        widths = (block_width(self),) * (len(self.blocks) - 1)
+        return Extractor(encode, self.width, info, self.device, self.walk, widths, block_width(self) >= WIDE, copy_to)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
     def _embed(self, pictures: Tensor) -> Tensor:
         tokens: Tensor = self.stem(pictures).float()  # residuals add up in float32
         return tokens
@@ -124,9 +141,19 @@ class TextTower(nn.Module):
 
 @dataclass(frozen=True)
 class Towers:
+    """The text tower and its tokenizer are loaded when they are first used, since many predictions need neither."""
+
     image: ImageTower
-    text: TextTower
-    tokenizer: Tokenizer
+    load_text: Callable[[], TextTower]
+    load_tokenizer: Callable[[], Tokenizer]
+
+    @cached_property
+    def text(self) -> TextTower:
+        return self.load_text().requires_grad_(False).eval().to(self.image.device)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return self.load_tokenizer()
 
 
 @dataclass(frozen=True)
@@ -172,12 +199,15 @@ class Backbone:
     @property
     def extractor(self) -> Extractor:
         """The image tower with no adapters."""
-        device = next(self.modules.parameters()).device
         if isinstance(self.network, WholeModel):
+            device = next(self.network.module.parameters()).device
             return Extractor(self.network.encode_pictures, self.network.width, self.info, device)
-        image = self.image
-        widths, is_wide = (block_width(image),) * (len(image.blocks) - 1), block_width(image) >= WIDE
-        return Extractor(self._image_features, image.width, self.info, device, image.walk, widths, is_wide)
+        return self.image.extractor(self.info)
+
+    def freeze_on(self, device: torch.device) -> None:
+        """A text tower follows when it is loaded."""
+        network = self.network.module if isinstance(self.network, WholeModel) else self.network.image
+        network.requires_grad_(False).eval().to(device)
 
     def lower_blocks(self, depth: int) -> LowerBlocks:
         return LowerBlocks(partial(self.image.beneath, depth), depth, self.info.size, self.extractor.device)
@@ -187,9 +217,6 @@ class Backbone:
         if isinstance(self.network, WholeModel):
             raise InputError(self.network.refusal)
         return self.network
-
-    def _image_features(self, pictures: Tensor) -> Tensor:
-        return self.image.project(self.image(pictures).output[:, 0])
 
 
 def block_width(tower: ImageTower | TextTower) -> int:

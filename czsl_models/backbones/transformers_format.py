@@ -1,30 +1,52 @@
-"""Reading the format of `transformers`, and the towers of its CLIP, SigLIP and SigLIP 2."""
+"""Reading the format of `transformers`, and the towers of its CLIP, SigLIP and SigLIP 2.
+
+The towers are built here from their files, since that library takes seconds to import. Only a tokenizer needs it.
+"""
 
 import json
+import re
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
-import torch
-import transformers
 from PIL import Image
 from torch import nn
-from transformers import dynamic_module_utils as remote_code
 
-from czsl_models.backbones.blocks import make_block
-from czsl_models.backbones.identity import architecture, fingerprint
-from czsl_models.backbones.layers import SiglipPatches, Stem, check_size
+from czsl_models.backbones.blocks import Attention, Block
+from czsl_models.backbones.hub import explaining_failure
+from czsl_models.backbones.identity import architecture
+from czsl_models.backbones.layers import ClipPatches, Projection, SiglipPatches, Stem
+from czsl_models.backbones.products import QuickGELU
 from czsl_models.backbones.towers import Backbone, ImageTower, TextTower, Tokenizer, Towers
+from czsl_models.backbones.weights import Weights
 from czsl_models.config import Resample
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.errors import InputError
 
 CONFIG_FILE, TOKENIZER_FILE = "config.json", "tokenizer_config.json"
 PREPROCESSING_FILES = ("preprocessor_config.json", "processor_config.json")  # the second holds the first's content
-WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 WITHOUT_TEXT = {"dinov2": "Dinov2Model", "dinov2_with_registers": "Dinov2WithRegistersModel"}
-CLASSES = {"clip": "CLIPModel", "siglip": "SiglipModel"} | WITHOUT_TEXT  # SigLIP 2 at a fixed size is a `siglip`
+_USUAL = {"num_hidden_layers": 12, "num_attention_heads": 12, "image_size": 224}
+_CLIP = _USUAL | {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}
+_SIGLIP = _USUAL | {"hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6}
+# The options that a config may leave out, by type of model and tower. SigLIP 2 at a fixed size is a `siglip`.
+DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
+    "clip": {"vision": _CLIP, "text": _CLIP | {"num_attention_heads": 8}},
+    "siglip": {"vision": _SIGLIP, "text": _SIGLIP},
+}
+OUTSIDE_THE_TOWERS = {
+    "clip": ("logit_scale", "visual_projection.weight", "text_projection.weight"),
+    "siglip": ("logit_scale", "logit_bias"),
+}
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "gelu": nn.GELU,
+    "gelu_pytorch_tanh": partial(nn.GELU, "tanh"),
+    "quick_gelu": QuickGELU,
+}
 SUPPORTED = (
     "czsl loads CLIP, SigLIP, fixed-size SigLIP 2 and DINOv2 in transformers' format, and any model in open_clip's"
 )
@@ -32,7 +54,7 @@ SUPPORTED = (
 
 def model_type(name: str, folder: Path) -> str:
     kind = json.loads((folder / CONFIG_FILE).read_bytes()).get("model_type")
-    if kind not in CLASSES:
+    if kind not in (*DEFAULTS, *WITHOUT_TEXT):
         raise InputError(f"{name} holds a model of the type {kind!r}. {SUPPORTED}.")
     return str(kind)
 
@@ -48,39 +70,111 @@ def read_preprocessing(name: str, folder: Path) -> tuple[tuple[float, ...], tupl
     return tuple(values["image_mean"]), tuple(values["image_std"]), cast(Resample, resample)
 
 
-def load_network(name: str, folder: Path, attention: str) -> Any:
-    """Name the model class and the attention explicitly, since a config could point to remote code for both."""
-    with without_remote_code(name):
-        options = {"dtype": torch.float32, "use_kernels": False, "attn_implementation": attention}
-        model, report = getattr(transformers, CLASSES[model_type(name, folder)]).from_pretrained(
-            folder, output_loading_info=True, **options
-        )
-    if report["missing_keys"]:  # which transformers has filled with random numbers
-        raise OSError(f"its file lacks {min(report['missing_keys'])}")
-    return model
-
-
 def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
+    """Load a CLIP or a SigLIP, for pictures of this size. None is its own."""
     kind = model_type(name, folder)
     mean, std, resample = read_preprocessing(name, folder)
     if not (folder / TOKENIZER_FILE).is_file():
         raise InputError(f"{name} lacks {TOKENIZER_FILE}. Save its tokenizer there too.")
-    model = load_network(name, folder, "eager")
-    with without_remote_code(name):
-        pieces = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    image, size = (_clip_image if kind == "clip" else _siglip_image)(name, model, size, mean, std)
+    config, weights = json.loads((folder / CONFIG_FILE).read_bytes()), Weights(folder, f"{kind}.")
+    vision, text = (_TowerReader(tower, _options(config, tower), weights) for tower in ("vision", "text"))
+    image, size = (_clip_image if kind == "clip" else _siglip_image)(name, vision, size, mean, std)
+    pieces = cache(partial(_load_tokenizer, name, folder))
 
-    text = model.text_model
-    projection, padding = (model.text_projection, None) if kind == "clip" else (text.head, pieces.pad_token_id)
-    words, positions = text.embeddings.token_embedding.weight, text.embeddings.position_embedding.weight
-    head = nn.Sequential(text.final_layer_norm, projection)
-    towers = Towers(
-        image, TextTower(_blocks(text), words, positions, head, image.width, padding), wrap_tokenizer(pieces)
-    )
-    info = BackboneInfo(
-        fingerprint(model.state_dict()), size, mean, std, "", architecture(model.vision_model, text), resample
-    )
-    return Backbone(towers, model.logit_scale.exp().item(), True, info)
+    def load_text() -> TextTower:
+        with explaining_failure(name):
+            if kind == "clip":
+                return _text_tower(text, Projection(weights["text_projection.weight"].T), image.width, None)
+            return _text_tower(text, text.linear("head"), image.width, pieces().pad_token_id)
+
+    fingerprint = weights.fingerprint([*OUTSIDE_THE_TOWERS[kind], *vision.names(), *text.names()])
+    info = BackboneInfo(fingerprint, size, mean, std, "", architecture(vision.sample(), text.sample()), resample)
+    towers = Towers(image, load_text, lambda: wrap_tokenizer(pieces()))
+    return Backbone(towers, weights["logit_scale"].exp().item(), True, info)
+
+
+def _options(config: dict[str, Any], tower: str) -> dict[str, Any]:
+    """An older config of CLIP has a second section for each tower, which replaces the first."""
+    given: dict[str, Any] = config.get(f"{tower}_config_dict") or config.get(f"{tower}_config") or {}
+    return DEFAULTS[config["model_type"]][tower] | given
+
+
+@dataclass(frozen=True)
+class _TowerReader:
+    """Makes a tower's layers. Each is named as in the file, from the tower down."""
+
+    tower: str  # vision or text
+    options: dict[str, Any]
+    weights: Weights
+
+    def __getitem__(self, name: str) -> nn.Parameter:
+        return self.weights.parameter(f"{self.tower}_model.{name}")
+
+    def names(self) -> Iterator[str]:
+        """The whole names of its weights. A file may also hold positions' numbers, and blocks beyond the config's."""
+        for name in self.weights.names:
+            block = re.search(r"\.layers\.(\d+)\.", name)
+            is_unused = name.endswith("position_ids") or (block and int(block[1]) >= self.options["num_hidden_layers"])
+            if name.startswith(f"{self.tower}_model.") and not is_unused:
+                yield name
+
+    def sample(self) -> nn.Module:
+        """Layers that have all its options, from which `architecture` makes its digest."""
+        layers = nn.Sequential(self.activation(), nn.LayerNorm(1, self.options["layer_norm_eps"]))
+        layers.num_heads = self.options["num_attention_heads"]
+        return layers
+
+    def activation(self) -> nn.Module:
+        name = self.options["hidden_act"]
+        if name in ACTIVATIONS:
+            return ACTIVATIONS[name]()
+        from transformers.activations import ACT2FN
+
+        return cast(nn.Module, ACT2FN[name])
+
+    def linear(self, name: str) -> nn.Linear:
+        weight = self[f"{name}.weight"]
+        layer = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
+        layer.weight, layer.bias = weight, self[f"{name}.bias"]
+        return layer
+
+    def norm(self, name: str) -> nn.LayerNorm:
+        layer = nn.LayerNorm(len(self[f"{name}.weight"]), self.options["layer_norm_eps"])
+        layer.weight, layer.bias = self[f"{name}.weight"], self[f"{name}.bias"]
+        return layer
+
+    def patches(self, has_bias: bool) -> nn.Conv2d:
+        weight = self["embeddings.patch_embedding.weight"]  # [width, 3, patch, patch]
+        layer = nn.Conv2d(3, len(weight), weight.shape[2], weight.shape[2], bias=False)  # meta would import sympy
+        layer.weight = weight
+        layer.bias = self["embeddings.patch_embedding.bias"] if has_bias else None
+        return layer
+
+    def mlp(self, name: str) -> nn.Module:
+        layers = OrderedDict(fc1=self.linear(f"{name}.fc1"), act=self.activation(), fc2=self.linear(f"{name}.fc2"))
+        return nn.Sequential(layers)
+
+    def blocks(self) -> list[Block]:
+        return [self._block(f"encoder.layers.{depth}") for depth in range(self.options["num_hidden_layers"])]
+
+    def _block(self, name: str) -> Block:
+        qkv = [f"{name}.self_attn.{part}_proj" for part in "qkv"]
+        attention = Attention(
+            [self.weights.read_once(f"{self.tower}_model.{part}.weight") for part in qkv],
+            [self[f"{part}.bias"] for part in qkv],
+            self.linear(f"{name}.self_attn.out_proj"),
+            self.options["num_attention_heads"],
+        )
+        return Block(
+            self.norm(f"{name}.layer_norm1"), attention, self.norm(f"{name}.layer_norm2"), self.mlp(f"{name}.mlp")
+        )
+
+
+def _load_tokenizer(name: str, folder: Path) -> Any:
+    from transformers import AutoTokenizer
+
+    with explaining_failure(name), without_remote_code(name):
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
 def wrap_tokenizer(pieces: Any, clean: Callable[[str], str] = str.lower) -> Tokenizer:
@@ -92,48 +186,42 @@ def wrap_tokenizer(pieces: Any, clean: Callable[[str], str] = str.lower) -> Toke
     return Tokenizer(lambda words: opening(f"a {words}")[inside:], start[0] if start else None, end, opening)
 
 
-def _clip_image(name: str, model: Any, size: int | None, mean: Any, std: Any) -> tuple[ImageTower, int]:
-    vision, config = model.vision_model, model.config.vision_config
-    check_size(name, size := size or config.image_size, config.patch_size)
+def _clip_image(name: str, vision: _TowerReader, size: int | None, mean: Any, std: Any) -> tuple[ImageTower, int]:
+    size = size or vision.options["image_size"]
+    first, positions = vision["embeddings.class_embedding"], vision["embeddings.position_embedding.weight"]
+    patches = ClipPatches(name, vision.patches(has_bias=False), first, positions, size)
+    embed = nn.Sequential(patches, vision.norm("pre_layrnorm"))
+    projection = vision.weights["visual_projection.weight"]
+    head = nn.Sequential(vision.norm("post_layernorm"), Projection(projection.T))
+    return ImageTower(Stem(mean, std, embed), vision.blocks(), head, len(projection)), size
 
-    def embed(pixels: torch.Tensor) -> Any:
-        return vision.pre_layrnorm(vision.embeddings(pixels, interpolate_pos_encoding=size != config.image_size))
 
-    stem, head = (
-        Stem(mean, std, embed, vision.embeddings, vision.pre_layrnorm),
-        [vision.post_layernorm, model.visual_projection],
+def _siglip_image(name: str, vision: _TowerReader, size: int | None, mean: Any, std: Any) -> tuple[ImageTower, int]:
+    positions = vision["embeddings.position_embedding.weight"]
+    patches = SiglipPatches(name, vision.patches(has_bias=True), positions, vision.options["image_size"], size)
+    attention = Attention(
+        [vision.weights.read_once("vision_model.head.attention.in_proj_weight")],
+        [vision["head.attention.in_proj_bias"]],
+        vision.linear("head.attention.out_proj"),
+        vision.options["num_attention_heads"],
     )
-    return ImageTower(stem, _blocks(vision), nn.Sequential(*head), model.config.projection_dim), size
+    pooling = Block(vision.norm("post_layernorm"), attention, vision.norm("head.layernorm"), vision.mlp("head.mlp"))
+    blocks, width = [*vision.blocks(), pooling], positions.shape[1]
+    return ImageTower(Stem(mean, std, patches), blocks, nn.Identity(), width, vision["head.probe"]), patches.size
 
 
-def _siglip_image(name: str, model: Any, size: int | None, mean: Any, std: Any) -> tuple[ImageTower, int]:
-    vision, pool, width = model.vision_model, model.vision_model.head, model.config.vision_config.hidden_size
-    embeddings, own_size = vision.embeddings, model.config.vision_config.image_size
-    patches = SiglipPatches(name, embeddings.patch_embedding, embeddings.position_embedding.weight, own_size, size)
-    qkv = nn.Linear(width, 3 * width, device="meta")
-    qkv.weight, qkv.bias = pool.attention.in_proj_weight, pool.attention.in_proj_bias
-    pooling = make_block(
-        vision.post_layernorm, [qkv], pool.attention.out_proj, pool.attention.num_heads, pool.layernorm, pool.mlp
-    )
-    blocks = [*_blocks(vision), pooling]
-    return ImageTower(Stem(mean, std, patches, patches), blocks, nn.Identity(), width, pool.probe), patches.size
-
-
-def _blocks(tower: Any) -> list[nn.Module]:
-    blocks = []
-    for layer in tower.encoder.layers:
-        attention = layer.self_attn
-        qkv = [attention.q_proj, attention.k_proj, attention.v_proj]
-        blocks.append(
-            make_block(layer.layer_norm1, qkv, attention.out_proj, attention.num_heads, layer.layer_norm2, layer.mlp)
-        )
-    return blocks
+def _text_tower(text: _TowerReader, projection: nn.Module, width: int, padding: int | None) -> TextTower:
+    words, positions = text["embeddings.token_embedding.weight"], text["embeddings.position_embedding.weight"]
+    head = nn.Sequential(text.norm("final_layer_norm"), projection)
+    return TextTower(text.blocks(), words, positions, head, width, padding)
 
 
 @contextmanager
 def without_remote_code(name: str) -> Iterator[None]:
     """Silence `transformers`, and make it refuse a repository's own code instead of asking whether to run it."""
-    logs = transformers.logging
+    from transformers import dynamic_module_utils as remote_code
+    from transformers import logging as logs
+
     with ExitStack() as stack:
         stack.callback(logs.set_verbosity, logs.get_verbosity())
         stack.callback(setattr, remote_code, "TIME_OUT_REMOTE_CODE", remote_code.TIME_OUT_REMOTE_CODE)

@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from shutil import disk_usage
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import PIL
@@ -19,8 +19,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from czsl_models.core.devices import MPS, has_mps, keep_freed_memory
 from czsl_models.core.inputs import BackboneInfo, Extractor, as_tensor, pictures_in_a_pass
-from czsl_models.core.precision import autocast, exact_enough, frozen_dtype, is_finite, training_dtype, without_tf32
+from czsl_models.core.precision import (
+    autocast,
+    exact_enough,
+    frozen_dtype,
+    has_dtype,
+    is_finite,
+    is_nearly_exact,
+    training_dtype,
+    without_tf32,
+)
 from czsl_models.data import store
 from czsl_models.data.cache import limit, nearest_existing
 from czsl_models.data.dataset import Origin, Split
@@ -142,29 +152,83 @@ class Encoder:
                 arrays |= self.encode(pictures.flip(-1) if mirrored else pictures, outputs)
         return shard, [arrays[output] for output in shard.outputs]
 
-    @torch.no_grad()
-    @without_tf32()
     def encode(self, pictures: Tensor, outputs: Sequence[Output]) -> dict[Output, np.ndarray]:
         """The float32 outputs of uint8 pictures [batch, 3, size, size]."""
-        assert self._extractor
-        passes = []
-        for part in pictures.split(pictures_in_a_pass(pictures, self._extractor.device)):
-            found = _one_pass(self._extractor, outputs, part, self._dtype)
-            has_overflowed = self._dtype == torch.float16 and not is_finite(tuple(found.values()))
-            passes.append(_one_pass(self._extractor, outputs, part, torch.float32) if has_overflowed else found)
-        return {output: torch.cat([each[output] for each in passes]).cpu().numpy() for output in outputs}
+        return {output: values.cpu().numpy() for output, values in self.frozen_pass(outputs, pictures).items()}
 
     @cached_property
-    def _dtype(self) -> torch.dtype:
-        """Half precision is tried on fixed pictures, so that every worker and every run decides alike."""
+    def frozen_pass(self) -> "FrozenPass":
         assert self._extractor
-        extractor, device = self._extractor, self._extractor.device
+        if self.encoding.precision == "float32":
+            return FrozenPass(self._extractor, torch.float32)
+        return FrozenPass.fastest(self._extractor, has_mps())
+
+
+@dataclass(frozen=True)
+class FrozenPass:
+    """A frozen network with the device and the precision in which it runs, for the store and for prediction."""
+
+    extractor: Extractor
+    dtype: torch.dtype
+
+    @classmethod
+    def fastest(cls, extractor: Extractor, may_use_mps: bool) -> Self:
+        """In half precision, if that is faster here and nearly exact."""
+        device = extractor.device
+        if may_use_mps:
+            on_mps = cls._on_mps(extractor, torch.float16)
+            if on_mps:
+                return on_mps
         if device.type == "cpu" and not extractor.gains_from_half_precision:
-            return torch.float32
+            return cls(extractor, torch.float32)
+        dtype = exact_enough(lambda dtype: cls(extractor, dtype)._sample(), training_dtype("auto", device), device)
+        return cls(extractor, dtype)
+
+    @classmethod
+    def nearest(cls, extractor: Extractor, dtype: torch.dtype, may_use_mps: bool) -> Self:
+        """In this precision where the machine has it, and otherwise in float32."""
+        on_mps = cls._on_mps(extractor, dtype) if may_use_mps else None
+        return on_mps or cls(extractor, dtype if has_dtype(extractor.device, dtype) else torch.float32)
+
+    @torch.no_grad()
+    @without_tf32()
+    def __call__(self, outputs: Sequence[Output], pictures: Tensor) -> dict[Output, Tensor]:
+        """The float32 outputs of any number of uint8 pictures [batch, 3, size, size], on the pictures' device."""
+        keep_freed_memory()
+        passes = []
+        for part in pictures.split(pictures_in_a_pass(pictures, self.extractor.device)):
+            values = _one_pass(self.extractor, outputs, part, self.dtype)
+            if self.dtype == torch.float16 and not is_finite(tuple(values.values())):
+                values = _one_pass(self.extractor, outputs, part, torch.float32)
+            passes.append(values)
+        return {output: torch.cat([values[output] for values in passes]).to(pictures.device) for output in outputs}
+
+    def joined(self, outputs: Sequence[Output], pictures: Tensor) -> Tensor:
+        """The same end to end, as `Encoder.read` gives them."""
+        return _join(outputs, self(outputs, pictures))
+
+    @classmethod
+    def _on_mps(cls, extractor: Extractor, dtype: torch.dtype) -> Self | None:
+        """A copy on a Mac's GPU, if its features are nearly the CPU's. The model stays there, as it needs float64."""
+        if extractor.device.type != "cpu" or not (extractor.copy_to and extractor.gains_from_half_precision):
+            return None
+        try:
+            copied = cls(extractor.copy_to(MPS), dtype)
+            if is_nearly_exact(copied._sample(), cls(extractor, torch.float32)._sample()):
+                return copied
+            reason = "its features differ from the CPU's"
+        except (RuntimeError, TypeError) as error:  # MPS lacks some operations and precisions, and may lack memory
+            reason = str(error).partition("\n")[0][:200]
+        logger.warning(f"the Mac's GPU is not used: {reason}")
+        return None
+
+    @torch.no_grad()
+    @without_tf32()
+    def _sample(self) -> Tensor:
+        """The features of fixed pictures, so that every worker and every run decides alike."""
         noise = torch.rand(CHECKED_PICTURES, 3, 8, 8, generator=torch.Generator().manual_seed(0))
-        pictures = (255 * F.interpolate(noise, self.encoding.resize.size, mode="bilinear")).byte()
-        first = training_dtype(self.encoding.precision, device)
-        return exact_enough(lambda dtype: _one_pass(extractor, [FEATURES], pictures, dtype)[FEATURES], first, device)
+        pictures = (255 * F.interpolate(noise, self.extractor.info.size, mode="bilinear")).byte()
+        return _one_pass(self.extractor, [FEATURES], pictures, self.dtype)[FEATURES].cpu()
 
 
 def _fetch(table: Table, split: Split) -> None:
@@ -206,9 +270,12 @@ _warn_once = cache(logger.warning)  # and not in every epoch
 
 def compute_joined(extractor: Extractor, outputs: Sequence[Output], pictures: Tensor) -> Tensor:
     """What `Encoder.read` gives, computed from uint8 pictures. A CPU uses float32, even under autocast."""
-    found = _one_pass(extractor, outputs, pictures, frozen_dtype(pictures.device))
-    first, *others = (found[output] for output in outputs)
-    return torch.cat([first, *(each.unflatten(1, (-1, *first.shape[2:])) for each in others)], 1)
+    return _join(outputs, _one_pass(extractor, outputs, pictures, frozen_dtype(pictures.device)))
+
+
+def _join(outputs: Sequence[Output], values: dict[Output, Tensor]) -> Tensor:
+    first, *others = (values[output] for output in outputs)
+    return torch.cat([first, *(other.unflatten(1, (-1, *first.shape[2:])) for other in others)], 1)
 
 
 def _one_pass(

@@ -48,6 +48,7 @@ class Extractor:
     walk: Callable[[Tensor], Iterator[Tensor]] | None = None  # yields each block's tokens, and then the features
     block_widths: tuple[int, ...] = ()  # of the tokens that `walk` yields. A network's stages count as blocks
     gains_from_half_precision: bool = False  # on a CPU. On a GPU, every network does
+    copy_to: Callable[[torch.device], "Extractor"] | None = None  # gives the same network on another device
 
     def through_blocks(self, pictures: Tensor) -> Iterator[tuple[int | None, Tensor]]:
         """Each depth with its tokens [batch, tokens, block width], and last None with the features."""

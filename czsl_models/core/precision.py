@@ -23,6 +23,13 @@ def training_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if _cpu_has_bfloat16() else torch.float32
 
 
+def has_dtype(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether a CPU or a CUDA device computes in this precision without emulating it."""
+    return dtype in (torch.float32, training_dtype("auto", device)) or (
+        dtype == torch.float16 and device.type == "cuda"
+    )
+
+
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     is_lower = dtype != torch.float32
     return torch.autocast(device.type, dtype if is_lower else None, enabled=is_lower)
@@ -42,14 +49,19 @@ def exact_enough(compute: Callable[[torch.dtype], object], first: torch.dtype, d
     """`first` if its result has the least cosine with float32's, and else float32. A GPU tries float16 in between."""
     if first == torch.float32:
         return first
-    exact = _tensors(compute(torch.float32))
-    for dtype in dict.fromkeys([first, *[torch.float16] * (device.type == "cuda")]):
-        compared = zip(_tensors(compute(dtype)), exact, strict=True)
-        cosines = [F.cosine_similarity(ours.flatten(1).float(), own.flatten(1)) for ours, own in compared]
-        if all((each >= LEAST_COSINE).all() for each in cosines):
+    exact = compute(torch.float32)
+    for dtype in (first, torch.float16) if device.type == "cuda" and first != torch.float16 else (first,):
+        if is_nearly_exact(compute(dtype), exact):
             return dtype
     logging.getLogger(__name__).info("Frozen passes run in float32, since half precision is too coarse here")
     return torch.float32
+
+
+def is_nearly_exact(result: object, exact: object) -> bool:
+    """Whether every row of a result has the least cosine with that of the exact one."""
+    compared = zip(_tensors(result), _tensors(exact), strict=True)
+    cosines = [F.cosine_similarity(rows.flatten(1).float(), exact_rows.flatten(1)) for rows, exact_rows in compared]
+    return all((of_rows >= LEAST_COSINE).all() for of_rows in cosines)
 
 
 def is_finite(value: object) -> bool:

@@ -21,7 +21,7 @@ from czsl_models.errors import InputError
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.files import cache_root, remove_partial_files
 
-STORE, LEASES = "store", "leases"
+STORE, LEASES, FINGERPRINTS = "store", "leases", "fingerprints"
 READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
 MOST_BYTES, DISK_SHARE = 100e9, 0.25  # the default limit is the smaller of the two
 ABANDONED_SECONDS = 3600  # the writer of a partial file of this age was killed
@@ -129,7 +129,7 @@ def named_like(folder: Path, *patterns: str) -> list[Path]:
 
 def data_folders() -> dict[str, int]:
     """The bytes in each other folder, such as those of unpacked archives and fetched benchmarks."""
-    computed = {LEASES, *(folder for folder, *_ in COMPUTED_FILES)}
+    computed = {LEASES, FINGERPRINTS, *(folder for folder, *_ in COMPUTED_FILES)}
     folders = (folder for folder in sorted(cache_root().glob("*/")) if folder.name not in computed)
     return {each.name: sum(file.stat().st_size for file in each.rglob("*") if file.is_file()) for each in folders}
 

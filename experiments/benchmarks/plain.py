@@ -38,7 +38,8 @@ class PlainEva(Eva):
         super().__init__(settings, vocabulary, device)
         image = self.backbone.image
         plain = _PlainImageTower(image.stem, image.blocks, image.head, image.width)
-        self.backbone = replace(self.backbone, network=Towers(plain, self.backbone.text, self.backbone.tokenizer))
+        original = self.backbone
+        self.backbone = replace(original, network=Towers(plain, lambda: original.text, lambda: original.tokenizer))
 
     def encoder(self, prompts: Sequence[Prompt]) -> PromptEncoder:
         return PlainEncoder(prompts, self.backbone.text)

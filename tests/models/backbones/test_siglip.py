@@ -13,8 +13,11 @@ import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from czsl_models.backbones import weights as weight_files
 from czsl_models.backbones.hub import fetch
+from czsl_models.backbones.identity import architecture, fingerprint
 from czsl_models.backbones.load import load_backbone
+from czsl_models.backbones.transformers_format import DEFAULTS
 from czsl_models.core.inputs import as_tensor
 from czsl_models.errors import InputError
 from czsl_models.prompts import fixed
@@ -63,9 +66,12 @@ def nearest_grid(positions, side):
 @torch.no_grad()
 def assert_equals_transformers(name, folder, size, dataset):
     model, tokenizer = (
-        transformers.AutoModel.from_pretrained(folder),
+        transformers.AutoModel.from_pretrained(folder, dtype=torch.float32),
         transformers.AutoTokenizer.from_pretrained(folder),
     )
+    info = load_backbone(name, size, CPU).info  # which saved models and the store's rows are checked against
+    assert info.fingerprint == fingerprint(model.state_dict())
+    assert info.architecture == architecture(model.vision_model, model.text_model)
     context, embeddings = model.config.text_config.max_position_embeddings, model.vision_model.embeddings
     if model.config.model_type == "siglip":
         grid = nearest_grid(embeddings.position_embedding.weight, size // embeddings.patch_size)
@@ -229,6 +235,63 @@ def test_a_folder_that_a_whole_processor_was_saved_to_loads(siglip, tmp_path):
 def test_a_hub_repository_loads_from_the_cache_as_its_folder_does(hub_cache, siglip, prefix):
     hub_cache("someone/small-siglip", folder_of(siglip))
     assert load_backbone(f"{prefix}someone/small-siglip", None, CPU).info == load_backbone(siglip, None, CPU).info
+
+
+def in_shards(folder):
+    model = transformers.AutoModel.from_pretrained(folder)
+    (folder / "model.safetensors").unlink()
+    model.save_pretrained(folder, max_shard_size="50KB")
+
+
+def as_an_older_release_saved_it(folder):
+    """Pickled in half precision, with a prefix, the positions' numbers, and a second section in its config."""
+    weights = {f"clip.{name}": tensor.half() for name, tensor in load_file(folder / "model.safetensors").items()}
+    torch.save(
+        weights | {"clip.text_model.embeddings.position_ids": torch.arange(12)[None]}, folder / "pytorch_model.bin"
+    )
+    (folder / "model.safetensors").unlink()
+    config = json.loads((folder / "config.json").read_text())
+    config["vision_config_dict"] = config["vision_config"] | {"hidden_act": "gelu_new"}
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def with_a_block_left_out(folder):
+    config = json.loads((folder / "config.json").read_text())
+    config["vision_config"]["num_hidden_layers"] = 1
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+@pytest.mark.parametrize("change", [in_shards, as_an_older_release_saved_it, with_a_block_left_out])
+def test_other_forms_of_a_folder_are_read_as_transformers_reads_them(tmp_path, dataset, change):
+    name = save_for_transformers(tmp_path, "CLIP")
+    change(tmp_path)
+    assert_equals_transformers(name, tmp_path, 16, dataset)
+
+
+@pytest.mark.parametrize("kind", ["clip", "siglip"])
+def test_the_defaults_are_those_of_transformers(kind):
+    config = transformers.AutoConfig.for_model(kind)
+    for tower, defaults in DEFAULTS[kind].items():
+        names = defaults.keys() - {"image_size"} if tower == "text" else defaults
+        assert all(getattr(getattr(config, f"{tower}_config"), name) == defaults[name] for name in names)
+
+
+def test_a_fingerprint_is_remembered_until_its_file_changes(siglip, tmp_path, monkeypatch, empty_cache):
+    monkeypatch.setattr(weight_files, "REMEMBERED_BYTES", 0)
+    folder = shutil.copytree(folder_of(siglip), tmp_path / "model")
+
+    def fingerprint_of_scale():
+        return weight_files.Weights(folder, "").fingerprint(["logit_scale"])
+
+    first = fingerprint_of_scale()
+    with monkeypatch.context() as patch:
+        patch.delattr(weight_files, "digest_of_tensors")
+        assert fingerprint_of_scale() == first
+    (note,) = empty_cache.glob("fingerprints/*")
+    note.write_text("0" + note.read_text())
+    assert fingerprint_of_scale() == first
+    save_file({"logit_scale": torch.ones(1)}, folder / "model.safetensors")
+    assert fingerprint_of_scale() == fingerprint({"": torch.ones(1)}) != first
 
 
 def without_a_weight(folder):

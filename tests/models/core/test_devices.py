@@ -55,3 +55,16 @@ def test_only_the_gpus_that_work_are_taken(gpus, caplog):
     assert devices.usable_gpus() == [1, 2]
     assert "GPU 0 cannot be used, and is left out: too old" in caplog.text
     assert devices.best_device() == torch.device("cuda", 1)
+
+
+def test_mps_leaves_the_model_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert devices.named_device("mps") == devices.CPU
+
+
+@pytest.mark.parametrize("name", ["mps", "mps:0", "xla", "vulkan"])
+def test_a_device_that_is_lacking_gets_a_short_message(monkeypatch, name):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with pytest.raises(InputError, match="ive cpu") as refusal:
+        devices.named_device(name)
+    assert len(str(refusal.value)) < 200

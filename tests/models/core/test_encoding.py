@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from czsl_models.core.encoding import FEATURES, PICTURES, Encoder, Output
+from czsl_models.core.encoding import FEATURES, PICTURES, Encoder, FrozenPass, Output
 from czsl_models.core.inputs import as_tensor
 from czsl_models.core.model import encoder_of
 from czsl_models.core.precision import LEAST_COSINE
@@ -60,9 +60,13 @@ def test_a_changed_picture_is_never_served_stale(make_model, dataset, tmp_path):
 
 
 @pytest.fixture
-def _with_bfloat16(monkeypatch):
-    monkeypatch.setattr("czsl_models.core.precision._cpu_has_bfloat16", lambda: True)
+def _wide(monkeypatch):
     monkeypatch.setattr("czsl_models.backbones.towers.WIDE", 0)
+
+
+@pytest.fixture
+def _with_bfloat16(monkeypatch, _wide):
+    monkeypatch.setattr("czsl_models.core.precision._cpu_has_bfloat16", lambda: True)
 
 
 @pytest.mark.usefixtures("_with_bfloat16")
@@ -84,3 +88,40 @@ def test_a_network_that_half_precision_changes_too_much_gets_float32(model, data
 
     extractor = replace(model.backbone.extractor, encode=encode, walk=None, block_widths=())
     assert (np.asarray(Encoder(encoder_of(model).encoding, extractor).read(dataset.splits["val"], FEATURES)) == 1).all()
+
+
+@pytest.fixture
+def pictures():
+    return torch.randint(256, (5, 3, 16, 16), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+
+
+def test_a_precision_that_the_machine_lacks_becomes_float32(model, monkeypatch):
+    extractor = model.backbone.extractor
+    for has_bfloat16, chosen in ((True, torch.bfloat16), (False, torch.float32)):
+        monkeypatch.setattr("czsl_models.core.precision._cpu_has_bfloat16", lambda has=has_bfloat16: has)
+        assert FrozenPass.nearest(extractor, torch.bfloat16, False).dtype == chosen
+        assert FrozenPass.nearest(extractor, torch.float16, False).dtype == torch.float32
+
+
+@pytest.mark.usefixtures("_wide")
+def test_a_macs_gpu_gets_a_copy_of_the_tower_in_half_precision(model, pictures, monkeypatch):
+    """The CPU stands in for it."""
+    monkeypatch.setattr("czsl_models.core.encoding.MPS", torch.device("cpu"))
+    extractor = model.backbone.extractor
+    frozen = FrozenPass.fastest(extractor, may_use_mps=True)
+    assert (frozen.dtype, frozen.extractor is extractor) == (torch.float16, False)
+    with model.backbone.image.stem.register_forward_hook(lambda *_: pytest.fail("the original ran")):
+        features = frozen.joined([FEATURES], pictures)
+    assert F.cosine_similarity(features, extractor.encode(pictures)).min() >= LEAST_COSINE
+
+
+@pytest.mark.skipif(torch.backends.mps.is_available(), reason="it needs an MPS that fails")
+@pytest.mark.parametrize("is_inexact", [False, True])
+@pytest.mark.usefixtures("_wide")
+def test_a_macs_gpu_that_fails_or_is_inexact_is_left_out(model, caplog, is_inexact):
+    extractor = model.backbone.extractor
+    if is_inexact:
+        other = replace(extractor, encode=lambda pictures: -extractor.encode(pictures), walk=None, block_widths=())
+        extractor = replace(extractor, copy_to=lambda _: other)
+    assert FrozenPass.fastest(extractor, may_use_mps=True).extractor is extractor
+    assert "the Mac's GPU is not used" in caplog.text
