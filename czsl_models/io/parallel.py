@@ -1,5 +1,6 @@
 """Doing one job for many pictures on every core."""
 
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,16 @@ ITEMS_PER_CALL = 32  # that are sent to a process together
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
+def usable_cores() -> int:
+    """The cores that this process may keep busy: all that it can reach, or OMP_NUM_THREADS if that is fewer."""
+    with restored_environment():
+        from joblib import cpu_count  # unlike Python's own, it knows a container's limit
+
+    cores: int = cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # further numbers are for nested regions
+    return min(int(asked), cores) if asked.isdecimal() and int(asked) else cores
+
+
 def parallel_map(
     job: Callable[[Item], Result], items: Sequence[Item], description: str, threads: int | None = None
 ) -> Iterator[Result]:
@@ -28,15 +39,14 @@ def parallel_map(
     No thread is left once the iterator is exhausted or closed.
     """
     with restored_environment():
-        from joblib import cpu_count  # unlike Python's own, it knows a container's limit
         from joblib.externals import loky  # unlike Python's own pool, it does not run the caller's script again
 
     in_processes = not threads and len(items) >= PROCESSES_FROM
     earlier_threads = set(threading.enumerate())
     if in_processes:
-        pool = loky.ProcessPoolExecutor(cpu_count(), initializer=_leave_interrupts_to_the_parent, env=ONE_THREAD)
+        pool = loky.ProcessPoolExecutor(usable_cores(), initializer=_leave_interrupts_to_the_parent, env=ONE_THREAD)
     else:
-        pool = ThreadPoolExecutor(threads or cpu_count())
+        pool = ThreadPoolExecutor(threads or usable_cores())
     results = pool.map(job, items, chunksize=ITEMS_PER_CALL)
     try:
         with progress(description, len(items)) as advance:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from czsl_models.errors import InputError
+from czsl_models.io.parallel import usable_cores
 from czsl_platform.runs.config import ClusterConfig
 
 Node = Mapping[str, float]  # its resources, as Ray lists them
@@ -40,6 +41,8 @@ def place(config: ClusterConfig, nodes: Sequence[Node]) -> Placement:
     all_cpus, all_gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
     gpus = min(all_gpus, 1) if config.gpus_per_worker == "auto" else config.gpus_per_worker
     most = MOST_CPUS_BESIDE_A_GPU if gpus else MOST_CPUS
+    if config.in_process:
+        most = min(most, usable_cores())  # which obeys OMP_NUM_THREADS
     sizes = [config.cpus_per_worker] if config.cpus_per_worker else range(most, 0, -1)
     wanted = max(
         config.workers, room_for(nodes, sizes[-1], gpus) if gpus else 0

@@ -3,7 +3,7 @@ import pytest
 from czsl_models.errors import InputError
 from czsl_models.eva import EvaConfig
 from czsl_platform.cluster.placement import Placement, place
-from czsl_platform.runs.config import RunConfig
+from czsl_platform.runs.config import ClusterConfig, RunConfig
 
 LAPTOP = [{"CPU": 2}]
 GPUS = [{"CPU": 0}, {"CPU": 8, "GPU": 2}, {"CPU": 8, "GPU": 1}]
@@ -45,3 +45,13 @@ def test_what_the_cluster_can_never_give_is_refused(nodes, fields):
 @pytest.mark.parametrize(("gpus", "backend"), [(0, "gloo"), (0.5, "gloo"), (1, "nccl")])
 def test_only_workers_with_whole_gpus_use_nccl(gpus, backend):
     assert place(RunConfig(model=EvaConfig(), workers=2, gpus_per_worker=gpus), GPUS).backend == backend
+
+
+@pytest.mark.parametrize(
+    ("variable", "asked", "cpus"),
+    [("", None, 8), ("3", None, 3), ("2,1", None, 2), ("99", None, 8), ("0", None, 8), ("many", None, 8), ("1", 4, 4)],
+)
+def test_a_run_in_this_process_obeys_omp_num_threads_unless_it_names_its_cpus(monkeypatch, variable, asked, cpus):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 16)
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    assert place(ClusterConfig(cpus_per_worker=asked, in_process=True), [{"CPU": 16}]).cpus == cpus
