@@ -96,7 +96,9 @@ def without_later_defaults(models: dict[str, Json], stored: dict[str, Json], giv
 
 
 def model_description(stored: Json) -> Json:
-    """A saved model's `model.json`, in format 2, 3 or 4. Format 3 adds the keys of a tagger, and 4 adds none."""
+    """A saved model's `model.json`, with today's keys. Format 3 added those of a tagger, and 5 its kinds of column."""
+    if stored["format_version"] in (3, 4) and stored["rules"]:
+        return stored | {"rules": stored["rules"] | {"columns": _columns(stored)}}
     if stored["format_version"] > 1:
         return stored
     config, backbone = stored["config"], stored.get("backbone") or {}
@@ -104,7 +106,15 @@ def model_description(stored: Json) -> Json:
     ignored_size = bool(backbone.get("architecture")) and asked != backbone.get("size")
     stored = stored | {"format_version": 2, "config": _with_its_preprocessing(config, ignored_size)}
     absent = {"default_world": "feasible", "temperature": 1.0, "is_refit": False}
-    return absent | dict.fromkeys(("threshold", "data_fingerprint", "closed_pairs", "seen_temperature")) | stored
+    return absent | dict.fromkeys(("threshold", "data_fingerprint", "closed_pairs")) | stored
+
+
+def _columns(stored: Json) -> list[Json]:
+    """Before format 5, a tagger had one or more attributes and then the object, each with one value a picture."""
+    vocabularies = [stored["vocabulary"], *stored["other_vocabularies"]]
+    names = [*(vocabulary["states"] for vocabulary in vocabularies), stored["vocabulary"]["objects"]]
+    named = zip(stored["rules"]["headers"], names, strict=False)
+    return [{"header": header, "kind": "one", "names": of_column} for header, of_column in named]
 
 
 def holds_single_pictures(stored: Json) -> bool:

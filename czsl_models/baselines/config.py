@@ -14,6 +14,7 @@ class GdaConfig(ModelConfig):
     name: ClassVar[str] = "gda"
     network: ClassVar[str] = "czsl_models.baselines.gda:Gda"
     defaults: ClassVar[dict[str, Value]] = {"epochs": 1}
+    takes_partial_labels: ClassVar[bool] = True
 
     shrinkage: Annotated[float, Field(gt=0, le=1)] | None = None
     """How far the covariance is moved towards a multiple of the identity. None lets validation choose."""

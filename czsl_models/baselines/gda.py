@@ -54,7 +54,7 @@ class Gda(Model[Candidates]):
 
     def prepare(self, train: Split) -> None:
         features = F.normalize(as_tensor(self.inputs(train)).double())
-        fitted, covariance = fit_gaussians(features, Labels.of(train, self.vocabulary))
+        fitted, covariance = fit_gaussians(features, Labels.of(train, self.vocabulary).imputed())
         variances, axes = torch.linalg.eigh(covariance)
         self.mean.copy_(fitted.mean)
         self.states.copy_(fitted.states)

@@ -1,4 +1,4 @@
-"""Pictures' labels as matrices, which can also say that a label is missing or has two values."""
+"""Pictures' labels as matrices, which can also say that a label is missing."""
 
 from typing import NamedTuple, Self
 
@@ -16,9 +16,8 @@ class Labels(NamedTuple):
 
     @classmethod
     def of(cls, split: Split, names: Vocabulary) -> Self:
-        tags = split.all_tags()
-        states, objects = ([each[side] for each in tags] for side in (0, -1))
-        return cls(_shares(states, len(names.states)), _shares(objects, len(names.objects)))
+        states, objects = torch.tensor(split.labels, dtype=torch.long).reshape(-1, 2).T
+        return cls(_one_hot(states, len(names.states)), _one_hot(objects, len(names.objects)))
 
     def take(self, rows: Tensor | slice | list[int]) -> Self:
         return type(self)(self.states[rows], self.objects[rows])
@@ -40,7 +39,6 @@ class Labels(NamedTuple):
         return type(self)(filled(self.states, self.objects), filled(self.objects, self.states))
 
 
-def _shares(values: list[tuple[int, ...]], count: int) -> Tensor:
-    shares = torch.zeros(len(values), count)
-    shares[[row for row, own in enumerate(values) for _ in own], [each for own in values for each in own]] = 1
-    return shares / shares.sum(1, keepdim=True).clamp(min=1)
+def _one_hot(values: Tensor, count: int) -> Tensor:
+    """An `UNLABELLED` value matches no name."""
+    return (values[:, None] == torch.arange(count)).float()

@@ -39,7 +39,7 @@ class ModelConfig(Config):
     network: ClassVar[str]  # "module:Class" of its `Model`
     defaults: ClassVar[dict[str, Value]] = {}  # its own for the other settings, by dotted name
     registered_class: ClassVar[Any] = None  # the network itself, if it was passed as a class
-    # Whether `prepare` reads a split's `tags`. Such a model's `embed` must not depend on what it has learned.
+    # Whether `prepare` takes a label with an `UNLABELLED` side. Its `embed` must not depend on what it has learned.
     takes_partial_labels: ClassVar[bool] = False
 
     def default_backbone(self, demo: bool) -> str:

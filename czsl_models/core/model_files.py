@@ -9,7 +9,7 @@ from czsl_models.errors import DamagedModelError, InputError
 from czsl_models.io.checksums import CHECKSUM, checksum, digest, has_changed
 from czsl_models.io.files import Files, as_json
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 MODEL_FILES = (WEIGHTS, DESCRIPTION)

@@ -27,8 +27,9 @@ from czsl_models.core.model_files import (
     read_description,
     read_weights,
 )
+from czsl_models.core.probabilities import offsets
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import Tagger, offsets
+from czsl_models.core.tagger import Tagger
 from czsl_models.core.tagging_results import Rules
 from czsl_models.data.dataset import Pair, Vocabulary, World
 from czsl_models.errors import DamagedModelError, InputError
@@ -43,7 +44,6 @@ AS_THEY_ARE = (
     "closed_pairs",
     "default_world",
     "temperature",
-    "seen_temperature",
     "is_refit",
 )
 
@@ -59,7 +59,6 @@ class _Description(BaseModel):
     closed_pairs: tuple[Pair, ...] | None
     default_world: World
     temperature: PositiveFloat
-    seen_temperature: PositiveFloat | None
     is_refit: bool
     rules: Rules | None = None  # of a tagger
     other_vocabularies: tuple[Vocabulary, ...] = ()  # of its further attributes
@@ -94,7 +93,6 @@ class SavedModel:
     default_world: World = "feasible"  # the candidates of a prediction that names none
     code: Code | None = None  # with which a user's model was trained; None is what this process has
     temperature: float = 1.0  # divides the scores, once the bias is added
-    seen_temperature: float | None = None  # the best for seen pictures alone
     is_refit: bool = False  # trained on every picture, so it has no test
     tagger: Tagger | None = None
 
@@ -106,7 +104,7 @@ class SavedModel:
         """What a tagger adds to these candidates' scores, beyond its bias."""
         if not self.tagger:
             return 0.0
-        counts, candidates = self.tagger.counts[0], torch.tensor(pairs)
+        counts, candidates = self.tagger.counts.pairs[0], torch.tensor(pairs)
         added = offsets(counts, candidates, self.tagger.rules.calibrations[0])
         return added - self.bias["open"] * counts.unseen(candidates).double()
 

@@ -1,13 +1,42 @@
 """What folds of pictures decide for a model that is to be shipped, and what they say of it. Rates are in percent."""
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
 from pydantic import Field, PositiveFloat
 
 from czsl_models.core.results import Bin, Interval, Record
-from czsl_models.core.space import Value
+from czsl_models.data.table import ColumnInfo, ColumnKind
 
 LEAST_NEW_SHARE = 0.1
 UNFAMILIAR_PERCENT = 2  # of the held-out pictures
 PRECISIONS = (80, 90, 95, 99)  # for which a fit says how many answers will be accepted
+
+
+class Roles(NamedTuple):
+    """The part that each column plays, by its position. Each attribute forms pairs with the object."""
+
+    attributes: tuple[int, ...]
+    object: int | None  # the last column that has one value a picture
+    sets: tuple[int, ...]
+
+    @classmethod
+    def of(cls, columns: Sequence[ColumnInfo]) -> Self:
+        sets = tuple(number for number, column in enumerate(columns) if column.kind == "set")
+        others = tuple(number for number in range(len(columns)) if number not in sets)
+        return cls(others[:-1], others[-1] if others else None, sets)
+
+    @property
+    def states(self) -> tuple[int | None, ...]:
+        """For each model that is trained, the column of its states. With no attribute, one model has none."""
+        return self.attributes or (None,)
+
+    @property
+    def overall(self) -> tuple[int, ...]:
+        """The columns of the overall answer: the first attribute and the object, or else all of them."""
+        if self.object is None:
+            return self.sets
+        return (self.attributes[0], self.object) if self.attributes else tuple(sorted((self.object, *self.sets)))
 
 
 class Calibration(Record):
@@ -26,6 +55,15 @@ class Calibration(Record):
         return max(self.new_share, min(self.least_share, unseen))
 
 
+class SetCalibration(Record):
+    """How the scores of a set's names become probabilities. Only a set with few names has the two matrices."""
+
+    slope: float
+    biases: list[float]  # [names]
+    mixing: list[list[float]] | None = None  # [names, names]: what each name's score says of the others
+    interactions: list[list[float]] | None = None  # [names, names]: how readily two names occur together
+
+
 class Threshold(Record):
     """What happens if the answers with at least this probability are accepted."""
 
@@ -37,16 +75,7 @@ class Threshold(Record):
 
 def threshold_for(thresholds: list[Threshold], percent: float) -> Threshold | None:
     """The lowest that reaches a precision, if any does. `thresholds` rise."""
-    return next((each for each in thresholds if each.bound >= percent), None)
-
-
-class Rules(Record):
-    """All that a shipped model answers by, beside its weights."""
-
-    headers: list[str]  # of the attributes, and last of the object
-    calibrations: list[Calibration]  # for each attribute
-    thresholds: list[list[Threshold]]  # for each header, and last for the pair
-    least_cosine: float | None = None  # with the nearest reference, for a familiar picture
+    return next((threshold for threshold in thresholds if threshold.bound >= percent), None)
 
 
 class Rate(Record):
@@ -56,6 +85,43 @@ class Rate(Record):
     commonest: float | None = None  # the accuracy of always giving the commonest answer
     commonest_answer: str | None = None
     beats_commonest: bool | None = None  # whether the paired interval of the difference lies above zero
+
+
+class Accuracies(Record):
+    """How often a model's answers are right: on held-out pictures, or on later ones. None where none tell."""
+
+    overall: list[str] = Field(default_factory=list)  # the headers that must all be right in the next three figures
+    all: float | None = None
+    seen: float | None = None  # on the pictures of pairs that training showed
+    unseen: float | None = None  # on those whose two names training showed, but not together
+    interval: dict[str, Interval | None] = Field(default=dict.fromkeys(("all", "seen", "unseen")))
+    commonest: dict[str, float | None] = Field(default=dict.fromkeys(("all", "seen")))  # as in a `Rate`
+    beats_commonest: bool | None = None  # of `all`
+    labels: dict[str, Rate | None] = Field(default_factory=dict)  # by header
+    with_pair: float | None = None  # the share of pictures that have every label of `overall`
+    new_pairs: float | None = None  # the share of those that are of an unseen pair. None if the model has no pairs
+    new_names: float | None = None  # the share of pictures that have a name which training lacked
+    new_share: float | None = None  # the share of new pairs that the model is set for
+    pairs_held_out: bool = False  # whether folds of pairs made up for too few new ones
+    shots: int | None = None  # pictures that look like shots of one thing
+    things: int | None = None  # that those show
+
+
+class Rules(Record):
+    """All that a shipped model answers by, beside its weights."""
+
+    columns: list[ColumnInfo]
+    calibrations: list[Calibration]  # for each of `Roles.states`
+    sets: list[SetCalibration] = Field(default_factory=list)  # for each of `Roles.sets`
+    thresholds: list[list[Threshold]]  # for each column, and last for the overall answer
+    name_thresholds: list[list[list[Threshold]]] = Field(default_factory=list)  # for each set, and each of its names
+    least_cosine: float | None = None  # with the nearest reference, for a familiar picture
+    expected: Accuracies | None = None  # what was promised; None if a release that stored no promise made the model
+    table_options: dict[str, Any] = Field(default_factory=dict)  # the flags by which its table was read
+
+    @property
+    def headers(self) -> list[str]:
+        return [column.header for column in self.columns]
 
 
 class Shots(Record):
@@ -74,7 +140,7 @@ NO_SHOTS = Shots(things=[])
 class NameResult(Record):
     name: str
     pictures: int
-    accuracy: float  # on the pictures that have this name
+    accuracy: float  # its recall: the share of the pictures with this name that got it
     precision: float | None  # of the answers that give it; None if none does
 
 
@@ -84,15 +150,26 @@ class Confusion(Record):
     pictures: int
 
 
+class ScaleErrors(Record):
+    """How far the answers in an ordered column are from the labels, and which way. Of all its answers."""
+
+    too_low: float
+    too_high: float
+    within_one_step: float
+    mean_steps: float
+
+
 class LabelResult(Record):
     header: str
+    kind: ColumnKind = "one"
     accuracy: Rate | None
     names: list[NameResult]  # those with the most errors first
     confusions: list[Confusion]  # the commonest
+    scale: ScaleErrors | None = None  # of an ordered column
 
 
 class Suggestion(Record):
-    """A pair of which more pictures would help."""
+    """A pair, or with no `state` a name, of which more pictures would help."""
 
     state: str
     object: str
@@ -103,38 +180,38 @@ class Suggestion(Record):
 
 
 class Suspect(Record):
-    """A label that may be wrong."""
+    """A label that may be wrong. `state` is of the most doubtful column but the object's, and may be empty."""
 
     path: str
     state: str
     object: str
     suggested_state: str
     suggested_object: str
-    margin: float  # how far the suggestion's score is above the label's
+    margin: float  # how far the suggestion's log probability is above the label's
+    column: str = ""  # the header of the most doubtful label
 
 
-class Forecast(Record):
-    """How a model will do on the next pictures. A pair is of the first attribute and the object."""
-
-    all: Rate | None
-    seen: Rate | None
-    unseen: Rate | None
-    labels: list[LabelResult]
-    new_pairs: float  # the share of held-out pictures whose names were known and whose pair was not
-    with_pair: float  # the share that had both labels, which are those that tell a pair's figures
-    new_names: float  # the share that had a name which training lacked
-    new_share: float  # the share of new pairs that the model is set for
-    pairs_held_out: bool  # whether folds of pairs made up for too few new ones
-    reliability: list[Bin]
+class Neighbour(Record):
+    path: str
+    label: str
 
 
-class CrossValidation(Record):
-    """`validation/N.json`: one model's results over the folds of pictures."""
+class Mistake(Record):
+    """A wrong answer for a held-out picture."""
 
-    params: dict[str, Value]  # the inference settings that they chose
-    rules: Rules
-    forecast: Forecast
-    photograph_next: list[Suggestion]
-    suspects: list[Suspect]
-    hits: list[float]  # the weighted right pairs of each group, which add up to the promise
-    weights: list[float]
+    path: str
+    column: str
+    label: str
+    answer: str
+    probability: float
+    nearest: list[Neighbour]  # of the pictures that its fold trained on
+
+
+class Advice(Record):
+    """What the held-out pictures show, beyond the accuracies."""
+
+    labels: list[LabelResult] = Field(default_factory=list)
+    photograph_next: list[Suggestion] = Field(default_factory=list)
+    suspects: list[Suspect] = Field(default_factory=list)
+    mistakes: list[Mistake] = Field(default_factory=list)  # the surest first
+    reliability: list[Bin] = Field(default_factory=list)  # of the overall answer

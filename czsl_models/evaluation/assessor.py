@@ -26,7 +26,7 @@ NAMED = 20  # pairs in a warning
 
 class _OpenTest(NamedTuple):
     ranking: Ranking
-    reliability: dict[str, list[Bin]]  # for all pictures in the default world, and for the seen ones
+    reliability: dict[str, list[Bin]]  # of `all` pictures, in the default world
 
 
 class Assessor:
@@ -55,9 +55,7 @@ class Assessor:
         closed = best if metric.world == "closed" else validator.score("closed", chosen)
         opened = validator.score("open", chosen) if metric.world == "closed" else best
         flips, saved = closed.flips | opened.flips, self.saved
-        temperature, seen_temperature = validator.temperatures(
-            opened.metrics["open"].bias, self.dataset.photographed, chosen
-        )
+        temperature = validator.temperature(opened.metrics["open"].bias, chosen)
         if not saved.filter:  # a model that was tuned before predicts as it did
             saved = replace(saved, default_world=_default_world(flips), temperature=temperature)
         self.saved = replace(
@@ -67,7 +65,6 @@ class Assessor:
             filter=opened.filter,
             data_fingerprint=self.dataset.fingerprint,
             closed_pairs=tuple(sorted(set(self.dataset.splits["test"].pairs) - set(model.vocabulary.seen))),
-            seen_temperature=seen_temperature,
         )
         return ScoredSplit.of("val", flips, self.saved)
 
@@ -104,11 +101,7 @@ class Assessor:
     def _open_test(self) -> _OpenTest:
         saved, scorer = self.saved, self._test_scorer(self._open_world)
         only = saved.filter if saved.default_world == "feasible" else None
-        seen = scorer.sample_of_seen(saved.bias["open"], self.dataset.photographed)
-        bins = {
-            "all": reliability(scorer.sample(saved.bias[saved.default_world], only), saved.temperature),
-            "seen": reliability(seen, saved.seen_temperature or saved.temperature),
-        }
+        bins = {"all": reliability(scorer.sample(saved.bias[saved.default_world], only), saved.temperature)}
         self.forget_open_world()
         return _OpenTest(scorer.rank(only=saved.filter), bins)
 

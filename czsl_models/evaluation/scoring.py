@@ -1,6 +1,6 @@
 """Scoring a split with a model, never holding the whole score matrix or large features."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass
@@ -119,22 +119,13 @@ class Scorer:
             scores = self._model.score(self._features[rows], self._embedded)
             yield scores + self._prior.to(scores) if isinstance(self._prior, Tensor) else scores
 
+    @torch.no_grad()
     def sample(self, bias: float, only: Filter | None = None) -> Sample:
         """The scores with the bias and filter of prediction, for a sample that fits in memory (usually all)."""
         dropped = self._of_columns(only.feasibility) < only.threshold if only else torch.zeros_like(self._unseen)
-        return self._sample(
-            torch.ones_like(self._labels).bool(), (bias * self._unseen).masked_fill(dropped, -torch.inf)
-        )
-
-    def sample_of_seen(self, bias: float, photographed: Collection[Pair]) -> Sample:
-        """Scores of the seen pictures alone, where only pairs that are not `photographed` get the bias."""
-        is_lacking = [tuple(pair) not in photographed for pair in self._pairs.tolist()]
-        return self._sample(~self._unseen[self._labels], bias * torch.tensor(is_lacking, device=self._pairs.device))
-
-    @torch.no_grad()
-    def _sample(self, among: Tensor, offsets: Tensor) -> Sample:
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(among.cpu()))
-        chosen = torch.tensor(rows[: max(SAMPLED_SCORES // len(self._pairs), 2)], device=among.device)
+        offsets = (bias * self._unseen).masked_fill(dropped, -torch.inf)
+        rows = np.random.default_rng(0).permutation(len(self._labels))
+        chosen = torch.tensor(rows[: max(SAMPLED_SCORES // len(self._pairs), 2)], device=self._labels.device)
         parts = chosen.split(self._model.pictures_at_once)
         scores = [self._model.score(self._features[part.tolist()], self._embedded) for part in parts]
         return Sample(torch.cat(scores) + offsets, self._labels[chosen])

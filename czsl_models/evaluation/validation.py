@@ -1,6 +1,5 @@
 """Scoring the validation split: for the loop, which selects an epoch, and for the tuning of inference settings."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,7 @@ from czsl_models.core.model import Model, Primitives
 from czsl_models.core.results import Metrics
 from czsl_models.core.saving import Filter
 from czsl_models.core.settings import Settings
-from czsl_models.data.dataset import Pair, Split, World
+from czsl_models.data.dataset import Split, World
 from czsl_models.evaluation.calibration import fit_temperature
 from czsl_models.evaluation.feasibility import feasibility
 from czsl_models.evaluation.flips import Flips
@@ -62,12 +61,9 @@ class Validator:
         only, unfiltered, filtered = scorer.search_filter(self._feasibility)
         return ValidationScores({"open": unfiltered, "feasible": filtered}, only)
 
-    def temperatures(
-        self, bias: float, photographed: Collection[Pair], settings: Settings | None = None
-    ) -> tuple[float, float]:
-        """The best open-world temperatures at this bias: for all pictures, and for the seen ones."""
-        scorer = self._scorer_in("open", settings)
-        return fit_temperature(scorer.sample(bias)), fit_temperature(scorer.sample_of_seen(bias, photographed))
+    def temperature(self, bias: float, settings: Settings | None = None) -> float:
+        """The best open-world temperature at this bias."""
+        return fit_temperature(self._scorer_in("open", settings).sample(bias))
 
     @cached_property
     def _closed_scorer(self) -> Scorer:

@@ -14,7 +14,7 @@ UNLIKE_SHARE, CHANCE = 0.1, 0.001
 
 @dataclass(frozen=True)
 class Prediction:
-    state: str | None  # None for an object that has no state in any row
+    state: str | None  # None for an object that has no state in any row, and in a model with no attribute
     object: str
     probability: float  # among the candidates, at the saved bias and temperature
     seen: bool  # whether training showed this pair
@@ -22,7 +22,7 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Label:
-    """The likeliest name in one column."""
+    """The answer in one column."""
 
     name: str | None  # None if no row gives this attribute for the likeliest object
     probability: float  # the sum over the pairs that hold it; zero with no name
@@ -30,11 +30,20 @@ class Label:
 
 
 @dataclass(frozen=True)
+class SetLabel(Label):
+    """Its `name` joins the `names`, and is empty if there are none. The probability is of that whole set."""
+
+    names: list[str] | None  # None where `name` is
+    probabilities: dict[str, float]  # that each name holds
+    accepted_names: list[str] | None  # those of `names` that pass their own threshold; None with no precision
+
+
+@dataclass(frozen=True)
 class Answer:
-    predictions: list[Prediction]  # the best first
+    predictions: list[Prediction]  # the best first. A model of sets alone has none
     labels: dict[str, Label]  # by header
     unfamiliar: bool | None  # None if the model cannot tell
-    accepted: bool | None  # of the best pair
+    accepted: bool | None  # of the best pair; or if the model has no pairs, of all its labels together
 
 
 def warn_of_unfamiliar_batch(unfamiliar: int, pictures: int) -> str | None:
@@ -66,5 +75,5 @@ def label_columns(headers: Sequence[str]) -> dict[str, type]:
 
 def label_cells(answer: Mapping[str, Any], headers: Sequence[str]) -> dict[str, Any]:
     """The values in those columns, from an `Answer` as a dictionary."""
-    labels = (value for header in headers for value in answer["labels"][header].values())
+    labels = (answer["labels"][header][key] for header in headers for key in ("name", "probability", "accepted"))
     return dict(zip(label_columns(headers), [answer["accepted"], answer["unfamiliar"], *labels], strict=False))

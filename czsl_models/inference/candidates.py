@@ -1,8 +1,8 @@
 """The pairs that a saved model chooses among, and its probabilities of them and of each label."""
 
 import logging
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
@@ -12,20 +12,15 @@ import torch
 from torch import Tensor
 
 from czsl_models.core.model import Model, embed_pairs
+from czsl_models.core.probabilities import Calibrator, PairPrior, Probabilities, Scores, SetPrior
 from czsl_models.core.saving import SavedModel
-from czsl_models.core.tagger import (
-    appearance,
-    familiarity,
-    label_probabilities,
-    merge_stateless_pairs,
-    offsets,
-    with_shared_object,
-)
-from czsl_models.core.tagging_results import threshold_for
-from czsl_models.data.dataset import USUAL_HEADERS, WORLDS, Pair, World, candidates
+from czsl_models.core.tagger import appearance, familiarity
+from czsl_models.core.tagging_results import Roles, Threshold, threshold_for
+from czsl_models.data.dataset import USUAL_HEADERS, WORLDS, Pair, Vocabulary, World, candidates
 from czsl_models.data.listing import NamedPair
 from czsl_models.data.readers.names import tidy
 from czsl_models.data.readers.spellings import KnownSpellings
+from czsl_models.data.table import ColumnInfo
 from czsl_models.errors import InputError, suggest
 from czsl_models.prompts.model import PromptedModel
 
@@ -43,9 +38,7 @@ class CandidateSet:
 
     model: Model[Any]
     pairs: tuple[Pair, ...]
-    unseen: Tensor  # [pairs]
-    offsets: Tensor  # [pairs]: the bias and any prior, or minus infinity for a pair that the filter drops
-    temperature: float
+    prior: PairPrior
 
     @cached_property
     @torch.no_grad()
@@ -54,25 +47,36 @@ class CandidateSet:
             logger.warning(f"encoding {len(self.pairs):,} prompts can take minutes; fewer candidates are faster")
         return embed_pairs(self.model, self.pairs)
 
-    def log_probabilities(self, features: Tensor) -> Tensor:
-        scores = self.model.score(features, self.embedded) + self.offsets
-        return (scores / self.temperature).log_softmax(1)
+
+class Thresholds(NamedTuple):
+    """The least probabilities that are accepted at one precision. Where none reaches it, there is `NEVER`."""
+
+    answers: list[float]  # for each column, and last for the overall answer
+    names: dict[int, list[float]]  # for each name of a set, by its column
 
 
-class Probabilities(NamedTuple):
-    log_of_pairs: Tensor  # [batch, pairs], of the first attribute
-    best_pair: Tensor  # [batch], its probability; zero if it has no state
-    labels: list[Tensor]  # for each header, [batch, names]; all zero where there is no answer
-    familiarity: Tensor | None  # [batch]; None if the model cannot tell
+class Choices(NamedTuple):
+    """A saved model's answers for a batch, as tensors."""
+
+    probabilities: Probabilities
+    familiarity: Tensor | None  # [batch], below zero for an unfamiliar picture; None if the model cannot tell
 
     @property
     def unfamiliar(self) -> Tensor | None:
         return None if self.familiarity is None else self.familiarity < 0
 
-    def accepted(self, thresholds: list[float]) -> Tensor:
-        """[batch, headers + 1], the last for the pair."""
-        best = torch.stack([*(of_names.amax(1) for of_names in self.labels), self.best_pair], 1)
-        is_sure = best >= best.new_tensor(thresholds)
+    def accepted(self, thresholds: Sequence[float]) -> Tensor:
+        """[batch, columns + 1], the last for the overall answer."""
+        confidences = [*(column.confidence for column in self.probabilities.columns), self.probabilities.overall]
+        stacked = torch.stack([confidence.double() for confidence in confidences], 1)
+        return self._if_familiar(stacked >= stacked.new_tensor(thresholds))
+
+    def accepted_names(self, column: int, thresholds: Sequence[float]) -> Tensor:
+        """[batch, names]: the names in a set's answer that pass their own threshold."""
+        probabilities, chosen, _ = self.probabilities.columns[column]
+        return self._if_familiar(chosen & (probabilities >= probabilities.new_tensor(thresholds)))
+
+    def _if_familiar(self, is_sure: Tensor) -> Tensor:
         unfamiliar = self.unfamiliar
         return is_sure if unfamiliar is None else is_sure & ~unfamiliar[:, None]
 
@@ -83,45 +87,45 @@ class Chooser:
     def __init__(self, saved: SavedModel, among: Among) -> None:
         self._tagger = tagger = saved.tagger
         self.has_every_pair = among in ("open", "feasible")
-        if tagger and tagger.others and not self.has_every_pair:
-            raise InputError("this model has several attributes, so it always chooses among all their names")
+        if tagger and not (self.has_every_pair or _is_one_pair(tagger.rules.columns)):
+            raise InputError("this model's labels are not one state and one object, so all their names always compete")
         self.first = _first_attribute(saved, among)
-        self._sets = [self.first]
+        self.columns = _columns(saved, self.first.model.vocabulary)
+        self.roles = Roles.of(self.columns)
+        self._attributes, device = [self.first], saved.model.device
+        self._set_heads, self._references, set_priors, applies = [], [], [], {}
         if tagger:
-            for model, counts, own in zip(tagger.others, tagger.counts[1:], tagger.rules.calibrations[1:], strict=True):
+            rules, counts = tagger.rules, tagger.counts
+            for model, pairs, calibration in zip(tagger.others, counts.pairs[1:], rules.calibrations[1:], strict=True):
                 grid = model.vocabulary.grid()
-                added = offsets(counts, torch.tensor(grid), own).to(model.device)
-                self._sets.append(CandidateSet(model, tuple(grid), _unseen(model, grid), added, own.temperature))
-        self.headers = tuple(tagger.rules.headers) if tagger else USUAL_HEADERS
-        self.names = [*(each.model.vocabulary.states for each in self._sets), self.first.model.vocabulary.objects]
-        self._votes = [each.vote for each in tagger.rules.calibrations] if tagger else []
-        self._pairs = [torch.tensor(each.pairs, device=each.model.device) for each in self._sets]
-        self._references = (
-            [each.to(saved.model.device) for each in (tagger.references, tagger.blanks)] if tagger else []
-        )
-        # Whoever lists the candidates says that they exist, so only the open world has objects that lack an attribute.
-        self._has_attribute = _has_attribute(saved) if self.has_every_pair else []
-        states, objects = self._pairs[0].T
-        self._has_state = self._has_attribute[0][objects] if self._has_attribute else torch.ones_like(states).bool()
-        is_candidate = self.first.offsets.isfinite() & (self._has_state | (states == 0))
-        self.columns = is_candidate.nonzero()[:, 0]  # of the pairs that are neither filtered out nor merged
+                prior = PairPrior.of(pairs, torch.tensor(grid), calibration).to(device)
+                self._attributes.append(CandidateSet(model, tuple(grid), prior))
+            self._set_heads = [head.to(device) for head in tagger.sets]
+            self._references = [tagger.references.to(device), tagger.blanks.to(device)]
+            set_priors = [SetPrior.of(calibration, device) for calibration in rules.sets]
+            if self.has_every_pair:  # whoever lists the candidates says that they exist
+                applies = {column: objects.to(device) for column, objects in counts.applies(self.roles).items()}
+        sizes, priors = [len(column.names) for column in self.columns], [part.prior for part in self._attributes]
+        self._calibrator = Calibrator(self.roles, sizes, priors, set_priors, applies)
+        self._seen = set(saved.model.vocabulary.seen)
+        is_first_state = self.first.prior.pairs[:, 0] == 0
+        is_candidate = self.first.prior.offsets.isfinite() & (self._calibrator.has_state | is_first_state)
+        if self.roles.object is None:
+            is_candidate[:] = False
+        self.candidates = is_candidate.nonzero()[:, 0]  # the pairs that are neither filtered out nor merged
 
-    def of_inputs(self, inputs: Tensor, features: Tensor) -> Probabilities:
+    def of_inputs(self, inputs: Tensor, features: Tensor) -> Choices:
         """From what `embed_pictures` gives."""
-        separate = [candidate_set.log_probabilities(features) for candidate_set in self._sets]
-        shared = with_shared_object(separate, len(self.names[-1]), self._votes)
-        labels = label_probabilities(shared, self._pairs, list(map(len, self.names)), self._has_attribute)
-        log_of_pairs = merge_stateless_pairs(shared[0], self._has_attribute[0]) if self._has_attribute else shared[0]
-        best, column = log_of_pairs.max(1)
-        best_pair = best.exp() * self._has_state[column]
-        return Probabilities(log_of_pairs, best_pair, labels, self._familiarity(inputs, features))
+        of_pairs = [attribute.model.score(features, attribute.embedded) for attribute in self._attributes]
+        of_sets = [head.scores(features) for head in self._set_heads]
+        return Choices(self._calibrator(Scores(of_pairs, of_sets)), self._familiarity(inputs, features))
 
-    def candidate(self, column: int) -> tuple[str | None, str, bool]:
-        """A column's state and object, and whether training showed them so. An object may have no state."""
-        state, obj = self.first.pairs[column]
-        if not self._has_state[column]:
-            return None, self.names[-1][obj], True
-        return self.names[0][state], self.names[-1][obj], not self.first.unseen[column]
+    def candidate(self, position: int) -> tuple[str | None, str, bool]:
+        """A candidate's state and object, and whether training showed them so. An object may have no state."""
+        names, (state, obj) = self.first.model.vocabulary, self.first.pairs[position]
+        if not (self.roles.attributes and self._calibrator.has_state[position]):
+            return None, names.objects[obj], True
+        return names.states[state], names.objects[obj], (state, obj) in self._seen
 
     def _familiarity(self, inputs: Tensor, features: Tensor) -> Tensor | None:
         if not self._tagger or self._tagger.rules.least_cosine is None:
@@ -130,8 +134,7 @@ class Chooser:
         pictures = appearance(self.first.model, inputs, features)
         return familiarity(pictures, references, blanks, self._tagger.rules.least_cosine)
 
-    def thresholds(self, precision: float) -> list[float]:
-        """For each header, and last for the pair. Where none reaches the precision, it is one that no answer meets."""
+    def thresholds(self, precision: float) -> Thresholds:
         if isinstance(precision, bool) or not isinstance(precision, Real) or not 0 < precision <= 1:
             raise InputError(f"the precision is a share above 0 and up to 1, such as 0.95, and not {precision!r}")
         if not self._tagger:
@@ -140,12 +143,23 @@ class Chooser:
             )
         if not self.has_every_pair:
             raise InputError("the thresholds for a precision hold only if every pair competes. Name no candidates.")
-        found = [threshold_for(each, 100 * precision) for each in self._tagger.rules.thresholds]
-        return [each.probability if each else NEVER for each in found]
+
+        def lowest(rising: list[Threshold]) -> float:
+            threshold = threshold_for(rising, 100 * precision)
+            return threshold.probability if threshold else NEVER
+
+        rules = self._tagger.rules
+        of_sets = zip(self.roles.sets, rules.name_thresholds, strict=True)
+        of_names = {column: list(map(lowest, of_set)) for column, of_set in of_sets}
+        return Thresholds(list(map(lowest, rules.thresholds)), of_names)
 
     def warn_of_unreached(self, precision: float) -> None:
-        named = zip([*map(repr, self.headers), "the pair"], self.thresholds(precision), strict=True)
-        if unreached := [name for name, threshold in named if threshold == NEVER]:
+        *of_columns, of_overall = self.thresholds(precision).answers
+        named = zip(self.columns, of_columns, strict=True)
+        unreached = [repr(column.header) for column, threshold in named if threshold == NEVER]
+        if of_overall == NEVER and len(self.columns) > 1:
+            unreached.append("the pair" if self.roles.attributes else "all labels together")
+        if unreached:
             logger.warning(
                 f"no threshold reaches a precision of {100 * precision:g}% for {' or '.join(unreached)}, "
                 "so no such answer is accepted"
@@ -158,24 +172,29 @@ def checked_scores(scores: Tensor) -> Tensor:
     return scores
 
 
-def _has_attribute(saved: SavedModel) -> list[Tensor]:
-    """For each attribute, the objects that have it. The list is empty if every object has every attribute."""
-    masks = [counts.has_attribute.to(saved.model.device) for counts in saved.tagger.counts] if saved.tagger else []
-    return [] if all(mask.all() for mask in masks) else masks
+def _is_one_pair(columns: Sequence[ColumnInfo]) -> bool:
+    return len(columns) == 2 and not Roles.of(columns).sets
+
+
+def _columns(saved: SavedModel, names: Vocabulary) -> list[ColumnInfo]:
+    """The model's columns, with any names that listed candidates have added."""
+    columns = saved.tagger.rules.columns if saved.tagger else []
+    columns = columns or [ColumnInfo(header=header, kind="one", names=()) for header in USUAL_HEADERS]
+    if not _is_one_pair(columns):
+        return columns
+    return [replace(columns[0], names=names.states), replace(columns[1], names=names.objects)]
 
 
 def _first_attribute(saved: SavedModel, among: Among) -> CandidateSet:
     model, pairs = (saved.model, _world(saved, among)) if isinstance(among, str) else _listed(saved, among)
-    unseen = _unseen(model, pairs)
+    seen = set(model.vocabulary.seen)
+    unseen = torch.tensor([pair not in seen for pair in pairs])
     added = unseen.double() * saved.bias_in(among if isinstance(among, str) else "closed") + saved.prior(pairs)
     if among == "feasible" and saved.filter:
         added[saved.filter.feasibility.flatten().cpu() < saved.filter.threshold] = -torch.inf
-    return CandidateSet(model, tuple(pairs), unseen, added.to(model.device), saved.temperature)
-
-
-def _unseen(model: Model[Any], pairs: list[Pair]) -> Tensor:
-    seen = set(model.vocabulary.seen)
-    return torch.tensor([pair not in seen for pair in pairs])
+    vote = saved.tagger.rules.calibrations[0].vote if saved.tagger else 1.0
+    prior = PairPrior(torch.tensor(pairs), added, saved.temperature, vote)
+    return CandidateSet(model, tuple(pairs), prior.to(model.device))
 
 
 def _world(saved: SavedModel, world: World) -> list[Pair]:

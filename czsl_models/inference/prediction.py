@@ -22,21 +22,24 @@ from czsl_models.core.precision import without_tf32
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import embed_pictures
+from czsl_models.core.tagging_results import Roles
 from czsl_models.data.arrays import picture_from_array
 from czsl_models.data.dataset import World
 from czsl_models.data.images import PictureError, convert_picture, decode_picture, read_picture
 from czsl_models.data.listing import NamedPair
 from czsl_models.data.readers.columns import HeaderError, PictureColumns, find_columns
+from czsl_models.data.table import SET_SEPARATOR, ColumnInfo
 from czsl_models.errors import InputError
 from czsl_models.inference.answers import (
     Answer,
     Label,
     Prediction,
+    SetLabel,
     label_cells,
     label_columns,
     warn_of_unfamiliar_batch,
 )
-from czsl_models.inference.candidates import Chooser, as_pairs, checked_scores
+from czsl_models.inference.candidates import Choices, Chooser, Thresholds, as_pairs, checked_scores
 
 Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor
 
@@ -53,15 +56,17 @@ class Predictor:
 
     @property
     def states(self) -> tuple[str, ...]:
-        return self._saved.model.vocabulary.states
+        tagger = self._saved.tagger
+        return () if tagger and not Roles.of(tagger.rules.columns).attributes else self._saved.model.vocabulary.states
 
     @property
     def objects(self) -> tuple[str, ...]:
-        return self._saved.model.vocabulary.objects
+        tagger = self._saved.tagger
+        return () if tagger and Roles.of(tagger.rules.columns).object is None else self._saved.model.vocabulary.objects
 
     @property
     def headers(self) -> tuple[str, ...]:
-        """Of the columns that it was fitted on: the attributes, and last the object. Only a fit or a refit has any."""
+        """Of the columns that it was fitted on. Only a fit or a refit has any."""
         return tuple(self._saved.tagger.rules.headers) if self._saved.tagger else ()
 
     @property
@@ -111,7 +116,8 @@ class Predictor:
                     yield pixels
 
         def row(answer: Answer) -> dict[str, object]:
-            return vars(answer.predictions[0]) | label_cells(asdict(answer), self.headers)
+            best = vars(answer.predictions[0]) if answer.predictions else {}
+            return best | label_cells(asdict(answer), self.headers)
 
         answers = self.answer_pixels(readable(_pictures(pictures, path_column)), 1, candidates, precision)
         self.warn_of_unreached(precision)
@@ -180,30 +186,57 @@ def _features(model: Model[Any], pixels: Iterator[np.ndarray]) -> Iterator[tuple
 @torch.no_grad()
 @without_tf32()
 def answers_of(
-    chooser: Chooser, inputs: Tensor, features: Tensor, top: int, thresholds: list[float] | None
+    chooser: Chooser, inputs: Tensor, features: Tensor, top: int, thresholds: Thresholds | None
 ) -> list[Answer]:
     """For a batch of a model's inputs, and its features of them."""
-    probabilities = chooser.of_inputs(inputs, features)
-    best, columns = checked_scores(probabilities.log_of_pairs).topk(min(top, len(chooser.columns)))
-    labels = [zip(*(part.tolist() for part in of_names.max(1)), strict=True) for of_names in probabilities.labels]
-    accepted = probabilities.accepted(thresholds).tolist() if thresholds else [[None] * (len(labels) + 1)] * len(best)
-    unfamiliar = [None] * len(best) if probabilities.unfamiliar is None else probabilities.unfamiliar.tolist()
+    choices, count = chooser.of_inputs(inputs, features), len(inputs)
+    best, positions = checked_scores(choices.probabilities.log_of_pairs).topk(min(top, len(chooser.candidates)))
+    unknown = [None] * count
+    unfamiliar = unknown if choices.unfamiliar is None else choices.unfamiliar.tolist()
+    accepted = choices.accepted(thresholds.answers).T.tolist() if thresholds else [unknown] * (len(chooser.columns) + 1)
+    labels = {
+        column.header: _labels(column, number, choices, accepted[number], thresholds)
+        for number, column in enumerate(chooser.columns)
+    }
 
-    def prediction(probability: float, column: int) -> Prediction:
-        state, obj, seen = chooser.candidate(column)
+    def prediction(probability: float, position: int) -> Prediction:
+        state, obj, seen = chooser.candidate(position)
         return Prediction(state, obj, probability, seen)
 
-    def by_header(likeliest: Iterable[tuple[float, int]], verdicts: list[bool | None]) -> dict[str, Label]:
-        described = zip(chooser.headers, chooser.names, likeliest, verdicts[:-1], strict=True)
-        return {
-            header: Label(names[at] if share else None, min(share, 1.0), verdict)
-            for header, names, (share, at), verdict in described
-        }
-
-    rows = zip(best.exp().tolist(), columns.tolist(), accepted, unfamiliar, *labels, strict=True)
     return [
-        Answer(list(map(prediction, shares, places)), by_header(likeliest, verdicts), is_unfamiliar, verdicts[-1])
-        for shares, places, verdicts, is_unfamiliar, *likeliest in rows
+        Answer(
+            predictions=list(map(prediction, probabilities, candidates)),
+            labels={header: of_column[row] for header, of_column in labels.items()},
+            unfamiliar=unfamiliar[row],
+            accepted=accepted[-1][row],
+        )
+        for row, (probabilities, candidates) in enumerate(zip(best.exp().tolist(), positions.tolist(), strict=True))
+    ]
+
+
+def _labels(
+    column: ColumnInfo, number: int, choices: Choices, accepted: Sequence[bool | None], thresholds: Thresholds | None
+) -> list[Label]:
+    """Each picture's answer in one column."""
+
+    def named(has_name: Tensor) -> list[list[str]]:
+        return [[column.names[name] for name in np.flatnonzero(row)] for row in has_name.cpu().numpy()]
+
+    probabilities, chosen, confidences = choices.probabilities.columns[number]
+    names, labels = named(chosen), list[Label]()
+    for row, confidence in enumerate(confidences.clamp(max=1).tolist()):
+        labels.append(Label(SET_SEPARATOR.join(names[row]) if confidence else None, confidence, accepted[row]))
+    if column.kind != "set":
+        return labels
+    accepted_names = named(choices.accepted_names(number, thresholds.names[number])) if thresholds else None
+    return [
+        SetLabel(
+            **vars(label),
+            names=None if label.name is None else names[row],
+            probabilities=dict(zip(column.names, shares, strict=True)),
+            accepted_names=accepted_names[row] if accepted_names else None,
+        )
+        for row, (label, shares) in enumerate(zip(labels, probabilities.clamp(max=1).tolist(), strict=True))
     ]
 
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl_models.core.model import Primitives
-from czsl_models.data.dataset import Split
+from czsl_models.data.dataset import UNLABELLED, Split
 from czsl_models.data.splits.components import linked
 from czsl_models.stack.members import Parts
 
@@ -62,11 +62,11 @@ def inner_folds(train: Split, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
     groups = [group or digest for group, digest in zip(train.groups or train.digests, train.digests, strict=True)]
     name_of = {row: groups[rows[0]] for rows in linked(train.digests, train.groups) for row in rows}
     of_pair, of_group = assign(train.labels), assign([name_of[row] for row in range(len(train))])
-    has_one_pair = torch.tensor([len(states) == len(objects) == 1 for states, objects in train.all_tags()])
+    has_both_labels = (labels != UNLABELLED).all(1)
     for fold in range(FOLDS):
         is_held = (of_pair == fold) | (of_group == fold)
         has_known_names = torch.stack([torch.isin(side, side[~is_held]) for side in labels.T]).all(0)
-        if len(scored := (is_held & has_known_names & has_one_pair).nonzero()[:, 0]):
+        if len(scored := (is_held & has_known_names & has_both_labels).nonzero()[:, 0]):
             yield (~is_held).nonzero()[:, 0], scored[random.permutation(len(scored))]
 
 

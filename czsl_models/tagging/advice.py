@@ -1,71 +1,50 @@
-"""Where a model goes wrong on held-out pictures, what to photograph next, and which labels to check."""
+"""What held-out pictures advise: what to photograph next, which labels to check, and the surest mistakes."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator
-from itertools import product
 
 import numpy as np
 import torch
 
-from czsl_models.core.labels import Labels
-from czsl_models.core.tagger import Counts
+from czsl_models.core.probabilities import PairCounts
 from czsl_models.core.tagging_results import (
     LEAST_NEW_SHARE,
+    Accuracies,
     Calibration,
-    Confusion,
-    Forecast,
-    NameResult,
+    Mistake,
+    Neighbour,
+    Roles,
     Suggestion,
     Suspect,
 )
-from czsl_models.data.dataset import Dataset
 from czsl_models.data.findings import printable
+from czsl_models.data.table import LabelTable
 from czsl_models.tagging.calibration import may_lack_by_chance, seems_impossible
-from czsl_models.tagging.folds import of_attribute
-from czsl_models.tagging.outcomes import Outcomes
+from czsl_models.tagging.measuring import NO_NAMES, answer_text
+from czsl_models.tagging.outcomes import Names, Outcomes
+from czsl_models.tagging.training import count_labels, name_matrix
 
-CONFUSIONS, SUGGESTIONS, SUSPECTS = 10, 5, 8
+SUGGESTIONS, MISTAKES = 5, 12
 MORE_PICTURES = 10  # that a suggestion asks for
 LEAST_GAIN = 0.5  # errors in 1,000 pictures
 LIKELY_SHARE = 2 / 3  # a lacking pair likely exists if both its names occur with so many of their other partners
 FEWEST_TO_JUDGE = 4  # pictures of a name, for a model to know it better than a label does
 
 
-def by_name(data: Dataset, outcomes: Outcomes, column: int) -> tuple[list[NameResult], list[Confusion]]:
-    """Each name's results, those with the most errors first, and the commonest confusions."""
-    names, tags = data.names[column], data.splits["train"].all_tags()
-    labels, answers, hits = Counter[int](), Counter[int](), Counter[int]()
-    confusions: Counter[tuple[int, int]] = Counter()
-    for at in np.flatnonzero(outcomes.is_labelled[:, column]):
-        answer, is_right = int(outcomes.answers[at, column]), bool(outcomes.is_right[at, column])
-        label = answer if is_right else tags[outcomes.rows[at]][column][0]
-        labels[label] += 1
-        hits[label] += is_right
-        if outcomes.probabilities[at, column]:  # otherwise there is no answer
-            answers[answer] += 1
-            confusions[label, answer] += not is_right
-    results = [
-        NameResult(
-            name=names[name],
-            pictures=labels[name],
-            accuracy=100 * hits[name] / labels[name],
-            precision=100 * hits[name] / answers[name] if answers[name] else None,
-        )
-        for name in sorted(labels, key=lambda name: (hits[name] - labels[name], -labels[name], name))
-    ]
-    commonest = (+confusions).most_common(CONFUSIONS)
-    return results, [Confusion(label=names[one], answer=names[other], pictures=n) for (one, other), n in commonest]
-
-
 def photograph_next(
-    data: Dataset, outcomes: Outcomes, forecast: Forecast, calibration: Calibration
+    table: LabelTable, outcomes: Outcomes, expected: Accuracies, calibration: Calibration
 ) -> list[Suggestion]:
-    """The pairs of which ten more pictures would remove the most errors."""
-    found = [each for at in range(len(data.headers) - 1) for each in _seen_pairs(data, outcomes, at)]
-    found += _lacking_pairs(data, forecast, calibration)
-    worthwhile = (each for each in found if (each.gain or 0) >= LEAST_GAIN)
-    return sorted(worthwhile, key=lambda each: -(each.gain or 0))[:SUGGESTIONS]
+    """The pairs, or the names of a label that is in no pair, of which ten more pictures would remove the most errors."""
+    roles, suggestions = Roles.of(table.columns), list[Suggestion]()
+    for column in range(len(table.columns)):
+        if column in roles.attributes and roles.object is not None:
+            suggestions += _with_errors(table, outcomes, (column, roles.object))
+        elif column in roles.sets or not roles.attributes:
+            suggestions += _with_errors(table, outcomes, (column,))
+    suggestions += _lacking_pairs(table, expected, calibration)
+    worthwhile = (suggestion for suggestion in suggestions if (suggestion.gain or 0) >= LEAST_GAIN)
+    return sorted(worthwhile, key=lambda suggestion: -(suggestion.gain or 0))[:SUGGESTIONS]
 
 
 def _removed_share(pictures: float) -> float:
@@ -73,84 +52,129 @@ def _removed_share(pictures: float) -> float:
     return 1 - math.sqrt((pictures + 1) / (pictures + 1 + MORE_PICTURES))
 
 
-def _seen_pairs(data: Dataset, outcomes: Outcomes, attribute: int) -> Iterator[Suggestion]:
-    tags = data.splits["train"].all_tags()
-    pictures = Counter(pair for each in tags for pair in product(each[attribute], each[-1]))
-    tested, errors = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
-    for row, is_right in zip(outcomes.rows, outcomes.is_right[:, attribute] & outcomes.is_right[:, -1], strict=True):
-        for pair in product(tags[row][attribute], tags[row][-1]):
-            tested[pair] += 1
-            errors[pair] += int(not is_right)
-    all_tested = tested.total()
-    for (state, obj), wrong in sorted((+errors).items()):
+def _with_errors(table: LabelTable, outcomes: Outcomes, columns: tuple[int, ...]) -> Iterator[Suggestion]:
+    """The labels in these columns whose held-out pictures got wrong answers."""
+    labels = list(zip(*(table.columns[column].values for column in columns), strict=True))
+    is_right = np.all([outcomes.columns[column].is_right for column in columns], axis=0)
+    tested = Counter(labels[row] for row in outcomes.rows if None not in labels[row])
+    errors = Counter(labels[row] for row in outcomes.rows[~is_right] if None not in labels[row])
+    pictures, all_tested = Counter(labels), tested.total()
+    for label, wrong in sorted(errors.items()):
+        *states, obj = (table.columns[at].text(values) or NO_NAMES for at, values in zip(columns, label, strict=True))
         # A pair will be about half a picture rarer than it has been: most that came once came by chance.
-        expected = wrong * (1 - 0.5 / pictures[state, obj]) / all_tested
+        error_rate = wrong * (1 - 0.5 / pictures[label]) / all_tested
         yield Suggestion(
-            state=data.names[attribute][state],
-            object=data.names[-1][obj],
-            reason=f"{wrong:,} of its {tested[state, obj]:,} held-out pictures got a wrong answer",
-            column=data.headers[attribute],
-            pictures=pictures[state, obj],
-            gain=1000 * expected * _removed_share(pictures[state, obj]),
+            state="".join(states),
+            object=obj,
+            reason=f"{wrong:,} of its {tested[label]:,} held-out pictures got a wrong answer",
+            column=table.columns[columns[0]].header,
+            pictures=pictures[label],
+            gain=1000 * error_rate * _removed_share(pictures[label]),
         )
 
 
-def _lacking_pairs(data: Dataset, forecast: Forecast, calibration: Calibration) -> Iterator[Suggestion]:
+def _lacking_pairs(table: LabelTable, expected: Accuracies, calibration: Calibration) -> Iterator[Suggestion]:
     """Those that likely exist, and whose absence is chance or is a hole in a grid."""
-    if not (forecast.seen and forecast.unseen):
+    if expected.seen is None or expected.unseen is None or expected.new_share is None:
         return
-    pictures, names = of_attribute(data, 0)
-    counts, grid = Counts.of(Labels.of(pictures, names)), torch.tensor(names.grid())
-    unseen = counts.unseen(grid)
-    shares = counts.log_prior(grid, torch.tensor(calibration.prior_weights), forecast.new_share / 100).exp()
-    objects, states = (counts.pairs > 0).sum(1)[grid[:, 0]], (counts.pairs > 0).sum(0)[grid[:, 1]]
-    is_likely = (objects >= LIKELY_SHARE * (len(names.objects) - 1)) & (
-        states >= LIKELY_SHARE * (len(names.states) - 1)
+    states, objects = (table.columns[column] for column in Roles.of(table.columns).overall)
+    counts = count_labels(table).pairs[0]
+    grid = torch.cartesian_prod(torch.arange(len(states.names)), torch.arange(len(objects.names)))
+    shares = counts.log_prior(grid, torch.tensor(calibration.prior_weights), expected.new_share / 100).exp()
+    is_seen = counts.pairs > 0
+    of_state, of_object = is_seen.sum(1), is_seen.sum(0)
+    is_likely = (of_state[:, None] >= LIKELY_SHARE * (len(of_object) - 1)) & (
+        of_object >= LIKELY_SHARE * (len(of_state) - 1)
     )
-    # A floor that had to be lowered speaks against every pair that is not lacking by chance.
-    whole_floor = 100 * min(LEAST_NEW_SHARE, unseen.double().mean().item())
-    expects_holes = forecast.new_share > whole_floor or math.isclose(forecast.new_share, whole_floor)
-    may_exist = ~seems_impossible(counts) if expects_holes else may_lack_by_chance(counts)
-    for at in (unseen & is_likely & may_exist.flatten()).nonzero()[:, 0]:
-        state, obj = names.states[grid[at, 0]], names.objects[grid[at, 1]]
+    for state, obj in (~is_seen & is_likely & _may_exist(counts, expected.new_share)).nonzero().tolist():
+        state_name, object_name = states.names[state], objects.names[obj]
         yield Suggestion(
+            state=state_name,
+            object=object_name,
+            reason=f"it has no picture, though {state_name} has {of_state[state]} other pairs "
+            f"and {object_name} has {of_object[obj]}",
+            column=states.header,
+            pictures=0,
+            gain=10 * shares.view_as(is_seen)[state, obj].item() * (expected.seen - expected.unseen),
+        )
+
+
+def _may_exist(counts: PairCounts, new_share: float) -> torch.Tensor:
+    """A floor that had to be lowered speaks against every pair that is not lacking by chance."""
+    whole_floor = 100 * min(LEAST_NEW_SHARE, (counts.pairs == 0).double().mean().item())
+    expects_holes = new_share > whole_floor or math.isclose(new_share, whole_floor)
+    return ~seems_impossible(counts) if expects_holes else may_lack_by_chance(counts)
+
+
+def suspects(table: LabelTable, outcomes: Outcomes) -> list[Suspect]:
+    """The pictures with a label that the model finds less likely than its own answer, the most doubtful first."""
+    margins = np.zeros((len(outcomes.rows), len(table.columns)))
+    for number, (column, verdicts) in enumerate(zip(table.columns, outcomes.columns, strict=True)):
+        names = outcomes.names[number]
+        is_rare = name_matrix(column)[0].sum(0).numpy() < FEWEST_TO_JUDGE
+        is_wrong = verdicts.is_labelled & ~verdicts.is_right & (verdicts.confidence > 0)
+        can_be_judged = is_wrong & ~names.truth[:, is_rare].any(1) & ~outcomes.has_new_name
+        margins[:, number] = can_be_judged * _margins(names, is_set=column.kind == "set")
+
+    def texts(picture: int, number: int | None) -> tuple[str, str]:
+        if number is None:
+            return "", ""
+        column, verdicts, names = table.columns[number], outcomes.columns[number], outcomes.names[number]
+        label = answer_text(column, names.truth[picture]) if verdicts.is_labelled[picture] else ""
+        return label, answer_text(column, names.chosen[picture]) if verdicts.confidence[picture] else ""
+
+    object_column, largest = Roles.of(table.columns).object, margins.max(1)
+    others = [number for number in range(len(table.columns)) if number != object_column]
+    doubtful = []
+    for picture in np.argsort(-largest, kind="stable")[: np.count_nonzero(largest > 0)]:
+        state, suggested_state = texts(picture, max(others, key=margins[picture].__getitem__, default=None))
+        obj, suggested_object = texts(picture, object_column)
+        suspect = Suspect(
+            path=_path(table, outcomes.rows[picture]),
             state=state,
             object=obj,
-            reason=f"it has no picture, though {state} has {objects[at]} other pairs and {obj} has {states[at]}",
-            column=data.headers[0],
-            pictures=0,
-            gain=10 * shares[at].item() * (forecast.seen.value - forecast.unseen.value),
+            suggested_state=suggested_state,
+            suggested_object=suggested_object,
+            margin=largest[picture],
+            column=table.columns[margins[picture].argmax()].header,
         )
+        doubtful.append(suspect)
+    return doubtful
 
 
-def suspects(data: Dataset, outcomes: Outcomes) -> list[Suspect]:
-    """The pictures with a label that the model finds far less likely than its own answer."""
-    pictures, tags = data.splits["train"], data.splits["train"].all_tags()
-    counts = [Counter(name for each in tags for name in each[column]) for column in range(len(data.headers))]
-    is_known = np.array(
-        [
-            [
-                max(map(own.__getitem__, values), default=0) >= FEWEST_TO_JUDGE
-                for own, values in zip(counts, tags[row], strict=True)
-            ]
-            for row in outcomes.rows
-        ]
+def _margins(names: Names, is_set: bool) -> np.ndarray:
+    """How far the log probability of each picture's answer is above that of its label."""
+    logs = np.log(names.probabilities.astype(float).clip(1e-300))
+    if is_set:  # a name can also be wrong by its absence
+        logs -= np.log((1 - names.probabilities.astype(float)).clip(1e-7))
+    margins: np.ndarray = (logs * names.chosen).sum(1) - (logs * names.truth).sum(1)
+    return margins
+
+
+def surest_mistakes(table: LabelTable, outcomes: Outcomes, nearest: np.ndarray) -> list[Mistake]:
+    """Each picture's surest wrong answer, the surest first. `nearest` has the rows of its nearest training pictures."""
+    confidences = np.stack(
+        [verdicts.confidence * (verdicts.is_labelled & ~verdicts.is_right) for verdicts in outcomes.columns], 1
     )
-    can_be_judged = is_known & ~outcomes.is_right & ~outcomes.has_new_name[:, None]
-    of_answers, of_labels = np.log(np.clip([outcomes.probabilities, outcomes.label_probabilities], 1e-300, None))
-    margins = can_be_judged * (of_answers - of_labels)
-    found = []
-    for at in np.argsort(-margins.max(1), kind="stable")[: min(SUSPECTS, np.count_nonzero(margins.max(1)))]:
-        attribute, given = int(margins[at, :-1].argmax()), data.named(tags[outcomes.rows[at]])
-        answers = [names[answer] for names, answer in zip(data.names, outcomes.answers[at], strict=True)]
-        found.append(
-            Suspect(
-                path=printable(str(pictures.paths[outcomes.rows[at]])),
-                state="; ".join(given[attribute]),
-                object="; ".join(given[-1]),
-                suggested_state=answers[attribute] if outcomes.probabilities[at, attribute] else "",
-                suggested_object=answers[-1],
-                margin=margins[at].max(),
-            )
+    highest, mistakes = confidences.max(1), []
+    for picture in np.argsort(-highest, kind="stable")[: min(MISTAKES, np.count_nonzero(highest))]:
+        number = confidences[picture].argmax()
+        column, names = table.columns[number], outcomes.names[number]
+        neighbours = [
+            Neighbour(path=_path(table, row), label="" if values is None else column.text(values) or NO_NAMES)
+            for row, values in ((row, column.values[row]) for row in nearest[picture])
+        ]
+        mistake = Mistake(
+            path=_path(table, outcomes.rows[picture]),
+            column=column.header,
+            label=answer_text(column, names.truth[picture]),
+            answer=answer_text(column, names.chosen[picture]),
+            probability=highest[picture],
+            nearest=neighbours,
         )
-    return found
+        mistakes.append(mistake)
+    return mistakes
+
+
+def _path(table: LabelTable, row: int) -> str:
+    return printable(str(table.pictures.paths[row]))

@@ -11,14 +11,16 @@ import torch.nn.functional as F
 from scipy.optimize import brentq
 from torch import Tensor
 
-from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import Counts, offsets
-from czsl_models.core.tagging_results import LEAST_NEW_SHARE, Calibration
-from czsl_models.io.progress import Advance, progress
-from czsl_models.tagging.folds import Fold, has_new_name, is_new_pair
+from czsl_models.core.devices import CPU
+from czsl_models.core.probabilities import Calibrator, PairCounts, PairPrior, SetPrior, is_complete, offsets
+from czsl_models.core.tagging_results import LEAST_NEW_SHARE, Calibration, Roles, SetCalibration
+from czsl_models.data.dataset import UNLABELLED
+from czsl_models.io.progress import progress
+from czsl_models.tagging.folds import LOWEST_SCORE, ScoredFold
+from czsl_models.tagging.sets import calibrate_set
+from czsl_models.tagging.training import name_matrix
 
 SAMPLED_SCORES, FEWEST_SAMPLED = 1 << 22, 200  # pictures are sampled for so many scores, but at least so many
-LOWEST_SCORE = -1e4  # beneath a picture's best, in place of minus infinity
 FEWEST_OF_A_KIND = 10  # pictures of new pairs, and of seen ones, to fit the bonus
 # The logarithm of the scores' factor, the prior's three weights, and the bonus: where each starts, and how far it
 # may well be from there. A weight of 1 suits scores that are likelihoods, and 0 suits a model that learned the prior.
@@ -30,7 +32,7 @@ MOST_BY_CHANCE = 3  # a pair that should have had more pictures lacks them by ch
 
 
 @dataclass(frozen=True)
-class Sample:
+class FoldSample:
     """Some of a fold's held-out pictures that have a label."""
 
     scores: Tensor  # [pictures, pairs]
@@ -38,7 +40,7 @@ class Sample:
     is_new: Tensor  # [pictures]
     is_complete: Tensor  # [pictures]
     pairs: Tensor
-    counts: Counts
+    counts: PairCounts
     is_of_pairs: bool
 
 
@@ -47,41 +49,61 @@ class Fitted(NamedTuple):
     calibration: Calibration
 
 
-def calibrate(
-    folds: Sequence[Fold], variants: Sequence[Settings], new_share: float | None
-) -> tuple[Settings, list[Calibration]]:
-    """The variant with the lowest log loss for the first attribute, and each attribute's calibration.
+class Calibrated(NamedTuple):
+    variant: int  # the one with the lowest log loss for the first attribute
+    attributes: list[Calibration]
+    sets: list[SetCalibration]
 
-    `new_share` overrides the folds' own.
-    """
-    calibrations = []
-    attributes = len(folds[0].models)
-    with progress("Calibrating", attributes * len(folds) + len(variants) + attributes - 1) as advance:
-        for attribute in range(attributes):
-            settings, calibration = _calibrate_attribute(folds, attribute, variants, new_share, advance)
+    def calibrator(self, fold: ScoredFold) -> Calibrator:
+        roles, counts = Roles.of(fold.table.columns), fold.counts
+        priors = [
+            PairPrior.of(pairs, pairs.candidates, calibration)
+            for pairs, calibration in zip(counts.pairs, self.attributes, strict=True)
+        ]
+        set_priors = [SetPrior.of(calibration, CPU) for calibration in self.sets]
+        sizes = [len(column.names) for column in fold.table.columns]
+        return Calibrator(roles, sizes, priors, set_priors, counts.applies(roles))
+
+
+def calibrate(folds: Sequence[ScoredFold], variants: int, new_share: float | None) -> Calibrated:
+    """Choose among the folds' `variants` of scores, and calibrate that one. `new_share` overrides the folds' own."""
+    roles = Roles.of(folds[0].table.columns)
+    tried, calibrations = list(range(variants)), []
+    with progress("Calibrating", len(roles.states) + len(roles.sets)) as advance:
+        for attribute in range(len(roles.states)):
+            variant, calibration = _calibrate_attribute(
+                folds, attribute, tried, new_share if roles.attributes else None
+            )
+            tried = [variant]
             calibrations.append(calibration)
-            variants = [settings]
-    return settings, with_votes(folds, settings, calibrations)
+            advance(1)
+        as_they_come = [fold for fold in folds if not fold.rows.is_of_pairs]
+        sets = []
+        for number, column in enumerate(roles.sets):
+            scores = torch.cat([fold.scores(variant).sets[number] for fold in as_they_come])
+            labels = [name_matrix(fold.held_out.columns[column]) for fold in as_they_come]
+            has_name, is_known = map(torch.cat, zip(*labels, strict=True))
+            sets.append(calibrate_set(scores[is_known], has_name[is_known]))
+            advance(1)
+    return Calibrated(variant, with_votes(as_they_come, variant, calibrations), sets)
 
 
 def _calibrate_attribute(
-    folds: Sequence[Fold], attribute: int, variants: Sequence[Settings], new_share: float | None, advance: Advance
-) -> tuple[Settings, Calibration]:
+    folds: Sequence[ScoredFold], attribute: int, variants: Sequence[int], new_share: float | None
+) -> tuple[int, Calibration]:
     estimate = share_of_new_pairs(folds, attribute)
-    samples = _samples(folds, attribute, variants, advance)
-    fits = []
-    for of_variant in samples:
-        fits.append(fit_prior(of_variant, min(max(estimate, LEAST_NEW_SHARE), 1 - LEAST_NEW_SHARE)))
-        advance(1)
-    best = min(range(len(fits)), key=lambda at: fits[at].loss)
+    share = min(max(estimate, LEAST_NEW_SHARE), 1 - LEAST_NEW_SHARE)
+    fits = {variant: fit_prior(_samples(folds, attribute, variant), share) for variant in variants}
+    best = min(variants, key=lambda variant: fits[variant].loss)
+    samples = _samples(folds, attribute, best)
     shares = {"new_share": estimate if new_share is None else new_share, "least_share": 0.0}
     calibration = fits[best].calibration.model_copy(update=shares)
     if new_share is None:
-        calibration = with_floor(calibration, samples[best])
-    return variants[best], _matching_accuracy(calibration, samples[best], new_share)
+        calibration = with_floor(calibration, samples)
+    return best, _matching_accuracy(calibration, samples, new_share)
 
 
-def with_floor(calibration: Calibration, samples: Sequence[Sample]) -> Calibration:
+def with_floor(calibration: Calibration, samples: Sequence[FoldSample]) -> Calibration:
     """Add the highest floor on the share of new pairs that costs the held-out pictures next to nothing.
 
     A balanced grid shows no new pairs, though its owner may want its holes filled. But a lacking pair can also be
@@ -105,13 +127,13 @@ def with_floor(calibration: Calibration, samples: Sequence[Sample]) -> Calibrati
     return calibration
 
 
-def may_lack_by_chance(counts: Counts) -> Tensor:
+def may_lack_by_chance(counts: PairCounts) -> Tensor:
     """[states, objects]: whether a pair would have had few pictures if its names were independent."""
     if_independent = counts.pairs.sum(1, keepdim=True) * counts.pairs.sum(0) / counts.pairs.sum()
     return if_independent <= MOST_BY_CHANCE
 
 
-def seems_impossible(counts: Counts) -> Tensor:
+def seems_impossible(counts: PairCounts) -> Tensor:
     """[states, objects]: the lacking pairs of a name that has one partner in more pictures than chance explains."""
     is_seen = counts.pairs > 0
     has_one_partner = (is_seen.sum(1, keepdim=True) == 1) | (is_seen.sum(0) == 1)
@@ -119,20 +141,22 @@ def seems_impossible(counts: Counts) -> Tensor:
 
 
 @torch.enable_grad()
-def with_votes(folds: Sequence[Fold], settings: Settings, calibrations: list[Calibration]) -> list[Calibration]:
+def with_votes(folds: Sequence[ScoredFold], variant: int, calibrations: list[Calibration]) -> list[Calibration]:
     """Give the attributes the votes with the lowest log loss on the object. A rarely filled one knows little."""
     if len(calibrations) == 1:
         return calibrations
     parts = []
-    as_they_come = [fold for fold in folds if not fold.part.is_of_pairs]
-    with progress("Weighting the attributes", sum(len(fold.part.held_out) for fold in as_they_come)) as advance:
-        for fold in as_they_come:
-            known = fold.counts[0].objects > 0
-            for chunk, own in fold.log_probabilities(settings, calibrations):
-                truth = fold.labels[0].objects[chunk][:, known]
-                logs = torch.stack([each.unflatten(1, (-1, int(known.sum()))).logsumexp(1) for each in own], 2)
-                parts.append((logs.float().clamp(min=LOWEST_SCORE)[truth.any(1)], truth.argmax(1)[truth.any(1)]))
-                advance(len(truth))
+    for fold in folds:
+        known_objects = fold.counts.pairs[0].objects.nonzero()[:, 0]
+        priors = Calibrated(variant, calibrations, []).calibrator(fold).priors
+        for chunk in fold.chunks():
+            truth = fold.labels[0][chunk, 1:] == known_objects
+            of_objects = [
+                prior.log_probabilities(scores).unflatten(1, (-1, len(known_objects))).logsumexp(1)
+                for prior, scores in zip(priors, fold.scores(variant, chunk).pairs, strict=True)
+            ]
+            logs = torch.stack(of_objects, 2).float().clamp(min=LOWEST_SCORE)
+            parts.append((logs[truth.any(1)], truth.nonzero()[:, 1]))
     moves = torch.zeros(len(calibrations), requires_grad=True)
     optimizer = torch.optim.LBFGS([moves], max_iter=30, line_search_fn="strong_wolfe")
 
@@ -148,10 +172,11 @@ def with_votes(folds: Sequence[Fold], settings: Settings, calibrations: list[Cal
         return total.detach()
 
     optimizer.step(loss)
-    return [each.model_copy(update={"vote": vote}) for each, vote in zip(calibrations, votes().tolist(), strict=True)]
+    voted = zip(calibrations, votes().tolist(), strict=True)
+    return [calibration.model_copy(update={"vote": vote}) for calibration, vote in voted]
 
 
-def share_of_new_pairs(folds: Sequence[Fold], attribute: int) -> float:
+def share_of_new_pairs(folds: Sequence[ScoredFold], attribute: int) -> float:
     """Among the held-out pictures that have both labels, and whose names were known.
 
     It is at most the part of the grid that the folds lack, since a lacking pair is no likelier than another. Otherwise
@@ -159,11 +184,11 @@ def share_of_new_pairs(folds: Sequence[Fold], attribute: int) -> float:
     """
     known, new, lacking = 0, 0, []
     for fold in folds:
-        if not fold.part.is_of_pairs:
-            labels, counts = fold.labels[attribute], fold.counts[attribute]
-            known += int((labels.is_complete & ~has_new_name(labels, counts)).sum())
-            new += int(is_new_pair(labels, counts).sum())
-            lacking.append(counts.unseen(fold.pairs[attribute]).double().mean().item())
+        if not fold.rows.is_of_pairs:
+            labels, counts = fold.labels[attribute], fold.counts.pairs[attribute]
+            known += int((is_complete(labels) & ~counts.has_new_name(labels)).sum())
+            new += int(counts.is_new_pair(labels).sum())
+            lacking.append(counts.unseen(counts.candidates).double().mean().item())
     return min(new / max(known, 1), fmean(lacking))
 
 
@@ -176,20 +201,20 @@ def traffic_weights(is_new: Tensor, is_counted: Tensor, share: float) -> Tensor:
 
 
 @torch.enable_grad()
-def fit_prior(samples: Sequence[Sample], share: float) -> Fitted:
+def fit_prior(samples: Sequence[FoldSample], share: float) -> Fitted:
     """Minimise the log loss, with the pictures weighted so that `share` of them are new."""
-    has_answer = torch.cat([each.is_right.any(1) for each in samples]) if samples else torch.zeros(0)
+    has_answer = torch.cat([sample.is_right.any(1) for sample in samples]) if samples else torch.zeros(0)
     if not has_answer.any():
         return Fitted(0.0, Calibration())
-    is_new = torch.cat([each.is_new for each in samples])
-    is_complete = torch.cat([each.is_complete for each in samples])
-    is_seen = has_answer & is_complete & ~is_new
+    is_new = torch.cat([sample.is_new for sample in samples])
+    has_both_labels = torch.cat([sample.is_complete for sample in samples])
+    is_seen = has_answer & has_both_labels & ~is_new
     has_both = min(int(is_new.sum()), int(is_seen.sum())) >= FEWEST_OF_A_KIND
-    of_complete = traffic_weights(is_new, has_answer & is_complete, share) if has_both else is_complete
-    weights = torch.where(is_complete, of_complete.float(), 1)[has_answer]
-    spread = torch.cat([each.scores.std(1, correction=0) for each in samples]).median().clamp(min=1e-6).item()
-    folds = [(each, each.is_right.any(1), each.counts.unseen(each.pairs)) for each in samples]
-    scores = [(each.scores[rows] / spread, *each.is_right[rows].nonzero().T) for each, rows, *_ in folds]
+    of_complete = traffic_weights(is_new, has_answer & has_both_labels, share) if has_both else has_both_labels
+    weights = torch.where(has_both_labels, of_complete.float(), 1)[has_answer]
+    spread = torch.cat([sample.scores.std(1, correction=0) for sample in samples]).median().clamp(min=1e-6).item()
+    folds = [(sample, sample.is_right.any(1), sample.counts.unseen(sample.pairs)) for sample in samples]
+    scores = [(sample.scores[rows] / spread, *sample.is_right[rows].nonzero().T) for sample, rows, *_ in folds]
     moves = torch.zeros(len(START), requires_grad=True)
     free = torch.tensor(SPREAD) * torch.tensor([1, 1, 1, 1, has_both])
     optimizer = torch.optim.LBFGS([moves], max_iter=30, tolerance_change=1e-4, line_search_fn="strong_wolfe")
@@ -201,10 +226,10 @@ def fit_prior(samples: Sequence[Sample], share: float) -> Fitted:
         optimizer.zero_grad()
         factor, prior_weights, bonus = values().split([1, 3, 1])
         losses = []
-        for (each, _, unseen), (own, rows, columns) in zip(folds, scores, strict=True):
-            prior = each.counts.log_prior(each.pairs, prior_weights, share) + bonus * unseen
-            right = torch.addcmul(prior, own, factor.clamp(max=10).exp()).log_softmax(1)[rows, columns]
-            best = right.new_full([len(own)], -math.inf).scatter_reduce(0, rows, right.detach(), "amax")
+        for (sample, _, unseen), (of_fold, rows, columns) in zip(folds, scores, strict=True):
+            prior = sample.counts.log_prior(sample.pairs, prior_weights, share) + bonus * unseen
+            right = torch.addcmul(prior, of_fold, factor.clamp(max=10).exp()).log_softmax(1)[rows, columns]
+            best = right.new_full([len(of_fold)], -math.inf).scatter_reduce(0, rows, right.detach(), "amax")
             losses.append(-best - torch.zeros_like(best).index_add(0, rows, (right - best[rows]).exp()).log())
         total = (torch.cat(losses) @ weights + moves.square().sum() / 2) / weights.sum()
         total.backward()
@@ -217,15 +242,15 @@ def fit_prior(samples: Sequence[Sample], share: float) -> Fitted:
     return Fitted(loss().item(), fitted)
 
 
-def _matching_accuracy(calibration: Calibration, samples: Sequence[Sample], new_share: float | None) -> Calibration:
+def _matching_accuracy(calibration: Calibration, samples: Sequence[FoldSample], new_share: float | None) -> Calibration:
     """Change the temperature until the mean confidence is the accuracy, which pictures with new names lower too.
 
     The accuracy is taken as (right + 1) / (all + 2), so that a model that was never wrong is not certain.
     """
     if not samples:
         return calibration
-    is_counted = torch.cat([each.is_complete & (not each.is_of_pairs) for each in samples])
-    is_new = torch.cat([each.is_new for each in samples])
+    is_counted = torch.cat([sample.is_complete & (not sample.is_of_pairs) for sample in samples])
+    is_new = torch.cat([sample.is_new for sample in samples])
     weights = is_counted.double() if new_share is None else traffic_weights(is_new, is_counted, new_share)
     if not weights.any():
         return calibration
@@ -235,40 +260,35 @@ def _matching_accuracy(calibration: Calibration, samples: Sequence[Sample], new_
 
     def excess(log_factor: float) -> float:
         temperature = calibration.temperature * math.exp(log_factor)
-        confidence = torch.cat([(each / temperature).softmax(1).amax(1) for each in logits]).double()
+        confidence = torch.cat([(part / temperature).softmax(1).amax(1) for part in logits]).double()
         return (weights @ confidence / weights.sum() - accuracy).item()
 
     low, high = -math.log(WIDEST_CORRECTION), math.log(WIDEST_CORRECTION)
-    found = high if excess(high) >= 0 else 0.0 if excess(low) <= 0 else brentq(excess, low, high, xtol=1e-3)
-    return calibration.model_copy(update={"temperature": calibration.temperature * math.exp(found)})
+    log_factor = high if excess(high) >= 0 else 0.0 if excess(low) <= 0 else brentq(excess, low, high, xtol=1e-3)
+    return calibration.model_copy(update={"temperature": calibration.temperature * math.exp(log_factor)})
 
 
-def _logits(sample: Sample, calibration: Calibration) -> Tensor:
+def _logits(sample: FoldSample, calibration: Calibration) -> Tensor:
     return sample.scores + offsets(sample.counts, sample.pairs, calibration).float()
 
 
-def _is_best_right(sample: Sample, calibration: Calibration) -> Tensor:
+def _is_best_right(sample: FoldSample, calibration: Calibration) -> Tensor:
     return sample.is_right.gather(1, _logits(sample, calibration).argmax(1, keepdim=True))[:, 0]
 
 
-def _samples(
-    folds: Sequence[Fold], attribute: int, variants: Sequence[Settings], advance: Advance
-) -> list[list[Sample]]:
-    """For each variant, a sample of each fold."""
-    held_out = sum(len(fold.part.held_out) for fold in folds)
-    room = max(SAMPLED_SCORES // len(folds[0].pairs[attribute]), FEWEST_SAMPLED)
-    random, samples = torch.Generator().manual_seed(0), [list[Sample]() for _ in variants]
+def _samples(folds: Sequence[ScoredFold], attribute: int, variant: int) -> list[FoldSample]:
+    """A sample of each fold. It has the same pictures for every variant."""
+    held_out = sum(len(fold.rows.held_out) for fold in folds)
+    room = max(SAMPLED_SCORES // len(folds[0].counts.pairs[attribute].candidates), FEWEST_SAMPLED)
+    random, samples = torch.Generator().manual_seed(0), []
     for fold in folds:
-        labels, counts, pairs = fold.labels[attribute], fold.counts[attribute], fold.pairs[attribute]
-        order = torch.randperm(len(labels.states), generator=random)
-        has_label = labels.states.any(1) | labels.objects.any(1)
-        if rows := order[has_label[order]][: math.ceil(room * len(order) / held_out)].tolist():
-            own, scorer = labels.take(rows), fold.scorer(attribute)
-            states, objects = (each.bool() | ~each.any(1, keepdim=True) for each in own)
-            known = states[:, pairs[:, 0]] & objects[:, pairs[:, 1]], is_new_pair(own, counts), own.is_complete
-            for each, settings in zip(samples, variants, strict=True):
-                scores = scorer(settings, rows).float()
-                scores = (scores - scores.amax(1, keepdim=True)).clamp(min=LOWEST_SCORE)
-                each.append(Sample(scores, *known, pairs, counts, fold.part.is_of_pairs))
-        advance(1)
+        counts, order = fold.counts.pairs[attribute], torch.randperm(len(fold.rows.held_out), generator=random)
+        has_label = (fold.labels[attribute] != UNLABELLED).any(1)
+        rows = order[has_label[order]][: math.ceil(room * len(order) / held_out)]
+        if len(rows):
+            labels, pairs = fold.labels[attribute][rows], counts.candidates
+            is_right = ((labels[:, None] == pairs) | (labels[:, None] == UNLABELLED)).all(2)
+            scores = fold.scores(variant, rows).pairs[attribute]
+            is_new, is_of_pairs = counts.is_new_pair(labels), fold.rows.is_of_pairs
+            samples.append(FoldSample(scores, is_right, is_new, is_complete(labels), pairs, counts, is_of_pairs))
     return samples

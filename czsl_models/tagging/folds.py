@@ -1,196 +1,236 @@
-"""Models that are each trained without some of the pictures, and what they say of those."""
+"""Folds of a table: which pictures each holds out, and the scores that its models give them."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
-from czsl_models.core.devices import send
-from czsl_models.core.inputs import chunks
-from czsl_models.core.labels import Labels
-from czsl_models.core.model import Model, build_model, embed_inputs, embed_pairs
-from czsl_models.core.precision import without_tf32
+from czsl_models.core.devices import CPU
+from czsl_models.core.model import embed_pairs
+from czsl_models.core.probabilities import LabelCounts, Scores, is_complete
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import Counts, appearance, nearest_cosine, offsets, reference_means
-from czsl_models.core.tagging_results import NO_SHOTS, Calibration, Shots
-from czsl_models.data.dataset import Dataset, Split, Vocabulary
+from czsl_models.core.tagger import nearest_cosine
+from czsl_models.core.tagging_results import NO_SHOTS, Roles, Shots
+from czsl_models.data.dataset import Split
 from czsl_models.data.splits.components import linked
-from czsl_models.data.splits.folds import picture_folds, subset
+from czsl_models.data.splits.folds import picture_folds
+from czsl_models.data.table import LabelTable
 from czsl_models.errors import DivergedError
-from czsl_models.evaluation.scoring import Features, row_chunks
-from czsl_models.io.checksums import digest
-from czsl_models.io.progress import Advance, progress
-from czsl_models.tagging.shots import keep_shots_together, with_shots_grouped
-from czsl_models.training.loop import train_without_validation
+from czsl_models.evaluation.scoring import row_chunks
+from czsl_models.io.progress import progress
+from czsl_models.tagging.shots import keep_shots_together, label_codes, with_shots_grouped
+from czsl_models.tagging.training import Trained, count_labels, embed, first_pairs, name_matrix, pair_labels
 
+FORMAT_VERSION = 1  # of a fold's file
 FOLDS, FEWEST_FOLDS, PAIR_FOLDS = 10, 3, 5
 FEWEST_PICTURES = 20
-ENOUGH_PICTURES = 10_000  # once so many have been held out, no further fold is trained
-ENOUGH_NEW = 30  # held-out pictures of new pairs. With fewer, folds of pairs are added
-MOST_SUMMARISED = 2048  # pictures, from which the references are made
+FEWEST_NEW = 30  # held-out pictures of new pairs. With fewer, folds of pairs are added
+# No further fold is made once so many pictures are held out. A thousand give the promise to within three points.
+ENOUGH_PICTURES, ENOUGH_IF_TRAINED, ENOUGH_NEW_IF_TRAINED = 10_000, 1_000, 100
+MOST_SCORES = 1 << 27  # that the files of one model's folds of pictures hold, unless a thousand pictures have more
+LOWEST_SCORE = -1e4  # beneath a picture's best, in place of minus infinity
+NEAREST = 3  # training pictures that are recorded for each held-out one
 
 
-@dataclass(frozen=True)
-class Part:
-    """One fold's rows."""
-
+class FoldRows(NamedTuple):
     train: list[int]
     held_out: list[int]
     is_of_pairs: bool = False  # whole pairs are held out, so its pictures are not like those that will come
 
 
-def plan_folds(data: Dataset, seed: int, shots: Shots = NO_SHOTS) -> list[Part]:
-    """Folds of pictures, and then any folds of pairs. There are none if the pictures or their groups are too few."""
-    pictures = with_shots_grouped(data, shots).splits["train"]
-    folds = keep_shots_together(picture_folds(data.splits["train"], FOLDS, seed), pictures)
-    if len(pictures) < FEWEST_PICTURES or len(folds) < FEWEST_FOLDS:
+def plan_folds(
+    table: LabelTable,
+    seed: int = 0,
+    shots: Shots = NO_SHOTS,
+    *,
+    pair_folds: int | None = PAIR_FOLDS,
+    variants: int = 1,
+    is_trained: bool = False,
+) -> list[FoldRows]:
+    """Folds of pictures, and then any folds of pairs. There are none if the pictures or their groups are too few.
+
+    Args:
+        table: The pictures and their labels.
+        seed: It decides the folds, together with the pictures' bytes. Their order does not.
+        shots: These stay in one fold, as the table's groups do.
+        pair_folds: How many folds of pairs are added if the folds of pictures hold too few new pairs.
+        variants: How many sets of scores each fold will hold.
+        is_trained: Whether the model takes training steps. Such a model gets as few folds as its promise needs.
+    """
+    grouped = _stratified(with_shots_grouped(table, shots))
+    tenths = keep_shots_together(picture_folds(_stratified(table), FOLDS, seed), grouped)
+    if len(table) < FEWEST_PICTURES or len(tenths) < FEWEST_FOLDS:
         return []
-    attributes = [Labels.of(*of_attribute(data, at)) for at in range(len(data.headers) - 1)]
+    held_out = tenths
+    if is_trained and len(tenths) >= 2 * FEWEST_FOLDS:
+        held_out = [list(chain(*tenths[start : start + 2])) for start in range(0, len(tenths), 2)]
 
-    def usable(parts: Iterable[Part]) -> list[Part]:
-        kept: list[Part] = []
-        for part in parts:
-            is_needed = sum(len(each.held_out) for each in kept) < ENOUGH_PICTURES
-            kept += [part] * (is_needed and all(each.is_complete[part.train].any() for each in attributes))
-        return kept
-
-    parts, first = usable(Part(sorted(set(range(len(pictures))) - set(rows)), rows) for rows in folds), attributes[0]
-    if not any(first.is_complete[part.held_out].any() for part in parts):
+    counts = count_labels(table)
+    scores_of_a_picture = variants * sum(pairs.pairs.numel() for pairs in counts.pairs)
+    enough = int(np.clip(MOST_SCORES // scores_of_a_picture, ENOUGH_IF_TRAINED, ENOUGH_PICTURES))
+    enough = ENOUGH_IF_TRAINED if is_trained else enough
+    every_row = set(range(len(table)))
+    folds = _usable(table, (FoldRows(sorted(every_row.difference(rows)), rows) for rows in held_out), enough)
+    roles = Roles.of(table.columns)
+    is_labelled = torch.stack([name_matrix(table.columns[column])[1] for column in roles.overall]).all(0)
+    if not any(is_labelled[fold.held_out].any() for fold in folds):
         return []
-    new = sum(int(is_new_pair(first.take(each.held_out), Counts.of(first.take(each.train))).sum()) for each in parts)
-    return parts + (usable(_pair_folds(pictures, folds, seed)) if new < ENOUGH_NEW else [])
+
+    lacks_pairs = bool((counts.pairs[0].pairs == 0).any())
+    if not (roles.attributes and pair_folds) or (is_trained and not lacks_pairs):
+        return folds
+    labels = pair_labels(table, roles.attributes[0])
+
+    def new_pairs(fold: FoldRows) -> int:
+        return int(count_labels(table.take(fold.train)).pairs[0].is_new_pair(labels[fold.held_out]).sum())
+
+    new = sum(map(new_pairs, folds))
+    if new < FEWEST_NEW:
+        for fold in _usable(table, _pair_folds(grouped, tenths, pair_folds, seed), enough):
+            if not is_trained or new < ENOUGH_NEW_IF_TRAINED:
+                folds.append(fold)
+                new += new_pairs(fold)
+    return folds
 
 
-def _pair_folds(pictures: Split, folds: list[list[int]], seed: int) -> Iterator[Part]:
-    """Each trains without a fifth of the pairs. It holds out their pictures, and one fold to set those against.
+def _stratified(table: LabelTable) -> Split:
+    """The pictures, each with the label that is to be spread evenly over the folds."""
+    roles = Roles.of(table.columns)
+    if roles.attributes:
+        return first_pairs(table)[0]
+    return table.pictures.labelled([(codes[0], codes[-1]) for codes in label_codes(table).tolist()])
+
+
+def _usable(table: LabelTable, folds: Iterable[FoldRows], enough: int) -> list[FoldRows]:
+    """Those from which every column can be learned, until they hold out `enough` pictures."""
+    roles = Roles.of(table.columns)
+    teaches = [is_complete(pair_labels(table, column)) for column in roles.states]
+    teaches += [name_matrix(table.columns[column])[1] for column in roles.sets]
+    usable: list[FoldRows] = []
+    room = enough
+    for fold in folds:
+        if room > 0 and all(rows[fold.train].any() for rows in teaches):
+            usable.append(fold._replace(held_out=fold.held_out[:enough]))
+            room -= len(fold.held_out)
+    return usable
+
+
+def _pair_folds(pictures: Split, folds: list[list[int]], count: int, seed: int) -> Iterator[FoldRows]:
+    """Each trains without a share of the pairs. It holds out their pictures, and one fold to set those against.
 
     No group is on both sides. So most groups that also show other pairs stay in train, without those pictures.
     """
     number = dict(zip(pictures.pairs, np.random.default_rng(seed).permutation(len(pictures.pairs)), strict=True))
     groups = list(map(set, linked(pictures.digests, pictures.groups, pictures.originals)))
-    for fold in range(min(PAIR_FOLDS, len(number))):
+    for fold in range(min(count, len(number))):
         of_pairs = {
-            row for row, label in enumerate(pictures.labels) if label in number and number[label] % PAIR_FOLDS == fold
+            row for row, label in enumerate(pictures.labels) if label in number and number[label] % count == fold
         }
-        held_out, mixed = set(folds[fold % len(folds)]), set(folds[(fold + PAIR_FOLDS) % len(folds)])
+        held_out, mixed = set(folds[fold % len(folds)]), set(folds[(fold + count) % len(folds)])
         held_out.update(*(rows for rows in groups if rows <= of_pairs or (rows & of_pairs and rows <= mixed)))
-        yield Part(sorted(set(range(len(pictures))) - held_out - of_pairs), sorted(held_out), is_of_pairs=True)
-
-
-def folds_fingerprint(data: Dataset, seed: int) -> str:
-    """Of all that decides the folds, beside the pictures and their labels."""
-    pictures = data.splits["train"]
-    groups = linked(pictures.digests, pictures.groups, pictures.originals)
-    return digest(ascii([seed, [[pictures.digests[row] for row in rows] for rows in groups]]).encode())
-
-
-def of_attribute(data: Dataset, attribute: int, rows: list[int] | None = None) -> tuple[Split, Vocabulary]:
-    """The pictures with this attribute as their state, and the vocabulary of a model that trains on them."""
-    pictures = (data.splits["train"] if rows is None else subset(data.splits["train"], rows)).of_attribute(attribute)
-    return pictures, Vocabulary(data.names[attribute], data.vocabulary.objects, pictures.pairs)
-
-
-def has_new_name(labels: Labels, counts: Counts) -> Tensor:
-    """Whether a picture has a label of which training showed no value."""
-    states, objects = (own.any(1) & (own @ known == 0) for own, known in zip(labels, counts[:2], strict=True))
-    return states | objects
-
-
-def is_new_pair(labels: Labels, counts: Counts) -> Tensor:
-    """Whether training showed a picture's names, but not together."""
-    is_unseen = ((labels.states @ counts.pairs) * labels.objects).sum(1) == 0
-    return labels.is_complete & is_unseen & ~has_new_name(labels, counts)
+        train = sorted(set(range(len(pictures))) - held_out - of_pairs)
+        yield FoldRows(train, sorted(held_out, key=pictures.digests.__getitem__), is_of_pairs=True)
 
 
 @dataclass(frozen=True)
-class Trained:
-    """A model for each attribute, trained on the same pictures."""
+class ScoredFold:
+    """The scores of a fold's held-out pictures. Its candidates are all pairs of the names that it trained on."""
 
-    models: list[Model[Any]]
-    counts: list[Counts]
-    references: Tensor
+    table: LabelTable
+    rows: FoldRows
+    tensors: dict[str, Tensor]  # each has a row for each held-out picture
 
     @classmethod
-    def on(
-        cls, settings: Settings, data: Dataset, rows: list[int] | None, device: torch.device, advance: Advance
-    ) -> Self:
-        models, counts = [], []
-        for attribute in range(len(data.headers) - 1):
-            pictures, names = of_attribute(data, attribute, rows)
-            models.append(train_without_validation(build_model(settings, names, device), pictures))
-            counts.append(Counts.of(Labels.of(pictures, names)))
-            advance(1)
-        sample = _sample(pictures)
-        groups = linked(sample.digests, sample.groups, sample.originals)
-        return cls(models, counts, reference_means(appearances(models[0], sample), groups))
+    def read(cls, content: bytes, table: LabelTable, rows: FoldRows) -> Self | None:
+        """None if the file is damaged, or is of other pictures."""
+        try:
+            tensors = load(content)
+            is_sound = torch.equal(tensors.pop("crc32"), _checksum(tensors, table, rows))
+        except (SafetensorError, KeyError):
+            return None
+        return cls(table, rows, tensors) if is_sound else None
+
+    def as_file(self) -> bytes:
+        checksum = _checksum(self.tensors, self.table, self.rows)
+        return save(self.tensors | {"crc32": checksum}, {"format_version": str(FORMAT_VERSION)})
+
+    @cached_property
+    def counts(self) -> LabelCounts:
+        return count_labels(self.table.take(self.rows.train))
+
+    @cached_property
+    def held_out(self) -> LabelTable:
+        return self.table.take(self.rows.held_out)
+
+    @cached_property
+    def labels(self) -> list[Tensor]:
+        """For each attribute, the held-out pictures' `pair_labels`."""
+        return [pair_labels(self.held_out, column) for column in Roles.of(self.table.columns).states]
+
+    def scores(self, variant: int, pictures: slice | Tensor = slice(None)) -> Scores:
+        return Scores(
+            [self.tensors[f"pairs/{number}"][pictures, variant] for number in range(len(self.counts.pairs))],
+            [self.tensors[f"sets/{number}"][pictures] for number in range(len(self.counts.sets))],
+        )
+
+    def chunks(self) -> Iterator[slice]:
+        """Of the held-out pictures, each small enough for its probabilities to be held."""
+        pairs = sum(counts.pairs.numel() for counts in self.counts.pairs)
+        return row_chunks(len(self.rows.held_out), 8 * pairs, len(self.rows.held_out))
 
 
-class Fold:
-    """A fold's models, with its held-out pictures. Its candidates are all pairs of the names that it trained on."""
+def score_fold(variants: Sequence[Settings], table: LabelTable, rows: FoldRows, device: torch.device) -> ScoredFold:
+    """Train without a fold's pictures, and score them. `variants` differ only in inference."""
+    train = table.take(rows.train)
+    with _without_warnings():  # the model that is shipped gives them once
+        trained = Trained.on(variants[0], train, device)
+    first = trained.models[0]
+    configs, scorers = [variant.model for variant in variants], []
+    with torch.no_grad():
+        for model, counts in zip(trained.models, count_labels(train).pairs, strict=True):
+            candidates = embed_pairs(model, list(map(tuple, counts.candidates.tolist())))
+            of_variants = [
+                model.with_settings(model.settings.model_copy(update={"model": config})) for config in configs
+            ]
+            scorers.append((of_variants, candidates))
 
-    def __init__(self, settings: Settings, data: Dataset, part: Part, device: torch.device, advance: Advance) -> None:
-        with _without_warnings():  # the model that is shipped gives them once
-            trained = Trained.on(settings, data, part.train, device, advance)
-        self.part, self.models, self.counts = part, trained.models, trained.counts
-        self._pictures = subset(data.splits["train"], part.held_out)
-        self.labels = [Labels.of(*of_attribute(data, at, part.held_out)) for at in range(len(self.models))]
-        self.pairs = [torch.cartesian_prod(*(own.nonzero()[:, 0] for own in each[:2])) for each in self.counts]
-        self.cosines = nearest_cosine(appearances(self.models[0], self._pictures), trained.references)
-
-    def scorer(self, attribute: int) -> Callable[[Settings, list[int]], Tensor]:
-        """A function from inference settings and held-out rows to scores. It holds the embedded candidates."""
-        model, features = self.models[attribute], Features(self.models[0], self._pictures)
-        with torch.no_grad():
-            candidates = embed_pairs(model, list(map(tuple, self.pairs[attribute].tolist())))
-
-        @torch.no_grad()
-        def scores(settings: Settings, rows: list[int]) -> Tensor:
-            own = model.with_settings(model.settings.model_copy(update={"model": settings.model}))
-            found = torch.cat([own.score(features[rows[each]], candidates).cpu() for each in self._chunks(len(rows))])
-            if found.isnan().any():
+    @torch.no_grad()
+    def of_chunk(chunk: list[int]) -> dict[str, Tensor]:
+        features, appearances = embed(first, first_pairs(table.take(chunk))[0])
+        nearest = (appearances @ trained.sampled_appearances.T).topk(min(NEAREST, len(trained.sampled_rows))).indices
+        tensors = {
+            "cosines": nearest_cosine(appearances, trained.references),
+            "nearest": torch.tensor(rows.train)[trained.sampled_rows][nearest],
+        }
+        for number, (models, candidates) in enumerate(scorers):
+            scores = torch.stack([model.score(features, candidates).float() for model in models], 1)
+            if scores.isnan().any():
                 raise DivergedError("the model's scores are not numbers")
-            return found
+            tensors[f"pairs/{number}"] = (scores - scores.amax(2, keepdim=True)).clamp(min=LOWEST_SCORE)
+        return tensors | {f"sets/{number}": head.scores(features) for number, head in enumerate(trained.sets)}
 
-        return scores
-
-    def log_probabilities(
-        self, settings: Settings, calibrations: Sequence[Calibration]
-    ) -> Iterator[tuple[slice, list[Tensor]]]:
-        """Chunks of the held-out rows, with each attribute's own calibrated [pictures, pairs]."""
-        scorers = list(map(self.scorer, range(len(self.models))))
-        each = list(zip(scorers, map(offsets, self.counts, self.pairs, calibrations), calibrations, strict=True))
-        for chunk in self._chunks(len(self._pictures)):
-            rows = list(range(len(self._pictures))[chunk])
-            yield (
-                chunk,
-                [((score(settings, rows) + added) / own.temperature).log_softmax(1) for score, added, own in each],
-            )
-
-    def _chunks(self, rows: int) -> Iterator[slice]:
-        return row_chunks(rows, 4 * sum(map(len, self.pairs)), self.models[0].pictures_at_once)
+    pairs = len(first.vocabulary.states) * len(first.vocabulary.objects)
+    chunks = row_chunks(len(rows.held_out), 4 * len(variants) * pairs, first.pictures_at_once)
+    parts = [{name: tensor.to(CPU) for name, tensor in of_chunk(rows.held_out[chunk]).items()} for chunk in chunks]
+    return ScoredFold(table, rows, {name: torch.cat([part[name] for part in parts]) for name in parts[0]})
 
 
-@torch.no_grad()
-@without_tf32()
-def appearances(model: Model[Any], pictures: Split) -> Tensor:
-    inputs = (send(chunk, model.device) for _, chunk in chunks(model.inputs(pictures)))
-    return torch.cat([appearance(model, each, embed_inputs(model, each)).cpu() for each in inputs])
-
-
-def _sample(pictures: Split) -> Split:
-    """At most `MOST_SUMMARISED` pictures. Each pair gives one before any gives two, so that rare ones stay familiar."""
-    taken: Counter[object] = Counter()
-    order: list[tuple[int, int, int]] = []
-    for row in sorted(range(len(pictures)), key=pictures.digests.__getitem__):
-        taken[pictures.labels[row]] += 1
-        order.append((taken[pictures.labels[row]], len(order), row))
-    return subset(pictures, [row for *_, row in sorted(order)[:MOST_SUMMARISED]])
+def _checksum(tensors: dict[str, Tensor], table: LabelTable, rows: FoldRows) -> Tensor:
+    checksum = zlib.crc32(repr([FORMAT_VERSION, table.fingerprint, rows]).encode())
+    for name, tensor in sorted(tensors.items()):
+        checksum = zlib.crc32(repr([name, tensor.shape, tensor.dtype]).encode(), checksum)
+        checksum = zlib.crc32(tensor.contiguous().numpy().data, checksum)
+    return torch.tensor(checksum)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import betainc, betaincinv, ndtri, stdtrit
 
 from czsl_models.core.results import Difference
-from czsl_models.core.tagging_results import CrossValidation, Rate, Threshold
+from czsl_models.core.tagging_results import Rate, Threshold
 from czsl_models.evaluation.intervals import LEVEL
 
 CUTS = 100  # the thresholds that are tried: the n-th accepts the n% of answers that are most probable
@@ -52,14 +52,21 @@ class Hits:
         rate = self.rate()
         if not rate:
             return None
-        gaps = self.weights * (self.right.astype(float) - commonest_is_right)
-        difference = _paired(self.by_group(gaps), self.by_group(self.weights))
         comparison = {
             "commonest": 100 * replace(self, right=commonest_is_right).mean,
             "commonest_answer": commonest,
-            "beats_commonest": difference.is_clear,
+            "beats_commonest": self.lead_over(commonest_is_right).is_clear,
         }
         return rate.model_copy(update=comparison)
+
+    def lead_over(self, other_is_right: np.ndarray) -> Difference:
+        """How far these answers are ahead of others for the same pictures. The interval is paired by group."""
+        gaps = self.by_group(self.weights * (self.right.astype(float) - other_is_right))
+        weights = self.by_group(self.weights)
+        mean, groups = gaps.sum() / weights.sum(), max(int(np.count_nonzero(weights)), 2)
+        error = np.sqrt(groups / (groups - 1) * _squares(gaps - mean * weights)) / weights.sum()
+        margin = stdtrit(groups - 1, (1 + LEVEL) / 2) * error
+        return Difference(mean=100 * mean, interval=(100 * (mean - margin), 100 * (mean + margin)))
 
     def effective_count(self, tail: float, correlation: float) -> float:
         """How many independent pictures would tell as much as these (Korn and Graubard, 1998)."""
@@ -120,24 +127,6 @@ def _reached_precisions(accepted: list[Hits], correlation: float) -> list[float]
         risks[could_pass & ~passes] = 0
         reached.append(float(GOALS[passes].max(initial=0)))
     return reached
-
-
-def accuracy_to_compare(validation: CrossValidation) -> float:
-    """The promise, which is the pair's accuracy."""
-    return 100 * sum(validation.hits) / sum(validation.weights)
-
-
-def lead(first: CrossValidation, second: CrossValidation) -> Difference:
-    """How far one model's accuracy is ahead of another's on the same folds, paired by group."""
-    return _paired(np.subtract(first.hits, second.hits), np.array(first.weights))
-
-
-def _paired(gaps: np.ndarray, weights: np.ndarray) -> Difference:
-    """From each group's difference in hits, and its weight."""
-    mean, groups = gaps.sum() / weights.sum(), max(int(np.count_nonzero(weights)), 2)
-    error = np.sqrt(groups / (groups - 1) * _squares(gaps - mean * weights)) / weights.sum()
-    margin = stdtrit(groups - 1, (1 + LEVEL) / 2) * error
-    return Difference(mean=100 * mean, interval=(100 * (mean - margin), 100 * (mean + margin)))
 
 
 def _squares(values: np.ndarray) -> float:

@@ -1,152 +1,189 @@
-"""The two steps from settings to a model to ship: cross-validating it, and training it on every picture."""
+"""From the scores of a model's folds to a model to ship: its rules, its promise, and its training on every picture."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 
-from czsl_models.core.labels import Labels
+from czsl_models.core.probabilities import LabelCounts, offsets
+from czsl_models.core.results import Difference
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import Counts, Tagger, blank_appearances, offsets
+from czsl_models.core.tagger import Tagger, blank_appearances, digest_numbers
 from czsl_models.core.tagging_results import (
     NO_SHOTS,
     UNFAMILIAR_PERCENT,
+    Accuracies,
+    Advice,
     Calibration,
-    CrossValidation,
-    Forecast,
-    LabelResult,
-    Rate,
+    Roles,
     Rules,
     Shots,
 )
-from czsl_models.data.dataset import Dataset
-from czsl_models.data.splits.components import component_numbers
+from czsl_models.data.table import LabelTable
 from czsl_models.evaluation.calibration import reliability_bins
-from czsl_models.io.budget import within_budget
 from czsl_models.io.progress import progress
 from czsl_models.tagging import advice
 from czsl_models.tagging.calibration import calibrate, traffic_weights
-from czsl_models.tagging.folds import Fold, Trained, of_attribute, plan_folds
-from czsl_models.tagging.outcomes import Outcomes, commonest_answer, held_out_outcomes
+from czsl_models.tagging.folds import ScoredFold, plan_folds, score_fold
+from czsl_models.tagging.measuring import Measures
+from czsl_models.tagging.outcomes import Outcomes
 from czsl_models.tagging.rates import Hits, thresholds
+from czsl_models.tagging.sets import uncalibrated
 from czsl_models.tagging.shots import with_shots_grouped
+from czsl_models.tagging.training import Trained, count_labels
 
-PAIR_COLUMNS = [0, -1]  # the first attribute and the object
+SUSPECTS = 8  # that the advice lists
+
+
+class CrossValidation:
+    """What a model's folds say of it, once they are calibrated.
+
+    Args:
+        variants: The model's settings, for each variant of the folds' scores.
+        folds: They are of one table, whose groups include the shots of one thing.
+        new_share: The share of later pictures that will show a new pair. None estimates it.
+    """
+
+    def __init__(self, variants: Sequence[Settings], folds: Sequence[ScoredFold], new_share: float | None) -> None:
+        self.table, self._folds = folds[0].table, folds
+        self._calibrated = calibrate(folds, len(variants), new_share)
+        self.settings = variants[self._calibrated.variant]
+        outcomes = Outcomes.joined([part for fold in folds for part in self._outcomes_of(fold)])
+        self._as_they_come = ~outcomes.is_of_pairs
+        weights = self._as_they_come.astype(float)
+        if new_share is not None:
+            is_new, is_counted = torch.tensor(outcomes.is_new_pair), torch.tensor(self._as_they_come)
+            weights = traffic_weights(is_new, is_counted, new_share).numpy()
+        self.measures = Measures(self.table, outcomes, weights)
+
+    @cached_property
+    def held_out(self) -> Outcomes:
+        """Of the folds of pictures alone, so no picture is there twice."""
+        return self.measures.outcomes.take(self._as_they_come)
+
+    @cached_property
+    def expected(self) -> Accuracies:
+        accuracies = self.measures.accuracies()
+        if not Roles.of(self.table.columns).attributes:
+            return accuracies
+        lacking = (self._counts.pairs[0].pairs == 0).double().mean().item()
+        return accuracies.model_copy(update={"new_share": 100 * self._calibrated.attributes[0].share_among(lacking)})
+
+    @cached_property
+    def rules(self) -> Rules:
+        cosines = self._of_each_picture("cosines")
+        least_cosine = float(np.percentile(cosines[self._as_they_come], UNFAMILIAR_PERCENT, method="lower"))
+        is_familiar = cosines >= least_cosine
+        acceptable = self.measures.acceptable(self._counts)
+        sets = Roles.of(self.table.columns).sets
+        return Rules(
+            columns=[column.info for column in self.table.columns],
+            calibrations=self._calibrated.attributes,
+            sets=self._calibrated.sets,
+            thresholds=[
+                thresholds(hits, confidence, is_familiar & (confidence > 0)) for hits, confidence in acceptable
+            ],
+            name_thresholds=[self.measures.name_thresholds(column, is_familiar) for column in sets],
+            least_cosine=least_cosine,
+            expected=self.expected,
+        )
+
+    @cached_property
+    def advice(self) -> Advice:
+        table, outcomes = self.table, self.held_out
+        confidence, is_labelled, is_right = map(torch.tensor, outcomes.overall)
+        return Advice(
+            labels=self.measures.label_results(self.expected),
+            photograph_next=advice.photograph_next(table, outcomes, self.expected, self._calibrated.attributes[0]),
+            suspects=advice.suspects(table, outcomes)[:SUSPECTS],
+            mistakes=advice.surest_mistakes(table, outcomes, self._of_each_picture("nearest")[self._as_they_come]),
+            reliability=reliability_bins(confidence[is_labelled], is_right[is_labelled]),
+        )
+
+    def lead_over(self, other: "CrossValidation") -> Difference:
+        """How far the overall accuracy is ahead of another model's, on the pictures that the folds of both held out."""
+
+        def keys(validation: CrossValidation) -> np.ndarray:
+            outcomes = validation.measures.outcomes
+            return np.where(outcomes.is_of_pairs, -1 - outcomes.rows, outcomes.rows)
+
+        _, ours, theirs = np.intersect1d(keys(self), keys(other), return_indices=True)
+        hits = self.measures.hits(self.measures.outcomes.overall)
+        shared = Hits(hits.right[ours], hits.weights[ours], hits.groups[ours])
+        return shared.lead_over(other.measures.outcomes.overall.is_right[theirs])
+
+    @cached_property
+    def _counts(self) -> LabelCounts:
+        return count_labels(self.table)
+
+    def _outcomes_of(self, fold: ScoredFold) -> list[Outcomes]:
+        calibrator, parts = self._calibrated.calibrator(fold), []
+        for chunk in fold.chunks():
+            probabilities = calibrator(fold.scores(self._calibrated.variant, chunk))
+            rows, candidates = fold.rows.held_out[chunk], calibrator.priors[0].pairs
+            parts.append(Outcomes.of(probabilities, candidates, fold.counts, self.table, rows, fold.rows.is_of_pairs))
+        return parts
+
+    def _of_each_picture(self, name: str) -> np.ndarray:
+        return torch.cat([fold.tensors[name] for fold in self._folds]).numpy()
 
 
 def cross_validate(
     variants: Sequence[Settings],
-    data: Dataset,
-    new_share: float | None,
-    split_seed: int,
+    table: LabelTable,
     device: torch.device,
     shots: Shots = NO_SHOTS,
+    *,
+    seed: int = 0,
+    new_share: float | None = None,
+    **planning: Any,
 ) -> CrossValidation | None:
-    """`variants` differ only in inference settings. `data` has every picture in train. None if it is too small."""
-    if not (parts := plan_folds(data, split_seed, shots)):
-        return None
-    data = with_shots_grouped(data, shots)
+    """Score every fold in this process, and store none. None if the table is too small. `planning` is `plan_folds`'."""
+    plan = plan_folds(table, seed, shots, variants=len(variants), **planning)
+    grouped = with_shots_grouped(table, shots)
     folds = []
-    with progress("Cross-validating", len(parts) * (len(data.headers) - 1)) as advance:
-        for part in within_budget(parts, len(parts)):
-            folds.append(Fold(variants[0], data, part, device, advance))
-    settings, calibrations = calibrate(folds, variants, new_share)
-    return _assess(data, folds, settings, calibrations, is_share_given=new_share is not None)
+    with progress("Cross-validating", len(plan)) as advance:
+        for rows in plan:
+            folds.append(score_fold(variants, grouped, rows, device))
+            advance(1)
+    return CrossValidation(variants, folds, new_share) if folds else None
 
 
-def ship(
-    settings: Settings, data: Dataset, rules: Rules | None, device: torch.device, shots: Shots = NO_SHOTS
-) -> SavedModel:
-    """Train on every picture. Without `rules`, nothing is calibrated and no precision is reached."""
-    headers = list(data.headers)
-    with progress("Training on every picture", len(headers) - 1) as advance:
-        trained = Trained.on(settings, with_shots_grouped(data, shots), None, device, advance)
-    rules = rules or Rules(
-        headers=headers, calibrations=[Calibration()] * len(trained.models), thresholds=[[]] * (len(headers) + 1)
+def untested_rules(table: LabelTable) -> Rules:
+    """For a table that is too small for folds: nothing is calibrated, and no precision is reached."""
+    roles = Roles.of(table.columns)
+    set_sizes = [len(table.columns[column].names) for column in roles.sets]
+    return Rules(
+        columns=[column.info for column in table.columns],
+        calibrations=[Calibration() for _ in roles.states],
+        sets=list(map(uncalibrated, set_sizes)),
+        thresholds=[[] for _ in range(len(table.columns) + 1)],
+        name_thresholds=[[[] for _ in range(size)] for size in set_sizes],
+        expected=Accuracies(),
     )
-    (model, *others), calibration = trained.models, rules.calibrations[0]
+
+
+def ship(settings: Settings, table: LabelTable, rules: Rules, device: torch.device) -> SavedModel:
+    """Train on every picture of a table whose groups include the shots of one thing."""
+    trained, counts = Trained.on(settings, table, device), count_labels(table)
+    model, *others = trained.models
     grid = torch.tensor(model.vocabulary.grid())
-    added, unseen = offsets(trained.counts[0], grid, calibration), trained.counts[0].unseen(grid)
+    added, unseen = offsets(counts.pairs[0], grid, rules.calibrations[0]), counts.pairs[0].unseen(grid)
     bias = (added[unseen].mean() - added[~unseen].mean()).nan_to_num().item()
     references = trained.references
     if rules.least_cosine is None:  # nothing reads them, and the pictures may be too few to hide in a mean
         references = references[:0]
+    trained_on = digest_numbers(table.pictures.digests).unique()
+    tagger = Tagger(rules, tuple(others), tuple(trained.sets), counts, references, blank_appearances(model), trained_on)
     return SavedModel(
         model,
         {"closed": bias, "open": bias},
         closed_pairs=(),
         default_world="open",
-        temperature=calibration.temperature,
+        temperature=rules.calibrations[0].temperature,
         is_refit=True,
-        tagger=Tagger(rules, tuple(others), tuple(trained.counts), references, blank_appearances(model)),
+        tagger=tagger,
     )
-
-
-def _assess(
-    data: Dataset, folds: Sequence[Fold], settings: Settings, calibrations: list[Calibration], is_share_given: bool
-) -> CrossValidation:
-    found, groups = held_out_outcomes(folds, settings, calibrations), component_numbers(data.splits["train"])
-    as_they_come, lacking = ~found.is_of_pairs, 1 - len(data.vocabulary.seen) / len(data.vocabulary.grid())
-    natural, share = Outcomes(*(each[as_they_come] for each in found)), calibrations[0].share_among(lacking)
-    weights = as_they_come.astype(float)
-    if is_share_given:
-        weights = traffic_weights(torch.tensor(found.is_new_pair), torch.tensor(as_they_come), share).numpy()
-
-    def hits(right: np.ndarray, own: np.ndarray) -> Hits:
-        return Hits(right, own.astype(float), groups[found.rows])
-
-    def rate(answers: Hits, columns: list[int]) -> Rate | None:
-        return answers.rate_beside(*commonest_answer(data, found.rows, answers.weights, columns))
-
-    pair = hits(found.pair_is_right, weights * found.has_pair)
-    labels = [hits(right, weights * own) for right, own in zip(found.is_right.T, found.is_labelled.T, strict=True)]
-    least_cosine = float(np.percentile(natural.cosine, UNFAMILIAR_PERCENT, method="lower"))
-    lacking_attributes = _lacks_attribute(data)[:, found.rows]
-    answer_thresholds = []
-    for answers, probabilities, lacks in zip(
-        [*labels, pair], [*found.probabilities.T, found.pair_probability], lacking_attributes, strict=True
-    ):
-        # Any answer is wrong for a picture whose object lacks the attribute. Where there is none, none is accepted.
-        is_answered = probabilities > 0
-        with_invented = hits(answers.right, answers.weights + weights * (lacks & is_answered))
-        answer_thresholds.append(thresholds(with_invented, probabilities, is_answered & (found.cosine >= least_cosine)))
-    rules = Rules(
-        headers=list(data.headers), calibrations=calibrations, thresholds=answer_thresholds, least_cosine=least_cosine
-    )
-    label_results = []
-    for column, header in enumerate(data.headers):
-        names, confusions = advice.by_name(data, natural, column)
-        accuracy = rate(labels[column], [column])
-        label_results.append(LabelResult(header=header, accuracy=accuracy, names=names, confusions=confusions))
-    paired = Outcomes(*(each[natural.has_pair] for each in natural))
-    forecast = Forecast(
-        all=rate(pair, PAIR_COLUMNS),
-        seen=rate(hits(found.pair_is_right, found.is_seen_pair & as_they_come), PAIR_COLUMNS),
-        unseen=hits(found.pair_is_right, found.is_new_pair).rate(),
-        labels=label_results,
-        new_pairs=100 * paired.is_new_pair.sum() / max(len(paired.rows), 1),
-        with_pair=100 * natural.has_pair.mean(),
-        new_names=100 * natural.has_new_name.mean(),
-        new_share=100 * share,
-        pairs_held_out=bool(found.is_of_pairs.any()),
-        reliability=reliability_bins(torch.tensor(paired.pair_probability), torch.tensor(paired.pair_is_right)),
-    )
-    return CrossValidation(
-        params={name: settings.flat()[name] for name in settings.model.inference_grid()},
-        rules=rules,
-        forecast=forecast,
-        photograph_next=advice.photograph_next(data, natural, forecast, calibrations[0]),
-        suspects=advice.suspects(data, natural),
-        hits=pair.by_group(pair.weights * pair.right).tolist(),
-        weights=pair.by_group(pair.weights).tolist(),
-    )
-
-
-def _lacks_attribute(data: Dataset) -> np.ndarray:
-    """[headers + 1, pictures]: whether no row gives that attribute for a picture's object. The last is the pair's."""
-    of_attributes = []
-    for attribute in range(len(data.headers) - 1):
-        labels = Labels.of(*of_attribute(data, attribute))
-        of_attributes.append(labels.objects[:, ~Counts.of(labels).has_attribute].any(1).numpy())
-    return np.stack([*of_attributes, np.zeros_like(of_attributes[0]), of_attributes[0]])

@@ -22,9 +22,9 @@ from czsl_models.core.encoding import FEATURES, PICTURES, middle_blocks
 from czsl_models.core.inputs import as_tensor, chunks
 from czsl_models.core.model import Model, encoder_of
 from czsl_models.core.tagging_results import NO_SHOTS, Shots
-from czsl_models.data.dataset import UNLABELLED, WITH_COPIES, Dataset, Split
+from czsl_models.data.dataset import UNLABELLED, WITH_COPIES, Pictures, Split
 from czsl_models.data.splits.components import linked
-from czsl_models.data.splits.folds import subset
+from czsl_models.data.table import LabelTable, Values
 from czsl_models.io.progress import progress
 
 RATIO = 0.8  # two shots are nearer to each other than this part of the distance between two things
@@ -44,18 +44,18 @@ class Neighbours(NamedTuple):
     to_other_labels: np.ndarray  # [pictures], the distance to the nearest picture whose labels disagree
 
 
-def find_shots(model: Model[Any], data: Dataset) -> Shots:
+def find_shots(model: Model[Any], table: LabelTable) -> Shots:
     """The result depends on the model's backbone and preprocessing, but not on its weights or the rows' order.
 
     The groups that the data gives are trusted, so no thing has pictures of two of them.
     """
-    pictures = data.splits["train"]
-    pictures = subset(pictures, sorted(range(len(pictures)), key=pictures.digests.__getitem__))
+    table = table.take(sorted(range(len(table)), key=table.pictures.digests.__getitem__))
+    pictures = table.pictures
     with_group = {row for row, group in enumerate(pictures.groups) if group and not group.endswith(WITH_COPIES)}
     if len(with_group) == len(pictures):
         return NO_SHOTS
     things = []
-    for rows in group_shots(describe(model, pictures), _label_codes(pictures)):
+    for rows in group_shots(describe(model, pictures), label_codes(table)):
         grouped = [row for row in rows if row in with_group]
         digests = {pictures.digests[row] for row in set(rows).difference(grouped[1:])}
         if len(digests) > 1:
@@ -63,9 +63,9 @@ def find_shots(model: Model[Any], data: Dataset) -> Shots:
     return Shots(things=sorted(things))
 
 
-def with_shots_grouped(data: Dataset, shots: Shots) -> Dataset:
-    """The data, with one group for each thing and all that its pictures' groups already hold."""
-    pictures = data.splits["train"]
+def with_shots_grouped(table: LabelTable, shots: Shots) -> LabelTable:
+    """The table, with one group for each thing and all that its pictures' groups already hold."""
+    pictures = table.pictures
     thing_of = {digest: thing[0] for thing in shots.things for digest in thing}
     things = [thing_of.get(digest, "") for digest in pictures.digests]
     groups = list(pictures.groups or [""] * len(pictures))
@@ -73,7 +73,7 @@ def with_shots_grouped(data: Dataset, shots: Shots) -> Dataset:
         if any(things[row] for row in rows):
             for row in rows:
                 groups[row] = pictures.digests[rows[0]]
-    return replace(data, splits={"train": replace(pictures, groups=tuple(groups))})
+    return replace(table, pictures=replace(pictures, groups=tuple(groups)))
 
 
 def keep_shots_together(folds: list[list[int]], pictures: Split) -> list[list[int]]:
@@ -96,7 +96,7 @@ def keep_shots_together(folds: list[list[int]], pictures: Split) -> list[list[in
     return [rows for rows in folds if rows]
 
 
-def describe(model: Model[Any], pictures: Split) -> Tensor:
+def describe(model: Model[Any], pictures: Pictures) -> Tensor:
     """A vector for each picture: the last feature and some blocks' mean tokens, scaled so that each varies as much."""
     extractor = model.extractor
     if not extractor and model.backbone_info.is_loaded_by_czsl:
@@ -114,10 +114,11 @@ def describe(model: Model[Any], pictures: Split) -> Tensor:
     return torch.cat([view / view.square().sum(1).mean().sqrt().clamp(min=1e-6) for view in centred], 1)
 
 
-def _label_codes(pictures: Split) -> np.ndarray:
+def label_codes(table: LabelTable) -> np.ndarray:
     """[pictures, columns]: a number for each cell's values, or `UNLABELLED`."""
-    code_of: dict[tuple[int, ...], int] = {(): UNLABELLED}
-    return np.array([[code_of.setdefault(cell, len(code_of)) for cell in tags] for tags in pictures.all_tags()])
+    code_of: dict[Values, int] = {None: UNLABELLED}
+    cells = zip(*(column.values for column in table.columns), strict=True)
+    return np.array([[code_of.setdefault(cell, len(code_of)) for cell in row] for row in cells])
 
 
 def group_shots(vectors: Tensor, labels: np.ndarray) -> list[list[int]]:

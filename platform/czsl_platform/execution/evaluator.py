@@ -135,7 +135,6 @@ class Evaluator:
             test_probability=on_probabilities.results,
             default_world=saved.default_world,
             temperature=saved.temperature,
-            seen_temperature=saved.seen_temperature,
             trainable_parameters=sum(weight.numel() for weights in objectives.values() for weight in weights),
             ruled_out=assessor.ruled_out(),
             seconds=time.monotonic() - started,

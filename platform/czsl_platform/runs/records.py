@@ -114,7 +114,6 @@ class Result(Record):
     test: Results
     default_world: World  # of its predictions
     temperature: float
-    seen_temperature: float | None = None
     trainable_parameters: int | None = None
     behind_best: Standing | None = None
 
@@ -155,7 +154,7 @@ class Jackknives(Record):
     test: dict[World, Jackknife]
     test_probability: dict[World, Jackknife]
     default_world: World
-    reliability: dict[str, list[Bin]] = Field(default_factory=dict)  # on test, of `all` pictures and of the `seen` ones
+    reliability: dict[str, list[Bin]] = Field(default_factory=dict)  # on test, of `all` pictures
     predictions_sha256: str = ""
 
     def of(self, part: Part, world: World | None) -> Jackknife:

@@ -1,0 +1,179 @@
+"""Figures from a tagger's outcomes. A fit's promise and a later check of it are both measured here."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from czsl_models.core.probabilities import LabelCounts
+from czsl_models.core.tagging_results import (
+    Accuracies,
+    Confusion,
+    LabelResult,
+    NameResult,
+    Rate,
+    Roles,
+    ScaleErrors,
+    Threshold,
+)
+from czsl_models.data.dataset import UNLABELLED
+from czsl_models.data.splits.components import component_numbers
+from czsl_models.data.table import ColumnInfo, LabelTable, Values
+from czsl_models.tagging.outcomes import Outcomes, Verdicts
+from czsl_models.tagging.rates import Hits, thresholds
+from czsl_models.tagging.training import pair_labels
+
+CONFUSIONS = 10
+FEWEST_ANSWERS = 10  # that give a set's name, to seek a threshold for it
+NO_NAMES = "(none)"  # how the empty set is shown
+
+
+@dataclass(frozen=True)
+class Measures:
+    """The outcomes of some of a table's pictures, and how much each counts in the figures."""
+
+    table: LabelTable
+    outcomes: Outcomes
+    weights: np.ndarray
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        return component_numbers(self.table.pictures)[self.outcomes.rows]
+
+    def hits(self, verdicts: Verdicts) -> Hits:
+        return Hits(verdicts.is_right, self.weights * verdicts.is_labelled, self.groups)
+
+    def accuracies(self) -> Accuracies:
+        """Pictures that a fold of pairs held out are unlike those that will come, and count only for `unseen`."""
+        outcomes, roles = self.outcomes, Roles.of(self.table.columns)
+        as_they_come = ~outcomes.is_of_pairs
+        with_overall = as_they_come & outcomes.overall.is_labelled
+
+        def among(pictures: np.ndarray) -> Hits:
+            return Hits(outcomes.overall.is_right, pictures.astype(float), self.groups)
+
+        overall = self._rate(self.hits(outcomes.overall), roles.overall)
+        seen = self._rate(among(outcomes.is_seen_pair & as_they_come), roles.overall)
+        unseen = among(outcomes.is_new_pair).rate()
+        has_pairs = bool(roles.attributes) and with_overall.any()
+        return Accuracies(
+            overall=[self.table.columns[column].header for column in roles.overall],
+            all=overall.value if overall else None,
+            seen=seen.value if seen else None,
+            unseen=unseen.value if unseen else None,
+            interval={
+                key: rate.interval if rate else None
+                for key, rate in (("all", overall), ("seen", seen), ("unseen", unseen))
+            },
+            commonest={key: rate.commonest if rate else None for key, rate in (("all", overall), ("seen", seen))},
+            beats_commonest=overall.beats_commonest if overall else None,
+            labels={
+                column.header: self._rate(self.hits(outcomes.columns[number]), [number])
+                for number, column in enumerate(self.table.columns)
+            },
+            with_pair=100 * with_overall.sum() / as_they_come.sum(),
+            new_pairs=100 * outcomes.is_new_pair[with_overall].mean() if has_pairs else None,
+            new_names=100 * outcomes.has_new_name[as_they_come].mean(),
+            pairs_held_out=bool(outcomes.is_of_pairs.any()),
+        )
+
+    def label_results(self, accuracies: Accuracies) -> list[LabelResult]:
+        """For each column: each name's results, the commonest confusions, and in a scale how far the errors go."""
+        results = []
+        for column, verdicts, names in zip(self.table.columns, self.outcomes.columns, self.outcomes.names, strict=True):
+            is_counted = verdicts.is_labelled & (self.weights > 0) & ~self.outcomes.is_of_pairs
+            is_answered = is_counted & (verdicts.confidence > 0)
+            is_wrong = is_answered & ~verdicts.is_right
+            confused = Counter(
+                (answer_text(column, truth), answer_text(column, chosen))
+                for truth, chosen in zip(names.truth[is_wrong], names.chosen[is_wrong], strict=True)
+            )
+            has_scale = column.kind == "ordered" and is_answered.any()
+            result = LabelResult(
+                header=column.header,
+                kind=column.kind,
+                accuracy=accuracies.labels[column.header],
+                names=_by_name(column, names.truth[is_counted], names.chosen[is_counted]),
+                confusions=[
+                    Confusion(label=label, answer=answer, pictures=pictures)
+                    for (label, answer), pictures in confused.most_common(CONFUSIONS)
+                ],
+                scale=_scale_errors(names.truth[is_answered], names.chosen[is_answered]) if has_scale else None,
+            )
+            results.append(result)
+        return results
+
+    def acceptable(self, counts: LabelCounts) -> list[tuple[Hits, np.ndarray]]:
+        """For each column, and last for the overall answer: the hits by which precision is judged, and the confidence.
+
+        An answer is wrong for a picture whose object lacks that column in all the pictures that `counts` are of.
+        """
+        outcomes, roles = self.outcomes, Roles.of(self.table.columns)
+        objects = pair_labels(self.table, None)[outcomes.rows, 1].numpy()
+        lacks: defaultdict[int | None, np.ndarray] = defaultdict(lambda: np.zeros(len(objects), bool))
+        for column, applies in counts.applies(roles).items():
+            lacks[column] = (objects != UNLABELLED) & np.isin(objects, np.flatnonzero(~applies.numpy()))
+        judged = []
+        for column, verdicts in [*enumerate(outcomes.columns), (roles.states[0], outcomes.overall)]:
+            is_invented = lacks[column] & (verdicts.confidence > 0)
+            judged.append(
+                (self.hits(verdicts._replace(is_labelled=verdicts.is_labelled | is_invented)), verdicts.confidence)
+            )
+        return judged
+
+    def name_thresholds(self, column: int, is_familiar: np.ndarray) -> list[list[Threshold]]:
+        """For each name of a set: above which probability it can be accepted. Coverage is of the answers that give it."""
+        names, weights = self.outcomes.names[column], self.weights * self.outcomes.columns[column].is_labelled
+        of_names = []
+        for probabilities, chosen, truth in zip(*(matrix.T for matrix in names), strict=True):
+            rows = np.flatnonzero(chosen & (weights > 0))
+            hits = Hits(truth[rows], weights[rows], np.unique(self.groups[rows], return_inverse=True)[1])
+            of_names.append(
+                thresholds(hits, probabilities[rows], is_familiar[rows]) if len(rows) >= FEWEST_ANSWERS else []
+            )
+        return of_names
+
+    def _rate(self, hits: Hits, columns: Sequence[int]) -> Rate | None:
+        """Beside that of always giving the answer in these columns that is right for the most weight."""
+        chosen = [self.table.columns[column] for column in columns]
+        labels = [tuple(column.values[row] for column in chosen) for row in self.outcomes.rows]
+        totals = defaultdict[tuple[Values, ...], float](float)
+        for label, weight in zip(labels, hits.weights, strict=True):
+            if None not in label:
+                totals[label] += weight
+        if not totals:
+            return None
+        commonest = max(sorted(totals), key=totals.__getitem__)
+        name = " ".join(column.text(values) or NO_NAMES for column, values in zip(chosen, commonest, strict=True))
+        return hits.rate_beside(name, np.array([label == commonest for label in labels]))
+
+
+def answer_text(column: ColumnInfo, has_name: np.ndarray) -> str:
+    """One picture's row of names, [names], as it is shown."""
+    return column.text(np.flatnonzero(has_name).tolist()) or NO_NAMES
+
+
+def _by_name(column: ColumnInfo, truth: np.ndarray, chosen: np.ndarray) -> list[NameResult]:
+    """Those with the most errors first."""
+    labels, answers, hits = truth.sum(0), chosen.sum(0), (truth & chosen).sum(0)
+    return [
+        NameResult(
+            name=column.names[name],
+            pictures=labels[name],
+            accuracy=100 * hits[name] / labels[name],
+            precision=100 * hits[name] / answers[name] if answers[name] else None,
+        )
+        for name in sorted(np.flatnonzero(labels), key=lambda name: (hits[name] - labels[name], -labels[name], name))
+    ]
+
+
+def _scale_errors(truth: np.ndarray, chosen: np.ndarray) -> ScaleErrors:
+    steps = chosen.argmax(1) - truth.argmax(1)
+    return ScaleErrors(
+        too_low=100 * (steps < 0).mean(),
+        too_high=100 * (steps > 0).mean(),
+        within_one_step=100 * (abs(steps) <= 1).mean(),
+        mean_steps=abs(steps).mean(),
+    )

@@ -1,0 +1,144 @@
+"""Training a tagger's models on a table: one for each attribute with the object, and a linear layer for each set."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from czsl_models.core.devices import send
+from czsl_models.core.inputs import chunks
+from czsl_models.core.model import Model, build_model, embed_inputs
+from czsl_models.core.precision import without_tf32
+from czsl_models.core.probabilities import LabelCounts, PairCounts, SetCounts
+from czsl_models.core.settings import Settings
+from czsl_models.core.tagger import SetHead, appearance, reference_means
+from czsl_models.core.tagging_results import Roles
+from czsl_models.data.dataset import UNLABELLED, Pair, Split, Vocabulary
+from czsl_models.data.splits.components import linked
+from czsl_models.data.table import Column, LabelTable
+from czsl_models.tagging.sets import fit_set_head
+from czsl_models.training.loop import train_without_validation
+
+# Every model scores pairs. A label that stands alone has one state, so its prompts read "a photo of a shirt". A table
+# of sets alone has one object too, and its model only gives the features.
+ONLY_STATE, ONLY_OBJECT = "a", "thing"
+MOST_SUMMARISED = 2048  # pictures, from which the references are made
+
+
+class Embedded(NamedTuple):
+    features: Tensor  # as the model's `embed` gives them
+    appearances: Tensor
+
+
+def pair_labels(table: LabelTable, state_column: int | None) -> Tensor:
+    """[pictures, 2]: each picture's state in this column, and its object. Either may be `UNLABELLED`."""
+
+    def values(column: Column) -> Tensor:
+        return torch.tensor([names[0] if names else UNLABELLED for names in column.values], dtype=torch.long)
+
+    object_column = Roles.of(table.columns).object
+    objects = (
+        torch.zeros(len(table), dtype=torch.long) if object_column is None else values(table.columns[object_column])
+    )
+    states = objects.clamp(max=0) if state_column is None else values(table.columns[state_column])
+    return torch.stack([states, objects], 1)
+
+
+def as_pairs(table: LabelTable, state_column: int | None) -> tuple[Split, Vocabulary]:
+    """Every picture with this column as its state, and the vocabulary of a model that trains on them."""
+    labels: list[Pair] = list(map(tuple, pair_labels(table, state_column).tolist()))  # type: ignore[arg-type]
+    pictures = table.pictures.labelled(labels)
+    return pictures, Vocabulary(*_names(table, state_column), pictures.pairs)
+
+
+def first_pairs(table: LabelTable) -> tuple[Split, Vocabulary]:
+    """`as_pairs` for the first model, whose features the others share."""
+    return as_pairs(table, Roles.of(table.columns).states[0])
+
+
+def has_partial_labels(table: LabelTable) -> bool:
+    """Whether the table needs a model that `takes_partial_labels`."""
+    roles = Roles.of(table.columns)
+    is_missing = pair_labels(table, roles.states[0]) == UNLABELLED
+    return bool(roles.sets or len(roles.attributes) > 1 or (is_missing.sum(1) == 1).any())
+
+
+def name_matrix(column: Column) -> tuple[Tensor, Tensor]:
+    """Whether each picture has each name, [pictures, names], and whether its label is known, [pictures]."""
+    has_name = torch.zeros(len(column.values), len(column.names), dtype=torch.bool)
+    rows = [row for row, names in enumerate(column.values) for _ in names or ()]
+    has_name[rows, [name for names in column.values for name in names or ()]] = True
+    return has_name, torch.tensor([names is not None for names in column.values], dtype=torch.bool)
+
+
+def count_labels(table: LabelTable) -> LabelCounts:
+    roles = Roles.of(table.columns)
+    of_pairs = [PairCounts.of(pair_labels(table, column), *map(len, _names(table, column))) for column in roles.states]
+    objects, of_sets = pair_labels(table, None)[:, 1], []
+    for column in roles.sets:
+        has_name, is_known = name_matrix(table.columns[column])
+        has_attribute = torch.isin(torch.arange(len(of_pairs[0].objects)), objects[is_known])
+        of_sets.append(SetCounts(has_name.sum(0).float(), has_attribute))
+    return LabelCounts(tuple(of_pairs), tuple(of_sets))
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The models of a tagger, all trained on the same pictures."""
+
+    models: list[Model[Any]]  # for each of `Roles.states`
+    sets: list[SetHead]
+    sampled_rows: list[int]  # of the pictures that stand for the training set
+    sampled_appearances: Tensor
+    references: Tensor
+
+    @classmethod
+    def on(cls, settings: Settings, table: LabelTable, device: torch.device) -> Self:
+        roles, models = Roles.of(table.columns), []
+        for column in roles.states:
+            with_label = (pair_labels(table, column) != UNLABELLED).any(1).nonzero()[:, 0].tolist()
+            pictures, vocabulary = as_pairs(table.take(with_label), column)
+            model = build_model(settings, vocabulary, device)
+            models.append(model if roles.object is None else train_without_validation(model, pictures))
+        pictures, _ = first_pairs(table)
+        heads = []
+        if roles.sets:
+            features = embed(models[0], pictures).features.flatten(1).cpu()
+            heads = [fit_set_head(features, *name_matrix(table.columns[column])).to(device) for column in roles.sets]
+        rows = _sample(table)
+        sample, _ = first_pairs(table.take(rows))
+        appearances = embed(models[0], sample, with_features=False).appearances
+        groups = linked(sample.digests, sample.groups, sample.originals)
+        return cls(models, heads, rows, appearances, reference_means(appearances, groups))
+
+
+@torch.no_grad()
+@without_tf32()
+def embed(model: Model[Any], pictures: Split, with_features: bool = True) -> Embedded:
+    """Stored pictures' appearances, on the CPU, and their features unless those are not wanted."""
+    features, appearances = [], []
+    for _, chunk in chunks(model.inputs(pictures)):
+        inputs = send(chunk, model.device)
+        embedded = embed_inputs(model, inputs)
+        appearances.append(appearance(model, inputs, embedded).cpu())
+        features.append(embedded if with_features else embedded[:0])
+    return Embedded(torch.cat(features), torch.cat(appearances))
+
+
+def _names(table: LabelTable, state_column: int | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    object_column = Roles.of(table.columns).object
+    states = (ONLY_STATE,) if state_column is None else table.columns[state_column].names
+    return states, (ONLY_OBJECT,) if object_column is None else table.columns[object_column].names
+
+
+def _sample(table: LabelTable) -> list[int]:
+    """At most `MOST_SUMMARISED` rows. Each label gives one before any gives two, so that rare ones stay familiar."""
+    labels = list(zip(*(table.columns[column].values for column in Roles.of(table.columns).overall), strict=True))
+    taken: Counter[object] = Counter()
+    order: list[tuple[int, int, int]] = []
+    for row in sorted(range(len(table)), key=table.pictures.digests.__getitem__):
+        taken[labels[row]] += 1
+        order.append((taken[labels[row]], len(order), row))
+    return [row for *_, row in sorted(order)[:MOST_SUMMARISED]]
