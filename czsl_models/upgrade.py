@@ -19,6 +19,7 @@ Json = dict[str, Any]
 Read = Callable[[str], Json]  # a run's file as it is stored, by its name in the run's folder
 
 REPLACED_FILES = ("sweep.json", "study.json")  # by `spec.json`
+NOT_IN_A_FIT = ("metric", "word_vectors", "seeds", "folds", "seen_share", "unseen_share", "other_state_columns")
 EARLIER_DEFAULTS: dict[str, tuple[object, ...]] = {  # of some model or recipe. A file that lacks one means its first
     "pictures.crop": ("center",),
     "pictures.resample": ("bicubic",),
@@ -168,7 +169,27 @@ def epoch(stored: Json) -> Json:
 
 
 def run_file(folder: Path, name: str, read: Read) -> Json:
-    """A JSON file of a run, in format 2. Each file states its own format, so a folder may hold both."""
+    """A JSON file of a run, with today's keys. Each file states its own format, so a folder may hold several."""
+    stored = _in_format_2(folder, name, read)
+    if stored["format_version"] > 2 or stored.get("kind") != "fit":  # format 3 changed only a fit's files
+        return stored
+    if name == "spec.json":  # its data and folds were hashed otherwise, and it has stored nothing that they decide
+        backbones = {key: value for key, value in stored["fingerprints"].items() if key.startswith("backbone")}
+        return stored | {"config": fit_config(stored["config"]), "fingerprints": backbones}
+    if name == "summary.json":
+        first, *others = stored["expected"].get("labels") or ("state", "object")
+        return stored | {"expected": {"overall": [first, others[-1]]} | stored["expected"]}
+    return stored
+
+
+def fit_config(stored: Json) -> Json:
+    """A fit's config in format 1 or 2, when it had an experiment's settings, and `folds` counted its trials."""
+    config = {key: value for key, value in stored.items() if key not in NOT_IN_A_FIT}
+    states = [stored.get("state_column"), *stored.get("other_state_columns", ())]
+    return config | {"state_column": [column for column in states if column is not None]}
+
+
+def _in_format_2(folder: Path, name: str, read: Read) -> Json:
     if name == "spec.json" and not (folder / name).exists() and read("config.json")["format_version"] == 1:
         return _spec(folder, read)
     stored = read(name)
@@ -180,11 +201,11 @@ def run_file(folder: Path, name: str, read: Read) -> Json:
         case "pictures.json":
             stored = {"reading": 1} | stored
         case "trial.json":
-            stored = _trial(stored, run_file(folder, "spec.json", read))
+            stored = _trial(stored, _in_format_2(folder, "spec.json", read))
         case "results.json":
             stored = {"seconds": 0} | _result(stored)
         case "summary.json":
-            stored = _summary(stored, run_file(folder, "spec.json", read))
+            stored = _summary(stored, _in_format_2(folder, "spec.json", read))
     return {key: value for key, value in stored.items() if key != CHECKSUM} | {"format_version": 2}
 
 

@@ -35,7 +35,7 @@ FEWEST_TO_JUDGE = 4  # pictures of a name, for a model to know it better than a 
 def photograph_next(
     table: LabelTable, outcomes: Outcomes, expected: Accuracies, calibration: Calibration
 ) -> list[Suggestion]:
-    """The pairs, or the names of a label that is in no pair, of which ten more pictures would remove the most errors."""
+    """The pairs, or the names of a label in no pair, of which ten more pictures would remove the most errors."""
     roles, suggestions = Roles.of(table.columns), list[Suggestion]()
     for column in range(len(table.columns)):
         if column in roles.attributes and roles.object is not None:

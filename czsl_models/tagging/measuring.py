@@ -1,5 +1,7 @@
 """Figures from a tagger's outcomes. A fit's promise and a later check of it are both measured here."""
 
+import csv
+import io
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,8 +21,11 @@ from czsl_models.core.tagging_results import (
     Threshold,
 )
 from czsl_models.data.dataset import UNLABELLED
+from czsl_models.data.findings import printable
 from czsl_models.data.splits.components import component_numbers
+from czsl_models.data.splits.export import escape
 from czsl_models.data.table import ColumnInfo, LabelTable, Values
+from czsl_models.io.origins import lasting_path
 from czsl_models.tagging.outcomes import Outcomes, Verdicts
 from czsl_models.tagging.rates import Hits, thresholds
 from czsl_models.tagging.training import pair_labels
@@ -124,7 +129,7 @@ class Measures:
         return judged
 
     def name_thresholds(self, column: int, is_familiar: np.ndarray) -> list[list[Threshold]]:
-        """For each name of a set: above which probability it can be accepted. Coverage is of the answers that give it."""
+        """For each name of a set: from which probability it is accepted. Coverage is of the answers that give it."""
         names, weights = self.outcomes.names[column], self.weights * self.outcomes.columns[column].is_labelled
         of_names = []
         for probabilities, chosen, truth in zip(*(matrix.T for matrix in names), strict=True):
@@ -153,6 +158,23 @@ class Measures:
 def answer_text(column: ColumnInfo, has_name: np.ndarray) -> str:
     """One picture's row of names, [names], as it is shown."""
     return column.text(np.flatnonzero(has_name).tolist()) or NO_NAMES
+
+
+def answers_table(table: LabelTable, outcomes: Outcomes) -> bytes:
+    """A CSV file with each picture's label and answer in every column. A spreadsheet opens it, and runs nothing."""
+    pictures, text = table.pictures, io.StringIO()
+    order = np.argsort(outcomes.rows, kind="stable")
+    outcomes = outcomes.take(order)
+    header, cells = ["path"], [[escape(printable(str(lasting_path(pictures.paths[row])))) for row in outcomes.rows]]
+    for column, verdicts, names in zip(table.columns, outcomes.columns, outcomes.names, strict=True):
+        header += [escape(column.header + ending) for ending in ("", "_answer", "_probability", "_right")]
+        for has_name, is_given in ((names.truth, verdicts.is_labelled), (names.chosen, verdicts.confidence > 0)):
+            given = zip(has_name, is_given, strict=True)
+            cells.append([escape(answer_text(column, row)) if is_there else "" for row, is_there in given])
+        cells.append([f"{confidence:.6g}" for confidence in verdicts.confidence])
+        cells.append(np.where(verdicts.is_labelled, np.where(verdicts.is_right, "true", "false"), "").tolist())
+    csv.writer(text).writerows([header, *zip(*cells, strict=True)])
+    return text.getvalue().encode("utf-8-sig")
 
 
 def _by_name(column: ColumnInfo, truth: np.ndarray, chosen: np.ndarray) -> list[NameResult]:

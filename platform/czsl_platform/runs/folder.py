@@ -22,7 +22,7 @@ from czsl_models.io.files import Files, remove_partial_files, write_bytes, write
 from czsl_models.io.uris import redacted, without_credentials
 from czsl_models.training import CHECKPOINTS
 from czsl_platform.runs.places import DATABASE, RUNS, persistent_path, sqlite_file
-from czsl_platform.runs.records import RunInfo, StoredSpec, StoredTrial, Summary
+from czsl_platform.runs.records import FitSummary, RunInfo, StoredSpec, StoredTrial, Summary
 from czsl_platform.runs.trial import Trial
 
 if TYPE_CHECKING:
@@ -30,10 +30,11 @@ if TYPE_CHECKING:
 
 Stored = TypeVar("Stored", bound=Record)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RUN_FILE, SPEC_FILE, CONFIG_FILE, SUMMARY_FILE = "run.json", "spec.json", "config.json", "summary.json"
 SPLIT_FILE, PICTURES_FILE, INSIGHTS_FILE = "split.csv", "pictures.json", "insights.json"
 REPORT_FILE, JOURNAL_FILE, THUMBNAILS_FILE = "report.html", "optuna.journal", "thumbnails.json"
+HELD_OUT_FILE, SHOTS_FILE = "held_out.csv", "shots.json"  # of a fit
 # In a trial's folder:
 TRIAL_FILE, ERROR_FILE, OUTPUT_FILE = "trial.json", "error.txt", "output.txt"
 EVALUATION_FILES = RESULTS_FILE, JACKKNIFE_FILE, PREDICTIONS_FILE = "results.json", "jackknife.json", "predictions.csv"
@@ -141,10 +142,22 @@ class RunFolder:
     def spec(self) -> StoredSpec:
         return self.read_record(SPEC_FILE, StoredSpec)
 
-    def summary(self) -> Summary:
+    @property
+    def is_fit(self) -> bool:
+        return self.spec().kind == "fit"
+
+    def check_finished(self) -> None:
         if not self.has(SUMMARY_FILE):
             raise InputError(f"the run in {self.path} has not finished. `{self.resume_command}` finishes it.")
+
+    def summary(self) -> Summary:
+        """Of an experiment."""
+        self.check_finished()
         return self.read_record(SUMMARY_FILE, Summary)
+
+    def fit_summary(self) -> FitSummary:
+        self.check_finished()
+        return self.read_record(SUMMARY_FILE, FitSummary)
 
     def read_trial(self, number: int) -> Trial:
         stored = self.read_record(f"trials/{number}/{TRIAL_FILE}", StoredTrial)

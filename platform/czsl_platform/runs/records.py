@@ -18,14 +18,13 @@ from czsl_models.core.results import (
     Scale,
 )
 from czsl_models.core.space import Value
-from czsl_models.core.tagging_results import LabelResult, Rate, Suggestion, Suspect, Threshold
+from czsl_models.core.tagging_results import Accuracies, Advice, Suspect, Threshold
 from czsl_models.data.dataset import Pair, SplitName, World
 
 Params = dict[str, Value]  # settings by dotted name
 Status = Literal["running", "completed", "stopped", "diverged", "failed", "interrupted"]
-Kind = Literal["train", "sweep", "compare", "ablate", "reproduce", "fit"]  # the command that began a run
+Kind = Literal["train", "sweep", "compare", "ablate", "reproduce"]  # the command that began an experiment
 SEARCHES: tuple[Kind, ...] = ("train", "sweep")  # Optuna proposes their trials, and one wins
-COMPARISONS: tuple[Kind, ...] = ("compare", "fit")  # their rows are models, which are ranked
 Fingerprints = dict[str, str | list[str] | None]  # of a run's data, folds, backbones and word vectors
 INPUTS = ("backbone", "pictures.size", "pictures.crop", "pictures.resample")  # the settings of what a model sees
 OMITTED_IF_NONE = Field(exclude_if=lambda value: value is None)
@@ -34,7 +33,7 @@ OMITTED_IF_NONE = Field(exclude_if=lambda value: value is None)
 class StoredSpec(Record):
     """`spec.json`. It can be read without importing the run's model."""
 
-    kind: Kind
+    kind: Kind | Literal["fit"]
     subject: str
     config: dict[str, Any]
     rows: dict[str, Params]
@@ -261,47 +260,6 @@ class PaperFigures(Record):
         return {"published": self.published} if self.published else several
 
 
-class Expected(Record):
-    """The accuracy of a shipped model's predictions. None where the data is too small to tell."""
-
-    all: float | None = None  # of the pair, on the next pictures
-    seen: float | None = None
-    unseen: float | None = None
-    interval: dict[str, Interval | None] = Field(default=dict.fromkeys(("all", "seen", "unseen")))
-    labels: dict[str, Rate | None] = Field(default_factory=dict)  # by header
-    new_pairs: float | None = None  # as in a `Forecast`
-    with_pair: float | None = None
-    new_names: float | None = None
-    new_share: float | None = None
-    pairs_held_out: bool = False
-    commonest: dict[str, float | None] = Field(default=dict.fromkeys(("all", "seen")))  # as in a `Rate`
-    beats_commonest: bool | None = None  # of `all`
-    shots: int | None = None  # pictures that look like shots of one thing
-    things: int | None = None  # that those show
-
-
-class Acceptance(Record):
-    """How many answers can be accepted, in percent, by precision."""
-
-    header: str | None  # None is the pair
-    coverage: dict[str, float]
-    thresholds: list[Threshold]
-
-
-class Contender(Record):
-    """A model's accuracy over the folds of pictures, which is what it would promise."""
-
-    model: str
-    accuracy: float
-    behind_best: Standing
-
-
-class Weakness(Record):
-    name: str
-    accuracy: float
-    pictures: int
-
-
 class Place(Record):
     path: str
     state: str
@@ -323,40 +281,29 @@ class Audit(Record):
     near_copies: list[NearCopy]
 
 
-class Answer(Record, extra="allow"):
-    """What `czsl fit` says of its model, beside the expected accuracy."""
+class RunSummary(Record, extra="allow"):
+    """What `summary.json` has for any run."""
 
-    pictures: int
-    lacking_pairs: int  # combinations of its states and objects that the data has no picture of
-    refit: Refit
-    left_out: dict[str, str]  # why, by model
-    models: list[Contender] = Field(default_factory=list)
-    accepted: list[Acceptance] = Field(default_factory=list)
-    labels: list[LabelResult] = Field(default_factory=list)
-    weakest_states: list[Weakness] = Field(default_factory=list)
-    weakest_objects: list[Weakness] = Field(default_factory=list)
-    photograph_next: list[Suggestion] = Field(default_factory=list)
-    suspects: list[Suspect] = Field(default_factory=list)
-    reliability: list[Bin] = Field(default_factory=list)  # of the held-out pictures
-
-
-class Summary(PaperFigures, extra="allow"):
-    """`summary.json`. A search also has each baseline's `Result` under the baseline's name."""
-
-    kind: Kind
-    study: str  # the run's title
+    kind: Kind | Literal["fit"]
     model: str
     folder: str
     storage: str | None
     data: DataInfo
     versions: dict[str, str]
-    metric: str
     mlflow: MlflowRun
     backbones: list[BackboneNote]
+    seconds: float | None = None
+
+
+class Summary(RunSummary, PaperFigures):
+    """An experiment's `summary.json`. A search also has each baseline's `Result` under the baseline's name."""
+
+    kind: Kind
+    study: str  # the run's title
+    metric: str
     seeds: list[int]
     folds: list[Fold]
     trials: list[TrialSummary]
-    seconds: float | None = None
 
     rows: list[Row]  # a search has one, its winner
     baselines: list[Row] = Field(default_factory=list)  # on the backbone and pictures of the first row
@@ -369,6 +316,45 @@ class Summary(PaperFigures, extra="allow"):
     untrained: Annotated[Result | None, OMITTED_IF_NONE] = None
     backbone: Annotated[Backbone | None, OMITTED_IF_NONE] = None
 
-    # A fit has these.
-    expected: Annotated[Expected | None, OMITTED_IF_NONE] = None
-    fit: Annotated[Answer | None, OMITTED_IF_NONE] = None
+
+class Acceptance(Record):
+    """How many answers can be accepted, in percent, by precision."""
+
+    header: str | None  # None is the overall answer
+    coverage: dict[str, float]
+    thresholds: list[Threshold]
+
+
+class Contender(Record):
+    """A model's overall accuracy over the folds of pictures, which is what it would promise."""
+
+    model: str
+    accuracy: float
+    behind_best: Standing
+
+
+class Weakness(Record):
+    name: str
+    accuracy: float
+    pictures: int
+
+
+class FitResults(Advice, extra="allow"):
+    """What `czsl fit` says of its model, beside the expected accuracy."""
+
+    pictures: int
+    lacking_pairs: int  # combinations of its states and objects that the data has no picture of
+    refit: Refit
+    left_out: dict[str, str]  # why, by model
+    models: list[Contender] = Field(default_factory=list)
+    accepted: list[Acceptance] = Field(default_factory=list)
+    weakest_states: list[Weakness] = Field(default_factory=list)  # in the first column
+    weakest_objects: list[Weakness] = Field(default_factory=list)  # in the last
+
+
+class FitSummary(RunSummary):
+    """A fit's `summary.json`. Its `model` is the one that was chosen."""
+
+    kind: Literal["fit"] = "fit"
+    expected: Accuracies
+    fit: FitResults

@@ -9,7 +9,7 @@ from czsl_models.core.settings import RESOURCE_SETTINGS, Settings
 from czsl_models.core.space import SearchSpace
 from czsl_models.errors import InputError
 from czsl_platform.runs.config import RunConfig, Scheduler
-from czsl_platform.runs.records import COMPARISONS, SEARCHES, Fingerprints, Kind, Params, StoredSpec, TrialSpec
+from czsl_platform.runs.records import SEARCHES, Fingerprints, Kind, Params, StoredSpec, TrialSpec
 from czsl_platform.runs.space import corner_settings, name_of, parse_domain
 
 
@@ -57,7 +57,7 @@ class RunSpec(RunConfig):
 
     @property
     def is_comparison(self) -> bool:
-        return self.kind in COMPARISONS
+        return self.kind == "compare"
 
     @property
     def title(self) -> str:
