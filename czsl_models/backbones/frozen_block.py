@@ -31,6 +31,7 @@ class FrozenBlock:
     activation: Layer
     narrow: Product
     scale_2: Layer
+    factor: float  # by which the feed-forward network's input is multiplied, and its output divided
 
     @classmethod
     def of(cls, block: Any) -> Self:
@@ -52,7 +53,8 @@ class FrozenBlock:
     @classmethod
     def _in(cls, block: Any, dtype: torch.dtype | None, product: type[Product]) -> Self:
         widen, narrow = (layer for layer in block.mlp.children() if isinstance(layer, nn.Linear))
-        activation, factor = _activation(block.mlp, is_rounded=bool(dtype))
+        activation, factor = _activation(block.mlp)
+        in_weights, in_tokens = (factor, 1) if dtype else (1, factor)  # only a rounded copy of the weights can take it
         attention = block.attn
         return cls(
             heads=attention.num_heads,
@@ -61,10 +63,11 @@ class FrozenBlock:
             out=product.of(attention.out_proj.weight, attention.out_proj.bias, dtype),
             scale_1=block.ls_1,
             norm_2=block.ln_2,
-            widen=product.of(widen.weight, widen.bias * factor if dtype else widen.bias, dtype, factor),
+            widen=product.of(widen.weight, _scaled(widen.bias, factor), dtype, in_weights),
             activation=activation,
-            narrow=product.of(narrow.weight, narrow.bias, dtype, 1 / factor),
+            narrow=product.of(narrow.weight, _scaled(narrow.bias, in_tokens), dtype, 1 / in_weights),
             scale_2=block.ls_2,
+            factor=in_tokens,
         )
 
     def attend(self, x: Tensor, tokens: int, mask: Tensor | None) -> Tensor:
@@ -81,7 +84,8 @@ class FrozenBlock:
         return self._attention(mask, *projected)
 
     def feed_forward(self, normed: Tensor) -> Tensor:
-        return self.scale_2(self.narrow(self.widen(normed, self.activation)))
+        hidden = self.widen(_scaled(normed, self.factor), self.activation)
+        return self.scale_2(_scaled(self.narrow(hidden), 1 / self.factor))
 
     def _attention(self, mask: Tensor | None, *qkv: Tensor) -> Tensor:
         queries, keys, values = (part.transpose(1, 2) for part in qkv)  # [rows, heads, tokens, head width]
@@ -89,14 +93,18 @@ class FrozenBlock:
         return self.scale_1(self.out(attended.reshape(-1, self.heads * values.shape[3])))
 
 
-def _activation(mlp: nn.Module, is_rounded: bool) -> tuple[Layer, float]:
-    """The network's activation in its fastest form, and the factor that this needs in the weights before it.
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else factor * x
 
-    QuickGELU is silu(1.702 x) / 1.702. That is one kernel for three, but it needs a copy of the weights.
+
+def _activation(mlp: nn.Module) -> tuple[Layer, float]:
+    """The network's activation in its fastest form, and the factor that this needs before it.
+
+    QuickGELU is silu(1.702 x) / 1.702. That is one kernel for three, and keeps half as much for the backward pass.
     """
     module: nn.Module = next(getattr(mlp, name) for name in ACTIVATIONS if hasattr(mlp, name))
     name = type(module).__name__
-    if name == "QuickGELU" and is_rounded:
+    if name == "QuickGELU":
         return F.silu, QUICK_GELU
     if name == "GELUTanh" or getattr(module, "approximate", None) == "tanh":
         return tanh_gelu, 1
