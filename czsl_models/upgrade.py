@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Container
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from safetensors import SafetensorError, deserialize
 
@@ -38,42 +38,6 @@ CACHED_FILES = (  # never read, and removed in their turn: a folder of the cache
     ("tokens", "[0-9a-f]{64}", r"array\.bin"),
     ("prompts", r"[0-9a-f]{16,}-.*-(cpu|cuda|mps)\.db"),
 )
-
-
-class Reading(NamedTuple):
-    """How a release read a folder of pictures, where that differs from today's way."""
-
-    by_folders: bool = False  # the folders' names are the labels, whatever table but `labels.csv` lies beside them
-    unread_suffixes: tuple[str, ...] = ()
-    skipped_more: bool = False  # `--skip-bad-pictures` skipped some that can now be read
-    ignored_near_copies: bool = False  # they formed no group
-    ignored_split_folders: bool = False  # only a table named `metadata` took its split from `train/` and `test/`
-    ignored_crops: bool = False  # a cropped or turned picture was no near copy
-    ignored_folder_names: bool = False  # any folder could stand in for a path's own, and numbered ones were not joined
-
-
-READING = 4  # today's
-READINGS = {  # by the key `reading` of a run's pictures.json
-    1: Reading(
-        by_folders=True,
-        unread_suffixes=(".heif", ".hif", ".jpe", ".mpo", ".pbm", ".pnm"),
-        skipped_more=True,
-        ignored_near_copies=True,
-        ignored_split_folders=True,
-        ignored_crops=True,
-        ignored_folder_names=True,
-    ),
-    2: Reading(ignored_near_copies=True, ignored_split_folders=True, ignored_crops=True, ignored_folder_names=True),
-    3: Reading(ignored_crops=True, ignored_folder_names=True),
-    READING: Reading(),
-}
-TODAY = READINGS[READING]
-EARLIER_SPLITTERS = ({"keep_half": False},)  # the options with which `make_split` gives an earlier release's split
-
-
-def reading_of(table: bytes) -> int:
-    """For a run that has lost its pictures.json, from its split.csv. That of 8d9bf29 has no digests."""
-    return 2 if b"czsl_sha256" in table else 1
 
 
 def earlier_defaults(stored: Json, now: Json, given: Container[str]) -> Json:
@@ -198,8 +162,6 @@ def _in_format_2(folder: Path, name: str, read: Read) -> Json:
     match Path(name).name:
         case "run.json":
             stored |= {"folder": stored.get("folder") or str(_last_place(folder, stored, read))}
-        case "pictures.json":
-            stored = {"reading": 1} | stored
         case "trial.json":
             stored = _trial(stored, _in_format_2(folder, "spec.json", read))
         case "results.json":

@@ -9,12 +9,13 @@ from typing import NamedTuple
 from czsl_models.data.dataset import SPLITS, Dataset, Kind
 from czsl_models.data.findings import Findings, some
 from czsl_models.data.images import DIM, MISSING, PictureError, decode_picture, is_dim, open_picture, read_bytes
-from czsl_models.data.listing import Row, Thumbnail
+from czsl_models.data.listing import Listing, Row, Thumbnail
 from czsl_models.data.readers.missing import advice_on_missing
 from czsl_models.data.splits.splitter import is_dominated
 from czsl_models.data.splits.thumbnails import compression_step, thumbnail
 from czsl_models.io.parallel import parallel_map
 
+FEW_ROWS = 4  # so few may all differ in a column without its being one of ids
 MAKE_A_SPLIT = "`czsl data split` makes a sound one in its place"
 
 
@@ -25,19 +26,24 @@ class Checked(NamedTuple):
     reason: str = ""  # that it cannot be read
 
 
-def drop_repeats(rows: list[Row], findings: Findings) -> list[Row]:
-    """Drop a picture's repeated rows, and report a fault if their labels or groups differ."""
-    first: dict[tuple[Path, str | None], Row] = {}
-    for row in rows:
-        earlier = first.setdefault((row.path, row.split), row)
-        if earlier is row:
-            continue
-        case = f"{earlier.place} and {row.where}"
-        if (earlier.pair, earlier.group) == (row.pair, row.group):
-            findings.warnings.add("these pictures are listed twice, and counted once", case)
+def check_learnable(listing: Listing, findings: Findings) -> None:
+    """Name the columns from which a fit can learn nothing."""
+    for place, column in enumerate(listing.columns if listing.rows else ()):
+        rows = [row for row in listing.rows if row.labels[place] is not None]
+        answers = {row.labels[place] for row in rows}
+        counts = Counter(name for row in rows for name in row.labels[place] or ())
+        if not counts:
+            reason = "is empty"
+        elif len(answers) == 1:
+            reason = f"has only the value {rows[0].cells[place]!r}"
+        elif len(counts) == counts.total() > FEW_ROWS:
+            reason = "has a different value in every row, as ids or titles do"
+        elif any(row.labels[-1] for row in listing.rows) and all(row.labels[-1] is None for row in rows):
+            reason = f"is filled in no row that has {listing.headers[-1]!r} too"
         else:
-            findings.faults.add("these pictures are listed twice, with different labels or groups. Keep one row", case)
-    return list(first.values())
+            continue
+        heading = "nothing can be learned from these columns. Name others"
+        findings.obstacles.add(heading, f"the column {column.header!r} {reason}")
 
 
 def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[Row]:
@@ -86,7 +92,7 @@ def check_copies(rows: list[Row], kind: Kind, findings: Findings) -> None:
             findings.warnings.add("the benchmark has identical pictures in two splits; they are kept", case)
         else:
             findings.faults.add(f"the same picture is in two splits. Remove one of each; or {MAKE_A_SPLIT}", case)
-    for one, other in _conflicts(rows, lambda row: row.digest, lambda row: row.pair):
+    for one, other in _conflicts(rows, lambda row: row.digest, lambda row: row.cells):
         findings.warnings.add("identical pictures have different labels", f"{one.where} and {other.where}")
     for one, other in _conflicts(rows, lambda row: row.group.lower(), lambda row: row.split):
         case = f"{one.group}: {one.place} ({one.split}) and {other.place} ({other.split})"
@@ -119,7 +125,7 @@ def count_near_copies(rows: list[Row], findings: Findings) -> None:
     )
     for members in sets.values():
         findings.warnings.add(heading, some([row.where for row in members], shown=2))
-    for one, other in _conflicts(rows, lambda row: row.original, lambda row: row.pair):
+    for one, other in _conflicts(rows, lambda row: row.original, lambda row: row.cells):
         findings.warnings.add("near copies have different labels", f"{one.where} and {other.where}")
 
 
@@ -141,11 +147,11 @@ def check_split(dataset: Dataset, findings: Findings) -> None:
     unusable = f"the split cannot be trained and scored on; {MAKE_A_SPLIT}"
     for name, split in dataset.splits.items():
         if not split:
-            findings.faults.add(unusable, f"{name} has no pictures")
+            findings.obstacles.add(unusable, f"{name} has no pictures")
         elif seen.isdisjoint(split.labels):
-            findings.faults.add(unusable, f"{name} has no picture of a seen pair (one that train has)")
+            findings.obstacles.add(unusable, f"{name} has no picture of a seen pair (one that train has)")
         elif name != "train" and seen.issuperset(split.labels):
-            findings.faults.add(unusable, f"{name} has no picture of an unseen pair (one that train lacks)")
+            findings.obstacles.add(unusable, f"{name} has no picture of an unseen pair (one that train lacks)")
     for side, (role, names) in enumerate((("states", vocabulary.states), ("objects", vocabulary.objects))):
         for position in sorted(set(range(len(names))) - {pair[side] for pair in seen}):
             findings.warnings.add(f"these {role} are in no train pair, so they cannot be learned", names[position])

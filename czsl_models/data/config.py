@@ -1,12 +1,17 @@
 """Which data to use, and how to read and split it."""
 
-from typing import Annotated, ClassVar, Literal
+import csv
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from czsl_models.config import Config
 
 ONE_STATE_COLUMN = "only `czsl fit` with stack takes several attributes. Give --state-column once."
+
+REPEATABLE = ("label", "state_column", "ordered", "unlabelled")  # the fields of `TableConfig` whose flags may repeat
+NO_SEPARATOR = "none"
 
 FolderOrder = Literal["state/object", "object/state"]
 
@@ -27,8 +32,6 @@ class SourceConfig(Config):
 
     path_column: str | None = None
     """The table's column of picture paths, if its header is not a usual one."""
-    state_column: str | None = None
-    """The table's column of states; or its columns of 0 and 1 that are states, as in red,green,blue."""
     object_column: str | None = None
     """The table's column of objects; or its columns of 0 and 1 that are objects."""
     pair_column: str | None = None
@@ -44,16 +47,94 @@ class SourceConfig(Config):
     skip_bad_pictures: bool = False
     """Leave out missing and unreadable pictures, and count them, instead of stopping."""
     skip_bad_rows: bool = False
-    """Leave out a table's unlabelled and malformed rows, and count them, instead of stopping."""
+    """Leave out a table's unusable rows, and count them, instead of stopping."""
 
     @property
-    def state_columns(self) -> tuple[str | None, ...]:
-        return (self.state_column,)
+    def state_columns(self) -> tuple[str, ...]:
+        return ()
+
+
+class TableConfig(SourceConfig):
+    """Which pictures and columns of labels to read, and how."""
+
+    data: SourceName = "demo"
+    """A table, folder or archive, as a path or a URI such as s3://BUCKET/photos; a fetched benchmark; or demo."""
+    label: tuple[str, ...] = ()
+    """A column of labels. Give it once for each; the last is the object, if it has one value for each picture."""
+    state_column: tuple[str, ...] = ()
+    """A column of states, once for each attribute; or the columns of 0 and 1 that are states, as in red,green."""
+    separator: Annotated[str, Field(min_length=1)] | None = None
+    """What stands between several names in a cell, if czsl cannot tell. With none, every cell is one name."""
+    empty: Literal["none", "unknown"] | None = None
+    """What an empty cell in a column of sets means: that no name holds, or that nobody labelled it."""
+    unlabelled: tuple[str, ...] = ()
+    """Values that stand for no label, as in 'Not sure,Skip'."""
+    ordered: tuple[str, ...] = ()
+    """A column that is a scale, as COLUMN=LOW,...,HIGH. Give it once for each."""
 
     @property
-    def takes_partial_labels(self) -> bool:
-        """Whether a cell may be empty, and a picture may have two values of an attribute."""
-        return False
+    def state_columns(self) -> tuple[str, ...]:
+        return self.state_column
+
+    @property
+    def scales(self) -> dict[str, list[str]]:
+        """The names of each ordered column, from low to high."""
+        parts = (scale.partition("=") for scale in self.ordered)
+        return {header.strip(): _listed(names) for header, _, names in parts}
+
+    @field_validator(*REPEATABLE, mode="before")
+    @classmethod
+    def _take_one_or_none(cls, value: object) -> object:
+        if value is None:
+            return ()
+        return (value,) if isinstance(value, str) else value
+
+    @field_validator("unlabelled", mode="before")
+    @classmethod
+    def _divide_names(cls, value: object) -> object:
+        texts = [value] if isinstance(value, str) else value
+        if isinstance(texts, list | tuple):
+            return [name for text in texts for name in _listed(str(text))]
+        return value
+
+    @field_validator("ordered", mode="before")
+    @classmethod
+    def _take_a_mapping(cls, value: object) -> object:
+        if isinstance(value, Mapping):
+            return [f"{header}={_as_list(names)}" for header, names in value.items()]
+        return value
+
+    @model_validator(mode="after")
+    def _check_scales(self) -> Self:
+        if len(self.scales) < len(self.ordered):
+            raise ValueError("--ordered is given twice for one column")
+        for header, names in self.scales.items():
+            if len(names) < 2 or len({name.lower() for name in names}) < len(names):
+                raise ValueError(f"--ordered {header} needs two or more different names, as in size=small,medium,large")
+        return self
+
+
+def _listed(text: str) -> list[str]:
+    """The names between commas. One that holds a comma stands in double quotes."""
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [name.strip() for row in rows for name in row if name.strip()]
+
+
+def _as_list(names: object) -> str:
+    if not isinstance(names, list | tuple):
+        return str(names)
+    return ",".join(f'"{name}"' if "," in name else name for name in map(str, names))
+
+
+class PairConfig(SourceConfig):
+    """How to read a source that has one state and one object in each row."""
+
+    state_column: str | None = None
+    """The table's column of states; or its columns of 0 and 1 that are states, as in red,green,blue."""
+
+    @property
+    def state_columns(self) -> tuple[str, ...]:
+        return () if self.state_column is None else (self.state_column,)
 
 
 class ShareConfig(Config):
@@ -65,23 +146,18 @@ class ShareConfig(Config):
     """When a split is made: the share of each seen pair's pictures for validation, and again for test."""
 
 
-class DataConfig(ShareConfig, SourceConfig):
-    data: SourceName = "demo"
-    """A table, folder or archive, as a path or a URI such as s3://BUCKET/photos; mit-states, ut-zappos, cgqa; demo."""
+class SplitConfig(ShareConfig):
     split_seed: int = Field(default=0, ge=0)
     """The seed of the split that is made when the data has none."""
 
 
+class DataConfig(SplitConfig, PairConfig):
+    data: SourceName = "demo"
+    """A table, folder or archive, as a path or a URI such as s3://BUCKET/photos; mit-states, ut-zappos, cgqa; demo."""
+
+    def table_config(self) -> TableConfig:
+        return TableConfig(**{name: getattr(self, name) for name in ("data", *PairConfig.model_fields)})
+
+
 class AttributesConfig(DataConfig):
-    """For a table with any number of attributes."""
-
     other_state_columns: tuple[str, ...] = ()
-    """The columns of further attributes. Giving --state-column several times does the same."""
-
-    @property
-    def state_columns(self) -> tuple[str | None, ...]:
-        return self.state_column, *self.other_state_columns
-
-    @property
-    def takes_partial_labels(self) -> bool:
-        return self.pair_column is None

@@ -1,9 +1,16 @@
 """Collecting what is wrong with a data set, so that everything is reported at once."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from czsl_models.errors import InputError
 from czsl_models.io.origins import with_origins
+from czsl_models.io.uris import without_credentials
+
+FAULTS_SHOWN, WARNINGS_SHOWN = 20, 5  # cases of each kind
+
+logger = logging.getLogger(__name__)
 
 
 class Notes:
@@ -33,13 +40,26 @@ class Notes:
 
 
 class Findings:
-    """Faults stop a run; warnings do not."""
+    """Faults stop every use of the data. Obstacles stop only the use at hand, such as an experiment."""
 
     def __init__(self) -> None:
         self.faults = Notes()
+        self.obstacles = Notes()
         self.warnings = Notes()
 
+    def refusals(self, shown: int | None) -> list[str]:
+        return [*self.faults.paragraphs(shown), *self.obstacles.paragraphs(shown)]
+
+    def report(self, source: str, faults_shown: int | None = FAULTS_SHOWN) -> None:
+        """Log the warnings, and raise the faults and obstacles if there are any."""
+        for paragraph in self.warnings.paragraphs(WARNINGS_SHOWN):
+            logger.warning("%s", paragraph)
+        if paragraphs := self.refusals(faults_shown):
+            start = f"{printable(without_credentials(source))} cannot be used as it is:"
+            raise InputError("\n".join([start, *paragraphs]))
+
     def include(self, other: "Findings", prefix: str) -> None:
+        """Add another's faults and warnings."""
         for mine, theirs in ((self.faults, other.faults), (self.warnings, other.warnings)):
             for heading, cases in theirs.cases.items():
                 mine.cases[heading] += [prefix + case for case in cases]
@@ -47,7 +67,8 @@ class Findings:
 
 def some(names: Sequence[str], shown: int = 8) -> str:
     """The first few names and a count of the rest, for a message."""
-    return printable(", ".join(names[:shown])) + f" and {len(names) - shown:,} more" * (len(names) > shown)
+    text = printable(", ".join(names[:shown]))
+    return f"{text} and {len(names) - shown:,} more" if len(names) > shown else text
 
 
 def printable(text: str) -> str:

@@ -1,38 +1,36 @@
 """Choosing how a folder is read, and naming the tables in it that are not."""
 
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 
 from czsl_models.data.benchmarks.layout import is_benchmark, read_benchmark
-from czsl_models.data.config import DataConfig
 from czsl_models.data.findings import Findings, printable, some
 from czsl_models.data.listing import Listing
-from czsl_models.data.readers.columns import HeaderError, column_flags
-from czsl_models.data.readers.discovery import CLASSES, Part, all_tables, label_tables, split_in_name
+from czsl_models.data.readers.columns import HeaderError, LabelColumns, column_flags, flag_of
+from czsl_models.data.readers.discovery import Part, all_tables, label_tables, split_in_name
 from czsl_models.data.readers.folders import NoLabelledFoldersError, read_folders
 from czsl_models.data.readers.names import SPLIT_SPELLINGS
 from czsl_models.data.readers.parts import read_parts
-from czsl_models.data.readers.split_folders import split_as_hugging_face
+from czsl_models.data.readers.tables import NOT_READ
 from czsl_models.data.readers.walk import SUFFIXES
 from czsl_models.errors import InputError
-from czsl_models.upgrade import Reading
 
 ALWAYS_READ = ("labels.csv", "labels.jsonl", "labels.parquet", "labels.tsv")
 
 
-def read_folder(folder: Path, config: DataConfig, findings: Findings, keep_split: bool, reading: Reading) -> Listing:
+def read_folder(folder: Path, config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
     """By its tables if it has them, else as a benchmark, else by the names of its folders."""
     children, tables = sorted(folder.iterdir()), all_tables(folder)
     parts = label_tables(folder, tables)
-    if reading.ignored_split_folders:
-        parts = [part for part in parts if part.table.stem.lower() != CLASSES]
-    flags = [f"--{role.split()[0]}-column" for role in column_flags(config)] + ["--pictures-in"] * (
-        config.pictures_in is not None
-    )
+    flags = list(map(flag_of, column_flags(config)))
+    if config.pictures_in is not None:
+        flags.append("--pictures-in")
+    if flags == ["--label"] and not tables:  # it names the label that the folders give
+        flags = []
     if flags and not parts and len(tables) == 1:
         parts = [Part(tables[0])]
     if parts and (flags or str(parts[0].table.relative_to(folder)).lower() in ALWAYS_READ):
-        return _read_tables(folder, parts, tables, config, findings, keep_split, reading)
+        return _read_tables(folder, parts, tables, config, findings, keep_split)
     if flags:
         found = f" It holds {some(_names(folder, tables))}." if tables else ""
         raise InputError(f"{flags[0]} is for a table, and this folder has no labels.csv. Give the table.{found}")
@@ -42,31 +40,39 @@ def read_folder(folder: Path, config: DataConfig, findings: Findings, keep_split
     if roots:
         _name_unread("the benchmark's own files are read, and these tables are not", _names(folder, tables), findings)
         return read_benchmark(roots[0].resolve(), findings)
-    if parts and not reading.by_folders:
-        try:
-            return _read_tables(folder, parts, tables, config, findings, keep_split, reading)
-        except HeaderError as error:  # it may hold captions or licences, beside folders that do give the labels
-            return _read_tree(folder, tables, config, findings, error)
-    return _read_tree(folder, tables, config, findings)
+    if not parts:
+        return _read_tree(folder, tables, config, findings)
+    notes = Findings()
+    try:
+        listing = _read_tables(folder, parts, tables, config, notes, keep_split)
+    except HeaderError as error:  # it may hold captions or licences, beside folders that do give the labels
+        return _read_tree(folder, tables, config, findings, error)
+    if len(listing.headers) == 1 and _has_folders_of_pairs(folder, config):
+        return _read_tree(folder, tables, config, findings)
+    findings.include(notes, "")
+    return listing
+
+
+def _has_folders_of_pairs(folder: Path, config: LabelColumns) -> bool:
+    with suppress(InputError):
+        return len(read_folders(folder.resolve(), config, Findings()).headers) == 2
+    return False
 
 
 def _read_tables(
     folder: Path,
     parts: list[Part],
     tables: list[Path],
-    config: DataConfig,
+    config: LabelColumns,
     findings: Findings,
     keep_split: bool,
-    reading: Reading,
 ) -> Listing:
-    listing, labelled = read_parts(folder, parts, config, findings, keep_split, reading)
+    listing, labelled = read_parts(folder, parts, config, findings, keep_split)
     read, opened = ([part.table for part in each] for each in (labelled, parts))
     unread = _names(folder, [table for table in tables if table not in opened])
     _name_unread(f"the labels are those of {some(_names(folder, read))}. These tables are not read", unread, findings)
     if len(labelled) == len(parts):
         _warn_of_missing_splits(folder, parts, findings)
-    if reading.ignored_split_folders and keep_split and read[0].parent == folder and read[0].stem.lower() == "metadata":
-        return replace(listing, rows=split_as_hugging_face(listing.rows, folder.resolve()))
     return listing
 
 
@@ -83,11 +89,13 @@ def _warn_of_missing_splits(folder: Path, parts: list[Part], findings: Findings)
 
 
 def _read_tree(
-    folder: Path, tables: list[Path], config: DataConfig, findings: Findings, refusal: HeaderError | None = None
+    folder: Path, tables: list[Path], config: LabelColumns, findings: Findings, refusal: HeaderError | None = None
 ) -> Listing:
     names = _names(folder, tables)
+    if (folder / "data.yaml").is_file() and any(folder.glob("**/labels/**/*.txt")):
+        raise InputError(f"it is in YOLO's layout, with a file of boxes for each picture. {NOT_READ}")
     try:
-        listing = read_folders(folder.resolve(), config.folder_order, findings)
+        listing = read_folders(folder.resolve(), config, findings)
     except InputError as error:
         if not names:
             raise
@@ -108,7 +116,7 @@ def _advice_on_tables(folder: Path, tables: list[Path]) -> str:
     if pictures and len(tables) > 1:
         return printable(
             f"each picture has its own file of labels, such as {last.name} for {pictures[0].name}, as in WebDataset "
-            "or Pascal VOC. That layout is not read. List the pictures in a labels.csv headed path,state,object."
+            f"or Pascal VOC. {NOT_READ}"
         )
     advice = f"To use one, give it in place of the folder, as in {printable(str(tables[0]))}"
     return f"it has no labels.csv, and these tables are not read: {some(_names(folder, tables))}. {advice}"

@@ -3,6 +3,8 @@
 ROWS = 5_000_000
 TABLE_BYTES = 2 * 2**30
 NAME_LENGTH = 200
+NAME_WORDS = 6  # a column in which most cells differ and have more is free text
+SET_NAMES = 1_000  # in one column
 PICTURE_PIXELS = 150_000_000
 PICTURE_BYTES = 2**30
 ARCHIVE_ENTRIES = 2_000_000

@@ -1,83 +1,154 @@
-"""From a source to a checked data set: read it, check every picture, split it if need be, and check the split."""
+"""From a source to checked data: a table of any columns for a fit, or pairs and a split for an experiment."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from czsl_models.data import checks
-from czsl_models.data.config import ONE_STATE_COLUMN, DataConfig, FolderOrder, SourceConfig
-from czsl_models.data.dataset import SPLITS, Dataset, Split, SplitName, Tags, Vocabulary, prompt_text
-from czsl_models.data.findings import Findings, printable, some
+from czsl_models.data.config import DataConfig, FolderOrder, SplitConfig, TableConfig
+from czsl_models.data.dataset import Dataset, Vocabulary
+from czsl_models.data.findings import FAULTS_SHOWN, Findings, printable, some
 from czsl_models.data.listing import Listing, Row
-from czsl_models.data.readers.attributes import one_row_each
+from czsl_models.data.pairs import assemble, take_pairs
+from czsl_models.data.readers.columns import LabelColumns
 from czsl_models.data.readers.copies import group_copies
 from czsl_models.data.readers.labels import read_labels
-from czsl_models.data.readers.spellings import unify_names, warn_of_odd_names
+from czsl_models.data.readers.records import BAD_ROWS, SKIPPED_ROWS
+from czsl_models.data.readers.repeats import one_row_each
+from czsl_models.data.readers.values import read_values
 from czsl_models.data.sources import read_source
 from czsl_models.data.splits.components import group_near_copies
 from czsl_models.data.splits.export import check_new_table, write_table
 from czsl_models.data.splits.extend import extend_split
 from czsl_models.data.splits.near_copies import mark_near_copies
 from czsl_models.data.splits.splitter import make_split
+from czsl_models.data.table import ColumnInfo, LabelTable
 from czsl_models.errors import InputError
 from czsl_models.io.uris import without_credentials
 from czsl_models.outputs import new_file
-from czsl_models.upgrade import TODAY, Reading
 
 logger = logging.getLogger(__name__)
 
-FAULTS_SHOWN, WARNINGS_SHOWN = 20, 5  # cases of each kind
+
+def load_table(config: TableConfig, like: Sequence[ColumnInfo] = ()) -> LabelTable:
+    """Read and check labelled pictures. Any split is set aside, and near copies get one group.
+
+    Args:
+        config: The source, and how to read it.
+        like: The columns that a saved model remembers. The table gets those columns, with their known names first.
+            Without them, a column from which nothing can be learned is refused.
+
+    Raises:
+        InputError: If the source has faults. Warnings are logged.
+    """
+    findings = Findings()
+    listing = drop_unlabelled(read_rows(config, findings, like=like, keep_split=False), findings)
+    if not (like or findings.faults):
+        checks.check_learnable(listing, findings)
+    if not findings.obstacles:  # otherwise, checking the pictures would only delay the refusal
+        listing = group_unsplit(with_pictures(listing, config.skip_bad_pictures, findings), findings)
+    if not (like or findings.faults or findings.obstacles):  # bad pictures may have been skipped
+        checks.check_learnable(listing, findings)
+    findings.report(config.data)
+    table = listing.table(keep_names=bool(like))
+    if listing.order and not like:
+        states, objects = table.columns
+        logger.info("\n".join(names_read(Vocabulary(states.names, objects.names, ()), listing.order)))
+    return table
 
 
 @dataclass(frozen=True)
 class Examination:
+    """A source as the data of an experiment."""
+
     source: str
-    dataset: Dataset  # fit for use only if there are no faults
+    dataset: Dataset  # fit for use only if there are no faults and no obstacles
     findings: Findings
     split_was_made: bool
     order: FolderOrder | None = None  # in which folders' names, or a column of pairs, were read
 
-    def names_read(self) -> list[str]:
-        """Lines that say which names are the states, and how to swap them where an order decided that."""
-        lines = [f"States: {some(self.dataset.vocabulary.states)}", f"Objects: {some(self.dataset.vocabulary.objects)}"]
-        other = "state/object" if self.order == "object/state" else "object/state"
-        return lines + [f"If these are the wrong way round, give --folder-order {other}."] * bool(self.order)
-
-    def accept(self, faults_shown: int | None = FAULTS_SHOWN) -> Dataset:
+    def accept(self) -> Dataset:
         """Log the warnings, and raise the faults if there are any."""
-        for paragraph in self.findings.warnings.paragraphs(WARNINGS_SHOWN):
-            logger.warning("%s", paragraph)
-        if self.findings.faults:
-            paragraphs = self.findings.faults.paragraphs(faults_shown)
-            raise InputError("\n".join([f"{printable(self.source)} cannot be used as it is:", *paragraphs]))
+        self.findings.report(self.source)
         return self.dataset
 
 
-def load_dataset(config: DataConfig, reading: Reading = TODAY) -> Dataset:
+def names_read(vocabulary: Vocabulary, order: FolderOrder | None) -> list[str]:
+    """Lines that say which names are the states, and how to swap them where an order decided that."""
+    lines = [f"States: {some(vocabulary.states)}", f"Objects: {some(vocabulary.objects)}"]
+    return [*lines, advice_on_order(order)] if order else lines
+
+
+def advice_on_order(order: FolderOrder) -> str:
+    other = "state/object" if order == "object/state" else "object/state"
+    return f"If these are the wrong way round, give --folder-order {other}."
+
+
+def load_dataset(config: DataConfig) -> Dataset:
     """A data set with train pictures, and with both seen and unseen pictures in val and in test."""
-    return accept(examine(config, reading=reading))
+    return _accept(examine(config))
 
 
-def load_pictures(config: DataConfig, reading: Reading = TODAY) -> Dataset:
-    """The checked pictures, all in train. A split that the source has is set aside, and none is made."""
+def load_pictures(config: DataConfig) -> Dataset:
+    """The checked pairs, all in train. A split that the source has is set aside, and none is made."""
     findings = Findings()
-    listing = read_checked(config, findings, keep_split=False, reading=reading)
-    return accept(check_unsplit(listing, config, findings, reading))
+    listing = group_unsplit(read_pairs(config, findings, keep_split=False), findings)
+    return _accept(Examination(config.data, assemble(listing), findings, False, listing.order))
 
 
-def accept(examination: Examination) -> Dataset:
-    """As `Examination.accept`, for a command that does not print the names itself."""
+def _accept(examination: Examination) -> Dataset:
     dataset = examination.accept()
     if examination.order:
-        logger.info("\n".join(examination.names_read()))
+        logger.info("\n".join(names_read(dataset.vocabulary, examination.order)))
     return dataset
 
 
-def examine(config: DataConfig, *, keep_split: bool = True, reading: Reading = TODAY) -> Examination:
+def examine(config: DataConfig, *, keep_split: bool = True) -> Examination:
     """Find all that is wrong with a data set. Only a source that cannot be read at all raises an error."""
     findings = Findings()
-    listing = read_checked(config, findings, keep_split=keep_split, reading=reading)
-    return split_and_check(listing, config, findings, reading=reading)
+    return _split_and_check(config.data, read_pairs(config, findings, keep_split=keep_split), config, findings)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A source for every use."""
+
+    table: LabelTable
+    findings: Findings  # its obstacles are those of a fit
+    examination: Examination  # its obstacles are those of an experiment
+
+    def report(self) -> None:
+        """Log the warnings, and raise all the faults if there are any."""
+        without_obstacles = Findings()
+        without_obstacles.include(self.findings, "")
+        without_obstacles.report(self.examination.source, faults_shown=None)
+
+
+def survey(config: TableConfig, splitting: SplitConfig) -> Survey:
+    """Find all that is wrong with a source, and what it can be used for. Each picture is checked once."""
+    findings, of_pairs = Findings(), Findings()
+    listing = read_rows(config, findings)
+    pairs = take_pairs(listing, config.skip_bad_rows, of_pairs)
+    listing = with_pictures(drop_unlabelled(listing, findings), config.skip_bad_pictures, findings)
+    checked = {(row.path, row.split): row for row in listing.rows}
+    rows = [checked[row.path, row.split] for row in pairs.rows if (row.path, row.split) in checked]
+    if of_pairs.obstacles:
+        rows = []
+    elif len(rows) < len(checked):
+        rows = mark_near_copies(rows)
+    examination = _split_and_check(config.data, replace(pairs, rows=rows), splitting, of_pairs)
+    findings.include(of_pairs, "")
+    unsplit = [row._replace(split=None) for row in listing.rows]
+    if listing.kind != "benchmark":
+        unsplit = one_row_each(unsplit, listing.headers, Findings())
+    listing = group_unsplit(replace(listing, rows=unsplit), Findings() if rows else findings)
+    if not findings.faults:
+        checks.check_learnable(listing, findings)
+    if of_pairs.obstacles:  # then nothing can use the data
+        for heading in list(findings.obstacles.cases):
+            findings.faults.take(findings.obstacles, heading, heading)
+    return Survey(listing.table(), findings, examination)
 
 
 def write_new_split(config: DataConfig, table: Path, keep: Path | None = None) -> Examination:
@@ -88,57 +159,88 @@ def write_new_split(config: DataConfig, table: Path, keep: Path | None = None) -
     check_new_table(table)
     findings = Findings()
     earlier = _read_earlier(keep, config.skip_bad_pictures, findings) if keep else None
-    examination = split_and_check(read_checked(config, findings, keep_split=False), config, findings, earlier)
+    listing = read_pairs(config, findings, keep_split=False)
+    examination = _split_and_check(config.data, listing, config, findings, earlier)
     dataset = examination.accept()
     with new_file(table):
         write_table(dataset, table)
     return examination
 
 
-def read_checked(
-    config: DataConfig, findings: Findings, *, keep_split: bool = True, reading: Reading = TODAY
+def read_rows(
+    config: TableConfig, findings: Findings, *, like: Sequence[ColumnInfo] = (), keep_split: bool = True
 ) -> Listing:
-    """A source's rows, with one spelling for each name and with each picture's digest and near copies."""
-    if len(config.state_columns) > 1 and not config.takes_partial_labels and config.pair_column is None:
-        raise InputError(ONE_STATE_COLUMN)
-    listing = read_source(config, findings, keep_split=keep_split, reading=reading)
-    rows, is_as_typed = listing.rows, listing.kind != "benchmark" and not listing.is_exact
-    if listing.kind != "benchmark":
-        rows = unify_names(rows, findings, key=prompt_text if is_as_typed else str.lower)  # it may have been edited
-    if is_as_typed:
-        warn_of_odd_names(rows, findings)
-    if config.takes_partial_labels:
-        rows = one_row_each(rows, listing.headers, findings)
-    if is_as_typed:
-        rows = group_copies(rows, findings)
-    if not keep_split:  # with another split, a benchmark is no longer the published one
-        rows = [row._replace(split=None) for row in rows]
-        listing = replace(listing, kind="own" if listing.kind == "benchmark" else listing.kind, pairs={})
-    if listing.kind != "benchmark":
-        rows = checks.drop_repeats(rows, findings)
-    rows = checks.check_pictures(rows, config.skip_bad_pictures, findings)
-    if not rows and not findings.faults:
-        findings.faults.add(
-            "there is nothing to learn from. List some labelled pictures", "no usable picture was found"
-        )
-    return replace(listing, rows=mark_near_copies(rows, with_crops=not reading.ignored_crops))
+    """A source's pictures, each in one row that has its labels. The files are not opened."""
+    columns = label_columns(config, [column.header for column in like])
+    listing = read_source(columns, findings, keep_split=keep_split)
+    try:
+        return with_labels(listing, config, findings, like)
+    except InputError as error:
+        raise InputError(printable(f"{without_credentials(config.data)}: {error}")) from None
 
 
-def check_unsplit(listing: Listing, config: DataConfig, findings: Findings, reading: Reading) -> Examination:
-    rows = listing.rows if reading.ignored_near_copies else group_near_copies(listing.rows)
-    rows = [row._replace(split="train") for row in rows]
+def label_columns(config: TableConfig, known: Sequence[str] = ()) -> LabelColumns:
+    return LabelColumns(**{name: getattr(config, name) for name in TableConfig.model_fields}, known=tuple(known))
+
+
+def with_labels(listing: Listing, config: TableConfig, findings: Findings, like: Sequence[ColumnInfo] = ()) -> Listing:
+    """Read the cells of a source's rows, and join the rows of each picture."""
+    listing = read_values(listing, config, like, findings)
+    if config.skip_bad_rows:
+        findings.warnings.take(findings.faults, BAD_ROWS, SKIPPED_ROWS)
+    else:
+        findings.faults.take(findings.faults, BAD_ROWS, f"{BAD_ROWS}, or leave them out with --skip-bad-rows")
+    if listing.kind == "benchmark":
+        return listing
+    rows = one_row_each(listing.rows, listing.headers, findings)
+    return replace(listing, rows=rows if listing.is_exact else group_copies(rows, findings))
+
+
+def drop_unlabelled(listing: Listing, findings: Findings) -> Listing:
+    """Leave out the pictures that have no label at all, and count the unknown labels of the others."""
+    rows = []
+    for row in listing.rows:
+        if any(names is not None for names in row.labels):
+            rows.append(row)
+        else:
+            findings.warnings.add("these pictures have no label, and are left out", row.where)
+    for place, header in enumerate(listing.headers):
+        if unknown := sum(row.labels[place] is None for row in rows):
+            heading = "these columns have empty or unknown cells. Such a picture counts for the labels that it has"
+            findings.warnings.add(heading, f"{header}: {unknown:,} of {len(rows):,}")
+    return replace(listing, rows=rows)
+
+
+def with_pictures(listing: Listing, skip_bad: bool, findings: Findings) -> Listing:
+    """Check the files, and give each row its picture's digest and near copies."""
+    rows = checks.check_pictures(listing.rows, skip_bad, findings)
+    if not (rows or findings.faults or findings.obstacles):
+        heading = "there is nothing to learn from. List some labelled pictures"
+        findings.faults.add(heading, "no usable picture was found")
+    return replace(listing, rows=mark_near_copies(rows))
+
+
+def read_pairs(config: DataConfig, findings: Findings, *, keep_split: bool = True) -> Listing:
+    """The checked rows of a source, each with one state and one object."""
+    listing = read_rows(config.table_config(), findings, keep_split=keep_split)
+    return with_pictures(take_pairs(listing, config.skip_bad_rows, findings), config.skip_bad_pictures, findings)
+
+
+def group_unsplit(listing: Listing, findings: Findings) -> Listing:
+    """All the checked rows in train, with near copies in one group."""
+    rows = [row._replace(split="train") for row in group_near_copies(listing.rows)]
     checks.count_near_copies(rows, findings)
     checks.check_copies(rows, listing.kind, findings)
-    dataset = assemble(replace(listing, rows=rows))
-    return Examination(without_credentials(config.data), dataset, findings, False, listing.order)
+    return replace(listing, rows=rows, kind="own" if listing.kind == "benchmark" else listing.kind, pairs={})
 
 
-def split_and_check(
-    listing: Listing, config: DataConfig, findings: Findings, earlier: list[Row] | None = None, reading: Reading = TODAY
+def _split_and_check(
+    source: str, listing: Listing, config: SplitConfig, findings: Findings, earlier: list[Row] | None = None
 ) -> Examination:
     rows = listing.rows
     needs_split = any(row.split is None for row in rows)
-    if needs_split and not reading.ignored_near_copies:
+    if needs_split:  # with another split, a benchmark is no longer the published one
+        listing = replace(listing, kind="own" if listing.kind == "benchmark" else listing.kind, pairs={})
         rows = group_near_copies(rows)
         checks.count_near_copies(rows, findings)
     try:
@@ -147,68 +249,28 @@ def split_and_check(
         elif needs_split:
             rows = make_split(rows, config, config.split_seed)
     except InputError as error:
-        findings.faults.add("the data cannot be split", str(error))
+        findings.obstacles.add("the data cannot be split into unseen pairs, which `czsl fit` does not need", str(error))
     checks.check_copies(rows, listing.kind, findings)
     dataset = assemble(replace(listing, rows=rows))
     if any(dataset.splits.values()):
         checks.check_split(dataset, findings)
         if needs_split:
             checks.check_shares(dataset, findings)
-    return Examination(without_credentials(config.data), dataset, findings, needs_split, listing.order)
+    return Examination(source, dataset, findings, needs_split, listing.order)
 
 
 def _read_earlier(table: Path, skip_bad: bool, findings: Findings) -> list[Row]:
     """The rows of an earlier split. Where the table has no digests, they are those of its files."""
-    own = Findings()
+    notes, config = Findings(), LabelColumns()
     try:
-        rows = read_labels(table, SourceConfig(), own).rows
+        rows = take_pairs(with_labels(read_labels(table, config, notes), config, notes), False, notes).rows
     except (InputError, OSError) as error:
         raise InputError(f"--keep {printable(str(table))}: {getattr(error, 'strerror', error)}") from None
     if not any(row.split for row in rows):
-        own.faults.add("it has no split. Give a table that `czsl data split` wrote, or a run's split.csv", table.name)
-    unknown = checks.check_pictures([row for row in rows if not row.digest], skip_bad, own)
-    if own.faults:
-        raise InputError("\n".join([f"--keep {printable(str(table))}:", *own.faults.paragraphs(FAULTS_SHOWN)]))
+        notes.faults.add("it has no split. Give a table that `czsl data split` wrote, or a run's split.csv", table.name)
+    unknown = checks.check_pictures([row for row in rows if not row.digest], skip_bad, notes)
+    if paragraphs := notes.refusals(FAULTS_SHOWN):
+        raise InputError("\n".join([f"--keep {printable(str(table))}:", *paragraphs]))
     if unknown:  # otherwise, where its pictures lie does not matter
-        findings.include(own, f"{printable(table.name)}, ")
+        findings.include(notes, f"{printable(table.name)}, ")
     return [row for row in rows if row.digest] + unknown
-
-
-def assemble(listing: Listing) -> Dataset:
-    def words(row: Row) -> tuple[tuple[str, ...], ...]:
-        return row.tags or ((row.state,), (row.object,))
-
-    named = set(map(words, listing.rows)) | {((s,), (o,)) for pairs in listing.pairs.values() for s, o in pairs}
-    names = [tuple(sorted({name for each in named for name in each[at]})) for at in range(len(listing.headers))]
-    places = [{name: position for position, name in enumerate(own)} for own in names]
-    numbered: dict[object, Tags] = {
-        each: tuple(tuple(place[name] for name in own) for place, own in zip(places, each, strict=True))
-        for each in named
-    }
-
-    def gather(name: SplitName) -> Split:
-        rows = [row for row in listing.rows if row.split == name]
-        split = Split(
-            paths=tuple(row.path for row in rows),
-            digests=tuple(row.digest for row in rows),
-            labels=(),
-            pairs=(),
-            groups=tuple(row.group for row in rows),
-            tags=tuple(numbered[words(row)] for row in rows),
-            originals=tuple(row.original for row in rows),
-            total=len(listing.rows),
-        )
-        first, listed = split.of_attribute(0), ((places[0][s], places[-1][o]) for s, o in listing.pairs.get(name, ()))
-        tags = split.tags if any(row.tags for row in rows) else ()
-        return replace(first, pairs=tuple(sorted({*first.pairs, *listed})), tags=tags)
-
-    splits = {name: gather(name) for name in SPLITS}
-    return Dataset(
-        printable(listing.name),
-        Vocabulary(names[0], names[-1], splits["train"].pairs),
-        splits,
-        synthetic=listing.kind == "synthetic",
-        benchmark=listing.kind == "benchmark",
-        headers=listing.headers,
-        other_states=tuple(names[1:-1]),
-    )

@@ -7,24 +7,27 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from czsl_models.data.benchmarks.catalogue import BENCHMARKS
-from czsl_models.data.config import DataConfig
 from czsl_models.data.demo.generate import read_demo
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.folder_source import read_folder
 from czsl_models.data.listing import Listing
 from czsl_models.data.readers.archive import archive_of, archive_stem, held_folder, unpacked
+from czsl_models.data.readers.columns import LabelColumns
 from czsl_models.data.readers.discovery import all_tables, split_in_name
 from czsl_models.data.readers.labels import read_labels
 from czsl_models.data.readers.mirror import mirror
 from czsl_models.errors import InputError
 from czsl_models.io.origins import FILES, with_origins
 from czsl_models.io.uris import is_uri, without_credentials
-from czsl_models.upgrade import TODAY, Reading
 
 
-def read_source(
-    config: DataConfig, findings: Findings, *, keep_split: bool = True, reading: Reading = TODAY
-) -> Listing:
+def read_source(config: LabelColumns, findings: Findings, *, keep_split: bool = True) -> Listing:
+    """The rows that a source lists, with their cells as they are written."""
+    listing = _read_named(config, findings, keep_split)
+    return listing if keep_split else replace(listing, rows=[row._replace(split=None) for row in listing.rows])
+
+
+def _read_named(config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
     name = config.data
     fetched = name in BENCHMARKS and BENCHMARKS[name].root.is_dir()
     if (name == "demo" or fetched) and os.path.lexists(name):
@@ -34,9 +37,9 @@ def read_source(
     path = BENCHMARKS[name].root if fetched else _existing_path(name)
     try:
         if archive := archive_of(path):
-            listing = _read_path(_in_archive(path, archive, name), config, findings, keep_split, reading)
+            listing = _read_path(_in_archive(path, archive, name), config, findings, keep_split)
             return replace(listing, name=archive_stem(archive)) if path == archive or listing.name == FILES else listing
-        return _read_path(path, config, findings, keep_split, reading)
+        return _read_path(path, config, findings, keep_split)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):  # of the cache, which is no fault of the input
             raise
@@ -44,11 +47,11 @@ def read_source(
         raise InputError(printable(with_origins(message))) from None
 
 
-def _read_path(path: Path, config: DataConfig, findings: Findings, keep_split: bool, reading: Reading) -> Listing:
+def _read_path(path: Path, config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
     try:
         if path.is_file():
-            return _read_file(path, config, findings, keep_split, reading)
-        return read_folder(path, config, findings, keep_split, reading)
+            return _read_file(path, config, findings, keep_split)
+        return read_folder(path, config, findings, keep_split)
     except InputError as error:
         raise InputError(f"{printable(with_origins(str(path)))}: {with_origins(str(error))}") from None
 
@@ -78,10 +81,10 @@ def _existing_path(name: str) -> Path:
     raise InputError(f"there is no file or folder {name!r}. {advice}")
 
 
-def _read_file(path: Path, config: DataConfig, findings: Findings, keep_split: bool, reading: Reading) -> Listing:
+def _read_file(path: Path, config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
     for other in all_tables(path.parent, depth=0) if split_in_name(path) else ():
         if other != path and split_in_name(other):
             findings.warnings.add(
                 f"only {printable(path.name)} is read. If these have labels too, give the folder", other.name
             )
-    return read_labels(path, config, findings, keep_split=keep_split, reading=reading)
+    return read_labels(path, config, findings, keep_split=keep_split)

@@ -66,7 +66,7 @@ def _labelled_rows(entries: list[Entry], folders: list[Path], findings: Findings
             findings.faults.add(BAD_ENTRIES, f"entry {number} of {METADATA}: {faults[0]}")
         else:
             path = _locate(entry, folders)
-            rows.append(Row(f"entry {number}", path, entry.state, entry.object, SPLIT_SPELLINGS[entry.split]))
+            rows.append(Row(f"entry {number}", path, (entry.state, entry.object), SPLIT_SPELLINGS[entry.split]))
     return rows
 
 

@@ -42,7 +42,7 @@ def read_demo() -> Listing:
         with progress("Rendering the demo", len(missing)) as advance:
             for number, row in missing.items():
                 with atomic(row.path) as spare:
-                    render.render(row.state, row.object, np.random.default_rng([SEED, number])).save(spare, "PNG")
+                    render.render(*row.pair, np.random.default_rng([SEED, number])).save(spare, "PNG")
                 advance(1)
     return Listing("demo", rows, "synthetic")
 
@@ -51,4 +51,4 @@ def _rows(folder: Path) -> Iterator[Row]:
     for (state, shape), role in zip(product(render.STATES, render.SHAPES), "".join(ROLES), strict=True):
         for split, count in PICTURES[role].items():
             for number in range(count):
-                yield Row("", folder / f"{state}-{shape}-{split}-{number:02}.png", state, shape, split)
+                yield Row("", folder / f"{state}-{shape}-{split}-{number:02}.png", (state, shape), split)

@@ -1,23 +1,27 @@
 """A tree of folders whose names are the labels."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from czsl_models.data.config import FolderOrder
-from czsl_models.data.dataset import SplitName
+from czsl_models.data.dataset import SplitName, prompt_text
 from czsl_models.data.findings import Findings, printable
-from czsl_models.data.listing import Listing, NamedPair, Row
-from czsl_models.data.readers.names import SPLIT_SPELLINGS, cut_names, name_faults, split_of_folder, tidy
+from czsl_models.data.listing import Listing, Row
+from czsl_models.data.readers.columns import LabelColumns
+from czsl_models.data.readers.names import SPLIT_SPELLINGS, are_pairs, cut_names, name_faults, split_of_folder, tidy
+from czsl_models.data.readers.spellings import NO_LABEL
 from czsl_models.data.readers.text import check_row_count
 from czsl_models.data.readers.walk import SUFFIXES, is_hidden, is_run_output
 from czsl_models.errors import InputError
 
 DEEPEST = 3  # split, state, object
-LAYOUTS = (
-    "Put pictures in folders named 'STATE OBJECT' or 'STATE_OBJECT', or in two levels of folders, or add labels.csv"
-)
+LAYOUTS = "Put pictures in a folder for each label or 'STATE OBJECT', or in two levels of folders, or add labels.csv"
 BAD_NAMES = "these folders' names do not give one state and one object. Rename them, as in 'dark red_bell pepper'"
+DATE = re.compile(r"(?:19|20)\d\d(?:[-_. ]?[01]\d(?:[-_. ]?[0-3]\d)?)?|[0-3]?\d[-_.][0-3]?\d[-_.](?:19|20)\d\d")
+ID = re.compile(r"[a-z]*[-_ ]?\d{3,}|[0-9a-f-]{16,}", re.IGNORECASE)
+NO_NAME = re.compile(r"(?:images?|imgs?|photos|pictures|jpegimages|data|batch|part)[-_ ]?\d*", re.IGNORECASE)
 
 Levels = tuple[str, ...]  # the names of the folders between the root and a picture
 
@@ -26,27 +30,55 @@ class NoLabelledFoldersError(InputError):
     """The pictures lie in no folders that could be their labels."""
 
 
-def read_folders(root: Path, order: FolderOrder | None, findings: Findings) -> Listing:
+def read_folders(root: Path, config: LabelColumns, findings: Findings) -> Listing:
     pictures: dict[Levels, list[Path]] = {}
     for count, (levels, path) in enumerate(_walk(root, (), findings), 1):
         check_row_count(count)
         pictures.setdefault(levels, []).append(path)
     splits = _split_folders(pictures)
     labels = {levels: levels[1:] if splits else levels for levels in pictures}
+    groups: dict[Levels, str] = {}
+    if config.folder_order is None:
+        labels, groups = _without_dates_and_ids(labels)
     depths = Counter(len(labels[levels]) for levels, paths in pictures.items() for _ in paths)
     depth = max(depths, key=depths.__getitem__, default=0)
+    folders = {names for names in labels.values() if len(names) == depth}
     # `train_images` is not the state `train` of the object `images`.
-    if depth not in (1, 2) or all(split_of_folder(levels[-1]) for levels in pictures if levels):
+    if depth not in (1, 2) or all(split_of_folder(names[-1]) or NO_NAME.fullmatch(names[-1]) for names in folders):
         raise NoLabelledFoldersError(f"it holds no labelled pictures. {LAYOUTS}.")
-    pairs = _pairs({names for names in labels.values() if len(names) == depth}, order, findings)
+    cells: dict[Levels, tuple[str, ...]] = {names: (tidy(names[0]),) for names in folders}
+    is_one_label = depth == 1 and _is_one_label({name for (name,) in cells.values()}, config)
+    if not is_one_label:
+        cells = _pairs(folders, config.folder_order, findings)
     rows = []
     for levels, paths in pictures.items():
         if len(labels[levels]) != depth:
             for path in paths:
                 findings.faults.add("these pictures lie at another depth than the rest. Move them", str(path))
-        elif pair := pairs.get(labels[levels]):
-            rows += [Row("", path, *pair, splits.get(levels[0])) for path in paths]
-    return Listing(root.name, rows, order=order or "state/object")
+        elif labels[levels] in cells:
+            split, group = splits.get(levels[0]), groups.get(levels, "")
+            rows += [Row("", path, cells[labels[levels]], split, group) for path in paths]
+    if is_one_label:
+        return Listing(root.name, rows, headers=config.label or ("label",))
+    return Listing(root.name, rows, order=config.folder_order or "state/object")
+
+
+def _without_dates_and_ids(labels: dict[Levels, Levels]) -> tuple[dict[Levels, Levels], dict[Levels, str]]:
+    """A lower level of dates or ids is no label. The pictures of one id are a group, which is given too."""
+    lower = {levels: names[1] for levels, names in labels.items() if len(names) == 2}
+    if not lower or not all(DATE.fullmatch(name) or ID.fullmatch(name) for name in lower.values()):
+        return labels, {}
+    groups = {levels: tidy("/".join(labels[levels])) for levels, name in lower.items() if not DATE.fullmatch(name)}
+    return {levels: names[:1] if levels in lower else names for levels, names in labels.items()}, groups
+
+
+def _is_one_label(names: set[str], config: LabelColumns) -> bool:
+    """Whether one level of folders is not to be cut into states and objects."""
+    if config.folder_order:
+        return False
+    if config.label or config.known:
+        return len(config.label or config.known) == 1
+    return not any("___" in name for name in names) and not are_pairs(cut_names(names).values())
 
 
 def _walk(folder: Path, levels: Levels, findings: Findings) -> Iterator[tuple[Levels, Path]]:
@@ -82,7 +114,7 @@ def _split_folders(folders: Iterable[Levels]) -> dict[str, SplitName]:
     return {} if others else splits
 
 
-def _pairs(folders: set[Levels], order: FolderOrder | None, findings: Findings) -> dict[Levels, NamedPair]:
+def _pairs(folders: set[Levels], order: FolderOrder | None, findings: Findings) -> dict[Levels, tuple[str, ...]]:
     """The label of each folder that has a clear one. The folders are all of one depth."""
     example = min(folders)
     if len(example) == 2 and order is None:
@@ -91,9 +123,12 @@ def _pairs(folders: set[Levels], order: FolderOrder | None, findings: Findings) 
             "Say which is which: --folder-order state/object or --folder-order object/state."
         )
     cut = cut_names({tidy(levels[0]) for levels in folders})
-    pairs = {}
+    pairs: dict[Levels, tuple[str, ...]] = {}
     for levels in sorted(folders):
         parts = levels if len(levels) == 2 else cut[tidy(levels[0])]
+        if NO_LABEL.fullmatch(prompt_text(levels[-1])) and len(levels) == 1:  # `no_label` is not the state `no`
+            pairs[levels] = "", ""
+            continue
         if len(parts) != 2:
             findings.faults.add(BAD_NAMES, levels[0])
             continue

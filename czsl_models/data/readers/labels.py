@@ -1,106 +1,157 @@
 """A user's tables of labels as a listing of pictures."""
 
+import json
 from collections import defaultdict
 from pathlib import Path
 from typing import get_args
 
-from czsl_models.data.config import SourceConfig
+from pydantic import TypeAdapter
+
 from czsl_models.data.dataset import Kind, SplitName
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import Listing, NamedPair, Row
-from czsl_models.data.readers.attributes import split_values
-from czsl_models.data.readers.columns import NoLabelsError, box_columns
+from czsl_models.data.readers.cells import ADDRESSES, is_missing, read_paths
+from czsl_models.data.readers.columns import (
+    LabelColumns,
+    NoLabelsError,
+    box_columns,
+    find_columns,
+    label_roles,
+    names_labels,
+    role_of,
+    shop_of,
+)
 from czsl_models.data.readers.discovery import Part, split_of_table
 from czsl_models.data.readers.locate import Search, locate
-from czsl_models.data.readers.names import EMPTY, SPLIT_SPELLINGS, cut_names, name_faults, tidy
+from czsl_models.data.readers.names import SPLIT_SPELLINGS, cut_names, tidy
 from czsl_models.data.readers.one_hot import read_one_hot
 from czsl_models.data.readers.records import BAD_ROWS, Record, Table
+from czsl_models.data.readers.shops import read_shop
 from czsl_models.data.readers.split_folders import split_by_folders
 from czsl_models.data.readers.tables import read_table
-from czsl_models.data.splits.export import DIGEST_COLUMN, FORMAT, FORMAT_COLUMN, KIND_COLUMN, state_roles, unescape
+from czsl_models.data.splits.export import (
+    COLUMNS_COLUMN,
+    DIGEST_COLUMN,
+    FORMAT_COLUMN,
+    FORMATS,
+    KIND_COLUMN,
+    column_title,
+    unescape,
+)
+from czsl_models.data.table import ColumnInfo
 from czsl_models.errors import InputError
-from czsl_models.upgrade import TODAY, Reading
 
 PAIR_MARKS = "/,;|:+"  # that may stand between a state and its object in one cell
-ADDRESSES = ("http://", "https://", "s3://", "gs://")
 
 
-def read_labels(
-    path: Path, config: SourceConfig, findings: Findings, *, keep_split: bool = True, reading: Reading = TODAY
-) -> Listing:
+def read_labels(path: Path, config: LabelColumns, findings: Findings, *, keep_split: bool = True) -> Listing:
     """Read one table. Its split is that of its column, or else that of its pictures' folders."""
-    return as_listing(Part(path), read_label_table(path, config, findings), config, findings, keep_split, reading)
+    return as_listing(Part(path), read_label_table(path, config, findings), config, findings, keep_split)
 
 
-def read_label_table(path: Path, config: SourceConfig, findings: Findings) -> Table:
+def read_label_table(path: Path, config: LabelColumns, findings: Findings) -> Table:
     """A table whose labels stand in columns of names or, if it has none of those, in columns of 0 and 1."""
-    own = Findings()
+    notes = Findings()
     try:
-        table = read_table(path, config, own)
+        table = read_table(path, config, notes)
     except NoLabelsError:
-        own = Findings()
-        has_other_form = config.pair_column is not None or len(config.state_columns) > 1
-        if has_other_form or not (one_hot := read_one_hot(path, config, own)):
+        notes = Findings()
+        one_hot = read_one_hot(path, config, notes)
+        if one_hot is None:
             raise
         table = one_hot
-    findings.include(own, "")
+    findings.include(notes, "")
+    if COLUMNS_COLUMN in table.header:
+        return _read_fit_table(table, config)
+    if shop := shop_of(table.header, config):
+        table, labels = read_shop(shop, table)
+        return _select(table, labels, config.model_copy(update={"path_column": None}))._replace(has_unread=False)
     return table
 
 
-def as_listing(
-    part: Part, table: Table, config: SourceConfig, findings: Findings, keep_split: bool, reading: Reading
-) -> Listing:
-    path, split = part
+def _read_fit_table(table: Table, config: LabelColumns) -> Table:
+    """A table from `write_labels`, which describes its own columns."""
+    _check_format({record.cells.get(role_of(FORMAT_COLUMN), "") for record in table.records})
+    description = max((record.cells[role_of(COLUMNS_COLUMN)] for record in table.records), default="")
+    try:
+        described = TypeAdapter(list[ColumnInfo]).validate_python(json.loads(description))
+    except ValueError:
+        raise InputError(
+            f"its column {COLUMNS_COLUMN} no longer describes its labels. Delete that column, and give --label."
+        ) from None
+    by_title = {column_title(column.header): column for column in described}
+    table = _select(table, list(by_title), config)
+    titles = [table.header[table.columns[role]] for role in label_roles(table.columns)]
+    columns = tuple(by_title[title] for title in titles if title in by_title)
+    return table._replace(described=columns if len(columns) == len(titles) else ())
+
+
+def _select(table: Table, labels: list[str], config: LabelColumns) -> Table:
+    """Give roles to the columns of a table that was read whole. `labels` are its own, unless the user names others."""
+    if not (names_labels(config) or config.known):
+        config = config.model_copy(update={"label": tuple(labels)})
+    header = ["" if name == COLUMNS_COLUMN else name for name in table.header]
+    columns = find_columns(header, config)
+    records = [
+        Record(place, {role: cells[role_of(header[position])] for role, position in columns.items()})
+        for place, cells in table.records
+    ]
+    return Table(header, columns, records)
+
+
+def as_listing(part: Part, table: Table, config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
+    path, table_split = part
     folder, kind = path.parent.resolve(), _kind(table)
-    has_split = keep_split and bool(split or any(record.cells.get("split") for record in table.records))
+    has_split = keep_split and bool(table_split or any(record.cells.get("split") for record in table.records))
     records = [Record(record.place, _clean(record, kind)) for record in table.records]
+    roles = label_roles(table.columns)
+    headers = [table.header[table.columns[role]] for role in roles]
     if config.pair_column is not None:
-        _cut_pairs(records, config)
-    rows, written, roles = [], [], state_roles(len(config.state_columns))
-    may_be_empty = config.takes_partial_labels and (len(roles) > 1 or not config.skip_bad_rows)
+        records = _cut_pairs(records, config, findings)
+        roles = headers = ["state", "object"]
+    rows, written = [], []
     pairs: dict[SplitName, set[NamedPair]] = defaultdict(set)
     for place, cells in records:
-        faults = _faults(cells, roles, may_be_empty, needs_path=kind != "benchmark")
-        if faults := faults + (_split_faults(cells, split) if has_split else []):
-            findings.faults.add(BAD_ROWS, f"{place}: {', and '.join(faults)}")
-            continue
-        name = (split or SPLIT_SPELLINGS[cells["split"].lower()]) if has_split else None
-        pair = cells["state"], cells["object"]
-        if cells["path"]:
-            row = Row(place, folder, *pair, name, cells.get("group", ""), cells.get(DIGEST_COLUMN, ""))
-            rows += [row._replace(state=cells[role], attribute=at) for at, role in enumerate(roles)]
-            written += [cells["path"]] * len(roles)
-        if name and kind == "benchmark":
-            pairs[name].add(pair)
-    search = Search(folder, config.pictures_in, split, split_of_table(Path(folder, path.name)), reading)
+        split, split_fault = _split(cells, table_split) if has_split else (None, "")
+        paths = read_paths(cells["path"])
+        group = cells.get("group") or (tidy(min(paths)) if len(paths) > 1 else "")
+        labels, digest = tuple(cells[role] for role in roles), cells.get(DIGEST_COLUMN, "")
+        row = Row(place, folder, labels, split, group, digest, split_fault=split_fault)
+        rows += [row] * len(paths)
+        written += paths
+        if kind == "benchmark" and split and len(labels) == 2:
+            pairs[split].add(row.pair)
+        if kind != "benchmark" and not paths:
+            findings.faults.add(BAD_ROWS, f"{place}: the path is empty")
+    search = Search(folder, config.pictures_in, table_split, split_of_table(Path(folder, path.name)))
     rows = _with_paths(rows, written, locate(written, search, findings), findings)
-    if config.takes_partial_labels and not any(cells.get(FORMAT_COLUMN) for _, cells in records):
-        rows = split_values(rows)
-    if keep_split and not has_split and not reading.ignored_split_folders:
-        rows = split_by_folders(rows, config.skip_bad_rows, findings)
-    _warn_of_unread_columns(table, has_split or any(row.split for row in rows), findings)
-    if config.skip_bad_rows:
-        findings.warnings.take(findings.faults, BAD_ROWS, "bad rows were skipped")
-    else:
-        findings.faults.take(findings.faults, BAD_ROWS, f"{BAD_ROWS}, or leave them out with --skip-bad-rows")
-    headers = (table.header[table.columns[role]] if role in table.columns else role for role in (*roles, "object"))
+    if keep_split and not has_split:
+        rows = split_by_folders(rows, findings)
+    if table.has_unread:
+        _warn_of_unread_columns(table, has_split or any(row.split for row in rows), findings)
+    is_cut = config.pair_column is not None or table.has_cut_pairs
     return Listing(
         folder.name if path.stem.lower() == "labels" else path.stem,
         rows,
         kind,
         dict(pairs),
-        is_exact=keep_split and all(cells.get(FORMAT_COLUMN) for _, cells in records),
-        order=(config.folder_order or "state/object")
-        if config.pair_column is not None or table.has_cut_pairs
-        else None,
-        headers=tuple(headers),
+        is_exact=all(cells.get(FORMAT_COLUMN) for _, cells in records),
+        order=(config.folder_order or "state/object") if is_cut else None,
+        headers=tuple([column.header for column in table.described] or headers),
+        columns=table.described,
     )
+
+
+def _check_format(stated: set[str]) -> None:
+    if unknown := stated - {*FORMATS, ""}:
+        raise InputError(
+            f"its {FORMAT_COLUMN} is {min(unknown)!r}, and this version reads {FORMATS[-1]}. Upgrade czsl."
+        )
 
 
 def _kind(table: Table) -> Kind:
     """The kind of data that a table from `write_table` records. Rows that a user added may leave it empty."""
-    if unknown := {record.cells.get(FORMAT_COLUMN, "") for record in table.records} - {FORMAT, ""}:
-        raise InputError(f"its {FORMAT_COLUMN} is {min(unknown)!r}, and this version reads {FORMAT}. Upgrade czsl.")
+    _check_format({record.cells.get(FORMAT_COLUMN, "") for record in table.records})
     stated = {record.cells.get(KIND_COLUMN, "") for record in table.records} - {""}
     kinds: tuple[Kind, ...] = get_args(Kind)
     return next((kind for kind in kinds if stated == {kind}), "own")
@@ -115,35 +166,32 @@ def _clean(record: Record, kind: Kind) -> dict[str, str]:
     return {role: cell if role == "path" else tidy(cell) for role, cell in cells.items()}
 
 
-def _cut_pairs(records: list[Record], config: SourceConfig) -> None:
-    """Give a state and an object to each record whose pair can be cut in two."""
+def _cut_pairs(records: list[Record], config: LabelColumns, findings: Findings) -> list[Record]:
+    """Give each record the state and the object of its pair."""
     roles = (config.folder_order or "state/object").split("/")
-    parts = cut_names({cells["pair"] for _, cells in records} - {""}, PAIR_MARKS)
-    for _, cells in records:
-        if len(names := parts.get(cells["pair"], ())) == 2:
-            cells.update(zip(roles, names, strict=True))
+    unlabelled = {name.lower() for name in config.unlabelled}
+    pairs = {cells["pair"] for _, cells in records}
+    parts = cut_names({pair for pair in pairs if not is_missing(pair) and pair.lower() not in unlabelled}, PAIR_MARKS)
+    cut = []
+    for place, cells in records:
+        names = parts.get(cells["pair"], ["", ""])
+        if len(names) == 2:
+            cut.append(Record(place, cells | dict(zip(roles, names, strict=True))))
+        else:
+            fault = f"the pair {cells['pair'][:80]!r} is not one state and one object; write it as 'dark red/tea cup'"
+            findings.faults.add(BAD_ROWS, f"{place}: {fault}")
+    return cut
 
 
-def _faults(cells: dict[str, str], roles: list[str], may_be_empty: bool, needs_path: bool) -> list[str]:
-    if "state" in cells:
-        faults = list(dict.fromkeys(fault for role in roles for fault in name_faults(cells[role], cells["object"])))
-        if may_be_empty:
-            faults = [fault for fault in faults if not fault.endswith(EMPTY)]
-        elif bool(cells["state"]) != bool(cells["object"]):
-            faults[-1] += ", which only `czsl fit` with stack allows"
-    elif cells["pair"]:
-        faults = [f"the pair {cells['pair'][:80]!r} is not one state and one object; write it as 'dark red/tea cup'"]
-    else:
-        faults = ["the pair is empty"]
-    return [*faults, "the path is empty"] if needs_path and not cells["path"] else faults
-
-
-def _split_faults(cells: dict[str, str], of_table: SplitName | None) -> list[str]:
+def _split(cells: dict[str, str], of_table: SplitName | None) -> tuple[SplitName | None, str]:
+    """A row's split, or else what is wrong with it."""
     cell = cells.get("split", "")
     name = SPLIT_SPELLINGS.get(cell.lower())
-    if of_table:
-        return [f"the split is {cell[:40]!r} in the table of {of_table}"] if name not in (None, of_table) else []
-    return [] if name else [f"the split is {cell[:40]!r}; write train, val or test, or empty the whole column"]
+    if of_table and name not in (None, of_table):
+        return None, f"the split is {cell[:40]!r} in the table of {of_table}"
+    if not (of_table or name):
+        return None, f"the split is {cell[:40]!r}; write train, val or test, or empty the whole column"
+    return of_table or name, ""
 
 
 def _with_paths(rows: list[Row], written: list[str], paths: list[Path], findings: Findings) -> list[Row]:

@@ -17,7 +17,6 @@ from czsl_models.data.readers.file_finder import FileFinder, fold, fold_as_uploa
 from czsl_models.data.readers.names import SPLIT_SPELLINGS, split_of_folder
 from czsl_models.data.readers.walk import SUFFIXES, folders_below
 from czsl_models.errors import InputError
-from czsl_models.upgrade import TODAY, Reading
 
 USUAL_FOLDERS = ("images", "img", "imgs", "photos", "pictures", "JPEGImages")  # also tried beside the table's folder
 PLAIN_NAMES = {"data", "image", *map(fold, USUAL_FOLDERS)}  # which say nothing of which pictures a folder holds
@@ -36,7 +35,6 @@ class Search(NamedTuple):
     pictures_in: str | None = None
     split: SplitName | None = None  # of all the rows. Other splits' folders are not searched
     likely: SplitName | None = None  # other splits' folders are searched, but lose a tie
-    reading: Reading = TODAY
 
 
 class Rule(NamedTuple):
@@ -151,17 +149,16 @@ def _find_rule(
     """The one rule that fits, and the path that it gives each cell."""
     probes = cells[:: len(cells) // PROBES + 1]
     places: list[tuple[str, ...]] = [(str(folder),) for folder in folders]
-    if not (search.split or search.likely or search.reading.ignored_split_folders):
+    if not (search.split or search.likely):
         places += _splits_together(folders)
-    parts = [] if search.reading.ignored_folder_names else _numbered_together(folders)
+    parts = _numbered_together(folders)
     # These come first, since the probes may all lie in one part. A prefix may name a part, so they drop none.
     over_parts = (rule for rule in _rules(probes, parts) if not rule.prefix)
     rules = _fitting(chain(over_parts, _rules(probes, places)), cells, probes, files)
-    if not rules and not search.reading.ignored_split_folders and _is_most(list(map(UPLOAD.match, probes))):
+    if not rules and _is_most(list(map(UPLOAD.match, probes))):
         files = FileFinder(fold_as_uploaded)
         rules = _fitting((Rule(place, is_upload=True) for place in places), cells, probes, files)
-    may_replace = search.pictures_in is not None or search.reading.ignored_folder_names
-    if not may_replace and all(_replaces_a_folder(rule, probes, search) for rule in rules):
+    if search.pictures_in is None and all(_replaces_a_folder(rule, probes, search) for rule in rules):
         _offer(rules, probes, files, findings)
         return None
     shared = len(Path(os.path.commonpath([rule.folders[0] for rule in rules] or ["/"])).parts)
@@ -174,8 +171,7 @@ def _find_rule(
     if not rules:
         return None
     found_in = Path(os.path.relpath(rules[0].folders[0], search.folder))
-    is_guessed = search.pictures_in is None and not search.reading.ignored_split_folders
-    if is_guessed and search.likely == "test" and _is_of_another_split(found_in, "test"):
+    if search.pictures_in is None and search.likely == "test" and _is_of_another_split(found_in, "test"):
         raise InputError(
             f"its pictures' names are found only in {printable(str(found_in))}, which is another split's folder. "
             "Give the folder or archive that holds them with --pictures-in."

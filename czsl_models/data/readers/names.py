@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection
 
 from czsl_models.data import limits
@@ -17,8 +18,7 @@ SPLIT_SPELLINGS: dict[str, SplitName] = {
     "test": "test",
     "testing": "test",
 }
-EMPTY = "is empty"
-SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!"}
+SPREADSHEET_ERRORS = {"#NAME?", "#REF!", "#VALUE!", "#DIV/0!"}
 
 _CONTENT = "(?:images?|imgs?|photos|pictures|data|set|split)"
 _SPLIT_FOLDER = re.compile(rf"(?:{_CONTENT}[ _.-]?)?({'|'.join(SPLIT_SPELLINGS)})(?:[ _.-]?(?:{_CONTENT}|20\d\d))?")
@@ -43,12 +43,12 @@ def tidy(name: str) -> str:
 
 
 def name_faults(state: str, obj: str) -> list[str]:
-    return [f"the {role} {flaw}" for role, name in (("state", state), ("object", obj)) if (flaw := _flaw(name))]
+    return [f"the {role} {flaw}" for role, name in (("state", state), ("object", obj)) if (flaw := name_flaw(name))]
 
 
-def _flaw(name: str) -> str | None:
+def name_flaw(name: str) -> str | None:
     if not name:
-        return EMPTY
+        return "is empty"
     if len(name) > limits.NAME_LENGTH:
         return f"has {len(name):,} characters, and the limit is {limits.NAME_LENGTH}"
     if _CONTROL.search(name):
@@ -79,3 +79,13 @@ def cut_names(names: Collection[str], marks: str = "") -> dict[str, list[str]]:
         return name.split(found[0]) if len(found) == 1 else name.replace("_", " ").split(" ")
 
     return {name: list(map(tidy, cut(name))) for name in names}
+
+
+def are_pairs(parts: Collection[list[str]]) -> bool:
+    """Whether names from `cut_names` are pairs: their words recur, unlike those of `coffee_mug` and `desk_lamp`."""
+    pairs = [(first.lower(), second.lower()) for first, second in (names for names in parts if len(names) == 2)]
+    firsts, seconds = (Counter(pair[side] for pair in pairs) for side in (0, 1))
+    recurring = [(firsts[first] > 1) + (seconds[second] > 1) for first, second in pairs]  # 0, 1 or 2 words of each
+    if len(pairs) < len(parts):
+        return 2 * recurring.count(2) > len(parts)
+    return recurring.count(2) > 1 or sum(recurring) > len(pairs)

@@ -1,54 +1,67 @@
-"""Tables with a column of 0 and 1 for each state and each object, such as Roboflow's _classes.csv."""
+"""Tables with a column of 0 and 1 for each class, such as Roboflow's _classes.csv."""
 
 import shlex
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from czsl_models.data.config import SourceConfig
 from czsl_models.data.dataset import prompt_text
 from czsl_models.data.findings import Findings, printable, some
-from czsl_models.data.readers.columns import EveryColumn, HeaderError, PathColumn, find_columns, role_of
+from czsl_models.data.readers.cells import as_cell
+from czsl_models.data.readers.columns import EveryColumn, HeaderError, LabelColumns, PathColumn, find_columns, role_of
 from czsl_models.data.readers.discovery import CLASSES
-from czsl_models.data.readers.names import cut_names, tidy
+from czsl_models.data.readers.names import are_pairs, cut_names, tidy
 from czsl_models.data.readers.records import BAD_ROWS, Record, Table
 from czsl_models.data.readers.tables import read_table
 
 YES, NO = {"1", "1.0", "true"}, {"0", "0.0", "false", ""}
 MARKS = YES | NO
+LABEL_FLAGS = {"object_column", "pair_column"}
+
+Sides = dict[str, dict[str, str]]  # for each column of labels, the name that each class gives it
 
 
-def read_one_hot(path: Path, config: SourceConfig, findings: Findings) -> Table | None:
-    """The table with a state and an object in each row, or None if its rows mark no classes."""
+def read_one_hot(path: Path, config: LabelColumns, findings: Findings) -> Table | None:
+    """The table with the names of each row's classes, or None if its rows mark no classes."""
+    if config.pair_column is not None or len(config.state_column) > 1 or len(config.label) > 1:
+        return None
     table = read_table(path, EveryColumn(path_column=config.path_column), findings)
     classes = _classes(table, config)
     marked = [[name for name in classes if _cell(record, name).lower() in YES] for record in table.records]
-    if not any(marked) or (sides := _sides(classes, marked, config, path, findings)) is None:
+    if not any(marked):
+        return None
+    header = ["" if name in classes else name for name in table.header]
+    columns = find_columns(header, PathColumn(**config.model_dump(include=set(PathColumn.model_fields) - LABEL_FLAGS)))
+    is_only_classes = len(classes) > 1 and len(columns) == sum(map(bool, header))
+    sides = _flagged_sides(classes, config, findings)
+    if sides is None:
+        sides = _usual_sides(classes, marked, config, path.stem.lower() == CLASSES, is_only_classes)
+    if not sides:
         return None
     if repeated := [name for name, count in Counter(classes).items() if count > 1]:
         raise HeaderError(f"two columns have the header {repeated[0]!r}. Rename one.")
-    others = ["" if name in classes else name for name in table.header]
-    columns = find_columns(
-        others, PathColumn(**config.model_dump(include={"path_column", "split_column", "group_column"}))
-    )
+    has_sets = {role: any(len(side.keys() & names) > 1 for names in marked) for role, side in sides.items()}
     records = []
     for record, names in zip(table.records, marked, strict=True):
-        labels = {role: [side[name] for name in names if name in side] for role, side in sides.items()}
-        if faults := _faults(record, classes, labels):
-            findings.faults.add(BAD_ROWS, f"{record.place}: {', and '.join(faults)}")
-        else:
-            cells = record.cells | {
-                role: _cell(record, table.header[at]) for role, at in columns.items() if role != "path"
-            }
-            records.append(Record(record.place, cells | {role: found[0] for role, found in labels.items()}))
-    return Table(others, columns, records, has_cut_pairs=not (config.state_column or config.object_column))
+        if odd := [name for name in classes if _cell(record, name).lower() not in MARKS]:
+            findings.faults.add(BAD_ROWS, f"{record.place}: {odd[0]} is {_cell(record, odd[0])[:40]!r}, not 0 or 1")
+            continue
+        cells = {role: _cell(record, header[position]) for role, position in columns.items()}
+        cells["path"] = record.cells["path"]
+        for role, side in sides.items():
+            labels = [side[name] for name in names if name in side]
+            cells[role] = as_cell(labels) if labels or has_sets[role] else ""
+        records.append(Record(record.place, cells))
+    columns |= {role: position for position, role in enumerate(sides, len(header))}
+    has_cut_pairs = len(sides) == 2 and not (config.state_column or config.object_column)
+    return Table([*header, *sides], columns, records, has_cut_pairs)
 
 
 def _cell(record: Record, column: str) -> str:
     return record.cells.get(role_of(column), "")
 
 
-def _classes(table: Table, config: SourceConfig) -> list[str]:
+def _classes(table: Table, config: LabelColumns) -> list[str]:
     """The columns in which most cells that are not empty hold 0 or 1."""
 
     def is_class(name: str) -> bool:
@@ -59,24 +72,31 @@ def _classes(table: Table, config: SourceConfig) -> list[str]:
     return [name for name in table.header if name not in taken and is_class(name)]
 
 
-def _sides(
-    classes: list[str], marked: list[list[str]], config: SourceConfig, path: Path, findings: Findings
-) -> dict[str, dict[str, str]] | None:
-    """For the state and for the object, the name that each column gives it."""
-    flags = {"state": config.state_column, "object": config.object_column}
-    if any(flags.values()):
-        named = {role: _named(flag, classes, findings) for role, flag in flags.items() if flag}
-        rest = [name for name in classes if not any(name in names for names in named.values())]
-        return {role: {name: name for name in named.get(role, rest)} for role in flags} if all(named.values()) else None
+def _flagged_sides(classes: list[str], config: LabelColumns, findings: Findings) -> Sides | None:
+    """None if no flag lists classes, and empty if a flag lists only other names."""
+    if config.label:
+        listed = _named(config.label[0], classes, findings)
+        return {"label": {name: name for name in listed}} if listed else {}
+    flags = {"state": "".join(config.state_column), "object": config.object_column}
+    named = {role: _named(flag, classes, findings) for role, flag in flags.items() if flag}
+    if not named:
+        return None
+    rest = [name for name in classes if not any(name in names for names in named.values())]
+    return {role: {name: name for name in named.get(role, rest)} for role in flags} if all(named.values()) else {}
+
+
+def _usual_sides(
+    classes: list[str], marked: list[list[str]], config: LabelColumns, is_roboflow: bool, is_only_classes: bool
+) -> Sides:
     usual = Counter(len(names) for names in marked if names).most_common(1)[0][0]
-    is_roboflow = path.stem.lower() == CLASSES
-    pairs = {name: parts for name, parts in cut_names(classes).items() if len(parts) == 2}
-    if is_roboflow and usual == 1 and pairs:  # each class is a pair, which is divided as a folder's name is
+    parts = cut_names(classes)
+    pairs = {name: names for name, names in parts.items() if len(names) == 2}
+    if is_roboflow and usual == 1 and pairs and (config.folder_order or are_pairs(parts.values())):
         roles = (config.folder_order or "state/object").split("/")
-        return {role: {name: parts[at] for name, parts in pairs.items()} for at, role in enumerate(roles)}
-    if is_roboflow or usual == 2:
-        raise HeaderError(_ask_for_states(classes, marked, usual))
-    return None
+        return {role: {name: names[roles.index(role)] for name, names in pairs.items()} for role in ("state", "object")}
+    if usual == 2 and len(config.known) != 1:
+        raise HeaderError(_ask_for_states(classes, marked))
+    return {"label": {name: name for name in classes}} if is_roboflow or is_only_classes else {}
 
 
 def _named(flag: str, classes: list[str], findings: Findings) -> list[str]:
@@ -88,24 +108,15 @@ def _named(flag: str, classes: list[str], findings: Findings) -> list[str]:
     return [name for name, key in found.items() if key in wanted]
 
 
-def _faults(record: Record, classes: list[str], labels: dict[str, list[str]]) -> list[str]:
-    odd = [name for name in classes if _cell(record, name).lower() not in MARKS]
-    return [f"{name} is {_cell(record, name)[:40]!r}, not 0 or 1" for name in odd] or [
-        f"it marks the {role}s {some(names)}" if names else f"it marks no {role}"
-        for role, names in labels.items()
-        if len(names) != 1
-    ]
-
-
-def _ask_for_states(classes: list[str], marked: list[list[str]], usual: int) -> str:
-    start = "it has a column of 0 and 1 for each class"
-    if usual == 1:
-        return f"{start} ({some(classes)}), and marks one for each picture. Each needs both a state and an object."
-    ask = f"{start}, and does not say which are the states."
+def _ask_for_states(classes: list[str], marked: list[list[str]]) -> str:
+    ask = (
+        "it has a column of 0 and 1 for each class, and does not say which are the states. "
+        "If the classes are all of one label, list them in --label."
+    )
     if groups := _two_groups([names for names in marked if len(names) == 2]):
         flags = [f"--state-column {printable(shlex.quote(','.join(sorted(group))))}" for group in groups]
-        return "\n  ".join([f"{ask} Give the one of these that lists them:", *flags])
-    return f"{ask} List them, as in --state-column red,green,blue. The classes are {some(classes, 50)}."
+        return "\n  ".join([f"{ask} Otherwise give the one of these that lists the states:", *flags])
+    return f"{ask} Otherwise list the states, as in --state-column red,green. The classes are {some(classes, 50)}."
 
 
 def _two_groups(pairs: Sequence[list[str]]) -> tuple[set[str], set[str]] | None:

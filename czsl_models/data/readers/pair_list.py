@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from czsl_models.data.config import SourceConfig
+from czsl_models.data.config import PairConfig
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import NamedPair
 from czsl_models.data.readers.names import name_faults, tidy
@@ -18,7 +18,7 @@ from czsl_models.errors import InputError
 SHOWN = 10
 
 
-class PairColumns(SourceConfig):
+class PairColumns(PairConfig):
     required_columns: ClassVar[tuple[str, ...]] = ("state", "object")
 
 

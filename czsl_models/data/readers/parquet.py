@@ -60,7 +60,7 @@ def _rows(file: ParquetFile, names: dict[str, str], most_bytes: int) -> Rows:
             for row in batch.to_pylist():
                 number += 1
                 values = {role: row[name] for role, name in names.items()}
-                named = {role: classes[role].get(values[role]) for role in classes if isinstance(values[role], int)}
+                named = {role: _named(values[role], classes[role]) for role in classes}
                 yield f"row {number}", values | named
     except (ArrowException, OSError, UnicodeDecodeError) as error:
         raise _unreadable(error) from None
@@ -74,13 +74,19 @@ def _stated_size(file: ParquetFile, columns: set[str]) -> int:
 
 
 def _class_names(file: ParquetFile, column: str) -> dict[int, object]:
-    """The names that Hugging Face stores for a column of numbers. Any other number, such as -1, means no label."""
+    """The names that Hugging Face stores for a column of numbers, or of lists of them."""
     try:
-        return dict(
-            enumerate(json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"][column]["names"])
-        )
-    except (LookupError, TypeError, ValueError):
+        feature = json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"][column]
+        return dict(enumerate(feature.get("feature", feature)["names"]))
+    except (AttributeError, LookupError, TypeError, ValueError):
         return {}
+
+
+def _named(value: object, names: dict[int, object]) -> object:
+    """A number that has no name, such as -1, means no label."""
+    if isinstance(value, list):
+        return [_named(item, names) for item in value]
+    return names.get(value) if isinstance(value, int) else value
 
 
 def _with_files(rows: Rows, folder: Path, findings: Findings) -> Rows:

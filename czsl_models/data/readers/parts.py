@@ -5,21 +5,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from czsl_models.data.config import SourceConfig
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.listing import Listing
-from czsl_models.data.readers.columns import NoLabelsError, required_roles
+from czsl_models.data.readers.columns import HeaderError, LabelColumns, NoLabelsError, label_roles
 from czsl_models.data.readers.discovery import Part, consistent
 from czsl_models.data.readers.labels import as_listing, read_label_table
 from czsl_models.data.readers.records import Table
 from czsl_models.errors import InputError
-from czsl_models.upgrade import Reading
 
 UNLABELLED = "these tables have no labels, and are left out. `czsl predict MODEL TABLE` labels their pictures"
 
 
 def read_parts(
-    folder: Path, parts: list[Part], config: SourceConfig, findings: Findings, keep_split: bool, reading: Reading
+    folder: Path, parts: list[Part], config: LabelColumns, findings: Findings, keep_split: bool
 ) -> tuple[Listing, list[Part]]:
     """The listing, and the parts that it comes from. If there are several, each finding names its table."""
     names = {part.table: printable(str(part.table.relative_to(folder))) for part in parts}
@@ -27,7 +25,7 @@ def read_parts(
     tables: dict[Path, Table] = {}
     for path, split in parts:
         with _naming(names[path]):
-            if split == parts[0].split or reading.ignored_split_folders:
+            if split == parts[0].split:
                 tables[path] = read_label_table(path, config, notes[path])
             elif table := _read_if_labelled(path, tables[parts[0].table], config, notes[path]):
                 tables[path] = table
@@ -35,8 +33,8 @@ def read_parts(
     listings = []
     for part in labelled:
         with _naming(names[part.table]):
-            listing = as_listing(part, tables[part.table], config, notes[part.table], keep_split, reading)
-        prefix = f"{names[part.table]}, " * (len(parts) > 1)
+            listing = as_listing(part, tables[part.table], config, notes[part.table], keep_split)
+        prefix = f"{names[part.table]}, " if len(parts) > 1 else ""
         findings.include(notes[part.table], prefix)
         listings.append(replace(listing, rows=[row._replace(place=prefix + row.place) for row in listing.rows]))
     for path in sorted(names.keys() - tables.keys()):
@@ -47,15 +45,19 @@ def read_parts(
     return Listing(folder.resolve().name, rows, order=listings[0].order, headers=listings[0].headers), labelled
 
 
-def _read_if_labelled(path: Path, first: Table, config: SourceConfig, findings: Findings) -> Table | None:
+def _read_if_labelled(path: Path, first: Table, config: LabelColumns, findings: Findings) -> Table | None:
     """The table, or None if it lacks the columns of labels that the `first` has, or leaves them empty."""
-    labels = [role for role in required_roles(config) if role != "path"]
+    labels = label_roles(first.columns) or ["pair"]
+    if first.has_cut_pairs:  # this table may have too few classes for their words to recur
+        config = config.model_copy(update={"folder_order": config.folder_order or "state/object"})
     try:
         table = read_label_table(path, config, findings)
     except NoLabelsError as error:
         if len(set(error.header) - {"", *first.header}) >= len(labels):  # these may be labels under other headers
             raise
         return None
+    if label_roles(table.columns) != label_roles(first.columns):
+        raise HeaderError("its columns of labels are not those of the first table. Give them the same headers.")
     is_empty = table.records and not any(record.cells[role] for record in table.records for role in labels)
     return None if is_empty else table
 

@@ -10,11 +10,15 @@ from urllib.parse import unquote, urlsplit
 
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.readers.archive import archive_of, has_archive_name, unpacked
+from czsl_models.data.readers.cells import ADDRESSES, is_picture_name, read_paths
 from czsl_models.data.readers.columns import PictureColumns
 from czsl_models.data.readers.discovery import READ, split_of_table
 from czsl_models.data.readers.locate import Search, locate
 from czsl_models.data.readers.mirror import mirror
+from czsl_models.data.readers.names import trim
+from czsl_models.data.readers.records import Record
 from czsl_models.data.readers.tables import read_table
+from czsl_models.data.readers.text import read_lines
 from czsl_models.data.readers.walk import SUFFIXES, find_files, is_hidden
 from czsl_models.data.splits.export import FORMAT_COLUMN, unescape
 from czsl_models.errors import InputError
@@ -26,6 +30,7 @@ from czsl_models.io.uris import is_uri, without_credentials
 
 SHOWN = 10
 STORES = ("s3://", "gs://", "gcs://", "abfs://", "abfss://")  # from which a table's pictures are read
+TABLES = (*READ, ".txt")
 LEFT_OUT = "these files are hidden or have no picture's extension, and are left out"
 
 
@@ -51,7 +56,7 @@ def _local(given: Path, columns: PictureColumns, findings: Findings) -> Iterator
         path = unpacked(archive) / given.relative_to(archive) if archive else given
     except PermissionError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-    if path.suffix.lower() in READ and path.is_file():
+    if path.suffix.lower() in TABLES and path.is_file():
         yield from _table(path, with_origins(str(path)), None, columns, findings)
         return
     is_empty = True
@@ -77,7 +82,7 @@ def _remote(uri: str, columns: PictureColumns, findings: Findings) -> Iterator[L
                     yield Listed(_shown(each := place / name), each, version=(info.size, info.mtime_ns))
                 else:
                     findings.warnings.add(LEFT_OUT, name)
-        elif place.path.suffix.lower() in READ:
+        elif place.path.suffix.lower() in TABLES:
             with TemporaryDirectory(prefix="czsl-") as folder:
                 place.download(table := Path(folder, place.path.name))
                 yield from _table(table, _shown(place), place.parent, columns, findings)
@@ -91,8 +96,8 @@ def _table(path: Path, name: str, home: Remote | None, columns: PictureColumns, 
     """`home` is the folder of a remote table."""
     embedded = str(cache_root() / "embedded")  # where the pictures inside a Parquet file are put
     try:
-        records = read_table(path, columns, findings).records
-        cells = [unescape(each["path"]) if each.get(FORMAT_COLUMN) else each["path"] for _, each in records]
+        records = _records(path, columns, findings)
+        cells = [record.cells["path"] for record in records]
         if columns.pictures_in and is_uri(columns.pictures_in):
             home = Remote.open(columns.pictures_in)
         elif columns.pictures_in:
@@ -117,6 +122,19 @@ def _table(path: Path, name: str, home: Remote | None, columns: PictureColumns, 
         is_unnamed = not cell or cell.startswith(embedded) or cells_shown_as[shown[cell]] > 1
         label = f"{name}, {record.place}" if is_unnamed else shown[cell]
         yield Listed(label, sources.get(cell), record.cells.get("id"))
+
+
+def _records(path: Path, columns: PictureColumns, findings: Findings) -> list[Record]:
+    """A record for each picture. A text file may have just a path on each line, and no header."""
+    lines = list(map(trim, read_lines(path, findings))) if path.suffix.lower() == ".txt" else []
+    first = next(filter(None, lines), "")
+    if is_picture_name(first) or first.startswith(ADDRESSES):
+        return [Record(f"line {number}", {"path": line.strip('"')}) for number, line in enumerate(lines, 1) if line]
+    records = []
+    for place, cells in read_table(path, columns, findings).records:
+        cell = unescape(cells["path"]) if cells.get(FORMAT_COLUMN) else cells["path"]
+        records += [Record(place, cells | {"path": picture}) for picture in read_paths(cell) or ("",)]
+    return records
 
 
 def _open(uri: str) -> Remote:

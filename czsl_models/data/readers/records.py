@@ -5,11 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from czsl_models.data.findings import Findings
+from czsl_models.data.readers.cells import as_cell
 from czsl_models.data.readers.names import trim
+from czsl_models.data.table import ColumnInfo
 
 HEADER_WITHIN = 50  # rows from the top
 ANY_COLUMN = "column "  # before a header, the role of a column that is read whatever it holds
 BAD_ROWS = "these rows cannot be read. Repair or remove them"
+SKIPPED_ROWS = "bad rows were skipped"
 
 
 class Record(NamedTuple):
@@ -22,6 +25,8 @@ class Table(NamedTuple):
     columns: dict[str, int]  # each role's position in the header
     records: list[Record]
     has_cut_pairs: bool = False  # the states and objects come from headers such as `ripe tomato`
+    has_unread: bool = True  # whether columns without a role are worth a warning
+    described: tuple[ColumnInfo, ...] = ()  # its columns of labels, if it says what they are
 
 
 def as_records(rows: Iterable[tuple[str, Mapping[str, object]]], findings: Findings) -> Iterator[Record]:
@@ -39,8 +44,14 @@ def as_records(rows: Iterable[tuple[str, Mapping[str, object]]], findings: Findi
 def _as_text(value: object, role: str) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    if isinstance(value, list | dict | bytes | bool) and not role.startswith(ANY_COLUMN):
-        raise TypeError(f"the {role} is a {type(value).__name__}, where one piece of text belongs")
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, dict) and "choices" in value:  # Label Studio's
+        value = value["choices"]
+    if isinstance(value, list) and not any(isinstance(item, list | dict | bytes) for item in value):
+        return as_cell(_as_text(item, role) for item in value)
+    if isinstance(value, list | dict | bytes) and not role.startswith(ANY_COLUMN):
+        raise TypeError(f"the {role} is a {type(value).__name__}, where text or a list of names belongs")
     if role in ("path", "id") and isinstance(value, float) and value.is_integer():
         return str(int(value))  # pandas stores ids as floats if some are missing
     return trim(str(value))

@@ -11,15 +11,12 @@ from czsl_models.data.findings import Findings, some
 from czsl_models.data.listing import Row
 from czsl_models.data.readers.names import SPLIT_SPELLINGS, split_of_folder
 
-OUTSIDE = (
-    "the split is that of the pictures' folders, and these lie in no split's folder. Move them into one, add a split "
-    "column, or make a new split with `czsl data split`"
-)
+OUTSIDE = "it lies in no split's folder; move it into one, add a split column, or use `czsl data split`"
 
 
-def split_by_folders(rows: list[Row], skip_bad: bool, findings: Findings) -> list[Row]:
+def split_by_folders(rows: list[Row], findings: Findings) -> list[Row]:
     """Give each row the split of its folder, if the folders name at least two splits."""
-    homes = _split_folders(rows)
+    homes = _split_folders([row for row in rows if all(row.cells)])
     splits = {parent: split for parent, (_, split) in homes.items()}
     names = sorted({home.name for home, _ in homes.values()})
     if len(set(splits.values())) < 2:
@@ -37,23 +34,9 @@ def split_by_folders(rows: list[Row], skip_bad: bool, findings: Findings) -> lis
             placed.append(row._replace(split=split))
         elif not os.path.lexists(row.path):  # it is reported as missing, or skipped, when the pictures are checked
             placed.append(row._replace(split="train"))
-        elif skip_bad:
-            findings.warnings.add("bad rows were skipped", f"{row.where}: it lies in no split's folder")
         else:
-            findings.faults.add(f"{OUTSIDE}; or leave them out with --skip-bad-rows", row.where)
+            placed.append(row._replace(split_fault=f"{row.path}: {OUTSIDE}"))
     return placed
-
-
-def split_as_hugging_face(rows: list[Row], folder: Path) -> list[Row]:
-    """A narrower rule: every picture lies in a split's folder, one or two levels below the table's `folder`."""
-    depth = len(folder.parts)
-    splits: list[SplitName | None] = []
-    for row in rows:
-        named = (SPLIT_SPELLINGS.get(name.lower()) for name in row.path.parts[depth:-1][:2])
-        splits.append(None if row.split or row.path.parts[:depth] != folder.parts else next(filter(None, named), None))
-    if None in splits or len(set(splits)) < 2:
-        return rows
-    return [row._replace(split=split) for row, split in zip(rows, splits, strict=True)]
 
 
 def _split_folders(rows: list[Row]) -> dict[Path, tuple[Path, SplitName]]:
@@ -64,7 +47,7 @@ def _split_folders(rows: list[Row]) -> dict[Path, tuple[Path, SplitName]]:
     """
     pairs = defaultdict(set)
     for row in rows:
-        pairs[row.path.parent].add(row.pair)
+        pairs[row.path.parent].add(row.cells)
     plain = {parent: Path(os.path.normpath(parent)) for parent in pairs}
     shared = len(Path(os.path.commonpath(plain.values())).parts) if plain else 0
     above = {parent: [*reversed(path.parents), path][shared:] for parent, path in plain.items()}

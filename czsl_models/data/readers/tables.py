@@ -1,21 +1,31 @@
 """Reading a table by its format. Every cell is read as text, even "1" or "NA"."""
 
+import re
 from pathlib import Path
 
 from czsl_models.data.config import SourceConfig
 from czsl_models.data.findings import Findings
 from czsl_models.data.images import LFS_POINTER, LFS_REASON
-from czsl_models.data.readers.columns import HeaderError, required_roles
+from czsl_models.data.readers.columns import HeaderError
 from czsl_models.data.readers.delimited import read_delimited
 from czsl_models.data.readers.json_lines import read_json_lines
 from czsl_models.data.readers.parquet import read_parquet
-from czsl_models.data.readers.records import Table
+from czsl_models.data.readers.records import HEADER_WITHIN, Table
 from czsl_models.data.readers.text import read_lines
 from czsl_models.data.readers.workbook import read_workbook
 from czsl_models.errors import InputError
 
 FORMATS = "A table is CSV, TSV, JSON Lines, Parquet or an Excel workbook (.xlsx)"
-NOT_READ = {".xml": "XML", ".xls": "the old Excel format", ".ods": "OpenDocument", ".numbers": "Numbers"}
+OTHER_FORMATS = {".xml": "XML", ".xls": "the old Excel format", ".ods": "OpenDocument", ".numbers": "Numbers"}
+NOT_READ = "That layout is not read. List the pictures in a labels.csv, headed path,label or path,state,object."
+LAYOUTS = {  # how each begins
+    "a list of attributes as CelebA and DeepFashion have it, with a count, names, and rows of 1 and -1": re.compile(
+        r"\d+\s*\n.*\n\S+(?:[ \t]+-?[01])+\s"
+    ),
+    "a COCO file of annotations": re.compile(
+        r'\{\s*"(?:info"\s*:\s*\{|(?:licenses|images|annotations|categories)"\s*:\s*\[\s*\{)(?s:.*)"(?:id|version|year)"'
+    ),
+}
 
 
 def read_table(path: Path, config: SourceConfig, findings: Findings) -> Table:
@@ -28,7 +38,11 @@ def read_table(path: Path, config: SourceConfig, findings: Findings) -> Table:
         return read_workbook(path, config, findings)
     lines = read_lines(path, findings)
     if not any(line.strip() for line in lines):
-        raise HeaderError(f"it is empty. It needs the header {','.join(required_roles(config))} and some rows.")
+        raise HeaderError(f"it is empty. It needs a header such as {','.join(config.required_columns)}, and some rows.")
+    start = "".join(line[:10_000] for line in lines[:HEADER_WITHIN])
+    for layout, pattern in LAYOUTS.items():
+        if suffix in (".txt", ".json") and pattern.match(start):
+            raise InputError(f"it is {layout}. {NOT_READ}")
     if suffix in (".jsonl", ".ndjson", ".json"):
         return read_json_lines(lines, config, findings)
     return read_delimited(lines, config, findings)
@@ -40,5 +54,7 @@ def _check_start(path: Path) -> None:
     if start == LFS_POINTER:
         raise InputError(f"{LFS_REASON}.")
     suffix = ".xml" if b"<?xml" in start else path.suffix.lower()
-    if suffix == ".xml" or (suffix in NOT_READ and b"\0" in start):  # shops export text under the name .xls
-        raise InputError(f"{NOT_READ[suffix]} is not read. {FORMATS}, with a row for each picture. Export it as one.")
+    if suffix == ".xml" or (suffix in OTHER_FORMATS and b"\0" in start):  # shops export text under the name .xls
+        raise InputError(
+            f"{OTHER_FORMATS[suffix]} is not read. {FORMATS}, with a row for each picture. Export it as one."
+        )

@@ -15,9 +15,9 @@ from openpyxl.utils import range_boundaries
 from czsl_models.data import limits
 from czsl_models.data.config import SourceConfig
 from czsl_models.data.findings import Findings, printable
-from czsl_models.data.readers.columns import find_columns, header_score, required_roles
+from czsl_models.data.readers.columns import find_columns, header_score
 from czsl_models.data.readers.names import SPLIT_SPELLINGS, trim
-from czsl_models.data.readers.records import BAD_ROWS, HEADER_WITHIN, Record, Table
+from czsl_models.data.readers.records import ANY_COLUMN, BAD_ROWS, HEADER_WITHIN, Record, Table
 from czsl_models.data.readers.text import check_row_count, check_size
 from czsl_models.errors import InputError
 
@@ -58,7 +58,7 @@ class _Sheet:
         titles = {role: self.header[position] for role, position in columns.items()}
         for number, row in self._rows(columns):
             place, cells = f"{self.name} row {number}", {role: _shown(cell) for role, cell in row.items()}
-            if dates := [role for role, cell in row.items() if role != "group" and isinstance(cell.value, DATES)]:
+            if dates := [role for role, cell in row.items() if _must_be_text(role) and isinstance(cell.value, DATES)]:
                 case = f"{place}: the {dates[0]} became the date {cells[dates[0]]}; format the column as text"
                 findings.faults.add(BAD_ROWS, case)
             elif any(cells.values()) and cells != titles:
@@ -90,7 +90,7 @@ def _read_sheets(sheets: list[_Sheet], config: SourceConfig, findings: Findings)
     """Read the one sheet that has the columns, or one sheet for each split."""
     sheets = [sheet for sheet in sheets if not sheet.is_empty]
     if not sheets:
-        raise InputError(f"it is empty. It needs the header {','.join(required_roles(config))} and some rows.")
+        raise InputError(f"it is empty. It needs a header such as {','.join(config.required_columns)}, and some rows.")
     best = max(sheets, key=lambda sheet: sheet.score)
     first_columns = find_columns(best.header, config)
     chosen = [sheet for sheet in sheets if sheet.score == best.score]
@@ -112,6 +112,10 @@ def _read_sheets(sheets: list[_Sheet], config: SourceConfig, findings: Findings)
             record.cells["split"] = record.cells.get("split") or sheet.name
         records += found
     return Table(best.header, first_columns, records)
+
+
+def _must_be_text(role: str) -> bool:
+    return role != "group" and not role.startswith(ANY_COLUMN)
 
 
 def _shown(cell: Any) -> str:

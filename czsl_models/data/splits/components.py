@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from czsl_models.data.dataset import WITH_COPIES, Split
+from czsl_models.data.dataset import WITH_COPIES, Pictures
 from czsl_models.data.listing import Row
 
 
@@ -25,7 +25,7 @@ def linked(digests: Sequence[str], *groupings: Sequence[str]) -> list[list[int]]
     return list(components.values())
 
 
-def component_numbers(pictures: Split) -> np.ndarray:
+def component_numbers(pictures: Pictures) -> np.ndarray:
     """For each picture, the number of its connected component."""
     numbers = np.zeros(len(pictures), int)
     for number, rows in enumerate(linked(pictures.digests, pictures.groups, pictures.originals)):

@@ -24,7 +24,7 @@ def extend_split(rows: list[Row], earlier: list[Row], shares: ShareConfig, seed:
             if split:
                 fixed[len(pieces)] = split
             pieces.append(positions)
-    plan = Plan([Counter(rows[position].prompt for position in piece) for piece in pieces], rng, fixed)
+    plan = Plan([Counter(rows[position].prompt_pair for position in piece) for piece in pieces], rng, fixed)
     _hold_out_new_pairs(plan, old_splits, shares, rng)
     plan.add_seen_pictures(shares.seen_share, rng)
     splits = {position: split for piece, split in zip(pieces, plan.split_of, strict=True) for position in piece}
@@ -52,7 +52,7 @@ def _place_old(rows: list[Row], earlier: list[Row], findings: Findings) -> list[
 
 
 def _splits_of_pairs(rows: list[Row]) -> PairSplits:
-    found = {(row.prompt, row.split) for row in rows}
+    found = {(row.prompt_pair, row.split) for row in rows}
     return {pair: [split for split in SPLITS if (pair, split) in found] for pair, _ in sorted(found)}
 
 
@@ -79,7 +79,7 @@ def _by_required_split(
 def _allowed(row: Row, old_splits: PairSplits) -> tuple[SplitName, ...]:
     if row.split:
         return (row.split,)
-    splits = old_splits.get(row.prompt, SPLITS)
+    splits = old_splits.get(row.prompt_pair, SPLITS)
     return SPLITS if "train" in splits else tuple(splits)
 
 

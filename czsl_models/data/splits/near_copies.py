@@ -23,14 +23,13 @@ Sets = dict[int, list[int]]  # the positions of each set's pictures, by that of 
 Matches = dict[int, list[int]]  # for each picture that has copies, their positions
 
 
-def mark_near_copies(rows: list[Row], with_crops: bool = True) -> list[Row]:
+def mark_near_copies(rows: list[Row]) -> list[Row]:
     """Give each set of near copies one `original`. The outcome does not depend on the rows' order or paths."""
     ordered = sorted(rows, key=lambda row: (row.digest, row.prompt))
     by_digest = {row.digest: row for row in ordered if row.thumbnail.pixels}
     distinct = list(by_digest.values())
     sets = _copies(distinct)
-    if with_crops:
-        _join_crops(sets, distinct)
+    _join_crops(sets, distinct)
     originals = {
         distinct[position].digest: distinct[centre].digest
         for centre, members in sets.items()

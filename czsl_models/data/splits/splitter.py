@@ -22,10 +22,10 @@ SMALLEST = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.0)  # the shares of the pairs that 
 MANY_PAIRS = 8  # of which none need have a quarter of the pictures
 
 
-def make_split(rows: list[Row], shares: ShareConfig, seed: int, keep_half: bool = True) -> list[Row]:
+def make_split(rows: list[Row], shares: ShareConfig, seed: int) -> list[Row]:
     """Give every row a split. The outcome depends on the seed, labels, groups and bytes, but not on order or paths.
 
-    With `keep_half`, it holds out smaller pairs or fewer seen pictures if that keeps half of the pictures in train.
+    It holds out smaller pairs or fewer seen pictures if that keeps half of the pictures in train.
     """
     components = linked([row.digest for row in rows], [row.group for row in rows])
     contents = [Counter(_label(rows[position]) for position in component) for component in components]
@@ -34,7 +34,7 @@ def make_split(rows: list[Row], shares: ShareConfig, seed: int, keep_half: bool 
     if plan is None:
         states, objects = (some(sorted({row.pair[side] for row in rows})) for side in (0, 1))
         raise InputError(f"{_failure_reason(contents)} The states read are: {states}. The objects are: {objects}.")
-    if keep_half and not plan.keeps_half():
+    if not plan.keeps_half():
         plan = _search_smaller_pairs(plan, shares, rng) or _with_fewer_seen(plan, shares, rng) or plan
     splits = {
         position: split for component, split in zip(components, plan.split_of, strict=True) for position in component
@@ -48,7 +48,8 @@ def is_dominated(counts: Collection[int]) -> bool:
 
 
 def _label(row: Row) -> NamedPair:
-    return row.state.lower(), row.object.lower()
+    state, obj = row.pair
+    return state.lower(), obj.lower()
 
 
 def _search(contents: list[Counter[NamedPair]], shares: ShareConfig, rng: Random) -> Plan | None:

@@ -1,54 +1,45 @@
 """`czsl data`: check, audit, split or fetch a data set."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import tyro
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from czsl_models.config import Config
-from czsl_models.data.config import DataConfig, ShareConfig, SourceConfig, SourceName
+from czsl_models.data.config import DataConfig, PairConfig, ShareConfig, SourceName, SplitConfig
 from czsl_models.errors import InputError, check_is_new
 from czsl_platform.cli.output import out, parse_words, print_json
+from czsl_platform.cli.table_flags import Flags, TableFlags
 
 # The data layer is imported inside the commands, so that help comes at once.
 
 Source = Annotated[SourceName, tyro.conf.Positional, tyro.conf.arg(metavar="DATA")]
 
 
-class Reading(ShareConfig, SourceConfig):
-    """The flags of a command that reads a data set."""
-
+class Reading(PairConfig, ShareConfig, Flags):
     data: Source
     """A table, a folder, an archive, a fetched benchmark, or demo."""
 
-    def __init__(self, **flags: Any) -> None:
-        try:
-            super().__init__(**flags)
-        except ValidationError as error:  # tyro would print pydantic's own report, which names no flag
-            faults = (f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg']}" for fault in error.errors())
-            raise InputError("\n".join(faults)) from None
 
+class Check(SplitConfig, TableFlags):
+    """Count a data set's pictures and labels, say what it can be used for, and list all that is wrong with it."""
 
-class Check(Reading):
-    """Count a data set's pictures and pairs, and list all that is wrong with it."""
-
-    split_seed: int = Field(default=0, ge=0)
-    """The seed of the split that is made when the data has none."""
+    data: Source
+    """A table, a folder, an archive, a fetched benchmark, or demo."""
     as_json: Annotated[bool, tyro.conf.arg(name="json")] = False
     """Print the result as JSON."""
 
     def run(self) -> None:
-        from czsl_models.data.load import examine
-        from czsl_platform.cli.data_tables import print_counts, print_pairs, summary
+        from czsl_models.data.load import survey
+        from czsl_platform.cli.data_tables import print_survey, summary
 
-        examination = examine(DataConfig(**self.model_dump(exclude={"as_json"})))
+        result = survey(self.table_config(), self)
         if self.as_json:
-            print_json(summary(examination))
-        elif any(examination.dataset.splits.values()):
-            print_counts(examination)
-            print_pairs(examination.dataset)
-        examination.accept(faults_shown=None)
+            print_json(summary(result))
+        elif len(result.table):
+            print_survey(result)
+        result.report()
 
 
 class Split(Reading):

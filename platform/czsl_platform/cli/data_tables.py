@@ -9,34 +9,93 @@ from rich.table import Table
 from rich.text import Text
 
 from czsl_models.data.dataset import Dataset, Pair, Split
-from czsl_models.data.findings import Notes, printable
-from czsl_models.data.load import Examination
+from czsl_models.data.findings import Notes, printable, some
+from czsl_models.data.load import Examination, Survey, advice_on_order, names_read
+from czsl_models.data.table import Column
 from czsl_platform.cli.output import out
 
 MOST_CELLS, LONGEST_SIDE = 400, 40  # of a grid that is shown
 COMMONEST_SHOWN = 5
+KINDS = {"one": "one name", "set": "any number of names", "ordered": "one step on a scale"}
 STYLES = {"S": "green", "V": "yellow", "T": "cyan", "VT": "magenta"}
 
 
-def summary(examination: Examination) -> dict[str, object]:
-    dataset = examination.dataset
+def summary(survey: Survey) -> dict[str, object]:
+    """What `czsl data check --json` prints."""
+    table, findings, examination = survey.table, survey.findings, survey.examination
+    dataset, obstacles = examination.dataset, examination.findings.obstacles
+    has_pairs = any(dataset.splits.values())
+    states = dataset.vocabulary.states if has_pairs else table.columns[0].names if len(table.columns) > 1 else ()
+    objects = dataset.vocabulary.objects if has_pairs else table.columns[-1].names
     return {
-        "states": len(dataset.vocabulary.states),
-        "objects": len(dataset.vocabulary.objects),
-        "state_names": dataset.vocabulary.states,
-        "object_names": dataset.vocabulary.objects,
+        "pictures": len(table),
+        "columns": {
+            column.header: {
+                "kind": column.kind,
+                "names": _pictures_by_name(column),
+                "unknown": column.values.count(None),
+            }
+            for column in table.columns
+        },
+        "uses": {
+            "fit": {"possible": not (findings.faults or findings.obstacles), "obstacles": _listed(findings.obstacles)},
+            "experiments": {"possible": not (findings.faults or obstacles), "obstacles": _listed(obstacles)},
+        },
+        "states": len(states),
+        "objects": len(objects),
+        "state_names": states,
+        "object_names": objects,
         "splits": {name: _counts(dataset, split) for name, split in dataset.splits.items()},
-        "synthetic": dataset.synthetic,
-        "fingerprint": None if examination.findings.faults else dataset.fingerprint,
-        "faults": _listed(examination.findings.faults),
-        "warnings": _listed(examination.findings.warnings),
+        "synthetic": table.synthetic,
+        "fingerprint": None if findings.faults else (table if obstacles else dataset).fingerprint,
+        "faults": _listed(findings.faults),
+        "warnings": _listed(findings.warnings),
     }
+
+
+def print_survey(survey: Survey) -> None:
+    """The pairs and the split if the data has them, and otherwise its columns; and then what it can be used for."""
+    table, examination = survey.table, survey.examination
+    if any(examination.dataset.splits.values()):
+        print_counts(examination)
+        _print_pairs(examination.dataset)
+    else:
+        out.print(f"{table.title}: {len(table):,} pictures", style="bold")
+        for column in table.columns:
+            out.print(_described(column), soft_wrap=True)
+        if examination.order:
+            out.print(advice_on_order(examination.order), soft_wrap=True)
+    if survey.findings.faults:
+        return
+    uses = {
+        "`czsl fit`": survey.findings.obstacles,
+        "Experiments, such as `czsl sweep`,": examination.findings.obstacles,
+    }
+    for use, obstacles in uses.items():
+        lines = [f"{use} cannot use this data:", *obstacles.paragraphs(COMMONEST_SHOWN)]
+        out.print("\n".join(lines) if obstacles else f"{use} can use this data.", soft_wrap=True)
+
+
+def _described(column: Column) -> str:
+    counts = _pictures_by_name(column)
+    names = list(counts) if column.kind == "ordered" else sorted(counts, key=lambda name: -counts[name])
+    listed = some([f"{name} ({counts[name]:,})" for name in names], LONGEST_SIDE)
+    line = f"{printable(column.header)}, {KINDS[column.kind]} of {len(names):,}: {listed}"
+    for word, values in (("no name", ()), ("unknown", None)):
+        if count := column.values.count(values):
+            line += f"; {word}: {count:,}"
+    return line
+
+
+def _pictures_by_name(column: Column) -> dict[str, int]:
+    counts = Counter(value for values in column.values for value in values or ())
+    return {name: counts[position] for position, name in enumerate(column.names)}
 
 
 def print_counts(examination: Examination) -> None:
     dataset, vocabulary = examination.dataset, examination.dataset.vocabulary
     out.print(f"{dataset.title}: {len(vocabulary.states):,} states, {len(vocabulary.objects):,} objects", style="bold")
-    out.print("\n".join(examination.names_read()), soft_wrap=True)
+    out.print("\n".join(names_read(vocabulary, examination.order)), soft_wrap=True)
     if examination.split_was_made:
         out.print("The split was made here, from a seed.")
     table = _table("split", "pictures", "seen pairs", "unseen pairs")
@@ -45,7 +104,7 @@ def print_counts(examination: Examination) -> None:
     out.print(table)
 
 
-def print_pairs(dataset: Dataset) -> None:
+def _print_pairs(dataset: Dataset) -> None:
     """The state-by-object table, in as many blocks of columns as the terminal needs; or a large one's summary."""
     states, objects = (list(map(printable, names)) for names in (dataset.vocabulary.states, dataset.vocabulary.objects))
     pictures = Counter(label for split in dataset.splits.values() for label in split.labels)
@@ -80,7 +139,7 @@ def _print_long_tail(states: list[str], objects: list[str], pictures: Counter[Pa
         table.add_row(kind, *(f"{figure:,}" for figure in (len(counts), *bands, median_low(counts))))
     out.print(table)
     for kind, named in kinds.items():
-        commonest = sorted(named, key=lambda each: (-each[1], each[0]))[:COMMONEST_SHOWN]
+        commonest = sorted(named, key=lambda item: (-item[1], item[0]))[:COMMONEST_SHOWN]
         out.print(f"Commonest {kind}: {', '.join(f'{name} ({count:,})' for name, count in commonest)}", soft_wrap=True)
 
 

@@ -4,21 +4,24 @@ import logging
 import os
 import zipfile
 from collections import Counter, defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
-from czsl_models import upgrade
 from czsl_models.data.benchmarks.catalogue import BENCHMARKS
 from czsl_models.data.cache import cache_folder
-from czsl_models.data.config import AttributesConfig, DataConfig
-from czsl_models.data.dataset import Dataset
+from czsl_models.data.config import DataConfig, TableConfig
+from czsl_models.data.dataset import USUAL_HEADERS, Dataset, Pictures
 from czsl_models.data.findings import printable
-from czsl_models.data.load import load_dataset, load_pictures
-from czsl_models.data.splits.export import state_roles, write_table
-from czsl_models.data.stored import DIGEST_START, StoredSplit, load_as_stored
+from czsl_models.data.listing import Listing
+from czsl_models.data.load import load_dataset, load_pictures, load_table
+from czsl_models.data.pairs import assemble
+from czsl_models.data.splits.export import write_labels, write_table
+from czsl_models.data.stored import DIGEST_START, as_stored, read_stored, with_files_of, with_own_files
+from czsl_models.data.table import LabelTable
 from czsl_models.errors import InputError
 from czsl_models.io.disk import as_full_disk
 from czsl_models.io.files import atomic
@@ -29,6 +32,8 @@ from czsl_platform.runs.folder import PICTURES_FILE, RUN_FILE, SPLIT_FILE, RunFo
 ARCHIVES = "data"  # a folder in a storage, beside the runs that share it
 ZIP_ERRORS = (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError, RuntimeError, OverflowError)
 CHANGES_SHOWN = 5
+
+AnyPictures = TypeVar("AnyPictures", bound=Pictures)
 
 logger = logging.getLogger(__name__)
 
@@ -44,18 +49,26 @@ def source_of(data: str, folder: RunFolder) -> str:
 
 
 def keep_data(dataset: Dataset, source: str, folder: RunFolder) -> None:
-    folder.write(
-        PICTURES_FILE,
-        {"pictures": _pictures(dataset), "reading": _record(folder)["reading"], "headers": dataset.headers},
-    )
-    write_table(dataset, folder.path / SPLIT_FILE)
+    """Write an experiment's `split.csv` and `pictures.json`, and copy its pictures to its storage if it has one."""
+    _keep(dataset, source, folder)
+
+
+def keep_table(table: LabelTable, source: str, folder: RunFolder) -> None:
+    """As `keep_data`, for a fit."""
+    _keep(table, source, folder)
+
+
+def _keep(data: Dataset | LabelTable, source: str, folder: RunFolder) -> None:
+    headers = [column.header for column in data.columns] if isinstance(data, LabelTable) else USUAL_HEADERS
+    folder.write(PICTURES_FILE, {"pictures": _entries(data), "headers": headers})
+    _write(data, folder.path / SPLIT_FILE)
     folder.publish(folder.path / SPLIT_FILE)
     if folder.storage and source != "demo" and not is_uri(source):
-        archive = folder.storage.place.parent / ARCHIVES / f"{dataset.fingerprint}.zip"
+        archive = folder.storage.place.parent / ARCHIVES / f"{data.fingerprint}.zip"
         drop_if_damaged(archive)
         if not archive.exists():
             logger.info(f"Copying the pictures to {archive.uri}")
-            archive.upload(_make_archive(dataset, folder.scratch))
+            archive.upload(_make_archive(data, folder.scratch))
 
 
 def drop_if_damaged(archive: Remote) -> None:
@@ -66,33 +79,67 @@ def drop_if_damaged(archive: Remote) -> None:
 
 
 def find_data(config: DataConfig, folder: RunFolder, with_split: bool = True) -> Dataset:
-    """Load the data from its source, so that changes are noticed. If that is not here, load the run's own copy."""
-    source = source_of(config.data, folder)
-    fetched = source in BENCHMARKS and BENCHMARKS[source].root.is_dir()
-    is_at_hand = source == "demo" or is_uri(source) or fetched or os.path.lexists(source)
-    if is_at_hand or not _is_the_runs_own(config.data, folder):
-        config = config.model_copy(update={"data": source})
-        return _load_source(config, folder, with_split)
-    known = folder.info().data
-    table = _fetch_archive(folder, known.fingerprint) if folder.storage else folder.path / SPLIT_FILE
-    try:
-        # The table has the groups of near copies that the run began with.
-        own = DataConfig(data=str(table))
-        if config.takes_partial_labels:
-            own = AttributesConfig(data=own.data, other_state_columns=tuple(state_roles(len(config.state_columns))[1:]))
-        reading = upgrade.Reading(ignored_near_copies=True, ignored_crops=_reading(folder).ignored_crops)
-        dataset = load_dataset(own, reading) if with_split else load_pictures(own, reading)
-        headers = tuple(_record(folder).get("headers", dataset.headers))
-        return replace(dataset, name=known.name.removesuffix(" (synthetic)"), headers=headers)
-    except InputError:
-        raise InputError(f"the run's data is no longer at {source}. Say where it is with --data.") from None
+    """An experiment's data as it was stored, if the source still has its pictures and labels; else as it is now.
+
+    Args:
+        config: Its `data` is read, so that changes are noticed. If that is not here, the run's own copy is.
+        folder: The run.
+        with_split: False for a run that sets the source's split aside, and makes folds.
+    """
+    source = config.model_copy(update={"data": source_of(config.data, folder)})
+    if _needs_its_own_copy(config.data, folder):
+        return assemble(_own_copy(source.data, folder))
+    if not (folder.has(RUN_FILE) and _has_the_runs_flags(config, folder)):
+        return load_dataset(source) if with_split else load_pictures(source)
+    with _pointing_to_the_split(folder):
+        stored = _stored(folder)
+        restored = stored and with_files_of(source.table_config(), stored, keep_split=with_split, needs_pairs=True)
+        if restored and assemble(restored).fingerprint == folder.info().data.fingerprint:
+            return assemble(restored)
+        return load_dataset(source) if with_split else load_pictures(source)
+
+
+def find_table(config: TableConfig, folder: RunFolder) -> LabelTable:
+    """A fit's table as it was stored, in the same order, with its pictures wherever they lie now.
+
+    Args:
+        config: Its `data` is read, so that changes are noticed. If that is not here, the run's own copy is.
+        folder: The fit. If it has not stored its table yet, the source is read as for a new fit.
+
+    Raises:
+        InputError: If the pictures, labels or groups differ from the stored ones. It lists the changes.
+    """
+    source = config.model_copy(update={"data": source_of(config.data, folder)})
+    stored = _stored(folder)
+    if _needs_its_own_copy(config.data, folder):
+        copy = _own_copy(source.data, folder)
+        restored = as_stored(copy.rows, stored) if stored else copy
+        if restored:
+            return restored.table()
+        table = copy.table()
+    elif stored is None:
+        return load_table(source)
+    else:
+        source = source.model_copy(update={"empty": source.empty or "unknown"})  # the stored rows have the answer
+        with _pointing_to_the_split(folder):
+            if restored := with_files_of(source, stored, keep_split=False, needs_pairs=False):
+                return restored.table()
+            table = load_table(source)
+    assert stored
+    changes = _changes(_entries(stored.table()), _entries(table)) or ["the pictures have other groups"]
+    start = f"the data has changed since {folder.path} began. Start a new fit, or undo these:"
+    raise InputError("\n  ".join([start, *changes, _advice(folder)]))
 
 
 def data_changes(folder: RunFolder, dataset: Dataset) -> list[str]:
+    """Lines that say how an experiment's pictures differ from those that it stored."""
+    changes = _changes(folder.read(PICTURES_FILE)["pictures"], _entries(dataset)) if folder.has(PICTURES_FILE) else []
+    return [*changes, _advice(folder)]
+
+
+def _changes(stored: list[str], entries: list[str]) -> list[str]:
     """The pictures that are gone or new. Any change gives another seeded split, so moves are only counted."""
-    if not folder.has(PICTURES_FILE):
-        return []
-    before, now = Counter(folder.read(PICTURES_FILE)["pictures"]), Counter(_pictures(dataset))
+    before, now = Counter(stored), Counter(entries)
     gone, new = _by_picture(before - now), _by_picture(now - before)
     lines = []
     for word, these, those in (("gone", gone, new), ("new", new, gone)):
@@ -106,7 +153,7 @@ def data_changes(folder: RunFolder, dataset: Dataset) -> list[str]:
 
 
 def _by_picture(entries: Counter[str]) -> dict[tuple[str, str], list[str]]:
-    """Group entries of `_pictures` by all but their split."""
+    """Group `_entries` by all but their split."""
     grouped = defaultdict(list)
     for entry in sorted(entries.elements()):
         name_and_labels, _, digest = entry.rsplit(", ", 2)
@@ -114,13 +161,48 @@ def _by_picture(entries: Counter[str]) -> dict[tuple[str, str], list[str]]:
     return grouped
 
 
-def _load_source(config: DataConfig, folder: RunFolder, with_split: bool) -> Dataset:
-    """Load the data with the names, groups and split that the run had, unless a flag asks for others."""
-    if not (folder.has(RUN_FILE) and folder.has(SPLIT_FILE) and _has_the_runs_flags(config, folder)):
-        return load_dataset(config, _reading(folder)) if with_split else load_pictures(config, _reading(folder))
-    digests = [entry[-DIGEST_START:] for entry in _record(folder)["pictures"]]
-    stored = StoredSplit(folder.path / SPLIT_FILE, folder.info().data.fingerprint, digests, _reading(folder))
-    return load_as_stored(config, stored, with_split)
+def _advice(folder: RunFolder) -> str:
+    return f"To go on with the pictures and labels that the run had, give --data {folder.path / SPLIT_FILE}"
+
+
+@contextmanager
+def _pointing_to_the_split(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{error}\n{_advice(folder)}") from None
+
+
+def _needs_its_own_copy(data: str, folder: RunFolder) -> bool:
+    """Whether `data` is the run's source and is not at hand, or is the run's own table."""
+    source = source_of(data, folder)
+    if folder.has(RUN_FILE) and Path(source).resolve() == (folder.path / SPLIT_FILE).resolve():
+        return True
+    fetched = source in BENCHMARKS and BENCHMARKS[source].root.is_dir()
+    is_at_hand = source == "demo" or is_uri(source) or fetched or os.path.lexists(source)
+    return not is_at_hand and _is_the_runs_own(data, folder)
+
+
+def _own_copy(source: str, folder: RunFolder) -> Listing:
+    """The run's rows, with the files in its storage's archive, or else where its table says."""
+    known, table = folder.info().data, folder.path / SPLIT_FILE
+    if folder.storage and not os.path.lexists(source):
+        table = _fetch_archive(folder, known.fingerprint)
+    try:
+        listing = with_own_files(read_stored(table, headers=_record(folder).get("headers", ())))
+    except (InputError, OSError):
+        raise InputError(f"the run's data is no longer at {source}. Say where it is with --data.") from None
+    return replace(listing, name=known.name.removesuffix(" (synthetic)"))
+
+
+def _stored(folder: RunFolder) -> Listing | None:
+    """The rows of the run's table, or None if that is missing or damaged."""
+    record = _record(folder)
+    digests = [entry[-DIGEST_START:] for entry in record.get("pictures", ())]
+    with suppress(InputError, OSError):
+        listing = read_stored(folder.path / SPLIT_FILE, digests, record.get("headers", ()))
+        return replace(listing, name=folder.info().data.name.removesuffix(" (synthetic)"))
+    return None
 
 
 def _has_the_runs_flags(config: DataConfig, folder: RunFolder) -> bool:
@@ -129,42 +211,57 @@ def _has_the_runs_flags(config: DataConfig, folder: RunFolder) -> bool:
     return all(getattr(config, name) == first.get(name, field.default) for name, field in fields.items())
 
 
-def _reading(folder: RunFolder) -> upgrade.Reading:
-    return upgrade.READINGS[_record(folder)["reading"]]
-
-
 def _record(folder: RunFolder) -> dict[str, Any]:
     """The content of `pictures.json`. It is written anew at each start, so a run can do without it."""
-    table = folder.path / SPLIT_FILE
     with suppress(InputError):
         return folder.read(PICTURES_FILE)
-    return {"pictures": [], "reading": upgrade.reading_of(table.read_bytes()) if table.is_file() else upgrade.READING}
+    return {}
 
 
 def _is_the_runs_own(data: str, folder: RunFolder) -> bool:
     return folder.has(RUN_FILE) and data == folder.spec().config["data"]
 
 
-def _pictures(dataset: Dataset) -> list[str]:
+def _entries(data: Dataset | LabelTable) -> list[str]:
+    """A line for each picture, with its name, its labels, its split and the start of its digest."""
+    if isinstance(data, LabelTable):
+        labels = ([column.text(column.values[row]) for column in data.columns] for row in range(len(data)))
+        parts = {"train": (data.pictures, list(labels))}
+    else:
+        states, objects = data.vocabulary.states, data.vocabulary.objects
+        parts = {
+            name: (split, [[states[state], objects[obj]] for state, obj in split.labels])
+            for name, split in data.splits.items()
+        }
     return [
-        printable(
-            f"{path.name}, {', '.join(map('; '.join, dataset.named(tags)))}, {name}, bytes {digest[:DIGEST_START]}"
-        )
-        for name, split in dataset.splits.items()
-        for path, tags, digest in zip(split.paths, split.all_tags(), split.digests, strict=True)
+        printable(f"{path.name}, {', '.join(names)}, {split}, bytes {digest[:DIGEST_START]}")
+        for split, (pictures, labels) in parts.items()
+        for path, names, digest in zip(pictures.paths, labels, pictures.digests, strict=True)
     ]
 
 
-def _make_archive(dataset: Dataset, scratch: Path) -> Path:
+def _write(data: Dataset | LabelTable, path: Path) -> None:
+    if isinstance(data, LabelTable):
+        write_labels(data, path)
+    else:
+        write_table(data, path)
+
+
+def _make_archive(data: Dataset | LabelTable, scratch: Path) -> Path:
     """A zip file of the pictures and their table. Each has a numbered folder, since their names may repeat."""
-    splits = {}
     with zipfile.ZipFile(scratch / "data.zip", "w", strict_timestamps=False) as archive:
-        for name, split in dataset.splits.items():
-            places = [Path(name, str(number), printable(path.name)) for number, path in enumerate(split.paths)]
-            for path, place in zip(split.paths, places, strict=True):
+
+        def archived(pictures: AnyPictures, split: str) -> AnyPictures:
+            places = [Path(split, str(number), printable(path.name)) for number, path in enumerate(pictures.paths)]
+            for path, place in zip(pictures.paths, places, strict=True):
                 archive.write(path, place)
-            splits[name] = replace(split, paths=tuple(scratch / place for place in places))
-        write_table(replace(dataset, splits=splits), scratch / SPLIT_FILE)
+            return replace(pictures, paths=tuple(scratch / place for place in places))
+
+        if isinstance(data, LabelTable):
+            data = replace(data, pictures=archived(data.pictures, "train"))
+        else:
+            data = replace(data, splits={name: archived(split, name) for name, split in data.splits.items()})
+        _write(data, scratch / SPLIT_FILE)
         archive.write(scratch / SPLIT_FILE, SPLIT_FILE)
     return scratch / "data.zip"
 

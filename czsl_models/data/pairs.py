@@ -1,0 +1,75 @@
+"""What an experiment makes of a table: one state and one object for each picture. Only here is other data refused."""
+
+from dataclasses import replace
+
+from czsl_models.data.dataset import SPLITS, Dataset, Split, SplitName, Vocabulary
+from czsl_models.data.findings import Findings, printable, some
+from czsl_models.data.listing import Listing, NamedPair, Row
+from czsl_models.data.readers.records import SKIPPED_ROWS
+
+NO_PAIRS = "an experiment needs one state and one object for each picture, and `czsl fit` takes any columns"
+INCOMPLETE = (
+    "an experiment needs a state and an object in each row. Leave these out with --skip-bad-rows, or use `czsl fit`"
+)
+BAD_SPLITS = "these rows have no split. Repair them, or leave them out with --skip-bad-rows"
+
+
+def take_pairs(listing: Listing, skip_bad: bool, findings: Findings) -> Listing:
+    """The rows that have a pair, and a split if any has one. What keeps the others from it is an obstacle."""
+    if reasons := _why_no_pairs(listing):
+        for reason in reasons:
+            findings.obstacles.add(NO_PAIRS, reason)
+        return Listing(listing.name, [], listing.kind, order=listing.order)
+    rows = []
+    for row in listing.rows:
+        unknown = [header for header, names in zip(listing.headers, row.labels, strict=True) if not names]
+        fault = ", and ".join(f"the {header} is empty or unknown" for header in unknown) or row.split_fault
+        case = f"{row.place or row.path}: {fault}"
+        if not fault:
+            rows.append(row)
+        elif skip_bad:
+            findings.warnings.add(SKIPPED_ROWS, case)
+        elif unknown:
+            findings.obstacles.add(INCOMPLETE, case)
+        else:
+            findings.faults.add(BAD_SPLITS, case)
+    return replace(listing, rows=rows)
+
+
+def _why_no_pairs(listing: Listing) -> list[str]:
+    headers = listing.headers
+    if len(headers) == 1:
+        return [f"it has one label, {headers[0]!r}. If its names are pairs, give --pair-column or --folder-order"]
+    if len(headers) > 2:
+        return [f"it has {len(headers)} columns of labels: {some(headers)}"]
+    reasons = []
+    for place, column in enumerate(listing.columns):
+        if column.kind == "set":
+            examples = (row for row in listing.rows if len(row.labels[place] or ()) > 1)
+            shown = next((f", such as {row.cells[place]!r} ({row.place or row.path})" for row in examples), "")
+            reasons.append(f"the column {column.header!r} holds sets of names{shown}")
+    return reasons
+
+
+def assemble(listing: Listing) -> Dataset:
+    """The data set of rows that each have a pair. Those without a split are left out."""
+    named = {row.pair for row in listing.rows}.union(*listing.pairs.values())
+    states, objects = (tuple(sorted({pair[side] for pair in named})) for side in (0, 1))
+    state_at, object_at = ({name: position for position, name in enumerate(names)} for names in (states, objects))
+
+    def numbered(pair: NamedPair) -> tuple[int, int]:
+        return state_at[pair[0]], object_at[pair[1]]
+
+    def gather(name: SplitName) -> Split:
+        rows: list[Row] = [row for row in listing.rows if row.split == name]
+        split = listing.pictures(rows).labelled([numbered(row.pair) for row in rows])
+        return replace(split, pairs=tuple(sorted({*split.pairs, *map(numbered, listing.pairs.get(name, ()))})))
+
+    splits = {name: gather(name) for name in SPLITS}
+    return Dataset(
+        printable(listing.name),
+        Vocabulary(states, objects, splits["train"].pairs),
+        splits,
+        synthetic=listing.kind == "synthetic",
+        benchmark=listing.kind == "benchmark",
+    )
