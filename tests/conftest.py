@@ -68,6 +68,15 @@ def dataset(data):
     return load_dataset(DataConfig(data=str(data)))
 
 
+@pytest.fixture(scope="session")
+def taggers(clip, tmp_path_factory):
+    """Saved models with a lone label, a set alone, or every kind of column: `taggers["label"]`, `set` and `mixed`."""
+    from tests.taggers import Taggers, draw_table
+
+    folder = tmp_path_factory.mktemp("taggers")
+    return Taggers(folder, clip, early=draw_table(folder, 200), later=draw_table(folder, 60, seed=1))
+
+
 @pytest.fixture
 def make_model(clip, dataset):
     """Makes a small EVA: `make_model({"model.top_k": 0})`."""
