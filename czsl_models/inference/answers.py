@@ -3,11 +3,20 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property, reduce
+from operator import getitem
+from typing import Any, NamedTuple
 
-from czsl_models.core.tagging_results import UNFAMILIAR_PERCENT
+from czsl_models.core.tagging_results import UNFAMILIAR_PERCENT, Roles
+from czsl_models.data.table import ColumnInfo
 
 OTHER_COLUMNS = ("id", "path", "rank", "state", "object", "probability", "seen", "error")
+# The types in a table, by the keys of a `Prediction`, an `Answer`, a `Label` and a `SetLabel`.
+PAIR_TYPES: dict[str, type] = {"state": str, "object": str, "probability": float, "seen": bool}
+VERDICT_TYPES: dict[str, type] = {"accepted": bool, "unfamiliar": bool}
+LABEL_TYPES: dict[str, type] = {"name": str, "probability": float, "accepted": bool}
+SET_TYPES: dict[str, type] = LABEL_TYPES | {"names": list, "accepted_names": list, "probabilities": dict}
+DTYPES = {str: "string", float: "float64", bool: "boolean", list: "object", dict: "object"}
 # A batch is unlike the training set if it has so large a share of unfamiliar pictures, and that can hardly be chance.
 UNLIKE_SHARE, CHANCE = 0.1, 0.001
 
@@ -61,6 +70,79 @@ def warn_of_unfamiliar_batch(unfamiliar: int, pictures: int) -> str | None:
     )
     logging.getLogger(__name__).warning(warning)
     return warning
+
+
+class _Cell(NamedTuple):
+    column: str
+    kind: type
+    keys: tuple[Any, ...]  # that lead to its value, in an `Answer` as a dictionary
+
+
+@dataclass(frozen=True)
+class AnswerTable:
+    """The columns and rows in which a model's answers are written.
+
+    Args:
+        labels: The columns that the model was fitted on. A model from a research run has none.
+        top: How many predictions an answer has at most.
+    """
+
+    labels: Sequence[ColumnInfo]
+    top: int = 1
+
+    @cached_property
+    def has_pairs(self) -> bool:
+        """If so, each prediction has a row. Otherwise each picture has one."""
+        return not self.labels or bool(Roles.of(self.labels).attributes)
+
+    @property
+    def types(self) -> dict[str, type]:
+        """By column, in their order."""
+        of_labels = {cell.column: cell.kind for cell in self._label_cells}
+        if not self.has_pairs:
+            return of_labels | VERDICT_TYPES | {"error": str}
+        return PAIR_TYPES | {"error": str} | (VERDICT_TYPES if self.labels else {}) | of_labels
+
+    @property
+    def dtypes(self) -> dict[str, str]:
+        """The same for pandas."""
+        return {column: DTYPES[kind] for column, kind in self.types.items()}
+
+    def rows(self, answer: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """From an `Answer` as a dictionary. Only the best pair can be accepted."""
+        cells = {cell.column: reduce(getitem, cell.keys, answer) for cell in self._label_cells}
+        if self.labels:
+            cells |= {key: answer[key] for key in VERDICT_TYPES}
+        if not self.has_pairs:
+            return [cells]
+        best, *others = (pair | cells for pair in answer["predictions"])
+        return [best, *(row | {"accepted": False} if row.get("accepted") else row for row in others)]
+
+    @cached_property
+    def _label_cells(self) -> list[_Cell]:
+        taken = {"id", "path", "error", *VERDICT_TYPES, *(("rank", *PAIR_TYPES) if self.has_pairs else ())}
+        cells = []
+        for number, label in enumerate(self.labels):
+            prefix = label.header
+            while taken.intersection(cell.column for cell in self._cells_of(number, prefix)):
+                prefix += "_label"
+            cells += self._cells_of(number, prefix)
+            taken.update(cell.column for cell in cells)
+        return cells
+
+    def _cells_of(self, number: int, prefix: str) -> list[_Cell]:
+        """Of one label. If it forms no pairs, the predictions after the best stand beside it."""
+        label = self.labels[number]
+        cells = [
+            _Cell(prefix if key == "name" else f"{prefix}_{key}", kind, ("labels", label.header, key))
+            for key, kind in (SET_TYPES if label.kind == "set" else LABEL_TYPES).items()
+        ]
+        if not self.has_pairs and label.kind != "set":
+            for place in range(1, min(self.top, len(label.names))):
+                column = f"{prefix}_{place + 1}"
+                cells.append(_Cell(column, str, ("predictions", place, "object")))
+                cells.append(_Cell(f"{column}_probability", float, ("predictions", place, "probability")))
+        return cells
 
 
 def label_columns(headers: Sequence[str]) -> dict[str, type]:
