@@ -153,6 +153,12 @@ def fit_config(stored: Json) -> Json:
     return config | {"state_column": [column for column in states if column is not None]}
 
 
+def comparison_in_fit(summary: Json) -> Json | None:
+    """Before format 3, a fit could also run trials on folds of pairs. Their results, as a comparison's summary."""
+    has_figures = any(row["trials"] for row in summary.get("rows", ()))
+    return summary | {"kind": "compare"} if has_figures else None
+
+
 def _in_format_2(folder: Path, name: str, read: Read) -> Json:
     if name == "spec.json" and not (folder / name).exists() and read("config.json")["format_version"] == 1:
         return _spec(folder, read)

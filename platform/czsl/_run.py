@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import czsl_models
 from czsl_models.errors import InputError
-from czsl_platform.report import answer, results, sentences
+from czsl_platform.report import fit_results, results, sentences
+from czsl_platform.report.tables import Table
 from czsl_platform.runs.folder import REPORT_FILE, SUMMARY_FILE, RunFolder
 from czsl_platform.runs.records import SEARCHES
 
@@ -45,11 +46,12 @@ class Run:
 
     @property
     def trials(self) -> "pd.DataFrame":
-        """A row for each trial, and a column for each setting that varies."""
+        """A row for each trial, and a column for each setting that varies. A fit has no trials."""
         import pandas as pd
 
         folder, rows = self._stored, []
-        is_search, best = folder.spec().kind in SEARCHES, folder.summary().best if folder.has(SUMMARY_FILE) else None
+        is_search = folder.spec().kind in SEARCHES
+        best = folder.summary().best if is_search and folder.has(SUMMARY_FILE) else None
         for trial in folder.read_trials():
             role = {"winner": bool(best and best.trial == trial.id)} if is_search else {"row": trial.spec.row}
             fold = {} if trial.spec.fold is None else {"fold": trial.spec.fold}
@@ -61,7 +63,7 @@ class Run:
     @property
     def model(self) -> "Predictor":
         """The winner, or a fit's model, ready to `predict`."""
-        if self._stored.spec().kind not in (*SEARCHES, "fit"):
+        if not self._stored.is_fit and self._stored.spec().kind not in SEARCHES:
             raise InputError(
                 f"a study has no winner. Load a trial's model: czsl.load({str(self.folder / 'trials/0')!r})"
             )
@@ -81,30 +83,42 @@ class Run:
         return f"<czsl.Run {str(self.folder)!r}: {self._headline()}>" if self._folder else "<czsl.Run: a dry run>"
 
     def _repr_html_(self) -> str | None:
-        import pandas as pd
-
         if not self._folder:
             return None
-        parts = [f"<h4>{escape(self.folder.name)}</h4><p>{escape(self._headline())}</p>"]
+        parts = [f"<h4>{escape(self.folder.name)}</h4>", _paragraph(self._headline())]
         if self._folder.has(SUMMARY_FILE):
-            summary = self._folder.summary()
-            accepted = summary.fit.accepted if summary.fit else []
-            table = answer.accepted_table(accepted) if accepted else results.results_table(summary)
-            parts += [f"<p>{escape(sentence)}</p>" for sentence in sentences.findings(summary)]
-            parts.append(f"<p>{escape(table.caption)}</p>")
-            parts.append(pd.DataFrame(table.texts, columns=list(table.header)).to_html(index=False))
+            parts += self._fit_html() if self._folder.is_fit else self._experiment_html()
         trials = self.trials.dropna(axis="columns", how="all")
-        return "\n".join([*parts, trials.to_html(index=False, max_rows=30, float_format="{:.3g}".format, na_rep="")])
+        if not trials.empty:
+            parts.append(trials.to_html(index=False, max_rows=30, float_format="{:.3g}".format, na_rep=""))
+        return "\n".join(parts)
+
+    def _experiment_html(self) -> list[str]:
+        summary = self._stored.summary()
+        return [*map(_paragraph, sentences.findings(summary)), _table_html(results.results_table(summary))]
+
+    def _fit_html(self) -> list[str]:
+        summary = self._stored.fit_summary()
+        expected, fit = summary.expected, summary.fit
+        parts = [_paragraph(f"The model is {summary.model}.")]
+        if fit.accepted:
+            parts.append(_table_html(fit_results.accepted_table(expected, fit.accepted)))
+        return parts + [_paragraph(note) for note in fit_results.label_notes(fit.labels)]
 
     def _headline(self) -> str:
-        if not self._stored.has(SUMMARY_FILE):
+        folder = self._stored
+        if not folder.has(SUMMARY_FILE):
             return "It has not finished."
-        is_behind = any(trial.status in ("running", "interrupted") for trial in self._stored.read_trials())
-        return sentences.headline(self._stored.summary()) + " Some trials have not finished." * is_behind
+        if folder.is_fit:
+            return fit_results.promise(folder.fit_summary().expected)
+        headline = sentences.headline(folder.summary())
+        if any(trial.status in ("running", "interrupted") for trial in folder.read_trials()):
+            return f"{headline} Some trials have not finished."
+        return headline
 
     @property
     def _finished(self) -> RunFolder:
-        self._stored.summary()  # which says what is wrong if there is none
+        self._stored.check_finished()
         return self._stored
 
     @property
@@ -112,6 +126,17 @@ class Run:
         if not self._folder:
             raise InputError("a dry run has only its `config`")
         return self._folder
+
+
+def _paragraph(text: str) -> str:
+    return f"<p>{escape(text)}</p>"
+
+
+def _table_html(table: Table) -> str:
+    import pandas as pd
+
+    cells = pd.DataFrame(table.texts, columns=list(table.header)).to_html(index=False)
+    return "\n".join([_paragraph(table.caption), cells, *map(_paragraph, table.notes)])
 
 
 class _Page(type(Path())):  # type: ignore[misc]  # Path itself can be subclassed only from Python 3.12

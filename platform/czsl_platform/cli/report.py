@@ -37,7 +37,6 @@ def report(
 
     from czsl_platform.cli.results import print_table
     from czsl_platform.report import page
-    from czsl_platform.report.comparison import Comparison
 
     folders = [RunFolder(run.resolve()) for run in runs]
     try:
@@ -49,10 +48,11 @@ def report(
         check_export(export, files)
     write_bytes(target, html)
     if len(runs) > 1:
-        comparison = Comparison(page.read_runs(folders))
-        if leaderboard := comparison.tables().get("leaderboard"):
-            print_table(leaderboard)
-        screen.print("\n".join(comparison.verdict()), soft_wrap=True)
+        shared = page.SideBySide(page.read_runs(folders))
+        for name in ("leaderboard", "promises"):
+            if name in shared.tables:
+                print_table(shared.tables[name])
+        screen.print("\n".join(shared.verdict), soft_wrap=True)
     screen.print(f"Report: {target}", soft_wrap=True)
     if export:
         write_export(export, files)

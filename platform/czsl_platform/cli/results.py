@@ -1,6 +1,7 @@
 """Results, for a person at a terminal."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich import box
@@ -8,15 +9,17 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from czsl_models.core.results import SelectionMetric
+from czsl_models.core.tagging_results import Accuracies, LabelResult
 from czsl_platform.cli.output import out
-from czsl_platform.report import answer, results, sentences
+from czsl_platform.report import fit_results, results, sentences
 from czsl_platform.report.tables import Cell, Table, as_text, interval_text
-from czsl_platform.runs.folder import REPORT_FILE
+from czsl_platform.runs.folder import HELD_OUT_FILE, REPORT_FILE
 from czsl_platform.runs.places import DATABASE, sqlite_uri
-from czsl_platform.runs.records import COMPARISONS, Acceptance, Answer, Expected, Figures, Row, Summary, TrialResult
+from czsl_platform.runs.records import Acceptance, Figures, FitSummary, Row, RunSummary, Summary, TrialResult
 from czsl_platform.runs.trial import format_params
 
 SHOWN = (*results.TEST_METRICS, "hm_exact", "state_acc", "object_acc")
+SUGGESTIONS_SHOWN = 3  # the report has them all
 
 
 def print_metrics(title: str, figures: Figures) -> None:
@@ -39,9 +42,7 @@ def print_metrics(title: str, figures: Figures) -> None:
 
 
 def print_summary(summary: Summary) -> None:
-    if summary.fit and summary.expected:
-        _print_fit(summary, summary.fit, summary.expected)
-        return
+    """The ending of an experiment."""
     if summary.top:
         _print_search(summary, summary.top)
     else:
@@ -64,7 +65,7 @@ def _print_search(summary: Summary, top: list[TrialResult]) -> None:
 
 
 def _print_study(summary: Summary) -> None:
-    has_models = summary.kind in COMPARISONS  # a comparison's leaderboard is its only table
+    has_models = summary.kind == "compare"  # a comparison's leaderboard is its only table
     if not has_models:
         print_table(results.results_table(summary, [SelectionMetric.parse(summary.metric).world]))
     if len(summary.rows) > (0 if has_models else 1):
@@ -72,21 +73,40 @@ def _print_study(summary: Summary) -> None:
     out.print(f"Tables of all three worlds: {Path(summary.folder, 'results')}.md, .csv and .tex", soft_wrap=True)
 
 
-def print_promise(expected: Expected, accepted: list[Acceptance]) -> None:
-    out.print(f"\n{answer.promise(expected)}", style="bold", soft_wrap=True)
-    for line in answer.breakdown(expected):
+def print_fit(summary: FitSummary) -> None:
+    """The ending of a fit: its promise, the first of its advice, its files, and the commands that come next."""
+    fit, folder = summary.fit, Path(summary.folder)
+    print_promise(summary.expected, fit.accepted, fit.labels)
+    paragraphs = {
+        "Most errors": fit_results.most_errors(fit),
+        "Photograph next, about ten of each": fit_results.photograph_next(fit)[:SUGGESTIONS_SHOWN],
+    }
+    for heading, lines in paragraphs.items():
+        if lines:
+            out.print("\n  ".join([f"\n{heading}:", *lines]), soft_wrap=True)
+
+    trained = f"{summary.model}, trained on all {sentences.counted(fit.pictures, 'picture')}"
+    out.print(f"\nSaved model: {folder / 'best'} ({trained})", soft_wrap=True)
+    for line in fit_results.left_out_lines(fit):
         out.print(f"  {line}", soft_wrap=True)
-    if accepted:
-        print_table(answer.accepted_table(accepted))
-
-
-def _print_fit(summary: Summary, fit: Answer, expected: Expected) -> None:
-    print_promise(expected, fit.accepted)
-    suspects = {"Labels to check": list(map(answer.suspect_line, fit.suspects))} if fit.suspects else {}
-    for heading, lines in (answer.details(summary) | suspects).items():
-        out.print("\n  ".join([f"{heading}:", *lines]), end="\n\n", soft_wrap=True)
-    out.print(f"Saved model: {Path(summary.folder, 'best')}", soft_wrap=True)
+    if (folder / HELD_OUT_FILE).exists():
+        out.print(f"Each picture's held-out answer: {folder / HELD_OUT_FILE}", soft_wrap=True)
     _print_places(summary)
+    if (fit.mistakes or fit.suspects) and (folder / REPORT_FILE).exists():
+        out.print("The report shows the surest mistakes, and the labels to check.", soft_wrap=True)
+
+    model = shlex.quote(str(folder / "best"))
+    out.print(f"\nLabel new pictures: czsl predict {model} PICTURES", soft_wrap=True)
+    out.print(f"Check it on later ones: czsl evaluate {model} --data later.csv", soft_wrap=True)
+
+
+def print_promise(expected: Accuracies, accepted: Sequence[Acceptance], labels: Sequence[LabelResult] = ()) -> None:
+    """What to expect of a fitted or refitted model. `labels` add a note on each set and scale."""
+    out.print(f"\n{fit_results.promise(expected)}", style="bold", soft_wrap=True)
+    if accepted:
+        print_table(fit_results.accepted_table(expected, accepted))
+    for line in (*fit_results.label_notes(labels), *fit_results.breakdown(expected)):
+        out.print(f"- {line}", soft_wrap=True)
 
 
 def print_table(table: Table) -> None:
@@ -104,7 +124,7 @@ def print_table(table: Table) -> None:
         out.print(f"- {note}", soft_wrap=True)
 
 
-def _print_places(summary: Summary) -> None:
+def _print_places(summary: RunSummary) -> None:
     if (report := Path(summary.folder, REPORT_FILE)).exists():
         out.print(f"Report: {report}", soft_wrap=True)
     if summary.storage:

@@ -57,10 +57,10 @@ class Comparison:
             ("run", "model", "world", *figure_names(key), ACCURACY),
             "Each run's winner or a study's rows, and the baselines.",
         )
-        tables = {"comparison": Table(f"{caption} {UNITS}.", header, lines, 3, self._notes())}
+        tables = {}
         if len(self._ranked) > 1:
             tables["leaderboard"] = leaderboard(self._ranked, self._metric, "Each run's winner or a study's rows.")
-        return tables
+        return tables | {"comparison": Table(f"{caption} {UNITS}.", header, lines, 3, self._notes())}
 
     def latex(self) -> bytes:
         rows = [_named(run, row) for run, row in self._rows]

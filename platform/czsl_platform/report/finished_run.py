@@ -1,37 +1,66 @@
-"""A finished run as the report reads it, and its tables."""
+"""A finished experiment or fit as the report reads it, and its tables."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+from czsl_models import upgrade
 from czsl_models.core.results import Bin
-from czsl_models.core.tagging_results import Suspect
-from czsl_models.data.findings import printable
 from czsl_models.errors import DamagedFileError
-from czsl_platform.report.answer import accepted_table, label_tables
+from czsl_platform.report import fit_results, sentences
 from czsl_platform.report.results import costs_table, results_table, study_leaderboard, val_key
 from czsl_platform.report.tables import Cell, Table
-from czsl_platform.runs.folder import INSIGHTS_FILE, JACKKNIFE_FILE, THUMBNAILS_FILE, RunFolder
-from czsl_platform.runs.records import Jackknives, Summary
+from czsl_platform.runs.folder import (
+    HELD_OUT_FILE,
+    INSIGHTS_FILE,
+    JACKKNIFE_FILE,
+    SUMMARY_FILE,
+    THUMBNAILS_FILE,
+    RunFolder,
+)
+from czsl_platform.runs.records import FitSummary, Jackknives, Summary
 from czsl_platform.runs.trial import Trial, format_params
 
 
 @dataclass(frozen=True)
 class FinishedRun:
+    """An experiment."""
+
+    template: ClassVar[str] = "experiment.html.jinja"
+
     folder: RunFolder
     name: str
-    commands: list[str]
     summary: Summary
     config: dict[str, Any]
     trials: list[Trial]
     insights: dict[str, Any]  # empty where the run has none
 
     @classmethod
-    def read(cls, folder: RunFolder, name: str) -> Self:
-        commands, summary = folder.info().commands, folder.summary()
+    def read(cls, folder: RunFolder, name: str, summary: Summary) -> Self:
         insights = folder.read(INSIGHTS_FILE) if folder.has(INSIGHTS_FILE) else {}
-        return cls(folder, printable(name), commands, summary, folder.spec().config, folder.read_trials(), insights)
+        return cls(folder, name, summary, folder.spec().config, folder.read_trials(), insights)
+
+    @property
+    def experiment(self) -> Self:
+        return self
+
+    @property
+    def headline(self) -> str:
+        return " ".join([sentences.headline(self.summary), *sentences.findings(self.summary)])
+
+    def tables(self) -> dict[str, Table]:
+        tables = {"results": results_table(self.summary), "trials": _trials(self)}
+        costs = costs_table(self.summary)
+        if costs.rows:
+            tables["costs"] = costs
+        if not self.summary.best:
+            leaderboard = study_leaderboard(self.summary)
+            if len(leaderboard.rows) > 1:
+                tables["leaderboard"] = leaderboard
+        if self.insights:
+            tables |= {"confusions": _confusions(self), "pairs": _pairs(self)}
+        return tables
 
     def jackknives(self, trial: int) -> Jackknives | None:
         name = f"trials/{trial}/{JACKKNIFE_FILE}"
@@ -39,18 +68,9 @@ class FinishedRun:
 
     @property
     def reliability(self) -> list[Bin]:
-        """The calibration bins of a search's winner or a fit's model. Other runs have none."""
-        if self.summary.best and (jackknives := self.jackknives(self.summary.best.trial)):
-            return jackknives.reliability.get("all", [])
-        return self.summary.fit.reliability if self.summary.fit else []
-
-    @cached_property
-    def suspects(self) -> list[tuple[Suspect, str]]:
-        """A fit's labels to check, each with its thumbnail if the run has kept one."""
-        jpegs = {}
-        with suppress(DamagedFileError):
-            jpegs = self.folder.read(THUMBNAILS_FILE)["jpegs"]
-        return [(each, jpegs.get(each.path, "")) for each in self.summary.fit.suspects] if self.summary.fit else []
+        """The calibration bins of a search's winner. A study has none."""
+        jackknives = self.jackknives(self.summary.best.trial) if self.summary.best else None
+        return jackknives.reliability.get("all", []) if jackknives else []
 
     def trial_name(self, trial: Trial) -> str:
         fold = "" if trial.spec.fold is None else f", fold {trial.spec.fold}"
@@ -76,15 +96,55 @@ class FinishedRun:
         return set(map(tuple, self.insights["vocabulary"]["seen"]))
 
 
-def run_tables(run: FinishedRun) -> dict[str, Table]:
-    found = {"results": results_table(run.summary), "trials": _trials(run)} if run.trials else {}
-    if (costs := costs_table(run.summary)).rows:
-        found["costs"] = costs
-    if (fit := run.summary.fit) and fit.labels:
-        found |= {"accepted": accepted_table(fit.accepted), **label_tables(fit.labels)}
-    if not run.summary.best and len((board := study_leaderboard(run.summary)).rows) > 1:
-        found["leaderboard"] = board
-    return found | ({"confusions": _confusions(run), "pairs": _pairs(run)} if run.insights else {})
+@dataclass(frozen=True)
+class FinishedFit:
+    template: ClassVar[str] = "fit.html.jinja"
+
+    folder: RunFolder
+    name: str
+    summary: FitSummary
+    experiment: FinishedRun | None  # if its summary also holds one
+
+    @classmethod
+    def read(cls, folder: RunFolder, name: str) -> Self:
+        summary = folder.fit_summary()
+        comparison = upgrade.comparison_in_fit(folder.read(SUMMARY_FILE))
+        experiment = FinishedRun.read(folder, name, Summary.model_validate(comparison)) if comparison else None
+        return cls(folder, name, summary, experiment)
+
+    @property
+    def headline(self) -> str:
+        return f"{fit_results.promise(self.summary.expected)} The model is {self.summary.model}."
+
+    @property
+    def notes(self) -> list[str]:
+        return [*fit_results.label_notes(self.summary.fit.labels), *fit_results.breakdown(self.summary.expected)]
+
+    @property
+    def paragraphs(self) -> dict[str, list[str]]:
+        """Lines under their headings."""
+        return {
+            "The model": fit_results.model_lines(self.summary),
+            "Most errors": fit_results.most_errors(self.summary.fit),
+            "Photograph next, about ten of each": fit_results.photograph_next(self.summary.fit),
+        }
+
+    @property
+    def held_out_file(self) -> str | None:
+        return HELD_OUT_FILE if self.folder.has(HELD_OUT_FILE) else None
+
+    def tables(self) -> dict[str, Table]:
+        return fit_results.fit_tables(self.summary) | (self.experiment.tables() if self.experiment else {})
+
+    def thumbnail(self, path: str) -> str:
+        """A JPEG in base64, or nothing if the run has kept none of this picture."""
+        return self._thumbnails.get(path, "")
+
+    @cached_property
+    def _thumbnails(self) -> dict[str, str]:
+        with suppress(DamagedFileError):
+            return dict(self.folder.read(THUMBNAILS_FILE)["jpegs"])
+        return {}
 
 
 def _trials(run: FinishedRun) -> Table:

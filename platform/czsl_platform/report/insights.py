@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 from typing import Any
 
-from czsl_models.core.tagging_results import Suspect
+from czsl_models.core.tagging_results import Advice
 from czsl_models.data.dataset import Split
 from czsl_models.data.findings import printable
 from czsl_models.data.images import PictureError, read_picture
@@ -26,8 +26,12 @@ def keep_insights(winner: dict[str, Any] | None, untrained: dict[str, Any] | Non
             run.write(INSIGHTS_FILE, insights)
 
 
-def keep_thumbnails(suspects: list[Suspect], run: RunFolder) -> None:
-    run.write(THUMBNAILS_FILE, {"jpegs": {each.path: thumbnail(Path(each.path)) for each in suspects}})
+def keep_thumbnails(advice: Advice, folder: RunFolder) -> None:
+    """Keep a small copy of each picture that a fit's report shows."""
+    paths = {suspect.path for suspect in advice.suspects}
+    for mistake in advice.mistakes:
+        paths |= {mistake.path, *(neighbour.path for neighbour in mistake.nearest)}
+    folder.write(THUMBNAILS_FILE, {"jpegs": {path: thumbnail(Path(path)) for path in sorted(paths)}})
 
 
 def thumbnail(path: Path) -> str:

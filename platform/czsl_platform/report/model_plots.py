@@ -11,12 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
-from czsl_models.core.results import Counts
+from czsl_models.core.results import Bin, Counts
 from czsl_models.data.dataset import WORLDS
-from czsl_platform.report.answer import answer_name
 from czsl_platform.report.drawing import ACCENT, MUTED, panels, short
 from czsl_platform.report.finished_run import FinishedRun
+from czsl_platform.report.fit_results import answer_name, distinct_answers
 from czsl_platform.report.sentences import counts
+from czsl_platform.runs.records import FitSummary
 
 MOST_STATES, MOST_OBJECTS = 40, 48  # any more could not be read
 MOST_NUMBERED = 20  # up to this many states and objects, each cell shows its figure
@@ -47,8 +48,8 @@ def curves(runs: Sequence[FinishedRun]) -> Figure:
     return figure
 
 
-def reliability(run: FinishedRun) -> Figure | None:
-    if not (bins := run.reliability):
+def reliability(bins: Sequence[Bin]) -> Figure | None:
+    if not bins:
         return None
     confidence, accuracy, pictures = np.array([(each.confidence, each.accuracy, each.pictures) for each in bins]).T
     tenth = np.minimum(confidence // 10, 9).astype(int)  # each fold has bins of its own
@@ -63,18 +64,20 @@ def reliability(run: FinishedRun) -> Figure | None:
     return figure
 
 
-def precision(run: FinishedRun) -> Figure | None:
-    if not (run.summary.fit and (answers := run.summary.fit.accepted)):
+def precision(summary: FitSummary) -> Figure | None:
+    answers = [answer for answer in distinct_answers(summary.expected, summary.fit.accepted) if answer.thresholds]
+    if not answers:
         return None
     figure, (axes,) = panels(1, 4.2)
     handles = []
-    for number, each in enumerate(answers):
-        coverage, style = [step.coverage for step in each.thresholds], {"color": f"C{number}", "clip_on": False}
-        handles += axes.plot(coverage, [step.precision for step in each.thresholds], ".-", markersize=3, **style)  # type: ignore[arg-type]
-        axes.plot(coverage, [step.bound for step in each.thresholds], ":", **style)  # type: ignore[arg-type]
+    for number, answer in enumerate(answers):
+        coverage, right, bound = np.array([(step.coverage, step.precision, step.bound) for step in answer.thresholds]).T
+        handles += axes.plot(coverage, right, ".-", markersize=3, color=f"C{number}", clip_on=False)
+        axes.plot(coverage, bound, ":", color=f"C{number}", clip_on=False)
     axes.set(xlabel="pictures accepted (%)", ylabel="of those right (%)", xlim=(0, 100), ylim=(None, 100))
     axes.grid(color="#e9ecef")
-    figure.legend(handles, [short(answer_name(each)) for each in answers], loc="outside right upper")
+    names = [short(answer_name(summary.expected, answer.header)) for answer in answers]
+    figure.legend(handles, names, loc="outside right upper")
     return figure
 
 

@@ -8,13 +8,14 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
+from czsl_models.data.findings import printable
 from czsl_models.io.files import Files
-from czsl_platform.report import answer, model_plots, search_plots, sentences
+from czsl_platform.report import fit_results, model_plots, search_plots
 from czsl_platform.report.comparison import Comparison
 from czsl_platform.report.drawing import as_bytes, plot_style
-from czsl_platform.report.finished_run import FinishedRun, run_tables
+from czsl_platform.report.finished_run import FinishedFit, FinishedRun
 from czsl_platform.report.paper_table import run_table, table_files
-from czsl_platform.report.private_paths import cut_in_code, cut_in_prose, picture_name
+from czsl_platform.report.private_paths import cut_in_code, cut_in_prose
 from czsl_platform.report.tables import Table
 from czsl_platform.report.templates import fill_template
 from czsl_platform.runs.folder import RunFolder
@@ -24,27 +25,48 @@ Plots = dict[str, Callable[[], Figure | None]]  # each gives None if the run has
 logger = logging.getLogger(__name__)
 
 
+class SideBySide:
+    """What a report on several runs says of them together: how the experiments rank, and what the fits promise."""
+
+    def __init__(self, runs: Sequence[FinishedRun | FinishedFit]) -> None:
+        experiments = [run.experiment for run in runs if run.experiment]
+        fits = [(run.name, run.summary) for run in runs if isinstance(run, FinishedFit)]
+        self.verdict: list[str] = []
+        self.tables: dict[str, Table] = {}
+        self.plots: Plots = {}
+        self.paper_files: Files = {}
+        if len(experiments) > 1:
+            comparison = Comparison(experiments)
+            self.verdict += comparison.verdict()
+            self.tables |= comparison.tables()
+            self.paper_files["comparison.tex"] = comparison.latex()
+        with_curves = [run for run in experiments if run.insights]
+        if len(with_curves) > 1:
+            self.plots["curves"] = partial(model_plots.curves, with_curves)
+        if fits:
+            self.tables["promises"] = fit_results.promises_table(fits)
+            self.verdict.append(fit_results.NOT_RANKED)
+
+
 def render(folders: Sequence[RunFolder]) -> bytes:
+    """The page of one finished run, or of several side by side."""
     runs = read_runs(folders)
     parts = [
         {
             "run": run,
-            "headline": sentences.headline(run.summary),
-            "findings": sentences.findings(run.summary),
-            "answer": answer.details(run.summary) if run.summary.fit else {},
-            "breakdown": answer.breakdown(run.summary.expected) if run.summary.expected else [],
-            "tables": run_tables(run),
+            "tables": run.tables(),
             "plots": _as_sources(_draw(_plots(run), "svg")),
-            "commands": cut_in_code("\n".join(run.commands)),
-            "config": cut_in_code(json.dumps(run.config, indent=2, ensure_ascii=False)),
+            "commands": cut_in_code("\n".join(run.folder.info().commands)),
+            "config": cut_in_code(json.dumps(run.folder.spec().config, indent=2, ensure_ascii=False)),
         }
         for run in runs
     ]
     together = None
     if len(runs) > 1:
-        comparison, plots = Comparison(runs), _as_sources(_draw(_shared_plots(runs), "svg"))
-        together = {"verdict": comparison.verdict(), "tables": comparison.tables(), "plots": plots}
-    return fill_template("page.html.jinja", cut_in_prose, parts=parts, together=together, name_of=picture_name)
+        shared = SideBySide(runs)
+        plots = _as_sources(_draw(shared.plots, "svg"))
+        together = {"verdict": shared.verdict, "tables": shared.tables, "plots": plots}
+    return fill_template("page.html.jinja", cut_in_prose, parts=parts, together=together)
 
 
 def export(folders: Sequence[RunFolder]) -> Files:
@@ -52,30 +74,47 @@ def export(folders: Sequence[RunFolder]) -> Files:
     runs = read_runs(folders)
     files = {}
     if len(runs) > 1:
-        comparison = Comparison(runs)
-        files = _files(comparison.tables(), _shared_plots(runs)) | {"comparison.tex": comparison.latex()}
+        shared = SideBySide(runs)
+        files = _files(shared.tables, shared.plots) | shared.paper_files
     for number, run in enumerate(runs, 1):
-        own = _files(run_tables(run), _plots(run))
-        if run.trials:
-            own |= {"results.tex": run_table(run.summary)} if run.summary.best else table_files(run.summary)
+        of_run = _files(run.tables(), _plots(run))
+        if run.experiment:
+            summary = run.experiment.summary
+            of_run |= {"results.tex": run_table(summary)} if summary.best else table_files(summary)
         prefix = f"{number}-{run.folder.path.name}/" if len(runs) > 1 else ""
-        files |= {prefix + name: each for name, each in own.items()}
+        files |= {prefix + name: content for name, content in of_run.items()}
     return files
 
 
-def read_runs(folders: Sequence[RunFolder]) -> list[FinishedRun]:
+def read_runs(folders: Sequence[RunFolder]) -> list[FinishedRun | FinishedFit]:
+    """Each is named after its folder, and also after that one's parent if the name is not enough."""
     names = [folder.path.name for folder in folders]
-    return [
-        FinishedRun.read(folder, name if names.count(name) == 1 else f"{folder.path.parent.name}/{name}")
-        for folder, name in zip(folders, names, strict=True)
-    ]
+    runs: list[FinishedRun | FinishedFit] = []
+    for folder, name in zip(folders, names, strict=True):
+        folder.info()  # which refuses any other folder
+        folder.check_finished()
+        title = printable(name if names.count(name) == 1 else f"{folder.path.parent.name}/{name}")
+        if folder.is_fit:
+            runs.append(FinishedFit.read(folder, title))
+        else:
+            runs.append(FinishedRun.read(folder, title, folder.summary()))
+    return runs
 
 
-def _plots(run: FinishedRun) -> Plots:
-    plots: Plots = {"training": partial(search_plots.training, run), "search": partial(search_plots.search, run)}
-    plots = plots if run.trials else {}
-    plots["reliability"] = partial(model_plots.reliability, run)
-    plots["precision"] = partial(model_plots.precision, run)
+def _plots(run: FinishedRun | FinishedFit) -> Plots:
+    plots = _experiment_plots(run.experiment) if run.experiment else {}
+    if isinstance(run, FinishedFit):
+        plots["reliability"] = partial(model_plots.reliability, run.summary.fit.reliability)
+        plots["precision"] = partial(model_plots.precision, run.summary)
+    return plots
+
+
+def _experiment_plots(run: FinishedRun) -> Plots:
+    plots: Plots = {
+        "training": partial(search_plots.training, run),
+        "search": partial(search_plots.search, run),
+        "reliability": lambda: model_plots.reliability(run.reliability),
+    }
     if run.insights:
         plots["curves"] = partial(model_plots.curves, [run])
         plots["accuracy"] = partial(model_plots.accuracy_map, run)
@@ -83,11 +122,6 @@ def _plots(run: FinishedRun) -> Plots:
         plots["experts"] = partial(model_plots.expert_load, run)
         plots["members"] = partial(model_plots.members, run)
     return plots
-
-
-def _shared_plots(runs: list[FinishedRun]) -> Plots:
-    with_curves = [run for run in runs if run.insights]
-    return {"curves": partial(model_plots.curves, with_curves)} if len(with_curves) > 1 else {}
 
 
 def _draw(plots: Plots, kind: str) -> dict[str, bytes]:

@@ -21,10 +21,7 @@ FEWEST_FOR_IMPORTANCE = 3
 
 
 def training(run: FinishedRun) -> Figure | None:
-    """A fit shows only the model that it shipped, and only if that took any steps."""
     ranked = best_first(trial for trial in run.trials if trial.history)
-    if run.summary.fit:
-        ranked = [trial for trial in ranked if trial.spec.row == run.summary.model and trial.history[0].losses]
     if not ranked:
         return None
     figure, (losses, scores) = panels(2, 3.4)

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from czsl_models.core.results import Counts, SelectionMetric
-from czsl_platform.report.answer import promise
 from czsl_platform.report.tables import as_text, interval_text
-from czsl_platform.runs.records import COMPARISONS, Figure, Figures, Row, Standing, Summary
+from czsl_platform.runs.records import Figure, Figures, Row, Standing, Summary
 
 VERDICTS = {"best": "best", "level": "level", "behind": "behind", "ahead": "ahead", "unknown": "cannot tell"}
 NEEDED = "that needs at least two seen pairs and two unseen ones"
@@ -15,7 +14,7 @@ def what_ran(summary: Summary) -> str:
     """For a caption: what a sweep or a study ran on what, with any caution about the backbone."""
     backbones = [summary.backbone] if summary.backbone else summary.backbones
     named = (each.name + (f" ({each.note})" if each.note else "") for each in backbones)
-    title = "Models" if summary.kind in COMPARISONS else summary.study
+    title = "Models" if summary.kind == "compare" else summary.study
     return f"{title} on {summary.data.name} with {' and '.join(named)}"
 
 
@@ -56,8 +55,6 @@ def best_row(summary: Summary) -> Row:
 
 def headline(summary: Summary) -> str:
     """The accuracy that `czsl predict` has with no flags."""
-    if summary.expected:
-        return promise(summary.expected)
     row = best_row(summary)
     if summary.best:
         return _accuracy(row.predict, row.test["closed"], f"in the {summary.best.default_world} world")
@@ -72,8 +69,6 @@ def headline(summary: Summary) -> str:
 
 def findings(summary: Summary) -> list[str]:
     """How the best model stands against the others."""
-    if summary.fit:
-        return [f"The model is {summary.model}."]
     if not (summary.best and summary.untrained):
         return verdict([*summary.rows, *summary.baselines])
     before = Row.of("the untrained model", summary.untrained)
@@ -81,7 +76,7 @@ def findings(summary: Summary) -> list[str]:
     on_test = f"The winner has a closed-world test AUC of {as_text(won)}, against {untrained.mean:.1f} untrained."
     standings = {row.label: row.behind_best for row in (before, *summary.baselines) if row.behind_best}
     beaten = [label for label, standing in standings.items() if standing.verdict == "behind"]
-    lead = [f"On validation, the winner is ahead of {_listed(beaten)}."] if beaten else []
+    lead = [f"On validation, the winner is ahead of {listed(beaten)}."] if beaten else []
     return [on_test, *lead, *(_against_winner(*named) for named in standings.items() if named[0] not in beaten)]
 
 
@@ -96,11 +91,11 @@ def verdict(rows: Sequence[Row]) -> list[str]:
         "ahead": "behind",
         "unknown": "not to be told, for lack of an interval, from",
     }
-    parts = [f"{phrase} {_listed(labels[kind])}" for kind, phrase in phrases.items() if labels[kind]]
+    parts = [f"{phrase} {listed(labels[kind])}" for kind, phrase in phrases.items() if labels[kind]]
     return [f"On validation, {labels['best'][0]} leads the table. It is {'; '.join(parts)}."] if parts else []
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
 
 

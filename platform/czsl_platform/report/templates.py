@@ -30,6 +30,7 @@ def fill_template(name: str, edit: Callable[[str], str] = without_credentials, *
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    jinja.globals["name_of"] = picture_name
     return with_digest(jinja.get_template(name).render(values).lstrip().encode(errors="backslashreplace"))
 
 
