@@ -25,10 +25,11 @@ def load(
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"load takes the path of a saved model, such as RUN/best, not a {type(path).__name__}")
     with restored_environment():
-        from czsl_models.core.devices import named_device
+        from czsl_models.core.devices import has_mps, named_device
         from czsl_models.core.model import own_randomness
         from czsl_models.core.saving import load_model
         from czsl_models.inference.prediction import Predictor
 
         with own_randomness():
-            return Predictor(load_model(Path(path).expanduser(), named_device(device), backbone, model))
+            saved = load_model(Path(path).expanduser(), named_device(device), backbone, model)
+        return Predictor(saved, may_use_mps=has_mps() and str(device or "mps").startswith("mps"))

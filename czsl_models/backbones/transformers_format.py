@@ -99,6 +99,11 @@ def _options(config: dict[str, Any], tower: str) -> dict[str, Any]:
     return DEFAULTS[config["model_type"]][tower] | given
 
 
+class _EmptyLinear(nn.Linear):
+    def reset_parameters(self) -> None:
+        """Random weights would only cost time, and on the meta device they import sympy."""
+
+
 @dataclass(frozen=True)
 class _TowerReader:
     """Makes a tower's layers. Each is named as in the file, from the tower down."""
@@ -134,7 +139,7 @@ class _TowerReader:
 
     def linear(self, name: str) -> nn.Linear:
         weight = self[f"{name}.weight"]
-        layer = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
+        layer = _EmptyLinear(weight.shape[1], weight.shape[0])
         layer.weight, layer.bias = weight, self[f"{name}.bias"]
         return layer
 
@@ -145,7 +150,7 @@ class _TowerReader:
 
     def patches(self, has_bias: bool) -> nn.Conv2d:
         weight = self["embeddings.patch_embedding.weight"]  # [width, 3, patch, patch]
-        layer = nn.Conv2d(3, len(weight), weight.shape[2], weight.shape[2], bias=False)  # meta would import sympy
+        layer = nn.Conv2d(3, len(weight), weight.shape[2], weight.shape[2], bias=False)
         layer.weight = weight
         layer.bias = self["embeddings.patch_embedding.bias"] if has_bias else None
         return layer

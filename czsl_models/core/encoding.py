@@ -19,7 +19,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl_models.core.devices import MPS, has_mps, keep_freed_memory
+from czsl_models.core.devices import MPS, has_mps
 from czsl_models.core.inputs import BackboneInfo, Extractor, as_tensor, pictures_in_a_pass
 from czsl_models.core.precision import (
     autocast,
@@ -33,7 +33,7 @@ from czsl_models.core.precision import (
 )
 from czsl_models.data import store
 from czsl_models.data.cache import limit, nearest_existing
-from czsl_models.data.dataset import Origin, Split
+from czsl_models.data.dataset import Origin, Pictures
 from czsl_models.data.images import PictureError, Resize, decode_picture, read_bytes
 from czsl_models.data.store import Rows, Shard, Table
 from czsl_models.io.parallel import prefetch
@@ -90,7 +90,7 @@ class Encoding:
             return Table.of("", output.kind, pixels)
         return Table.of(self.backbone, output.kind, [pixels, self.network, self.precision, output])
 
-    def lacking(self, wanted: Iterable[tuple[Split, Output]]) -> list[PictureShard]:
+    def lacking(self, wanted: Iterable[tuple[Pictures, Output]]) -> list[PictureShard]:
         keys, outputs, paths, origin = defaultdict[Table, list[str]](list), {}, dict[str, Path](), None
         for split, output in wanted:
             keys[self.table(output)] += split.digests
@@ -118,7 +118,7 @@ class Encoder:
     def __init__(self, encoding: Encoding, extractor: Extractor | None = None) -> None:
         self.encoding, self._extractor = encoding, extractor
 
-    def read(self, split: Split, *outputs: Output) -> Rows:
+    def read(self, split: Pictures, *outputs: Output) -> Rows:
         """Each picture's outputs, end to end. What the store lacks is fetched from the split's origin, or computed."""
         tables = list(map(self.encoding.table, outputs))
 
@@ -194,7 +194,6 @@ class FrozenPass:
     @without_tf32()
     def __call__(self, outputs: Sequence[Output], pictures: Tensor) -> dict[Output, Tensor]:
         """The float32 outputs of any number of uint8 pictures [batch, 3, size, size], on the pictures' device."""
-        keep_freed_memory()
         passes = []
         for part in pictures.split(pictures_in_a_pass(pictures, self.extractor.device)):
             values = _one_pass(self.extractor, outputs, part, self.dtype)
@@ -231,7 +230,7 @@ class FrozenPass:
         return _one_pass(self.extractor, [FEATURES], pictures, self.dtype)[FEATURES].cpu()
 
 
-def _fetch(table: Table, split: Split) -> None:
+def _fetch(table: Table, split: Pictures) -> None:
     """Copy the rows that this machine lacks, and that the split's origin has."""
     if origin := split.origin:
         absent = {key for shard in origin(store.lacking, {table: split.digests}) for key in shard.keys}

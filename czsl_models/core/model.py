@@ -10,23 +10,26 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Final, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from czsl_models.core.devices import keep_freed_memory
 from czsl_models.core.encoding import FEATURES, PICTURES, Encoder, Encoding, Output, has_room, network_identity
 from czsl_models.core.inputs import ROWS_AT_ONCE, BackboneInfo, Extractor, Inputs, LowerBlocks
 from czsl_models.core.precision import autocast, exact_enough, is_finite, training_dtype, without_tf32
 from czsl_models.core.settings import Settings
-from czsl_models.data.dataset import Pair, Split, Vocabulary
+from czsl_models.data.dataset import Pair, Pictures, Split, Vocabulary
 from czsl_models.data.images import Resize
 from czsl_models.errors import InputError
 
 Embedded = TypeVar("Embedded")
 Result = TypeVar("Result")
+
+PROMPT_FEATURES = "prompts/features"  # their name among a saved model's tensors
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,7 @@ class Model(nn.Module, ABC, Generic[Embedded]):
         rows = self.read(split, self.stored_outputs(split)[0])
         return np.asarray(rows) if self.extractor else rows
 
-    def read(self, split: Split, output: Output) -> Inputs:
+    def read(self, split: Pictures, output: Output) -> Inputs:
         """This output of each picture, with the model's `moments` appended unless it is the picture itself."""
         return encoder_of(self).read(split, *self._with_moments(output))
 
@@ -141,6 +144,20 @@ class Model(nn.Module, ABC, Generic[Embedded]):
     def frozen_in_step(self, compute: Callable[[], Tensor]) -> Tensor:
         """For the blocks beneath the adapters. Outside training, the caller has chosen the whole pass's precision."""
         return self.frozen_pass("lower blocks", compute) if self.training else compute()
+
+    @property
+    def picture_dtype(self) -> torch.dtype:
+        """The precision in which `embed_inputs` has run its tower. Setting it takes the place of a GPU's check."""
+        return self._frozen_dtypes.get("pictures", torch.float32)
+
+    @picture_dtype.setter
+    def picture_dtype(self, dtype: torch.dtype) -> None:
+        self._frozen_dtypes["pictures"] = dtype
+
+    @cached_property
+    def prompt_features(self) -> Tensor | None:
+        """Those of its fixed prompts, if they are to be saved with it, so that a prediction loads no text tower."""
+        return None
 
     def cache_prompts(self, pairs: Sequence[Pair]) -> None:
         """If it matches pictures with prompts, encode these pairs' now. Those that are costly stay in the cache."""
@@ -229,6 +246,19 @@ def with_more_names(model: AnyModel, states: Sequence[str], objects: Sequence[st
     return wider
 
 
+def tensors_to_save(model: Model[Any]) -> dict[str, Tensor]:
+    """Its `state_dict`, and any `prompt_features`."""
+    prompts = model.prompt_features
+    return model.state_dict() | ({} if prompts is None else {PROMPT_FEATURES: prompts})
+
+
+def restore_tensors(model: Model[Any], tensors: dict[str, Tensor]) -> None:
+    """From what `tensors_to_save` gave. A model that was saved without its prompts' features encodes them anew."""
+    model.load_state_dict({name: tensor for name, tensor in tensors.items() if name != PROMPT_FEATURES})
+    if PROMPT_FEATURES in tensors:
+        model.prompt_features = tensors[PROMPT_FEATURES].to(model.device)
+
+
 def encoder_of(model: Model[Any], network: Extractor | None = None) -> Encoder:
     """For the model's own frozen network, unless another is given."""
     settings, network = model.settings, network or model.network_for_store()
@@ -239,6 +269,7 @@ def encoder_of(model: Model[Any], network: Extractor | None = None) -> Encoder:
 
 def build_model(settings: Settings, vocabulary: Vocabulary, device: torch.device) -> Model[Any]:
     """A new model in evaluation mode, whose starting weights depend on the seed alone."""
+    keep_freed_memory()
     seed_everything(settings.seed)
     network = settings.model.network_class()
     if network.__abstractmethods__:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import BaseModel, PositiveFloat, ValidationError, model_validator
@@ -15,7 +15,7 @@ from torch import Tensor
 from czsl_models import upgrade
 from czsl_models.config import explain, has_unknown_key
 from czsl_models.core.inputs import BackboneInfo
-from czsl_models.core.model import Model, build_model
+from czsl_models.core.model import Model, build_model, restore_tensors, tensors_to_save
 from czsl_models.core.model_code import Code, changed_files, code_digest
 from czsl_models.core.model_config import model_code, model_config_class, use_model
 from czsl_models.core.model_files import (
@@ -29,11 +29,14 @@ from czsl_models.core.model_files import (
 )
 from czsl_models.core.probabilities import offsets
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import Tagger
+from czsl_models.core.tagger import Tagger, fitted_dtype
 from czsl_models.core.tagging_results import Rules
 from czsl_models.data.dataset import Pair, Vocabulary, World
 from czsl_models.errors import DamagedModelError, InputError
 from czsl_models.io.files import write_files
+
+# In which a tagger's thresholds were fitted. auto is for any other model: float32, or on a GPU what passes its check.
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 TAGGER = "tagger/"  # begins the names of a tagger's tensors
 FEASIBILITY = "feasibility"  # a tensor beside the weights, if there is a threshold
@@ -60,6 +63,7 @@ class _Description(BaseModel):
     default_world: World
     temperature: PositiveFloat
     is_refit: bool
+    precision: Precision = "auto"
     rules: Rules | None = None  # of a tagger
     other_vocabularies: tuple[Vocabulary, ...] = ()  # of its further attributes
     code: Code | None = None  # of a user's model
@@ -95,6 +99,7 @@ class SavedModel:
     temperature: float = 1.0  # divides the scores, once the bias is added
     is_refit: bool = False  # trained on every picture, so it has no test
     tagger: Tagger | None = None
+    precision: Precision | None = None  # None for one that was just trained, which gets it when it is saved
 
     def bias_in(self, world: World) -> float:
         """Without a filter, the feasible world is the open one. A model that was not tuned has only a closed one."""
@@ -112,18 +117,20 @@ class SavedModel:
 def save_model(saved: SavedModel, folder: Path) -> None:
     model, only, tagger = saved.model, saved.filter, saved.tagger
     code = saved.code or model_code(model.settings.model)
+    precision = saved.precision or (str(fitted_dtype(model)).removeprefix("torch.") if tagger else "auto")
     description = _Description(
         config=model.settings,
         vocabulary=model.vocabulary,
         backbone=model.backbone_info,
         threshold=only.threshold if only else None,
+        precision=precision,
         rules=tagger.rules if tagger else None,
         other_vocabularies=tuple(each.vocabulary for each in tagger.others) if tagger else (),
         code=code or None,
         code_sha256=code_digest(code) if code else None,
         **{name: getattr(saved, name) for name in AS_THEY_ARE},
     )
-    tensors = model.state_dict() | ({FEASIBILITY: only.feasibility} if only else {})
+    tensors = tensors_to_save(model) | ({FEASIBILITY: only.feasibility} if only else {})
     tensors |= {TAGGER + name: tensor for name, tensor in tagger.tensors().items()} if tagger else {}
     weights = save({name: tensor.contiguous() for name, tensor in tensors.items()})
     values = description.model_dump(mode="json")
@@ -158,7 +165,7 @@ def load_model(
     except DamagedModelError as error:
         raise DamagedModelError(error.fault, "Copy it again; or if it is in a run, `czsl resume` repairs it.") from None
     rest = {name: getattr(description, name) for name in AS_THEY_ARE}
-    return SavedModel(model, filter=only, code=description.code, tagger=tagger, **rest)
+    return SavedModel(model, filter=only, code=description.code, tagger=tagger, precision=description.precision, **rest)
 
 
 def _use_class(folder: Path, stored: dict[str, Any], network: type | None) -> str | None:
@@ -222,7 +229,7 @@ def _restore(
 ) -> Filter | None:
     try:
         only = None if threshold is None else Filter(tensors[FEASIBILITY], threshold)
-        model.load_state_dict({name: tensor for name, tensor in tensors.items() if name != FEASIBILITY})
+        restore_tensors(model, {name: tensor for name, tensor in tensors.items() if name != FEASIBILITY})
     except (KeyError, RuntimeError) as error:
         if other_code and isinstance(error, RuntimeError):
             raise InputError(f"the weights in {folder} do not fit {other_code}. {error}") from None

@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl_models.core.encoding import FEATURES, compute_joined
-from czsl_models.core.model import Model, embed_inputs
+from czsl_models.core.encoding import FEATURES, FrozenPass, Output, compute_joined
+from czsl_models.core.model import Model, embed_inputs, encoder_of, restore_tensors, tensors_to_save
 from czsl_models.core.probabilities import LabelCounts, PairCounts, SetCounts
 from czsl_models.core.tagging_results import Rules
 
@@ -54,7 +54,7 @@ class Tagger:
         for number, (head, of_set) in enumerate(zip(self.sets, self.counts.sets, strict=True)):
             tensors |= {f"sets/{number}/{name}": tensor for name, tensor in (head._asdict() | of_set._asdict()).items()}
         for number, model in enumerate(self.others, 1):
-            tensors |= {f"attributes/{number}/{name}": tensor for name, tensor in model.state_dict().items()}
+            tensors |= {f"attributes/{number}/{name}": tensor for name, tensor in tensors_to_save(model).items()}
         return tensors
 
     @classmethod
@@ -65,7 +65,10 @@ class Tagger:
             return {name: tensors[f"{prefix}/{name}"] for name in names}
 
         for number, model in enumerate(others, 1):
-            model.load_state_dict(named(f"attributes/{number}", list(model.state_dict())))
+            prefix = f"attributes/{number}/"
+            restore_tensors(
+                model, {name.removeprefix(prefix): tensors[name] for name in tensors if name.startswith(prefix)}
+            )
         models, sets = range(1 + len(others)), range(len(rules.sets))
         counts = LabelCounts(
             tuple(PairCounts(**named(f"counts/{number}", PairCounts._fields)) for number in models),
@@ -84,12 +87,31 @@ def digest_numbers(digests: Sequence[str]) -> Tensor:
     return torch.tensor([int(digest[:DIGEST_DIGITS], 16) for digest in digests], dtype=torch.long)
 
 
-def embed_pictures(model: Model[Any], pictures: Tensor) -> tuple[Tensor, Tensor]:
-    """The model's inputs and its features."""
-    inputs = pictures
+def frozen_outputs(model: Model[Any]) -> list[Output]:
+    """The outputs of a frozen network that make up the model's input. Empty if it reads the picture itself."""
     if model.extractor:
+        return [FEATURES, *model.moments]
+    if model.lower_blocks and model.network_for_store():
+        return [Output("tokens", model.lower_blocks.depth), *model.moments]
+    return []
+
+
+def fitted_dtype(model: Model[Any]) -> torch.dtype:
+    """The precision in which a model that was just trained has seen its pictures."""
+    return encoder_of(model).frozen_pass.dtype if frozen_outputs(model) else model.picture_dtype
+
+
+def embed_pictures(model: Model[Any], pictures: Tensor, frozen: FrozenPass | None = None) -> tuple[Tensor, Tensor]:
+    """The model's inputs and its features.
+
+    `frozen` computes the inputs, as it would for the store. Without it a CPU uses float32, which an export can trace.
+    """
+    inputs = pictures
+    if frozen:
+        inputs = frozen.joined(frozen_outputs(model), pictures)
+    elif model.extractor:
         inputs = model.frozen_pass(
-            "features", partial(compute_joined, model.extractor, [FEATURES, *model.moments], pictures)
+            "features", partial(compute_joined, model.extractor, frozen_outputs(model), pictures)
         )
     return inputs, embed_inputs(model, inputs)
 

@@ -1,27 +1,30 @@
 """Labelling new pictures with a saved model."""
 
+from __future__ import annotations
+
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeGuard
 
 import numpy as np
-import pandas as pd
 import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from czsl_models.core.encoding import FrozenPass
 from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor, pictures_in_a_pass
 from czsl_models.core.model import Model
-from czsl_models.core.precision import without_tf32
+from czsl_models.core.precision import has_dtype, without_tf32
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import embed_pictures
+from czsl_models.core.tagger import embed_pictures, frozen_outputs
 from czsl_models.core.tagging_results import Roles
 from czsl_models.data.arrays import picture_from_array
 from czsl_models.data.dataset import World
@@ -41,6 +44,9 @@ from czsl_models.inference.answers import (
 )
 from czsl_models.inference.candidates import Choices, Chooser, Thresholds, as_pairs, checked_scores
 
+if TYPE_CHECKING:  # `czsl predict` has no use for pandas, which is slow to import
+    import pandas as pd
+
 Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor
 
 TAG_COLUMNS = {"state": str, "object": str, "probability": float, "seen": bool, "error": str}
@@ -50,8 +56,13 @@ DTYPES = {str: "string", float: "float64", bool: "boolean"}
 class Predictor:
     """What `czsl_models.load` returns."""
 
-    def __init__(self, saved: SavedModel) -> None:
+    def __init__(self, saved: SavedModel, may_use_mps: bool = False) -> None:
         self._saved = saved
+        self._may_use_mps = may_use_mps
+        self._dtype: torch.dtype | None = None  # that of a tagger's fit
+        if saved.precision and saved.precision != "auto":
+            self._dtype = fitted = getattr(torch, saved.precision)
+            saved.model.picture_dtype = fitted if has_dtype(saved.model.device, fitted) else torch.float32
         self._chooser = lru_cache(maxsize=1)(partial(Chooser, saved))
 
     @property
@@ -103,6 +114,8 @@ class Predictor:
         With a `precision` such as 0.95, it says which answers can be accepted. The rows keep the order, the index and
         any column `id` of a DataFrame.
         """
+        import pandas as pd
+
         errors: list[str | None] = []
 
         def readable(images: Iterable[Picture]) -> Iterator[np.ndarray]:
@@ -136,7 +149,7 @@ class Predictor:
         model = self._saved.model
         pixels = map(self.pixels, _pictures(pictures))
         with torch.no_grad():
-            rows = [F.normalize(model.pooled(each).float()).cpu().numpy() for _, each in _features(model, pixels)]
+            rows = [F.normalize(model.pooled(each).float()).cpu().numpy() for _, each in self._features(model, pixels)]
         return np.concatenate(rows) if rows else self.embed([Image.new("RGB", (1, 1))])[:0]
 
     def pixels(self, picture: Picture) -> np.ndarray:
@@ -154,7 +167,7 @@ class Predictor:
             raise InputError(f"top must be a whole number of at least 1, not {top!r}")
         chooser = self._choose_among(candidates)
         thresholds = None if precision is None else chooser.thresholds(precision)
-        batches = _features(chooser.first.model, iter(pixels))
+        batches = self._features(chooser.first.model, iter(pixels))
         return [
             each for inputs, features in batches for each in answers_of(chooser, inputs, features, int(top), thresholds)
         ]
@@ -172,15 +185,25 @@ class Predictor:
         candidates = self._saved.default_world if candidates is None else candidates
         return self._chooser(candidates if isinstance(candidates, str) else as_pairs(candidates))
 
+    @cached_property
+    def _frozen_pass(self) -> FrozenPass | None:
+        """None if the model has no frozen inputs, or if a GPU is to choose their precision by its own check."""
+        model = self._saved.model
+        if not frozen_outputs(model) or (model.device.type == "cuda" and not self._dtype):
+            return None
+        network = model.network_for_store()
+        assert network
+        return FrozenPass.nearest(network, self._dtype or torch.float32, self._may_use_mps)
 
-def _features(model: Model[Any], pixels: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
-    """Batches of the model's inputs and features."""
-    while batch := list(islice(pixels, min(ROWS_AT_ONCE, model.pictures_at_once))):
-        pictures = as_tensor(np.stack(batch)).to(model.device)
-        with torch.no_grad(), without_tf32():
-            parts = [embed_pictures(model, each) for each in pictures.split(pictures_in_a_pass(pictures, model.device))]
-        inputs, features = map(torch.cat, zip(*parts, strict=True))
-        yield inputs, features
+    def _features(self, model: Model[Any], pixels: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Batches of the model's inputs and features."""
+        while batch := list(islice(pixels, min(ROWS_AT_ONCE, model.pictures_at_once))):
+            pictures, frozen = as_tensor(np.stack(batch)).to(model.device), self._frozen_pass
+            at_once = pictures_in_a_pass(pictures, frozen.extractor.device if frozen else model.device)
+            with torch.no_grad(), without_tf32():
+                parts = [embed_pictures(model, part, frozen) for part in pictures.split(at_once)]
+            inputs, features = map(torch.cat, zip(*parts, strict=True))
+            yield inputs, features
 
 
 @torch.no_grad()
@@ -241,10 +264,15 @@ def _labels(
 
 
 def _pictures(given: Iterable[Picture] | pd.DataFrame, path_column: str | None = None) -> Iterable[Picture]:
-    if isinstance(given, pd.DataFrame):
+    if _is_data_frame(given):
         given = given.iloc[:, _columns(given, path_column)["path"]]
     _check_is_batch(given)
     return given
+
+
+def _is_data_frame(given: object) -> TypeGuard[pd.DataFrame]:
+    pandas = sys.modules.get("pandas")
+    return bool(pandas and isinstance(given, pandas.DataFrame))
 
 
 def _columns(table: pd.DataFrame, path_column: str | None) -> dict[str, int]:

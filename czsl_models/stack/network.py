@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple, Self, cast
 
 import torch
@@ -89,7 +90,17 @@ class Stack(Model[Candidates]):
         return torch.cat([F.normalize(view) for view in self._views(inputs)], 1)
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
-        return Candidates(Primitives(*torch.tensor(pairs, device=self.device).T), self._encode_texts())
+        return Candidates(Primitives(*torch.tensor(pairs, device=self.device).T), self._texts())
+
+    @cached_property
+    def prompt_features(self) -> Tensor | None:
+        """Unit vectors: of every pair, or of the states and then the objects."""
+        if not self._towers:
+            return None
+        names = self.vocabulary
+        of_names = list(map(prompt_text, (*names.states, *names.objects)))
+        texts = pair_texts(names, names.grid()) if self._text == "pairs" else of_names
+        return F.normalize(encode_texts(self._towers, texts, self.settings.train.prompt_memory).float())
 
     def cache_prompts(self, pairs: Sequence[Pair]) -> None:
         self.embed_pairs(pairs)
@@ -125,18 +136,14 @@ class Stack(Model[Candidates]):
         is_small = len(self.vocabulary.states) * len(self.vocabulary.objects) <= self.config.pair_prompts
         return ("pairs" if is_small else "names") if self.config.text == "auto" else self.config.text
 
-    def _encode_texts(self) -> Texts | None:
-        if not (towers := self._towers):
+    def _texts(self) -> Texts | None:
+        features, names = self.prompt_features, self.vocabulary
+        if features is None:
             return None
-
-        def encode(words: list[str]) -> Tensor:
-            return F.normalize(encode_texts(towers, words, self.settings.train.prompt_memory).float())
-
-        names = self.vocabulary
         if self._text == "pairs":
-            grid = encode(pair_texts(names, names.grid())).unflatten(0, (len(names.states), -1))
-            return Texts.of_grid(grid, names.seen)
-        return Texts(encode(list(map(prompt_text, names.states))), encode(list(map(prompt_text, names.objects))), None)
+            return Texts.of_grid(features.unflatten(0, (len(names.states), -1)), names.seen)
+        of_states, of_objects = features.tensor_split([len(names.states)])
+        return Texts(of_states, of_objects, None)
 
     def _views(self, features: Tensor) -> Sequence[Tensor]:
         return torch.split(features, list(self._widths.values()), 1)

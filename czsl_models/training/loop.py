@@ -16,6 +16,7 @@ from czsl_models.core.results import DEFAULT_METRIC, Epoch, Metrics, SelectionMe
 from czsl_models.core.saving import SavedModel, save_model
 from czsl_models.data.dataset import Split
 from czsl_models.evaluation.validation import Validator
+from czsl_models.io.budget import within_budget
 from czsl_models.io.progress import progress
 from czsl_models.training.batches import Batches, steps_per_epoch
 from czsl_models.training.checkpoint import Checkpoint, best_and_latest, save_checkpoint
@@ -94,7 +95,7 @@ def train_without_validation(model: Model[Any], pictures: Split) -> Model[Any]:
     with progress("Training", steps) as advance:
         updates = (passes for epoch in range(model.settings.epochs) for _, passes in batches.updates(epoch + 1))
         model.train()
-        for step, passes in enumerate(updates):
+        for step, passes in enumerate(within_budget(updates, steps)):
             updater.step(step, passes)
             advance(1)
     updater.check_finite()
