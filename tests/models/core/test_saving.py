@@ -57,8 +57,8 @@ def test_a_file_cut_short_is_named(folder, name):
 
 
 def test_a_newer_format_and_a_folder_that_is_no_model_are_told_apart(folder):
-    (folder / "model.json").write_text(json.dumps({"format_version": 5}))
-    with pytest.raises(InputError, match=r"has format 5.*Upgrade"):
+    (folder / "model.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match=r"has format 99.*Upgrade"):
         load_model(folder, CPU)
     with pytest.raises(InputError, match="not a saved model"):
         load_model(folder.parent, CPU)
