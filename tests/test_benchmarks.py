@@ -46,7 +46,8 @@ MEASURES = {
     "troika-open-world": ["peak GB"],
     "features": ["transformers / czsl"] * 2,
     "cached-step": ["uncached / cached"],
-    "export": ["predict / onnx"] * 3,
+    "predict": ["onnx / czsl"],
+    "predict-start": ["czsl / import torch", "peak GB"],
     "metrics": ["baseline / czsl"],
     "intervals": ["intervals / scoring"],
     "open-world": ["czsl / product"],
@@ -59,7 +60,8 @@ MEASURES = {
     "help": ["imports of torch, Ray, MLflow"] * 2,
     "recipes": ["peak GB"] * 5,
 }
-BACKBONES = {"features": "siglip", "cached-step": "siglip", "export": "one_block_clip"}  # the others take `clip`
+# The others take `clip`.
+BACKBONES = {"features": "siglip", "cached-step": "siglip", "predict": "one_block_clip", "predict-start": "siglip"}
 SCALE = 0.005
 
 
@@ -173,7 +175,9 @@ def test_no_benchmark_lacks_a_test():
 
 @pytest.mark.usefixtures("_in_this_process")
 @pytest.mark.parametrize("name", MEASURES)
-def test_a_benchmark_gives_its_measures(name, request, tmp_path):
+def test_a_benchmark_gives_its_measures(name, request, tmp_path, monkeypatch):
+    monkeypatch.setattr("experiments.benchmarks.predict._precisions", lambda: ["float32"])  # on any processor
+    monkeypatch.setattr("experiments.benchmarks.predict.find_spec", lambda name: None)
     backbone = request.getfixturevalue(BACKBONES.get(name, "clip"))
     results = BENCHMARKS[name](Setting(pair_lists(tmp_path), backbone, repeats=1, scale=SCALE, device=CPU))
     assert [result.measure for result in results] == MEASURES[name]

@@ -15,10 +15,10 @@ from czsl_models.errors import InputError, suggest
 from czsl_platform.cli.main import exit_code
 from experiments.benchmarks import (
     audit,
-    export,
     long_trial,
     memory,
     methods,
+    predict,
     scoring,
     siglip,
     stack,
@@ -42,7 +42,8 @@ BENCHMARKS: dict[str, Callable[[Setting], list[Result]]] = {
     "troika-open-world": methods.troika_open_world,
     "features": siglip.features,
     "cached-step": siglip.cached_step,
-    "export": export.beside_predict,
+    "predict": predict.beside_peers,
+    "predict-start": predict.new_process,
     "metrics": scoring.metrics,
     "intervals": scoring.intervals,
     "open-world": scoring.open_world,

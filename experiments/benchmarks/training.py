@@ -54,7 +54,7 @@ def step(setting: Setting) -> list[Result]:
     rivals = {name: step_work(model) for name, model in models.items()} | {"pictures": _loading(models["czsl"])}
     timings = race(rivals, setting.repeats, setting.device)
     return [
-        Result.ratio("an EVA step at MIT-States' size", timings, "baseline", "czsl", "at least 2.4"),
+        Result.ratio("an EVA step at MIT-States' size", timings, "baseline", "czsl", "at least 5, with bfloat16"),
         Result.ratio("loading and augmenting that step's pictures", timings, "pictures", "czsl", "at most 0.05"),
     ]
 
