@@ -84,6 +84,8 @@ def print_fit(summary: FitSummary) -> None:
     for heading, lines in paragraphs.items():
         if lines:
             out.print("\n  ".join([f"\n{heading}:", *lines]), soft_wrap=True)
+    if fit.mistakes and (folder / REPORT_FILE).exists():
+        out.print("\nThe report shows the surest mistakes, and any labels to check.", soft_wrap=True)
 
     trained = f"{summary.model}, trained on all {sentences.counted(fit.pictures, 'picture')}"
     out.print(f"\nSaved model: {folder / 'best'} ({trained})", soft_wrap=True)
@@ -92,8 +94,6 @@ def print_fit(summary: FitSummary) -> None:
     if (folder / HELD_OUT_FILE).exists():
         out.print(f"Each picture's held-out answer: {folder / HELD_OUT_FILE}", soft_wrap=True)
     _print_places(summary)
-    if (fit.mistakes or fit.suspects) and (folder / REPORT_FILE).exists():
-        out.print("The report shows the surest mistakes, and the labels to check.", soft_wrap=True)
 
     model = shlex.quote(str(folder / "best"))
     out.print(f"\nLabel new pictures: czsl predict {model} PICTURES", soft_wrap=True)
@@ -125,7 +125,8 @@ def print_table(table: Table) -> None:
 
 
 def _print_places(summary: RunSummary) -> None:
-    if (report := Path(summary.folder, REPORT_FILE)).exists():
+    report = Path(summary.folder, REPORT_FILE)
+    if report.exists():
         out.print(f"Report: {report}", soft_wrap=True)
     if summary.storage:
         out.print(f"Stored in: {summary.storage}", soft_wrap=True)

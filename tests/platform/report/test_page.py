@@ -92,7 +92,7 @@ def test_a_report_that_cannot_be_drawn_loses_no_result(small, tmp_path, monkeypa
         (lambda path: path.unlink(), "has not finished. `czsl resume"),
         (lambda path: path.write_text("{"), "summary.json is damaged"),
         (lambda path: path.write_text('{"format_version": 2}'), "summary.json is damaged (kind"),
-        (lambda path: path.write_text('{"format_version": 3}'), "newer format"),
+        (lambda path: path.write_text('{"format_version": 99}'), "newer format"),
     ],
 )
 def test_a_run_that_cannot_be_reported_says_why(format_1, capsys, damage, message):
