@@ -171,16 +171,11 @@ def read_rows(
     config: TableConfig, findings: Findings, *, like: Sequence[ColumnInfo] = (), keep_split: bool = True
 ) -> Listing:
     """A source's pictures, each in one row that has its labels. The files are not opened."""
-    columns = label_columns(config, [column.header for column in like])
-    listing = read_source(columns, findings, keep_split=keep_split)
+    listing = read_source(config, findings, keep_split=keep_split, known=[column.header for column in like])
     try:
         return with_labels(listing, config, findings, like)
     except InputError as error:
         raise InputError(printable(f"{without_credentials(config.data)}: {error}")) from None
-
-
-def label_columns(config: TableConfig, known: Sequence[str] = ()) -> LabelColumns:
-    return LabelColumns(**{name: getattr(config, name) for name in TableConfig.model_fields}, known=tuple(known))
 
 
 def with_labels(listing: Listing, config: TableConfig, findings: Findings, like: Sequence[ColumnInfo] = ()) -> Listing:

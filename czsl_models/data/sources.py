@@ -2,11 +2,13 @@
 
 import errno
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
 from czsl_models.data.benchmarks.catalogue import BENCHMARKS
+from czsl_models.data.config import TableConfig
 from czsl_models.data.demo.generate import read_demo
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.folder_source import read_folder
@@ -21,9 +23,12 @@ from czsl_models.io.origins import FILES, with_origins
 from czsl_models.io.uris import is_uri, without_credentials
 
 
-def read_source(config: LabelColumns, findings: Findings, *, keep_split: bool = True) -> Listing:
-    """The rows that a source lists, with their cells as they are written."""
-    listing = _read_named(config, findings, keep_split)
+def read_source(
+    config: TableConfig, findings: Findings, *, keep_split: bool = True, known: Sequence[str] = ()
+) -> Listing:
+    """The rows that a source lists, with their cells as they are written. `known` are a saved model's headers."""
+    columns = LabelColumns(**{name: getattr(config, name) for name in TableConfig.model_fields}, known=tuple(known))
+    listing = _read_named(columns, findings, keep_split)
     return listing if keep_split else replace(listing, rows=[row._replace(split=None) for row in listing.rows])
 
 

@@ -1,20 +1,22 @@
 """A stored run's data: the rows of its `split.csv`, with the files where its source has them now."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from czsl_models.data import checks
 from czsl_models.data.config import TableConfig
-from czsl_models.data.dataset import WITH_COPIES, prompt_text
+from czsl_models.data.dataset import USUAL_HEADERS, WITH_COPIES, prompt_text
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import Listing, Row
-from czsl_models.data.load import label_columns, with_labels, with_pictures
+from czsl_models.data.load import with_labels, with_pictures
 from czsl_models.data.readers.cells import as_cell
 from czsl_models.data.readers.columns import LabelColumns
 from czsl_models.data.readers.labels import read_labels
+from czsl_models.data.readers.names import SPLIT_SPELLINGS
 from czsl_models.data.sources import read_source
 from czsl_models.data.splits.near_copies import mark_near_copies
 from czsl_models.data.table import ColumnInfo
@@ -23,119 +25,99 @@ from czsl_models.errors import InputError
 DIGEST_START = 8  # characters of each digest, which every run records
 
 
-def read_stored(table: Path, digests: Sequence[str] = (), headers: Sequence[str] = ()) -> Listing:
+def read_stored(table: Path, headers: Sequence[str] = USUAL_HEADERS, digests: Sequence[str] = ()) -> Listing:
     """The rows of a run's table, whose pictures need not be at their paths.
 
     Args:
         table: The run's `split.csv`.
-        digests: The start of each picture's digest, for a table that has none.
         headers: Those of a fit's columns, for a table that calls them `state`, `state 2` and `object`.
+        digests: The start of each picture's digest, for a table that has none.
     """
-    findings, config = Findings(), LabelColumns()
-    listing = read_labels(table, config, findings)
-    if headers and not listing.columns:
-        listing = _with_headers(table, headers)
-    listing = with_labels(listing, config, findings)
-    if findings.faults:
-        findings.report(str(table))
-    known = dict(enumerate(digests))
+    listing = _read(table, headers, LabelColumns(finds_pictures=False))
+    recorded = dict(enumerate(digests))
     rows = [
-        row._replace(digest=row.digest or known.get(number) or checks.check_picture(row.path).digest)
+        row._replace(digest=row.digest or recorded.get(number) or checks.check_picture(row.path).digest)
         for number, row in enumerate(listing.rows)
     ]
     return replace(listing, rows=rows)
 
 
-def _with_headers(table: Path, headers: Sequence[str]) -> Listing:
-    """Read a fit's table of format 1, in which a picture's second value takes a second row."""
-    states = ["state", *(f"state {number}" for number in range(2, len(headers)))]
-    listing = read_labels(table, LabelColumns(state_column=tuple(states)), Findings())
-    of_picture = defaultdict(list)
-    for row in listing.rows:
-        of_picture[row.path].append(row)
-    has_sets = [any(row.cells[at] for rows in of_picture.values() for row in rows[1:]) for at in range(len(headers))]
-
-    def joined(rows: list[Row], place: int) -> str:
-        names = [row.cells[place] for row in rows if row.cells[place]]
-        return as_cell(names) if names and has_sets[place] else "".join(names)
-
-    rows = [
-        same[0]._replace(cells=tuple(joined(same, at) for at in range(len(headers)))) for same in of_picture.values()
-    ]
-    columns = tuple(
-        ColumnInfo(header=header, kind="set" if is_set else "one", names=())
-        for header, is_set in zip(headers, has_sets, strict=True)
-    )
-    return replace(listing, rows=rows, headers=tuple(headers), columns=columns)
-
-
-def with_own_files(stored: Listing) -> Listing:
-    """The stored rows with the files at their own paths, which may have changed."""
+def read_with_files(table: Path, headers: Sequence[str] = USUAL_HEADERS) -> Listing:
+    """As `read_stored`, with the checked files that the table names. They may have changed."""
     findings = Findings()
-    listing = with_pictures(stored, False, findings)
-    findings.report(stored.name)
+    listing = with_pictures(_read(table, headers, LabelColumns()), False, findings)
+    _raise_faults(findings, table)
     return listing
 
 
-def with_files_of(config: TableConfig, stored: Listing, *, keep_split: bool, needs_pairs: bool) -> Listing | None:
-    """The stored rows with the source's files, or None unless the source has just those pictures and labels.
+def with_files_of(config: TableConfig, stored: Listing, *, is_split: bool, is_of_pairs: bool) -> Listing | None:
+    """`as_stored` for the rows of a source.
 
     Args:
         config: The source.
         stored: From `read_stored`.
-        keep_split: Whether a split that the source has must be the stored one.
-        needs_pairs: Whether the run is an experiment, which has left out any row without a whole pair.
+        is_split: Whether a split that the source has must be the stored one.
+        is_of_pairs: As in `as_stored`.
     """
-    for rows in _readings(config, keep_split):
-        if needs_pairs:
-            rows = [row for row in rows if all(row.labels) and not row.split_fault]
-        labelled = [row for row in rows if any(names is not None for names in row.labels)]
-        if restored := as_stored(labelled, stored, may_gain_groups=needs_pairs):
-            return restored
+    findings = Findings()
+    source = read_source(config, findings, keep_split=is_split)
+    source = replace(source, rows=checks.check_pictures(source.rows, True, findings))
+    for is_exact in (source.is_exact, True):  # the run may have cells such as `NA` or `red/green` as its names
+        with suppress(InputError):
+            rows = with_labels(replace(source, is_exact=is_exact), config, findings).rows
+            if restored := as_stored(rows, stored, is_of_pairs):
+                return restored
     return None
 
 
-def _readings(config: TableConfig, keep_split: bool) -> Iterator[list[Row]]:
-    """Yield the source's rows as they are read, and then with each cell as one name, such as `NA` or `red/green`."""
-    findings = Findings()
-    source = read_source(label_columns(config), findings, keep_split=keep_split)
-    source = replace(source, rows=checks.check_pictures(source.rows, True, findings))
-    for is_exact in (source.is_exact, True):
-        with suppress(InputError):
-            yield with_labels(replace(source, is_exact=is_exact), config, findings).rows
-
-
-def as_stored(rows: list[Row], stored: Listing, may_gain_groups: bool = False) -> Listing | None:
-    """The stored rows with the files of these checked ones, or None unless they are the same pictures and labels.
+def as_stored(rows: list[Row], stored: Listing, is_of_pairs: bool = False) -> Listing | None:
+    """The stored rows with the files of others, or None unless those are the same pictures with the same labels.
 
     The names, the groups, the split and the order stay as they were stored, even if a new run would get others.
+
+    Args:
+        rows: Checked rows with their labels.
+        stored: From `read_stored`.
+        is_of_pairs: Whether the run is an experiment, which has left out any row without a whole pair or a split.
     """
-
-    def key(row: Row) -> object:
-        labels = tuple(None if names is None else frozenset(map(prompt_text, names)) for names in row.labels)
-        return row.digest[:DIGEST_START], labels
-
     unmatched = defaultdict(list)
     for row in rows:
-        unmatched[key(row)].append(row)
+        unmatched[_content(row)].append(row)
     matched = []
     for old in stored.rows:
-        alike = unmatched[key(old)]
-        if not alike:
+        alike = unmatched[_content(old)]
+        fitting = [row for row in alike if _keeps_split(row, old) and _keeps_group(row, old, is_of_pairs)]
+        if not fitting:
             return None
-        row = max(
-            alike, key=lambda row: (row.split == old.split, row.group == old.group, row.path.name == old.path.name)
-        )
+        row = next((row for row in fitting if row.path.name == old.path.name), fitting[0])
         alike.remove(row)
-        has_its_group = row.group == old.group or old.group.endswith(WITH_COPIES) or (may_gain_groups and not old.group)
-        if row.split not in (None, old.split) or not has_its_group:
-            return None
         matched.append(old._replace(path=row.path, digest=row.digest, thumbnail=row.thumbnail))
-    if len(matched) < len(rows):
+    if any(_would_be_used(row, is_of_pairs) for alike in unmatched.values() for row in alike):
         return None
     restored = replace(stored, rows=mark_near_copies(matched))
     _warn_of_leaks(restored)
     return restored
+
+
+def _content(row: Row) -> object:
+    labels = tuple(None if names is None else frozenset(map(prompt_text, names)) for names in row.labels)
+    return row.digest[:DIGEST_START], labels
+
+
+def _keeps_split(row: Row, old: Row) -> bool:
+    """A picture that still lies in the same split's folder has not moved, whatever split the run gave it."""
+    words = re.findall("[a-z]+", "/".join(old.path.parts[-4:-1]).lower())
+    return row.split in (None, old.split, *map(SPLIT_SPELLINGS.get, words))
+
+
+def _keeps_group(row: Row, old: Row, is_of_pairs: bool) -> bool:
+    return row.group == old.group or old.group.endswith(WITH_COPIES) or (is_of_pairs and not old.group)
+
+
+def _would_be_used(row: Row, is_of_pairs: bool) -> bool:
+    if is_of_pairs:
+        return all(row.labels) and not row.split_fault
+    return any(names is not None for names in row.labels)
 
 
 def _warn_of_leaks(listing: Listing) -> None:
@@ -144,3 +126,41 @@ def _warn_of_leaks(listing: Listing) -> None:
         checks.count_near_copies(listing.rows, findings)
     checks.check_leaks(listing.rows, listing.kind, findings)
     findings.report(listing.name)
+
+
+def _read(table: Path, headers: Sequence[str], config: LabelColumns) -> Listing:
+    findings = Findings()
+    listing = read_labels(table, config, findings)
+    if not listing.columns and listing.kind != "benchmark":
+        listing = _with_headers(table, headers, config)
+    listing = with_labels(listing, config, findings)
+    _raise_faults(findings, table)
+    return listing
+
+
+def _raise_faults(findings: Findings, table: Path) -> None:
+    if findings.faults:
+        findings.report(str(table))
+
+
+def _with_headers(table: Path, headers: Sequence[str], config: LabelColumns) -> Listing:
+    """Read a table of format 1, in which a fit's further attributes are numbered and a second value takes a row."""
+    states = ("state", *(f"state {number}" for number in range(2, len(headers))))
+    listing = read_labels(table, config.model_copy(update={"state_column": states}), Findings())
+    of_picture = defaultdict(list)
+    for row in listing.rows:
+        of_picture[row.path].append(row)
+    further = [row for rows in of_picture.values() for row in rows[1:]]
+    columns = tuple(
+        ColumnInfo(header=header, kind="set" if any(row.cells[place] for row in further) else "one", names=())
+        for place, header in enumerate(headers)
+    )
+
+    def joined(rows: list[Row]) -> Row:
+        cells = []
+        for place, column in enumerate(columns):
+            names = [row.cells[place] for row in rows if row.cells[place]]
+            cells.append(as_cell(names) if names and column.kind == "set" else "".join(names))
+        return rows[0]._replace(cells=tuple(cells))
+
+    return replace(listing, rows=list(map(joined, of_picture.values())), headers=tuple(headers), columns=columns)

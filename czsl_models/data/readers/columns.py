@@ -43,6 +43,8 @@ class LabelColumns(TableConfig):
 
     known: tuple[str, ...] = ()
     """The headers that a saved model remembers. The table may lack some of them."""
+    finds_pictures: bool = True
+    """Whether to look for a rule that corrects the paths, if most pictures are not at them."""
 
 
 class PathColumn(SourceConfig):

@@ -123,7 +123,9 @@ def as_listing(part: Part, table: Table, config: LabelColumns, findings: Finding
             pairs[split].add(row.pair)
         if kind != "benchmark" and not paths:
             findings.faults.add(BAD_ROWS, f"{place}: the path is empty")
-    search = Search(folder, config.pictures_in, table_split, split_of_table(Path(folder, path.name)))
+    search = Search(
+        folder, config.pictures_in, table_split, split_of_table(Path(folder, path.name)), config.finds_pictures
+    )
     rows = _with_paths(rows, written, locate(written, search, findings), findings)
     if keep_split and not has_split:
         rows = split_by_folders(rows, findings)

@@ -35,6 +35,7 @@ class Search(NamedTuple):
     pictures_in: str | None = None
     split: SplitName | None = None  # of all the rows. Other splits' folders are not searched
     likely: SplitName | None = None  # other splits' folders are searched, but lose a tie
+    uses_rules: bool = True
 
 
 class Rule(NamedTuple):
@@ -68,7 +69,7 @@ def locate(cells: list[str], search: Search, findings: Findings) -> list[Path]:
     roots = [search.folder] if search.pictures_in is None else _stated_folders(search.pictures_in, search.folder)
     paths = [_as_written(cell, roots[0], files, is_stated) for cell in cells]
     found = list(map(files.find, paths))
-    if cells and (len(roots) > 1 or not _is_most(found)):
+    if cells and search.uses_rules and (len(roots) > 1 or not _is_most(found)):
         plain = list(map(_plain, cells))
         folders = roots if is_stated else _likely_folders(search.folder, search.split)
         if fit := _find_rule(plain, folders, search, files, findings):

@@ -9,7 +9,7 @@ from czsl_models.data.dataset import prompt_text
 from czsl_models.data.findings import Findings, printable, some
 from czsl_models.data.readers.cells import as_cell
 from czsl_models.data.readers.columns import EveryColumn, HeaderError, LabelColumns, PathColumn, find_columns, role_of
-from czsl_models.data.readers.discovery import CLASSES
+from czsl_models.data.readers.discovery import CLASSES, split_of_table
 from czsl_models.data.readers.names import are_pairs, cut_names, tidy
 from czsl_models.data.readers.records import BAD_ROWS, Record, Table
 from czsl_models.data.readers.tables import read_table
@@ -35,7 +35,7 @@ def read_one_hot(path: Path, config: LabelColumns, findings: Findings) -> Table 
     is_only_classes = len(classes) > 1 and len(columns) == sum(map(bool, header))
     sides = _flagged_sides(classes, config, findings)
     if sides is None:
-        sides = _usual_sides(classes, marked, config, path.stem.lower() == CLASSES, is_only_classes)
+        sides = _usual_sides(classes, marked, config, path, is_only_classes)
     if not sides:
         return None
     if repeated := [name for name, count in Counter(classes).items() if count > 1]:
@@ -86,17 +86,28 @@ def _flagged_sides(classes: list[str], config: LabelColumns, findings: Findings)
 
 
 def _usual_sides(
-    classes: list[str], marked: list[list[str]], config: LabelColumns, is_roboflow: bool, is_only_classes: bool
+    classes: list[str], marked: list[list[str]], config: LabelColumns, path: Path, is_only_classes: bool
 ) -> Sides:
     usual = Counter(len(names) for names in marked if names).most_common(1)[0][0]
-    parts = cut_names(classes)
-    pairs = {name: names for name, names in parts.items() if len(names) == 2}
-    if is_roboflow and usual == 1 and pairs and (config.folder_order or are_pairs(parts.values())):
+    is_roboflow = path.stem.lower() == CLASSES
+    pairs = {name: names for name, names in cut_names(classes).items() if len(names) == 2}
+    if is_roboflow and usual == 1 and pairs and _are_classes_pairs(classes, path, config):
         roles = (config.folder_order or "state/object").split("/")
         return {role: {name: names[roles.index(role)] for name, names in pairs.items()} for role in ("state", "object")}
     if usual == 2 and len(config.known) != 1:
         raise HeaderError(_ask_for_states(classes, marked))
     return {"label": {name: name for name in classes}} if is_roboflow or is_only_classes else {}
+
+
+def _are_classes_pairs(classes: list[str], path: Path, config: LabelColumns) -> bool:
+    """Roboflow's table of one split lists only that split's classes, so those of the others count too."""
+    if config.folder_order or config.known:
+        return len(config.known) != 1
+    names = set(classes)
+    if split_of_table(path):
+        for table in path.resolve().parents[1].glob(f"*/{path.name}"):
+            names.update(read_table(table, EveryColumn(path_column=config.path_column), Findings()).header[1:])
+    return are_pairs(cut_names(names).values())
 
 
 def _named(flag: str, classes: list[str], findings: Findings) -> list[str]:

@@ -48,8 +48,6 @@ def read_parts(
 def _read_if_labelled(path: Path, first: Table, config: LabelColumns, findings: Findings) -> Table | None:
     """The table, or None if it lacks the columns of labels that the `first` has, or leaves them empty."""
     labels = label_roles(first.columns) or ["pair"]
-    if first.has_cut_pairs:  # this table may have too few classes for their words to recur
-        config = config.model_copy(update={"folder_order": config.folder_order or "state/object"})
     try:
         table = read_label_table(path, config, findings)
     except NoLabelsError as error:

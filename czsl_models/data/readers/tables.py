@@ -12,7 +12,6 @@ from czsl_models.data.readers.json_lines import read_json_lines
 from czsl_models.data.readers.parquet import read_parquet
 from czsl_models.data.readers.records import HEADER_WITHIN, Table
 from czsl_models.data.readers.text import read_lines
-from czsl_models.data.readers.workbook import read_workbook
 from czsl_models.errors import InputError
 
 FORMATS = "A table is CSV, TSV, JSON Lines, Parquet or an Excel workbook (.xlsx)"
@@ -35,6 +34,8 @@ def read_table(path: Path, config: SourceConfig, findings: Findings) -> Table:
     if suffix in (".parquet", ".pq"):
         return read_parquet(path, config, findings)
     if suffix in (".xlsx", ".xlsm"):
+        from czsl_models.data.readers.workbook import read_workbook  # here, since openpyxl is slow to import
+
         return read_workbook(path, config, findings)
     lines = read_lines(path, findings)
     if not any(line.strip() for line in lines):

@@ -10,12 +10,13 @@ from czsl_models.data import limits
 from czsl_models.data.config import NO_SEPARATOR, TableConfig
 from czsl_models.data.dataset import prompt_text
 from czsl_models.data.findings import Findings, printable, some
-from czsl_models.data.listing import Listing, Names
+from czsl_models.data.listing import Listing, Names, Row
 from czsl_models.data.readers.cells import USUAL_SEPARATORS, SeparatorDoubtError, find_separators, read_cell
 from czsl_models.data.readers.columns import is_same_header
 from czsl_models.data.readers.names import name_flaw, tidy
 from czsl_models.data.readers.records import BAD_ROWS
 from czsl_models.data.readers.spellings import KnownSpellings, usual_spellings, warn_of_odd_names
+from czsl_models.data.splits.export import MISSING
 from czsl_models.data.table import ColumnInfo
 from czsl_models.errors import InputError
 
@@ -229,14 +230,13 @@ def _with_columns(listing: Listing, like: Sequence[ColumnInfo], findings: Findin
     for column, place in zip(like, places, strict=True):
         if place is None:
             findings.warnings.add("the data lacks these columns of the model, so they count as unknown", column.header)
-    rows = [
-        row._replace(cells=tuple("" if place is None else row.cells[place] for place in places)) for row in listing.rows
-    ]
-    columns = tuple(
-        replace(column, empty_is_none=False) if place is None else column
-        for column, place in zip(like, places, strict=True)
-    )
-    return replace(listing, rows=rows, headers=tuple(column.header for column in like), columns=columns)
+    unknown = [MISSING if column.kind == "set" else "" for column in like]  # an empty cell may be the empty set
+
+    def cells_of(row: Row) -> tuple[str, ...]:
+        return tuple(cell if place is None else row.cells[place] for place, cell in zip(places, unknown, strict=True))
+
+    rows = [row._replace(cells=cells_of(row)) for row in listing.rows]
+    return replace(listing, rows=rows, headers=tuple(column.header for column in like), columns=tuple(like))
 
 
 def _place_of(wanted: str, headers: Sequence[str]) -> int | None:

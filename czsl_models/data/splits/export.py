@@ -19,6 +19,7 @@ FORMAT_COLUMN = "czsl_format"
 KIND_COLUMN = "czsl_kind"
 DIGEST_COLUMN = "czsl_sha256"  # by which `--keep` knows a picture that has moved
 COLUMNS_COLUMN = "czsl_columns"
+MISSING = "NA"  # the cell of an unknown set
 AFTER_LABELS = ("group", "split", KIND_COLUMN, FORMAT_COLUMN, DIGEST_COLUMN)
 
 # A spreadsheet runs a cell that starts with one of the first four; a reader trims the space; the last is the escape.
@@ -62,7 +63,7 @@ def _description(column: Column) -> dict[str, object]:
 def _label_cell(column: Column, values: Values) -> str:
     if column.kind != "set":
         return column.text(values)
-    return "NA" if values is None else json.dumps([column.names[value] for value in values], ensure_ascii=False)
+    return MISSING if values is None else json.dumps([column.names[value] for value in values], ensure_ascii=False)
 
 
 def _write(path: Path, header: list[str], rows: Iterable[list[str]]) -> None:

@@ -4,8 +4,7 @@ import logging
 import os
 import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +19,7 @@ from czsl_models.data.listing import Listing
 from czsl_models.data.load import load_dataset, load_pictures, load_table
 from czsl_models.data.pairs import assemble
 from czsl_models.data.splits.export import write_labels, write_table
-from czsl_models.data.stored import DIGEST_START, as_stored, read_stored, with_files_of, with_own_files
+from czsl_models.data.stored import DIGEST_START, as_stored, read_stored, read_with_files, with_files_of
 from czsl_models.data.table import LabelTable
 from czsl_models.errors import InputError
 from czsl_models.io.disk import as_full_disk
@@ -89,14 +88,15 @@ def find_data(config: DataConfig, folder: RunFolder, with_split: bool = True) ->
     source = config.model_copy(update={"data": source_of(config.data, folder)})
     if _needs_its_own_copy(config.data, folder):
         return assemble(_own_copy(source.data, folder))
-    if not (folder.has(RUN_FILE) and _has_the_runs_flags(config, folder)):
+    stored = _stored(folder) if folder.has(RUN_FILE) and _has_the_runs_flags(config, folder) else None
+    try:
+        restored = stored and with_files_of(source.table_config(), stored, is_split=with_split, is_of_pairs=True)
+        dataset = assemble(restored) if restored else None
+        if dataset and dataset.fingerprint == folder.info().data.fingerprint:
+            return dataset
         return load_dataset(source) if with_split else load_pictures(source)
-    with _pointing_to_the_split(folder):
-        stored = _stored(folder)
-        restored = stored and with_files_of(source.table_config(), stored, keep_split=with_split, needs_pairs=True)
-        if restored and assemble(restored).fingerprint == folder.info().data.fingerprint:
-            return assemble(restored)
-        return load_dataset(source) if with_split else load_pictures(source)
+    except InputError as error:
+        return assemble(_in_place_of_the_source(config.data, folder, stored, error))
 
 
 def find_table(config: TableConfig, folder: RunFolder) -> LabelTable:
@@ -114,21 +114,22 @@ def find_table(config: TableConfig, folder: RunFolder) -> LabelTable:
     if _needs_its_own_copy(config.data, folder):
         copy = _own_copy(source.data, folder)
         restored = as_stored(copy.rows, stored) if stored else copy
-        if restored:
-            return restored.table()
-        table = copy.table()
-    elif stored is None:
-        return load_table(source)
+        table = (restored or copy).table()
     else:
-        source = source.model_copy(update={"empty": source.empty or "unknown"})  # the stored rows have the answer
-        with _pointing_to_the_split(folder):
-            if restored := with_files_of(source, stored, keep_split=False, needs_pairs=False):
-                return restored.table()
-            table = load_table(source)
-    assert stored
-    changes = _changes(_entries(stored.table()), _entries(table)) or ["the pictures have other groups"]
-    start = f"the data has changed since {folder.path} began. Start a new fit, or undo these:"
-    raise InputError("\n  ".join([start, *changes, _advice(folder)]))
+        answered = source.model_copy(update={"empty": source.empty or "unknown"})  # no question is put again
+        try:
+            restored = stored and with_files_of(answered, stored, is_split=False, is_of_pairs=False)
+            table = restored.table() if restored else load_table(answered if stored else source)
+        except InputError as error:
+            return _in_place_of_the_source(config.data, folder, stored, error).table()
+    if restored:
+        return table
+    entries = _entries(stored.table()) if stored else _record(folder).get("pictures")
+    changes = _changes(entries, _entries(table)) if entries else []
+    if changes or stored:
+        start = f"the data has changed since {folder.path} began. Start a new fit, or undo these:"
+        raise InputError("\n  ".join([start, *(changes or ["the pictures have other groups"]), _advice(folder)]))
+    return table
 
 
 def data_changes(folder: RunFolder, dataset: Dataset) -> list[str]:
@@ -165,12 +166,14 @@ def _advice(folder: RunFolder) -> str:
     return f"To go on with the pictures and labels that the run had, give --data {folder.path / SPLIT_FILE}"
 
 
-@contextmanager
-def _pointing_to_the_split(folder: RunFolder) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{error}\n{_advice(folder)}") from None
+def _in_place_of_the_source(data: str, folder: RunFolder, stored: Listing | None, error: InputError) -> Listing:
+    """The run's own rows, if its source cannot be read but every picture is as it was. Otherwise raise the `error`."""
+    if stored and _is_the_runs_own(data, folder):
+        with suppress(InputError, OSError):
+            if restored := as_stored(read_with_files(folder.path / SPLIT_FILE, _headers(folder)).rows, stored):
+                logger.warning(f"the run goes on with the labels in its {SPLIT_FILE}, since {error}")
+                return restored
+    raise error
 
 
 def _needs_its_own_copy(data: str, folder: RunFolder) -> bool:
@@ -189,7 +192,7 @@ def _own_copy(source: str, folder: RunFolder) -> Listing:
     if folder.storage and not os.path.lexists(source):
         table = _fetch_archive(folder, known.fingerprint)
     try:
-        listing = with_own_files(read_stored(table, headers=_record(folder).get("headers", ())))
+        listing = read_with_files(table, _headers(folder))
     except (InputError, OSError):
         raise InputError(f"the run's data is no longer at {source}. Say where it is with --data.") from None
     return replace(listing, name=known.name.removesuffix(" (synthetic)"))
@@ -197,10 +200,9 @@ def _own_copy(source: str, folder: RunFolder) -> Listing:
 
 def _stored(folder: RunFolder) -> Listing | None:
     """The rows of the run's table, or None if that is missing or damaged."""
-    record = _record(folder)
-    digests = [entry[-DIGEST_START:] for entry in record.get("pictures", ())]
+    digests = [entry[-DIGEST_START:] for entry in _record(folder).get("pictures", ())]
     with suppress(InputError, OSError):
-        listing = read_stored(folder.path / SPLIT_FILE, digests, record.get("headers", ()))
+        listing = read_stored(folder.path / SPLIT_FILE, _headers(folder), digests)
         return replace(listing, name=folder.info().data.name.removesuffix(" (synthetic)"))
     return None
 
@@ -209,6 +211,10 @@ def _has_the_runs_flags(config: DataConfig, folder: RunFolder) -> bool:
     first = folder.spec().config
     fields = {name: field for name, field in DataConfig.model_fields.items() if name not in ("data", "pictures_in")}
     return all(getattr(config, name) == first.get(name, field.default) for name, field in fields.items())
+
+
+def _headers(folder: RunFolder) -> list[str]:
+    return list(_record(folder).get("headers", USUAL_HEADERS))
 
 
 def _record(folder: RunFolder) -> dict[str, Any]:

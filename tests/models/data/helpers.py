@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from czsl_models.data.benchmarks.layout import METADATA, PAIR_FOLDER
-from czsl_models.data.config import DataConfig
-from czsl_models.data.load import examine, load_dataset
+from czsl_models.data.config import DataConfig, TableConfig
+from czsl_models.data.load import examine, load_dataset, load_table
 
 HEADER = ["path", "state", "object", "split"]
 PAIRS = {
@@ -24,6 +24,15 @@ GRID = list(product(["red", "old", "wet"], ["car", "cup", "dog"]))
 
 def load(data, **options):
     return load_dataset(DataConfig(data=str(data), **options))
+
+
+def table_of(data, like=(), **options):
+    return load_table(TableConfig(data=str(data), **options), like)
+
+
+def names_of(column):
+    """Each picture's names, or None."""
+    return [None if values is None else [column.names[value] for value in values] for values in column.values]
 
 
 def folder_from(variable):

@@ -3,11 +3,7 @@ import shutil
 
 import pytest
 
-from czsl_models.data.config import DataConfig
-from czsl_models.data.findings import Findings
-from czsl_models.data.sources import read_source
 from czsl_models.errors import InputError
-from czsl_models.upgrade import READINGS, TODAY
 from tests.models.data.helpers import GRID, PAIRS, as_text, cases, examined, load, make_tree, picture_bytes, write
 
 HUGGING_FACE = ["file_name", "state", "object"]
@@ -110,8 +106,6 @@ def test_a_test_table_with_no_labels_is_left_out_and_named(tmp_path, unlabelled)
         load(tmp_path)
 
 
-def test_a_stored_run_still_reads_the_folders_beside_an_unlabelled_table(tmp_path):
-    write(tmp_path / "train.csv", as_text([["red car/0.ppm", "new", "van"]], HUGGING_FACE).encode())
-    write(tmp_path / "test.csv", b"image\nred car/1.ppm\n")
-    config = DataConfig(data=str(make_tree(tmp_path, "{} {}".format)))
-    assert [len(read_source(config, Findings(), reading=each).rows) for each in (READINGS[2], TODAY)] == [36, 1]
+def test_folders_of_pairs_win_over_a_table_beside_them_that_has_one_label(tmp_path):
+    write(tmp_path / "metadata.csv", b"file_name,label\nred car/0.ppm,red car\n")
+    assert len(load(make_tree(tmp_path, "{} {}".format)).vocabulary.states) == 3

@@ -88,7 +88,29 @@ def test_check_shows_the_long_tail_of_a_large_grid(tmp_path, capsys):
     listed = [[write(tmp_path / f"{n}.ppm", picture_bytes(n)).name, *pair, "train"] for n, pair in enumerate(pairs)]
     main(["data", "check", str(write_labels(tmp_path, listed))])
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert len(lines) < 30
+    assert len(lines) < 35
     assert "76 of the 2,356 possible pairs have pictures." in lines
     assert {"states 31 0 30 1 2", "objects 76 75 0 1 1", "pairs 76 75 0 1 1"} <= set(lines)
-    assert lines[-1].startswith("Commonest pairs: colour0 product0 (12), ")
+    assert any(line.startswith("Commonest pairs: colour0 product0 (12), ") for line in lines)
+
+
+def test_check_takes_any_columns_and_says_what_the_data_can_be_used_for(tmp_path, capsys):
+    listed = [
+        [row[0], "sl"[number % 2], ["a|b", "", "b", "?"][number % 4]] for number, row in enumerate(make_rows(tmp_path))
+    ]
+    table = write_labels(tmp_path, listed, ["path", "size", "tags"])
+    flags = ["--label", "size", "--label", "tags", "--ordered", "size=s,l", "--empty", "none", "--unlabelled", "?"]
+    assert main(["data", "check", str(table), *flags, "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["pictures"], [use["possible"] for use in result["uses"].values()]) == (8, [True, False])
+    assert result["columns"] == {
+        "size": {"kind": "ordered", "names": {"s": 4, "l": 4}, "unknown": 0},
+        "tags": {"kind": "set", "names": {"a": 2, "b": 4}, "unknown": 2},
+    }
+
+
+def test_data_that_cannot_be_split_into_unseen_pairs_has_no_fault(tmp_path, capsys):
+    tree = make_tree(tmp_path, "{}___{}".format, [("red", "car"), ("old", "cup")])
+    assert main(["data", "check", str(tree)]) == 0
+    assert "cannot be split into unseen pairs" in capsys.readouterr().out
+    assert main(["data", "split", str(tree), "--out", str(tmp_path / "split.csv")]) == 2

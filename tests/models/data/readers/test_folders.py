@@ -1,7 +1,7 @@
 import pytest
 
 from czsl_models.errors import InputError
-from tests.models.data.helpers import GRID, folder_from, load, make_tree, picture_bytes, write, write_labels
+from tests.models.data.helpers import GRID, folder_from, load, make_tree, picture_bytes, table_of, write, write_labels
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,31 @@ def test_every_layout_gives_the_same_data(tmp_path, form, order):
     plain = load(make_tree(tmp_path / "plain", "{} {}".format))
     assert plain.vocabulary.states == ("old", "red", "wet")
     assert load(make_tree(tmp_path / "other", form.format), folder_order=order).fingerprint == plain.fingerprint
+
+
+@pytest.mark.parametrize("names", [["coffee_mug", "desk_lamp", "desk_fan"], ["cat", "dog"], ["red car", "red cup"]])
+def test_folders_whose_words_do_not_recur_are_one_label(tmp_path, names):
+    (column,) = table_of(make_tree(tmp_path, "{}{}".format, [(name, "") for name in names])).columns
+    assert (column.header, column.names) == ("label", tuple(sorted(names)))
+
+
+def test_a_flag_takes_folders_of_pairs_as_one_label(tmp_path):
+    (column,) = table_of(make_tree(tmp_path, "{} {}".format), label="item").columns
+    assert (column.header, len(column.names)) == ("item", len(GRID))
+
+
+@pytest.mark.parametrize(("lower", "groups"), [("2026-01", 1), ("SKU-1001", len(GRID))])
+def test_a_lower_level_of_dates_or_ids_is_no_label(tmp_path, lower, groups):
+    table = table_of(make_tree(tmp_path, f"{{}} {{}}/{lower}".format))
+    assert ([len(column.names) for column in table.columns], len(set(table.pictures.groups))) == ([3, 3], groups)
+
+
+@pytest.mark.parametrize(("files", "message"), [((), "no labelled pictures"), (("data.yaml", "labels/0.txt"), "YOLO")])
+def test_folders_that_only_hold_pictures_are_no_labels(tmp_path, files, message):
+    for name in ("images/0.ppm", "batch-2/0.ppm", *files):
+        write(tmp_path / name, picture_bytes(0))
+    with pytest.raises(InputError, match=message):
+        table_of(tmp_path)
 
 
 def test_two_levels_need_their_order(tmp_path):

@@ -2,14 +2,11 @@ import shutil
 
 import pytest
 
-from czsl_models.data.config import DataConfig
 from czsl_models.data.findings import Findings
-from czsl_models.data.load import load_dataset
 from czsl_models.data.readers.columns import PictureColumns
 from czsl_models.data.readers.picture_list import list_pictures
 from czsl_models.errors import InputError
-from czsl_models.upgrade import READINGS
-from tests.models.data.helpers import HEADER, cases, examined, load, write_labels
+from tests.models.data.helpers import HEADER, cases, examined, load, write, write_labels
 
 WRITTEN = {
     "a bare id": "{}",
@@ -97,7 +94,6 @@ def test_another_folders_pictures_are_only_offered(tmp_path, rows, clean, writte
     with pytest.raises(InputError, match="every picture is missing"):
         load(table)
     assert load(table, pictures_in=offer.partition("--pictures-in ")[2]).fingerprint == clean
-    assert load_dataset(DataConfig(data=str(table)), READINGS[3]).fingerprint == clean
 
 
 @pytest.mark.parametrize("written", ["{}.ppm", "shop/{}.ppm", "export/shop/{}.ppm", "/home/ann/shop/{}.ppm"])
@@ -224,3 +220,10 @@ def test_addresses_that_differ_only_in_what_is_not_shown_are_named_by_their_line
     (table := tmp_path / "new.csv").write_text("path\nhttps://cdn.example/a?n=1\nhttps://cdn.example/a?n=2\n")
     listed = list_pictures(str(table), PictureColumns(), Findings())
     assert [picture[0] for picture in listed] == [f"{table}, line 2", f"{table}, line 3"]
+
+
+@pytest.mark.parametrize("header", ["", "path\n"])
+def test_a_text_file_lists_pictures_to_label(tmp_path, rows, header):
+    listing = write(tmp_path / "new.txt", (header + "".join(f"{row[0]}\r\n" for row in rows) + "\n").encode())
+    listed = list_pictures(str(listing), PictureColumns(), Findings())
+    assert [picture.source for picture in listed] == [tmp_path / row[0] for row in rows]

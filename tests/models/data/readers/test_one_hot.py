@@ -1,7 +1,7 @@
 import pytest
 
 from czsl_models.errors import InputError
-from tests.models.data.helpers import PAIRS, as_text, cases, examined, load, write, write_labels
+from tests.models.data.helpers import PAIRS, as_text, examined, load, names_of, table_of, write, write_labels
 
 STATES, OBJECTS = ["old", "red", "wet"], ["café", "car", "dog"]
 CLASSES = sorted([*STATES, *OBJECTS])
@@ -40,16 +40,27 @@ def test_classes_that_are_pairs_need_no_flag(tmp_path, rows, clean):
     assert (found.accept().fingerprint, found.order) == (clean, "state/object")
 
 
-def test_a_row_must_mark_one_state_and_one_object(tmp_path, rows, clean):
+def test_a_row_that_marks_no_object_or_has_another_mark_is_named(tmp_path, rows, clean):
     listed = [[row[0], row[3], *(str(name in row[1:3]) for name in CLASSES)] for row in rows]
-    listed += [["a.ppm", "train", *marks] for marks in ("000100", "010110", "01010x")]
+    listed += [[f"{marks}.ppm", "train", *marks] for marks in ("000100", "01010x")]
     table = write_labels(tmp_path, listed, ["image", "split", *CLASSES])
-    assert cases(examined(table, state_column="old,red,wet").findings.faults, "cannot be read") == [
-        "line 10: it marks no object",
-        "line 11: it marks the states old, red",
-        "line 12: wet is 'x', not 0 or 1",
-    ]
+    with pytest.raises(InputError, match=r"(?s)line 11: wet is 'x', not 0 or 1.*line 10: the object is empty"):
+        load(table, state_column="old,red,wet")
     assert load(table, state_column="old,red,wet", skip_bad_rows=True).fingerprint == clean
+
+
+@pytest.mark.parametrize(
+    ("marks", "flags", "expected"),
+    [
+        (["100", "010", "001"], {}, [["a"], ["b"], ["c"]]),
+        (["100", "011", "000", "001"], {}, [["a"], ["b", "c"], [], ["c"]]),
+        (["110", "011", "101"], {"label": "a,b"}, [["a", "b"], ["b"], ["a"]]),
+    ],
+)
+def test_classes_may_be_one_label_or_a_set(tmp_path, rows, marks, flags, expected):
+    listed = [[row[0], *row_marks] for row, row_marks in zip(rows, marks, strict=False)]
+    (column,) = table_of(write_labels(tmp_path, listed, ["path", *"abc"]), **flags).columns
+    assert names_of(column) == expected
 
 
 def test_a_column_of_text_that_is_mostly_empty_is_no_class(tmp_path, rows, clean):

@@ -1,11 +1,10 @@
 import pytest
 
-from czsl_models.data.config import DataConfig
+from czsl_models.data.config import TableConfig
 from czsl_models.data.findings import Findings
 from czsl_models.data.sources import read_source
 from czsl_models.errors import InputError
-from czsl_models.upgrade import READINGS, TODAY
-from tests.models.data.helpers import HEADER, as_text, cases, examined, load, picture_bytes, write, write_labels
+from tests.models.data.helpers import HEADER, cases, examined, load, picture_bytes, write, write_labels
 
 
 def moved(folder, rows, form):
@@ -19,8 +18,8 @@ def moved(folder, rows, form):
     return listed
 
 
-def splits(data, reading=TODAY):
-    return [row.split for row in read_source(DataConfig(data=str(data)), Findings(), reading=reading).rows]
+def splits(data):
+    return [row.split for row in read_source(TableConfig(data=str(data)), Findings()).rows]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +60,7 @@ def test_a_picture_outside_the_splits_folders_is_refused_or_skipped(tmp_path, ro
     table = write_labels(tmp_path, listed, HEADER[:3])
     assert load(table, skip_bad_pictures=True).fingerprint == clean
     write(tmp_path / "extra/9.ppm", picture_bytes(9))
-    with pytest.raises(InputError, match=r"(?s)no split's folder.*line 10: .*extra/9.ppm"):
+    with pytest.raises(InputError, match=r"(?s)line 10: .*extra/9.ppm.*no split's folder"):
         load(table)
     assert load(table, skip_bad_rows=True).fingerprint == clean
 
@@ -76,13 +75,3 @@ def test_a_folder_named_after_a_label_or_above_all_pictures_is_no_split(tmp_path
 def test_a_lone_test_folder_is_named(tmp_path, rows):
     listed = [row[:3] for row in rows[:6]] + moved(tmp_path, rows[6:], "{split}")
     assert cases(examined(write_labels(tmp_path, listed, HEADER[:3])).findings.warnings, "no split,") == ["test"]
-
-
-@pytest.mark.parametrize("release", [1, 2])
-def test_a_stored_run_reads_its_table_as_it_did(tmp_path, rows, release):
-    text = as_text(moved(tmp_path, rows, "{split}"), HEADER[:3]).encode()
-    table = write(tmp_path / "labels.csv", text)
-    assert set(splits(table, READINGS[release]) + splits(tmp_path, READINGS[release])) == {None}
-    table = table.rename(tmp_path / "metadata.csv")
-    assert set(splits(table, READINGS[release])) == {None}
-    assert splits(tmp_path, READINGS[2]) == [row[3] for row in rows]

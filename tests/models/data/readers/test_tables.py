@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from czsl_models.data import limits
-from czsl_models.data.config import DataConfig, SourceConfig
+from czsl_models.data.config import DataConfig, TableConfig
 from czsl_models.data.findings import Findings
-from czsl_models.data.load import examine
+from czsl_models.data.load import examine, read_rows
+from czsl_models.data.readers.columns import LabelColumns
 from czsl_models.data.readers.labels import read_labels
 from czsl_models.errors import InputError
 from czsl_models.io import progress
@@ -74,8 +75,8 @@ def test_json_lines_and_parquet_give_the_clean_result(tmp_path, rows, clean):
 
 
 def test_bad_json_lines_are_all_named(tmp_path):
-    lines = b'{"path": "a", "state": ["red"], "object": "car"}\n{"path": \n{"path": "a", "path": "b"}\n'
-    with pytest.raises(InputError, match=r"(?s)line 2: not one.*line 3: .*repeated.*line 1: the state is a list"):
+    lines = b'{"path": "a", "state": {"r": 1}, "object": "car"}\n{"path": \n{"path": "a", "path": "b"}\n'
+    with pytest.raises(InputError, match=r"(?s)line 2: not one.*line 3: .*repeated.*line 1: the state is a dict"):
         load(write(tmp_path / "a.jsonl", lines))
 
 
@@ -91,9 +92,9 @@ def test_flags_name_other_columns_and_paths_may_be_absolute(tmp_path, rows, clea
     assert dataset.fingerprint == clean
 
 
-def test_names_are_never_numbers_or_missing_values(tmp_path, rows):
-    text = as_text(rows).replace("red", "NA").replace("old", "None").replace("wet", "007")
-    assert load(write(tmp_path / "a.csv", text.encode())).vocabulary.states == ("007", "NA", "None")
+def test_names_are_never_numbers_or_python_values(tmp_path, rows):
+    text = as_text(rows).replace("red", "True").replace("old", "None").replace("wet", "007")
+    assert load(write(tmp_path / "a.csv", text.encode())).vocabulary.states == ("007", "None", "True")
 
 
 def test_too_many_rows_are_refused(tmp_path, rows, monkeypatch):
@@ -111,7 +112,7 @@ def test_whatever_names_are_written_are_read(tmp_path_factory, pairs, delimiter,
     table = tmp_path_factory.mktemp("names") / "names.csv"
     with table.open("w", encoding=encoding, newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([HEADER[:3], *(["a.png", *pair] for pair in pairs)])
-    assert [row.pair for row in read_labels(table, SourceConfig(), Findings()).rows] == pairs
+    assert [row.pair for row in read_labels(table, LabelColumns(), Findings()).rows] == pairs
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=100)
@@ -119,10 +120,11 @@ def test_whatever_names_are_written_are_read(tmp_path_factory, pairs, delimiter,
 def test_any_bytes_give_sound_rows_or_a_message(tmp_path_factory, content):
     table = write(tmp_path_factory.mktemp("bytes") / "bytes.csv", b"path,state,object\n" + content)
     try:
-        rows = read_labels(table, SourceConfig(), Findings()).rows
+        rows = read_rows(TableConfig(data=str(table)), Findings()).rows
     except InputError:
         rows = []
-    assert all(name and name == name.strip() and "\n" not in name for row in rows for name in row.pair)
+    names = [name for row in rows for label in row.labels for name in label or ()]
+    assert all(name and name == name.strip() and "\n" not in name for name in names)
 
 
 def test_ditto_marks_do_not_swallow_rows(tmp_path, rows):
@@ -166,7 +168,8 @@ def test_text_that_is_not_unicode_is_shown_in_a_warning(tmp_path, rows):
 def test_bad_rows_are_skipped_on_request_and_each_is_counted_once(tmp_path, rows, clean):
     bad = [["a.png", "", "", "train"], ["b.png", '"red', "car", "train"], ["c.png", "red", "car", "train", "more"]]
     table = write_labels(tmp_path, [*bad, *rows])
-    assert len(cases(examined(table).findings.faults, "--skip-bad-rows")) == 3
+    findings = examined(table).findings
+    assert [len(cases(notes, "--skip-bad-rows")) for notes in (findings.faults, findings.obstacles)] == [2, 1]
     found = examined(table, skip_bad_rows=True)
     assert sorted(case[:6] for case in cases(found.findings.warnings, "rows were skipped")) == [
         "line 2",
@@ -196,5 +199,5 @@ def test_a_pair_that_can_be_cut_in_two_places_is_refused(tmp_path):
 def test_one_odd_pair_does_not_make_the_others_unclear(tmp_path):
     titles = [f"dark red_tea cup {number}" for number in range(4)]
     table = write_labels(tmp_path, [["a.png", title] for title in [*titles, "unsorted"]], ["path", "title"])
-    rows = read_labels(table, SourceConfig(pair_column="title"), Findings()).rows
+    rows = read_labels(table, LabelColumns(pair_column="title"), Findings()).rows
     assert [row.pair for row in rows] == [("dark red", f"tea cup {number}") for number in range(4)]

@@ -19,7 +19,7 @@ PAIRS = list(product("abcd", "wxyz"))
 
 
 def rows_of(pairs, start=0):
-    return [Row("", Path(str(n)), *pair, digest=str(n)) for n, pair in enumerate(pairs, start)]
+    return [Row("", Path(str(n)), pair, digest=str(n)) for n, pair in enumerate(pairs, start)]
 
 
 def unseen(rows):
@@ -56,7 +56,7 @@ def test_new_pictures_and_pairs_are_shared_out_as_usual():
     seen = next(row.pair for row in old if row.split == "train")
     assert [sum((row.pair, row.split) == (seen, name) for row in rows) for name in SPLITS] == [14, 3, 3]
     assert sorted(split for _, split in unseen(rows) - unseen(old)) == ["test", "test", "val", "val"]
-    assert {row.state for row in rows if row.split == "train"} == set("abcdefg")
+    assert {row.pair[0] for row in rows if row.split == "train"} == set("abcdefg")
 
 
 def test_a_new_picture_follows_its_group():

@@ -21,7 +21,7 @@ def unsplit(labels, groups=None, contents=None):
     pairs, empty = tuple(sorted(set(labels))), Split((), (), (), ())
     paths = tuple(Path(f"/{number}.png") for number in range(len(labels)))
     names = (tuple(map(str, range(max(side) + 1))) for side in zip(*pairs, strict=True))
-    pictures = Split(paths, digests, tuple(labels), pairs, tuple(groups or ()))
+    pictures = Split(paths, digests, tuple(labels), pairs, groups=tuple(groups or ()))
     return Dataset("data", Vocabulary(*names, pairs), {"train": pictures, "val": empty, "test": empty})
 
 

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -8,14 +9,14 @@ from PIL import Image, ImageOps
 from czsl_models.data.checks import check_picture
 from czsl_models.data.config import DataConfig
 from czsl_models.data.findings import Findings
-from czsl_models.data.load import load_dataset, load_pictures, read_checked, write_new_split
+from czsl_models.data.load import load_dataset, load_pictures, read_pairs, write_new_split
+from czsl_models.data.pairs import assemble
 from czsl_models.data.splits import near_copies, thumbnails
 from czsl_models.data.splits.components import linked
 from czsl_models.data.splits.export import write_table
 from czsl_models.data.splits.folds import make_folds, picture_folds, subset
 from czsl_models.data.splits.near_copies import mark_near_copies
-from czsl_models.data.stored import StoredSplit, load_as_stored, load_as_trained_on
-from czsl_models.upgrade import READINGS, TODAY
+from czsl_models.data.stored import read_stored, with_files_of
 from experiments.benchmarks.near_copies import CHANGES, as_rows, catalogue, one_picture, saved, trimmed
 from tests.models.data.helpers import GRID, HEADER, cases, examined, write_labels
 
@@ -78,9 +79,10 @@ def cropped(tmp_path):
     return DataConfig(data=str(write_labels(tmp_path, rows, HEADER[:3])))
 
 
-def stored(dataset, folder, reading):
+def restored(dataset, config, folder):
     write_table(dataset, folder / "run/split.csv")
-    return StoredSplit(folder / "run/split.csv", dataset.fingerprint, [], reading)
+    stored = replace(read_stored(folder / "run/split.csv"), name=dataset.name)
+    return assemble(with_files_of(config.table_config(), stored, is_split=True, is_of_pairs=True))
 
 
 @pytest.mark.parametrize("kind", CHANGES)
@@ -217,49 +219,28 @@ def test_a_new_copy_follows_its_picture_in_a_kept_split(tmp_path, table, config)
     assert list(map(photographs, after.splits.values())) == list(map(photographs, before.splits.values()))
 
 
-def test_an_earlier_releases_run_and_model_keep_their_split_and_are_told_of_its_leaks(tmp_path, config, caplog):
-    old = load_dataset(config, READINGS[2])
-    assert not are_apart(old.splits.values())
-    record = stored(old, tmp_path, READINGS[2])
-    for load in (lambda: load_as_stored(config, record), lambda: load_as_trained_on(config, old.fingerprint)):
-        caplog.clear()
-        assert load().fingerprint == old.fingerprint
-        assert LEAKS in caplog.text
-
-
-def test_crops_stay_in_one_split_unless_the_run_or_model_is_from_before_they_were_found(tmp_path, cropped, caplog):
+def test_crops_stay_in_one_split(cropped):
     assert are_apart(load_dataset(cropped).splits.values())
-    old = load_dataset(cropped, READINGS[3])
-    assert not are_apart(old.splits.values())
-    assert load_as_stored(cropped, stored(old, tmp_path, READINGS[3])) == old
-    caplog.clear()
-    assert load_as_trained_on(cropped, old.fingerprint) == old
-    assert LEAKS in caplog.text
 
 
-def test_a_run_from_before_crops_were_found_keeps_its_folds(tmp_path, cropped):
-    old = load_pictures(cropped, READINGS[3])
-    resumed = load_as_stored(cropped, stored(old, tmp_path, READINGS[3]), with_split=False)
-    assert make_folds(resumed, 3, 0) == make_folds(old, 3, 0) != make_folds(load_pictures(cropped), 3, 0)
-
-
-def test_an_earlier_releases_fit_keeps_its_pictures_ungrouped_and_is_told_so(tmp_path, config, caplog):
-    record = stored(load_pictures(config, READINGS[2]), tmp_path, READINGS[2])
-    caplog.clear()
-    assert not any(load_as_stored(config, record, with_split=False).splits["train"].groups)
-    assert "This run does not keep each of these groups in one split" in caplog.text
+@pytest.mark.parametrize(("load", "warning"), [(load_dataset, LEAKS), (load_pictures, "This run does not keep each")])
+def test_a_run_that_found_no_copies_keeps_its_split_and_is_told_of_them(tmp_path, config, load, warning, caplog):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("czsl_models.data.load.mark_near_copies", list)
+        old = load(config)
+    assert restored(old, config, tmp_path) == old != load(config)
+    assert warning in caplog.text
 
 
 @pytest.mark.parametrize("load", [load_dataset, load_pictures])
 def test_a_run_keeps_its_groups_when_the_search_finds_others(tmp_path, config, load, monkeypatch):
     first = load(config)
-    record = stored(first, tmp_path, TODAY)
     monkeypatch.setattr(thumbnails, "EDGE_TOLERANCE", 1e-3)
     monkeypatch.setattr(thumbnails, "CROP_TOLERANCE", 1e-3)
     assert load(config).fingerprint != first.fingerprint
-    assert load_as_stored(config, record, with_split=load is load_dataset) == first
+    assert restored(first, config, tmp_path) == first
 
 
 @pytest.mark.parametrize("name", ["set-cards", "chop", "vegnet"])
 def test_different_photographs_in_one_frame_are_not_joined(photos, name):
-    assert not any(row.original for row in read_checked(DataConfig(data=str(photos / name)), Findings()).rows)
+    assert not any(row.original for row in read_pairs(DataConfig(data=str(photos / name)), Findings()).rows)

@@ -18,7 +18,7 @@ SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=4
 
 
 def rows_of(pairs, group=""):
-    return [Row("", Path(str(n)), *pair, group=group, digest=str(n)) for n, pair in enumerate(pairs)]
+    return [Row("", Path(str(n)), pair, group=group, digest=str(n)) for n, pair in enumerate(pairs)]
 
 
 def pairs_by_split(rows):
