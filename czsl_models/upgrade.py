@@ -139,14 +139,19 @@ def run_file(folder: Path, name: str, read: Read) -> Json:
         return stored
     if name == "spec.json":  # its data and folds were hashed otherwise, and it has stored nothing that they decide
         backbones = {key: value for key, value in stored["fingerprints"].items() if key.startswith("backbone")}
-        return stored | {"config": fit_config(stored["config"]), "fingerprints": backbones}
+        return stored | {"config": _fit_config(stored["config"]), "fingerprints": backbones}
     if name == "summary.json":
         first, *others = stored["expected"].get("labels") or ("state", "object")
         return stored | {"expected": {"overall": [first, others[-1]]} | stored["expected"]}
     return stored
 
 
-def fit_config(stored: Json) -> Json:
+def fit_config_file(values: Json) -> Json:
+    """A fit's `--config`, which may be an earlier run's config.json. A file that a user wrote has no version."""
+    return _fit_config(values) if values.get("format_version", 3) < 3 else values
+
+
+def _fit_config(stored: Json) -> Json:
     """A fit's config in format 1 or 2, when it had an experiment's settings, and `folds` counted its trials."""
     config = {key: value for key, value in stored.items() if key not in NOT_IN_A_FIT}
     states = [stored.get("state_column"), *stored.get("other_state_columns", ())]

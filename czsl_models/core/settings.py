@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,6 +10,7 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_serializer, fi
 
 from czsl_models.config import Config, Resample
 from czsl_models.core.model_config import ModelConfig, model_config_class
+from czsl_models.core.space import Choice, SearchSpace
 
 # These save memory or time, and give the same update. Only accumulation and compiling can change dropout masks.
 RESOURCE_SETTINGS = (
@@ -121,6 +123,22 @@ class Settings(Config):
         if isinstance(original, Settings) and original.model.name == name:
             return type(original.model).model_validate(fields)
         return model_config_class(name).model_validate(fields)
+
+
+def inference_variants(settings: Settings, space: SearchSpace) -> list[Settings]:
+    """The settings among which validation chooses: the model's grid, for each setting that is None or searched.
+
+    If no setting is None, the model's own values come first, so that they win a tie.
+    """
+    grid, given, has_unset = {}, settings.flat(), False
+    for name, values in settings.model.inference_grid().items():
+        has_unset |= given[name] is None
+        if domain := space.get(name):
+            grid[name] = domain.values if isinstance(domain, Choice) else [value for value in values if value in domain]
+        elif given[name] is None:
+            grid[name] = values
+    points = [settings.replace(dict(zip(grid, point, strict=True))) for point in product(*grid.values())]
+    return points if has_unset or not grid else [settings, *points]
 
 
 def _is_folder(backbone: str) -> bool:

@@ -152,8 +152,13 @@ def cross_validate(
     return CrossValidation(variants, folds, new_share) if folds else None
 
 
-def untested_rules(table: LabelTable) -> Rules:
-    """For a table that is too small for folds: nothing is calibrated, and no precision is reached."""
+def final_rules(
+    table: LabelTable, validation: CrossValidation | None, shots: Shots, table_options: dict[str, Any]
+) -> Rules:
+    """The rules that a model is shipped with. Without folds, nothing is calibrated and no precision is reached."""
+    if validation:
+        expected = validation.expected.model_copy(update={"shots": shots.pictures, "things": len(shots.things)})
+        return validation.rules.model_copy(update={"expected": expected, "table_options": table_options})
     roles = Roles.of(table.columns)
     set_sizes = [len(table.columns[column].names) for column in roles.sets]
     return Rules(
@@ -163,6 +168,7 @@ def untested_rules(table: LabelTable) -> Rules:
         thresholds=[[] for _ in range(len(table.columns) + 1)],
         name_thresholds=[[[] for _ in range(size)] for size in set_sizes],
         expected=Accuracies(),
+        table_options=table_options,
     )
 
 

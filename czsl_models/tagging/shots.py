@@ -18,8 +18,8 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from torch import Tensor
 
 from czsl_models.backbones.extractors import load_extractor
-from czsl_models.core.encoding import FEATURES, PICTURES, middle_blocks
-from czsl_models.core.inputs import as_tensor, chunks
+from czsl_models.core.encoding import FEATURES, PICTURES, Output, middle_blocks
+from czsl_models.core.inputs import Extractor, as_tensor, chunks
 from czsl_models.core.model import Model, encoder_of
 from czsl_models.core.tagging_results import NO_SHOTS, Shots
 from czsl_models.data.dataset import UNLABELLED, WITH_COPIES, Pictures, Split
@@ -96,6 +96,11 @@ def keep_shots_together(folds: list[list[int]], pictures: Split) -> list[list[in
     return [rows for rows in folds if rows]
 
 
+def describing_outputs(extractor: Extractor | None) -> list[Output]:
+    """What `describe` reads from the store."""
+    return [FEATURES, *middle_blocks(len(extractor.block_widths), BLOCKS)] if extractor else []
+
+
 def describe(model: Model[Any], pictures: Pictures) -> Tensor:
     """A vector for each picture: the last feature and some blocks' mean tokens, scaled so that each varies as much."""
     extractor = model.extractor
@@ -103,8 +108,9 @@ def describe(model: Model[Any], pictures: Pictures) -> Tensor:
         extractor = load_extractor(model.settings.backbone, model.settings.pictures.size, model.device)
     encoder = encoder_of(model, extractor)
     if extractor:
-        views = [F.normalize(as_tensor(encoder.read(pictures, FEATURES)))]
-        for block in middle_blocks(len(extractor.block_widths), BLOCKS):
+        last, *blocks = describing_outputs(extractor)
+        views = [F.normalize(as_tensor(encoder.read(pictures, last)))]
+        for block in blocks:
             means, _ = as_tensor(encoder.read(pictures, block)).chunk(2, 1)
             views.append(F.normalize(means))
     else:

@@ -31,23 +31,33 @@ from czsl_platform.logs import LOGGERS, logging_to
 from czsl_platform.report.answer import promise
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.records import Kind
-from czsl_platform.workflows.request import Request, resuming
+from czsl_platform.workflows.request import FitRequest, Request
+from czsl_platform.workflows.start import resuming, start
 
 if TYPE_CHECKING:
     from czsl_models.inference.prediction import Predictor
 
 
 def fit(data: PathLike, models: Sequence[str | type] | None = None, **keywords: Unpack[FitKeywords]) -> Run:
-    """Compare some models over folds, and train the chosen one on every picture, as `czsl fit` does.
+    """Test some models on folds of the pictures, and train the chosen one on all of them, as `czsl fit` does.
 
-    List the `models` in the order that you prefer. `state_column` may be a list. The run's `model` is the one to ship.
+    Args:
+        data: A table of labels, or a folder or an archive of pictures.
+        models: Names or classes, in the order that you prefer. None is stack and gda, and with a GPU also eva.
+        **keywords: The command's flags, with underscores. `label`, `state_column` and `unlabelled` also take lists,
+            and `ordered` takes a mapping from a column to its names. `settings` takes the dotted flags.
+
+    Returns:
+        The run. Its `model` is the one to ship, and `summary["expected"]` is the accuracy to expect.
+
+    Raises:
+        InputError: The data or a setting is wrong.
+        RunError: Every model failed.
     """
-    request, given = (
-        Request.for_fit("" if models is None else _names([models]), {}),
-        {"data": _path(data, "data"), **keywords},
-    )
+    request = FitRequest(() if models is None else tuple(_names([models]).split(" ")))
+    given = {"data": _path(data, "data"), **keywords}
     with _working():
-        return _launch(request, _as_call("fit", request.subject, given), given, None)
+        return _launch(request, _as_call("fit", " ".join(request.models), given), given, None)
 
 
 def refit(
@@ -112,7 +122,8 @@ def resume(run: PathLike | Run, *, model: type | None = None, **keywords: Unpack
     run, storage, out = _path(run, "run"), keywords.get("storage"), keywords.get("out")
     places = _path(storage, "storage") if storage else None, Path(_path(out, "out")) if out else None
     with _working(), resuming(run, *places) as request:
-        use_model(register_model(model) if model and request.has_many_models else request.model, model)
+        has_many_models = isinstance(request, FitRequest) or request.has_many_models
+        use_model(register_model(model) if model and has_many_models else request.model, model)
         return _launch(request, _as_call("resume", run, keywords), keywords, model)
 
 
@@ -140,21 +151,18 @@ def _start(command: Kind, subject: str | type, keywords: Mapping[str, Any]) -> R
         return _launch(Request(command, name), _as_call(command, name, keywords), keywords, model)
 
 
-def _launch(request: Request, call: str, keywords: Mapping[str, Any], model: type | None) -> Run:
+def _launch(request: Request | FitRequest, call: str, keywords: Mapping[str, Any], model: type | None) -> Run:
     changes = _by_dotted_name(keywords)
-    path, recipe, dry_run = (changes.pop(name, None) for name in ("config", "recipe", "dry_run"))
-    sampler = None if isinstance(changes.get("sampler", ""), str) else _checked_sampler(changes.pop("sampler"))
-    request = replace(
-        request,
-        changes=changes,
-        recipe=recipe and str(recipe),
-        config_file=Path(_path(path, "config")) if path else None,
-        dry_run=bool(dry_run),
-        sampler=sampler,
-        call=call,
+    path, dry_run = changes.pop("config", None), changes.pop("dry_run", False)
+    if isinstance(request, Request):
+        recipe = changes.pop("recipe", None)
+        sampler = None if isinstance(changes.get("sampler", ""), str) else _checked_sampler(changes.pop("sampler"))
+        request = replace(request, recipe=recipe and str(recipe), sampler=sampler)
+    config_file = Path(_path(path, "config")) if path else None
+    config, summary = start(
+        replace(request, changes=changes, config_file=config_file, dry_run=bool(dry_run), call=call)
     )
-    spec, summary = request.run()
-    return Run(RunFolder(Path(summary.folder)), model) if summary else Run(None, dry_config=spec.record())
+    return Run(RunFolder(Path(summary.folder)), model) if summary else Run(None, dry_config=config)
 
 
 def _by_dotted_name(keywords: Mapping[str, Any]) -> dict[str, Any]:

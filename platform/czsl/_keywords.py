@@ -19,8 +19,6 @@ class _Common(TypedDict, total=False):
     seed: int
     settings: Mapping[str, Any]  # the dotted flags, such as {"model.rank": 32}
     config: PathLike | None
-    metric: str
-    word_vectors: PathLike | None
 
     path_column: str | None
     state_column: str | Sequence[str] | None  # only `fit` takes several
@@ -32,8 +30,6 @@ class _Common(TypedDict, total=False):
     pictures_in: PathLike | None
     skip_bad_pictures: bool
     skip_bad_rows: bool
-    unseen_share: float
-    seen_share: float
     split_seed: int
 
     in_process: bool
@@ -49,15 +45,19 @@ class _Common(TypedDict, total=False):
     dry_run: bool
 
 
-class _WithData(_Common, total=False):
+class _Experiment(_Common, total=False):
     data: PathLike
+    metric: str
+    word_vectors: PathLike | None
+    unseen_share: float
+    seen_share: float
 
 
-class TrainKeywords(_WithData, total=False):
+class TrainKeywords(_Experiment, total=False):
     recipe: str | None
 
 
-class _ManyTrials(_WithData, total=False):
+class _ManyTrials(_Experiment, total=False):
     concurrent_trials: int | None
 
 
@@ -70,12 +70,15 @@ class ComparisonKeywords(StudyKeywords, total=False):
 
 
 class FitKeywords(_Common, total=False):
+    label: str | Sequence[str]
+    separator: str | None
+    empty: Literal["none", "unknown"] | None
+    unlabelled: str | Sequence[str]
+    ordered: Mapping[str, Sequence[str]] | str | Sequence[str]
     concurrent_trials: int | None
-    seeds: int
     folds: int | None
     time_budget: float | None
     new_share: float | None
-    other_state_columns: Sequence[str]
 
 
 class AblationKeywords(ComparisonKeywords, TrainKeywords, total=False):

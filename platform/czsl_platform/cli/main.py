@@ -7,11 +7,10 @@ from importlib import import_module
 from typing import get_args
 
 from czsl_models.core.memory import is_out_of_memory
-from czsl_models.data.config import ONE_STATE_COLUMN
 from czsl_models.errors import InputError, RunError, suggest
 from czsl_models.version import VERSION
 from czsl_platform.cli.output import err, parse_words, showing_progress
-from czsl_platform.cli.process import ending_as_interrupt, surviving_readers, values_of
+from czsl_platform.cli.process import ending_as_interrupt, surviving_readers
 from czsl_platform.cluster.environment import library_environment, rare_garbage_collection
 from czsl_platform.runs.records import Kind
 
@@ -23,10 +22,10 @@ COMMANDS = {
     "refit": "train a run's winner again on every picture, as a model to ship",
     "predict": "label pictures with a saved model",
     "reproduce": "run papers' recipes over seeds, beside their published figures",
-    "compare": "train several models on the same data, and say which is better",
+    "compare": "say which is better: of models trained on the same data, or of two saved ones",
     "ablate": "run one of the papers' ablations, or your own, over seeds",
     "export": "write a saved model as an ONNX file, which runs without torch",
-    "evaluate": "the metrics of a saved model",
+    "evaluate": "the metrics of a saved model, or a fitted one's promise beside later pictures",
     "score": "the metrics of a score matrix",
     "data": "check, audit, split or fetch a data set",
     "report": "draw the report of a run, or of several side by side",
@@ -77,10 +76,8 @@ def _dispatch(argv: list[str]) -> None:
         print("\n".join(f"  {command:11}{job}" for command, job in COMMANDS.items()))
     elif name == "--version":
         print(VERSION)
-    elif name in (*get_args(Kind), "resume"):
+    elif name in (*get_args(Kind), "fit", "resume"):
         import_module("czsl_platform.cli.training").main(name, argv[1:])
-    elif len(values_of("--state-column", argv)) > 1:  # tyro would keep only the last
-        raise InputError(ONE_STATE_COLUMN)
     elif name == "data":
         import_module("czsl_platform.cli.data").main(argv[1:])
     elif name in COMMANDS:  # each is a function of its own name, whose parameters are its flags

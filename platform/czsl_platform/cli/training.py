@@ -11,13 +11,15 @@ from typing import Literal
 from czsl_models.core.model_config import MODELS
 from czsl_models.errors import InputError
 from czsl_models.registry import FIT_MODELS, GPU_FIT_MODELS, RECIPES, STUDIES
+from czsl_platform.cli import compare_saved
 from czsl_platform.cli.live import LiveTable
-from czsl_platform.cli.options import early_value, parse_flags
+from czsl_platform.cli.options import early_value, parse_fit_flags, parse_flags
 from czsl_platform.cli.output import print_json
-from czsl_platform.cli.results import print_summary
+from czsl_platform.cli.results import print_fit, print_summary
 from czsl_platform.runs.folder import as_stored
-from czsl_platform.runs.records import Kind
-from czsl_platform.workflows.request import Request, resuming
+from czsl_platform.runs.records import FitSummary, Kind
+from czsl_platform.workflows.request import FitRequest, Request
+from czsl_platform.workflows.start import resuming, start
 
 SUBJECTS: dict[Kind, tuple[str, Iterable[str]]] = {
     "sweep": ("MODEL", MODELS),
@@ -26,11 +28,10 @@ SUBJECTS: dict[Kind, tuple[str, Iterable[str]]] = {
     "ablate": ("STUDY", [*STUDIES, *MODELS]),
     "reproduce": ("RECIPE...", RECIPES),
 }
-FIT_USAGE = f"""usage: czsl fit DATA [MODEL...] [OPTIONS]
+FIT_USAGE = f"""Test some models on folds of your pictures, and train the chosen one on all of them.
 
-Compare some models over folds of pictures, and train the chosen one on every picture. List them in the order that you
-prefer. By default they are {" and ".join(FIT_MODELS)}, and also {" and ".join(GPU_FIT_MODELS)} where there is a GPU.
-Give --state-column once for each attribute.
+List the models in the order that you prefer. By default they are {" and ".join(FIT_MODELS)}, and also
+{" and ".join(GPU_FIT_MODELS)} where there is a GPU. `czsl fit DATA MODEL --help` adds that model's settings.
 """
 RESUME_USAGE = """usage: czsl resume RUN [OPTIONS]
 
@@ -46,7 +47,7 @@ Finish any run. RUN is its folder, on this machine or in its --storage.
 It takes the other options of the command that began the run, and refuses those that would change its results."""
 
 
-def main(command: Kind | Literal["resume"], argv: list[str]) -> None:
+def main(command: Kind | Literal["fit", "resume"], argv: list[str]) -> None:
     """The words before the first flag decide which options there are."""
     words = list(takewhile(lambda word: not word.startswith("-"), argv))
     flags, wants_help = argv[len(words) :], bool({"-h", "--help"} & set(argv))
@@ -55,7 +56,7 @@ def main(command: Kind | Literal["resume"], argv: list[str]) -> None:
             print(FIT_USAGE)
         elif not words and not early_value("--data", flags):
             raise InputError("name the data first: czsl fit DATA [MODEL...] [OPTIONS]")
-        run(Request.for_fit(" ".join(words[1:]), {"data": words[0]} if words else {}), flags)
+        run(FitRequest(tuple(words[1:]), changes={"data": words[0]} if words else {}), flags)
     elif command == "resume":
         if wants_help:
             print(RESUME_USAGE)
@@ -65,6 +66,8 @@ def main(command: Kind | Literal["resume"], argv: list[str]) -> None:
             out = early_value("--out", flags)
             with resuming(words[0], early_value("--storage", flags), Path(out) if out else None) as request:
                 run(request, argv[1:])
+    elif command == "compare" and words and compare_saved.is_saved_model(words[0]):
+        compare_saved.main(argv)
     else:
         role, known = SUBJECTS[command]
         usage = f"czsl {command} {role} [OPTIONS], where {role.rstrip('.')} is one of {', '.join(known)}"
@@ -76,14 +79,19 @@ def main(command: Kind | Literal["resume"], argv: list[str]) -> None:
             raise InputError(f"name the {role.rstrip('.').lower()} first: {usage}")
 
 
-def run(request: Request, flags: list[str]) -> None:
-    request, as_json = parse_flags(request, flags)
+def run(request: Request | FitRequest, flags: list[str]) -> None:
+    if isinstance(request, FitRequest):
+        request, as_json = parse_fit_flags(request, flags)
+    else:
+        request, as_json = parse_flags(replace(request, progress=LiveTable), flags)
     # Whatever a model or a library prints, JSON stands alone on standard output.
     with redirect_stdout(sys.stderr if as_json or request.dry_run else sys.stdout):
-        spec, summary = replace(request, progress=LiveTable).run()
+        config, summary = start(request)
     if summary is None:
-        print_json(spec.record())
+        print_json(config)
     elif as_json:
         print_json(as_stored(summary))
+    elif isinstance(summary, FitSummary):
+        print_fit(summary)
     else:
         print_summary(summary)

@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Self
 
 from czsl_models.core.results import SelectionMetric
 from czsl_models.core.settings import Settings
 from czsl_models.core.space import SearchSpace
-from czsl_models.data.dataset import Dataset, Origin, SplitName
+from czsl_models.data.dataset import Dataset, Origin
 from czsl_models.io.files import Files
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.records import Params
 
 if TYPE_CHECKING:
-    from czsl_models.core.encoding import Encoding, Output
     from czsl_models.core.model import Primitives
 
 
@@ -42,18 +41,6 @@ class Job:
             for fold, data in self.datasets.items()
         }
         return replace(self, datasets=datasets)
-
-
-class Need(NamedTuple):
-    """An output that a model will read of the pictures in one of the run's splits."""
-
-    settings: Settings
-    encoding: "Encoding"
-    split: SplitName
-    output: "Output"
-
-
-Needs = dict[str, list[Need]]  # by row
 
 
 def _without_test(dataset: Dataset) -> Dataset:

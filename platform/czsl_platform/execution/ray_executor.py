@@ -1,49 +1,26 @@
-"""Training with Ray Tune and evaluating on actors. Tune's searcher, scheduler and callback defer to the recorder."""
+"""Training with Ray Tune. Tune's searcher, scheduler and callback defer to the recorder."""
 
 import logging
-from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import wait
-from contextlib import closing
-from dataclasses import replace
-from functools import cached_property, partial
-from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import ray
-import torch
 from ray import tune
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from czsl_models.backbones.hub import retrying
-from czsl_models.core.encoding import Encoder, PictureShard, description
-from czsl_models.core.model import build_model, encoder_of
-from czsl_models.core.settings import Settings
-from czsl_models.data import store
-from czsl_models.data.cache import is_writable
-from czsl_models.data.dataset import Vocabulary
 from czsl_models.errors import RunError
-from czsl_models.io.budget import Budget
 from czsl_models.io.disk import full_disk_in
-from czsl_models.io.files import cache_root
 from czsl_models.io.timeouts import in_background
-from czsl_platform.cluster.connection import connect
-from czsl_platform.cluster.environment import cluster_address, environment, quiet
-from czsl_platform.cluster.nodes import check_lasts, check_nodes_have, check_shared, resources_of_this_node
-from czsl_platform.cluster.origin import serving_files
-from czsl_platform.cluster.placement import check_local_gpus, place, this_machine
-from czsl_platform.cluster.scaling import await_nodes, plan_placement, remove_abandoned_groups
-from czsl_platform.execution.evaluation_actors import EvaluationActors
+from czsl_platform.cluster.environment import environment, quiet
+from czsl_platform.cluster.nodes import resources_of_this_node
+from czsl_platform.cluster.scaling import remove_abandoned_groups
 from czsl_platform.execution.events import EventHandler
-from czsl_platform.execution.executor import Executor, Result, Task
-from czsl_platform.execution.job import Job
+from czsl_platform.execution.executor import Executor
 from czsl_platform.execution.messages import Link, pickle_for_workers, start_queue
-from czsl_platform.execution.ray_data import map_on_workers
+from czsl_platform.execution.ray_pool import RayPool
 from czsl_platform.execution.trial_actor import RETRIES, TrialActor
-from czsl_platform.runs.config import RunConfig
-from czsl_platform.runs.spec import RunSpec
 from czsl_platform.runs.trial import Failure
 from czsl_platform.search.recorder import TrialRecorder
 
@@ -54,95 +31,12 @@ TUNE_SWITCHES = {
     "TUNE_RESULT_BUFFER_LENGTH": "1",  # no epoch starts before the last one is recorded
 }
 
-logger = logging.getLogger(__name__)
 
-
-class RayExecutor(Executor):
-    """It joins a cluster at once, if there is one. Otherwise it starts its own, after the slower checks have passed."""
-
-    def __init__(self, config: RunConfig) -> None:
-        super().__init__()
-        self._address = config.address if ray.is_initialized() else cluster_address(config.address)
-        self._is_local = not (ray.is_initialized() or self._address)
-        self._evaluators: EvaluationActors | None = None
-        self._shared_folder: Path | None = None
-        if self._is_local:
-            check_local_gpus(config)
-        else:
-            self.enter_context(connect(self._address, config.dashboard))
-
-    def has_gpu(self, config: RunConfig) -> bool:
-        return bool((place(config, [this_machine()]) if self._is_local else plan_placement(config, local=False)).gpus)
-
-    def prepare(self, spec: RunSpec, job: Job, dry_run: bool) -> None:
-        self._spec, self._job = spec, job
-        if dry_run and self._is_local:
-            self._placement = place(spec, [this_machine()])
-        else:
-            pickle_for_workers(job.variants, job.variants)  # which refuses a class that cannot be sent
-            if self._is_local:
-                self.enter_context(connect(None, spec.dashboard))
-            self._placement = plan_placement(spec, self._is_local)
-        logger.info(f"Cluster: {'local' if self._is_local else 'joined'}, {self._placement}")
-        self._check_local_weights()
-        self.callback(self._end_evaluators)
-
-    def check_shared(self, folder: Path, is_storage: bool = False) -> None:
-        if not self._is_local:
-            check_lasts(folder, is_storage)
-            self._shared_folder = folder
-
+class RayExecutor(RayPool, Executor):
     def train(self, recorder: TrialRecorder) -> None:
-        self._end_evaluators()
-        job = ray.put(pickle_for_workers(self._workers_job.without_test(), self._job.variants))
-        _run_tune(Link(job, start_queue(), self._placement, recorder.folder.path, self._is_local), recorder)
-
-    def _run(self, tasks: Sequence[Callable[[], Task[Result]]], budget: Budget) -> Generator[Result]:
-        if not self._evaluators:
-            job, most = self._workers_job, min(len(tasks), self._spec.concurrent_trials or len(tasks))
-            self._evaluators = EvaluationActors(job, self._placement, min(most, self._placement.trials))
-        try:
-            yield from self._evaluators.run(tasks, budget)
-        except Exception:
-            self._end_evaluators()  # some may still be working, or may be in a bad state
-            raise
-
-    def _encode(self, settings: Settings, shards: Sequence[PictureShard], budget: Budget) -> None:
-        if sum(len(shard.keys) for shard in shards) <= store.SHARD_ROWS:
-            return  # the workers encode so few sooner than new actors could start
-        if not is_writable(cache_root()):
-            return  # no worker could read what this process would keep in a temporary folder
-        self._end_evaluators()
-        job = self._workers_job
-        make = partial(_encoder, settings, job.datasets[None].vocabulary)
-        shards = [replace(shard, origin=job.datasets[None].splits["train"].origin) for shard in shards]
-        logger.info("Starting the workers that encode the pictures")
-        results = map_on_workers(pickle_for_workers(make, job.variants), shards, self._placement)
-        with closing(results), budget.enforced():
-            first = next(results)  # so that the workers' start does not enter the estimate of the time left
-            store.keep(chain([first], results), shards, description(shards), self._placement.all_workers)
-
-    @cached_property
-    def _workers_job(self) -> Job:
-        """The job as the workers get it, once the nodes for one trial are there."""
-        self._placement = await_nodes(self._spec, self._placement)
-        self._check_local_weights()  # again, on any nodes that have come since
-        if self._shared_folder:
-            check_shared(self._shared_folder)
-        return self._job.with_origin(None if self._is_local else self.enter_context(serving_files()))
-
-    def _check_local_weights(self) -> None:
-        for name in () if self._is_local else {settings.backbone for settings in self._job.variants}:
-            check_nodes_have(name)
-
-    def _end_evaluators(self) -> None:
-        if self._evaluators:
-            self._evaluators.close()
-        self._evaluators = None
-
-
-def _encoder(settings: Settings, vocabulary: Vocabulary, device: torch.device) -> Encoder:
-    return encoder_of(retrying(lambda: build_model(settings, vocabulary, device)))
+        self._end_actors()
+        job = ray.put(pickle_for_workers(self._reachable_work.without_test(), self._work.variants))
+        _run_tune(Link(job, start_queue(), self.placement, recorder.folder.path, self._is_local), recorder)
 
 
 def _run_tune(link: Link, recorder: TrialRecorder) -> None:

@@ -7,10 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from czsl_models.config import Config, flatten
-from czsl_models.core.model_config import model_config_class
 from czsl_models.core.results import DEFAULT_METRIC, SelectionMetric
 from czsl_models.core.settings import Settings
-from czsl_models.data.config import AttributesConfig, DataConfig
+from czsl_models.data.config import DataConfig
 from czsl_models.errors import suggest
 from czsl_models.io.uris import without_credentials
 from czsl_platform.runs.records import Kind, Params
@@ -57,12 +56,16 @@ class ClusterConfig(Config):
             raise ValueError(f"--in-process has one worker and no Ray, so it cannot go with {' or '.join(flags)}")
         return self
 
+    @property
+    def most_at_once(self) -> int | None:
+        """Of a pool's tasks. None is as many as fit."""
+        return None
 
-class RunConfig(ClusterConfig, DataConfig, Settings):
-    metric: str = str(DEFAULT_METRIC)
-    """The validation figure that selects epochs, trials and the winner, as [WORLD/]KEY: for example hm or open/auc."""
-    word_vectors: Path | None = None
-    """A GloVe or fastText text file by which to judge which pairs are feasible. None uses the model's own features."""
+
+class RecordedConfig(ClusterConfig, Settings):
+    """What an experiment's config shares with a fit's."""
+
+    data: str
     out: Path | None = None
     """The run's folder, which must be new or empty, or hold the study to carry on. None is runs/MODEL-DATA-TIME."""
     storage: str | None = None
@@ -71,6 +74,22 @@ class RunConfig(ClusterConfig, DataConfig, Settings):
     """The MLflow experiment that gets the run."""
     tracking_uri: str | None = None
     """Where MLflow records the run. None is MLFLOW_TRACKING_URI, or else mlflow.db beside the run's folder."""
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(**{name: getattr(self, name) for name in Settings.model_fields})
+
+    def record(self) -> dict[str, Any]:
+        """The options to store. Those that say where the run was are left out, since they may hold a password."""
+        where = {"out", "storage", "address", "tracking_uri", "in_process", "dashboard"}
+        return self.model_dump(mode="json", exclude=where) | {"data": without_credentials(self.data)}
+
+
+class RunConfig(DataConfig, RecordedConfig):
+    metric: str = str(DEFAULT_METRIC)
+    """The validation figure that selects epochs, trials and the winner, as [WORLD/]KEY: for example hm or open/auc."""
+    word_vectors: Path | None = None
+    """A GloVe or fastText text file by which to judge which pairs are feasible. None uses the model's own features."""
 
     @field_validator("metric")
     @classmethod
@@ -86,19 +105,14 @@ class RunConfig(ClusterConfig, DataConfig, Settings):
     def selection_metric(self) -> SelectionMetric:
         return SelectionMetric.parse(self.metric)
 
-    @property
-    def settings(self) -> Settings:
-        return Settings(**{name: getattr(self, name) for name in Settings.model_fields})
-
-    def record(self) -> dict[str, Any]:
-        """The options to store. Those that say where the run was are left out, since they may hold a password."""
-        where = {"out", "storage", "address", "tracking_uri", "in_process", "dashboard"}
-        return self.model_dump(mode="json", exclude=where) | {"data": without_credentials(self.data)}
-
 
 class _ManyTrials(RunConfig):
     concurrent_trials: Annotated[int, Field(ge=1)] | None = None
     """None is as many as fit. With 1, the seed fixes a whole sweep."""
+
+    @property
+    def most_at_once(self) -> int | None:
+        return self.concurrent_trials
 
 
 class StudyConfig(_ManyTrials):
@@ -115,7 +129,7 @@ class FoldsConfig(StudyConfig):
         return not self.folds
 
 
-class ComparisonConfig(FoldsConfig):
+class ModelsConfig(RecordedConfig):
     models: dict[str, Params] = Field(default_factory=dict)
     """For each model, the settings in which it differs from the others, by dotted name."""
 
@@ -126,26 +140,8 @@ class ComparisonConfig(FoldsConfig):
         return {name: flatten(each) for name, each in models.items()} if is_nested else models
 
 
-class FitConfig(ComparisonConfig, AttributesConfig):
-    seeds: int = Field(default=1, ge=1, le=1000)
-    """Train each model in each fold with this many seeds, counting from --seed."""
-    folds: Annotated[int, Field(ge=3)] | None = 5
-    """The folds of pairs, for the researchers' tables and to choose epochs. Unless this is given, data with a long
-    tail has none if no model needs training."""
-    new_share: Annotated[float, Field(ge=0, le=1)] | None = None
-    """The share of later pictures that will show a pair which the data lacks. None estimates it."""
-    time_budget: Annotated[float, Field(gt=0)] | None = None
-    """Seconds for the whole command. A model that does not fit in them is left out."""
-
-    @property
-    def keeps_split(self) -> bool:
-        return False
-
-    @property
-    def takes_partial_labels(self) -> bool:
-        return super().takes_partial_labels and any(
-            model_config_class(name).takes_partial_labels for name in self.models
-        )
+class ComparisonConfig(FoldsConfig, ModelsConfig):
+    pass
 
 
 class AblationConfig(FoldsConfig):
@@ -183,5 +179,4 @@ CONFIGS: dict[Kind, type[RunConfig]] = {
     "ablate": AblationConfig,
     "reproduce": StudyConfig,
     "compare": ComparisonConfig,
-    "fit": FitConfig,
 }

@@ -13,6 +13,7 @@ from czsl_models.core.model_code import Code, code_digest
 from czsl_models.core.model_config import model_code
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset
+from czsl_models.data.table import LabelTable
 from czsl_models.version import VERSION
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.records import DataInfo
@@ -23,7 +24,7 @@ PACKAGES = (Path(czsl_models.__file__).parent, Path(__file__).parents[1])
 logger = logging.getLogger(__name__)
 
 
-def describe_data(dataset: Dataset) -> DataInfo:
+def describe_data(dataset: Dataset | LabelTable) -> DataInfo:
     return DataInfo(name=dataset.title, synthetic=dataset.synthetic, fingerprint=dataset.fingerprint)
 
 

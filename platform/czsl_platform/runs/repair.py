@@ -76,8 +76,13 @@ def repair(folder: RunFolder, spec: RunSpec) -> None:
                 folder.write_trial(Trial(own, spec.settings.replace(own.params).epochs, "interrupted"))
         else:
             _repair_trial(folder, trial, is_winner=number == winner and trial.usable)
+    warn_of_damaged_results(folder, has_model=winner is not None)
+
+
+def warn_of_damaged_results(folder: RunFolder, has_model: bool = False) -> None:
+    """Every command writes these anew if it has to."""
     for name in (SUMMARY_FILE, INSIGHTS_FILE, PICTURES_FILE, "best"):
-        is_due = (folder.path / name).exists() or (name == "best" and winner is not None)
+        is_due = (folder.path / name).exists() or (name == "best" and has_model)
         if is_due and (fault := fault_of(folder.path / name)):
             logger.warning(f"{fault} It is written anew.")
 

@@ -1,4 +1,4 @@
-"""What a run is, once all its settings are settled: its trials, and what a resume must match."""
+"""What an experiment is, once all its settings are settled: its trials, and what a resume must match."""
 
 from collections.abc import Iterable
 from itertools import product
@@ -24,8 +24,6 @@ class RunSpec(RunConfig):
     folds: int | None = None
     vary: tuple[str, ...] = ()
     models: dict[str, Params] | None = None
-    new_share: float | None = None
-    other_state_columns: tuple[str, ...] = ()
 
     trials: int = 1
     top: int = 1
@@ -50,6 +48,10 @@ class RunSpec(RunConfig):
         """Only the options of the run's own command, so that the command takes it as --config."""
         own = self.model_fields_set - {"kind", "subject", "rows"}
         return {key: value for key, value in super().record().items() if key in own}
+
+    @property
+    def most_at_once(self) -> int | None:
+        return self.concurrent_trials
 
     @property
     def is_search(self) -> bool:
@@ -121,7 +123,7 @@ class RunSpec(RunConfig):
             return {name: value for name, value in values.items() if name not in RESOURCE_SETTINGS}
 
         return {
-            **self.model_dump(include={"kind", "metric", "seeds", "folds", "sampler", "scheduler", "new_share"}),
+            **self.model_dump(include={"kind", "metric", "seeds", "folds", "sampler", "scheduler"}),
             **flatten(for_results(self.settings.flat()), "settings."),
             "subject": self.title,
             "rows": [(label, for_results(params)) for label, params in self.rows.items()],

@@ -10,7 +10,8 @@ from typing import Any
 
 from czsl_models.config import flatten
 from czsl_models.core.results import Counts, Epoch
-from czsl_platform.runs.records import Figures, Result, Row, Summary
+from czsl_platform.runs.fit_spec import FitSpec
+from czsl_platform.runs.records import Figures, FitSummary, Result, Row, Summary
 from czsl_platform.runs.spec import RunSpec
 from czsl_platform.runs.trial import Trial
 
@@ -52,13 +53,31 @@ def summary_entry(summary: Summary, spec: RunSpec) -> Entry:
     for row in others:
         tags[row.label] = row.params
         metrics |= _row_metrics(row, f"{row.label}/")
-    if expected := summary.expected:
-        tags["chosen"] = summary.model
-        for key, (low, high) in ((key, interval or (None, None)) for key, interval in expected.interval.items()):
-            metrics |= _figures({key: getattr(expected, key), f"{key}_low": low, f"{key}_high": high}, "expected/")
-    for each in summary.fit.models if summary.fit else ():
-        metrics["/".join(["accuracy", "_".join(re.findall(r"[\w-]+", each.model))[:200]])] = each.accuracy
     return Entry("", tags=flatten(tags), metrics=metrics)
+
+
+def fit_entry(name: str, spec: FitSpec) -> Entry:
+    """A fit's run. Each model's own settings are under `models.NAME`."""
+    values = {key: value for key, value in flatten(spec.record()).items() if not key.startswith("model.")}
+    params = {re.sub(r"[^\w.-]", "_", key)[-250:]: value for key, value in values.items() if key not in EXTENSIBLE}
+    return Entry(name, params, tags={"time_budget": spec.time_budget})
+
+
+def fit_results_entry(summary: FitSummary, spec: FitSpec) -> Entry:
+    """A fit's run once it has ended."""
+    expected, metrics = summary.expected, {}
+    for key, interval in expected.interval.items():
+        low, high = interval or (None, None)
+        metrics |= _figures({key: getattr(expected, key), f"{key}_low": low, f"{key}_high": high}, "expected/")
+    for header, rate in expected.labels.items():
+        if rate:
+            metrics[f"expected/labels/{_as_key(header)}"] = rate.value
+    metrics |= {f"accuracy/{_as_key(contender.model)}": contender.accuracy for contender in summary.fit.models}
+    return Entry("", tags={"time_budget": spec.time_budget, "chosen": summary.model}, metrics=metrics)
+
+
+def _as_key(name: str) -> str:
+    return "_".join(re.findall(r"[\w-]+", name))[:200] or "_"
 
 
 def trial_entry(trial: Trial, spec: RunSpec) -> Entry:

@@ -2,13 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from czsl_models.core.model_config import CLIP, SIGLIP, model_config_class
 from czsl_models.core.papers import Recipe
 from czsl_models.errors import InputError, suggest
-from czsl_platform.runs.config import ComparisonConfig
+from czsl_platform.runs.config import ModelsConfig
 from czsl_platform.runs.records import INPUTS, Params
+
+WithModels = TypeVar("WithModels", bound=ModelsConfig)
 
 
 def check_comparable(names: str, recipes: Sequence[Recipe], has_data: bool) -> None:
@@ -24,8 +26,8 @@ def check_comparable(names: str, recipes: Sequence[Recipe], has_data: bool) -> N
 
 
 def with_models(
-    defaults: ComparisonConfig, names: list[str], changes: Mapping[str, Any], given: set[str], recipes: Sequence[Recipe]
-) -> ComparisonConfig:
+    defaults: WithModels, names: list[str], changes: Mapping[str, Any], given: set[str], recipes: Sequence[Recipe]
+) -> WithModels:
     """Give each model its own settings. One that the user has `given` holds for every model that has it."""
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(

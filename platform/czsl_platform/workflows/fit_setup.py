@@ -1,98 +1,169 @@
-"""What `czsl fit` decides for its user before it begins: which models, the pictures' size, and any folds of pairs."""
+"""What `czsl fit` checks and decides before it writes anything: the table, the models, the pictures' size, the workers."""
 
 import logging
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
+from czsl_models.backbones.load import keeping_backbones
 from czsl_models.core.devices import CPU
+from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model import Model, build_model
 from czsl_models.core.model_config import model_config_class
-from czsl_models.data.dataset import Dataset
-from czsl_models.data.splits.folds import FEWEST_FOLDS, most_folds
+from czsl_models.core.settings import Settings
+from czsl_models.data.dataset import Pictures
+from czsl_models.data.load import load_table
+from czsl_models.data.store import leasing
+from czsl_models.data.table import LabelTable
 from czsl_models.errors import InputError
-from czsl_models.evaluation.jackknife import FEWEST_PAIRS
+from czsl_models.io.remote import Remote
 from czsl_models.registry import GPU_FIT_MODELS
 from czsl_models.tagging.folds import plan_folds
-from czsl_platform.runs.config import FitConfig
-from czsl_platform.workflows.request import Request
+from czsl_models.tagging.shots import describing_outputs
+from czsl_models.tagging.training import first_pairs, has_partial_labels
+from czsl_platform.cluster.environment import check_ray_runs_here, cluster_address
+from czsl_platform.cluster.placement import this_machine
+from czsl_platform.execution.fitter import Fitter, FitWork
+from czsl_platform.execution.pool import LocalPool, Need, Pool
+from czsl_platform.execution.trainer import same_torch_state
+from czsl_platform.runs.data import find_table
+from czsl_platform.runs.fit_spec import FitSpec
+from czsl_platform.runs.opening import open_root
+from czsl_platform.runs.places import check_free
+from czsl_platform.runs.records import Fingerprints
+from czsl_platform.tracking.client import check_server
+from czsl_platform.workflows.recording import backbone_fingerprints, refuse_changes
+from czsl_platform.workflows.request import FitRequest
 
 CPU_SIZE = 144
-FEW_ROWS = 4  # so few may all differ in a column without its being one of ids
-DEFAULT_FOLDS = FitConfig.model_fields["folds"].default
-NEEDS_PLAIN_LABELS = (
-    "it needs one state and one object for each picture. With one attribute, --skip-bad-rows drops empty cells"
-)
+NEEDS_PLAIN_LABELS = "it takes no set, no second attribute, and no picture with only one of its two labels"
 
 logger = logging.getLogger(__name__)
 
 
-def settle_fit(request: Request, config: FitConfig, data: Dataset, has_gpu: bool) -> tuple[FitConfig, dict[str, str]]:
-    """The complete config, and for each model that it leaves out, why."""
-    _check_columns(data)
-    pictures, parts = data.splits["train"], plan_folds(data, config.split_seed)
-    names = [name for name in config.models if has_gpu or not request.has_default_models or name not in GPU_FIT_MODELS]
-    left_out = {
-        name: NEEDS_PLAIN_LABELS
-        for name in names
-        if pictures.tags and not model_config_class(name).takes_partial_labels
-    }
-    if not parts:
+@dataclass(frozen=True)
+class ModelPlan:
+    settings: Settings
+    backbone: BackboneInfo
+    needs: list[Need]
+    is_trained: bool  # whether it takes training steps
+
+    @classmethod
+    def of(cls, model: Model[Any], table: LabelTable) -> "ModelPlan":
+        pictures, _ = first_pairs(table)
+        outputs = [*model.stored_outputs(pictures, training=True), *model.stored_outputs(pictures)]
+        needs = Need.of(model, table.pictures, [*outputs, *describing_outputs(model.network_for_store())])
+        return cls(model.settings, model.backbone_info, needs, bool(model.objectives()))
+
+
+@dataclass(frozen=True)
+class FitPlan:
+    """A fit that has passed its checks. Nothing has been written yet."""
+
+    request: FitRequest
+    spec: FitSpec
+    table: LabelTable
+    models: dict[str, ModelPlan]  # in the order of preference
+    left_out: dict[str, str]  # why, for each model that cannot be used
+    pool: Pool
+    storage: Remote | None
+
+    @property
+    def backbones(self) -> dict[str, BackboneInfo]:
+        return {model.settings.backbone: model.backbone for model in self.models.values()}
+
+    @property
+    def fingerprints(self) -> Fingerprints:
+        return {"data_fingerprint": self.table.fingerprint, **backbone_fingerprints(self.backbones)}
+
+
+@contextmanager
+def plan_fit(request: FitRequest, spec: FitSpec) -> Iterator[FitPlan]:
+    """Other hosts are tried first, since checking the data and the weights can take minutes."""
+    with same_torch_state(), leasing(), keeping_backbones(), ExitStack() as stack:
+        earlier = request.earlier
+        if "in_process" not in request.given:
+            spec = spec.replace({"in_process": not _needs_ray(spec)})
+        if spec.out and not earlier:
+            check_free(spec.out)
+        storage = open_root(spec.storage)
+        if spec.tracking_uri:
+            check_server(spec.tracking_uri)
+        pool = stack.enter_context(_pool(spec))
+        table = find_table(spec, earlier) if earlier else load_table(spec)
+        columns = ", ".join(f"{len(column.names):,} names in {column.header!r}" for column in table.columns)
+        logger.info(f"Data: {table.title}, {len(table):,} pictures; {columns}")
+
+        left_out: dict[str, str] = {}
+        if not earlier:
+            spec = _settled(request, spec, table, pool.has_gpu(spec), left_out)
+        models = _try_models(spec, table, left_out, may_leave_out=not earlier)
+        spec = spec.replace({"model.name": next(iter(models)), "models": {name: spec.models[name] for name in models}})
+        for name, reason in left_out.items():
+            logger.warning(f"{name} is left out: {reason}")
+        plan = FitPlan(request, spec, table, models, left_out, pool, storage)
+        logger.info(f"Backbone: {', '.join(plan.backbones)}")
+        if earlier:
+            refuse_changes(earlier, spec.changes_since(earlier.spec(), plan.fingerprints))
+        pool.prepare(spec, FitWork(table, [model.settings for model in models.values()]), Fitter, request.dry_run)
+        yield plan
+
+
+def default_size(pictures: Pictures, has_gpu: bool) -> int | None:
+    """The side at which a fit reads these pictures. None is the backbone's own."""
+    return None if has_gpu else CPU_SIZE
+
+
+def _needs_ray(spec: FitSpec) -> bool:
+    """Whether there is a cluster or more than one GPU to use, or a flag that only Ray can serve."""
+    is_asked_for = spec.workers > 1 or spec.dashboard or spec.address or cluster_address(None)
+    is_started = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return bool(is_asked_for or is_started or this_machine()["GPU"] > 1)
+
+
+def _pool(spec: FitSpec) -> Pool:
+    if spec.in_process:
+        return LocalPool(spec)
+    check_ray_runs_here()
+    from czsl_platform.execution.ray_pool import RayPool  # a fit in this process must work without Ray
+
+    return RayPool(spec)
+
+
+def _settled(request: FitRequest, spec: FitSpec, table: LabelTable, has_gpu: bool, left_out: dict[str, str]) -> FitSpec:
+    """The spec with the models that suit the table, each with its defaults in a fit, and with the pictures' size."""
+    names = [name for name in spec.models if has_gpu or request.named_models or name not in GPU_FIT_MODELS]
+    if has_partial_labels(table):
+        left_out |= {name: NEEDS_PLAIN_LABELS for name in names if not model_config_class(name).takes_partial_labels}
+        names = [name for name in names if name not in left_out]
+    if not names:
+        raise InputError(f"{next(iter(left_out))} cannot be fitted to this table: {NEEDS_PLAIN_LABELS}. Use stack.")
+    if not plan_folds(table, spec.split_seed, pair_folds=None):
         logger.warning("the data has too few pictures or groups to test a model, so the first is fitted as it is")
-    names = [name for name in names if name not in left_out][: None if parts else 1]
-    models = {name: model_config_class(name)().defaults_in_fit(len(pictures)) | config.models[name] for name in names}
-    size, built = config.pictures.size, list[Model[Any]]()  # while these live, they share one copy of their backbone
-
-    def build(name: str, size: int | None) -> None:
-        settings = config.settings.replace({"pictures.size": size, "model.name": name, **models[name]})
-        built.append(build_model(settings, data.vocabulary, CPU))
-
-    if not (size or has_gpu):
+        names = names[:1]
+    models = {name: model_config_class(name)().defaults_in_fit(len(table)) | spec.models[name] for name in names}
+    spec = spec.replace({"model.name": names[0], "models": models})
+    size = None if spec.pictures.size else default_size(table.pictures, has_gpu)
+    if size:
         with suppress(InputError):  # as when the backbone's patches do not divide that size
-            build(names[0], CPU_SIZE)
-            size = CPU_SIZE
-            logger.info(f"Pictures: {CPU_SIZE} px, since training is on the CPU; --pictures.size gives another size")
-    if not size:
-        logger.info("Pictures: at the backbone's own size; --pictures.size gives another")
-    for name in names:
+            build_model(spec.settings_of(names[0]).replace({"pictures.size": size}), first_pairs(table)[1], CPU)
+            logger.info(f"Pictures: {size} px, since training is on the CPU; --pictures.size gives another size")
+            return spec.replace({"pictures.size": size})
+    return spec
+
+
+def _try_models(
+    spec: FitSpec, table: LabelTable, left_out: dict[str, str], may_leave_out: bool
+) -> dict[str, ModelPlan]:
+    """Build each model, which also downloads its weights once for all workers."""
+    plans, (_, vocabulary) = dict[str, ModelPlan](), first_pairs(table)
+    for number, name in enumerate(spec.models, 1):
         try:
-            build(name, size)
+            plans[name] = ModelPlan.of(build_model(spec.settings_of(name), vocabulary, CPU), table)
         except Exception as error:  # a user's model may raise anything
-            if len(models) == 1:
+            if not may_leave_out or (number == len(spec.models) and not plans):
                 raise
             left_out[name] = str(error)
-            del models[name]
-    for name, reason in left_out.items():
-        logger.warning(f"{name} is left out: {reason}")
-    is_asked_for = "folds" in request.given
-    are_needed = any(each.is_of_pairs for each in parts) or any(model.objectives() for model in built)
-    folds = _folds(config, data) if parts and not pictures.tags and (is_asked_for or are_needed) else None
-    settled = {"folds": folds, "pictures.size": size, "model.name": next(iter(models)), "models": models}
-    return config.replace(settled), left_out
-
-
-def _check_columns(data: Dataset) -> None:
-    tags = data.splits["train"].all_tags()
-    for column, (header, names) in enumerate(zip(data.headers, data.names, strict=True)):
-        labelled = [each for each in tags if each[column]]
-        if len(names) < 2:
-            fault = f"has only the value {names[0]!r}" if names else "is empty"
-        elif len(labelled) > FEW_ROWS and sum(len(each[column]) for each in labelled) == len(names):
-            fault = "has a different value in every row, as ids or titles do"
-        elif not any(each[-1] for each in labelled):
-            fault = f"is filled in no row that has {data.headers[-1]!r} too"
-        else:
-            continue
-        raise InputError(f"the column {header!r} {fault}, so nothing can be learned from it. Name another column.")
-
-
-def _folds(config: FitConfig, dataset: Dataset) -> int | None:
-    asked = limit = config.folds or 0
-    if asked == DEFAULT_FOLDS:  # fewer are taken if each needs more pairs for an interval
-        with_intervals = len(dataset.vocabulary.seen) // FEWEST_PAIRS
-        limit = min(asked, with_intervals) if with_intervals >= FEWEST_FOLDS else asked
-    folds = most_folds(dataset, limit, config.split_seed)
-    if asked and folds != asked:
-        logger.warning(
-            f"the data has too few pairs or groups for {asked} folds of pairs, so there are {folds or 'none'}"
-        )
-    return folds
+    return plans

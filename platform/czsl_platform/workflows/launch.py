@@ -1,7 +1,6 @@
-"""Checking, before anything is written, that a run can be done, and handing it to the workflow of its kind."""
+"""Checking, before anything is written, that an experiment can be done, and handing it to the workflow of its kind."""
 
 import logging
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,20 +11,20 @@ from czsl_models.core.devices import CPU
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model import build_model
 from czsl_models.core.settings import Settings
-from czsl_models.data.dataset import USUAL_HEADERS, Dataset
+from czsl_models.data.dataset import Dataset
 from czsl_models.data.load import load_dataset, load_pictures
 from czsl_models.data.splits.folds import make_folds
 from czsl_models.data.store import leasing
 from czsl_models.errors import InputError
 from czsl_models.evaluation.word_vectors import read_word_vectors
-from czsl_models.tagging.folds import folds_fingerprint
 from czsl_models.training.update import effect_of_passes
-from czsl_platform.cluster.environment import check_ray_runs_here, cluster_address
-from czsl_platform.cluster.placement import this_machine
+from czsl_platform.cluster.environment import check_ray_runs_here
+from czsl_platform.execution.evaluator import Evaluator
 from czsl_platform.execution.executor import Executor, InProcessExecutor
-from czsl_platform.execution.job import Job, Needs
+from czsl_platform.execution.job import Job
+from czsl_platform.execution.pool import Needs
 from czsl_platform.execution.trainer import same_torch_state
-from czsl_platform.runs.config import FitConfig, RunConfig
+from czsl_platform.runs.config import RunConfig
 from czsl_platform.runs.data import data_changes, find_data
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.opening import earlier_run, open_root
@@ -34,9 +33,8 @@ from czsl_platform.runs.records import Fingerprints, Kind, Summary
 from czsl_platform.runs.spec import RunSpec
 from czsl_platform.search.optuna_search import check_search
 from czsl_platform.tracking.client import check_server
-from czsl_platform.workflows.fit import fit
-from czsl_platform.workflows.fit_setup import settle_fit
 from czsl_platform.workflows.needs import baselines_of, needs_by_row
+from czsl_platform.workflows.recording import backbone_fingerprints, refuse_changes
 from czsl_platform.workflows.request import Request, study_in
 from czsl_platform.workflows.session import Plan
 from czsl_platform.workflows.study import ablate, compare, reproduce
@@ -48,7 +46,6 @@ WORKFLOWS: dict[Kind, Callable[[Plan], Summary]] = {
     "compare": compare,
     "ablate": ablate,
     "reproduce": reproduce,
-    "fit": fit,
 }
 
 logger = logging.getLogger(__name__)
@@ -57,9 +54,6 @@ logger = logging.getLogger(__name__)
 def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None]:
     """Other hosts are tried first, since checking the data and the weights can take minutes."""
     with same_torch_state(), leasing(), ExitStack() as stack:
-        is_resume = bool(request.earlier)
-        if isinstance(config, FitConfig) and "in_process" not in request.given:
-            config = config.replace({"in_process": not _needs_ray(config)})
         if config.out and not request.earlier:
             if study := study_in(config):  # a repeated command carries it on, as `czsl resume` would
                 request = replace(request, earlier=stack.enter_context(earlier_run(str(study.path), config.storage)))
@@ -71,9 +65,7 @@ def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None
         executor = stack.enter_context(_executor(config))
         if config.in_process:
             stack.enter_context(keeping_backbones())
-        dataset, left_out = _checked_data(config, request.earlier), dict[str, str]()
-        if isinstance(config, FitConfig) and not is_resume:
-            config, left_out = settle_fit(request, config, dataset, executor.has_gpu(config))
+        dataset = _checked_data(config, request.earlier)
 
         spec = request.spec(config)
         folds, variants = _folds(dataset, spec), spec.variants()
@@ -82,20 +74,26 @@ def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None
         backbones, baselines, needs = _try_models(spec, variants, dataset)
         datasets = dict([(None, dataset), *enumerate(folds)])
         job = Job(spec.settings, spec.selection_metric, spec.space, datasets, names, variants)
-        executor.prepare(spec, job, request.dry_run)
+        executor.prepare(spec, job, Evaluator, request.dry_run)
         fingerprints: Fingerprints = {
             "data_fingerprint": dataset.fingerprint,
             "fold_fingerprints": [fold.fingerprint for fold in folds],
-            "backbone_fingerprints": sorted(info.fingerprint for info in backbones.values()),
-            "backbone_architectures": sorted(info.architecture for info in backbones.values()),
+            **backbone_fingerprints(backbones),
             "word_vectors_fingerprint": fingerprint(vars(names)) if names else None,
         }
-        if spec.kind == "fit":
-            fingerprints["groups_and_split_seed_fingerprint"] = folds_fingerprint(dataset, spec.split_seed)
         if request.earlier:
             _check_same(request.earlier, spec, fingerprints, dataset)
         plan = Plan(
-            request, spec, dataset, folds, backbones, baselines, needs, fingerprints, left_out, executor, storage
+            request=request,
+            spec=spec,
+            dataset=dataset,
+            folds=folds,
+            backbones=backbones,
+            baselines=baselines,
+            needs=needs,
+            fingerprints=fingerprints,
+            executor=executor,
+            storage=storage,
         )
         return spec, None if request.dry_run else WORKFLOWS[spec.kind](plan)
 
@@ -109,18 +107,10 @@ def _executor(config: RunConfig) -> Executor:
     return RayExecutor(config)
 
 
-def _needs_ray(config: RunConfig) -> bool:
-    """Whether there is a cluster or more than one GPU to use, or a flag that only Ray can serve."""
-    is_asked_for = config.workers > 1 or config.dashboard or config.address or cluster_address(None)
-    is_started = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    return bool(is_asked_for or is_started or this_machine()["GPU"] > 1)
-
-
 def _checked_data(config: RunConfig, earlier: RunFolder | None) -> Dataset:
     load = load_dataset if config.keeps_split else load_pictures
     dataset = find_data(config, earlier, config.keeps_split) if earlier else load(config)
-    sizes = zip(map(len, dataset.names), dataset.headers, strict=True)
-    names = " x ".join(f"{size} {name}s" if name in USUAL_HEADERS else f"{size} in {name!r}" for size, name in sizes)
+    names = f"{len(dataset.vocabulary.states)} states x {len(dataset.vocabulary.objects)} objects"
     pictures = f"{len(dataset.splits['train']):,}; any split of theirs is set aside"
     logger.info(f"Data: {dataset.title}, {names}; pictures: {_counts(dataset) if config.keeps_split else pictures}")
     return dataset
@@ -177,8 +167,4 @@ def _check_same(folder: RunFolder, spec: RunSpec, fingerprints: Fingerprints, da
         changes = spec.changes_since(earlier, fingerprints)
     except InputError as error:
         raise InputError(f"the settings that {folder.path} has stored do not fit its model. {error}") from None
-    lines = [f"  {key} was {old}, and is now {new}" for key, (old, new) in changes.items()]
-    if "data_fingerprint" in changes:
-        lines += [f"    {line}" for line in data_changes(folder, dataset)]
-    if lines:
-        raise InputError("\n".join([f"{folder.path} holds another run. Start a new one, or undo these:", *lines]))
+    refuse_changes(folder, changes, data_changes(folder, dataset) if "data_fingerprint" in changes else ())

@@ -5,11 +5,11 @@ from typing import Any
 
 from czsl_models.backbones.extractors import load_towers
 from czsl_models.core.devices import CPU
-from czsl_models.core.model import Model, build_model, encoder_of
+from czsl_models.core.model import Model, build_model
 from czsl_models.data.dataset import Dataset
 from czsl_models.errors import InputError
 from czsl_models.registry import BASELINES, NEEDS_ALIGNED_TEXT
-from czsl_platform.execution.job import Need, Needs
+from czsl_platform.execution.pool import Need, Needs
 from czsl_platform.runs.space import first_params
 from czsl_platform.runs.spec import RunSpec
 
@@ -24,10 +24,7 @@ def baselines_of(model: Model[Any]) -> list[str]:
 
 
 def needs_by_row(spec: RunSpec, data: Dataset) -> Needs:
-    """A search has the needs of its first trial. The baselines' needs go with the first row.
-
-    A fit has them too: they take no further pass, and a later run on the same pictures then needs none.
-    """
+    """A search has the needs of its first trial. The baselines' needs go with the first row."""
     needs: Needs = {}
     first = {name: domain.corners[0] for name, domain in spec.space.items()} | first_params(spec.settings, spec.space)
     for label, params in spec.rows.items():
@@ -43,10 +40,9 @@ def needs_by_row(spec: RunSpec, data: Dataset) -> Needs:
 
 
 def _needs(model: Model[Any], data: Dataset, spec: RunSpec) -> list[Need]:
-    encoding = encoder_of(model).encoding
     outputs = {
         name: model.stored_outputs(split, training=name == "train") for name, split in data.splits.items() if split
     }
     if spec.folds:  # every picture is in train, and is scored too
         outputs["train"] += model.stored_outputs(data.splits["train"])
-    return [Need(model.settings, encoding, name, output) for name in outputs for output in outputs[name]]
+    return [need for name in outputs for need in Need.of(model, data.splits[name], outputs[name])]

@@ -1,29 +1,32 @@
 """`czsl refit`: training a run's model again on every picture, and shipping it by the rules of `czsl fit`."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from czsl_models.core.devices import best_device
-from czsl_models.core.model_config import MODELS, model_config_class
 from czsl_models.core.results import Refit
 from czsl_models.core.saving import load_model, save_model
-from czsl_models.data.config import AttributesConfig, DataConfig
-from czsl_models.data.dataset import Dataset
+from czsl_models.core.settings import Settings
+from czsl_models.core.tagging_results import Accuracies
+from czsl_models.data.config import DataConfig, TableConfig
+from czsl_models.data.dataset import USUAL_HEADERS, Dataset
 from czsl_models.data.splits.folds import joined
 from czsl_models.data.store import leasing
+from czsl_models.data.table import Column, LabelTable
 from czsl_models.errors import InputError
 from czsl_models.outputs import new_folder
-from czsl_models.tagging.shipping import cross_validate, ship
-from czsl_models.tagging.shots import find_shots
+from czsl_models.tagging.folds import PAIR_FOLDS
+from czsl_models.tagging.shipping import cross_validate, final_rules, ship
+from czsl_models.tagging.shots import find_shots, with_shots_grouped
 from czsl_platform.execution.trainer import same_torch_state
 from czsl_platform.report.answer import shots_found
-from czsl_platform.runs.data import data_changes, find_data
+from czsl_platform.runs.data import data_changes, find_data, find_table
+from czsl_platform.runs.fit_spec import table_options
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.places import persistent_path
-from czsl_platform.runs.records import Acceptance, Expected
-from czsl_platform.workflows.promise import accepted_of, expected_of
+from czsl_platform.runs.records import SEARCHES, Acceptance
+from czsl_platform.workflows.promise import acceptances, chosen_params
 
 REFIT = "refit"  # in the run's folder
 
@@ -33,7 +36,7 @@ logger = logging.getLogger(__name__)
 class Refitted(NamedTuple):
     folder: Path
     choices: Refit
-    expected: Expected
+    expected: Accuracies
     accepted: list[Acceptance]
 
 
@@ -41,39 +44,63 @@ def refit_winner(
     folder: RunFolder, out: Path | None, data: str | None, model: type | None, new_share: float | None
 ) -> Refitted:
     """`data` says where the run's pictures are, if they have moved."""
-    summary, stored = folder.summary(), folder.spec().config
-    if not (summary.best or summary.fit):
+    folder.info()  # which refuses any other folder
+    folder.check_finished()
+    if not (folder.is_fit or folder.spec().kind in SEARCHES):
         raise InputError(f"{folder.path} is not a sweep, a training or a fit, so it has no model to refit")
     if new_share is not None and not (isinstance(new_share, int | float) and 0 <= new_share <= 1):
         raise InputError(f"--new-share must be from 0 to 1, not {new_share!r}")
+    stored = folder.spec().config | ({"data": data} if data else {})
+    config = TableConfig.parse({key: value for key, value in stored.items() if key in TableConfig.model_fields})
     target, device = persistent_path(out) if out else folder.path / REFIT, best_device()
     with new_folder(target) as hidden, same_torch_state(), leasing():
         winner = load_model(folder.best, device, network=model).model  # while it lives, the folds share its backbone
-        whole, settings = _same_data(folder, data, winner.settings.model.name), winner.settings
-        if summary.best and (epoch := folder.read_trial(summary.best.trial).best_epoch):
-            settings = settings.replace({"epochs": epoch.number})
-        share = stored.get("new_share") if new_share is None else new_share
-        shots = find_shots(winner, whole)
+        if folder.is_fit:
+            table, settings = find_table(config, folder), winner.settings
+        else:
+            table, settings = _as_table(_same_data(folder, stored)), _at_best_epoch(winner.settings, folder)
+        shots = find_shots(winner, table)
         logger.info(shots_found(shots.pictures, len(shots.things)))
         logger.info("Cross-validating the model over folds of pictures")
-        validation = cross_validate([settings], whole, share, stored["split_seed"], device, shots)
-        logger.info(f"Training it on all {len(whole.splits['train']):,} pictures")
-        saved = ship(settings, whole, validation.rules if validation else None, device, shots)
+        validation = cross_validate(
+            [settings],
+            table,
+            device,
+            shots,
+            seed=stored["split_seed"],
+            new_share=stored.get("new_share") if new_share is None else new_share,
+            pair_folds=stored.get("folds", PAIR_FOLDS),
+            is_trained=bool(winner.objectives()),
+        )
+        rules = final_rules(table, validation, shots, table_options(config))
+        logger.info(f"Training it on all {len(table):,} pictures")
+        saved = ship(settings, with_shots_grouped(table, shots), rules, device)
         save_model(saved, hidden)
-    params = {name: settings.flat()[name] for name in (*settings.model.inference_grid(), "epochs")}
-    choices = Refit(params=params, bias=saved.bias, temperature=saved.temperature)
-    return Refitted(target, choices, expected_of(validation, shots), accepted_of(validation))
+    choices = Refit(params=chosen_params(settings), bias=saved.bias, temperature=saved.temperature)
+    return Refitted(target, choices, rules.expected or Accuracies(), acceptances(rules))
 
 
-def _same_data(folder: RunFolder, data: str | None, winner: str) -> Dataset:
-    """The run's pictures, all in train."""
-    spec = folder.spec()
-    models = [name for name in spec.rows if name in (*MODELS, winner)] if spec.kind == "fit" else []
-    kind = AttributesConfig if any(model_config_class(name).takes_partial_labels for name in models) else DataConfig
-    stored = {key: value for key, value in spec.config.items() if key in kind.model_fields}
-    dataset = find_data(kind.parse(stored | ({"data": data} if data else {})), folder, with_split=spec.kind != "fit")
+def _at_best_epoch(settings: Settings, folder: RunFolder) -> Settings:
+    best = folder.summary().best
+    epoch = folder.read_trial(best.trial).best_epoch if best else None
+    return settings.replace({"epochs": epoch.number}) if epoch else settings
+
+
+def _same_data(folder: RunFolder, stored: dict[str, Any]) -> Dataset:
+    config = DataConfig.parse({key: value for key, value in stored.items() if key in DataConfig.model_fields})
+    dataset = find_data(config, folder)
     if dataset.fingerprint != folder.info().data.fingerprint:
         changes = "".join(f"\n  {line}" for line in data_changes(folder, dataset))
         raise InputError(f"the data has changed since the run. Give the same with --data, or use `czsl fit`.{changes}")
+    return dataset
+
+
+def _as_table(dataset: Dataset) -> LabelTable:
+    """An experiment's pictures, from all its splits."""
     pictures = joined(list(dataset.splits.values()))
-    return replace(dataset, vocabulary=replace(dataset.vocabulary, seen=pictures.pairs), splits={"train": pictures})
+    names = dataset.vocabulary.states, dataset.vocabulary.objects
+    columns = [
+        Column(header=header, kind="one", names=names[side], values=tuple((label[side],) for label in pictures.labels))
+        for side, header in enumerate(USUAL_HEADERS)
+    ]
+    return LabelTable(dataset.name, pictures.take(range(len(pictures))), tuple(columns), dataset.synthetic)

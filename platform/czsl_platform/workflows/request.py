@@ -7,20 +7,19 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import starmap
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from czsl_models import upgrade
 from czsl_models.config import flatten
 from czsl_models.core.model_config import CLIP, model_config_class
 from czsl_models.core.papers import Changes, Recipe
 from czsl_models.core.space import Range, SearchSpace
-from czsl_models.data.config import ONE_STATE_COLUMN
 from czsl_models.errors import InputError
 from czsl_models.registry import FIT_MODELS, GPU_FIT_MODELS, find_recipe, find_study
 from czsl_platform.runs.config import (
@@ -28,13 +27,16 @@ from czsl_platform.runs.config import (
     PYTHON_SAMPLER,
     AblationConfig,
     ComparisonConfig,
+    ModelsConfig,
+    RecordedConfig,
     RunConfig,
     StudyConfig,
     SweepConfig,
 )
+from czsl_platform.runs.fit_spec import FitSpec
 from czsl_platform.runs.folder import RUN_FILE, RunFolder
 from czsl_platform.runs.places import persistent_path
-from czsl_platform.runs.records import Kind, Params, Summary
+from czsl_platform.runs.records import Kind, Params
 from czsl_platform.runs.space import as_texts, cross, exact_text, name_of, resolve_space
 from czsl_platform.runs.spec import RunSpec
 from czsl_platform.search.progress import TrialProgress
@@ -44,44 +46,120 @@ from czsl_platform.workflows.config_file import read_config
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
+AnyConfig = TypeVar("AnyConfig", bound=RecordedConfig)
+
 LEARNING_RATE = "train.learning_rate"
 DEMO_SIZE = 96  # that of its pictures. CLIP then reads 10 tokens of each in place of 50
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Request:
-    kind: Kind
-    subject: str  # a model, a study or a recipe, as the command takes; or models or recipes, with spaces between them
-    changes: Mapping[str, Any] = field(default_factory=dict)  # the flags or keywords, by dotted name
-    recipe: str | None = None
+@dataclass(frozen=True, kw_only=True)
+class BaseRequest(ABC):
+    """What the request for an experiment shares with that for a fit."""
+
     config_file: Path | None = None
     dry_run: bool = False
-    has_default_models: bool = False  # a fit then leaves out those that need a GPU, if there is none
     call: str = ""  # how the user put it, for the run's records
     earlier: RunFolder | None = None  # the run to carry on, which this process has locked
-    search_space: Callable[[Any], SearchSpace] | None = None  # from the model's config, in place of its own space
-    sampler: "BaseSampler | None" = None
-    progress: type[TrialProgress] = TrialProgress  # how the trials are shown
-    started: float = field(default_factory=time.monotonic)
+    changes: Mapping[str, Any] = field(default_factory=dict)  # the flags or keywords, by dotted name
 
-    def run(self) -> tuple[RunSpec, Summary | None]:
-        """Do what is asked. A dry run has no summary."""
-        config = self.resolve()
-        self.spec(config).variants()  # which refuses a wrong row, before the slow imports
-        from czsl_platform.workflows.launch import launch  # it imports torch and MLflow
+    @property
+    @abstractmethod
+    def models(self) -> list[str]: ...
 
-        return launch(self, config)
-
-    @classmethod
-    def for_fit(cls, models: str, changes: Mapping[str, Any]) -> Self:
-        """With no `models`, it has the default ones."""
-        return cls("fit", models or " ".join((*FIT_MODELS, *GPU_FIT_MODELS)), changes, has_default_models=not models)
+    @abstractmethod
+    def defaults(self) -> RecordedConfig:
+        """The config before the `changes`."""
 
     @property
     def model(self) -> str:
         return self.models[0]
+
+    @property
+    def given(self) -> set[str]:
+        """The settings that the user has chosen, by a flag, a keyword or a config file."""
+        return {*flatten(self._file_values), *self.changes}
+
+    def _parse_file(self, config_class: type[AnyConfig]) -> AnyConfig:
+        try:
+            return config_class.parse(self._file_values)
+        except InputError as error:
+            raise InputError(f"{self.config_file or self.model}: {error}") from None
+
+    def _changes_to(self, defaults: RecordedConfig) -> dict[str, Any]:
+        """The `changes`, with what follows from them and from the environment."""
+        changes = _with_texts(self.changes)
+        if changes.get("in_process"):
+            changes = {"workers": 1, "address": None, "dashboard": False} | changes  # whatever a file says
+        if not changes.get("tracking_uri", defaults.tracking_uri):
+            earlier_store = self.earlier.info().tracking_uri if self.earlier else None
+            changes["tracking_uri"] = os.environ.get("MLFLOW_TRACKING_URI") or earlier_store
+        return changes
+
+    @cached_property
+    def _file_values(self) -> dict[str, Any]:
+        if self.earlier and self.config_file:
+            raise InputError("a resume takes the run's own config, so leave out --config")
+        if self.earlier:
+            return self.earlier.spec().config
+        return _with_texts({key: value for key, value in self._config_file.items() if key != "format_version"})
+
+    @cached_property
+    def _config_file(self) -> dict[str, Any]:
+        return read_config(self.config_file, self.model) if self.config_file else {"model": {"name": self.model}}
+
+    def _as_it_began(self, config: AnyConfig, given: set[str]) -> AnyConfig:
+        """A run that is carried on, or repeated from its config.json, keeps settings whose defaults have changed."""
+        if run := self.earlier or study_in(config):
+            stored = run.spec().config
+        elif "format_version" in self._config_file:
+            # Only the models have gained settings. Any other that the file lacks was deleted, and keeps its default.
+            of_models = {key: value for key, value in self._file_values.items() if key in ("model", "models")}
+            stored = config.model_dump(exclude={"models"}) | of_models
+        else:
+            return config
+        kept = upgrade.earlier_defaults(flatten(stored), config.flat(), given)
+        if isinstance(config, ModelsConfig):
+            kept["models"] = upgrade.without_later_defaults(config.models, stored.get("models", {}), given)
+        return config.replace(kept)
+
+
+@dataclass(frozen=True)
+class FitRequest(BaseRequest):
+    named_models: tuple[str, ...] = ()  # with none, it has the default ones
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def models(self) -> list[str]:
+        return list(self.named_models or (*FIT_MODELS, *GPU_FIT_MODELS))
+
+    def defaults(self) -> FitSpec:
+        return self._parse_file(FitSpec)
+
+    def resolve(self) -> FitSpec:
+        """The spec, with all that can be settled without looking at the data or the cluster."""
+        defaults = self.defaults()
+        changes = self._changes_to(defaults)
+        given = self.given | changes.keys()
+        spec = self._as_it_began(with_models(defaults, self.models, changes, given, recipes=()), given)
+        return _with_demo_size(spec, given)
+
+    @cached_property
+    def _config_file(self) -> dict[str, Any]:
+        return upgrade.fit_config_file(super()._config_file)
+
+
+@dataclass(frozen=True)
+class Request(BaseRequest):
+    """For an experiment."""
+
+    kind: Kind
+    subject: str  # a model, a study or a recipe, as the command takes; or models or recipes, with spaces between them
+    recipe: str | None = None
+    search_space: Callable[[Any], SearchSpace] | None = None  # from the model's config, in place of its own space
+    sampler: "BaseSampler | None" = None
+    progress: type[TrialProgress] = TrialProgress  # how the trials are shown
 
     @property
     def models(self) -> list[str]:
@@ -96,11 +174,6 @@ class Request:
         return list(map(find_recipe, self.subject.split(" "))) if self.kind == "reproduce" else []
 
     @property
-    def given(self) -> set[str]:
-        """The settings that the user has chosen, by a flag, a keyword or a config file."""
-        return {*flatten(self._file_values), *self.changes}
-
-    @property
     def has_many_models(self) -> bool:
         return issubclass(self._config_class, ComparisonConfig)
 
@@ -112,27 +185,18 @@ class Request:
         """The config before the `changes`. An earlier run takes no default that its model has gained since."""
         own = {} if self.has_many_models or self.earlier else model_config_class(self.model).defaults
         weaker, in_file = {**own, **self._recipe_settings()}, flatten(self._file_values)
-        try:
-            config = self._config_class.parse(self._file_values)
-        except InputError as error:
-            raise InputError(f"{self.config_file or self.model}: {error}") from None
+        config = self._parse_file(self._config_class)
         return config.replace({name: value for name, value in weaker.items() if name not in in_file})
 
     def resolve(self) -> RunConfig:
         """The config, with all that can be settled without looking at the data or the cluster."""
-        changes, config = _with_state_columns(_with_texts(self.changes), self.kind), self.defaults()
-        if self.kind == "fit" and "state_column" in changes:
-            changes = {"other_state_columns": ()} | changes  # whatever a file says
-        if changes.get("in_process"):
-            changes = {"workers": 1, "address": None, "dashboard": False} | changes  # whatever a file says
+        config = self.defaults()
+        changes = self._changes_to(config)
         if self.sampler:
             changes["sampler"] = PYTHON_SAMPLER + type(self.sampler).__name__
         given = self.given | changes.keys()
         if (changes.get("folds") or self._file_values.get("folds")) and "seeds" not in given:
             changes["seeds"] = 1
-        if not changes.get("tracking_uri", config.tracking_uri):
-            earlier_store = self.earlier.info().tracking_uri if self.earlier else None
-            changes["tracking_uri"] = os.environ.get("MLFLOW_TRACKING_URI") or earlier_store
         if isinstance(config, ComparisonConfig):
             if self.recipes and changes.get("folds", config.folds):
                 raise InputError("a recipe keeps its benchmark's split. For folds, use `czsl compare`.")
@@ -153,34 +217,6 @@ class Request:
             rows = {model: {"model.name": model, **own} for model, own in config.models.items()}
         subject = " ".join(rows) if self.has_many_models and not self.recipes else self.subject
         return RunSpec(kind=self.kind, subject=subject, rows=rows, **dict(config))
-
-    @cached_property
-    def _file_values(self) -> dict[str, Any]:
-        if self.earlier and self.config_file:
-            raise InputError("a resume takes the run's own config, so leave out --config")
-        if self.earlier:
-            return self.earlier.spec().config
-        values = {key: value for key, value in self._config_file.items() if key != "format_version"}
-        return _with_state_columns(_with_texts(values), self.kind)
-
-    @cached_property
-    def _config_file(self) -> dict[str, Any]:
-        return read_config(self.config_file, self.model) if self.config_file else {"model": {"name": self.model}}
-
-    def _as_it_began(self, config: RunConfig, given: set[str]) -> RunConfig:
-        """A run that is carried on, or repeated from its config.json, keeps settings whose defaults have changed."""
-        if run := self.earlier or study_in(config):
-            stored = run.spec().config
-        elif "format_version" in self._config_file:
-            # Only the models have gained settings. Any other that the file lacks was deleted, and keeps its default.
-            of_models = {key: value for key, value in self._file_values.items() if key in ("model", "models")}
-            stored = config.model_dump(exclude={"models"}) | of_models
-        else:
-            return config
-        kept = upgrade.earlier_defaults(flatten(stored), config.flat(), given)
-        if isinstance(config, ComparisonConfig):
-            kept["models"] = upgrade.without_later_defaults(config.models, stored.get("models", {}), given)
-        return config.replace(kept)
 
     def _recipe_settings(self) -> Changes:
         if self.kind == "reproduce" and self.recipe:
@@ -218,24 +254,14 @@ class Request:
         return config.replace({"search": as_texts(space, config.settings)})
 
 
-@contextmanager
-def resuming(run: str, storage: str | None, out: Path | None) -> Iterator[Request]:
-    """The request that began a run, which is locked until the block ends."""
-    from czsl_platform.runs.opening import earlier_run  # it imports torch and pyarrow
-
-    with earlier_run(run, storage, out) as folder:
-        spec = folder.spec()
-        yield Request(spec.kind, spec.subject, earlier=folder)
-
-
-def study_in(config: RunConfig) -> RunFolder | None:
+def study_in(config: RecordedConfig) -> RunFolder | None:
     """The earlier run in a study's `--out`, which the command then carries on."""
     folder = RunFolder(persistent_path(config.out)) if isinstance(config, StudyConfig) and config.out else None
     return folder if folder and folder.has(RUN_FILE) else None
 
 
-def _with_demo_size(config: RunConfig, given: set[str]) -> RunConfig:
-    rows = config.models.values() if isinstance(config, ComparisonConfig) else [{}]
+def _with_demo_size(config: AnyConfig, given: set[str]) -> AnyConfig:
+    rows = config.models.values() if isinstance(config, ModelsConfig) else [{}]
     is_on_clip = all(row.get("backbone", config.backbone) == CLIP for row in rows)
     varied = config.search if isinstance(config, SweepConfig) else getattr(config, "vary", ())
     chosen = given | set(map(name_of, varied))
@@ -253,16 +279,6 @@ def _with_texts(values: Mapping[str, Any]) -> dict[str, Any]:
             given = tuple(starmap(exact_text, given.items()))
         texts[key] = (given,) if isinstance(given, str) else given
     return {**values, **texts}
-
-
-def _with_state_columns(values: dict[str, Any], kind: Kind) -> dict[str, Any]:
-    """A list of columns as `state_column` becomes the first of them, and the others."""
-    if not isinstance(columns := values.get("state_column"), list | tuple):
-        return values
-    if len(columns) > 1 and kind != "fit":
-        raise InputError(ONE_STATE_COLUMN)
-    others = {"other_state_columns": tuple(columns[1:])} if len(columns) > 1 else {}
-    return values | {"state_column": next(iter(columns), None), **others}
 
 
 def _as_grid(space: SearchSpace, named: set[str]) -> SearchSpace:

@@ -57,26 +57,25 @@ class RowMaker:
         row = self._row(name, {"backbone": fitted[0].result.params["backbone"]}, fitted, _repeats(fitted))
         return row.model_copy(update={"trials": [], "test_probability": {}})
 
-    def selected(self, first_level: bool = False) -> Row | None:
+    def selected(self) -> Row | None:
         """The row that results if each fold chooses a model by its own validation.
 
-        Choosing by all folds would flatter it, since one fold's validation pairs are another's test pairs. A fold
-        chooses its best model, or with `first_level` the first that is level with its best.
+        Choosing by all folds would flatter it, since one fold's validation pairs are another's test pairs.
         """
         if not self._spec.folds or len(self._repeats) < 2:
             return None
         rivals = defaultdict(list)
         for each in self._evaluations:
             rivals[each.trial.spec.seed, each.trial.spec.fold].append(each)
-        chosen = [self._choose(own, first_level) for own in rivals.values()]
+        chosen = [self._choose(own) for own in rivals.values()]
         row = self._row("chosen in each fold", {}, chosen, _repeats(chosen))
         return row.model_copy(update=dict.fromkeys(("behind_best", "seconds", "trainable_parameters", "peak_gb")))
 
-    def _choose(self, rivals: list[Evaluation], first_level: bool) -> Evaluation:
+    def _choose(self, rivals: list[Evaluation]) -> Evaluation:
         alone = [_repeats([each]) for each in rivals]
-        best, good = best_of(alone, self._metric), ("best", "level") if first_level else ("best",)
+        best = best_of(alone, self._metric)
         standings = (each.behind(best, self._metric) for each in alone)
-        return next(rival for rival, own in zip(rivals, standings, strict=True) if own and own.verdict in good)
+        return next(rival for rival, own in zip(rivals, standings, strict=True) if own and own.verdict == "best")
 
     def _row(self, label: str, params: Params, own: Sequence[Evaluation], repeats: Repeats | None) -> Row:
         fields: dict[str, Any] = {"label": label, "params": params, "trials": [each.trial.id for each in own]}

@@ -1,8 +1,9 @@
-"""Evaluators as Ray actors. Each takes one worker's place, so none may live while trials are trained."""
+"""A pool's workers as Ray actors. Each takes one worker's place, so none may live while trials are trained."""
 
 import pickle
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,42 +18,47 @@ from czsl_models.io.budget import Budget
 from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.nodes import on_this_node, task_on
 from czsl_platform.cluster.placement import Placement
-from czsl_platform.execution.evaluator import Evaluator
-from czsl_platform.execution.executor import Result, Task
-from czsl_platform.execution.job import Job
 from czsl_platform.execution.messages import forward_log, pickle_for_workers, start_queue
+from czsl_platform.execution.pool import PoolWorker, Result, Task, Work
 
 RESTARTS = 3
 RELAY_SECONDS = 10  # to wait for the last lines of the log
 
 
-class EvaluationActor(Evaluator):
+class PoolActor:
     """Ray does not keep large arguments or handles for an actor's restart. So this one reads a file on `node`."""
 
     def __init__(self, file: Path, node: NodeAffinitySchedulingStrategy, placement: Placement) -> None:
-        job, log = pickle.loads(ray.get(task_on(node, lambda: file.read_bytes()).remote()))
+        worker_class, work, log = pickle.loads(ray.get(task_on(node, lambda: file.read_bytes()).remote()))
         for name in ("czsl_models", "czsl_platform"):
             forward_log(name, log)
         limit_memory(placed_device(placement.gpus), placement.gpus)
-        super().__init__(job, placement)
+        self._worker: PoolWorker = worker_class(work, placement)
+
+    def run(self, task: Task[Result], budget: Budget) -> Result:
+        return self._worker.run(task, budget)
 
 
-class EvaluationActors(ExitStack):
+class PoolActors(ExitStack):
     """Some actors, which live until this is closed."""
 
-    def __init__(self, job: Job, placement: Placement, count: int) -> None:
+    def __init__(self, work: Work, worker_class: type[PoolWorker], placement: Placement) -> None:
         super().__init__()
-        file = Path(self.enter_context(TemporaryDirectory(prefix="czsl-")), "job")
+        file = Path(self.enter_context(TemporaryDirectory(prefix="czsl-")), "work")
         self._log = start_queue()
         self._relaying = in_background(self._relay_log)
         self.callback(self._end_log)
-        file.write_bytes(pickle_for_workers((job, self._log), job.variants))
-        kind: Any = ray.remote(EvaluationActor).options(
+        file.write_bytes(pickle_for_workers((worker_class, work, self._log), work.variants))
+        kind: Any = ray.remote(PoolActor).options(
             num_cpus=placement.cpus, num_gpus=placement.gpus, max_restarts=RESTARTS, max_task_retries=RESTARTS
         )
-        self.actors = [kind.remote(file, on_this_node(), placement) for _ in range(count)]
-        for actor in self.actors:
-            self.callback(ray.kill, actor)
+        self._start_actor = partial(kind.remote, file, on_this_node(), placement)
+        self.actors: list[Any] = []
+
+    def grow_to(self, count: int) -> None:
+        while len(self.actors) < count:
+            self.actors.append(self._start_actor())
+            self.callback(ray.kill, self.actors[-1])
 
     def run(self, tasks: Sequence[Callable[[], Task[Result]]], budget: Budget) -> Generator[Result]:
         """Each actor gets its next task when it has finished one, so that few models are in memory at once."""
