@@ -56,6 +56,7 @@ def plan_folds(
     pair_folds: int | None = PAIR_FOLDS,
     variants: int = 1,
     is_trained: bool = False,
+    every_picture: bool = False,
 ) -> list[FoldRows]:
     """Folds of pictures, and then any folds of pairs. There are none if the pictures or their groups are too few.
 
@@ -66,6 +67,7 @@ def plan_folds(
         pair_folds: How many folds of pairs are added if the folds of pictures hold too few new pairs.
         variants: How many sets of scores each fold will hold.
         is_trained: Whether the model takes training steps. Such a model gets as few folds as its promise needs.
+        every_picture: Whether to hold out each picture of a large table, and not only those that a promise needs.
     """
     grouped = _stratified(with_shots_grouped(table, shots))
     tenths = keep_shots_together(picture_folds(_stratified(table), FOLDS, seed), grouped)
@@ -79,6 +81,7 @@ def plan_folds(
     scores_of_a_picture = variants * sum(pairs.pairs.numel() for pairs in counts.pairs)
     enough = int(np.clip(MOST_SCORES // scores_of_a_picture, ENOUGH_IF_TRAINED, ENOUGH_PICTURES))
     enough = ENOUGH_IF_TRAINED if is_trained else enough
+    enough = len(table) if every_picture else enough
     every_row = set(range(len(table)))
     folds = _usable(table, (FoldRows(sorted(every_row.difference(rows)), rows) for rows in held_out), enough)
     roles = Roles.of(table.columns)

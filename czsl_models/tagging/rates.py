@@ -60,11 +60,16 @@ class Hits:
         return rate.model_copy(update=comparison)
 
     def lead_over(self, other_is_right: np.ndarray) -> Difference:
-        """How far these answers are ahead of others for the same pictures. The interval is paired by group."""
+        """How far these answers are ahead of others for the same pictures. The interval is paired by group.
+
+        It allows for one more win on each side (Bonett and Price, 2012), so that a few wins to none are not clear.
+        """
         gaps = self.by_group(self.weights * (self.right.astype(float) - other_is_right))
         weights = self.by_group(self.weights)
         mean, groups = gaps.sum() / weights.sum(), max(int(np.count_nonzero(weights)), 2)
-        error = np.sqrt(groups / (groups - 1) * _squares(gaps - mean * weights)) / weights.sum()
+        one_picture = weights.sum() / np.count_nonzero(self.weights)
+        squares = _squares(gaps - mean * weights) + 2 * one_picture**2
+        error = np.sqrt(groups / (groups - 1) * squares) / weights.sum()
         margin = stdtrit(groups - 1, (1 + LEVEL) / 2) * error
         return Difference(mean=100 * mean, interval=(100 * (mean - margin), 100 * (mean + margin)))
 

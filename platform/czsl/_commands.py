@@ -28,7 +28,7 @@ from czsl_models.errors import InputError, suggest
 from czsl_models.io.uris import is_uri, without_credentials
 from czsl_platform.cluster.environment import library_environment
 from czsl_platform.logs import LOGGERS, logging_to
-from czsl_platform.report.answer import promise
+from czsl_platform.report.fit_results import promise
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.records import Kind
 from czsl_platform.workflows.request import FitRequest, Request

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Literal
 
 from czsl_models.core.model_config import MODELS
+from czsl_models.core.model_files import DESCRIPTION
 from czsl_models.errors import InputError
 from czsl_models.registry import FIT_MODELS, GPU_FIT_MODELS, RECIPES, STUDIES
-from czsl_platform.cli import compare_saved
 from czsl_platform.cli.live import LiveTable
 from czsl_platform.cli.options import early_value, parse_fit_flags, parse_flags
 from czsl_platform.cli.output import print_json
@@ -66,7 +66,9 @@ def main(command: Kind | Literal["fit", "resume"], argv: list[str]) -> None:
             out = early_value("--out", flags)
             with resuming(words[0], early_value("--storage", flags), Path(out) if out else None) as request:
                 run(request, argv[1:])
-    elif command == "compare" and words and compare_saved.is_saved_model(words[0]):
+    elif command == "compare" and any(Path(word, DESCRIPTION).is_file() for word in words):
+        from czsl_platform.cli import compare_saved
+
         compare_saved.main(argv)
     else:
         role, known = SUBJECTS[command]

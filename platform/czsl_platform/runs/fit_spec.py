@@ -9,7 +9,7 @@ from czsl_models.data.config import TableConfig
 from czsl_platform.runs.config import ModelsConfig
 from czsl_platform.runs.records import Fingerprints, StoredSpec
 
-REMEMBERED_OPTIONS = ("path_column", "group_column", "pair_column", "folder_order", "unlabelled")
+REMEMBERED_OPTIONS = ("path_column", "group_column", "pair_column", "folder_order", "separator", "unlabelled")
 
 
 class FitSpec(TableConfig, ModelsConfig):

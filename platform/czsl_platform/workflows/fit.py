@@ -21,7 +21,7 @@ from czsl_models.tagging.shipping import CrossValidation, final_rules
 from czsl_models.tagging.shots import with_shots_grouped
 from czsl_platform.execution.fitter import Fitter
 from czsl_platform.execution.pool import explaining_failures
-from czsl_platform.report.answer import shots_found, standings
+from czsl_platform.report.fit_results import shots_found, standings
 from czsl_platform.report.insights import keep_thumbnails
 from czsl_platform.runs.data import keep_table
 from czsl_platform.runs.fit_spec import table_options

@@ -1,4 +1,4 @@
-"""What `czsl fit` checks and decides before it writes anything: the table, the models, the pictures' size, the workers."""
+"""What `czsl fit` checks and decides before it writes anything: the table, the models, the size and the workers."""
 
 import logging
 import sys

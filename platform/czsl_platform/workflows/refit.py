@@ -20,7 +20,7 @@ from czsl_models.tagging.folds import PAIR_FOLDS
 from czsl_models.tagging.shipping import cross_validate, final_rules, ship
 from czsl_models.tagging.shots import find_shots, with_shots_grouped
 from czsl_platform.execution.trainer import same_torch_state
-from czsl_platform.report.answer import shots_found
+from czsl_platform.report.fit_results import shots_found
 from czsl_platform.runs.data import data_changes, find_data, find_table
 from czsl_platform.runs.fit_spec import table_options
 from czsl_platform.runs.folder import RunFolder

@@ -4,6 +4,7 @@ from functools import partial
 import pytest
 import ray
 import torch
+from czsl_platform.execution.evaluation_actors import EvaluationActors
 
 from czsl_models import Choice, Range
 from czsl_models.core.results import DEFAULT_METRIC
@@ -15,7 +16,6 @@ from czsl_models.training.loop import Reporter, train, validate
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.origin import serving_files
 from czsl_platform.cluster.placement import Placement
-from czsl_platform.execution.evaluation_actors import EvaluationActors
 from czsl_platform.execution.evaluator import Evaluator, inference_variants
 from czsl_platform.execution.job import Job
 from czsl_platform.runs.records import TrialSpec

@@ -133,7 +133,7 @@ def test_a_folds_test_labels_change_none_of_its_choices(small, monkeypatch):
 def test_each_model_keeps_its_own_defaults_but_for_what_is_given(tmp_path):
     (tmp_path / "config.yaml").write_text("models: {probe: {train: {weight_decay: 0.5}}}")
     changes = {"data": "photos", "train.batch_size": 4, "model.token_dropout": 0.1}
-    config = Request("compare", "scen csp probe", changes, config_file=tmp_path / "config.yaml").resolve()
+    config = Request("compare", "scen csp probe", changes=changes, config_file=tmp_path / "config.yaml").resolve()
     scen, csp, probe = (config.settings.replace({"model.name": name, **own}) for name, own in config.models.items())
     assert config.seeds == 3
     assert [(each.epochs, each.train.batch_size) for each in (scen, csp, probe)] == [(60, 4), (10, 4), (60, 4)]
@@ -150,7 +150,7 @@ def test_each_model_keeps_its_own_defaults_but_for_what_is_given(tmp_path):
     ],
 )
 def test_all_models_get_one_backbone(models, data, backbone):
-    config = Request("compare", models, {"data": data}).resolve()
+    config = Request("compare", models, changes={"data": data}).resolve()
     assert {own["backbone"] for own in config.models.values()} == {backbone}
 
 

@@ -85,7 +85,7 @@ def test_recipes_that_make_no_one_table_are_refused(recipes, message):
 
 def test_recipes_keep_their_split():
     with pytest.raises(czsl.InputError, match="keeps its benchmark's split"):
-        Request("reproduce", "eva-cgqa cams-cgqa", {"folds": 5}).resolve()
+        Request("reproduce", "eva-cgqa cams-cgqa", changes={"folds": 5}).resolve()
 
 
 def test_a_repeated_recipe_keeps_the_crop_of_the_first_release(command, small_flags, tmp_path):
@@ -97,7 +97,7 @@ def test_a_repeated_recipe_keeps_the_crop_of_the_first_release(command, small_fl
 
 def test_a_repeated_recipe_does_not_keep_a_backbone_that_was_given(small_flags):
     assert main(["reproduce", "scen-ut-zappos", *small_flags, "--out", "run", "--epochs", "1", "--seeds", "1"]) == 0
-    assert Request("reproduce", "scen-ut-zappos", {"out": "run"}).resolve().backbone == "resnet18.tv_in1k"
+    assert Request("reproduce", "scen-ut-zappos", changes={"out": "run"}).resolve().backbone == "resnet18.tv_in1k"
 
 
 def test_an_ablation_lists_its_departure(small):
