@@ -93,7 +93,7 @@ def load_dataset(config: DataConfig) -> Dataset:
 def load_pictures(config: DataConfig) -> Dataset:
     """The checked pairs, all in train. A split that the source has is set aside, and none is made."""
     findings = Findings()
-    listing = group_unsplit(read_pairs(config, findings, keep_split=False), findings)
+    listing = group_unsplit(read_checked_pairs(config.table_config(), findings, keep_split=False), findings)
     return _accept(Examination(config.data, assemble(listing), findings, False, listing.order))
 
 
@@ -107,7 +107,8 @@ def _accept(examination: Examination) -> Dataset:
 def examine(config: DataConfig, *, keep_split: bool = True) -> Examination:
     """Find all that is wrong with a data set. Only a source that cannot be read at all raises an error."""
     findings = Findings()
-    return _split_and_check(config.data, read_pairs(config, findings, keep_split=keep_split), config, findings)
+    listing = read_checked_pairs(config.table_config(), findings, keep_split=keep_split)
+    return _split_and_check(config.data, listing, config, findings)
 
 
 @dataclass(frozen=True)
@@ -131,17 +132,10 @@ def survey(config: TableConfig, splitting: SplitConfig) -> Survey:
     listing = read_rows(config, findings)
     pairs = take_pairs(listing, config.skip_bad_rows, of_pairs)
     listing = with_pictures(drop_unlabelled(listing, findings), config.skip_bad_pictures, findings)
-    checked = {(row.path, row.split): row for row in listing.rows}
-    rows = [checked[row.path, row.split] for row in pairs.rows if (row.path, row.split) in checked]
-    if of_pairs.obstacles:
-        rows = []
-    elif len(rows) < len(checked):
-        rows = mark_near_copies(rows)
+    rows = [] if of_pairs.obstacles else _with_pictures_of(listing.rows, pairs.rows)
     examination = _split_and_check(config.data, replace(pairs, rows=rows), splitting, of_pairs)
     findings.include(of_pairs, "")
-    unsplit = [row._replace(split=None) for row in listing.rows]
-    if listing.kind != "benchmark":
-        unsplit = one_row_each(unsplit, listing.headers, Findings())
+    unsplit = one_row_each([row._replace(split=None) for row in listing.rows], listing.headers, Findings())
     listing = group_unsplit(replace(listing, rows=unsplit), Findings() if rows else findings)
     if not findings.faults:
         checks.check_learnable(listing, findings)
@@ -151,16 +145,28 @@ def survey(config: TableConfig, splitting: SplitConfig) -> Survey:
     return Survey(listing.table(), findings, examination)
 
 
-def write_new_split(config: DataConfig, table: Path, keep: Path | None = None) -> Examination:
+def _with_pictures_of(checked: list[Row], rows: list[Row]) -> list[Row]:
+    """What `with_pictures` would make of some rows, given its result for all."""
+    by_path = {row.path: row for row in checked}
+    matches = ((row, by_path[row.path]) for row in rows if row.path in by_path)
+    rows = [row._replace(digest=same.digest, thumbnail=same.thumbnail, original=same.original) for row, same in matches]
+    return rows if len(rows) == len(checked) else mark_near_copies(rows)
+
+
+def write_new_split(config: TableConfig, splitting: SplitConfig, table: Path, keep: Path | None = None) -> Examination:
     """Split the data anew, in place of any split that it has, and write a table that must not exist yet.
 
-    The pictures and pairs of the table `keep` stay where it has them.
+    Args:
+        config: The source.
+        splitting: The shares to hold out, and the seed.
+        table: The file to write.
+        keep: An earlier split, whose pictures and pairs stay where it has them.
     """
     check_new_table(table)
     findings = Findings()
     earlier = _read_earlier(keep, config.skip_bad_pictures, findings) if keep else None
-    listing = read_pairs(config, findings, keep_split=False)
-    examination = _split_and_check(config.data, listing, config, findings, earlier)
+    listing = read_checked_pairs(config, findings, keep_split=False)
+    examination = _split_and_check(config.data, listing, splitting, findings, earlier)
     dataset = examination.accept()
     with new_file(table):
         write_table(dataset, table)
@@ -185,10 +191,11 @@ def with_labels(listing: Listing, config: TableConfig, findings: Findings, like:
         findings.warnings.take(findings.faults, BAD_ROWS, SKIPPED_ROWS)
     else:
         findings.faults.take(findings.faults, BAD_ROWS, f"{BAD_ROWS}, or leave them out with --skip-bad-rows")
-    if listing.kind == "benchmark":
+    is_benchmark = listing.kind == "benchmark"
+    if is_benchmark and any(row.split for row in listing.rows):  # a published split is taken as it is
         return listing
     rows = one_row_each(listing.rows, listing.headers, findings)
-    return replace(listing, rows=rows if listing.is_exact else group_copies(rows, findings))
+    return replace(listing, rows=rows if listing.is_exact or is_benchmark else group_copies(rows, findings))
 
 
 def drop_unlabelled(listing: Listing, findings: Findings) -> Listing:
@@ -215,9 +222,9 @@ def with_pictures(listing: Listing, skip_bad: bool, findings: Findings) -> Listi
     return replace(listing, rows=mark_near_copies(rows))
 
 
-def read_pairs(config: DataConfig, findings: Findings, *, keep_split: bool = True) -> Listing:
+def read_checked_pairs(config: TableConfig, findings: Findings, *, keep_split: bool = True) -> Listing:
     """The checked rows of a source, each with one state and one object."""
-    listing = read_rows(config.table_config(), findings, keep_split=keep_split)
+    listing = read_rows(config, findings, keep_split=keep_split)
     return with_pictures(take_pairs(listing, config.skip_bad_rows, findings), config.skip_bad_pictures, findings)
 
 

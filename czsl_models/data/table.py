@@ -24,6 +24,7 @@ class ColumnInfo:
     names: tuple[str, ...]  # sorted; those of an ordered column run from low to high
     separator: str | None = None  # between a set's names, if it is not one that czsl finds by itself
     empty_is_none: bool = False  # whether an empty cell is the empty set. Otherwise it is unknown
+    unlabelled: tuple[str, ...] = ()  # values that stand for no label
 
     def text(self, values: Sequence[int] | None) -> str:
         """A picture's names as one cell."""

@@ -19,6 +19,7 @@ ADDRESSES = ("http://", "https://", "s3://", "gs://")
 _MISSING = re.compile(r"NA|nan|NaN|\\N|(?i:#?n/a|null|<na>)")  # as R, pandas, spreadsheets and databases write it
 _QUOTED = re.compile(r"'((?:[^'\\]|\\.)*)'|\"((?:[^\"\\]|\\.)*)\"")
 _PRINTED_LIST = re.compile(rf"(?:[\[{{(]|c\()\s*(?:(?:{_QUOTED.pattern})[\s,]*)+[\]}})]")  # by Python, NumPy or R
+_MAY_BE_SEVERAL = re.compile(r"[,;|\s\]})]")
 _ENTITY = r"&#?\w+;"  # shops export names such as `Black &amp; White`
 
 
@@ -49,6 +50,8 @@ def as_cell(values: Iterable[object]) -> str:
 
 def read_paths(cell: str) -> tuple[str, ...]:
     """The pictures that a cell names. A file's name may hold a separator, so every piece must look like a picture."""
+    if not _MAY_BE_SEVERAL.search(cell):
+        return (cell,) if cell else ()
     for separators in ((",", *USUAL_SEPARATORS), (" ",)):
         paths = read_cell(cell, separators) or ()
         are_addresses = all(path.startswith(ADDRESSES) for path in paths)

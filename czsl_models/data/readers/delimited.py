@@ -6,7 +6,7 @@ from statistics import mode
 
 from czsl_models.data.config import SourceConfig
 from czsl_models.data.findings import Findings
-from czsl_models.data.readers.columns import find_columns, header_score
+from czsl_models.data.readers.columns import find_columns, header_score, shop_of
 from czsl_models.data.readers.names import trim
 from czsl_models.data.readers.records import BAD_ROWS, HEADER_WITHIN, Record, Table
 
@@ -18,8 +18,9 @@ def read_delimited(lines: list[str], config: SourceConfig, findings: Findings) -
     header = _split_line(lines[start], delimiter)
     columns = find_columns(header, config)
     width = max(position for position, name in enumerate(header) if name) + 1
+    has_prose = bool(shop_of(header, config))  # its descriptions have line breaks and commas
     records = []
-    rows = list(_split_lines(lines, start + 1, delimiter, width, findings))
+    rows = list(_split_lines(lines, start + 1, delimiter, width, has_prose, findings))
     usual = max(len(header), mode([len(cells) for _, cells in rows if any(cells)] or [0]))
     for place, cells in rows:
         if len(cells) > usual and cells[width - 1] and not any(cells[width:]):
@@ -48,7 +49,7 @@ def _split_line(line: str, delimiter: str) -> list[str]:
 
 
 def _split_lines(
-    lines: list[str], start: int, delimiter: str, width: int, findings: Findings
+    lines: list[str], start: int, delimiter: str, width: int, has_prose: bool, findings: Findings
 ) -> Iterator[tuple[str, list[str]]]:
     """Yield each row's place and cells. A row with a stray quote is reported, and reading goes on after it."""
     while start < len(lines):
@@ -57,7 +58,8 @@ def _split_lines(
         reader, done = csv.reader(below, delimiter=delimiter, skipinitialspace=True, strict=True), 0
         try:
             for cells in reader:
-                if reader.line_num > done + 1 and any(_holds_a_row(cell, delimiter, width) for cell in cells):
+                is_suspect = reader.line_num > done + 1 and not has_prose
+                if is_suspect and any(_holds_a_row(cell, delimiter, width) for cell in cells):
                     raise csv.Error("one cell holds the rows below")
                 yield f"line {start + done + 1}", [trim(cell) for cell in cells]
                 done = reader.line_num

@@ -65,7 +65,8 @@ def read_label_table(path: Path, config: LabelColumns, findings: Findings) -> Ta
         return _read_fit_table(table, config)
     if shop := shop_of(table.header, config):
         table, labels = read_shop(shop, table)
-        return _select(table, labels, config.model_copy(update={"path_column": None}))._replace(has_unread=False)
+        roles = {"path_column": "path", "group_column": config.group_column or "group"}
+        return _select(table, labels, config.model_copy(update=roles))._replace(has_unread=False)
     return table
 
 
@@ -218,9 +219,7 @@ def _warn_of_unread_columns(table: Table, has_split: bool, findings: Findings) -
             "these columns are boxes, which are not used: each picture is read whole. To use them, crop the pictures"
         )
         findings.warnings.add(heading, ", ".join(boxes))
-    heading = (
-        "a split is made without these columns. If one holds splits or groups, give --split-column or --group-column"
-    )
+    heading = "these columns are not used. If one holds groups or splits, give --group-column or --split-column"
     for name in unread:
         if not has_split and name not in boxes:
             findings.warnings.add(heading, name)

@@ -64,6 +64,7 @@ class _ColumnReader:
         self._is_benchmark = listing.kind == "benchmark"
         self._is_exact = listing.is_exact or self._is_benchmark
         self.info = given or ColumnInfo(header=header, kind="one", names=())
+        self.info = replace(self.info, unlabelled=tuple(sorted({*self.info.unlabelled, *config.unlabelled})))
         self.readings: Readings = {cell: (cell,) if cell else None for cell in cells}
         if self.info.kind == "set" or not self._is_exact:
             self._divide_cells()
@@ -171,7 +172,7 @@ class _ColumnReader:
             )
 
     def _drop_unlabelled(self) -> None:
-        unlabelled = {prompt_text(tidy(name)) for name in self._config.unlabelled}
+        unlabelled = {prompt_text(tidy(name)) for name in self.info.unlabelled}
         for cell, names in self.readings.items():
             if names and unlabelled:
                 kept = tuple(name for name in names if prompt_text(name) not in unlabelled)

@@ -5,11 +5,11 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from czsl_models.data.dataset import SPLITS, USUAL_HEADERS, Dataset
-from czsl_models.data.table import Column, LabelTable, Values
+from czsl_models.data.table import Column, ColumnInfo, LabelTable, Values
 from czsl_models.errors import InputError, check_is_new
 from czsl_models.io.files import atomic
 from czsl_models.io.origins import lasting_path
@@ -35,7 +35,9 @@ def write_table(dataset: Dataset, path: Path) -> None:
 def write_labels(table: LabelTable, path: Path) -> None:
     """Write a fit's pictures. Unless its columns are a plain state and object, the first row describes them."""
     columns, pictures, folder = table.columns, table.pictures, path.parent.resolve()
-    is_plain = [(column.header, column.kind) for column in columns] == [(header, "one") for header in USUAL_HEADERS]
+    plain = [ColumnInfo(header=header, kind="one", names=()) for header in USUAL_HEADERS]
+    described = list(map(_described, columns))
+    is_plain = described == plain
     header = ["path", *(column_title(column.header) for column in columns), *AFTER_LABELS]
     marks = ["train", "synthetic" if table.synthetic else "own", PAIRS_FORMAT if is_plain else COLUMNS_FORMAT]
     rows = []
@@ -46,7 +48,7 @@ def write_labels(table: LabelTable, path: Path) -> None:
         header.append(COLUMNS_COLUMN)
         for cells in rows:
             cells.append("")
-        rows[0][-1] = json.dumps(list(map(_description, columns)), ensure_ascii=False)
+        rows[0][-1] = json.dumps(list(map(asdict, described)), ensure_ascii=False)
     _write(path, header, rows)
 
 
@@ -56,8 +58,9 @@ def column_title(header: str) -> str:
     return f"label {header}" if is_taken or header.startswith(ESCAPED) else header
 
 
-def _description(column: Column) -> dict[str, object]:
-    return asdict(column.info) | {"names": column.names if column.kind == "ordered" else ()}
+def _described(column: Column) -> ColumnInfo:
+    """The cells give the names, but not their order."""
+    return replace(column.info, names=column.names if column.kind == "ordered" else ())
 
 
 def _label_cell(column: Column, values: Values) -> str:

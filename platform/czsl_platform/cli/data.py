@@ -42,9 +42,11 @@ class Check(SplitConfig, TableFlags):
         result.report()
 
 
-class Split(Reading):
+class Split(ShareConfig, TableFlags):
     """Make a new split with unseen pairs, in place of any that the data has, and write it as a table."""
 
+    data: Source
+    """A table, a folder, an archive, a fetched benchmark, or demo."""
     out: Annotated[Path, tyro.conf.arg(metavar="CSV")]
     """The table to write. It must not exist."""
     keep: Annotated[Path | None, tyro.conf.arg(metavar="CSV")] = None
@@ -56,8 +58,8 @@ class Split(Reading):
         from czsl_models.data.load import write_new_split
         from czsl_platform.cli.data_tables import print_counts
 
-        config = DataConfig(**self.model_dump(exclude={"out", "keep", "seed"}), split_seed=self.seed)
-        print_counts(write_new_split(config, self.out, self.keep))
+        splitting = SplitConfig(unseen_share=self.unseen_share, seen_share=self.seen_share, split_seed=self.seed)
+        print_counts(write_new_split(self.table_config(), splitting, self.out, self.keep))
         out.print(f"Wrote {str(self.out)!r}. Give it to --data.", soft_wrap=True)
 
 

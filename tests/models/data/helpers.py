@@ -11,7 +11,7 @@ from PIL import Image
 
 from czsl_models.data.benchmarks.layout import METADATA, PAIR_FOLDER
 from czsl_models.data.config import DataConfig, TableConfig
-from czsl_models.data.load import examine, load_dataset, load_table
+from czsl_models.data.load import examine, load_dataset, load_table, write_new_split
 
 HEADER = ["path", "state", "object", "split"]
 PAIRS = {
@@ -28,6 +28,10 @@ def load(data, **options):
 
 def table_of(data, like=(), **options):
     return load_table(TableConfig(data=str(data), **options), like)
+
+
+def split_anew(config, table, keep=None):
+    return write_new_split(config.table_config(), config, table, keep)
 
 
 def names_of(column):

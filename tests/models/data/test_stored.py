@@ -1,11 +1,10 @@
 import pytest
 
 from czsl_models.data.config import DataConfig, TableConfig
-from czsl_models.data.load import write_new_split
 from czsl_models.data.pairs import assemble
 from czsl_models.data.splits.export import write_table
 from czsl_models.data.stored import read_stored, with_files_of
-from tests.models.data.helpers import HEADER, load, make_tree, names_of, picture_bytes, write, write_labels
+from tests.models.data.helpers import HEADER, load, make_tree, names_of, picture_bytes, split_anew, write, write_labels
 
 
 def restore(source, table):
@@ -49,7 +48,7 @@ def test_a_run_keeps_a_split_that_it_made_across_the_folders_of_splits(tmp_path)
     make_tree(tmp_path, lambda state, obj: f"{'test' if state == 'red' else 'train'}/{state} {obj}")
     rows = [[str(path), *path.parent.name.split()] for path in sorted(tmp_path.rglob("*.ppm"))]
     source = write_labels(tmp_path, rows, HEADER[:3])
-    dataset = write_new_split(DataConfig(data=str(source)), tmp_path / "split.csv").dataset
+    dataset = split_anew(DataConfig(data=str(source)), tmp_path / "split.csv").dataset
     assert assemble(restore(source, tmp_path / "split.csv")).fingerprint == dataset.fingerprint
 
 

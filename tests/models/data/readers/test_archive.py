@@ -7,11 +7,21 @@ import pytest
 from pyarrow import fs
 
 from czsl_models.data.config import DataConfig
-from czsl_models.data.load import write_new_split
 from czsl_models.errors import InputError
 from czsl_models.io.origins import lasting_path
 from czsl_models.io.remote import Remote
-from tests.models.data.helpers import PAIRS, as_text, cases, examined, load, picture_bytes, write, write_labels, zipped
+from tests.models.data.helpers import (
+    PAIRS,
+    as_text,
+    cases,
+    examined,
+    load,
+    picture_bytes,
+    split_anew,
+    write,
+    write_labels,
+    zipped,
+)
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -93,7 +103,7 @@ def test_a_table_in_an_archive_can_be_named(archive, rows, tmp_path, clean):
 
 
 def test_an_archives_split_table_outlives_the_cache(archive, tmp_path, cache):
-    written = write_new_split(DataConfig(data=str(archive)), tmp_path / "split.csv").dataset
+    written = split_anew(DataConfig(data=str(archive)), tmp_path / "split.csv").dataset
     shutil.rmtree(cache)
     assert load(tmp_path / "split.csv").fingerprint == written.fingerprint
 

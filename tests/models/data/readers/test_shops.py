@@ -6,7 +6,8 @@ from tests.models.data.helpers import names_of, picture_bytes, table_of, write
 
 SHOPIFY = """\
 Handle,Title,Vendor,Type,Tags,Option1 Name,Option1 Value,Option2 Name,Option2 Value,Image Src,Variant Image
-tee,Tee,Acme,shirt,"sale, new",Color,red,Size,S,@1,@0
+tee,"Tee
+soft, light, warm",Acme,shirt,"sale, new",Color,red,Size,S,@1,@0
 tee,,,,,,red,,M,@0,@0
 tee,,,,,,blue,,S,@2,@1
 tee,,,,,,blue,,M,,@1

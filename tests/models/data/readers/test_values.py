@@ -191,6 +191,11 @@ def test_a_later_table_is_read_by_a_models_columns(saved):
     assert [column.values for column in table.columns] == [((2,), (0,)), ((1, 2), ()), ((1,), (1,))]
 
 
+def test_a_model_remembers_which_values_are_no_label(saved):
+    (column,) = table_of(saved(label=["a", "b", "Skip"]), unlabelled="skip").columns
+    assert read(saved(label=["b", "Skip"]), [column.info]) == {"label": [["b"]]}
+
+
 @pytest.mark.parametrize("flags", [{}, {"empty": "none"}])
 def test_a_column_that_a_later_table_lacks_is_unknown(saved, caplog, flags):
     assert read(saved(item=["cup"]), LIKE, **flags) == {"size": [None], "marks": [None], "item": [["cup"]]}

@@ -9,11 +9,10 @@ from czsl_models.data.config import DataConfig, ShareConfig
 from czsl_models.data.dataset import SPLITS
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import Row
-from czsl_models.data.load import write_new_split
 from czsl_models.data.splits.extend import extend_split
 from czsl_models.data.splits.splitter import make_split
 from czsl_models.errors import InputError
-from tests.models.data.helpers import cases, make_tree, picture_bytes, write, write_labels
+from tests.models.data.helpers import cases, make_tree, picture_bytes, split_anew, write, write_labels
 
 PAIRS = list(product("abcd", "wxyz"))
 
@@ -67,11 +66,11 @@ def test_a_new_picture_follows_its_group():
 
 def test_old_pictures_are_known_by_their_bytes_when_they_have_moved(tmp_path):
     tree = make_tree(tmp_path / "old", "{} {}".format)
-    old = write_new_split(DataConfig(data=str(tree)), tmp_path / "old.csv").dataset
+    old = split_anew(DataConfig(data=str(tree)), tmp_path / "old.csv").dataset
     for number, path in enumerate(sorted(tree.rename(tmp_path / "new").glob("*/*"))):
         path.rename(path.with_name(f"moved {number}.ppm"))
         write(path, picture_bytes(1000 + number))
-    new = write_new_split(DataConfig(data=str(tmp_path / "new")), tmp_path / "new.csv", tmp_path / "old.csv").dataset
+    new = split_anew(DataConfig(data=str(tmp_path / "new")), tmp_path / "new.csv", tmp_path / "old.csv").dataset
     assert new.vocabulary == old.vocabulary
     assert sum(map(len, new.splits.values())) == 72
     assert all(set(old.splits[name].digests) < set(new.splits[name].digests) for name in SPLITS)
@@ -79,9 +78,9 @@ def test_old_pictures_are_known_by_their_bytes_when_they_have_moved(tmp_path):
 
 def test_a_table_with_no_digests_is_kept_if_its_pictures_are_there(tmp_path, rows, clean):
     old = write_labels(tmp_path, rows)
-    assert write_new_split(DataConfig(data=str(old)), tmp_path / "a.csv", old).dataset.fingerprint == clean
+    assert split_anew(DataConfig(data=str(old)), tmp_path / "a.csv", old).dataset.fingerprint == clean
     (tmp_path / rows[0][0]).unlink()
     with pytest.raises(InputError, match=r"(?s)--keep .*line 2: .*missing"):
-        write_new_split(DataConfig(data=str(old)), tmp_path / "b.csv", old)
+        split_anew(DataConfig(data=str(old)), tmp_path / "b.csv", old)
     with pytest.raises(InputError, match="it has no split"):
-        write_new_split(DataConfig(data=str(old)), tmp_path / "b.csv", write_labels(tmp_path, [r[:3] for r in rows]))
+        split_anew(DataConfig(data=str(old)), tmp_path / "b.csv", write_labels(tmp_path, [r[:3] for r in rows]))

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 from czsl_models.data.checks import check_picture
 from czsl_models.data.config import DataConfig
 from czsl_models.data.findings import Findings
-from czsl_models.data.load import load_dataset, load_pictures, read_pairs, write_new_split
+from czsl_models.data.load import load_dataset, load_pictures, read_checked_pairs
 from czsl_models.data.pairs import assemble
 from czsl_models.data.splits import near_copies, thumbnails
 from czsl_models.data.splits.components import linked
@@ -18,7 +18,7 @@ from czsl_models.data.splits.folds import make_folds, picture_folds, subset
 from czsl_models.data.splits.near_copies import mark_near_copies
 from czsl_models.data.stored import read_stored, with_files_of
 from experiments.benchmarks.near_copies import CHANGES, as_rows, catalogue, one_picture, saved, trimmed
-from tests.models.data.helpers import GRID, HEADER, cases, examined, write_labels
+from tests.models.data.helpers import GRID, HEADER, cases, examined, split_anew, write_labels
 
 LABEL = ("red", "car")
 LEAKS = "have a near copy in another split"
@@ -213,9 +213,9 @@ def test_a_users_split_is_kept_and_its_leaks_are_counted(tmp_path, table):
 
 def test_a_new_copy_follows_its_picture_in_a_kept_split(tmp_path, table, config):
     write_labels(tmp_path, table[::3], HEADER[:3])
-    before = write_new_split(config, tmp_path / "first.csv").dataset
+    before = split_anew(config, tmp_path / "first.csv").dataset
     write_labels(tmp_path, table, HEADER[:3])
-    after = write_new_split(config, tmp_path / "second.csv", keep=tmp_path / "first.csv").dataset
+    after = split_anew(config, tmp_path / "second.csv", keep=tmp_path / "first.csv").dataset
     assert list(map(photographs, after.splits.values())) == list(map(photographs, before.splits.values()))
 
 
@@ -243,4 +243,6 @@ def test_a_run_keeps_its_groups_when_the_search_finds_others(tmp_path, config, l
 
 @pytest.mark.parametrize("name", ["set-cards", "chop", "vegnet"])
 def test_different_photographs_in_one_frame_are_not_joined(photos, name):
-    assert not any(row.original for row in read_pairs(DataConfig(data=str(photos / name)), Findings()).rows)
+    assert not any(
+        row.original for row in read_checked_pairs(DataConfig(data=str(photos / name)).table_config(), Findings()).rows
+    )
