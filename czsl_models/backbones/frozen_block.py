@@ -1,5 +1,6 @@
 """The arithmetic of a frozen block, on weights that are already in the precision of its products."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -77,9 +78,10 @@ class FrozenBlock:
 
     def attend_from(self, queries: Tensor, context: Tensor, mask: Tensor | None) -> Tensor:
         """The same for some queries alone. Both inputs are [rows, tokens, width], and are normalised already."""
+        thirds: Sequence[Product] = self.qkv.thirds
         projected = [
             linear(x.flatten(0, 1)).view(-1, x.shape[1], self.heads, x.shape[2] // self.heads)
-            for linear, x in zip(self.qkv.thirds, (queries, context, context), strict=True)
+            for linear, x in zip(thirds, (queries, context, context), strict=True)
         ]
         return self._attention(mask, *projected)
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import torch
 from pydantic import BaseModel, PositiveFloat, ValidationError, model_validator
@@ -117,13 +117,12 @@ class SavedModel:
 def save_model(saved: SavedModel, folder: Path) -> None:
     model, only, tagger = saved.model, saved.filter, saved.tagger
     code = saved.code or model_code(model.settings.model)
-    precision = saved.precision or (str(fitted_dtype(model)).removeprefix("torch.") if tagger else "auto")
     description = _Description(
         config=model.settings,
         vocabulary=model.vocabulary,
         backbone=model.backbone_info,
         threshold=only.threshold if only else None,
-        precision=precision,
+        precision=saved.precision or _precision_of_fit(saved),
         rules=tagger.rules if tagger else None,
         other_vocabularies=tuple(each.vocabulary for each in tagger.others) if tagger else (),
         code=code or None,
@@ -136,6 +135,10 @@ def save_model(saved: SavedModel, folder: Path) -> None:
     values = description.model_dump(mode="json")
     values["config"]["backbone"] = _without_home(model.settings.backbone)
     write_files(folder, model_files(values, weights))
+
+
+def _precision_of_fit(saved: SavedModel) -> Precision:
+    return cast(Precision, str(fitted_dtype(saved.model)).removeprefix("torch.")) if saved.tagger else "auto"
 
 
 def _without_home(backbone: str) -> str:
