@@ -15,16 +15,20 @@ SHOWN = 20  # of each kind
 
 def print_audit(audit: Audit, page: Path) -> None:
     suspects = [
-        (with_origins(each.path), f"{each.state} {each.object}", f"{each.suggested_state} {each.suggested_object}")
-        for each in audit.suspects
+        (
+            with_origins(suspect.path),
+            f"{suspect.state} {suspect.object}".strip(),
+            f"{suspect.suggested_state} {suspect.suggested_object}".strip(),
+        )
+        for suspect in audit.suspects
     ]
-    copies = [(_place(each.first), _place(each.second), f"{each.similarity:.3f}") for each in audit.near_copies]
+    copies = [(_place(copy.first), _place(copy.second), f"{copy.similarity:.3f}") for copy in audit.near_copies]
     out.print(f"{audit.data}: {audit.pictures:,} pictures", style="bold")
     _print("Labels to check, the likeliest mistakes first", ("picture", "label", "suggested"), suspects)
     _print("Near copies", ("picture", "its copy", "similarity"), copies)
     if copies:
-        groups = len({each.first.path for each in audit.near_copies})
-        across = sum(each.first.split != each.second.split for each in audit.near_copies)
+        groups = len({copy.first.path for copy in audit.near_copies})
+        across = sum(copy.first.split != copy.second.split for copy in audit.near_copies)
         out.print(f"Pictures that have copies: {groups:,}. Copies in another split than their picture: {across:,}.")
     out.print(f"Thumbnails: {page}", soft_wrap=True)
 
@@ -35,7 +39,8 @@ def _place(picture: Place) -> str:
 
 
 def _print(title: str, header: tuple[str, ...], rows: list[tuple[str, str, str]]) -> None:
-    out.print(f"{title}: {len(rows):,}" + "; --json lists them all" * (len(rows) > SHOWN), soft_wrap=True)
+    more = "; --json lists them all" if len(rows) > SHOWN else ""
+    out.print(f"{title}: {len(rows):,}{more}", soft_wrap=True)
     table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)
     for row in rows[:SHOWN]:
         table.add_row(*map(printable, row))

@@ -63,13 +63,15 @@ class Split(ShareConfig, TableFlags):
         out.print(f"Wrote {str(self.out)!r}. Give it to --data.", soft_wrap=True)
 
 
-class Audit(Reading):
+class Audit(ShareConfig, TableFlags):
     """List likely wrong labels, and near copies that lie in different groups or splits. No file of yours is changed."""
 
+    data: Source
+    """A table, a folder, an archive, a fetched benchmark, or demo."""
     backbone: str | None = None
     """Whose features judge the labels. None is the default of `czsl fit`."""
     size: Annotated[Annotated[int, Field(ge=1, le=2048)] | None, tyro.conf.arg(name="pictures.size")] = None
-    """Side in pixels. None is 144 on a CPU, and the backbone's own on a GPU."""
+    """Side in pixels. None is the default of `czsl fit`."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="HTML")] = None
     """A new file for the page of thumbnails. None is runs/audit-DATA.html."""
     as_json: Annotated[bool, tyro.conf.arg(name="json")] = False
@@ -85,12 +87,12 @@ class Audit(Reading):
         from czsl_platform.report.templates import write_audit
         from czsl_platform.workflows.audit import audit
 
-        found = audit(DataConfig(**self.model_dump(include=set(DataConfig.model_fields))), self.backbone, self.size)
-        page = write_audit(found, self.out)
+        result = audit(self.table_config(), self.backbone, self.size)
+        page = write_audit(result, self.out)
         if self.as_json:
-            print_json(found.model_dump() | {"page": str(page)})
+            print_json(result.model_dump() | {"page": str(page)})
         else:
-            print_audit(found, page)
+            print_audit(result, page)
 
 
 class Get(Config):

@@ -1,28 +1,40 @@
 """`czsl evaluate MODEL_DIR --data D`."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import tyro
 from rich import box
-from rich.table import Table
+from rich.table import Column, Table
 
-from czsl_models.data.config import DataConfig
+from czsl_models.core.results import Interval
+from czsl_models.core.tagging_results import Accuracies, LabelResult, Rate
+from czsl_models.data.config import SplitConfig
 from czsl_models.data.dataset import World
+from czsl_models.data.findings import printable
 from czsl_platform.cli.output import out, print_json
 from czsl_platform.cli.results import print_metrics
+from czsl_platform.cli.table_flags import TableFlags
 from czsl_platform.report.tables import interval_text
 from czsl_platform.runs.records import Figures
 
 if TYPE_CHECKING:
-    from czsl_platform.workflows.batch_accuracy import BatchAccuracy
+    from czsl_platform.workflows.later import AtPrecision, LaterResults, Verdict
+
+NAMES_SHOWN = 10  # of a set, those with the most errors
+VERDICTS = {"held": "held", "unclear": "unclear", "lower": "LOWER", "higher": "higher", None: ""}
+
+
+class DataFlags(SplitConfig, TableFlags):
+    """How to read the pictures and their labels. A model from a fit remembers its columns."""
 
 
 def evaluate(
     model_dir: Path,
     /,
-    source: Annotated[DataConfig, tyro.conf.arg(name="")],
-    split: Literal["val", "test", "all"] = "test",
+    source: Annotated[DataFlags, tyro.conf.arg(name="")],
+    split: Annotated[Literal["val", "test", "all"] | None, tyro.conf.arg(help_behavior_hint="(default: test)")] = None,
     world: Annotated[World | None, tyro.conf.arg(help_behavior_hint="(default: closed)")] = None,
     topk: int = 1,
     scale: Literal["log", "probability"] = "log",
@@ -32,11 +44,12 @@ def evaluate(
     device: str | None = None,
     json: bool = False,
 ) -> None:
-    """The metrics of a saved model.
+    """Measure a saved model on labelled pictures. A model from a fit is set against what it promised.
 
     Args:
         model_dir: A saved model, such as RUN/best.
-        split: The pictures to score. all takes a labelled batch whole, as `czsl predict` would.
+        split: The pictures to score. all takes them whole, as `czsl predict` would. A model from a fit or a refit
+            takes all, unless this is given.
         world: The candidates: the train pairs and the split's own; every pair; or those that the model finds feasible.
             --split all takes the model's own, unless this is given.
         topk: A picture is a hit if its label is among this many best pairs.
@@ -45,40 +58,134 @@ def evaluate(
         predictions: A new .csv file for each picture's label and prediction.
         scores: A new .npz file for the score matrix, as `czsl score` reads it.
         device: cpu, cuda or cuda:N. None is a GPU if there is one that works.
-        json: Print the metrics as JSON.
+        json: Print the figures as JSON.
     """
     from czsl_platform.workflows.evaluate import Options, evaluate_model
 
     options = Options(split, world, topk, scale, backbone, predictions, scores, device)
-    outcome = evaluate_model(model_dir, source, options)
+    outcome = evaluate_model(model_dir, source.table_config(), source, options)
     if json:
         print_json(outcome.as_json(options))
         return
-    weights, accuracy = outcome.backbone, outcome.measured.at_saved_bias
+    weights = outcome.backbone
     note = f"\n{weights.name} is {weights.note}" if weights.note else ""
-    title = f"{model_dir} on {outcome.data.name}: {split}, {outcome.world} world, {scale} scale{note}"
-    if outcome.as_predicted and options.has_saved_bias:
-        _print_batch(title, outcome.as_predicted)
-        return
-    saved = Figures(**accuracy.model_dump(exclude_none=True)) if accuracy else None
-    print_metrics(title, Figures(**outcome.measured.fields(), at_saved_bias=saved))
-    if "unseen" in outcome.measured.metrics:
-        out.print("In the table, seen and unseen are each at the bias that suits it best.", soft_wrap=True)
+    title = f"{model_dir} on {outcome.data.name}"
+    if outcome.later and options.has_saved_bias:
+        candidates = "" if outcome.world == "open" else f", {outcome.world} world"
+        _print_later(f"{title}: {outcome.later.counted:,} pictures{candidates}{note}", outcome.later)
+    elif outcome.of_pairs:
+        measured = outcome.of_pairs.measured
+        saved = Figures(**measured.at_saved_bias.model_dump(exclude_none=True)) if measured.at_saved_bias else None
+        title = f"{title}: {outcome.split}, {outcome.world} world, {scale} scale{note}"
+        print_metrics(title, Figures(**measured.fields(), at_saved_bias=saved))
+        if "unseen" in measured.metrics:
+            out.print("In the table, seen and unseen are each at the bias that suits it best.", soft_wrap=True)
 
 
-def _print_batch(title: str, accuracy: "BatchAccuracy") -> None:
-    """The curve is left out, since each of its figures picks a bias with the batch's own labels."""
-    rates = {
-        "pair": accuracy.all,
-        "pair, if seen": accuracy.seen,
-        "pair, if unseen": accuracy.unseen,
-        "state": accuracy.state,
-        "object": accuracy.object,
-    }
-    table = Table("answer", "pictures", "percent right", "95% interval", box=box.SIMPLE_HEAD)
-    for name, rate in rates.items():
+class AccuracyLine(NamedTuple):
+    name: str
+    promised: str
+    observed: str
+    commonest: float | None
+    verdict: "Verdict | None"
+
+
+def _print_later(title: str, results: "LaterResults") -> None:
+    """The papers' curve is left out, since each of its figures picks a bias with the pictures' own labels."""
+    out.print(title, style="bold", soft_wrap=True)
+    lines = list(_accuracy_lines(results))
+    header = ["percent right", "promised", "observed", "commonest", "promise"]
+    rows = [
+        [line.name, line.promised, line.observed, _percent(line.commonest), VERDICTS[line.verdict]] for line in lines
+    ]
+    if not any(line.promised for line in lines):
+        header, *rows = ([name, observed, commonest] for name, _, observed, commonest, _ in (header, *rows))
+    _print_table(header, rows)
+    out.print("Brackets hold 95% intervals. Commonest is what always giving the commonest answer gets.", soft_wrap=True)
+    for label in results.labels:
+        _print_label(label)
+
+    thresholds = [item for item in results.thresholds if item.header or len(results.observed.overall) > 1]
+    if thresholds:
+        out.print("\nWith `czsl predict --precision`, as promised -> as observed:", soft_wrap=True)
+        rows = [_threshold_row(item, results.observed) for item in thresholds]
+        _print_table(["answer", "precision", "percent accepted", "of those, right", "promise"], rows)
+    verdicts = [(line.name, line.verdict) for line in lines]
+    verdicts += [(f"{_answer(item, results.observed)} at {item.precision}%", item.verdict) for item in thresholds]
+    if results.all_trained_on:
+        out.print("Each of these pictures was trained on, so the figures mean nothing.", style="bold", soft_wrap=True)
+    elif any(verdict for _, verdict in verdicts):
+        out.print(_conclusion(verdicts), style="bold", soft_wrap=True)
+
+
+def _accuracy_lines(results: "LaterResults") -> Iterator[AccuracyLine]:
+    expected, observed = results.expected or Accuracies(), results.observed
+    names = {"all": " + ".join(observed.overall), "seen": "seen pairs", "unseen": "new pairs"}
+    for key, name in names.items():
+        if len(observed.overall) > 1 and getattr(observed, key) is not None:
+            promised, figure = (_figure(getattr(side, key), side.interval[key]) for side in (expected, observed))
+            yield AccuracyLine(name, promised, figure, observed.commonest.get(key), getattr(results.verdicts, key))
+    for header, rate in observed.labels.items():
         if rate:
-            table.add_row(name, f"{rate.pictures:,}", f"{rate.value:.1f}", interval_text(rate.interval))
-    out.print(title, soft_wrap=True)
+            promised = _rate(expected.labels.get(header))
+            yield AccuracyLine(header, promised, _rate(rate), rate.commonest, results.verdicts.labels[header])
+
+
+def _print_label(label: LabelResult) -> None:
+    if label.scale:
+        scale = label.scale
+        errors = f"{scale.too_low:.1f}% of the answers are too low, and {scale.too_high:.1f}% too high"
+        text = f"{label.header}: {errors}; {scale.within_one_step:.1f}% are within one step."
+        out.print(printable(text), soft_wrap=True)
+    if label.kind == "set" and label.names:
+        rows = [
+            [name.name, f"{name.pictures:,}", _percent(name.accuracy), _percent(name.precision)]
+            for name in label.names[:NAMES_SHOWN]
+        ]
+        _print_table([label.header, "pictures", "recall", "precision"], rows)
+        if len(label.names) > NAMES_SHOWN:
+            out.print(f"These have the most errors. --json has all {len(label.names):,} names.", soft_wrap=True)
+
+
+def _threshold_row(item: "AtPrecision", observed: Accuracies) -> list[str]:
+    coverage = f"{item.expected_coverage:.1f} -> {item.observed_coverage:.1f}"
+    precision = f"{item.expected_precision:.1f} -> {_rate(item.observed_precision) or 'none'}"
+    return [_answer(item, observed), f"{item.precision}", coverage, precision, VERDICTS[item.verdict]]
+
+
+def _answer(item: "AtPrecision", observed: Accuracies) -> str:
+    return item.header or " + ".join(observed.overall)
+
+
+def _conclusion(verdicts: "Sequence[tuple[str, Verdict | None]]") -> str:
+    beginnings = {
+        "lower": "The promise does not hold for these pictures. Clearly lower than promised",
+        "higher": "Clearly higher than promised",
+        "unclear": "Outside the promise, but by no more than chance explains",
+    }
+    sentences = []
+    for kind, beginning in beginnings.items():
+        names = [name for name, verdict in verdicts if verdict == kind]
+        if names:
+            sentences.append(printable(f"{beginning}: {'; '.join(names)}."))
+    return "\n".join(sentences) or "Every figure lies within what was promised."
+
+
+def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    columns = (Column(printable(name), overflow="fold") for name in header)
+    table = Table(*columns, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
+    for row in rows:
+        table.add_row(*map(printable, row))
     out.print(table)
-    out.print("These are the answers of `czsl predict`. --json also has the papers' figures.", soft_wrap=True)
+
+
+def _rate(rate: Rate | None) -> str:
+    return _figure(rate.value, rate.interval) if rate else ""
+
+
+def _figure(value: float | None, interval: Interval | None) -> str:
+    return f"{_percent(value)} ({interval_text(interval)})" if interval else ""
+
+
+def _percent(value: float | None) -> str:
+    return "" if value is None else f"{value:.1f}"

@@ -1,75 +1,125 @@
 """`czsl data audit`: likely wrong labels, and near copies."""
 
+import logging
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
+
+import torch
 
 from czsl_models.core.devices import best_device
 from czsl_models.core.model import Model, build_model
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagging_results import Suspect
-from czsl_models.data.config import DataConfig
-from czsl_models.data.dataset import SPLITS, Dataset
+from czsl_models.core.tagging_results import Roles, Suspect
+from czsl_models.data.checks import check_learnable
+from czsl_models.data.config import TableConfig
+from czsl_models.data.dataset import SPLITS
 from czsl_models.data.findings import Findings, printable
-from czsl_models.data.listing import Row
-from czsl_models.data.load import Examination, accept, assemble, read_checked
+from czsl_models.data.listing import Listing, Row
+from czsl_models.data.load import drop_unlabelled, read_rows, with_pictures
 from czsl_models.data.splits.thumbnails import similarity
+from czsl_models.data.store import leasing
+from czsl_models.data.table import LabelTable
 from czsl_models.errors import InputError
-from czsl_models.evaluation.wrong_labels import wrong_labels
-from czsl_models.io.uris import without_credentials
+from czsl_models.io.progress import progress
 from czsl_models.registry import AUDIT_MODEL
+from czsl_models.tagging import advice
+from czsl_models.tagging.folds import FEWEST_PICTURES, MOST_SCORES, FoldRows, ScoredFold, plan_folds, score_fold
+from czsl_models.tagging.shipping import CrossValidation
+from czsl_models.tagging.training import first_pairs
 from czsl_platform.runs.records import Audit, NearCopy, Place
-from czsl_platform.workflows.fit_setup import CPU_SIZE
+from czsl_platform.workflows.fit_setup import default_size
+
+logger = logging.getLogger(__name__)
 
 
-def audit(source: DataConfig, backbone: str | None, size: int | None) -> Audit:
-    """It works on data that cannot be split too. The default `size` is `czsl fit`'s, so the two share features."""
-    listing = read_checked(source, findings := Findings())
-    dataset = assemble(replace(listing, rows=[row._replace(split="train") for row in listing.rows]))
-    accept(Examination(without_credentials(source.data), dataset, findings, False, listing.order))
+def audit(source: TableConfig, backbone: str | None, size: int | None) -> Audit:
+    """Audit any table that a fit takes.
+
+    Args:
+        source: The labelled pictures.
+        backbone: Whose features judge the labels. None is a fit's default.
+        size: The pictures' side. None is a fit's default, so that the two share their features.
+    """
+    findings = Findings()
+    listing = with_pictures(drop_unlabelled(read_rows(source, findings), findings), source.skip_bad_pictures, findings)
+    findings.report(source.data)
+    table, unlearnable = listing.table(), Findings()
+    check_learnable(listing, unlearnable)
+    suspects = []
+    if unlearnable.obstacles:
+        logger.warning("\n".join(["the labels are not checked.", *unlearnable.refusals(None)]))
+    else:
+        with leasing():
+            model = _build(table, backbone, size, is_demo=source.data == "demo")
+            suspects = find_suspects(model, table)
+    return Audit(data=table.title, pictures=len(table), suspects=suspects, near_copies=_near_copies(listing))
+
+
+def _build(table: LabelTable, backbone: str | None, size: int | None, is_demo: bool) -> Model[Any]:
     config, device = model_config_class(AUDIT_MODEL)(), best_device()
-    settings = Settings(model=config, backbone=backbone or config.default_backbone(demo=source.data == "demo"))
+    settings = Settings(model=config, backbone=backbone or config.default_backbone(demo=is_demo))
+    settings, (_, vocabulary) = settings.replace(config.defaults_in_fit(len(table))), first_pairs(table)
+    first_choice = size or default_size(table.pictures, device.type != "cpu")
     try:
-        first_choice = size or (CPU_SIZE if device.type == "cpu" else None)
-        model = build_model(settings.replace({"pictures.size": first_choice}), dataset.vocabulary, device)
+        return build_model(settings.replace({"pictures.size": first_choice}), vocabulary, device)
     except InputError:  # as when its patches do not divide that size
         if first_choice == size:
             raise
-        model = build_model(settings, dataset.vocabulary, device)
-    return Audit(
-        data=dataset.title,
-        pictures=len(listing.rows),
-        suspects=_suspects(model, dataset),
-        near_copies=_near_copies(listing.rows),
-    )
+        return build_model(settings, vocabulary, device)
 
 
-def _near_copies(rows: list[Row]) -> list[NearCopy]:
+def find_suspects(model: Model[Any], table: LabelTable) -> list[Suspect]:
+    """The likely wrong labels, the likeliest first. Every picture is judged by a model like this, in a fit's folds."""
+    plan = _plan(table)
+    if not plan:  # its groups may be too few, and nothing is promised here
+        table = replace(table, pictures=replace(table.pictures, groups=()))
+        plan = _plan(table)
+    if not plan:
+        logger.warning(f"the labels are not checked, since that needs {FEWEST_PICTURES} different pictures or more")
+        return []
+    model.inputs(first_pairs(table)[0])  # all at once, with one progress bar
+    suspects = []
+    for folds in _scored(model.settings, table, plan, model.device):
+        suspects += advice.suspects(table, CrossValidation([model.settings], folds, None).held_out)
+    return sorted(suspects, key=lambda suspect: -suspect.margin)
+
+
+def _plan(table: LabelTable) -> list[FoldRows]:
+    return plan_folds(table, pair_folds=None, every_picture=True)
+
+
+def _scored(
+    settings: Settings, table: LabelTable, plan: list[FoldRows], device: torch.device
+) -> Iterator[list[ScoredFold]]:
+    """Yield the folds together, or in parts if their scores are too many to hold."""
+    folds: list[ScoredFold] = []
+    with progress("Checking the labels", len(plan)) as advance:
+        for rows in plan:
+            folds.append(score_fold([settings], table, rows, device))
+            advance(1)
+            scores = sum(tensor.numel() for fold in folds for tensor in fold.tensors.values())
+            if scores > MOST_SCORES or rows is plan[-1]:
+                yield folds
+                folds = []
+
+
+def _near_copies(listing: Listing) -> list[NearCopy]:
     """Each copy beside the first picture of its set, which is from train if any is. Those across splits come first."""
-    first: dict[str, Row] = {}
-    found = []
-    for row in sorted(rows, key=lambda row: SPLITS.index(row.split or "train")):
-        if (one := first.setdefault(row.original or row.digest, row)) is not row:
-            alike = 1.0 if one.digest == row.digest else similarity(one.thumbnail, row.thumbnail)
-            found.append(NearCopy(first=_place(one), second=_place(row), similarity=alike))
-    return sorted(found, key=lambda each: (each.first.split == each.second.split, -each.similarity))
+    object_column = Roles.of(listing.columns).object
 
+    def place(row: Row) -> Place:
+        states = [cell for column, cell in enumerate(row.cells) if cell and column != object_column]
+        obj = "" if object_column is None else row.cells[object_column]
+        path = printable(str(row.path))
+        return Place(path=path, state=", ".join(states), object=obj, group=row.group, split=row.split)
 
-def _place(row: Row) -> Place:
-    return Place(path=printable(str(row.path)), state=row.state, object=row.object, group=row.group, split=row.split)
-
-
-def _suspects(model: Model[Any], dataset: Dataset) -> list[Suspect]:
-    """The likely wrong labels of data that has no split, the likeliest first."""
-    pictures, states, objects = dataset.splits["train"], dataset.vocabulary.states, dataset.vocabulary.objects
-    return [
-        Suspect(
-            path=printable(str(pictures.paths[each.position])),
-            state=states[pictures.labels[each.position][0]],
-            object=objects[pictures.labels[each.position][1]],
-            suggested_state=states[each.suggested[0]],
-            suggested_object=objects[each.suggested[1]],
-            margin=each.margin,
-        )
-        for each in wrong_labels(model, pictures)
-    ]
+    first_of_set: dict[str, Row] = {}
+    copies = []
+    for row in sorted(listing.rows, key=lambda row: SPLITS.index(row.split or "train")):
+        first = first_of_set.setdefault(row.original or row.digest, row)
+        if first is not row:
+            alike = 1.0 if first.digest == row.digest else similarity(first.thumbnail, row.thumbnail)
+            copies.append(NearCopy(first=place(first), second=place(row), similarity=alike))
+    return sorted(copies, key=lambda copy: (copy.first.split == copy.second.split, -copy.similarity))

@@ -1,17 +1,21 @@
-"""The metrics of a saved model on a data set."""
+"""`czsl evaluate`: a saved model's figures on a whole table, or the papers' figures on a split."""
 
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from czsl_models.core.devices import named_device
+import numpy as np
+
+from czsl_models.core.probabilities import is_complete
 from czsl_models.core.results import NO_TEST, Interval, Metrics, Scale
-from czsl_models.core.saving import SavedModel, load_model
-from czsl_models.data.config import DataConfig
-from czsl_models.data.dataset import Dataset, Split, World
-from czsl_models.data.load import load_pictures
-from czsl_models.data.stored import load_as_trained_on
+from czsl_models.core.saving import SavedModel
+from czsl_models.core.tagging_results import Roles
+from czsl_models.data.config import DataConfig, PairConfig, SplitConfig, TableConfig
+from czsl_models.data.dataset import Split, SplitName, World, candidates
+from czsl_models.data.load import load_dataset
+from czsl_models.data.store import leasing
+from czsl_models.data.table import LabelTable
 from czsl_models.errors import InputError, check_is_new
 from czsl_models.evaluation.assessor import ruled_out, warn_of_ruled_out
 from czsl_models.evaluation.known_names import Unknown, in_vocabulary
@@ -19,19 +23,30 @@ from czsl_models.evaluation.measuring import Measurement, Predictions
 from czsl_models.evaluation.metrics import check_both_kinds, warn_if_one_point
 from czsl_models.evaluation.score_file import write_scores
 from czsl_models.evaluation.scoring import KEPT, Features, Scorer, embed_candidates
+from czsl_models.inference.candidates import Among
+from czsl_models.inference.observing import columns_of, observe
 from czsl_models.io.files import write_bytes
 from czsl_models.outputs import new_file
+from czsl_models.tagging.measuring import answers_table
+from czsl_models.tagging.training import first_pairs, pair_labels
 from czsl_platform.runs.predictions import predictions_table
-from czsl_platform.runs.provenance import describe_data
 from czsl_platform.runs.records import BackboneNote, DataInfo
-from czsl_platform.workflows.batch_accuracy import BatchAccuracy, batch_accuracy
+from czsl_platform.workflows.later import (
+    LaterResults,
+    StoredModel,
+    check_promise,
+    rows_to_count,
+    warn_of_unknown_training,
+)
+
+Part = Literal["val", "test", "all"]
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Options:
-    split: Literal["val", "test", "all"]
+    split: Part | None  # None is all for a model from a fit or a refit, and test for any other
     world: World | None  # None is closed for a split, and the model's default for all pictures
     topk: int
     scale: Scale
@@ -44,77 +59,82 @@ class Options:
     def has_saved_bias(self) -> bool:
         return (self.topk, self.scale) == (1, "log")
 
+    @property
+    def needs_pairs(self) -> bool:
+        """Whether they ask for what only the papers' figures have."""
+        return self.split in ("val", "test") or self.world == "closed" or bool(self.scores) or not self.has_saved_bias
+
+
+class PairFigures(NamedTuple):
+    """The papers' figures."""
+
+    measured: Measurement
+    unknown: Unknown
+
 
 @dataclass(frozen=True)
 class Outcome:
-    measured: Measurement
+    split: Part
     world: World
     data: DataInfo
     backbone: BackboneNote
-    unknown: Unknown
-    as_predicted: BatchAccuracy | None  # of a batch that is scored whole
+    of_pairs: PairFigures | None  # None unless the model and the data have one state and one object
+    later: LaterResults | None  # of a table that is scored whole
 
     def as_json(self, options: Options) -> dict[str, Any]:
+        about = {"topk": options.topk, "split": self.split, "world": self.world, "scale": options.scale}
+        later = self.later.model_dump(mode="json") if self.later else {}
+        return self._pair_figures() | about | {"data": self.data.model_dump()} | later
+
+    def _pair_figures(self) -> dict[str, Any]:
         """If all pictures are seen or all are unseen, there is no curve, and its metrics are null."""
-        fields, accuracy = self.measured.fields(), self.measured.at_saved_bias
-        about = {"topk": options.topk, "split": options.split, "world": self.world, "scale": options.scale}
+        if not self.of_pairs:
+            return {}
+        measured, unknown = self.of_pairs
+        fields, accuracy = measured.fields(), measured.at_saved_bias
         saved = accuracy.model_dump() if accuracy else {}
-        if self.as_predicted:  # a few pairs of a batch often have one result, which makes no figure certain
+        if self.later:  # a few pairs of a batch often have one result, which makes no figure certain
             for figures in filter(None, (fields, saved)):
                 figures["interval"] = {key: _if_wide(interval) for key, interval in figures["interval"].items()}
-        return {
-            **dict.fromkeys(Metrics.model_fields),
-            **fields,
-            **about,
-            **({"at_saved_bias": saved} if saved else {}),
-            "data": self.data.model_dump(),
-            "unknown": self.unknown._asdict(),
-            "as_predicted": self.as_predicted.model_dump() if self.as_predicted else None,
-        }
+        at_saved_bias = {"at_saved_bias": saved} if saved else {}
+        return dict.fromkeys(Metrics.model_fields) | fields | at_saved_bias | {"unknown": unknown._asdict()}
 
 
 def _if_wide(interval: Interval | None) -> Interval | None:
     return interval if interval and interval[0] < interval[1] else None
 
 
-def evaluate_model(folder: Path, source: DataConfig, options: Options) -> Outcome:
+def evaluate_model(folder: Path, source: TableConfig, splitting: SplitConfig, options: Options) -> Outcome:
+    """Measure a saved model, and write the files that `options` name.
+
+    Args:
+        folder: The saved model.
+        source: The labelled pictures.
+        splitting: How to split them, if a split is scored and they have none.
+        options: What to measure.
+    """
     _check_outputs(options)
-    saved = load_model(folder, named_device(options.device), options.backbone)
-    if saved.tagger and saved.tagger.others:
+    model = StoredModel.load(folder, options.device, options.backbone)
+    saved = model.saved
+    if options.needs_pairs and not _has_pairs(saved):
         raise InputError(
-            f"{folder} has several attributes, and these metrics are of one. "
-            "Compare the output of `czsl predict` with your labels."
+            f"{folder} does not answer with one state and one object, which the papers' figures need. "
+            "Leave out --split, --world, --topk, --scale and --scores."
         )
-    model, world = saved.model, _world(saved, options, folder)
-    dataset, pictures, unknown = _pictures(saved, source, options)
-    only = saved.filter if world == "feasible" else None
-    candidates = embed_candidates(model, pictures, world)
-    candidates = replace(candidates, prior=saved.prior(candidates.pairs))
-    scorer = Scorer(model, Features(model, pictures), pictures.labels, candidates)
-    flips = scorer.rank(options.topk, only).flips(options.topk, options.scale, KEPT)
-    bias = saved.bias_in(world) if options.split == "all" else saved.bias.get(world)
-    if options.split != "all":
-        check_both_kinds(flips)
-    measured = Measurement.of(flips, options.topk, bias if options.has_saved_bias else None)
-    if flips.has_both_kinds:
-        warn_if_one_point(Metrics.model_validate(measured.metrics))
-    if only:
-        warn_of_ruled_out(ruled_out(saved, pictures.pairs), model.vocabulary)
-    if options.predictions:
-        found = Predictions.of(flips, saved.bias_in(world))
-        with new_file(options.predictions, "--predictions"):
-            write_bytes(options.predictions, predictions_table(model.vocabulary, [(options.split, pictures, found)]))
-    if options.scores:
-        chunks = (each.double().exp() if options.scale == "probability" else each for each in scorer.scores())
-        with new_file(options.scores, "--scores"):
-            write_scores(options.scores, chunks, model.vocabulary, candidates.pairs, pictures.labels, only)
-    note = BackboneNote(name=model.settings.backbone, note=model.backbone_info.note)
-    as_predicted = None
-    if options.split == "all":
-        names = model.vocabulary
-        listed = ((names.states[state], names.objects[obj]) for state, obj in candidates.pairs)
-        as_predicted = batch_accuracy(saved, tuple(listed) if world == "closed" else world, dataset)
-    return Outcome(measured, world, describe_data(dataset), note, unknown, as_predicted)
+    split = options.split or ("all" if saved.tagger else "test")
+    world = _world(model, split, options.world)
+    if saved.is_refit and not (saved.tagger and split == "all"):
+        logger.warning(f"this is a refitted model. {NO_TEST} Its figures mean something only on new pictures.")
+    later = None
+    with leasing():
+        if split == "all":
+            table = model.read(source)
+            data = DataInfo(name=table.title, synthetic=table.synthetic, fingerprint=table.fingerprint)
+            of_pairs, later = _of_whole_table(model, table, world, options)
+        else:
+            data, of_pairs = _of_split(saved, _as_pairs(source, splitting), split, world, options)
+    note = BackboneNote(name=saved.model.settings.backbone, note=saved.model.backbone_info.note)
+    return Outcome(split, world, data, note, of_pairs, later)
 
 
 def _check_outputs(options: Options) -> None:
@@ -127,34 +147,117 @@ def _check_outputs(options: Options) -> None:
             check_is_new(path, flag)
 
 
-def _world(saved: SavedModel, options: Options, folder: Path) -> World:
-    if options.world == "feasible" and not saved.filter:
+def _has_pairs(saved: SavedModel) -> bool:
+    columns = columns_of(saved)
+    return len(columns) == 2 and not Roles.of(columns).sets
+
+
+def _world(model: StoredModel, split: Part, asked: World | None) -> World:
+    saved = model.saved
+    if asked == "feasible" and not saved.filter:
         why = "is a refit" if saved.is_refit else "was not among its run's --top trials"
-        raise InputError(f"{folder} has no threshold, as it {why}. Use --world open.")
+        raise InputError(f"{model.folder} has no threshold, as it {why}. Use --world open.")
     default = saved.default_world if saved.filter else "open"
-    return options.world or (default if options.split == "all" else "closed")
+    return asked or (default if split == "all" else "closed")
 
 
-def _pictures(saved: SavedModel, source: DataConfig, options: Options) -> tuple[Dataset, Split, Unknown]:
-    is_whole = options.split == "all"
-    dataset = load_pictures(source) if is_whole else load_as_trained_on(source, saved.data_fingerprint)
-    split = dataset.splits["train" if options.split == "all" else options.split]
-    pictures, unknown = in_vocabulary(split, dataset.vocabulary, saved.model.vocabulary)
+def _of_whole_table(
+    model: StoredModel, table: LabelTable, world: World, options: Options
+) -> tuple[PairFigures | None, LaterResults]:
+    """With `--split all`, a model of pairs writes a run's table of predictions. Otherwise it is a fit's."""
+    saved, rows, trained_on = model.saved, np.arange(len(table)), None
+    if saved.tagger:
+        is_trained_on = model.was_trained_on(table.pictures.digests)
+        if is_trained_on is None:
+            warn_of_unknown_training(model.folder)
+        else:
+            rows, trained_on = rows_to_count(is_trained_on, "the model"), int(is_trained_on.sum())
+
+    of_pairs, writes_pairs = None, options.split == "all" and _has_pairs(saved)
+    among: Among = world
+    if _has_pairs(saved):
+        pictures, unknown = _known_pairs(saved, table.take(rows.tolist()))
+        if pictures:
+            of_curve = options if writes_pairs else replace(options, predictions=None)
+            of_pairs = PairFigures(_measure_pairs(saved, pictures, "all", world, of_curve), unknown)
+        elif options.needs_pairs or options.split or not saved.tagger:
+            raise _unknown_names(unknown, table.title)
+        if world == "closed":
+            names = saved.model.vocabulary
+            closed = candidates(names, pictures.pairs, world)
+            among = tuple((names.states[state], names.objects[obj]) for state, obj in closed)
+
+    observation = observe(saved, table, among)
+    if options.predictions and not writes_pairs:
+        with new_file(options.predictions, "--predictions"):
+            write_bytes(options.predictions, answers_table(table, observation.outcomes))
+    return of_pairs, check_promise(model, table, observation, rows, trained_on, has_every_pair=world != "closed")
+
+
+def _known_pairs(saved: SavedModel, table: LabelTable) -> tuple[Split, Unknown]:
+    """The pictures that have a state and an object which the model knows."""
+    with_pair = is_complete(pair_labels(table, 0)).nonzero()[:, 0].tolist()
+    return in_vocabulary(*first_pairs(table.take(with_pair)), saved.model.vocabulary)
+
+
+def _unknown_names(unknown: Unknown, title: str, advice: str = "") -> InputError:
+    if not (unknown.states or unknown.objects):
+        return InputError(f"no picture of {title} has both a state and an object.")
+    return InputError(
+        f"the model does not know {unknown.names} of {title}, which {unknown.pictures:,} pictures have. "
+        f"Give --data with the states and objects that it was trained on.{advice}"
+    )
+
+
+def _as_pairs(source: TableConfig, splitting: SplitConfig) -> DataConfig:
+    given = source.model_dump(exclude_defaults=True)
+    others = sorted(given.keys() - {"data", *PairConfig.model_fields})
+    if others or len(source.state_column) > 1:
+        flag = f"--{others[0]}" if others else "a second --state-column"
+        raise InputError(f"a split is read as one state and one object, so {flag} goes only with --split all.")
+    if source.state_column:
+        (given["state_column"],) = source.state_column
+    return DataConfig(**given, **splitting.model_dump(include=set(SplitConfig.model_fields)))
+
+
+def _of_split(
+    saved: SavedModel, source: DataConfig, split: SplitName, world: World, options: Options
+) -> tuple[DataInfo, PairFigures]:
+    dataset = load_dataset(source)
+    pictures, unknown = in_vocabulary(dataset.splits[split], dataset.vocabulary, saved.model.vocabulary)
     if unknown.states or unknown.objects:
-        problem = (
-            f"the model does not know {unknown.names} of {dataset.title}, which {unknown.pictures:,} pictures have"
-        )
-        if not (is_whole and pictures):
-            advice = "" if is_whole else " --split all scores the rest."
-            raise InputError(f"{problem}. Give --data with the states and objects that it was trained on.{advice}")
-        logger.warning(f"{problem}. They count as wrong answers, and are left out of the curve.")
-    if saved.is_refit:
-        logger.warning(f"this is a refitted model. {NO_TEST} Its figures mean something only on new pictures.")
-    if not is_whole and saved.data_fingerprint not in (None, dataset.fingerprint):
+        raise _unknown_names(unknown, dataset.title, " --split all scores the rest.")
+    if saved.data_fingerprint not in (None, dataset.fingerprint):
         total = sum(map(len, dataset.splits.values()))
         logger.warning(
             f"{dataset.title} is not the data, or not the split, that this model was trained with, so it may hold the "
             f"model's training pictures. The run's own split is in RUN/split.csv. {len(pictures):,} of the {total:,} "
             "pictures are scored; --split all scores a new batch whole."
         )
-    return dataset, pictures, unknown
+    data = DataInfo(name=dataset.title, synthetic=dataset.synthetic, fingerprint=dataset.fingerprint)
+    return data, PairFigures(_measure_pairs(saved, pictures, split, world, options), unknown)
+
+
+def _measure_pairs(saved: SavedModel, pictures: Split, split: str, world: World, options: Options) -> Measurement:
+    model, only = saved.model, saved.filter if world == "feasible" else None
+    embedded = embed_candidates(model, pictures, world)
+    embedded = replace(embedded, prior=saved.prior(embedded.pairs))
+    scorer = Scorer(model, Features(model, pictures), pictures.labels, embedded)
+    flips = scorer.rank(options.topk, only).flips(options.topk, options.scale, KEPT)
+    bias = saved.bias_in(world) if split == "all" else saved.bias.get(world)
+    if split != "all":
+        check_both_kinds(flips)
+    measured = Measurement.of(flips, options.topk, bias if options.has_saved_bias else None)
+    if flips.has_both_kinds and (options.split or options.needs_pairs or not saved.tagger):
+        warn_if_one_point(Metrics.model_validate(measured.metrics))
+    if only:
+        warn_of_ruled_out(ruled_out(saved, pictures.pairs), model.vocabulary)
+    if options.predictions:
+        predictions = Predictions.of(flips, saved.bias_in(world))
+        with new_file(options.predictions, "--predictions"):
+            write_bytes(options.predictions, predictions_table(model.vocabulary, [(split, pictures, predictions)]))
+    if options.scores:
+        chunks = (chunk.double().exp() if options.scale == "probability" else chunk for chunk in scorer.scores())
+        with new_file(options.scores, "--scores"):
+            write_scores(options.scores, chunks, model.vocabulary, embedded.pairs, pictures.labels, only)
+    return measured

@@ -2,15 +2,11 @@
 
 import csv
 import json
-from functools import partial
 from pathlib import Path
 
 import pytest
-from PIL import Image
 
 import czsl
-from czsl_models.data import load
-from czsl_models.data.config import DataConfig
 from czsl_platform import main
 from tests.platform.commands import read_json
 
@@ -81,9 +77,9 @@ def test_a_batch_of_seen_pairs_has_accuracies_and_no_curve(run, evaluate, tmp_pa
     found = json.loads(evaluate(tmp_path / "new.csv", "--split", "all", "--json").out)
     assert (found["auc"], found["unseen"], found["pictures"], found["unseen_pairs"]) == (None, None, 35, 0)
     assert found["at_saved_bias"]["accuracy"] == pytest.approx(100 * sum(row["right"] == "true" for row in rows) / 35)
-    assert found["as_predicted"]["all"]["interval"]
-    assert found["as_predicted"]["unseen"] is None
-    assert "unseen" not in evaluate(tmp_path / "new.csv", "--split", "all").out
+    assert found["observed"]["interval"]["all"]
+    assert (found["observed"]["unseen"], found["expected"]) == (None, None)
+    assert "new pairs" not in evaluate(tmp_path / "new.csv", "--split", "all").out
 
 
 def test_a_batchs_table_has_only_what_predict_gets_and_five_pictures_give_a_wide_interval(run, evaluate, tmp_path):
@@ -91,16 +87,19 @@ def test_a_batchs_table_has_only_what_predict_gets_and_five_pictures_give_a_wide
     tags = run.model.tag([row["path"] for row in rows])
     unseen = [row["right"] == "true" for row in rows if row["seen"] == "false"]
     printed = json.loads(evaluate(tmp_path / "new.csv", "--split", "all", "--json").out)
-    rate = printed["as_predicted"]["unseen"]
-    assert (rate["pictures"], rate["value"]) == (5, pytest.approx(100 * sum(unseen) / 5))
-    assert rate["interval"][1] - rate["interval"][0] > 50
+    observed = printed["observed"]
+    low, high = observed["interval"]["unseen"]
+    assert observed["unseen"] == pytest.approx(100 * sum(unseen) / 5)
+    assert high - low > 50
     right = [
         (row["state"], row["object"]) == pair
         for row, pair in zip(rows, zip(tags["state"], tags["object"], strict=True), strict=True)
     ]
-    assert printed["as_predicted"]["all"]["value"] == pytest.approx(100 * sum(right) / 40)
-    (line,) = (line for line in evaluate(tmp_path / "new.csv", "--split", "all").out.splitlines() if "unseen" in line)
-    assert line.split()[:5] == ["pair,", "if", "unseen", "5", f"{rate['value']:.1f}"]
+    assert observed["all"] == pytest.approx(100 * sum(right) / 40)
+    (line,) = (
+        line for line in evaluate(tmp_path / "new.csv", "--split", "all").out.splitlines() if "new pairs" in line
+    )
+    assert line.split()[:3] == ["new", "pairs", f"{observed['unseen']:.1f}"]
     assert "at the bias that suits it best" in evaluate(tmp_path / "new.csv", "--split", "all", "--topk", 2).out
 
 
@@ -109,7 +108,7 @@ def test_a_batch_whose_pairs_all_have_one_result_gets_no_interval_without_width(
     printed = json.loads(evaluate(tmp_path / "new.csv", "--split", "all", "--json").out)
     assert printed["seen_pairs"] > 1
     assert (printed["at_saved_bias"]["accuracy"], printed["at_saved_bias"]["interval"]["accuracy"]) == (0, None)
-    assert printed["as_predicted"]["all"]["interval"][1] > 0
+    assert printed["observed"]["interval"]["all"][1] > 0
 
 
 @pytest.mark.parametrize("world", ["closed", "open", "feasible"])
@@ -117,7 +116,7 @@ def test_a_batchs_accuracy_is_that_of_the_curve_at_the_saved_bias(run, evaluate,
     batch(run, tmp_path / "new.csv")
     printed = json.loads(evaluate(tmp_path / "new.csv", "--split", "all", "--world", world, "--json").out)
     for key, saved in {"all": "accuracy", "seen": "seen", "unseen": "unseen"}.items():
-        assert printed["as_predicted"][key]["value"] == pytest.approx(printed["at_saved_bias"][saved])
+        assert printed["observed"][key] == pytest.approx(printed["at_saved_bias"][saved])
 
 
 def test_names_that_the_model_lacks_are_counted_and_named_and_case_does_not_matter(run, evaluate, tmp_path):
@@ -126,12 +125,10 @@ def test_names_that_the_model_lacks_are_counted_and_named_and_case_does_not_matt
     output, errors = evaluate(tmp_path / "new.csv", "--split", "all", "--json")
     assert json.loads(output)["unknown"] == {"pictures": 10, "states": ["mauve"], "objects": []}
     assert json.loads(output)["pictures"] == 30
-    whole = json.loads(output)["as_predicted"]["all"]
-    assert (whole["pictures"], whole["value"]) == (
-        40,
-        pytest.approx(json.loads(output)["at_saved_bias"]["accuracy"] * 0.75),
-    )
-    assert "does not know 'mauve' of new, which 10 pictures have" in errors
+    printed = json.loads(output)
+    assert printed["counted"] == 40
+    assert printed["observed"]["all"] == pytest.approx(printed["at_saved_bias"]["accuracy"] * 0.75)
+    assert "does not know 'mauve' in the column 'state', which 10 pictures have" in errors
     batch(run, tmp_path / "new.csv", change=lambda row: row | {"state": "mauve"})
     assert "which 40 pictures have" in evaluate(tmp_path / "new.csv", "--split", "all", code=2).err
 
@@ -146,16 +143,8 @@ def test_written_scores_give_czsl_score_the_same_figures(evaluate, data, tmp_pat
     assert scored == {key: expected[key] for key in scored}
 
 
-def test_a_model_is_scored_on_the_split_that_the_first_release_made_for_it(small, tmp_path, monkeypatch, capsys):
-    for number, name in enumerate([f"{state} {obj}" for state in "abcde" for obj in "vwxyz"] * 20):
-        (tmp_path / "unsplit" / name).mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (2, 2), (number % 256, number // 256, 0)).save(tmp_path / "unsplit" / name / f"{number}.png")
-    with monkeypatch.context() as patch:
-        patch.setattr(load, "make_split", partial(load.make_split, keep_half=False))
-        old = czsl.train("gda", **small | {"data": "unsplit"})
-    assert load.load_dataset(DataConfig(data="unsplit")).fingerprint != old.summary["data"]["fingerprint"]
-    assert main(["evaluate", str(old.folder / "best"), "--data", "unsplit", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["data"] == old.summary["data"]
+def test_a_split_refuses_the_flags_that_it_would_ignore(evaluate, data):
+    assert "--unlabelled goes only with --split all" in evaluate(data, "--unlabelled", "red", code=2).err
 
 
 def test_no_file_is_overwritten(evaluate, data):
