@@ -26,6 +26,7 @@ from czsl_models.backbones.weights import Weights
 from czsl_models.config import Resample
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.errors import InputError
+from czsl_models.io.environment import restored_environment
 
 CONFIG_FILE, TOKENIZER_FILE = "config.json", "tokenizer_config.json"
 PREPROCESSING_FILES = ("preprocessor_config.json", "processor_config.json")  # the second holds the first's content
@@ -176,9 +177,9 @@ class _TowerReader:
 
 
 def _load_tokenizer(name: str, folder: Path) -> Any:
-    from transformers import AutoTokenizer
+    with restored_environment(), explaining_failure(name), without_remote_code(name):
+        from transformers import AutoTokenizer
 
-    with explaining_failure(name), without_remote_code(name):
         return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
