@@ -96,7 +96,7 @@ def test_names_stay_text_and_paths_stay_private(mixed):
     page = mixed.report.read_text()
     assert "<b>blue" not in page
     assert "&lt;b&gt;blue" in page
-    assert mixed.folder.parent.name not in page
+    assert mixed.folder.parents[1].name not in page  # the data is named after the folder below it
 
 
 def test_fits_and_an_experiment_are_reported_together_and_exported(mixed, single, format_1, capsys):

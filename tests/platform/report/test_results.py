@@ -103,7 +103,7 @@ def test_varied_settings_multiply_a_studys_rows_and_more_seeds_keep_the_numbers(
 )
 def test_the_published_row_needs_the_papers_data_and_backbone(dataset, name, flags, shape, benchmark, note):
     recipe = RECIPES[name]
-    config = Request("reproduce", name, {"epochs": 2, **flags}).resolve()
+    config = Request("reproduce", name, changes={"epochs": 2, **flags}).resolve()
     shaped = replace(dataset, vocabulary=Vocabulary(*((None,) * count for count in shape)), benchmark=benchmark)
     layout = compare_with_paper(recipe, config.settings, shaped)
     assert layout.published == {world: each._asdict() for world, each in recipe.published.items() if not note}
