@@ -28,7 +28,8 @@ def refit(
 
     done = refit_winner(RunFolder(run.resolve()), out, data, None, new_share)
     if json:
-        promised = {"expected": done.expected.model_dump(), "accepted": [each.model_dump() for each in done.accepted]}
+        accepted = [answer.model_dump() for answer in done.accepted]
+        promised = {"expected": done.expected.model_dump(), "accepted": accepted}
         print_json({"folder": str(done.folder), **done.choices.model_dump(), **promised})
     else:
         print_promise(done.expected, done.accepted)

@@ -77,15 +77,13 @@ def print_fit(summary: FitSummary) -> None:
     """The ending of a fit: its promise, the first of its advice, its files, and the commands that come next."""
     fit, folder = summary.fit, Path(summary.folder)
     print_promise(summary.expected, fit.accepted, fit.labels)
-    paragraphs = {
-        "Most errors": fit_results.most_errors(fit),
-        "Photograph next, about ten of each": fit_results.photograph_next(fit)[:SUGGESTIONS_SHOWN],
-    }
-    for heading, lines in paragraphs.items():
-        if lines:
-            out.print("\n  ".join([f"\n{heading}:", *lines]), soft_wrap=True)
+    suggestions = fit_results.photograph_next(fit)[:SUGGESTIONS_SHOWN]
+    if suggestions:
+        out.print("\n  ".join(["\nPhotograph next, about ten of each:", *suggestions]), soft_wrap=True)
     if fit.mistakes and (folder / REPORT_FILE).exists():
-        out.print("\nThe report shows the surest mistakes, and any labels to check.", soft_wrap=True)
+        out.print(
+            "\nThe report shows each name's errors, the surest mistakes, and any labels to check.", soft_wrap=True
+        )
 
     trained = f"{summary.model}, trained on all {sentences.counted(fit.pictures, 'picture')}"
     out.print(f"\nSaved model: {folder / 'best'} ({trained})", soft_wrap=True)

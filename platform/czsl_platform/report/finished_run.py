@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from czsl_models import upgrade
 from czsl_models.core.results import Bin
+from czsl_models.core.tagging_results import Suspect
 from czsl_models.errors import DamagedFileError
 from czsl_platform.report import fit_results, sentences
 from czsl_platform.report.results import costs_table, results_table, study_leaderboard, val_key
@@ -128,6 +129,21 @@ class FinishedFit:
             "Most errors": fit_results.most_errors(self.summary.fit),
             "Photograph next, about ten of each": fit_results.photograph_next(self.summary.fit),
         }
+
+    @property
+    def suspects(self) -> list[Suspect]:
+        """Among three labels or more, each keeps only its most doubtful one, since two would not say whose they are."""
+        labels, suspects = self.summary.fit.labels, self.summary.fit.suspects
+        if len(labels) < 3:
+            return suspects
+        object_header = next((label.header for label in reversed(labels) if label.kind != "set"), None)
+        shown = []
+        for suspect in suspects:
+            other = "state" if suspect.column == object_header else "object"
+            shown.append(
+                suspect.model_copy(update={other: "", f"suggested_{other}": ""}) if suspect.column else suspect
+            )
+        return shown
 
     @property
     def held_out_file(self) -> str | None:

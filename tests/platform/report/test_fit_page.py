@@ -24,8 +24,8 @@ AWKWARD = ("<b>blue", "=green", "red & $x$")
 @pytest.fixture(scope="module")
 def fit(small_keywords, tmp_path_factory):
     """Makes a fit of some columns of one table. It has awkward names, and its first picture has a wrong colour."""
-    folder = tmp_path_factory.mktemp("private")
-    (folder / "pictures").mkdir()
+    folder = tmp_path_factory.mktemp("private-home") / "shop"
+    (folder / "pictures").mkdir(parents=True)
     table = draw_table(folder / "pictures", 80)
     colours, sizes, marks = table.columns
     wrong_colour = ((colours.values[0][0] + 1) % 3,)
@@ -86,6 +86,16 @@ def test_sets_and_scales_are_explained_and_each_label_has_its_results(mixed, cap
     assert "auc_exact" not in page
 
 
+def test_among_three_labels_a_suspect_shows_only_the_doubtful_one(mixed):
+    suspects = mixed.summary["fit"]["suspects"]
+    gallery = mixed.report.read_text().partition("<h2>Labels to check")[2].partition("<h2>")[0]
+    doubtful = [suspect["object" if suspect["column"] == "Colour" else "state"] for suspect in suspects]
+    assert set(doubtful) & set(AWKWARD)
+    assert re.findall(r"(\w+): <b>(.*?)</b>", gallery) == [
+        (suspect["column"], escape(label)) for suspect, label in zip(suspects, doubtful, strict=True)
+    ]
+
+
 def test_the_ending_names_the_next_commands(single, capsys):
     predict, evaluate = (shlex.split(line.partition(": ")[2]) for line in printed(single, capsys).splitlines()[-2:])
     assert predict[:3] == ["czsl", "predict", str(single.folder / "best")]
@@ -96,7 +106,7 @@ def test_names_stay_text_and_paths_stay_private(mixed):
     page = mixed.report.read_text()
     assert "<b>blue" not in page
     assert "&lt;b&gt;blue" in page
-    assert mixed.folder.parents[1].name not in page  # the data is named after the folder below it
+    assert "private-home" not in page
 
 
 def test_fits_and_an_experiment_are_reported_together_and_exported(mixed, single, format_1, capsys):
