@@ -53,7 +53,7 @@ def compare_rule(count: int, side: int) -> None:
 
 def reading_seconds(folder: str) -> float:
     start = cpu_seconds()
-    read_source(DataConfig(data=folder), Findings())
+    read_source(DataConfig(data=folder).table_config(), Findings())
     return cpu_seconds() - start
 
 

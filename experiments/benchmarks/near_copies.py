@@ -12,7 +12,7 @@ import numpy as np
 import tyro
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
-from czsl_models.data.config import DataConfig
+from czsl_models.data.config import TableConfig
 from czsl_models.data.findings import Findings
 from czsl_models.data.images import read_picture
 from czsl_models.data.listing import NamedPair, Row
@@ -83,7 +83,7 @@ def main(small: int = 20_000, large: int = 200_000, photos: tuple[Path, ...] = (
         pictures = [(saved(picture), pair) for picture, pair in catalogue(products, is_lopsided, side=128, seed=1)]
         count_mistakes(name, pictures, list(range(products // 10)))
     for folder in photos:
-        rows = read_source(DataConfig(data=str(folder)), Findings()).rows
+        rows = read_source(TableConfig(data=str(folder)), Findings()).rows
         held_out = [at for at, row in enumerate(rows) if zlib.crc32((row.group or "".join(row.pair)).encode()) % 2]
         count_mistakes(folder.name, [(read_picture(row.path), row.pair) for row in rows], held_out)
 
@@ -110,7 +110,7 @@ def as_rows(pictures: Iterator[Labelled], first: int = 0) -> list[Row]:
     rows = []
     for number, (picture, pair) in enumerate(pictures, first):
         small = thumbnail(picture, compression_step(picture))
-        rows.append(Row("", Path(), *pair, digest=f"{zlib.crc32(number.to_bytes(4)):08x}", thumbnail=small))
+        rows.append(Row("", Path(), pair, digest=f"{zlib.crc32(number.to_bytes(4)):08x}", thumbnail=small))
     return rows
 
 
