@@ -35,11 +35,10 @@ from czsl_models.data.table import SET_SEPARATOR, ColumnInfo
 from czsl_models.errors import InputError
 from czsl_models.inference.answers import (
     Answer,
+    AnswerTable,
     Label,
     Prediction,
     SetLabel,
-    label_cells,
-    label_columns,
     warn_of_unfamiliar_batch,
 )
 from czsl_models.inference.candidates import Choices, Chooser, Thresholds, as_pairs, checked_scores
@@ -48,9 +47,6 @@ if TYPE_CHECKING:  # `czsl predict` has no use for pandas, which is slow to impo
     import pandas as pd
 
 Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor
-
-TAG_COLUMNS = {"state": str, "object": str, "probability": float, "seen": bool, "error": str}
-DTYPES = {str: "string", float: "float64", bool: "boolean"}
 
 
 class Predictor:
@@ -76,9 +72,13 @@ class Predictor:
         return () if tagger and Roles.of(tagger.rules.columns).object is None else self._saved.model.vocabulary.objects
 
     @property
+    def columns(self) -> tuple[ColumnInfo, ...]:
+        """Those that it was fitted on. Only a fit or a refit has any."""
+        return tuple(self._saved.tagger.rules.columns) if self._saved.tagger else ()
+
+    @property
     def headers(self) -> tuple[str, ...]:
-        """Of the columns that it was fitted on. Only a fit or a refit has any."""
-        return tuple(self._saved.tagger.rules.headers) if self._saved.tagger else ()
+        return tuple(column.header for column in self.columns)
 
     @property
     def settings(self) -> Settings:
@@ -90,7 +90,7 @@ class Predictor:
         top: int = 3,
         candidates: Literal["feasible", "closed", "open"] | Iterable[NamedPair] | None = None,
     ) -> list[list[Prediction]]:
-        """For each picture, its `top` likeliest pairs, the best first.
+        """For each picture, its `top` likeliest pairs, the best first. A set is in no pair: `tag` gives its names.
 
         A picture is a path, a file's bytes, a Pillow image, or an array or tensor: [H, W], [H, W, C] or [C, H, W], of
         uint8 or of floats from 0 to 1. `images` may also be one array or tensor with a batch of them, [N, H, W, C],
@@ -128,18 +128,14 @@ class Predictor:
                     errors.append(None)
                     yield pixels
 
-        def row(answer: Answer) -> dict[str, object]:
-            best = vars(answer.predictions[0]) if answer.predictions else {}
-            return best | label_cells(asdict(answer), self.headers)
-
         answers = self.answer_pixels(readable(_pictures(pictures, path_column)), 1, candidates, precision)
         self.warn_of_unreached(precision)
         self.warn_of_batch(answers)
-        remaining = iter(answers)
-        rows = [{"error": error} if error else row(next(remaining)) for error in errors]
-        dtypes = {name: DTYPES[kind] for name, kind in (TAG_COLUMNS | label_columns(self.headers)).items()}
+        table = AnswerTable(self.columns)
+        answered = (table.rows(asdict(answer))[0] for answer in answers)
+        rows = [{"error": error} if error else next(answered) for error in errors]
         index = pictures.index if isinstance(pictures, pd.DataFrame | pd.Series) else None
-        tags = pd.DataFrame(rows, index, list(dtypes)).astype(dtypes)
+        tags = pd.DataFrame(rows, index, list(table.dtypes)).astype(table.dtypes)
         if isinstance(pictures, pd.DataFrame) and (at := _columns(pictures, path_column).get("id")) is not None:
             tags.insert(0, pictures.columns[at], pictures.iloc[:, at].array)
         return tags
