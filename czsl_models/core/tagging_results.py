@@ -58,6 +58,7 @@ class Calibration(Record):
 class SetCalibration(Record):
     """How the scores of a set's names become probabilities. Only a set with few names has the two matrices."""
 
+    penalty: float  # of the ridge regression that gives the scores
     slope: float
     biases: list[float]  # [names]
     mixing: list[list[float]] | None = None  # [names, names]: what each name's score says of the others

@@ -12,12 +12,12 @@ from scipy.optimize import brentq
 from torch import Tensor
 
 from czsl_models.core.devices import CPU
-from czsl_models.core.probabilities import Calibrator, PairCounts, PairPrior, SetPrior, is_complete, offsets
+from czsl_models.core.probabilities import Calibrator, PairCounts, PairPrior, Scores, SetPrior, is_complete, offsets
 from czsl_models.core.tagging_results import LEAST_NEW_SHARE, Calibration, Roles, SetCalibration
 from czsl_models.data.dataset import UNLABELLED
 from czsl_models.io.progress import progress
 from czsl_models.tagging.folds import LOWEST_SCORE, ScoredFold
-from czsl_models.tagging.sets import calibrate_set
+from czsl_models.tagging.sets import PENALTIES, calibrate_set
 from czsl_models.tagging.training import name_matrix
 
 SAMPLED_SCORES, FEWEST_SAMPLED = 1 << 22, 200  # pictures are sampled for so many scores, but at least so many
@@ -54,6 +54,14 @@ class Calibrated(NamedTuple):
     attributes: list[Calibration]
     sets: list[SetCalibration]
 
+    def scores(self, fold: ScoredFold, pictures: slice) -> Scores:
+        """Of the variant and the penalties that were chosen."""
+        penalties = [PENALTIES.index(calibration.penalty) for calibration in self.sets]
+        return Scores(
+            [fold.pair_scores(number)[pictures, self.variant] for number in range(len(self.attributes))],
+            [fold.set_scores(number)[pictures, penalty] for number, penalty in enumerate(penalties)],
+        )
+
     def calibrator(self, fold: ScoredFold) -> Calibrator:
         roles, counts = Roles.of(fold.table.columns), fold.counts
         priors = [
@@ -80,7 +88,7 @@ def calibrate(folds: Sequence[ScoredFold], variants: int, new_share: float | Non
         as_they_come = [fold for fold in folds if not fold.rows.is_of_pairs]
         sets = []
         for number, column in enumerate(roles.sets):
-            scores = torch.cat([fold.scores(variant).sets[number] for fold in as_they_come])
+            scores = torch.cat([fold.set_scores(number) for fold in as_they_come])
             labels = [name_matrix(fold.held_out.columns[column]) for fold in as_they_come]
             has_name, is_known = map(torch.cat, zip(*labels, strict=True))
             sets.append(calibrate_set(scores[is_known], has_name[is_known]))
@@ -145,15 +153,15 @@ def with_votes(folds: Sequence[ScoredFold], variant: int, calibrations: list[Cal
     """Give the attributes the votes with the lowest log loss on the object. A rarely filled one knows little."""
     if len(calibrations) == 1:
         return calibrations
-    parts = []
+    calibrated, parts = Calibrated(variant, calibrations, []), []
     for fold in folds:
         known_objects = fold.counts.pairs[0].objects.nonzero()[:, 0]
-        priors = Calibrated(variant, calibrations, []).calibrator(fold).priors
+        priors = calibrated.calibrator(fold).priors
         for chunk in fold.chunks():
             truth = fold.labels[0][chunk, 1:] == known_objects
             of_objects = [
                 prior.log_probabilities(scores).unflatten(1, (-1, len(known_objects))).logsumexp(1)
-                for prior, scores in zip(priors, fold.scores(variant, chunk).pairs, strict=True)
+                for prior, scores in zip(priors, calibrated.scores(fold, chunk).pairs, strict=True)
             ]
             logs = torch.stack(of_objects, 2).float().clamp(min=LOWEST_SCORE)
             parts.append((logs[truth.any(1)], truth.nonzero()[:, 1]))
@@ -288,7 +296,7 @@ def _samples(folds: Sequence[ScoredFold], attribute: int, variant: int) -> list[
         if len(rows):
             labels, pairs = fold.labels[attribute][rows], counts.candidates
             is_right = ((labels[:, None] == pairs) | (labels[:, None] == UNLABELLED)).all(2)
-            scores = fold.scores(variant, rows).pairs[attribute]
+            scores = fold.pair_scores(attribute)[rows, variant]
             is_new, is_of_pairs = counts.is_new_pair(labels), fold.rows.is_of_pairs
             samples.append(FoldSample(scores, is_right, is_new, is_complete(labels), pairs, counts, is_of_pairs))
     return samples

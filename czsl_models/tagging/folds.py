@@ -17,7 +17,7 @@ from torch import Tensor
 
 from czsl_models.core.devices import CPU
 from czsl_models.core.model import embed_pairs
-from czsl_models.core.probabilities import LabelCounts, Scores, is_complete
+from czsl_models.core.probabilities import LabelCounts, is_complete
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import nearest_cosine
 from czsl_models.core.tagging_results import NO_SHOTS, Roles, Shots
@@ -79,7 +79,7 @@ def plan_folds(
 
     counts = count_labels(table)
     scores_of_a_picture = variants * sum(pairs.pairs.numel() for pairs in counts.pairs)
-    enough = int(np.clip(MOST_SCORES // scores_of_a_picture, ENOUGH_IF_TRAINED, ENOUGH_PICTURES))
+    enough = min(max(MOST_SCORES // scores_of_a_picture, ENOUGH_IF_TRAINED), ENOUGH_PICTURES)
     enough = ENOUGH_IF_TRAINED if is_trained else enough
     enough = len(table) if every_picture else enough
     every_row = set(range(len(table)))
@@ -180,11 +180,13 @@ class ScoredFold:
         """For each attribute, the held-out pictures' `pair_labels`."""
         return [pair_labels(self.held_out, column) for column in Roles.of(self.table.columns).states]
 
-    def scores(self, variant: int, pictures: slice | Tensor = slice(None)) -> Scores:
-        return Scores(
-            [self.tensors[f"pairs/{number}"][pictures, variant] for number in range(len(self.counts.pairs))],
-            [self.tensors[f"sets/{number}"][pictures] for number in range(len(self.counts.sets))],
-        )
+    def pair_scores(self, attribute: int) -> Tensor:
+        """[pictures, variants, candidates]"""
+        return self.tensors[f"pairs/{attribute}"]
+
+    def set_scores(self, number: int) -> Tensor:
+        """[pictures, penalties, names]"""
+        return self.tensors[f"sets/{number}"]
 
     def chunks(self) -> Iterator[slice]:
         """Of the held-out pictures, each small enough for its probabilities to be held."""
@@ -220,7 +222,9 @@ def score_fold(variants: Sequence[Settings], table: LabelTable, rows: FoldRows, 
             if scores.isnan().any():
                 raise DivergedError("the model's scores are not numbers")
             tensors[f"pairs/{number}"] = (scores - scores.amax(2, keepdim=True)).clamp(min=LOWEST_SCORE)
-        return tensors | {f"sets/{number}": head.scores(features) for number, head in enumerate(trained.sets)}
+        for number, heads in enumerate(trained.sets):
+            tensors[f"sets/{number}"] = torch.stack([head.scores(features) for head in heads], 1)
+        return tensors
 
     pairs = len(first.vocabulary.states) * len(first.vocabulary.objects)
     chunks = row_chunks(len(rows.held_out), 4 * len(variants) * pairs, first.pictures_at_once)

@@ -3,6 +3,9 @@
 Each name is scored by itself, so a combination that training never showed can be answered.
 """
 
+from collections.abc import Sequence
+from operator import itemgetter
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,40 +14,43 @@ from czsl_models.core.probabilities import SetPrior
 from czsl_models.core.tagger import SetHead
 from czsl_models.core.tagging_results import SetCalibration
 
-RIDGE_PENALTY = 0.6  # for features whose variances add up to 1
+PENALTIES = (0.7, 0.15, 0.03)  # of the ridge regression, for features whose variances add up to 1. The folds choose
 LEAST_SPREAD = 1e-6  # a feature that varies less has only rounding errors
 MOST_JOINT_NAMES = 10  # with no more, every subset is a candidate, and names inform each other
 FIRST_SLOPE = 8.0
 SPREAD = 2.0  # the standard deviation of the Gaussian prior on each value that the calibration fits
 
 
-def fit_set_head(features: Tensor, has_name: Tensor, is_known: Tensor) -> SetHead:
-    """Regress each name's presence [pictures, names] on the standardised `features` [pictures, width]."""
+def fit_set_heads(features: Tensor, has_name: Tensor, is_known: Tensor, penalties: Sequence[float]) -> list[SetHead]:
+    """Regress each name's presence [pictures, names] on the standardised `features`, with each of the penalties."""
     features, targets = features[is_known].float(), has_name[is_known].float()
     mean, rates = features.mean(0), targets.mean(0)
     scale = features.std(0, correction=0).clamp(min=LEAST_SPREAD) * features.shape[1] ** 0.5
     inputs, centred = features.sub_(mean).div_(scale), targets - rates
-
-    def solve(gram: Tensor, right: Tensor) -> Tensor:
-        gram.diagonal().add_(RIDGE_PENALTY)
-        return torch.cholesky_solve(right, torch.linalg.cholesky(gram))
-
-    if len(inputs) < inputs.shape[1]:  # the same solution, from the smaller system
-        weights = inputs.T @ solve(inputs @ inputs.T, centred)
-    else:
-        weights = solve(inputs.T @ inputs, inputs.T @ centred)
-    weights = weights.T / scale
-    return SetHead(weights, rates - weights @ mean)
+    is_wide = len(inputs) < inputs.shape[1]  # then a system with a row for each picture gives the same solution
+    gram, right = (inputs @ inputs.T, centred) if is_wide else (inputs.T @ inputs, inputs.T @ centred)
+    heads = []
+    for penalty in penalties:
+        solved = torch.cholesky_solve(right, torch.linalg.cholesky(gram + penalty * torch.eye(len(gram))))
+        weights = (inputs.T @ solved if is_wide else solved).T / scale
+        heads.append(SetHead(weights, rates - weights @ mean))
+    return heads
 
 
 def uncalibrated(names: int) -> SetCalibration:
     """A name is given if its score is over a half."""
-    return SetCalibration(slope=FIRST_SLOPE, biases=[0.0] * names)
+    return SetCalibration(penalty=PENALTIES[1], slope=FIRST_SLOPE, biases=[0.0] * names)
+
+
+def calibrate_set(scores: Tensor, has_name: Tensor) -> SetCalibration:
+    """From held-out pictures' `scores` [pictures, penalties, names]. The penalty with the lowest log loss is taken."""
+    fits = [_calibrate(scores[:, number], has_name, penalty) for number, penalty in enumerate(PENALTIES)]
+    return min(fits, key=itemgetter(0))[1]
 
 
 @torch.enable_grad()
-def calibrate_set(scores: Tensor, has_name: Tensor) -> SetCalibration:
-    """Minimise the log loss of the whole sets of held-out pictures. Both arguments are [pictures, names]."""
+def _calibrate(scores: Tensor, has_name: Tensor, penalty: float) -> tuple[float, SetCalibration]:
+    """Minimise the log loss of the whole sets. Returns that loss too."""
     names = scores.shape[1]
     is_joint = names <= MOST_JOINT_NAMES
     shapes = [(), (), (names,), *([(names, names)] * 2 if is_joint else [])]
@@ -62,10 +68,11 @@ def calibrate_set(scores: Tensor, has_name: Tensor) -> SetCalibration:
             log_loss = F.nll_loss(prior().log_of_subsets(scores)[1], subset, reduction="sum")
         else:
             log_loss = F.binary_cross_entropy_with_logits(prior().logits(scores), has_name.float(), reduction="sum")
-        penalty = torch.stack([value.square().sum() for value in values]).sum() / (2 * SPREAD**2)
-        total = (log_loss + penalty) / max(len(scores), 1)
+        squares = torch.stack([value.square().sum() for value in values]).sum()
+        total = (log_loss + squares / (2 * SPREAD**2)) / max(len(scores), 1)
         total.backward()
         return total.detach()
 
     optimizer.step(loss)
-    return SetCalibration(**{name: value.tolist() for name, value in vars(prior()).items() if value is not None})
+    fitted = {name: value.tolist() for name, value in vars(prior()).items() if value is not None}
+    return loss().item(), SetCalibration(penalty=penalty, **fitted)

@@ -105,12 +105,7 @@ class CrossValidation:
 
     def lead_over(self, other: "CrossValidation") -> Difference:
         """How far the overall accuracy is ahead of another model's, on the pictures that the folds of both held out."""
-
-        def keys(validation: CrossValidation) -> np.ndarray:
-            outcomes = validation.measures.outcomes
-            return np.where(outcomes.is_of_pairs, -1 - outcomes.rows, outcomes.rows)
-
-        _, ours, theirs = np.intersect1d(keys(self), keys(other), return_indices=True)
+        _, ours, theirs = np.intersect1d(self._keys(), other._keys(), return_indices=True)
         hits = self.measures.hits(self.measures.outcomes.overall)
         shared = Hits(hits.right[ours], hits.weights[ours], hits.groups[ours])
         return shared.lead_over(other.measures.outcomes.overall.is_right[theirs])
@@ -119,10 +114,17 @@ class CrossValidation:
     def _counts(self) -> LabelCounts:
         return count_labels(self.table)
 
+    def _keys(self) -> np.ndarray:
+        """A number for each outcome, which another model's outcome for the same picture and kind of fold has too."""
+        of_pairs = np.cumsum([fold.rows.is_of_pairs for fold in self._folds])
+        starts = np.repeat(len(self.table) * of_pairs, [len(fold.rows.held_out) for fold in self._folds])
+        keys: np.ndarray = starts + self.measures.outcomes.rows
+        return keys
+
     def _outcomes_of(self, fold: ScoredFold) -> list[Outcomes]:
         calibrator, parts = self._calibrated.calibrator(fold), []
         for chunk in fold.chunks():
-            probabilities = calibrator(fold.scores(self._calibrated.variant, chunk))
+            probabilities = calibrator(self._calibrated.scores(fold, chunk))
             rows, candidates = fold.rows.held_out[chunk], calibrator.priors[0].pairs
             parts.append(Outcomes.of(probabilities, candidates, fold.counts, self.table, rows, fold.rows.is_of_pairs))
         return parts
@@ -174,7 +176,8 @@ def final_rules(
 
 def ship(settings: Settings, table: LabelTable, rules: Rules, device: torch.device) -> SavedModel:
     """Train on every picture of a table whose groups include the shots of one thing."""
-    trained, counts = Trained.on(settings, table, device), count_labels(table)
+    trained = Trained.on(settings, table, device, [calibration.penalty for calibration in rules.sets])
+    heads, counts = tuple(head for (head,) in trained.sets), count_labels(table)
     model, *others = trained.models
     grid = torch.tensor(model.vocabulary.grid())
     added, unseen = offsets(counts.pairs[0], grid, rules.calibrations[0]), counts.pairs[0].unseen(grid)
@@ -183,7 +186,7 @@ def ship(settings: Settings, table: LabelTable, rules: Rules, device: torch.devi
     if rules.least_cosine is None:  # nothing reads them, and the pictures may be too few to hide in a mean
         references = references[:0]
     trained_on = digest_numbers(table.pictures.digests).unique()
-    tagger = Tagger(rules, tuple(others), tuple(trained.sets), counts, references, blank_appearances(model), trained_on)
+    tagger = Tagger(rules, tuple(others), heads, counts, references, blank_appearances(model), trained_on)
     return SavedModel(
         model,
         {"closed": bias, "open": bias},

@@ -1,6 +1,7 @@
 """Training a tagger's models on a table: one for each attribute with the object, and a linear layer for each set."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -18,7 +19,7 @@ from czsl_models.core.tagging_results import Roles
 from czsl_models.data.dataset import UNLABELLED, Pair, Split, Vocabulary
 from czsl_models.data.splits.components import linked
 from czsl_models.data.table import Column, LabelTable
-from czsl_models.tagging.sets import fit_set_head
+from czsl_models.tagging.sets import PENALTIES, fit_set_heads
 from czsl_models.training.loop import train_without_validation
 
 # Every model scores pairs. A label that stands alone has one state, so its prompts read "a photo of a shirt". A table
@@ -89,13 +90,14 @@ class Trained:
     """The models of a tagger, all trained on the same pictures."""
 
     models: list[Model[Any]]  # for each of `Roles.states`
-    sets: list[SetHead]
+    sets: list[list[SetHead]]  # for each set, and each of its penalties
     sampled_rows: list[int]  # of the pictures that stand for the training set
     sampled_appearances: Tensor
     references: Tensor
 
     @classmethod
-    def on(cls, settings: Settings, table: LabelTable, device: torch.device) -> Self:
+    def on(cls, settings: Settings, table: LabelTable, device: torch.device, penalties: Sequence[float] = ()) -> Self:
+        """`penalties` has the one that each set's folds chose. Without them, every set is fitted with all."""
         roles, models = Roles.of(table.columns), []
         for column in roles.states:
             with_label = (pair_labels(table, column) != UNLABELLED).any(1).nonzero()[:, 0].tolist()
@@ -106,7 +108,10 @@ class Trained:
         heads = []
         if roles.sets:
             features = embed(models[0], pictures).features.flatten(1).cpu()
-            heads = [fit_set_head(features, *name_matrix(table.columns[column])).to(device) for column in roles.sets]
+            for number, column in enumerate(roles.sets):
+                tried = penalties[number : number + 1] or PENALTIES
+                fitted = fit_set_heads(features, *name_matrix(table.columns[column]), tried)
+                heads.append([head.to(device) for head in fitted])
         rows = _sample(table)
         sample, _ = first_pairs(table.take(rows))
         appearances = embed(models[0], sample, with_features=False).appearances

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from czsl_models.core.settings import Settings
-from czsl_models.data.config import AttributesConfig
-from czsl_models.data.load import load_pictures
+from czsl_models.data.config import TableConfig
+from czsl_models.data.load import load_table
 from czsl_models.tagging.shipping import cross_validate
 from tests.catalogue import catalogue_rows, write_rows
 from tests.small import CPU
@@ -15,7 +15,6 @@ def test_an_easy_attribute_that_only_two_products_have_is_learned(clip, tmp_path
     finished = [name for name, _ in Counter(row[3] for row in rows).most_common(2)]
     rows = [[path, colour, finish if name in finished else "", name] for path, colour, finish, name in rows]
     table = write_rows(tmp_path / "labels.csv", rows)
-    data = load_pictures(AttributesConfig(data=str(table), state_column="finish", object_column="product"))
+    data = load_table(TableConfig(data=str(table), state_column="finish", object_column="product"))
     settings = Settings.parse({"model": {"name": "stack"}, "backbone": clip})
-    finish, _ = cross_validate([settings], data, None, 0, CPU).forecast.labels
-    assert finish.accuracy.value > 90
+    assert cross_validate([settings], data, CPU).expected.labels["Finish"].value > 90

@@ -2,10 +2,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from czsl_models.core.labels import Labels
-from czsl_models.core.tagger import Counts, label_probabilities, offsets, with_shared_object
-from czsl_models.core.tagging_results import Calibration
-from czsl_models.tagging.calibration import Sample, fit_prior, with_floor
+from czsl_models.core.probabilities import Calibrator, PairCounts, PairPrior, Scores, offsets, with_shared_object
+from czsl_models.core.tagging_results import Calibration, Roles
+from czsl_models.tagging.calibration import FoldSample, fit_prior, with_floor
 
 GRID = torch.cartesian_prod(torch.arange(6), torch.arange(8))
 
@@ -14,7 +13,7 @@ GRID = torch.cartesian_prod(torch.arange(6), torch.arange(8))
 def counts():
     torch.manual_seed(0)
     drawn = GRID[torch.multinomial(1 / (1 + torch.randperm(48)) ** 1.3, 200, replacement=True)]
-    return Counts.of(Labels(F.one_hot(drawn[:, 0], 6).float(), F.one_hot(drawn[:, 1], 8).float()))
+    return PairCounts.of(drawn, 6, 8)
 
 
 def test_the_prior_gives_unseen_pairs_their_share_and_has_a_floor(counts):
@@ -35,7 +34,7 @@ def test_the_fit_finds_the_scores_scale_the_prior_and_a_preference_for_seen_pair
     truth, unseen = Calibration(prior_scale=1, prior_weights=(1, 1, 1), new_share=0.2), counts.unseen(GRID)
     labels = torch.multinomial(offsets(counts, GRID, truth).exp(), 4000, replacement=True)
     likelihoods = 2 * (2 * F.one_hot(labels, 48) + torch.randn(4000, 48))
-    sample = Sample(
+    sample = FoldSample(
         5 * (likelihoods - 3 * unseen),
         F.one_hot(labels, 48).bool(),
         unseen[labels],
@@ -61,9 +60,9 @@ def test_the_floor_is_lowered_only_as_far_as_it_costs_right_answers(states, sepa
     grid = torch.cartesian_prod(torch.arange(states), torch.arange(4))
     labels = torch.randint(1, len(grid), [4000])
     is_right = F.one_hot(labels)
-    counts = Counts.of(Labels(F.one_hot(grid[labels, 0]).float(), F.one_hot(grid[labels, 1]).float()))
+    counts = PairCounts.of(grid[labels], states, 4)
     scores = separation * (separation * is_right + torch.randn(is_right.shape))
-    sample = Sample(scores, is_right.bool(), labels == 0, labels > 0, grid, counts, False)
+    sample = FoldSample(scores, is_right.bool(), labels == 0, labels > 0, grid, counts, False)
     assert with_floor(Calibration(prior_scale=1, least_share=0), [sample]).least_share == floor
 
 
@@ -75,5 +74,7 @@ def test_attributes_share_their_objects_and_keep_their_states_given_an_object():
     objects = F.normalize((before[0].sum(1) * before[1].sum(1)).sqrt(), p=1)
     for old, new in zip(before, after, strict=True):
         torch.testing.assert_close(new, old / old.sum(1, keepdim=True) * objects[:, None])
-    found = label_probabilities(shared, [GRID, GRID[:16]], [6, 2, 8])
+    priors = [PairPrior(pairs, torch.zeros(len(pairs)), temperature=1, vote=0.5) for pairs in (GRID, GRID[:16])]
+    columns = Calibrator(Roles((0, 1), 2, ()), [6, 2, 8], priors)(Scores(own)).columns
+    found = [column.probabilities for column in columns]
     torch.testing.assert_close(found, [after[0].sum(2), after[1].sum(2), objects])

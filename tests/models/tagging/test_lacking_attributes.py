@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from czsl_models.core.settings import Settings
-from czsl_models.data.config import AttributesConfig
-from czsl_models.data.load import load_pictures
+from czsl_models.data.config import TableConfig
+from czsl_models.data.load import load_table
 from czsl_models.inference.prediction import Predictor
 from czsl_models.tagging.shipping import cross_validate, ship
 from tests.catalogue import COLUMNS, catalogue_rows, write_rows
@@ -27,9 +27,9 @@ def tables(tmp_path_factory):
 
 def test_an_answer_for_a_product_that_lacks_the_attribute_counts_as_wrong(tables, clip, tmp_path):
     early, later = tables
-    data = load_pictures(AttributesConfig(data=str(write_rows(tmp_path / "labels.csv", early)), **COLUMNS))
+    data = load_table(TableConfig(data=str(write_rows(tmp_path / "labels.csv", early)), **COLUMNS))
     settings = Settings.parse({"model": {"name": "stack", "held_out": 60}, "backbone": clip})
-    validation = cross_validate([settings], data, None, 0, CPU)
+    validation = cross_validate([settings], data, CPU)
     predictor = Predictor(ship(settings, data, validation.rules, CPU))
 
     tags = predictor.tag(later[:, 0], precision=0.8).fillna({"Colour": "no answer", "state": "no answer"})
@@ -38,7 +38,7 @@ def test_an_answer_for_a_product_that_lacks_the_attribute_counts_as_wrong(tables
     is_right = tags["Colour"] == later[:, 1]
     of_colour, _, _ = validation.rules.thresholds
     assert 100 * is_right[is_answered & ~tags["unfamiliar"]].mean() == pytest.approx(of_colour[0].precision, abs=6)
-    assert 100 * is_right[has_colour].mean() == pytest.approx(validation.forecast.labels[0].accuracy.value, abs=6)
+    assert 100 * is_right[has_colour].mean() == pytest.approx(validation.expected.labels["Colour"].value, abs=6)
     assert is_right[tags["Colour_accepted"]].mean() >= 0.8
     pair_is_right = (tags["state"] == later[:, 1]) & (tags["object"] == later[:, 3])
-    assert 100 * pair_is_right[has_colour].mean() == pytest.approx(validation.forecast.all.value, abs=6)
+    assert 100 * pair_is_right[has_colour].mean() == pytest.approx(validation.expected.all, abs=6)

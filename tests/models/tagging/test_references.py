@@ -10,10 +10,11 @@ import czsl_models
 from czsl_models.core.saving import save_model
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import GROUPS_IN_A_MEAN, reference_means
-from czsl_models.data.config import AttributesConfig
-from czsl_models.data.load import load_pictures
-from czsl_models.tagging.folds import appearances
-from czsl_models.tagging.shipping import cross_validate, ship
+from czsl_models.core.tagging_results import NO_SHOTS
+from czsl_models.data.config import TableConfig
+from czsl_models.data.load import load_table
+from czsl_models.tagging.shipping import cross_validate, final_rules, ship
+from czsl_models.tagging.training import embed, first_pairs
 from tests.catalogue import COLUMNS, HEADER, catalogue_rows, write_rows
 from tests.small import CPU
 
@@ -41,18 +42,20 @@ def test_like_pictures_share_a_mean():
 def test_a_saved_model_holds_no_pictures_feature(clip, tmp_path, count, group_size, means):
     rows = [[*row, f"group {number // group_size}"] for number, row in enumerate(catalogue_rows(tmp_path, count))]
     table = write_rows(tmp_path / "labels.csv", rows, (*HEADER, "group"))
-    data = load_pictures(AttributesConfig(data=str(table), **COLUMNS))
+    data = load_table(TableConfig(data=str(table), **COLUMNS))
     settings = Settings.parse({"model": {"name": "stack", "text": "none"}, "backbone": clip})
-    validation = cross_validate([settings], data, None, 0, CPU)
-    saved = ship(settings, data, validation and validation.rules, CPU)
+    validation = cross_validate([settings], data, CPU)
+    saved = ship(settings, data, final_rules(data, validation, NO_SHOTS, {}), CPU)
     save_model(saved, tmp_path / "model")
 
     tensors, features = (
         load_file(tmp_path / "model/weights.safetensors"),
-        appearances(saved.model, data.splits["train"]),
+        embed(saved.model, first_pairs(data)[0]).appearances,
     )
     assert len(tensors["tagger/references"]) == means
-    stored = torch.cat([tensor.view(-1, 24) for tensor in tensors.values() if tensor.shape[-1] == 24])
+    stored = torch.cat(
+        [tensor.view(-1, 24) for tensor in tensors.values() if tensor.shape[-1] == 24 and tensor.is_floating_point()]
+    )
     between_pictures = torch.cdist(features, features).fill_diagonal_(np.inf).min()
     assert torch.cdist(F.normalize(stored), features).min() > between_pictures / 4
     unfamiliar = czsl_models.load(tmp_path / "model").tag([rows[0][0]])["unfamiliar"]

@@ -7,14 +7,14 @@ import torch.nn.functional as F
 
 from czsl_models.core.model import build_model
 from czsl_models.core.settings import Settings
-from czsl_models.data.config import DataConfig
+from czsl_models.data.config import TableConfig
 from czsl_models.data.dataset import UNLABELLED, WITH_COPIES
-from czsl_models.data.load import load_pictures
-from czsl_models.data.splits.folds import subset
+from czsl_models.data.load import load_table
 from czsl_models.tagging import shots as search
 from czsl_models.tagging.folds import plan_folds
 from czsl_models.tagging.shipping import cross_validate
 from czsl_models.tagging.shots import find_neighbours, find_shots, group_shots, with_shots_grouped
+from czsl_models.tagging.training import first_pairs
 from tests.catalogue import COLUMNS, leaf_rows, product_rows, write_rows
 from tests.small import CPU
 
@@ -107,7 +107,7 @@ def settings(clip):
 
 
 def loaded(folder, rows):
-    return load_pictures(DataConfig(data=str(write_rows(folder / "labels.csv", rows)), **COLUMNS))
+    return load_table(TableConfig(data=str(write_rows(folder / "labels.csv", rows)), **COLUMNS))
 
 
 @pytest.fixture(scope="module")
@@ -117,28 +117,28 @@ def products(tmp_path_factory):
 
 
 def shots_of(settings, data):
-    return find_shots(build_model(settings, data.vocabulary, CPU), data)
+    return find_shots(build_model(settings, first_pairs(data)[1], CPU), data)
 
 
 def with_pictures(data, pictures):
-    return replace(data, splits={"train": pictures})
+    return replace(data, pictures=pictures)
 
 
 def test_shots_stay_in_one_fold_whatever_the_order_of_the_rows(settings, products):
-    shots, pictures = shots_of(settings, products), products.splits["train"]
-    assert shots == shots_of(settings, with_pictures(products, subset(pictures, list(range(len(pictures)))[::-1])))
+    shots, pictures = shots_of(settings, products), products.pictures
+    assert shots == shots_of(settings, products.take(range(len(pictures))[::-1]))
     names = [path.name.partition("-")[0] for path in pictures.paths]
     for part in plan_folds(products, 0, shots):
         assert {names[row] for row in part.train}.isdisjoint(names[row] for row in part.held_out)
 
 
 def test_given_groups_are_never_merged_but_take_in_shots_that_have_none(settings, products):
-    pictures = products.splits["train"]
+    pictures = products.pictures
     names = [path.stem for path in pictures.paths]
 
     def count_groups(groups):
         data = with_pictures(products, replace(pictures, groups=tuple(groups)))
-        return len(set(with_shots_grouped(data, shots_of(settings, data)).splits["train"].groups))
+        return len(set(with_shots_grouped(data, shots_of(settings, data)).pictures.groups))
 
     assert count_groups(names) == 180
     assert count_groups("" if name.endswith("-0") else name for name in names) == 120
@@ -146,7 +146,7 @@ def test_given_groups_are_never_merged_but_take_in_shots_that_have_none(settings
 
 
 def test_a_model_with_no_frozen_network_is_described_by_its_pixels(settings, products):
-    model = build_model(settings, products.vocabulary, CPU)
+    model = build_model(settings, first_pairs(products)[1], CPU)
     model.extractor, model.backbone_info = None, replace(model.backbone_info, architecture="")
     assert len(find_shots(model, products).things) == 60
 
@@ -154,6 +154,6 @@ def test_a_model_with_no_frozen_network_is_described_by_its_pixels(settings, pro
 @pytest.mark.parametrize("colour_noise", [0.5, 0.1], ids=["hard", "easy"])
 def test_without_repeats_the_promise_moves_by_under_a_point(settings, tmp_path, colour_noise):
     data = loaded(tmp_path, leaf_rows(tmp_path, 400, 0, colour_noise))
-    before = cross_validate([settings], data, None, 0, CPU).forecast.all
-    after = cross_validate([settings], data, None, 0, CPU, shots_of(settings, data)).forecast.all
-    assert after.value == pytest.approx(before.value, abs=1)
+    before = cross_validate([settings], data, CPU).expected.all
+    after = cross_validate([settings], data, CPU, shots_of(settings, data)).expected.all
+    assert after == pytest.approx(before, abs=1)
