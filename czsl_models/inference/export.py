@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,16 +18,18 @@ from czsl_models.core.memory import is_out_of_memory
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.tagger import embed_pictures
 from czsl_models.errors import InputError, check_is_new
-from czsl_models.inference.candidates import Among, Chooser, Probabilities, checked_scores
-from czsl_models.inference.export_check import TOLERANCE, check_verdicts, largest_difference, run_file, sample_batches
-from czsl_models.inference.export_graph import OUTPUT, trace
+from czsl_models.inference.candidates import Among, Choices, Chooser, checked_scores
+from czsl_models.inference.export_check import Changes, check_outputs, count_changes, run_file, sample_batches
+from czsl_models.inference.export_graph import trace
+from czsl_models.inference.export_int8 import round_weights
+from czsl_models.inference.export_outputs import METADATA_KEY, Outputs
 from czsl_models.io.disk import naming_full_disk
+from czsl_models.io.progress import progress
 from czsl_models.outputs import new_file
-from czsl_models.version import VERSION
 
-METADATA_KEY, METADATA_VERSION = "czsl", 1
 WEIGHTS_INSIDE = 1_900_000_000  # bytes. A protobuf message holds 2 GiB, with the nodes and the names
 REASON_LENGTH = 600
+PICTURES_AT_ONCE = 8  # of the user's own, in the check
 
 logger = logging.getLogger(__name__)
 
@@ -36,43 +38,61 @@ logger = logging.getLogger(__name__)
 class Exported:
     files: list[Path]  # the graph, and then its weights if they did not fit in it
     pairs: int
-    difference: float  # the largest from torch's probabilities, in the check
+    difference: float  # the largest from torch's probabilities on generated pictures, before any rounding to 8 bits
+    changes: Changes | None  # on the user's pictures, if there were any
 
 
 @torch.no_grad()
 def export_onnx(
-    saved: SavedModel, out: Path, among: Among, precision: float | None = None, weights_inside: int = WEIGHTS_INSIDE
+    saved: SavedModel,
+    out: Path,
+    among: Among,
+    precision: float | None = None,
+    *,
+    int8: bool = False,
+    pictures: Sequence[np.ndarray] = (),
+    weights_inside: int = WEIGHTS_INSIDE,
 ) -> Exported:
-    """Export a model that is on the CPU. `out` appears only if ONNX Runtime reproduces torch's answers."""
+    """Export a model that is on the CPU. `out` appears only if ONNX Runtime reproduces torch's answers.
+
+    Args:
+        saved: The model.
+        out: A new file.
+        among: The candidates.
+        precision: For the outputs that say what is accepted. Without it there are none.
+        int8: Round the weights to 8 bits, once the graph has passed its check.
+        pictures: Each uint8 [size, size, 3]. The answers that the final file changes are counted on these.
+        weights_inside: Weights of more bytes go into a second file.
+    """
     with naming_full_disk(out.parent.absolute()), new_file(out) as folder:
         chooser, size = Chooser(saved, among), saved.model.resize.size
-        thresholds = None if precision is None else chooser.thresholds(precision)
-
-        def probabilities_of(pictures: Tensor) -> Probabilities:
-            return chooser.of_inputs(*embed_pictures(chooser.first.model, pictures.permute(0, 3, 1, 2)))
-
-        def outputs_of(probabilities: Probabilities) -> dict[str, Tensor]:
-            return _shares(chooser, probabilities, bool(saved.tagger)) | _verdicts(probabilities, thresholds)
+        outputs = Outputs(chooser, saved.tagger.rules if saved.tagger else None, precision)
 
         # Torch runs first, so that whatever a model encodes only when it is needed is a constant in the graph.
-        logger.info(f"Running the model with {len(chooser.columns):,} candidates")
+        logger.info(
+            f"Running the model with {len(chooser.candidates):,} candidates"
+            if chooser.roles.attributes
+            else "Running the model"
+        )
         batches = sample_batches(size)
-        expected = probabilities_of(torch.from_numpy(np.concatenate(batches)))
-        checked_scores(expected.log_of_pairs)
+        expected = _choices(chooser, torch.from_numpy(np.concatenate(batches)))
+        checked_scores(expected.probabilities.log_of_pairs)
+        names = list(outputs.of(expected))
 
         with _refusing(saved, "its code cannot be turned into a graph"):
-            graph = trace(lambda pictures: outputs_of(probabilities_of(pictures)), list(outputs_of(expected)), size)
-        about = _metadata(chooser, among) | _about_labels(saved, chooser, precision)
-        graph.metadata_props[METADATA_KEY] = json.dumps(about)
+            graph = trace(lambda batch: outputs.of(_choices(chooser, batch)), names, size)
+        graph.metadata_props[METADATA_KEY] = json.dumps(outputs.metadata(among) | {"int8": int8})
         logger.info("Writing the file")
         files = _save(graph, folder / out.name, weights_inside)  # under their final names, which the graph stores
         logger.info("Checking it in ONNX Runtime")
         with _refusing(saved, "its graph failed the check in ONNX Runtime"):
-            in_file, shares = run_file(files[0], batches), _shares(chooser, expected, bool(saved.tagger))
-            difference = max(largest_difference(in_file[name], shares[name].numpy()) for name in shares)
-            strict, lenient = (_verdicts(expected, thresholds, slack) for slack in (-TOLERANCE, TOLERANCE))
-            for name in strict:
-                check_verdicts(name, in_file[name], strict[name].numpy(), lenient[name].numpy())
+            difference = check_outputs(run_file(files[0], batches), outputs, expected)
+        if int8:
+            logger.info("Rounding its weights to 8 bits")
+            round_weights(graph)
+            files = _save(graph, files[0], weights_inside)
+            run_file(files[0], batches)  # rounding changes the answers, but the file must run
+        changes = _changes(files[0], outputs, pictures) if pictures else None
 
         targets = [out.with_name(file.name) for file in files]
         for target in targets:
@@ -81,59 +101,28 @@ def export_onnx(
             file.replace(target)
     if precision is not None:
         chooser.warn_of_unreached(precision)
-    return Exported(targets, len(chooser.columns), difference)
+    return Exported(targets, len(chooser.candidates), difference, changes)
 
 
-def _shares(chooser: Chooser, probabilities: Probabilities, has_labels: bool) -> dict[str, Tensor]:
-    """The graph's outputs of probabilities, by name."""
-    log_of_pairs = probabilities.log_of_pairs
-    if len(chooser.columns) < len(chooser.first.pairs):
-        log_of_pairs = log_of_pairs[:, chooser.columns]
-    outputs = {OUTPUT: log_of_pairs.exp().float()}
-    if has_labels:
-        outputs |= {f"label_{number}": of_names.float() for number, of_names in enumerate(probabilities.labels)}
-    return outputs
+def _choices(chooser: Chooser, pictures: Tensor) -> Choices:
+    """For uint8 [batch, size, size, 3]."""
+    return chooser.of_inputs(*embed_pictures(chooser.first.model, pictures.permute(0, 3, 1, 2)))
 
 
-def _verdicts(probabilities: Probabilities, thresholds: list[float] | None, slack: float = 0.0) -> dict[str, Tensor]:
-    """The graph's outputs of booleans, by name. With `slack`, a picture needs so much less to pass each limit."""
-    outputs = {}
-    if probabilities.familiarity is not None:
-        probabilities = probabilities._replace(familiarity=probabilities.familiarity + slack)
-    if probabilities.unfamiliar is not None:
-        outputs["unfamiliar"] = probabilities.unfamiliar
-    if thresholds:
-        outputs["accepted"] = probabilities.accepted([threshold - slack for threshold in thresholds])
-    return outputs
+def _changes(file: Path, outputs: Outputs, pictures: Sequence[np.ndarray]) -> Changes:
+    parts = []
 
+    def batches() -> Iterator[np.ndarray]:
+        with progress("Comparing its answers with the model's", len(pictures)) as advance:
+            for start in range(0, len(pictures), PICTURES_AT_ONCE):
+                batch = np.stack(pictures[start : start + PICTURES_AT_ONCE])
+                parts.append(outputs.of(_choices(outputs.chooser, torch.from_numpy(batch))))
+                yield batch
+                advance(len(batch))
 
-def _metadata(chooser: Chooser, among: Among) -> dict[str, object]:
-    model, candidates = chooser.first.model, list(map(chooser.candidate, chooser.columns.tolist()))
-    return {
-        "format_version": METADATA_VERSION,
-        "czsl_version": VERSION,
-        "model": model.settings.model.name,
-        "world": among if isinstance(among, str) else None,
-        "size": model.resize.size,
-        "shorter_side": model.resize.shorter_side,
-        "resample": model.resize.resample,
-        "pairs": [(state, obj) for state, obj, _ in candidates],
-        "seen": [seen for *_, seen in candidates],
-    }
-
-
-def _about_labels(saved: SavedModel, chooser: Chooser, precision: float | None) -> dict[str, object]:
-    if not saved.tagger:
-        return {}
-    *of_labels, of_pair = (
-        [(each.bound / 100, each.probability) for each in own if chooser.has_every_pair]
-        for own in saved.tagger.rules.thresholds
-    )
-    labels = [
-        {"header": header, "output": f"label_{number}", "names": names, "thresholds": own}
-        for number, (header, names, own) in enumerate(zip(chooser.headers, chooser.names, of_labels, strict=True))
-    ]
-    return {"labels": labels, "pair_thresholds": of_pair, "precision": precision}
+    in_file = run_file(file, batches())
+    in_torch = {name: torch.cat([part[name] for part in parts]).numpy() for name in in_file}
+    return count_changes(in_file, in_torch, outputs)
 
 
 def _save(graph: onnx_ir.Model, path: Path, weights_inside: int) -> list[Path]:
@@ -163,5 +152,5 @@ def _reason(error: BaseException, module: str) -> str:
     while error.__cause__:
         error = error.__cause__
     reason = re.split(r"\n\s*\n|\nUser stack", str(error).strip())[0][:REASON_LENGTH] or type(error).__name__
-    own = [(frame, line) for frame, line in walk_tb(error.__traceback__) if frame.f_globals.get("__name__") == module]
-    return "\n".join([reason, *(f"That was in {frame.f_code.co_qualname}, line {line}." for frame, line in own[-1:])])
+    lines = [(frame, line) for frame, line in walk_tb(error.__traceback__) if frame.f_globals.get("__name__") == module]
+    return "\n".join([reason, *(f"That was in {frame.f_code.co_qualname}, line {line}." for frame, line in lines[-1:])])

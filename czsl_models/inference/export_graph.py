@@ -19,7 +19,7 @@ from czsl_models.core.memory import is_out_of_memory
 
 Function = Callable[[Tensor], dict[str, Tensor]]
 
-INPUT, OUTPUT = "pictures", "probabilities"
+INPUT = "pictures"
 TRACED_BATCH = 2  # torch takes an axis of length 1 to be fixed
 
 

@@ -1,6 +1,6 @@
 """Labelling listed pictures a shard at a time. One that cannot be read gets an error, and does not stop the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
+from PIL import Image
 
 from czsl_models.data.dataset import Origin, World
 from czsl_models.data.images import MISSING, PictureError, decode_picture, is_dim, read_bytes
@@ -58,31 +60,40 @@ class Labeller:
 
     def load(self, shard: ListedShard) -> tuple[LabelledShard, list[np.ndarray]]:
         """Entries with no answer yet, and the pixels of those that have no error."""
-        is_remote = any(isinstance(each.source, Remote) for each in shard.pictures)
-        entries = [Labelled(each.name, each.id) for each in shard.pictures]
-        with ThreadPoolExecutor(REMOTE_READS_AT_ONCE if is_remote else torch.get_num_threads()) as threads:
-            pixels = threads.map(self._pixels, entries, (each.source for each in shard.pictures))
-            return LabelledShard(shard.number, entries), [each for each in pixels if each is not None]
+        entries, pixels = read_listed(shard.pictures, self.predictor.pixels, self.origin)
+        return LabelledShard(shard.number, entries), pixels
 
     def run(self, loaded: tuple[LabelledShard, list[np.ndarray]]) -> LabelledShard:
         shard, pixels = loaded
-        found = self.predictor.answer_pixels(pixels, *self.question)
-        for entry, answer in zip((each for each in shard.entries if not each.error), found, strict=True):
+        answers = self.predictor.answer_pixels(pixels, *self.question)
+        for entry, answer in zip((entry for entry in shard.entries if not entry.error), answers, strict=True):
             entry.answer = answer
         return shard
 
-    def _pixels(self, entry: Labelled, source: Path | Remote | None) -> np.ndarray | None:
+
+def read_listed(
+    pictures: Sequence[Listed], resize: Callable[[Image.Image], ArrayLike], origin: Origin | None = None
+) -> tuple[list[Labelled], list[np.ndarray]]:
+    """An entry with no answer for each picture, and the resized pixels of those that have no error."""
+
+    def read(entry: Labelled, source: Path | Remote | None) -> np.ndarray | None:
         try:
             if isinstance(source, Remote):
                 content = _read_remote(source)
             else:
-                content = self.origin(_read_local, source) if self.origin else _read_local(source)
+                content = origin(_read_local, source) if origin else _read_local(source)
             picture = decode_picture(Path(entry.path), content)
         except PictureError as error:
             entry.error = error.reason
             return None
         entry.is_dim = is_dim(content, picture)
-        return self.predictor.pixels(picture)
+        return np.asarray(resize(picture))
+
+    entries = [Labelled(picture.name, picture.id) for picture in pictures]
+    sources = [picture.source for picture in pictures]
+    is_remote = any(isinstance(source, Remote) for source in sources)
+    with ThreadPoolExecutor(REMOTE_READS_AT_ONCE if is_remote else torch.get_num_threads()) as threads:
+        return entries, [pixels for pixels in threads.map(read, entries, sources) if pixels is not None]
 
 
 def _read_local(path: Path | None) -> bytes:

@@ -3,6 +3,7 @@
 import logging
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import tyro
 
@@ -14,6 +15,9 @@ from czsl_models.errors import InputError, check_is_new
 from czsl_platform.cli.output import out as screen
 from czsl_platform.cli.output import print_json
 
+if TYPE_CHECKING:
+    from czsl_models.inference.export_check import Changes
+
 EXTRA = ("onnx", "onnx_ir", "onnxruntime", "onnxscript")
 
 
@@ -23,6 +27,8 @@ def export(
     /,
     out: Path = Path("model.onnx"),
     precision: float | None = None,
+    int8: bool = False,
+    check: str | None = None,
     world: World | None = None,
     pairs: Path | None = None,
     state_column: str | None = None,
@@ -36,6 +42,9 @@ def export(
         model_dir: A saved model, such as RUN/best.
         out: A new file for the graph.
         precision: Add the output `accepted`, for this precision, such as 0.95.
+        int8: Round the weights to 8 bits, for a file of about a third of the size.
+        check: A folder, archive or table of pictures, on which to count the answers that the file changes. With
+            --int8, None is a sample of the pictures of the model's run.
         world: The candidates: the train and test pairs; every pair; or the feasible ones. None is the model's own.
         pairs: Your own candidates, as a table with the columns state and object.
         state_column: That table's column of states, if its header is not a usual one.
@@ -47,35 +56,65 @@ def export(
         raise InputError("give only one of --world and --pairs")
     if out.suffix.lower() != ".onnx":
         raise InputError(f"--out {out} must end in .onnx")
-    if missing := [name for name in EXTRA if not find_spec(name)]:
+    missing = [name for name in EXTRA if not find_spec(name)]
+    if missing:
         raise InputError(
             f"exporting needs czsl's extra `export`, since this environment lacks {', '.join(missing)}. In czsl's "
             "folder, run `pip install '.[export]'` or `uv sync --extra export`."
         )
-    check_is_new(out := out.expanduser())  # before the slow imports
+    model_dir, out = model_dir.expanduser(), out.expanduser()
+    check_is_new(out)  # before the slow imports
 
     from czsl_models.core.devices import CPU
     from czsl_models.core.saving import load_model
     from czsl_models.data.readers.pair_list import PairColumns, read_pairs
     from czsl_models.inference.candidates import as_pairs
     from czsl_models.inference.export import export_onnx
+    from czsl_platform.workflows.export_pictures import given_pictures, pictures_of_run
 
-    saved = load_model(model_dir.expanduser(), CPU, backbone)
+    saved = load_model(model_dir, CPU, backbone)
     names, columns = saved.model.vocabulary, PairColumns(state_column=state_column, object_column=object_column)
-    own = as_pairs(read_pairs(pairs, columns, names.states, names.objects)) if pairs else None
-    done = export_onnx(saved, out, own or world or saved.default_world, precision)
-    if upgrade.holds_single_pictures(read_description(model_dir.expanduser())):
+    listed = as_pairs(read_pairs(pairs, columns, names.states, names.objects)) if pairs else None
+    resize = saved.model.resize
+    pictures = given_pictures(check, resize) if check else pictures_of_run(model_dir, resize) if int8 else []
+    done = export_onnx(saved, out, listed or world or saved.default_world, precision, int8=int8, pictures=pictures)
+    if upgrade.holds_single_pictures(read_description(model_dir)):
         logging.getLogger(__name__).warning(
             "an earlier czsl saved this model with the features of single training pictures, and the file holds them "
             "too. Before you share either, replace the model with `czsl refit RUN`."
         )
-    files, size = list(map(str, done.files)), sum(file.stat().st_size for file in done.files)
+    files = list(map(str, done.files))
+    size = sum(file.stat().st_size for file in done.files)
+    if int8 and not done.changes:
+        logging.getLogger(__name__).warning(
+            "how many labels the 8-bit weights change could not be checked, since the pictures of this model's run "
+            "are not at hand. Give some of your own with --check PICTURES."
+        )
     if json:
-        print_json({"files": files, "bytes": size, "pairs": done.pairs, "difference": done.difference})
+        changes = done.changes._asdict() if done.changes else None
+        print_json(
+            {"files": files, "bytes": size, "pairs": done.pairs, "difference": done.difference, "changes": changes}
+        )
         return
-    lines = [
-        f"Exported: {printable(' and '.join(files))} ({size / 1e6:,.1f} MB, {done.pairs:,} candidates)",
-        *["The weights do not fit in one ONNX file. Keep both files in one folder."] * (len(files) > 1),
-        f"Checked in ONNX Runtime: its probabilities are within {done.difference:.1g} of torch's.",
-    ]
+    candidates = f", {done.pairs:,} candidates" if done.pairs else ""
+    lines = [f"Exported: {printable(' and '.join(files))} ({size / 1e6:,.1f} MB{candidates})"]
+    if len(files) > 1:
+        lines.append("The weights do not fit in one ONNX file. Keep both files in one folder.")
+    checked = "Before the rounding to 8 bits, its probabilities were" if int8 else "Its probabilities are"
+    lines.append(f"Checked in ONNX Runtime. {checked} within {done.difference:.1g} of torch's.")
+    if done.changes:
+        lines += _describe(done.changes, are_of_run=not check)
     screen.print("\n".join(lines), soft_wrap=True)
+
+
+def _describe(changes: "Changes", are_of_run: bool) -> list[str]:
+    labels = ", ".join(f"{printable(header)} for {count:,}" for header, count in changes.labels.items())
+    source = "pictures of its run" if are_of_run else "of your pictures"
+    lines = [f"On {changes.pictures:,} {source}, the file changes {labels}."]
+    if changes.verdicts:
+        lines.append(f"For {changes.verdicts:,}, it changes what is accepted or unfamiliar.")
+    if are_of_run:
+        lines.append(
+            "A model is surer of pictures that it trained on, so new ones may change more: try --check PICTURES."
+        )
+    return lines

@@ -18,21 +18,19 @@ import czsl_models
 from czsl_models.core.model import build_model
 from czsl_models.core.saving import Filter, SavedModel, save_model
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagging_results import Calibration, Rules, Threshold
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.data.images import Resize, read_picture
 from czsl_models.inference.export import export_onnx
-from czsl_models.inference.export_check import MismatchError, check_verdicts, largest_difference, open_session
+from czsl_models.inference.export_check import MismatchError, check_verdicts, largest_difference, open_session, run_file
 from czsl_models.inference.export_graph import trace
 from czsl_models.inference.prediction import Prediction, Predictor
 from czsl_models.stand_ins import CLIP_CONFIG, save_clip
-from czsl_models.tagging.shipping import ship
 from czsl_platform.cli.main import main
 from tests.own_model import SOURCE
 from tests.profiles import DISPLAY_P3, GREY_INKS, LINEAR_GREY, SRGB, cut_out
 from tests.small import CPU, shake
 
-(LINES,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/export.md").read_text(), re.DOTALL)
+(LINES,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/export.md").read_text(), re.DOTALL)
 NEEDED = ("onnxruntime", "numpy", "pillow")
 STEP = r"([A-Z]\w+ing [\w ]+\n)"  # a line that announces one
 TAKES_LENGTH = """
@@ -118,7 +116,7 @@ def assert_as_predict(predictor, pictures, candidates=None):
     assert_no_float64(Path("model.onnx"))
     assert np.ptp(batch, axis=0).max() > 1e-3  # or the pictures would not matter
     for run, row, predictions in zip(runs, batch, predictor.predict(pictures, 100, candidates), strict=True):
-        assert_same(run["about"], run["probabilities"], predictions)
+        assert_same(run["about"], run["outputs"]["probabilities"], predictions)
         assert_same(run["about"], row, predictions)
     return runs[0]["about"]
 
@@ -286,31 +284,30 @@ def test_the_check_notices_any_wrong_probability(found):
         largest_difference(np.array(found), np.array([[1, 1e-12]]))
 
 
-@pytest.mark.parametrize("output", ["unfamiliar", "accepted"])
-def test_a_graph_with_a_wrong_verdict_is_refused(clip, dataset, monkeypatch, output):
-    thresholds = [[Threshold(probability=0.01, bound=90, precision=95, coverage=100)]] * 3
-    rules = Rules(headers=["state", "object"], calibrations=[Calibration()], thresholds=thresholds, least_cosine=-1)
-    saved = ship(Settings.parse({"model": {"name": "gda"}, "backbone": clip}), dataset, rules, CPU)
-
-    def trace_wrongly(function, outputs, size):
-        def inverted(pictures):
-            values = function(pictures)
-            return values | {output: ~values[output]}
-
-        return trace(inverted, outputs, size)
-
-    monkeypatch.setattr("czsl_models.inference.export.trace", trace_wrongly)
-    with pytest.raises(czsl_models.InputError, match=f"output `{output}` differs"):
-        export_onnx(saved, Path("model.onnx"), "open", 0.9)
-    assert left_behind() == set()
-
-
 def test_a_verdict_that_rounding_may_decide_can_go_either_way():
     strict, lenient = np.array([False, False, True]), np.array([False, True, True])
     for close_call in (False, True):
         check_verdicts("accepted", np.array([False, close_call, True]), strict, lenient)
     with pytest.raises(MismatchError):
         check_verdicts("accepted", np.array([True, True, True]), strict, lenient)
+
+
+@pytest.mark.parametrize("backbone", [None, "resnet18.a1_in1k"], ids=["transformer", "convolutions"])
+def test_int8_leaves_no_wide_layer_unrounded_and_nearly_the_same_probabilities(saved_with, clip, pictures, backbone):
+    saved = saved_with("probe", backbone or clip, {"pictures.size": 64 if backbone else None}, temperature=1)
+    export_onnx(saved, Path("model.onnx"), "open", int8=True)
+    stored = {np.dtype(kind): [] for kind in ("float32", "int8", "uint8", "int64")}
+    for weights in map(onnx.numpy_helper.to_array, onnx.load("model.onnx").graph.initializer):
+        stored[weights.dtype].append(weights)
+    assert stored[np.dtype("int8" if backbone else "uint8")]
+    assert [
+        weights.shape for weights in stored[np.dtype("float32")] if weights.ndim > 1 and min(weights.shape[:2]) >= 32
+    ] == []
+    predictor = Predictor(saved)
+    rows = run_file(Path("model.onnx"), [np.stack(list(map(predictor.pixels, pictures)))])["probabilities"]
+    expected = [sorted(pair.probability for pair in pairs) for pairs in predictor.predict(pictures, 9, "open")]
+    error, spread = np.abs(np.sort(rows) - expected).max(), np.ptp(expected, axis=0).max()
+    assert 1e-6 < error < spread / 5
 
 
 def test_wrong_input_is_named_and_loses_nothing(saved_with, one_block, capsys):
@@ -323,6 +320,7 @@ def test_wrong_input_is_named_and_loses_nothing(saved_with, one_block, capsys):
         "--out model": "must end in .onnx",
         "--world open --pairs pairs.csv": "only one of",
         "--world closed": "does not record its closed world",
+        "--check nowhere": "--check has no picture that can be read",
         "--pairs pairs.csv": "not 'mauve'",
     }.items():
         assert (export(*flags.split()), message in capsys.readouterr().err) == (2, True), flags
@@ -340,7 +338,7 @@ def test_the_manuals_lines_need_only_onnxruntime_numpy_and_pillow(saved_with, on
     for arguments in (["venv", "--python", sys.executable, "env"], ["pip", "install", "--python", "env", *NEEDED]):
         subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
     assert subprocess.run(["env/bin/python", "-I", "-c", "import torch"], capture_output=True).returncode
-    code = f"{LINES}\nprint(json.dumps([about, probabilities.tolist()]))"
+    code = f"{LINES}\nprint(json.dumps([about, outputs['probabilities'].tolist()]))"
     for name in ("gda", "probe", "scen", "eva", "csp", "zero-shot"):
         saved_with(name, one_block)
         assert export() == 0
