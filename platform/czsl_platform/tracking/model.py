@@ -35,8 +35,8 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
     digest = hashlib.sha256(b"".join(pack(saved).values())).hexdigest()
     experiment, run_id = run.info.experiment_id, run.info.run_id
     query = f"source_run_id = '{run_id}' AND tags.`{DIGEST_TAG}` = '{digest}'"
-    found = client.search_logged_models([experiment], query)
-    logged = found[0] if found else client.create_logged_model(experiment, NAME, run_id, {DIGEST_TAG: digest})
+    matches = client.search_logged_models([experiment], query)
+    logged = matches[0] if matches else client.create_logged_model(experiment, NAME, run_id, {DIGEST_TAG: digest})
     if logged.status == "READY":
         return
     world = upgrade.model_description(read_description(saved))["default_world"]
@@ -63,8 +63,16 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
 
 def _signature(world: str) -> ModelSignature:
     prediction = Object([Property(name, kind, required=name != "state") for name, kind in KINDS.items()])
-    own = [Property("name", DataType.string, required=False), Property("probability", DataType.double)]
-    label = Object([*own, Property("accepted", DataType.boolean, required=False)])
+    label = Object(
+        [
+            Property("name", DataType.string, required=False),
+            Property("probability", DataType.double),
+            Property("accepted", DataType.boolean, required=False),
+            Property("names", Array(DataType.string), required=False),  # this and the next two are a set's
+            Property("probabilities", Map(DataType.double), required=False),
+            Property("accepted_names", Array(DataType.string), required=False),
+        ]
+    )
     optional: dict[str, Any] = {
         "error": DataType.string,
         "labels": Map(label),

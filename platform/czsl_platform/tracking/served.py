@@ -35,13 +35,13 @@ class Served(PythonModel):
 
         precision = params["precision"] or None
         try:
-            found = self._predictor.answer_pixels(readable(), params["top"], params["world"], precision)
+            answers = self._predictor.answer_pixels(readable(), params["top"], params["world"], precision)
         except czsl_models.InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         self._predictor.warn_of_unreached(precision)
-        for row, answer in zip((row for row in rows if not row["error"]), found, strict=True):
+        for row, answer in zip((row for row in rows if not row["error"]), answers, strict=True):
             row |= asdict(answer)
-        warning = self._predictor.warn_of_batch(found)  # a server's client does not see its log
+        warning = self._predictor.warn_of_batch(answers)  # a server's client does not see its log
         return pd.DataFrame([row | {"warning": warning} for row in rows], dtype=object)
 
 

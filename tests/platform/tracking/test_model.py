@@ -12,6 +12,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.models import Model
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 import czsl
@@ -19,31 +20,56 @@ from czsl_models.io.files import pack
 from czsl_platform.tracking.model import log_model
 from tests.platform.commands import CHECKOUT, CZSL, free_ports, run, started, wait_for
 from tests.platform.servers import listens
+from tests.release.commands import assert_holds
 
 
 def about(prediction):
     return asdict(prediction) | {"probability": pytest.approx(prediction.probability, rel=1e-4)}
 
 
+def over_http(model, tracking_uri, images, params, folder):
+    """Serve a logged model, and return its rows for these files' bytes."""
+    (port,) = free_ports(1)
+    env = {"MLFLOW_TRACKING_URI": tracking_uri, "PATH": f"{CZSL[0].parent}:{os.environ['PATH']}"}
+    serve = ["mlflow", "models", "serve", "-m", model, "--env-manager", "local", "--port", port]
+    with (folder / "log").open("w") as log, started(*serve, cwd=folder, env=env, log=log) as server:
+        wait_for(lambda: listens(port), server)
+        records = [{"image": b64encode(content).decode()} for content in images]
+        body = json.dumps({"dataframe_records": records, "params": params}).encode()
+        request = Request(f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"})
+        return json.load(build_opener(ProxyHandler({})).open(request))["predictions"]
+
+
 def test_the_logged_model_is_registered_loaded_and_served_with_predicts_answers(sweep, data, tmp_path):
-    paths, place, (port,) = [data / "1.png", data / "100.png"], sweep.summary["mlflow"], free_ports(1)
+    paths, place = [data / "1.png", data / "100.png"], sweep.summary["mlflow"]
     expected = [list(map(about, row)) for row in sweep.model.predict(paths, 2)]
-    env = {"MLFLOW_TRACKING_URI": place["tracking_uri"], "PATH": f"{CZSL[0].parent}:{os.environ['PATH']}"}
+    env = {"MLFLOW_TRACKING_URI": place["tracking_uri"]}
     (code,) = re.findall(r"```python\n(import mlflow.*?)```", (CHECKOUT / "docs/prediction.md").read_text(), re.DOTALL)
     shutil.copy(paths[0], tmp_path / "new.jpg")
     code = code.replace("RUN_ID", place["run_id"]) + "import json; print(json.dumps(answers['predictions'][0]))"
     output, _ = run(sys.executable, "-c", code, cwd=tmp_path, env=env)
     assert json.loads(output.splitlines()[-1]) == expected[0]
 
-    serve = ["mlflow", "models", "serve", "-m", "models:/czsl/1", "--env-manager", "local", "--port", port]
-    with (tmp_path / "log").open("w") as log, started(*serve, cwd=tmp_path, env=env, log=log) as server:
-        wait_for(lambda: listens(port), server)
-        images = [{"image": b64encode(content).decode()} for content in (*map(Path.read_bytes, paths), b"text")]
-        body = json.dumps({"dataframe_records": images, "params": {"top": 2}}).encode()
-        request = Request(f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"})
-        *good, bad = json.load(build_opener(ProxyHandler({})).open(request))["predictions"]
+    images = [*map(Path.read_bytes, paths), b"text"]
+    *good, bad = over_http("models:/czsl/1", place["tracking_uri"], images, {"top": 2}, tmp_path)
     assert [row["predictions"] for row in good] == expected
     assert (bad["predictions"], "not in a known format" in bad["error"]) == ([], True)
+
+
+def test_a_served_tagger_gives_its_sets_as_its_signature_says(taggers, small_keywords, tmp_path):
+    client = MlflowClient(small_keywords["tracking_uri"])
+    new = client.create_run(client.create_experiment("sets", str(tmp_path / "artifacts")))
+    log_model(taggers["mixed"], client, new)
+    logged = client.get_logged_model(client.get_run(new.info.run_id).outputs.model_outputs[0].model_id)
+    paths, predictor = taggers.later.pictures.paths, czsl.load(taggers["mixed"])
+    rows = over_http(logged.model_uri, client.tracking_uri, map(Path.read_bytes, paths), {"precision": 0.9}, tmp_path)
+    expected = predictor.answer_pixels(map(predictor.pixels, paths), 3, None, 0.9)
+    assert_holds(rows, [asdict(answer) for answer in expected])
+    names = [row["labels"]["Marks"]["names"] for row in rows]
+    assert ([] in names, None in names, ["stain"] in names) == (True, True, True)
+    signature = Model.load(local_file_uri_to_path(logged.artifact_location)).signature
+    described = signature.outputs.input_dict()["labels"].type.value_type.properties
+    assert {key.name for key in described} == rows[0]["labels"]["Marks"].keys()
 
 
 def test_logging_it_leaves_no_thread_that_waits_for_the_garbage_collector(small):
