@@ -6,16 +6,14 @@ from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from czsl_models.config import Config
 from czsl_models.core.model_code import Code, read_code
 from czsl_models.core.space import SearchSpace, Value
 from czsl_models.errors import InputError, suggest
 
-if TYPE_CHECKING:
-    from czsl_models.core.model import Model
-
+MODEL_CLASS = "czsl_models.core.model:Model"  # by name, since that module imports this one, and torch
 CLIP = "ViT-B-32-quickgelu/openai"
 SIGLIP = "hf-hub:google/siglip-base-patch16-224"
 MODELS = {
@@ -60,9 +58,9 @@ class ModelConfig(Config):
         """Its settings in a `czsl fit` on so many pictures, unless the user gives them."""
         return {}
 
-    def network_class(self) -> "type[Model[Any]]":
-        network: type[Model[Any]] = self.registered_class or resolve_name(self.network)
-        return network
+    def network_class(self) -> Any:
+        """Its subclass of `Model`."""
+        return self.registered_class or resolve_name(self.network)
 
 
 class _UserConfig(ModelConfig):
@@ -155,9 +153,7 @@ def _unpickle(name: str, registered_class: type | None, values: dict[str, Any], 
 
 
 def _check_is_model(network: object, name: str | None = None) -> None:
-    from czsl_models.core.model import Model  # it imports torch, as any model class has done already
-
-    if not (isinstance(network, type) and issubclass(network, Model)):
+    if not (isinstance(network, type) and MODEL_CLASS in map(_qualified_name, network.__mro__)):
         shown = name or (_qualified_name(network) if isinstance(network, type) else f"a {type(network).__name__}")
         raise InputError(f"{shown} is not a czsl model: give a class that is a subclass of czsl_models.extend.Model")
 

@@ -60,7 +60,8 @@ class PictureConfig(Config):
     """Preprocessing, and augmentation for the models that train on pictures and not on cached features."""
 
     size: int | None = Field(default=None, ge=1, le=2048)
-    """Side in pixels; None is the backbone's own, or 96 for the demo on its default CLIP."""
+    """Side in pixels; None is the backbone's own; but 96 for the demo on its default CLIP, and 144 in a fit on a
+    CPU if the pictures are small or very many."""
     crop: Literal["whole", "center", "imagenet"] = "whole"
     """Resize the whole picture, keep its central square, or keep 224/256 of that square's side."""
     resample: Literal["auto", Resample] = "auto"

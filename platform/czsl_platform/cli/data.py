@@ -7,7 +7,7 @@ import tyro
 from pydantic import Field
 
 from czsl_models.config import Config
-from czsl_models.data.config import DataConfig, PairConfig, ShareConfig, SourceName, SplitConfig
+from czsl_models.data.config import PairConfig, ShareConfig, SourceName, SplitConfig
 from czsl_models.errors import InputError, check_is_new
 from czsl_platform.cli.output import out, parse_words, print_json
 from czsl_platform.cli.table_flags import Flags, TableFlags

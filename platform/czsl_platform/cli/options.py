@@ -22,6 +22,11 @@ from czsl_platform.workflows.request import BaseRequest, FitRequest, Request
 Flags = TypeVar("Flags")
 AnyRequest = TypeVar("AnyRequest", bound=BaseRequest)
 
+FIRST_IN_HELP = (
+    *("data", "label", "separator", "empty", "unlabelled", "ordered", "state_column", "object_column", "pair_column"),
+    *("path_column", "split_column", "group_column", "pictures_in", "folder_order", "skip_bad_pictures"),
+    *("skip_bad_rows", "backbone", "out", "time_budget", "new_share", "folds", "split_seed", "seed"),
+)
 NOT_IN_FIT_HELP = ("data", "split_column")  # the data is an argument, and a fit sets any split aside
 MODELS_SETTINGS = ("model", "train", "epochs", "flip", "rotation", "perspective")
 
@@ -94,7 +99,7 @@ def _as_dataclass(config: Config, other_models: Sequence[Config] = (), hidden: S
     """
     fields = {}
     for owner in (*reversed(other_models), config) if isinstance(config, ModelConfig) else (config,):
-        for name, info in sorted(type(owner).model_fields.items(), key=lambda item: item[0] != "data"):
+        for name, info in sorted(type(owner).model_fields.items(), key=lambda item: _place_in_help(item[0])):
             value, kind = getattr(owner, name), info.annotation
             if isinstance(value, Config):
                 value = _as_dataclass(value, other_models, hidden)
@@ -105,6 +110,10 @@ def _as_dataclass(config: Config, other_models: Sequence[Config] = (), hidden: S
                 fields[name] = name, Annotated[kind, tyro.conf.arg(help=info.description)], value
     about = {"__doc__": type(config).__doc__ or " "}
     return make_dataclass("Flags", fields.values(), namespace=about, frozen=True)()
+
+
+def _place_in_help(name: str) -> int:
+    return FIRST_IN_HELP.index(name) if name in FIRST_IN_HELP else len(FIRST_IN_HELP)
 
 
 def _setting_of(flag: str) -> str:

@@ -1,5 +1,6 @@
 """The settings that a fit obeys."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -13,6 +14,10 @@ REMEMBERED_OPTIONS = ("path_column", "group_column", "pair_column", "folder_orde
 
 
 class FitSpec(TableConfig, ModelsConfig):
+    out: Path | None = None
+    """The run's folder, which must be new or empty. None is runs/fit-DATA-TIME."""
+    backbone: str = "auto"
+    """A name on the Hugging Face hub, a folder, open_clip's NAME/TAG or a timm model. auto is SigLIP."""
     workers: int = Field(default=1, ge=1)
     """Use Ray, with at least so many workers. The folds are shared among all that there is room for."""
     concurrent_trials: Annotated[int, Field(ge=1)] | None = None

@@ -1,19 +1,28 @@
 """What `czsl fit` checks and decides before it writes anything: the table, the models, the size and the workers."""
 
+import heapq
 import logging
+import math
 import sys
+import timeit
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from statistics import median
 from typing import Any
+
+import torch
 
 from czsl_models.backbones.load import keeping_backbones
 from czsl_models.core.devices import CPU
+from czsl_models.core.encoding import FEATURES
 from czsl_models.core.inputs import BackboneInfo
-from czsl_models.core.model import Model, build_model
+from czsl_models.core.model import Model, build_model, encoder_of
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
-from czsl_models.data.dataset import Pictures
+from czsl_models.data.dataset import Pictures, Vocabulary
+from czsl_models.data.images import open_picture, read_bytes
 from czsl_models.data.load import load_table
 from czsl_models.data.store import leasing
 from czsl_models.data.table import LabelTable
@@ -37,7 +46,9 @@ from czsl_platform.tracking.client import check_server
 from czsl_platform.workflows.recording import backbone_fingerprints, refuse_changes
 from czsl_platform.workflows.request import FitRequest
 
-CPU_SIZE = 144
+SMALL_SIZE = 144  # which costs a transformer about two fifths of the time of 224 px
+MANY_PICTURES = 10_000  # with more, a CPU reads them at the small size
+MEASURED_PICTURES = 50
 NEEDS_PLAIN_LABELS = "it takes no set, no second attribute, and no picture with only one of its two labels"
 
 logger = logging.getLogger(__name__)
@@ -111,9 +122,48 @@ def plan_fit(request: FitRequest, spec: FitSpec) -> Iterator[FitPlan]:
         yield plan
 
 
+def build_at_default_size(settings: Settings, pictures: Pictures, vocabulary: Vocabulary, has_gpu: bool) -> Model[Any]:
+    """A model on the CPU, at the size that the settings give, or else at the one at which a fit reads these pictures.
+
+    That is the backbone's own size, which is the most accurate. Without a GPU, small or very many pictures get less.
+    """
+    model = build_model(settings, vocabulary, CPU)
+    own_size, are_many = model.resize.size, len(pictures) > MANY_PICTURES
+    if settings.pictures.size or has_gpu or own_size <= SMALL_SIZE:
+        return model
+    if not (are_many or _usual_side(pictures) <= SMALL_SIZE):
+        return model
+    try:
+        smaller = build_model(settings.replace({"pictures.size": SMALL_SIZE}), vocabulary, CPU)
+    except InputError:  # as when the backbone's patches do not divide that size
+        return model
+    reason = "they are no larger than that"
+    if are_many:
+        small, own = (_minutes_to_encode(candidate, len(pictures)) for candidate in (smaller, model))
+        reason = f"there are {len(pictures):,} and no GPU"
+        if small and own:
+            reason += f". That takes about {small:,} minutes, and {own:,} at the more accurate {own_size} px"
+    logger.info(f"Pictures: {SMALL_SIZE} px, since {reason}. --pictures.size gives another size.")
+    return smaller
+
+
 def default_size(pictures: Pictures, has_gpu: bool) -> int | None:
-    """The side at which a fit reads these pictures. None is the backbone's own."""
-    return None if has_gpu else CPU_SIZE
+    return None if has_gpu or (len(pictures) <= MANY_PICTURES and _usual_side(pictures) > SMALL_SIZE) else SMALL_SIZE
+
+
+def _usual_side(pictures: Pictures) -> float:
+    """The median of the longer side, in a sample that does not depend on the pictures' order."""
+    sample = heapq.nsmallest(MEASURED_PICTURES, zip(pictures.digests, pictures.paths, strict=True))
+    return median(max(open_picture(read_bytes(path)).size) for _, path in sample)
+
+
+def _minutes_to_encode(model: Model[Any], count: int) -> int | None:
+    """From the time of a few blank pictures. None if the model has no frozen network."""
+    if not model.network_for_store():
+        return None
+    encoder, blanks = encoder_of(model), torch.zeros(4, 3, model.resize.size, model.resize.size, dtype=torch.uint8)
+    encode = partial(encoder.encode, blanks, [FEATURES])
+    return math.ceil(min(timeit.repeat(encode, number=1, repeat=2)) / len(blanks) * count / 60)
 
 
 def _needs_ray(spec: FitSpec) -> bool:
@@ -145,12 +195,9 @@ def _settled(request: FitRequest, spec: FitSpec, table: LabelTable, has_gpu: boo
         names = names[:1]
     models = {name: model_config_class(name)().defaults_in_fit(len(table)) | spec.models[name] for name in names}
     spec = spec.replace({"model.name": names[0], "models": models})
-    size = None if spec.pictures.size else default_size(table.pictures, has_gpu)
-    if size:
-        with suppress(InputError):  # as when the backbone's patches do not divide that size
-            build_model(spec.settings_of(names[0]).replace({"pictures.size": size}), first_pairs(table)[1], CPU)
-            logger.info(f"Pictures: {size} px, since training is on the CPU; --pictures.size gives another size")
-            return spec.replace({"pictures.size": size})
+    with suppress(Exception):  # the model is tried again next, and its fault is shown then
+        model = build_at_default_size(spec.settings_of(names[0]), table.pictures, first_pairs(table)[1], has_gpu)
+        return spec.replace({"pictures.size": model.settings.pictures.size})
     return spec
 
 

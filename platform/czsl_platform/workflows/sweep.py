@@ -8,7 +8,7 @@ from czsl_models.core.results import SelectionMetric
 from czsl_models.evaluation.assessor import warn_of_ruled_out
 from czsl_models.registry import BASELINES
 from czsl_platform.cluster.environment import quiet
-from czsl_platform.execution.evaluator import explaining_failures
+from czsl_platform.execution.pool import explaining_failures
 from czsl_platform.report.insights import keep_insights
 from czsl_platform.runs.estimates import Repeats
 from czsl_platform.runs.folder import PREDICTIONS_FILE

@@ -4,11 +4,11 @@ from functools import partial
 import pytest
 import ray
 import torch
-from czsl_platform.execution.evaluation_actors import EvaluationActors
 
 from czsl_models import Choice, Range
 from czsl_models.core.results import DEFAULT_METRIC
 from czsl_models.core.saving import SavedModel, load_model, save_model
+from czsl_models.core.settings import inference_variants
 from czsl_models.evaluation.assessor import Assessor
 from czsl_models.io.budget import UNLIMITED
 from czsl_models.io.files import pack, unpacked
@@ -16,8 +16,9 @@ from czsl_models.training.loop import Reporter, train, validate
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.origin import serving_files
 from czsl_platform.cluster.placement import Placement
-from czsl_platform.execution.evaluator import Evaluator, inference_variants
+from czsl_platform.execution.evaluator import Evaluator
 from czsl_platform.execution.job import Job
+from czsl_platform.execution.pool_actors import PoolActors
 from czsl_platform.runs.records import TrialSpec
 from tests.small import CPU
 
@@ -60,7 +61,8 @@ def test_an_actor_with_large_data_starts_again_after_it_is_killed(address, make_
     tasks = [lambda: partial(Evaluator.evaluate, trial=TRIAL, model=None)]
     with connect(address), serving_files() as origin:
         job = Job(make_model().settings, DEFAULT_METRIC, {}, {None: large}).with_origin(origin)
-        with EvaluationActors(job, Placement(1, 1, 0, 1), 1) as evaluators:
+        with PoolActors(job, Evaluator, Placement(1, 1, 0, 1)) as evaluators:
+            evaluators.grow_to(1)
             (before,) = evaluators.run(tasks, UNLIMITED)
             ray.kill(evaluators.actors[0], no_restart=False)
             (after,) = evaluators.run(tasks, UNLIMITED)

@@ -9,7 +9,8 @@ import torch.distributed as dist
 
 from czsl_models.core import devices
 from czsl_platform.cluster.placement import Placement
-from czsl_platform.execution import evaluation_actors, ray_data
+from czsl_platform.execution import pool_actors, ray_data
+from czsl_platform.execution.pool import PoolWorker
 from czsl_platform.execution.rendezvous import WAIT, FileRendezvous, _join_group
 
 GPU, QUARTER = torch.device("cuda", 0), Placement(workers=1, cpus=1, gpus=0.25, trials=4)
@@ -39,9 +40,8 @@ def test_a_worker_that_encodes_or_labels_keeps_to_its_share_of_a_gpu(limits):
 
 
 def test_an_evaluation_actor_keeps_to_its_share_of_a_gpu(limits, monkeypatch):
-    job = SimpleNamespace(datasets={None: None})
-    monkeypatch.setattr(evaluation_actors, "task_on", lambda *_: SimpleNamespace(remote=lambda: None))
-    monkeypatch.setattr(evaluation_actors.ray, "get", lambda _: pickle.dumps((job, None)))
-    monkeypatch.setattr(evaluation_actors, "forward_log", lambda *_: None)
-    evaluation_actors.EvaluationActor(None, None, QUARTER)
+    monkeypatch.setattr(pool_actors, "task_on", lambda *_: SimpleNamespace(remote=lambda: None))
+    monkeypatch.setattr(pool_actors.ray, "get", lambda _: pickle.dumps((PoolWorker, None, None)))
+    monkeypatch.setattr(pool_actors, "forward_log", lambda *_: None)
+    pool_actors.PoolActor(None, None, QUARTER)
     assert limits == [(0.25, GPU)]

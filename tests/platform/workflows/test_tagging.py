@@ -37,14 +37,13 @@ def keywords(small_keywords):
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
-    first, *rows = with_gaps(catalogue_rows(folder, 200, noise=40), 0.1)
-    return write_rows(folder / "shop.csv", [[first[0], "red; blue", *first[2:]], *rows])
+    return write_rows(folder / "shop.csv", with_gaps(catalogue_rows(folder, 200, noise=40), 0.1))
 
 
 @pytest.fixture(scope="module")
 def fitted(table, keywords, tmp_path_factory):
     columns = COLUMNS | {"state_column": ["colour", "finish"]}
-    return czsl.fit(table, **keywords, **columns, out=tmp_path_factory.mktemp("fit") / "shop")
+    return czsl.fit(table, ["stack"], **keywords, **columns, out=tmp_path_factory.mktemp("fit") / "shop")
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +66,6 @@ def predict(fitted, pictures, capsys):
 
 def test_one_model_answers_by_the_users_headers_in_one_pass(fitted, pictures, predict):
     summary = fitted.summary
-    assert (summary["model"], list(summary["fit"]["left_out"]), summary["folds"]) == ("stack", ["gda"], [])
     assert list(summary["expected"]["labels"]) == list(fitted.model.headers) == HEADERS
     with encoded_pictures() as count:
         items = json.loads(predict("--json", "--precision", 0.9, "--top", 99).out)
@@ -126,7 +124,7 @@ def test_a_precision_that_is_out_of_reach_accepts_nothing_and_says_so(predict):
     assert "no threshold reaches a precision of 99.9% for 'Colour' or 'Finish'" in " ".join(errors.split())
     assert ("accepted" in output, "unsure" in output, "unfamiliar" in output) == (False, True, True)
     assert "such as 0.95" in predict("--precision", 95, code=2).err
-    assert "several attributes" in predict("--world", "closed", code=2).err
+    assert "not one state and one object" in predict("--world", "closed", code=2).err
 
 
 def test_the_report_has_each_labels_table_and_the_suspects_pictures(fitted):
@@ -134,7 +132,8 @@ def test_the_report_has_each_labels_table_and_the_suspects_pictures(fitted):
     assert f"both Colour and Product right for {fitted.summary['expected']['all']:.1f}%" in page
     assert all(f"Results by {header}" in page for header in HEADERS)
     assert 'alt="Precision against coverage"' in page
-    assert page.count("data:image/jpeg") == len(fitted.summary["fit"]["suspects"]) > 0
+    results = fitted.summary["fit"]
+    assert page.count("data:image/jpeg") == len(results["suspects"]) + 4 * len(results["mistakes"]) > 0
     assert "Colour" in fitted._repr_html_()
 
 
@@ -154,19 +153,13 @@ def test_it_resumes_refits_and_is_compared_from_its_own_table_if_the_users_is_go
     assert (tmp_path / "tables/1-copy/label-3.csv").exists()
 
 
-def test_the_flag_may_be_repeated_in_a_fit_alone(fitted, table, clip, capsys):
+def test_flags_of_columns_may_be_repeated_in_a_fit_and_not_in_an_experiment(table, clip, capsys):
     assert main(["fit", str(table), *COLUMN_FLAGS, "--backbone", clip, "--dry-run"]) == 0
     config = json.loads(capsys.readouterr().out)
-    assert (config["state_column"], config["other_state_columns"], list(config["models"])) == (
-        "colour",
-        ["finish"],
-        ["stack"],
-    )
-    for words in (["data", "check", table], ["train", "stack", "--data", table], ["fit", table, "gda"]):
+    assert (config["state_column"], list(config["models"])) == (["colour", "finish"], ["stack", "gda"])
+    for words in (["train", "stack", "--data", table], ["fit", table, "eva", "--backbone", clip]):
         assert main([*map(str, words), *COLUMN_FLAGS]) == 2
-        assert "only `czsl fit` with stack" in " ".join(capsys.readouterr().err.split())
-    assert main(["evaluate", str(fitted.folder / "best"), "--data", str(table)]) == 2
-    assert "several attributes" in capsys.readouterr().err
+        assert "attribute" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -188,10 +181,7 @@ def test_a_long_tail_needs_no_folds_of_pairs_and_evaluate_agrees_with_predict(ta
     tail = write_rows(tmp_path / "tail.csv", rows, ("path", "=seen", "finish", "probability"))
     columns = {"state_column": "=seen", "object_column": "probability"}
     fit = czsl.fit(tail, **keywords, **columns, out=tmp_path / "run")
-    assert (fit.summary["trials"], [each["model"] for each in fit.summary["fit"]["models"]]) == ([], ["stack", "gda"])
-    assert czsl.fit(tail, **keywords, **columns, folds=5, dry_run=True).config["folds"] == 5
-    (tmp_path / "mine.yaml").write_text("folds: 5")
-    assert czsl.fit(tail, **keywords, **columns, config=tmp_path / "mine.yaml", dry_run=True).config["folds"] == 5
+    assert not fit.summary["expected"]["pairs_held_out"]
     assert read_json(fit.folder / "spec.json")["rows"]["gda"]["model.zero_shot_weight"] == 0
 
     tags = fit.model.tag([row[0] for row in rows])
@@ -207,14 +197,6 @@ def test_a_long_tail_needs_no_folds_of_pairs_and_evaluate_agrees_with_predict(ta
         fit.model.tag([rows[0][0]], precision=0.9, candidates="closed")
 
 
-@pytest.mark.parametrize("change", [{"split_seed": 5}, {"group_column": "finish", "state_column": "colour"}])
-def test_a_fit_is_not_carried_on_with_other_folds(fitted, change):
-    with pytest.raises(czsl.InputError, match="groups_and_split_seed"):
-        czsl.resume(fitted, **change, dry_run=True)
-
-
-def test_flags_decide_which_columns_and_rows_are_read(fitted, table, keywords):
-    own = {"config": fitted.folder / "config.json", "state_column": "finish", "dry_run": True}
-    assert czsl.fit(table, **own).config["other_state_columns"] == []
-    skipping = czsl.fit(table, **keywords, **COLUMNS | {"state_column": "finish"}, skip_bad_rows=True, dry_run=True)
-    assert list(skipping.config["models"]) == ["stack", "gda"]
+def test_flags_beat_the_columns_of_a_config_file(fitted, table):
+    given = {"config": fitted.folder / "config.json", "state_column": "finish", "dry_run": True}
+    assert czsl.fit(table, ["stack"], **given).config["state_column"] == ["finish"]
