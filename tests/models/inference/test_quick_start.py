@@ -15,9 +15,10 @@ from czsl_models.core.inputs import as_tensor
 from czsl_models.core.model import PROMPT_FEATURES, embed_inputs, tensors_to_save
 from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.core.settings import Settings
+from czsl_models.core.tagging_results import NO_SHOTS
 from czsl_models.data.config import TableConfig
 from czsl_models.data.load import load_table
-from czsl_models.tagging.shipping import ship, untested_rules
+from czsl_models.tagging.shipping import final_rules, ship
 from tests.small import CPU, small_model
 
 SLOW_IMPORTS = ["joblib", "open_clip", "pandas", "scipy", "sympy", "timm", "transformers"]
@@ -65,7 +66,8 @@ def test_a_tagger_predicts_in_the_precision_of_its_fit_where_the_machine_has_it(
     has_bfloat16(True)
     table = load_table(TableConfig(data=str(data)))
     settings = Settings.parse({"model": model, "backbone": siglip, "epochs": 1})
-    saved, folder = ship(settings, table, untested_rules(table), CPU), tmp_path / "model"
+    rules = final_rules(table, None, NO_SHOTS, {})
+    saved, folder = ship(settings, table, rules, CPU), tmp_path / "model"
     save_model(saved, folder)
     assert json.loads((folder / "model.json").read_bytes())["precision"] == "bfloat16"
 
