@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from czsl_models.core.tagging_results import UNFAMILIAR_PERCENT, Roles
 from czsl_models.data.table import ColumnInfo
 
-OTHER_COLUMNS = ("id", "path", "rank", "state", "object", "probability", "seen", "error")
 # The types in a table, by the keys of a `Prediction`, an `Answer`, a `Label` and a `SetLabel`.
 PAIR_TYPES: dict[str, type] = {"state": str, "object": str, "probability": float, "seen": bool}
 VERDICT_TYPES: dict[str, type] = {"accepted": bool, "unfamiliar": bool}
@@ -143,19 +142,3 @@ class AnswerTable:
                 cells.append(_Cell(column, str, ("predictions", place, "object")))
                 cells.append(_Cell(f"{column}_probability", float, ("predictions", place, "probability")))
         return cells
-
-
-def label_columns(headers: Sequence[str]) -> dict[str, type]:
-    """The columns that a table gets for these labels, with their types. With no headers there are none."""
-    columns: dict[str, type] = {"accepted": bool, "unfamiliar": bool} if headers else {}
-    for name in headers:
-        while {name, f"{name}_probability", f"{name}_accepted"} & {*OTHER_COLUMNS, *columns}:
-            name += "_label"
-        columns |= {name: str, f"{name}_probability": float, f"{name}_accepted": bool}
-    return columns
-
-
-def label_cells(answer: Mapping[str, Any], headers: Sequence[str]) -> dict[str, Any]:
-    """The values in those columns, from an `Answer` as a dictionary."""
-    labels = (answer["labels"][header][key] for header in headers for key in ("name", "probability", "accepted"))
-    return dict(zip(label_columns(headers), [answer["accepted"], answer["unfamiliar"], *labels], strict=False))

@@ -154,9 +154,13 @@ class Chooser:
         return Thresholds(list(map(lowest, rules.thresholds)), of_names)
 
     def warn_of_unreached(self, precision: float) -> None:
-        *of_columns, of_overall = self.thresholds(precision).answers
+        thresholds = self.thresholds(precision)
+        *of_columns, of_overall = thresholds.answers
         named = zip(self.columns, of_columns, strict=True)
         unreached = [repr(column.header) for column, threshold in named if threshold == NEVER]
+        for number, of_names in thresholds.names.items():
+            if NEVER in of_names:
+                unreached.append(f"{of_names.count(NEVER)} of the single names in {self.columns[number].header!r}")
         if of_overall == NEVER and len(self.columns) > 1:
             unreached.append("the pair" if self.roles.attributes else "all labels together")
         if unreached:

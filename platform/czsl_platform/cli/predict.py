@@ -1,7 +1,6 @@
 """`czsl predict MODEL_DIR PATH...`."""
 
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,14 +8,15 @@ import tyro
 
 from czsl_models.data.dataset import World
 from czsl_models.data.findings import printable
+from czsl_models.data.table import SET_SEPARATOR
 from czsl_models.errors import InputError
 from czsl_platform.cli import output
 from czsl_platform.cli.long_table import Column, print_long_table
 
 if TYPE_CHECKING:
-    from czsl_models.inference.answers import Answer, Label
+    from czsl_models.inference.answers import Answer, AnswerTable, Label
 
-NO_ANSWER = "-"
+NO_ANSWER, EMPTY_SET = "-", "(none)"
 
 
 @tyro.conf.configure(tyro.conf.FlagCreatePairsOff)
@@ -47,7 +47,7 @@ def predict(
     Args:
         model_dir: A saved model, such as RUN/best.
         paths: Pictures, folders or archives of pictures, and tables that list pictures; as paths, or as URIs.
-        top: How many pairs to give for each picture.
+        top: How many pairs to give for each picture; or for a model with no pairs, how many names.
         precision: Mark the answers that can be accepted if this share of them is to be right, such as 0.95.
         world: The candidates: the train and test pairs; every pair; or the feasible ones. None is the model's own.
         pairs: Your own candidates, as a table with the columns state and object.
@@ -57,13 +57,13 @@ def predict(
         id_column: Its column of ids, which the output repeats, if its header is not id.
         pictures_in: The folder, archive or URI that those paths start from, if that is not the table's own.
         backbone: Where the model's pretrained weights are, if they have moved.
-        device: cpu, cuda or cuda:N. None is a GPU if there is one that works.
+        device: cpu, cuda, cuda:N, or mps on a Mac. None is a GPU if there is one that works.
         address: Label on every worker of this Ray cluster; local starts one on this machine.
         gpus_per_worker: On Ray: 0, 1 or a fraction of one GPU. auto is 1 if the cluster has GPUs.
         cpus_per_worker: On Ray; None is an equal share of the cores.
         out: A new .csv, .jsonl or .parquet file to write. After a kill, the same command carries on.
         as_json: Print JSON.
-        as_csv: Print CSV, with a row for each prediction.
+        as_csv: Print CSV, with a row for each pair; or for a model with no pairs, for each picture.
     """
     if (as_json and as_csv) or (world and pairs):
         raise InputError("give only one of " + ("--world and --pairs" if world and pairs else "--json and --csv"))
@@ -98,45 +98,59 @@ def predict(
     else:
         shards = sorted(labelling.label(pictures, range(len(pictures))), key=lambda shard: shard.number)
         entries = [entry for shard in shards for entry in shard.entries]
-        unread = sum(each.error is not None for each in entries)
-        answers = [(each.path, each.answer) for each in entries if each.answer]
+        unread = sum(entry.error is not None for entry in entries)
+        answers = [(entry.path, entry.answer) for entry in entries if entry.answer]
         if as_json:
             output.print_json(list(map(as_item, entries)))
         elif as_csv:
-            write_csv(map(as_item, entries), Layout(pictures.has_ids, labelling.headers), sys.stdout)
-        elif precision is not None or len(labelling.headers) > 2:
-            _print_labels(answers, labelling.headers)
-        else:
+            write_csv(map(as_item, entries), Layout(pictures.has_ids, labelling.table), sys.stdout)
+        elif precision is None and labelling.table.has_pairs and len(labelling.table.labels) <= 2:
             _print_pairs(answers)
+        else:
+            _print_labels(answers, labelling.table)
         warn_of_unfamiliar_batch(sum(bool(answer.unfamiliar) for _, answer in answers), len(answers))
     if unread:
         raise InputError(f"{unread} of {pictures.count} pictures could not be read")
 
 
 def _print_pairs(answers: "list[tuple[str, Answer]]") -> None:
-    rows = [(path, place, each, answer) for path, answer in answers for place, each in enumerate(answer.predictions)]
+    rows = [(path, place, pair, answer) for path, answer in answers for place, pair in enumerate(answer.predictions)]
     columns = [
         Column("picture", ["" if place else printable(path) for path, place, _, _ in rows]),
-        Column("state", [NO_ANSWER if each.state is None else printable(each.state) for _, _, each, _ in rows]),
-        Column("object", [printable(each.object) for _, _, each, _ in rows]),
-        Column("probability", [f"{each.probability:.1%}" for _, _, each, _ in rows], is_right_aligned=True),
-        Column("pair", ["seen" if each.seen else "unseen" for _, _, each, _ in rows]),
+        Column("state", [NO_ANSWER if pair.state is None else printable(pair.state) for _, _, pair, _ in rows]),
+        Column("object", [printable(pair.object) for _, _, pair, _ in rows]),
+        Column("probability", [f"{pair.probability:.1%}" for _, _, pair, _ in rows], is_right_aligned=True),
+        Column("pair", ["seen" if pair.seen else "unseen" for _, _, pair, _ in rows]),
     ]
     columns += _unfamiliar([not place and answer.unfamiliar for _, place, _, answer in rows])
     print_long_table(output.out, columns, is_dim=[place > 0 for _, place, _, _ in rows])
 
 
-def _print_labels(answers: "list[tuple[str, Answer]]", headers: Sequence[str]) -> None:
-    def cell(label: "Label") -> str:
-        if label.name is None:
-            return NO_ANSWER
-        verdict = {True: " accepted", False: " unsure", None: ""}[label.accepted]
-        return f"{printable(label.name)} {label.probability:.0%}{verdict}"
-
+def _print_labels(answers: "list[tuple[str, Answer]]", table: "AnswerTable") -> None:
     columns = [Column("picture", [printable(path) for path, _ in answers])]
-    columns += [Column(printable(header), [cell(answer.labels[header]) for _, answer in answers]) for header in headers]
+    for label in table.labels:
+        cells = [_label_cell(answer.labels[label.header]) for _, answer in answers]
+        columns.append(Column(printable(label.header), cells))
+        if not table.has_pairs and label.kind != "set" and table.top > 1:
+            columns.append(Column("next likeliest", [_next_likeliest(answer) for _, answer in answers]))
     columns += _unfamiliar([answer.unfamiliar for _, answer in answers])
     print_long_table(output.out, columns, is_dim=[False] * len(answers))
+
+
+def _label_cell(label: "Label") -> str:
+    if label.name is None:
+        return NO_ANSWER
+    cell = f"{label.name or EMPTY_SET} {label.probability:.0%}"
+    if label.accepted is not None:
+        cell += " accepted" if label.accepted else " unsure"
+    accepted_names = getattr(label, "accepted_names", None)
+    if accepted_names and not label.accepted:
+        cell += f" (sure of {SET_SEPARATOR.join(accepted_names)})"
+    return printable(cell)
+
+
+def _next_likeliest(answer: "Answer") -> str:
+    return printable(", ".join(f"{other.object} {other.probability:.0%}" for other in answer.predictions[1:]))
 
 
 def _unfamiliar(marks: list[bool | None]) -> list[Column]:

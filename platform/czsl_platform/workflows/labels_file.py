@@ -3,7 +3,7 @@
 import csv
 import json
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice
@@ -16,7 +16,7 @@ from pyarrow.parquet import ParquetWriter
 from czsl_models.data.findings import printable
 from czsl_models.data.splits.export import escape
 from czsl_models.errors import InputError, check_is_new
-from czsl_models.inference.answers import label_cells, label_columns, warn_of_unfamiliar_batch
+from czsl_models.inference.answers import AnswerTable, warn_of_unfamiliar_batch
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.files import remove_partial_files, write_bytes
 from czsl_models.io.uris import is_uri
@@ -28,17 +28,14 @@ if TYPE_CHECKING:
 
 Item = dict[str, Any]  # a picture's, as --json prints it
 
-COLUMNS = {
-    "id": pa.string(),
-    "path": pa.string(),
-    "rank": pa.int32(),
-    "state": pa.string(),
-    "object": pa.string(),
-    "probability": pa.float64(),
-    "seen": pa.bool_(),
-    "error": pa.string(),
+TYPES = {
+    str: pa.string(),
+    int: pa.int32(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+    list: pa.list_(pa.string()),
+    dict: pa.map_(pa.string(), pa.float64()),
 }
-TYPES = {str: pa.string(), float: pa.float64(), bool: pa.bool_()}
 ROWS_IN_A_GROUP = 10_000  # of a Parquet file
 
 
@@ -46,34 +43,39 @@ class Layout(NamedTuple):
     """What decides a table's columns."""
 
     has_ids: bool
-    headers: Sequence[str]  # of the model's labels
+    table: AnswerTable
 
     @property
-    def schema(self) -> pa.Schema:
-        own = {name: kind for name, kind in COLUMNS.items() if self.has_ids or name != "id"}
-        return pa.schema(own | {name: TYPES[kind] for name, kind in label_columns(self.headers).items()})
+    def types(self) -> dict[str, type]:
+        types: dict[str, type] = {"id": str, "path": str} if self.has_ids else {"path": str}
+        return types | ({"rank": int} if self.table.has_pairs else {}) | self.table.types
 
     def rows(self, items: Iterable[Item]) -> Iterator[dict[str, Any]]:
-        """One for each prediction, or for a picture's error. Only the best pair can be accepted."""
+        """Those of each picture's answer, or one for its error."""
         for item in items:
-            own: dict[str, Any] = {key: printable(item[key]) for key in ("id", "path", "error") if key in item}
+            picture: dict[str, Any] = {key: printable(item[key]) for key in ("id", "path", "error") if key in item}
             if "error" in item:
-                yield own
-            for rank, prediction in enumerate(item["predictions"], 1):
-                cells = label_cells(item | {"accepted": item["accepted"] and rank == 1}, self.headers)
-                yield own | {"rank": rank, **prediction, **cells}
+                yield picture
+                continue
+            for rank, row in enumerate(self.table.rows(item), 1):
+                yield picture | ({"rank": rank} if self.table.has_pairs else {}) | row
 
 
 def as_item(entry: "Labelled") -> Item:
-    found = asdict(entry.answer) if entry.answer else {"predictions": [], "error": entry.error}
-    return ({} if entry.id is None else {"id": entry.id}) | {"path": entry.path, **found}
+    answer = asdict(entry.answer) if entry.answer else {"predictions": [], "error": entry.error}
+    return ({} if entry.id is None else {"id": entry.id}) | {"path": entry.path, **answer}
 
 
 def write_csv(items: Iterable[Item], layout: Layout, file: TextIO) -> None:
-    def text(value: object) -> object:
-        return escape(value) if isinstance(value, str) else str(value).lower() if isinstance(value, bool) else value
+    """Booleans, lists and mappings are written as in JSON. So an empty set is `[]`, and no answer is an empty cell."""
 
-    table = csv.DictWriter(file, names := layout.schema.names, lineterminator="\n")
+    def text(value: object) -> object:
+        if isinstance(value, bool | list | dict):
+            return json.dumps(value, ensure_ascii=False)
+        return escape(value) if isinstance(value, str) else value
+
+    names = list(layout.types)
+    table = csv.DictWriter(file, names, lineterminator="\n")
     table.writerow({name: escape(name) for name in names})
     table.writerows({key: text(value) for key, value in row.items()} for row in layout.rows(items))
 
@@ -98,7 +100,7 @@ def label_into(out: Path, labelling: Labelling, pictures: PictureList) -> int:
         if len(due) < len(parts):
             logging.getLogger(__name__).info(f"{len(parts) - len(due):,} of {len(parts):,} shards are already labelled")
         for number, entries in labelling.label(pictures, due):
-            write_bytes(parts[number], "".join(f"{json.dumps(as_item(each))}\n" for each in entries).encode())
+            write_bytes(parts[number], "".join(f"{json.dumps(as_item(entry))}\n" for entry in entries).encode())
 
         def items() -> Iterator[Item]:
             nonlocal errors, unfamiliar
@@ -108,7 +110,7 @@ def label_into(out: Path, labelling: Labelling, pictures: PictureList) -> int:
                     unfamiliar += bool(item.get("unfamiliar"))
                     yield item
 
-        WRITERS[out.suffix.lower()](items(), Layout(pictures.has_ids, labelling.headers), hidden / out.name)
+        WRITERS[out.suffix.lower()](items(), Layout(pictures.has_ids, labelling.table), hidden / out.name)
         (hidden / out.name).replace(out)
         _remove_parts(folder)
     warn_of_unfamiliar_batch(unfamiliar, pictures.count - errors)
@@ -141,7 +143,8 @@ def _as_json_lines(items: Iterable[Item], layout: Layout, path: Path) -> None:
 
 
 def _as_parquet(items: Iterable[Item], layout: Layout, path: Path) -> None:
-    rows, schema = layout.rows(items), layout.schema
+    rows = layout.rows(items)
+    schema = pa.schema({name: TYPES[kind] for name, kind in layout.types.items()})
     with path.open("wb") as file, ParquetWriter(file, schema) as writer:
         while group := list(islice(rows, ROWS_IN_A_GROUP)):
             writer.write_table(pa.Table.from_pylist(group, schema))

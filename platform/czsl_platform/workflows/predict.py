@@ -20,6 +20,7 @@ from czsl_models.data.readers.columns import PictureColumns
 from czsl_models.data.readers.pair_list import PairColumns, read_pairs
 from czsl_models.data.readers.picture_list import Listed, list_pictures
 from czsl_models.errors import InputError
+from czsl_models.inference.answers import AnswerTable
 from czsl_models.io.checksums import digest
 from czsl_models.io.parallel import prefetch
 from czsl_models.io.progress import progress
@@ -39,12 +40,12 @@ class PictureList:
 
     def __init__(self, arguments: Iterable[str], columns: PictureColumns) -> None:
         findings = Findings()
-        pictures = chain.from_iterable(list_pictures(each, columns, findings) for each in arguments)
+        pictures = chain.from_iterable(list_pictures(argument, columns, findings) for argument in arguments)
         self._packed, self.count, self.has_ids = list[bytes](), 0, False
         while shard := list(islice(pictures, store.SHARD_ROWS)):
             self._packed.append(zlib.compress(pickle.dumps(shard), level=1))
             self.count += len(shard)
-            self.has_ids |= any(each.id is not None for each in shard)
+            self.has_ids |= any(picture.id is not None for picture in shard)
         self.notes = findings.warnings  # to be shown after the labelling, where they are not overlooked
         if not self.count:
             raise InputError("name some pictures, or folders, archives or tables of pictures, after the model")
@@ -81,11 +82,11 @@ class Labelling:
             top, read_pairs(among, columns, *names) if isinstance(among, Path) else among, precision
         )
         self._predictor.answer_pixels([], *self._question)  # which refuses wrong candidates, or a wrong precision
-        self.headers = self._predictor.headers
+        self.table = AnswerTable(self._predictor.columns, top)
 
     def digest_of(self, shard: Sequence[Listed]) -> str:
         """Of all that decides a shard's labels, as far as that can be told without reading its pictures."""
-        pictures = [(each.name, each.id, each.version or _version(each.source)) for each in shard]
+        pictures = [(picture.name, picture.id, picture.version or _version(picture.source)) for picture in shard]
         return digest(ascii([self._identity, pictures]).encode())
 
     def label(self, pictures: PictureList, numbers: Sequence[int]) -> Iterator["LabelledShard"]:
@@ -97,7 +98,7 @@ class Labelling:
         results = (
             self._on_ray(shards)
             if self._cluster
-            else (labeller.run(each) for each in prefetch(map(labeller.load, shards)))
+            else (labeller.run(loaded) for loaded in prefetch(map(labeller.load, shards)))
         )
         total = min(len(numbers) * store.SHARD_ROWS, pictures.count)
         with closing(results), progress("Labelling pictures", total) as advance:
