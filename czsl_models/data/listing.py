@@ -1,7 +1,7 @@
 """What a source lists: a row for each picture, which the later steps fill in."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -90,5 +90,5 @@ class Listing:
             values = tuple(
                 None if label is None else tuple(sorted(map(positions.__getitem__, label))) for label in labels
             )
-            columns.append(Column(**asdict(info) | {"names": names}, values=values))
+            columns.append(Column(**asdict(replace(info, names=names)), values=values))
         return LabelTable(printable(self.name), self.pictures(self.rows), tuple(columns), self.kind == "synthetic")

@@ -110,7 +110,8 @@ def as_listing(part: Part, table: Table, config: LabelColumns, findings: Finding
     if config.pair_column is not None:
         records = _cut_pairs(records, config, findings)
         roles = headers = ["state", "object"]
-    rows, written = [], []
+    rows: list[Row] = []
+    written: list[str] = []  # each row's path, as the table gives it
     pairs: dict[SplitName, set[NamedPair]] = defaultdict(set)
     for place, cells in records:
         split, split_fault = _split(cells, table_split) if has_split else (None, "")

@@ -15,7 +15,7 @@ from czsl_models.data.readers.columns import SHOP_HEADERS, VARIANT_PICTURE, head
 from czsl_models.data.readers.records import Record, Table
 from czsl_models.errors import InputError
 
-OPTION = re.compile(r"(?:option|attribute)(\d+)(name|value|value\(s\)|.*)")  # a header's key
+OPTION = re.compile(r"(?:option|attribute)(\d+)(.*)")  # a header's key
 COMMA = re.compile(r"(?<!\\),")  # WooCommerce puts a backslash before a comma that is part of a name
 CATEGORIES = {"Shopify": ("Type", "Product Category"), "WooCommerce": ("Categories",)}  # by preference
 LISTS = ("categories", "tags", "brands")  # the keys of columns whose cells are lists
@@ -79,14 +79,14 @@ def read_shop(shop: str, export: Table) -> tuple[Table, list[str]]:
             picture.values[columns[key]].add(_as_list(row.cells[key]) if key in LISTS else row.cells[key])
         for name, value in row.options.items():
             key = header_key(name)
-            header = options.setdefault(key, f"{name} option" if key in (*columns, "path", "group") else name)
-            picture.values[header].add(value)
+            options.setdefault(key, f"{name} option" if key in (*columns, "path", "group") else name)
+            picture.values[options[key]].add(value)
     listed = list(pictures.values())
+    if not listed:
+        raise InputError(f"it is an export of {shop}, but no product in it has a picture.")
     labels = [header for header in options.values() if _tells_apart(header, listed)]
     categories = [columns[key] for key in map(header_key, CATEGORIES[shop]) if key in columns]
     labels += [header for header in categories if _tells_apart(header, listed)][:1]
-    if not listed:
-        raise InputError(f"it is an export of {shop}, but no product in it has a picture.")
     header = ["path", "group", *options.values(), *columns.values()]
     records = []
     for picture in listed:
@@ -108,7 +108,9 @@ def _shopify(lines: list[_Line]) -> Iterator[_Shown]:
             for picture in read_paths(row.get(*VARIANT_PICTURE)):
                 yield _Shown(row.place, picture, product, _inherited(row, first), options)
         offered = [options for options in variants if options]
-        common = {name: value for name, value in variants[0].items() if all(o.get(name) == value for o in offered)}
+        common = {
+            name: value for name, value in variants[0].items() if all(other.get(name) == value for other in offered)
+        }
         of_product = {key: cell for key, cell in first.cells.items() if not key.startswith("variant")}
         for row in rows:
             for picture in read_paths(row.get(*gallery)):
@@ -121,7 +123,7 @@ def _woocommerce(lines: list[_Line]) -> Iterator[_Shown]:
     for line in lines:
         parent = parents.get(line.get("Parent"), line)
         product = parent.get("Parent", "SKU", "ID") or parent.place
-        options = {}
+        options: dict[str, str] = {}
         for row in (parent, line):
             given = _named(row.options("name"), row.options("value"))
             options |= {name: value.replace("\\,", ",") for name, value in given.items() if not COMMA.search(value)}

@@ -30,7 +30,7 @@ def read_values(listing: Listing, config: TableConfig, like: Sequence[ColumnInfo
     """The listing with its `columns` and each row's `labels`. With `like`, those are its columns."""
     if like:
         listing = _with_columns(listing, like, findings)
-    given = listing.columns or [None] * len(listing.headers)
+    given: Sequence[ColumnInfo | None] = listing.columns or [None] * len(listing.headers)
     if config.ordered and not like:
         given = _with_scales(listing.headers, given, config)
     counts = [Counter(row.cells[place] for row in listing.rows) for place in range(len(listing.headers))]
@@ -38,9 +38,9 @@ def read_values(listing: Listing, config: TableConfig, like: Sequence[ColumnInfo
         _ColumnReader(header, cells, info, config, listing)
         for header, cells, info in zip(listing.headers, counts, given, strict=True)
     ]
-    has_sets = any(reader.info.kind == "set" for reader in readers)
+    may_be_sets = _may_be_sets(readers)
     for reader in readers:
-        reader.read_empty_cells(may_become_a_set=not has_sets)
+        reader.read_empty_cells(may_become_a_set=reader in may_be_sets)
         reader.unify_spellings(findings)
         if not like:
             reader.check_names()
@@ -203,6 +203,13 @@ class _ColumnReader:
         for cell, names in self.readings.items():
             counts.update(dict.fromkeys(names or (), self._cells[cell]))
         return counts
+
+
+def _may_be_sets(readers: list[_ColumnReader]) -> list[_ColumnReader]:
+    """The columns that --empty none speaks of, if no cell has several names. The object comes last in that too."""
+    if any(reader.info.kind == "set" for reader in readers):
+        return []
+    return [reader for reader in readers[:-1] if "" in reader.readings] or readers[-1:]
 
 
 def _with_scales(

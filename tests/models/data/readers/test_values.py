@@ -95,6 +95,11 @@ def test_a_column_of_one_name_or_none_is_a_set(saved):
     assert (column.kind, column.empty_is_none, column.values) == ("set", True, ((0,), ()))
 
 
+def test_an_object_with_empty_cells_stays_one_name_beside_such_a_column(saved):
+    table = saved(state=["dent", "", "dent"], object=["x", "y", ""])
+    assert read(table, empty="none") == {"state": [["dent"], [], ["dent"]], "object": [["x"], ["y"], None]}
+
+
 def test_missing_markers_and_unlabelled_values_are_unknown(saved, caplog):
     cells = ["red", "blue", "NA", "N/A", "#N/A", "null", "nan", "\\N", "not Sure", "Skip"]
     table = saved(state=cells, object=[*"xy" * 4, "x", ""])
