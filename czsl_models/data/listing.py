@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from czsl_models.data.config import FolderOrder
 from czsl_models.data.dataset import USUAL_HEADERS, Kind, Pictures, SplitName, prompt_text
 from czsl_models.data.findings import printable
-from czsl_models.data.table import SET_SEPARATOR, Column, ColumnInfo, LabelTable
+from czsl_models.data.table import CHOSEN, SET_SEPARATOR, Column, ColumnInfo, LabelTable
 
 NamedPair = tuple[str, str]  # (state, object)
 Names = tuple[str, ...] | None  # a picture's in one column. None is unknown, and () is an empty set
@@ -31,6 +31,7 @@ class Row(NamedTuple):
     original: str = ""  # if it has near copies, the digest of the one picture that stands for them all
     labels: tuple[Names, ...] = ()  # known once the cells have been read
     split_fault: str = ""  # why it has no split, where other rows have one
+    drawn: str = ""  # "random" or "chosen", if `czsl pick` or `czsl label` drew it
 
     def labelled(self, labels: tuple[Names, ...]) -> Self:
         """The row with these labels, and with cells that spell them."""
@@ -84,11 +85,13 @@ class Listing:
         for place, info in enumerate(self.columns):
             labels = [row.labels[place] for row in self.rows]
             used = {name for names in labels for name in names or ()}
-            known = [name for name in info.names if keep_names or name in used]
+            known = [name for name in info.names if keep_names or info.is_listed or name in used]
             names = (*known, *sorted(used.difference(known)))
             positions = {name: position for position, name in enumerate(names)}
             values = tuple(
                 None if label is None else tuple(sorted(map(positions.__getitem__, label))) for label in labels
             )
             columns.append(Column(**asdict(replace(info, names=names)), values=values))
-        return LabelTable(printable(self.name), self.pictures(self.rows), tuple(columns), self.kind == "synthetic")
+        chosen = frozenset(number for number, row in enumerate(self.rows) if row.drawn == CHOSEN)
+        pictures = self.pictures(self.rows)
+        return LabelTable(printable(self.name), pictures, tuple(columns), self.kind == "synthetic", chosen)

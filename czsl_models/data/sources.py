@@ -39,7 +39,7 @@ def _read_named(config: LabelColumns, findings: Findings, keep_split: bool) -> L
         findings.warnings.add("the data set of this name is used. For the file or folder here, write", f"./{name}")
     if name == "demo":
         return read_demo()
-    path = BENCHMARKS[name].root if fetched else _existing_path(name)
+    path = BENCHMARKS[name].root if fetched else existing_path(name)
     try:
         if archive := archive_of(path):
             listing = _read_path(_in_archive(path, archive, name), config, findings, keep_split)
@@ -58,7 +58,8 @@ def _read_path(path: Path, config: LabelColumns, findings: Findings, keep_split:
             return _read_file(path, config, findings, keep_split)
         return read_folder(path, config, findings, keep_split)
     except InputError as error:
-        raise InputError(f"{printable(with_origins(str(path)))}: {with_origins(str(error))}") from None
+        error.args = (f"{printable(with_origins(str(path)))}: {with_origins(str(error))}",)  # its kind is kept
+        raise
 
 
 def _in_archive(path: Path, archive: Path, name: str) -> Path:
@@ -70,7 +71,7 @@ def _in_archive(path: Path, archive: Path, name: str) -> Path:
     return files / inner if inner.parts else held_folder(files)
 
 
-def _existing_path(name: str) -> Path:
+def existing_path(name: str) -> Path:
     if is_uri(name):
         return mirror(name)
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises on an unknown user)

@@ -19,7 +19,7 @@ from czsl_models.data.readers.labels import read_labels
 from czsl_models.data.readers.names import SPLIT_SPELLINGS
 from czsl_models.data.sources import read_source
 from czsl_models.data.splits.near_copies import mark_near_copies
-from czsl_models.data.table import ColumnInfo
+from czsl_models.data.table import CHOSEN, ColumnInfo
 from czsl_models.errors import InputError
 
 DIGEST_START = 8  # characters of each digest, which every run records
@@ -87,6 +87,7 @@ def as_stored(rows: list[Row], stored: Listing, is_of_pairs: bool = False) -> Li
     for old in stored.rows:
         alike = unmatched[_content(old)]
         fitting = [row for row in alike if _keeps_split(row, old) and _keeps_group(row, old, is_of_pairs)]
+        fitting = [row for row in fitting if is_of_pairs or (row.drawn == CHOSEN) == (old.drawn == CHOSEN)]
         if not fitting:
             return None
         row = next((row for row in fitting if row.path.name == old.path.name), fitting[0])

@@ -13,6 +13,7 @@ ColumnKind = Literal["one", "set", "ordered"]
 Values = tuple[int, ...] | None  # sorted positions among a column's names. None is unknown, and () is an empty set
 
 SET_SEPARATOR = "; "  # between a set's names, wherever czsl shows or writes them
+RANDOM, CHOSEN = "random", "chosen"  # how a picture was drawn to be labelled
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,7 @@ class ColumnInfo:
     names: tuple[str, ...]  # sorted; those of an ordered column run from low to high
     separator: str | None = None  # between a set's names, if it is not one that czsl finds by itself
     empty_is_none: bool = False  # whether an empty cell is the empty set. Otherwise it is unknown
+    is_listed: bool = False  # whether `--names` gave its names. Each is then a candidate, even without a picture
     unlabelled: tuple[str, ...] = ()  # values that stand for no label
 
     def text(self, values: Sequence[int] | None) -> str:
@@ -49,6 +51,7 @@ class LabelTable:
     pictures: Pictures  # near copies are in one group
     columns: tuple[Column, ...]  # in the order that the user gave
     synthetic: bool = False
+    chosen: frozenset[int] = frozenset()  # the rows that a model chose to have labelled, which no promise may rest on
 
     def __len__(self) -> int:
         return len(self.pictures)
@@ -61,7 +64,8 @@ class LabelTable:
     def take(self, rows: Sequence[int]) -> Self:
         """Some of the pictures. Every column keeps all its names."""
         columns = tuple(column.take(rows) for column in self.columns)
-        return replace(self, pictures=self.pictures.take(rows), columns=columns)
+        chosen = frozenset(place for place, row in enumerate(rows) if row in self.chosen)
+        return replace(self, pictures=self.pictures.take(rows), columns=columns, chosen=chosen)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -70,4 +74,6 @@ class LabelTable:
         groups = [group.lower() for group in pictures.groups] or [""] * len(self)
         rows = zip(pictures.digests, groups, *(column.values for column in self.columns), strict=True)
         content = [[(column.kind, column.names) for column in self.columns], sorted(map(json.dumps, rows))]
+        if self.chosen:
+            content.append(sorted(pictures.digests[row] for row in self.chosen))
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()

@@ -10,7 +10,7 @@ from czsl_models.data.findings import printable, some
 from czsl_models.data.readers.cells import is_picture_name
 from czsl_models.data.readers.names import tidy
 from czsl_models.data.readers.records import ANY_COLUMN
-from czsl_models.data.splits.export import COLUMNS_COLUMN, DIGEST_COLUMN, FORMAT_COLUMN, KIND_COLUMN
+from czsl_models.data.splits.export import COLUMNS_COLUMN, DIGEST_COLUMN, DRAWN_COLUMN, FORMAT_COLUMN, KIND_COLUMN
 from czsl_models.errors import InputError
 
 SPELLINGS = {
@@ -23,9 +23,10 @@ SPELLINGS = {
     DIGEST_COLUMN: (DIGEST_COLUMN,),
     KIND_COLUMN: (KIND_COLUMN,),
     FORMAT_COLUMN: (FORMAT_COLUMN,),
+    DRAWN_COLUMN: (DRAWN_COLUMN,),
 }
 LABEL_ROLES = ("state", "label", "object")  # in the order of their columns. A second one is `state 2` or `label 2`
-OPTIONAL_ROLES = ("split", "group", DIGEST_COLUMN, KIND_COLUMN, FORMAT_COLUMN)
+OPTIONAL_ROLES = ("split", "group", DIGEST_COLUMN, KIND_COLUMN, FORMAT_COLUMN, DRAWN_COLUMN)
 SHOP_HEADERS = {  # by which a shop's export is known: each of these, in one of its spellings. Its pictures come first
     "Shopify": (("Image Src", "Product image URL"), ("Handle", "URL handle")),
     "WooCommerce": (("Images",), ("Type",), ("Parent",)),
@@ -61,6 +62,12 @@ class PictureColumns(PathColumn):
     """For a table of pictures to label."""
 
     id_column: str | None = None
+
+
+class NameColumns(SourceConfig):
+    """For a table that lists each label's names. Its first row is its header, and every column is read."""
+
+    required_columns: ClassVar[tuple[str, ...]] = ("colour", "product")
 
 
 class HeaderError(InputError):
@@ -114,7 +121,7 @@ def shop_of(header: Sequence[str], config: SourceConfig) -> str | None:
 def header_score(cells: Sequence[str], config: SourceConfig) -> tuple[int, bool]:
     """How much a row looks like the header. The highest-scoring of a table's first rows is used."""
     if _is_read_whole(cells, config):
-        return len(cells), True
+        return sum(map(bool, cells)), True
     matches = _match_columns(cells, config)
     needed = [role for role in matches if role not in OPTIONAL_ROLES]
     return sum(bool(matches[role]) for role in needed), sum(map(bool, cells)) >= min(2, len(needed))
@@ -177,7 +184,9 @@ def flag_of(role: str) -> str:
 
 
 def _is_read_whole(header: Sequence[str], config: SourceConfig) -> bool:
-    """Whether the table's rows say which columns hold its labels: a fit's table, or a shop's export."""
+    """Whether the table's rows say which columns hold its labels: a fit's table, a shop's export, or one of names."""
+    if isinstance(config, NameColumns):
+        return True
     return isinstance(config, LabelColumns) and (COLUMNS_COLUMN in header or bool(shop_of(header, config)))
 
 

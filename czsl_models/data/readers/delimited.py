@@ -6,7 +6,7 @@ from statistics import mode
 
 from czsl_models.data.config import SourceConfig
 from czsl_models.data.findings import Findings
-from czsl_models.data.readers.columns import find_columns, header_score, shop_of
+from czsl_models.data.readers.columns import NameColumns, find_columns, header_score, shop_of
 from czsl_models.data.readers.names import trim
 from czsl_models.data.readers.records import BAD_ROWS, HEADER_WITHIN, Record, Table
 
@@ -39,7 +39,11 @@ def read_delimited(lines: list[str], config: SourceConfig, findings: Findings) -
 
 def _find_header(lines: list[str], config: SourceConfig) -> tuple[int, str]:
     """The first line, and the delimiter, that name the most required columns."""
-    guesses = ((number, delimiter) for number in range(min(HEADER_WITHIN, len(lines))) for delimiter in DELIMITERS)
+    numbers = list(range(min(HEADER_WITHIN, len(lines))))
+    if isinstance(config, NameColumns):  # any text can be its header
+        filled = [number for number in numbers if trim(lines[number]).strip(DELIMITERS) not in ("", "sep=")]
+        numbers = filled[:1] or numbers
+    guesses = ((number, delimiter) for number in numbers for delimiter in DELIMITERS)
     return max(guesses, key=lambda guess: header_score(_split_line(lines[guess[0]], guess[1]), config))
 
 

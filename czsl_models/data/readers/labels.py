@@ -32,13 +32,14 @@ from czsl_models.data.readers.tables import read_table
 from czsl_models.data.splits.export import (
     COLUMNS_COLUMN,
     DIGEST_COLUMN,
+    DRAWN_COLUMN,
     FORMAT_COLUMN,
     FORMATS,
     KIND_COLUMN,
     column_title,
     unescape,
 )
-from czsl_models.data.table import ColumnInfo
+from czsl_models.data.table import CHOSEN, RANDOM, ColumnInfo
 from czsl_models.errors import InputError
 
 PAIR_MARKS = "/,;|:+"  # that may stand between a state and its object in one cell
@@ -84,7 +85,8 @@ def _read_fit_table(table: Table, config: LabelColumns) -> Table:
     table = _select(table, list(by_title), config)
     titles = [table.header[table.columns[role]] for role in label_roles(table.columns)]
     columns = tuple(by_title[title] for title in titles if title in by_title)
-    return table._replace(described=columns if len(columns) == len(titles) else ())
+    records = [record for record in table.records if any(record.cells.values())]  # but for the description
+    return table._replace(records=records, described=columns if len(columns) == len(titles) else ())
 
 
 def _select(table: Table, labels: list[str], config: LabelColumns) -> Table:
@@ -118,7 +120,10 @@ def as_listing(part: Part, table: Table, config: LabelColumns, findings: Finding
         paths = read_paths(cells["path"])
         group = cells.get("group") or (tidy(min(paths)) if len(paths) > 1 else "")
         labels, digest = tuple(cells[role] for role in roles), cells.get(DIGEST_COLUMN, "")
-        row = Row(place, folder, labels, split, group, digest, split_fault=split_fault)
+        drawn = cells.get(DRAWN_COLUMN, "").lower()
+        if drawn not in (RANDOM, CHOSEN) and not is_missing(cells.get(DRAWN_COLUMN, "")):
+            findings.faults.add(BAD_ROWS, f"{place}: {DRAWN_COLUMN} is {drawn[:40]!r}, not {RANDOM} or {CHOSEN}")
+        row = Row(place, folder, labels, split, group, digest, split_fault=split_fault, drawn=drawn)
         rows += [row] * len(paths)
         written += paths
         if kind == "benchmark" and split and len(labels) == 2:

@@ -7,7 +7,7 @@ from pathlib import Path
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import Names, Row
 from czsl_models.data.splits.components import linked
-from czsl_models.data.table import SET_SEPARATOR
+from czsl_models.data.table import CHOSEN, SET_SEPARATOR
 
 DISAGREEMENT = (
     "these pictures are listed twice with different labels, which count as unknown. Keep the right row; "
@@ -37,7 +37,8 @@ def _joined(rows: list[Row], headers: Sequence[str], findings: Findings) -> Row:
     else:
         findings.warnings.add("these pictures are listed twice, and counted once", case)
     group = max(row.group for row in rows)
-    return rows[0].labelled(tuple(labels))._replace(group=group)
+    drawn = CHOSEN if any(row.drawn == CHOSEN for row in rows) else max(row.drawn for row in rows)
+    return rows[0].labelled(tuple(labels))._replace(group=group, drawn=drawn)
 
 
 def _with_joined_groups(rows: list[Row], findings: Findings) -> list[Row]:

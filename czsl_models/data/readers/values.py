@@ -29,7 +29,7 @@ Readings = dict[str, Names]  # of each distinct cell of a column
 def read_values(listing: Listing, config: TableConfig, like: Sequence[ColumnInfo], findings: Findings) -> Listing:
     """The listing with its `columns` and each row's `labels`. With `like`, those are its columns."""
     if like:
-        listing = _with_columns(listing, like, findings)
+        listing = with_columns(listing, like, findings)
     given: Sequence[ColumnInfo | None] = listing.columns or [None] * len(listing.headers)
     if config.ordered and not like:
         given = _with_scales(listing.headers, given, config)
@@ -217,16 +217,16 @@ def _with_scales(
 ) -> list[ColumnInfo | None]:
     columns = list(given)
     for name, scale in config.scales.items():
-        place = _place_of(name, headers)
+        place = place_of(name, headers)
         if place is None:
             raise InputError(f"--ordered names {name!r}, but the columns of labels are {some(headers)}. Add --label.")
         columns[place] = ColumnInfo(header=headers[place], kind="ordered", names=tuple(map(tidy, scale)))
     return columns
 
 
-def _with_columns(listing: Listing, like: Sequence[ColumnInfo], findings: Findings) -> Listing:
+def with_columns(listing: Listing, like: Sequence[ColumnInfo], findings: Findings) -> Listing:
     """Put the cells under a model's columns: by their headers, and the others in their order."""
-    places = [_place_of(column.header, listing.headers) for column in like]
+    places = [place_of(column.header, listing.headers) for column in like]
     others = [place for place in range(len(listing.headers)) if place not in places]
     if len(others) == places.count(None):
         places = [others.pop(0) if place is None else place for place in places]
@@ -247,7 +247,7 @@ def _with_columns(listing: Listing, like: Sequence[ColumnInfo], findings: Findin
     return replace(listing, rows=rows, headers=tuple(column.header for column in like), columns=tuple(like))
 
 
-def _place_of(wanted: str, headers: Sequence[str]) -> int | None:
+def place_of(wanted: str, headers: Sequence[str]) -> int | None:
     if wanted in headers:
         return headers.index(wanted)
     return next((place for place, header in enumerate(headers) if is_same_header(header, wanted)), None)

@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from czsl_models.data.dataset import SPLITS, USUAL_HEADERS, Dataset
-from czsl_models.data.table import Column, ColumnInfo, LabelTable, Values
+from czsl_models.data.table import CHOSEN, RANDOM, Column, ColumnInfo, LabelTable, Values
 from czsl_models.errors import InputError, check_is_new
 from czsl_models.io.files import atomic
 from czsl_models.io.origins import lasting_path
@@ -19,6 +19,7 @@ FORMAT_COLUMN = "czsl_format"
 KIND_COLUMN = "czsl_kind"
 DIGEST_COLUMN = "czsl_sha256"  # by which `--keep` knows a picture that has moved
 COLUMNS_COLUMN = "czsl_columns"
+DRAWN_COLUMN = "czsl_drawn"
 MISSING = "NA"  # the cell of an unknown set
 AFTER_LABELS = ("group", "split", KIND_COLUMN, FORMAT_COLUMN, DIGEST_COLUMN)
 
@@ -44,7 +45,12 @@ def write_labels(table: LabelTable, path: Path) -> None:
     for row, group in enumerate(pictures.groups or ("",) * len(table)):
         labels = [_label_cell(column, column.values[row]) for column in columns]
         rows.append([_path_cell(pictures.paths[row], folder), *labels, group, *marks, pictures.digests[row]])
+    if table.chosen:
+        header.append(DRAWN_COLUMN)
+        for row, cells in enumerate(rows):
+            cells.append(CHOSEN if row in table.chosen else RANDOM)
     if not is_plain:
+        rows = rows or [[""] * len(header)]
         header.append(COLUMNS_COLUMN)
         for cells in rows:
             cells.append("")
@@ -54,13 +60,13 @@ def write_labels(table: LabelTable, path: Path) -> None:
 
 def column_title(header: str) -> str:
     """The header under which a column of labels is written, so that it is not taken for one of the table's own."""
-    is_taken = re.sub(r"\W", "", header.lower()) in ("path", *AFTER_LABELS, COLUMNS_COLUMN)
+    is_taken = re.sub(r"\W", "", header.lower()) in ("path", *AFTER_LABELS, COLUMNS_COLUMN, DRAWN_COLUMN)
     return f"label {header}" if is_taken or header.startswith(ESCAPED) else header
 
 
 def _described(column: Column) -> ColumnInfo:
     """The cells give the names, but not their order."""
-    return replace(column.info, names=column.names if column.kind == "ordered" else ())
+    return replace(column.info, names=column.names if column.kind == "ordered" or column.is_listed else ())
 
 
 def _label_cell(column: Column, values: Values) -> str:
