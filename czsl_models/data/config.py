@@ -8,8 +8,6 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from czsl_models.config import Config
 
-ONE_STATE_COLUMN = "only `czsl fit` with stack takes several attributes. Give --state-column once."
-
 REPEATABLE = ("label", "state_column", "ordered", "unlabelled")  # the fields of `TableConfig` whose flags may repeat
 NO_SEPARATOR = "none"
 
@@ -157,7 +155,3 @@ class DataConfig(SplitConfig, PairConfig):
 
     def table_config(self) -> TableConfig:
         return TableConfig(**{name: getattr(self, name) for name in ("data", *PairConfig.model_fields)})
-
-
-class AttributesConfig(DataConfig):
-    other_state_columns: tuple[str, ...] = ()

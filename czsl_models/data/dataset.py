@@ -4,15 +4,14 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 Kind = Literal["own", "benchmark", "synthetic"]
 Pair = tuple[int, int]  # (state, object), as positions in a vocabulary
-Tags = tuple[tuple[int, ...], ...]  # a picture's values in each column of labels: the attributes, and last the object
 SplitName = Literal["train", "val", "test"]
 World = Literal["closed", "open", "feasible"]  # the last is the open world, less the pairs that a model filters out
 Origin = Callable[..., Any]  # calls a function, with its arguments, on the machine that has the pictures
@@ -65,25 +64,14 @@ class Pictures:
 
     def labelled(self, labels: Sequence[Pair]) -> "Split":
         """These pictures as a model trains on them. Either side of a label may be `UNLABELLED`."""
-        pairs = tuple(sorted(label for label in set(labels) if UNLABELLED not in label))
         shared = {field.name: getattr(self, field.name) for field in fields(Pictures)}
-        return Split(**shared, labels=tuple(labels), pairs=pairs)
+        return Split(**shared, labels=tuple(labels), pairs=pairs_of(labels))
 
 
 @dataclass(frozen=True)
 class Split(Pictures):
     labels: tuple[Pair, ...]  # of each picture
     pairs: tuple[Pair, ...]  # sorted; a benchmark may list a pair that has no picture
-    tags: tuple[Tags, ...] = ()  # only if `labels` cannot say all. Those then have each picture's first values
-
-    def all_tags(self) -> tuple[Tags, ...]:
-        return self.tags or tuple(((state,), (obj,)) for state, obj in self.labels)
-
-    def of_attribute(self, attribute: int) -> Self:
-        """The same pictures, with this attribute as their state."""
-        tags = tuple((each[attribute], each[-1]) for each in self.tags)
-        labels = tuple((min(states, default=UNLABELLED), min(objects, default=UNLABELLED)) for states, objects in tags)
-        return replace(self, labels=labels, pairs=pairs_of(tags), tags=tags) if tags else self
 
     def grouped_copies(self) -> list[list[str]]:
         """The sorted digests of each group that near copies have formed or widened."""
@@ -101,16 +89,6 @@ class Dataset:
     splits: Mapping[SplitName, Split]
     synthetic: bool = False
     benchmark: bool = False  # in a benchmark's layout, whose split is taken as published
-    headers: tuple[str, ...] = field(default=USUAL_HEADERS, compare=False)  # of the columns of labels, as in `Tags`
-    other_states: tuple[tuple[str, ...], ...] = ()  # the names of each attribute after the first
-
-    @property
-    def names(self) -> tuple[tuple[str, ...], ...]:
-        """Those of each column of labels."""
-        return self.vocabulary.states, *self.other_states, self.vocabulary.objects
-
-    def named(self, tags: Tags) -> list[list[str]]:
-        return [[names[each] for each in values] for names, values in zip(self.names, tags, strict=True)]
 
     @property
     def kind(self) -> Kind:
@@ -124,7 +102,7 @@ class Dataset:
     @cached_property
     def photographed(self) -> frozenset[Pair]:
         """The pairs that have pictures, in any split."""
-        return frozenset(pair for split in self.splits.values() for pair in pairs_of(split.all_tags()))
+        return frozenset(pair for split in self.splits.values() for pair in split.labels)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -133,18 +111,18 @@ class Dataset:
         Data that is not split yet is hashed with its groups of near copies, since they decide its folds.
         """
         splits = {
-            name: [split.pairs, sorted(zip(split.digests, split.tags or split.labels, strict=True))]
+            name: [split.pairs, sorted(zip(split.digests, split.labels, strict=True))]
             for name, split in self.splits.items()
         }
-        content: list[object] = [*self.names, splits]
+        content: list[object] = [self.vocabulary.states, self.vocabulary.objects, splits]
         if not (self.splits.get("val") or self.splits.get("test")):
             content += self.splits["train"].grouped_copies()
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def pairs_of(tags: Iterable[Tags]) -> tuple[Pair, ...]:
-    """The sorted pairs of the first attribute and the object that these pictures show."""
-    return tuple(sorted({pair for each in set(tags) for pair in product(each[0], each[-1])}))
+def pairs_of(labels: Iterable[Pair]) -> tuple[Pair, ...]:
+    """The sorted pairs that these labels show."""
+    return tuple(sorted(label for label in set(labels) if UNLABELLED not in label))
 
 
 def candidates(vocabulary: Vocabulary, pairs: Iterable[Pair], world: World) -> list[Pair]:

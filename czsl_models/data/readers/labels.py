@@ -137,7 +137,8 @@ def as_listing(part: Part, table: Table, config: LabelColumns, findings: Finding
     if keep_split and not has_split:
         rows = split_by_folders(rows, findings)
     if table.has_unread:
-        _warn_of_unread_columns(table, has_split or any(row.split for row in rows), findings)
+        needs_groups = not (config.known or has_split or any(row.split for row in rows))
+        _warn_of_unread_columns(table, needs_groups, keep_split, findings)
     is_cut = config.pair_column is not None or table.has_cut_pairs
     return Listing(
         folder.name if path.stem.lower() == "labels" else path.stem,
@@ -218,14 +219,16 @@ def _with_paths(rows: list[Row], written: list[str], paths: list[Path], findings
     return located
 
 
-def _warn_of_unread_columns(table: Table, has_split: bool, findings: Findings) -> None:
+def _warn_of_unread_columns(table: Table, needs_groups: bool, keep_split: bool, findings: Findings) -> None:
     unread = [name for position, name in enumerate(table.header) if name and position not in table.columns.values()]
     if boxes := box_columns(unread):
         heading = (
             "these columns are boxes, which are not used: each picture is read whole. To use them, crop the pictures"
         )
         findings.warnings.add(heading, ", ".join(boxes))
-    heading = "these columns are not used. If one holds groups or splits, give --group-column or --split-column"
+    heading = "these columns are not used. If one says which pictures belong together, give --group-column"
+    if keep_split:
+        heading += "; if one holds a split, give --split-column"
     for name in unread:
-        if not has_split and name not in boxes:
+        if needs_groups and name not in boxes:
             findings.warnings.add(heading, name)

@@ -13,7 +13,7 @@ from czsl_models.data.splits.components import linked
 from czsl_models.errors import InputError
 
 FEWEST_FOLDS = 3
-OF_EACH_PICTURE = ("paths", "digests", "labels", "groups", "tags", "originals")  # the fields of a split
+OF_EACH_PICTURE = ("paths", "digests", "labels", "groups", "originals")  # the fields of a split
 ATTEMPTS = 10  # to assign the groups; the assignment is greedy, so an early choice can block a later one
 PAIRS_IN_ALL_ATTEMPTS, MOST_PAIR_ATTEMPTS = 5_000, 100  # limits on the attempts to assign the pairs
 
@@ -172,17 +172,12 @@ def _assemble(data: Dataset, components: list[list[int]], placement: _Placement)
 
 
 def subset(whole: Split, rows: list[int]) -> Split:
-    taken: dict[str, Any] = {
-        name: tuple(values[row] for row in rows) for name in OF_EACH_PICTURE if (values := getattr(whole, name))
-    }
-    part = replace(whole, **taken)
-    return replace(part, pairs=pairs_of(part.all_tags()))
+    return whole.take(rows).labelled([whole.labels[row] for row in rows])
 
 
 def joined(splits: Collection[Split]) -> Split:
-    taken: dict[str, Any] = {name: tuple(chain(*(getattr(each, name) for each in splits))) for name in OF_EACH_PICTURE}
-    whole = replace(next(iter(splits)), **taken)
-    return replace(whole, pairs=pairs_of(whole.all_tags()))
+    taken: dict[str, Any] = {name: tuple(chain(*(getattr(part, name) for part in splits))) for name in OF_EACH_PICTURE}
+    return replace(next(iter(splits)), **taken, pairs=pairs_of(taken["labels"]))
 
 
 def _is_usable(fold: Dataset) -> bool:

@@ -7,19 +7,14 @@ import tyro
 from pydantic import Field
 
 from czsl_models.config import Config
-from czsl_models.data.config import PairConfig, ShareConfig, SourceName, SplitConfig
+from czsl_models.data.config import ShareConfig, SourceName, SplitConfig
 from czsl_models.errors import InputError, check_is_new
 from czsl_platform.cli.output import out, parse_words, print_json
-from czsl_platform.cli.table_flags import Flags, TableFlags
+from czsl_platform.cli.table_flags import TableFlags
 
 # The data layer is imported inside the commands, so that help comes at once.
 
 Source = Annotated[SourceName, tyro.conf.Positional, tyro.conf.arg(metavar="DATA")]
-
-
-class Reading(PairConfig, ShareConfig, Flags):
-    data: Source
-    """A table, a folder, an archive, a fetched benchmark, or demo."""
 
 
 class Check(SplitConfig, TableFlags):
