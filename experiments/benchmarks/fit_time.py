@@ -16,9 +16,9 @@ from PIL import Image, ImageDraw
 from czsl_models.core.devices import best_device
 from czsl_models.core.model import build_model
 from czsl_models.core.model_config import SIGLIP
-from czsl_models.data.config import DataConfig
-from czsl_models.data.load import load_pictures
-from czsl_platform.workflows.fit_setup import CPU_SIZE
+from czsl_models.data.config import TableConfig
+from czsl_models.data.load import load_table
+from czsl_models.tagging.training import first_pairs
 from experiments.benchmarks.commands import run_czsl
 from experiments.benchmarks.long_tail import fit_settings
 
@@ -52,15 +52,15 @@ def _seconds(work: Callable[[], object]) -> float:
     return time.monotonic() - started
 
 
-def main(pictures: int = 1000, backbone: str = SIGLIP, size: int = CPU_SIZE) -> None:
+def main(pictures: int = 1000, backbone: str = SIGLIP, size: int = 224) -> None:
     """Each fit is a new process. The first has an empty cache and a new MLflow store; the weights are at hand."""
     with TemporaryDirectory() as name:
         folder, columns = Path(name), {"state_column": "colour", "object_column": "product"}
         first, more = (write_catalogue(folder, count) for count in (pictures, pictures * 105 // 100))
         os.environ["CZSL_CACHE"] = str(folder / "cache of the pass")
-        data = load_pictures(DataConfig.parse({"data": str(first), **columns}))
-        model = build_model(fit_settings("stack", backbone, size, pictures), data.vocabulary, best_device())
-        one_pass = _seconds(lambda: model.inputs(data.splits["train"]))
+        table, vocabulary = first_pairs(load_table(TableConfig.parse({"data": str(first), **columns})))
+        model = build_model(fit_settings("stack", backbone, size, pictures), vocabulary, best_device())
+        one_pass = _seconds(lambda: model.inputs(table))
         os.environ["CZSL_CACHE"] = str(folder / "cache")
         flags = [
             "--state-column",

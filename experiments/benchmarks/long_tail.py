@@ -5,30 +5,30 @@ python -m experiments.benchmarks.long_tail set-cards vegnet
 
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-import torch
 import tyro
 from scipy.optimize import brentq
 
 from czsl_models.core.devices import CPU
-from czsl_models.core.inputs import as_tensor
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.saving import SavedModel
-from czsl_models.core.settings import Settings
-from czsl_models.data.config import DataConfig
-from czsl_models.data.dataset import Dataset, Split
-from czsl_models.data.listing import Listing, Row
-from czsl_models.data.load import assemble, load_pictures
+from czsl_models.core.settings import Settings, inference_variants
+from czsl_models.core.tagging_results import NO_SHOTS, Accuracies, Shots
+from czsl_models.data.config import TableConfig
+from czsl_models.data.load import load_table
 from czsl_models.data.splits.components import linked
-from czsl_models.data.splits.folds import subset
-from czsl_models.inference.candidates import Chooser, Probabilities
+from czsl_models.data.table import Column, LabelTable
+from czsl_models.inference.candidates import Chooser
+from czsl_models.inference.observing import observe
 from czsl_models.tagging.shipping import cross_validate, ship
-from czsl_platform.execution.evaluator import inference_variants
+from czsl_models.tagging.shots import with_shots_grouped
+from czsl_models.tagging.training import first_pairs
 
 Shape = Literal["zipf", "grid"]
 
@@ -36,12 +36,12 @@ DRAWN_GROUPS, EXPONENT, LACKING = 0.6, 1.5, 0.2
 PRECISIONS = (0.8, 0.9, 0.95)
 
 
-def draw(whole: Dataset, shape: Shape, size: int, seed: int) -> tuple[Dataset, Split, np.ndarray]:
+def draw(whole: LabelTable, shape: Shape, size: int, seed: int) -> tuple[LabelTable, LabelTable, np.ndarray]:
     """About `size` pictures to fit on; and the other groups' pictures, with weights that give them the same mixture.
 
     A grid's lacking pairs have the weight of any other among the later pictures.
     """
-    random, pictures = np.random.default_rng(seed), whole.splits["train"]
+    random, pictures = np.random.default_rng(seed), first_pairs(whole)[0]
     is_early = np.zeros(len(pictures), bool)
     for rows in linked(pictures.digests, pictures.groups):
         is_early[rows] = random.random() < DRAWN_GROUPS
@@ -57,15 +57,25 @@ def draw(whole: Dataset, shape: Shape, size: int, seed: int) -> tuple[Dataset, S
     drawn, later = np.flatnonzero(is_early & (random.random(len(pictures)) < chances)), np.flatnonzero(~is_early)
     left = Counter(pictures.labels[row] for row in later)
     weights = later_weights[later] * [sizes[pictures.labels[row]] / left[pictures.labels[row]] for row in later]
-    return as_dataset(whole, subset(pictures, drawn.tolist())), subset(pictures, later.tolist()), weights
+    return *early_and_later(whole, drawn.tolist(), later.tolist()), weights
 
 
-def as_dataset(whole: Dataset, part: Split) -> Dataset:
-    """With only the names that these pictures have."""
-    states, objects = whole.names
-    rows = zip(part.paths, part.labels, part.groups, part.digests, strict=True)
-    listed = [Row("", path, states[s], objects[o], "train", group, digest) for path, (s, o), group, digest in rows]
-    return assemble(Listing(whole.name, listed))
+def early_and_later(whole: LabelTable, early: Sequence[int], later: Sequence[int]) -> tuple[LabelTable, LabelTable]:
+    """As a fit would read the early rows, with only their own names, and as `czsl evaluate` would read the later."""
+
+    def renamed(column: Column, names: list[int]) -> Column:
+        place = {name: position for position, name in enumerate(names)}
+        values = tuple(labels and tuple(sorted(map(place.__getitem__, labels))) for labels in column.values)
+        return replace(column, names=tuple(column.names[name] for name in names), values=values)
+
+    first, second = whole.take(early), whole.take(later)
+    known = [sorted({name for labels in column.values for name in labels or ()}) for column in first.columns]
+    every = [
+        [*names, *sorted(set(range(len(column.names))) - set(names))]
+        for column, names in zip(whole.columns, known, strict=True)
+    ]
+    first = replace(first, columns=tuple(map(renamed, first.columns, known)))
+    return first, replace(second, columns=tuple(map(renamed, second.columns, every)))
 
 
 def fit_settings(model: str, backbone: str, size: int, pictures: int) -> Settings:
@@ -74,40 +84,34 @@ def fit_settings(model: str, backbone: str, size: int, pictures: int) -> Setting
     return Settings(model=config, backbone=backbone).replace(own)
 
 
-@torch.no_grad()
-def probabilities(chooser: Chooser, pictures: Split) -> Probabilities:
-    """As `czsl predict` gives them, but from stored features."""
-    inputs = as_tensor(chooser.first.model.inputs(replace(pictures, tags=())))
-    return chooser.of_inputs(inputs, chooser.first.model.embed(inputs))
+def fitted(settings: Settings, table: LabelTable, shots: Shots = NO_SHOTS) -> tuple[SavedModel, Accuracies]:
+    """The model that a fit would ship, and its promise."""
+    validation = cross_validate(inference_variants(settings, {}), table, CPU, shots)
+    if not validation:
+        raise ValueError("the table is too small for folds")
+    return ship(validation.settings, with_shots_grouped(table, shots), validation.rules, CPU), validation.expected
 
 
-def later_figures(saved: SavedModel, whole: Dataset, later: Split, weights: np.ndarray) -> dict[str, float]:
-    chooser = Chooser(saved, "open")
-    found, truth = probabilities(chooser, later), np.array([np.ravel(whole.named(each)) for each in later.all_tags()])
-    best, columns = found.log_of_pairs.max(1)
-    states, objects = map(np.array, chooser.names)
-    pairs = np.array(chooser.first.pairs)[columns]
-    right = np.stack(
-        [
-            states[found.labels[0].argmax(1)] == truth[:, 0],
-            objects[found.labels[1].argmax(1)] == truth[:, 1],
-            (states[pairs[:, 0]] == truth[:, 0]) & (objects[pairs[:, 1]] == truth[:, 1]),
-        ]
-    )
-    seen = {(states[state], objects[obj]) for state, obj in saved.model.vocabulary.seen}
-    is_seen = np.array([tuple(each) in seen for each in truth])
+def later_figures(saved: SavedModel, later: LabelTable, weights: np.ndarray) -> dict[str, float]:
+    outcomes, is_unfamiliar = observe(saved, later, "open")
+    assert is_unfamiliar is not None
+    answers, pair = [*outcomes.columns, outcomes.overall], outcomes.overall
 
     def mean(values: np.ndarray, among: np.ndarray | bool = True) -> float:
         return float(100 * np.average(values, weights=weights * among)) if np.any(among) else np.nan
 
-    assert found.unfamiliar is not None
-    figures = {"accuracy": mean(right[2]), "confidence": mean(best.exp().numpy())}
-    figures |= {"known": mean(right[2], is_seen), "lacking": mean(right[2], ~is_seen)}
-    figures["unfamiliar"] = mean(found.unfamiliar.numpy())
+    figures = {"accuracy": mean(pair.is_right), "confidence": mean(pair.confidence), "unfamiliar": mean(is_unfamiliar)}
+    figures["known"] = mean(pair.is_right, outcomes.is_seen_pair)
+    figures["lacking"] = mean(pair.is_right, ~outcomes.is_seen_pair)
     for precision in PRECISIONS:
-        accepted = found.accepted(chooser.thresholds(precision)).numpy().T
+        thresholds = Chooser(saved, "open").thresholds(precision).answers
+        accepted = [
+            (answer.confidence >= least) & ~is_unfamiliar for answer, least in zip(answers, thresholds, strict=True)
+        ]
         reached = [
-            mean(own, taken) >= 100 * precision for own, taken in zip(right, accepted, strict=True) if taken.any()
+            mean(answer.is_right, taken) >= 100 * precision
+            for answer, taken in zip(answers, accepted, strict=True)
+            if taken.any()
         ]
         figures |= {f"thresholds at {precision}": len(reached), f"kept at {precision}": sum(reached)}
         figures[f"objects accepted at {precision}"] = mean(accepted[1])
@@ -137,19 +141,16 @@ def main(
     """
     logging.disable(logging.WARNING)
     for folder in photos:
-        whole, rows = load_pictures(DataConfig(data=str(folder))), []
+        whole, rows = load_table(TableConfig(data=str(folder))), []
         for seed in range(*seeds):
-            data, later, weights = draw(whole, shape, pictures, seed)
-            settings = fit_settings(model, backbone, size, len(data.splits["train"]))
-            found = cross_validate(inference_variants(settings, {}), data, None, 0, CPU)
-            assert found
-            promise = found.forecast.all
-            assert promise
-            row = later_figures(ship(settings.replace(found.params), data, found.rules, CPU), whole, later, weights)
-            low, high = promise.interval
-            row |= {"promised": promise.value, "interval's width": high - low, "held": low <= row["accuracy"] <= high}
-            row |= {"confidence's distance": abs(row["confidence"] - row["accuracy"])}
-            rows.append(row | {"new pairs": found.forecast.new_pairs, "new names": found.forecast.new_names})
+            early, later, weights = draw(whole, shape, pictures, seed)
+            saved, expected = fitted(fit_settings(model, backbone, size, len(early)), early)
+            row: dict[str, float | None] = {**later_figures(saved, later, weights)}
+            accuracy, confidence = row["accuracy"] or 0, row["confidence"] or 0
+            low, high = expected.interval["all"] or (0, 100)
+            row |= {"promised": expected.all, "interval's width": high - low, "held": low <= accuracy <= high}
+            row["confidence's distance"] = abs(confidence - accuracy)
+            rows.append(row | {"new pairs": expected.new_pairs, "new names": expected.new_names})
         print(f"{whole.name}, {len(rows)} draws:\n{pd.DataFrame(rows).mean().round(2).to_string()}", flush=True)
 
 

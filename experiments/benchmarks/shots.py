@@ -23,14 +23,14 @@ from PIL import Image, ImageDraw
 from czsl_models.core.devices import CPU
 from czsl_models.core.model import build_model
 from czsl_models.core.model_config import SIGLIP
-from czsl_models.data.config import DataConfig
-from czsl_models.data.dataset import Dataset, Split
-from czsl_models.data.load import load_pictures
-from czsl_models.data.splits.folds import picture_folds, subset
-from czsl_models.tagging.shipping import cross_validate, ship
+from czsl_models.data.config import TableConfig
+from czsl_models.data.load import load_table
+from czsl_models.data.splits.folds import picture_folds
+from czsl_models.data.table import LabelTable
+from czsl_models.tagging.shipping import cross_validate
 from czsl_models.tagging.shots import find_shots, group_shots
-from czsl_platform.workflows.fit_setup import CPU_SIZE
-from experiments.benchmarks.long_tail import as_dataset, fit_settings, later_figures
+from czsl_models.tagging.training import first_pairs
+from experiments.benchmarks.long_tail import early_and_later, fit_settings, fitted, later_figures
 
 SIDE, MOST_TRIMMED, CROPS = 60, 3, 2  # a product's pixels, those that a crop takes from each edge, and its crops
 COLOURS, KINDS = 6, 6
@@ -39,12 +39,11 @@ WIDTH = 3 * 768  # of the vectors that SigLIP gives the search
 
 class Case(NamedTuple):
     name: str
-    whole: Dataset
-    early: Split  # to fit on
-    later: Split  # of other groups
+    early: LabelTable  # to fit on
+    later: LabelTable  # of other groups
 
 
-def promise(photos: list[Path], /, products: int = 150, backbone: str = SIGLIP, size: int = CPU_SIZE) -> None:
+def promise(photos: list[Path], /, products: int = 150, backbone: str = SIGLIP, size: int = 144) -> None:
     """Fit `stack` with no groups and no near copies marked, without and with the search, and test it on other groups.
 
     Args:
@@ -63,30 +62,28 @@ def promise(photos: list[Path], /, products: int = 150, backbone: str = SIGLIP, 
 
 
 def measure(case: Case, backbone: str, size: int) -> str:
-    data = as_dataset(case.whole, replace(case.early, groups=("",) * len(case.early)))
-    settings = fit_settings("stack", backbone, size, len(case.early))
-    shots = find_shots(build_model(settings, data.vocabulary, CPU), data)
-    without = cross_validate([settings], data, None, 0, CPU)
-    validation = cross_validate([settings], data, None, 0, CPU, shots)
-    if not (without and without.forecast.all and validation and validation.forecast.all):
-        return f"{case.name} | {len(case.early)} | too few for folds"
-    saved = ship(settings, data, validation.rules, CPU, shots)
-    later = later_figures(saved, case.whole, case.later, np.ones(len(case.later)))["accuracy"]
-    before, after = without.forecast.all, validation.forecast.all
-    low, high = after.interval
-    figures = f"{before.value:.1f} | {after.value:.1f} ({low:.1f} to {high:.1f}) | {later:.1f}"
-    return f"{case.name} | {len(case.early)} | {shots.pictures} | {figures}"
+    early = replace(case.early, pictures=replace(case.early.pictures, groups=(), originals=()))
+    settings = fit_settings("stack", backbone, size, len(early))
+    shots = find_shots(build_model(settings, first_pairs(early)[1], CPU), early)
+    without = cross_validate([settings], early, CPU)
+    if not without:
+        return f"{case.name} | {len(early)} | too few for folds"
+    saved, expected = fitted(settings, early, shots)
+    later = later_figures(saved, case.later, np.ones(len(case.later)))["accuracy"]
+    low, high = expected.interval["all"] or (0, 100)
+    figures = f"{without.expected.all:.1f} | {expected.all:.1f} ({low:.1f} to {high:.1f}) | {later:.1f}"
+    return f"{case.name} | {len(early)} | {shots.pictures} | {figures}"
 
 
 def photo_cases(folder: Path) -> Iterator[Case]:
-    whole = load_pictures(DataConfig(data=str(folder)))
-    pictures = whole.splits["train"]
+    whole = load_table(TableConfig(data=str(folder)))
+    pictures, _ = first_pairs(whole)
     first, second, later = picture_folds(pictures, 3, seed=1)
-    yield Case(whole.name, whole, subset(pictures, first + second), subset(pictures, later))
+    yield Case(whole.name, *early_and_later(whole, first + second, later))
     commonest, *others = (pair for pair, _ in Counter(pictures.labels).most_common())
     other = next(pair for pair in others if pair[0] != commonest[0] and pair[1] != commonest[1])
     parts = ([row for row in rows if pictures.labels[row] in (commonest, other)] for rows in (first + second, later))
-    yield Case(f"{whole.name}, two pairs", whole, *(subset(pictures, rows) for rows in parts))
+    yield Case(f"{whole.name}, two pairs", *early_and_later(whole, *parts))
 
 
 def product_cases(folder: Path, products: int) -> Iterator[Case]:
@@ -102,14 +99,13 @@ def product_cases(folder: Path, products: int) -> Iterator[Case]:
             rows.append([name, colour, kind])
     with (folder / "labels.csv").open("w", newline="") as file:
         csv.writer(file).writerows([["path", "state", "object"], *rows])
-    whole = load_pictures(DataConfig(data=str(folder)))
-    pictures = whole.splits["train"]
+    whole = load_table(TableConfig(data=str(folder)))
 
-    def named(pattern: str) -> Split:
-        return subset(pictures, [row for row, path in enumerate(pictures.paths) if path.match(pattern)])
+    def named(pattern: str) -> list[int]:
+        return [row for row, path in enumerate(whole.pictures.paths) if path.match(pattern)]
 
-    yield Case("products with crops", whole, named("shot-*"), named("single-*"))
-    yield Case("products without", whole, named("single-*"), named("shot-*-0.png"))
+    yield Case("products with crops", *early_and_later(whole, named("shot-*"), named("single-*")))
+    yield Case("products without", *early_and_later(whole, named("single-*"), named("shot-*-0.png")))
 
 
 def draw_product(random: np.random.Generator) -> tuple[Image.Image, str, str]:

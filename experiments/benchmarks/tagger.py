@@ -1,30 +1,37 @@
-"""Two checks of a fitted model on later pictures: which ones are unfamiliar, and what empty cells cost.
+"""Checks of a fitted model on later pictures: which are unfamiliar, what empty cells cost, and one label alone.
 
 python -m experiments.benchmarks.tagger unfamiliar chop set-cards vegnet
 python -m experiments.benchmarks.tagger empty-cells set-cards
+python -m experiments.benchmarks.tagger one-label clothes --group-column sender --unlabelled "Not sure,Skip,Other"
 """
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import tyro
 from PIL import Image
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from czsl_models.core.devices import CPU
+from czsl_models.core.model import build_model
 from czsl_models.core.model_config import SIGLIP
-from czsl_models.core.saving import SavedModel
-from czsl_models.data.config import DataConfig
-from czsl_models.data.dataset import Dataset, Split
-from czsl_models.data.listing import Listing, Row
-from czsl_models.data.load import assemble, load_pictures
-from czsl_models.data.splits.folds import picture_folds, subset
-from czsl_models.inference.candidates import Chooser
+from czsl_models.data.config import TableConfig
+from czsl_models.data.load import load_table
+from czsl_models.data.splits.components import component_numbers
+from czsl_models.data.splits.folds import picture_folds
+from czsl_models.data.table import Column, LabelTable
+from czsl_models.inference.observing import observe
 from czsl_models.inference.prediction import Predictor
-from czsl_models.tagging.shipping import cross_validate, ship
-from czsl_platform.execution.evaluator import inference_variants
-from czsl_platform.workflows.fit_setup import CPU_SIZE
-from experiments.benchmarks.long_tail import as_dataset, fit_settings, probabilities
+from czsl_models.tagging.measuring import Measures
+from czsl_models.tagging.shots import find_shots
+from czsl_models.tagging.training import embed, first_pairs, pair_labels
+from experiments.benchmarks.long_tail import early_and_later, fit_settings, fitted
 
 HEADERS, EMPTIED = ("colour", "shading", "count", "shape"), 0.2
 
@@ -34,61 +41,88 @@ def unfamiliar(
     /,
     model: str = "stack",
     backbone: str = SIGLIP,
-    size: int = CPU_SIZE,
+    size: int = 144,
     pictures: int | None = None,
 ) -> None:
     """Fit on two thirds of each set's groups, and count the unfamiliar pictures of the rest and of the other sets.
 
     With `pictures`, only a random sample of so many is fitted on.
     """
-    sets = [load_pictures(DataConfig(data=str(folder))) for folder in photos]
-    for whole in sets:
-        early, later = _early_and_later(whole)
-        if pictures:
-            early = subset(early, np.random.default_rng(0).permutation(len(early))[:pictures].tolist())
-        saved = _fitted(as_dataset(whole, early), model, backbone, size)
-        tried = {"its later pictures": later} | {each.name: each.splits["train"] for each in sets if each is not whole}
-        marks = {name: np.asarray(probabilities(Chooser(saved, "open"), own).unfamiliar) for name, own in tried.items()}
+    tables = [load_table(TableConfig(data=str(folder))) for folder in photos]
+    for whole in tables:
+        early, later = _thirds(whole)
+        early = np.random.default_rng(0).permutation(early)[:pictures].tolist() if pictures else early
+        to_fit, to_test = early_and_later(whole, early, later)
+        saved, _ = fitted(fit_settings(model, backbone, size, len(to_fit)), to_fit)
+        tried = {"its later pictures": to_test}
+        for other in (table for table in tables if table is not whole):
+            unknown = tuple(replace(column, values=(None,) * len(other)) for column in to_fit.columns)
+            tried[other.name] = replace(other, columns=unknown)
+        marks = {name: np.asarray(observe(saved, table, "open").is_unfamiliar) for name, table in tried.items()}
         blanks = [Image.new("RGB", (224, 224), colour) for colour in ("white", "black", "grey", "red", "beige")]
         marks["blank pictures"] = Predictor(saved).tag(blanks)["unfamiliar"].to_numpy(bool)
-        print(
-            f"fitted on {whole.name}:", "; ".join(f"{name} {own.mean():.1%}" for name, own in marks.items()), flush=True
-        )
+        shares = "; ".join(f"{name} {is_unfamiliar.mean():.1%}" for name, is_unfamiliar in marks.items())
+        print(f"fitted on {whole.name}: {shares}", flush=True)
 
 
-def empty_cells(photos: Path, /, backbone: str = SIGLIP, size: int = CPU_SIZE) -> None:
+def empty_cells(photos: Path, /, backbone: str = SIGLIP, size: int = 144) -> None:
     """Fit on set-cards as four columns, whole and with a fifth of the cells emptied, and test each label."""
-    whole, random = load_pictures(DataConfig(data=str(photos))), np.random.default_rng(0)
-    early, later = _early_and_later(whole)
-
-    def cells(pictures: Split) -> np.ndarray:
-        words = (" ".join(np.ravel(whole.named(tags))).removesuffix("s") for tags in pictures.all_tags())
-        return np.array([each.split() for each in words])
-
+    whole, random = load_table(TableConfig(data=str(photos))), np.random.default_rng(0)
+    pairs = zip(*(map(column.text, column.values) for column in whole.columns), strict=True)
+    words = np.array([" ".join(pair).removesuffix("s").split() for pair in pairs])
+    columns = []
+    for header, cells in zip(HEADERS, words.T, strict=True):
+        names, values = np.unique(cells, return_inverse=True)
+        columns.append(
+            Column(header=header, kind="one", names=tuple(names.tolist()), values=tuple(zip(values.tolist())))
+        )
+    early, later = early_and_later(replace(whole, columns=tuple(columns)), *_thirds(whole))
     for share in (0, EMPTIED):
-        kept = [tuple((str(word),) * bool(random.random() >= share) for word in row) for row in cells(early)]
-        described = zip(early.paths, early.groups, early.digests, kept, strict=True)
-        rows = [Row("", path, "", "", "train", group, digest, tags=tags) for path, group, digest, tags in described]
-        data = assemble(Listing(whole.name, [row for row in rows if any(row.tags)], headers=HEADERS))
-        chooser = Chooser(_fitted(data, "stack", backbone, size), "open")
-        found = zip(chooser.names, probabilities(chooser, later).labels, cells(later).T, strict=True)
-        accuracies = [(np.take(names, own.argmax(1).numpy()) == truth).mean() for names, own, truth in found]
+        emptied = tuple(
+            replace(column, values=tuple(None if random.random() < share else labels for labels in column.values))
+            for column in early.columns
+        )
+        saved, _ = fitted(fit_settings("stack", backbone, size, len(early)), replace(early, columns=emptied))
+        accuracies = [verdicts.is_right.mean() for verdicts in observe(saved, later, "open").outcomes.columns]
         print(f"{share:.0%} emptied:", "; ".join(map("{} {:.1%}".format, HEADERS, accuracies)), flush=True)
 
 
-def _early_and_later(whole: Dataset) -> tuple[Split, Split]:
-    pictures = whole.splits["train"]
-    first, second, third = picture_folds(pictures, 3, seed=1)
-    return subset(pictures, first + second), subset(pictures, third)
+def one_label(
+    photos: Path,
+    /,
+    label: str = "label",
+    group_column: str | None = None,
+    unlabelled: str = "",
+    backbone: str = SIGLIP,
+    size: int = 144,
+) -> None:
+    """Fit one column on two thirds of the groups, and test it on the rest, beside a tuned logistic regression."""
+    config = {"data": str(photos), "label": label, "group_column": group_column, "unlabelled": unlabelled}
+    whole = load_table(TableConfig.parse(config))
+    early, later = early_and_later(whole, *_thirds(whole))
+    settings = fit_settings("stack", backbone, size, len(early))
+    saved, expected = fitted(settings, early, find_shots(build_model(settings, first_pairs(early)[1], CPU), early))
+    measures = Measures(later, observe(saved, later, "open").outcomes, np.ones(len(later)))
+    print(f"Promised: {expected.labels[label]}\nLater: {measures.accuracies().labels[label]}")
+    features = [embed(saved.model, first_pairs(table)[0]).features for table in (early, later)]
+    labels, later_labels = (pair_labels(table, None)[:, 1].numpy() for table in (early, later))
+    for name, view in (("the last feature", saved.model.pooled), ("all of stack's features", lambda whole: whole)):
+        # The rotation onto the principal axes changes no result, and makes wide features quicker to fit.
+        prepare = make_pipeline(StandardScaler(), PCA()).fit(view(features[0]).numpy())
+        inputs, later_inputs = (prepare.transform(view(part).numpy()) for part in features)
+        search = GridSearchCV(LogisticRegression(max_iter=300), {"C": np.logspace(-4, 1, 6)}, cv=GroupKFold(5))
+        search.fit(inputs, labels, groups=component_numbers(early.pictures))
+        is_right = search.predict(later_inputs) == later_labels
+        lead = measures.hits(measures.outcomes.overall).lead_over(is_right)
+        print(f"logistic regression on {name}, {search.best_params_}: {is_right.mean():.1%}; stack leads by {lead}")
 
 
-def _fitted(data: Dataset, model: str, backbone: str, size: int) -> SavedModel:
-    settings = fit_settings(model, backbone, size, len(data.splits["train"]))
-    found = cross_validate(inference_variants(settings, {}), data, None, 0, CPU)
-    assert found
-    return ship(settings.replace(found.params), data, found.rules, CPU)
+def _thirds(whole: LabelTable) -> tuple[list[int], list[int]]:
+    """The rows of two thirds of the groups, and of the rest."""
+    first, second, third = picture_folds(first_pairs(whole)[0], 3, seed=1)
+    return first + second, third
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    tyro.extras.subcommand_cli_from_dict({"unfamiliar": unfamiliar, "empty-cells": empty_cells})
+    tyro.extras.subcommand_cli_from_dict({"unfamiliar": unfamiliar, "empty-cells": empty_cells, "one-label": one_label})
