@@ -30,6 +30,8 @@ class StackConfig(ModelConfig):
     """The most pictures on which the weights are fitted. None is as many as memory allows, or 400 in `czsl fit`."""
     shrinkage: float = Field(default=0.4, gt=0, le=1)
     """How far each covariance is moved towards a multiple of the identity."""
+    from_names: bool = False
+    """Start from the text alone, and let the other members take over as labels come. `czsl fit --names` sets it."""
 
     def search_space(self) -> SearchSpace:
         return {"model.shrinkage": Range(0.05, 1.0)}

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl_models.baselines.equations import fit_gaussians, fit_means
+from czsl_models.baselines.equations import fit_means
 from czsl_models.core.labels import Labels
 from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import Pair, Vocabulary
@@ -40,12 +40,11 @@ class GdaMember(nn.Module):
     def fit(self, view: Tensor, labels: Labels, shrinkage: float) -> None:
         """With u = s + o, expand x' C⁻¹ u - u' C⁻¹ u / 2 into terms of s, terms of o, and -s' C⁻¹ o."""
         self.centre.copy_(centre := view.mean(0))
-        fitted, covariance = fit_gaussians(F.normalize(view - centre), labels)
+        centred = F.normalize(view - centre)
+        fitted = fit_means(centred, labels)
+        residuals = centred - fitted.mean - torch.cat(labels, 1) @ torch.cat([fitted.states, fitted.objects])
         states, objects = fitted.states - fitted.states.mean(0), fitted.objects - fitted.objects.mean(0)
-        shrinkage = max(shrinkage, LEAST_SHRINKAGE)
-        variance = covariance.diag().mean().clamp(min=LEAST_VARIANCE)
-        shrunk = (1 - shrinkage) * covariance + shrinkage * variance * torch.eye(len(centre))
-        solved = torch.cholesky_solve(torch.cat([states, objects]).T, torch.linalg.cholesky(shrunk)).T
+        solved = solve_covariance(residuals, torch.cat([states, objects]), max(shrinkage, LEAST_SHRINKAGE))
         of_states, of_objects = solved.tensor_split([len(states)])
         self.mean.copy_(fitted.balanced)
         self.states.copy_(of_states)
@@ -54,6 +53,14 @@ class GdaMember(nn.Module):
         self.object_biases.copy_(-(of_objects * objects).sum(1) / 2)
         self.pair_biases.copy_(-of_states @ objects.T)
 
+    def stay_neutral(self, labels: Labels) -> None:
+        """Give each name that has no picture the mean logit of those that have, so that the text decides on it."""
+        sides = (self.states, self.state_biases), (self.objects, self.object_biases)
+        for shares, tensors in zip(labels, sides, strict=True):
+            has_pictures = shares.any(0).to(self.mean.device)
+            for tensor in tensors if has_pictures.any() else ():
+                tensor[~has_pictures] = tensor[has_pictures].mean(0)
+
     def forward(self, view: Tensor, owners: Primitives) -> Parts:
         centred = F.normalize(view - self.centre) - self.mean
         return Parts(
@@ -61,6 +68,21 @@ class GdaMember(nn.Module):
             F.linear(centred, self.objects, self.object_biases),
             self.pair_biases[None, owners.states, owners.objects],
         )
+
+
+def solve_covariance(residuals: Tensor, rows: Tensor, shrinkage: float) -> Tensor:
+    """`rows` [names, width] times the inverse of the shrunk covariance of `residuals` [pictures, width]."""
+    pictures, width = residuals.shape
+    ridge = shrinkage * residuals.square().mean().clamp(min=LEAST_VARIANCE)
+    scaled = residuals * ((1 - shrinkage) / pictures) ** 0.5
+
+    def solve(gram: Tensor, right: Tensor) -> Tensor:
+        gram.diagonal().add_(ridge)
+        return torch.cholesky_solve(right, torch.linalg.cholesky(gram))
+
+    if pictures < width:  # the same solution from the smaller system, by Woodbury's identity
+        return (rows - solve(scaled @ scaled.T, scaled @ rows.T).T @ scaled) / ridge
+    return solve(scaled.T @ scaled, rows.T).T
 
 
 class Texts(NamedTuple):
@@ -86,8 +108,9 @@ class TextMember(nn.Module):
         super().__init__()
         self.mean = nn.Buffer(torch.zeros(width))
 
-    def fit(self, view: Tensor, labels: Labels) -> None:
-        self.mean.copy_(fit_means(view, labels).balanced)
+    def fit(self, view: Tensor, labels: Labels, trust: float = 1.0) -> None:
+        """`trust` is the share of the mean that is subtracted. That of a few pictures is mostly their own."""
+        self.mean.copy_(trust * fit_means(view, labels).balanced)
 
     def forward(self, view: Tensor, owners: Primitives, texts: Texts) -> Parts:
         centred = view - self.mean

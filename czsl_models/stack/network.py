@@ -26,6 +26,10 @@ from czsl_models.stack.weights import HeldOut, combine, equal_weights, fit_weigh
 FEWEST_HELD_OUT = 20  # pictures, to fit the weights
 HELD_OUT_SCORES = 1 << 22  # no more pictures are held out than give so many scores
 SAMPLED_PICTURES = 1000  # to measure the spread of the logits
+# For a model that starts from its names:
+FEWEST_HELD_OUT_FROM_NAMES = 5
+TEXT_IN_PICTURES = 80  # with so many labels, the text starts at half its weight, and the other members at half theirs
+MEAN_IN_PICTURES = 10  # with so many, half of their mean is subtracted for the text member
 
 
 class Candidates(NamedTuple):
@@ -64,18 +68,24 @@ class Stack(Model[Candidates]):
     @torch.no_grad()
     def prepare(self, train: Split) -> None:
         """Fit the weights by cross-validation within the train pictures, and then the members to all of them."""
+        from_names = self.config.from_names
+        if from_names and not train:
+            self.weights.copy_(self._first_weights(0))
+            return
         features = torch.cat([self.embed(chunk) for _, chunk in chunks(self.inputs(train))])
-        candidates, labels = self.embed_pairs(train.pairs), Labels.of(train, self.vocabulary).imputed()
-        folds = (
-            [] if self.config.weights == "equal" else list(self._cross_validate(train, features, labels, candidates))
-        )
+        pairs = self.vocabulary.grid() if from_names else train.pairs
+        candidates, labels = self.embed_pairs(pairs), Labels.of(train, self.vocabulary).imputed()
+        folds = []
+        if self.config.weights != "equal":
+            folds = list(self._cross_validate(train, features, labels, pairs, candidates))
         self._fit_members(features, labels)
         sample = features[:: 1 + len(features) // SAMPLED_PICTURES].to(self.device)
         self.spreads.copy_(torch.stack(list(map(spreads, self._parts(sample, candidates)))))
-        weights = equal_weights(self.spreads)
-        if (held_out := len({row for fold in folds for row in fold.rows.tolist()})) >= FEWEST_HELD_OUT:
+        weights = self._first_weights(len(train))
+        held_out = len({row for fold in folds for row in fold.rows.tolist()})
+        if held_out >= (FEWEST_HELD_OUT_FROM_NAMES if from_names else FEWEST_HELD_OUT):
             weights = fit_weights(folds, weights, candidates.owners, by_part=self.config.weights == "parts")
-        elif self.config.weights != "equal":
+        elif self.config.weights != "equal" and not from_names:
             logging.getLogger(__name__).warning(
                 f"stack gives its members equal weights, since it could hold out only {held_out} pictures to fit them"
             )
@@ -141,19 +151,33 @@ class Stack(Model[Candidates]):
         if features is None:
             return None
         if self._text == "pairs":
-            return Texts.of_grid(features.unflatten(0, (len(names.states), -1)), names.seen)
+            known = names.grid() if self.config.from_names else names.seen
+            return Texts.of_grid(features.unflatten(0, (len(names.states), -1)), known)
         of_states, of_objects = features.tensor_split([len(names.states)])
         return Texts(of_states, of_objects, None)
 
     def _views(self, features: Tensor) -> Sequence[Tensor]:
         return torch.split(features, list(self._widths.values()), 1)
 
+    def _first_weights(self, pictures: int) -> Tensor:
+        """From names, the text has the backbone's own scale, and gives way to the other members as labels come."""
+        weights = equal_weights(self.spreads)
+        if not (self.config.from_names and self._towers):
+            return weights
+        of_text = TEXT_IN_PICTURES / (TEXT_IN_PICTURES + pictures)
+        weights = (1 - of_text) * weights
+        weights[-1] = of_text * float(self._towers.logit_scale)
+        return weights
+
     def _fit_members(self, features: Tensor, labels: Labels) -> None:
-        views = self._views(features)
-        for member, view in zip(self.gda_members, views, strict=True):
-            cast(GdaMember, member).fit(view, labels, self.config.shrinkage)
+        views, from_names = self._views(features), self.config.from_names
+        for member, view in zip(cast(Sequence[GdaMember], self.gda_members), views, strict=True):
+            member.fit(view, labels, self.config.shrinkage)
+            if from_names:
+                member.stay_neutral(labels)
         if self.text_member:
-            self.text_member.fit(views[0], labels)
+            trust = len(features) / (len(features) + MEAN_IN_PICTURES) if from_names else 1.0
+            self.text_member.fit(views[0], labels, trust)
 
     def _parts(self, features: Tensor, candidates: Candidates) -> list[Parts]:
         views = self._views(features)
@@ -161,16 +185,16 @@ class Stack(Model[Candidates]):
         return [*parts, self.text_member(views[0], *candidates)] if self.text_member else parts
 
     def _cross_validate(
-        self, train: Split, features: Tensor, labels: Labels, candidates: Candidates
+        self, train: Split, features: Tensor, labels: Labels, pairs: Sequence[Pair], candidates: Candidates
     ) -> Iterator[HeldOut]:
-        column = {pair: number for number, pair in enumerate(train.pairs)}
+        column = {pair: number for number, pair in enumerate(pairs)}
         positions = torch.tensor([column.get(label, -1) for label in train.labels])
-        room = max(min(HELD_OUT_SCORES // len(train.pairs), self.config.held_out or math.inf), FEWEST_HELD_OUT)
-        for fitted, scored in inner_folds(train, self.settings.seed):
+        room = max(min(HELD_OUT_SCORES // len(pairs), self.config.held_out or math.inf), FEWEST_HELD_OUT)
+        for fitted, scored in inner_folds(train, self.settings.seed, self.config.from_names):
             self._fit_members(features[fitted], labels.take(fitted))
             rows = scored[: int(room)]
             parts = self._parts(features[rows].to(self.device), candidates)
-            unseen = ~torch.isin(torch.arange(len(train.pairs)), positions[fitted])
+            unseen = ~torch.isin(torch.arange(len(pairs)), positions[fitted])
             yield HeldOut(parts, rows, positions[rows].to(self.device), unseen.to(self.device))
             if (room := room - len(scored)) <= 0:
                 break

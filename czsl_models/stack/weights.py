@@ -50,8 +50,11 @@ def equal_weights(spread: Tensor) -> Tensor:
     return torch.where(whole > LEAST_SPREAD, 3 / len(spread) / whole, 0).expand(-1, 3)
 
 
-def inner_folds(train: Split, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each fold's rows to fit and to score. It holds out a share of the pairs, and a share of the groups."""
+def inner_folds(train: Split, seed: int, from_names: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each fold's rows to fit and to score. It holds out a share of the pairs, and a share of the groups.
+
+    A picture is scored only if its names are left to fit, unless the model starts `from_names` and its group is held.
+    """
     random, labels = np.random.default_rng(seed), torch.tensor(train.labels)
 
     def assign(keys: Sequence[Hashable]) -> Tensor:
@@ -66,8 +69,21 @@ def inner_folds(train: Split, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
     for fold in range(FOLDS):
         is_held = (of_pair == fold) | (of_group == fold)
         has_known_names = torch.stack([torch.isin(side, side[~is_held]) for side in labels.T]).all(0)
-        if len(scored := (is_held & has_known_names & has_both_labels).nonzero()[:, 0]):
+        can_be_right = has_known_names | (of_group == fold) if from_names else has_known_names
+        scored = (is_held & can_be_right & has_both_labels).nonzero()[:, 0]
+        if len(scored) and not is_held.all():
             yield (~is_held).nonzero()[:, 0], scored[random.permutation(len(scored))]
+
+
+def _stack_pairs(parts: Sequence[Parts]) -> tuple[Tensor, Tensor, Tensor]:
+    """Which members' pair logits are the same for every picture, and then theirs and the others', members last."""
+    is_fixed = torch.tensor([len(part.pairs) == 1 for part in parts])
+
+    def stacked(logits: list[Tensor]) -> Tensor:
+        return torch.stack(logits, 2) if logits else parts[0].pairs.new_zeros(1, 1, 0)
+
+    fixed = stacked([part.pairs for part in parts if len(part.pairs) == 1])
+    return is_fixed, fixed, stacked([part.pairs for part in parts if len(part.pairs) > 1])
 
 
 @torch.enable_grad()
@@ -82,6 +98,10 @@ def fit_weights(folds: Sequence[HeldOut], start: Tensor, owners: Primitives, by_
     labels = torch.cat([fold.labels for fold in folds])
     # With no picture of a seen pair, the bias would rule those pairs out, and leave the weights little to decide.
     has_seen = any(not fold.unseen[fold.labels].all() for fold in folds)
+    # The members lie along a last axis, so that a step takes a few large operations and not a thousand small ones.
+    states = torch.cat([torch.stack([part.states for part in fold.parts], 2) for fold in folds])
+    objects = torch.cat([torch.stack([part.objects for part in fold.parts], 2) for fold in folds])
+    pair_parts = [_stack_pairs(fold.parts) for fold in folds]
     logs = start.new_zeros(len(start), 3 if by_part else 1, requires_grad=True)
     bias = start.new_zeros((), requires_grad=has_seen)
     optimizer = torch.optim.LBFGS([logs, bias], max_iter=50, tolerance_change=1e-5, line_search_fn="strong_wolfe")
@@ -90,7 +110,13 @@ def fit_weights(folds: Sequence[HeldOut], start: Tensor, owners: Primitives, by_
         return logs.clamp(max=math.log(1e4)).exp()  # the loss falls for ever if no picture is wrong
 
     def logits() -> Tensor:
-        return torch.cat([combine(fold.parts, start * factors(), owners) + bias * fold.unseen for fold in folds])
+        of_states, of_objects, of_pairs = (start * factors()).unbind(1)
+        pairs = [
+            (fixed @ of_pairs[is_fixed] + varying @ of_pairs[~is_fixed] + bias * fold.unseen).expand(len(fold.rows), -1)
+            for fold, (is_fixed, fixed, varying) in zip(folds, pair_parts, strict=True)
+        ]
+        of_names = (states @ of_states)[:, owners.states] + (objects @ of_objects)[:, owners.objects]
+        return of_names + torch.cat(pairs)
 
     def loss() -> Tensor:
         optimizer.zero_grad()
