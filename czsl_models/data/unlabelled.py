@@ -1,0 +1,170 @@
+"""Reading a source in which any number of pictures have no label, with the names that a label may take."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from czsl_models.data.config import SourceName, TableConfig
+from czsl_models.data.dataset import prompt_text
+from czsl_models.data.findings import Findings, printable, some
+from czsl_models.data.listing import Listing, Row
+from czsl_models.data.load import drop_unlabelled, group_unsplit, load_table, with_labels, with_pictures
+from czsl_models.data.names import read_names
+from czsl_models.data.readers.cells import read_cell
+from czsl_models.data.readers.columns import NoLabelsError, PictureColumns, names_labels
+from czsl_models.data.readers.discovery import all_tables, label_tables
+from czsl_models.data.readers.picture_list import list_pictures
+from czsl_models.data.readers.values import place_of, with_columns
+from czsl_models.data.readers.walk import folders_below, is_run_output
+from czsl_models.data.sources import existing_path, read_source
+from czsl_models.data.table import ColumnInfo, LabelTable
+from czsl_models.errors import InputError
+
+NOT_LISTED = "these labels are not among the --names, and are added. If one is misspelt, correct it"
+
+
+class NamedTableConfig(TableConfig):
+    names: SourceName | None = None
+    """A table with a column for each label, which lists its names. Each is then a candidate, with or without pictures.
+    A header may end in (set) or in (ordered)."""
+
+
+def load_labelled(config: NamedTableConfig) -> LabelTable:
+    """The checked pictures that have a label. With `names` there may be none, and otherwise this is `load_table`."""
+    if not config.names:
+        return load_table(config)
+    findings = Findings()
+    listing = read_collection(config, findings)
+    listing = drop_unlabelled(replace(listing, rows=list(filter(has_label, listing.rows))), findings)
+    if listing.rows:
+        listing = group_unsplit(with_pictures(listing, config.skip_bad_pictures, findings), findings)
+    findings.report(config.data)
+    return listing.table()
+
+
+def has_label(row: Row) -> bool:
+    return any(names is not None for names in row.labels)
+
+
+def read_collection(config: NamedTableConfig, findings: Findings) -> Listing:
+    """Every picture of a source, with any labels that it has. The files are not opened.
+
+    Its columns are those of `config.names`, or else the source's own, or else none. Each has all its names.
+    """
+    listed = read_names(config.names) if config.names else ()
+    source = _read_any_labels(config, listed, findings)
+    if source is None:
+        source = Listing(_name_of(config.data), [], headers=())
+        others = list_paths(config, findings)
+    else:
+        others = list_paths(config, Findings()) if Path(config.data).expanduser().is_dir() else []
+    try:
+        listing = _with_labels(source, listed, config, findings)
+    except InputError as error:
+        raise InputError(printable(f"{config.data}: {error}")) from None
+    unknown = (None,) * len(listing.columns)
+    has_a_row = {row.path.resolve() for row in listing.rows} if others else set()
+    added = [Row("", path, ()).labelled(unknown) for path in others if not has_a_row or path.resolve() not in has_a_row]
+    return replace(listing, rows=[*listing.rows, *added])
+
+
+def list_paths(config: TableConfig, findings: Findings) -> list[Path]:
+    """The pictures of a folder, an archive or a table, each once. Those of runs that lie in the folder are left out."""
+    if config.data == "demo":
+        return [row.path for row in read_source(config, findings).rows]
+    place = existing_path(config.data)
+    columns = PictureColumns(path_column=config.path_column, pictures_in=config.pictures_in)
+    sources = dict.fromkeys(picture.source for picture in list_pictures(str(place), columns, findings))
+    paths = [source for source in sources if isinstance(source, Path) and source != place.absolute()]
+    if not paths:
+        raise InputError(f"{printable(config.data)} holds no picture. Give a folder, an archive or a table of paths.")
+    folders = {folder for parent in {path.parent for path in paths} for folder in (parent, *parent.parents)}
+    runs = [folder for folder in folders if place.absolute() in folder.parents and is_run_output(folder)]
+    return [path for path in paths if not any(map(path.is_relative_to, runs))]
+
+
+def _read_any_labels(config: NamedTableConfig, listed: Sequence[ColumnInfo], findings: Findings) -> Listing | None:
+    """The rows that the source lists, or None if it has no columns of labels."""
+    known, folder = [column.header for column in listed], Path(config.data).expanduser()
+    has_only_folders = folder.is_dir() and not label_tables(folder, all_tables(folder))
+    if has_only_folders and not names_labels(config):
+        return _read_folders(config, listed, findings) if len(folders_below(folder, 1)) > 1 else None
+    try:
+        return read_source(config, findings, keep_split=False, known=known)
+    except NoLabelsError as error:
+        if names_labels(config):
+            raise
+        if len(error.header) > 1:
+            heading = "no labels are read from these columns. If one holds labels, give --label"
+            findings.warnings.add(heading, some(error.header))
+        return None
+
+
+def _read_folders(config: NamedTableConfig, listed: Sequence[ColumnInfo], findings: Findings) -> Listing | None:
+    """Folders such as `holiday` and `camera roll` are no labels, so some of their names must be among those listed."""
+    heading = "the folders' names are not read as labels"
+    try:
+        listing = read_source(config, Findings(), keep_split=False, known=[column.header for column in listed])
+    except InputError as error:
+        findings.warnings.add(heading, str(error))
+        return None
+    names = {prompt_text(name) for column in listed for name in column.names}
+    if listed and not any(prompt_text(cell) in names for row in listing.rows for cell in row.cells):
+        findings.warnings.add(heading, "none of them is among the --names")
+        return None
+    return listing
+
+
+def _with_labels(source: Listing, listed: Sequence[ColumnInfo], config: TableConfig, findings: Findings) -> Listing:
+    """Read the cells. A row whose cells are all empty has no label, whatever an empty set's cell looks like."""
+    if not source.rows:
+        source = replace(source, headers=tuple(column.header for column in listed))
+    if listed:
+        source = _under_listed_columns(source, listed, findings)
+    if not source.headers:
+        return source
+    has_sets_alone = all(column.kind == "set" for column in listed) and (listed or len(source.headers) == 1)
+    may_be_empty_sets = has_sets_alone and config.empty == "none"
+    filled = [row for row in source.rows if any(row.cells) or may_be_empty_sets]
+    if not (config.empty or source.is_exact):
+        _ask_about_empty_cells(filled, source.columns)
+    listing = with_labels(replace(source, rows=filled), config, findings)
+    has_a_row = {row.path for row in filled}
+    blank = {row.path: row for row in source.rows if row.path not in has_a_row}
+    rows = [*listing.rows, *(row.labelled((None,) * len(listing.headers)) for row in blank.values())]
+    columns = []
+    for place, column in enumerate(listing.columns):
+        counts = Counter(name for row in listing.rows for name in row.labels[place] or ())
+        added = sorted(counts.keys() - set(column.names))
+        for name in added if listed else ():
+            findings.warnings.add(NOT_LISTED, f"the {column.header} {name!r}: {counts[name]:,} pictures")
+        columns.append(replace(column, names=(*column.names, *added), is_listed=True))
+    return replace(listing, rows=rows, columns=tuple(columns))
+
+
+def _under_listed_columns(source: Listing, listed: Sequence[ColumnInfo], findings: Findings) -> Listing:
+    """A column that the table itself describes as a set or a scale stays one."""
+    headers = [column.header for column in listed]
+    unlisted = [header for header in source.headers if place_of(header, headers) is None]
+    if unlisted and len(source.headers) != len(listed):
+        raise InputError(f"its labels are {some(source.headers)}, and --names has columns for {some(headers)}.")
+    kinds = {column.header: column.kind for column in source.columns if column.kind != "one"}
+    columns = [replace(column, kind=kinds.get(column.header, column.kind)) for column in listed]
+    return with_columns(source, columns, findings)
+
+
+def _ask_about_empty_cells(rows: Sequence[Row], columns: Sequence[ColumnInfo]) -> None:
+    for place, column in enumerate(columns):
+        cells = {row.cells[place] for row in rows}
+        readings = set(map(read_cell, cells))
+        if column.kind == "set" and "" in cells and () not in readings and any(readings):
+            raise InputError(
+                f"the set {column.header!r} is empty in some rows that have other labels. If that means that no name "
+                "holds, give --empty none. If it means that nobody labelled it, give --empty unknown."
+            )
+
+
+def _name_of(data: str) -> str:
+    path = Path(data).expanduser().resolve()
+    return path.name if path.is_dir() else path.stem
