@@ -13,6 +13,7 @@ from czsl_models.core.tagging_results import Calibration, Roles, SetCalibration
 from czsl_models.data.dataset import UNLABELLED
 
 SMALLEST_SHARE = 1e-9
+LISTED = 0.01  # what a name from `--names` adds to its count, so that it is known and a candidate without a picture
 SMALLEST_CONFIDENCE = 1e-30  # of an answer, since zero means that there is none
 
 
@@ -37,8 +38,8 @@ class PairCounts(NamedTuple):
 
     @property
     def has_attribute(self) -> Tensor:
-        """[objects]: whether any picture of that object has a state. The others get no answer for this attribute."""
-        return self.pairs.any(0)
+        """[objects]: those that get an answer for this attribute."""
+        return has_attribute(self.pairs.any(0), self.objects)
 
     def unseen(self, pairs: Tensor) -> Tensor:
         """For `pairs` [pairs, 2]. A name beyond the vocabulary has no pictures."""
@@ -61,14 +62,15 @@ class PairCounts(NamedTuple):
         """
         state, obj = self._places(pairs)
         states, objects, grid = F.pad(self.states, (0, 1)), F.pad(self.objects, (0, 1)), F.pad(self.pairs, (0, 1, 0, 1))
-        pictures, if_independent = grid[state, obj], grid.sum(1)[state] * grid.sum(0)[obj] / grid.sum()
+        total = grid.sum().clamp(min=1)
+        pictures, if_independent = grid[state, obj], grid.sum(1)[state] * grid.sum(0)[obj] / total
         terms = torch.stack([states[state].log1p(), objects[obj].log1p(), pictures.log1p() - if_independent.log1p()], 1)
         logs, unseen = terms.to(weights.dtype) @ weights, pictures == 0
         of_unseen = logs[unseen].logsumexp(0) - math.log(max(share, SMALLEST_SHARE))
         of_seen = logs[~unseen].logsumexp(0) - math.log(max(1 - share, SMALLEST_SHARE))
         prior = logs - torch.where(unseen, of_unseen, of_seen)
         of_objects = prior.new_zeros(len(objects)).index_add(0, obj, prior.exp())
-        without_state = (objects - grid.sum(0)).round() / grid.sum()
+        without_state = (objects - grid.sum(0)).round() / total
         return prior + (without_state[obj] / of_objects[obj]).log1p()
 
     def _places(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
@@ -97,6 +99,11 @@ class LabelCounts(NamedTuple):
         counts = {column: pairs.states for column, pairs in zip(roles.attributes, self.pairs, strict=False)}
         counts |= {column: of_set.names for column, of_set in zip(roles.sets, self.sets, strict=True)}
         return counts if roles.object is None else counts | {roles.object: self.pairs[0].objects}
+
+
+def has_attribute(is_shown: Tensor, pictures: Tensor) -> Tensor:
+    """[objects]: an object lacks an attribute if it has `pictures`, and the attribute `is_shown` only on others."""
+    return is_shown | (pictures < 1) | ~is_shown.any()
 
 
 def is_complete(labels: Tensor) -> Tensor:

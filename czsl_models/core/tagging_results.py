@@ -106,6 +106,7 @@ class Accuracies(Record):
     pairs_held_out: bool = False  # whether folds of pairs made up for too few new ones
     shots: int | None = None  # pictures that look like shots of one thing
     things: int | None = None  # that those show
+    labels_needed: int | None = None  # further ones, drawn at random, if a lack of them left no promise
 
 
 class Rules(Record):
@@ -208,6 +209,14 @@ class Mistake(Record):
     nearest: list[Neighbour]  # of the pictures that its fold trained on
 
 
+class GrowthPoint(Record):
+    """The accuracy of the overall answer, for a model that trained on so many labels."""
+
+    labels: int
+    accuracy: float
+    interval: Interval
+
+
 class Advice(Record):
     """What the held-out pictures show, beyond the accuracies."""
 
@@ -216,3 +225,4 @@ class Advice(Record):
     suspects: list[Suspect] = Field(default_factory=list)
     mistakes: list[Mistake] = Field(default_factory=list)  # the surest first
     reliability: list[Bin] = Field(default_factory=list)  # of the overall answer
+    growth: list[GrowthPoint] = Field(default_factory=list)  # the last is the promise. Empty for a model that trains

@@ -38,7 +38,8 @@ class StackConfig(ModelConfig):
 
     def defaults_in_fit(self, pictures: int) -> dict[str, Value]:
         """A prompt costs nearly as much as a picture, and a fit prepares the model once for each of its folds."""
-        return {"model.pair_prompts": min(self.pair_prompts, pictures // 4), "model.held_out": 400}
+        pair_prompts = self.pair_prompts if self.from_names else min(self.pair_prompts, pictures // 4)
+        return {"model.pair_prompts": pair_prompts, "model.held_out": 400}
 
 
 def _row(blocks: int, text: str, weights: str) -> Changes:

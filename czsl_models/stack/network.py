@@ -28,7 +28,7 @@ HELD_OUT_SCORES = 1 << 22  # no more pictures are held out than give so many sco
 SAMPLED_PICTURES = 1000  # to measure the spread of the logits
 # For a model that starts from its names:
 FEWEST_HELD_OUT_FROM_NAMES = 5
-TEXT_IN_PICTURES = 80  # with so many labels, the text starts at half its weight, and the other members at half theirs
+TEXT_IN_PICTURES = 20  # with so many labels, the text starts at half its weight, and the other members at half theirs
 MEAN_IN_PICTURES = 10  # with so many, half of their mean is subtracted for the text member
 
 

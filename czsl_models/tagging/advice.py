@@ -106,8 +106,8 @@ def _may_exist(counts: PairCounts, new_share: float) -> torch.Tensor:
     return ~seems_impossible(counts) if expects_holes else may_lack_by_chance(counts)
 
 
-def suspects(table: LabelTable, outcomes: Outcomes) -> list[Suspect]:
-    """The pictures with a label that the model finds less likely than its own answer, the most doubtful first."""
+def label_margins(table: LabelTable, outcomes: Outcomes) -> np.ndarray:
+    """[pictures, columns]: how much likelier the model finds its own answer, or zero where it cannot judge a label."""
     margins = np.zeros((len(outcomes.rows), len(table.columns)))
     for number, (column, verdicts) in enumerate(zip(table.columns, outcomes.columns, strict=True)):
         names = outcomes.names[number]
@@ -115,6 +115,12 @@ def suspects(table: LabelTable, outcomes: Outcomes) -> list[Suspect]:
         is_wrong = verdicts.is_labelled & ~verdicts.is_right & (verdicts.confidence > 0)
         can_be_judged = is_wrong & ~names.truth[:, is_rare].any(1) & ~outcomes.has_new_name
         margins[:, number] = can_be_judged * _margins(names, is_set=column.kind == "set")
+    return margins
+
+
+def suspects(table: LabelTable, outcomes: Outcomes) -> list[Suspect]:
+    """The pictures with a label that the model finds less likely than its own answer, the most doubtful first."""
+    margins = label_margins(table, outcomes)
 
     def texts(picture: int, number: int | None) -> tuple[str, str]:
         if number is None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -12,13 +12,23 @@ from scipy.optimize import brentq
 from torch import Tensor
 
 from czsl_models.core.devices import CPU
-from czsl_models.core.probabilities import Calibrator, PairCounts, PairPrior, Scores, SetPrior, is_complete, offsets
+from czsl_models.core.probabilities import (
+    Calibrator,
+    LabelCounts,
+    PairCounts,
+    PairPrior,
+    Scores,
+    SetPrior,
+    is_complete,
+    offsets,
+)
 from czsl_models.core.tagging_results import LEAST_NEW_SHARE, Calibration, Roles, SetCalibration
 from czsl_models.data.dataset import UNLABELLED
+from czsl_models.data.table import ColumnInfo, LabelTable
 from czsl_models.io.progress import progress
 from czsl_models.tagging.folds import LOWEST_SCORE, ScoredFold
-from czsl_models.tagging.sets import PENALTIES, calibrate_set
-from czsl_models.tagging.training import name_matrix
+from czsl_models.tagging.sets import PENALTIES, calibrate_set, uncalibrated
+from czsl_models.tagging.training import count_labels, has_listed_names, name_matrix
 
 SAMPLED_SCORES, FEWEST_SAMPLED = 1 << 22, 200  # pictures are sampled for so many scores, but at least so many
 FEWEST_OF_A_KIND = 10  # pictures of new pairs, and of seen ones, to fit the bonus
@@ -54,6 +64,15 @@ class Calibrated(NamedTuple):
     attributes: list[Calibration]
     sets: list[SetCalibration]
 
+    @classmethod
+    def without_folds(cls, table: LabelTable) -> Self:
+        """Scores are left as they are. Listed names get a prior from their counts, since most may lack a picture."""
+        roles = Roles.of(table.columns)
+        attributes = [Calibration() for _ in roles.states]
+        if has_listed_names(table):
+            attributes = list(map(_from_counts, count_labels(table).pairs))
+        return cls(0, attributes, [uncalibrated(len(table.columns[column].names)) for column in roles.sets])
+
     def scores(self, fold: ScoredFold, pictures: slice) -> Scores:
         """Of the variant and the penalties that were chosen."""
         penalties = [PENALTIES.index(calibration.penalty) for calibration in self.sets]
@@ -62,15 +81,23 @@ class Calibrated(NamedTuple):
             [fold.set_scores(number)[pictures, penalty] for number, penalty in enumerate(penalties)],
         )
 
-    def calibrator(self, fold: ScoredFold) -> Calibrator:
-        roles, counts = Roles.of(fold.table.columns), fold.counts
+    def calibrator(self, columns: Sequence[ColumnInfo], counts: LabelCounts) -> Calibrator:
+        """For a model whose training pictures had these `counts`."""
+        roles = Roles.of(columns)
         priors = [
             PairPrior.of(pairs, pairs.candidates, calibration)
             for pairs, calibration in zip(counts.pairs, self.attributes, strict=True)
         ]
         set_priors = [SetPrior.of(calibration, CPU) for calibration in self.sets]
-        sizes = [len(column.names) for column in fold.table.columns]
+        sizes = [len(column.names) for column in columns]
         return Calibrator(roles, sizes, priors, set_priors, counts.applies(roles))
+
+
+def _from_counts(counts: PairCounts) -> Calibration:
+    """The share of new pairs is about that of the pictures that are alone in their pair (Good, 1953)."""
+    alone = ((counts.pairs == 1).sum() + 1) / (counts.pairs.sum() + 1)
+    new_share = min(alone.item(), (counts.pairs == 0).double().mean().item())
+    return Calibration(prior_scale=1.0, prior_weights=START[1:4], new_share=new_share)
 
 
 def calibrate(folds: Sequence[ScoredFold], variants: int, new_share: float | None) -> Calibrated:
@@ -156,7 +183,7 @@ def with_votes(folds: Sequence[ScoredFold], variant: int, calibrations: list[Cal
     calibrated, parts = Calibrated(variant, calibrations, []), []
     for fold in folds:
         known_objects = fold.counts.pairs[0].objects.nonzero()[:, 0]
-        priors = calibrated.calibrator(fold).priors
+        priors = calibrated.calibrator(fold.table.columns, fold.counts).priors
         for chunk in fold.chunks():
             truth = fold.labels[0][chunk, 1:] == known_objects
             of_objects = [

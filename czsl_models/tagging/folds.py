@@ -29,11 +29,20 @@ from czsl_models.errors import DivergedError
 from czsl_models.evaluation.scoring import row_chunks
 from czsl_models.io.progress import progress
 from czsl_models.tagging.shots import keep_shots_together, label_codes, with_shots_grouped
-from czsl_models.tagging.training import Trained, count_labels, embed, first_pairs, name_matrix, pair_labels
+from czsl_models.tagging.training import (
+    Trained,
+    count_labels,
+    embed,
+    first_pairs,
+    has_listed_names,
+    name_matrix,
+    pair_labels,
+)
 
 FORMAT_VERSION = 1  # of a fold's file
 FOLDS, FEWEST_FOLDS, PAIR_FOLDS = 10, 3, 5
 FEWEST_PICTURES = 20
+GROWTH_SHARES, FEWEST_FOR_GROWTH = (1 / 8, 1 / 4, 1 / 2), 10  # of the pictures, on which further models are trained
 FEWEST_NEW = 30  # held-out pictures of new pairs. With fewer, folds of pairs are added
 # No further fold is made once so many pictures are held out. A thousand give the promise to within three points.
 ENOUGH_PICTURES, ENOUGH_IF_TRAINED, ENOUGH_NEW_IF_TRAINED = 10_000, 1_000, 100
@@ -69,9 +78,11 @@ def plan_folds(
         is_trained: Whether the model takes training steps. Such a model gets as few folds as its promise needs.
         every_picture: Whether to hold out each picture of a large table, and not only those that a promise needs.
     """
+    if labels_needed(table):
+        return []
     grouped = _stratified(with_shots_grouped(table, shots))
     tenths = keep_shots_together(picture_folds(_stratified(table), FOLDS, seed), grouped)
-    if len(table) < FEWEST_PICTURES or len(tenths) < FEWEST_FOLDS:
+    if len(tenths) < FEWEST_FOLDS:
         return []
     held_out = tenths
     if is_trained and len(tenths) >= 2 * FEWEST_FOLDS:
@@ -86,6 +97,7 @@ def plan_folds(
     folds = _usable(table, (FoldRows(sorted(every_row.difference(rows)), rows) for rows in held_out), enough)
     roles = Roles.of(table.columns)
     is_labelled = torch.stack([name_matrix(table.columns[column])[1] for column in roles.overall]).all(0)
+    is_labelled[list(table.chosen)] = False
     if not any(is_labelled[fold.held_out].any() for fold in folds):
         return []
 
@@ -106,6 +118,26 @@ def plan_folds(
     return folds
 
 
+def labels_needed(table: LabelTable) -> int:
+    """How many more labels a promise needs. Those of pictures that a model chose do not count."""
+    return max(FEWEST_PICTURES - len(table) + len(table.chosen), 0)
+
+
+def plan_growth(table: LabelTable, seed: int = 0) -> list[FoldRows]:
+    """Each trains on a part of a table's groups, and holds out others. A part includes those before it."""
+    pictures = table.pictures
+    groups = linked(pictures.digests, pictures.groups, pictures.originals)
+    shuffled = [groups[number] for number in np.random.default_rng(seed).permutation(len(groups))]
+    ends = np.cumsum(list(map(len, shuffled)))
+    folds = []
+    for count in np.unique(np.searchsorted(ends, np.multiply(GROWTH_SHARES, len(table))) + 1):
+        train = sorted(chain(*shuffled[:count]))
+        others = [row for row in chain(*reversed(shuffled[count:])) if row not in table.chosen]
+        if len(train) >= FEWEST_FOR_GROWTH and others:
+            folds += _usable(table, [FoldRows(train, others)], ENOUGH_IF_TRAINED)
+    return folds
+
+
 def _stratified(table: LabelTable) -> Split:
     """The pictures, each with the label that is to be spread evenly over the folds."""
     roles = Roles.of(table.columns)
@@ -119,6 +151,8 @@ def _usable(table: LabelTable, folds: Iterable[FoldRows], enough: int) -> list[F
     roles = Roles.of(table.columns)
     teaches = [is_complete(pair_labels(table, column)) for column in roles.states]
     teaches += [name_matrix(table.columns[column])[1] for column in roles.sets]
+    if has_listed_names(table):  # the names teach every column
+        teaches = []
     usable: list[FoldRows] = []
     room = enough
     for fold in folds:

@@ -5,6 +5,7 @@ Each name is scored by itself, so a combination that training never showed can b
 
 from collections.abc import Sequence
 from operator import itemgetter
+from statistics import NormalDist
 
 import torch
 import torch.nn.functional as F
@@ -18,12 +19,36 @@ PENALTIES = (0.7, 0.15, 0.03)  # of the ridge regression, for features whose var
 LEAST_SPREAD = 1e-6  # a feature that varies less has only rounding errors
 MOST_JOINT_NAMES = 10  # with no more, every subset is a candidate, and names inform each other
 FIRST_SLOPE = 8.0
+TEXT_SPREAD = 2.5  # the usual standard deviation among a picture's logits for some names
 SPREAD = 2.0  # the standard deviation of the Gaussian prior on each value that the calibration fits
 
 
-def fit_set_heads(features: Tensor, has_name: Tensor, is_known: Tensor, penalties: Sequence[float]) -> list[SetHead]:
-    """Regress each name's presence [pictures, names] on the standardised `features`, with each of the penalties."""
+def head_from_names(prompts: Tensor, logit_scale: float, width: int) -> SetHead:
+    """A set's head before any label: a name is given where it stands out from the others, as about one does.
+
+    Args:
+        prompts: [names + 1, the backbone's width]: unit features of the names, and last of a text that names nothing.
+        logit_scale: The backbone's.
+        width: Of the model's features, which start with the backbone's last feature as a unit vector.
+    """
+    weights = logit_scale * (prompts[:-1] - prompts.mean(0)) / FIRST_SLOPE
+    cut = TEXT_SPREAD * NormalDist().inv_cdf(1 - 1 / len(prompts)) / FIRST_SLOPE
+    return SetHead(F.pad(weights, (0, width - weights.shape[1])), torch.full([len(weights)], 0.5 - cut))
+
+
+def fit_set_heads(
+    features: Tensor, has_name: Tensor, is_known: Tensor, penalties: Sequence[float], start: SetHead | None = None
+) -> list[SetHead]:
+    """Regress each name's presence [pictures, names] on the standardised `features`, with each of the penalties.
+
+    With a head to `start` from, only what that gets wrong is regressed, and the two are added.
+    """
     features, targets = features[is_known].float(), has_name[is_known].float()
+    if start is None:
+        start = SetHead(torch.zeros(has_name.shape[1], features.shape[1]), torch.zeros(has_name.shape[1]))
+    if not len(features):
+        return [start] * len(penalties)
+    targets -= start.scores(features)
     mean, rates = features.mean(0), targets.mean(0)
     scale = features.std(0, correction=0).clamp(min=LEAST_SPREAD) * features.shape[1] ** 0.5
     inputs, centred = features.sub_(mean).div_(scale), targets - rates
@@ -33,7 +58,7 @@ def fit_set_heads(features: Tensor, has_name: Tensor, is_known: Tensor, penaltie
     for penalty in penalties:
         solved = torch.cholesky_solve(right, torch.linalg.cholesky(gram + penalty * torch.eye(len(gram))))
         weights = (inputs.T @ solved if is_wide else solved).T / scale
-        heads.append(SetHead(weights, rates - weights @ mean))
+        heads.append(SetHead(start.weights + weights, start.biases + rates - weights @ mean))
     return heads
 
 

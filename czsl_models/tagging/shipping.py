@@ -17,7 +17,7 @@ from czsl_models.core.tagging_results import (
     UNFAMILIAR_PERCENT,
     Accuracies,
     Advice,
-    Calibration,
+    GrowthPoint,
     Roles,
     Rules,
     Shots,
@@ -26,12 +26,11 @@ from czsl_models.data.table import LabelTable
 from czsl_models.evaluation.calibration import reliability_bins
 from czsl_models.io.progress import progress
 from czsl_models.tagging import advice
-from czsl_models.tagging.calibration import calibrate, traffic_weights
-from czsl_models.tagging.folds import ScoredFold, plan_folds, score_fold
+from czsl_models.tagging.calibration import Calibrated, calibrate, traffic_weights
+from czsl_models.tagging.folds import ScoredFold, labels_needed, plan_folds, score_fold
 from czsl_models.tagging.measuring import Measures
 from czsl_models.tagging.outcomes import Outcomes
 from czsl_models.tagging.rates import Hits, thresholds
-from czsl_models.tagging.sets import uncalibrated
 from czsl_models.tagging.shots import with_shots_grouped
 from czsl_models.tagging.training import Trained, count_labels
 
@@ -40,6 +39,8 @@ SUSPECTS = 8  # that the advice lists
 
 class CrossValidation:
     """What a model's folds say of it, once they are calibrated.
+
+    Pictures that a model chose to have labelled are harder than the rest, so no figure or threshold rests on them.
 
     Args:
         variants: The model's settings, for each variant of the folds' scores.
@@ -53,16 +54,14 @@ class CrossValidation:
         self.settings = variants[self._calibrated.variant]
         outcomes = Outcomes.joined([part for fold in folds for part in self._outcomes_of(fold)])
         self._as_they_come = ~outcomes.is_of_pairs
-        weights = self._as_they_come.astype(float)
+        self.held_out = outcomes.take(self._as_they_come)  # of the folds of pictures, so no picture is there twice
+        self._is_measured = ~np.isin(outcomes.rows, list(self.table.chosen))
+        measured = outcomes.take(self._is_measured)
+        weights = (~measured.is_of_pairs).astype(float)
         if new_share is not None:
-            is_new, is_counted = torch.tensor(outcomes.is_new_pair), torch.tensor(self._as_they_come)
+            is_new, is_counted = torch.tensor(measured.is_new_pair), torch.tensor(~measured.is_of_pairs)
             weights = traffic_weights(is_new, is_counted, new_share).numpy()
-        self.measures = Measures(self.table, outcomes, weights)
-
-    @cached_property
-    def held_out(self) -> Outcomes:
-        """Of the folds of pictures alone, so no picture is there twice."""
-        return self.measures.outcomes.take(self._as_they_come)
+        self.measures = Measures(self.table, measured, weights)
 
     @cached_property
     def expected(self) -> Accuracies:
@@ -75,8 +74,9 @@ class CrossValidation:
     @cached_property
     def rules(self) -> Rules:
         cosines = self._of_each_picture("cosines")
-        least_cosine = float(np.percentile(cosines[self._as_they_come], UNFAMILIAR_PERCENT, method="lower"))
-        is_familiar = cosines >= least_cosine
+        usual_cosines = cosines[self._as_they_come & self._is_measured]
+        least_cosine = float(np.percentile(usual_cosines, UNFAMILIAR_PERCENT, method="lower"))
+        is_familiar = cosines[self._is_measured] >= least_cosine
         acceptable = self.measures.acceptable(self._counts)
         sets = Roles.of(self.table.columns).sets
         return Rules(
@@ -103,6 +103,16 @@ class CrossValidation:
             reliability=reliability_bins(confidence[is_labelled], is_right[is_labelled]),
         )
 
+    def growth(self, folds: Sequence[ScoredFold]) -> list[GrowthPoint]:
+        """The accuracy with the labels of each fold from `plan_growth`, and last the promise with all of them."""
+        rates = []
+        for fold in folds:
+            outcomes = Outcomes.joined(self._outcomes_of(fold))
+            measures = Measures(self.table, outcomes, np.ones(len(outcomes.rows)))
+            rates.append((len(fold.rows.train), measures.hits(outcomes.overall).rate()))
+        rates.append((len(self.table), self.measures.hits(self.measures.outcomes.overall).rate()))
+        return [GrowthPoint(labels=count, accuracy=rate.value, interval=rate.interval) for count, rate in rates if rate]
+
     def lead_over(self, other: "CrossValidation") -> Difference:
         """How far the overall accuracy is ahead of another model's, on the pictures that the folds of both held out."""
         _, ours, theirs = np.intersect1d(self._keys(), other._keys(), return_indices=True)
@@ -118,11 +128,11 @@ class CrossValidation:
         """A number for each outcome, which another model's outcome for the same picture and kind of fold has too."""
         of_pairs = np.cumsum([fold.rows.is_of_pairs for fold in self._folds])
         starts = np.repeat(len(self.table) * of_pairs, [len(fold.rows.held_out) for fold in self._folds])
-        keys: np.ndarray = starts + self.measures.outcomes.rows
+        keys: np.ndarray = starts[self._is_measured] + self.measures.outcomes.rows
         return keys
 
     def _outcomes_of(self, fold: ScoredFold) -> list[Outcomes]:
-        calibrator, parts = self._calibrated.calibrator(fold), []
+        calibrator, parts = self._calibrated.calibrator(self.table.columns, fold.counts), []
         for chunk in fold.chunks():
             probabilities = calibrator(self._calibrated.scores(fold, chunk))
             rows, candidates = fold.rows.held_out[chunk], calibrator.priors[0].pairs
@@ -161,15 +171,15 @@ def final_rules(
     if validation:
         expected = validation.expected.model_copy(update={"shots": shots.pictures, "things": len(shots.things)})
         return validation.rules.model_copy(update={"expected": expected, "table_options": table_options})
-    roles = Roles.of(table.columns)
-    set_sizes = [len(table.columns[column].names) for column in roles.sets]
+    calibrated = Calibrated.without_folds(table)
+    set_sizes = [len(table.columns[column].names) for column in Roles.of(table.columns).sets]
     return Rules(
         columns=[column.info for column in table.columns],
-        calibrations=[Calibration() for _ in roles.states],
-        sets=list(map(uncalibrated, set_sizes)),
+        calibrations=calibrated.attributes,
+        sets=calibrated.sets,
         thresholds=[[] for _ in range(len(table.columns) + 1)],
         name_thresholds=[[[] for _ in range(size)] for size in set_sizes],
-        expected=Accuracies(),
+        expected=Accuracies(labels_needed=labels_needed(table) or None),
         table_options=table_options,
     )
 

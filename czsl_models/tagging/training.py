@@ -6,20 +6,24 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from czsl_models.backbones.extractors import load_towers
+from czsl_models.backbones.towers import Backbone
 from czsl_models.core.devices import send
 from czsl_models.core.inputs import chunks
 from czsl_models.core.model import Model, build_model, embed_inputs
 from czsl_models.core.precision import without_tf32
-from czsl_models.core.probabilities import LabelCounts, PairCounts, SetCounts
+from czsl_models.core.probabilities import LISTED, LabelCounts, PairCounts, SetCounts, has_attribute
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import SetHead, appearance, reference_means
+from czsl_models.core.tagger import SetHead, appearance, embed_pictures, reference_means
 from czsl_models.core.tagging_results import Roles
-from czsl_models.data.dataset import UNLABELLED, Pair, Split, Vocabulary
+from czsl_models.data.dataset import UNLABELLED, Pair, Split, Vocabulary, prompt_text
 from czsl_models.data.splits.components import linked
 from czsl_models.data.table import Column, LabelTable
-from czsl_models.tagging.sets import PENALTIES, fit_set_heads
+from czsl_models.prompts.fixed import encode_texts
+from czsl_models.tagging.sets import PENALTIES, fit_set_heads, head_from_names
 from czsl_models.training.loop import train_without_validation
 
 # Every model scores pairs. A label that stands alone has one state, so its prompts read "a photo of a shirt". A table
@@ -66,6 +70,11 @@ def has_partial_labels(table: LabelTable) -> bool:
     return bool(roles.sets or len(roles.attributes) > 1 or (is_missing.sum(1) == 1).any())
 
 
+def has_listed_names(table: LabelTable) -> bool:
+    """Whether every name is a candidate, with or without pictures."""
+    return any(column.is_listed for column in table.columns)
+
+
 def name_matrix(column: Column) -> tuple[Tensor, Tensor]:
     """Whether each picture has each name, [pictures, names], and whether its label is known, [pictures]."""
     has_name = torch.zeros(len(column.values), len(column.names), dtype=torch.bool)
@@ -76,12 +85,16 @@ def name_matrix(column: Column) -> tuple[Tensor, Tensor]:
 
 def count_labels(table: LabelTable) -> LabelCounts:
     roles = Roles.of(table.columns)
-    of_pairs = [PairCounts.of(pair_labels(table, column), *map(len, _names(table, column))) for column in roles.states]
+    least = LISTED if has_listed_names(table) else 0
+    of_pairs = []
+    for state_column in roles.states:
+        counts = PairCounts.of(pair_labels(table, state_column), *map(len, _names(table, state_column)))
+        of_pairs.append(counts._replace(states=counts.states + least, objects=counts.objects + least))
     objects, of_sets = pair_labels(table, None)[:, 1], []
     for column in roles.sets:
         has_name, is_known = name_matrix(table.columns[column])
-        has_attribute = torch.isin(torch.arange(len(of_pairs[0].objects)), objects[is_known])
-        of_sets.append(SetCounts(has_name.sum(0).float(), has_attribute))
+        is_shown = torch.isin(torch.arange(len(of_pairs[0].objects)), objects[is_known])
+        of_sets.append(SetCounts(has_name.sum(0).float() + least, has_attribute(is_shown, of_pairs[0].objects)))
     return LabelCounts(tuple(of_pairs), tuple(of_sets))
 
 
@@ -110,19 +123,24 @@ class Trained:
             features = embed(models[0], pictures).features.flatten(1).cpu()
             for number, column in enumerate(roles.sets):
                 tried = penalties[number : number + 1] or PENALTIES
-                fitted = fit_set_heads(features, *name_matrix(table.columns[column]), tried)
+                start = _first_head(models[0], table.columns[column], features.shape[1])
+                fitted = fit_set_heads(features, *name_matrix(table.columns[column]), tried, start)
                 heads.append([head.to(device) for head in fitted])
         rows = _sample(table)
         sample, _ = first_pairs(table.take(rows))
         appearances = embed(models[0], sample, with_features=False).appearances
         groups = linked(sample.digests, sample.groups, sample.originals)
-        return cls(models, heads, rows, appearances, reference_means(appearances, groups))
+        return cls(models, heads, rows, appearances, reference_means(appearances, groups) if rows else appearances)
 
 
 @torch.no_grad()
 @without_tf32()
 def embed(model: Model[Any], pictures: Split, with_features: bool = True) -> Embedded:
     """Stored pictures' appearances, on the CPU, and their features unless those are not wanted."""
+    if not pictures:  # a blank one gives the widths
+        blank = torch.zeros(1, 3, model.resize.size, model.resize.size, dtype=torch.uint8, device=model.device)
+        inputs, embedded = embed_pictures(model, blank)
+        return Embedded(embedded[:0], appearance(model, inputs, embedded)[:0].cpu())
     features, appearances = [], []
     for _, chunk in chunks(model.inputs(pictures)):
         inputs = send(chunk, model.device)
@@ -130,6 +148,22 @@ def embed(model: Model[Any], pictures: Split, with_features: bool = True) -> Emb
         appearances.append(appearance(model, inputs, embedded).cpu())
         features.append(embedded if with_features else embedded[:0])
     return Embedded(torch.cat(features), torch.cat(appearances))
+
+
+def text_towers(model: Model[Any]) -> Backbone | None:
+    """The model's backbone, if that can match texts with pictures."""
+    towers = load_towers(model.settings.backbone, model.settings.pictures.size, model.device)
+    return towers if towers and towers.aligned else None
+
+
+def _first_head(model: Model[Any], column: Column, width: int) -> SetHead | None:
+    towers = text_towers(model) if column.is_listed else None
+    if not towers:
+        return None
+    texts = [*map(prompt_text, column.names), f"{ONLY_STATE} {ONLY_OBJECT}"]
+    with torch.no_grad():
+        prompts = F.normalize(encode_texts(towers, texts, model.settings.train.prompt_memory).float())
+    return head_from_names(prompts.cpu(), float(towers.logit_scale), width)
 
 
 def _names(table: LabelTable, state_column: int | None) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -1,0 +1,200 @@
+"""Pictures whose features are in the store, with any labels that they have, to search and to pick from."""
+
+import hashlib
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from czsl_models.core.devices import best_device
+from czsl_models.core.encoding import FEATURES
+from czsl_models.core.inputs import as_tensor
+from czsl_models.core.model import Model, build_model, encoder_of
+from czsl_models.core.model_config import model_config_class
+from czsl_models.core.settings import Settings
+from czsl_models.core.tagger import frozen_outputs
+from czsl_models.data.checks import _outcome as outcome_of
+from czsl_models.data.dataset import Pictures, Vocabulary
+from czsl_models.data.findings import Findings, printable
+from czsl_models.data.images import PictureError, read_bytes
+from czsl_models.data.listing import Names, Row
+from czsl_models.data.splits.components import group_near_copies
+from czsl_models.data.splits.near_copies import mark_near_copies
+from czsl_models.data.table import ColumnInfo
+from czsl_models.data.unlabelled import NamedTableConfig, has_label, list_paths, read_collection
+from czsl_models.errors import InputError
+from czsl_models.io.parallel import parallel_map
+from czsl_models.prompts.fixed import encode_texts
+from czsl_models.tagging.training import ONLY_OBJECT, ONLY_STATE, text_towers
+
+NAMES_MODEL = "stack"  # the one that can start from names
+UNREADABLE = "these pictures cannot be read, and are left out"
+NO_NAMES = Vocabulary((ONLY_STATE,), (ONLY_OBJECT,), ())
+
+logger = logging.getLogger(__name__)
+
+
+class CollectionConfig(NamedTableConfig):
+    backbone: str | None = None
+    """As for `czsl fit`, whose features are shared if the backbone and the size are the same. None is its default."""
+    size: Annotated[int, Field(ge=1, le=2048)] | None = None
+    """The pictures' side in pixels. None is the backbone's own."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    """Decides which pictures are drawn at random."""
+
+
+class Label(NamedTuple):
+    values: tuple[Names, ...]  # for each column
+    drawn: str = ""  # `RANDOM` or `CHOSEN`. A label with no mark counts as drawn at random
+
+
+class Match(NamedTuple):
+    row: int
+    path: Path
+    score: float  # the cosine of the two features
+
+
+@dataclass(frozen=True)
+class Collection:
+    """A picture is known by its row in `pictures`."""
+
+    pictures: Pictures
+    model: Model[Any]  # untrained. It holds the backbone
+    columns: tuple[ColumnInfo, ...] = ()
+    labels: Mapping[int, Label] = field(default_factory=dict)  # those that the source has
+    unreadable: Mapping[Path, str] = field(default_factory=dict)  # the reason for each. They have no row
+
+    @classmethod
+    def open(cls, config: CollectionConfig) -> Self:
+        """Read a folder or a table with its labels, and encode the pictures that the store lacks.
+
+        Raises:
+            InputError: If the source or the names have faults, or no picture can be read. Warnings are logged.
+        """
+        findings = Findings()
+        listing = read_collection(config, findings)
+        findings.report(config.data)
+        rows, unreadable = _checked(listing.rows)
+        _report_unreadable(unreadable, len(rows), config.data)
+        rows = group_near_copies(mark_near_copies(rows))
+        labels = {number: Label(row.labels, row.drawn) for number, row in enumerate(rows) if has_label(row)}
+        pictures = listing.pictures(rows)
+        return cls(pictures, _build(config, pictures), listing.columns, labels, unreadable)._encoded()
+
+    @classmethod
+    def open_to_search(cls, config: CollectionConfig) -> Self:
+        """As `open`, but no label is read, and a picture that the store has is not decoded."""
+        findings = Findings()
+        paths = list_paths(config, findings)
+        findings.report(config.data)
+        listed = with_digests(paths)
+        model = _build(config, listed)
+        lacking = {key for shard in encoder_of(model).encoding.lacking([(listed, FEATURES)]) for key in shard.keys}
+        new = [Row("", path, ()) for path, digest in zip(paths, listed.digests, strict=True) if digest in lacking]
+        _, unreadable = _checked(new)
+        pictures = listed.take([row for row, path in enumerate(paths) if path not in unreadable])
+        _report_unreadable(unreadable, len(pictures), config.data)
+        return cls(pictures, model, unreadable=unreadable)._encoded()
+
+    @property
+    def settings(self) -> Settings:
+        return self.model.settings
+
+    @cached_property
+    def appearances(self) -> Tensor:
+        """[pictures, width]: the backbone's last feature of each, as a unit vector."""
+        return _unit_features(self.model, self.pictures)
+
+    def search(self, text: str, count: int = 20) -> list[Match]:
+        """The `count` pictures that suit a text best, the best first.
+
+        Raises:
+            InputError: If the text is empty, or the backbone cannot read texts.
+        """
+        towers = text_towers(self.model)
+        if not towers:
+            raise InputError(f"{self.settings.backbone} cannot match texts with pictures. Search with --like PICTURE.")
+        if not text.strip():
+            raise InputError("the text to search for is empty")
+        with torch.no_grad():
+            query = encode_texts(towers, [" ".join(text.lower().split())], self.settings.train.prompt_memory)
+        return self._nearest(F.normalize(query.float())[0].cpu(), count)
+
+    def search_like(self, picture: int | Path, count: int = 20) -> list[Match]:
+        """The `count` pictures that look most like a row or any file, the nearest first. It may be among them.
+
+        Raises:
+            InputError: If the file cannot be read as a picture.
+        """
+        if isinstance(picture, Path):
+            digest, *_, reason = outcome_of(str(picture))
+            if reason:
+                raise InputError(printable(f"--like {picture}: {reason}"))
+            return self._nearest(_unit_features(self.model, Pictures((picture.absolute(),), (digest,)))[0], count)
+        return self._nearest(self.appearances[picture], count)
+
+    def _nearest(self, query: Tensor, count: int) -> list[Match]:
+        scores, rows = (self.appearances @ query).topk(min(count, len(self.pictures)))
+        return [Match(row, self.pictures.paths[row], score) for row, score in zip(rows.tolist(), scores.tolist())]  # noqa: B905
+
+    def _encoded(self) -> Self:
+        """One pass gives all that a fit reads too."""
+        encoder_of(self.model).read(self.pictures, *frozen_outputs(self.model))
+        _ = self.appearances
+        return self
+
+
+def with_digests(paths: Sequence[Path]) -> Pictures:
+    """The files are hashed, but not decoded. One that cannot be read gets a digest that no store has."""
+    return Pictures(tuple(paths), tuple(parallel_map(_digest, list(map(str, paths)), "Reading pictures")))
+
+
+def _digest(path: str) -> str:
+    try:
+        content = read_bytes(Path(path))
+    except PictureError:
+        content = b""
+    return hashlib.sha256(content).hexdigest()
+
+
+def _checked(rows: Sequence[Row]) -> tuple[list[Row], dict[Path, str]]:
+    """The rows whose pictures can be read, with their digests and thumbnails, and the reason for each other file."""
+    readable, unreadable = [], {}
+    outcomes = parallel_map(outcome_of, [str(row.path) for row in rows], "Checking pictures")
+    for row, outcome in zip(rows, outcomes, strict=True):
+        if outcome.reason:
+            unreadable[row.path] = outcome.reason
+        else:
+            readable.append(row._replace(digest=outcome.digest, thumbnail=outcome.thumbnail))
+    return readable, unreadable
+
+
+def _report_unreadable(unreadable: Mapping[Path, str], readable: int, source: str) -> None:
+    findings = Findings()
+    notes, heading = (findings.warnings, UNREADABLE) if readable else (findings.faults, "no picture can be read")
+    for path, reason in unreadable.items():
+        notes.add(heading, f"{path}: {reason}")
+    if not (readable or unreadable):
+        notes.add(heading, "it lists none")
+    findings.report(source)
+
+
+def _build(config: CollectionConfig, pictures: Pictures) -> Model[Any]:
+    model = model_config_class(NAMES_MODEL)()
+    settings = Settings(model=model, backbone=config.backbone or model.default_backbone(demo=config.data == "demo"))
+    settings = settings.replace({"model.from_names": True, "pictures.size": config.size})
+    settings = settings.replace(settings.model.defaults_in_fit(len(pictures)))
+    return build_model(settings, NO_NAMES, best_device())
+
+
+def _unit_features(model: Model[Any], pictures: Pictures) -> Tensor:
+    features = as_tensor(np.asarray(encoder_of(model).read(pictures, FEATURES))).float()
+    return F.normalize(features, out=features)

@@ -1,0 +1,232 @@
+"""Choosing the next pictures to label, with a model of the labels so far."""
+
+import hashlib
+from collections.abc import Collection as Rows
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from czsl_models.core.model import embed_pairs
+from czsl_models.core.probabilities import ColumnAnswers, Probabilities, Scores
+from czsl_models.core.tagger import digest_numbers
+from czsl_models.core.tagging_results import Accuracies
+from czsl_models.data.listing import Listing, Row
+from czsl_models.data.table import CHOSEN, RANDOM, ColumnInfo
+from czsl_models.tagging.advice import label_margins
+from czsl_models.tagging.calibration import Calibrated
+from czsl_models.tagging.collection import Collection, Label
+from czsl_models.tagging.folds import labels_needed
+from czsl_models.tagging.shipping import CrossValidation, cross_validate
+from czsl_models.tagging.shots import find_shots
+from czsl_models.tagging.training import Trained, count_labels, embed, text_towers
+
+RANDOM_SHARE = 0.2  # of a batch, and of the pictures that only a random draw may take
+MOST_WEIGHED = 1500  # a batch is chosen from a sample of so many pictures, so its time does not grow with theirs
+KERNEL_WIDTH = 0.5  # in cosine distance between centred features
+
+
+class Suggested(NamedTuple):
+    """A model's answer in one column."""
+
+    names: tuple[str, ...]
+    confidence: float  # zero if the column does not apply to the picture
+    probabilities: dict[str, float]
+
+
+class Pick(NamedTuple):
+    row: int
+    drawn: str  # `RANDOM` or `CHOSEN`
+    suggestions: list[Suggested] | None  # None if drawn at random, since a labeller tends to agree with a suggestion
+
+
+class Doubt(NamedTuple):
+    """A label that a model without it finds less likely than its own answer."""
+
+    row: int
+    header: str
+    label: tuple[str, ...]
+    suggested: tuple[str, ...]
+    margin: float  # between their log probabilities
+
+
+class Draft:
+    """The tagger that some labels give. Each part is computed when it is first asked for.
+
+    Args:
+        collection: The pictures.
+        labels: Every label so far, by row.
+        columns: With their names, which a label may add to. None is the collection's.
+        seed: It decides which pictures are drawn at random, and the folds.
+    """
+
+    def __init__(
+        self,
+        collection: Collection,
+        labels: Mapping[int, Label],
+        columns: Sequence[ColumnInfo] | None = None,
+        seed: int = 0,
+    ) -> None:
+        self._collection, self._seed = collection, seed
+        self._rows = sorted(row for row, label in labels.items() if any(names is not None for names in label.values))
+        listed = tuple(replace(column, is_listed=True) for column in columns or collection.columns)
+        paths = collection.pictures.paths
+        rows = [Row("", paths[row], (), labels=labels[row].values, drawn=labels[row].drawn) for row in self._rows]
+        self.table = replace(Listing("", rows, columns=listed).table(), pictures=collection.pictures.take(self._rows))
+
+    @property
+    def columns(self) -> tuple[ColumnInfo, ...]:
+        return tuple(column.info for column in self.table.columns)
+
+    @cached_property
+    def can_suggest(self) -> bool:
+        """A backbone that cannot read the names needs labels first."""
+        has_names = bool(self.table.columns) and all(column.names for column in self.table.columns)
+        return has_names and bool(self._rows or text_towers(self._collection.model))
+
+    def next_batch(self, count: int, skip: Rows[int] = ()) -> list[Pick]:
+        """Up to `count` pictures that have no label and are not among the rows to `skip`.
+
+        A fixed fifth of the pictures are never chosen, and the random ones come from those. So the random ones stay
+        like all the pictures, however many hard ones have been taken.
+        """
+        reserved, others = self._open_rows(skip)
+        if not self.can_suggest:
+            return [Pick(row, RANDOM, None) for row in [*reserved, *others][:count]]
+        random = reserved[: max(round(RANDOM_SHARE * count), count - len(others))]
+        chosen = self._choose(others, count - len(random))
+        picks = [Pick(row, RANDOM, None) for row in random]
+        return picks + [Pick(row, CHOSEN, answers) for row, answers in zip(chosen, self.suggest(chosen), strict=True)]
+
+    def suggest(self, rows: Sequence[int]) -> list[list[Suggested]]:
+        """For each row, the answer in each column. The lists are empty unless it `can_suggest`."""
+        if not (rows and self.can_suggest):
+            return [[] for _ in rows]
+        columns = list(zip(self.table.columns, self.probabilities(rows).columns, strict=True))
+        return [[_suggested(column, answers, place) for column, answers in columns] for place in range(len(rows))]
+
+    @torch.no_grad()
+    def probabilities(self, rows: Sequence[int]) -> Probabilities:
+        """As a fit without folds would give them. The candidates are every pair, state by state."""
+        trained, pictures = self._trained, self._collection.pictures.take(rows)
+        features = embed(trained.models[0], pictures.labelled([(0, 0)] * len(rows))).features
+        scores = Scores(
+            [model.score(features, embed_pairs(model, model.vocabulary.grid())).cpu() for model in trained.models],
+            [head.scores(features).cpu() for (head,) in trained.sets],
+        )
+        return self._calibrated.calibrator(self.table.columns, count_labels(self.table))(scores)
+
+    @property
+    def labels_needed(self) -> int:
+        """How many more labels of random pictures an accuracy needs."""
+        return labels_needed(self.table)
+
+    @property
+    def expected(self) -> Accuracies | None:
+        """What a fit would promise. None if it would promise nothing."""
+        return self._validation.expected if not self.labels_needed and self._validation else None
+
+    @cached_property
+    def doubts(self) -> list[Doubt]:
+        """Each picture's most doubtful label, the likeliest mistakes first."""
+        if not self._validation:
+            return []
+        outcomes, doubts = self._validation.held_out, []
+        for picture, margins in enumerate(label_margins(self.table, outcomes)):
+            column, names = self.table.columns[margins.argmax()], outcomes.names[margins.argmax()]
+            if margins.max() > 0:
+                label, suggested = (_named(column, has_name[picture]) for has_name in (names.truth, names.chosen))
+                doubts.append(Doubt(self._rows[outcomes.rows[picture]], column.header, label, suggested, margins.max()))
+        return sorted(doubts, key=lambda doubt: -doubt.margin)
+
+    @cached_property
+    def _calibrated(self) -> Calibrated:
+        return Calibrated.without_folds(self.table)
+
+    @cached_property
+    def _trained(self) -> Trained:
+        model, penalties = self._collection.model, [of_set.penalty for of_set in self._calibrated.sets]
+        return Trained.on(model.settings, self.table, model.device, penalties)
+
+    @cached_property
+    def _validation(self) -> CrossValidation | None:
+        """With too few random labels for a promise, the folds can still find wrong labels."""
+        model, table = self._collection.model, self.table
+        if self.labels_needed:
+            table = replace(table, chosen=frozenset())
+        if labels_needed(table) or not self.can_suggest:
+            return None
+        shots = find_shots(model, table)
+        return cross_validate([model.settings], table, model.device, shots, seed=self._seed, pair_folds=None)
+
+    def _open_rows(self, skip: Rows[int]) -> tuple[list[int], list[int]]:
+        """Those that are reserved for random draws, and the others, each in a fixed random order."""
+        digests = self._collection.pictures.digests
+        salt = int.from_bytes(hashlib.sha256(str(self._seed).encode()).digest()[:8]) | 1
+        keys, rows = np.unique(digest_numbers(digests).numpy().astype(np.uint64) * np.uint64(salt), return_index=True)
+        taken = digest_numbers([digests[row] for row in (*self._rows, *skip)]).numpy().astype(np.uint64)
+        is_open, is_reserved = ~np.isin(keys, taken * np.uint64(salt)), keys < RANDOM_SHARE * 2**64
+        return rows[is_open & is_reserved].tolist(), rows[is_open & ~is_reserved].tolist()
+
+    def _choose(self, rows: list[int], count: int) -> list[int]:
+        if len(rows) <= count:
+            return rows
+        most = max(MOST_WEIGHED, 2 * count)
+        if len(rows) > most:
+            rows = sorted(np.random.default_rng([self._seed, len(self._rows)]).choice(rows, most, False).tolist())
+        answers = zip(self.table.columns, self.probabilities(rows).columns, strict=True)
+        doubt = torch.stack([_doubt(column, of_column) for column, of_column in answers]).mean(0)
+        appearances = self._collection.appearances
+        centre = appearances[rows].mean(0)
+        unlabelled, labelled = (F.normalize(appearances[part] - centre) for part in (rows, self._rows))
+        return [rows[place] for place in herd(unlabelled, doubt.float(), labelled, count)]
+
+
+def herd(points: Tensor, weights: Tensor, taken: Tensor, count: int) -> list[int]:
+    """Greedily take the points that best cover the weight which is not covered yet (Bae et al., ICLR 2025).
+
+    Args:
+        points: Unit vectors [points, width].
+        weights: [points]
+        taken: Unit vectors that cover their neighbours already.
+        count: How many positions are returned.
+    """
+
+    def kernel(others: Tensor) -> Tensor:
+        return (others @ points.T).sub_(1).div_(KERNEL_WIDTH).exp_()
+
+    covers = kernel(points)  # [points that cover, points that are covered]
+    covered = kernel(taken).amax(0) if len(taken) else torch.zeros(len(points))
+    gains, chosen = (covers - covered).relu_() @ weights, []
+    for _ in range(count):
+        chosen.append(int(gains.argmax()))
+        gains[chosen[-1]] = -torch.inf
+        nearer = (covers[chosen[-1]] > covered).nonzero()[:, 0]  # only these points change any gain
+        before, after = covered[nearer, None], covers[chosen[-1], nearer, None]
+        gains -= weights[nearer] @ (covers[nearer].clamp_(before, after) - before)  # the kernel is symmetric
+        covered[nearer] = after[:, 0]
+    return chosen
+
+
+def _doubt(column: ColumnInfo, answers: ColumnAnswers) -> Tensor:
+    """[pictures]: from 0 to 1, how close the two best answers are."""
+    probabilities = answers.probabilities
+    if column.kind == "set":
+        return (1 - (2 * probabilities - 1).abs().amin(1)) * (answers.confidence > 0)
+    best, second = F.pad(probabilities, (0, 1)).topk(2).values.T
+    doubt: Tensor = (1 - (best - second)) * (answers.confidence > 0)
+    return doubt
+
+
+def _suggested(column: ColumnInfo, answers: ColumnAnswers, place: int) -> Suggested:
+    probabilities = dict(zip(column.names, answers.probabilities[place].tolist(), strict=True))
+    return Suggested(_named(column, answers.chosen[place].numpy()), answers.confidence[place].item(), probabilities)
+
+
+def _named(column: ColumnInfo, has_name: np.ndarray) -> tuple[str, ...]:
+    return tuple(column.names[name] for name in np.flatnonzero(has_name))
