@@ -112,6 +112,21 @@ class TableConfig(SourceConfig):
         return self
 
 
+class NamedTableConfig(TableConfig):
+    names: SourceName | None = None
+    """A table with a column for each label, which lists its names. Each is then a candidate, with or without pictures.
+    A header may end in (set) or in (ordered)."""
+
+
+class CollectionConfig(NamedTableConfig):
+    backbone: str | None = None
+    """As for `czsl fit`, whose features are shared if the backbone and the size are the same. None is its default."""
+    size: Annotated[int, Field(ge=1, le=2048)] | None = None
+    """The pictures' side in pixels. None is the default of `czsl fit`."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    """Decides which pictures are drawn at random."""
+
+
 def _listed(text: str) -> list[str]:
     """The names between commas. One that holds a comma stands in double quotes."""
     rows = csv.reader(text.splitlines(), skipinitialspace=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from czsl_models.data.config import SourceName, TableConfig
+from czsl_models.data.config import NamedTableConfig, TableConfig
 from czsl_models.data.dataset import prompt_text
 from czsl_models.data.findings import Findings, printable, some
 from czsl_models.data.listing import Listing, Row
@@ -22,12 +22,6 @@ from czsl_models.data.table import ColumnInfo, LabelTable
 from czsl_models.errors import InputError
 
 NOT_LISTED = "these labels are not among the --names, and are added. If one is misspelt, correct it"
-
-
-class NamedTableConfig(TableConfig):
-    names: SourceName | None = None
-    """A table with a column for each label, which lists its names. Each is then a candidate, with or without pictures.
-    A header may end in (set) or in (ordered)."""
 
 
 def load_labelled(config: NamedTableConfig) -> LabelTable:

@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor
 
 from czsl_models.core.devices import best_device
@@ -22,6 +21,7 @@ from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import frozen_outputs
 from czsl_models.data.checks import _outcome as outcome_of
+from czsl_models.data.config import CollectionConfig
 from czsl_models.data.dataset import Pictures, Vocabulary
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.images import PictureError, read_bytes
@@ -29,10 +29,11 @@ from czsl_models.data.listing import Names, Row
 from czsl_models.data.splits.components import group_near_copies
 from czsl_models.data.splits.near_copies import mark_near_copies
 from czsl_models.data.table import ColumnInfo
-from czsl_models.data.unlabelled import NamedTableConfig, has_label, list_paths, read_collection
+from czsl_models.data.unlabelled import has_label, list_paths, read_collection
 from czsl_models.errors import InputError
 from czsl_models.io.parallel import parallel_map
 from czsl_models.prompts.fixed import encode_texts
+from czsl_models.tagging.picture_size import build_at_default_size
 from czsl_models.tagging.training import ONLY_OBJECT, ONLY_STATE, text_towers
 
 NAMES_MODEL = "stack"  # the one that can start from names
@@ -40,15 +41,6 @@ UNREADABLE = "these pictures cannot be read, and are left out"
 NO_NAMES = Vocabulary((ONLY_STATE,), (ONLY_OBJECT,), ())
 
 logger = logging.getLogger(__name__)
-
-
-class CollectionConfig(NamedTableConfig):
-    backbone: str | None = None
-    """As for `czsl fit`, whose features are shared if the backbone and the size are the same. None is its default."""
-    size: Annotated[int, Field(ge=1, le=2048)] | None = None
-    """The pictures' side in pixels. None is the backbone's own."""
-    seed: int = Field(default=0, ge=0, lt=2**32)
-    """Decides which pictures are drawn at random."""
 
 
 class Label(NamedTuple):
@@ -192,7 +184,9 @@ def _build(config: CollectionConfig, pictures: Pictures) -> Model[Any]:
     settings = Settings(model=model, backbone=config.backbone or model.default_backbone(demo=config.data == "demo"))
     settings = settings.replace({"model.from_names": True, "pictures.size": config.size})
     settings = settings.replace(settings.model.defaults_in_fit(len(pictures)))
-    return build_model(settings, NO_NAMES, best_device())
+    device = best_device()
+    sized = build_at_default_size(settings, pictures, NO_NAMES, has_gpu=device.type != "cpu")
+    return build_model(sized.settings, NO_NAMES, device)
 
 
 def _unit_features(model: Model[Any], pictures: Pictures) -> Tensor:

@@ -1,6 +1,6 @@
 """czsl's Python API; see `docs/python.md`. Importing it imports neither torch, Ray nor MLflow."""
 
-from czsl._commands import ablate, compare, fit, open_run, refit, reproduce, resume, sweep, train
+from czsl._commands import ablate, compare, fit, open_run, pick, refit, reproduce, resume, search, sweep, train
 from czsl._run import Run
 from czsl_models import Choice, InputError, Range, load
 from czsl_models.errors import RunError
@@ -17,9 +17,11 @@ __all__ = [
     "fit",
     "load",
     "open_run",
+    "pick",
     "refit",
     "reproduce",
     "resume",
+    "search",
     "sweep",
     "train",
 ]

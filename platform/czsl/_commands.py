@@ -1,4 +1,4 @@
-"""A function for each command that starts a run."""
+"""A function for each command that starts a run, and for those that pick and search pictures."""
 
 import logging
 import os
@@ -14,7 +14,9 @@ from czsl._keywords import (
     ComparisonKeywords,
     FitKeywords,
     PathLike,
+    PickKeywords,
     ResumeKeywords,
+    SearchKeywords,
     StudyKeywords,
     SweepKeywords,
     TrainKeywords,
@@ -23,6 +25,7 @@ from czsl._run import Run
 from czsl_models import load
 from czsl_models.config import flatten
 from czsl_models.core.model_config import register_model, use_model
+from czsl_models.data.config import CollectionConfig
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError, suggest
 from czsl_models.io.uris import is_uri, without_credentials
@@ -45,7 +48,8 @@ def fit(data: PathLike, models: Sequence[str | type] | None = None, **keywords: 
         data: A table of labels, or a folder or an archive of pictures.
         models: Names or classes, in the order that you prefer. None is stack and gda, and with a GPU also eva.
         **keywords: The command's flags, with underscores. `label`, `state_column` and `unlabelled` also take lists,
-            and `ordered` takes a mapping from a column to its names. `settings` takes the dotted flags.
+            and `ordered` takes a mapping from a column to its names. `settings` takes the dotted flags. With `names`,
+            a table that lists each label's names, the data needs no labels.
 
     Returns:
         The run. Its `model` is the one to ship, and `summary["expected"]` is the accuracy to expect.
@@ -58,6 +62,66 @@ def fit(data: PathLike, models: Sequence[str | type] | None = None, **keywords: 
     given = {"data": _path(data, "data"), **keywords}
     with _working():
         return _launch(request, _as_call("fit", " ".join(request.models), given), given, None)
+
+
+def pick(
+    data: PathLike,
+    count: int = 50,
+    *,
+    names: PathLike | None = None,
+    out: PathLike | None = None,
+    **keywords: Unpack[PickKeywords],
+) -> list[dict[str, str]]:
+    """Choose the next pictures to label, as `czsl pick` does.
+
+    Args:
+        data: A folder of pictures, or a table in which some rows have no label.
+        count: The most pictures to choose.
+        names: A table with a column for each label, which lists its names.
+        out: A new CSV file to write the rows to.
+        **keywords: The command's other flags, with underscores. `size` is the pictures' side.
+
+    Returns:
+        For each picture its `path`, an empty text under each label's header, and `czsl_drawn`: random or chosen.
+
+    Raises:
+        InputError: The data or a setting is wrong, or every picture has a label.
+    """
+    config = _collection_config({"data": _path(data, "data"), "names": names, **keywords})
+    with _working():
+        from czsl_platform.workflows.picking import pick_pictures
+
+        return pick_pictures(config, count, Path(_path(out, "out")) if out else None)
+
+
+def search(
+    data: PathLike,
+    text: str | None = None,
+    *,
+    like: PathLike | None = None,
+    count: int = 20,
+    **keywords: Unpack[SearchKeywords],
+) -> list[dict[str, Any]]:
+    """Find pictures by a text or by a picture, as `czsl search` does.
+
+    Args:
+        data: A folder, an archive or a table of pictures.
+        text: What to look for, such as "red dress".
+        like: A picture's file, in place of a text.
+        count: The most pictures to return.
+        **keywords: The command's other flags, with underscores. `size` is the pictures' side.
+
+    Returns:
+        For each picture its `path` and `score`, the best first.
+
+    Raises:
+        InputError: The data or a setting is wrong, or the backbone cannot read texts.
+    """
+    config = _collection_config({"data": _path(data, "data"), **keywords})
+    with _working():
+        from czsl_platform.workflows.picking import search_pictures
+
+        return search_pictures(config, text, None if like is None else Path(_path(like, "like")), count)
 
 
 def refit(
@@ -137,6 +201,14 @@ def open_run(run: PathLike, *, model: type | None = None) -> Run:
         return Run(copy_of_stored_run(run), model)
 
 
+def _collection_config(keywords: Mapping[str, Any]) -> CollectionConfig:
+    return CollectionConfig.parse(_with_plain_paths(keywords))
+
+
+def _with_plain_paths(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in keywords.items()}
+
+
 def _names(models: Sequence[Any]) -> str:
     """The names of models and lists of models, with spaces between them."""
     listed = [each for model in models for each in (model if isinstance(model, list | tuple) else [model])]
@@ -166,7 +238,7 @@ def _launch(request: Request | FitRequest, call: str, keywords: Mapping[str, Any
 
 
 def _by_dotted_name(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    changes = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in keywords.items()}
+    changes = _with_plain_paths(keywords)
     for name in changes.keys() - (known := ResumeKeywords.__optional_keys__):
         advice = "A setting goes by its dotted name, as in settings={'model.rank': 32}."
         raise InputError(f"there is no keyword {name!r}. {suggest(name, known, advice)}")

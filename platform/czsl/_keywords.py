@@ -69,7 +69,30 @@ class ComparisonKeywords(StudyKeywords, total=False):
     folds: int | None
 
 
+class SearchKeywords(TypedDict, total=False):
+    backbone: str | None
+    size: int | None
+    path_column: str | None
+    pictures_in: PathLike | None
+
+
+class PickKeywords(SearchKeywords, total=False):
+    seed: int
+    label: str | Sequence[str]
+    state_column: str | Sequence[str] | None
+    object_column: str | None
+    pair_column: str | None
+    group_column: str | None
+    folder_order: Literal["state/object", "object/state"] | None
+    separator: str | None
+    empty: Literal["none", "unknown"] | None
+    unlabelled: str | Sequence[str]
+    ordered: Mapping[str, Sequence[str]] | str | Sequence[str]
+    skip_bad_rows: bool
+
+
 class FitKeywords(_Common, total=False):
+    names: PathLike | None
     label: str | Sequence[str]
     separator: str | None
     empty: Literal["none", "unknown"] | None

@@ -16,6 +16,8 @@ from czsl_platform.runs.records import Kind
 
 COMMANDS = {
     "fit": "from labelled pictures to a model to ship, with the accuracy to expect",
+    "pick": "choose the next pictures to label",
+    "search": "find pictures by a text, or by another picture",
     "sweep": "search a model's settings, evaluate the best trials and save the winner",
     "train": "train and evaluate one configuration",
     "resume": "finish an interrupted run, or extend a finished search",

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from czsl_models.data.benchmarks.catalogue import BENCHMARKS
 from czsl_models.data.cache import cache_folder
-from czsl_models.data.config import DataConfig, TableConfig
+from czsl_models.data.config import DataConfig, NamedTableConfig
 from czsl_models.data.dataset import USUAL_HEADERS, Dataset, Pictures
 from czsl_models.data.findings import printable
 from czsl_models.data.listing import Listing
@@ -21,6 +21,7 @@ from czsl_models.data.pairs import assemble
 from czsl_models.data.splits.export import write_labels, write_table
 from czsl_models.data.stored import DIGEST_START, as_stored, read_stored, read_with_files, with_files_of
 from czsl_models.data.table import LabelTable
+from czsl_models.data.unlabelled import load_labelled
 from czsl_models.errors import InputError
 from czsl_models.io.disk import as_full_disk
 from czsl_models.io.files import atomic
@@ -99,7 +100,7 @@ def find_data(config: DataConfig, folder: RunFolder, with_split: bool = True) ->
         return assemble(_in_place_of_the_source(config.data, folder, stored, error))
 
 
-def find_table(config: TableConfig, folder: RunFolder) -> LabelTable:
+def find_table(config: NamedTableConfig, folder: RunFolder) -> LabelTable:
     """A fit's table as it was stored, in the same order, with its pictures wherever they lie now.
 
     Args:
@@ -115,6 +116,12 @@ def find_table(config: TableConfig, folder: RunFolder) -> LabelTable:
         copy = _own_copy(source.data, folder)
         restored = as_stored(copy.rows, stored) if stored else copy
         table = (restored or copy).table()
+    elif source.names:
+        try:
+            table = load_labelled(source)
+        except InputError as error:
+            return _in_place_of_the_source(config.data, folder, stored, error).table()
+        restored = stored if stored and stored.table().fingerprint == table.fingerprint else None
     else:
         answered = source.model_copy(update={"empty": source.empty or "unknown"})  # no question is put again
         try:
@@ -128,7 +135,7 @@ def find_table(config: TableConfig, folder: RunFolder) -> LabelTable:
     changes = _changes(entries, _entries(table)) if entries else []
     if changes or stored:
         start = f"the data has changed since {folder.path} began. Start a new fit, or undo these:"
-        raise InputError("\n  ".join([start, *(changes or ["the pictures have other groups"]), _advice(folder)]))
+        raise InputError("\n  ".join([start, *(changes or ["it has other names, groups or czsl_drawn marks"]), _advice(folder)]))
     return table
 
 

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from czsl_models.core.settings import RESOURCE_SETTINGS, Settings
-from czsl_models.data.config import TableConfig
+from czsl_models.data.config import NamedTableConfig, TableConfig
 from czsl_platform.runs.config import ModelsConfig
 from czsl_platform.runs.records import Fingerprints, StoredSpec
 
 REMEMBERED_OPTIONS = ("path_column", "group_column", "pair_column", "folder_order", "separator", "unlabelled")
 
 
-class FitSpec(TableConfig, ModelsConfig):
+class FitSpec(NamedTableConfig, ModelsConfig):
     out: Path | None = None
     """The run's folder, which must be new or empty. None is runs/fit-DATA-TIME."""
     backbone: str = "auto"

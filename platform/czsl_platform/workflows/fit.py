@@ -11,11 +11,11 @@ from itertools import chain
 from czsl_models.core.model_files import read_description
 from czsl_models.core.results import Refit
 from czsl_models.core.settings import inference_variants
-from czsl_models.core.tagging_results import Accuracies, Advice, Shots
+from czsl_models.core.tagging_results import NO_SHOTS, Accuracies, Advice, GrowthPoint, Shots
 from czsl_models.errors import DamagedFileError, InputError, RunError
 from czsl_models.io.budget import UNLIMITED, Budget, OutOfTimeError, within_budget
 from czsl_models.io.progress import progress
-from czsl_models.tagging.folds import ScoredFold, plan_folds
+from czsl_models.tagging.folds import FoldRows, ScoredFold, labels_needed, plan_folds, plan_growth
 from czsl_models.tagging.measuring import answers_table
 from czsl_models.tagging.shipping import CrossValidation, final_rules
 from czsl_models.tagging.shots import with_shots_grouped
@@ -97,6 +97,7 @@ class _Fit:
                 raise
             self._leave_out(chosen, f"its refit failed: {str(error).strip().splitlines()[-1]}")
             return self.ship({name: others for name, others in tested.items() if name != chosen})
+        growth = self._growth(chosen, validation) if validation else []
         folder.remove(SUMMARY_FILE)  # an earlier command's must not stand beside the new model
         folder.put_best(files)
         keep_thumbnails(validation.advice if validation else Advice(), folder)
@@ -104,7 +105,7 @@ class _Fit:
             self._recording.tracker.log_files(folder.put(HELD_OUT_FILE, answers_table(plan.table, validation.held_out)))
         saved = read_description(folder.best)
         refit = Refit(params=chosen_params(settings), bias=saved["bias"], temperature=saved["temperature"])
-        results = fit_results(plan.table, tested, chosen, refit, self._left_out)
+        results = fit_results(plan.table, tested, chosen, refit, self._left_out, growth)
         return FitSummary(**self._recording.about(), model=chosen, expected=rules.expected or Accuracies(), fit=results)
 
     def finish(self, summary: FitSummary) -> FitSummary:
@@ -112,9 +113,9 @@ class _Fit:
         return summary
 
     def _cross_validate(self, name: str, budget: Budget) -> CrossValidation | None:
-        """Compute the folds whose files are missing, and calibrate. None if the table is too small for folds."""
-        spec, pool, model = self._plan.spec, self._plan.pool, self._plan.models[name]
-        variants, table = inference_variants(model.settings, {}), with_shots_grouped(self._plan.table, self._shots)
+        """None if the table is too small for folds."""
+        spec, model = self._plan.spec, self._plan.models[name]
+        variants = inference_variants(model.settings, {})
         plan = plan_folds(
             self._plan.table,
             spec.split_seed,
@@ -123,7 +124,22 @@ class _Fit:
             variants=len(variants),
             is_trained=model.is_trained,
         )
-        files = [f"folds/{list(spec.models).index(name)}-{number}.safetensors" for number in range(len(plan))]
+        return CrossValidation(variants, self._score(name, plan, "", budget), spec.new_share) if plan else None
+
+    def _growth(self, name: str, validation: CrossValidation) -> list[GrowthPoint]:
+        """A model that takes training steps would need too long for it."""
+        if self._plan.models[name].is_trained:
+            return []
+        plan = plan_growth(validation.table, self._plan.spec.split_seed)
+        with _explaining_failures():
+            return validation.growth(self._score(name, plan, "fewer-", UNLIMITED))
+
+    def _score(self, name: str, plan: list[FoldRows], kind: str, budget: Budget) -> list[ScoredFold]:
+        """Compute the folds whose files are missing. `kind` is a part of those files' names."""
+        spec, pool, model = self._plan.spec, self._plan.pool, self._plan.models[name]
+        variants, table = inference_variants(model.settings, {}), with_shots_grouped(self._plan.table, self._shots)
+        files = [f"folds/{list(spec.models).index(name)}-{kind}{number}.safetensors" for number in range(len(plan))]
+        doing = "Giving fewer labels to" if kind else "Cross-validating"
 
         def read(number: int) -> ScoredFold | None:
             path = self._folder.path / files[number]
@@ -138,21 +154,23 @@ class _Fit:
             if budget.seconds_left <= 0:
                 raise OutOfTimeError
             pool.encode(model.needs, budget)
-            logger.info(f"Cross-validating {name}: {len(missing)} of its {len(plan)} folds are to be computed")
+            logger.info(f"{doing} {name}: {len(missing)} of its {len(plan)} folds are to be computed")
             for_folds = Budget.of(FOLDS_SHARE * budget.seconds_left)
             scored = pool.run([partial(task, number) for number in missing], for_folds)
-            with closing(scored), for_folds.enforced(), progress("Cross-validating", len(missing)) as advance:
+            with closing(scored), for_folds.enforced(), progress(f"{doing} {name}", len(missing)) as advance:
                 for number, content in within_budget(scored, len(missing), pool.placement.all_workers):
                     self._folder.put(files[number], content)
                     folds[number] = read(number)
                     advance(1)
-        return CrossValidation(variants, list(filter(None, folds)), spec.new_share) if plan else None
+        return list(filter(None, folds))
 
     @cached_property
     def _shots(self) -> Shots:
         """They are stored, so that every model gets the same folds on any machine."""
         with suppress(DamagedFileError):  # as when it has not been made yet
             return self._folder.read_record(SHOTS_FILE, Shots)
+        if labels_needed(self._plan.table):  # there will be no folds
+            return NO_SHOTS
         usable = (model for name, model in self._plan.models.items() if name not in self._left_out)
         shots = self._plan.pool.call(Fitter.find_shots, next(usable).settings)
         logger.info(shots_found(shots.pictures, len(shots.things)))

@@ -1,35 +1,30 @@
 """What `czsl fit` checks and decides before it writes anything: the table, the models, the size and the workers."""
 
-import heapq
 import logging
-import math
 import sys
-import timeit
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
-from statistics import median
+from pathlib import Path
 from typing import Any
-
-import torch
 
 from czsl_models.backbones.load import keeping_backbones
 from czsl_models.core.devices import CPU
-from czsl_models.core.encoding import FEATURES
 from czsl_models.core.inputs import BackboneInfo
-from czsl_models.core.model import Model, build_model, encoder_of
+from czsl_models.core.model import Model, build_model
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
-from czsl_models.data.dataset import Pictures, Vocabulary
-from czsl_models.data.images import open_picture, read_bytes
-from czsl_models.data.load import load_table
+from czsl_models.data.findings import some
 from czsl_models.data.store import leasing
 from czsl_models.data.table import LabelTable
+from czsl_models.data.unlabelled import load_labelled
 from czsl_models.errors import InputError
 from czsl_models.io.remote import Remote
+from czsl_models.io.uris import is_uri
 from czsl_models.registry import GPU_FIT_MODELS
+from czsl_models.tagging.collection import NAMES_MODEL
 from czsl_models.tagging.folds import plan_folds
+from czsl_models.tagging.picture_size import build_at_default_size
 from czsl_models.tagging.shots import describing_outputs
 from czsl_models.tagging.training import first_pairs, has_partial_labels
 from czsl_platform.cluster.environment import check_ray_runs_here, cluster_address
@@ -46,9 +41,6 @@ from czsl_platform.tracking.client import check_server
 from czsl_platform.workflows.recording import backbone_fingerprints, refuse_changes
 from czsl_platform.workflows.request import FitRequest
 
-SMALL_SIZE = 144  # which costs a transformer about two fifths of the time of 224 px
-MANY_PICTURES = 10_000  # with more, a CPU reads them at the small size
-MEASURED_PICTURES = 50
 NEEDS_PLAIN_LABELS = "it takes no set, no second attribute, and no picture with only one of its two labels"
 
 logger = logging.getLogger(__name__)
@@ -103,7 +95,7 @@ def plan_fit(request: FitRequest, spec: FitSpec) -> Iterator[FitPlan]:
         if spec.tracking_uri:
             check_server(spec.tracking_uri)
         pool = stack.enter_context(_pool(spec))
-        table = find_table(spec, earlier) if earlier else load_table(spec)
+        table = find_table(spec, earlier) if earlier else load_labelled(spec)
         columns = ", ".join(f"{len(column.names):,} names in {column.header!r}" for column in table.columns)
         logger.info(f"Data: {table.title}, {len(table):,} pictures; {columns}")
 
@@ -116,54 +108,12 @@ def plan_fit(request: FitRequest, spec: FitSpec) -> Iterator[FitPlan]:
             logger.warning(f"{name} is left out: {reason}")
         plan = FitPlan(request, spec, table, models, left_out, pool, storage)
         logger.info(f"Backbone: {', '.join(plan.backbones)}")
+        if spec.names:
+            _check_can_start(next(iter(models.values())).settings, table)
         if earlier:
             refuse_changes(earlier, spec.changes_since(earlier.spec(), plan.fingerprints))
         pool.prepare(spec, FitWork(table, [model.settings for model in models.values()]), Fitter, request.dry_run)
         yield plan
-
-
-def build_at_default_size(settings: Settings, pictures: Pictures, vocabulary: Vocabulary, has_gpu: bool) -> Model[Any]:
-    """A model on the CPU, at the size that the settings give, or else at the one at which a fit reads these pictures.
-
-    That is the backbone's own size, which is the most accurate. Without a GPU, small or very many pictures get less.
-    """
-    model = build_model(settings, vocabulary, CPU)
-    own_size, are_many = model.resize.size, len(pictures) > MANY_PICTURES
-    if settings.pictures.size or has_gpu or own_size <= SMALL_SIZE:
-        return model
-    if not (are_many or _usual_side(pictures) <= SMALL_SIZE):
-        return model
-    try:
-        smaller = build_model(settings.replace({"pictures.size": SMALL_SIZE}), vocabulary, CPU)
-    except InputError:  # as when the backbone's patches do not divide that size
-        return model
-    reason = "they are no larger than that"
-    if are_many:
-        small, own = (_minutes_to_encode(candidate, len(pictures)) for candidate in (smaller, model))
-        reason = f"there are {len(pictures):,} and no GPU"
-        if small and own:
-            reason += f". That takes about {small:,} minutes, and {own:,} at the more accurate {own_size} px"
-    logger.info(f"Pictures: {SMALL_SIZE} px, since {reason}. --pictures.size gives another size.")
-    return smaller
-
-
-def default_size(pictures: Pictures, has_gpu: bool) -> int | None:
-    return None if has_gpu or (len(pictures) <= MANY_PICTURES and _usual_side(pictures) > SMALL_SIZE) else SMALL_SIZE
-
-
-def _usual_side(pictures: Pictures) -> float:
-    """The median of the longer side, in a sample that does not depend on the pictures' order."""
-    sample = heapq.nsmallest(MEASURED_PICTURES, zip(pictures.digests, pictures.paths, strict=True))
-    return median(max(open_picture(read_bytes(path)).size) for _, path in sample)
-
-
-def _minutes_to_encode(model: Model[Any], count: int) -> int | None:
-    """From the time of a few blank pictures. None if the model has no frozen network."""
-    if not model.network_for_store():
-        return None
-    encoder, blanks = encoder_of(model), torch.zeros(4, 3, model.resize.size, model.resize.size, dtype=torch.uint8)
-    encode = partial(encoder.encode, blanks, [FEATURES])
-    return math.ceil(min(timeit.repeat(encode, number=1, repeat=2)) / len(blanks) * count / 60)
 
 
 def _needs_ray(spec: FitSpec) -> bool:
@@ -185,20 +135,43 @@ def _pool(spec: FitSpec) -> Pool:
 def _settled(request: FitRequest, spec: FitSpec, table: LabelTable, has_gpu: bool, left_out: dict[str, str]) -> FitSpec:
     """The spec with the models that suit the table, each with its defaults in a fit, and with the pictures' size."""
     names = [name for name in spec.models if has_gpu or request.named_models or name not in GPU_FIT_MODELS]
+    if spec.names:
+        spec = _from_names(spec, request.named_models)
+        names = list(spec.models)
     if has_partial_labels(table):
         left_out |= {name: NEEDS_PLAIN_LABELS for name in names if not model_config_class(name).takes_partial_labels}
         names = [name for name in names if name not in left_out]
     if not names:
         raise InputError(f"{next(iter(left_out))} cannot be fitted to this table: {NEEDS_PLAIN_LABELS}. Use stack.")
-    if not plan_folds(table, spec.split_seed, pair_folds=None):
+    if not (spec.names or plan_folds(table, spec.split_seed, pair_folds=None)):
         logger.warning("the data has too few pictures or groups to test a model, so the first is fitted as it is")
         names = names[:1]
-    models = {name: model_config_class(name)().defaults_in_fit(len(table)) | spec.models[name] for name in names}
+    models = {name: spec.settings_of(name).model.defaults_in_fit(len(table)) | spec.models[name] for name in names}
     spec = spec.replace({"model.name": names[0], "models": models})
     with suppress(Exception):  # the model is tried again next, and its fault is shown then
         model = build_at_default_size(spec.settings_of(names[0]), table.pictures, first_pairs(table)[1], has_gpu)
         return spec.replace({"pictures.size": model.settings.pictures.size})
     return spec
+
+
+def _from_names(spec: FitSpec, named_models: tuple[str, ...]) -> FitSpec:
+    """The file's path becomes absolute, so that a resume finds it from any folder."""
+    assert spec.names
+    if set(named_models) - {NAMES_MODEL}:
+        raise InputError(f"only {NAMES_MODEL} can start from --names. Leave out the other models, or --names.")
+    names = spec.names if is_uri(spec.names) else str(Path(spec.names).expanduser().absolute())
+    models = {NAMES_MODEL: {"model.from_names": True, **spec.models[NAMES_MODEL]}}
+    return spec.replace({"names": names, "model.name": NAMES_MODEL, "models": models})
+
+
+def _check_can_start(settings: Settings, table: LabelTable) -> None:
+    """A column with no label at all can be answered only by the text."""
+    unlabelled = [column.header for column in table.columns if not any(column.values)]
+    if unlabelled and build_model(settings, first_pairs(table)[1], CPU).prompt_features is None:
+        raise InputError(
+            f"{settings.backbone} gives the model no text, so it needs labels, and there are none for "
+            f"{some(unlabelled)}. Label some pictures, or use a backbone that has a text tower, such as the default."
+        )
 
 
 def _try_models(

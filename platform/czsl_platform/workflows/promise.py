@@ -1,10 +1,10 @@
 """What a fit or a refit says of the model that it ships, from the cross-validations of its models."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from czsl_models.core.results import Refit
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagging_results import PRECISIONS, Advice, LabelResult, Rules, threshold_for
+from czsl_models.core.tagging_results import PRECISIONS, Advice, GrowthPoint, LabelResult, Rules, threshold_for
 from czsl_models.data.table import LabelTable
 from czsl_models.tagging.shipping import CrossValidation
 from czsl_models.tagging.training import count_labels
@@ -48,11 +48,18 @@ def acceptances(rules: Rules) -> list[Acceptance]:
     return accepted
 
 
-def fit_results(table: LabelTable, tested: Tested, chosen: str, refit: Refit, left_out: dict[str, str]) -> FitResults:
+def fit_results(
+    table: LabelTable,
+    tested: Tested,
+    chosen: str,
+    refit: Refit,
+    left_out: dict[str, str],
+    growth: Sequence[GrowthPoint] = (),
+) -> FitResults:
     validation = tested[chosen]
     advice = validation.advice if validation else Advice()
     return FitResults(
-        **dict(advice),
+        **dict(advice) | {"growth": growth},
         pictures=len(table),
         lacking_pairs=int((count_labels(table).pairs[0].pairs == 0).sum()),
         refit=refit,

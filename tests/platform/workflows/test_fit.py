@@ -18,6 +18,7 @@ from czsl_models.data.load import load_table
 from czsl_models.io.budget import OutOfTimeError
 from czsl_models.io.disk import FullDiskError
 from czsl_models.prompts import fixed
+from czsl_models.tagging import picture_size
 from czsl_models.tagging.training import first_pairs
 from czsl_platform import main
 from czsl_platform.execution import fitter
@@ -149,9 +150,9 @@ def test_the_size_is_the_backbones_own_unless_a_cpu_has_small_or_very_many_pictu
         Image.fromarray(np.random.default_rng(number).integers(256, size=(8, side, 3), dtype=np.uint8)).save(path)
     table = load_table(TableConfig(data=str(write_rows(tmp_path / "labels.csv", rows, ("path", "label")))))
     settings = Settings.parse({"model": {"name": "gda"}, "backbone": "resnet18.a1_in1k"})
-    monkeypatch.setattr(fit_setup, "MANY_PICTURES", most)
+    monkeypatch.setattr(picture_size, "MANY_PICTURES", most)
     with caplog.at_level("INFO"):
-        model = fit_setup.build_at_default_size(settings, table.pictures, first_pairs(table)[1], has_gpu)
+        model = picture_size.build_at_default_size(settings, table.pictures, first_pairs(table)[1], has_gpu)
     assert model.resize.size == size
     assert ("minutes" in caplog.text) == (most == 3 and not has_gpu)
 
