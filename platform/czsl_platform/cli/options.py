@@ -23,7 +23,8 @@ Flags = TypeVar("Flags")
 AnyRequest = TypeVar("AnyRequest", bound=BaseRequest)
 
 FIRST_IN_HELP = (
-    *("data", "label", "separator", "empty", "unlabelled", "ordered", "state_column", "object_column", "pair_column"),
+    *("data", "label", "names", "separator", "empty", "unlabelled", "ordered"),
+    *("state_column", "object_column", "pair_column"),
     *("path_column", "split_column", "group_column", "pictures_in", "folder_order", "skip_bad_pictures"),
     *("skip_bad_rows", "backbone", "out", "time_budget", "new_share", "folds", "split_seed", "seed"),
 )

@@ -135,7 +135,9 @@ def find_table(config: NamedTableConfig, folder: RunFolder) -> LabelTable:
     changes = _changes(entries, _entries(table)) if entries else []
     if changes or stored:
         start = f"the data has changed since {folder.path} began. Start a new fit, or undo these:"
-        raise InputError("\n  ".join([start, *(changes or ["it has other names, groups or czsl_drawn marks"]), _advice(folder)]))
+        raise InputError(
+            "\n  ".join([start, *(changes or ["it has other names, groups or czsl_drawn marks"]), _advice(folder)])
+        )
     return table
 
 

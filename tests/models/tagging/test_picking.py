@@ -4,7 +4,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from czsl_models.core.probabilities import Scores
 from czsl_models.data.config import CollectionConfig
 from czsl_models.data.names import names_csv
 from czsl_models.errors import InputError
@@ -117,7 +116,7 @@ def test_a_search_by_a_picture_finds_it_first_from_a_row_or_a_file(config, colle
     by_file = searched.search_like(collection.pictures.paths[7], 5)
     assert by_file == collection.search_like(7, 5)
     assert (by_file[0].row, by_file[0].score) == (7, pytest.approx(1))
-    with pytest.raises(InputError, match="--like .*broken.jpg"):
+    with pytest.raises(InputError, match=r"--like .*broken.jpg"):
         searched.search_like(next(iter(collection.unreadable)))
 
 

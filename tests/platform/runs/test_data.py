@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from czsl_models.data.config import TableConfig
+from czsl_models.data.config import NamedTableConfig
 from czsl_models.data.load import load_table
 from czsl_models.errors import InputError
 from czsl_platform.runs.data import find_table, keep_table
@@ -27,7 +27,7 @@ def fit(tmp_path):
     for number, row in enumerate(ROWS):
         write(tmp_path / "photos" / row[0], picture_bytes(number))
     config, folder = (
-        TableConfig(data=str(write_labels(tmp_path / "photos", ROWS, HEADER)), **FLAGS),
+        NamedTableConfig(data=str(write_labels(tmp_path / "photos", ROWS, HEADER)), **FLAGS),
         tmp_path / "runs/fit",
     )
     keep_table(load_table(config), config.data, RunFolder(folder))
@@ -38,7 +38,7 @@ def test_a_fit_finds_its_table_in_its_order_after_a_move_and_a_sort(fit, tmp_pat
     folder, config = fit
     first = load_table(config)
     moved = write_labels(shutil.move(tmp_path / "photos", tmp_path / "moved"), ROWS[::-1], HEADER)
-    table = find_table(TableConfig(data=str(moved), **FLAGS), folder)
+    table = find_table(NamedTableConfig(data=str(moved), **FLAGS), folder)
     assert (table.columns, table.fingerprint) == (first.columns, first.fingerprint)
     assert table.pictures.paths == tuple(moved.with_name(row[0]) for row in ROWS)
 
@@ -49,7 +49,7 @@ def test_a_change_is_listed_and_the_fits_own_table_goes_on(fit, tmp_path):
     write_labels(tmp_path / "photos", [*ROWS[:3], ["3.ppm", "small", "dent"]], HEADER)
     with pytest.raises(InputError, match=r"(?s)gone: 3.ppm, large, ,.*new: 3.ppm, small, dent,.*--data .*split.csv"):
         find_table(config, folder)
-    own = TableConfig(data=str(folder.path / "split.csv"), **FLAGS)
+    own = NamedTableConfig(data=str(folder.path / "split.csv"), **FLAGS)
     assert find_table(own, folder).fingerprint == first.fingerprint
     write(tmp_path / "photos/0.ppm", picture_bytes(9))
     with pytest.raises(InputError, match=r"gone: 0\.ppm"):
@@ -68,7 +68,7 @@ def test_an_earlier_releases_fit_finds_its_table_with_or_without_its_source(
 ):
     unpack(release, tmp_path)
     monkeypatch.chdir(tmp_path)
-    folder, config = RunFolder(tmp_path / "runs/fit"), TableConfig(**flags)
+    folder, config = RunFolder(tmp_path / "runs/fit"), NamedTableConfig(**flags)
     split = folder.path / "split.csv"
     split.write_bytes(split.read_bytes().replace(b"/srv/project", bytes(tmp_path)))
     table = find_table(config, folder)

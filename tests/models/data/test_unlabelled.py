@@ -1,0 +1,122 @@
+"""The file of names, and sources whose pictures have no label."""
+
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from czsl_models.data.config import NamedTableConfig
+from czsl_models.data.findings import Findings
+from czsl_models.data.names import names_csv, read_names
+from czsl_models.data.splits.export import write_labels
+from czsl_models.data.stored import read_stored
+from czsl_models.data.table import ColumnInfo
+from czsl_models.data.unlabelled import load_labelled, read_collection
+from czsl_models.errors import InputError
+from tests.models.data.helpers import names_of
+
+NAMES = "size (ordered),Marks (Set),thing\nsmall,hole,cup\nlarge,stain,hat\n,,shoe\n"
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(name, text):
+    Path(name).write_text(text)
+    return name
+
+
+def draw(*names):
+    for number, name in enumerate(names):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.effect_noise((24, 24), 50 + number).save(name)
+
+
+def labels_in(data, names=NAMES, **options):
+    findings = Findings()
+    listing = read_collection(NamedTableConfig(data=data, names=write("names.csv", names), **options), findings)
+    findings.report(data)
+    return {row.path.name: row.labels for row in listing.rows}
+
+
+@pytest.mark.parametrize("text", [NAMES, "\n" + NAMES.replace(",", ";"), "sep=;\r\n" + NAMES.replace(",", " ; ")])
+def test_a_header_says_that_a_column_is_a_scale_or_a_set(text):
+    assert [(column.header, column.kind, column.names) for column in read_names(write("names.csv", text))] == [
+        ("size", "ordered", ("small", "large")),
+        ("Marks", "set", ("hole", "stain")),
+        ("thing", "one", ("cup", "hat", "shoe")),
+    ]
+
+
+def test_written_names_read_back_as_text():
+    names = ("=1+1", "salt; pepper", 'a "b", c', "café")
+    columns = (ColumnInfo(header="@tea (set)", kind="one", names=names, is_listed=True),)
+    Path("names.csv").write_bytes(names_csv(columns))
+    assert "'=1+1" in Path("names.csv").read_text()
+    assert read_names("names.csv") == columns
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "it is empty"),
+        ("colour,thing\nred,\n", "'thing' lists no name"),
+        ("thing,Thing\ncup,hat\n", "two columns have the header"),
+        ("path,thing\na.jpg,cup\n", "a column of paths"),
+        ("thing\ncup\nsalt, pepper\n", "line 3: more cells than the header"),
+    ],
+)
+def test_a_bad_file_of_names_is_refused(text, message):
+    with pytest.raises(InputError, match=message):
+        read_names(write("names.csv", text))
+
+
+def test_a_folder_has_the_labels_of_its_table_and_every_other_picture_has_none(caplog):
+    draw("photos/a.png", "photos/b.png", "photos/deep/c.png", "photos/runs/fit/thumbnail.png")
+    write("photos/runs/fit/run.json", "{}")
+    write("photos/labels.csv", "path,thing,marks,size\na.png,Cup,hole;stain,\nb.png,,,\n")
+    assert labels_in("photos") == {
+        "a.png": (None, ("hole", "stain"), ("cup",)),
+        "b.png": (None, None, None),
+        "c.png": (None, None, None),
+    }
+
+
+def test_folders_are_labels_only_if_they_have_the_listed_names(caplog):
+    draw("sorted/cup/a.png", "sorted/cup/b.png", "sorted/c.png", "trips/rome/a.png", "trips/oslo/b.png")
+    assert labels_in("sorted", "thing\ncup\nhat\n") == {"a.png": (("cup",),), "b.png": (("cup",),), "c.png": (None,)}
+    assert labels_in("trips", "thing\ncup\nhat\n") == {"a.png": (None,), "b.png": (None,)}
+    assert "none of them is among the --names" in caplog.text
+
+
+def test_a_table_of_paths_alone_has_no_labels():
+    draw("a.png")
+    assert labels_in(write("paths.csv", "path\na.png\n")) == {"a.png": (None, None, None)}
+
+
+def test_an_empty_set_is_asked_about_and_a_row_with_no_cell_stays_unlabelled():
+    draw("a.png", "b.png", "c.png")
+    table = write("table.csv", "path,size,marks,thing\na.png,small,hole,cup\nb.png,small,,hat\nc.png,,,\n")
+    with pytest.raises(InputError, match="give --empty none"):
+        labels_in(table)
+    assert [labels[1] for labels in labels_in(table, empty="none").values()] == [("hole",), (), None]
+
+
+def test_a_label_that_is_not_listed_is_added_with_a_warning_unless_it_is_off_a_scale(caplog):
+    draw("a.png")
+    config = NamedTableConfig(data=write("table.csv", "path,thing\na.png,sock\n"), names=write("names.csv", NAMES))
+    things = load_labelled(config).columns[-1]
+    assert (things.names, names_of(things)) == (("cup", "hat", "shoe", "sock"), [["sock"]])
+    assert "not among the --names, and are added" in caplog.text
+    with pytest.raises(InputError, match="values that its scale lacks: huge"):
+        labels_in(write("table.csv", "path,size\na.png,huge\n"))
+
+
+def test_a_table_with_no_label_is_stored_with_its_names():
+    draw("photos/a.png")
+    table = load_labelled(NamedTableConfig(data="photos", names=write("names.csv", NAMES)))
+    write_labels(table, Path("split.csv"))
+    assert len(table) == 0
+    assert read_stored(Path("split.csv")).table().columns == table.columns
