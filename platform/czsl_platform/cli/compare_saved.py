@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 USAGE = "czsl compare OLD/best NEW/best --data LATER"
 SHOWN = 10  # of the answers that differ
-VERDICTS = {"new": "the new one is better", "old": "the old one is better", None: "cannot tell"}
+VERDICTS = {"new": "new is better", "old": "old is better", None: "cannot tell"}
 
 
 class CompareSaved(TableFlags):
@@ -99,7 +99,7 @@ def _cells(result: "PairedResult") -> list[str]:
 def _print_disagreements(comparison: "SavedComparison") -> None:
     disagreements = comparison.disagreements
     pictures = len({item.path for item in disagreements})
-    more = "; --json lists them all" if len(disagreements) > SHOWN else ""
+    more = ". The old model's wins come first, and --json lists all." if len(disagreements) > SHOWN else ""
     out.print(f"Pictures on which they differ: {pictures:,}{more}", soft_wrap=True)
     header = ("picture", "column", "label", "old", "new")
     table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)

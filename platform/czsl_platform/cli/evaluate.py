@@ -107,9 +107,9 @@ def _print_later(title: str, results: "LaterResults") -> None:
 
     thresholds = [item for item in results.thresholds if item.header or len(results.observed.overall) > 1]
     if thresholds:
-        out.print("\nWith `czsl predict --precision`, as promised -> as observed:", soft_wrap=True)
+        out.print("\nAt each `czsl predict --precision`, in percent, promised -> observed:", soft_wrap=True)
         rows = [_threshold_row(item, results.observed) for item in thresholds]
-        _print_table(["answer", "precision", "percent accepted", "of those, right", "promise"], rows)
+        _print_table(["answer", "at", "accepted", "right, of those", "promise"], rows)
     verdicts = [(line.name, line.verdict) for line in lines]
     verdicts += [(f"{_answer(item, results.observed)} at {item.precision}%", item.verdict) for item in thresholds]
     if results.all_trained_on:

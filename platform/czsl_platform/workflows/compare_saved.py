@@ -106,7 +106,9 @@ def compare_models(old_folder: Path, new_folder: Path, source: TableConfig, devi
     if not any(labels.values()):
         raise InputError(f"{new.table.title} has no labels in the columns that the models share: {some(list(labels))}.")
     labelled = [column for column in old_column_of if labels[new_headers[column]]]
-    overall = [column for column in Roles.of(new.table.columns).overall if column in labelled] or labelled
+    overall = list(Roles.of(new.table.columns).overall)
+    if not set(overall) <= set(labelled):
+        overall = labelled
     disagreements = [item for columns in old_column_of.items() for item in _disagreements(old, new, *columns)]
     only_old = [header for column, header in enumerate(old_headers) if column not in old_column_of.values()]
     only_new = [header for column, header in enumerate(new_headers) if column not in old_column_of]
