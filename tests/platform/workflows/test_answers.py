@@ -189,13 +189,8 @@ def test_evaluate_counts_what_predict_gets_and_warns_of_a_strange_batch(rows, st
     output, errors = capsys.readouterr()
     assert WARNING in errors
 
-    rates, truth = json.loads(output)["as_predicted"], np.array(batch)
+    printed, truth = json.loads(output), np.array(batch)
     tags = fit.model.tag(truth[:, 0])
-    right = {
-        "all": (tags[["state", "object"]].to_numpy() == truth[:, 1:]).all(1),
-        "state": tags["Colour"] == truth[:, 1],
-        "object": tags["Product"] == truth[:, 2],
-    }
-    for key, hits in right.items():
-        assert 0 < rates[key]["value"] == pytest.approx(100 * hits.mean())
-    assert rates["unfamiliar"] == tags["unfamiliar"].sum() >= len(strange)
+    is_right = (tags[["state", "object"]].to_numpy() == truth[:, 1:]).all(1)
+    assert 0 < printed["observed"]["all"] == pytest.approx(100 * is_right.mean())
+    assert printed["unfamiliar"] == tags["unfamiliar"].sum() >= len(strange)
