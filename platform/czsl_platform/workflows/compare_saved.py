@@ -187,7 +187,8 @@ def _paired(old: Verdicts, new: Verdicts, groups: np.ndarray) -> PairedResult | 
 
 def _disagreements(old: Answered, new: Answered, column: int, old_column: int) -> Iterator[Disagreement]:
     of_old, of_new = old.outcomes.columns[old_column], new.outcomes.columns[column]
-    for picture in np.flatnonzero(of_old.is_labelled & of_new.is_labelled & ~(of_old.is_right & of_new.is_right)):
+    either_is_wrong = of_old.is_labelled & of_new.is_labelled & ~(of_old.is_right & of_new.is_right)
+    for picture in np.flatnonzero(either_is_wrong).tolist():
         old_answer, new_answer = old.answer(old_column, picture), new.answer(column, picture)
         right: Side | None = "old" if of_old.is_right[picture] else "new" if of_new.is_right[picture] else None
         if right or (old_answer or "").casefold() != (new_answer or "").casefold():

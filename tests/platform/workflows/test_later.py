@@ -20,6 +20,8 @@ from tests.release.stored import unpack
 from tests.small import CPU
 from tests.taggers import of_kind, save_tagger, write_table
 
+RELEASE = Path(__file__).parents[2] / "release/4c7f3cc/stored.zip"
+
 
 @pytest.fixture
 def run(capsys):
@@ -176,6 +178,15 @@ def test_the_flags_of_the_fit_are_remembered_where_the_table_has_their_columns(t
     assert rate(["shot", "Tint", "sender", "id"], "--group-column", "id", "--label", "Tint") == without_senders
 
 
+def test_columns_of_0_and_1_are_read_by_the_remembered_flags(taggers, pair_model, later, evaluate, tmp_path):
+    expected = evaluate(pair_model, later)[0]["observed"]
+    names = ["blue", "green", "red", "small", "medium", "large"]
+    rewritten(later, lambda row: {"path": row["path"]} | {name: int(name in row.values()) for name in names})
+    options = {"state_column": ["blue,green,red"], "object_column": "small,medium,large"}
+    model = save_with_rules(pair_model, tmp_path / "model", table_options=options)
+    assert evaluate(model, later)[0]["observed"] == expected
+
+
 def test_shots_of_one_thing_widen_the_interval_if_the_fit_found_any(taggers, evaluate, tmp_path):
     rows = [[path, colour] for path, colour, *_ in product_rows(tmp_path, 30, shots=4)]
     table = write_rows(tmp_path / "shots.csv", rows, ["path", "Colour"])
@@ -204,7 +215,7 @@ def test_one_picture_gives_wide_intervals(taggers, pair_model, later, evaluate):
 
 
 def test_a_model_of_4c7f3cc_takes_its_promise_and_its_pictures_from_its_run(evaluate, tmp_path):
-    unpack(Path(__file__).parents[2] / "release/4c7f3cc/stored.zip", tmp_path)
+    unpack(RELEASE, tmp_path)
     model, data = tmp_path / "runs/fit/best", tmp_path / "shop.csv"
     printed, errors = evaluate(model, data)
     assert printed["expected"]["all"] == json.loads(model.with_name("summary.json").read_text())["expected"]["all"]
@@ -240,6 +251,15 @@ def test_a_comparison_leaves_out_what_either_model_was_trained_on(taggers, pair_
         printed = json.loads(output)
         assert (printed["pictures"], printed["trained_on"], printed["overall"]["new"]["pictures"]) == (20, 40, 20)
         assert "was trained on 40 of these 60 pictures" in errors
+
+
+def test_models_of_experiments_are_compared_too_and_a_run_tells_its_train_pictures(run, tmp_path):
+    unpack(RELEASE, tmp_path)
+    models, data = (tmp_path / "models/probe", tmp_path / "runs/training/best"), tmp_path / "data"
+    output, errors = run("compare", *models, "--data", data, "--json")
+    splits = [row["split"] for row in read_csv(data / "labels.csv")]
+    assert json.loads(output)["overall"]["new"]["pictures"] == len(splits) - splits.count("train")
+    assert f"cannot tell whether {models[0]} was trained on" in errors
 
 
 def test_a_model_does_not_differ_from_itself(taggers, later, run):
