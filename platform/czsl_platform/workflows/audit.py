@@ -21,15 +21,14 @@ from czsl_models.data.load import drop_unlabelled, read_rows, with_pictures
 from czsl_models.data.splits.thumbnails import similarity
 from czsl_models.data.store import leasing
 from czsl_models.data.table import LabelTable
-from czsl_models.errors import InputError
 from czsl_models.io.progress import progress
 from czsl_models.registry import AUDIT_MODEL
 from czsl_models.tagging import advice
 from czsl_models.tagging.folds import FEWEST_PICTURES, MOST_SCORES, FoldRows, ScoredFold, plan_folds, score_fold
+from czsl_models.tagging.picture_size import build_at_default_size
 from czsl_models.tagging.shipping import CrossValidation
 from czsl_models.tagging.training import first_pairs
 from czsl_platform.runs.records import Audit, NearCopy, Place
-from czsl_platform.workflows.fit_setup import default_size
 
 logger = logging.getLogger(__name__)
 
@@ -60,14 +59,12 @@ def audit(source: TableConfig, backbone: str | None, size: int | None) -> Audit:
 def _build(table: LabelTable, backbone: str | None, size: int | None, is_demo: bool) -> Model[Any]:
     config, device = model_config_class(AUDIT_MODEL)(), best_device()
     settings = Settings(model=config, backbone=backbone or config.default_backbone(demo=is_demo))
-    settings, (_, vocabulary) = settings.replace(config.defaults_in_fit(len(table))), first_pairs(table)
-    first_choice = size or default_size(table.pictures, device.type != "cpu")
-    try:
-        return build_model(settings.replace({"pictures.size": first_choice}), vocabulary, device)
-    except InputError:  # as when its patches do not divide that size
-        if first_choice == size:
-            raise
+    settings = settings.replace({"pictures.size": size, **config.defaults_in_fit(len(table))})
+    _, vocabulary = first_pairs(table)
+    if size:
         return build_model(settings, vocabulary, device)
+    sized = build_at_default_size(settings, table.pictures, vocabulary, has_gpu=device.type != "cpu")
+    return build_model(sized.settings, vocabulary, device)
 
 
 def find_suspects(model: Model[Any], table: LabelTable) -> list[Suspect]:

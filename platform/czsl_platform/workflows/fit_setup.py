@@ -14,7 +14,6 @@ from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model import Model, build_model
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
-from czsl_models.data.dataset import Pictures
 from czsl_models.data.findings import some
 from czsl_models.data.store import leasing
 from czsl_models.data.table import LabelTable
@@ -25,7 +24,7 @@ from czsl_models.io.uris import is_uri
 from czsl_models.registry import GPU_FIT_MODELS
 from czsl_models.tagging.collection import NAMES_MODEL
 from czsl_models.tagging.folds import plan_folds
-from czsl_models.tagging.picture_size import MANY_PICTURES, SMALL_SIZE, _usual_side, build_at_default_size
+from czsl_models.tagging.picture_size import build_at_default_size
 from czsl_models.tagging.shots import describing_outputs
 from czsl_models.tagging.training import first_pairs, has_partial_labels
 from czsl_platform.cluster.environment import check_ray_runs_here, cluster_address
@@ -115,10 +114,6 @@ def plan_fit(request: FitRequest, spec: FitSpec) -> Iterator[FitPlan]:
             refuse_changes(earlier, spec.changes_since(earlier.spec(), plan.fingerprints))
         pool.prepare(spec, FitWork(table, [model.settings for model in models.values()]), Fitter, request.dry_run)
         yield plan
-
-
-def default_size(pictures: Pictures, has_gpu: bool) -> int | None:
-    return None if has_gpu or (len(pictures) <= MANY_PICTURES and _usual_side(pictures) > SMALL_SIZE) else SMALL_SIZE
 
 
 def _needs_ray(spec: FitSpec) -> bool:
