@@ -61,8 +61,6 @@ def _build(table: LabelTable, backbone: str | None, size: int | None, is_demo: b
     settings = Settings(model=config, backbone=backbone or config.default_backbone(demo=is_demo))
     settings = settings.replace({"pictures.size": size, **config.defaults_in_fit(len(table))})
     _, vocabulary = first_pairs(table)
-    if size:
-        return build_model(settings, vocabulary, device)
     sized = build_at_default_size(settings, table.pictures, vocabulary, has_gpu=device.type != "cpu")
     return build_model(sized.settings, vocabulary, device)
 
