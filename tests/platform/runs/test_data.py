@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from czsl_models.data.config import NamedTableConfig
+from czsl_models.data.config import DataConfig, NamedTableConfig
 from czsl_models.data.load import load_table
 from czsl_models.errors import InputError
-from czsl_platform.runs.data import find_table, keep_table
+from czsl_platform.runs.data import find_data, find_table, keep_table
 from czsl_platform.runs.folder import RunFolder
 from tests.models.data.helpers import names_of, picture_bytes, write, write_labels
 from tests.release import stored
@@ -76,3 +76,18 @@ def test_an_earlier_releases_fit_finds_its_table_with_or_without_its_source(
     assert names_of(table.columns[0])[:3] == [["red"], ["red"], ["green"]]
     (tmp_path / ("shop.csv" if release == "4c7f3cc" else "data/labels.csv")).unlink()
     assert find_table(config, folder) == table
+
+
+def test_a_run_goes_on_with_its_own_labels_if_its_source_can_no_longer_be_read(tmp_path, monkeypatch, caplog):
+    unpack("4c7f3cc", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    folder, table = RunFolder(tmp_path / "runs/training"), tmp_path / "data/labels.csv"
+    split = folder.path / "split.csv"
+    split.write_bytes(split.read_bytes().replace(b"/srv/project", bytes(tmp_path)))
+    table.write_text(table.read_text().replace("state", "colour"))
+    config = DataConfig(data=folder.spec().config["data"])
+    assert find_data(config, folder).fingerprint == folder.info().data.fingerprint
+    assert "goes on with the labels in its split.csv" in caplog.text
+    write(tmp_path / "data/1.png", picture_bytes(0))
+    with pytest.raises(InputError, match="no state column"):
+        find_data(config, folder)
