@@ -49,7 +49,7 @@ def check_learnable(listing: Listing, findings: Findings) -> None:
 def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[Row]:
     """Give each row its digest and thumbnail. An unreadable picture's row stays without them, unless it is skipped."""
     checked = []
-    outcomes = list(parallel_map(_outcome, [str(row.path) for row in rows], "Checking pictures"))
+    outcomes = list(parallel_map(outcome_of, [str(row.path) for row in rows], "Checking pictures"))
     missing = [row for row, outcome in zip(rows, outcomes, strict=True) if outcome.reason == MISSING]
     advice = advice_on_missing(missing, len(rows)) if missing else ""
     if len(rows) > 1 and len(reasons := {each.reason for each in outcomes}) == 1 and (reason := reasons.pop()):
@@ -77,7 +77,8 @@ def check_picture(path: Path) -> Checked:
     return Checked(hashlib.sha256(content).hexdigest(), is_dim(content, picture), small)
 
 
-def _outcome(path: str) -> Checked:
+def outcome_of(path: str) -> Checked:
+    """As `check_picture`, but a fault is returned as the `reason`."""
     try:
         return check_picture(Path(path))
     except PictureError as error:

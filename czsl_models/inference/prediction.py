@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property, lru_cache, partial
-from itertools import islice
+from itertools import groupby, islice
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeGuard
+from typing import TYPE_CHECKING, Any, Literal, TypeGuard, cast
 
 import numpy as np
 import torch
@@ -18,19 +19,20 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from czsl_models.core.encoding import FrozenPass
-from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor, pictures_in_a_pass
-from czsl_models.core.model import Model
+from czsl_models.core.encoding import FEATURES, FrozenPass
+from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor, chunks, pictures_in_a_pass
+from czsl_models.core.model import Model, embed_inputs
 from czsl_models.core.precision import has_dtype, without_tf32
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import embed_pictures, frozen_outputs
 from czsl_models.core.tagging_results import Roles
 from czsl_models.data.arrays import picture_from_array
-from czsl_models.data.dataset import World
-from czsl_models.data.images import PictureError, convert_picture, decode_picture, read_picture
+from czsl_models.data.dataset import Pictures, World
+from czsl_models.data.images import PictureError, convert_picture, decode_picture, read_bytes, read_picture
 from czsl_models.data.listing import NamedPair
 from czsl_models.data.readers.columns import HeaderError, PictureColumns, find_columns
+from czsl_models.data.store import leasing
 from czsl_models.data.table import SET_SEPARATOR, ColumnInfo
 from czsl_models.errors import InputError
 from czsl_models.inference.answers import (
@@ -141,11 +143,18 @@ class Predictor:
         return tags
 
     def embed(self, pictures: Iterable[Picture] | pd.DataFrame) -> np.ndarray:
-        """The model's feature of each picture, as float32 unit rows [pictures, width]."""
-        model = self._saved.model
-        pixels = map(self.pixels, _pictures(pictures))
+        """The model's feature of each picture, as float32 unit rows [pictures, width].
+
+        For a path, a model on a frozen backbone reads the store of features, and adds what that lacks.
+        """
+        model, rows = self._saved.model, []
         with torch.no_grad():
-            rows = [F.normalize(model.pooled(each).float()).cpu().numpy() for _, each in self._features(model, pixels)]
+            for are_paths, alike in groupby(_pictures(pictures), _is_path):
+                if are_paths and model.extractor:
+                    batches = _stored_features(model, cast(Iterable[str], alike))
+                else:
+                    batches = (features for _, features in self._features(model, map(self.pixels, alike)))
+                rows += [F.normalize(model.pooled(features).float()).cpu().numpy() for features in batches]
         return np.concatenate(rows) if rows else self.embed([Image.new("RGB", (1, 1))])[:0]
 
     def pixels(self, picture: Picture) -> np.ndarray:
@@ -290,6 +299,19 @@ def _check_is_batch(images: object) -> None:
         raise InputError(f"{advice} A batch has the shape [N, H, W, C], and not {tuple(images.shape)}.")
     if not isinstance(images, Iterable) and not hasattr(images, "__getitem__"):
         raise InputError(f"predict takes a list of pictures, not {images!r}")
+
+
+def _is_path(picture: Picture) -> bool:
+    return isinstance(picture, str | os.PathLike)
+
+
+def _stored_features(model: Model[Any], paths: Iterable[str]) -> Iterator[Tensor]:
+    """Batches of what the model's `embed` gives."""
+    files = tuple(Path(path).absolute() for path in paths)
+    digests = tuple(hashlib.sha256(read_bytes(path)).hexdigest() for path in files)
+    with leasing(), without_tf32():
+        for _, inputs in chunks(model.read(Pictures(files, digests), FEATURES)):
+            yield embed_inputs(model, inputs.to(model.device))
 
 
 def _open(picture: Picture) -> Image.Image:

@@ -20,7 +20,7 @@ from czsl_models.core.model import Model, build_model, encoder_of
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import frozen_outputs
-from czsl_models.data.checks import _outcome as outcome_of
+from czsl_models.data.checks import outcome_of
 from czsl_models.data.config import CollectionConfig
 from czsl_models.data.dataset import Pictures, Vocabulary
 from czsl_models.data.findings import Findings, printable
@@ -87,7 +87,7 @@ class Collection:
         findings = Findings()
         paths = list_paths(config, findings)
         findings.report(config.data)
-        listed = with_digests(paths)
+        listed = _with_digests(paths)
         model = _build(config, listed)
         lacking = {key for shard in encoder_of(model).encoding.lacking([(listed, FEATURES)]) for key in shard.keys}
         new = [Row("", path, ()) for path, digest in zip(paths, listed.digests, strict=True) if digest in lacking]
@@ -135,7 +135,8 @@ class Collection:
 
     def _nearest(self, query: Tensor, count: int) -> list[Match]:
         scores, rows = (self.appearances @ query).topk(min(count, len(self.pictures)))
-        return [Match(row, self.pictures.paths[row], score) for row, score in zip(rows.tolist(), scores.tolist())]  # noqa: B905
+        best = zip(rows.tolist(), scores.tolist(), strict=True)
+        return [Match(row, self.pictures.paths[row], score) for row, score in best]
 
     def _encoded(self) -> Self:
         """One pass gives all that a fit reads too."""
@@ -144,7 +145,7 @@ class Collection:
         return self
 
 
-def with_digests(paths: Sequence[Path]) -> Pictures:
+def _with_digests(paths: Sequence[Path]) -> Pictures:
     """The files are hashed, but not decoded. One that cannot be read gets a digest that no store has."""
     return Pictures(tuple(paths), tuple(parallel_map(_digest, list(map(str, paths)), "Reading pictures")))
 

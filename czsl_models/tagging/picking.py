@@ -73,11 +73,11 @@ class Draft:
         seed: int = 0,
     ) -> None:
         self._collection, self._seed = collection, seed
-        self._rows = sorted(row for row, label in labels.items() if any(names is not None for names in label.values))
+        self.rows = sorted(row for row, label in labels.items() if any(names is not None for names in label.values))
         listed = tuple(replace(column, is_listed=True) for column in columns or collection.columns)
         paths = collection.pictures.paths
-        rows = [Row("", paths[row], (), labels=labels[row].values, drawn=labels[row].drawn) for row in self._rows]
-        self.table = replace(Listing("", rows, columns=listed).table(), pictures=collection.pictures.take(self._rows))
+        rows = [Row("", paths[row], (), labels=labels[row].values, drawn=labels[row].drawn) for row in self.rows]
+        self.table = replace(Listing("", rows, columns=listed).table(), pictures=collection.pictures.take(self.rows))
 
     @property
     def columns(self) -> tuple[ColumnInfo, ...]:
@@ -87,7 +87,7 @@ class Draft:
     def can_suggest(self) -> bool:
         """A backbone that cannot read the names needs labels first."""
         has_names = bool(self.table.columns) and all(column.names for column in self.table.columns)
-        return has_names and bool(self._rows or text_towers(self._collection.model))
+        return has_names and bool(self.rows or text_towers(self._collection.model))
 
     def next_batch(self, count: int, skip: Rows[int] = ()) -> list[Pick]:
         """Up to `count` pictures that have no label and are not among the rows to `skip`.
@@ -129,19 +129,19 @@ class Draft:
     @property
     def expected(self) -> Accuracies | None:
         """What a fit would promise. None if it would promise nothing."""
-        return self._validation.expected if not self.labels_needed and self._validation else None
+        return self.validation.expected if not self.labels_needed and self.validation else None
 
     @cached_property
     def doubts(self) -> list[Doubt]:
         """Each picture's most doubtful label, the likeliest mistakes first."""
-        if not self._validation:
+        if not self.validation:
             return []
-        outcomes, doubts = self._validation.held_out, []
+        outcomes, doubts = self.validation.held_out, []
         for picture, margins in enumerate(label_margins(self.table, outcomes)):
             column, names = self.table.columns[margins.argmax()], outcomes.names[margins.argmax()]
             if margins.max() > 0:
                 label, suggested = (_named(column, has_name[picture]) for has_name in (names.truth, names.chosen))
-                doubts.append(Doubt(self._rows[outcomes.rows[picture]], column.header, label, suggested, margins.max()))
+                doubts.append(Doubt(self.rows[outcomes.rows[picture]], column.header, label, suggested, margins.max()))
         return sorted(doubts, key=lambda doubt: -doubt.margin)
 
     @cached_property
@@ -154,7 +154,7 @@ class Draft:
         return Trained.on(model.settings, self.table, model.device, penalties)
 
     @cached_property
-    def _validation(self) -> CrossValidation | None:
+    def validation(self) -> CrossValidation | None:
         """With too few random labels for a promise, the folds can still find wrong labels."""
         model, table = self._collection.model, self.table
         if self.labels_needed:
@@ -169,7 +169,7 @@ class Draft:
         digests = self._collection.pictures.digests
         salt = int.from_bytes(hashlib.sha256(str(self._seed).encode()).digest()[:8]) | 1
         keys, rows = np.unique(digest_numbers(digests).numpy().astype(np.uint64) * np.uint64(salt), return_index=True)
-        taken = digest_numbers([digests[row] for row in (*self._rows, *skip)]).numpy().astype(np.uint64)
+        taken = digest_numbers([digests[row] for row in (*self.rows, *skip)]).numpy().astype(np.uint64)
         is_open, is_reserved = ~np.isin(keys, taken * np.uint64(salt)), keys < RANDOM_SHARE * 2**64
         return rows[is_open & is_reserved].tolist(), rows[is_open & ~is_reserved].tolist()
 
@@ -178,12 +178,12 @@ class Draft:
             return rows
         most = max(MOST_WEIGHED, 2 * count)
         if len(rows) > most:
-            rows = sorted(np.random.default_rng([self._seed, len(self._rows)]).choice(rows, most, False).tolist())
+            rows = sorted(np.random.default_rng([self._seed, len(self.rows)]).choice(rows, most, False).tolist())
         answers = zip(self.table.columns, self.probabilities(rows).columns, strict=True)
         doubt = torch.stack([_doubt(column, of_column) for column, of_column in answers]).mean(0)
         appearances = self._collection.appearances
         centre = appearances[rows].mean(0)
-        unlabelled, labelled = (F.normalize(appearances[part] - centre) for part in (rows, self._rows))
+        unlabelled, labelled = (F.normalize(appearances[part] - centre) for part in (rows, self.rows))
         return [rows[place] for place in herd(unlabelled, doubt.float(), labelled, count)]
 
 

@@ -50,9 +50,9 @@ class CrossValidation:
 
     def __init__(self, variants: Sequence[Settings], folds: Sequence[ScoredFold], new_share: float | None) -> None:
         self.table, self._folds = folds[0].table, folds
-        self._calibrated = calibrate(folds, len(variants), new_share)
-        self.settings = variants[self._calibrated.variant]
-        outcomes = Outcomes.joined([part for fold in folds for part in self._outcomes_of(fold)])
+        self.calibrated = calibrate(folds, len(variants), new_share)
+        self.settings = variants[self.calibrated.variant]
+        outcomes = Outcomes.joined([outcomes_of(fold, self.calibrated) for fold in folds])
         self._as_they_come = ~outcomes.is_of_pairs
         self.held_out = outcomes.take(self._as_they_come)  # of the folds of pictures, so no picture is there twice
         self._is_measured = ~np.isin(outcomes.rows, list(self.table.chosen))
@@ -69,7 +69,7 @@ class CrossValidation:
         if not Roles.of(self.table.columns).attributes:
             return accuracies
         lacking = (self._counts.pairs[0].pairs == 0).double().mean().item()
-        return accuracies.model_copy(update={"new_share": 100 * self._calibrated.attributes[0].share_among(lacking)})
+        return accuracies.model_copy(update={"new_share": 100 * self.calibrated.attributes[0].share_among(lacking)})
 
     @cached_property
     def rules(self) -> Rules:
@@ -81,8 +81,8 @@ class CrossValidation:
         sets = Roles.of(self.table.columns).sets
         return Rules(
             columns=[column.info for column in self.table.columns],
-            calibrations=self._calibrated.attributes,
-            sets=self._calibrated.sets,
+            calibrations=self.calibrated.attributes,
+            sets=self.calibrated.sets,
             thresholds=[
                 thresholds(hits, confidence, is_familiar & (confidence > 0)) for hits, confidence in acceptable
             ],
@@ -97,7 +97,7 @@ class CrossValidation:
         confidence, is_labelled, is_right = map(torch.tensor, outcomes.overall)
         return Advice(
             labels=self.measures.label_results(self.expected),
-            photograph_next=advice.photograph_next(table, outcomes, self.expected, self._calibrated.attributes[0]),
+            photograph_next=advice.photograph_next(table, outcomes, self.expected, self.calibrated.attributes[0]),
             suspects=advice.suspects(table, outcomes)[:SUSPECTS],
             mistakes=advice.surest_mistakes(table, outcomes, self._of_each_picture("nearest")[self._as_they_come]),
             reliability=reliability_bins(confidence[is_labelled], is_right[is_labelled]),
@@ -107,7 +107,7 @@ class CrossValidation:
         """The accuracy with the labels of each fold from `plan_growth`, and last the promise with all of them."""
         rates = []
         for fold in folds:
-            outcomes = Outcomes.joined(self._outcomes_of(fold))
+            outcomes = outcomes_of(fold, self.calibrated)
             measures = Measures(self.table, outcomes, np.ones(len(outcomes.rows)))
             rates.append((len(fold.rows.train), measures.hits(outcomes.overall).rate()))
         rates.append((len(self.table), self.measures.hits(self.measures.outcomes.overall).rate()))
@@ -131,16 +131,17 @@ class CrossValidation:
         keys: np.ndarray = starts[self._is_measured] + self.measures.outcomes.rows
         return keys
 
-    def _outcomes_of(self, fold: ScoredFold) -> list[Outcomes]:
-        calibrator, parts = self._calibrated.calibrator(self.table.columns, fold.counts), []
-        for chunk in fold.chunks():
-            probabilities = calibrator(self._calibrated.scores(fold, chunk))
-            rows, candidates = fold.rows.held_out[chunk], calibrator.priors[0].pairs
-            parts.append(Outcomes.of(probabilities, candidates, fold.counts, self.table, rows, fold.rows.is_of_pairs))
-        return parts
-
     def _of_each_picture(self, name: str) -> np.ndarray:
         return torch.cat([fold.tensors[name] for fold in self._folds]).numpy()
+
+
+def outcomes_of(fold: ScoredFold, calibrated: Calibrated) -> Outcomes:
+    calibrator, parts = calibrated.calibrator(fold.table.columns, fold.counts), []
+    for chunk in fold.chunks():
+        probabilities = calibrator(calibrated.scores(fold, chunk))
+        rows, candidates = fold.rows.held_out[chunk], calibrator.priors[0].pairs
+        parts.append(Outcomes.of(probabilities, candidates, fold.counts, fold.table, rows, fold.rows.is_of_pairs))
+    return Outcomes.joined(parts)
 
 
 def cross_validate(

@@ -38,9 +38,10 @@ def write_names(kind):
 def test_names_alone_give_a_model_that_answers_every_column_and_promises_nothing(fit, folder, things, kind):
     run = fit(folder, names=write_names(kind))
     assert (run.summary["expected"]["all"], run.summary["expected"]["labels_needed"]) == (None, 20)
-    answer = run.model.predict(things.pictures.paths[:1], precision=0.8)[0]
-    assert list(answer.labels) == [column.header for column in KINDS[kind]]
-    assert not any(label.accepted for label in answer.labels.values())
+    tags = run.model.tag(things.pictures.paths[:8], precision=0.8)
+    for column in KINDS[kind]:
+        assert (tags[f"{column.header}_probability"] > 0).all()
+        assert not tags[f"{column.header}_accepted"].any()
     assert czsl.resume(run).summary["fit"] == run.summary["fit"]
 
 
