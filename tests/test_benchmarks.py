@@ -20,7 +20,8 @@ from czsl_models.core.model_config import MODELS
 from czsl_models.stand_ins import CLIP_CONFIG, save_clip
 from czsl_models.training.batches import Batches
 from czsl_models.training.loop import Reporter
-from experiments.benchmarks import check_data, commands, near_copies, shots, store, thresholds, trial_gap
+from czsl_platform.cli.pick import CollectionFlags
+from experiments.benchmarks import check_data, commands, near_copies, picking, shots, store, thresholds, trial_gap
 from experiments.benchmarks.__main__ import BENCHMARKS
 from experiments.benchmarks.gpu import Step, Steps
 from experiments.benchmarks.long_trial import first_and_last_tenth
@@ -283,3 +284,14 @@ def test_the_gpu_check_tells_when_a_step_differs(loss_gap, cosine):
 @pytest.mark.parametrize(("loss_gap", "score_gap"), [(0.5, 0), (0, 0.5), (float("nan"), 0), (0, float("nan"))])
 def test_the_gpu_check_tells_when_a_model_differs(loss_gap, score_gap):
     assert "DIFFERS" in str(Agreement("eva", loss_gap, score_gap, auc=50))
+
+
+def test_the_benchmarks_of_picking_run(clip, data, capsys, monkeypatch):
+    monkeypatch.setattr("czsl_models.tagging.folds.FOLDS", 3)
+    monkeypatch.setattr("czsl_models.tagging.picking.RANDOM_SHARE", 0.8)
+    monkeypatch.setattr("czsl_models.stack.weights.FOLDS", 2)
+    picking.gain(CollectionFlags(data=str(data), backbone=clip), counts=(30,), draws=2)
+    picking.speed(pictures=(80,), labels=10, repeats=1, backbone=clip)
+    lines = "| picked |", "| random, no --names |", "The interval holds in", "80 pictures and 10 labels: a batch in"
+    printed = capsys.readouterr().out
+    assert [line for line in lines if line not in printed] == []

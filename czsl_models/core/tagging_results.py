@@ -106,6 +106,7 @@ class Accuracies(Record):
     pairs_held_out: bool = False  # whether folds of pairs made up for too few new ones
     shots: int | None = None  # pictures that look like shots of one thing
     things: int | None = None  # that those show
+    chosen: int | None = None  # pictures that a model chose to have labelled. No figure rests on them
     labels_needed: int | None = None  # further ones, drawn at random, if a lack of them left no promise
 
 

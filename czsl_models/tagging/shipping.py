@@ -65,7 +65,7 @@ class CrossValidation:
 
     @cached_property
     def expected(self) -> Accuracies:
-        accuracies = self.measures.accuracies()
+        accuracies = self.measures.accuracies().model_copy(update={"chosen": len(self.table.chosen) or None})
         if not Roles.of(self.table.columns).attributes:
             return accuracies
         lacking = (self._counts.pairs[0].pairs == 0).double().mean().item()

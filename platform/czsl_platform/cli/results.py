@@ -77,6 +77,9 @@ def print_fit(summary: FitSummary) -> None:
     """The ending of a fit: its promise, the first of its advice, its files, and the commands that come next."""
     fit, folder = summary.fit, Path(summary.folder)
     print_promise(summary.expected, fit.accepted, fit.labels)
+    growth = fit_results.growth(fit)
+    if growth:
+        out.print("\n  ".join(["\nAccuracy against the number of labels:", *growth]), soft_wrap=True)
     suggestions = fit_results.photograph_next(fit)[:SUGGESTIONS_SHOWN]
     if suggestions:
         out.print("\n  ".join(["\nPhotograph next, about ten of each:", *suggestions]), soft_wrap=True)
@@ -85,7 +88,7 @@ def print_fit(summary: FitSummary) -> None:
             "\nThe report shows each name's errors, the surest mistakes, and any labels to check.", soft_wrap=True
         )
 
-    trained = f"{summary.model}, trained on all {sentences.counted(fit.pictures, 'picture')}"
+    trained = f"{summary.model}, {fit_results.trained_on(summary)}"
     out.print(f"\nSaved model: {folder / 'best'} ({trained})", soft_wrap=True)
     for line in fit_results.left_out_lines(fit):
         out.print(f"  {line}", soft_wrap=True)

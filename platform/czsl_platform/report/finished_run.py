@@ -126,6 +126,7 @@ class FinishedFit:
         """Lines under their headings."""
         return {
             "The model": fit_results.model_lines(self.summary),
+            "Accuracy against the number of labels": fit_results.growth(self.summary.fit),
             "Most errors": fit_results.most_errors(self.summary.fit),
             "Photograph next, about ten of each": fit_results.photograph_next(self.summary.fit),
         }

@@ -32,7 +32,7 @@ def promise(expected: Accuracies) -> str:
     """The sentence to plan by, and what always giving the commonest answer would get."""
     if expected.all is None:
         of_labels = [_label_sentence(header, rate) for header, rate in expected.labels.items() if rate]
-        return " ".join([*of_labels, *_pair_sentences(expected)]) or NOT_ESTIMATED
+        return " ".join([*of_labels, *_pair_sentences(expected)]) or _not_estimated(expected.labels_needed)
     headers = listed([printable(header) for header in expected.overall])
     if len(expected.overall) == 1:
         rate = expected.labels.get(expected.overall[0])
@@ -63,9 +63,31 @@ def breakdown(expected: Accuracies) -> list[str]:
         lines.append(
             f"About {expected.new_names:.1f}% of pictures will have a name that the data lacks. They count as wrong."
         )
+    if expected.chosen:
+        lines.append(
+            f"The figures leave out the {counted(expected.chosen, 'picture')} that a model chose, which are harder "
+            "than the rest. Training has them."
+        )
     if expected.shots and expected.things:
         lines.append(shots_found(expected.shots, expected.things))
     return lines
+
+
+def growth(fit: FitResults) -> list[str]:
+    """A line for each number of labels, and what the last step gained. Empty if there is only the promise."""
+    if len(fit.growth) < 2:
+        return []
+    lines = [f"{point.labels:,} labels: {_with_interval(point.accuracy, point.interval)}" for point in fit.growth]
+    half, whole = fit.growth[-2:]
+    gain = whole.accuracy - half.accuracy
+    if whole.interval[0] > half.interval[1]:
+        return [*lines, f"The last {whole.labels - half.labels:,} gained {gain:.1f} points, so more should help."]
+    return [*lines, f"The last {whole.labels - half.labels:,} changed it by {gain:+.1f} points, within the intervals."]
+
+
+def trained_on(summary: FitSummary) -> str:
+    pictures = summary.fit.pictures
+    return f"trained on all {counted(pictures, 'picture')}" if pictures else "from the names alone"
 
 
 def shots_found(pictures: int, things: int) -> str:
@@ -90,6 +112,8 @@ def standings(contenders: Sequence[Contender]) -> list[str]:
 def model_lines(summary: FitSummary) -> list[str]:
     """Which model was saved, and how the others did."""
     fit = summary.fit
+    if not fit.pictures:
+        return [f"{summary.model}, {trained_on(summary)}."]
     lines = [f"{summary.model}, on {counted(fit.pictures, 'picture')}. {NO_TEST}"]
     if len(fit.models) > 1:
         lines += standings(fit.models)
@@ -224,6 +248,16 @@ def _confusions_table(label: LabelResult) -> Table:
     ]
     caption = f"The commonest confusions in {printable(label.header)}."
     return Table(caption, ("label", "answer", "pictures"), rows, labels=2)
+
+
+def _not_estimated(labels_needed: int | None) -> str:
+    if not labels_needed:
+        return NOT_ESTIMATED
+    return (
+        "There are too few labels to estimate the accuracy, so the probabilities are not calibrated, and no answer can "
+        f"be accepted at a precision. Labels for {counted(labels_needed, 'more picture')}, drawn at random, would give "
+        "a first estimate."
+    )
 
 
 def _has_pairs(expected: Accuracies) -> bool:

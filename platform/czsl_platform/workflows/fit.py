@@ -88,7 +88,7 @@ class _Fit:
         validation = tested[chosen]
         settings = validation.settings if validation else plan.models[chosen].settings
         rules = final_rules(plan.table, validation, self._shots, table_options(plan.spec))
-        logger.info(f"Training {chosen} on all {len(plan.table):,} pictures")
+        logger.info(f"Training {chosen} on all {len(plan.table):,} pictures" if plan.table else "Using the names alone")
         try:
             with _explaining_failures():
                 files = plan.pool.call(Fitter.ship, settings, self._shots, rules)
@@ -124,7 +124,7 @@ class _Fit:
             variants=len(variants),
             is_trained=model.is_trained,
         )
-        return CrossValidation(variants, self._score(name, plan, "", budget), spec.new_share) if plan else None
+        return CrossValidation(variants, self._score(name, plan, "folds", budget), spec.new_share) if plan else None
 
     def _growth(self, name: str, validation: CrossValidation) -> list[GrowthPoint]:
         """A model that takes training steps would need too long for it."""
@@ -132,14 +132,14 @@ class _Fit:
             return []
         plan = plan_growth(validation.table, self._plan.spec.split_seed)
         with _explaining_failures():
-            return validation.growth(self._score(name, plan, "fewer-", UNLIMITED))
+            return validation.growth(self._score(name, plan, "growth", UNLIMITED))
 
     def _score(self, name: str, plan: list[FoldRows], kind: str, budget: Budget) -> list[ScoredFold]:
-        """Compute the folds whose files are missing. `kind` is a part of those files' names."""
+        """Compute the folds whose files are missing. `kind` is their folder: folds or growth."""
         spec, pool, model = self._plan.spec, self._plan.pool, self._plan.models[name]
         variants, table = inference_variants(model.settings, {}), with_shots_grouped(self._plan.table, self._shots)
-        files = [f"folds/{list(spec.models).index(name)}-{kind}{number}.safetensors" for number in range(len(plan))]
-        doing = "Giving fewer labels to" if kind else "Cross-validating"
+        files = [f"{kind}/{list(spec.models).index(name)}-{number}.safetensors" for number in range(len(plan))]
+        doing = "Cross-validating" if kind == "folds" else "Giving fewer labels to"
 
         def read(number: int) -> ScoredFold | None:
             path = self._folder.path / files[number]

@@ -178,3 +178,11 @@ def test_embeddings_are_unit_rows_in_the_pictures_order(make_model, data, name):
     np.testing.assert_allclose(np.linalg.norm(rows, axis=1), 1, rtol=1e-5)
     assert np.isclose(rows @ rows[0], 1, rtol=0, atol=1e-5).tolist() == [True, False, True]
     assert (rows.dtype, model.embed([]).shape) == (np.float32, (0, rows.shape[1]))
+
+
+def test_embed_keeps_the_features_of_paths_in_the_store(make_model, data, empty_cache, monkeypatch):
+    model, paths = Predictor(SavedModel(make_model({"model": {"name": "gda"}}), {})), [data / "1.png", data / "50.png"]
+    mixed = model.embed([paths[0], paths[0].read_bytes(), paths[1]])
+    np.testing.assert_allclose(mixed[0], mixed[1], atol=1e-5)
+    monkeypatch.delattr("czsl_models.core.encoding.FrozenPass.__call__")
+    np.testing.assert_allclose(model.embed(paths), mixed[::2], atol=1e-6)

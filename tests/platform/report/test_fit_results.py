@@ -50,6 +50,7 @@ def test_a_promise_says_which_pictures_it_is_of_and_what_could_not_be_estimated(
     assert "if they are like the 60.0% that have a label." in promise(accuracies("a", with_pair=60))
     assert promise(accuracies("a", "b", all=None)).count(EIGHTY) == 2
     assert promise(Accuracies()) == NOT_ESTIMATED
+    assert "Labels for 7 more pictures, drawn at random" in promise(Accuracies(labels_needed=7))
 
 
 @pytest.mark.parametrize(("headers", "answers"), [(["a"], ["a"]), (["a", "b"], ["a", "b", "a + b"])])
