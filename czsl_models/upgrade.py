@@ -142,7 +142,13 @@ def run_file(folder: Path, name: str, read: Read) -> Json:
         return stored | {"config": _fit_config(stored["config"]), "fingerprints": backbones}
     if name == "summary.json":
         first, *others = stored["expected"].get("labels") or ("state", "object")
-        return stored | {"expected": {"overall": [first, others[-1]]} | stored["expected"]}
+        cut = {
+            trial["row"]: "--time-budget cut its folds"
+            for trial in stored["trials"]
+            if trial["status"] == "interrupted"
+        }
+        results = stored["fit"] | {"left_out": cut | stored["fit"]["left_out"]}  # so that a resume finishes that model
+        return stored | {"expected": {"overall": [first, others[-1]]} | stored["expected"], "fit": results}
     return stored
 
 

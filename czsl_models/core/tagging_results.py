@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, computed_field
 
 from czsl_models.core.results import Bin, Interval, Record
 from czsl_models.data.table import ColumnInfo, ColumnKind
@@ -122,6 +122,7 @@ class Rules(Record):
     expected: Accuracies | None = None  # what was promised; None if a release that stored no promise made the model
     table_options: dict[str, Any] = Field(default_factory=dict)  # the flags by which its table was read
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def headers(self) -> list[str]:
         return [column.header for column in self.columns]

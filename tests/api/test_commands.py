@@ -20,6 +20,7 @@ import czsl_models
 from czsl import _keywords
 from czsl_platform import main
 from czsl_platform.runs.config import CONFIGS
+from czsl_platform.runs.fit_spec import FitSpec
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.opening import earlier_run
 from tests.own_model import SOURCE, composer
@@ -84,10 +85,14 @@ def test_a_dry_run_gives_the_command_lines_config_and_makes_nothing(small, small
         _ = dry.trials
 
 
-@pytest.mark.parametrize("command", CONFIGS)
+@pytest.mark.parametrize("command", [*CONFIGS, "fit"])
 def test_the_keywords_are_the_commands_flags(command):
     (kind,) = typing.get_args(inspect.signature(getattr(czsl, command)).parameters["keywords"].annotation)
-    flags = CONFIGS[command].model_fields.keys() - {"model", "train", "pictures"} | {"config", "dry_run", "recipe"}
+    flags = CONFIGS.get(command, FitSpec).model_fields.keys() - {"model", "train", "pictures"} | {
+        "config",
+        "dry_run",
+        "recipe",
+    }
     absent = {"reproduce": {"recipe"}, "compare": {"recipe", "models"}, "fit": {"recipe", "models", "data"}}
     assert kind.__optional_keys__ == (flags | {"settings"}) - absent.get(command, set())
     assert kind.__optional_keys__ <= _keywords.ResumeKeywords.__optional_keys__

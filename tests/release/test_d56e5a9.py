@@ -59,17 +59,17 @@ def test_a_resume_trains_nothing_ends_the_same_and_leaves_todays_format(name, ca
 
 
 def test_an_interrupted_sweep_ends_as_its_own_release_ended_it(capsys):
-    expected = json.loads(json.dumps(EXPECTED["resumed"]).replace(MADE_IN, str(Path.cwd())))
+    text = json.dumps(EXPECTED["resumed"]).replace(MADE_IN, str(Path.cwd()))
+    expected = json.loads(text, object_hook=lambda keys: {key: keys[key] for key in keys.keys() - {"seen_temperature"}})
     assert_holds(json_of("resume", "runs/interrupted", *IN_PROCESS), expected)
     assert "trial 1 goes on after epoch 3" in capsys.readouterr().err
 
 
-def test_a_fold_that_the_budget_stopped_is_trained_to_its_end():
-    summary, expected = json_of("resume", "runs/cut", *IN_PROCESS), EXPECTED["uncut"]
-    assert [(trial["status"], trial["epochs"]) for trial in summary["trials"]] == [("completed", 4)] * 6
-    rows = [{"label": row["label"], "val": row["val"]["closed"]} for row in summary["rows"]]
-    assert_holds(rows, expected["rows"])  # what is shipped and promised follows today's rules
-    assert summary["expected"]["all"] > 0
+def test_a_fit_that_the_budget_stopped_is_finished_by_todays_rules():
+    summary = json_of("resume", "runs/cut", *IN_PROCESS)
+    models = [contender["model"] for contender in summary["fit"]["models"]]
+    assert sorted(models) == sorted(row["label"] for row in EXPECTED["uncut"]["rows"])
+    assert (summary["fit"]["left_out"], summary["expected"]["all"] > 0) == ({}, True)
 
 
 def test_a_training_is_refitted_to_the_weights_that_it_had():

@@ -22,8 +22,17 @@ COMMANDS = [command for command in FLAGS if command != SHARED_FLAGS]
 BREAKS = ("sweep.json", "study.json")  # the files that a run no longer has
 # Beside --train.least-steps, the flags whose defaults have changed since 0.2.0, by their commands' last word.
 NEW_DEFAULTS = {"doctor": ["--backbone"], "csp": ["--train.learning-rate", "--model.token-dropout"]}
-# The keys of a fit's earlier promise: `fit.seen_in_halves` in its summary, and `refit` in each `jackknife.json`.
-KEY_BREAKS = re.compile(r"\.fit\.seen_in_halves|\.fit: no longer 'seen_in_halves'|\.refit\b|\.: no longer 'refit'")
+# The keys that the changelog names as gone: from any output, and from a fit's.
+KEY_BREAKS = re.compile(
+    r"\.fit\.seen_in_halves|\.refit\b|\.reliability(\.seen|: no longer 'seen')"
+    r"|.*: no longer '(seen_in_halves|refit|seen_temperature|reading)'"
+)
+NOT_IN_A_FIT = ("seeds", "metric", "word_vectors", "seen_share", "unseen_share", "other_state_columns")
+FIT_KEY_BREAKS = re.compile(
+    r"\.(trials|rows\[\]|selected|published|folds)\b|\.rows\[\][.:]|\.fingerprints: no longer '(fold|word|groups)"
+    rf"|\.(config)?: no longer '({'|'.join(NOT_IN_A_FIT)}|study|folds|scales|published|notes|baseline|selected)'"
+)
+FIT_FILES = ("fit/trials/", "fit/validation/", "fit/folds/", "fit/results.")  # of its trials, which it no longer runs
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +45,11 @@ def test_a_command_keeps_its_flags_and_their_defaults(command):
     released = (FLAGS[SHARED_FLAGS] if command.startswith(TRAINING) else {}) | FLAGS[command]
     if command.startswith("fit"):  # its first model is now stack, whose shrinkage is always a number
         released["--model.shrinkage"] = []
+        for name in ("recipe", *NOT_IN_A_FIT, "data", "split_column"):  # the last two work, and are not in the help
+            del released["--" + name.replace("_", "-")]
+        command += " stack gda eva"
+    if command.startswith(("fit", "data", "evaluate")) and "--state-column" in released:  # it may now be repeated
+        released["--state-column"] = []
     for flag in ("--train.least-steps", *NEW_DEFAULTS.get(command.split()[-1], ())):
         if flag in released:
             released[flag] = [fact for fact in released[flag] if not fact.startswith("default ")]
@@ -47,14 +61,20 @@ def test_czsl_lists_its_commands_and_gives_its_version():
     assert output_of("--version").split(".")[0].isdigit()
 
 
-@pytest.mark.parametrize("output", [name for name in KEYS if not name.endswith((*BREAKS, "files of a run"))])
+@pytest.mark.parametrize(
+    "output", [name for name in KEYS if not (name.endswith((*BREAKS, "files of a run")) or name.startswith(FIT_FILES))]
+)
 def test_json_keeps_its_keys(outputs, output):
     faults = broken_promises(KEYS[output], outputs[output])
+    if output.startswith("fit"):
+        faults = [fault for fault in faults if not FIT_KEY_BREAKS.match(fault)]
     assert [each for each in faults if not KEY_BREAKS.match(each)] == []
 
 
 def test_a_run_keeps_its_files_but_for_those_that_the_changelog_names(outputs):
-    faults = broken_promises(KEYS["files of a run"], outputs["files of a run"])
+    released = KEYS["files of a run"]
+    of_a_fit = [name for name in released["fit"] if not f"fit/{name}".startswith(FIT_FILES)]
+    faults = broken_promises(released | {"fit": of_a_fit}, outputs["files of a run"])
     assert {fault.partition(": ")[2] for fault in faults} == {f"no longer {name!r}" for name in BREAKS}
     assert all(name in (Path(__file__).parents[2] / "CHANGELOG.md").read_text() for name in BREAKS)
 

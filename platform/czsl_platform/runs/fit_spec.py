@@ -8,9 +8,12 @@ from pydantic import Field
 from czsl_models.core.settings import RESOURCE_SETTINGS, Settings
 from czsl_models.data.config import NamedTableConfig, TableConfig
 from czsl_platform.runs.config import ModelsConfig
-from czsl_platform.runs.records import Fingerprints, StoredSpec
+from czsl_platform.runs.records import Fingerprints, Params, StoredSpec
 
-REMEMBERED_OPTIONS = ("path_column", "group_column", "pair_column", "folder_order", "separator", "unlabelled")
+REMEMBERED_OPTIONS = (
+    *("path_column", "group_column", "label", "state_column", "object_column", "pair_column", "folder_order"),
+    *("separator", "unlabelled"),
+)
 
 
 class FitSpec(NamedTableConfig, ModelsConfig):
@@ -35,11 +38,16 @@ class FitSpec(NamedTableConfig, ModelsConfig):
     def most_at_once(self) -> int | None:
         return self.concurrent_trials
 
+    @property
+    def rows(self) -> dict[str, Params]:
+        """For each model, the settings in which it differs from the others."""
+        return {model: {"model.name": model, **params} for model, params in self.models.items()}
+
     def settings_of(self, model: str) -> Settings:
-        return self.settings.replace({"model.name": model, **self.models[model]})
+        return self.settings.replace(self.rows[model])
 
     def stored(self, fingerprints: Fingerprints) -> StoredSpec:
-        rows = {model: {"model.name": model, **params} for model, params in self.models.items()}
+        rows = self.rows
         return StoredSpec(
             kind="fit", subject=" ".join(rows), config=self.record(), rows=rows, fingerprints=fingerprints
         )

@@ -293,6 +293,9 @@ class RunSummary(Record, extra="allow"):
     mlflow: MlflowRun
     backbones: list[BackboneNote]
     seconds: float | None = None
+    trials: list[TrialSummary] = Field(default_factory=list)  # a fit has none
+    rows: list[Row]  # a search has one, its winner. A fit's are its models, with their settings and no figures
+    baselines: list[Row] = Field(default_factory=list)  # on the backbone and pictures of the first row
 
 
 class Summary(RunSummary, PaperFigures):
@@ -303,10 +306,6 @@ class Summary(RunSummary, PaperFigures):
     metric: str
     seeds: list[int]
     folds: list[Fold]
-    trials: list[TrialSummary]
-
-    rows: list[Row]  # a search has one, its winner
-    baselines: list[Row] = Field(default_factory=list)  # on the backbone and pictures of the first row
     baseline: Row | None = None  # the first of a study's baselines
     selected: Row | None = None  # over folds, the row that each fold's own validation chose
 

@@ -27,7 +27,7 @@ from czsl_platform.runs.data import keep_table
 from czsl_platform.runs.fit_spec import table_options
 from czsl_platform.runs.folder import HELD_OUT_FILE, SHOTS_FILE, SUMMARY_FILE
 from czsl_platform.runs.provenance import describe_data
-from czsl_platform.runs.records import FitSummary
+from czsl_platform.runs.records import FitSummary, Row
 from czsl_platform.runs.repair import fault_of, warn_of_damaged_results
 from czsl_platform.tracking.entries import fit_entry, fit_results_entry
 from czsl_platform.workflows.fit_setup import FitPlan
@@ -106,7 +106,13 @@ class _Fit:
         saved = read_description(folder.best)
         refit = Refit(params=chosen_params(settings), bias=saved["bias"], temperature=saved["temperature"])
         results = fit_results(plan.table, tested, chosen, refit, self._left_out, growth)
-        return FitSummary(**self._recording.about(), model=chosen, expected=rules.expected or Accuracies(), fit=results)
+        rows = [
+            Row.model_validate({"label": name, "params": params, "trials": []})
+            for name, params in plan.spec.rows.items()
+        ]
+        return FitSummary(
+            **self._recording.about(), model=chosen, rows=rows, expected=rules.expected or Accuracies(), fit=results
+        )
 
     def finish(self, summary: FitSummary) -> FitSummary:
         self._recording.finish(summary, fit_results_entry(summary, self._plan.spec))
