@@ -44,7 +44,7 @@ def write_labels(table: LabelTable, path: Path) -> None:
     rows = []
     for row, group in enumerate(pictures.groups or ("",) * len(table)):
         labels = [_label_cell(column, column.values[row]) for column in columns]
-        rows.append([_path_cell(pictures.paths[row], folder), *labels, group, *marks, pictures.digests[row]])
+        rows.append([path_cell(pictures.paths[row], folder), *labels, group, *marks, pictures.digests[row]])
     if table.chosen:
         header.append(DRAWN_COLUMN)
         for row, cells in enumerate(rows):
@@ -97,12 +97,12 @@ def _rows(dataset: Dataset, folder: Path) -> Iterator[list[str]]:
         split = dataset.splits[name]
         groups = split.groups or ("",) * len(split)
         for path, (state, obj), group, digest in zip(split.paths, split.labels, groups, split.digests, strict=True):
-            yield [_path_cell(path, folder), states[state], objects[obj], group, name, digest]
+            yield [path_cell(path, folder), states[state], objects[obj], group, name, digest]
         for state, obj in sorted(set(split.pairs).difference(split.labels)):
             yield ["", states[state], objects[obj], "", name, ""]
 
 
-def _path_cell(path: Path, folder: Path) -> str:
+def path_cell(path: Path, folder: Path) -> str:
     """Pictures below the table's folder get relative paths, so that the two can move together.
 
     A path that is not UTF-8 can be written only as a URI, whose escapes stand for bytes.

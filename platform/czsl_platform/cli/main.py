@@ -16,6 +16,7 @@ from czsl_platform.runs.records import Kind
 
 COMMANDS = {
     "fit": "from labelled pictures to a model to ship, with the accuracy to expect",
+    "label": "label pictures in a browser, with a model that learns as you go",
     "pick": "choose the next pictures to label",
     "search": "find pictures by a text, or by another picture",
     "sweep": "search a model's settings, evaluate the best trials and save the winner",
