@@ -47,16 +47,17 @@ def _constant(value: onnx_ir.Value | None) -> np.ndarray | None:
     if node.op_type == "Transpose":
         return whole.transpose(node.attributes.get_ints("perm"))
     axis = node.attributes.get_int("axis", 0)
-    lengths = [part.shape[axis] for part in node.outputs]  # type: ignore[index]
+    lengths = [part.shape.numpy()[axis] for part in node.outputs]  # type: ignore[union-attr]
     return np.split(whole, np.cumsum(lengths)[:-1], axis)[node.outputs.index(value)]
 
 
 def _product(graph: onnx_ir.Graph, node: onnx_ir.Node, weights: np.ndarray) -> list[onnx_ir.Node]:
     """A MatMulNBits, and the sum with any bias. There are none for a product that is no plain linear layer."""
-    get_int, get_float = node.attributes.get_int, node.attributes.get_float
-    if weights.ndim != 2 or get_int("transA", 0) or get_float("alpha", 1.0) != 1 or get_float("beta", 1.0) != 1:
+    attributes = node.attributes
+    is_scaled = any(attributes.get_float(factor) not in (None, 1) for factor in ("alpha", "beta"))
+    if weights.ndim != 2 or attributes.get_int("transA") or is_scaled:
         return []
-    matrix = weights if get_int("transB", 0) else weights.T
+    matrix = weights if attributes.get_int("transB") else weights.T
     outputs, inputs = matrix.shape
     blocks = np.pad(matrix, [(0, 0), (0, -inputs % BLOCK)]).reshape(outputs, -1, BLOCK)
     rounded, scales = _rounded(blocks)

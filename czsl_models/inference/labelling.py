@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from PIL import Image
 
 from czsl_models.data.dataset import Origin, World
@@ -72,7 +71,7 @@ class Labeller:
 
 
 def read_listed(
-    pictures: Sequence[Listed], resize: Callable[[Image.Image], ArrayLike], origin: Origin | None = None
+    pictures: Sequence[Listed], resize: Callable[[Image.Image], Image.Image | np.ndarray], origin: Origin | None = None
 ) -> tuple[list[Labelled], list[np.ndarray]]:
     """An entry with no answer for each picture, and the resized pixels of those that have no error."""
 
