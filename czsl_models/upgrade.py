@@ -142,14 +142,18 @@ def run_file(folder: Path, name: str, read: Read) -> Json:
         return stored | {"config": _fit_config(stored["config"]), "fingerprints": backbones}
     if name == "summary.json":
         first, *others = stored["expected"].get("labels") or ("state", "object")
-        cut = {
-            trial["row"]: "--time-budget cut its folds"
-            for trial in stored["trials"]
-            if trial["status"] == "interrupted"
-        }
+        is_first_format = read(name)["format_version"] == 1
+        cut = dict.fromkeys(_cut_models(folder, read) if is_first_format else (), "--time-budget cut its folds")
         results = stored["fit"] | {"left_out": cut | stored["fit"]["left_out"]}  # so that a resume finishes that model
         return stored | {"expected": {"overall": [first, others[-1]]} | stored["expected"], "fit": results}
     return stored
+
+
+def _cut_models(folder: Path, read: Read) -> list[str]:
+    """Those of a format 1 fit that have an unfinished trial. That release ranked them all the same."""
+    names = [path.relative_to(folder).as_posix() for path in sorted(folder.glob("trials/*/trial.json"))]
+    trials = [_in_format_2(folder, name, read) for name in names]
+    return [trial["row"] for trial in trials if trial["status"] == "interrupted"]
 
 
 def fit_config_file(values: Json) -> Json:

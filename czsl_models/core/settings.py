@@ -47,7 +47,7 @@ class TrainConfig(Config):
     None is 3 on a CPU, and a third of the worker's memory on a GPU."""
     recompute: bool = False
     """Activation checkpointing in the image tower: far less memory, a second forward pass, the same update."""
-    token_cache: float = Field(default=20, ge=0)
+    token_cache: float = Field(default=20.0, ge=0)
     """Gigabytes of disk for the output of the blocks beneath the first adapter. What does not fit is computed."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """The towers' precision in training and each epoch's validation. auto is bfloat16 if supported, and else
