@@ -15,7 +15,14 @@ from tests.platform.commands import CHECKOUT, SMALL
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 TRAINING = ("fit", "sweep", "train", "compare", "ablate", "reproduce")
-RUN_ELSEWHERE = ("ui", "label", "data get", "sweep my_model:", "compare eva margin:", "doctor")  # each has a test of its own
+RUN_ELSEWHERE = (
+    "ui",
+    "label",
+    "data get",
+    "sweep my_model:",
+    "compare eva margin:",
+    "doctor",
+)  # each has a test of its own
 
 
 def blocks(page, language):

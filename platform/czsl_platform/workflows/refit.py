@@ -9,7 +9,7 @@ from czsl_models.core.results import Refit
 from czsl_models.core.saving import load_model, save_model
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagging_results import Accuracies
-from czsl_models.data.config import DataConfig, TableConfig
+from czsl_models.data.config import DataConfig, NamedTableConfig
 from czsl_models.data.dataset import USUAL_HEADERS, Dataset
 from czsl_models.data.splits.folds import joined
 from czsl_models.data.store import leasing
@@ -51,7 +51,9 @@ def refit_winner(
     if new_share is not None and not (isinstance(new_share, int | float) and 0 <= new_share <= 1):
         raise InputError(f"--new-share must be from 0 to 1, not {new_share!r}")
     stored = folder.spec().config | ({"data": data} if data else {})
-    config = TableConfig.parse({key: value for key, value in stored.items() if key in TableConfig.model_fields})
+    config = NamedTableConfig.parse(
+        {key: value for key, value in stored.items() if key in NamedTableConfig.model_fields}
+    )
     target, device = persistent_path(out) if out else folder.path / REFIT, best_device()
     with new_folder(target) as hidden, same_torch_state(), leasing():
         winner = load_model(folder.best, device, network=model).model  # while it lives, the folds share its backbone
