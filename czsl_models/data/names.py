@@ -11,7 +11,7 @@ from czsl_models.data import limits
 from czsl_models.data.dataset import prompt_text
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.readers.cells import is_missing
-from czsl_models.data.readers.columns import NameColumns, header_key, role_of
+from czsl_models.data.readers.columns import SPELLINGS, NameColumns, header_key, role_of
 from czsl_models.data.readers.mirror import mirror
 from czsl_models.data.readers.names import name_flaw, tidy
 from czsl_models.data.readers.records import Table
@@ -22,7 +22,7 @@ from czsl_models.errors import InputError
 from czsl_models.io.uris import is_uri, without_credentials
 
 KINDS: dict[str, ColumnKind] = {"set": "set", "ordered": "ordered", "one": "one"}
-WITH_KIND = re.compile(rf"(.+?)\s*\(\s*({'|'.join(KINDS)})\s*\)", re.IGNORECASE)
+WITH_KIND = re.compile(rf"(.+?)\s*[(\[\uff08]\s*({'|'.join(KINDS)})\s*[)\]\uff09]", re.IGNORECASE)
 
 
 def read_names(source: str | Path) -> tuple[ColumnInfo, ...]:
@@ -39,6 +39,11 @@ def read_names(source: str | Path) -> tuple[ColumnInfo, ...]:
         titles = [title for title in table.header if title and title != FORMAT_COLUMN]
         columns = tuple(_read_column(table, title, findings) for title in titles)
         _check_headers(columns)
+        if source.lower().endswith(".txt") and len(columns) == 1 and titles[0].lower() not in SPELLINGS["label"]:
+            raise InputError(
+                f"its first line, {titles[0]!r}, could be a header or a name. Put a line `label` above the names, or "
+                "name the file .csv if that line is the header."
+            )
     except (InputError, OSError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"--names {printable(without_credentials(source))}: {reason}") from None
@@ -74,7 +79,9 @@ def _read_column(table: Table, title: str, findings: Findings) -> ColumnInfo:
             findings.warnings.add("these names are listed twice, and counted once", f"{header}: {name}")
         names.setdefault(prompt_text(name), name)
     if not names:
-        raise InputError(printable(f"the column {header!r} lists no name. Put one in each row below the header."))
+        raise InputError(
+            printable(f"the column {header!r} lists no name. The first row must be the header, with the names below.")
+        )
     if kind == "set" and len(names) > limits.SET_NAMES:
         raise InputError(printable(f"the set {header!r} has more than the limit of {limits.SET_NAMES:,} names."))
     return ColumnInfo(header=header, kind=kind, names=tuple(names.values()), is_listed=True)

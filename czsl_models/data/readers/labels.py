@@ -221,6 +221,7 @@ def _with_paths(rows: list[Row], written: list[str], paths: list[Path], findings
 
 def _warn_of_unread_columns(table: Table, needs_groups: bool, keep_split: bool, findings: Findings) -> None:
     unread = [name for position, name in enumerate(table.header) if name and position not in table.columns.values()]
+    unread = [name for name in unread if not name.startswith("czsl_")]
     if boxes := box_columns(unread):
         heading = (
             "these columns are boxes, which are not used: each picture is read whole. To use them, crop the pictures"

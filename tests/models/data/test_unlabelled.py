@@ -41,7 +41,14 @@ def labels_in(data, names=NAMES, **options):
     return {row.path.name: row.labels for row in listing.rows}
 
 
-@pytest.mark.parametrize("text", [NAMES, "\n" + NAMES.replace(",", ";"), "sep=;\r\n" + NAMES.replace(",", " ; ")])
+@pytest.mark.parametrize(
+    "text",
+    [
+        NAMES,
+        "\n" + NAMES.replace(",", ";"),
+        "sep=;\r\n" + NAMES.replace(",", " ; ").replace("(Set)", "\uff08set\uff09"),
+    ],
+)
 def test_a_header_says_that_a_column_is_a_scale_or_a_set(text):
     assert [(column.header, column.kind, column.names) for column in read_names(write("names.csv", text))] == [
         ("size", "ordered", ("small", "large")),
@@ -71,6 +78,12 @@ def test_written_names_read_back_as_text():
 def test_a_bad_file_of_names_is_refused(text, message):
     with pytest.raises(InputError, match=message):
         read_names(write("names.csv", text))
+
+
+def test_a_text_file_that_may_have_no_header_is_refused():
+    assert read_names(write("names.txt", "Label\ncup\nhat\n"))[0].names == ("cup", "hat")
+    with pytest.raises(InputError, match="'cup', could be a header or a name"):
+        read_names(write("names.txt", "cup\nhat\n"))
 
 
 def test_a_folder_has_the_labels_of_its_table_and_every_other_picture_has_none(caplog):

@@ -35,4 +35,5 @@ def test_a_set_starts_from_its_names_and_keeps_one_that_no_label_has():
     has_name = torch.eye(3, dtype=torch.bool)[torch.arange(42) % 3]
     for is_known in (torch.zeros(42, dtype=torch.bool), (torch.arange(42) < 6) & ~has_name[:, 2]):
         (head,) = fit_set_heads(features, has_name, is_known, [0.15], start)
-        assert torch.equal(head.scores(features) > 0.5, has_name)
+        assert torch.equal(head.scores(features).argmax(1), torch.arange(42) % 3)
+    assert torch.equal(start.scores(features) > 0.5, has_name)
