@@ -15,8 +15,8 @@ from czsl_models.backbones.compiling import run_block
 from czsl_models.backbones.frozen_block import FrozenBlock
 from czsl_models.core.precision import autocast, autocast_dtype, frozen_dtype
 
-Adapter = Callable[[Tensor], Tensor]
-Adapters = Iterable[Adapter]  # one for each of the top blocks, the lowest first
+AdapterFunction = Callable[[Tensor], Tensor]
+Adapters = Iterable[AdapterFunction]  # one for each of the top blocks, the lowest first
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class LastBlock:
     adapter_input: Tensor
 
 
-class Attention(nn.Module):
+class AttentionWeights(nn.Module):
     """The weights of an attention, under open_clip's names."""
 
     def __init__(self, weights: Iterable[Tensor], biases: Iterable[Tensor], out: nn.Linear, heads: int) -> None:
@@ -43,10 +43,14 @@ class Attention(nn.Module):
 class Block(nn.Module):
     """The layers of another library's pre-norm block, under open_clip's names. `FrozenBlock` runs them."""
 
-    def __init__(self, norm_1: nn.Module, attention: Attention, norm_2: nn.Module, mlp: nn.Module) -> None:
+    def __init__(self, norm_1: nn.Module, attention: AttentionWeights, norm_2: nn.Module, mlp: nn.Module) -> None:
         super().__init__()
-        self.ln_1, self.attn, self.ls_1 = norm_1, attention, nn.Identity()
-        self.ln_2, self.mlp, self.ls_2 = norm_2, mlp, nn.Identity()
+        self.ln_1 = norm_1
+        self.attn = attention
+        self.ls_1 = nn.Identity()
+        self.ln_2 = norm_2
+        self.mlp = mlp
+        self.ls_2 = nn.Identity()
 
 
 def run_blocks(
@@ -65,11 +69,13 @@ def run_blocks(
     attends with `query` [1, 1, width], and has no residual around its attention. With `recompute`, the earlier
     blocks keep only their inputs for the backward pass.
     """
-    blocks, given = list(blocks), list(adapters)
-    *earlier, (last, last_adapter) = zip(blocks, [None] * (len(blocks) - len(given)) + given, strict=True)
-    added = _as_added(mask, x)
+    blocks = list(blocks)
+    top_adapters = list(adapters)
+    no_adapters = [None] * (len(blocks) - len(top_adapters))
+    *earlier, (last, last_adapter) = zip(blocks, [*no_adapters, *top_adapters], strict=True)
+    additive_mask = _additive(mask, x)
     for block, adapter in earlier:
-        whole = partial(run_block, whole_block, FrozenBlock.of(block), adapter, added)
+        whole = partial(run_block, whole_block, FrozenBlock.of(block), adapter, additive_mask)
         x = checkpoint(whole, x, use_reentrant=False) if recompute and (adapter or x.requires_grad) else whole(x)
     frozen = FrozenBlock.of(last)
     context = frozen.norm_1(x)
@@ -77,12 +83,13 @@ def run_blocks(
         assert query is not None
         x = frozen.attend_from(query.expand(x.shape[0], -1, -1), context, None).float()[:, None]
     else:
-        read_mask = None if mask is None else _as_added(_take(mask, read), x)
+        read_mask = None if mask is None else _additive(_take(mask, read), x)
         x = _take(x, read)
         x = x + frozen.attend_from(_take(context, read), context, read_mask).view_as(x)
     normed = frozen.norm_2(x)
     unadapted = x + frozen.feed_forward(normed.flatten(0, 1)).view_as(x)
-    return LastBlock(unadapted + last_adapter(normed) if last_adapter else unadapted, unadapted, normed)
+    output = unadapted + last_adapter(normed) if last_adapter else unadapted
+    return LastBlock(output, unadapted, normed)
 
 
 def first_adapted(blocks: Sized, adapters: Adapters) -> int:
@@ -94,19 +101,21 @@ def first_adapted(blocks: Sized, adapters: Adapters) -> int:
 def run_frozen(blocks: Iterable[nn.Module], x: Tensor, mask: Tensor | None = None) -> Tensor:
     """Run blocks that have no adapter, and return every token. A CPU uses float32, even within a training step."""
     with autocast(x.device, frozen_dtype(x.device)):
-        added = _as_added(mask, x)
+        additive_mask = _additive(mask, x)
         for block in blocks:
-            x = whole_block(FrozenBlock.of(block), None, added, x)
+            x = whole_block(FrozenBlock.of(block), None, additive_mask, x)
     return x
 
 
-def whole_block(block: FrozenBlock, adapter: Adapter | None, mask: Tensor | None, x: Tensor) -> Tensor:
-    """`mask` is added to the attention's logits."""
+def whole_block(block: FrozenBlock, adapter: AdapterFunction | None, mask: Tensor | None, x: Tensor) -> Tensor:
+    """Run one block on all the tokens x [rows, tokens, width]. `mask` is added to the attention's logits."""
     flat = x.flatten(0, 1)
     flat = flat + block.attend(flat, x.shape[1], mask)
     normed = block.norm_2(flat)
     added = block.feed_forward(normed)
-    return (flat + (added + adapter(normed) if adapter else added)).view_as(x)
+    if adapter:
+        added = added + adapter(normed)
+    return (flat + added).view_as(x)
 
 
 def _take(x: Tensor, read: Tensor) -> Tensor:
@@ -114,6 +123,8 @@ def _take(x: Tensor, read: Tensor) -> Tensor:
     return x.gather(1, read[..., None].expand(-1, -1, x.shape[2]))
 
 
-def _as_added(mask: Tensor | None, x: Tensor) -> Tensor | None:
-    """The mask for all heads, as attention adds it. Each block would otherwise make and keep a copy of its own."""
-    return None if mask is None else torch.where(mask[:, None], 0, -torch.inf).to(autocast_dtype(x.device) or x.dtype)
+def _additive(mask: Tensor | None, x: Tensor) -> Tensor | None:
+    """Turn a boolean mask into 0 and minus infinity, once. Each block would otherwise make and keep its own copy."""
+    if mask is None:
+        return None
+    return torch.where(mask[:, None], 0, -torch.inf).to(autocast_dtype(x.device) or x.dtype)

@@ -35,8 +35,9 @@ class ClassifyingModel(Model[Tensor]):
     def embed(self, inputs: Tensor) -> Tensor:
         """The log-probabilities of the states, and then of the objects."""
         codes = self.codes(inputs)
-        logits = self.state_classifier(codes.states), self.object_classifier(codes.objects)
-        return torch.cat([each.log_softmax(1) for each in logits], dim=1)
+        state_logits = self.state_classifier(codes.states)
+        object_logits = self.object_classifier(codes.objects)
+        return torch.cat([state_logits.log_softmax(1), object_logits.log_softmax(1)], dim=1)
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> Tensor:
         """Each pair's two columns in what `embed` gives: [2, pairs]."""

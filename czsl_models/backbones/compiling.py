@@ -27,7 +27,8 @@ def compiling(is_on: bool) -> Iterator[None]:
             stack.enter_context(dynamo.patch(recompile_limit=MOST_GRAPHS, optimize_ddp=False))
             # The backward graph is compiled with the forward one, so that its failure is caught there too.
             stack.enter_context(autograd.patch(force_non_lazy_backward_lowering=True, backward_pass_autocast="off"))
-        before, _is_on = _is_on, is_on
+        before = _is_on
+        _is_on = is_on
         try:
             yield
         finally:
@@ -42,13 +43,17 @@ def is_compiling() -> bool:
 def run_block(
     function: Callable[..., Tensor], block: object, adapter: object, mask: Tensor | None, x: Tensor
 ) -> Tensor:
-    """Call the function with these arguments. One graph serves any number of rows but one, which runs uncompiled."""
+    """Call `function(block, adapter, mask, x)`, and compile it if `compiling` is on.
+
+    One graph serves any number of rows from two up. A single row would need its own, so it runs uncompiled.
+    """
     kind = function, type(adapter), x.shape[1:], x.requires_grad
     if not (_is_on and torch.is_grad_enabled()) or x.shape[0] == 1 or kind in _failed:
         return function(block, adapter, mask, x)
     x = x.contiguous()
-    for each in (x,) if mask is None else (x, mask):
-        torch._dynamo.maybe_mark_dynamic(each, 0)
+    torch._dynamo.maybe_mark_dynamic(x, 0)
+    if mask is not None:
+        torch._dynamo.maybe_mark_dynamic(mask, 0)
     try:
         output: Tensor = _compiled(function)(block, adapter, mask, x)
     except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:

@@ -21,11 +21,13 @@ def load_dinov2(name: str, folder: Path, size: int | None, device: torch.device)
     """A picture's feature is its class token, after the final norm."""
     mean, std, resample = read_preprocessing(name, folder)
     model = _load_network(name, folder).requires_grad_(False).eval()
-    config, size = model.config, size or DEFAULT_SIZE
+    config = model.config
+    size = size or DEFAULT_SIZE
     if size < config.patch_size:
         raise InputError(f"{name} needs a --pictures.size of at least {config.patch_size}, not {size}")
     # The weights' names are left out, since releases of `transformers` change them.
-    weights = digest("".join(sorted(fingerprint({"": each}) for each in model.state_dict().values())).encode())
+    fingerprints = sorted(fingerprint({"": tensor}) for tensor in model.state_dict().values())
+    weights = digest("".join(fingerprints).encode())
     shape = digest(repr([config.num_attention_heads, config.hidden_act, config.layer_norm_eps]).encode())[:16]
     info = BackboneInfo(weights, size, mean, std, architecture=shape, resample=resample)
     encode = Stem(mean, std, lambda pixels: model(pixels).pooler_output, model).to(device)
@@ -34,7 +36,8 @@ def load_dinov2(name: str, folder: Path, size: int | None, device: torch.device)
     def walk(pictures: Tensor) -> Iterator[Tensor]:
         tokens = embed(pictures)
         for block in model.encoder.layer:
-            yield (tokens := block(tokens))
+            tokens = block(tokens)
+            yield tokens
         yield model.layernorm(tokens[:, 0])
 
     return Extractor(encode, config.hidden_size, info, device, walk, (config.hidden_size,) * config.num_hidden_layers)
@@ -46,9 +49,8 @@ def _load_network(name: str, folder: Path) -> Any:
 
     with without_remote_code(name):
         options = {"dtype": torch.float32, "use_kernels": False, "attn_implementation": "sdpa"}
-        model, report = getattr(transformers, WITHOUT_TEXT[model_type(name, folder)]).from_pretrained(
-            folder, output_loading_info=True, **options
-        )
+        model_class = getattr(transformers, WITHOUT_TEXT[model_type(name, folder)])
+        model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
     if report["missing_keys"]:  # which transformers has filled with random numbers
         raise OSError(f"its file lacks {min(report['missing_keys'])}")
     return model

@@ -18,7 +18,8 @@ from czsl_models.backbones.towers import Backbone, TextTower, Tokenizer, Towers
 from czsl_models.core.inputs import BackboneInfo
 
 IMAGE_REPO, TEXT_REPO = "facebook/dinov2-small", "distilbert/distilgpt2"
-PATCH, DEFAULT_SIZE = 14, 84
+PATCH = 14
+DEFAULT_SIZE = 84
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NOTE = "not CLIP: its results cannot be compared with the papers' tables"
 

@@ -27,7 +27,7 @@ _load_dinov2 = lru_cache(maxsize=1)(load_dinov2)  # so that the next trial need 
 
 
 def load_towers(name: str, size: int | None, device: torch.device) -> Backbone | None:
-    """None for a backbone that has no text tower. Any plain name that czsl does not know is taken for timm's."""
+    """Load both towers, or return None if there is no text tower. An unknown plain name is taken for a timm model."""
     if not (name in ("dinov2-gpt2", *PAPERS_NAMES) or "/" in name or ":" in name):
         return None
     try:
@@ -37,7 +37,19 @@ def load_towers(name: str, size: int | None, device: torch.device) -> Backbone |
 
 
 def load_extractor(name: str, size: int | None, device: torch.device) -> Extractor:
-    """A timm model or DINOv2 by its name, or the image tower of any other backbone."""
+    """Load a frozen image network: a timm model, DINOv2, or the image tower of any other backbone.
+
+    Args:
+        name: The backbone, as `--backbone` takes it. A model passes `settings.backbone`.
+        size: The pictures' side in pixels, or None for the backbone's default. A model passes `settings.pictures.size`.
+        device: Where the network is loaded.
+
+    Returns:
+        What a model keeps as its `extractor`. Its `width` is a feature's length, and its `info` is the `backbone_info`.
+
+    Raises:
+        InputError: There is no such backbone, its weights cannot be loaded, or it cannot take this size.
+    """
     if towers := load_towers(name, size, device):
         return towers.extractor
     repo = hub_repo(name)
@@ -84,17 +96,18 @@ def _load_timm(name: str, size: int | None, device: torch.device) -> Extractor:
 
 
 def timm_extractor(network: Any, info: BackboneInfo, device: torch.device) -> Extractor:
-    """Its blocks are timm's intermediates: a ViT's blocks, or the stages of other networks. A few have none."""
+    """Wrap a timm network. Its intermediates, if it has any, count as blocks: a ViT's blocks, or a CNN's stages."""
     normalise = Stem(info.mean, info.std, nn.Identity()).to(device)
 
     def walk(pictures: Tensor) -> Iterator[Tensor]:
         last, maps = network.forward_intermediates(normalise(pictures))
-        yield from (each.flatten(2).mT for each in maps)
+        yield from (feature_map.flatten(2).mT for feature_map in maps)
         yield network.forward_head(last)
 
-    encode, blank = nn.Sequential(normalise, network), torch.zeros(1, 3, info.size, info.size, device=device)
+    encode = nn.Sequential(normalise, network)
+    blank = torch.zeros(1, 3, info.size, info.size, device=device)
     try:
-        *block_widths, width = (each.shape[-1] for each in walk(blank))
+        *block_widths, width = (output.shape[-1] for output in walk(blank))
     except (AttributeError, NotImplementedError):
         return Extractor(encode, encode(blank).shape[1], info, device)
     return Extractor(encode, width, info, device, walk, tuple(block_widths))

@@ -39,23 +39,25 @@ class FrozenBlock:
         """A block in open_clip's form, for the present autocast. Its weights are rounded once, and kept with it."""
         weight = block.attn.in_proj_weight
         if weight.requires_grad:
-            return cls._in(block, None, Linear)
+            return cls._build(block, None, Linear)
         dtype = autocast_dtype(weight.device)
         is_on_one_dnn = weight.is_cpu and not is_compiling() and (dtype or weight.dtype) in products.one_dnn_dtypes()
         product = OneDnnLinear if is_on_one_dnn else Linear
         if not dtype:
-            return cls._in(block, None, product)
+            return cls._build(block, None, product)
         rounded: dict[object, Self] = vars(block).setdefault("rounded", {})
         key = dtype, weight.device, product
         if key not in rounded:
-            rounded[key] = cls._in(block, dtype, product)
+            rounded[key] = cls._build(block, dtype, product)
         return rounded[key]
 
     @classmethod
-    def _in(cls, block: Any, dtype: torch.dtype | None, product: type[Product]) -> Self:
+    def _build(cls, block: Any, dtype: torch.dtype | None, product: type[Product]) -> Self:
         widen, narrow = (layer for layer in block.mlp.children() if isinstance(layer, nn.Linear))
         activation, factor = _activation(block.mlp)
-        in_weights, in_tokens = (factor, 1) if dtype else (1, factor)  # only a rounded copy of the weights can take it
+        # The factor is folded into a rounded copy of the weights. Without a copy, it multiplies the tokens.
+        weight_factor = factor if dtype else 1
+        token_factor = 1 if dtype else factor
         attention = block.attn
         return cls(
             heads=attention.num_heads,
@@ -64,20 +66,20 @@ class FrozenBlock:
             out=product.of(attention.out_proj.weight, attention.out_proj.bias, dtype),
             scale_1=block.ls_1,
             norm_2=block.ln_2,
-            widen=product.of(widen.weight, _scaled(widen.bias, factor), dtype, in_weights),
+            widen=product.of(widen.weight, _scaled(widen.bias, factor), dtype, weight_factor),
             activation=activation,
-            narrow=product.of(narrow.weight, _scaled(narrow.bias, in_tokens), dtype, 1 / in_weights),
+            narrow=product.of(narrow.weight, _scaled(narrow.bias, token_factor), dtype, 1 / weight_factor),
             scale_2=block.ls_2,
-            factor=in_tokens,
+            factor=token_factor,
         )
 
     def attend(self, x: Tensor, tokens: int, mask: Tensor | None) -> Tensor:
-        """What self-attention adds to the residual stream, whose rows each have so many tokens."""
+        """What self-attention adds to the residual stream `x`. `tokens` is the number of tokens in a row."""
         qkv = self.qkv(self.norm_1(x))
         return self._attention(mask, *qkv.view(-1, tokens, 3, self.heads, x.shape[1] // self.heads).unbind(2))
 
     def attend_from(self, queries: Tensor, context: Tensor, mask: Tensor | None) -> Tensor:
-        """The same for some queries alone. Both inputs are [rows, tokens, width], and are normalised already."""
+        """The same for the `queries` alone. Both inputs are [rows, tokens, width], and are normalised already."""
         thirds: Sequence[Product] = self.qkv.thirds
         projected = [
             linear(x.flatten(0, 1)).view(-1, x.shape[1], self.heads, x.shape[2] // self.heads)

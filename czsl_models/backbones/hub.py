@@ -46,14 +46,20 @@ def explaining_failure(name: str) -> Iterator[None]:
 
 def cached(repo: str, *names: str) -> Path | None:
     """The first of these files that is in the hub's local cache."""
-    return next((Path(path) for name in names if isinstance(path := try_to_load_from_cache(repo, name), str)), None)
+    for name in names:
+        path = try_to_load_from_cache(repo, name)
+        if isinstance(path, str):
+            return Path(path)
+    return None
 
 
 def fetch(repo: str, *names: str) -> Path:
     """Download the first of these files that exists. A cached file, or a cached absence, needs no connection."""
     if path := cached(repo, *names):
         return path
-    for name in (name for name in names if try_to_load_from_cache(repo, name) is None):
+    for name in names:
+        if try_to_load_from_cache(repo, name) is not None:  # the cache knows that it does not exist
+            continue
         try:
             with suppress(EntryNotFoundError):
                 # Asked once before the download, which would retry an unreachable hub for minutes.

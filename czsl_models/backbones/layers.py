@@ -23,7 +23,8 @@ class Stem(nn.Module):
         super().__init__()
         self.mean = nn.Buffer(torch.tensor(mean).view(3, 1, 1))
         self.std = nn.Buffer(torch.tensor(std).view(3, 1, 1))
-        self.parts, self.embed = nn.ModuleList(parts), embed
+        self.parts = nn.ModuleList(parts)
+        self.embed = embed
 
     def forward(self, pictures: Tensor) -> Tensor:
         return self.embed((pictures / 255 - self.mean) / self.std)
@@ -34,7 +35,8 @@ class SiglipPatches(nn.Module):
 
     def __init__(self, name: str, patches: nn.Conv2d, positions: Tensor, own_size: int, size: int | None) -> None:
         super().__init__()
-        patch, side = patches.stride[0], math.isqrt(len(positions))
+        patch = patches.stride[0]
+        side = math.isqrt(len(positions))
         self.size = size or own_size
         if self.size != own_size:  # its own size need not be a multiple: 384 px has patches of 14
             check_size(name, self.size, patch)

@@ -40,7 +40,7 @@ _kept: ContextVar[dict[torch.device, Backbone]] = ContextVar("kept")
 
 
 class NoTextTowerError(InputError):
-    """The name is that of an image network. It is raised before any weights are fetched."""
+    """The backbone is an image network alone. This is raised before any weights are fetched."""
 
 
 def load_backbone(name: str, size: int | None, device: torch.device) -> Backbone:
@@ -50,7 +50,8 @@ def load_backbone(name: str, size: int | None, device: torch.device) -> Backbone
     if backbone is None:
         # Making the towers draws random numbers, which must not change a model's initial weights.
         with torch.random.fork_rng(devices=[]):
-            backbone = _in_use[key] = replace(_load(name, size), name=name)
+            backbone = replace(_load(name, size), name=name)
+        _in_use[key] = backbone
         backbone.freeze_on(device)
     _kept.get({})[device] = backbone
     return backbone
@@ -128,9 +129,9 @@ def _load_folder(name: str, folder: Path, size: int | None) -> Backbone:
 
 
 def _check_has_towers(name: str, folder: Path) -> None:
-    """Of a model that is not in open_clip's format."""
-    is_timms = (hub_repo(name) or "").startswith("timm/")
-    if is_timms or transformers_format.model_type(name, folder) in transformers_format.WITHOUT_TEXT:
+    """Refuse a model that has no text tower. This is only for models that are not in open_clip's format."""
+    is_timm = (hub_repo(name) or "").startswith("timm/")
+    if is_timm or transformers_format.model_type(name, folder) in transformers_format.WITHOUT_TEXT:
         raise NoTextTowerError(f"{name} has no text tower")
 
 

@@ -11,7 +11,7 @@ from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from timm.models.vision_transformer import VisionTransformer as TimmTransformer
 from torch import Tensor, nn
 
-from czsl_models.backbones.blocks import Attention, Block
+from czsl_models.backbones.blocks import AttentionWeights, Block
 from czsl_models.backbones.hub import OPEN_CLIP_WEIGHTS, PAPERS_NAMES, fetch
 from czsl_models.backbones.identity import architecture, fingerprint
 from czsl_models.backbones.layers import SiglipPatches, Stem, as_module, check_size
@@ -46,7 +46,7 @@ def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
 def is_published_form(name: str) -> bool:
     """Whether either half of a name is open_clip's. Any other OWNER/NAME is a repository on the hub."""
     model, _, tag = name.partition("/")
-    models = {*open_clip.list_models(), *(each.partition("/")[0] for each in PAPERS_NAMES)}
+    models = {*open_clip.list_models(), *(paper_name.partition("/")[0] for paper_name in PAPERS_NAMES)}
     return model in models or tag in {known for _, known in open_clip.list_pretrained()}
 
 
@@ -64,18 +64,15 @@ def load_published(name: str, size: int | None) -> Backbone:
     repo, _, file = source.get("hf_hub", "").rpartition("/")
     if not repo:
         raise OSError("they are not on the Hugging Face hub, and czsl downloads weights from nowhere else")
-    weights, preprocessing = (
-        fetch(repo, *([file] if file else OPEN_CLIP_WEIGHTS)),
-        {key: source[key] for key in ("mean", "std", "interpolation")},
-    )
+    weights = fetch(repo, file) if file else fetch(repo, *OPEN_CLIP_WEIGHTS)
+    preprocessing = {key: source[key] for key in ("mean", "std", "interpolation")}
     return _load(name, model, size, {"pretrained": str(weights), "force_preprocess_cfg": preprocessing})
 
 
 def image_tower(vit: VisionTransformer, mean: Sequence[float], std: Sequence[float]) -> ImageTower:
     head = nn.Sequential(vit.ln_post, as_module(vit.proj))
-    return ImageTower(
-        Stem(mean, std, partial(_embed_patches, vit), vit), vit.transformer.resblocks, head, vit.output_dim
-    )
+    stem = Stem(mean, std, partial(_embed_patches, vit), vit)
+    return ImageTower(stem, vit.transformer.resblocks, head, vit.output_dim)
 
 
 def _embed_patches(vit: VisionTransformer, pixels: Tensor) -> Tensor:
@@ -109,17 +106,20 @@ def _load(name: str, source: str, size: int | None, options: dict[str, Any]) -> 
     # A resized position grid may round differently on another machine.
     resized = ("visual.positional_embedding", "visual.trunk.pos_embed") if not is_siglip else ()
     weights = fingerprint({key: tensor for key, tensor in clip.state_dict().items() if key not in resized})
-    side, network = clip.visual.image_size, None
-    side = side if isinstance(side, int) else max(side)
+    image_size = clip.visual.image_size
+    side = image_size if isinstance(image_size, int) else max(image_size)
+    network = None  # stays None if czsl cannot run the model's blocks
     if is_siglip and isinstance(clip.visual.trunk, TimmTransformer) and not clip.visual.trunk.num_prefix_tokens:
         trunk: Any = clip.visual.trunk
         patches = SiglipPatches(name, trunk.patch_embed.proj, trunk.pos_embed[0], trunk.patch_embed.img_size[0], size)
-        stem, side = Stem(mean, std, patches, patches), patches.size
+        stem = Stem(mean, std, patches, patches)
+        side = patches.size
         network = _siglip(clip, stem, _tokenizer(name, source), config["embed_dim"])
     elif is_siglip and size and size != side:  # such as NaFlex
         if hasattr(clip.visual.trunk, "get_patch_size"):
             check_size(name, size, clip.visual.trunk.get_patch_size()[0])
-        clip.visual.set_input_size(side := size)
+        side = size
+        clip.visual.set_input_size(side)
     elif _is_clip(clip, config):
         check_size(name, side, clip.visual.patch_size[0])
         pieces = _clip_tokenizer()
@@ -127,7 +127,7 @@ def _load(name: str, source: str, size: int | None, options: dict[str, Any]) -> 
         text = _text_tower(clip, config["embed_dim"])
         network = Towers(image_tower(clip.visual, mean, std), lambda: text, lambda: tokenizer)
     info = BackboneInfo(weights, side, mean, std, architecture=architecture(clip.visual, clip), resample=resample)
-    return Backbone(network or _whole(name, clip, source, info), clip.logit_scale.exp().item(), True, info)
+    return Backbone(network or _whole(name, clip, source, info), clip.logit_scale.exp().item(), aligned=True, info=info)
 
 
 def _tokenizer(name: str, source: str) -> Any:
@@ -157,12 +157,14 @@ def _clip_tokenizer() -> Any:
 
 def _text_tower(text: Any, width: int, padding: int | None = None) -> TextTower:
     head = nn.Sequential(text.ln_final, as_module(text.text_projection))
-    words, positions = text.token_embedding.weight, text.positional_embedding
+    words = text.token_embedding.weight
+    positions = text.positional_embedding
     return TextTower(text.transformer.resblocks, words, positions, head, width, padding)
 
 
 def _siglip(clip: Any, stem: Stem, pieces: Any, width: int) -> Towers:
-    trunk, pool = clip.visual.trunk, clip.visual.trunk.attn_pool
+    trunk = clip.visual.trunk
+    pool = trunk.attn_pool
     blocks = [
         Block(block.norm1, _attention(block.attn, block.attn.qkv), block.norm2, block.mlp) for block in trunk.blocks
     ]
@@ -172,9 +174,9 @@ def _siglip(clip: Any, stem: Stem, pieces: Any, width: int) -> Towers:
     return Towers(image, lambda: text, partial(wrap_tokenizer, pieces.tokenizer, pieces.clean_fn))
 
 
-def _attention(attention: Any, *qkv: nn.Linear) -> Attention:
-    """From one of timm's, with the layers that project its query, key and value."""
-    return Attention(
+def _attention(attention: Any, *qkv: nn.Linear) -> AttentionWeights:
+    """The weights of a timm attention. `qkv` are the layers that project its query, key and value."""
+    return AttentionWeights(
         [layer.weight for layer in qkv], [layer.bias for layer in qkv], attention.proj, attention.num_heads
     )
 

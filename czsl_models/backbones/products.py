@@ -52,8 +52,10 @@ class Linear:
 
     @classmethod
     def of(cls, weight: Tensor, bias: Tensor, dtype: torch.dtype | None, factor: float = 1) -> Self:
-        """`weight` [outputs, inputs] is copied only if it is rounded to a `dtype`, and then times `factor`."""
-        return cls((weight * factor).to(dtype).T, bias.to(dtype)) if dtype else cls(weight.T, bias)
+        """With a `dtype`, `weight` [outputs, inputs] is multiplied by `factor` and rounded. Otherwise it is shared."""
+        if not dtype:
+            return cls(weight.T, bias)
+        return cls((weight * factor).to(dtype).T, bias.to(dtype))
 
     def __call__(self, x: Tensor, activation: Layer | None = None) -> Tensor:
         product = torch.addmm(self.bias, x, self.matrix)
@@ -61,6 +63,7 @@ class Linear:
 
     @property
     def thirds(self) -> list["Linear"]:
+        """The query, key and value projections of a joint one."""
         return list(map(Linear, self.matrix.chunk(3, 1), self.bias.chunk(3)))
 
 
@@ -86,7 +89,7 @@ class OneDnnLinear:
         return activation(product) if activation else product
 
     def multiply(self, x: Tensor, activation: Layer | None = None) -> Tensor:
-        """With no gradient, and one of the `FUSED` activations."""
+        """The product and one of the `FUSED` activations, in one kernel that has no gradient."""
         name, algorithm = FUSED[activation]
         product: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._packed, self.bias, name, [], algorithm)
         return product
@@ -99,7 +102,7 @@ class OneDnnLinear:
 
     @cached_property
     def transposed(self) -> Self:
-        """For the backward pass."""
+        """The product that the backward pass needs."""
         return replace(self, weight=self.weight.T, bias=None)
 
     @cached_property

@@ -26,7 +26,9 @@ class ImageTower(nn.Module):
     ) -> None:
         """`stem` gets uint8 pictures. With a `query`, the last of the blocks is the pooling block."""
         super().__init__()
-        self.stem, self.blocks, self.head = stem, nn.ModuleList(blocks), head
+        self.stem = stem
+        self.blocks = nn.ModuleList(blocks)
+        self.head = head
         self.query = None if query is None else nn.Buffer(query.detach())
         self.width = width  # the length of an output feature
 
@@ -35,10 +37,10 @@ class ImageTower(nn.Module):
 
         `inputs` are uint8 pictures [batch, 3, size, size], or what `beneath` gave for them with as many adapters.
         """
-        blocks, tokens = self.blocks[first_adapted(self.blocks, adapters) :], inputs
         if inputs.ndim == 4:
-            blocks, tokens = self.blocks, self._embed(inputs)
-        return self._pool(blocks, tokens, adapters, recompute)
+            return self._pool(self.blocks, self._embed(inputs), adapters, recompute)
+        depth = first_adapted(self.blocks, adapters)
+        return self._pool(self.blocks[depth:], inputs, adapters, recompute)
 
     def beneath(self, depth: int, pictures: Tensor) -> Tensor:
         """The tokens that enter the block at `depth`: [batch, tokens, block width]."""
@@ -61,7 +63,8 @@ class ImageTower(nn.Module):
     @property
     def body(self) -> list[nn.Module]:
         """All blocks except any pooling block."""
-        return list(self.blocks)[: None if self.query is None else -1]
+        blocks = list(self.blocks)
+        return blocks if self.query is None else blocks[:-1]
 
     def features(self, tokens: Tensor) -> Tensor:
         """The pictures' features, from the output of `body`: [batch, width]."""
@@ -129,7 +132,8 @@ class TextTower(nn.Module):
         padding: int | None = None,
     ) -> None:
         super().__init__()
-        self.blocks, self.head = nn.ModuleList(blocks), head  # the head is the final norm and projection
+        self.blocks = nn.ModuleList(blocks)
+        self.head = head  # the final norm and projection
         self.words = nn.Buffer(words.detach())  # [word pieces, block width]
         self.positions = nn.Buffer(positions.detach())  # [context, block width]
         self.width = width  # the length of an output feature
@@ -173,7 +177,7 @@ class Backbone:
     """The frozen networks. It is not an `nn.Module`, so a model that holds it does not save or train them."""
 
     network: Towers | WholeModel
-    logit_scale: float
+    logit_scale: float  # turns cosines into logits
     aligned: bool  # whether the towers were trained to share a space
     info: BackboneInfo
     image_adapter_scale: float = 1.0  # multiplies the output of the image tower's adapters
@@ -205,7 +209,7 @@ class Backbone:
         return self.image.extractor(self.info)
 
     def freeze_on(self, device: torch.device) -> None:
-        """A text tower follows when it is loaded."""
+        """Freeze the image tower and move it to the device. The text tower follows when it is loaded."""
         network = self.network.module if isinstance(self.network, WholeModel) else self.network.image
         network.requires_grad_(False).eval().to(device)
 

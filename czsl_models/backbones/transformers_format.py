@@ -16,7 +16,7 @@ from typing import Any, cast
 from PIL import Image
 from torch import nn
 
-from czsl_models.backbones.blocks import Attention, Block
+from czsl_models.backbones.blocks import AttentionWeights, Block
 from czsl_models.backbones.hub import explaining_failure
 from czsl_models.backbones.identity import architecture
 from czsl_models.backbones.layers import ClipPatches, Projection, SiglipPatches, Stem
@@ -77,9 +77,11 @@ def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
     mean, std, resample = read_preprocessing(name, folder)
     if not (folder / TOKENIZER_FILE).is_file():
         raise InputError(f"{name} lacks {TOKENIZER_FILE}. Save its tokenizer there too.")
-    config, weights = json.loads((folder / CONFIG_FILE).read_bytes()), Weights(folder, f"{kind}.")
+    config = json.loads((folder / CONFIG_FILE).read_bytes())
+    weights = Weights(folder, f"{kind}.")
     vision, text = (_TowerReader(tower, _options(config, tower), weights) for tower in ("vision", "text"))
-    image, size = (_clip_image if kind == "clip" else _siglip_image)(name, vision, size, mean, std)
+    load_image = _clip_image if kind == "clip" else _siglip_image
+    image, size = load_image(name, vision, size, mean, std)
     pieces = cache(partial(_load_tokenizer, name, folder))
 
     def load_text() -> TextTower:
@@ -91,7 +93,7 @@ def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
     fingerprint = weights.fingerprint([*OUTSIDE_THE_TOWERS[kind], *vision.names(), *text.names()])
     info = BackboneInfo(fingerprint, size, mean, std, "", architecture(vision.sample(), text.sample()), resample)
     towers = Towers(image, load_text, lambda: wrap_tokenizer(pieces()))
-    return Backbone(towers, weights["logit_scale"].exp().item(), True, info)
+    return Backbone(towers, weights["logit_scale"].exp().item(), aligned=True, info=info)
 
 
 def _options(config: dict[str, Any], tower: str) -> dict[str, Any]:
@@ -117,7 +119,7 @@ class _TowerReader:
         return self.weights.parameter(f"{self.tower}_model.{name}")
 
     def names(self) -> Iterator[str]:
-        """The whole names of its weights. A file may also hold positions' numbers, and blocks beyond the config's."""
+        """The full names of the tower's weights, without any position ids or blocks beyond the config's depth."""
         for name in self.weights.names:
             block = re.search(r"\.layers\.(\d+)\.", name)
             is_unused = name.endswith("position_ids") or (block and int(block[1]) >= self.options["num_hidden_layers"])
@@ -125,7 +127,7 @@ class _TowerReader:
                 yield name
 
     def sample(self) -> nn.Module:
-        """Layers that have all its options, from which `architecture` makes its digest."""
+        """A tiny network with all the tower's options, from which `architecture` makes its digest."""
         layers = nn.Sequential(self.activation(), nn.LayerNorm(1, self.options["layer_norm_eps"]))
         layers.num_heads = self.options["num_attention_heads"]
         return layers
@@ -141,12 +143,14 @@ class _TowerReader:
     def linear(self, name: str) -> nn.Linear:
         weight = self[f"{name}.weight"]
         layer = _EmptyLinear(weight.shape[1], weight.shape[0])
-        layer.weight, layer.bias = weight, self[f"{name}.bias"]
+        layer.weight = weight
+        layer.bias = self[f"{name}.bias"]
         return layer
 
     def norm(self, name: str) -> nn.LayerNorm:
         layer = nn.LayerNorm(len(self[f"{name}.weight"]), self.options["layer_norm_eps"])
-        layer.weight, layer.bias = self[f"{name}.weight"], self[f"{name}.bias"]
+        layer.weight = self[f"{name}.weight"]
+        layer.bias = self[f"{name}.bias"]
         return layer
 
     def patches(self, has_bias: bool) -> nn.Conv2d:
@@ -165,7 +169,7 @@ class _TowerReader:
 
     def _block(self, name: str) -> Block:
         qkv = [f"{name}.self_attn.{part}_proj" for part in "qkv"]
-        attention = Attention(
+        attention = AttentionWeights(
             [self.weights.read_once(f"{self.tower}_model.{part}.weight") for part in qkv],
             [self[f"{part}.bias"] for part in qkv],
             self.linear(f"{name}.self_attn.out_proj"),
@@ -194,7 +198,8 @@ def wrap_tokenizer(pieces: Any, clean: Callable[[str], str] = str.lower) -> Toke
 
 def _clip_image(name: str, vision: _TowerReader, size: int | None, mean: Any, std: Any) -> tuple[ImageTower, int]:
     size = size or vision.options["image_size"]
-    first, positions = vision["embeddings.class_embedding"], vision["embeddings.position_embedding.weight"]
+    first = vision["embeddings.class_embedding"]
+    positions = vision["embeddings.position_embedding.weight"]
     patches = ClipPatches(name, vision.patches(has_bias=False), first, positions, size)
     embed = nn.Sequential(patches, vision.norm("pre_layrnorm"))
     projection = vision.weights["visual_projection.weight"]
@@ -205,19 +210,21 @@ def _clip_image(name: str, vision: _TowerReader, size: int | None, mean: Any, st
 def _siglip_image(name: str, vision: _TowerReader, size: int | None, mean: Any, std: Any) -> tuple[ImageTower, int]:
     positions = vision["embeddings.position_embedding.weight"]
     patches = SiglipPatches(name, vision.patches(has_bias=True), positions, vision.options["image_size"], size)
-    attention = Attention(
+    attention = AttentionWeights(
         [vision.weights.read_once("vision_model.head.attention.in_proj_weight")],
         [vision["head.attention.in_proj_bias"]],
         vision.linear("head.attention.out_proj"),
         vision.options["num_attention_heads"],
     )
     pooling = Block(vision.norm("post_layernorm"), attention, vision.norm("head.layernorm"), vision.mlp("head.mlp"))
-    blocks, width = [*vision.blocks(), pooling], positions.shape[1]
+    blocks = [*vision.blocks(), pooling]
+    width = positions.shape[1]
     return ImageTower(Stem(mean, std, patches), blocks, nn.Identity(), width, vision["head.probe"]), patches.size
 
 
 def _text_tower(text: _TowerReader, projection: nn.Module, width: int, padding: int | None) -> TextTower:
-    words, positions = text["embeddings.token_embedding.weight"], text["embeddings.position_embedding.weight"]
+    words = text["embeddings.token_embedding.weight"]
+    positions = text["embeddings.position_embedding.weight"]
     head = nn.Sequential(text.norm("final_layer_norm"), projection)
     return TextTower(text.blocks(), words, positions, head, width, padding)
 

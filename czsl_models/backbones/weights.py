@@ -28,7 +28,7 @@ class Weights:
     """The tensors by name, in float32."""
 
     def __init__(self, folder: Path, prefix: str) -> None:
-        """`prefix` is left off the names. They have it if the model was saved as a part of another."""
+        """`prefix` is removed from the tensors' names, which have it if the model was saved as a part of another."""
         first = next(filter(Path.is_file, map(folder.joinpath, WEIGHT_FILES)), None)
         if not first:
             raise OSError(f"its folder has no {WEIGHT_FILES[0]}")
@@ -53,7 +53,7 @@ class Weights:
         return nn.Parameter(self[name], requires_grad=False)
 
     def read_once(self, name: str) -> Tensor:
-        """The same tensor in a map of its own, whose memory is given back when the tensor is dropped."""
+        """A tensor in a memory map of its own, so that its memory is freed when the tensor is dropped."""
         return self._readers[name]().float() if name in self._readers else self[name]
 
     def fingerprint(self, names: Iterable[str]) -> str:
