@@ -12,7 +12,15 @@ from czsl_models.eva.experts import Experts, LowRankExperts
 
 
 class Adapter(nn.Module):
-    """Shared experts for every token, and K routed ones chosen for each (eq. 3)."""
+    """Shared experts for every token, and K routed ones chosen for each (eq. 3).
+
+    A subclass may set `experts_class` or override `route`. It must treat each token by itself.
+
+    Args:
+        width: The length of a token.
+        config: Gives the numbers of shared and routed experts, and K.
+        scale: Multiplies the output.
+    """
 
     experts_class: type[Experts] = LowRankExperts
 
@@ -29,37 +37,46 @@ class Adapter(nn.Module):
         self.open_gates = nn.Buffer(is_shared.float(), persistent=False)  # of the routed experts, and then the shared
 
     def forward(self, hidden: Tensor) -> Tensor:
+        """What the adapter adds to its block's output. `hidden` and the result are [..., width]."""
         tokens = hidden.flatten(0, -2)
         is_dense = not tokens.is_cpu or torch.compiler.is_dynamo_compiling()  # see `LowRankExperts.mix_chosen`
-        is_plain = type(self.shared) is type(self.routed) is LowRankExperts
-        output = self.merged(tokens) if self.top_k and is_dense and is_plain else self.separate(tokens)
-        output = output if self.scale == 1 else self.scale * output
+        is_low_rank = type(self.shared) is type(self.routed) is LowRankExperts
+        output = self.merged(tokens) if self.top_k and is_dense and is_low_rank else self.separate(tokens)
+        if self.scale != 1:
+            output = self.scale * output
         return output if hidden.ndim == 2 else output.view_as(hidden)
 
     def separate(self, tokens: Tensor) -> Tensor:
+        """The shared experts' sum, plus the gated sum of each token's routed experts (eq. 3)."""
         output = self.shared.mix(tokens) if self.shared.count else torch.zeros_like(tokens)
-        return output + self.routed.mix_chosen(tokens, *self.route(tokens)) if self.top_k else output
+        if not self.top_k:
+            return output
+        chosen, gates = self.route(tokens)
+        return output + self.routed.mix_chosen(tokens, chosen, gates)
 
     def merged(self, tokens: Tensor) -> Tensor:
         """The same sum in two products, for `LowRankExperts`. A shared expert is one whose gate is always 1."""
-        routed, shared = cast(LowRankExperts, self.routed), cast(LowRankExperts, self.shared)
-        downs, up = [routed.down.flatten(0, 1), shared.down.flatten(0, 1)], torch.cat([routed.up, shared.up])
+        routed = cast(LowRankExperts, self.routed)
+        shared = cast(LowRankExperts, self.shared)
+        downs = [routed.down.flatten(0, 1), shared.down.flatten(0, 1)]
+        up = torch.cat([routed.up, shared.up])  # [experts, rank, width]
         if type(self).route is Adapter.route:
             hidden, chosen, gates = self._down_with_router(tokens, downs)
         else:
-            hidden, (chosen, gates) = F.linear(tokens, torch.cat(downs)), self.route(tokens)
-        every = self.open_gates.expand(tokens.shape[0], -1).scatter(1, chosen, gates.to(self.open_gates.dtype))
-        gated = torch.unflatten(routed.activation(hidden), 1, up.shape[:2]) * every.to(hidden.dtype)[..., None]
+            hidden = F.linear(tokens, torch.cat(downs))
+            chosen, gates = self.route(tokens)
+        all_gates = self.open_gates.expand(tokens.shape[0], -1).scatter(1, chosen, gates.to(self.open_gates.dtype))
+        gated = torch.unflatten(routed.activation(hidden), 1, up.shape[:2]) * all_gates.to(hidden.dtype)[..., None]
         return gated.flatten(1) @ up.flatten(0, 1)
 
     def _down_with_router(self, tokens: Tensor, downs: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        """The router's values are float32's, but its gradient goes through the experts' product.
+        """The experts' hidden values, the chosen experts and their gates, all from one matrix product.
 
+        Under autocast, the router's logits are corrected to their float32 values, and the correction has no gradient.
         So the backward pass needs only the rounded tokens, which that product keeps anyway.
         """
-        hidden, logits = F.linear(tokens, torch.cat([*downs, self.router])).split(
-            [sum(map(len, downs)), len(self.router)], 1
-        )
+        product = F.linear(tokens, torch.cat([*downs, self.router]))
+        hidden, logits = product.split([sum(map(len, downs)), len(self.router)], 1)
         if logits.dtype != self.router.dtype:
             with torch.no_grad(), torch.autocast(tokens.device.type, enabled=False):
                 rounding = F.linear(tokens, self.router) - logits
@@ -68,11 +85,19 @@ class Adapter(nn.Module):
         return hidden, chosen, logits.softmax(-1)
 
     def route(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Each token's K experts and their gates (eq. 1), in float32 so that rounding makes no ties."""
+        """Choose each token's K experts (eq. 1), in float32 so that rounding makes no ties.
+
+        Args:
+            tokens: [tokens, width].
+
+        Returns:
+            The positions of the chosen routed experts, and their gates. Both are [tokens, K].
+        """
         with torch.autocast(tokens.device.type, enabled=False):
             logits, chosen = F.linear(tokens.to(self.router.dtype), self.router).topk(self.top_k)
             return chosen, logits.softmax(-1)
 
     def each_expert(self, tokens: Tensor) -> Tensor:
         """The output of every expert, whether or not the router chose it: [tokens, experts, width]."""
-        return self.scale * torch.cat([kind.each(tokens) for kind in (self.shared, self.routed) if kind.count], dim=1)
+        outputs = [experts.each(tokens) for experts in (self.shared, self.routed) if experts.count]
+        return self.scale * torch.cat(outputs, dim=1)

@@ -10,7 +10,7 @@ from czsl_models.core.model import Primitives
 from czsl_models.eva.config import EvaConfig
 from czsl_models.evaluation.grouped_topk import rows_in_cache
 
-LOG_UNDERFLOW = -68.0  # above this, whatever float32 rounds to zero is below the sum's own rounding
+LOG_UNDERFLOW = -68.0  # if one term's log is above this, terms that underflow in float32 cannot change the sum
 
 
 def pair_loss(logits: Tensor, pairs: Tensor) -> Tensor:
@@ -26,8 +26,8 @@ def primitive_log_probs(logits: Tensor, owners: Tensor, count: int, log_tau: Ten
     falls for ever as tau grows; the default is a softmax of tau times the best logit.
     """
     values = logits.log_softmax(1) if literal else logits * log_tau.exp()
-    nothing = values.new_full((values.shape[0], count), -math.inf)
-    best = nothing.scatter_reduce(1, owners.expand_as(values), values, "amax")
+    impossible = values.new_full((values.shape[0], count), -math.inf)
+    best = impossible.scatter_reduce(1, owners.expand_as(values), values, "amax")
     return best + log_tau if literal else best.log_softmax(1)
 
 

@@ -11,7 +11,13 @@ from czsl_models.eva.config import EvaConfig
 
 
 class Experts(nn.Module, ABC):
-    """A group of experts of one kind. A subclass need only define `each`."""
+    """A group of experts of one kind. A subclass need only define `each`.
+
+    Args:
+        count: The number of experts, which may be 0.
+        width: The length of a token.
+        config: The model's settings, such as its `rank`.
+    """
 
     def __init__(self, count: int, width: int, config: EvaConfig) -> None:
         super().__init__()
@@ -19,12 +25,14 @@ class Experts(nn.Module, ABC):
 
     @abstractmethod
     def each(self, tokens: Tensor) -> Tensor:
-        """Every expert's own output: [tokens, experts, width]."""
+        """Apply every expert to `tokens` [tokens, width], and return [tokens, experts, width]."""
 
     def mix(self, tokens: Tensor, gates: Tensor | None = None) -> Tensor:
         """The sum over all experts, weighted by any gates [tokens, experts]."""
         outputs = self.each(tokens)
-        return (outputs if gates is None else outputs * gates[..., None]).sum(1)
+        if gates is not None:
+            outputs = outputs * gates[..., None]
+        return outputs.sum(1)
 
     def mix_chosen(self, tokens: Tensor, chosen: Tensor, gates: Tensor) -> Tensor:
         """The sum over each token's own experts. `chosen` and `gates` are [tokens, K]."""
@@ -47,7 +55,9 @@ class LowRankExperts(Experts):
     def mix(self, tokens: Tensor, gates: Tensor | None = None) -> Tensor:
         """The same sum as `Experts.mix`, computed as one dense matrix product."""
         hidden = self._hidden(tokens)
-        return (hidden if gates is None else hidden * gates[..., None]).flatten(1) @ self.up.flatten(0, 1)
+        if gates is not None:
+            hidden = hidden * gates[..., None]
+        return hidden.flatten(1) @ self.up.flatten(0, 1)
 
     def mix_chosen(self, tokens: Tensor, chosen: Tensor, gates: Tensor) -> Tensor:
         # Dispatch saves arithmetic, but on a GPU it would stall on reading each expert's count.
@@ -60,12 +70,12 @@ class LowRankExperts(Experts):
         """The same sum as `mix_chosen`, but each expert computes only the tokens that are routed to it."""
         order = chosen.flatten().argsort(stable=True)
         counts = chosen.flatten().bincount(minlength=self.count).tolist()
-        sources = order // chosen.shape[1]
+        sources = order // chosen.shape[1]  # the tokens' positions, sorted by expert
         inputs = tokens.index_select(0, sources).split(counts)
         weights = gates.flatten().index_select(0, order)[:, None].split(counts)
         outputs = [
-            (self.activation(F.linear(share, down)) * weight) @ up
-            for share, weight, down, up in zip(inputs, weights, self.down, self.up, strict=True)
+            (self.activation(F.linear(routed, down)) * weight) @ up
+            for routed, weight, down, up in zip(inputs, weights, self.down, self.up, strict=True)
         ]
         return torch.zeros_like(tokens).index_add(0, sources, torch.cat(outputs).to(tokens.dtype))
 

@@ -12,7 +12,7 @@ SCALE = 0.3  # of the output, which is added to a unit vector
 
 
 class MiddleMap(nn.Module):
-    """It starts at zero. Its input is whitened within pairs, so that a few steps find what tells the pairs apart."""
+    """A linear map that starts at zero. Its input is whitened within pairs, so that it learns in few steps."""
 
     def __init__(self, blocks: int, block_width: int, width: int) -> None:
         super().__init__()
@@ -21,7 +21,7 @@ class MiddleMap(nn.Module):
         self.weight = nn.Parameter(torch.zeros(width, blocks * block_width))
 
     def fit(self, means: Tensor, labels: Labels) -> None:
-        """`means` are the train pictures' [pictures, blocks, block width]."""
+        """Fit each block's centre and whitening to the train pictures' mean tokens [pictures, blocks, block width]."""
         for block, view in enumerate(F.normalize(means, dim=-1).unbind(1)):
             centred = F.normalize(view - view.mean(0))
             whitening = fit_whitening(centred, labels, SHRINKAGE)
@@ -29,7 +29,7 @@ class MiddleMap(nn.Module):
             self.whitening[block] = whitening / (centred @ whitening).norm(dim=1).mean().clamp(min=1)
 
     def forward(self, means: Tensor) -> Tensor:
-        """[batch, width], in float32."""
+        """Map mean tokens [batch, blocks, block width] to the features' shift [batch, width], in float32."""
         with torch.autocast(means.device.type, enabled=False):
             centred = F.normalize(F.normalize(means, dim=-1) - self.centres, dim=-1)
             whitened = (centred.transpose(0, 1) @ self.whitening).transpose(0, 1)

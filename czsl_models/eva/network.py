@@ -29,7 +29,7 @@ from czsl_models.prompts.model import PromptedModel, load_prompted_backbone
 
 
 @dataclass(frozen=True)
-class Candidates:
+class EvaCandidates:
     texts: Tensor  # [pairs, width]
     owners: Primitives  # [pairs], each pair's state and object
     whole_grid: bool  # whether they are every state with every object, state by state
@@ -47,23 +47,34 @@ class Encoded:
     logits: Tensor  # [batch, seen pairs]
 
 
-class Eva(PromptedModel[Candidates]):
+class Eva(PromptedModel[EvaCandidates]):
+    """EVA. A variant may override `losses`, or set `adapter_class` to a subclass of `Adapter`.
+
+    Args:
+        settings: The trial's settings, whose `model` is an `EvaConfig`.
+        vocabulary: The states, the objects and the seen pairs.
+        device: Where the frozen towers are loaded.
+    """
+
     adapter_class: type[Adapter] = Adapter
     embeds_under_autocast = True
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
+        config = self.config
         image, text = self.backbone.image, self.backbone.text
-        config, pooling_head = self.config, int(image.query is not None)
-        image_blocks = None if config.image_blocks is None else config.image_blocks + pooling_head
+        image_blocks = config.image_blocks
+        if image_blocks is not None and image.query is not None:
+            image_blocks += 1  # a pooling head gets an adapter too
         image_scale = (config.adapter_scale or self.backbone.image_adapter_scale) * config.image_adapter_factor
         self.image_adapters = self._adapters_for(image, image_blocks, image_scale)
         self.text_adapters = self._adapters_for(text, config.text_blocks, config.adapter_scale or 1.0)
         self.logit_scale = config.logit_scale or self.backbone.logit_scale
-        if image_blocks is not None and (depth := first_adapted(image.blocks, self.image_adapters)):
+        depth = first_adapted(image.blocks, self.image_adapters)
+        if image_blocks is not None and depth > 0:
             self.lower_blocks = self.backbone.lower_blocks(depth)
             evenly_spaced = middle_blocks(len(image.blocks) - 1, config.middle_blocks if config.adapters else 0)
-            self.moments = tuple(each for each in evenly_spaced if cast(int, each.depth) <= depth)
+            self.moments = tuple(output for output in evenly_spaced if cast(int, output.depth) <= depth)
         self.middle = MiddleMap(len(self.moments), block_width(image), image.width) if self.moments else None
         self._prompt_kind: Prompts
         if config.prompts == "fixed":
@@ -97,7 +108,8 @@ class Eva(PromptedModel[Candidates]):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         pooled, shift = self._pool(batch.inputs, self.settings.train.recompute)
-        texts = self._prompt_kind.unit_vectors(self, self._prompt_kind.encode_for_training(self), self.seen_owners)
+        text_features = self._prompt_kind.encode_for_training(self)
+        texts = self._prompt_kind.unit_vectors(self, text_features, self.seen_owners)
         seen = len(self.vocabulary.seen)
         pairs, states, objects = texts.tensor_split([seen, seen + len(self.vocabulary.states)])
         with torch.autocast(self.device.type, enabled=False):
@@ -107,7 +119,15 @@ class Eva(PromptedModel[Candidates]):
             return self.losses(batch, Encoded(images, variants, pairs, states, objects, logits))
 
     def losses(self, batch: Batch, encoded: Encoded) -> dict[str, Tensor]:
-        """The objective under `loss`, and its parts. It is called in float32."""
+        """Compute a step's losses. It is called in float32.
+
+        Args:
+            batch: The step's pictures, with their `states`, `objects` and `pairs`.
+            encoded: The `logits` over the seen pairs, and the unit vectors of the pictures and the prompts.
+
+        Returns:
+            The objective under "loss", and its parts under their names. Each is a mean over the batch.
+        """
         parts = {"pair": equations.pair_loss(encoded.logits, batch.pairs)}
         if self.config.text_to_image:
             log_probs = self._primitive_log_probs(encoded.logits, self.seen_owners)
@@ -129,19 +149,19 @@ class Eva(PromptedModel[Candidates]):
         pooled, shift = self._pool(inputs)
         return shifted(self._project(pooled.output), shift)[:, 0]
 
-    def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
+    def embed_pairs(self, pairs: Sequence[Pair]) -> EvaCandidates:
         texts = self._prompt_kind.unit_vectors(self, self.encode_pairs(pairs), self.owners(pairs))
         return self.candidates(pairs, texts)
 
-    def candidates(self, pairs: Sequence[Pair], texts: Tensor) -> Candidates:
+    def candidates(self, pairs: Sequence[Pair], texts: Tensor) -> EvaCandidates:
         names = self.vocabulary
         whole_grid = len(pairs) == len(names.states) * len(names.objects) and list(pairs) == names.grid()
-        return Candidates(texts, self.owners(pairs), whole_grid)
+        return EvaCandidates(texts, self.owners(pairs), whole_grid)
 
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
         return self._prompt_kind.encode_pairs(self, pairs)
 
-    def score(self, features: Tensor, candidates: Candidates) -> Tensor:
+    def score(self, features: Tensor, candidates: EvaCandidates) -> Tensor:
         logits = self.logit_scale * features @ candidates.texts.T
         if not (self.config.text_to_image and self.config.fusion_weight):
             return logits.log_softmax(1)
@@ -156,14 +176,15 @@ class Eva(PromptedModel[Candidates]):
         return self._prompt_kind.expert_load(self)
 
     def _adapters_for(self, tower: ImageTower | TextTower, blocks: int | None, scale: float) -> nn.ModuleList:
-        config, depth = self.config, len(tower.blocks)
+        config = self.config
+        depth = len(tower.blocks)
         count = min(depth if blocks is None else blocks, depth) if config.adapters else 0
         return nn.ModuleList(self.adapter_class(block_width(tower), config, scale) for _ in range(count))
 
     def _pool(self, inputs: Tensor, recompute: bool = False) -> tuple[LastBlock, Tensor | None]:
-        """Run the image tower, and any map of the middle blocks. Uncached pictures get what cached ones have."""
+        """Run the image tower, and any map of the middle blocks. `inputs` are pictures, or their cached tokens."""
         shift = None
-        if self.lower_blocks and inputs.ndim == 4:
+        if self.lower_blocks and inputs.ndim == 4:  # compute what the cache would hold for these pictures
             outputs = [Output("tokens", self.lower_blocks.depth), *self.moments]
             inputs = self.frozen_in_step(partial(compute_joined, self.backbone.extractor, outputs, inputs))
         if self.middle:  # each block's mean and spread follow the tokens
@@ -231,12 +252,15 @@ class LearnedPrompts(Prompts):
         choices: list[list[Tensor]] = [[] for _ in adapters]
 
         def record_routing(depth: int, hidden: Tensor) -> Tensor:
-            choices[depth].append(adapters[depth].route(hidden.flatten(0, -2))[0])
+            experts, _ = adapters[depth].route(hidden.flatten(0, -2))
+            choices[depth].append(experts)
             return adapters[depth].forward(hidden)
 
         encoder = model.encoder(model.prompts.of_pairs(model.vocabulary.seen))
-        encoder(model.prompts.table(), [*(partial(record_routing, depth) for depth in range(len(adapters))), last])
-        chosen = F.one_hot(torch.stack(list(map(torch.cat, choices))), model.config.routed_experts).sum(2).float()
+        recorders = [partial(record_routing, depth) for depth in range(len(adapters))]
+        encoder(model.prompts.table(), [*recorders, last])
+        routes = torch.stack([torch.cat(chunks) for chunks in choices])  # [blocks, tokens, K]
+        chosen = F.one_hot(routes, model.config.routed_experts).sum(2).float()  # [blocks, tokens, experts]
         kinds = model.prompts.kinds(encoder.packed.tokens.flatten())
         return Primitives(chosen[:, kinds.states].mean(1), chosen[:, kinds.objects].mean(1))
 
@@ -250,7 +274,8 @@ class FixedPrompts(Prompts):
     def encode_pairs(self, model: Eva, pairs: Sequence[Pair]) -> Tensor:
         names = model.vocabulary
         is_open_world = len(pairs) == len(names.states) * len(names.objects)
-        return _fixed_texts(model, pair_texts(names, pairs), is_reused=not is_open_world)()
+        encode = _fixed_texts(model, pair_texts(names, pairs), is_reused=not is_open_world)
+        return encode()
 
     def encode_for_training(self, model: Eva) -> Tensor:
         if self.training_texts is None:
