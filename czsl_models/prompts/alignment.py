@@ -13,13 +13,15 @@ class SharedSpace(nn.Module):
     """Turns the features of towers that already agree, such as CLIP's, into float32 unit vectors."""
 
     def centre(self, features: Tensor) -> Tensor:
-        """Image features in the shared space, not yet normalised."""
+        """Move the image tower's `features` [..., width] into the shared space, and leave them unnormalised."""
         return features.float()
 
     def image(self, features: Tensor) -> Tensor:
+        """Turn the image tower's `features` [..., width] into unit vectors in the shared space."""
         return F.normalize(self.centre(features), dim=-1)
 
     def text(self, features: Tensor) -> Tensor:
+        """Turn the text tower's `features` [..., width] into unit vectors in the shared space."""
         return F.normalize(features.float(), dim=-1)
 
 
@@ -48,7 +50,8 @@ class RidgeAlignment(SharedSpace):
         targets = (sums / counts[:, None]).double()
 
         texts = texts[pictured].double()
-        mean, scale = texts.mean(0), texts.std(0).nan_to_num().clamp(min=1e-6) * math.sqrt(texts.shape[1])
+        mean = texts.mean(0)
+        scale = texts.std(0).nan_to_num().clamp(min=1e-6) * math.sqrt(texts.shape[1])
         inputs = (texts - mean) / scale
         penalty = RIDGE_PENALTY * torch.eye(texts.shape[1], device=texts.device)
         weights = torch.linalg.solve(inputs.T @ inputs + penalty, inputs.T @ targets)

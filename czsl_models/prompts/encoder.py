@@ -28,14 +28,21 @@ class PromptEncoder:
         self._places = None
         if 1 < distributed.size() <= len(prompts):
             # Neighbours in sorted order share their prefixes, so they go to the same worker.
-            mine = distributed.share(np.array(sorted(range(len(prompts)), key=prompts.__getitem__)))
-            self._places = torch.tensor(mine, device=device)
-            prompts = [prompts[place] for place in mine]
+            order = sorted(range(len(prompts)), key=prompts.__getitem__)
+            places = distributed.share(np.array(order))
+            self._places = torch.tensor(places, device=device)
+            prompts = [prompts[place] for place in places]
         # This worker's part.
         self.packed = PrefixTree.pack(prompts, device) if tower.padding is None else PaddedPrompts.pack(prompts, tower)
 
     def __call__(self, table: Tensor, adapters: Adapters = (), lower: Rows | None = None) -> Tensor:
-        """Every prompt's feature: [prompts, width]."""
+        """Every prompt's feature: [prompts, width].
+
+        Args:
+            table: The token embeddings [rows, block width] that the prompts index, such as `SoftPrompts.table()`.
+            adapters: One for each of the tower's top blocks, the lowest first.
+            lower: The cached tokens that enter the first adapted block, from `PackedPrompts.beneath_adapters`.
+        """
         features = self.packed.encode(self._tower, table, adapters, self._memory, lower)
         if self._places is None:
             return features
@@ -45,6 +52,6 @@ class PromptEncoder:
 def prompt_budget(gigabytes: float | None, device: torch.device) -> float:
     """The bytes that --train.prompt-memory stands for."""
     if device.type == "cuda" and not gigabytes:
-        own_share = torch.cuda.get_per_process_memory_fraction(device)
-        return float(GPU_SHARE * own_share * torch.cuda.get_device_properties(device).total_memory)
+        process_share = torch.cuda.get_per_process_memory_fraction(device)
+        return float(GPU_SHARE * process_share * torch.cuda.get_device_properties(device).total_memory)
     return 1e9 * (gigabytes or CPU_GIGABYTES)

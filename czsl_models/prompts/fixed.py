@@ -41,7 +41,9 @@ class FixedTexts:
     def __init__(
         self, backbone: Backbone, texts: Sequence[str], prefix: str, adapters: Adapters, train: TrainConfig
     ) -> None:
-        self._tower, self._adapters, self._frozen = backbone.text, adapters, None
+        self._tower = backbone.text
+        self._adapters = adapters
+        self._frozen: Tensor | None = None  # the features, if there is no adapter to change them
         if not adapters:
             with torch.no_grad(), torch.autocast(self._tower.words.device.type, enabled=False):
                 self._frozen = encode_texts(backbone, texts, train.prompt_memory, prefix)
@@ -50,7 +52,10 @@ class FixedTexts:
         self._lower = self._encoder.packed.beneath_adapters(backbone, adapters, train.token_cache)
 
     def __call__(self) -> Tensor:
-        return self._encoder(self._tower.words, self._adapters, self._lower) if self._frozen is None else self._frozen
+        """The texts' features: [texts, width]."""
+        if self._frozen is not None:
+            return self._frozen
+        return self._encoder(self._tower.words, self._adapters, self._lower)
 
 
 class NameVectors(nn.Module):
@@ -77,16 +82,18 @@ def _as_prompts(backbone: Backbone, prefix: str, texts: Sequence[str]) -> list[P
     tokenizer = backbone.tokenizer
     start = [] if tokenizer.start is None else [tokenizer.start]
     room = len(backbone.text.positions) - len(start) - 1
-    return [(*start, *tokenizer.encode_opening(each)[:room], tokenizer.end) for each in sentences]
+    return [(*start, *tokenizer.encode_opening(sentence)[:room], tokenizer.end) for sentence in sentences]
 
 
 def _stored_features(backbone: Backbone, prompts: Sequence[Prompt]) -> Inputs:
     table = Table.of(backbone.name, "prompts", network_identity(backbone.info))
     by_key = {str(prompt): prompt for prompt in prompts}
+
+    def compute(keys: Sequence[str]) -> np.ndarray:
+        return _encode(backbone, [by_key[key] for key in keys])
+
     try:
-        return table.computed(
-            list(map(str, prompts)), lambda keys: _encode(backbone, [by_key[key] for key in keys]), "Encoding prompts"
-        )
+        return table.computed(list(map(str, prompts)), compute, "Encoding prompts")
     except OSError as error:  # a served model may have no disk to write to
         logging.getLogger(__name__).warning(f"the prompts are encoded each time, since they cannot be cached: {error}")
         return _encode(backbone, prompts)

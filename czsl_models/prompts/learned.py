@@ -12,60 +12,83 @@ from czsl_models.data.dataset import Pair, Vocabulary, prompt_text
 from czsl_models.errors import InputError
 from czsl_models.prompts.packed import Prompt
 
-START, END = 0, 1  # their rows in the table
+START, END, FIRST_PREFIX = range(3)  # rows of the table
 
 
 def check_prefix(backbone: Backbone, prefix: str, padding: int = 0) -> None:
     """Refuse a prefix that leaves no room for a state, an object, and the start and end tokens."""
-    tokens, context = len(backbone.tokenizer.encode_opening(prefix)), len(backbone.text.positions)
-    if tokens + 3 + padding + (backbone.tokenizer.start is not None) > context:
+    tokens = len(backbone.tokenizer.encode_opening(prefix))
+    context = len(backbone.text.positions)
+    other_tokens = 3 if backbone.tokenizer.start is None else 4
+    if tokens + other_tokens + padding > context:
         raise InputError(
             f"the prefix has {tokens} tokens, too many for a backbone that reads {context}. Shorten --model.prefix."
         )
 
 
 class SoftPrompts(nn.Module):
-    """A table of token embeddings, in the order start, end, prefix, states, objects; and prompts made of its rows."""
+    """A table of token embeddings, in the order start, end, prefix, states, objects; and prompts made of its rows.
+
+    Args:
+        backbone: Its tokenizer and word embeddings give the tokens' starting values.
+        vocabulary: Each of its states and objects gets one learned token.
+        prefix: The words that the learned prefix starts from, such as "a photo of".
+        dropout: The dropout on the tokens of the states and objects.
+        shared_prefix: If false, the prompts of pairs, of states and of objects each learn a prefix of their own.
+
+    Raises:
+        InputError: The prefix is too long for the text tower.
+    """
 
     def __init__(
         self, backbone: Backbone, vocabulary: Vocabulary, prefix: str, dropout: float, shared_prefix: bool = True
     ) -> None:
-        """Unless the prefix is shared, the prompts of pairs, of states and of objects each learn their own."""
         super().__init__()
         check_prefix(backbone, prefix)
-        words, tokenizer = backbone.text.words, backbone.tokenizer
+        words = backbone.text.words
+        tokenizer = backbone.tokenizer
 
         def mean_pieces(names: Sequence[str]) -> Tensor:
-            return torch.stack(
-                [words[tokenizer.encode(prompt_text(name)) or [tokenizer.end]].mean(0) for name in names]
-            )
+            spellings = [tokenizer.encode(prompt_text(name)) or [tokenizer.end] for name in names]
+            return torch.stack([words[spelling].mean(0) for spelling in spellings])
 
         self.ends = nn.Buffer(words[[tokenizer.start or 0, tokenizer.end]], persistent=False)
         start = () if tokenizer.start is None else (START,)
         pieces = tokenizer.encode_opening(prefix)
-        self.prefix = nn.Parameter(words[pieces * (1 if shared_prefix else 3)])
-        firsts = [2 + (0 if shared_prefix else kind * len(pieces)) for kind in range(3)]
-        self._of_pair, self._of_state, self._of_object = ((*start, *range(n, n + len(pieces))) for n in firsts)
+        copies = 1 if shared_prefix else 3
+        self.prefix = nn.Parameter(words[pieces * copies])
+
+        def opening(copy: int) -> Prompt:
+            first = FIRST_PREFIX + copy * len(pieces)
+            return (*start, *range(first, first + len(pieces)))
+
+        self._of_pair = opening(0)
+        self._of_state = opening(0 if shared_prefix else 1)
+        self._of_object = opening(0 if shared_prefix else 2)
         self.states = nn.Parameter(mean_pieces(vocabulary.states))
         self.objects = nn.Parameter(mean_pieces(vocabulary.objects))
         self.dropout = SharedDropout(dropout)
-        self._first_state = 2 + len(self.prefix)
+        self._first_state = FIRST_PREFIX + len(self.prefix)
         self._first_object = self._first_state + len(self.states)
         self.rows = self._first_object + len(self.objects)
 
     def table(self) -> Tensor:
+        """The token embeddings [rows, block width], with dropout in training. Pass them to a `PromptEncoder`."""
         return torch.cat([self.ends, self.prefix, self.dropout(torch.cat([self.states, self.objects]))])
 
     def of_pairs(self, pairs: Sequence[Pair]) -> list[Prompt]:
+        """The prompt "PREFIX STATE OBJECT" for each of `pairs`, which are positions of a state and an object."""
         return [(*self._of_pair, self._first_state + state, self._first_object + obj, END) for state, obj in pairs]
 
     def of_states(self) -> list[Prompt]:
+        """The prompt "PREFIX STATE" for each state, in the vocabulary's order."""
         return [(*self._of_state, self._first_state + state, END) for state in range(len(self.states))]
 
     def of_objects(self) -> list[Prompt]:
+        """The prompt "PREFIX OBJECT" for each object, in the vocabulary's order."""
         return [(*self._of_object, self._first_object + obj, END) for obj in range(len(self.objects))]
 
     def kinds(self, tokens: Tensor) -> Primitives:
-        """Which of some rows of the table are states, and which are objects."""
+        """Two masks of `tokens`, which are rows of the table: where they are states, and where they are objects."""
         objects = tokens >= self._first_object
         return Primitives((tokens >= self._first_state) & ~objects, objects)

@@ -34,31 +34,60 @@ def load_prompted_backbone(settings: Settings, device: torch.device) -> Backbone
 
 
 class PromptedModel(Model[Embedded]):
+    """The base of a model that matches pictures with prompts. It loads both towers, and lets the model take new words.
+
+    Args:
+        settings: The trial's settings. Their `backbone` must have a text tower.
+        vocabulary: The states, the objects and the seen pairs.
+        device: Where the frozen towers are loaded.
+
+    Attributes:
+        backbone: The frozen towers.
+        space: Its `image` and `text` turn the towers' features into unit vectors in one space.
+    """
+
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
-        self.backbone = backbone = load_prompted_backbone(settings, device)
+        backbone = load_prompted_backbone(settings, device)
+        self.backbone = backbone
         self.backbone_info = backbone.info
         self.space = SharedSpace() if backbone.aligned else RidgeAlignment(backbone.image.width, backbone.text.width)
 
     @abstractmethod
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
-        """The text tower's features of this model's own form of prompt: [pairs, width]."""
+        """The text tower's features of this model's own form of prompt: [pairs, width].
+
+        Args:
+            pairs: Each is the position of a state and that of an object in the vocabulary.
+        """
 
     def network_for_store(self) -> Extractor:
         return self.extractor or self.backbone.extractor
 
     def stored_outputs(self, split: Split, training: bool = False) -> list[Output]:
-        is_aligned_on_them = training and isinstance(self.space, RidgeAlignment)
-        return super().stored_outputs(split, training) + [FEATURES] * is_aligned_on_them
+        outputs = super().stored_outputs(split, training)
+        if training and isinstance(self.space, RidgeAlignment):
+            return [*outputs, FEATURES]  # `prepare` fits the alignment to them
+        return outputs
 
     def cache_prompts(self, pairs: Sequence[Pair]) -> None:
         self.encode_pairs(pairs)
 
     def encoder(self, prompts: Sequence[Prompt]) -> PromptEncoder:
+        """An encoder of learned prompts. Call it with their table of tokens to get their features [prompts, width].
+
+        Args:
+            prompts: Each is a tuple of rows of that table, as `SoftPrompts.of_pairs` gives them.
+        """
         return PromptEncoder(prompts, self.backbone.text, self.settings.train.prompt_memory)
 
     def encode_words(self, texts: Sequence[str], prefix: str = PREFIX) -> Tensor:
-        """The frozen tower's features of "PREFIX TEXT": [texts, width]."""
+        """The frozen tower's features of "PREFIX TEXT": [texts, width].
+
+        Args:
+            texts: Plain words, such as "sliced apple".
+            prefix: The words that go before each text.
+        """
         return encode_texts(self.backbone, texts, self.settings.train.prompt_memory, prefix)
 
     def owners(self, pairs: Sequence[Pair]) -> Primitives:
@@ -77,8 +106,10 @@ class PromptedModel(Model[Embedded]):
             self.space.fit(images, labels, self.encode_pairs(self.vocabulary.seen))
 
     def name_features(self) -> Primitives:
-        names = self.vocabulary.states, self.vocabulary.objects
-        return Primitives(*(self.space.text(self.encode_words(list(map(prompt_text, side)))) for side in names))
+        def encode(names: Sequence[str]) -> Tensor:
+            return self.space.text(self.encode_words([prompt_text(name) for name in names]))
+
+        return Primitives(encode(self.vocabulary.states), encode(self.vocabulary.objects))
 
     def with_names(self, states: Sequence[str], objects: Sequence[str]) -> Self:
         return with_more_names(self, states, objects)

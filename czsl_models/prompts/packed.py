@@ -5,7 +5,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -40,7 +39,7 @@ class PackedPrompts(ABC):
 
     @abstractmethod
     def embed(self, tower: TextTower, table: Tensor, rows: slice | list[int]) -> Tensor:
-        """What enters the first block."""
+        """The tokens of these rows as they enter the first block: [rows, tokens, block width]."""
 
     def mask(self, rows: slice | list[int]) -> Tensor | None:
         """[rows, query, key]: true where a token may attend to another. None is everywhere."""
@@ -72,16 +71,20 @@ class PackedPrompts(ABC):
             return features.flatten(0, 1)
 
         if not torch.is_grad_enabled():
-            return torch.cat(list(map(encode_rows, self._with_progress()))).index_select(0, self.order)
+            chunks = list(map(encode_rows, self._with_progress()))
+            return torch.cat(chunks).index_select(0, self.order)
         row_bytes = ACTIVATION_BYTES * self.tokens.shape[1] * table.shape[1] * len(blocks)
         row_bytes = int(row_bytes * (HALF_PRECISION_SHARE if autocast_dtype(table.device) else 1))
-        *earlier, last = self._chunks(max(int(min(memory / row_bytes, len(self.tokens))), 1))
-        again = partial(checkpoint, encode_rows, use_reentrant=False)
-        return torch.cat([*map(again, earlier), encode_rows(last)]).index_select(0, self.order)
+        rows_that_fit = int(min(memory / row_bytes, len(self.tokens)))
+        *earlier, last = self._chunks(max(rows_that_fit, 1))
+        chunks = [checkpoint(encode_rows, rows, use_reentrant=False) for rows in earlier]
+        chunks.append(encode_rows(last))
+        return torch.cat(chunks).index_select(0, self.order)
 
     def beneath_adapters(self, backbone: Backbone, adapters: Adapters, gigabytes: float) -> Rows | None:
         """For prompts of the tower's own words: the tokens that enter the first adapted block, from the store."""
-        tower, depth = backbone.text, first_adapted(backbone.text.blocks, adapters)
+        tower = backbone.text
+        depth = first_adapted(tower.blocks, adapters)
         layout = hashlib.sha256(b"".join(part.cpu().numpy().tobytes() for part in vars(self).values())).hexdigest()
         table = Table.of(backbone.name, "prompts' tokens", [network_identity(backbone.info), depth])
         rows = {f"{layout} {row}": row for row in range(len(self.tokens))}
@@ -92,10 +95,13 @@ class PackedPrompts(ABC):
             with torch.autocast(x.device.type, enabled=False):
                 return run_frozen(tower.blocks[:depth], x, self.mask(places)).cpu().numpy()
 
-        is_stored = depth and has_room([table], list(rows), 4 * self.tokens.numel() * tower.words.shape[1], gigabytes)
-        return table.computed(list(rows), compute, "Encoding prompts") if is_stored else None
+        float32_bytes = 4 * self.tokens.numel() * tower.words.shape[1]
+        if depth == 0 or not has_room([table], list(rows), float32_bytes, gigabytes):
+            return None
+        return table.computed(list(rows), compute, "Encoding prompts")
 
     def _chunks(self, step: int) -> list[slice]:
+        """Slices of `step` rows, in order. Only the first may be shorter."""
         return [slice(max(end - step, 0), end) for end in reversed(range(len(self.tokens), 0, -step))]
 
     def _with_progress(self) -> Iterator[slice]:
@@ -117,9 +123,11 @@ class PaddedPrompts(PackedPrompts):
 
     @classmethod
     def pack(cls, prompts: Sequence[Prompt], tower: TextTower) -> Self:
-        context, device = len(tower.positions), tower.words.device
-        tokens = torch.tensor([[*prompt, *[PADDING] * (context - len(prompt))] for prompt in prompts], device=device)
-        return cls(tokens, torch.full_like(tokens[:, :1], context - 1), torch.arange(len(tokens), device=device))
+        context = len(tower.positions)
+        padded = [list(prompt) + [PADDING] * (context - len(prompt)) for prompt in prompts]
+        tokens = torch.tensor(padded, device=tower.words.device)
+        reads = torch.full_like(tokens[:, :1], context - 1)  # each prompt is read at its row's last token
+        return cls(tokens, reads, order=torch.arange(len(tokens), device=tokens.device))
 
     def embed(self, tower: TextTower, table: Tensor, rows: slice | list[int]) -> Tensor:
         tokens = self.tokens[rows]

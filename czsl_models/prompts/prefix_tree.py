@@ -26,21 +26,20 @@ class PrefixTree(PackedPrompts):
     @classmethod
     def pack(cls, prompts: Sequence[Prompt], device: torch.device, row_tokens: int = ROW_TOKENS) -> Self:
         rows = [_Row()]
-        places = {}
+        places = {}  # each prompt's row, and its place among that row's reads
         for prompt in sorted(set(prompts)):
             if rows[-1].tokens and rows[-1].length_with(prompt) > row_tokens:
                 rows.append(_Row())
             places[prompt] = len(rows) - 1, len(rows[-1].reads)
             rows[-1].add(prompt)
         reads = _padded([row.reads for row in rows], device)
+        order = [row * reads.shape[1] + read for row, read in (places[prompt] for prompt in prompts)]
         return cls(
             tokens=_padded([row.tokens for row in rows], device),
             depths=_padded([row.depths for row in rows], device),
             last=_padded([row.last for row in rows], device),
             reads=reads,
-            order=torch.tensor([row * reads.shape[1] + read for row, read in map(places.__getitem__, prompts)]).to(
-                device
-            ),
+            order=torch.tensor(order).to(device),
         )
 
     def embed(self, tower: TextTower, table: Tensor, rows: slice | list[int]) -> Tensor:
@@ -64,6 +63,7 @@ class _Row:
     path: list[int] = field(default_factory=list)  # the places of the latest prompt's tokens
 
     def shared(self, prompt: Prompt) -> int:
+        """The length of the prefix that this prompt shares with the latest one."""
         depth = 0
         while depth < min(len(prompt), len(self.path)) and self.tokens[self.path[depth]] == prompt[depth]:
             depth += 1
