@@ -26,7 +26,8 @@ class Means(NamedTuple):
 
 def fit_means(features: Tensor, labels: Labels) -> Means:
     """Regress the centred features [pictures, width] on their state and object, in the features' precision."""
-    design, mean = torch.cat(labels, 1).to(features.dtype), features.mean(0)
+    design = torch.cat(labels, 1).to(features.dtype)  # [pictures, states + objects]
+    mean = features.mean(0)
     penalty = RIDGE_PENALTY * torch.eye(design.shape[1])
     effects = torch.linalg.solve(design.T @ design + penalty, design.T @ (features - mean))
     return Means(mean, *effects.tensor_split([labels.states.shape[1]]))
@@ -45,7 +46,8 @@ def fit_whitening(features: Tensor, labels: Labels, shrinkage: float) -> Tensor:
 
     Their covariance is first moved towards a multiple of the identity, by the share `shrinkage`.
     """
-    variances, axes = torch.linalg.eigh(fit_gaussians(features.double(), labels)[1])
+    _, covariance = fit_gaussians(features.double(), labels)
+    variances, axes = torch.linalg.eigh(covariance)
     shrunk = ((1 - shrinkage) * variances + shrinkage * variances.mean()).clamp(min=LEAST_VARIANCE)
     whitening: Tensor = axes * shrunk.rsqrt() @ axes.T
     return whitening.float()

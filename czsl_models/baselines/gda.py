@@ -22,17 +22,18 @@ from czsl_models.prompts.fixed import encode_texts, pair_texts
 FIRST_SHRINKAGE = 0.5  # until validation has chosen one
 
 
-class Candidates(NamedTuple):
+class GdaCandidates(NamedTuple):
     means: Tensor  # [pairs, width], along the covariance's axes
     texts: Callable[[], Tensor]  # [pairs, width], unit vectors. They are encoded only if a zero-shot logit is added
 
 
-class Gda(Model[Candidates]):
+class Gda(Model[GdaCandidates]):
     """The covariance is kept as its eigenvectors and eigenvalues, so that trying another shrinkage costs nothing."""
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
-        name, size = settings.backbone, settings.pictures.size
+        name = settings.backbone
+        size = settings.pictures.size
         towers = load_towers(name, size, device)
         self.extractor = load_extractor(name, size, device)
         self.backbone_info = self.extractor.info
@@ -69,16 +70,16 @@ class Gda(Model[Candidates]):
     def embed(self, inputs: Tensor) -> Tensor:
         return F.normalize(inputs)
 
-    def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
+    def embed_pairs(self, pairs: Sequence[Pair]) -> GdaCandidates:
         states, objects = torch.tensor(pairs, device=self.device).T
         means = (self.states @ self.axes)[states] + (self.objects @ self.axes)[objects]
-        return Candidates(means, cache(partial(self._texts, pairs)))
+        return GdaCandidates(means, cache(partial(self._texts, pairs)))
 
     def cache_prompts(self, pairs: Sequence[Pair]) -> None:
         if self._towers and self.config.zero_shot_weight != 0:
             self._texts(pairs)
 
-    def score(self, features: Tensor, candidates: Candidates) -> Tensor:
+    def score(self, features: Tensor, candidates: GdaCandidates) -> Tensor:
         """(x - m)' C⁻¹ u - u' C⁻¹ u / 2, with C shrunk towards a multiple of the identity."""
         shrinkage = self.config.shrinkage or FIRST_SHRINKAGE
         variances = (1 - shrinkage) * self.variances + shrinkage * self.variances.mean()

@@ -16,16 +16,18 @@ class GatedCrossAttention(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(width)  # shared by the latents and the picture's tokens
         self.attention = Attention(width, dropout=dropout, bias=False)
-        self.query_gate, self.value_gate = nn.Linear(width, width), nn.Linear(width, width)
+        self.query_gate = nn.Linear(width, width)
+        self.value_gate = nn.Linear(width, width)
         self.feed_forward = feed_forward(width, dropout)
 
     def forward(self, latents: Tensor, tokens: Tensor) -> Tensor:
         """The latents [batch or 1, latents, width] after they have read the tokens [batch, tokens, width]."""
-        attention, normed = self.attention, self.norm(tokens)
+        attention = self.attention
+        normed = self.norm(tokens)
         queries = attention.query(self.norm(latents))
-        found = attention.attend(queries, attention.key(normed), attention.value(normed))
-        gate = torch.sigmoid(self.query_gate(queries) * self.value_gate(found))
-        latents = latents + attention.out(gate * found)
+        attended = attention.attend(queries, attention.key(normed), attention.value(normed))
+        gate = torch.sigmoid(self.query_gate(queries) * self.value_gate(attended))
+        latents = latents + attention.out(gate * attended)
         output: Tensor = latents + self.feed_forward(latents)
         return output
 

@@ -19,7 +19,8 @@ from czsl_models.layers.branches import BranchedModel, Branches, Candidates, bra
 class Cams(BranchedModel):
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
-        config, tower = self.config, self.backbone.image
+        config = self.config
+        tower = self.backbone.image
         width = block_width(tower)
         self.latents = nn.Parameter(torch.randn(config.latents, width))
         self.latent_dropout = SharedDropout(config.latent_dropout)
@@ -34,7 +35,8 @@ class Cams(BranchedModel):
         return cast(CamsConfig, self.settings.model)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        features, texts = self.embed(batch.inputs), self.seen_texts()
+        features = self.embed(batch.inputs)
+        texts = self.seen_texts()
         with torch.autocast(self.device.type, enabled=False):
             global_logits, logits = self.logits(features, texts)
             losses = branch_losses(logits, batch, self.config.primitive_weight)
@@ -43,11 +45,13 @@ class Cams(BranchedModel):
 
     def embed(self, inputs: Tensor) -> Tensor:
         """Unit features from the tower itself and from the pair, state and object branches: [batch, 4, width]."""
-        outputs, latents = self.adapted_tokens(inputs), self.latent_dropout(self.latents)[None]
+        outputs = self.adapted_tokens(inputs)
+        latents = self.latent_dropout(self.latents)[None]
         for tokens in outputs:
             latents = self.reader(latents, tokens)
-        branches = (F.normalize(branch(latents, self.branch_norm).float()) for branch in self.branches)
-        return torch.stack([self.space.image(self.backbone.image.features(outputs[-1])), *branches], dim=1)
+        global_feature = self.space.image(self.backbone.image.features(outputs[-1]))
+        branch_features = [F.normalize(branch(latents, self.branch_norm).float()) for branch in self.branches]
+        return torch.stack([global_feature, *branch_features], dim=1)
 
     def score(self, features: Tensor, candidates: Candidates) -> Tensor:
         global_logits, logits = self.logits(features, candidates.texts)
@@ -56,5 +60,6 @@ class Cams(BranchedModel):
 
     def logits(self, features: Tensor, texts: Branches) -> tuple[Tensor, Branches]:
         """The logits of the tower's own feature against the pairs, and of each branch against its prompts."""
-        own, *branches = (self.logit_scale * features).unbind(1)
-        return own @ texts.pairs.T, Branches(*(image @ text.T for image, text in zip(branches, texts, strict=True)))
+        global_feature, pair, state, obj = (self.logit_scale * features).unbind(1)
+        global_logits = global_feature @ texts.pairs.T
+        return global_logits, Branches(pair @ texts.pairs.T, state @ texts.states.T, obj @ texts.objects.T)

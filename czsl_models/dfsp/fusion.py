@@ -23,8 +23,8 @@ def sums_by_name(values: Tensor, owners: Primitives, vocabulary: Vocabulary) -> 
 
 def primitive_loss(logits: Tensor, owners: Tensor, count: int, labels: Tensor) -> Tensor:
     """A state's or an object's logit is the mean over its pairs. One that is in no pair cannot be chosen."""
-    nothing = logits.new_full((len(logits), count), -math.inf)
-    means = nothing.scatter_reduce(1, owners.expand_as(logits), logits, "mean", include_self=False)
+    impossible = logits.new_full((len(logits), count), -math.inf)
+    means = impossible.scatter_reduce(1, owners.expand_as(logits), logits, "mean", include_self=False)
     return F.cross_entropy(means, labels)
 
 
@@ -49,7 +49,8 @@ class ImageFusion(nn.Module):
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
-        self.token_norm, self.memory_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.token_norm = nn.LayerNorm(width)
+        self.memory_norm = nn.LayerNorm(width)
         self.attention = Attention(width)
         self.feed_forward = feed_forward(width)
         self.self_attention = TransformerLayer(Attention(width), dropout)
@@ -57,4 +58,5 @@ class ImageFusion(nn.Module):
     def forward(self, tokens: Tensor, memory: Tensor) -> Tensor:
         """Returns the fused class token: [batch, width]."""
         tokens = tokens + self.attention(self.token_norm(tokens), self.memory_norm(memory)[None])
-        return torch.squeeze(self.self_attention(tokens + self.feed_forward(tokens), CLASS_TOKEN), 1)
+        tokens = tokens + self.feed_forward(tokens)
+        return torch.squeeze(self.self_attention(tokens, CLASS_TOKEN), 1)

@@ -25,18 +25,19 @@ END_TOKEN = slice(-2, -1)  # one token of padding follows it
 PAIRS_AT_ONCE = 4096
 
 
-class Candidates(NamedTuple):
+class DfspCandidates(NamedTuple):
     texts: Tensor  # [pairs, width], unit vectors
     memory: Tensor  # [image tokens, block width]
 
 
-class Dfsp(PromptedModel[Candidates]):
+class Dfsp(PromptedModel[DfspCandidates]):
     embeds_under_autocast = True
     pictures_at_once = 64
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
-        config, image, text = self.config, self.backbone.image, self.backbone.text
+        config = self.config
+        image, text = self.backbone.image, self.backbone.text
         if image.query is not None or text.padding is not None:
             raise InputError(
                 f"dfsp fuses short prompts into a class token, and {settings.backbone} has neither. "
@@ -45,7 +46,7 @@ class Dfsp(PromptedModel[Candidates]):
         check_prefix(self.backbone, config.prefix, padding=1)
         self.prompts = SoftPrompts(self.backbone, vocabulary, config.prefix, config.token_dropout)
         self.lower_blocks = self.backbone.lower_blocks(len(image.blocks) - 1)
-        self.positions = len(self.prompts.of_pairs([(0, 0)])[0]) + 1
+        self.positions = len(self.prompts.of_pairs([(0, 0)])[0]) + 1  # a prompt's tokens, and one of padding
         prompt_tokens = self.positions * (len(vocabulary.states) + len(vocabulary.objects))
         self.memory = Memory(prompt_tokens, block_width(text), *self.lower_blocks.shape, config.fusion_dropout)
         self.image_fusion = ImageFusion(block_width(image), config.fusion_dropout)
@@ -56,8 +57,11 @@ class Dfsp(PromptedModel[Candidates]):
         return cast(DfspConfig, self.settings.model)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        config, names, owners = self.config, self.vocabulary, self.seen_owners
-        tokens, prompts = self.embed(batch.inputs), self.prompt_tokens(self._seen_prompts)
+        config = self.config
+        names = self.vocabulary
+        owners = self.seen_owners
+        tokens = self.embed(batch.inputs)
+        prompts = self.prompt_tokens(self._seen_prompts)
         memory = self._memory(sums_by_name(prompts, owners, names), owners)
         plain_images, images = self._image_features(tokens, memory)
         plain_texts, texts = self._text_features(prompts)
@@ -75,8 +79,9 @@ class Dfsp(PromptedModel[Candidates]):
     def embed(self, inputs: Tensor) -> Tensor:
         """Every token after the last block: [batch, tokens, block width]."""
         tower = self.backbone.image
-        run = partial(tower.beneath, len(tower.blocks)) if inputs.ndim == 4 else partial(run_frozen, tower.blocks[-1:])
-        return self.frozen_in_step(partial(run, inputs))
+        if inputs.ndim == 4:  # pictures, and not their cached tokens
+            return self.frozen_in_step(partial(tower.beneath, len(tower.blocks), inputs))
+        return self.frozen_in_step(partial(run_frozen, tower.blocks[-1:], inputs))
 
     def pooled(self, features: Tensor) -> Tensor:
         return self.backbone.image.features(features)
@@ -84,18 +89,20 @@ class Dfsp(PromptedModel[Candidates]):
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
         return self.encoder(self.prompts.of_pairs(pairs))(self.prompts.table())
 
-    def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
+    def embed_pairs(self, pairs: Sequence[Pair]) -> DfspCandidates:
         """The fusion memory is built from the candidates and all seen pairs, even if a user's list lacks some."""
-        every = [*pairs, *sorted(set(self.vocabulary.seen) - set(pairs))]
-        texts, sums = [], torch.zeros((), device=self.device)
-        for start in range(0, len(every), PAIRS_AT_ONCE):
-            part = every[start : start + PAIRS_AT_ONCE]
+        all_pairs = [*pairs, *sorted(set(self.vocabulary.seen) - set(pairs))]
+        texts = []
+        sums = torch.zeros((), device=self.device)
+        for start in range(0, len(all_pairs), PAIRS_AT_ONCE):
+            part = all_pairs[start : start + PAIRS_AT_ONCE]
             prompts = self.prompt_tokens(self._prompts_of(part))
-            texts.append(self._text_features(prompts)[1])
+            _, fused_texts = self._text_features(prompts)
+            texts.append(fused_texts)
             sums = sums + sums_by_name(prompts, self.owners(part), self.vocabulary)
-        return Candidates(torch.cat(texts)[: len(pairs)], self._memory(sums, self.owners(every)))
+        return DfspCandidates(torch.cat(texts)[: len(pairs)], self._memory(sums, self.owners(all_pairs)))
 
-    def score(self, features: Tensor, candidates: Candidates) -> Tensor:
+    def score(self, features: Tensor, candidates: DfspCandidates) -> Tensor:
         _, images = self._image_features(features, candidates.memory)
         return (self.backbone.logit_scale * images @ candidates.texts.T).log_softmax(1)
 
@@ -127,11 +134,14 @@ class Dfsp(PromptedModel[Candidates]):
     def _image_features(self, tokens: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The tower's image features, without and with the fusion. Both are unit vectors, [batch, width]."""
         tower = self.backbone.image
-        plain, fused = tower.features(tokens).float(), tower.project(self.image_fusion(tokens, memory)).float()
+        plain = tower.features(tokens).float()
+        fused = tower.project(self.image_fusion(tokens, memory)).float()
         return self.space.image(plain), self.space.image(plain.lerp(fused, self.config.fused_share))
 
     def _text_features(self, prompts: Tensor) -> tuple[Tensor, Tensor]:
         """The tower's text features, without and with the fusion. Both are unit vectors, [pairs, width]."""
-        ends = prompts[:, END_TOKEN], self.text_fusion(prompts, END_TOKEN)
-        plain, fused = (self.backbone.text.head(end[:, 0]).float() for end in ends)
+        plain_ends = prompts[:, END_TOKEN]
+        fused_ends = self.text_fusion(prompts, END_TOKEN)
+        plain = self.backbone.text.head(plain_ends[:, 0]).float()
+        fused = self.backbone.text.head(fused_ends[:, 0]).float()
         return self.space.text(plain), self.space.text(plain.lerp(fused, self.config.fused_share))

@@ -15,7 +15,8 @@ SCALE = 0.1
 class BlockAdapters(nn.Module):
     def __init__(self, width: int, rank: int, dropout: float) -> None:
         super().__init__()
-        self.attention, self.feed_forward = (_bottleneck(width, rank, dropout) for _ in range(2))
+        self.attention = _bottleneck(width, rank, dropout)
+        self.feed_forward = _bottleneck(width, rank, dropout)
 
 
 def adapted_block(block: FrozenBlock, adapters: BlockAdapters, mask: Tensor | None, x: Tensor) -> Tensor:
@@ -37,16 +38,18 @@ class TowerAdapters(nn.Module):
 
     def forward(self, tower: ImageTower, tokens: Tensor, recompute: bool) -> list[Tensor]:
         """Every token after each adapted block. `tokens` are those that enter the first."""
-        outputs = [tokens]
+        outputs = []
         for block, adapters in zip(tower.body[self.depth :], self.blocks, strict=True):
             adapted = partial(run_block, adapted_block, FrozenBlock.of(block), adapters, None)
-            outputs.append(checkpoint(adapted, outputs[-1], use_reentrant=False) if recompute else adapted(outputs[-1]))
-        return outputs[1:]
+            tokens = checkpoint(adapted, tokens, use_reentrant=False) if recompute else adapted(tokens)
+            outputs.append(tokens)
+        return outputs
 
 
 def _bottleneck(width: int, rank: int, dropout: float) -> nn.Module:
     """A bottleneck adapter. Its output starts at zero, so a new model equals its backbone."""
-    down, up = nn.Linear(width, rank), nn.Linear(rank, width)
+    down = nn.Linear(width, rank)
+    up = nn.Linear(rank, width)
     for weight in (down.bias, up.weight, up.bias):
         nn.init.zeros_(weight)
     return nn.Sequential(down, nn.ReLU(), nn.Dropout(dropout), up)

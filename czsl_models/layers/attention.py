@@ -15,11 +15,13 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int | None = None, dropout: float = 0, bias: bool = True) -> None:
         """Heads are 64 wide by default. `dropout` acts on the attention weights. `out` always has a bias.
 
-        With `bias`, the authors use `nn.MultiheadAttention`, so it starts as that does. Without, they use plain layers.
+        The initial weights follow the authors' code: `nn.MultiheadAttention`'s with `bias`, and `nn.Linear`'s without.
         """
         super().__init__()
         self.heads = heads or (1 if width % HEAD_WIDTH else width // HEAD_WIDTH)
-        self.query, self.key, self.value = (nn.Linear(width, width, bias) for _ in range(3))
+        self.query = nn.Linear(width, width, bias)
+        self.key = nn.Linear(width, width, bias)
+        self.value = nn.Linear(width, width, bias)
         self.out = nn.Linear(width, width)
         self.dropout = nn.Dropout(dropout)
         if bias:
@@ -41,16 +43,18 @@ class Attention(nn.Module):
         """Attend between tokens that are already projected. The heads are joined, but `out` is not applied."""
         (batch,) = torch.broadcast_shapes(queries.shape[:1], keys.shape[:1])
         queries, keys, values = (
-            torch.unflatten(each.expand(batch, -1, -1), 2, (self.heads, -1)).transpose(1, 2)
-            for each in (queries, keys, values)
+            torch.unflatten(tokens.expand(batch, -1, -1), 2, (self.heads, -1)).transpose(1, 2)
+            for tokens in (queries, keys, values)
         )  # [batch, heads, tokens, head width]
-        attended = F.scaled_dot_product_attention(queries, keys, values, dropout_p=self.dropout.p * self.training)
+        dropout = self.dropout.p if self.training else 0.0
+        attended = F.scaled_dot_product_attention(queries, keys, values, dropout_p=dropout)
         return attended.transpose(1, 2).flatten(2)
 
 
 def feed_forward(width: int, dropout: float = 0) -> nn.Sequential:
     """A pre-norm feed-forward network whose hidden layer is four times as wide."""
-    widen, narrow = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+    widen = nn.Linear(width, 4 * width)
+    narrow = nn.Linear(4 * width, width)
     return nn.Sequential(nn.LayerNorm(width), widen, QuickGELU(), nn.Dropout(dropout), narrow)
 
 

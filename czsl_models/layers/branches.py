@@ -72,7 +72,9 @@ class BranchedModel(PromptedModel[Candidates]):
 
 def branch_losses(logits: Branches, batch: Batch, primitive_weight: float) -> dict[str, Tensor]:
     """The three cross-entropies, and under `loss` their weighted sum."""
-    pair, state, obj = map(F.cross_entropy, logits, (batch.pairs, batch.states, batch.objects))
+    pair = F.cross_entropy(logits.pairs, batch.pairs)
+    state = F.cross_entropy(logits.states, batch.states)
+    obj = F.cross_entropy(logits.objects, batch.objects)
     return {"loss": pair + primitive_weight * (state + obj), "pair": pair, "state": state, "object": obj}
 
 

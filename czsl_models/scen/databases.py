@@ -33,8 +33,10 @@ def draw_companions(labels: Sequence[Pair], negatives: int, random: np.random.Ge
 
 def _draw_same(names: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Another picture with the same name: a random cyclic offset among those that have it."""
-    order, counts = np.argsort(names, kind="stable"), np.bincount(names)
-    size, start = counts[names], (counts.cumsum() - counts)[names]
+    order = np.argsort(names, kind="stable")
+    counts = np.bincount(names)
+    size = counts[names]  # how many pictures have each picture's name
+    start = (counts.cumsum() - counts)[names]  # where those begin in `order`
     steps = 1 + random.integers(np.maximum(size - 1, 1))
     drawn: np.ndarray = order[start + (order.argsort() - start + steps) % size]
     return drawn
@@ -45,12 +47,13 @@ def _draw_different(
 ) -> np.ndarray:
     """Draw `count` pictures for each anchor. `eligible` selects pairs from a mask [pairs, 2] of what differs."""
     pairs, pair_of, sizes = np.unique(labels, axis=0, return_inverse=True, return_counts=True)
-    order, ends = np.argsort(pair_of, kind="stable"), sizes.cumsum()
+    order = np.argsort(pair_of, kind="stable")
+    ends = sizes.cumsum()  # where each pair's pictures end in `order`
     drawn = np.full((len(labels), count), NONE)
     for pair, size, end in zip(pairs, sizes, ends, strict=True):
         eligible_ends = (sizes * eligible(pairs != pair)).cumsum()
         if eligible_ends[-1]:
             ranks = random.integers(eligible_ends[-1], size=(size, count))  # among the eligible pictures
-            theirs = np.searchsorted(eligible_ends, ranks, side="right")
-            drawn[order[end - size : end]] = order[ends[theirs] - eligible_ends[theirs] + ranks]
+            drawn_pairs = np.searchsorted(eligible_ends, ranks, side="right")
+            drawn[order[end - size : end]] = order[ends[drawn_pairs] - eligible_ends[drawn_pairs] + ranks]
     return drawn

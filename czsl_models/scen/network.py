@@ -49,7 +49,8 @@ class Whitening(nn.Module):
 class Scen(ClassifyingModel):
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
-        hidden, code = self.config.hidden_width, self.config.code_width
+        hidden = self.config.hidden_width
+        code = self.config.code_width
         self.whitening = Whitening(self.width) if self.config.whitening else nn.Identity()
         self.dropout = nn.Dropout(self.config.feature_dropout)
         self.state_encoder = _mlp(self.width, hidden, code)
@@ -105,9 +106,9 @@ class Scen(ClassifyingModel):
         if self.config.transition:
             virtual = self._virtual(codes, state_sources)
             states = send(self._train_states[state_sources], self.device)
-            again = self.classification_loss(self.codes(virtual), states, batch.objects)  # eq. 10
+            reclassification = self.classification_loss(self.codes(virtual), states, batch.objects)  # eq. 10
             parts["generator"] = _masked_mean(equations.generator_loss(self._discriminate(virtual)), state_sources)
-            parts["reclassification"] = _masked_mean(again, state_sources)
+            parts["reclassification"] = _masked_mean(reclassification, state_sources)
         return {"loss": equations.total_loss(parts, self.config), **parts}
 
     def _contrastive_losses(self, codes: Primitives, companions: Companions, samples: np.ndarray) -> dict[str, Tensor]:
@@ -136,14 +137,14 @@ class Scen(ClassifyingModel):
     def _codes_of(self, samples: np.ndarray) -> Primitives:
         """Each picture is encoded once, since in a small set a batch draws the same ones many times."""
         distinct, places = np.unique(samples, return_inverse=True)
-        codes, rows = self.codes(self._features(distinct)), send(torch.from_numpy(places), self.device)
+        codes = self.codes(self._features(distinct))
+        rows = send(torch.from_numpy(places), self.device)
         return Primitives(F.embedding(rows, codes.states), F.embedding(rows, codes.objects))
 
     def _virtual(self, codes: Primitives, state_sources: np.ndarray) -> Tensor:
         """The feature of each anchor's object in the state of its picture in `state_sources` (eq. 9)."""
-        virtual: Tensor = self.generator(
-            torch.cat([self._state_codes(self._features(state_sources)), codes.objects], dim=1)
-        )
+        state_codes = self._state_codes(self._features(state_sources))
+        virtual: Tensor = self.generator(torch.cat([state_codes, codes.objects], dim=1))
         return virtual
 
     def _discriminate(self, features: Tensor) -> Tensor:

@@ -25,8 +25,10 @@ class Troika(BranchedModel):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
-        config, width = self.config, self.backbone.image.width
-        self.state_branch, self.object_branch = (_disentangler(width, config.branch_dropout) for _ in range(2))
+        config = self.config
+        width = self.backbone.image.width
+        self.state_branch = _disentangler(width, config.branch_dropout)
+        self.object_branch = _disentangler(width, config.branch_dropout)
         self.traction = Traction(width, config.traction_layers, config.traction_dropout)
 
     @property
@@ -53,17 +55,21 @@ class Troika(BranchedModel):
 
     def logits(self, tokens: Tensor, texts: Branches) -> Branches:
         """Each branch's logits [batch, prompts], against its prompts after their traction to each picture."""
-        pooled, contexts = self.pooled(tokens), self.traction.contexts(tokens)
+        pooled = self.pooled(tokens)
+        contexts = self.traction.contexts(tokens)
         images = pooled, self.state_branch(pooled), self.object_branch(pooled)
-        recomputed = self._prompts_to_recompute(tokens.shape[0], sum(map(len, texts))) if self.training else 0
+        to_recompute = self._prompts_to_recompute(tokens.shape[0], sum(map(len, texts))) if self.training else 0
         logits = []
         for image, branch in zip(images, texts, strict=True):
-            unit, parts = F.normalize(image.float()), []
+            unit = F.normalize(image.float())
+            cosines = []
             for chunk in branch.split(CPU_PROMPTS if branch.is_cpu else GPU_PROMPTS):
-                work = self._cosines, unit, chunk, contexts
-                parts.append(checkpoint(*work, use_reentrant=False) if recomputed > 0 else self._cosines(*work[1:]))
-                recomputed -= len(chunk)
-            logits.append(self.backbone.logit_scale * torch.cat(parts, dim=1))
+                if to_recompute > 0:
+                    cosines.append(checkpoint(self._cosines, unit, chunk, contexts, use_reentrant=False))
+                else:
+                    cosines.append(self._cosines(unit, chunk, contexts))
+                to_recompute -= len(chunk)
+            logits.append(self.backbone.logit_scale * torch.cat(cosines, dim=1))
         return Branches(*logits)
 
     def _cosines(self, images: Tensor, texts: Tensor, contexts: list[Context]) -> Tensor:
@@ -72,9 +78,10 @@ class Troika(BranchedModel):
 
     def _prompts_to_recompute(self, pictures: int, prompts: int) -> int:
         """How many prompts' activations do not fit in --train.prompt-memory."""
-        each = ACTIVATION_BYTES * pictures * self.config.traction_layers * self.backbone.image.width
-        each //= 2 if torch.is_autocast_enabled(self.device.type) else 1
-        return prompts - int(prompt_budget(self.settings.train.prompt_memory, self.device) / each)
+        prompt_bytes = ACTIVATION_BYTES * pictures * self.config.traction_layers * self.backbone.image.width
+        if torch.is_autocast_enabled(self.device.type):
+            prompt_bytes //= 2
+        return prompts - int(prompt_budget(self.settings.train.prompt_memory, self.device) / prompt_bytes)
 
 
 def _disentangler(width: int, dropout: float) -> nn.Module:

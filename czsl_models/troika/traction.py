@@ -12,7 +12,7 @@ FIRST_STRENGTH = 0.1
 
 
 class Context(NamedTuple):
-    """Some pictures' tokens, as one layer attends to them. Each is [batch, tokens, width]."""
+    """The keys and values of a batch's tokens, for one layer. Each is [batch, tokens, width]."""
 
     keys: Tensor
     values: Tensor
@@ -27,7 +27,8 @@ class TractionLayer(nn.Module):
 
     def forward(self, prompts: Tensor, context: Context) -> Tensor:
         attention = self.attention
-        prompts = prompts + self.dropout(attention.out(attention.attend(attention.query(prompts), *context)))
+        attended = attention.attend(attention.query(prompts), context.keys, context.values)
+        prompts = prompts + self.dropout(attention.out(attended))
         output: Tensor = prompts + self.dropout(self.feed_forward(prompts))
         return output
 
