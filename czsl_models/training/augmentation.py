@@ -19,9 +19,9 @@ def augment(pictures: Tensor, config: PictureConfig, keys: Sequence[Sequence[int
         mirrored = send(torch.tensor(list(map(is_mirrored, randoms))), pictures.device)
         pictures = pictures.flip(-1).where(mirrored[:, None, None, None], pictures)
     if config.perspective:
-        pictures = _warp(pictures, [_perspective(each, config.perspective, pictures.shape[-1]) for each in randoms])
+        pictures = _warp(pictures, [_perspective(random, config.perspective, pictures.shape[-1]) for random in randoms])
     if config.rotation:
-        pictures = _warp(pictures, [_rotation(each, config.rotation) for each in randoms])
+        pictures = _warp(pictures, [_rotation(random, config.rotation) for random in randoms])
     return pictures.contiguous()
 
 
@@ -53,9 +53,11 @@ def _rotation(random: np.random.Generator, degrees: float) -> np.ndarray:
 
 def _warp(pictures: Tensor, homographies: list[np.ndarray]) -> Tensor:
     """Each [3, 3] matrix takes a point of the view to a point of its picture. Both span -1 to 1; beyond is black."""
-    size, device = pictures.shape[-1], pictures.device
+    size = pictures.shape[-1]
+    device = pictures.device
     centres = (2 * torch.arange(size, device=device) + 1) / size - 1
-    of_x, of_y, constant = send(torch.from_numpy(np.stack(homographies)).float(), device)[:, None, None].unbind(4)
+    matrices = send(torch.from_numpy(np.stack(homographies)).float(), device)
+    of_x, of_y, constant = matrices[:, None, None].unbind(4)  # their columns, each [batch, 1, 1, 3]
     points = of_x * centres[:, None] + (of_y * centres[:, None, None] + constant)  # [batch, size, size, 3]
     views = F.grid_sample(pictures.float(), points[..., :2] / points[..., 2:], align_corners=False)
     return views.round().to(torch.uint8)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,18 +29,21 @@ class Pass(NamedTuple):
 
     def divided(self, count: int) -> "list[Pass]":
         """Split this pass into `count` passes, or into one for each picture if there are fewer pictures."""
-        batch, count = self.batch, min(count, len(self.batch.samples))
+        batch = self.batch
+        count = min(count, len(batch.samples))
         inputs, states, objects, pairs = (
-            each.tensor_split(count) for each in (batch.inputs, batch.states, batch.objects, batch.pairs)
+            tensor.tensor_split(count) for tensor in (batch.inputs, batch.states, batch.objects, batch.pairs)
         )
         batches = [
             Batch(inputs[part], states[part], objects[part], pairs[part], samples, batch.epoch)
             for part, samples in enumerate(np.array_split(batch.samples, count))
         ]
-        return [Pass(each, self.weight * len(each.samples) / len(batch.samples)) for each in batches]
+        return [Pass(part, self.weight * len(part.samples) / len(batch.samples)) for part in batches]
 
 
 class Batches:
+    """Orders the train pictures for each epoch, and loads this worker's part of each update."""
+
     def __init__(self, model: Model[Any], train: Split) -> None:
         self.pictures = len(train)
         self._settings = model.settings
@@ -67,7 +69,8 @@ class Batches:
 
     def passes(self, samples: np.ndarray, epoch: int, repeat: int = 0) -> list[Pass]:
         """Load this worker's passes. All workers make equally many, so an empty one gets a picture of weight 0."""
-        count = min(self._settings.train.accumulation, -(-len(samples) // distributed.size()))
+        largest_share = math.ceil(len(samples) / distributed.size())
+        count = min(self._settings.train.accumulation, largest_share)
         parts = np.array_split(distributed.share(samples), count)
         return [
             Pass(self.load(part if len(part) else samples[:1], epoch, repeat), len(part) / len(samples))
@@ -82,7 +85,8 @@ class Batches:
             inputs = self._send(as_tensor(self._inputs[samples]))
         else:
             sources = (self._mirrors if is_mirrored(np.random.default_rng(key)) else self._inputs for key in keys)
-            inputs = self._send(as_tensor(np.stack([rows[each] for rows, each in zip(sources, samples, strict=True)])))
+            rows = [source[sample] for source, sample in zip(sources, samples, strict=True)]
+            inputs = self._send(as_tensor(np.stack(rows)))
         if self._are_pictures:
             inputs = augment(inputs, self._settings.pictures, keys)
         states, objects = self._send(self._labels[samples]).T
@@ -99,8 +103,10 @@ def _training_inputs(model: Model[Any], train: Split) -> tuple[Inputs, Inputs | 
     """The training inputs, any cached inputs of the mirrored pictures, and whether the inputs need augmenting."""
     if not model.lower_blocks:
         return model.inputs(train), None, not model.extractor
-    outputs, read = model.stored_outputs(train, training=True), partial(model.read, train)
-    return read(outputs[0]), next((read(each) for each in outputs if each.mirrored), None), outputs[0] == PICTURES
+    outputs = model.stored_outputs(train, training=True)
+    inputs = model.read(train, outputs[0])
+    mirrors = next((model.read(train, output) for output in outputs if output.mirrored), None)
+    return inputs, mirrors, outputs[0] == PICTURES
 
 
 def steps_per_epoch(pictures: int, settings: Settings) -> int:
@@ -109,5 +115,6 @@ def steps_per_epoch(pictures: int, settings: Settings) -> int:
 
 def _rounds_and_steps(pictures: int, settings: Settings) -> tuple[int, int]:
     """How often an epoch goes through the pictures, and in how many steps each time."""
-    steps = -(-pictures // settings.train.batch_size)
-    return -(-settings.train.least_steps // steps), steps
+    steps = math.ceil(pictures / settings.train.batch_size)
+    rounds = math.ceil(settings.train.least_steps / steps)
+    return rounds, steps

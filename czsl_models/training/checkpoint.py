@@ -35,7 +35,7 @@ class Checkpoint:
 
     @property
     def epochs(self) -> int:
-        """How many have been trained."""
+        """How many epochs have been trained."""
         return self.history[-1].number
 
 
@@ -58,7 +58,7 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
 
 
 def latest_checkpoint(folder: Path) -> Checkpoint | None:
-    """The later of those that are not damaged."""
+    """The latest checkpoint in the folder that is not damaged, or None."""
     intact = []
     for path in filter(Path.exists, (folder / CHECKPOINTS / name for name in SLOTS)):
         try:
@@ -78,7 +78,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
 def _read(path: Path) -> Checkpoint:
     content = path.read_bytes()
     tensors = load(content)
-    header = content[LENGTH_BYTES : LENGTH_BYTES + int.from_bytes(content[:LENGTH_BYTES], "little")]
+    header_length = int.from_bytes(content[:LENGTH_BYTES], "little")
+    header = content[LENGTH_BYTES : LENGTH_BYTES + header_length]
     metadata = json.loads(header)["__metadata__"]
     if int(metadata["format_version"]) > FORMAT_VERSION:
         raise InputError(f"the checkpoint {path} has a newer format than this czsl reads. Upgrade czsl.")

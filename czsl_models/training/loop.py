@@ -49,10 +49,18 @@ def train(
 ) -> list[Epoch]:
     """Train a new model, from its first step or from a checkpoint, and return the epochs that this call trained.
 
-    `folder` gets the checkpoints, and the epoch with the highest `metric`, the first on a tie. A checkpoint's latest
-    epoch is reported again. `names` replace the model's own name features in the feasibility filter.
+    Args:
+        model: A model that has just been built.
+        train_split: The pictures to learn from.
+        val: The pictures that are scored after each epoch.
+        folder: Gets the checkpoints, and the model of the epoch with the highest `metric`, the first on a tie.
+        reporter: Is told of each step and epoch, and may stop the training.
+        start: A checkpoint to resume from. Its latest epoch is reported again.
+        metric: Selects the best epoch.
+        names: Replace the model's own name features in the feasibility filter.
     """
-    epochs, started = model.settings.epochs, time.monotonic()  # the first epoch's time includes the preparing
+    epochs = model.settings.epochs
+    started = time.monotonic()  # the first epoch's time includes the preparing
     reset_peak(model.device)
     model.prepare(train_split)
     batches = Batches(model, train_split) if model.objectives() else None
@@ -65,20 +73,24 @@ def train(
         if not reporter.epoch(history[-1]):
             return []
     trained: list[Epoch] = []
-    for number in range(start.epochs + 1 if start else 1, epochs + 1):
+    first_epoch = start.epochs + 1 if start else 1
+    chance_check_epoch = min(max(CHANCE_EPOCHS, epochs // 5), epochs)
+    for number in range(first_epoch, epochs + 1):
         losses = _train_epoch(batches, updater, number, reporter) if batches else {}
         model.eval()
         model = updater.model.eval()  # another object if memory ran out
         distributed.copy_from_first(model.buffers())  # so that every worker validates the model that is saved
         closed, score = _validate(model, val, metric, names, updater.dtype)
-        seconds, peak = time.monotonic() - started, peak_gb(model.device)
+        seconds = time.monotonic() - started
+        peak = peak_gb(model.device)
         epoch = Epoch(number=number, losses=losses, val=closed, score=score, seconds=seconds, peak_gb=peak)
         trained.append(epoch)
         history = best_and_latest([*history, epoch])
         if distributed.rank() == 0:
             _save(model, updater, history, folder)
-        if batches and number == min(max(CHANCE_EPOCHS, epochs // 5), epochs):
-            _warn_if_at_chance([*(start.history if start else ()), *trained], len(model.vocabulary.seen))
+        if batches and number == chance_check_epoch:
+            earlier = start.history if start else []
+            _warn_if_at_chance([*earlier, *trained], len(model.vocabulary.seen))
         if not reporter.epoch(epoch):
             break
         started = time.monotonic()
@@ -91,7 +103,8 @@ def train_without_validation(model: Model[Any], pictures: Split) -> Model[Any]:
     if not model.objectives():
         return model
     steps = model.settings.epochs * steps_per_epoch(len(pictures), model.settings)
-    batches, updater = Batches(model, pictures), Updater(model, steps)
+    batches = Batches(model, pictures)
+    updater = Updater(model, steps)
     with progress("Training", steps) as advance:
         updates = (passes for epoch in range(model.settings.epochs) for _, passes in batches.updates(epoch + 1))
         model.train()
@@ -132,7 +145,8 @@ def _train_epoch(batches: Batches, updater: Updater, number: int, reporter: Repo
         reporter.step(step + 1, settings.epochs * steps)
     updater.check_finite()
     means = {name: distributed.total(value).item() / pictures for name, value in sums.items()}
-    if left_out := [name for name, mean in means.items() if not math.isfinite(mean)]:
+    left_out = [name for name, mean in means.items() if not math.isfinite(mean)]
+    if left_out:
         logging.getLogger(__name__).warning(f"epoch {number} does not record {', '.join(left_out)}: it is not finite")
     return {name: mean for name, mean in means.items() if name not in left_out}
 
@@ -147,7 +161,8 @@ def _save(model: Model[Any], updater: Updater, history: list[Epoch], folder: Pat
 
 
 def _warn_if_at_chance(epochs: list[Epoch], seen_pairs: int) -> None:
-    best, chance = max(epoch.val.seen for epoch in epochs), 100 / seen_pairs
+    best = max(epoch.val.seen for epoch in epochs)
+    chance = 100 / seen_pairs
     if best <= CHANCE_MARGIN * chance:
         logging.getLogger(__name__).warning(
             f"after epoch {epochs[-1].number}, seen accuracy on validation is {best:.1f}%, "

@@ -39,7 +39,8 @@ class Updater:
     """
 
     def __init__(self, model: Model[Any], steps: int) -> None:
-        self._config = config = model.settings.train
+        config = model.settings.train
+        self._config = config
         self._steps = steps
         self.model = model
         self._optimizers = {
@@ -68,12 +69,13 @@ class Updater:
 
     def check_finite(self) -> None:
         """Refuse to go on if training has diverged. Call it before the weights are used."""
-        norms, self._norms = self._norms, []
+        norms = self._norms
+        self._norms = []
         finite = torch.stack([norm for _, norm in norms]).isfinite().tolist() if norms else []
         if all(finite) or (self._scaler.is_enabled() and self._scaler.get_scale() >= 1):
             return  # the scaler skips a step that overflows, and halves its scale
         step, _ = norms[finite.index(False)]
-        advice = ", or give --train.precision float32" * self._scaler.is_enabled()
+        advice = ", or give --train.precision float32" if self._scaler.is_enabled() else ""
         raise DivergedError(f"the gradients are not finite at step {step + 1}; lower --train.learning-rate{advice}")
 
     def state(self) -> dict[str, Tensor]:
@@ -105,13 +107,17 @@ class Updater:
                 parts = [part for whole in passes for part in whole.divided(self._divisions)]
                 return self._gradients(objective, number, parts)
             except (RuntimeError, MemoryError) as error:
-                if not (is_out_of_memory(error) and (fallback := next(self._fallbacks, None))):
+                fallback = next(self._fallbacks, None) if is_out_of_memory(error) else None
+                if not fallback:
                     raise
             gc.collect()  # the failed pass's activations
             self.model = self.model.with_settings(self.model.settings.replace(fallback))
             self._divisions = fallback["train.accumulation"]
-            effect = self._divisions > 1 and effect_of_passes(self.model)
-            logger.warning(fallback_notice(fallback) + f". That changes this model's {effect}" * bool(effect))
+            notice = fallback_notice(fallback)
+            effect = effect_of_passes(self.model) if self._divisions > 1 else None
+            if effect:
+                notice += f". That changes this model's {effect}"
+            logger.warning(notice)
 
     def _gradients(self, objective: str, number: int, passes: list[Pass]) -> dict[str, Tensor]:
         losses: dict[str, Tensor] = {}
@@ -126,10 +132,12 @@ class Updater:
         return losses
 
     def _backward(self, batch: Batch, weight: float, last: bool) -> dict[str, Tensor]:
-        with self._ddp.no_sync() if self._ddp and not last else nullcontext(), compiling(self._config.compile):
-            # A compiled backward pass is made in the forward one, and must be made under its own rules.
-            alike = deterministic_on_cpu(self.model.device) if self._config.compile else nullcontext()
-            with autocast(self.model.device, self.dtype), alike:
+        """One forward and backward pass. The workers exchange gradients only in an update's `last` pass."""
+        synchronisation = self._ddp.no_sync() if self._ddp and not last else nullcontext()
+        with synchronisation, compiling(self._config.compile):
+            # The backward graph is compiled during the forward pass, so that too needs the deterministic kernels.
+            determinism = deterministic_on_cpu(self.model.device) if self._config.compile else nullcontext()
+            with autocast(self.model.device, self.dtype), determinism:
                 losses: dict[str, Tensor] = (self._ddp or self.model)(batch)
             loss = losses[batch.objective] * weight * distributed.size()  # DDP divides by the size again
             with deterministic_on_cpu(self.model.device):
@@ -139,7 +147,8 @@ class Updater:
     def _optimizer_step(self, optimizer: torch.optim.Optimizer, number: int) -> None:
         (group,) = optimizer.param_groups
         self._scaler.unscale_(optimizer)
-        self._norms.append((number, nn.utils.clip_grad_norm_(group["params"], self._config.clip_norm or math.inf)))
+        norm = nn.utils.clip_grad_norm_(group["params"], self._config.clip_norm or math.inf)
+        self._norms.append((number, norm))
         group["lr"] = self._config.learning_rate * schedule(number, self._steps, self.model.settings)
         self._scaler.step(optimizer)
         self._scaler.update()
@@ -147,11 +156,15 @@ class Updater:
 
 def schedule(step: int, steps: int, settings: Settings) -> float:
     """The learning rate's factor at a step counted from 0: a linear warm-up, then a cosine decay or halvings."""
-    rise = math.ceil(settings.train.warmup * steps)
-    risen = min((step + 1) / rise, 1) if rise else 1
-    if every := settings.train.halve_every:
-        return math.ldexp(risen, -(step * settings.epochs // steps // every))
-    return risen if step < rise else (1 + math.cos(math.pi * (step - rise) / (steps - rise))) / 2
+    warmup_steps = math.ceil(settings.train.warmup * steps)
+    warmup_factor = min((step + 1) / warmup_steps, 1) if warmup_steps else 1
+    if settings.train.halve_every:
+        epoch = step * settings.epochs // steps
+        halvings = epoch // settings.train.halve_every
+        return math.ldexp(warmup_factor, -halvings)
+    if step < warmup_steps:
+        return warmup_factor
+    return (1 + math.cos(math.pi * (step - warmup_steps) / (steps - warmup_steps))) / 2
 
 
 def effect_of_passes(model: nn.Module) -> str | None:
