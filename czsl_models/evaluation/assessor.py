@@ -54,9 +54,10 @@ class Assessor:
         _, chosen, best = max(map(attempt, variants or [model.settings]), key=itemgetter(0))
         closed = best if metric.world == "closed" else validator.score("closed", chosen)
         opened = validator.score("open", chosen) if metric.world == "closed" else best
-        flips, saved = closed.flips | opened.flips, self.saved
+        flips = closed.flips | opened.flips
+        saved = self.saved
         temperature = validator.temperature(opened.metrics["open"].bias, chosen)
-        if not saved.filter:  # a model that was tuned before predicts as it did
+        if not saved.filter:  # a model that was tuned before keeps its default world and temperature
             saved = replace(saved, default_world=_default_world(flips), temperature=temperature)
         self.saved = replace(
             saved,
@@ -77,7 +78,8 @@ class Assessor:
         return ruled_out(self.saved, self.dataset.photographed)
 
     def test_flips(self, scale: Scale = "log") -> dict[World, Flips]:
-        closed, opened = self.closed_ranking, self._open_test.ranking
+        closed = self.closed_ranking
+        opened = self._open_test.ranking
         return {
             "closed": closed.flips(1, scale),
             "open": opened.flips(1, scale),
@@ -99,9 +101,11 @@ class Assessor:
 
     @cached_property
     def _open_test(self) -> _OpenTest:
-        saved, scorer = self.saved, self._test_scorer(self._open_world)
+        saved = self.saved
+        scorer = self._test_scorer(self._open_world)
         only = saved.filter if saved.default_world == "feasible" else None
-        bins = {"all": reliability(scorer.sample(saved.bias[saved.default_world], only), saved.temperature)}
+        bias = saved.bias[saved.default_world]
+        bins = {"all": reliability(scorer.sample(bias, only), saved.temperature)}
         self.forget_open_world()
         return _OpenTest(scorer.rank(only=saved.filter), bins)
 
@@ -120,7 +124,8 @@ def ruled_out(saved: SavedModel, pairs: Iterable[Pair]) -> list[Pair]:
 
 
 def warn_of_ruled_out(pairs: Sequence[Pair], vocabulary: Vocabulary) -> None:
-    if names := [f"{vocabulary.states[state]} {vocabulary.objects[obj]}" for state, obj in pairs]:
+    names = [f"{vocabulary.states[state]} {vocabulary.objects[obj]}" for state, obj in pairs]
+    if names:
         logging.getLogger(__name__).warning(
             f"the model's feasibility filter rules out pairs that the data has pictures of: {some(names, NAMED)}. "
             "`czsl predict` gives them only with --world open."

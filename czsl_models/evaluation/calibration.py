@@ -20,8 +20,8 @@ class Sample(NamedTuple):
 
 def fit_temperature(sample: Sample) -> float:
     """The temperature with the lowest log loss. Pictures whose label is ruled out are ignored."""
-    own = sample.scores.gather(1, sample.labels[:, None])
-    gaps = (sample.scores - own)[own[:, 0].isfinite()]
+    label_scores = sample.scores.gather(1, sample.labels[:, None])
+    gaps = (sample.scores - label_scores)[label_scores[:, 0].isfinite()]
     if not len(gaps):
         return 1.0
     is_never_wrong = not (gaps > 0).any()
@@ -43,12 +43,13 @@ def reliability(sample: Sample, temperature: float) -> list[Bin]:
 
 
 def reliability_bins(confidence: Tensor, is_right: Tensor) -> list[Bin]:
-    right, bins = is_right.double(), (confidence * BINS).long().clamp(max=BINS - 1)
+    right = is_right.double()
+    bins = (confidence * BINS).long().clamp(max=BINS - 1)
     return [
         Bin(
-            confidence=100 * confidence[bins == each].double().mean().item(),
-            accuracy=100 * right[bins == each].mean().item(),
-            pictures=int((bins == each).sum()),
+            confidence=100 * confidence[bins == number].double().mean().item(),
+            accuracy=100 * right[bins == number].mean().item(),
+            pictures=int((bins == number).sum()),
         )
-        for each in torch.unique(bins)
+        for number in torch.unique(bins)
     ]

@@ -16,7 +16,11 @@ THRESHOLDS = 50
 
 
 def feasibility(names: Primitives, seen: Sequence[Pair]) -> Tensor:
-    """For (s, o), the mean of two cosines: o with the nearest object seen with s, and the same for s."""
+    """Each pair's feasibility [states, objects], which is infinite for a seen pair.
+
+    It is the mean of two cosines: that of the pair's object with the nearest object that was seen in its state, and
+    that of its state with the nearest state that was seen on its object.
+    """
     is_seen = torch.zeros(len(names.states), len(names.objects), dtype=torch.bool)
     is_seen[torch.tensor(seen).unbind(1)] = True
     scores = (_nearest(names.objects, is_seen) + _nearest(names.states, is_seen.T).T) / 2
@@ -31,7 +35,7 @@ def thresholds(unseen_feasibility: Tensor) -> Tensor:
 
 def best_level(flips: Sequence[Flips]) -> int:
     """The position of the first threshold with the highest `auc`, as in earlier work."""
-    areas = [sampled_auc(each) for each in flips]
+    areas = [sampled_auc(at_threshold) for at_threshold in flips]
     return areas.index(max(areas))
 
 

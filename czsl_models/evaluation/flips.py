@@ -5,7 +5,7 @@ each at one bias: its flip point.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -53,16 +53,21 @@ class Ranking:
 
         A score of minus infinity rules a pair out.
         """
-        self.labels, self.pairs, self._group_of = labels, pairs, groups.of_column
-        own, tops, start = [], [], 0
+        self.labels = labels
+        self.pairs = pairs
+        self._group_of = groups.of_column
+        label_scores = []
+        tops = []  # for each chunk, the best scores of each group
+        start = 0
         for scores in chunks:
-            own.append(scores.gather(1, labels[start : start + len(scores), None]).double())
+            label_scores.append(scores.gather(1, labels[start : start + len(scores), None]).double())
             tops.append(groups.best(scores, topk + 1))
             start += len(scores)
             del scores  # before the next chunk is made
-        self._own = torch.cat(own)
-        self._seen, *unseen = (Top(*map(torch.cat, zip(*parts, strict=True))) for parts in zip(*tops, strict=True))
-        self._unseen = list(accumulate(unseen, partial(Top.merge, count=topk + 1)))  # up to each group
+        self._label_scores = torch.cat(label_scores)
+        self._seen, *unseen = (_concatenated(of_group) for of_group in zip(*tops, strict=True))
+        # Entry n holds the best of the first n + 1 unseen groups together.
+        self._unseen = list(accumulate(unseen, partial(Top.merge, count=topk + 1)))
 
     def flips(self, topk: int = 1, scale: Scale = "log", last_group: int | None = None) -> Flips:
         """With `last_group`, the later groups are dropped, and a picture whose label is in one is a miss."""
@@ -71,32 +76,36 @@ class Ranking:
         def scaled(scores: Tensor) -> Tensor:
             return scores if scale == "log" else torch.where(scores > -math.inf, scores.exp(), scores)
 
-        own = self._own.masked_fill(self._group_of[self.labels, None] > last_group, -math.inf)
+        label_scores = self._label_scores.masked_fill(self._group_of[self.labels, None] > last_group, -math.inf)
         seen, unseen = (
             Top(scaled(top.scores[:, : topk + 1]), top.columns[:, : topk + 1])
             for top in (self._seen, self._unseen[last_group - 1])
         )
-        return _flips(scaled(own), seen, unseen, self.labels, self.pairs, self._group_of == 0)
+        return _flips(scaled(label_scores), seen, unseen, self.labels, self.pairs, self._group_of == 0)
 
     def best(self, bias: float, count: int) -> Top:
         return _biased(self._seen, self._unseen[-1], bias, count)
+
+
+def _concatenated(tops: Sequence[Top]) -> Top:
+    return Top(torch.cat([top.scores for top in tops]), torch.cat([top.columns for top in tops]))
 
 
 def _biased(seen: Top, unseen: Top, bias: float, count: int) -> Top:
     return seen.merge(Top(unseen.scores + bias, unseen.columns), count)
 
 
-def _flips(own: Tensor, seen_top: Top, unseen_top: Top, labels: Tensor, pairs: Tensor, seen: Tensor) -> Flips:
+def _flips(label_scores: Tensor, seen_top: Top, unseen_top: Top, labels: Tensor, pairs: Tensor, seen: Tensor) -> Flips:
     """Compute the flips from the label's score [pictures, 1], and the k + 1 best seen and unseen scores."""
     seen_best, unseen_best = seen_top.scores, unseen_top.scores
     topk = seen_best.shape[1] - 1
     label_seen = seen[labels][:, None]
 
-    # A seen label's rank among the seen pairs does not depend on the bias, nor an unseen one's. It loses a tie.
-    ranked_above = (torch.where(label_seen, seen_best, unseen_best) >= own).sum(1, keepdim=True) - 1
-    places = topk - ranked_above
+    # A label's rank among the pairs of its own kind, seen or unseen, does not depend on the bias. It loses a tie.
+    ranked_above = (torch.where(label_seen, seen_best, unseen_best) >= label_scores).sum(1, keepdim=True) - 1
+    places = topk - ranked_above  # of the top k, those left to the label and to pairs of the other kind
     to_beat = torch.where(label_seen, unseen_best, seen_best).gather(1, (places - 1).clamp(min=0))
-    margin = (own - to_beat).masked_fill(places <= 0, -math.inf)
+    margin = (label_scores - to_beat).masked_fill(places <= 0, -math.inf)
 
     def right_at(bias: float) -> np.ndarray:
         best, columns = _biased(seen_top, unseen_top, bias, topk)
@@ -107,7 +116,7 @@ def _flips(own: Tensor, seen_top: Top, unseen_top: Top, labels: Tensor, pairs: T
         label=pairs[labels].cpu().numpy(),
         seen=label_seen[:, 0].cpu().numpy(),
         point=torch.where(label_seen, margin, -margin)[:, 0].cpu().numpy(),
-        gap=(seen_best[:, topk - 1] - own[:, 0]).cpu().numpy(),
+        gap=(seen_best[:, topk - 1] - label_scores[:, 0]).cpu().numpy(),
         right=right_at(0),
         right_unseen=right_at(LARGE_BIAS),
         best=pairs[torch.stack([seen_top.columns[:, 0], unseen_top.columns[:, 0]], 1)].cpu().numpy(),

@@ -1,4 +1,4 @@
-"""The best few scores in each of some groups of columns, from one pass over the matrix."""
+"""The best few scores in each group of a matrix's columns, from one pass over it."""
 
 import math
 from itertools import accumulate, pairwise
@@ -35,7 +35,7 @@ class GroupedTopK:
     def __init__(self, of_column: Tensor, count: int) -> None:
         self.of_column = of_column
         self._members = of_column.argsort(stable=True).split(of_column.bincount(minlength=count).tolist())
-        blocks = [F.pad(each, (0, -len(each) % BLOCK), value=-1).view(-1, BLOCK) for each in self._members]
+        blocks = [F.pad(members, (0, -len(members) % BLOCK), value=-1).view(-1, BLOCK) for members in self._members]
         self._spans = list(pairwise(accumulate(map(len, blocks), initial=0)))
         padded = torch.cat(blocks)
         self._is_padding = padded < 0
@@ -64,16 +64,20 @@ class GroupedTopK:
 
 def _by_maxima(scores: Tensor, members: np.ndarray, count: int) -> Top:
     """Find the top `count` by taking the maximum repeatedly. It uses NumPy, whose argmax is vectorised."""
-    best, columns = np.full((len(scores), count), -math.inf), np.zeros((len(scores), count), np.int64)
+    best = np.full((len(scores), count), -math.inf)
+    columns = np.zeros((len(scores), count), np.int64)
     is_contiguous = len(members) and members[-1] - members[0] + 1 == len(members)
     step = rows_in_cache(scores)
-    for rows in (slice(start, start + step) for start in range(0, len(scores), step)):
+    for start in range(0, len(scores), step):
+        rows = slice(start, start + step)
         part = scores[rows].numpy()
-        left = part[:, members[0] : members[-1] + 1].copy() if is_contiguous else part.take(members, 1)
+        remaining = part[:, members[0] : members[-1] + 1].copy() if is_contiguous else part.take(members, 1)
         for place in range(min(count, len(members))):
-            argmax = np.arange(len(left)), left.argmax(1)
-            best[rows, place], columns[rows, place] = left[argmax], members[argmax[1]]
-            left[argmax] = -math.inf
+            winners = remaining.argmax(1)
+            cells = np.arange(len(remaining)), winners
+            best[rows, place] = remaining[cells]
+            columns[rows, place] = members[winners]
+            remaining[cells] = -math.inf
     _check_numbers(best)
     return Top(torch.from_numpy(best), torch.from_numpy(columns))
 

@@ -18,7 +18,8 @@ from czsl_models.evaluation.validation import Validator
 CURVE_POINTS = 200
 CONFUSIONS = 10
 GALLERY_PICTURES = 8
-MAP_PAIRS, MAP_PICTURES = 18, 25  # of each pair. With more pairs, their markers could not be told apart
+MAP_PAIRS = 18  # with more, their markers could not be told apart
+MAP_PICTURES = 25  # of each pair
 
 
 def overview(assessor: Assessor) -> dict[str, Any]:
@@ -29,8 +30,11 @@ def overview(assessor: Assessor) -> dict[str, Any]:
 
 def details(assessor: Assessor) -> dict[str, Any]:
     """The accuracy of each pair, confusions and example pictures, in the closed world at the saved bias."""
-    model, bias, ranking = assessor.saved.model, assessor.saved.bias["closed"], assessor.closed_ranking
-    labels, seen = assessor.dataset.splits["test"].labels, set(model.vocabulary.seen)
+    model = assessor.saved.model
+    bias = assessor.saved.bias["closed"]
+    ranking = assessor.closed_ranking
+    labels = assessor.dataset.splits["test"].labels
+    seen = set(model.vocabulary.seen)
     hits = ranking.flips().hits(bias).tolist()
     best = ranking.pairs[ranking.best(bias, min(SHOWN, len(ranking.pairs))).columns].tolist()
     right = Counter(label for label, hit in zip(labels, hits, strict=True) if hit)
@@ -38,7 +42,8 @@ def details(assessor: Assessor) -> dict[str, Any]:
     load = model.expert_load()
 
     def gallery(outcome: bool) -> list[dict[str, Any]]:
-        chosen = _one_per_pair([n for n, hit in enumerate(hits) if hit == outcome], labels, seen)[:GALLERY_PICTURES]
+        positions = [n for n, hit in enumerate(hits) if hit == outcome]
+        chosen = _one_per_pair(positions, labels, seen)[:GALLERY_PICTURES]
         return [{"position": n, "label": labels[n], "best": best[n]} for n in chosen]
 
     return {
@@ -61,9 +66,10 @@ def _validation_auc(model: Model[Any], assessor: Assessor) -> float:
 
 def _one_per_pair(positions: list[int], labels: tuple[Pair, ...], seen: set[Pair]) -> list[int]:
     """Pick one random picture of each pair, alternating between unseen and seen pairs."""
-    one_each = {labels[n]: int(n) for n in np.random.default_rng(0).permutation(positions)}
-    kinds = ([n for pair, n in one_each.items() if (pair in seen) == kind] for kind in (False, True))
-    return [n for couple in zip_longest(*kinds) for n in couple if n is not None]
+    picture_of = {labels[n]: int(n) for n in np.random.default_rng(0).permutation(positions)}
+    of_unseen = [n for pair, n in picture_of.items() if pair not in seen]
+    of_seen = [n for pair, n in picture_of.items() if pair in seen]
+    return [n for couple in zip_longest(of_unseen, of_seen) for n in couple if n is not None]
 
 
 def _feature_map(assessor: Assessor) -> list[dict[str, Any]]:
@@ -76,5 +82,6 @@ def _feature_map(assessor: Assessor) -> list[dict[str, Any]]:
     }
     pooled = [assessor.saved.model.pooled(assessor.test_features[rows]) for rows in members.values()]
     features = F.normalize(torch.cat(pooled).float())
-    points = iter(TSNE(perplexity=min(30, len(features) / 3), random_state=0).fit_transform(features.cpu().numpy()))
-    return [{"pair": pair, "points": [next(points).tolist() for _ in each]} for pair, each in members.items()]
+    tsne = TSNE(perplexity=min(30, len(features) / 3), random_state=0)
+    points = iter(tsne.fit_transform(features.cpu().numpy()))
+    return [{"pair": pair, "points": [next(points).tolist() for _ in rows]} for pair, rows in members.items()]

@@ -42,11 +42,10 @@ class Estimate:
         if np.isnan(self.without).any():
             return None
         sides = (self.without[self.seen], self.without[~self.seen])
-        parts = [
-            *(Variance((len(side) - 1) * side.var(), len(side) - 1) for side in sides if len(side)),
-            *self.of_seeds,
-        ]
-        total, margin = sum(part.value for part in parts), 0.0
+        of_pairs = [Variance((len(side) - 1) * side.var(), len(side) - 1) for side in sides if len(side)]
+        parts = [*of_pairs, *self.of_seeds]
+        total = sum(part.value for part in parts)
+        margin = 0.0
         if total > np.finfo(float).eps:
             degrees = total**2 / sum(part.value**2 / part.degrees for part in parts)
             margin = float(stdtrit(degrees, (1 + LEVEL) / 2) * total**0.5)
@@ -55,16 +54,18 @@ class Estimate:
     def lead_over(self, other: Self) -> Difference:
         """The paired difference from another estimate, which must cover the same pairs."""
         assert list(self.pairs) == list(other.pairs)
-        value, without = self.value - other.value, self.without - other.without
+        value = self.value - other.value
+        without = self.without - other.without
         paired = replace(self, value=value, without=without, of_seeds=self.of_seeds + other.of_seeds)
         return Difference(mean=value, interval=paired.interval(lowest=-100.0))
 
 
 def mean_over_seeds(estimates: Sequence[Estimate]) -> Estimate:
     """The mean of estimates from models that differ only in their seed."""
-    values, count = [each.value for each in estimates], len(estimates)
+    values = [estimate.value for estimate in estimates]
+    count = len(estimates)
     of_seeds = (Variance(variance(values) / count, count - 1),) if count > 1 else ()
-    without = np.mean([each.without for each in estimates], axis=0)
+    without = np.mean([estimate.without for estimate in estimates], axis=0)
     return replace(estimates[0], value=fmean(values), without=without, of_seeds=of_seeds)
 
 
@@ -72,12 +73,12 @@ def mean_over_folds(estimates: Sequence[Estimate]) -> Estimate:
     """The mean over folds. One jackknife drops each pair from all folds, whether it is seen there or unseen."""
     if len(estimates) == 1:
         return estimates[0]
-    pairs, count = sorted({pair for each in estimates for pair in each.pairs}), len(estimates)
+    pairs = sorted({pair for fold in estimates for pair in fold.pairs})
+    count = len(estimates)
     column = {pair: number for number, pair in enumerate(pairs)}
-    without = np.array([[each.value] * len(pairs) for each in estimates])  # a fold that lacks a pair stays as it is
-    for row, each in zip(without, estimates, strict=True):
-        row[[column[pair] for pair in each.pairs]] = each.without
-    of_seeds = tuple(Variance(part.value / count**2, part.degrees) for each in estimates for part in each.of_seeds)
-    return Estimate(
-        fmean(each.value for each in estimates), pairs, np.ones(len(pairs), bool), without.mean(0), of_seeds
-    )
+    without = np.array([[fold.value] * len(pairs) for fold in estimates])  # a fold that lacks a pair stays as it is
+    for row, fold in zip(without, estimates, strict=True):
+        row[[column[pair] for pair in fold.pairs]] = fold.without
+    of_seeds = tuple(Variance(part.value / count**2, part.degrees) for fold in estimates for part in fold.of_seeds)
+    mean = fmean(fold.value for fold in estimates)
+    return Estimate(mean, pairs, np.ones(len(pairs), bool), without.mean(0), of_seeds)

@@ -22,8 +22,10 @@ def jackknife(flips: Flips, figures: dict[str, float], saved_bias: float | None)
     without: dict[str, np.ndarray] = {}
     if not any(0 < count < FEWEST_PAIRS for count in (pairs.seen.sum(), (~pairs.seen).sum())):
         without = _primitive_accuracies(flips, pairs)
-        without |= {} if saved_bias is None else _accuracies_at(saved_bias, flips, pairs)
-        without |= _curve_figures(flips, pairs) if flips.has_both_kinds else {}
+        if saved_bias is not None:
+            without |= _accuracies_at(saved_bias, flips, pairs)
+        if flips.has_both_kinds:
+            without |= _curve_figures(flips, pairs)
     return pairs.record(figures, without)
 
 
@@ -32,11 +34,12 @@ class _Pairs:
 
     def __init__(self, labels: np.ndarray, seen: np.ndarray) -> None:
         states, objects = labels.T
-        _, first, self.of_picture, sizes = np.unique(
-            states * (objects.max() + 1) + objects, return_index=True, return_inverse=True, return_counts=True
-        )
-        self.labels, self.seen = labels[first], seen[first]
-        self._order, self._starts = np.argsort(self.of_picture), sizes.cumsum() - sizes
+        codes = states * (objects.max() + 1) + objects  # one number for each pair
+        _, first, self.of_picture, sizes = np.unique(codes, return_index=True, return_inverse=True, return_counts=True)
+        self.labels = labels[first]
+        self.seen = seen[first]
+        self._order = np.argsort(self.of_picture)
+        self._starts = sizes.cumsum() - sizes
 
     def record(self, figures: dict[str, float], without: dict[str, np.ndarray]) -> Jackknife:
         return Jackknife.model_construct(  # unchecked, for speed
@@ -52,6 +55,7 @@ class _Pairs:
         return np.add.reduceat(values[self._order], self._starts, dtype=float)
 
     def sum_without(self, values: np.ndarray) -> np.ndarray:
+        """For each pair, the sum over all other pairs' pictures."""
         rest: np.ndarray = values.sum(0) - self.sum(values)
         return rest
 
@@ -63,7 +67,8 @@ class _Pairs:
     def rank_within(self, pictures: np.ndarray) -> np.ndarray:
         """For each of these pictures, how many before it in the list have the same label."""
         order = np.argsort(self.of_picture[pictures], kind="stable")
-        owners, ranks = self.of_picture[pictures[order]], np.empty_like(order)
+        owners = self.of_picture[pictures[order]]
+        ranks = np.empty_like(order)
         ranks[order] = np.arange(len(order)) - np.searchsorted(owners, owners)
         return ranks
 
@@ -75,20 +80,21 @@ def _primitive_accuracies(flips: Flips, pairs: _Pairs) -> dict[str, np.ndarray]:
 
 def _accuracies_at(bias: float, flips: Flips, pairs: _Pairs) -> dict[str, np.ndarray]:
     kinds = {"accuracy": np.ones_like(flips.seen), "seen": flips.seen, "unseen": ~flips.seen}
-    found = {key: pairs.percent_without(flips.hits(bias), among) for key, among in kinds.items() if among.any()}
+    accuracies = {key: pairs.percent_without(flips.hits(bias), among) for key, among in kinds.items() if among.any()}
     if flips.has_both_kinds:
-        found["hm"] = harmonic_mean(found["seen"], found["unseen"])
-    return {SAVED + key: values for key, values in found.items()}
+        accuracies["hm"] = harmonic_mean(accuracies["seen"], accuracies["unseen"])
+    return {SAVED + key: values for key, values in accuracies.items()}
 
 
 def _curve_figures(flips: Flips, pairs: _Pairs) -> dict[str, np.ndarray]:
     seen_count, unseen_count = pairs.sum_without(flips.seen), pairs.sum_without(~flips.seen)
     biases = _sampled_biases(flips, pairs)  # [pairs, biases]
-    own, point = biases[pairs.of_picture], flips.point[:, None]
-    own_hits = pairs.sum(np.where(flips.seen[:, None], own < point, own > point))
+    picture_biases = biases[pairs.of_picture]  # [pictures, biases]
+    point = flips.point[:, None]
+    left_out_hits = pairs.sum(np.where(flips.seen[:, None], picture_biases < point, picture_biases > point))
     seen_hits, unseen_hits = hit_counts(flips, biases)
-    seen = 100 * (seen_hits - own_hits * pairs.seen[:, None]) / seen_count[:, None]
-    unseen = 100 * (unseen_hits - own_hits * ~pairs.seen[:, None]) / unseen_count[:, None]
+    seen = 100 * (seen_hits - left_out_hits * pairs.seen[:, None]) / seen_count[:, None]
+    unseen = 100 * (unseen_hits - left_out_hits * ~pairs.seen[:, None]) / unseen_count[:, None]
     concordant = concordant_counts(flips)  # each comparison is counted for both of its pictures
     return {
         "auc": np.trapezoid(seen, unseen) / 100,
@@ -107,7 +113,8 @@ def _sampled_biases(flips: Flips, pairs: _Pairs) -> np.ndarray:
     others_before[pictures] = np.arange(len(pictures)) - pairs.rank_within(pictures)
     left = pairs.sum_without(np.isfinite(others_before)).astype(int)
     steps = np.maximum(left // CURVE_POINTS, 1)
-    wanted = steps[:, None] * np.arange((-(-left // steps)).max() + 1)  # positions among the points that are left
+    most_samples = (-(-left // steps)).max()  # the division is rounded up
+    wanted = steps[:, None] * np.arange(most_samples + 1)  # positions among the points that are left
     skipped = pairs.sum(others_before[:, None] <= wanted[pairs.of_picture]).astype(int)
     biases: np.ndarray = np.append(points, LARGE_BIAS)[np.minimum(wanted + skipped, len(points))]
     return biases

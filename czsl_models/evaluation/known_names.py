@@ -22,9 +22,10 @@ class Unknown(NamedTuple):
         return some([repr(name) for name in (*self.states, *self.objects)], NAMED)
 
 
-def in_vocabulary(split: Split, own: Vocabulary, known: Vocabulary) -> tuple[Split, Unknown]:
+def in_vocabulary(split: Split, vocabulary: Vocabulary, known: Vocabulary) -> tuple[Split, Unknown]:
     """Keep the pictures whose names are in `known`, renumbered by it, and report the unknown names."""
-    states, objects = _positions(own.states, known.states), _positions(own.objects, known.objects)
+    states = _positions(vocabulary.states, known.states)
+    objects = _positions(vocabulary.objects, known.objects)
     pairs = {(s, o): (states[s], objects[o]) for s, o in split.pairs if s in states and o in objects}
     rows = [row for row, label in enumerate(split.labels) if label in pairs]
     kept = Split(
@@ -33,12 +34,13 @@ def in_vocabulary(split: Split, own: Vocabulary, known: Vocabulary) -> tuple[Spl
         labels=tuple(pairs[split.labels[row]] for row in rows),
         pairs=tuple(sorted(set(pairs.values()))),
     )
-    new_states = sorted({own.states[state] for state, _ in split.pairs if state not in states})
-    new_objects = sorted({own.objects[obj] for _, obj in split.pairs if obj not in objects})
+    new_states = sorted({vocabulary.states[state] for state, _ in split.pairs if state not in states})
+    new_objects = sorted({vocabulary.objects[obj] for _, obj in split.pairs if obj not in objects})
     return kept, Unknown(len(split) - len(rows), new_states, new_objects)
 
 
 def _positions(names: Sequence[str], known: Sequence[str]) -> dict[int, int]:
     """From each name's own position to its position among the known ones, if it has one."""
-    spellings, positions = KnownSpellings(known), {name: position for position, name in enumerate(known)}
-    return {own: positions[spellings[name]] for own, name in enumerate(names) if spellings[name] in positions}
+    spellings = KnownSpellings(known)
+    positions = {name: position for position, name in enumerate(known)}
+    return {number: positions[spellings[name]] for number, name in enumerate(names) if spellings[name] in positions}

@@ -38,15 +38,18 @@ class Measurement:
         metrics = dict(compute_metrics(flips, topk)) if flips.has_both_kinds else primitive_accuracies(flips)
         accuracy = None if saved_bias is None else accuracy_at(flips, saved_bias)
         saved = accuracy.model_dump(exclude={"interval"}, exclude_none=True) if accuracy else {}
-        found = jackknife(flips, metrics | {SAVED + key: value for key, value in saved.items()}, saved_bias)
-        accuracy = accuracy and accuracy.model_copy(update={"interval": _intervals(found, saved, SAVED)})
-        return cls(metrics, accuracy, found)
+        figures = metrics | {SAVED + key: value for key, value in saved.items()}
+        resampled = jackknife(flips, figures, saved_bias)
+        if accuracy:
+            accuracy = accuracy.model_copy(update={"interval": _intervals(resampled, saved, SAVED)})
+        return cls(metrics, accuracy, resampled)
 
     def fields(self) -> dict[str, Any]:
         """The values for the fields of `MeasuredMetrics`."""
-        found, seen = self.jackknife, sum(self.jackknife.seen)
-        counts = Counts(pictures=found.pictures, seen_pairs=seen, unseen_pairs=len(found.pairs) - seen)
-        return {**self.metrics, "interval": _intervals(found, self.metrics), **dict(counts)}
+        seen = sum(self.jackknife.seen)
+        unseen = len(self.jackknife.pairs) - seen
+        counts = Counts(pictures=self.jackknife.pictures, seen_pairs=seen, unseen_pairs=unseen)
+        return {**self.metrics, "interval": _intervals(self.jackknife, self.metrics), **dict(counts)}
 
     def evaluation(self, split: SplitName, world: World, scale: Scale = "log") -> Evaluation:
         about = {"split": split, "world": world, "scale": scale, "at_saved_bias": self.at_saved_bias}
@@ -78,13 +81,13 @@ class ScoredSplit:
     def of(cls, split: SplitName, flips: Mapping[World, Flips], saved: SavedModel, scale: Scale = "log") -> Self:
         """Measure each world. The saved biases apply only on the log scale."""
         biases = saved.bias if scale == "log" else {}
-        measured = {world: Measurement.of(each, saved_bias=biases.get(world)) for world, each in flips.items()}
+        measured = {world: Measurement.of(flips[world], saved_bias=biases.get(world)) for world in flips}
         return cls(
-            {world: each.evaluation(split, world, scale) for world, each in measured.items()},
-            {world: each.jackknife for world, each in measured.items()},
+            {world: measurement.evaluation(split, world, scale) for world, measurement in measured.items()},
+            {world: measurement.jackknife for world, measurement in measured.items()},
             Predictions.of(flips[saved.default_world], saved.bias[saved.default_world]),
         )
 
 
-def _intervals(found: Jackknife, figures: Mapping[str, float], prefix: str = "") -> dict[str, Interval | None]:
-    return {key: Estimate.of(found, prefix + key).interval() for key in figures if key not in NO_INTERVAL}
+def _intervals(resampled: Jackknife, figures: Mapping[str, float], prefix: str = "") -> dict[str, Interval | None]:
+    return {key: Estimate.of(resampled, prefix + key).interval() for key in figures if key not in NO_INTERVAL}

@@ -103,12 +103,16 @@ def _area(seen: np.ndarray, unseen: np.ndarray) -> float:
 
 
 def concordant_counts(flips: Flips) -> np.ndarray:
-    """For each seen picture, how many unseen ones are hits at some same bias, and vice versa. A tie counts half."""
+    """For each picture, how many of the other kind can be hits at the same bias as it. A tie counts half."""
     margins = np.where(flips.seen, flips.point, -flips.point)  # two are hits together if these add up to more than 0
-    concordant, can_hit = np.zeros(len(margins)), margins > -np.inf
+    concordant = np.zeros(len(margins))
+    can_hit = margins > -np.inf
     for kind in (flips.seen, ~flips.seen):
-        own, others = margins[kind & can_hit], np.sort(-margins[~kind & can_hit])
-        concordant[kind & can_hit] = (np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")) / 2
+        pictures = kind & can_hit
+        others = np.sort(-margins[~kind & can_hit])
+        without_ties = np.searchsorted(others, margins[pictures], "left")
+        with_ties = np.searchsorted(others, margins[pictures], "right")
+        concordant[pictures] = (without_ties + with_ties) / 2
     return concordant
 
 

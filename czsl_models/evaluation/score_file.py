@@ -41,7 +41,8 @@ def write_scores(
     only: Filter | None,
 ) -> None:
     """`chunks` are consecutive rows of [pictures, pairs]. They are written as they come, and never held together."""
-    seen, is_kept = set(vocabulary.seen), (only.feasibility >= only.threshold).tolist() if only else None
+    seen = set(vocabulary.seen)
+    is_kept = (only.feasibility >= only.threshold).tolist() if only else None
     arrays = {
         "labels": positions_among(pairs, labels).numpy(),
         "pairs": np.array([(vocabulary.states[state], vocabulary.objects[obj]) for state, obj in pairs]),
@@ -51,7 +52,7 @@ def write_scores(
     with atomic(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         with archive.open("scores.npy", "w", force_zip64=True) as file:
             for number, rows in enumerate(chunk.numpy(force=True) for chunk in chunks):
-                if not number:
+                if number == 0:
                     header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (len(labels), len(pairs))}
                     np.lib.format.write_array_header_1_0(file, header)
                 file.write(rows.tobytes())
@@ -66,7 +67,8 @@ def _read(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{cause}. Give one that numpy.savez wrote.")
     try:
         with np.load(path, allow_pickle=False) as file:
-            if missing := [key for key in REQUIRED if key not in file]:
+            missing = [key for key in REQUIRED if key not in file]
+            if missing:
                 raise InputError(f"it lacks the arrays {', '.join(missing)}; it has {', '.join(file) or 'none'}")
             return {key: file[key] for key in (*REQUIRED, "candidates") if key in file}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -87,7 +89,8 @@ def score_arrays(arrays: dict[str, np.ndarray], topk: int) -> MeasuredMetrics:
     precision = np.float32 if scores.dtype == np.float32 else np.float64
     chunks = (torch.from_numpy(scores[rows].astype(precision, copy=False)) for rows in row_chunks(pictures, columns))
     masked = chunks if kept.all() else (chunk.masked_fill(~kept, -np.inf) for chunk in chunks)
-    flips = Ranking(masked, labels, pairs, GroupedTopK((~seen).long(), 2), topk).flips(topk)
+    groups = GroupedTopK((~seen).long(), 2)  # the seen pairs, and the unseen
+    flips = Ranking(masked, labels, pairs, groups, topk).flips(topk)
     check_both_kinds(flips)
     return MeasuredMetrics.model_validate(Measurement.of(flips, topk).fields())
 

@@ -28,7 +28,7 @@ from czsl_models.io.progress import progress
 
 KEPT = 1  # the last group of a ranking that its filter keeps
 SCORES_AT_ONCE = 1 << 26  # C-GQA's open world needs so many for its matrix product to run at full speed
-HELD_BYTES = 1 << 29
+HELD_BYTES = 1 << 29  # a split's embeddings are kept in memory up to this size
 SAMPLED_SCORES = 1 << 25  # for calibration: 120 pictures of C-GQA, and 1,200 of MIT-States
 
 
@@ -40,7 +40,9 @@ class Features:
     """
 
     def __init__(self, model: Model[Any], split: Split, dtype: torch.dtype = torch.float32) -> None:
-        self._model, self._inputs, self._dtype = model, model.inputs(split), dtype
+        self._model = model
+        self._inputs = model.inputs(split)
+        self._dtype = dtype
         is_small = len(split) * self._embed(self._inputs[:1]).nbytes <= HELD_BYTES
         self._held = self._embed(self._inputs) if is_small else None
 
@@ -51,7 +53,8 @@ class Features:
     def _embed(self, inputs: Inputs) -> Tensor:
         model = self._model
         embed = partial(embed_inputs, model) if self._dtype == torch.float32 else model.embed
-        share, features = distributed.share(inputs), []
+        share = distributed.share(inputs)
+        features = []
         is_long = not model.extractor and len(share) > ROWS_AT_ONCE
         shown = progress("Scoring pictures", len(share)) if is_long else nullcontext(lambda _: None)
         with without_tf32(), autocast(model.device, self._dtype), shown as advance:
@@ -63,6 +66,8 @@ class Features:
 
 @dataclass(frozen=True)
 class Candidates:
+    """The pairs that pictures are scored against, with what the model's `embed_pairs` gave for them."""
+
     pairs: list[Pair]
     embedded: Any
     prior: Tensor | float = 0.0  # is added to the scores
@@ -107,7 +112,8 @@ class Scorer:
         columns = self._of_columns(feasibility)
         levels = thresholds(columns[self._unseen])
         failed = len(levels) - torch.bucketize(columns, levels, right=True)  # how many thresholds drop each pair
-        ranking = self._rank(GroupedTopK((1 + failed) * self._unseen, 1 + len(levels)), topk=1)
+        groups = torch.where(self._unseen, 1 + failed, 0)
+        ranking = self._rank(GroupedTopK(groups, 1 + len(levels)), topk=1)
         flips = [ranking.flips(last_group=group) for group in range(len(levels), 0, -1)]  # by rising threshold
         best = best_level(flips)
         return Filter(feasibility, levels[best].item()), flips[0], flips[best]

@@ -16,7 +16,8 @@ def read_word_vectors(path: Path, vocabulary: Vocabulary) -> Primitives:
     names = (*vocabulary.states, *vocabulary.objects)
     vectors = _read(path, {key for name in names for key in (name.lower(), *_words(name))})
     parts = {name: [name.lower()] if name.lower() in vectors else _words(name) for name in names}
-    if missing := sorted({word for words in parts.values() for word in words} - vectors.keys()):
+    missing = sorted({word for words in parts.values() for word in words} - vectors.keys())
+    if missing:
         raise InputError(
             f"--word-vectors {path} lacks {', '.join(map(repr, missing[:20]))}. "
             "Add a line for each, or leave out the flag to use the model's own features."

@@ -38,10 +38,16 @@ MakeModel = Callable[[Mapping[str, Any]], Model[Any]]
 
 
 class ModelSuite:
-    """Subclass it as `Test...`, and set `model`. It trains on coloured patterns, with a small random CLIP."""
+    """Subclass it as `Test...`, and set `model`. It trains on coloured patterns, with a small random CLIP.
 
-    model: ClassVar[str | type]  # a name or a class
-    settings: ClassVar[Mapping[str, Any]] = {}  # by dotted name, such as a learning rate that suits a hundred steps
+    Attributes:
+        model: The model's class, or its name, such as "my_model:Composer".
+        settings: Changes by dotted name, such as a "train.learning_rate" that suits a hundred steps.
+        learns: Whether training must raise its accuracy. If false, training must leave its metrics as they are.
+    """
+
+    model: ClassVar[str | type]
+    settings: ClassVar[Mapping[str, Any]] = {}
     learns: ClassVar[bool] = True
 
     @pytest.fixture(scope="class")
@@ -54,9 +60,8 @@ class ModelSuite:
     def task(cls, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Dataset]:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("CZSL_CACHE", str(tmp_path_factory.mktemp("cache")))
-            yield load_dataset(
-                DataConfig(data=str(save_pictures(tmp_path_factory.mktemp("data"), 4, UNSEEN, easy=True)))
-            )
+            pictures = save_pictures(tmp_path_factory.mktemp("data"), 4, UNSEEN, easy=True)
+            yield load_dataset(DataConfig(data=str(pictures)))
 
     @pytest.fixture
     def make(self, backbone: str, task: Dataset) -> MakeModel:
@@ -65,7 +70,8 @@ class ModelSuite:
         return lambda changes: build_model(settings.replace(changes), task.vocabulary, CPU)
 
     def test_it_gains_on_seen_and_on_unseen_pairs(self, make: MakeModel, task: Dataset, tmp_path: Path) -> None:
-        before = validate(model := make({}), task.splits["val"])
+        model = make({})
+        before = validate(model, task.splits["val"])
         after = _train(model, task, tmp_path)[-1].val
         if self.learns:
             assert after.unseen > max(before.unseen, 50) + 10  # first, since with no unseen hit `seen` is 0 too
@@ -77,14 +83,16 @@ class ModelSuite:
     def test_it_reloads_to_the_same_float32_scores(
         self, precision: str, make: MakeModel, task: Dataset, tmp_path: Path
     ) -> None:
-        _train(model := make({"epochs": 1, "train.precision": precision}), task, tmp_path)
+        model = make({"epochs": 1, "train.precision": precision})
+        _train(model, task, tmp_path)
         assert _scores(model, task).dtype == torch.float32
         assert torch.equal(_scores(load_model(tmp_path, CPU).model, task), _scores(model, task))
 
     def test_a_pictures_scores_do_not_depend_on_the_others(
         self, make: MakeModel, task: Dataset, tmp_path: Path
     ) -> None:
-        _train(model := make({"epochs": 1}), task, tmp_path)
+        model = make({"epochs": 1})
+        _train(model, task, tmp_path)
         torch.testing.assert_close(_scores(model, task, at_once=7), _scores(model, task), atol=1e-3, rtol=1e-4)
 
     def test_it_resumes_to_the_very_weights_and_history_of_an_unbroken_training(
@@ -105,15 +113,18 @@ class ModelSuite:
     def test_it_predicts_the_accuracy_that_its_test_reports_in_each_world(
         self, make: MakeModel, task: Dataset, tmp_path: Path
     ) -> None:
-        _train(model := make({"epochs": 2}), task, tmp_path)
-        assessor, test, names = Assessor(load_model(tmp_path, CPU), task), task.splits["test"], task.vocabulary
+        model = make({"epochs": 2})
+        _train(model, task, tmp_path)
+        assessor = Assessor(load_model(tmp_path, CPU), task)
+        test = task.splits["test"]
+        names = task.vocabulary
         assessor.tune([model.settings], None)
         save_model(assessor.saved, tmp_path)
         predictor = Predictor(load_model(tmp_path, CPU))
         labels = [(names.states[state], names.objects[obj]) for state, obj in test.labels]
         for world, flips in assessor.test_flips().items():
-            found = predictor.predict(test.paths, top=1, candidates=world)
-            hits = [(best.state, best.object) == label for (best,), label in zip(found, labels, strict=True)]
+            predictions = predictor.predict(test.paths, top=1, candidates=world)
+            hits = [(best.state, best.object) == label for (best,), label in zip(predictions, labels, strict=True)]
             assert hits == flips.hits(assessor.saved.bias[world]).tolist()
 
     def test_it_judges_every_unseen_pairs_feasibility(self, make: MakeModel, task: Dataset) -> None:
