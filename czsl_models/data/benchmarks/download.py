@@ -34,8 +34,8 @@ def download(address: str, target: Path) -> None:
         reraise=True,
     )
     size_before = -1
-    while (size := target.stat().st_size) > size_before:  # another round, if the last one made progress
-        size_before = size
+    while target.stat().st_size > size_before:  # another round, if the last one made progress
+        size_before = target.stat().st_size
         try:
             return attempts(_continue, address, target)
         except (ValueError, InvalidURL) as error:
@@ -54,7 +54,9 @@ def _is_transient(error: BaseException) -> bool:
 
 
 def _continue(address: str, target: Path) -> None:
-    start, version = target.stat().st_size, target.with_suffix(".edition")
+    """Request the bytes that `target` lacks, and append them."""
+    start = target.stat().st_size
+    version = target.with_suffix(".edition")
     headers = {"User-Agent": "czsl"}
     if start:
         headers["Range"] = f"bytes={start}-"
@@ -75,7 +77,8 @@ def _continue(address: str, target: Path) -> None:
         if not start:
             target.write_bytes(b"")
             version.write_text(_version(response), "utf-8")
-        _receive(response, target, total, f"Downloading {printable(address.partition('?')[0].rpartition('/')[2])}")
+        file_name = address.partition("?")[0].rpartition("/")[2]
+        _receive(response, target, total, f"Downloading {printable(file_name)}")
 
 
 def _version(response: HTTPResponse) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from czsl_models.data.benchmarks.catalogue import BENCHMARKS, Benchmark, Counts
+from czsl_models.data.benchmarks.catalogue import BENCHMARKS, Benchmark, BenchmarkCounts
 from czsl_models.data.benchmarks.download import download
 from czsl_models.data.benchmarks.layout import METADATA, PAIR_FOLDER, picture_folders, read_benchmark
 from czsl_models.data.cache import cache_folder
@@ -91,9 +91,10 @@ def _verify(benchmark: Benchmark, root: Path, advice: str) -> None:
         listing = read_benchmark(root, findings)
     except InputError as error:
         raise InputError(f"this copy of {benchmark.name} cannot be read: {error} {advice}") from None
-    for what, found, published in zip(Counts._fields, Counts.of(listing.pairs), benchmark.counts, strict=True):
-        if found != published:
-            findings.faults.add("counts differ", f"{what.replace('_', ' ')}: {found:,}, published {published:,}")
+    counts = BenchmarkCounts.of(listing.pairs)
+    for what, count, published in zip(BenchmarkCounts._fields, counts, benchmark.counts, strict=True):
+        if count != published:
+            findings.faults.add("counts differ", f"{what.replace('_', ' ')}: {count:,}, published {published:,}")
     missing = [row.path.name for row in listing.rows if not row.path.is_file()]
     if not listing.rows or len(missing) > max(1, MISSING_SHARE * len(listing.rows)):
         findings.faults.add("pictures are missing", f"{len(missing):,} of the {len(listing.rows):,} listed")

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from czsl_models.data.benchmarks.metadata import Entry, read_metadata
+from czsl_models.data.benchmarks.metadata import MetadataEntry, read_metadata
 from czsl_models.data.dataset import SPLITS, SplitName
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import Listing, NamedPair, Row
@@ -43,18 +43,19 @@ def read_benchmark(root: Path, findings: Findings) -> Listing:
     listed = set().union(*pairs.values())
     kept = [row for row in rows if row.pair in listed]
     unlabelled = sum(map(_is_unlabelled, entries))
-    for count, why in ((unlabelled, "with NA for state or set"), (len(rows) - len(kept), "of a pair in no pair file")):
+    dropped = {"with NA for state or set": unlabelled, "of a pair in no pair file": len(rows) - len(kept)}
+    for why, count in dropped.items():
         if count:
             findings.warnings.add("the benchmark's protocol drops some entries", f"{count:,} {why}")
     _compare(kept, pairs, findings)
     return Listing(root.name, kept, "benchmark", pairs)
 
 
-def _is_unlabelled(entry: Entry) -> bool:
+def _is_unlabelled(entry: MetadataEntry) -> bool:
     return "NA" in (entry.state, entry.split)
 
 
-def _labelled_rows(entries: list[Entry], folders: list[Path], findings: Findings) -> list[Row]:
+def _labelled_rows(entries: list[MetadataEntry], folders: list[Path], findings: Findings) -> list[Row]:
     rows = []
     for number, entry in enumerate(entries, 1):
         if _is_unlabelled(entry):
@@ -70,7 +71,7 @@ def _labelled_rows(entries: list[Entry], folders: list[Path], findings: Findings
     return rows
 
 
-def _locate(entry: Entry, folders: list[Path]) -> Path:
+def _locate(entry: MetadataEntry, folders: list[Path]) -> Path:
     """Find the picture under its name in the prepared layout, or else under its name in the raw archive."""
     parent, slash, file = entry.image.rpartition("/")
     names = filter(None, [entry.image, parent.replace("_", " ") + slash + file, entry.raw_image])

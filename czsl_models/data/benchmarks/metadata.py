@@ -11,7 +11,7 @@ KEYS = ("image", "attr", "obj", "set")
 PLAIN = (str, int, float, list, tuple, dict, type(None))
 
 
-class Entry(NamedTuple):
+class MetadataEntry(NamedTuple):
     image: str
     state: str
     object: str
@@ -19,7 +19,7 @@ class Entry(NamedTuple):
     raw_image: str  # UT-Zappos: the path in the raw archive
 
 
-def read_metadata(path: Path) -> list[Entry]:
+def read_metadata(path: Path) -> list[MetadataEntry]:
     import torch  # here, so that reading any other data does not load torch
 
     check_size(path.stat().st_size)
@@ -38,7 +38,7 @@ def read_metadata(path: Path) -> list[Entry]:
     for number, record in enumerate(records, 1):
         if not _is_entry(record):
             raise InputError(f"entry {number} of {path.name} is not plain data with text for {', '.join(KEYS)}.")
-    return [Entry(r["image"], r["attr"], r["obj"], r["set"], str(r.get("_image", ""))) for r in records]
+    return [MetadataEntry(r["image"], r["attr"], r["obj"], r["set"], str(r.get("_image", ""))) for r in records]
 
 
 def _is_entry(record: object) -> bool:

@@ -88,7 +88,8 @@ def smooth_pair(
     first: np.ndarray, second: np.ndarray, warps: np.ndarray, sigma: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Blur the pictures so that they are equally sharp once warped. Their size doubles, for more exact sampling."""
-    stretch, side = warps[:, [0, 1], [0, 1]], 2 * first.shape[-1]
+    stretch = warps[:, [0, 1], [0, 1]]  # the diagonal
+    side = 2 * first.shape[-1]
     return smooth(first, sigma, side, -stretch), smooth(second, sigma, side, stretch)
 
 
@@ -99,6 +100,7 @@ def overlap(
     points = np.tile(grid(side, 1), (len(warps), 1, 1))
     points[:, :2] *= reach - movement(warps)[..., None]
     displacements = warps @ points
-    one, other = sample(first, points[:, :2] - displacements), sample(second, points[:, :2] + displacements)
+    one = sample(first, points[:, :2] - displacements)
+    other = sample(second, points[:, :2] + displacements)
     shape = len(warps), side, side, first.shape[1]
     return one.mT.reshape(shape), other.mT.reshape(shape)

@@ -38,7 +38,7 @@ def group_near_copies(rows: list[Row]) -> list[Row]:
     if not any(row.original for row in rows):
         return rows
     rows = rows.copy()
-    for component in linked(*zip(*((row.digest, row.group, row.original) for row in rows), strict=True)):
+    for component in linked([row.digest for row in rows], [row.group for row in rows], [row.original for row in rows]):
         members = [rows[position] for position in component]
         groups = {row.group.lower() for row in members}
         if any(row.original for row in members) and (len(groups) > 1 or "" in groups):

@@ -8,7 +8,7 @@ from czsl_models.data.dataset import SPLITS, SplitName
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import NamedPair, Row
 from czsl_models.data.splits.components import linked
-from czsl_models.data.splits.plan import HELD_OUT, Plan
+from czsl_models.data.splits.plan import HELD_OUT, SplitPlan
 from czsl_models.errors import InputError
 
 PairSplits = dict[NamedPair, list[SplitName]]  # the splits that have each pair, with train first
@@ -16,7 +16,9 @@ PairSplits = dict[NamedPair, list[SplitName]]  # the splits that have each pair,
 
 def extend_split(rows: list[Row], earlier: list[Row], shares: ShareConfig, seed: int, findings: Findings) -> list[Row]:
     """Give every row a split. An old picture is known by its bytes or, if it was edited, by its path."""
-    rows, old_splits, rng = _place_old(rows, earlier, findings), _splits_of_pairs(earlier), Random(seed)
+    rows = _place_old(rows, earlier, findings)
+    old_splits = _splits_of_pairs(earlier)
+    rng = Random(seed)
     pieces: list[list[int]] = []
     fixed: dict[int, SplitName] = {}
     for component in linked([row.digest for row in rows], [row.group for row in rows]):
@@ -24,7 +26,7 @@ def extend_split(rows: list[Row], earlier: list[Row], shares: ShareConfig, seed:
             if split:
                 fixed[len(pieces)] = split
             pieces.append(positions)
-    plan = Plan([Counter(rows[position].prompt_pair for position in piece) for piece in pieces], rng, fixed)
+    plan = SplitPlan([Counter(rows[position].prompt_pair for position in piece) for piece in pieces], rng, fixed)
     _hold_out_new_pairs(plan, old_splits, shares, rng)
     plan.add_seen_pictures(shares.seen_share, rng)
     splits = {position: split for piece, split in zip(pieces, plan.split_of, strict=True) for position in piece}
@@ -37,14 +39,15 @@ def extend_split(rows: list[Row], earlier: list[Row], shares: ShareConfig, seed:
 
 
 def _place_old(rows: list[Row], earlier: list[Row], findings: Findings) -> list[Row]:
-    by_bytes, by_path = {row.digest: row for row in earlier}, {row.path: row for row in earlier}
+    by_bytes = {row.digest: row for row in earlier}
+    by_path = {row.path: row for row in earlier}
     matches = [by_bytes.get(row.digest) or by_path.get(row.path) for row in rows]
-    found = {old.digest for old in matches if old}
-    if not found:
+    matched = {old.digest for old in matches if old}
+    if not matched:
         raise InputError("it has none of the pictures of the --keep table. Give old and new pictures together.")
-    for each in earlier:
-        if each.digest not in found:
-            findings.warnings.add("these pictures of the kept split are not in the data, and are left out", each.where)
+    for row in earlier:
+        if row.digest not in matched:
+            findings.warnings.add("these pictures of the kept split are not in the data, and are left out", row.where)
     for row, old in zip(rows, matches, strict=True):
         if old and old.digest != row.digest:
             findings.warnings.add("these files have changed, and stay in their split", row.where)
@@ -52,8 +55,8 @@ def _place_old(rows: list[Row], earlier: list[Row], findings: Findings) -> list[
 
 
 def _splits_of_pairs(rows: list[Row]) -> PairSplits:
-    found = {(row.prompt_pair, row.split) for row in rows}
-    return {pair: [split for split in SPLITS if (pair, split) in found] for pair, _ in sorted(found)}
+    placed = {(row.prompt_pair, row.split) for row in rows}
+    return {pair: [split for split in SPLITS if (pair, split) in placed] for pair, _ in sorted(placed)}
 
 
 def _by_required_split(
@@ -67,8 +70,9 @@ def _by_required_split(
     of_bytes: dict[str, SplitName] = {}  # identical files go where the most restricted of them must
     pieces: dict[SplitName | None, list[int]] = defaultdict(list)
     for position in sorted(component, key=lambda position: (not rows[position].split, len(allowed[position]))):
-        row, best = rows[position], next(split for split in preferred if split in allowed[position])
-        pieces[of_bytes.setdefault(row.digest, best)].append(position)
+        best = next(split for split in preferred if split in allowed[position])
+        chosen = of_bytes.setdefault(rows[position].digest, best)
+        pieces[chosen].append(position)
     if len(pieces) > 1:
         heading = "these groups cannot stay whole, since their old pictures or unseen pairs are in different splits"
         group = next(filter(None, (rows[position].group for position in component)), "")
@@ -83,7 +87,7 @@ def _allowed(row: Row, old_splits: PairSplits) -> tuple[SplitName, ...]:
     return SPLITS if "train" in splits else tuple(splits)
 
 
-def _hold_out_new_pairs(plan: Plan, old_splits: PairSplits, shares: ShareConfig, rng: Random) -> None:
+def _hold_out_new_pairs(plan: SplitPlan, old_splits: PairSplits, shares: ShareConfig, rng: Random) -> None:
     """The usual share of the new pairs becomes unseen, unless train has a picture of the pair that cannot move."""
     new = sorted({pair for split in SPLITS for pair in plan.pictures[split]} - old_splits.keys())
     wanted = round(shares.unseen_share * len(new))
@@ -92,11 +96,11 @@ def _hold_out_new_pairs(plan: Plan, old_splits: PairSplits, shares: ShareConfig,
         return len(plan.unseen[split] - old_splits.keys())
 
     for pair in rng.sample(new, len(new)):
-        free = [plan.contents[component] for component in plan.components_of[pair]]
-        can_leave = sum(content[pair] for content in free) == plan.pictures["train"][pair]
+        movable = [plan.contents[component] for component in plan.components_of[pair]]
+        can_leave = sum(content[pair] for content in movable) == plan.pictures["train"][pair]
         spares_old_pairs = all(
-            other not in old_splits or plan.pictures["train"][other] > sum(each[other] for each in free)
-            for other in set().union(*free)
+            other not in old_splits or plan.pictures["train"][other] > sum(content[other] for content in movable)
+            for other in set().union(*movable)
         )
         for split in sorted(HELD_OUT, key=held):
             if can_leave and spares_old_pairs and held(split) < wanted:

@@ -15,7 +15,8 @@ from czsl_models.errors import InputError
 FEWEST_FOLDS = 3
 OF_EACH_PICTURE = ("paths", "digests", "labels", "groups", "originals")  # the fields of a split
 ATTEMPTS = 10  # to assign the groups; the assignment is greedy, so an early choice can block a later one
-PAIRS_IN_ALL_ATTEMPTS, MOST_PAIR_ATTEMPTS = 5_000, 100  # limits on the attempts to assign the pairs
+PAIRS_IN_ALL_ATTEMPTS = 5_000  # so the more pairs there are, the fewer attempts are made to assign them
+MOST_PAIR_ATTEMPTS = 100
 
 
 def make_folds(data: Dataset, count: int, seed: int) -> list[Dataset]:
@@ -43,7 +44,7 @@ def picture_folds(pictures: Split, count: int, seed: int) -> list[list[int]]:
     rows: list[list[int]] = [[] for _ in range(count)]
     for component, fold in zip(components, _assign_components(contents, count, Random(seed)), strict=True):
         rows[fold] += component
-    return [each for each in rows if each]
+    return [fold_rows for fold_rows in rows if fold_rows]
 
 
 def _components(pictures: Split, *others: Sequence[str]) -> tuple[list[list[int]], list[list[Pair]]]:
@@ -53,13 +54,17 @@ def _components(pictures: Split, *others: Sequence[str]) -> tuple[list[list[int]
 
 
 def _try_folds(data: Dataset, count: int, seed: int) -> list[Dataset] | None:
-    pictures, rng = data.splits["train"], Random(seed)
+    pictures = data.splits["train"]
+    if count > len(pictures.pairs):
+        return None
+    rng = Random(seed)
     components, contents = _components(pictures)
-    for _ in range(ATTEMPTS if count <= len(pictures.pairs) else 0):
+    for _ in range(ATTEMPTS):
         sets = _best_assignment(pictures.pairs, count, rng)
         if not all(sets):
             return None
-        test_folds, folds = _assign_components(contents, count, rng), []
+        test_folds = _assign_components(contents, count, rng)
+        folds = []
         for fold in range(count):
             split_at: dict[int, SplitName] = {fold: "test", (fold + 1) % count: "val"}
             held_out = {pair: split for number, split in split_at.items() for pair in sets[number]}
@@ -77,10 +82,11 @@ def _best_assignment(pairs: Sequence[Pair], count: int, rng: Random) -> list[lis
         return all(sets), sum(map(len, sets)), min(map(len, sets)), -max(map(len, sets))
 
     attempts = min(max(PAIRS_IN_ALL_ATTEMPTS // len(pairs), 2), MOST_PAIR_ATTEMPTS)
+    perfect = True, len(pairs), len(pairs) // count, -math.ceil(len(pairs) / count)  # all held out, in even sets
     best: list[list[Pair]] = [[]]
     for attempt in range(attempts):
         best = max(best, _assign_pairs(pairs, count, rng, even_first=attempt % 2 == 0), key=quality)
-        if quality(best) == (True, len(pairs), len(pairs) // count, -math.ceil(len(pairs) / count)):
+        if quality(best) == perfect:
             break
     return best
 
@@ -94,10 +100,13 @@ def _assign_pairs(pairs: Sequence[Pair], count: int, rng: Random, even_first: bo
     for pair in sorted(shuffled, key=lambda pair: min(pairs_with[name] for name in enumerate(pair))):
         options = []
         for number in range(count):
+            # A set is held out in two folds: as test in its own, and as val in the one before.
             places = [(name, fold % count) for name in enumerate(pair) for fold in (number, number - 1)]
             if all(held[place] + 1 < pairs_with[place[0]] for place in places):
-                size, overlap = len(sets[number]), sum(held[place] / pairs_with[place[0]] for place in places)
-                options.append(((size, overlap) if even_first else (overlap, size), rng.random(), number, places))
+                size = len(sets[number])
+                overlap = sum(held[place] / pairs_with[place[0]] for place in places)
+                cost = (size, overlap) if even_first else (overlap, size)
+                options.append((cost, rng.random(), number, places))
         if options:
             *_, number, places = min(options)
             sets[number].append(pair)
@@ -107,11 +116,14 @@ def _assign_pairs(pairs: Sequence[Pair], count: int, rng: Random, even_first: bo
 
 def _assign_components(contents: list[list[Pair]], count: int, rng: Random) -> list[int]:
     """Assign each component to a test fold, spreading each pair's components as evenly as possible."""
-    test_folds, sizes = [0] * len(contents), [0] * count
+    test_folds = [0] * len(contents)
+    sizes = [0] * count
     assigned: dict[Pair, list[int]] = defaultdict(lambda: [0] * count)
-    for component in sorted(rng.sample(range(len(contents)), len(contents)), key=lambda each: -len(contents[each])):
+    shuffled = rng.sample(range(len(contents)), len(contents))
+    for component in sorted(shuffled, key=lambda component: -len(contents[component])):
         overlap = map(sum, zip(*(assigned[pair] for pair in contents[component]), strict=True))
-        test_fold = test_folds[component] = min(zip(overlap, sizes, range(count), strict=True))[-1]
+        _, _, test_fold = min(zip(overlap, sizes, range(count), strict=True))  # the least overlap, then the smallest
+        test_folds[component] = test_fold
         sizes[test_fold] += 1
         for pair in contents[component]:
             assigned[pair][test_fold] += 1
@@ -124,36 +136,48 @@ class _Placement:
     def __init__(
         self, contents: list[list[Pair]], held_out: dict[Pair, SplitName], first_splits: list[SplitName]
     ) -> None:
-        self._contents, self._held_out, self.split_of = contents, held_out, first_splits
+        self._contents = contents
+        self._held_out = held_out
+        self.split_of = first_splits
         self._components_of: dict[Pair, list[int]] = defaultdict(list)
         for component, pairs in enumerate(contents):
-            if len(own_splits := set(map(self._own_split, pairs))) == 1 and own_splits != {"train"}:
-                self.split_of[component] = own_splits.pop()
+            required = {self._required_split(pair) for pair in pairs}
+            if len(required) == 1 and required != {"train"}:
+                self.split_of[component] = required.pop()
             for pair in pairs:
                 self._components_of[pair].append(component)
         self._counts = Counter(
-            (pair, split) for pairs, split in zip(contents, first_splits, strict=True) for pair in pairs
+            (pair, split) for pairs, split in zip(contents, self.split_of, strict=True) for pair in pairs
         )
         seen = sorted(self._components_of.keys() - held_out.keys())
         for pair in (*held_out, *seen):
-            self._ensure_picture(pair, self._own_split(pair))
+            self._ensure_picture(pair, self._required_split(pair))
         for split in ("val", "test"):
             if not any(self._counts[pair, split] for pair in seen):
-                next((pair for pair in seen if self._ensure_picture(pair, split)), None)
+                for pair in seen:
+                    if self._ensure_picture(pair, split):
+                        break
 
     def admits(self, pair: Pair, split: SplitName) -> bool:
         """Whether the split may have this pair: a held-out pair only in its own split, a seen one if train has it."""
-        own_split = self._own_split(pair)
-        return split == own_split or (own_split == "train" and self._counts[pair, "train"] > 0)
+        required = self._required_split(pair)
+        return split == required or (required == "train" and self._counts[pair, "train"] > 0)
 
-    def _own_split(self, pair: Pair) -> SplitName:
+    def _required_split(self, pair: Pair) -> SplitName:
+        """The split that must have a picture of this pair."""
         return self._held_out.get(pair, "train")
 
     def _ensure_picture(self, pair: Pair, split: SplitName) -> bool:
-        """Move a component of this pair to a split that lacks it, unless that leaves a pair out of its own split."""
-        for component in () if self._counts[pair, split] else self._components_of[pair]:
-            pairs, source = self._contents[component], self.split_of[component]
-            if all(self._own_split(other) != source or self._counts[other, source] > 1 for other in pairs):
+        """Move a component of this pair to a split that lacks it, and return whether the split then has the pair.
+
+        No component moves if that leaves a pair out of its required split.
+        """
+        if self._counts[pair, split]:
+            return True
+        for component in self._components_of[pair]:
+            pairs = self._contents[component]
+            source = self.split_of[component]
+            if all(self._required_split(other) != source or self._counts[other, source] > 1 for other in pairs):
                 self._counts.subtract((other, source) for other in pairs)
                 self._counts.update((other, split) for other in pairs)
                 self.split_of[component] = split
@@ -166,7 +190,7 @@ def _assemble(data: Dataset, components: list[list[int]], placement: _Placement)
     rows: dict[SplitName, list[int]] = {name: [] for name in SPLITS}
     for component, split in zip(components, placement.split_of, strict=True):
         rows[split] += [row for row in component if placement.admits(pictures.labels[row], split)]
-    splits = {name: subset(pictures, each) for name, each in rows.items()}
+    splits = {name: subset(pictures, rows[name]) for name in SPLITS}
     vocabulary = replace(data.vocabulary, seen=splits["train"].pairs)
     return replace(data, vocabulary=vocabulary, splits=splits, benchmark=False)
 
@@ -181,7 +205,9 @@ def joined(splits: Collection[Split]) -> Split:
 
 
 def _is_usable(fold: Dataset) -> bool:
-    names, seen = fold.vocabulary, set(fold.vocabulary.seen)
+    """Whether train has every state and object, and val and test each have both seen and unseen pairs."""
+    names = fold.vocabulary
+    seen = set(names.seen)
     has_every_name = len({name for pair in seen for name in enumerate(pair)}) == len(names.states) + len(names.objects)
     scored = [set(fold.splits[name].pairs) for name in SPLITS[1:]]
     return has_every_name and all(pairs & seen and pairs - seen for pairs in scored)

@@ -12,7 +12,8 @@ from czsl_models.data.splits.thumbnails import are_copies, are_crops, describe, 
 from czsl_models.io.progress import progress
 
 WIDTH = 64  # of the vectors by which neighbours are found
-TREES, LEAF = 8, 128  # neighbours are sought among the pictures that share a leaf in any tree
+TREES = 8  # neighbours are sought among the pictures that share a leaf in any tree
+LEAF = 128  # the most pictures in a leaf
 NEIGHBOURS = 4
 FARTHEST = 0.25  # the squared distance between vectors past which no two pictures are compared
 FARTHEST_CROP = 0.4  # likewise, in the search for crops
@@ -41,16 +42,22 @@ def mark_near_copies(rows: list[Row]) -> list[Row]:
 
 def _copies(rows: list[Row]) -> Sets:
     """The sets of pictures that have the same frame. A blank picture is in none."""
-    vectors, is_usable = np.zeros((len(rows), WIDTH), np.float32), np.zeros(len(rows), bool)
+    vectors = np.zeros((len(rows), WIDTH), np.float32)
+    is_usable = np.zeros(len(rows), bool)
     for chunk, pictures in _chunks(rows, np.arange(len(rows))):
-        vectors[chunk], is_usable[chunk] = _projected(describe(pictures)), has_detail(pictures)
+        vectors[chunk] = _projected(describe(pictures))
+        is_usable[chunk] = has_detail(pictures)
 
     def compare(ones: list[Row], others: list[Row]) -> np.ndarray:
         same_label = [one.prompt == other.prompt for one, other in zip(ones, others, strict=True)]
         return are_copies([row.thumbnail for row in ones], [row.thumbnail for row in others], same_label)
 
+    def matches_among(centres: np.ndarray) -> Matches:
+        pairs = centres[_neighbours(vectors[centres], FARTHEST)]
+        return _matches(rows, pairs, compare)
+
     sets = {position: [position] for position in np.flatnonzero(is_usable).tolist()}
-    _join(sets, lambda centres: _matches(rows, centres[_neighbours(vectors[centres], FARTHEST)], compare))
+    _join(sets, matches_among)
     return sets
 
 
@@ -105,19 +112,20 @@ def _chunks(rows: list[Row], positions: np.ndarray) -> Iterator[tuple[np.ndarray
 
 
 def _projected(vectors: np.ndarray) -> np.ndarray:
-    """Shorter vectors, at half the squared distances, since folding a picture has doubled those."""
+    """Project vectors to `WIDTH`. Their squared distances are halved, since `thumbnails._folded` doubled them."""
     return np.asarray(vectors @ _projection(vectors.shape[1]) / math.sqrt(2 * WIDTH))
 
 
 @cache
 def _projection(length: int) -> np.ndarray:
-    """A random one keeps distances roughly as they are."""
+    """A random projection, which keeps distances roughly as they are."""
     return np.random.default_rng(0).standard_normal((length, WIDTH), np.float32)
 
 
 def _neighbours(vectors: np.ndarray, farthest: float) -> np.ndarray:
     """Positions [pairs, 2] of each vector and its nearest few, from a forest of random projection trees."""
-    count, random = len(vectors), np.random.default_rng(0)
+    count = len(vectors)
+    random = np.random.default_rng(0)
     nearest = np.zeros((count, NEIGHBOURS), int)
     distances = np.full((count, NEIGHBOURS), np.inf, np.float32)
     for _ in range(TREES if count > LEAF else 1):
@@ -131,7 +139,8 @@ def _neighbours(vectors: np.ndarray, farthest: float) -> np.ndarray:
             options = np.hstack([np.where(is_in_leaf, np.inf, distances[leaf]), within])
             best = np.argpartition(options, NEIGHBOURS)[:, :NEIGHBOURS]
             positions = np.hstack([known, np.broadcast_to(leaf, within.shape)])
-            nearest[leaf], distances[leaf] = (np.take_along_axis(each, best, 1) for each in (positions, options))
+            nearest[leaf] = np.take_along_axis(positions, best, 1)
+            distances[leaf] = np.take_along_axis(options, best, 1)
     first, column = np.nonzero(distances <= farthest)
     return np.unique(np.sort(np.stack([first, nearest[first, column]], axis=1)), axis=0)
 
@@ -144,7 +153,8 @@ def _leaves(vectors: np.ndarray, positions: np.ndarray, random: np.random.Genera
         return
     one, other = vectors[random.choice(positions, 2)]
     cut = len(positions) * (leaves // 2) // leaves
-    for half in np.split(positions[np.argpartition(vectors[positions] @ (one - other), cut)], [cut]):
+    order = np.argpartition(vectors[positions] @ (one - other), cut)
+    for half in np.split(positions[order], [cut]):
         yield from _leaves(vectors, half, random)
 
 

@@ -10,10 +10,10 @@ from czsl_models.data.listing import NamedPair
 HELD_OUT: tuple[SplitName, ...] = ("val", "test")
 
 
-class Plan:
-    """Where each component lies. No move takes a state or an object out of train, or leaves it under `floor` pictures.
+class SplitPlan:
+    """The split of each component. A component starts in train, unless it is `fixed` in a split, where it stays.
 
-    A component starts in train, unless it is `fixed` in a split, where it stays.
+    No move takes a state or an object out of train, or leaves train with fewer than `floor` pictures.
     """
 
     def __init__(self, contents: list[Counter[NamedPair]], rng: Random, fixed: Mapping[int, SplitName]) -> None:
@@ -26,14 +26,16 @@ class Plan:
         for component in rng.sample(range(len(contents)), len(contents)):
             self.split_of[component] = fixed.get(component, "train")
             self._count(component, self.split_of[component], +1)
-            for pair in () if component in fixed else contents[component]:
-                self.components_of[pair].append(component)
+            if component not in fixed:
+                for pair in contents[component]:
+                    self.components_of[pair].append(component)
         self.unseen = {split: self.pictures[split].keys() - self.pictures["train"].keys() for split in HELD_OUT}
         self.seen_pairs_with = count_names(self.pictures["train"])
 
     def hold_out(self, pair: NamedPair, split: SplitName) -> None:
         """Make a pair unseen, with any others that only its components hold, if the rules allow it."""
-        train, other_split = self.pictures["train"], self.pictures["test" if split == "val" else "val"]
+        train = self.pictures["train"]
+        other_split = self.pictures["test" if split == "val" else "val"]
         moving = self._in_train(pair)
         taken: Counter[NamedPair] = Counter()
         for component in moving:
@@ -52,17 +54,21 @@ class Plan:
 
     def add_seen(self, pair: NamedPair, split: SplitName, wanted: float) -> None:
         """Move a seen pair's pictures to a split: one at least, and as near to `wanted` as its components allow."""
-        train, components = self.pictures["train"], self._in_train(pair)
+        train = self.pictures["train"]
+        components = self._in_train(pair)
         largest = max(components, key=lambda component: self.contents[component][pair], default=None)
-        for component in sorted(components, key=lambda each: each == largest):  # the largest is best left to train
-            content, moved = self.contents[component], self.pictures[split][pair]
+        # The largest comes last, since it is best left in train.
+        for component in sorted(components, key=lambda component: component == largest):
+            content = self.contents[component]
+            moved = self.pictures[split][pair]
             helps = not moved or moved + content[pair] / 2 <= wanted
             has_room = self.sizes["train"] - content.total() >= self.floor
             if helps and has_room and all(count < train[other] for other, count in content.items()):
                 self._move(component, split)
 
     def add_seen_pictures(self, share: float, rng: Random) -> None:
-        seen = sorted(+self.pictures["train"])
+        """Move about this share of each seen pair's pictures to val, and as many to test."""
+        seen = sorted(pair for pair, count in self.pictures["train"].items() if count > 0)
         rng.shuffle(seen)
         for round_share in (0, share):  # every pair gets into both splits before any gets more
             for pair in seen:

@@ -13,13 +13,15 @@ from czsl_models.data.dataset import SPLITS
 from czsl_models.data.findings import some
 from czsl_models.data.listing import NamedPair, Row
 from czsl_models.data.splits.components import linked
-from czsl_models.data.splits.plan import HELD_OUT, Plan, count_names
+from czsl_models.data.splits.plan import HELD_OUT, SplitPlan, count_names
 from czsl_models.errors import InputError
 
 # The search is greedy, and an early choice can block later ones, so it is repeated: more often for smaller data.
-FEWEST_ATTEMPTS, MOST_ATTEMPTS, ROWS_IN_ALL_ATTEMPTS = 5, 200, 200_000
-SMALLEST = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.0)  # the shares of the pairs that are tried first, where train must grow
-MANY_PAIRS = 8  # of which none need have a quarter of the pictures
+FEWEST_ATTEMPTS, MOST_ATTEMPTS = 5, 200
+ROWS_IN_ALL_ATTEMPTS = 200_000
+# If train is too small, the pairs below each of these quantiles of size in turn are held out first.
+SIZE_QUANTILES = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.0)
+MANY_PAIRS = 8  # among this many or more, no pair should have over a quarter of the pictures
 
 
 def make_split(rows: list[Row], shares: ShareConfig, seed: int) -> list[Row]:
@@ -52,11 +54,12 @@ def _label(row: Row) -> NamedPair:
     return state.lower(), obj.lower()
 
 
-def _search(contents: list[Counter[NamedPair]], shares: ShareConfig, rng: Random) -> Plan | None:
+def _search(contents: list[Counter[NamedPair]], shares: ShareConfig, rng: Random) -> SplitPlan | None:
     wanted = _wanted(contents, shares)
-    best, best_count = None, 0
+    best = None
+    best_count = 0
     for attempt in range(_attempts(contents)):
-        plan = Plan(contents, rng, {})
+        plan = SplitPlan(contents, rng, {})
         pairs = rng.sample(sorted(plan.components_of), len(plan.components_of))
         if attempt % 2 == 0:  # a pair with too few components for all three splits serves best as an unseen one
             pairs.sort(key=lambda pair: len(plan.components_of[pair]) >= len(SPLITS))
@@ -65,46 +68,61 @@ def _search(contents: list[Counter[NamedPair]], shares: ShareConfig, rng: Random
         if plan.unseen_count() >= wanted:
             return plan
         if plan.unseen_count() > best_count:
-            best, best_count = plan, plan.unseen_count()
+            best = plan
+            best_count = plan.unseen_count()
     return best
 
 
-def _search_smaller_pairs(first: Plan, shares: ShareConfig, rng: Random) -> Plan | None:
+def _search_smaller_pairs(first: SplitPlan, shares: ShareConfig, rng: Random) -> SplitPlan | None:
     """A plan in which train keeps half, by holding out ever smaller pairs in place of the first plan's.
 
-    Where the pairs are much alike, the shares are met as they were asked for. Otherwise they yield to train's half.
+    If the pairs are of similar sizes, the requested shares are met. Otherwise keeping half in train comes first.
     """
-    contents, total = first.contents, sum(first.sizes.values())
-    cost = {pair: sum(contents[each].total() for each in held) for pair, held in first.components_of.items()}
-    costs, wanted = sorted(cost.values()), _wanted(contents, shares)
+    contents = first.contents
+    total = sum(first.sizes.values())
+    cost = {  # the pictures that leave train if a pair is held out
+        pair: sum(contents[component].total() for component in components)
+        for pair, components in first.components_of.items()
+    }
+    costs = sorted(cost.values())
+    wanted = _wanted(contents, shares)
     is_uneven = costs[-1] > 3 * median(costs) or sum(costs) > 1.5 * total  # a long tail, or groups that span pairs
-    best, best_rank = None, (0, False)
-    rounds = max(1, _attempts(contents) // (2 * len(SMALLEST)))
-    for share in SMALLEST * rounds if is_uneven else SMALLEST[-2:]:
-        plan, small = Plan(contents, rng, {}), costs[int(share * (len(costs) - 1))]
+    if is_uneven:
+        rounds = max(1, _attempts(contents) // (2 * len(SIZE_QUANTILES)))
+        quantiles = SIZE_QUANTILES * rounds
+        floor = total / 2
+        fewest_unseen = 1
+    else:
+        quantiles = SIZE_QUANTILES[-2:]
+        floor = 0.0
+        fewest_unseen = min(first.unseen_count(), wanted)
+    best = None
+    best_rank = 0, False
+    for quantile in quantiles:
+        plan = SplitPlan(contents, rng, {})
+        small = costs[int(quantile * (len(costs) - 1))]
         pairs = sorted(rng.sample(sorted(cost), len(cost)), key=lambda pair: max(cost[pair], small))
-        plan.floor = is_uneven * total / 2 / (1 - min(2 * shares.seen_share, 0.3))  # with room for the seen pictures
+        plan.floor = floor / (1 - min(2 * shares.seen_share, 0.3))  # with room for the seen pictures
         _hold_out(plan, pairs, wanted, shares)
-        plan.floor = is_uneven * total / 2
+        plan.floor = floor
         plan.add_seen_pictures(shares.seen_share, rng)
         dominated = any(is_dominated([plan.pictures[split][pair] for pair in plan.unseen[split]]) for split in HELD_OUT)
-        rank = min(plan.unseen_count(), wanted), not dominated
-        if (
-            plan.keeps_half()
-            and rank[0] >= (1 if is_uneven else min(first.unseen_count(), wanted))
-            and rank > best_rank
-        ):
-            best, best_rank = plan, rank
+        unseen = min(plan.unseen_count(), wanted)
+        rank = unseen, not dominated
+        if plan.keeps_half() and unseen >= fewest_unseen and rank > best_rank:
+            best = plan
+            best_rank = rank
         if best_rank == (wanted, True):
             break
     return best
 
 
-def _with_fewer_seen(first: Plan, shares: ShareConfig, rng: Random) -> Plan | None:
-    """The same unseen pairs, with as many seen pictures as leave train half. Shares that a user has set stand."""
+def _with_fewer_seen(first: SplitPlan, shares: ShareConfig, rng: Random) -> SplitPlan | None:
+    """The same unseen pairs with fewer seen pictures, so that train keeps half. None if the user has set a share."""
     if any(getattr(shares, name) != field.default for name, field in ShareConfig.model_fields.items()):
         return None
-    plan, half = Plan(first.contents, rng, {}), sum(first.sizes.values()) / 2
+    plan = SplitPlan(first.contents, rng, {})
+    half = sum(first.sizes.values()) / 2
     for split in HELD_OUT:
         for pair in sorted(first.unseen[split]):
             plan.hold_out(pair, split)
@@ -116,6 +134,7 @@ def _with_fewer_seen(first: Plan, shares: ShareConfig, rng: Random) -> Plan | No
 
 
 def _wanted(contents: list[Counter[NamedPair]], shares: ShareConfig) -> int:
+    """How many unseen pairs val and test should each get."""
     return max(1, round(shares.unseen_share * len(set().union(*contents))))
 
 
@@ -123,7 +142,7 @@ def _attempts(contents: list[Counter[NamedPair]]) -> int:
     return min(MOST_ATTEMPTS, max(FEWEST_ATTEMPTS, ROWS_IN_ALL_ATTEMPTS // sum(map(Counter.total, contents))))
 
 
-def _hold_out(plan: Plan, pairs: list[NamedPair], wanted: int, shares: ShareConfig) -> None:
+def _hold_out(plan: SplitPlan, pairs: list[NamedPair], wanted: int, shares: ShareConfig) -> None:
     size_limit = (shares.unseen_share + shares.seen_share) * plan.sizes["train"]  # or large groups could empty train
     for pair in pairs:
         for split in sorted(HELD_OUT, key=lambda split: len(plan.unseen[split])):

@@ -20,7 +20,8 @@ LEAST_DETAIL = 0.75  # root mean square; a picture with less is blank, and is no
 
 # Each of these differences alone uses up the whole tolerance.
 EDGE_TOLERANCE = 0.1  # at the edges, as a share of their contrast; it tells two shots of one thing apart
-SPOT_TOLERANCE, SPOT_SHARE = 2.8, 0.18  # in any 3 x 3 pixels: grey levels, plus a share of the contrast there
+SPOT_TOLERANCE = 2.8  # grey levels, in any 3 x 3 pixels
+SPOT_SHARE = 0.18  # of the contrast there, which is added to that tolerance
 COLOUR_TOLERANCE = 8  # levels of a channel, in any 4 x 4 pixels
 MOST_BRIGHTENING, MOST_BRIGHTENING_ACROSS_LABELS = 80, 6  # likewise, before the brightness is matched
 CLIPPING = 8  # mean levels lost to clipping, at which the tolerance has doubled
@@ -29,8 +30,10 @@ SMALL = 128  # pixels on the shorter side
 MOST_BLUR = 0.15  # the share of the fine detail that resizing may take
 
 # For crops and turns. The blurs are Gaussians, in pixels of a thumbnail.
-COARSE_BLUR, COARSE_POINTS = 1.5, 12  # for a first alignment, and for the search; the points are on each side
-FINE_BLUR, FINE_POINTS = 1.0, 24
+COARSE_BLUR = 1.5  # for a first alignment, and for the search
+COARSE_POINTS = 12  # on each side
+FINE_BLUR = 1.0
+FINE_POINTS = 24
 COMPARED_REACH = 13 / 16  # of the way from the centre to the edge; beyond it, the blur would need what a crop removed
 MOST_MOVEMENT = 0.15  # of any point, as a share of the side
 MOST_COARSE_ERROR = 0.03  # as a share of the variance
@@ -38,7 +41,8 @@ MOST_FINE_ERROR = 0.1  # likewise, in the fine detail, which tells blank picture
 CROP_TOLERANCE, CROP_SPOT_TOLERANCE = 0.31, 1.55  # grey levels: the root mean square, and in any pixel
 SLOPE_SHARE = 0.04  # the tolerance grows by this share for each level by which neighbours differ
 COLOUR_WEIGHT = 0.15  # of squared errors in colour, which JPEG stores less exactly than brightness
-STEADY, MOVED, STEADY_SHARE = 0.02, 0.03, 0.7  # two shots from a stand move so little, and get less tolerance
+STEADY, MOVED = 0.02, 0.03  # between these movements, the tolerance rises from `STEADY_SHARE` of it to all
+STEADY_SHARE = 0.7  # two shots from a tripod hardly move, and must not pass for copies
 SMALL_FOR_CROPS = 170  # pixels on the shorter side, below which the noise in a thumbnail grows
 
 
@@ -46,13 +50,14 @@ def compression_step(stored: Image.Image) -> int:
     """How coarsely a file's format rounds its pixels; 0 if it loses nothing."""
     if tables := getattr(stored, "quantization", None):
         return int(tables[min(tables)][0])
-    return FINE_STEP * (stored.format in ("WEBP", "AVIF", "HEIF"))
+    return FINE_STEP if stored.format in ("WEBP", "AVIF", "HEIF") else 0
 
 
 def thumbnail(picture: Image.Image, step: int) -> Thumbnail:
-    """A thumbnail shows the noise of a coarse compression, or of any in a small picture, so copies may differ more.
+    """Make a picture's thumbnail, with the tolerances for comparing it. `step` is its file's `compression_step`.
 
-    For a small picture that is safe only as far as it is full of detail: things on a plain background are too alike.
+    Compression noise reaches the thumbnail if the compression is coarse or the picture small, so the tolerance grows.
+    For a small picture it grows only with its share of detail, since things on a plain background are too alike.
     """
     tolerance = float(np.interp(step, (FINE_STEP, COARSE_STEP), (1, 1.3)))
     crop_tolerance = tolerance * max(SMALL_FOR_CROPS / max(min(picture.size), SIDE), 1)
@@ -65,7 +70,7 @@ def thumbnail(picture: Image.Image, step: int) -> Thumbnail:
 
 
 def stack(thumbnails: Sequence[Thumbnail]) -> np.ndarray:
-    pixels = b"".join(each.pixels for each in thumbnails)
+    pixels = b"".join(small.pixels for small in thumbnails)
     return np.frombuffer(pixels, np.uint8).reshape(-1, SIDE, SIDE, 3).astype(np.float32)
 
 
@@ -83,12 +88,13 @@ def describe(pictures: np.ndarray) -> np.ndarray:
 def describe_aligned(pictures: np.ndarray, typical: np.ndarray) -> np.ndarray:
     """Vectors of coarse shape, which a small crop or turn changes little, and mirroring not at all.
 
-    Where pictures look alike, a crop changes more than tells them apart. So each is first aligned with a `typical` one.
+    Similar pictures differ less than a picture and its crop do, so each is first aligned with a `typical` one.
     """
     grey = _coarse(pictures)
     target = np.broadcast_to(_coarse(typical[None] + typical[None, :, ::-1]), grey.shape)
     warps, errors = alignment.fit_warps(target, grey, alignment.no_warps(len(grey)), COARSE_POINTS, steps=3)
-    warps *= np.interp(errors, (MOST_COARSE_ERROR, 4 * MOST_COARSE_ERROR), (1, 0))[:, None, None]  # if it is alike
+    # A picture that is unlike the typical one is warped less, or not at all.
+    warps *= np.interp(errors, (MOST_COARSE_ERROR, 4 * MOST_COARSE_ERROR), (1, 0))[:, None, None]
     points = alignment.grid(COARSE_POINTS, alignment.REACH)
     shapes = alignment.standardised(alignment.sample(grey, points[:2] + 2 * warps @ points))
     return _folded(shapes.reshape(-1, COARSE_POINTS, COARSE_POINTS) / COARSE_POINTS)
@@ -108,8 +114,9 @@ def are_copies(ones: Sequence[Thumbnail], others: Sequence[Thumbnail], same_labe
     A grey shirt on white is a brightened black one, so pictures with different labels must be equally bright.
     """
     first, second = stack(ones), stack(others)
-    tolerance = np.maximum([each.tolerance for each in ones], [each.tolerance for each in others])
-    second = np.where(_correlations(first, second).argmax(0)[:, None, None, None], second[:, :, ::-1], second)
+    tolerance = np.maximum([one.tolerance for one in ones], [other.tolerance for other in others])
+    is_mirrored = _correlations(first, second).argmax(0) == 1
+    second = np.where(is_mirrored[:, None, None, None], second[:, :, ::-1], second)
     dark, bright = _darker_first(first, second)
     most = np.where(same_label, MOST_BRIGHTENING, MOST_BRIGHTENING_ACROSS_LABELS)
     near = np.abs(_pool(bright - dark, 4)).max((1, 2, 3)) <= most
@@ -134,7 +141,8 @@ def are_crops(ones: Sequence[Thumbnail], others: Sequence[Thumbnail]) -> np.ndar
 
 def _align_coarsely(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The second pictures, mirrored where that fits better; their warps; and the errors that are left."""
-    one, other, start = _coarse(first), _coarse(second), alignment.no_warps(len(first))
+    one, other = _coarse(first), _coarse(second)
+    start = alignment.no_warps(len(first))
     warps, errors = alignment.fit_warps(one, other, start, COARSE_POINTS, steps=3)
     mirrored_warps, mirrored_errors = alignment.fit_warps(one, other[..., ::-1].copy(), start, COARSE_POINTS, steps=3)
     is_mirrored = mirrored_errors < errors
@@ -174,10 +182,12 @@ def _difference(dark: np.ndarray, bright: np.ndarray) -> np.ndarray:
     highest = np.maximum(matched, dark + gain)
     matched = np.where(is_clipped, bright.clip(np.minimum(dark, matched), highest), matched.clip(0, 255))
     error = matched - bright
-    grey, detail = error @ LUMA, _detail((matched + bright) @ LUMA) / 2
+    grey = error @ LUMA
+    detail = _detail((matched + bright) @ LUMA) / 2
     colour = np.abs(_pool(error - grey[..., None], 4)).max((1, 2, 3)) / COLOUR_TOLERANCE
 
-    fine, contrast = _detail(grey), _blur(detail**2)
+    fine = _detail(grey)
+    contrast = _blur(detail**2)
     blur = (_total(fine * detail) / (_total(detail**2) + 1)).clip(-MOST_BLUR, MOST_BLUR)[:, None, None] * detail
     edges = np.sqrt(_total((fine - blur) ** 2 * contrast) / (_total(detail**2 * contrast) + 1)) / EDGE_TOLERANCE
     spot = (np.sqrt(_blur((grey - blur) ** 2)) / (SPOT_TOLERANCE + SPOT_SHARE * np.sqrt(contrast))).max((1, 2))
@@ -187,7 +197,8 @@ def _difference(dark: np.ndarray, bright: np.ndarray) -> np.ndarray:
 
 def _match_brightness(dark: np.ndarray, bright: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Apply the quadratic curve that best turns `dark` into `bright`. All channels share it, so it keeps the hue."""
-    values, change = (each.reshape(len(dark), -1) for each in (dark / 128 - 1, bright - dark))
+    values = (dark / 128 - 1).reshape(len(dark), -1)
+    change = (bright - dark).reshape(len(dark), -1)
     powers = np.stack([np.ones_like(values), values, values**2], axis=1)  # [pictures, 3, values]
     weighted = powers * weights.reshape(len(dark), 1, -1)
     curve = np.linalg.solve(weighted @ powers.mT + np.eye(3, dtype=np.float32) / 100, weighted @ change[..., None])
@@ -196,7 +207,7 @@ def _match_brightness(dark: np.ndarray, bright: np.ndarray, weights: np.ndarray)
 
 def _correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """[2, pictures]: as they are, and with one mirrored."""
-    one, other = (_unit(_detail(each @ LUMA)) for each in (first, second))
+    one, other = (_unit(_detail(pictures @ LUMA)) for pictures in (first, second))
     return np.stack([_total(one * other), _total(one * other[:, :, ::-1])])
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from czsl_models.data import limits
 from czsl_models.data.benchmarks import download
-from czsl_models.data.benchmarks.catalogue import BENCHMARKS, Counts
+from czsl_models.data.benchmarks.catalogue import BENCHMARKS, BenchmarkCounts
 from czsl_models.data.benchmarks.fetch import fetch
 from czsl_models.errors import InputError, RunError
 from czsl_models.io import progress
@@ -56,7 +56,7 @@ def server(cache, monkeypatch):
         server.address = f"http://127.0.0.1:{server.server_port}"
         for name, benchmark in BENCHMARKS.items():
             addresses = tuple(f"{server.address}/{number}" for number in range(len(benchmark.addresses)))
-            small = replace(benchmark, addresses=addresses, counts=Counts(3, 3, 4, 1, 1, 1, 1))
+            small = replace(benchmark, addresses=addresses, counts=BenchmarkCounts(3, 3, 4, 1, 1, 1, 1))
             monkeypatch.setitem(BENCHMARKS, name, small)
         monkeypatch.setattr(download, "PAUSES", (0, 0))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
