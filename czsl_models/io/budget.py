@@ -55,12 +55,14 @@ _enforced = ContextVar("budget", default=UNLIMITED)
 def within_budget(chunks: Iterable[Chunk], count: int, at_once: int = 1) -> Iterator[Chunk]:
     """Yield `count` chunks of equal work, and give up as soon as their speed shows that they would end too late.
 
-    If several are made `at_once`, the speed is judged after each round of so many.
+    If `at_once` chunks are made together, the speed is judged only after each such round.
     """
-    budget, start = _enforced.get(), time.monotonic()
+    budget = _enforced.get()
+    start = time.monotonic()
     for done, chunk in enumerate(chunks, 1):
         yield chunk
         spent = time.monotonic() - start
-        is_judged = done < count and not done % at_once and spent > WARM_UP_SECONDS
-        if is_judged and (needed := spent * (count - done) / done) > budget.seconds_left:
+        is_judged = done < count and done % at_once == 0 and spent > WARM_UP_SECONDS
+        needed = spent * (count - done) / done
+        if is_judged and needed > budget.seconds_left:
             raise OutOfTimeError(needed)

@@ -13,7 +13,7 @@ def digest(content: bytes) -> str:
 
 
 def checksum(values: Mapping[str, Any]) -> str:
-    """Of the values as JSON gives them back, so that a file's spacing and the order of its keys do not count."""
+    """A checksum of the values as JSON reads them back. A file's spacing and the order of its keys do not count."""
     read_back = json.loads(json.dumps({key: value for key, value in values.items() if key != CHECKSUM}))
     return digest(json.dumps(read_back, sort_keys=True).encode())[:16]
 

@@ -41,7 +41,8 @@ def atomic(target: Path) -> Iterator[Path]:
 
 def remove_partial_files(folder: Path, recursive: bool = False) -> None:
     """Remove what `atomic` left when its process was killed. No other process may be writing in the folder."""
-    for leftover in list((folder.rglob if recursive else folder.glob)(".*.partial")):
+    glob = folder.rglob if recursive else folder.glob
+    for leftover in list(glob(".*.partial")):
         if leftover.is_dir():
             shutil.rmtree(leftover)
         else:
@@ -61,7 +62,7 @@ def write_files(folder: Path, files: Files) -> None:
 
 
 def as_json(value: object) -> bytes:
-    """The bytes of a path that are not UTF-8 become JSON's escapes, which read back to the same path."""
+    """Encode a value as JSON. A path's bytes that are not UTF-8 become escapes, which read back to the same path."""
     return (json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n").encode(errors="backslashreplace")
 
 
@@ -70,6 +71,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def pack(folder: Path) -> Files:
+    """Read every file below a folder into memory."""
     paths = (path for path in sorted(folder.rglob("*")) if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 

@@ -26,7 +26,8 @@ def lasting_path(path: Path) -> Path:
 
 @cache
 def _unpacked_folders(root: Path) -> re.Pattern[str]:
-    area, slash = re.escape(str(root.resolve() / AREA)), re.escape(os.sep)
+    area = re.escape(str(root.resolve() / AREA))
+    slash = re.escape(os.sep)
     return re.compile(f"({area}{slash}[0-9a-f]+){slash}{FILES}")
 
 

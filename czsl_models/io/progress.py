@@ -20,12 +20,14 @@ _running: set[tuple[int, str]] = set()  # each job's thread and description
 @contextmanager
 def progress(description: str, total: int | None) -> Iterator[Advance]:
     """Yield a function to call with the amount of work just done. A job within one of the same name is not shown."""
-    if (job := (threading.get_ident(), description)) in _running:
+    job = threading.get_ident(), description
+    if job in _running:
         yield lambda amount: None
         return
     _running.add(job)
     try:
-        with [log_lines, *_displays][-1](description, total) as advance:
+        display = [log_lines, *_displays][-1]  # the innermost, or else the default
+        with display(description, total) as advance:
             yield advance
     finally:
         _running.discard(job)
@@ -39,19 +41,21 @@ def showing(display: Display) -> Iterator[None]:
         yield
     finally:
         # By identity and from the end, since the blocks of different threads may end in any order.
-        del _displays[max(index for index, each in enumerate(_displays) if each is display)]
+        del _displays[max(index for index, shown in enumerate(_displays) if shown is display)]
 
 
 @contextmanager
 def log_lines(description: str, total: int | None) -> Iterator[Advance]:
     """The default display."""
-    done, start = 0, time.monotonic()
+    done = 0
+    start = time.monotonic()
     due = start + FIRST_LINE_SECONDS
 
     def advance(amount: int) -> None:
         nonlocal done, due
         done += amount
-        if (now := time.monotonic()) >= due:
+        now = time.monotonic()
+        if now >= due:
             due = now + NEXT_LINE_SECONDS
             line = f"{description}: {done:,}" + (f" of {total:,}" if total else "")
             if total and 0 < done < total:

@@ -53,8 +53,8 @@ class Remote:
 
     def files(self) -> dict[str, fs.FileInfo]:
         """Every file below this folder, by relative path. Keys that contain `..` are skipped."""
-        found = self.system.get_file_info(fs.FileSelector(str(self.path), recursive=True, allow_not_found=True))
-        paths = ((PurePosixPath(info.path).relative_to(self.path), info) for info in found if info.is_file)
+        listing = self.system.get_file_info(fs.FileSelector(str(self.path), recursive=True, allow_not_found=True))
+        paths = ((PurePosixPath(info.path).relative_to(self.path), info) for info in listing if info.is_file)
         return {str(path): info for path, info in paths if ".." not in path.parts}
 
     def read(self) -> bytes | None:

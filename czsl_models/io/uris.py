@@ -120,7 +120,8 @@ def _shortened_name(name: re.Match[str]) -> str:
 
 def _harmless_part(query: re.Match[str]) -> str:
     ending = _ending(query)
-    separator, parameters = query[0][0], query[0][1:].removesuffix(ending)
+    separator = query[0][0]
+    parameters = query[0][1:].removesuffix(ending)
     kept = "&".join(filter(_is_harmless, parameters.split("&")))
     return separator + kept + ending if kept else ending
 
