@@ -19,7 +19,7 @@ def check_comparable(names: str, recipes: Sequence[Recipe], has_data: bool) -> N
     for name, recipe in zip(names.split(" "), recipes, strict=False):
         by_data[recipe.settings["data"]].append(name)
     if len(by_data) > 1 and not has_data:
-        commands = "; ".join(f"czsl reproduce {' '.join(own)}" for own in by_data.values())
+        commands = "; ".join(f"czsl reproduce {' '.join(recipe_names)}" for recipe_names in by_data.values())
         raise InputError(f"these recipes are for different benchmarks, and a table is of one. Run: {commands}")
     if len({recipe.model for recipe in recipes}) < len(recipes):
         raise InputError(f"a table has one row for each model, and two of these recipes are of the same: {names}")
@@ -28,28 +28,40 @@ def check_comparable(names: str, recipes: Sequence[Recipe], has_data: bool) -> N
 def with_models(
     defaults: WithModels, names: list[str], changes: Mapping[str, Any], given: set[str], recipes: Sequence[Recipe]
 ) -> WithModels:
-    """Give each model its own settings. One that the user has `given` holds for every model that has it."""
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    """The command's config, with each model's own settings under `models`.
+
+    Args:
+        defaults: The config to start from.
+        names: The models to compare.
+        changes: The values to set, by dotted name. A `model.` setting goes to every model that has it.
+        given: The names of the settings that the user has given. No model's default or recipe overrides them.
+        recipes: The papers' settings for any of these models. They override the models' defaults.
+    """
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
         raise InputError(
             f"{repeated[0]} is named twice. To compare its settings, use `czsl ablate {repeated[0]} --vary`."
         )
     config = defaults.replace({key: value for key, value in changes.items() if not key.startswith("model.")})
-    if others := sorted(config.models.keys() - set(names)):
+    others = sorted(config.models.keys() - set(names))
+    if others:
         raise InputError(f"there are settings for {others[0]}, which is not among the models: {', '.join(names)}")
     backbone, preprocessing = _shared_inputs(names, demo=config.data == "demo")
-    models, known = {}, set()
+    models = {}
+    known = set()
     for name in names:
-        kind = model_config_class(name)
-        fields = {f"model.{field}" for field in kind.model_fields}
-        recipe = next((each.settings for each in recipes if each.model == name), {})
-        usual = {key: value for key, value in kind.defaults.items() if key not in INPUTS} | preprocessing
-        own = {key: value for key, value in {**usual, **recipe}.items() if key not in {*given, "data", "backbone"}}
+        config_class = model_config_class(name)
+        fields = {f"model.{field}" for field in config_class.model_fields}
+        paper = next((recipe.settings for recipe in recipes if recipe.model == name), {})
+        usual = {key: value for key, value in config_class.defaults.items() if key not in INPUTS} | preprocessing
+        params = {key: value for key, value in {**usual, **paper}.items() if key not in {*given, "data", "backbone"}}
         if config.backbone == "auto":
-            own["backbone"] = recipe.get("backbone") or backbone
-        own |= {key: value for key, value in config.models.get(name, {}).items() if key not in changes}
-        models[name] = own | {key: value for key, value in changes.items() if key in fields}
+            params["backbone"] = paper.get("backbone") or backbone
+        params |= {key: value for key, value in config.models.get(name, {}).items() if key not in changes}
+        models[name] = params | {key: value for key, value in changes.items() if key in fields}
         known |= fields
-    if unknown := [key for key in changes if key.startswith("model.") and key not in known]:
+    unknown = [key for key in changes if key.startswith("model.") and key not in known]
+    if unknown:
         raise InputError(f"none of these models has the setting {unknown[0]}. {suggest(unknown[0], sorted(known))}")
     return config.replace({"models": models})
 
@@ -59,8 +71,9 @@ def _shared_inputs(names: list[str], demo: bool) -> tuple[str, Params]:
 
     Every built-in model runs on CLIP, all but dfsp on SigLIP, and few on a network without text.
     """
-    first, *others = kinds = list(map(model_config_class, names))
-    backbones = [kind().default_backbone(demo) for kind in kinds]
+    config_classes = [model_config_class(name) for name in names]
+    first, *others = config_classes
+    backbones = [config_class().default_backbone(demo) for config_class in config_classes]
     backbone = next((name for name in (CLIP, SIGLIP) if name in backbones), backbones[0])
     agreed = {
         key: value

@@ -31,11 +31,11 @@ def check_versions() -> str:
         needs = [need for need in map(Requirement, requires("czsl") or ()) if not need.marker]  # without the extra
     except PackageNotFoundError:  # a checkout, as in a Ray job
         needs = []
-    faults = [
-        f"{need.name} is {found}, and czsl needs {need}"
-        for need in needs
-        if not _meets(found := _version(need.name), need)
-    ]
+    faults = []
+    for need in needs:
+        installed = _version(need.name)
+        if not _meets(installed, need):
+            faults.append(f"{need.name} is {installed}, and czsl needs {need}")
     for module in MODULES:
         try:
             import_module(module)
@@ -43,7 +43,7 @@ def check_versions() -> str:
             faults.append(f"{module} cannot be imported ({error})")
     if faults:
         raise InputError(f"{'; '.join(faults)}. Install czsl again, best in a new environment.")
-    return ", ".join(f"{name} {found}" for name, found in {"czsl": VERSION, **_shared_versions()}.items())
+    return ", ".join(f"{name} {number}" for name, number in {"czsl": VERSION, **_shared_versions()}.items())
 
 
 def check_devices() -> str:
@@ -52,12 +52,16 @@ def check_devices() -> str:
     from czsl_models.core.devices import best_device, gpu_faults
     from czsl_models.core.precision import training_dtype
 
-    if faults := [f"GPU {number} cannot be used: {fault}" for number, fault in enumerate(gpu_faults()) if fault]:
+    faults = [f"GPU {number} cannot be used: {fault}" for number, fault in enumerate(gpu_faults()) if fault]
+    if faults:
         raise InputError("; ".join(faults))
-    gpus = range(len(gpu_faults()))
-    found = [f"{gpu.name} ({gpu.total_memory / 1e9:.0f} GB)" for gpu in map(torch.cuda.get_device_properties, gpus)]
+    gpus = [torch.cuda.get_device_properties(number) for number in range(len(gpu_faults()))]
+    if gpus:
+        devices = ", ".join(f"{gpu.name} ({gpu.total_memory / 1e9:.0f} GB)" for gpu in gpus)
+    else:
+        devices = f"no GPU; {torch.get_num_threads()} CPU threads"
     precision = str(training_dtype("auto", best_device())).removeprefix("torch.")
-    return f"{', '.join(found) or f'no GPU; {torch.get_num_threads()} CPU threads'}, training in {precision}"
+    return f"{devices}, training in {precision}"
 
 
 def check_cluster(address: str | None, storage: str | None) -> str:
@@ -67,11 +71,13 @@ def check_cluster(address: str | None, storage: str | None) -> str:
     from czsl_platform.cluster.nodes import ask_every_node, check_lasts
     from czsl_platform.runs.opening import NO_STORAGE
 
-    with connect(address := cluster_address(address)):
-        own, nodes = _shared_versions(), ask_every_node(_shared_versions)
+    address = cluster_address(address)
+    with connect(address):
+        ours = _shared_versions()
+        nodes = ask_every_node(_shared_versions)
         for name, theirs in nodes:
-            if theirs != own:
-                raise InputError(f"the node {name} has {theirs}, and this one {own}. Install the same on every node.")
+            if theirs != ours:
+                raise InputError(f"the node {name} has {theirs}, and this one {ours}. Install the same on every node.")
         if not (storage and is_uri(storage)):
             named = Path(storage) if storage and storage != NO_STORAGE else None
             check_lasts(nearest_existing(persistent_path(named or RUNS)), is_storage=named is not None)
@@ -83,29 +89,32 @@ def check_storage(storage: str | None) -> str:
     from czsl_platform.runs.opening import open_root
 
     root = open_root(storage)
-    check_utf8(runs := persistent_path(RUNS), "Give runs another --out.")
+    runs = persistent_path(RUNS)
+    check_utf8(runs, "Give runs another --out.")
     if not os.access(nearest_existing(runs), os.W_OK):
         raise InputError(f"{runs} cannot be written. Give runs another --out.")
-    found = f"{root.uri if root else runs} can be written; the cache {cache_root()}"
+    finding = f"{root.uri if root else runs} can be written; the cache {cache_root()}"
     if not os.access(nearest_existing(cache_root()), os.W_OK):
         if not any(cache_root().glob("*")):
             raise InputError(f"{cache_root()} cannot be written. Set CZSL_CACHE to another folder.")
-        return f"{found} is read-only, and serves only what it holds"
+        return f"{finding} is read-only, and serves only what it holds"
     free = shutil.disk_usage(nearest_existing(cache_root())).free / 1e9
     if free < LEAST_CACHE_GB:
         raise InputError(f"the cache {cache_root()} has {free:.1f} GB free. Free some, or set CZSL_CACHE.")
-    return f"{found} has {free:.0f} GB free"
+    return f"{finding} has {free:.0f} GB free"
 
 
 def check_tracking(given: str | None) -> str:
     from czsl_platform.tracking.client import check_server, open_experiment
 
-    uri, runs = given or os.environ.get("MLFLOW_TRACKING_URI"), persistent_path(RUNS)
+    uri = given or os.environ.get("MLFLOW_TRACKING_URI")
+    runs = persistent_path(RUNS)
     if uri and not uri.startswith("sqlite:"):
         check_server(uri)
         return f"{uri} answers"
     uri = uri or sqlite_uri(runs / DATABASE)
-    if not ((file := sqlite_file(uri)) and file.exists()):
+    file = sqlite_file(uri)
+    if not (file and file.exists()):
         return f"the first run will make {file}"
     open_experiment(uri, file.parent, EXPERIMENT)
     return f"{file} opens"
@@ -133,5 +142,5 @@ def _version(name: str) -> str:
         return "missing"
 
 
-def _meets(found: str, need: Requirement) -> bool:
-    return found != "missing" and need.specifier.contains(found, prereleases=True)
+def _meets(installed: str, need: Requirement) -> bool:
+    return installed != "missing" and need.specifier.contains(installed, prereleases=True)

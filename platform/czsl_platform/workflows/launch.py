@@ -36,11 +36,11 @@ from czsl_platform.tracking.client import check_server
 from czsl_platform.workflows.needs import baselines_of, needs_by_row
 from czsl_platform.workflows.recording import backbone_fingerprints, refuse_changes
 from czsl_platform.workflows.request import Request, study_in
-from czsl_platform.workflows.session import Plan
+from czsl_platform.workflows.session import ExperimentPlan
 from czsl_platform.workflows.study import ablate, compare, reproduce
 from czsl_platform.workflows.sweep import sweep
 
-WORKFLOWS: dict[Kind, Callable[[Plan], Summary]] = {
+WORKFLOWS: dict[Kind, Callable[[ExperimentPlan], Summary]] = {
     "train": sweep,
     "sweep": sweep,
     "compare": compare,
@@ -52,7 +52,10 @@ logger = logging.getLogger(__name__)
 
 
 def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None]:
-    """Other hosts are tried first, since checking the data and the weights can take minutes."""
+    """Check an experiment and run it. Returns its spec, and its summary unless this is a dry run.
+
+    The storage, MLflow and the cluster are tried first, since checking the data and the weights can take minutes.
+    """
     with same_torch_state(), leasing(), ExitStack() as stack:
         if config.out and not request.earlier:
             if study := study_in(config):  # a repeated command carries it on, as `czsl resume` would
@@ -68,22 +71,23 @@ def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None
         dataset = _checked_data(config, request.earlier)
 
         spec = request.spec(config)
-        folds, variants = _folds(dataset, spec), spec.variants()
+        folds = _folds(dataset, spec)
+        variants = spec.variants()
         check_search(spec, request.sampler, request.earlier)
-        names = read_word_vectors(spec.word_vectors, dataset.vocabulary) if spec.word_vectors else None
+        word_vectors = read_word_vectors(spec.word_vectors, dataset.vocabulary) if spec.word_vectors else None
         backbones, baselines, needs = _try_models(spec, variants, dataset)
         datasets = dict([(None, dataset), *enumerate(folds)])
-        job = Job(spec.settings, spec.selection_metric, spec.space, datasets, names, variants)
+        job = Job(spec.settings, spec.selection_metric, spec.space, datasets, word_vectors, variants)
         executor.prepare(spec, job, Evaluator, request.dry_run)
         fingerprints: Fingerprints = {
             "data_fingerprint": dataset.fingerprint,
             "fold_fingerprints": [fold.fingerprint for fold in folds],
             **backbone_fingerprints(backbones),
-            "word_vectors_fingerprint": fingerprint(vars(names)) if names else None,
+            "word_vectors_fingerprint": fingerprint(vars(word_vectors)) if word_vectors else None,
         }
         if request.earlier:
             _check_same(request.earlier, spec, fingerprints, dataset)
-        plan = Plan(
+        plan = ExperimentPlan(
             request=request,
             spec=spec,
             dataset=dataset,
@@ -95,7 +99,8 @@ def launch(request: Request, config: RunConfig) -> tuple[RunSpec, Summary | None
             executor=executor,
             storage=storage,
         )
-        return spec, None if request.dry_run else WORKFLOWS[spec.kind](plan)
+        summary = None if request.dry_run else WORKFLOWS[spec.kind](plan)
+        return spec, summary
 
 
 def _executor(config: RunConfig) -> Executor:
@@ -111,15 +116,19 @@ def _checked_data(config: RunConfig, earlier: RunFolder | None) -> Dataset:
     load = load_dataset if config.keeps_split else load_pictures
     dataset = find_data(config, earlier, config.keeps_split) if earlier else load(config)
     names = f"{len(dataset.vocabulary.states)} states x {len(dataset.vocabulary.objects)} objects"
-    pictures = f"{len(dataset.splits['train']):,}; any split of theirs is set aside"
-    logger.info(f"Data: {dataset.title}, {names}; pictures: {_counts(dataset) if config.keeps_split else pictures}")
+    if config.keeps_split:
+        pictures = _counts(dataset)
+    else:
+        pictures = f"{len(dataset.splits['train']):,}; any split of theirs is set aside"
+    logger.info(f"Data: {dataset.title}, {names}; pictures: {pictures}")
     return dataset
 
 
 def _folds(dataset: Dataset, spec: RunSpec) -> list[Dataset]:
     if not spec.folds:
         return []
-    folds, pictures = make_folds(dataset, spec.folds, spec.split_seed), dataset.splits["train"]
+    folds = make_folds(dataset, spec.folds, spec.split_seed)
+    pictures = dataset.splits["train"]
     for number, fold in enumerate(folds):
         left_out = len(pictures) - sum(map(len, fold.splits.values()))
         barred = f"; {left_out:,} left out, whose pair is barred from their group's split" if left_out else ""
@@ -136,26 +145,35 @@ def _counts(dataset: Dataset) -> str:
 def _try_models(
     spec: RunSpec, variants: list[Settings], data: Dataset
 ) -> tuple[dict[str, BackboneInfo], dict[str, list[str]], Needs]:
-    """Build a model of each kind, backbone and preprocessing, which also downloads the weights once for all trials."""
+    """Build a model of each kind, backbone and preprocessing, which also downloads the weights once for all trials.
+
+    Returns each backbone's description, the baselines that can run on each backbone, and what each row's model reads.
+    """
     names = list(dict.fromkeys(settings.backbone for settings in variants))
     defaults = {settings.model.default_backbone(demo=spec.data == "demo") for settings in variants}
     is_default = len(names) == 1 and names[0] in defaults
-    logger.info(f"Backbone: {', '.join(names)}" + " (the default; --backbone gives another)" * is_default)
+    hint = " (the default; --backbone gives another)" if is_default else ""
+    logger.info(f"Backbone: {', '.join(names)}{hint}")
     distinct = {
-        (each.model.name, each.backbone, each.pictures.size, each.pictures.crop): each for each in variants[::-1]
+        (settings.model.name, settings.backbone, settings.pictures.size, settings.pictures.crop): settings
+        for settings in reversed(variants)  # so that the first of each kind is kept
     }
     backbones: dict[str, BackboneInfo] = {}
     baselines: dict[str, list[str]] = {}
     for settings in distinct.values():
         model = build_model(settings, data.vocabulary, CPU)
-        info, given = model.backbone_info, settings.flat()
-        if chosen := [f"{name}={value}" for name, value in model.settings.flat().items() if value != given[name]]:
+        info = model.backbone_info
+        given = settings.flat()
+        chosen = [f"{name}={value}" for name, value in model.settings.flat().items() if value != given[name]]
+        if chosen:
             logger.info(f"Defaults on this backbone: {', '.join(chosen)}")
             info = replace(info, note=f"{info.note}; its defaults {', '.join(chosen)}".removeprefix("; "))
         if chosen or settings.backbone not in backbones:
             backbones[settings.backbone] = info
             baselines[settings.backbone] = baselines_of(model)
-        if spec.workers * settings.train.accumulation > 1 and (effect := effect_of_passes(model)):
+        passes_per_batch = spec.workers * settings.train.accumulation
+        effect = effect_of_passes(model) if passes_per_batch > 1 else None
+        if effect:
             logger.warning(f"{settings.model.name}'s {effect} depend on how workers and accumulation divide a batch")
     return backbones, baselines, needs_by_row(spec, data)  # while `model` lives, its backbone is not loaded again
 

@@ -24,14 +24,15 @@ def baselines_of(model: Model[Any]) -> list[str]:
 
 
 def needs_by_row(spec: RunSpec, data: Dataset) -> Needs:
-    """A search has the needs of its first trial. The baselines' needs go with the first row."""
+    """What each row's model reads; in a search, its first trial. What the baselines read is added to the first row."""
     needs: Needs = {}
     first = {name: domain.corners[0] for name, domain in spec.space.items()} | first_params(spec.settings, spec.space)
     for label, params in spec.rows.items():
         settings = spec.settings.replace(params | first)
         model = build_model(settings, data.vocabulary, CPU)
         needs[label] = _needs(model, data, spec)
-        if len(needs) == 1 and spec.kind != "compare":
+        is_first_row = len(needs) == 1
+        if is_first_row and not spec.is_comparison:
             for name in baselines_of(model):
                 with suppress(InputError):  # the results will say that they lack it
                     baseline = build_model(settings.replace({"model.name": name}), data.vocabulary, CPU)

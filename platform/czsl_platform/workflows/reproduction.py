@@ -18,23 +18,23 @@ def compare_with_papers(recipes: Sequence[Recipe], trials: Sequence[Settings], d
     first, *others = papers.values()
     if not others:
         return first
-    about = defaultdict(list)
+    models_by_note = defaultdict(list)
     for model, paper in papers.items():
         for note in paper.notes:
-            about[note].append(model)
+            models_by_note[note].append(model)
     return PaperFigures(
         scales=first.scales,
         published_by_model={model: paper.published for model, paper in papers.items() if paper.published},
-        notes=[f"{', '.join(models)}: {note}" for note, models in about.items()],
+        notes=[f"{', '.join(models)}: {note}" for note, models in models_by_note.items()],
     )
 
 
 def compare_with_paper(recipe: Recipe, settings: Settings, dataset: Dataset) -> PaperFigures:
+    """The published figures, if the data and the backbone are the paper's, and notes on all that differs from it."""
     model = type(settings.model)()
-    papers = Settings(model=model).replace(
-        {**model.defaults, **{k: v for k, v in recipe.settings.items() if k != "data"}}
-    )
-    ours, theirs = settings.flat(), papers.flat()
+    recipe_settings = {key: value for key, value in recipe.settings.items() if key != "data"}
+    paper_settings = Settings(model=model).replace({**model.defaults, **recipe_settings})
+    ours, theirs = settings.flat(), paper_settings.flat()
     changed = [
         f"{key} is {ours[key]}; the recipe has {value}."
         for key, value in theirs.items()
@@ -48,7 +48,7 @@ def compare_with_paper(recipe: Recipe, settings: Settings, dataset: Dataset) -> 
         obstacles.append(
             "the data is not the paper's, which has {} states, {} objects and {} train pairs".format(*recipe.shape)
         )
-    if settings.backbone != papers.backbone:
+    if settings.backbone != paper_settings.backbone:
         obstacles.append("the backbone is not the paper's")
     omitted = [f"The published figures are not shown: {', and '.join(obstacles)}."] if obstacles else []
     published = {} if obstacles else {world: figures._asdict() for world, figures in recipe.published.items()}

@@ -20,7 +20,7 @@ PARTS: tuple[Part, ...] = ("val", "test", "test_probability")
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class TrialEvaluation:
     """A trial with its results."""
 
     trial: Trial
@@ -37,11 +37,17 @@ class Evaluation:
 
 
 class RowMaker:
-    def __init__(self, spec: RunSpec, evaluations: Sequence[Evaluation]) -> None:
-        self._spec, self._metric = spec, spec.selection_metric
-        self._evaluations = sorted(evaluations, key=lambda each: each.trial.id)
-        self._of_row = {row: [each for each in self._evaluations if each.trial.spec.row == row] for row in spec.rows}
-        self._repeats = {label: _repeats(own) for label, own in self._of_row.items() if own}
+    """Groups a study's evaluated trials into the rows of its table."""
+
+    def __init__(self, spec: RunSpec, evaluations: Sequence[TrialEvaluation]) -> None:
+        self._spec = spec
+        self._metric = spec.selection_metric
+        self._evaluations = sorted(evaluations, key=lambda evaluation: evaluation.trial.id)
+        self._by_row = {
+            label: [evaluation for evaluation in self._evaluations if evaluation.trial.spec.row == label]
+            for label in spec.rows
+        }
+        self._repeats = {label: _repeats(in_row) for label, in_row in self._by_row.items() if in_row}
         self._best = best_of(self._repeats.values(), self._metric)
 
     def rows(self) -> list[Row]:
@@ -49,11 +55,11 @@ class RowMaker:
         rows = self._spec.rows.items()
         inputs = differing_inputs([self._spec.settings.replace(params).flat() for _, params in rows])
         return [
-            self._row(label, params | differing, self._of_row[label], self._repeats.get(label))
+            self._row(label, params | differing, self._by_row[label], self._repeats.get(label))
             for (label, params), differing in zip(rows, inputs, strict=True)
         ]
 
-    def baseline(self, name: str, fitted: Sequence[Evaluation]) -> Row:
+    def baseline(self, name: str, fitted: Sequence[TrialEvaluation]) -> Row:
         row = self._row(name, {"backbone": fitted[0].result.params["backbone"]}, fitted, _repeats(fitted))
         return row.model_copy(update={"trials": [], "test_probability": {}})
 
@@ -65,53 +71,57 @@ class RowMaker:
         if not self._spec.folds or len(self._repeats) < 2:
             return None
         rivals = defaultdict(list)
-        for each in self._evaluations:
-            rivals[each.trial.spec.seed, each.trial.spec.fold].append(each)
-        chosen = [self._choose(own) for own in rivals.values()]
+        for evaluation in self._evaluations:
+            rivals[evaluation.trial.spec.seed, evaluation.trial.spec.fold].append(evaluation)
+        chosen = [self._choose(in_fold) for in_fold in rivals.values()]
         row = self._row("chosen in each fold", {}, chosen, _repeats(chosen))
         return row.model_copy(update=dict.fromkeys(("behind_best", "seconds", "trainable_parameters", "peak_gb")))
 
-    def _choose(self, rivals: list[Evaluation]) -> Evaluation:
-        alone = [_repeats([each]) for each in rivals]
-        best = best_of(alone, self._metric)
-        standings = (each.behind(best, self._metric) for each in alone)
-        return next(rival for rival, own in zip(rivals, standings, strict=True) if own and own.verdict == "best")
+    def _choose(self, rivals: list[TrialEvaluation]) -> TrialEvaluation:
+        """The best of them on validation."""
+        repeats = [_repeats([rival]) for rival in rivals]
+        return rivals[repeats.index(best_of(repeats, self._metric))]
 
-    def _row(self, label: str, params: Params, own: Sequence[Evaluation], repeats: Repeats | None) -> Row:
-        fields: dict[str, Any] = {"label": label, "params": params, "trials": [each.trial.id for each in own]}
+    def _row(self, label: str, params: Params, evaluations: Sequence[TrialEvaluation], repeats: Repeats | None) -> Row:
+        trials = [evaluation.trial for evaluation in evaluations]
+        results = [evaluation.result for evaluation in evaluations]
+        fields: dict[str, Any] = {"label": label, "params": params, "trials": [trial.id for trial in trials]}
         if repeats:
             fields |= {part: {world: self._figures(repeats, part, world) for world in WORLDS} for part in PARTS}
             fields["predict"] = self._figures(repeats, "test", None).at_saved_bias
             fields["behind_best"] = repeats.behind(self._best, self._metric)
-            fields["trainable_parameters"] = _highest(each.result.trainable_parameters for each in own)
-            fields["peak_gb"] = _highest(each.peak_gb for each in own)
+            fields["trainable_parameters"] = _highest(result.trainable_parameters for result in results)
+            fields["peak_gb"] = _highest(evaluation.peak_gb for evaluation in evaluations)
             if self._spec.is_comparison:  # only its table has times
-                epochs = (epoch for each in own for epoch in each.trial.history)
-                fields["seconds"] = sum(each.result.seconds for each in own) + sum(epoch.seconds for epoch in epochs)
+                training_seconds = sum(epoch.seconds for trial in trials for epoch in trial.history)
+                fields["seconds"] = sum(result.seconds for result in results) + training_seconds
         return Row(**fields)
 
     def _figures(self, repeats: Repeats, part: Part, world: World | None) -> Figures:
-        every = [each.of(part, world) for seeds in repeats.by_fold.values() for each in seeds]
+        """A row's metrics in one world, over all its folds and seeds. None is each model's default world."""
+        trials = [jackknives.of(part, world) for seeds in repeats.by_fold.values() for jackknives in seeds]
 
-        def fields(prefix: str, keys: list[str]) -> dict[str, Any]:
+        def means_and_intervals(prefix: str, keys: list[str]) -> dict[str, Any]:
             means: dict[str, Any] = {}
             intervals: dict[str, Interval | None] = {}
             for key in keys:
                 estimate = repeats.estimate(part, world, prefix + key)
-                sd = stdev(each.figures[prefix + key] for each in every) if len(every) > 1 else None
+                sd = stdev(trial.figures[prefix + key] for trial in trials) if len(trials) > 1 else None
                 means[key] = estimate.value if self._spec.is_comparison else Spread(mean=estimate.value, sd=sd)
-                intervals |= {} if key in NO_INTERVAL else {key: estimate.interval()}
+                if key not in NO_INTERVAL:
+                    intervals[key] = estimate.interval()
             return {**means, "interval": intervals}
 
-        saved = [key.removeprefix(SAVED) for key in every[0].figures if key.startswith(SAVED)]
-        kinds = {each for one in every for each in zip(one.pairs, one.seen, strict=True)}
+        keys = [key for key in trials[0].figures if not key.startswith((SAVED, "topk"))]
+        saved_bias_keys = [key.removeprefix(SAVED) for key in trials[0].figures if key.startswith(SAVED)]
+        pairs = {(pair, is_seen) for trial in trials for pair, is_seen in zip(trial.pairs, trial.seen, strict=True)}
         return Figures(
-            **fields("", [key for key in every[0].figures if not key.startswith((SAVED, "topk"))]),
+            **means_and_intervals("", keys),
             topk=1,
-            at_saved_bias=Figures(**fields(SAVED, saved)) if saved else None,
+            at_saved_bias=Figures(**means_and_intervals(SAVED, saved_bias_keys)) if saved_bias_keys else None,
             pictures=sum(seeds[0].of(part, world).pictures for seeds in repeats.by_fold.values()),
-            seen_pairs=sum(is_seen for _, is_seen in kinds),
-            unseen_pairs=sum(not is_seen for _, is_seen in kinds),
+            seen_pairs=sum(is_seen for _, is_seen in pairs),
+            unseen_pairs=sum(not is_seen for _, is_seen in pairs),
         )
 
 
@@ -119,8 +129,8 @@ def _highest(values: Iterable[float | None]) -> float | None:
     return max((value for value in values if value is not None), default=None)
 
 
-def _repeats(evaluations: Sequence[Evaluation]) -> Repeats:
-    return Repeats((each.trial.spec.fold, each.jackknives) for each in evaluations)
+def _repeats(evaluations: Sequence[TrialEvaluation]) -> Repeats:
+    return Repeats((evaluation.trial.spec.fold, evaluation.jackknives) for evaluation in evaluations)
 
 
 def ranked(rows: Sequence[Row]) -> list[Row]:

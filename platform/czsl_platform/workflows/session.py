@@ -44,13 +44,13 @@ from czsl_platform.search.sources import TrialSource
 from czsl_platform.tracking.entries import final_entry, parent_entry, summary_entry, trial_entry
 from czsl_platform.workflows.recording import Recording, RunDescription, record_run
 from czsl_platform.workflows.request import Request
-from czsl_platform.workflows.rows import Evaluation
+from czsl_platform.workflows.rows import TrialEvaluation
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExperimentPlan:
     """An experiment that has passed its checks. Nothing has been written yet."""
 
     request: Request
@@ -58,15 +58,15 @@ class Plan:
     dataset: Dataset  # with folds, every picture is in its train split
     folds: list[Dataset]
     backbones: dict[str, BackboneInfo]
-    baselines: dict[str, list[str]]  # the names of those that each backbone serves
-    needs: Needs
+    baselines: dict[str, list[str]]  # by backbone, the names of the baselines that can run on it
+    needs: Needs  # what the models will read of the pictures, which is encoded before any trial starts
     fingerprints: Fingerprints
     executor: Executor
     storage: Remote | None
 
 
 @contextmanager
-def open_session(plan: Plan) -> Iterator["Session"]:
+def open_session(plan: ExperimentPlan) -> Iterator["Session"]:
     spec = plan.spec
 
     def keep_datasets(folder: RunFolder, source: str) -> None:
@@ -93,32 +93,39 @@ def open_session(plan: Plan) -> Iterator["Session"]:
 class Session:
     """One command's work on an experiment."""
 
-    def __init__(self, plan: Plan, recording: Recording) -> None:
-        self.plan, self.folder, self.tracker = plan, recording.folder, recording.tracker
-        self._spec, self._recording = plan.spec, recording
+    def __init__(self, plan: ExperimentPlan, recording: Recording) -> None:
+        self.plan = plan
+        self.folder = recording.folder
+        self.tracker = recording.tracker
+        self._spec = plan.spec
+        self._recording = recording
         self._trials: dict[int, Trial] = {}
 
-    def train(self, source: TrialSource, seconds: float | None = None, needs: Needs | None = None) -> list[Trial]:
-        """Train what is left of the source's trials, for at most `seconds`, and return all that have begun."""
-        progress = self.plan.request.progress(self.plan.dataset.title, self._spec, source.count, seconds)
-        recorder = TrialRecorder(self._spec, source, self.folder, progress, self._track, seconds)
+    def train(self, source: TrialSource, time_budget: float | None = None) -> list[Trial]:
+        """Train what is left of the source's trials within `time_budget` seconds, and return all that have begun."""
+        progress = self.plan.request.progress(self.plan.dataset.title, self._spec, source.count, time_budget)
+        recorder = TrialRecorder(self._spec, source, self.folder, progress, self._track, time_budget)
         if recorder.trials:
             logger.info(f"{source.count - recorder.remaining} of {source.count} trials are already trained")
         try:
-            if recorder.remaining and (seconds is None or seconds > 0):
-                self._encode(needs or {})
+            if recorder.remaining:
+                self._encode()
                 with progress:
                     self.plan.executor.train(recorder)
         finally:
             recorder.interrupt_running()
-        self._trials |= recorder.trials
+        self._trials = recorder.trials
         return sorted(recorder.trials.values(), key=lambda trial: trial.id)
 
-    def evaluate(self, trials: list[Trial], with_insights: bool = False) -> list[Evaluation]:
-        """Tune and test each trial's model, unless its results are stored. One whose model is at fault fails."""
+    def evaluate(self, trials: list[Trial], with_insights: bool = False) -> list[TrialEvaluation]:
+        """Tune and test each trial's model, unless its results are stored. A trial whose model is at fault fails.
+
+        `with_insights` adds what a report shows. That is not stored with a trial, so each one is evaluated again.
+        """
         stored = () if with_insights else map(self._stored_evaluation, trials)
-        done = {each.trial.id: each for each in stored if each}
-        if due := [trial.spec for trial in trials if trial.id not in done]:
+        done = {evaluation.trial.id: evaluation for evaluation in stored if evaluation}
+        due = [trial.spec for trial in trials if trial.id not in done]
+        if due:
             logger.info(f"Evaluating {counted(len(due), 'trial')}")
             outcomes = self.plan.executor.evaluate(due, self.folder.read_model, with_insights)
             with explaining_failures(), closing(outcomes):
@@ -129,18 +136,21 @@ class Session:
                         done[outcome.trial] = self._keep(outcome)
         return [done[trial.id] for trial in trials if trial.id in done]
 
-    def evaluate_untrained(self, trials: Sequence[TrialSpec], with_insights: bool = False) -> list[Evaluation]:
+    def evaluate_untrained(self, trials: Sequence[TrialSpec], with_insights: bool = False) -> list[TrialEvaluation]:
         """Evaluate models as they are before their first step. Nothing of them is stored."""
-        specs, done = {trial.id: trial for trial in trials}, {}
-        for each in self.plan.executor.evaluate(trials, lambda _: None, with_insights):
-            if isinstance(each, Rejected):
-                raise RunError(each.error)
-            done[each.trial] = Evaluation(Trial(specs[each.trial], 0), each.result, each.jackknives, each.insights)
+        specs = {trial.id: trial for trial in trials}
+        done = {}
+        for outcome in self.plan.executor.evaluate(trials, lambda _: None, with_insights):
+            if isinstance(outcome, Rejected):
+                raise RunError(outcome.error)
+            untrained = Trial(specs[outcome.trial], planned_epochs=0)
+            done[outcome.trial] = TrialEvaluation(untrained, outcome.result, outcome.jackknives, outcome.insights)
         return [done[trial.id] for trial in trials]
 
-    def baselines(self, trials: Sequence[TrialSpec]) -> dict[str, list[Evaluation]]:
-        """Each baseline, evaluated on the backbone, pictures and fold of each of these trials of one row."""
-        settings, found = self._spec.settings.replace(trials[0].params), {}
+    def baselines(self, trials: Sequence[TrialSpec]) -> dict[str, list[TrialEvaluation]]:
+        """Each baseline, evaluated once for each of these trials of one row: on its backbone, pictures and fold."""
+        settings = self._spec.settings.replace(trials[0].params)
+        evaluations = {}
         shared = {name: value for name, value in trials[0].params.items() if not name.startswith("model.")}
         for name in self.plan.baselines[settings.backbone]:
             if name != settings.model.name:
@@ -148,13 +158,12 @@ class Session:
                 changes = {"row": name, "params": shared | {"model.name": name}}
                 with warning_on_failure(f"the results will lack the baseline {name}"):
                     fitted = self.evaluate_untrained([trial.model_copy(update=changes) for trial in trials])
-                    found[name] = [each.with_params({"backbone": settings.backbone}) for each in fitted]
-        return found
+                    evaluations[name] = [fold.with_params({"backbone": settings.backbone}) for fold in fitted]
+        return evaluations
 
-    def finish(self, evaluations: list[Evaluation], **results: Any) -> Summary:
+    def finish(self, evaluations: list[TrialEvaluation], **results: Any) -> Summary:
         """Write the summary with these `results` and the report, and log them with any model in `best/`."""
-        plan, spec, total = self.plan, self._spec, len(self.plan.dataset.splits["train"])
-        sizes = ({name: len(split) for name, split in fold.splits.items()} for fold in plan.folds)
+        spec = self._spec
         summary = Summary(
             **self._recording.about(),
             kind=spec.kind,
@@ -162,10 +171,7 @@ class Session:
             model=spec.model.name,
             metric=spec.metric,
             seeds=list(spec.seed_range),
-            folds=[
-                Fold(fingerprint=fold.fingerprint, pictures=pictures, left_out=total - sum(pictures.values()))
-                for fold, pictures in zip(plan.folds, sizes, strict=True)
-            ],
+            folds=[self._describe_fold(fold) for fold in self.plan.folds],
             trials=[trial.summary() for _, trial in sorted(self._trials.items())],
             **results,
         )
@@ -175,33 +181,40 @@ class Session:
         self._recording.finish(summary, summary_entry(summary, spec))
         return summary
 
-    def _encode(self, needs: Needs) -> None:
-        """If a model fails here, it fails again in its own trial, and costs only that."""
+    def _describe_fold(self, fold: Dataset) -> Fold:
+        pictures = {name: len(split) for name, split in fold.splits.items()}
+        left_out = len(self.plan.dataset.splits["train"]) - sum(pictures.values())
+        return Fold(fingerprint=fold.fingerprint, pictures=pictures, left_out=left_out)
+
+    def _encode(self) -> None:
+        """Encode the pictures once for all trials. A model that fails here will fail only its own trial later."""
         try:
             with explaining_failures():
-                self.plan.executor.encode(chain(*needs.values()))
+                self.plan.executor.encode(chain(*self.plan.needs.values()))
         except RunError as error:
             logger.warning(f"each trial encodes its own pictures, since this failed: {str(error).splitlines()[-1]}")
 
     def _track(self, trial: Trial) -> str | None:
         return self.tracker.log_trial(trial, trial_entry(trial, self._spec))
 
-    def _keep(self, outcome: Evaluated) -> Evaluation:
+    def _keep(self, outcome: Evaluated) -> TrialEvaluation:
         place = f"trials/{outcome.trial}"
         self.folder.put_trial_files(outcome.trial, {**outcome.model, PREDICTIONS_FILE: outcome.predictions})
         self.folder.write(f"{place}/{JACKKNIFE_FILE}", outcome.jackknives)
         self.folder.write(f"{place}/{RESULTS_FILE}", outcome.result)
-        return Evaluation(self._trials[outcome.trial], outcome.result, outcome.jackknives, outcome.insights)
+        return TrialEvaluation(self._trials[outcome.trial], outcome.result, outcome.jackknives, outcome.insights)
 
-    def _stored_evaluation(self, trial: Trial) -> Evaluation | None:
-        folder, place = self.folder, f"trials/{trial.id}"
+    def _stored_evaluation(self, trial: Trial) -> TrialEvaluation | None:
+        folder = self.folder
+        place = f"trials/{trial.id}"
         if not all(folder.has(f"{place}/{name}") for name in EVALUATION_FILES):
             return None
         jackknives = folder.read_record(f"{place}/{JACKKNIFE_FILE}", Jackknives)
-        if digest((table := folder.path / place / PREDICTIONS_FILE).read_bytes()) != jackknives.predictions_sha256:
+        table = folder.path / place / PREDICTIONS_FILE
+        if digest(table.read_bytes()) != jackknives.predictions_sha256:
             logger.warning(f"{table} is damaged (its checksum is wrong). It is made again.")
             return None
-        return Evaluation(trial, folder.read_record(f"{place}/{RESULTS_FILE}", StoredResult), jackknives)
+        return TrialEvaluation(trial, folder.read_record(f"{place}/{RESULTS_FILE}", StoredResult), jackknives)
 
     def _reject(self, trial: Trial, error: str) -> None:
         trial.discard(f"it could not be evaluated: {error}")

@@ -9,50 +9,60 @@ from czsl_platform.runs.records import PaperFigures, Summary
 from czsl_platform.runs.trial import usable_trials
 from czsl_platform.search.sources import TrialList
 from czsl_platform.workflows.reproduction import compare_with_papers
-from czsl_platform.workflows.rows import Evaluation, RowMaker, ranked
-from czsl_platform.workflows.session import Plan, Session, open_session
+from czsl_platform.workflows.rows import RowMaker, TrialEvaluation, ranked
+from czsl_platform.workflows.session import ExperimentPlan, Session, open_session
 
 logger = logging.getLogger(__name__)
 
 
-def compare(plan: Plan) -> Summary:
-    with open_session(plan) as run:
-        evaluations = _train_and_evaluate(run)
+def compare(plan: ExperimentPlan) -> Summary:
+    with open_session(plan) as session:
+        evaluations = _train_and_evaluate(session)
         table = RowMaker(plan.spec, evaluations)
-        return finish_study(run, evaluations, rows=ranked(table.rows()), selected=table.selected())
+        return _finish_study(session, evaluations, rows=ranked(table.rows()), selected=table.selected())
 
 
-def ablate(plan: Plan) -> Summary:
+def ablate(plan: ExperimentPlan) -> Summary:
     return _study_with_baselines(plan, PaperFigures(notes=list(find_study(plan.spec.subject).departures)))
 
 
-def reproduce(plan: Plan) -> Summary:
+def reproduce(plan: ExperimentPlan) -> Summary:
     return _study_with_baselines(plan, compare_with_papers(plan.request.recipes, plan.spec.variants(), plan.dataset))
 
 
-def finish_study(run: Session, evaluations: list[Evaluation], **results: Any) -> Summary:
+def _finish_study(session: Session, evaluations: list[TrialEvaluation], **results: Any) -> Summary:
     """As `Session.finish`, and write the table as Markdown, CSV and LaTeX too."""
-    summary = run.finish(evaluations, **results)
-    run.tracker.log_files(*(run.folder.put(name, content) for name, content in table_files(summary).items()))
+    summary = session.finish(evaluations, **results)
+    session.tracker.log_files(*(session.folder.put(name, content) for name, content in table_files(summary).items()))
     return summary
 
 
-def _study_with_baselines(plan: Plan, paper: PaperFigures) -> Summary:
-    with open_session(plan) as run:
-        evaluations = _train_and_evaluate(run)
-        table, trials = RowMaker(plan.spec, evaluations), [each.trial.spec for each in evaluations]
-        one_a_fold = {trial.fold: trial for trial in trials if trial.row == trials[0].row}
-        baselines = [table.baseline(name, fitted) for name, fitted in run.baselines([*one_a_fold.values()]).items()]
-        rows = {"rows": table.rows(), "baselines": baselines, "baseline": next(iter(baselines), None)}
-        return finish_study(run, evaluations, **rows, selected=table.selected(), **dict(paper))
+def _study_with_baselines(plan: ExperimentPlan, paper: PaperFigures) -> Summary:
+    with open_session(plan) as session:
+        evaluations = _train_and_evaluate(session)
+        table = RowMaker(plan.spec, evaluations)
+        trials = [evaluation.trial.spec for evaluation in evaluations]
+        first_row_by_fold = {trial.fold: trial for trial in trials if trial.row == trials[0].row}
+        fitted = session.baselines(list(first_row_by_fold.values()))
+        baselines = [table.baseline(name, folds) for name, folds in fitted.items()]
+        return _finish_study(
+            session,
+            evaluations,
+            rows=table.rows(),
+            baselines=baselines,
+            baseline=baselines[0] if baselines else None,
+            selected=table.selected(),
+            **dict(paper),
+        )
 
 
-def _train_and_evaluate(run: Session) -> list[Evaluation]:
-    trials = run.train(TrialList(run.plan.spec.grid()), needs=run.plan.needs)
-    evaluations = run.evaluate(usable_trials(trials))
-    if failed := len(trials) - len(usable_trials(trials)):
+def _train_and_evaluate(session: Session) -> list[TrialEvaluation]:
+    trials = session.train(TrialList(session.plan.spec.grid()))
+    evaluations = session.evaluate(usable_trials(trials))
+    failed = len(trials) - len(usable_trials(trials))  # counted now, since an evaluation can fail a trial
+    if failed:
         logger.warning(
             f"{failed} of {len(trials)} trials failed, and are left out. "
-            f"Unless they diverged, `{run.folder.resume_command}` tries them again."
+            f"Unless they diverged, `{session.folder.resume_command}` tries them again."
         )
     return evaluations

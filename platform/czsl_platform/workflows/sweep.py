@@ -15,39 +15,46 @@ from czsl_platform.runs.folder import PREDICTIONS_FILE
 from czsl_platform.runs.records import Backbone, Result, Row, Summary, TrialResult
 from czsl_platform.runs.trial import Trial, best_first, usable_trials
 from czsl_platform.search.optuna_search import OptunaSearch
-from czsl_platform.workflows.rows import Evaluation
-from czsl_platform.workflows.session import Plan, Session, open_session
+from czsl_platform.workflows.rows import TrialEvaluation
+from czsl_platform.workflows.session import ExperimentPlan, Session, open_session
 
 logger = logging.getLogger(__name__)
 
 
-def sweep(plan: Plan) -> Summary:
-    spec, metric = plan.spec, plan.spec.selection_metric
-    with open_session(plan) as run:
+def sweep(plan: ExperimentPlan) -> Summary:
+    spec = plan.spec
+    metric = spec.selection_metric
+    with open_session(plan) as session:
         with quiet("optuna"):
-            trials = run.train(OptunaSearch(spec, run.folder, plan.request.sampler), spec.time_budget, plan.needs)
-        top: list[Evaluation] = []
+            search = OptunaSearch(spec, session.folder, plan.request.sampler)
+            trials = session.train(search, spec.time_budget)
+        top: list[TrialEvaluation] = []
         while not top:  # a trial whose model cannot be evaluated fails. If all of them do, the next best are tried
-            top = run.evaluate(best_first(_contenders(trials))[: spec.top], with_insights=True)
-        top.sort(key=lambda each: -metric.of(each.result.val[metric.world]))
+            top = session.evaluate(best_first(_contenders(trials))[: spec.top], with_insights=True)
+        top.sort(key=lambda evaluation: -metric.of(evaluation.result.val[metric.world]))
         winner = top[0]
         logger.info("Evaluating the winner's model as it was before training")
         with explaining_failures():
             as_tuned = winner.trial.spec.model_copy(update={"params": winner.result.params})
-            (untrained,) = run.evaluate_untrained([as_tuned], with_insights=True)
-        fitted = run.baselines([winner.trial.spec])
+            (untrained,) = session.evaluate_untrained([as_tuned], with_insights=True)
+        fitted = session.baselines([winner.trial.spec])
 
-        backbone = _keep_winner(run, winner, untrained)
-        results = [TrialResult(trial=each.trial.id, **_against(winner, each, metric)) for each in top]
-        baselines = {name: Result(**_against(winner, each, metric)) for name, (each,) in fitted.items()}
+        backbone = _keep_winner(session, winner, untrained)
+        results = [
+            TrialResult(trial=evaluation.trial.id, **_result_fields(evaluation, winner, metric)) for evaluation in top
+        ]
+        baselines = {
+            name: Result(**_result_fields(evaluation, winner, metric)) for name, (evaluation,) in fitted.items()
+        }
         was_trained = any(epoch.losses for epoch in winner.trial.history)
-        return run.finish(
+        untrained_fields = _result_fields(untrained, winner, metric) if was_trained else dict(untrained.result)
+        return session.finish(
             top,
             rows=[Row.of(spec.subject, results[0]).model_copy(update={"peak_gb": winner.peak_gb})],
             baselines=[Row.of(name, result) for name, result in baselines.items()],
             best=results[0],
             top=results,
-            untrained=Result(**_against(winner, untrained, metric) if was_trained else dict(untrained.result)),
+            untrained=Result(**untrained_fields),
             backbone=backbone,
             **{name: baselines.get(name) for name in BASELINES},
         )
@@ -64,21 +71,23 @@ def _contenders(trials: list[Trial]) -> list[Trial]:
     return unfinished + [trial for trial in trials if trial.usable]
 
 
-def _keep_winner(run: Session, winner: Evaluation, untrained: Evaluation) -> Backbone:
+def _keep_winner(session: Session, winner: TrialEvaluation, untrained: TrialEvaluation) -> Backbone:
     """Copy its model and predictions to the top of the run's folder, and return its backbone."""
-    folder, dataset = run.folder, run.plan.dataset
+    folder = session.folder
+    dataset = session.plan.dataset
     folder.put_best(folder.read_model(winner.trial.id))
     predictions = folder.path / f"trials/{winner.trial.id}/{PREDICTIONS_FILE}"
-    run.tracker.log_files(folder.put(PREDICTIONS_FILE, predictions.read_bytes()))
+    session.tracker.log_files(folder.put(PREDICTIONS_FILE, predictions.read_bytes()))
     keep_insights(winner.insights, untrained.insights, dataset.splits["test"], folder)
     warn_of_ruled_out(winner.result.ruled_out, dataset.vocabulary)
     description = read_description(folder.best)
-    name = run.plan.spec.settings.replace(winner.trial.params).backbone
-    return Backbone(**description["backbone"] | {"name": name, "note": run.plan.backbones[name].note})
+    name = session.plan.spec.settings.replace(winner.trial.params).backbone
+    return Backbone(**description["backbone"] | {"name": name, "note": session.plan.backbones[name].note})
 
 
-def _against(winner: Evaluation, model: Evaluation, metric: SelectionMetric) -> dict[str, Any]:
+def _result_fields(evaluation: TrialEvaluation, winner: TrialEvaluation, metric: SelectionMetric) -> dict[str, Any]:
     """The fields of a model's result, with how far it is behind the winner on validation."""
     best = Repeats([(None, winner.jackknives)])
-    behind = (best if model is winner else Repeats([(None, model.jackknives)])).behind(best, metric)
-    return dict(model.result) | {"behind_best": behind and behind.model_copy(update={"test": None})}
+    repeats = best if evaluation is winner else Repeats([(None, evaluation.jackknives)])
+    behind = repeats.behind(best, metric)
+    return dict(evaluation.result) | {"behind_best": behind and behind.model_copy(update={"test": None})}

@@ -16,7 +16,7 @@ from czsl_platform.runs.records import Jackknives, Row, Standing, StoredResult, 
 from czsl_platform.runs.space import cross
 from czsl_platform.workflows.reproduction import compare_with_paper, compare_with_papers
 from czsl_platform.workflows.request import Request
-from czsl_platform.workflows.rows import Evaluation, RowMaker
+from czsl_platform.workflows.rows import RowMaker, TrialEvaluation
 from tests.platform.commands import run_spec, trial
 
 LABEL = "=a_b&c% <x>|$ café"
@@ -27,7 +27,7 @@ def evaluated(number, row, value):
     one = Jackknife(pictures=9, pairs=[(0, 0), (1, 1)], seen=[True, False], figures=figures, without={})
     worlds = dict.fromkeys(WORLDS, one)
     jackknives = Jackknives(val=worlds, test=worlds, test_probability=worlds, default_world="open")
-    return Evaluation(trial(number, "completed", row=row), StoredResult.model_construct(), jackknives)
+    return TrialEvaluation(trial(number, "completed", row=row), StoredResult.model_construct(), jackknives)
 
 
 @pytest.fixture
