@@ -32,19 +32,25 @@ class OptunaSearch(TrialSource):
 
     def __init__(self, spec: RunSpec, folder: RunFolder, sampler: BaseSampler | str | None = None) -> None:
         """`sampler` takes the place of the one that the spec names."""
-        settings, space, sampler = spec.settings, spec.space, sampler or spec.sampler
-        self.count, self.numbers, self._spec = spec.trials, range(spec.trials), spec
+        sampler = sampler or spec.sampler
+        self.count = spec.trials
+        self.numbers = range(spec.trials)
+        self._spec = spec
+        space = spec.space
         self._distributions = {name: _distribution(domain) for name, domain in space.items()}
-        self._first = _first_trials(settings, space, sampler)
+        self._first = _first_trials(spec.settings, space, sampler)
         self._folder = folder
         self._asked: dict[int, optuna.Trial] = {}
         if isinstance(sampler, str):
-            seed = settings.seed
+            seed = spec.settings.seed
             sampler = TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS) if sampler == "tpe" else RandomSampler(seed)
         self._study = _Study(JournalStorage(JournalFileBackend(str(folder.scratch / JOURNAL_FILE))), sampler)
 
     def restore(self, trials: Sequence[Trial]) -> None:
-        """The sampler first repeats its earlier draws in another study, so that it goes on from where it was."""
+        """Add the trials that earlier commands began.
+
+        The sampler repeats its earlier draws in a throwaway study, so that its random state is as it was after them.
+        """
         replay = _Study(InMemoryStorage(), self._study.sampler)
         for params in self._first:
             replay.enqueue_trial(params)
@@ -83,8 +89,10 @@ class OptunaSearch(TrialSource):
 @quiet("optuna")
 def check_search(spec: RunSpec, sampler: BaseSampler | None, earlier: RunFolder | None) -> None:
     """Refuse a search that cannot go on. A user's `sampler` is tried as a copy."""
-    if earlier and spec.is_search and (begun := len(earlier.trial_numbers())) > spec.trials:
-        raise InputError(f"the run has begun {begun} trials already, so --trials cannot be {spec.trials}")
+    if earlier and spec.is_search:
+        begun = len(earlier.trial_numbers())
+        if begun > spec.trials:
+            raise InputError(f"the run has begun {begun} trials already, so --trials cannot be {spec.trials}")
     if sampler:
         study = _Study(InMemoryStorage(), deepcopy(sampler))
         for _ in range(2):  # some samplers start their work only once there is a result
@@ -97,6 +105,8 @@ def check_search(spec: RunSpec, sampler: BaseSampler | None, earlier: RunFolder 
 
 
 class _Study(optuna.Study):
+    """A study that is driven by `ask` and `tell`, and notes when its sampler has nothing left to try."""
+
     exhausted = False
 
     def __init__(self, storage: optuna.storages.BaseStorage, sampler: BaseSampler) -> None:
@@ -119,14 +129,14 @@ def _first_trials(settings: Settings, space: SearchSpace, sampler: str | BaseSam
     """The trials that are not sampled: the given values, and for `--sampler grid` every other combination."""
     given = first_params(settings, space)
     if sampler == "grid":
-        points = (
-            dict(zip(space, values, strict=True)) for values in product(*(each.corners for each in space.values()))
-        )
-        return sorted(points, key=lambda point: not point.items() >= given.items())
+        combinations = product(*(domain.corners for domain in space.values()))
+        points = [dict(zip(space, values, strict=True)) for values in combinations]
+        return sorted(points, key=lambda point: not point.items() >= given.items())  # the given values go first
     return [] if isinstance(sampler, GridSampler) else [given]
 
 
 def _end(asked: optuna.Trial, trial: Trial) -> None:
+    """Tell Optuna a trial's scores, and how it ended."""
     for epoch in trial.history:
         asked.report(epoch.score, epoch.number)
     if trial.status == "completed":

@@ -16,7 +16,10 @@ class TrialProgress(ExitStack):
     def __init__(self, title: str, spec: RunSpec, count: int, seconds: float | None = None) -> None:
         """`count` trials are to be trained, in at most `seconds`."""
         super().__init__()
-        self.title, self.spec, self.count, self.seconds = title, spec, count, seconds
+        self.title = title
+        self.spec = spec
+        self.count = count
+        self.seconds = seconds
         self.metric_name = f"val {spec.metric.removeprefix('closed/')}"
         self.trials: dict[int, Trial] = {}
         self._done_before = 0.0  # the work of earlier commands, in trials
@@ -32,6 +35,7 @@ class TrialProgress(ExitStack):
         self._done_before += _share_done(trial)
 
     def advance(self, trial: int, share: float) -> None:
+        """A trial has done this share of its steps."""
         self._first_step = self._first_step or time.monotonic()
         self.trials[trial].progress = share
 
@@ -45,11 +49,14 @@ class TrialProgress(ExitStack):
         logger.info(line)
 
     def times(self) -> str:
-        now, planned = time.monotonic(), self.count
-        elapsed, done = now - self._started, sum(map(_share_done, list(self.trials.values())))
-        if not self._done_before < done < planned:
+        """The time that has gone, and an estimate of what is left once there is one."""
+        now = time.monotonic()
+        elapsed = now - self._started
+        done = sum(map(_share_done, list(self.trials.values())))  # a copy, since another thread may add a trial
+        if not self._done_before < done < self.count:
             return f"{_clock(elapsed)} gone"
-        left = (now - (self._first_step or self._started)) * (planned - done) / (done - self._done_before)
+        training_seconds = now - (self._first_step or self._started)
+        left = training_seconds * (self.count - done) / (done - self._done_before)
         if self.seconds:
             left = min(left, max(self.seconds - elapsed, 0))
         return f"{_clock(elapsed)} gone, about {_clock(left)} left"

@@ -30,12 +30,25 @@ class TrialRecorder:
         folder: RunFolder,
         progress: TrialProgress,
         track: Callable[[Trial], str | None],
-        seconds: float | None = None,
+        time_budget: float | None = None,
     ) -> None:
-        """`track` passes a trial on to MLflow, and returns the id of its run there once it has one."""
-        self.spec, self.folder, self.progress = spec, folder, progress
-        self._source, self._track, self._seconds = source, track, seconds
-        self._budget: Budget | None = None  # of `seconds`, from the start of the first trial
+        """Read the trials that earlier commands began, and prepare to hand out the rest.
+
+        Args:
+            spec: The experiment.
+            source: Proposes new trials, and is told how each one ended.
+            folder: Where the trials' records are read and written.
+            progress: Shows the trials to the user.
+            track: Passes a trial on to MLflow, and returns the id of its run there once it has one.
+            time_budget: The seconds, from the start of the first trial, after which no trial or epoch starts.
+        """
+        self.spec = spec
+        self.folder = folder
+        self.progress = progress
+        self._source = source
+        self._track = track
+        self._time_budget = time_budget
+        self._budget: Budget | None = None  # set when the first trial starts
         numbers = (number for number in folder.trial_numbers() if number in source.numbers)
         self.trials = {number: self._restore(folder.read_trial(number)) for number in numbers}
         self._unfinished = deque(trial for trial in self.trials.values() if not trial.is_over)
@@ -50,7 +63,7 @@ class TrialRecorder:
         """An unfinished trial, or else a new one, or None if no more is to start."""
         if not self.remaining or self._is_out_of_time():
             return None
-        self._budget = self._budget or Budget.of(self._seconds)
+        self._budget = self._budget or Budget.of(self._time_budget)
         if self._unfinished:
             trial = self._unfinished.popleft()
             trial.status, trial.error = "running", None
@@ -79,12 +92,13 @@ class TrialRecorder:
             self._record(trial)
             return True
         self.progress.update(trial)
-        self._end(trial, ending)  # in one write, so that no kill stores its last epoch without its end
+        self._end(trial, ending)  # one write has the last epoch and the status, so that a kill cannot part them
         return False
 
     def fail(self, trial: Trial, failure: Failure) -> None:
         """Record a trial's failure. A full disk ends the whole run, since the next trial would fail too."""
-        if full := full_disk_in(failure.error, f"the files of trial {trial.id}, in {gettempdir()} or {cache_root()}"):
+        full = full_disk_in(failure.error, f"the files of trial {trial.id}, in {gettempdir()} or {cache_root()}")
+        if full:
             raise full
         error, trace = without_credentials(failure.error), without_credentials(failure.traceback)
         is_new_bug = failure.is_bug and error not in (other.error for other in self.trials.values())
@@ -100,14 +114,15 @@ class TrialRecorder:
                     endings.callback(self._end, trial, "interrupted")
 
     def _is_out_of_time(self) -> bool:
-        left = self._budget.seconds_left if self._budget else self._seconds
+        left = self._budget.seconds_left if self._budget else self._time_budget
         return left is not None and left <= 0
 
     def _end(self, trial: Trial, status: Status) -> None:
         trial.status = status
         self._record(trial)
         self._source.tell(trial)
-        if self.folder.has(output := f"trials/{trial.id}/{OUTPUT_FILE}"):
+        output = f"trials/{trial.id}/{OUTPUT_FILE}"
+        if self.folder.has(output):
             self.folder.publish(self.folder.path / output)
         if trial.is_over:
             self.folder.drop_resume_files(trial.id)

@@ -9,7 +9,7 @@ from czsl_platform.runs.trial import Trial
 
 class TrialSource(Protocol):
     count: int  # of its trials, with those that earlier commands began
-    numbers: Container[int]
+    numbers: Container[int]  # the ids of its trials; any other trial in the run's folder is ignored
 
     def restore(self, trials: Sequence[Trial]) -> None:
         """Take in, before anything is asked, the trials that earlier commands began."""
@@ -24,7 +24,8 @@ class TrialSource(Protocol):
 class TrialList(TrialSource):
     def __init__(self, trials: Iterable[TrialSpec]) -> None:
         self._waiting = {trial.id: trial for trial in trials}
-        self.count, self.numbers = len(self._waiting), set(self._waiting)
+        self.count = len(self._waiting)
+        self.numbers = set(self._waiting)
 
     def restore(self, trials: Sequence[Trial]) -> None:
         for trial in trials:
