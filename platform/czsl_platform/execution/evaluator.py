@@ -22,6 +22,8 @@ from czsl_platform.runs.records import Jackknives, StoredResult, TrialSpec
 
 @dataclass(frozen=True)
 class Evaluated:
+    """What the evaluation of a trial's model sends back to the driver."""
+
     trial: int
     model: Files  # as validation has tuned it
     result: StoredResult
@@ -43,7 +45,8 @@ class Evaluator(PoolWorker):
 
     def evaluate(self, trial: TrialSpec, model: Files | None, with_insights: bool = False) -> Evaluated | Rejected:
         """Tune a model on validation, and only then score the test split. With no `model`, an untrained one is made."""
-        settings, dataset = self._work.settings.replace(trial.params), self._work.datasets[trial.fold]
+        settings = self._work.settings.replace(trial.params)
+        dataset = self._work.datasets[trial.fold]
         try:
             saved = self._load(model, settings) if model else self._untrained(settings, dataset)
             return self._tune_and_test(Assessor(saved, dataset), trial, settings, with_insights)
@@ -56,7 +59,7 @@ class Evaluator(PoolWorker):
         return SavedModel(model, bias={})
 
     def _load(self, model: Files, settings: Settings) -> SavedModel:
-        with unpacked(model) as folder:  # the backbone is named, since the model's maker may have had another home
+        with unpacked(model) as folder:  # the backbone is named, since its path may differ where the model was trained
             saved = retrying(
                 lambda: load_model(folder, self._device, settings.backbone, settings.model.registered_class)
             )
@@ -64,10 +67,15 @@ class Evaluator(PoolWorker):
         return saved
 
     def _tune_and_test(self, assessor: Assessor, trial: TrialSpec, asked: Settings, with_insights: bool) -> Evaluated:
-        job, dataset, started = self._work, assessor.dataset, time.monotonic()
+        """`asked` has the trial's settings as they were before validation tuned any of them."""
+        job = self._work
+        dataset = assessor.dataset
+        started = time.monotonic()
         space = job.space if asked.model.name == job.settings.model.name else {}  # a baseline is not searched
         val = assessor.tune(inference_variants(assessor.saved.model.settings, space), job.names, job.metric)
-        saved, test, on_probabilities = assessor.saved, assessor.test(), assessor.test("probability")
+        saved = assessor.saved
+        test = assessor.test()
+        on_probabilities = assessor.test("probability")
         tunable = [name for name in asked.model.inference_grid() if name in trial.params or asked.flat()[name] is None]
         objectives = saved.model.objectives()
         result = StoredResult(

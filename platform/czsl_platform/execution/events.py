@@ -11,7 +11,7 @@ from ray.util.queue import Queue
 
 from czsl_models.errors import RunError
 from czsl_models.io.timeouts import in_background
-from czsl_platform.execution.messages import LogLine, Outcome, Output, Progress
+from czsl_platform.execution.messages import EpochOutcome, LogLine, PrintedText, Progress
 from czsl_platform.search.recorder import TrialRecorder
 
 
@@ -41,17 +41,18 @@ class EventHandler:
 
     def _handle(self, event: object) -> None:
         match event:
-            case Outcome():
-                lock, self._storing = self._locks[event.trial], [each for each in self._storing if not each.done()]
+            case EpochOutcome():
+                lock = self._locks[event.trial]
+                self._storing = [future for future in self._storing if not future.done()]
                 self._storing.append(in_background(lambda: self._store(event, lock)))
             case Progress(trial, share):
                 self._recorder.progress.advance(trial, share)
-            case Output(trial, text):
+            case PrintedText(trial, text):
                 self._recorder.folder.append_output(trial, text)
             case LogLine():
                 event.log()
 
-    def _store(self, outcome: Outcome, lock: Lock) -> None:
+    def _store(self, outcome: EpochOutcome, lock: Lock) -> None:
         try:
             with lock, suppress(ObjectLostError, RayActorError):  # its workers are lost, so the epoch is repeated
                 self._recorder.folder.put_trial_files(outcome.trial, ray.get(outcome.files))

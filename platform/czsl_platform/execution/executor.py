@@ -19,7 +19,7 @@ from czsl_platform.search.recorder import TrialRecorder
 
 
 class Executor(Pool):
-    """A pool of evaluators, whose workers' places can also train trials."""
+    """Trains an experiment's trials, and evaluates their models on a pool of workers with the same CPUs and GPUs."""
 
     @abstractmethod
     def train(self, recorder: TrialRecorder) -> None:
@@ -31,7 +31,13 @@ class Executor(Pool):
         model_of: Callable[[int], Files | None],
         with_insights: bool = False,
     ) -> Generator[Evaluated | Rejected]:
-        """`model_of` reads a trial's model. If it gives None, the model is evaluated as it is before training."""
+        """Tune and test each trial's model, and yield the outcomes in any order.
+
+        Args:
+            trials: The trials to evaluate.
+            model_of: Reads a trial's model by its id. If it gives None, the untrained model is evaluated.
+            with_insights: Also compute what a report shows of the test.
+        """
 
         def task(trial: TrialSpec) -> Task[Evaluated | Rejected]:
             return partial(Evaluator.evaluate, trial=trial, model=model_of(trial.id), with_insights=with_insights)
@@ -41,7 +47,7 @@ class Executor(Pool):
 
 class InProcessExecutor(LocalPool, Executor):
     def train(self, recorder: TrialRecorder) -> None:
-        trainer = _Trainer(self._work.without_test(), self.placement, recorder)
+        trainer = _InProcessTrainer(self._work.without_test(), self.placement, recorder)
         while trial := recorder.start():
             try:
                 trainer.train(Assignment.read(recorder.folder, trial.id, trial.params))
@@ -53,7 +59,7 @@ class InProcessExecutor(LocalPool, Executor):
                 recorder.fail(trial, Failure.of(error))
 
 
-class _Trainer(TrialTrainer):
+class _InProcessTrainer(TrialTrainer):
     storing_error: Exception | None = None  # such as a full disk, which ends the run and not just one trial
 
     def __init__(self, job: Job, placement: Placement, recorder: TrialRecorder) -> None:

@@ -54,7 +54,7 @@ class Assignment:
     trial: int
     fold: int | None
     settings: Params  # these override the job's
-    recorded: int  # epochs that the driver has already
+    recorded_epochs: int  # the driver has these already, so they are not reported again
     checkpoints: Files
 
     @classmethod

@@ -30,17 +30,19 @@ class Link:
     events: Queue  # of the driver
     placement: Placement
     folder: Path  # the run's, which only processes on the driver's node can read
-    local: bool
+    local: bool  # whether the cluster is a private one on this machine
 
 
 class Start(NamedTuple):
+    """The order to begin a trial, which also ends the one that the workers were training."""
+
     assignment: "ObjectRef[Assignment]"
 
 
 Order = Start | Literal["continue", "exit"]
 
 
-class Outcome(NamedTuple):
+class EpochOutcome(NamedTuple):
     """The driver stores the files, which travel through Ray's object store, and then passes the result to `reply`."""
 
     trial: int
@@ -51,10 +53,10 @@ class Outcome(NamedTuple):
 
 class Progress(NamedTuple):
     trial: int
-    share: float
+    share: float  # of its steps that are done
 
 
-class Output(NamedTuple):
+class PrintedText(NamedTuple):
     trial: int
     text: str
 
@@ -67,7 +69,7 @@ class LogLine(NamedTuple):
         logging.getLogger(__name__).log(self.level, self.text)
 
 
-Event = Outcome | Progress | Output | LogLine
+Event = EpochOutcome | Progress | PrintedText | LogLine
 
 
 class TrialError(Exception):
@@ -95,12 +97,14 @@ def start_queue() -> Queue:
 
 
 def pickle_for_workers(value: object, variants: Iterable[Settings]) -> bytes:
-    """A model that was passed as a class travels with its code, since no worker may be able to import it."""
-    networks = {each.model.name: each.model.registered_class for each in variants if each.model.registered_class}
-    classes = (*networks.values(), *(getattr(network, "config_class", None) for network in networks.values()))
-    names = {each.__module__ for each in classes if each and not each.__module__.startswith("czsl_models.")}
+    """Pickle `value` with the code of any user's model in `variants`, since a worker may be unable to import it."""
+    models = [settings.model for settings in variants]
+    networks = {model.name: model.registered_class for model in models if model.registered_class}
+    config_classes = [getattr(network, "config_class", None) for network in networks.values()]
+    modules = {cls.__module__ for cls in (*networks.values(), *config_classes) if cls}
+    user_modules = {name for name in modules if not name.startswith("czsl_models.")}
     with ExitStack() as stack:
-        for name in (names & sys.modules.keys()) - cloudpickle.list_registry_pickle_by_value():
+        for name in (user_modules & sys.modules.keys()) - cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(sys.modules[name])
             stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         try:

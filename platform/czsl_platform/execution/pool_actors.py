@@ -1,4 +1,4 @@
-"""A pool's workers as Ray actors. Each takes one worker's place, so none may live while trials are trained."""
+"""A pool's workers as Ray actors. Each holds a training worker's CPUs and GPUs, so none may live during training."""
 
 import pickle
 from collections.abc import Callable, Generator, Sequence
@@ -40,7 +40,7 @@ class PoolActor:
 
 
 class PoolActors(ExitStack):
-    """Some actors, which live until this is closed."""
+    """A pool's actors, which live until this is closed."""
 
     def __init__(self, work: Work, worker_class: type[PoolWorker], placement: Placement) -> None:
         super().__init__()
@@ -49,10 +49,10 @@ class PoolActors(ExitStack):
         self._relaying = in_background(self._relay_log)
         self.callback(self._end_log)
         file.write_bytes(pickle_for_workers((worker_class, work, self._log), work.variants))
-        kind: Any = ray.remote(PoolActor).options(
+        actor_class: Any = ray.remote(PoolActor).options(
             num_cpus=placement.cpus, num_gpus=placement.gpus, max_restarts=RESTARTS, max_task_retries=RESTARTS
         )
-        self._start_actor = partial(kind.remote, file, on_this_node(), placement)
+        self._start_actor = partial(actor_class.remote, file, on_this_node(), placement)
         self.actors: list[Any] = []
 
     def grow_to(self, count: int) -> None:
@@ -64,7 +64,10 @@ class PoolActors(ExitStack):
         """Each actor gets its next task when it has finished one, so that few models are in memory at once."""
         pool = ActorPool(self.actors)
         for result in pool.map_unordered(lambda actor, make: actor.run.remote(make(), budget), list(tasks)):
-            while pool.has_next() and (idle := pool.pop_idle()):  # free its place for any actor that has lost its node
+            while pool.has_next():  # idle actors end, to make room for any that has lost its node and must restart
+                idle = pool.pop_idle()
+                if not idle:
+                    break
                 self.actors.remove(idle)
                 ray.kill(idle)
             yield result

@@ -30,17 +30,20 @@ def map_on_workers(make: bytes, shards: Iterable[object], placement: Placement) 
 
     `make` is a pickled function from a device to a worker. Each worker loads one shard while it runs another.
     """
-    due, failures = dict(enumerate(map(cloudpickle.dumps, shards))), 0
+    due = {number: cloudpickle.dumps(shard) for number, shard in enumerate(shards)}
+    failures = 0  # in a row
     while due:
         try:
             for row in _rows(make, due, placement):
-                if isinstance(result := pickle.loads(row["result"]), Exception):
+                result = pickle.loads(row["result"])
+                if isinstance(result, Exception):
                     raise result
                 del due[row["number"]]
                 failures = 0
                 yield result
         except (RayError, SystemException) as error:
-            if (failures := failures + 1) > RETRIES:
+            failures += 1
+            if failures > RETRIES:
                 raise RunError(f"the workers were lost {failures} times in a row. {Failure.of(error).error}") from None
             logger.warning(f"a worker was lost, so new ones take the {len(due):,} shards that are left")
 
@@ -66,8 +69,10 @@ def _rows(make: bytes, due: dict[int, bytes], placement: Placement) -> Iterator[
 class _Actor:
     def __init__(self, make: bytes, placement: Placement) -> None:
         torch.set_num_threads(placement.cpus)
-        self._make, self._gpus = make, placement.gpus
-        self._making, self._running = threading.Lock(), threading.Lock()
+        self._make = make
+        self._gpus = placement.gpus
+        self._making = threading.Lock()
+        self._running = threading.Lock()
 
     @cached_property
     def _worker(self) -> Any:

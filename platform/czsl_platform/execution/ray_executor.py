@@ -41,7 +41,8 @@ class RayExecutor(RayPool, Executor):
 
 def _run_tune(link: Link, recorder: TrialRecorder) -> None:
     """Tune gets a thread of its own. This one handles the workers' events, and stops Tune tidily after Ctrl-C."""
-    handler, stop = EventHandler(link.events, recorder), _Stopper()
+    handler = EventHandler(link.events, recorder)
+    stop = _Stopper()
 
     def fit() -> None:
         try:
@@ -58,7 +59,8 @@ def _run_tune(link: Link, recorder: TrialRecorder) -> None:
             wait([tuning])
             handler.close()
             remove_abandoned_groups(seconds=5)
-    if isinstance(error := tuning.exception(), tune.TuneError):  # it wraps what the recorder raised
+    error = tuning.exception()
+    if isinstance(error, tune.TuneError):  # it wraps what the recorder raised
         cause = str(error).strip().splitlines()[-1]
         raise full_disk_in(cause, recorder.folder.path) or RunError(f"the search could not go on: {cause}")
     tuning.result()
@@ -106,7 +108,8 @@ class _Searcher(Searcher):
         return True
 
     def suggest(self, trial_id: str) -> Any:
-        if not (trial := self._recorder.start()):
+        trial = self._recorder.start()
+        if not trial:
             return Searcher.FINISHED
         return {"trial": trial.id, **self._recorder.spec.settings.replace(trial.params).flat()}
 
@@ -141,8 +144,9 @@ class _Failures(tune.Callback):
         self._fail(trial, Failure("failed", "the process that drove the trial died", str(trial.get_error())))
 
     def _fail(self, trial: TuneTrial, failure: Failure) -> None:
-        if (ours := self._recorder.trials[trial.config["trial"]]).status == "running":
-            self._recorder.fail(ours, failure)
+        recorded = self._recorder.trials[trial.config["trial"]]
+        if recorded.status == "running":
+            self._recorder.fail(recorded, failure)
 
 
 class _Stopper(tune.Stopper, tune.Callback):

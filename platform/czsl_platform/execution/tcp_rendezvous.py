@@ -10,10 +10,10 @@ from ray.train.torch.config import TorchConfig, _TorchBackend
 class TcpRendezvous(TorchConfig):
     @property
     def backend_cls(self) -> type[_TorchBackend]:
-        return _Backend
+        return _TcpBackend
 
 
-class _Backend(_TorchBackend):
+class _TcpBackend(_TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         """NCCL cannot start beside an unusable GPU. With gloo, its worker gets far enough to name the fault."""
         if backend_config.backend == "nccl" and not all(worker_group.execute(_has_cuda)):

@@ -49,21 +49,25 @@ class TrialTrainer(Reporter, ABC):
         """Have a new epoch and its files stored, and say whether the trial goes on."""
 
     def train(self, assignment: Assignment) -> None:
-        job, dataset, self.assignment = self._job, self._job.datasets[assignment.fold], assignment
+        """Build the trial's model and run the training loop, from its latest checkpoint if it has one."""
+        self.assignment = assignment
+        job = self._job
+        dataset = job.datasets[assignment.fold]
         splits = dataset.splits
         settings = job.settings.replace(assignment.settings)
         self._model = retrying(lambda: build_model(settings, dataset.vocabulary, self._device))
         with unpacked(assignment.checkpoints) as self._folder:
             start = latest_checkpoint(self._folder)
             self._clear_folder()
-            if start and start.epochs > assignment.recorded + 1:  # the records of the epochs between are lost
+            if start and start.epochs > assignment.recorded_epochs + 1:  # the records of the epochs between are lost
                 start = None
-            if start or assignment.recorded:
+            if start or assignment.recorded_epochs:
                 logger.info(f"trial {assignment.trial} goes on after epoch {start.epochs if start else 0}")
             train(self._model, splits["train"], splits["val"], self._folder, self, start, job.metric, job.names)
 
     def epoch(self, epoch: Epoch) -> bool:
-        if epoch.number <= self.assignment.recorded:
+        """The loop calls this after each epoch. Returns whether the trial goes on."""
+        if epoch.number <= self.assignment.recorded_epochs:
             return True
         files = pack(self._folder)
         self._clear_folder()

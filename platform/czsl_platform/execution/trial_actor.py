@@ -49,20 +49,21 @@ class TrialActor(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._begun = False
+        self._begun = False  # whether the present workers have been given this trial
         self._fallbacks = fallbacks(new_config, self._link.placement.workers)
         self._fallback: dict[str, Any] = {}
         return True
 
     def step(self) -> dict[str, Any]:
         """A failure is returned and not raised, so that Tune keeps this process for the next trial."""
-        for retries in reversed(range(RETRIES + 1)):
+        for retries_left in reversed(range(RETRIES + 1)):
             try:
                 result = self._run_epoch_within_memory()
                 break
             except WorkersLostError as lost:
-                result, self._begun = lost.args[0], False
-                if retries:
+                result = lost.args[0]
+                self._begun = False
+                if retries_left:
                     self._warn(f" lost its workers, and gets new ones ({result.error})")
         if isinstance(result, Failure):
             return {"done": True, "failure": result}
@@ -78,21 +79,26 @@ class TrialActor(tune.Trainable):
 
     def _run_epoch_within_memory(self) -> Epoch | Failure:
         """If memory runs out, new workers go on from the last epoch with settings that need less."""
-        while isinstance(result := self._run_epoch(), Failure) and result.may_fit_with_less:
-            if not (fallback := next(self._fallbacks, None)):
+        result = self._run_epoch()
+        while isinstance(result, Failure) and result.may_fit_with_less:
+            fallback = next(self._fallbacks, None)
+            if not fallback:
                 break
             self._fallback = fallback
             self._warn(f": {fallback_notice(fallback)}")
+            result = self._run_epoch()
         return result
 
     def _run_epoch(self) -> Epoch | Failure:
         if not (self._workers and self._workers.is_running):
             self.cleanup()
-            self._workers, self._begun = WorkerGroup(self._link), False
+            self._workers = WorkerGroup(self._link)
+            self._begun = False
         if self._begun:
             return self._workers.run_epoch("continue")
         settings = self.config | self._fallback
-        assignment = Assignment.read(RunFolder(self._link.folder), settings.pop("trial"), settings)
+        number = settings.pop("trial")
+        assignment = Assignment.read(RunFolder(self._link.folder), number, settings)
         self._begun = True
         return self._workers.run_epoch(Start(ray.put(assignment)))
 
@@ -102,7 +108,8 @@ class WorkerGroup:
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._orders, self._results = start_queue(), start_queue()
+        self._orders = start_queue()
+        self._results = start_queue()
         self._fitting = in_background(self._fit)
 
     @property
@@ -131,7 +138,9 @@ class WorkerGroup:
 
     def _fit(self) -> None:
         os.environ.update(TRAIN_SWITCHES)
-        link, placement, scratch = self._link, self._link.placement, RunFolder(self._link.folder).scratch
+        link = self._link
+        placement = link.placement
+        scratch = RunFolder(link.folder).scratch
         name = f"czsl-workers-{uuid.uuid4().hex[:8]}"
         backend: Any = FileRendezvous(placement.backend, str(scratch / f"{name}.store"))
         if placement.workers > 1 and not link.local:
@@ -140,7 +149,7 @@ class WorkerGroup:
             backend = TcpRendezvous(placement.backend, timeout_s=int(WAIT.total_seconds()))
         # Workers that Train restarted would wait for an order that the lost ones took. The trial starts a new group.
         no_restarts: Any = FailureConfig(max_failures=0, max_preemption_failures=0)  # type: ignore[call-arg]
-        _Trainer(
+        _LightTorchTrainer(
             _work,
             train_loop_config={"link": link, "orders": self._orders, "results": self._results},
             backend_config=backend,
@@ -153,7 +162,7 @@ class WorkerGroup:
         ).fit()
 
 
-class _Trainer(DataParallelTrainer):
+class _LightTorchTrainer(DataParallelTrainer):
     """`TorchTrainer`, without its import of torch and without two helper processes that take seconds to start.
 
     One serves Ray Data. The other does the work of `remove_abandoned_groups`, but never ends if there is no dashboard.
@@ -161,7 +170,7 @@ class _Trainer(DataParallelTrainer):
 
     def _create_default_callbacks(self) -> list[Any]:
         unused = ("DatasetsCallback", "PlacementGroupCleanerCallback")
-        return [each for each in super()._create_default_callbacks() if type(each).__name__ not in unused]
+        return [callback for callback in super()._create_default_callbacks() if type(callback).__name__ not in unused]
 
 
 def _failure(error: BaseException) -> Failure:
@@ -177,6 +186,7 @@ def _failure(error: BaseException) -> Failure:
 
 
 def _work(arguments: dict[str, Any]) -> None:
+    """What Ray Train runs in each worker. Only here is torch imported."""
     with rare_garbage_collection():
         from czsl_platform.execution.worker import work
 

@@ -22,11 +22,11 @@ from czsl_models.core.results import Epoch
 from czsl_models.errors import DivergedError, InputError
 from czsl_models.io.files import Files
 from czsl_platform.execution.messages import (
+    EpochOutcome,
     Event,
     Link,
     Order,
-    Outcome,
-    Output,
+    PrintedText,
     Progress,
     Start,
     TrialError,
@@ -44,20 +44,26 @@ def work(link: Link, orders: Queue, results: Queue) -> None:
     if distributed.rank() == 0:
         forward_log("czsl_platform", link.events)
         forward_log("czsl_models", link.events, lambda: f"trial {worker.assignment.trial}: ")
-    worker = _Worker(link, orders, results)
+    worker = _RayTrainWorker(link, orders, results)
     worker.run()
 
 
-class _Worker(TrialTrainer):
+class _RayTrainWorker(TrialTrainer):
     def __init__(self, link: Link, orders: Queue, results: Queue) -> None:
         super().__init__(pickle.loads(ray.get(link.job)), link.placement.cpus, _claim_device(link.placement.gpus))
-        self._events, self._orders, self._results = link.events, orders, results
+        self._events = link.events
+        self._orders = orders
+        self._results = results
         self._output = io.TextIOWrapper(_Sender(self._send_output), "utf-8", "backslashreplace", line_buffering=True)
         self._next_order: Order | None = None  # one that came in place of "continue", and so ended a trial
         self._progress_due = 0.0
 
     def run(self) -> None:
-        while isinstance(order := self._next_order or self._orders.get(), Start):
+        """Train one trial after another, until the order to exit."""
+        while True:
+            order = self._next_order or self._orders.get()
+            if not isinstance(order, Start):
+                return
             self._next_order = None
             try:
                 with redirect_stdout(self._output), redirect_stderr(self._output):
@@ -74,7 +80,7 @@ class _Worker(TrialTrainer):
     def report(self, epoch: Epoch, files: Files) -> bool:
         self._output.flush()
         ray.train.report({"trial": self.assignment.trial, **as_metrics(epoch)})
-        self._send_once(Outcome(self.assignment.trial, epoch, ray.put(files), self._results))
+        self._send_once(EpochOutcome(self.assignment.trial, epoch, ray.put(files), self._results))
         order = self._orders.get()
         self._next_order = None if order == "continue" else order
         return self._next_order is None
@@ -88,7 +94,7 @@ class _Worker(TrialTrainer):
             failure = replace(failure, may_fit_with_less=False)
         if not isinstance(error, DivergedError) and (distributed.size() > 1 or self._device.type == "cuda"):
             raise TrialError(failure) from None
-        self._send_once(Outcome(self.assignment.trial, failure, ray.put({}), self._results))
+        self._send_once(EpochOutcome(self.assignment.trial, failure, ray.put({}), self._results))
 
     def _send_once(self, event: Event) -> None:
         """All workers have the same event, so only the first sends it."""
@@ -96,7 +102,7 @@ class _Worker(TrialTrainer):
             self._events.put(event)
 
     def _send_output(self, text: str) -> None:
-        self._events.put(Output(self.assignment.trial, text))
+        self._events.put(PrintedText(self.assignment.trial, text))
 
 
 def _claim_device(gpus: float) -> torch.device:
