@@ -36,11 +36,13 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def connect(address: str | None, dashboard: bool = False) -> Iterator[None]:
     """Join the cluster at `address`, or else start a local one. A Ray that the caller has started is used as it is."""
-    if ray.is_initialized() and address not in (None, "auto", own := ray.get_runtime_context().gcs_address):
-        raise InputError(
-            f"this process is connected to the Ray cluster at {own}, so it cannot join {address}. "
-            "Leave out the address, or call ray.shutdown() first."
-        )
+    if ray.is_initialized():
+        current = ray.get_runtime_context().gcs_address
+        if address not in (None, "auto", current):
+            raise InputError(
+                f"this process is connected to the Ray cluster at {current}, so it cannot join {address}. "
+                "Leave out the address, or call ray.shutdown() first."
+            )
     with nullcontext() if ray.is_initialized() else _connection(address, dashboard):
         if dashboard:
             _show_dashboard()
@@ -54,7 +56,10 @@ def _connection(address: str | None, dashboard: bool) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(quiet("ray"))
         # Ray read these switches when it was imported, which may have been before czsl set the environment.
-        for name in ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] + ["ENABLE_RAY_CLUSTER"] * (not address):
+        switches = ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"]
+        if not address:
+            switches.append("ENABLE_RAY_CLUSTER")
+        for name in switches:
             stack.callback(setattr, ray_constants, name, getattr(ray_constants, name))
             setattr(ray_constants, name, False)
         if not address:

@@ -150,7 +150,9 @@ def _short_temporary_folder() -> Iterator[dict[str, str]]:
     if not short or (len(chosen) <= LONGEST_TEMPORARY_FOLDER and chosen.isascii()):
         yield {}
         return
-    (target := Path(chosen).absolute()).mkdir(parents=True, exist_ok=True)
+    target = Path(chosen).absolute()
+    target.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix="czsl-", dir=short) as folder:
-        (link := Path(folder, "tmp")).symlink_to(target)
+        link = Path(folder, "tmp")
+        link.symlink_to(target)
         yield {"RAY_TMPDIR": str(link)}

@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from czsl_models.errors import InputError
 
-Answer = TypeVar("Answer")
+Reply = TypeVar("Reply")
 
 PROBE_SECONDS = 900  # a node may first have to install the job's runtime environment
 GIVE_STORAGE = "Give --storage with a URI such as s3://BUCKET/runs, or with a folder that all nodes share."
@@ -39,9 +39,10 @@ def resources_of_this_node() -> dict[str, float]:
     return {name: 0.001 for name in node["Resources"] if name.startswith("node:")}
 
 
-def ask_every_node(question: Callable[[], Answer]) -> list[tuple[str, Answer]]:
+def ask_every_node(question: Callable[[], Reply]) -> list[tuple[str, Reply]]:
     """Each node's address and answer. One that leaves meanwhile is left out."""
-    probe, nodes = ray.remote(num_cpus=0)(question), live_nodes()
+    probe = ray.remote(num_cpus=0)(question)
+    nodes = live_nodes()
     asked = [
         probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote()
         for node in nodes
@@ -51,7 +52,7 @@ def ask_every_node(question: Callable[[], Answer]) -> list[tuple[str, Answer]]:
         try:
             answers.append((node["NodeManagerAddress"], ray.get(answer, timeout=PROBE_SECONDS)))
         except RayError as error:
-            if node["NodeID"] in (each["NodeID"] for each in live_nodes()):
+            if node["NodeID"] in (live["NodeID"] for live in live_nodes()):
                 cause = str(error).strip().splitlines()[-1]
                 raise InputError(
                     f"the node {node['NodeManagerAddress']} cannot run czsl ({cause}). Install czsl's dependencies "

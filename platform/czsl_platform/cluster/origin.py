@@ -19,7 +19,7 @@ CALLS_AT_ONCE = 16
 
 class _FileServer:
     def __init__(self, cache: Path) -> None:
-        os.environ["CZSL_CACHE"] = str(cache)  # its node's own may be another folder
+        os.environ["CZSL_CACHE"] = str(cache)  # Ray's processes on this node may name another folder than the driver
 
     def call(self, function: Callable[..., object], *arguments: object) -> object:
         try:
@@ -30,15 +30,15 @@ class _FileServer:
 
 @contextmanager
 def serving_files() -> Iterator[Origin]:
-    """Yield a function by which any process of the cluster has another function called on this node."""
-    kind: Any = ray.remote(_FileServer).options(
+    """Yield `origin`. From any process of the cluster, `origin(function, *arguments)` runs the call on this node."""
+    actor_class: Any = ray.remote(_FileServer).options(
         num_cpus=0,
         max_concurrency=CALLS_AT_ONCE,
         max_restarts=-1,
         max_task_retries=3,
         scheduling_strategy=on_this_node(),
     )
-    server = kind.remote(cache_root())
+    server = actor_class.remote(cache_root())
     try:
         yield partial(_call, server)
     finally:
@@ -46,6 +46,7 @@ def serving_files() -> Iterator[Origin]:
 
 
 def _call(server: Any, function: Callable[..., object], *arguments: object) -> object:
-    if isinstance(result := ray.get(server.call.remote(function, *arguments)), InputError):
+    result = ray.get(server.call.remote(function, *arguments))
+    if isinstance(result, InputError):
         raise result
     return result

@@ -21,11 +21,12 @@ logger = logging.getLogger(__name__)
 def plan_placement(config: ClusterConfig, local: bool) -> Placement:
     """Place workers on all the nodes that an autoscaler may start, if it lists them, or else on the present ones."""
     present = _present()
-    if possible := [] if local else _possible():
+    possible = [] if local else _possible()
+    if possible:
         return place(config, possible)
     wants_gpus = config.gpus_per_worker not in ("auto", 0)
     if wants_gpus and not local and not any(node.get("GPU") for node in present):
-        # Not every autoscaler tells of itself, and nodes can be added by hand.
+        # GPUs may still come: not every autoscaler lists its nodes, and nodes can be added by hand.
         return place(config, [{"CPU": config.cpus_per_worker or 1, "GPU": 1}] * config.workers)
     return place(config, present)
 
@@ -36,10 +37,10 @@ def await_nodes(config: ClusterConfig, placement: Placement) -> Placement:
         return placement
     demand = placement_group([{"CPU": placement.cpus, "GPU": placement.gpus}] * placement.workers)
     try:
-        due = 0.0
+        next_reminder = 0.0
         while not _fits(placement):
-            if time.monotonic() > due:
-                due = time.monotonic() + REMINDER_SECONDS
+            if time.monotonic() > next_reminder:
+                next_reminder = time.monotonic() + REMINDER_SECONDS
                 logger.info(
                     f"Waiting for nodes with {placement.workers} x {placement.devices}, which the cluster lacks. "
                     "An autoscaler starts them in some minutes; if there is none, add a node, or stop with Ctrl-C."
@@ -52,9 +53,11 @@ def await_nodes(config: ClusterConfig, placement: Placement) -> Placement:
 
 def remove_abandoned_groups(seconds: float = 0) -> None:
     """Free the CPUs and GPUs that Ray still reserves for killed Train controllers. Wait `seconds` for live ones."""
-    deadline, job = time.monotonic() + seconds, ray.JobID.from_hex(ray.get_runtime_context().get_job_id())
+    deadline = time.monotonic() + seconds
+    job = ray.JobID.from_hex(ray.get_runtime_context().get_job_id())
     while True:
-        actors, waiting = state.actor_table(None, job), False
+        actors = state.actor_table(None, job)
+        waiting = False
         for group in map(GroupData.FromString, state._connect_and_get_accessor().get_placement_group_table()):
             creator = actors.get(group.creator_actor_id.hex(), {})
             if group.state != GroupData.REMOVED and creator.get("ActorClassName") == "TrainController":
