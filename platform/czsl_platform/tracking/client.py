@@ -49,7 +49,8 @@ def open_experiment(uri: str, runs: Path, name: str) -> tuple[MlflowClient, str]
         # A server has a place for artifacts. Without one, MLflow would put them wherever the process happens to be.
         if uri.startswith(("http", "databricks")):
             return client, client.create_experiment(name)
-        (artifacts := (runs / ARTIFACTS).resolve()).mkdir(exist_ok=True)  # a missing one would seem to have moved
+        artifacts = (runs / ARTIFACTS).resolve()
+        artifacts.mkdir(exist_ok=True)  # a missing one would seem to have moved
         return client, client.create_experiment(name, artifacts.as_uri())
 
 
@@ -64,6 +65,7 @@ def find_artifacts(uri: str) -> None:
 
 @contextmanager
 def opening(uri: str) -> Iterator[None]:
+    """Set MLflow's switches for a block that opens a store, and explain any error in that block to the user."""
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # its own retries take minutes, and ours follow
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # the URL may hold a password
@@ -74,5 +76,6 @@ def opening(uri: str) -> Iterator[None]:
             yield
     except Exception as error:  # MLflow passes on the errors of each database driver
         advice = "Repair it or its credentials, or give another --tracking-uri."
-        full = as_full_disk(error, file.parent) if (file := sqlite_file(uri)) else None
+        file = sqlite_file(uri)
+        full = as_full_disk(error, file.parent) if file else None
         raise full or InputError(f"cannot open the MLflow store {uri}: {error}\n{advice}") from None

@@ -50,7 +50,9 @@ COLUMNS = (
 logger = logging.getLogger(__name__)
 
 
-class _Record(NamedTuple):
+class _StoredUri(NamedTuple):
+    """One URI of artifacts in the store, and the cell that holds it."""
+
     table: str
     column: str
     row: int
@@ -92,17 +94,17 @@ def _has_tables(store: sqlite3.Connection) -> bool:
     return all(table in tables for table, _, _ in COLUMNS)
 
 
-def _records(store: sqlite3.Connection) -> Iterator[_Record]:
+def _records(store: sqlite3.Connection) -> Iterator[_StoredUri]:
     for table, column, condition in COLUMNS:
         for row, uri in store.execute(f"select rowid, {column} from {table} where {condition}"):
             if parts := URI.fullmatch(uri or ""):
-                yield _Record(table, column, row, Path(unquote(parts[1])), parts[2] or "")
+                yield _StoredUri(table, column, row, Path(unquote(parts[1])), parts[2] or "")
 
 
-def _has_left_for(record: _Record, folder: Path) -> bool:
+def _has_left_for(record: _StoredUri, folder: Path) -> bool:
     return record.has_files_in(folder) and not record.has_files_in(record.folder)
 
 
-def _point_at(store: sqlite3.Connection, record: _Record, folder: Path) -> None:
+def _point_at(store: sqlite3.Connection, record: _StoredUri, folder: Path) -> None:
     uri = f"{folder.as_uri()}/{record.inner}".rstrip("/")
     store.execute(f"update {record.table} set {record.column} = ? where rowid = ?", [uri, record.row])

@@ -53,7 +53,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class _Child:
+class _ChildRun:
     """What the store is known to hold of a trial."""
 
     run: str
@@ -66,10 +66,11 @@ class Tracker:
         """Open the store at `uri`, or else the one in the folder `runs`."""
         self._uri = uri or sqlite_uri(runs / DATABASE)
         self._client, self._experiment = open_experiment(self._uri, runs, experiment)
-        self._place = file.parent if (file := sqlite_file(self._uri)) else self._uri
+        file = sqlite_file(self._uri)
+        self._place = file.parent if file else self._uri  # named if its disk is full
         self._writer = BackgroundWriter(partial(self._client.get_experiment, self._experiment), self._place)
         self._parent = ""
-        self._children: dict[int, _Child] = {}
+        self._children: dict[int, _ChildRun] = {}
 
     @property
     def location(self) -> MlflowRun:
@@ -79,12 +80,15 @@ class Tracker:
 
     @contextmanager
     def parent_run(self, entry: Entry, info: RunInfo) -> Iterator[None]:
-        self._info, self._name, status = info, entry.name, "FAILED"
+        """Keep the parent run open during a block, and give it a status by how the block ends."""
+        self._info = info
+        self._name = entry.name
+        status = "FAILED"
         with quiet("mlflow", logging.CRITICAL), self._writer:
             try:
                 self._parent = self._open(info.id, entry, {})
                 self._client.update_run(self._parent, "RUNNING", entry.name)  # its folder may have been renamed
-                with self._recording_load():
+                with self._logging_system_metrics():
                     yield
                 status = "FINISHED"
             except KeyboardInterrupt:
@@ -101,7 +105,10 @@ class Tracker:
             raise self._writer.full
 
     def log_trial(self, trial: Trial, entry: Entry, is_final: bool = False) -> str | None:
-        """Returns the id of the trial's run, once the store has made it."""
+        """Queue a write that brings a trial's run up to date. Returns that run's id, once the store has made it.
+
+        `is_final` marks the entry that has the evaluation's results, which replace those of the training.
+        """
         self._writer.add(partial(self._write_trial, copy(trial), len(trial.history), entry, is_final))
         child = self._children.get(trial.id)
         return child.run if child else None
@@ -118,7 +125,7 @@ class Tracker:
         self._writer.add(lambda: write(self._client, self._client.get_run(self._parent)))
 
     @contextmanager
-    def _recording_load(self) -> Iterator[None]:
+    def _logging_system_metrics(self) -> Iterator[None]:
         monitor = SystemMetricsMonitor(self._parent, resume_logging=True, tracking_uri=self._uri)
         monitor.start()
         try:
@@ -154,34 +161,47 @@ class Tracker:
         self._children[trial.id] = child
 
     def _write_status(self, run: str, trial: Trial, entry: Entry, is_final: bool) -> None:
-        stored, error = self._client.get_run(run), {"error": trial.error[:5000]} if trial.error else {}
+        stored = self._client.get_run(run)
+        error = {"error": trial.error[:5000]} if trial.error else {}
         if is_final or stored.data.tags.get("status") != trial.status:  # else it would overwrite an evaluation's score
             self._write_results(run, entry)
         self._client.log_batch(run, tags=_tags({"status": trial.status, **error}))
         if "error" in stored.data.tags and not error:
             self._client.delete_tag(run, "error")
-        if stored.info.status != (status := MLFLOW_STATUS[trial.status]):
-            (self._client.update_run if status == "RUNNING" else self._client.set_terminated)(run, status)
+        status = MLFLOW_STATUS[trial.status]
+        if stored.info.status == status:
+            return
+        if status == "RUNNING":
+            self._client.update_run(run, status)
+        else:
+            self._client.set_terminated(run, status)
 
     def _write_results(self, run: str, entry: Entry) -> None:
         stored = self._client.get_run(run).data.metrics
-        new = [each for each in _metrics(entry.metrics) if stored.get(each.key) != each.value]
+        new = [metric for metric in _metrics(entry.metrics) if stored.get(metric.key) != metric.value]
         self._client.log_batch(run, new, tags=_tags(entry.tags))
 
-    def _open_child(self, trial: Trial, entry: Entry) -> _Child:
+    def _open_child(self, trial: Trial, entry: Entry) -> _ChildRun:
         run = self._open(f"{self._info.id}/{trial.id}", entry, {PARENT_TAG: self._parent})
-        return _Child(run, max((point.step for point in self._client.get_metric_history(run, LAST_CURVE)), default=0))
+        logged_epochs = max((point.step for point in self._client.get_metric_history(run, LAST_CURVE)), default=0)
+        return _ChildRun(run, logged_epochs)
 
     def _open(self, key: str, entry: Entry, tags: Mapping[str, str]) -> str:
-        """Find or make a run. A changed parameter becomes a tag, but a changed final one makes a new run."""
-        found = self._client.search_runs([self._experiment], f"tags.`{KEY_TAG}` = '{key}'")
-        run, texts = next(iter(found), None), {k: _text(v) for k, v in {**entry.params, **entry.final_params}.items()}
+        """Find the run with this key, or make it, and return its id.
+
+        MLflow cannot change a parameter. So a new value is logged as the tag `resumed.NAME`, or, if it is one of the
+        entry's `final_params`, the run is deleted and made again.
+        """
+        matches = self._client.search_runs([self._experiment], f"tags.`{KEY_TAG}` = '{key}'")
+        run = matches[0] if matches else None
+        texts = {name: _text(value) for name, value in {**entry.params, **entry.final_params}.items()}
         if run and any(run.data.params.get(name, texts[name]) != texts[name] for name in entry.final_params):
             self._client.delete_run(run.info.run_id)
             run = None
         tags = {**tags, KEY_TAG: key, "run": self._name}
         run = run or self._client.create_run(self._experiment, None, tags | source_tags(self._info), entry.name)
-        stored, origin = run.data.params, flatten(self._info.model_dump(include={"data", "versions"}))
+        stored = run.data.params
+        origin = flatten(self._info.model_dump(include={"data", "versions"}))
         changed = {f"resumed.{name}": text for name, text in texts.items() if stored.get(name, text) != text}
         new = [Param(name, text) for name, text in texts.items() if name not in stored]
         # Existing tags stay, since they describe the metrics that are logged already.

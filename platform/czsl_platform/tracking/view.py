@@ -34,7 +34,7 @@ def save_view(uri: str, experiment: str | None, key: str | None) -> Pages:
     """A view of the trials of the run with this key, or else of an experiment: by default the latest run's."""
     with opening(uri):
         client = MlflowClient(uri)
-        numbers = {each.name: each.experiment_id for each in client.search_experiments()}
+        numbers = {stored.name: stored.experiment_id for stored in client.search_experiments()}
     if experiment is not None and experiment not in numbers:
         raise InputError(f"there is no experiment {experiment!r}. The store has {', '.join(map(repr, numbers))}.")
     among = [numbers[experiment]] if experiment else list(numbers.values())
@@ -56,19 +56,20 @@ def save_view(uri: str, experiment: str | None, key: str | None) -> Pages:
         with suppress(MlflowException):
             client.set_experiment_tag(number, f"mlflow.sharedViewState.{name}", json.dumps(view))
             query = {"viewStateShareKey": name}
-    runs, mode = f"/#/experiments/{number}/runs", "workflowType=machine_learning"  # the other mode shows no runs
+    runs = f"/#/experiments/{number}/runs"
+    mode = "workflowType=machine_learning"  # the other mode shows no runs
     table = f"{runs}?{mode}&{urlencode(query, quote_via=quote)}"
     return Pages(table, f"{runs}/{parent.info.run_id}?{mode}" if parent else None)
 
 
 def _columns(runs: Sequence[Run]) -> dict[str, int]:
     """The columns to show, each with its width."""
-    shared = {run.info.run_id: run.data.params for run in runs}
+    params_by_run = {run.info.run_id: run.data.params for run in runs}
     trials = [run.data for run in runs if PARENT_TAG in run.data.tags]
     tested = sorted({f"test/{run.data.params.get('metric', DEFAULT_METRIC)}" for run in runs})
     settings = _differing([trial.params for trial in trials])
     for trial in trials:  # add the settings that a run varies, even if it has only one trial so far
-        settings |= trial.params.keys() - shared.get(trial.tags[PARENT_TAG], trial.params).keys()
+        settings |= trial.params.keys() - params_by_run.get(trial.tags[PARENT_TAG], trial.params).keys()
     final = {name.removeprefix(PROPOSED) for name in settings}
     proposed = {PROPOSED + name for name in final for trial in trials if name not in trial.params} & settings
     tags = sorted(_differing([trial.tags for trial in trials]).intersection(TAGS), key=TAGS.index)

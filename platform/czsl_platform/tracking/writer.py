@@ -34,7 +34,7 @@ class BackgroundWriter:
 
     def __exit__(self, *exception: object) -> None:
         self._closed.set()
-        self.add(lambda: None)
+        self.add(lambda: None)  # it wakes the thread if the queue is empty
         self._thread.join(PAUSE_SECONDS)  # it takes longer only in a call to a silent host
 
     def add(self, write: Callable[[], object]) -> None:
@@ -43,11 +43,13 @@ class BackgroundWriter:
 
     def wait(self, outage: float, limit: float = float("inf")) -> bool:
         """Whether all was sent before the store had been away for `outage` seconds, and within `limit` in all."""
-        done, started = Event(), time.monotonic()
+        done = Event()
+        started = time.monotonic()
         self.add(done.set)
         answered = started
         while not done.wait(PAUSE_SECONDS):
-            answered = time.monotonic() if self._answers() else answered  # a write to a silent host hangs for minutes
+            if self._answers():  # asked here, since a write to a silent host hangs for minutes
+                answered = time.monotonic()
             now = time.monotonic()
             if now - answered > outage or now - started > limit:
                 return False
@@ -67,7 +69,9 @@ class BackgroundWriter:
                 if full := as_full_disk(error, self._place):
                     self.full = full
                     return
-                refusals += self._await_store()
+                was_refused = self._await_store()
+                if was_refused:
+                    refusals += 1
                 if refusals == ATTEMPTS:
                     self.lost += 1
                     logger.warning(f"MLflow refused a record: {error}")
@@ -75,14 +79,15 @@ class BackgroundWriter:
                 self._closed.wait(PAUSE_SECONDS)
 
     def _await_store(self) -> bool:
-        """Wait until the store answers. Returns False if it was away, and so was not at fault for a failed write."""
+        """Wait until the store answers. Returns True if it was never away, so that a failed write was refused."""
         while not self._answers():
             if not self._away:
                 logger.warning("MLflow does not answer. The run goes on, and its records will be filled in.")
             self._away = True
             if self._closed.wait(PAUSE_SECONDS):
                 return False
-        was_away, self._away = self._away, False
+        was_away = self._away
+        self._away = False
         if was_away:
             logger.info("MLflow answers again")
         return not was_away
