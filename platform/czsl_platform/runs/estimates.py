@@ -19,15 +19,25 @@ class Repeats:
             self.by_fold[fold or 0].append(jackknives)
 
     def estimate(self, part: Part, world: World | None, key: str, folds: Iterable[int] = ()) -> Estimate:
-        """A figure's mean over the seeds and these folds, by default all."""
-        seeds = (
-            [Estimate.of(each.of(part, world), key) for each in self.by_fold[fold]] for fold in folds or self.by_fold
-        )
-        return mean_over_folds(list(map(mean_over_seeds, seeds)))
+        """A metric's mean over the seeds, and then over the folds.
+
+        Args:
+            part: Which results to read: those of validation or of test.
+            world: The world, or None for each model's default world.
+            key: The metric's name.
+            folds: The folds to include, by default all.
+        """
+        fold_means = []
+        for fold in folds or self.by_fold:
+            seeds = [Estimate.of(jackknives.of(part, world), key) for jackknives in self.by_fold[fold]]
+            fold_means.append(mean_over_seeds(seeds))
+        return mean_over_folds(fold_means)
 
     def lead_over(self, other: "Repeats", part: Part, metric: SelectionMetric) -> Difference:
-        folds = self.by_fold.keys() & other.by_fold.keys()
-        ours, theirs = (each.estimate(part, metric.world, metric.key, sorted(folds)) for each in (self, other))
+        """The paired difference from another model, on the folds that both have."""
+        folds = sorted(self.by_fold.keys() & other.by_fold.keys())
+        ours = self.estimate(part, metric.world, metric.key, folds)
+        theirs = other.estimate(part, metric.world, metric.key, folds)
         return ours.lead_over(theirs)
 
     def behind(self, best: "Repeats", metric: SelectionMetric) -> Standing | None:
@@ -47,4 +57,4 @@ class Repeats:
 
 def best_of(models: Iterable[Repeats], metric: SelectionMetric) -> Repeats:
     """The best on validation, the first on a tie. A model that lacks a fold loses, as its mean is of other pairs."""
-    return max(models, key=lambda each: (len(each.by_fold), each.estimate("val", metric.world, metric.key).value))
+    return max(models, key=lambda model: (len(model.by_fold), model.estimate("val", metric.world, metric.key).value))

@@ -55,7 +55,7 @@ def new_run(out: Path | None, label: str, root: Remote | None) -> Iterator[RunFo
         _claim(path)
     else:
         name = "-".join(re.findall(r"\w+", label))[:60] + datetime.now().strftime("-%Y%m%d-%H%M%S")
-        paths = (persistent_path(RUNS) / each for each in _numbered(name))
+        paths = (persistent_path(RUNS) / numbered for numbered in _numbered(name))
         path = next(path for path in paths if not is_stored(path) and _claim(path))
     try:
         with _locked(path, root / path.name if root else None) as folder:
@@ -71,13 +71,17 @@ def new_run(out: Path | None, label: str, root: Remote | None) -> Iterator[RunFo
 
 @contextmanager
 def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -> Iterator[RunFolder]:
-    """`run` is a folder here or in a storage. Where there are both, the later one is copied to the other.
+    """Open and lock a run that has begun. If it is both here and in a storage, the later copy updates the other.
 
-    `storage` replaces the run's own, and `out` says where on this machine the copy of a stored run goes.
+    Args:
+        run: Its folder on this machine, or its URI in a storage.
+        storage: A storage to use in place of the run's own.
+        out: Where on this machine the copy of a stored run goes.
     """
     given = Path(run) if Path(run).exists() else persistent_path(Path(run))
     here = None if is_uri(run) else RunFolder(given.resolve())
-    stored_at, copy = here.info().storage if here else run, None
+    stored_at = here.info().storage if here else run
+    new_info = None  # only a copy of a run's folder gets one
     check_utf8(here.path if here else run, "Rename it, or move the run.")
     if here and (stored_at != str(here.path) or storage):
         path = here.path
@@ -91,8 +95,8 @@ def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -
         if original := original_of(here):
             logger.info(f"{path} is a copy of {original}, and from now on a run of its own")
             place = place and _free_place(place.parent, path.name)
-            own = {"id": uuid.uuid4().hex, "copied_from": here.info().id, "folder": str(path)}
-            copy = here.info().model_copy(update=own | {"storage": place.uri if place else None})
+            identity = {"id": uuid.uuid4().hex, "copied_from": here.info().id, "folder": str(path)}
+            new_info = here.info().model_copy(update=identity | {"storage": place.uri if place else None})
     else:
         if storage:
             raise InputError(f"{run} is in a storage already. Leave out --storage.")
@@ -102,8 +106,8 @@ def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -
     in_storage = place is not None and _storage_is_current(path, place)
     (path / "trials").mkdir(parents=True, exist_ok=True)
     with _locked(path, place) as folder:
-        if copy:
-            RunFolder(path).write(RUN_FILE, copy)
+        if new_info:
+            RunFolder(path).write(RUN_FILE, new_info)
         if folder.storage and in_storage:
             for name in pull(folder.storage.place, path):
                 folder.publish(path / name)
@@ -128,8 +132,9 @@ def copy_of_stored_run(uri: str) -> RunFolder:
 def original_of(folder: RunFolder) -> Path | None:
     """If a run's folder is a copy, the original: the place that it records, where another folder still has its id."""
     info = folder.info()
+    place = Path(info.folder)
     with suppress(InputError, OSError):
-        is_same_run = info.id and RunFolder(place := Path(info.folder)).info().id == info.id
+        is_same_run = info.id and RunFolder(place).info().id == info.id
         if is_same_run and info.storage != str(folder.path) and not place.samefile(folder.path):
             return place
     return None
@@ -161,7 +166,7 @@ def _not_empty_error(place: Remote) -> InputError:
 
 
 def _free_place(root: Remote, name: str) -> Remote:
-    return next(root / each for each in _numbered(name) if not _is_taken(root / each))
+    return next(root / numbered for numbered in _numbered(name) if not _is_taken(root / numbered))
 
 
 def _numbered(name: str) -> Iterator[str]:
@@ -184,7 +189,8 @@ def _open_stored(uri: str) -> Remote:
 
 def _storage_is_current(path: Path, place: Remote) -> bool:
     """Whether the storage has the run as it last was. Neither it nor the folder may hold anything else."""
-    if (text := (place / RUN_FILE).read()) is None:
+    text = (place / RUN_FILE).read()
+    if text is None:
         return False
     if not (path / RUN_FILE).exists():
         if not (path / ".lock").exists():  # with it, this is a copy that was cut short

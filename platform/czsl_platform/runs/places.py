@@ -89,5 +89,6 @@ def _is_empty_working_folder(path: Path) -> bool:
 
 
 def sqlite_uri(database: Path) -> str:
-    check_utf8(database := database.resolve(), "Rename its folder, or give another.")
+    database = database.resolve()
+    check_utf8(database, "Rename its folder, or give another.")
     return SQLITE + quote(database.as_posix(), safe="/: ")

@@ -14,17 +14,24 @@ HEADER = ("path", "split", "state", "object", "seen", "predicted_state", "predic
 
 
 def predictions_table(vocabulary: Vocabulary, splits: Iterable[tuple[str, Split, Predictions]]) -> bytes:
-    text, states, objects, seen = io.StringIO(), vocabulary.states, vocabulary.objects, set(vocabulary.seen)
+    """A CSV file with a row for each picture. `splits` has each split's name, its pictures and their predictions."""
+    states, objects = vocabulary.states, vocabulary.objects
+    seen = set(vocabulary.seen)
+    text = io.StringIO()
     table = csv.writer(text)
     table.writerow(HEADER)
-    for name, split, found in splits:
-        for path, label, best, right in zip(split.paths, split.labels, found.pairs, found.right, strict=True):
-            given = (
+    for name, split, predictions in splits:
+        pictures = zip(split.paths, split.labels, predictions.pairs, predictions.right, strict=True)
+        for path, label, predicted, is_right in pictures:
+            cells = (
                 printable(with_origins(str(path))),
                 name,
                 states[label[0]],
                 objects[label[1]],
                 str(label in seen).lower(),
+                states[predicted[0]],
+                objects[predicted[1]],
+                str(is_right).lower(),
             )
-            table.writerow(map(escape, [*given, states[best[0]], objects[best[1]], str(right).lower()]))
+            table.writerow(map(escape, cells))
     return text.getvalue().encode("utf-8-sig")  # the mark tells spreadsheets that it is UTF-8

@@ -34,8 +34,12 @@ def code_of(variants: Iterable[Settings]) -> Code:
 
 
 def versions(code: Code) -> dict[str, str]:
-    own = {"source": _source_digest(), **_commit(), **({"model_code": code_digest(code)} if code else {})}
-    return {"python": platform.python_version(), "czsl": VERSION, **{name: version(name) for name in LIBRARIES}, **own}
+    """The versions of Python, czsl and its libraries, and digests of czsl's source and of the user's `code`."""
+    libraries = {name: version(name) for name in LIBRARIES}
+    sources = {"source": _source_digest(), **_commit()}
+    if code:
+        sources["model_code"] = code_digest(code)
+    return {"python": platform.python_version(), "czsl": VERSION, **libraries, **sources}
 
 
 def keep_code(code: Code, folder: RunFolder) -> list[Path]:
@@ -48,8 +52,11 @@ def keep_code(code: Code, folder: RunFolder) -> list[Path]:
 def warn_of_other_versions(code: Code, earlier: list[dict[str, str]], folder: RunFolder) -> None:
     if earlier:
         logger.warning("other code or libraries began this run; its trials are kept. See run.json's earlier_versions.")
-    if code and (others := {each.get("model_code") for each in earlier} - {None, code_digest(code)}):
-        places = " and ".join(sorted(str(folder.path / _place(str(each))) for each in others))
+    if not code:
+        return
+    other_digests = {recorded.get("model_code") for recorded in earlier} - {None, code_digest(code)}
+    if other_digests:
+        places = " and ".join(sorted(str(folder.path / _place(str(digest))) for digest in other_digests))
         logger.warning(
             f"the model's code ({', '.join(code)}) has changed since this run began. The trials that it has trained "
             f"are kept, but are evaluated by the new code. Their own is in {places}."

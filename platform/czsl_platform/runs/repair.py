@@ -68,22 +68,25 @@ def repair(folder: RunFolder, spec: RunSpec) -> None:
         except DamagedFileError as error:
             # A study lists its trials anew, and Optuna proposes its last one anew. Any other needs its settings.
             is_made_anew = not spec.is_search or (number not in known and number >= max(begun, default=0))
-            own = None if is_made_anew else known.get(number) or _salvaged(folder, number, spec, error.fault)
-            if own or any(folder.path.glob(f"trials/{number}/*")):
+            trial_spec = None
+            if not is_made_anew:
+                trial_spec = known.get(number) or _salvaged(folder, number, spec, error.fault)
+            if trial_spec or any(folder.path.glob(f"trials/{number}/*")):
                 logger.warning(f"{error.fault} Trial {number} is trained again.")
             folder.remove_folder(f"trials/{number}")
-            if own:
-                folder.write_trial(Trial(own, spec.settings.replace(own.params).epochs, "interrupted"))
+            if trial_spec:
+                folder.write_trial(Trial(trial_spec, spec.settings.replace(trial_spec.params).epochs, "interrupted"))
         else:
             _repair_trial(folder, trial, is_winner=number == winner and trial.usable)
     warn_of_damaged_results(folder, has_model=winner is not None)
 
 
 def warn_of_damaged_results(folder: RunFolder, has_model: bool = False) -> None:
-    """Every command writes these anew if it has to."""
+    """A warning is enough, since the command writes these anew. With `has_model`, a missing `best/` counts too."""
     for name in (SUMMARY_FILE, INSIGHTS_FILE, PICTURES_FILE, "best"):
-        is_due = (folder.path / name).exists() or (name == "best" and has_model)
-        if is_due and (fault := fault_of(folder.path / name)):
+        is_expected = (folder.path / name).exists() or (name == "best" and has_model)
+        fault = fault_of(folder.path / name) if is_expected else None
+        if fault:
             logger.warning(f"{fault} It is written anew.")
 
 
@@ -105,7 +108,8 @@ def _salvaged(folder: RunFolder, number: int, spec: RunSpec, fault: str) -> Tria
 def _repair_trial(folder: RunFolder, trial: Trial, is_winner: bool) -> None:
     place = folder.path / f"trials/{trial.id}"
     has_model = trial.history and trial.status != "diverged"
-    if has_model and (fault := fault_of(place)):
+    fault = fault_of(place) if has_model else None
+    if fault:
         if _is_best(folder, trial, is_winner):
             logger.warning(f"{fault} It is repaired from {folder.best}.")
             folder.put_trial_files(trial.id, read_model_files(folder.best))

@@ -13,7 +13,14 @@ from czsl_platform.runs.records import Params
 
 
 def resolve_space(settings: Settings, base: SearchSpace, pinned: Collection[str], texts: Iterable[str]) -> SearchSpace:
-    """`base` without the settings that the user has fixed, and with those that `--search` names."""
+    """The space that a sweep searches, checked against the settings.
+
+    Args:
+        settings: The run's settings, which give each searched one its type.
+        base: The default space.
+        pinned: The names of the settings that the user has fixed. They are left out of `base`.
+        texts: The values of `--search`. They add to `base`, or replace its domains.
+    """
     space = {name: _checked(name, domain, settings) for name, domain in base.items() if name not in pinned}
     space |= dict(parse_domain(text, settings, "--search") for text in texts)
     list(corner_settings(settings, space))  # which refuses values that cannot go together
@@ -97,7 +104,8 @@ def _parse(text: str, settings: Settings, flag: str) -> Choice | Range:
     if not values:
         raise InputError(f"{flag} {text} must be KEY=A,B,C or KEY=LOW:HIGH or KEY=LOW:HIGH:log")
     with suppress(ValueError):
-        if isinstance(listed := json.loads(values), list):
+        listed = json.loads(values)
+        if isinstance(listed, list):
             return Choice(*listed)
     if isinstance(settings.flat().get(name_of(text)), str):
         return Choice(*values.split(","))
@@ -120,7 +128,7 @@ def _value(text: str) -> Value:
 
 
 def _checked(name: str, domain: Choice | Range, settings: Settings) -> Choice | Range:
-    """The domain with its values in the setting's own type, so that a range of a whole setting has whole ends."""
+    """The domain with its values in the setting's own type, so that the range of an integer has integer bounds."""
     known = [key for key in settings.flat() if key != "model.name"]
     if name not in known:
         raise InputError(f"there is no setting {name!r} that trials can vary. {suggest(name, known)}")

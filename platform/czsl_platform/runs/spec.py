@@ -14,7 +14,7 @@ from czsl_platform.runs.space import corner_settings, name_of, parse_domain
 
 
 class RunSpec(RunConfig):
-    """It has the options of every command. One that its own command lacks has a value that turns it off."""
+    """The options of every command. An option that the run's own command lacks has a default that turns it off."""
 
     kind: Kind
     subject: str  # the models, study or recipes that the command named, with spaces between them
@@ -46,8 +46,8 @@ class RunSpec(RunConfig):
 
     def record(self) -> dict[str, Any]:
         """Only the options of the run's own command, so that the command takes it as --config."""
-        own = self.model_fields_set - {"kind", "subject", "rows"}
-        return {key: value for key, value in super().record().items() if key in own}
+        options = self.model_fields_set - {"kind", "subject", "rows"}
+        return {key: value for key, value in super().record().items() if key in options}
 
     @property
     def most_at_once(self) -> int | None:
@@ -102,7 +102,8 @@ class RunSpec(RunConfig):
 
     def variants(self) -> list[Settings]:
         """Settings that stand for all its trials in checks: each row's, at the extremes of any search."""
-        variants, space = list[Settings](), self.space
+        variants: list[Settings] = []
+        space = self.space
         for label, params in self.rows.items():
             try:
                 settings = self.settings.replace(params | {"seed": self.seed_range[-1]})

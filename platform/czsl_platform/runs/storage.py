@@ -65,8 +65,9 @@ class Storage:
                 self.upload(folder / left[0], left[0])
                 del left[0]
         except KeyboardInterrupt:
-            for name in left if not self._failing else ():
-                self.upload(folder / name, name)
+            if not self._failing:
+                for name in left:
+                    self.upload(folder / name, name)
             raise
 
     def delete(self, name: str) -> None:
@@ -78,7 +79,8 @@ class Storage:
     @contextmanager
     def leased(self) -> Iterator[None]:
         """Keep other processes out. Object stores have no locks, so this one keeps rewriting a lease file."""
-        lease, ended = self.place / LEASE, Event()
+        lease = self.place / LEASE
+        ended = Event()
         self._wait_for_lease(lease)
         _write(lease, self._holder)
         self._renewed = time.time()
@@ -93,14 +95,17 @@ class Storage:
                     with_timeout(lease.delete)
 
     def _wait_for_lease(self, lease: Remote) -> None:
-        if (held := lease.read()) is None:
+        """Watch an existing lease. One that does not change was left by a dead process, and may be taken over."""
+        held = lease.read()
+        if held is None:
             return
         logger.info(f"Making sure that no other process is working in {self.uri}")
         for _ in range(LEASE_SECONDS):
             time.sleep(1)
-            if (now := lease.read()) is None:
+            latest = lease.read()
+            if latest is None:
                 return
-            if now != held:
+            if latest != held:
                 raise InputError(f"another process is working in {self.uri}. Wait for it to end.")
 
     def _keep_renewing(self, ended: Event) -> None:
@@ -109,7 +114,8 @@ class Storage:
                 self._renew()
 
     def _renew(self) -> None:
-        lease, now = self.place / LEASE, time.time()
+        lease = self.place / LEASE
+        now = time.time()
         self._lost = self._lost or not (lease.read() or b"").startswith(self._holder)
         if not self._lost:
             _write(lease, self._holder + f" {now}".encode())
@@ -150,9 +156,9 @@ def _warn_of_retry(state: RetryCallState) -> None:
 
 
 def _write(file: Remote, content: bytes) -> None:
-    with NamedTemporaryFile(buffering=0) as spare:
-        spare.write(content)
-        file.upload(Path(spare.name))
+    with NamedTemporaryFile(buffering=0) as temporary:
+        temporary.write(content)
+        file.upload(Path(temporary.name))
 
 
 def _delete_folder(folder: Remote) -> None:

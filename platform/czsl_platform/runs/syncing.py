@@ -35,25 +35,27 @@ def pull(place: Remote, folder: Path) -> list[str]:
 
 
 def push(folder: Path, storage: Storage) -> None:
+    """Copy the run to its storage. A damaged file that cannot be repaired does not replace the stored one."""
     faulty = [name for name in _names(folder) if _fault(folder, name)]
     if faulty and (storage.place / RUN_FILE).exists():
         with _downloaded(storage.place, folder) as stored:
             _repair(folder, stored, str(folder))
     for name in _names(folder):
-        if not (name in faulty and _fault(folder, name) and (storage.place / name).exists()):
+        is_still_damaged = name in faulty and _fault(folder, name)
+        if not (is_still_damaged and (storage.place / name).exists()):
             storage.upload(folder / name, name)
 
 
 @contextmanager
 def _downloaded(place: Remote, folder: Path) -> Iterator[Path]:
     names = [name for name in place.files() if not _is_hidden(name)]
-    with TemporaryDirectory(".partial", ".", folder) as spare:
+    with TemporaryDirectory(".partial", ".", folder) as temporary:
 
         def fetch(name: str) -> None:
-            (place / name).download(Path(spare, name))
+            (place / name).download(Path(temporary, name))
 
         list(parallel_map(fetch, names, "Fetching the run", DOWNLOADS_AT_ONCE))
-        yield Path(spare)
+        yield Path(temporary)
 
 
 def _record_place(stored: RunFolder, folder: Path) -> None:
@@ -63,32 +65,38 @@ def _record_place(stored: RunFolder, folder: Path) -> None:
 
 
 def _repair(later: Path, other: Path, shown: str) -> list[str]:
-    """Put in `later` the sound copies that `other` has of its damaged files, and return their names."""
-    in_step = RunFolder(later).info().commands == RunFolder(other).info().commands
+    """Put in `later` the sound copies that `other` has of its damaged files, and return their names.
+
+    Both are folders of one run, and `later` is the more recent. Warnings call it `shown`.
+    """
+    same_commands = RunFolder(later).info().commands == RunFolder(other).info().commands
     repaired: list[str] = []
     for name in _names(other):
         is_model = Path(name).name in MODEL_FILES
-        files = [Path(name).with_name(each).as_posix() for each in MODEL_FILES] if is_model else [name]
-        is_lost = not any((later / each).exists() for each in files)
-        if (is_lost and not (in_step and _is_never_removed(name))) or not (fault := _fault(later, name)):
+        files = [Path(name).with_name(file).as_posix() for file in MODEL_FILES] if is_model else [name]
+        is_absent = not any((later / file).exists() for file in files)
+        if is_absent and not (same_commands and _is_never_removed(name)):  # it may have been removed on purpose
+            continue
+        fault = _fault(later, name)
+        if not fault:
             continue
         # An older record or checkpoint does no harm, since training goes on from it. An older model would be wrong.
-        is_same = not is_model or in_step or any(_are_equal(later / each, other / each) for each in files)
-        if is_same and not _fault(other, name, later):
+        may_replace = not is_model or same_commands or any(_are_equal(later / file, other / file) for file in files)
+        if may_replace and not _fault(other, name, later):
             logger.warning(f"{fault.replace(str(later), shown)} The run's other copy of it is sound, and replaces it.")
-            write_files(later, {each: (other / each).read_bytes() for each in files})
+            write_files(later, {file: (other / file).read_bytes() for file in files})
             repaired += files
     return repaired
 
 
 def _fault(folder: Path, name: str, listing: Path | None = None) -> str | None:
     """A file with no checksum of its own is checked by the digest in the `run.json` of `listing`, or of `folder`."""
-    path, listing = folder / name, listing or folder
+    path = folder / name
     if path.suffix in (".json", ".safetensors"):
         return fault_of(path)
     if not path.exists():
         return f"{path} is missing."
-    expected = RunFolder(listing).info().digests.get(name)
+    expected = RunFolder(listing or folder).info().digests.get(name)
     return f"{path} is damaged." if expected and digest(path.read_bytes()) != expected else None
 
 

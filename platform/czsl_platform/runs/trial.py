@@ -37,7 +37,11 @@ class Trial:
 
     def discard(self, error: str) -> None:
         """Mark it as failed and forget its epochs, so that a resume trains it from the start."""
-        self.status, self.error, self.history, self.best_epoch, self.progress = "failed", error, [], None, 0.0
+        self.status = "failed"
+        self.error = error
+        self.history = []
+        self.best_epoch = None
+        self.progress = 0.0
 
     @property
     def id(self) -> int:
