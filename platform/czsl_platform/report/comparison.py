@@ -48,15 +48,14 @@ class Comparison:
         ]
 
     def tables(self) -> dict[str, Table]:
-        key, lines = self._metric.key, list[list[Cell]]()
+        key = self._metric.key
+        lines: list[list[Cell]] = []
         for world in WORLDS:
             lines += [
                 [run.name, row.label, world, *figures(row, world, key), accuracy(row, world)] for run, row in self._rows
             ]
-        header, caption = (
-            ("run", "model", "world", *figure_names(key), ACCURACY),
-            "Each run's winner or a study's rows, and the baselines.",
-        )
+        header = ("run", "model", "world", *figure_names(key), ACCURACY)
+        caption = "Each run's winner or a study's rows, and the baselines."
         tables = {}
         if len(self._ranked) > 1:
             tables["leaderboard"] = leaderboard(self._ranked, self._metric, "Each run's winner or a study's rows.")
@@ -71,14 +70,16 @@ class Comparison:
             f"{run.name}: {what_ran(run.summary)}. {repeats(run.summary)} {scored_on(run.summary)}"
             for run in self._runs
         ]
-        return notes + [DIFFERENT_DATA] * (not self._is_same_split)
+        if not self._is_same_split:
+            notes.append(DIFFERENT_DATA)
+        return notes
 
     def _rank(self) -> list[Row]:
         rows = [(_named(run, row), repeats) for run, row, repeats in self._repeats if repeats]
         if not rows:
             return []
-        best = best_of((each for _, each in rows), self._metric)
-        return [row.model_copy(update={"behind_best": each.behind(best, self._metric)}) for row, each in rows]
+        best = best_of((repeats for _, repeats in rows), self._metric)
+        return [row.model_copy(update={"behind_best": repeats.behind(best, self._metric)}) for row, repeats in rows]
 
 
 def _with_their_inputs(runs: Sequence[FinishedRun]) -> list[tuple[FinishedRun, Row]]:
@@ -103,6 +104,6 @@ def _named(run: FinishedRun, row: Row) -> Row:
 
 def _repeats(run: FinishedRun, row: Row) -> Repeats | None:
     """None if the run lacks the jackknives of one of the row's trials."""
-    found = [(trial.spec.fold, run.jackknives(trial.id)) for trial in run.trials if trial.id in row.trials]
-    whole = [(fold, jackknives) for fold, jackknives in found if jackknives]
-    return Repeats(whole) if len(whole) == len(row.trials) else None
+    trials = [(trial.spec.fold, run.jackknives(trial.id)) for trial in run.trials if trial.id in row.trials]
+    with_jackknives = [(fold, jackknives) for fold, jackknives in trials if jackknives]
+    return Repeats(with_jackknives) if len(with_jackknives) == len(row.trials) else None

@@ -47,5 +47,6 @@ def short(name: str, longest: int = LONGEST_NAME) -> str:
 
 
 def as_bytes(figure: Figure, kind: str) -> bytes:
-    figure.savefig(file := io.BytesIO(), format=kind)
+    file = io.BytesIO()
+    figure.savefig(file, format=kind)
     return file.getvalue()

@@ -75,7 +75,7 @@ class FinishedRun:
 
     def trial_name(self, trial: Trial) -> str:
         fold = "" if trial.spec.fold is None else f", fold {trial.spec.fold}"
-        seed = f", seed {trial.spec.seed}" * (len(self.summary.seeds) > 1)
+        seed = f", seed {trial.spec.seed}" if len(self.summary.seeds) > 1 else ""
         return f"trial {trial.id}" if self.summary.best else f"{trial.spec.row}{fold}{seed}"
 
     @property
@@ -182,8 +182,8 @@ def _trials(run: FinishedRun) -> Table:
 
 def _confusions(run: FinishedRun) -> Table:
     rows: list[list[Cell]] = [
-        [_marked(run, each["label"]), _marked(run, each["predicted"]), each["pictures"]]
-        for each in run.insights["confusions"]
+        [_marked(run, confusion["label"]), _marked(run, confusion["predicted"]), confusion["pictures"]]
+        for confusion in run.insights["confusions"]
     ]
     caption = "The commonest confusions on test, in the closed world at the saved bias."
     return Table(caption, ("label", "predicted", "pictures"), rows, labels=2)
@@ -193,13 +193,13 @@ def _pairs(run: FinishedRun) -> Table:
     states, objects = run.states, run.objects
     rows: list[list[Cell]] = [
         [
-            states[each["pair"][0]],
-            objects[each["pair"][1]],
-            "seen" if run.is_seen(each["pair"]) else "unseen",
-            each["pictures"],
-            100 * each["hits"] / each["pictures"],
+            states[tally["pair"][0]],
+            objects[tally["pair"][1]],
+            "seen" if run.is_seen(tally["pair"]) else "unseen",
+            tally["pictures"],
+            100 * tally["hits"] / tally["pictures"],
         ]
-        for each in sorted(run.insights["pairs"], key=lambda each: each["pair"])
+        for tally in sorted(run.insights["pairs"], key=lambda tally: tally["pair"])
     ]
     caption = "Each pair's test accuracy, in the closed world at the saved bias. Percent."
     return Table(caption, ("state", "object", "pair", "pictures", "accuracy"), rows, labels=3)

@@ -16,6 +16,14 @@ THUMBNAIL = (200, 200)
 
 
 def keep_insights(winner: dict[str, Any] | None, untrained: dict[str, Any] | None, test: Split, run: RunFolder) -> None:
+    """Write `insights.json` for a search's report, if both evaluations could compute their insights.
+
+    Args:
+        winner: The insights of the winner's evaluation.
+        untrained: Those of the same model before training.
+        test: The split that the winner's examples are from.
+        run: The folder to write to.
+    """
     run.remove(INSIGHTS_FILE)  # an earlier winner's
     if winner and untrained:
         with warning_on_failure("the report will lack the winner's figures"):
@@ -41,5 +49,6 @@ def thumbnail(path: Path) -> str:
         return ""
     picture.thumbnail(THUMBNAIL)
     picture.info.clear()  # its comments are not for whoever gets the report
-    picture.save(jpeg := io.BytesIO(), "JPEG", quality=80)
+    jpeg = io.BytesIO()
+    picture.save(jpeg, "JPEG", quality=80)
     return base64.b64encode(jpeg.getvalue()).decode()

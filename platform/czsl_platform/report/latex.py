@@ -22,10 +22,16 @@ def plain(text: str) -> str:
 
 
 def table(caption: str, columns: str, head: Sequence[Sequence[str]], body: Sequence[Sequence[str]]) -> bytes:
-    """The cells are LaTeX already."""
-    # The braces keep a label that starts with [ or * from being read as part of the line break before it.
-    top, rest = ([" & ".join([f"{{{row[0]}}}", *row[1:]]) + r" \\" for row in rows] for rows in (head, body))
-    title, lines = rf"\caption{{{plain(caption)}}}", [r"\hline", *top, r"\hline", *rest, r"\hline"]
+    """A table's LaTeX source.
+
+    Args:
+        caption: Plain text, which is escaped here.
+        columns: LaTeX's column specification, such as `l|cc`.
+        head: The rows of headings, whose cells are LaTeX already.
+        body: The other rows, whose cells are LaTeX already.
+    """
+    title = rf"\caption{{{plain(caption)}}}"
+    lines = [r"\hline", *map(_line, head), r"\hline", *map(_line, body), r"\hline"]
     size = r"\scriptsize\setlength{\tabcolsep}{2.5pt}" if len(columns) > 6 else ""
     if len(body) > PAGE_ROWS:
         lines = ["{" + size, rf"\begin{{longtable}}{{{columns}}}", rf"{title} \\", *lines, r"\end{longtable}}"]
@@ -33,3 +39,8 @@ def table(caption: str, columns: str, head: Sequence[Sequence[str]], body: Seque
         lines = [rf"\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}"]
         lines = [r"\begin{table*}", title, r"\centering" + size, *lines, r"\end{table*}"]
     return "\n".join([*lines, ""]).encode()
+
+
+def _line(cells: Sequence[str]) -> str:
+    """The braces keep a label that starts with [ or * from being read as part of the line break before it."""
+    return " & ".join([f"{{{cells[0]}}}", *cells[1:]]) + r" \\"

@@ -43,23 +43,28 @@ def curves(runs: Sequence[FinishedRun]) -> Figure:
         axes.set(title=f"{world.capitalize()} world", xlabel="unseen accuracy (%)")
     limits = 0, min(1.1 * max(axes.dataLim.p1.max() for axes in row) + 1, 101)
     row[0].set(ylabel="seen accuracy (%)", xlim=limits, ylim=limits)
-    handles = [*(Line2D([], [], color=line[3]) for line in lines), Line2D([], [], color="black", marker="o", ls="")]
-    figure.legend(handles, [*(line[2] for line in lines), "at the saved bias"], loc="outside lower center", ncols=3)
+    handles = [Line2D([], [], color=colour) for _, _, _, colour in lines]
+    labels = [label for _, _, label, _ in lines]
+    saved_bias = Line2D([], [], color="black", marker="o", ls="")
+    figure.legend([*handles, saved_bias], [*labels, "at the saved bias"], loc="outside lower center", ncols=3)
     return figure
 
 
 def reliability(bins: Sequence[Bin]) -> Figure | None:
     if not bins:
         return None
-    confidence, accuracy, pictures = np.array([(each.confidence, each.accuracy, each.pictures) for each in bins]).T
+    confidence, accuracy, pictures = np.array([(bin_.confidence, bin_.accuracy, bin_.pictures) for bin_ in bins]).T
     tenth = np.minimum(confidence // 10, 9).astype(int)  # each fold has bins of its own
     sizes = np.bincount(tenth, pictures)
-    x, y = (np.bincount(tenth, pictures * each)[sizes > 0] / sizes[sizes > 0] for each in (confidence, accuracy))
+    is_filled = sizes > 0
+    x = np.bincount(tenth, pictures * confidence)[is_filled] / sizes[is_filled]
+    y = np.bincount(tenth, pictures * accuracy)[is_filled] / sizes[is_filled]
     figure, (axes,) = panels(1, 4.2)
     axes.plot([0, 100], [0, 100], color=MUTED, linewidth=1)
-    axes.scatter(x, y, 10 + 500 * sizes[sizes > 0] / sizes.sum(), ACCENT, alpha=0.8, clip_on=False)
-    means = (np.average(each, weights=pictures) for each in (confidence, accuracy))
-    axes.set_title("Mean confidence {:.1f}%, accuracy {:.1f}%".format(*means), pad=16)
+    axes.scatter(x, y, 10 + 500 * sizes[is_filled] / sizes.sum(), ACCENT, alpha=0.8, clip_on=False)
+    mean_confidence = np.average(confidence, weights=pictures)
+    mean_accuracy = np.average(accuracy, weights=pictures)
+    axes.set_title(f"Mean confidence {mean_confidence:.1f}%, accuracy {mean_accuracy:.1f}%", pad=16)
     axes.set(xlabel="confidence (%)", ylabel="accuracy (%)", xlim=(0, 100), ylim=(0, 100), aspect="equal")
     return figure
 
@@ -83,21 +88,25 @@ def precision(summary: FitSummary) -> Figure | None:
 
 def accuracy_map(run: FinishedRun) -> Figure:
     """Each pair's test accuracy. A large vocabulary shows only the names that have the most test pictures."""
-    pairs, all_states, all_objects = run.insights["pairs"], run.states, run.objects
+    pairs = run.insights["pairs"]
+    all_states, all_objects = run.states, run.objects
     states, objects = _commonest(pairs, 0, MOST_STATES), _commonest(pairs, 1, MOST_OBJECTS)
     figure, (axes,) = panels(1, 2.2 + len(states) * (0.5 if len(states) <= MOST_NUMBERED else 0.2))
     grid = np.full((len(states), len(objects)), np.nan)
-    for each in (each for each in pairs if each["pair"][0] in states and each["pair"][1] in objects):
-        y, x = states.index(each["pair"][0]), objects.index(each["pair"][1])
-        grid[y, x] = 100 * each["hits"] / each["pictures"]
-        if not run.is_seen(each["pair"]):
+    for tally in pairs:
+        state, object_ = tally["pair"]
+        if state not in states or object_ not in objects:
+            continue
+        y, x = states.index(state), objects.index(object_)
+        grid[y, x] = 100 * tally["hits"] / tally["pictures"]
+        if not run.is_seen(tally["pair"]):
             axes.add_patch(Rectangle((x - 0.44, y - 0.44), 0.88, 0.88, fill=False, edgecolor=UNSEEN, linewidth=1.8))
         if max(grid.shape) <= MOST_NUMBERED:
             style: dict[str, Any] = {"ha": "center", "color": "white" if grid[y, x] < 60 else "black"}
             axes.text(x, y + 0.04, f"{grid[y, x]:.0f}", va="bottom", **style)
-            axes.text(x, y + 0.08, f"n={each['pictures']:,}", va="top", fontsize=7, **style)
-    unseen = sum(not run.is_seen(each["pair"]) for each in pairs)
-    axes.set_title(counts(Counts(pictures=sum(each["pictures"] for each in pairs), unseen_pairs=unseen)))
+            axes.text(x, y + 0.08, f"n={tally['pictures']:,}", va="top", fontsize=7, **style)
+    unseen = sum(not run.is_seen(tally["pair"]) for tally in pairs)
+    axes.set_title(counts(Counts(pictures=sum(tally["pictures"] for tally in pairs), unseen_pairs=unseen)))
     image = axes.imshow(grid, cmap="viridis", vmin=0, vmax=100, aspect="auto", interpolation="none", zorder=0.8)
     axes.set_axisbelow(True)
     axes.grid(color="#e9ecef")  # across the blank cells, to lead the eye to the names
@@ -108,29 +117,31 @@ def accuracy_map(run: FinishedRun) -> Figure:
         {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if size == 10 else {"rotation": 90}
     )
     axes.set_xticks(range(len(objects)), [short(all_objects[n]) for n in objects], fontsize=size, **slant)
-    axes.set(ylabel=_share("state", states, all_states), xlabel=_share("object", objects, all_objects))
+    axes.set(ylabel=_axis_label("state", states, all_states), xlabel=_axis_label("object", objects, all_objects))
     return figure
 
 
 def feature_map(run: FinishedRun) -> Figure:
     figure, row = panels(2, 4.8)
-    pairs = [each["pair"] for each in run.insights["winner"]["map"]]
+    pairs = [cluster["pair"] for cluster in run.insights["winner"]["map"]]
     states, objects = (sorted({pair[side] for pair in pairs}) for side in (0, 1))
     palette = colormaps["tab10" if len(states) <= 10 else "tab20"]
     marker_of = dict(zip(objects, cycle(MARKERS)))
     for axes, model, title in zip(row, ("untrained", "winner"), ("Before training", "After training"), strict=True):
         handles = []
-        for each in run.insights[model]["map"]:
-            colour = palette(states.index(each["pair"][0]))
-            style = {"color": colour, "markerfacecolor": colour if run.is_seen(each["pair"]) else "none"}
-            handles += axes.plot(*np.transpose(each["points"]), marker_of[each["pair"][1]], markersize=4.5, **style)  # type: ignore[arg-type]
+        for cluster in run.insights[model]["map"]:
+            colour = palette(states.index(cluster["pair"][0]))
+            style = {"color": colour, "markerfacecolor": colour if run.is_seen(cluster["pair"]) else "none"}
+            marker = marker_of[cluster["pair"][1]]
+            handles += axes.plot(*np.transpose(cluster["points"]), marker, markersize=4.5, **style)  # type: ignore[arg-type]
         axes.set(title=title, xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
     figure.legend(handles, [short(run.pair_name(pair), 34) for pair in pairs], loc="outside right center", fontsize=8)
     return figure
 
 
 def expert_load(run: FinishedRun) -> Figure | None:
-    if not (load := run.insights["expert_load"]):
+    load = run.insights["expert_load"]
+    if not load:
         return None
     figure, row = panels(2, 1.6 + 0.28 * len(load["states"]), sharey=True)
     for axes, kind in zip(row, ("state", "object"), strict=True):
@@ -146,16 +157,17 @@ def expert_load(run: FinishedRun) -> Figure | None:
 
 
 def members(run: FinishedRun) -> Figure | None:
-    if not (found := run.insights.get("members")):
+    stack = run.insights.get("members")
+    if not stack:
         return None
-    figure, (weights, alone) = panels(2, 1.4 + 0.32 * len(found), sharey=True)
-    places = np.arange(len(found))
+    figure, (weights, alone) = panels(2, 1.4 + 0.32 * len(stack), sharey=True)
+    places = np.arange(len(stack))
     for shift, kind, colour in ((-0.2, "states", UNSEEN), (0.2, "objects", ACCENT)):
-        weights.barh(places + shift, [each[kind] for each in found], 0.4, color=colour, label=kind)
-    weights.set_yticks(places, [short(each["name"]) for each in found])
+        weights.barh(places + shift, [member[kind] for member in stack], 0.4, color=colour, label=kind)
+    weights.set_yticks(places, [short(member["name"]) for member in stack])
     weights.set(title="Weight", xlabel="standard deviation of its weighted logits")
     weights.invert_yaxis()
-    alone.bar_label(alone.barh(places, [each["val"] for each in found], color=MUTED), fmt="%.1f", padding=3)
+    alone.bar_label(alone.barh(places, [member["val"] for member in stack], color=MUTED), fmt="%.1f", padding=3)
     assert run.summary.best
     together = run.summary.best.val["closed"].auc_exact
     alone.axvline(together, color="black", linewidth=1, label=f"all together: {together:.1f}")
@@ -165,11 +177,12 @@ def members(run: FinishedRun) -> Figure | None:
 
 
 def _commonest(pairs: list[dict[str, Any]], side: int, count: int) -> list[int]:
+    """The `count` states (`side` 0) or objects (`side` 1) that have the most pictures, in the vocabulary's order."""
     pictures: Counter[int] = Counter()
-    for each in pairs:
-        pictures[each["pair"][side]] += each["pictures"]
+    for tally in pairs:
+        pictures[tally["pair"][side]] += tally["pictures"]
     return sorted(name for name, _ in pictures.most_common(count))
 
 
-def _share(kind: str, shown: list[int], names: list[str]) -> str:
+def _axis_label(kind: str, shown: list[int], names: list[str]) -> str:
     return kind if len(shown) == len(names) else f"{kind}: the {len(shown)} of {len(names)} with the most test pictures"

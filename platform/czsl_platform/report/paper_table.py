@@ -24,7 +24,8 @@ def table_files(summary: Summary) -> Files:
 
 
 def run_table(summary: Summary) -> bytes:
-    rows, caption = rows_of(summary, summary.model), f"{what_ran(summary)}. {repeats(summary)} {scored_on(summary)}"
+    rows = rows_of(summary, summary.model)
+    caption = f"{what_ran(summary)}. {repeats(summary)} {scored_on(summary)}"
     if "probability" in summary.scales:
         for row in named_rows(summary):
             rows.append(
@@ -34,33 +35,37 @@ def run_table(summary: Summary) -> bytes:
         test = {world: Figures.model_validate(figures) for world, figures in worlds.items()}
         rows = [*rows, Row.model_validate({"label": label, "params": {}, "trials": [], "test": test})]
     expected = len(summary.seeds) * (len(summary.folds) or 1)
-    short = [
+    incomplete = [
         f"{row.label} has {len(row.trials)} of its {expected} trials."
         for row in summary.rows
         if len(row.trials) < expected
     ]
-    return paper_table(rows, " ".join([caption, *short, *summary.notes]))
+    return paper_table(rows, " ".join([caption, *incomplete, *summary.notes]))
 
 
 def paper_table(rows: Sequence[Row], caption: str, is_ranked: bool = True) -> bytes:
+    """The rows as a LaTeX table. If they are ranked, the best figure of each column is bold."""
     keys = [(world, key) for world in WORLDS for key in COLUMNS]
     cells = [[figure(row.test.get(world), key) for world, key in keys] for row in rows]
-    bests = [max((each.mean for each in column if each), default=None) for column in zip(*cells, strict=True)]
+    bests = [max((cell.mean for cell in column if cell), default=None) for column in zip(*cells, strict=True)]
     has_costs = any(any(cost_texts(row)) for row in rows)
     cost_names = ["Parameters", "GB"] if has_costs else []
     no_costs = [""] * len(cost_names)
     body = []
     for row, figures in zip(rows, cells, strict=True):
-        values = (_value(each, best if is_ranked else None) for each, best in zip(figures, bests, strict=True))
+        values = (_value(cell, best if is_ranked else None) for cell, best in zip(figures, bests, strict=True))
         costs = [text or "--" for text in cost_texts(row)] if has_costs else []
         body.append([latex.plain(row.label), *values, *costs])
         intervals = [
-            _interval(each) if key in WITH_INTERVAL else "" for each, (_, key) in zip(figures, keys, strict=True)
+            _interval(cell) if key in WITH_INTERVAL else "" for cell, (_, key) in zip(figures, keys, strict=True)
         ]
-        body += [["", *intervals, *no_costs]] if any(intervals) else []
+        if any(intervals):
+            body.append(["", *intervals, *no_costs])
     worlds = [rf"\multicolumn{{{len(COLUMNS)}}}{{|c}}{{{world.capitalize()} world}}" for world in WORLDS]
     head = [["", *worlds, *no_costs], ["Model", *(COLUMNS[key] for _, key in keys), *cost_names]]
-    legend = LEGEND + " The best of each column is bold." * is_ranked
+    legend = LEGEND
+    if is_ranked:
+        legend += " The best of each column is bold."
     columns = "l" + ("|" + "c" * len(COLUMNS)) * len(WORLDS)
     if has_costs:
         legend += f" Parameters are the trainable ones, and GB is the peak memory. {PEAK_MEMORY}"

@@ -8,7 +8,7 @@ from czsl_models.core.results import Scale, SelectionMetric
 from czsl_models.data.dataset import WORLDS, World
 from czsl_platform.report.sentences import VERDICTS, scored_on, what_ran
 from czsl_platform.report.tables import Cell, Table
-from czsl_platform.runs.records import INPUTS, Figure, Figures, Params, Row, Summary
+from czsl_platform.runs.records import INPUTS, Figure, Figures, Params, Row, Standing, Summary
 
 TEST_METRICS = ("auc_exact", "auc", "hm", "seen", "unseen")
 ACCURACY = "test accuracy at the saved bias"
@@ -79,7 +79,8 @@ def rows_of(summary: Summary, winner: str = "winner") -> list[Row]:
 
 
 def results_table(summary: Summary, worlds: Sequence[World] = WORLDS) -> Table:
-    key, rows = val_key(summary), rows_of(summary)
+    key = val_key(summary)
+    rows = rows_of(summary)
     caption = f"{what_ran(summary)}. {scored_on(summary)} {UNITS}"
     if summary.best:
         lines = [
@@ -101,18 +102,8 @@ def leaderboard(rows: Sequence[Row], metric: SelectionMetric, caption: str) -> T
     """A table of the rows that were ranked, the best first."""
     lines: list[list[Cell]] = []
     for row in sorted(rows, key=lambda row: row.behind_best.mean if row.behind_best else 0):
-        if behind := row.behind_best:
-            val, test = (worlds[metric.world].metrics[metric.key]._replace(sd=None) for worlds in (row.val, row.test))
-            gaps = [
-                Figure(gap.mean, None, gap.interval) if gap and behind.verdict != "best" else None
-                for gap in (behind, behind.test)
-            ]
-            predicted = figure(row.predict, "accuracy")
-            time = None if row.seconds is None else str(timedelta(seconds=round(row.seconds)))
-            verdict = VERDICTS[behind.verdict]
-            lines.append(
-                [row.label, verdict, val, gaps[0], test, gaps[1], predicted and predicted._replace(sd=None), time]
-            )
+        if row.behind_best:
+            lines.append(_leaderboard_line(row, row.behind_best, metric))
     name = str(metric).removeprefix("closed/")
     header = (
         "model",
@@ -125,8 +116,23 @@ def leaderboard(rows: Sequence[Row], metric: SelectionMetric, caption: str) -> T
         "time",
     )
     notes = ["The verdict is from validation alone. A model is behind only if its paired interval excludes zero."]
-    width = len(header) - all(row.seconds is None for row in rows)
+    has_times = any(row.seconds is not None for row in rows)
+    width = len(header) if has_times else len(header) - 1
     return Table(f"{caption} {UNITS}.", header[:width], [line[:width] for line in lines], 2, notes)
+
+
+def _leaderboard_line(row: Row, behind: Standing, metric: SelectionMetric) -> list[Cell]:
+    val = row.val[metric.world].metrics[metric.key]._replace(sd=None)
+    test = row.test[metric.world].metrics[metric.key]._replace(sd=None)
+    val_gap = test_gap = None
+    if behind.verdict != "best":
+        val_gap = Figure(behind.mean, None, behind.interval)
+        test_gap = Figure(behind.test.mean, None, behind.test.interval) if behind.test else None
+    predicted = figure(row.predict, "accuracy")
+    if predicted:
+        predicted = predicted._replace(sd=None)
+    time = None if row.seconds is None else str(timedelta(seconds=round(row.seconds)))
+    return [row.label, VERDICTS[behind.verdict], val, val_gap, test, test_gap, predicted, time]
 
 
 def study_leaderboard(summary: Summary) -> Table:
@@ -137,7 +143,8 @@ def study_leaderboard(summary: Summary) -> Table:
 def cost_texts(row: Row) -> tuple[str, str]:
     """Its trainable parameters and peak memory. Each is empty if the run has no record of it."""
     parameters = "" if row.trainable_parameters is None else f"{row.trainable_parameters:,}"
-    return parameters, "" if row.peak_gb is None else f"{row.peak_gb:.1f}"
+    memory = "" if row.peak_gb is None else f"{row.peak_gb:.1f}"
+    return parameters, memory
 
 
 def costs_table(summary: Summary) -> Table:
@@ -149,21 +156,11 @@ def _study_lines(summary: Summary, key: str, worlds: Sequence[World]) -> Iterato
     for world in worlds:
         for number, row in enumerate(rows_of(summary)):
             is_baseline = number >= len(summary.rows)
-            for scale in summary.scales[:1] if is_baseline else summary.scales:
-                yield [
-                    row.label,
-                    world,
-                    scale,
-                    "" if is_baseline else str(len(row.trials)),
-                    *figures(row, world, key, scale),
-                ]
+            scales = summary.scales[:1] if is_baseline else summary.scales
+            trials = "" if is_baseline else str(len(row.trials))
+            for scale in scales:
+                yield [row.label, world, scale, trials, *figures(row, world, key, scale)]
         for label, published in summary.published_rows.items():
             if paper := published.get(world):
-                yield [
-                    label,
-                    world,
-                    "",
-                    "",
-                    None,
-                    *(Figure(paper[key]) if key in paper else None for key in TEST_METRICS),
-                ]
+                test = [Figure(paper[name]) if name in paper else None for name in TEST_METRICS]
+                yield [label, world, "", "", None, *test]  # a paper has no scale, trials or validation figure

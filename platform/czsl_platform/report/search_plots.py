@@ -26,12 +26,14 @@ def training(run: FinishedRun) -> Figure | None:
         return None
     figure, (losses, scores) = panels(2, 3.4)
     for place, trial in enumerate(ranked[:MOST_CURVES]):
-        history = [*trial.history[: -1 : len(trial.history) // MOST_POINTS + 1], trial.history[-1]]
-        epochs, named = [epoch.number for epoch in history], place < NAMED_CURVES
+        stride = len(trial.history) // MOST_POINTS + 1
+        history = [*trial.history[:-1:stride], trial.history[-1]]
+        epochs = [epoch.number for epoch in history]
+        named = place < NAMED_CURVES
         style = {
             "color": f"C{place}" if named else "#ccd2d7",
             "zorder": 100 - place,
-            "marker": "." * (len(epochs) < 20),
+            "marker": "." if len(epochs) < 20 else "",
         }
         losses.plot(epochs, [epoch.losses.get("loss", np.nan) for epoch in history], **style)  # type: ignore[arg-type]
         label = short(run.trial_name(trial), 40).lstrip("_") if named else None  # a legend skips such a label
@@ -54,7 +56,8 @@ def search(run: FinishedRun) -> Figure | None:
     best = list(accumulate((trial.score or 0 for trial in scored), max))
     history.step([trial.id for trial in scored], best, where="post", color=MUTED, label="best so far")
     for status, face in (("completed", ACCENT), ("stopped", "white")):
-        if points := [(trial.id, trial.score or 0) for trial in scored if trial.status == status]:
+        points = [(trial.id, trial.score or 0) for trial in scored if trial.status == status]
+        if points:
             history.plot(*zip(*points, strict=True), "o", color=ACCENT, markerfacecolor=face, label=status)
     history.set(title="The search", xlabel="trial", ylabel=f"best val {val_key(run.summary)} (%)")
     history.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -13,7 +13,7 @@ NEEDED = "that needs at least two seen pairs and two unseen ones"
 def what_ran(summary: Summary) -> str:
     """For a caption: what a sweep or a study ran on what, with any caution about the backbone."""
     backbones = [summary.backbone] if summary.backbone else summary.backbones
-    named = (each.name + (f" ({each.note})" if each.note else "") for each in backbones)
+    named = (backbone.name + (f" ({backbone.note})" if backbone.note else "") for backbone in backbones)
     title = "Models" if summary.kind == "compare" else summary.study
     return f"{title} on {summary.data.name} with {' and '.join(named)}"
 
@@ -34,8 +34,10 @@ def scored_on(summary: Summary) -> str:
     folds = len(summary.folds)
     start = f"Summed over {folds} folds, validation" if folds else "Validation"
     text = f"{start} has {counts(val)}; test has {counts(test)}."
-    if lacking := [name for name, each in (("validation", val), ("test", test)) if not each.interval.get("auc_exact")]:
-        text += f" There is no interval on {' or '.join(lacking)}: {NEEDED}{' in each fold' * bool(folds)}."
+    lacking = [name for name, split in (("validation", val), ("test", test)) if not split.interval.get("auc_exact")]
+    if lacking:
+        where = " in each fold" if folds else ""
+        text += f" There is no interval on {' or '.join(lacking)}: {NEEDED}{where}."
     return text
 
 
@@ -44,11 +46,13 @@ def counts(of: Counts) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    plural = "" if count == 1 else "s"
+    return f"{count:,} {noun}{plural}"
 
 
 def best_row(summary: Summary) -> Row:
-    metric, rows = SelectionMetric.parse(summary.metric), [row for row in summary.rows if row.trials]
+    metric = SelectionMetric.parse(summary.metric)
+    rows = [row for row in summary.rows if row.trials]
     named = [row for row in rows if row.behind_best and row.behind_best.verdict == "best"]
     return max(named or rows, key=lambda row: row.val[metric.world].metrics[metric.key].mean)
 
@@ -61,9 +65,12 @@ def headline(summary: Summary) -> str:
     if not row.predict:
         area = row.test["closed"].metrics["auc_exact"].mean
         return f"The best row on validation, “{row.label}”, has a mean closed-world test AUC of {area:.1f}."
-    how = f"with “{row.label}”" + ", the best on validation" * (len(summary.rows) > 1)
+    how = f"with “{row.label}”"
+    if len(summary.rows) > 1:
+        how += ", the best on validation"
     if summary.selected:
-        row, how = summary.selected, "with the model that each fold's validation chose"
+        row = summary.selected
+        how = "with the model that each fold's validation chose"
     return _accuracy(row.predict, row.test["closed"], how, bool(summary.folds))
 
 
@@ -77,7 +84,8 @@ def findings(summary: Summary) -> list[str]:
     standings = {row.label: row.behind_best for row in (before, *summary.baselines) if row.behind_best}
     beaten = [label for label, standing in standings.items() if standing.verdict == "behind"]
     lead = [f"On validation, the winner is ahead of {listed(beaten)}."] if beaten else []
-    return [on_test, *lead, *(_against_winner(*named) for named in standings.items() if named[0] not in beaten)]
+    unbeaten = [_against_winner(label, standing) for label, standing in standings.items() if label not in beaten]
+    return [on_test, *lead, *unbeaten]
 
 
 def verdict(rows: Sequence[Row]) -> list[str]:
@@ -101,10 +109,13 @@ def listed(names: Sequence[str]) -> str:
 
 def _against_winner(label: str, standing: Standing) -> str:
     """For a model that the winner is not clearly ahead of."""
-    leader, lead = "the winner", Figure(standing.mean, None, standing.interval)
     if standing.mean < 0:
+        leader = label
         mirrored = standing.interval and (-standing.interval[1], -standing.interval[0])
-        leader, lead = label, Figure(-standing.mean, None, mirrored)
+        lead = Figure(-standing.mean, None, mirrored)
+    else:
+        leader = "the winner"
+        lead = Figure(standing.mean, None, standing.interval)
     if standing.verdict == "ahead":
         return f"On validation, {label} is ahead of the winner, by {as_text(lead)}."
     if standing.verdict == "level":
@@ -118,7 +129,8 @@ def _accuracy(predicted: Figures | None, test: Counts, how: str, is_folded: bool
     interval = (
         f"95% interval {interval_text(overall.interval)}" if overall.interval else "too few pairs for an interval"
     )
-    size = f" Test has {counts(test)}{', summed over the folds' * is_folded}." if test.pictures else ""
+    summed = ", summed over the folds" if is_folded else ""
+    size = f" Test has {counts(test)}{summed}." if test.pictures else ""
     return (
         f"Test accuracy of `czsl predict`: {overall.mean:.1f}% ({interval}), {how}; "
         f"{as_text(seen._replace(sd=None))} on seen pairs and {as_text(unseen._replace(sd=None))} on unseen.{size}"

@@ -57,22 +57,31 @@ class Table:
                 if column not in with_figures:
                     values.append(cell)
                 elif isinstance(cell, str):
-                    values, bounds = [*values, cell, f"{cell} sd"], [*bounds, f"{cell} low", f"{cell} high"]
+                    values += [cell, f"{cell} sd"]
+                    bounds += [f"{cell} low", f"{cell} high"]
                 else:
                     mean, sd, interval = cell if isinstance(cell, Figure) else (cell, None, None)
-                    values, bounds = [*values, mean, sd], [*bounds, *(interval or (None, None))]
+                    values += [mean, sd]
+                    bounds += interval or (None, None)
             return [escape(cut_in_prose(cell)) if isinstance(cell, str) else cell for cell in (*values, *bounds, about)]
 
-        text, about = io.StringIO(), " ".join([self.caption, *self.notes])
+        about = " ".join([self.caption, *self.notes])
+        text = io.StringIO()
         csv.writer(text).writerows([line(self.header, "about"), *(line(row, about) for row in self.rows)])
         return text.getvalue().encode("utf-8-sig")  # the mark tells spreadsheets that it is UTF-8
 
 
 def as_parts(cell: Cell) -> tuple[str, str]:
+    """A cell's value and its interval, as text."""
+    if cell is None:
+        return "", ""
+    if isinstance(cell, float):
+        return f"{cell:.1f}", ""
     if not isinstance(cell, Figure):
-        return "" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell), ""
+        return str(cell), ""
     spread = "" if cell.sd is None else f" ± {cell.sd:.1f}"
-    return f"{cell.mean:z.1f}{spread}", interval_text(cell.interval) if cell.interval else ""
+    interval = interval_text(cell.interval) if cell.interval else ""
+    return f"{cell.mean:z.1f}{spread}", interval
 
 
 def as_text(cell: Cell) -> str:
