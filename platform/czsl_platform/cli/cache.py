@@ -23,8 +23,10 @@ def cache(
         action: What to do.
         as_json: Print JSON.
     """
-    limit, freed = files.limit(), files.trim(0) if action == "clear" else 0
-    computed, data = usage(), files.data_folders()
+    limit = files.limit()
+    freed = files.trim(0) if action == "clear" else 0
+    computed = usage()
+    data = files.data_folders()
     if as_json:
         print_json(
             {
@@ -40,7 +42,8 @@ def cache(
         )
         return
     if action == "clear":
-        out.print(f"Freed {_size(freed)}." + " The rest is in use, or cannot be removed." * bool(computed))
+        rest = " The rest is in use, or cannot be removed." if computed else ""
+        out.print(f"Freed {_size(freed)}.{rest}")
     out.print(
         printable(f"{cache_root()} holds {_size(sum(computed.values()))} of at most {_size(limit)}."), soft_wrap=True
     )

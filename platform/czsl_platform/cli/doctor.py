@@ -38,14 +38,17 @@ def doctor(
     findings = []
     for name, step in steps.items():
         try:
-            ok, detail = True, step()
-        except Exception as error:  # on a broken machine it could be anything, and the other checks still tell
-            ok, detail = False, str(error) if isinstance(error, InputError) else repr(error)
+            detail = step()
+            ok = True
+        except Exception as error:  # on a broken machine it could be anything, and the other checks should still run
+            detail = str(error) if isinstance(error, InputError) else repr(error)
+            ok = False
         findings.append({"check": name, "ok": ok, "detail": detail})
         if not json:
             line = f"{'ok' if ok else 'FAULT':6}{name:10}" + detail.replace("\n", "\n" + " " * 16)
             out.print(line, style="" if ok else "red", soft_wrap=True)
     if json:
         print_json(findings)
-    if faults := [str(each["check"]) for each in findings if not each["ok"]]:
+    faults = [str(finding["check"]) for finding in findings if not finding["ok"]]
+    if faults:
         raise RunError(f"these need repairing: {', '.join(faults)}")

@@ -21,15 +21,15 @@ class Column(NamedTuple):
 
 
 def print_long_table(console: Console, columns: Sequence[Column], is_dim: Sequence[bool]) -> None:
-    """Text that does not fit the console's width is folded within its column."""
-    texts = [{column.heading, *column.cells} for column in columns]
-    widths = [max(map(cell_len, each)) for each in texts]
+    """Print the columns, and dim the rows that `is_dim` marks. Text that does not fit is folded within its column."""
+    distinct_texts = [{column.heading, *column.cells} for column in columns]
+    widths = [max(map(cell_len, texts)) for texts in distinct_texts]
     margins = 2 * len(EDGE) + len(GAP) * (len(columns) - 1)
     while sum(widths) + margins > console.width and max(widths) > 2:  # a wide character takes two cells
         widths[widths.index(max(widths))] -= 1
-    laid_out = [
-        {text: _lines(text, width, column.is_right_aligned) for text in each}
-        for column, each, width in zip(columns, texts, widths, strict=True)
+    laid_out = [  # for each column, the lines of each of its texts
+        {text: _lines(text, width, column.is_right_aligned) for text in texts}
+        for column, texts, width in zip(columns, distinct_texts, widths, strict=True)
     ]
 
     def row(cells: Sequence[list[str]]) -> str:
