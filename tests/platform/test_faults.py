@@ -1,9 +1,12 @@
-"""A sweep that meets one fault ends, when it is resumed, as an unbroken one does."""
+"""A run that meets one fault ends, when it is resumed, as an unbroken one does."""
 
 import os
+import re
+import shutil
 import signal
 from contextlib import ExitStack, contextmanager
 
+import psutil
 import pytest
 
 from czsl_platform import main
@@ -150,3 +153,27 @@ def test_a_sweep_goes_on_while_mlflow_is_away_and_its_records_are_filled_in(swee
         assert main([*sweep, "--in-process", "--out", str(folder.path), "--tracking-uri", uri]) == 0
         assert "MLflow answers again" in caplog.text
         assert_recorded_once(read_json(folder.path / "summary.json"), [EPOCHS] * 2)
+
+
+def test_a_fit_on_ray_uses_every_worker_and_after_a_kill_its_storage_gives_the_same_weights(
+    clip, data, address, tmp_path, capsys
+):
+    fit = list(map(str, ["fit", data, "eva", "--backbone", clip, *SMALL, "--pictures.size", 16, "--epochs", 4]))
+    assert main([*fit, "--out", str(tmp_path / "unbroken")]) == 0
+
+    stored = tmp_path / "storage/run"
+    with started(
+        *CZSL, *fit, "--address", address, "--storage", stored.parent, "--out", "run", cwd=tmp_path
+    ) as process:
+        wait_for(lambda: len(list(stored.glob("folds/*.safetensors"))) >= 2, process)
+        actors = descendants(psutil.Process(), "ray::PoolActor")
+        process.kill()
+    assert len(actors) == 2
+    assert_all_end(actors)
+    shutil.rmtree(tmp_path / "run")
+
+    capsys.readouterr()
+    assert main(["resume", str(stored), "--address", address]) == 0
+    assert int(re.search(r"(\d+) of its 5 folds are to be computed", capsys.readouterr().err)[1]) <= 3
+    weights = "best/weights.safetensors"
+    assert (stored / weights).read_bytes() == (tmp_path / "unbroken" / weights).read_bytes()
