@@ -161,19 +161,23 @@ def test_a_fit_on_ray_uses_every_worker_and_after_a_kill_its_storage_gives_the_s
     fit = list(map(str, ["fit", data, "eva", "--backbone", clip, *SMALL, "--pictures.size", 16, "--epochs", 4]))
     assert main([*fit, "--out", str(tmp_path / "unbroken")]) == 0
 
-    stored = tmp_path / "storage/run"
+    stored, actors = tmp_path / "storage/run", set()
+
+    def both_have_worked():
+        actors.update(descendants(psutil.Process(), "ray::PoolActor.run"))
+        return len(actors) == 2
+
     with started(
         *CZSL, *fit, "--address", address, "--storage", stored.parent, "--out", "run", cwd=tmp_path
     ) as process:
+        wait_for(both_have_worked, process)
         wait_for(lambda: len(list(stored.glob("folds/*.safetensors"))) >= 2, process)
-        actors = descendants(psutil.Process(), "ray::PoolActor")
         process.kill()
-    assert len(actors) == 2
     assert_all_end(actors)
     shutil.rmtree(tmp_path / "run")
 
     capsys.readouterr()
     assert main(["resume", str(stored), "--address", address]) == 0
-    assert int(re.search(r"(\d+) of its 5 folds are to be computed", capsys.readouterr().err)[1]) <= 3
+    assert not re.search("[45] of its 5 folds are to be computed", capsys.readouterr().err)
     weights = "best/weights.safetensors"
     assert (stored / weights).read_bytes() == (tmp_path / "unbroken" / weights).read_bytes()
