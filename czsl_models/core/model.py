@@ -276,7 +276,7 @@ def build_model(settings: Settings, vocabulary: Vocabulary, device: torch.device
         raise InputError(
             f"the model {settings.model.name} must define {', '.join(sorted(network.__abstractmethods__))}"
         )
-    model = network.from_settings(settings, vocabulary, device)
+    model: Model[Any] = network.from_settings(settings, vocabulary, device)
     if not hasattr(model, "backbone_info"):
         raise InputError(f"the model {settings.model.name} must set `backbone_info` in its __init__")
     return model.to(device).eval()

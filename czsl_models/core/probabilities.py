@@ -90,9 +90,8 @@ class LabelCounts(NamedTuple):
 
     def applies(self, roles: Roles) -> dict[int, Tensor]:
         """For each column but the object's, the objects that have it."""
-        of_attributes = zip(roles.attributes, self.pairs, strict=False)
-        of_sets = zip(roles.sets, self.sets, strict=True)
-        return {column: counts.has_attribute for column, counts in (*of_attributes, *of_sets)}
+        objects = {column: pairs.has_attribute for column, pairs in zip(roles.attributes, self.pairs, strict=False)}
+        return objects | {column: of_set.has_attribute for column, of_set in zip(roles.sets, self.sets, strict=True)}
 
     def by_column(self, roles: Roles) -> dict[int, Tensor]:
         """The pictures of each name."""

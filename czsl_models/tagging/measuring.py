@@ -45,7 +45,7 @@ class Measures:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        return component_numbers(self.table.pictures)[self.outcomes.rows]
+        return component_numbers(self.table.pictures).take(self.outcomes.rows)
 
     def hits(self, verdicts: Verdicts) -> Hits:
         return Hits(verdicts.is_right, self.weights * verdicts.is_labelled, self.groups)
@@ -118,8 +118,8 @@ class Measures:
         outcomes, roles = self.outcomes, Roles.of(self.table.columns)
         objects = pair_labels(self.table, None)[outcomes.rows, 1].numpy()
         lacks: defaultdict[int | None, np.ndarray] = defaultdict(lambda: np.zeros(len(objects), bool))
-        for column, applies in counts.applies(roles).items():
-            lacks[column] = (objects != UNLABELLED) & np.isin(objects, np.flatnonzero(~applies.numpy()))
+        for attribute, applies in counts.applies(roles).items():
+            lacks[attribute] = (objects != UNLABELLED) & np.isin(objects, np.flatnonzero(~applies.numpy()))
         judged = []
         for column, verdicts in [*enumerate(outcomes.columns), (roles.states[0], outcomes.overall)]:
             is_invented = lacks[column] & (verdicts.confidence > 0)

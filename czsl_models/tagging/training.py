@@ -53,7 +53,7 @@ def pair_labels(table: LabelTable, state_column: int | None) -> Tensor:
 
 def as_pairs(table: LabelTable, state_column: int | None) -> tuple[Split, Vocabulary]:
     """Every picture with this column as its state, and the vocabulary of a model that trains on them."""
-    labels: list[Pair] = list(map(tuple, pair_labels(table, state_column).tolist()))  # type: ignore[arg-type]
+    labels: list[Pair] = list(map(tuple, pair_labels(table, state_column).tolist()))
     pictures = table.pictures.labelled(labels)
     return pictures, Vocabulary(*_names(table, state_column), pictures.pairs)
 

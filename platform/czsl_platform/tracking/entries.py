@@ -65,7 +65,8 @@ def fit_entry(name: str, spec: FitSpec) -> Entry:
 
 def fit_results_entry(summary: FitSummary, spec: FitSpec) -> Entry:
     """A fit's run once it has ended."""
-    expected, metrics = summary.expected, {}
+    expected = summary.expected
+    metrics: dict[str, float] = {}
     for key, interval in expected.interval.items():
         low, high = interval or (None, None)
         metrics |= _figures({key: getattr(expected, key), f"{key}_low": low, f"{key}_high": high}, "expected/")

@@ -59,7 +59,7 @@ def fit_results(
     validation = tested[chosen]
     advice = validation.advice if validation else Advice()
     return FitResults(
-        **dict(advice) | {"growth": growth},
+        **dict(advice.model_copy(update={"growth": list(growth)})),
         pictures=len(table),
         lacking_pairs=int((count_labels(table).pairs[0].pairs == 0).sum()),
         refit=refit,

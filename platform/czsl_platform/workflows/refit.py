@@ -50,7 +50,7 @@ def refit_winner(
         raise InputError(f"{folder.path} is not a sweep, a training or a fit, so it has no model to refit")
     if new_share is not None and not (isinstance(new_share, int | float) and 0 <= new_share <= 1):
         raise InputError(f"--new-share must be from 0 to 1, not {new_share!r}")
-    stored = folder.spec().config | ({"data": data} if data else {})
+    stored: dict[str, Any] = folder.spec().config | ({"data": data} if data else {})
     config = NamedTableConfig.parse(
         {key: value for key, value in stored.items() if key in NamedTableConfig.model_fields}
     )
