@@ -128,6 +128,7 @@ def plan_growth(table: LabelTable, seed: int = 0) -> list[FoldRows]:
     pictures = table.pictures
     groups = linked(pictures.digests, pictures.groups, pictures.originals)
     shuffled = [groups[number] for number in np.random.default_rng(seed).permutation(len(groups))]
+    shuffled.sort(key=lambda rows: not table.chosen.issuperset(rows))  # the others are kept to test on
     ends = np.cumsum(list(map(len, shuffled)))
     folds = []
     for count in np.unique(np.searchsorted(ends, np.multiply(GROWTH_SHARES, len(table))) + 1):

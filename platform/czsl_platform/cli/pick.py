@@ -17,7 +17,7 @@ from czsl_platform.cli.table_flags import TableFlags
 class CollectionFlags(TableFlags, CollectionConfig):
     """How to read the pictures, and any labels that they have."""
 
-    data: tyro.conf.Positional[str]
+    data: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="DATA")]
     """A folder of pictures, or a table in which some rows have no label."""
     size: Annotated[int | None, tyro.conf.arg(name="pictures.size")] = None
     """The pictures' side in pixels. None is the default of `czsl fit`."""

@@ -12,8 +12,8 @@ from czsl_platform.cli.output import print_json
 
 @tyro.conf.configure(tyro.conf.FlagCreatePairsOff)
 def search(
-    data: str,
-    text: str | None = None,
+    data: Annotated[str, tyro.conf.arg(metavar="DATA")],
+    text: Annotated[str | None, tyro.conf.arg(metavar="TEXT")] = None,
     /,
     *,
     like: Path | None = None,
