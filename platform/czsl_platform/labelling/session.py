@@ -6,7 +6,7 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -88,7 +88,9 @@ class LabelSession:
         self._suspects: list[int] = []
         self._measurements: list[Measurement] = []
         self._labels_wanted = 0  # in all, for a first accuracy; 0 once there is one
-        self._failure = ""
+        self._progress = ""
+        self._failures: dict[Callable[[], None], str] = {}  # of each step's last run
+        self._is_closed = False
         self._fitting = ThreadPoolExecutor(1)
         self._fits: list[Future[None]] = []
         self._queued: set[Callable[[], None]] = set()
@@ -98,8 +100,25 @@ class LabelSession:
         self._fit_again(measure=True)
 
     def close(self) -> None:
+        self._is_closed = True
         self._shipping.stop()
         self._fitting.shutdown(cancel_futures=True)
+
+    @contextmanager
+    def show_progress(self, description: str, total: int | None) -> Iterator[Advance]:
+        """Show a fit's long steps on the page in place of the terminal, and give them up once the session is closed."""
+        done = 0
+
+        def advance(amount: int) -> None:
+            nonlocal done
+            if self._is_closed:
+                raise CancelledError
+            done += amount
+            self._progress = f"{description}: {done:,} of {total:,}" if total else description
+            self._note_change()
+
+        yield advance
+        self._progress = ""
 
     def wait(self) -> None:
         """Return once the model has caught up with the labels."""
@@ -224,8 +243,9 @@ class LabelSession:
                 "labels_needed": max(1, self._labels_wanted - labelled) if self._labels_wanted else 0,
                 "rare_names": self._rare_names(),
                 "is_fitting": not all(fit.done() for fit in self._fits),
-                "failure": self._failure,
-                "notices": [*self._notices, *self.file.warnings],
+                "progress": self._progress,
+                "failure": next(iter(self._failures.values()), ""),
+                "notices": [*self._notices, *self.file.warnings, *set(self._failures.values())],
                 "shipping": asdict(self._shipping.state) | {"command": shlex.join(["czsl", *self.fit_arguments()])},
             }
 
@@ -319,12 +339,16 @@ class LabelSession:
     def _run(self, step: Callable[[], None]) -> None:
         with self._lock:
             self._queued.discard(step)
+            self._failures.pop(step, None)
         try:
             step()
-            self._failure = ""
+        except CancelledError:
+            return
         except Exception as error:  # the page must go on saving labels, and say why it has no more pictures
-            self._failure = str(error) or type(error).__name__
-            logger.warning(f"the model could not be fitted: {self._failure}")
+            failure = f"the model could not be fitted: {str(error) or type(error).__name__}"
+            logger.warning(failure)
+            with self._lock:
+                self._failures[step] = failure
 
     def _draft(self) -> Draft:
         with self._lock:
@@ -382,14 +406,8 @@ def open_session(config: CollectionConfig, table: Path | None, batch_size: int) 
     """
     with LabelFile.open(table or _table_beside(config.data)) as file, leasing():
         session = LabelSession(Collection.open(config), file, batch_size, config.seed)
-        with closing(session), showing(_unseen_progress):
+        with showing(session.show_progress), closing(session):
             yield session
-
-
-@contextmanager
-def _unseen_progress(description: str, total: int | None) -> Iterator[Advance]:
-    """The fits in the background would push the page's address out of the terminal."""
-    yield lambda amount: None
 
 
 def _table_beside(data: str) -> Path:

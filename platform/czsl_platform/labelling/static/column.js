@@ -12,7 +12,10 @@ const KIND_HINTS = { one: "one name", set: "all that hold", ordered: "low to hig
 const fold = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").replaceAll("_", " ").toLowerCase().trim();
 
 export class ColumnEditor {
-  /** `events` has addName(header, name, place), which gives the stored name; clicked(editor, option); answered(editor). */
+  /**
+   * `events` has addName(header, name, place), which resolves to the stored name, and is told of what happens by
+   * clicked(editor, option), answered(editor) and changed().
+   */
   constructor(column, events) {
     this.column = column;
     this.events = events;
@@ -35,6 +38,11 @@ export class ColumnEditor {
     return this.input.value;
   }
 
+  get valueText() {
+    if (this.value === undefined) return "…";
+    return this.value === null ? "can’t tell" : this.value.join(", ") || "none";
+  }
+
   /** Begin a picture. `probabilities` is a Map by name, which may be empty; `suggested` lists the model's names. */
   begin(value, probabilities, suggested) {
     this.value = value;
@@ -46,7 +54,9 @@ export class ColumnEditor {
 
   filter(query) {
     this.input.value = query;
-    this.cursor = query ? 0 : -1;
+    // A typing error and Enter must not add a name.
+    const hasTarget = query.startsWith("+") || (query && !this.filteredOptions()[0]?.newName);
+    this.cursor = hasTarget ? 0 : -1;
     this.render();
   }
 
@@ -89,7 +99,7 @@ export class ColumnEditor {
     const isTick = this.isSet && value?.length === 1;
     if (isTick) {
       const others = (this.value ?? []).filter((name) => name !== value[0]);
-      this.value = this.value?.includes(value[0]) && !newName ? others : [...others, value[0]];
+      this.value = this.value?.includes(value[0]) && !this.query ? others : [...others, value[0]];
     } else {
       this.value = value;
     }
@@ -159,10 +169,12 @@ export class ColumnEditor {
     this.list.replaceChildren(...this.options.map((option, place) => this.optionElement(option, place)));
     const hidden = this.column.names.length - this.options.filter((option) => !option.isOther).length;
     if (this.query) {
-      this.more.textContent = this.options.length ? "Enter takes the outlined one." : "Type the new name.";
+      const hint = this.cursor < 0 ? "No name matches. Press ↓ and Enter to add it." : "Enter takes the outlined one.";
+      this.more.textContent = this.options.length ? hint : "Type the new name.";
     } else {
       this.more.textContent = hidden ? `Type to find ${counted(hidden, "other name")}.` : "";
     }
+    this.events.changed();
   }
 
   optionElement(option, place) {

@@ -224,6 +224,7 @@ function onKeyDown(event) {
 function updateEditors() {
   const events = {
     addName,
+    changed: () => (byId("whole-answer").textContent = editors.map((editor) => editor.valueText).join(" · ")),
     answered: (editor) => activate(editors[editors.indexOf(editor) + 1] ?? editor),
     clicked: (editor, option) => {
       enqueue(() => {
@@ -351,7 +352,7 @@ function renderFrame() {
 
   byId("editor").hidden = byId("keys").hidden = !current;
   byId("space-key").hidden = !editors.some((editor) => editor.isSet);
-  byId("tab-key").hidden = editors.length < 2;
+  byId("tab-key").hidden = byId("whole-answer").hidden = editors.length < 2;
   byId("undo").disabled = !undoable.length;
   byId("search").hidden = view !== "find";
   byId("new-column").hidden = view !== "column";
@@ -372,8 +373,8 @@ function emptyMessage() {
     const text = "Search the pictures that have no label yet. Those that you label here do not count towards the accuracy.";
     return [hits ? "Search again" : "Find examples of a rare name", text];
   }
-  if (state.is_fitting) return ["Fitting the model…", "This takes a moment."];
-  if (state.failure) return ["The model could not be fitted", state.failure];
+  if (state.is_fitting) return ["Fitting the model…", state.progress || "This takes a moment."];
+  if (state.failure) return ["Your labels are kept", `But ${state.failure}. Start czsl label again.`];
   if (view === "check") return ["No label looks wrong", "After each batch, the labels that the model doubts appear here."];
   return ["Every picture is labelled or skipped", "Open Ship to save the model."];
 }
