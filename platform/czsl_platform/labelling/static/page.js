@@ -311,7 +311,7 @@ function noteOn(picture) {
   }
   if (picture.answer) return `This picture is ${picture.answer.status}. You can change its answer.`;
   if (picture.is_random) return "Drawn at random, to measure the accuracy. So there is no suggestion: say what you see.";
-  if (picture.suggestions.some(Boolean)) return "The model’s suggestion is filled in. Confirm it, or correct it first.";
+  if (picture.suggestions.some(Boolean)) return "The model’s suggestion is filled in. Confirm or correct it.";
   return "There is no suggestion yet. Choose a name, and confirm it.";
 }
 
@@ -403,6 +403,8 @@ function renderAccuracy() {
     const text = ` (${intervalText(latest.interval)}), on ${counted(latest.pictures, "random picture")}`;
     byId("accuracy").replaceChildren(figure, text, scale(...latest.interval, latest.value));
     byId("accuracy").title = `The share of pictures that get ${latest.headers.join(" and ")} right, with its 95% interval`;
+  } else if (state.labelled + state.labels_needed > state.pictures) {
+    byId("accuracy").replaceChildren("These are too few pictures to measure an accuracy");
   } else if (state.labels_needed) {
     const share = (100 * state.labelled) / (state.labelled + state.labels_needed);
     byId("accuracy").replaceChildren(`About ${counted(state.labels_needed, "more label")} will give an accuracy`, scale(0, share));
