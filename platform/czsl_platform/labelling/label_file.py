@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from filelock import FileLock, Timeout
 
@@ -17,7 +17,7 @@ from czsl_models.data.findings import WARNINGS_SHOWN, Findings, printable
 from czsl_models.data.listing import Names
 from czsl_models.data.names import names_csv, read_names
 from czsl_models.data.readers.cells import USUAL_SEPARATORS, as_cell, is_missing, read_cell, read_paths
-from czsl_models.data.readers.columns import EveryColumn, is_same_header, role_of
+from czsl_models.data.readers.columns import EveryColumn, header_key, is_same_header, role_of
 from czsl_models.data.readers.locate import Search, locate
 from czsl_models.data.readers.names import name_flaw, tidy
 from czsl_models.data.readers.spellings import KnownSpellings
@@ -187,16 +187,18 @@ class LabelFile:
             table = read_table(self.path, EveryColumn(), findings)
         except InputError as error:
             raise InputError(printable(f"{not_ours} If it is one, repair it: {error}")) from None
-        if STATUS_COLUMN not in table.header:
+        known = {header_key(name): name for name in (*AFTER_LABELS, *(column.header for column in columns))}
+        header = [known.get(header_key(name), unescape(name)) for name in table.header]
+        if STATUS_COLUMN not in header:
             raise InputError(not_ours)
-        for name in {name for name in table.header if name and table.header.count(name) > 1}:
+        for name in {name for name in header if name and header.count(name) > 1}:
             findings.faults.add("these headers stand twice. Rename one", name)
         for column in columns:
-            if table.records and column.header not in table.header:
+            if table.records and column.header not in header:
                 heading = f"it lacks these columns. Restore them, or change {self.names_path.name} likewise"
                 findings.faults.add(heading, column.header)
-        headers = {role_of(name): unescape(name) for name in table.header} | {"path": "path"}
-        records = [{headers[role]: _plain(cell) for role, cell in cells.items()} for _, cells in table.records]
+        by_role = dict(zip(map(role_of, table.header), header, strict=True)) | {"path": "path"}
+        records = [{by_role[role]: _plain(cell) for role, cell in cells.items()} for _, cells in table.records]
         written = ["".join(read_paths(cells["path"])) for cells in records]
         paths = locate(written, Search(self.path.parent, uses_rules=False), findings)
         rows: dict[Path, Cells] = {}
@@ -211,7 +213,9 @@ def real_path(picture: Path) -> Path:
     return _real_folder(picture.parent) / picture.name
 
 
-_real_folder = cache(Path.resolve)
+@cache
+def _real_folder(folder: Path) -> Path:
+    return folder.resolve()
 
 
 def checked_name(name: str) -> str:
@@ -256,7 +260,7 @@ def _read_entry(cells: Cells, columns: Columns) -> Entry:
     status = cells.get(STATUS_COLUMN)
     if not entry.has_label:  # a person may have emptied or filled the row, whatever its status says
         return replace(entry, status="skipped")
-    return replace(entry, status=status) if status in ("checked", "copied") else entry
+    return replace(entry, status=cast(Status, status)) if status in ("checked", "copied") else entry
 
 
 _spellings = cache(KnownSpellings)

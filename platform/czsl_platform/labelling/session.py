@@ -324,8 +324,6 @@ class LabelSession:
             self._batch_number += 1
         self._note_change()
 
-    # The rest runs in the background
-
     def _fit_again(self, measure: bool) -> None:
         """Queue the picking of the next batch, and perhaps a measurement. A step that is still queued serves again."""
         for step in (self._pick, self._measure) if measure else (self._pick,):
@@ -456,7 +454,7 @@ def _as_json(suggested: Suggested) -> Json:
 
 def _mixed(picks: Sequence[Pick]) -> list[Pick]:
     """The random pictures spread evenly among the chosen ones."""
-    places = {}
+    places: dict[int, float] = {}
     for drawn in (CHOSEN, RANDOM):
         rows = [pick.row for pick in picks if pick.drawn == drawn]
         places |= {row: (number + 0.5) / len(rows) for number, row in enumerate(rows)}

@@ -101,7 +101,7 @@ def test_a_table_that_was_edited_in_a_spreadsheet_keeps_the_edits(table, entries
     header, *rows = cells_of(table)
     edits = {"cup.png": ["Mug", "Medium", "hole; 38"], "skipped.png": ["CUP", "", ""]}
     rows = [[row[0], *edits.get(row[0], row[1:4]), *row[4:], "=seen"] for row in sorted(rows, reverse=True)]
-    save(table, [[*header, "Notes"], *rows, [""] * 9], encoding, delimiter=delimiter)
+    save(table, [[*map(str.upper, header), "Notes"], *rows, [""] * 9], encoding, delimiter=delimiter)
     entries[table.with_name("cup.png")] = replace(CUP, labels=(("Mug",), ("medium",), ("38", "hole")))
     entries[table.with_name("skipped.png")] = Entry((("cup",), None, None))
     with LabelFile.open(table) as file:

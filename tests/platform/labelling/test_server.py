@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import os
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -111,6 +113,16 @@ def test_columns_and_names_that_are_typed_survive_with_the_skips(opened):
         state = page.state()
     assert state["columns"][0]["names"] == ["small", "medium", "large"]
     assert {picture["id"] for picture in state["batch"]} == set(range(60)) - {skipped["id"]}
+
+
+@pytest.mark.parametrize("data", ["photos/../photos", "photos.zip"])
+def test_labels_are_found_again_however_the_pictures_are_named(opened, data):
+    Path("photos/labels.csv").write_text("\n".join(["path", *(path.name for path in Path("photos").iterdir())]))
+    shutil.make_archive("photos", "zip", "photos")
+    with opened(data) as page:
+        page.answer(page.state()["batch"][0], [["red"], None, []])
+    with opened(os.path.realpath(data)) as page:
+        assert (page.state()["labelled"], page.state()["notices"]) == (1, [])
 
 
 def test_pictures_that_are_found_by_text_count_as_chosen(opened, unlabelled):
