@@ -14,6 +14,7 @@ from czsl_models.data.names import read_names
 from czsl_models.data.readers.cells import read_cell
 from czsl_models.data.readers.columns import NoLabelsError, PictureColumns, names_labels
 from czsl_models.data.readers.discovery import all_tables, label_tables
+from czsl_models.data.readers.folders import NoLabelledFoldersError
 from czsl_models.data.readers.picture_list import list_pictures
 from czsl_models.data.readers.values import place_of, with_columns
 from czsl_models.data.readers.walk import folders_below, is_run_output
@@ -27,7 +28,10 @@ NOT_LISTED = "these labels are not among the --names, and are added. If one is m
 def load_labelled(config: NamedTableConfig) -> LabelTable:
     """The checked pictures that have a label. With `names` there may be none, and otherwise this is `load_table`."""
     if not config.names:
-        return load_table(config)
+        try:
+            return load_table(config)
+        except NoLabelledFoldersError as error:
+            raise InputError(f"{error} To start without labels, give a table of their names as --names.") from None
     findings = Findings()
     listing = read_collection(config, findings)
     listing = drop_unlabelled(replace(listing, rows=list(filter(has_label, listing.rows))), findings)

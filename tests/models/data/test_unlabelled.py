@@ -129,6 +129,8 @@ def test_a_label_that_is_not_listed_is_added_with_a_warning_unless_it_is_off_a_s
 
 def test_a_table_with_no_label_is_stored_with_its_names():
     draw("photos/a.png")
+    with pytest.raises(InputError, match="give a table of their names as --names"):
+        load_labelled(NamedTableConfig(data="photos"))
     table = load_labelled(NamedTableConfig(data="photos", names=write("names.csv", NAMES)))
     write_labels(table, Path("split.csv"))
     assert len(table) == 0
