@@ -254,9 +254,9 @@ def _not_estimated(labels_needed: int | None) -> str:
     if not labels_needed:
         return NOT_ESTIMATED
     return (
-        "There are too few labels to estimate the accuracy, so the probabilities are not calibrated, and no answer can "
-        f"be accepted at a precision. Labels for {counted(labels_needed, 'more picture')}, drawn at random, would give "
-        "a first estimate."
+        "There are too few labels, so the accuracy could not be estimated. The probabilities are not calibrated, and "
+        f"no answer can be accepted at a precision. Labels for {counted(labels_needed, 'more picture')}, drawn at "
+        "random, would give a first estimate."
     )
 
 

@@ -29,11 +29,16 @@ def test_a_name_with_no_picture_gets_the_mean_logit_of_the_others():
 
 def test_a_set_starts_from_its_names_and_keeps_one_that_no_label_has():
     torch.manual_seed(0)
-    prompts = torch.eye(8)[:4]  # of three names, and of nothing
-    start = head_from_names(prompts, 100.0, 8)
-    features = 0.1 * prompts[torch.arange(42) % 3] + 0.005 * torch.randn(42, 8)
+    prompts = torch.eye(200)[:4]  # of three names, and of nothing
+    start = head_from_names(prompts, 100.0, 200)
+    features = 0.1 * prompts[torch.arange(42) % 3] + 0.005 * torch.randn(42, 200)
     has_name = torch.eye(3, dtype=torch.bool)[torch.arange(42) % 3]
-    for is_known in (torch.zeros(42, dtype=torch.bool), (torch.arange(42) < 6) & ~has_name[:, 2]):
-        (head,) = fit_set_heads(features, has_name, is_known, [0.15], start)
-        assert torch.equal(head.scores(features).argmax(1), torch.arange(42) % 3)
-    assert torch.equal(start.scores(features) > 0.5, has_name)
+    (alone,) = fit_set_heads(features, has_name, torch.zeros(42, dtype=torch.bool), [0.15], start)
+    assert torch.equal(alone.scores(features) > 0.5, has_name)
+
+    def share_given_the_last_name(start):
+        (head,) = fit_set_heads(features, has_name, ~has_name[:, 2], [0.15], start)
+        return (head.scores(features[has_name[:, 2]])[:, 2] > 0.5).float().mean()
+
+    assert share_given_the_last_name(None) == 0
+    assert share_given_the_last_name(start) > 0.8
