@@ -32,7 +32,7 @@ def read_examples(table: Path, labels: tuple[str, ...], width: int, height: int)
     with table.open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
     pictures = [Image.open(table.parent / row["path"]).convert("RGB").resize((width, height)) for row in rows]
-    pixels = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2)
+    pixels = torch.from_numpy(np.array(pictures)).permute(0, 3, 1, 2)
     return Examples(pixels, [[row[label] for row in rows] for label in labels])
 
 
