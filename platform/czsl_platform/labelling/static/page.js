@@ -352,7 +352,7 @@ function renderFrame() {
 
   byId("editor").hidden = byId("keys").hidden = !current;
   byId("space-key").hidden = !editors.some((editor) => editor.isSet);
-  byId("tab-key").hidden = byId("whole-answer").hidden = editors.length < 2;
+  byId("tab-key").hidden = editors.length < 2;
   byId("undo").disabled = !undoable.length;
   byId("search").hidden = view !== "find";
   byId("new-column").hidden = view !== "column";
@@ -409,7 +409,7 @@ function renderAccuracy() {
     const share = (100 * state.labelled) / (state.labelled + state.labels_needed);
     byId("accuracy").replaceChildren(`About ${counted(state.labels_needed, "more label")} will give an accuracy`, scale(0, share));
   } else {
-    byId("accuracy").replaceChildren();
+    byId("accuracy").replaceChildren(state.is_fitting ? "Measuring the accuracy…" : "");
   }
 }
 
