@@ -20,6 +20,7 @@ _MISSING = re.compile(r"NA|nan|NaN|\\N|(?i:#?n/a|null|<na>)")  # as R, pandas, s
 _QUOTED = re.compile(r"'((?:[^'\\]|\\.)*)'|\"((?:[^\"\\]|\\.)*)\"")
 _PRINTED_LIST = re.compile(rf"(?:[\[{{(]|c\()\s*(?:(?:{_QUOTED.pattern})[\s,]*)+[\]}})]")  # by Python, NumPy or R
 _MAY_BE_SEVERAL = re.compile(r"[,;|\s\]})]")
+_ONE_NUMBER = re.compile(r"[-+]?\d+[,/]\d+")  # with a decimal comma, or a fraction; but it may also list two ids
 _ENTITY = r"&#?\w+;"  # shops export names such as `Black &amp; White`
 
 
@@ -142,7 +143,8 @@ def _separates(mark: str, cells: Collection[str], known: Collection[str], taken:
     examples = [cell for pieces, cell in divided.items() if recurring.issuperset(pieces)]
     if not examples or _are_levels(divided, alone):
         return False
-    if counts[True] < SURE_SHARE * counts.total():
+    may_be_numbers = all(_ONE_NUMBER.fullmatch(cell) for cell in divided.values())
+    if may_be_numbers or counts[True] < SURE_SHARE * counts.total():
         raise SeparatorDoubtError(mark, examples[0])
     return True
 

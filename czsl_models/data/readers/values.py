@@ -153,8 +153,8 @@ class _ColumnReader:
             if stated or not may_be_a_set:
                 return []
             raise InputError(
-                f"in the column {header!r}, {doubt.mark!r} seems to separate names in some cells, such as "
-                f"{doubt.example[:80]!r}, and to be part of a name in others. Give `czsl fit` --separator "
+                f"in the column {header!r}, {doubt.mark!r} may separate names in cells such as "
+                f"{doubt.example[:80]!r}, or be part of a name. Give `czsl fit` --separator "
                 f"{shlex.quote(doubt.mark)} or --separator {NO_SEPARATOR}, or rename those that are one name."
             ) from None
         return [*separators, *USUAL_SEPARATORS] if self.info.kind == "set" else separators

@@ -78,6 +78,18 @@ def test_a_doubtful_mark_is_asked_about(saved):
     assert [read(table, separator=mark)["label"][3] for mark in ("/", "none")] == [["cold", "hot"], ["hot/cold"]]
 
 
+@pytest.mark.parametrize("cells", [["7", "7,5", "8", "8,5"], ["1", "2", "4", "1/2", "1/4"]])
+def test_a_decimal_comma_or_a_fraction_is_not_divided_unasked(saved, cells):
+    table = saved(label=cells)
+    with pytest.raises(InputError, match=r"'label'.*--separator none"):
+        table_of(table)
+    assert read(table, separator="none") == {"label": [[cell] for cell in cells]}
+
+
+def test_three_numbers_in_a_cell_are_a_set(saved):
+    assert read(saved(label=["1", "1,2", "1,2,3", "3"]))["label"][1] == ["1", "2"]
+
+
 def test_empty_cells_among_sets_are_asked_about(saved):
     table = saved(tags=["a", "a|b", "", "NA", "none"], object="xyxyx")
     with pytest.raises(InputError, match=r"'tags'.*--empty none.*--empty unknown"):
