@@ -78,7 +78,7 @@ def test_a_doubtful_mark_is_asked_about(saved):
     assert [read(table, separator=mark)["label"][3] for mark in ("/", "none")] == [["cold", "hot"], ["hot/cold"]]
 
 
-@pytest.mark.parametrize("cells", [["7", "7,5", "8", "8,5"], ["1", "2", "4", "1/2", "1/4"]])
+@pytest.mark.parametrize("cells", [["7", "7,5", "8", "8,5"], ["1", "1", "2", "4", "1/2", "1/4"]])
 def test_a_decimal_comma_or_a_fraction_is_not_divided_unasked(saved, cells):
     table = saved(label=cells)
     with pytest.raises(InputError, match=r"'label'.*--separator none"):
