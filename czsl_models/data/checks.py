@@ -28,6 +28,8 @@ class Checked(NamedTuple):
 
 def check_learnable(listing: Listing, findings: Findings) -> None:
     """Name the columns from which a fit can learn nothing."""
+    with_one_name = [place for place, column in enumerate(listing.columns) if column.kind != "set"]
+    last = with_one_name[-1] if with_one_name else -1  # the object, if there is one
     for place, column in enumerate(listing.columns if listing.rows else ()):
         rows = [row for row in listing.rows if row.labels[place] is not None]
         answers = {row.labels[place] for row in rows}
@@ -38,8 +40,8 @@ def check_learnable(listing: Listing, findings: Findings) -> None:
             reason = f"has only the value {rows[0].cells[place]!r}"
         elif len(counts) == counts.total() > FEW_ROWS:
             reason = "has a different value in every row, as ids or titles do"
-        elif any(row.labels[-1] for row in listing.rows) and all(row.labels[-1] is None for row in rows):
-            reason = f"is filled in no row that has {listing.headers[-1]!r} too"
+        elif any(row.labels[last] for row in listing.rows) and all(row.labels[last] is None for row in rows):
+            reason = f"is filled in no row that has {listing.headers[last]!r} too"
         else:
             continue
         heading = "nothing can be learned from these columns. Name others"

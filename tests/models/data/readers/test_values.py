@@ -102,6 +102,14 @@ def test_an_empty_cell_is_unknown_where_sets_are_rare(saved):
     assert read(saved(state=["", "a;b", *"ab" * 10], object="xy" * 11))["state"][:2] == [None, ["a", "b"]]
 
 
+def test_an_attribute_must_meet_the_object_and_need_not_meet_a_set(saved):
+    early, late, always = ["a", "b", "", ""], ["", "", "x", "y"], list("xyxy")
+    flags = {"label": ["colour", "product", "marks"]}
+    with pytest.raises(InputError, match="'colour' is filled in no row that has 'product'"):
+        table_of(saved(colour=early, product=late, marks=["m", "m|n", "n", "m"]), **flags)
+    assert len(table_of(saved(colour=early, product=always, marks=["NA", "NA", "m", "m|n"]), **flags)) == 4
+
+
 def test_a_column_of_one_name_or_none_is_a_set(saved):
     (column,) = table_of(saved(defect=["dent", ""]), label="defect", empty="none").columns
     assert (column.kind, column.empty_is_none, column.values) == ("set", True, ((0,), ()))
