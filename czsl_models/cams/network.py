@@ -13,7 +13,13 @@ from czsl_models.core.dropout import SharedDropout
 from czsl_models.core.model import Batch
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Vocabulary
-from czsl_models.layers.branches import BranchedModel, Branches, Candidates, branch_losses, primitives_log_probability
+from czsl_models.layers.branches import (
+    BranchCandidates,
+    BranchedModel,
+    Branches,
+    branch_losses,
+    primitives_log_probability,
+)
 
 
 class Cams(BranchedModel):
@@ -53,7 +59,7 @@ class Cams(BranchedModel):
         branch_features = [F.normalize(branch(latents, self.branch_norm).float()) for branch in self.branches]
         return torch.stack([global_feature, *branch_features], dim=1)
 
-    def score(self, features: Tensor, candidates: Candidates) -> Tensor:
+    def score(self, features: Tensor, candidates: BranchCandidates) -> Tensor:
         global_logits, logits = self.logits(features, candidates.texts)
         mixed = torch.lerp(logits.pairs, global_logits, self.config.global_weight)
         return (mixed + primitives_log_probability(logits, candidates.owners).exp()).log_softmax(1)

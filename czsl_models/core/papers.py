@@ -10,7 +10,7 @@ from czsl_models.data.dataset import World
 Changes = Mapping[str, Value]  # settings by dotted name
 
 
-class Figures(NamedTuple):
+class PaperFigures(NamedTuple):
     """A paper's test results, in percent."""
 
     seen: float
@@ -24,7 +24,7 @@ class Recipe:
     model: str
     settings: Changes  # with `data` and `backbone`
     shape: tuple[int, int, int]  # the states, objects and train pairs of the paper's data
-    published: Mapping[World, Figures]
+    published: Mapping[World, PaperFigures]
     departures: tuple[str, ...]
 
 
@@ -58,7 +58,7 @@ HALVING_DEPARTURES = (
 
 
 def clip_recipe(
-    model: str, data: str, own: Changes, closed: Figures, filtered: Figures, departures: tuple[str, ...]
+    model: str, data: str, own: Changes, closed: PaperFigures, filtered: PaperFigures, departures: tuple[str, ...]
 ) -> Recipe:
     """A recipe with the backbone and preprocessing that the published CLIP-based methods share."""
     settings = {"data": data, **CLIP_SETTINGS, **own}
@@ -66,7 +66,7 @@ def clip_recipe(
 
 
 def halving_recipe(
-    model: str, data: str, own: Changes, closed: Figures, filtered: Figures, departures: tuple[str, ...]
+    model: str, data: str, own: Changes, closed: PaperFigures, filtered: PaperFigures, departures: tuple[str, ...]
 ) -> Recipe:
     """A `clip_recipe` with the optimiser settings that Troika, DFSP and CAMS share."""
     optimiser = {"train.weight_decay": 1e-5, "train.warmup": 0.0, "train.clip_norm": None}

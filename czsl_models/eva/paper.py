@@ -1,6 +1,6 @@
 """The experiments of EVA's paper. The published figures are from its tables 1 and 3."""
 
-from czsl_models.core.papers import BEST_EPOCH, FEASIBILITY, Changes, Figures, Recipe, Study, clip_recipe
+from czsl_models.core.papers import BEST_EPOCH, FEASIBILITY, Changes, PaperFigures, Recipe, Study, clip_recipe
 
 DEPARTURES = (
     "Eq. 7 and 8 are read as a softmax, since their literal loss has no lower bound.",
@@ -19,15 +19,19 @@ WITHOUT_ADDITIONS: Changes = {"model.middle_blocks": 0}
 PAPERS_SCALES: Changes = {"model.image_adapter_factor": 1.0, "model.logit_scale": None}
 
 
-def _recipe(data: str, decay: float, closed: Figures, filtered: Figures) -> Recipe:
+def _recipe(data: str, decay: float, closed: PaperFigures, filtered: PaperFigures) -> Recipe:
     settings: Changes = {"epochs": 20, "train.learning_rate": 1e-4, "train.weight_decay": decay}
     return clip_recipe("eva", data, {**settings, **WITHOUT_ADDITIONS, **PAPERS_SCALES}, closed, filtered, DEPARTURES)
 
 
 RECIPES = {
-    "eva-mit-states": _recipe("mit-states", 1e-4, Figures(51.2, 55.0, 41.0, 24.0), Figures(50.8, 23.2, 22.8, 9.4)),
-    "eva-ut-zappos": _recipe("ut-zappos", 5e-4, Figures(71.2, 79.6, 60.2, 50.2), Figures(71.6, 66.5, 54.2, 40.2)),
-    "eva-cgqa": _recipe("cgqa", 1e-4, Figures(47.1, 44.6, 36.9, 18.8), Figures(46.9, 13.3, 17.9, 5.6)),
+    "eva-mit-states": _recipe(
+        "mit-states", 1e-4, PaperFigures(51.2, 55.0, 41.0, 24.0), PaperFigures(50.8, 23.2, 22.8, 9.4)
+    ),
+    "eva-ut-zappos": _recipe(
+        "ut-zappos", 5e-4, PaperFigures(71.2, 79.6, 60.2, 50.2), PaperFigures(71.6, 66.5, 54.2, 40.2)
+    ),
+    "eva-cgqa": _recipe("cgqa", 1e-4, PaperFigures(47.1, 44.6, 36.9, 18.8), PaperFigures(46.9, 13.3, 17.9, 5.6)),
 }
 
 

@@ -24,12 +24,12 @@ class Branches(NamedTuple):
     objects: Tensor
 
 
-class Candidates(NamedTuple):
+class BranchCandidates(NamedTuple):
     texts: Branches  # unit vectors: [pairs, width], [states, width] and [objects, width]
     owners: Primitives  # [pairs], each pair's state and object
 
 
-class BranchedModel(PromptedModel[Candidates]):
+class BranchedModel(PromptedModel[BranchCandidates]):
     embeds_under_autocast = True
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
@@ -44,8 +44,8 @@ class BranchedModel(PromptedModel[Candidates]):
     def encode_pairs(self, pairs: Sequence[Pair]) -> Tensor:
         return self.encoder(self.prompts.of_pairs(pairs))(self.prompts.table())
 
-    def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
-        return Candidates(self._texts(self._prompts_of(pairs)), self.owners(pairs))
+    def embed_pairs(self, pairs: Sequence[Pair]) -> BranchCandidates:
+        return BranchCandidates(self._texts(self._prompts_of(pairs)), self.owners(pairs))
 
     def seen_texts(self) -> Branches:
         return self._texts(self._seen_prompts)

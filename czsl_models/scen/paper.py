@@ -1,6 +1,6 @@
 """The experiments of SCEN's paper. Its tables disagree with each other; the figures are from tables 2 and 3."""
 
-from czsl_models.core.papers import SHAPES, Changes, Figures, Recipe, Study
+from czsl_models.core.papers import SHAPES, Changes, PaperFigures, Recipe, Study
 
 OLD_CGQA = (453, 870, 6963)  # an earlier split, so these figures are never shown beside results on today's
 DEPARTURES = (
@@ -14,7 +14,7 @@ DEPARTURES = (
 ADDITIONS = ("Unless --recipe is given, the features are whitened and have dropout, which the paper's have not.",)
 
 
-def _recipe(data: str, shape: tuple[int, int, int], epochs: int, beta: float, closed: Figures) -> Recipe:
+def _recipe(data: str, shape: tuple[int, int, int], epochs: int, beta: float, closed: PaperFigures) -> Recipe:
     settings: Changes = {
         "data": data,
         "backbone": "resnet18.tv_in1k",
@@ -30,9 +30,9 @@ def _recipe(data: str, shape: tuple[int, int, int], epochs: int, beta: float, cl
 
 
 RECIPES = {
-    "scen-mit-states": _recipe("mit-states", SHAPES["mit-states"], 800, 0.5, Figures(29.9, 25.2, 18.4, 5.3)),
-    "scen-ut-zappos": _recipe("ut-zappos", SHAPES["ut-zappos"], 500, 0.1, Figures(63.5, 63.1, 47.8, 32.0)),
-    "scen-cgqa": _recipe("cgqa", OLD_CGQA, 1000, 0.1, Figures(28.9, 12.1, 12.4, 2.9)),
+    "scen-mit-states": _recipe("mit-states", SHAPES["mit-states"], 800, 0.5, PaperFigures(29.9, 25.2, 18.4, 5.3)),
+    "scen-ut-zappos": _recipe("ut-zappos", SHAPES["ut-zappos"], 500, 0.1, PaperFigures(63.5, 63.1, 47.8, 32.0)),
+    "scen-cgqa": _recipe("cgqa", OLD_CGQA, 1000, 0.1, PaperFigures(28.9, 12.1, 12.4, 2.9)),
 }
 
 STUDIES = {

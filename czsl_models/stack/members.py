@@ -81,7 +81,7 @@ def solve_covariance(residuals: Tensor, rows: Tensor, shrinkage: float) -> Tenso
         return torch.cholesky_solve(right, torch.linalg.cholesky(gram))
 
     if pictures < width:  # the same solution from the smaller system, by Woodbury's identity
-        return (rows - solve(scaled @ scaled.T, scaled @ rows.T).T @ scaled) / ridge
+        return torch.div(rows - solve(scaled @ scaled.T, scaled @ rows.T).T @ scaled, ridge)
     return solve(scaled.T @ scaled, rows.T).T
 
 

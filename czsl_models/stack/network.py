@@ -32,12 +32,12 @@ TEXT_IN_PICTURES = 20  # with so many labels, the text starts at half its weight
 MEAN_IN_PICTURES = 10  # with so many, half of their mean is subtracted for the text member
 
 
-class Candidates(NamedTuple):
+class StackCandidates(NamedTuple):
     owners: Primitives  # [pairs], each pair's state and object
     texts: Texts | None
 
 
-class Stack(Model[Candidates]):
+class Stack(Model[StackCandidates]):
     """Its views of a picture are the last feature, and the mean and the spread of each middle block's tokens."""
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
@@ -99,8 +99,8 @@ class Stack(Model[Candidates]):
         """The views side by side, each as a unit vector."""
         return torch.cat([F.normalize(view) for view in self._views(inputs)], 1)
 
-    def embed_pairs(self, pairs: Sequence[Pair]) -> Candidates:
-        return Candidates(Primitives(*torch.tensor(pairs, device=self.device).T), self._texts())
+    def embed_pairs(self, pairs: Sequence[Pair]) -> StackCandidates:
+        return StackCandidates(Primitives(*torch.tensor(pairs, device=self.device).T), self._texts())
 
     @cached_property
     def prompt_features(self) -> Tensor | None:
@@ -115,7 +115,7 @@ class Stack(Model[Candidates]):
     def cache_prompts(self, pairs: Sequence[Pair]) -> None:
         self.embed_pairs(pairs)
 
-    def score(self, features: Tensor, candidates: Candidates) -> Tensor:
+    def score(self, features: Tensor, candidates: StackCandidates) -> Tensor:
         return combine(self._parts(features, candidates), self.weights, candidates.owners).log_softmax(1)
 
     def name_features(self) -> Primitives:
@@ -179,13 +179,13 @@ class Stack(Model[Candidates]):
             trust = len(features) / (len(features) + MEAN_IN_PICTURES) if from_names else 1.0
             self.text_member.fit(views[0], labels, trust)
 
-    def _parts(self, features: Tensor, candidates: Candidates) -> list[Parts]:
+    def _parts(self, features: Tensor, candidates: StackCandidates) -> list[Parts]:
         views = self._views(features)
         parts = [member(view, candidates.owners) for member, view in zip(self.gda_members, views, strict=True)]
         return [*parts, self.text_member(views[0], *candidates)] if self.text_member else parts
 
     def _cross_validate(
-        self, train: Split, features: Tensor, labels: Labels, pairs: Sequence[Pair], candidates: Candidates
+        self, train: Split, features: Tensor, labels: Labels, pairs: Sequence[Pair], candidates: StackCandidates
     ) -> Iterator[HeldOut]:
         column = {pair: number for number, pair in enumerate(pairs)}
         positions = torch.tensor([column.get(label, -1) for label in train.labels])

@@ -11,7 +11,13 @@ from czsl_models.core.model import Batch
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.layers.batch_norm import BatchNorm
-from czsl_models.layers.branches import BranchedModel, Branches, Candidates, branch_losses, primitives_log_probability
+from czsl_models.layers.branches import (
+    BranchCandidates,
+    BranchedModel,
+    Branches,
+    branch_losses,
+    primitives_log_probability,
+)
 from czsl_models.prompts.encoder import prompt_budget
 from czsl_models.troika.config import TroikaConfig
 from czsl_models.troika.traction import Context, Traction
@@ -46,7 +52,7 @@ class Troika(BranchedModel):
     def pooled(self, features: Tensor) -> Tensor:
         return features[:, 0]
 
-    def score(self, features: Tensor, candidates: Candidates) -> Tensor:
+    def score(self, features: Tensor, candidates: BranchCandidates) -> Tensor:
         logits = self.logits(features, candidates.texts)
         primitives = primitives_log_probability(logits, candidates.owners)
         if self.config.score_form == "logit":

@@ -42,7 +42,7 @@ def troika_open_world(setting: Setting) -> list[Result]:
     assert isinstance(model, branches.BranchedModel)
     pairs, pictures = vocabulary.grid(), noise_split(splits["test"], setting.pictures(OPEN_PICTURES), model.resize)
     texts = branches.Branches(*(_units(count, model) for count in _counts(vocabulary)))
-    candidates = Candidates(pairs, branches.Candidates(texts, model.owners(pairs)))
+    candidates = Candidates(pairs, branches.BranchCandidates(texts, model.owners(pairs)))
     scorer = Scorer(model, Features(model, pictures), pictures.labels, candidates)
     timings = race({"czsl": scorer.rank}, 1, setting.device)
     work = f"Troika's scores of {len(pictures)} pictures in C-GQA's open world, {len(pairs):,} pairs"

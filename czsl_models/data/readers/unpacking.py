@@ -30,7 +30,7 @@ BAD_NAMES = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
 HAS_PASSWORD, IS_UTF_8 = 0x1, 0x800  # flags of a zip's entry
 
 
-class Member(NamedTuple):
+class ArchiveMember(NamedTuple):
     name: str
     size: int
     content: IO[bytes]
@@ -80,7 +80,7 @@ def _is_whole_zip(archive: Path) -> bool:
         return any(info.header_offset == 0 for info in source.infolist())
 
 
-def _zip_members(source: zipfile.ZipFile) -> Iterator[Member]:
+def _zip_members(source: zipfile.ZipFile) -> Iterator[ArchiveMember]:
     for info in source.infolist():
         _check_entry(info.filename, is_plain=not stat.S_ISLNK(info.external_attr >> 16))
         if info.flag_bits & HAS_PASSWORD:
@@ -88,10 +88,10 @@ def _zip_members(source: zipfile.ZipFile) -> Iterator[Member]:
     for info in source.infolist():
         if not info.filename.endswith(("/", "\\")):
             with source.open(info) as content:
-                yield Member(_utf_8_name(info) or info.filename, info.file_size, content)
+                yield ArchiveMember(_utf_8_name(info) or info.filename, info.file_size, content)
 
 
-def _tar_members(archive: Path) -> Iterator[Member]:
+def _tar_members(archive: Path) -> Iterator[ArchiveMember]:
     with tarfile.open(archive) as source:
         total = 0
         for count, info in enumerate(source, 1):
@@ -99,7 +99,7 @@ def _tar_members(archive: Path) -> Iterator[Member]:
             _check_limits(count, total)
             _check_entry(info.name, is_plain=info.isfile() or info.isdir())
             if content := source.extractfile(info):
-                yield Member(info.name, info.size, content)
+                yield ArchiveMember(info.name, info.size, content)
         source.fileobj.read(2**20)  # past the padding, to the end: only there does gzip verify its checksum
 
 
@@ -118,7 +118,7 @@ def _check_limits(entries: int, size: int) -> None:
         raise InputError(f"it unpacks to more than the limit of {limits.ARCHIVE_BYTES:,} bytes")
 
 
-def _write_all(members: Iterator[Member], folder: Path, total: int | None) -> None:
+def _write_all(members: Iterator[ArchiveMember], folder: Path, total: int | None) -> None:
     with progress("Unpacking", total) as advance:
         for member in members:
             target = folder.joinpath(*PureWindowsPath(member.name).parts)

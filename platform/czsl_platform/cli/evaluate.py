@@ -60,9 +60,9 @@ def evaluate(
         device: cpu, cuda or cuda:N. None is a GPU if there is one that works.
         json: Print the figures as JSON.
     """
-    from czsl_platform.workflows.evaluate import Options, evaluate_model
+    from czsl_platform.workflows.evaluate import EvaluateOptions, evaluate_model
 
-    options = Options(split, world, topk, scale, backbone, predictions, scores, device)
+    options = EvaluateOptions(split, world, topk, scale, backbone, predictions, scores, device)
     outcome = evaluate_model(model_dir, source.table_config(), source, options)
     if json:
         print_json(outcome.as_json(options))

@@ -14,13 +14,13 @@ EDGE, GAP = "  ", "   "  # beside the table, and between its columns
 BOLD, DIM = Style(bold=True), Style(dim=True)
 
 
-class Column(NamedTuple):
+class PrintedColumn(NamedTuple):
     heading: str
     cells: Sequence[str]  # printable text
     is_right_aligned: bool = False
 
 
-def print_long_table(console: Console, columns: Sequence[Column], is_dim: Sequence[bool]) -> None:
+def print_long_table(console: Console, columns: Sequence[PrintedColumn], is_dim: Sequence[bool]) -> None:
     """Print the columns, and dim the rows that `is_dim` marks. Text that does not fit is folded within its column."""
     distinct_texts = [{column.heading, *column.cells} for column in columns]
     widths = [max(map(cell_len, texts)) for texts in distinct_texts]

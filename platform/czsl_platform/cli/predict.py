@@ -11,7 +11,7 @@ from czsl_models.data.findings import printable
 from czsl_models.data.table import SET_SEPARATOR
 from czsl_models.errors import InputError
 from czsl_platform.cli import output
-from czsl_platform.cli.long_table import Column, print_long_table
+from czsl_platform.cli.long_table import PrintedColumn, print_long_table
 
 if TYPE_CHECKING:
     from czsl_models.inference.answers import Answer, AnswerTable, Label
@@ -116,23 +116,23 @@ def predict(
 def _print_pairs(answers: "list[tuple[str, Answer]]") -> None:
     rows = [(path, place, pair, answer) for path, answer in answers for place, pair in enumerate(answer.predictions)]
     columns = [
-        Column("picture", ["" if place else printable(path) for path, place, _, _ in rows]),
-        Column("state", [NO_ANSWER if pair.state is None else printable(pair.state) for _, _, pair, _ in rows]),
-        Column("object", [printable(pair.object) for _, _, pair, _ in rows]),
-        Column("probability", [f"{pair.probability:.1%}" for _, _, pair, _ in rows], is_right_aligned=True),
-        Column("pair", ["seen" if pair.seen else "unseen" for _, _, pair, _ in rows]),
+        PrintedColumn("picture", ["" if place else printable(path) for path, place, _, _ in rows]),
+        PrintedColumn("state", [NO_ANSWER if pair.state is None else printable(pair.state) for _, _, pair, _ in rows]),
+        PrintedColumn("object", [printable(pair.object) for _, _, pair, _ in rows]),
+        PrintedColumn("probability", [f"{pair.probability:.1%}" for _, _, pair, _ in rows], is_right_aligned=True),
+        PrintedColumn("pair", ["seen" if pair.seen else "unseen" for _, _, pair, _ in rows]),
     ]
     columns += _unfamiliar([not place and answer.unfamiliar for _, place, _, answer in rows])
     print_long_table(output.out, columns, is_dim=[place > 0 for _, place, _, _ in rows])
 
 
 def _print_labels(answers: "list[tuple[str, Answer]]", table: "AnswerTable") -> None:
-    columns = [Column("picture", [printable(path) for path, _ in answers])]
+    columns = [PrintedColumn("picture", [printable(path) for path, _ in answers])]
     for label in table.labels:
         cells = [_label_cell(answer.labels[label.header]) for _, answer in answers]
-        columns.append(Column(printable(label.header), cells))
+        columns.append(PrintedColumn(printable(label.header), cells))
         if not table.has_pairs and label.kind != "set" and table.top > 1:
-            columns.append(Column("next likeliest", [_next_likeliest(answer) for _, answer in answers]))
+            columns.append(PrintedColumn("next likeliest", [_next_likeliest(answer) for _, answer in answers]))
     columns += _unfamiliar([answer.unfamiliar for _, answer in answers])
     print_long_table(output.out, columns, is_dim=[False] * len(answers))
 
@@ -153,5 +153,5 @@ def _next_likeliest(answer: "Answer") -> str:
     return printable(", ".join(f"{other.object} {other.probability:.0%}" for other in answer.predictions[1:]))
 
 
-def _unfamiliar(marks: list[bool | None]) -> list[Column]:
-    return [Column("note", ["unfamiliar" if mark else "" for mark in marks])] if any(marks) else []
+def _unfamiliar(marks: list[bool | None]) -> list[PrintedColumn]:
+    return [PrintedColumn("note", ["unfamiliar" if mark else "" for mark in marks])] if any(marks) else []

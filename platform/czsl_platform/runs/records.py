@@ -122,7 +122,7 @@ class BackboneNote(Record):
     note: str  # a caution that goes wherever results are shown
 
 
-class Backbone(BackboneNote):
+class BackboneRecord(BackboneNote):
     fingerprint: str
     architecture: str = ""
     size: int
@@ -313,7 +313,7 @@ class Summary(RunSummary, PaperFigures):
     best: Annotated[TrialResult | None, OMITTED_IF_NONE] = None
     top: Annotated[list[TrialResult] | None, OMITTED_IF_NONE] = None  # the winner first
     untrained: Annotated[Result | None, OMITTED_IF_NONE] = None
-    backbone: Annotated[Backbone | None, OMITTED_IF_NONE] = None
+    backbone: Annotated[BackboneRecord | None, OMITTED_IF_NONE] = None
 
 
 class Acceptance(Record):

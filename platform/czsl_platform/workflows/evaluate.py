@@ -45,7 +45,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Options:
+class EvaluateOptions:
     split: Part | None  # None is all for a model from a fit or a refit, and test for any other
     world: World | None  # None is closed for a split, and the model's default for all pictures
     topk: int
@@ -81,7 +81,7 @@ class Outcome:
     of_pairs: PairFigures | None  # None unless the model and the data have one state and one object
     later: LaterResults | None  # of a table that is scored whole
 
-    def as_json(self, options: Options) -> dict[str, Any]:
+    def as_json(self, options: EvaluateOptions) -> dict[str, Any]:
         about = {"topk": options.topk, "split": self.split, "world": self.world, "scale": options.scale}
         later = self.later.model_dump(mode="json") if self.later else {}
         return self._pair_figures() | about | {"data": self.data.model_dump()} | later
@@ -104,7 +104,7 @@ def _if_wide(interval: Interval | None) -> Interval | None:
     return interval if interval and interval[0] < interval[1] else None
 
 
-def evaluate_model(folder: Path, source: TableConfig, splitting: SplitConfig, options: Options) -> Outcome:
+def evaluate_model(folder: Path, source: TableConfig, splitting: SplitConfig, options: EvaluateOptions) -> Outcome:
     """Measure a saved model, and write the files that `options` name.
 
     Args:
@@ -137,7 +137,7 @@ def evaluate_model(folder: Path, source: TableConfig, splitting: SplitConfig, op
     return Outcome(split, world, data, note, of_pairs, later)
 
 
-def _check_outputs(options: Options) -> None:
+def _check_outputs(options: EvaluateOptions) -> None:
     if options.predictions and not options.has_saved_bias:
         raise InputError("--predictions are at the saved bias, which holds only for --topk 1 and --scale log")
     for flag, path, suffix in (("--predictions", options.predictions, ".csv"), ("--scores", options.scores, ".npz")):
@@ -162,7 +162,7 @@ def _world(model: StoredModel, split: Part, asked: World | None) -> World:
 
 
 def _of_whole_table(
-    model: StoredModel, table: LabelTable, world: World, options: Options
+    model: StoredModel, table: LabelTable, world: World, options: EvaluateOptions
 ) -> tuple[PairFigures | None, LaterResults]:
     """With `--split all`, a model of pairs writes a run's table of predictions. Otherwise it is a fit's."""
     saved, rows, trained_on = model.saved, np.arange(len(table)), None
@@ -221,7 +221,7 @@ def _as_pairs(source: TableConfig, splitting: SplitConfig) -> DataConfig:
 
 
 def _of_split(
-    saved: SavedModel, source: DataConfig, split: SplitName, world: World, options: Options
+    saved: SavedModel, source: DataConfig, split: SplitName, world: World, options: EvaluateOptions
 ) -> tuple[DataInfo, PairFigures]:
     dataset = load_dataset(source)
     pictures, unknown = in_vocabulary(dataset.splits[split], dataset.vocabulary, saved.model.vocabulary)
@@ -238,7 +238,9 @@ def _of_split(
     return data, PairFigures(_measure_pairs(saved, pictures, split, world, options), unknown)
 
 
-def _measure_pairs(saved: SavedModel, pictures: Split, split: str, world: World, options: Options) -> Measurement:
+def _measure_pairs(
+    saved: SavedModel, pictures: Split, split: str, world: World, options: EvaluateOptions
+) -> Measurement:
     model, only = saved.model, saved.filter if world == "feasible" else None
     embedded = embed_candidates(model, pictures, world)
     embedded = replace(embedded, prior=saved.prior(embedded.pairs))

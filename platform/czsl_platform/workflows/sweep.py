@@ -12,7 +12,7 @@ from czsl_platform.execution.pool import explaining_failures
 from czsl_platform.report.insights import keep_insights
 from czsl_platform.runs.estimates import Repeats
 from czsl_platform.runs.folder import PREDICTIONS_FILE
-from czsl_platform.runs.records import Backbone, Result, Row, Summary, TrialResult
+from czsl_platform.runs.records import BackboneRecord, Result, Row, Summary, TrialResult
 from czsl_platform.runs.trial import Trial, best_first, usable_trials
 from czsl_platform.search.optuna_search import OptunaSearch
 from czsl_platform.workflows.rows import TrialEvaluation
@@ -71,7 +71,7 @@ def _contenders(trials: list[Trial]) -> list[Trial]:
     return unfinished + [trial for trial in trials if trial.usable]
 
 
-def _keep_winner(session: Session, winner: TrialEvaluation, untrained: TrialEvaluation) -> Backbone:
+def _keep_winner(session: Session, winner: TrialEvaluation, untrained: TrialEvaluation) -> BackboneRecord:
     """Copy its model and predictions to the top of the run's folder, and return its backbone."""
     folder = session.folder
     dataset = session.plan.dataset
@@ -82,7 +82,7 @@ def _keep_winner(session: Session, winner: TrialEvaluation, untrained: TrialEval
     warn_of_ruled_out(winner.result.ruled_out, dataset.vocabulary)
     description = read_description(folder.best)
     name = session.plan.spec.settings.replace(winner.trial.params).backbone
-    return Backbone(**description["backbone"] | {"name": name, "note": session.plan.backbones[name].note})
+    return BackboneRecord(**description["backbone"] | {"name": name, "note": session.plan.backbones[name].note})
 
 
 def _result_fields(evaluation: TrialEvaluation, winner: TrialEvaluation, metric: SelectionMetric) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from czsl_models.cams.latents import GatedCrossAttention
 from czsl_models.core.model import Batch, Primitives
-from czsl_models.layers.branches import Branches, Candidates
+from czsl_models.layers.branches import BranchCandidates, Branches
 from tests.models import by_hand
 from tests.small import shake
 
@@ -31,7 +31,7 @@ def test_the_loss_of_a_case_worked_by_hand(worked):
 
 def test_the_score_of_a_case_worked_by_hand(worked):
     """The pairs (0, 1) and (1, 0). 16 to the power of 3/4 is 8, and 81 to the power of 1/4 is 3."""
-    candidates = Candidates(worked.seen_texts(), Primitives(torch.tensor([0, 1]), torch.tensor([1, 0])))
+    candidates = BranchCandidates(worked.seen_texts(), Primitives(torch.tensor([0, 1]), torch.tensor([1, 0])))
     raised = [8 * e ** (1 / 4 * 1 / 5), 3 * e ** (3 / 4 * 4 / 5)]
     found = worked.score(worked.embed(None), candidates)[0].exp().tolist()
     assert found == pytest.approx([each / sum(raised) for each in raised])

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from czsl_models.core.model import Batch, Primitives
-from czsl_models.layers.branches import Branches, Candidates
+from czsl_models.layers.branches import BranchCandidates, Branches
 from czsl_models.troika import network
 from czsl_models.troika.traction import Traction
 from tests.models import by_hand
@@ -31,7 +31,7 @@ def test_the_loss_of_a_case_worked_by_hand(make_model):
 def test_both_forms_of_score_in_a_case_worked_by_hand(make_model):
     def scores(form):
         model = with_logits(make_model(TROIKA | {"model.score_form": form}))
-        return model.score(None, Candidates(None, OWNERS))[0].exp().tolist()
+        return model.score(None, BranchCandidates(None, OWNERS))[0].exp().tolist()
 
     raised = [1 * e**0.2, 2 * e**0.05, 5 * e**0.6]
     assert scores("logit") == pytest.approx([each / sum(raised) for each in raised])

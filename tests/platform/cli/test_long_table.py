@@ -6,12 +6,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from czsl_platform.cli.long_table import Column, print_long_table
+from czsl_platform.cli.long_table import PrintedColumn, print_long_table
 
 COLUMNS = [
-    Column("picture", ["new/a.png", "", "a folder/with spaces/" + "long" * 12 + " name.png", "写真/" * 12]),
-    Column("state", ["[red]", "dark blue", "café", "赤"]),
-    Column("probability", ["100.0%", "0.1%", "55.5%", "3.0%"], is_right_aligned=True),
+    PrintedColumn("picture", ["new/a.png", "", "a folder/with spaces/" + "long" * 12 + " name.png", "写真/" * 12]),
+    PrintedColumn("state", ["[red]", "dark blue", "café", "赤"]),
+    PrintedColumn("probability", ["100.0%", "0.1%", "55.5%", "3.0%"], is_right_aligned=True),
 ]
 IS_DIM = [False, True, False, False]
 
