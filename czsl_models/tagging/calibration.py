@@ -37,7 +37,7 @@ FEWEST_OF_A_KIND = 10  # pictures of new pairs, and of seen ones, to fit the bon
 START, SPREAD = (1.0, 0.5, 0.5, 0.5, 0.0), (3.0, 0.5, 0.5, 0.5, 3.0)
 WIDEST_CORRECTION = 30.0  # of the temperature, as a factor
 FLOORS = (LEAST_NEW_SHARE, 0.05, 0.02, 0.01)  # of the share of new pairs, which are tried in turn
-MOST_FLOOR_COST = 0.005  # the share of held-out pictures that a floor may cost their right answer
+MOST_FLOOR_COST = 0.005  # the share of held-out pictures whose answer a floor may make wrong, or impossible
 MOST_BY_CHANCE = 3  # a pair that should have had more pictures lacks them by chance under one time in twenty
 
 
@@ -142,8 +142,9 @@ def with_floor(calibration: Calibration, samples: Sequence[FoldSample]) -> Calib
     """Add the highest floor on the share of new pairs that costs the held-out pictures next to nothing.
 
     A balanced grid shows no new pairs, though its owner may want its holes filled. But a lacking pair can also be
-    impossible, such as a healthy leaf with rust, and then a floor invents answers. If the whole floor costs too much
-    and most lacking pairs seem impossible, none is kept.
+    impossible, such as a healthy leaf with rust, and then a floor invents answers. That is a cost even for pictures
+    whose answer was wrong anyway. If the whole floor costs too much and most lacking pairs seem impossible, none is
+    kept.
     """
     as_they_come = [sample for sample in samples if not sample.is_of_pairs]
     pictures = sum(int(sample.is_complete.sum()) for sample in as_they_come)
@@ -151,13 +152,18 @@ def with_floor(calibration: Calibration, samples: Sequence[FoldSample]) -> Calib
     def right_answers(tried: Calibration) -> int:
         return sum(int((_is_best_right(sample, tried) & sample.is_complete).sum()) for sample in as_they_come)
 
+    def impossible_answers(tried: Calibration) -> int:
+        answers = [(sample.counts, sample.pairs[_logits(sample, tried).argmax(1)]) for sample in as_they_come]
+        return sum(int(seems_impossible(counts)[*pairs.T].sum()) for counts, pairs in answers)
+
     impossible = sum(int(seems_impossible(sample.counts)[*sample.pairs.T].sum()) for sample in as_they_come)
     lacking = sum(int(sample.counts.unseen(sample.pairs).sum()) for sample in as_they_come)
     floors = FLOORS[:1] if impossible > lacking / 2 else FLOORS
-    fewest = right_answers(calibration) - MOST_FLOOR_COST * pictures
+    allowed = MOST_FLOOR_COST * pictures
+    fewest_right, most_impossible = right_answers(calibration) - allowed, impossible_answers(calibration) + allowed
     for floor in floors:
         floored = calibration.model_copy(update={"least_share": floor})
-        if right_answers(floored) >= fewest:
+        if right_answers(floored) >= fewest_right and impossible_answers(floored) <= most_impossible:
             return floored
     return calibration
 

@@ -66,6 +66,18 @@ def test_the_floor_is_lowered_only_as_far_as_it_costs_right_answers(states, sepa
     assert with_floor(Calibration(prior_scale=1, least_share=0), [sample]).least_share == floor
 
 
+def test_no_floor_is_kept_that_turns_wrong_answers_into_impossible_ones():
+    """The first object has only the second state. One picture in twenty looks like another pair, or like that hole."""
+    grid = torch.cartesian_prod(torch.arange(2), torch.arange(4))
+    labels = torch.arange(1, 8).repeat(200)
+    is_right = F.one_hot(labels)
+    scores = 20.0 * is_right
+    scores[::20] = 20.0 * F.one_hot(labels[::20] % 7 + 1, 8) + 22.0 * F.one_hot(torch.tensor(0), 8)
+    counts = PairCounts.of(grid[labels], 2, 4)
+    sample = FoldSample(scores, is_right.bool(), labels == 0, labels > 0, grid, counts, False)
+    assert with_floor(Calibration(prior_scale=1, least_share=0), [sample]).least_share == 0
+
+
 def test_attributes_share_their_objects_and_keep_their_states_given_an_object():
     torch.manual_seed(0)
     own = [torch.randn(4, states * 8).log_softmax(1) for states in (6, 2)]
