@@ -27,7 +27,7 @@ from czsl_models.data.dataset import UNLABELLED
 from czsl_models.data.table import ColumnInfo, LabelTable
 from czsl_models.io.progress import progress
 from czsl_models.tagging.folds import LOWEST_SCORE, ScoredFold
-from czsl_models.tagging.sets import PENALTIES, calibrate_set, uncalibrated
+from czsl_models.tagging.sets import PENALTIES, calibrate_set, calibration_without, uncalibrated
 from czsl_models.tagging.training import count_labels, has_listed_names, name_matrix
 
 SAMPLED_SCORES, FEWEST_SAMPLED = 1 << 22, 200  # pictures are sampled for so many scores, but at least so many
@@ -114,13 +114,33 @@ def calibrate(folds: Sequence[ScoredFold], variants: int, new_share: float | Non
             advance(1)
         as_they_come = [fold for fold in folds if not fold.rows.is_of_pairs]
         sets = []
-        for number, column in enumerate(roles.sets):
-            scores = torch.cat([fold.set_scores(number) for fold in as_they_come])
-            labels = [name_matrix(fold.held_out.columns[column]) for fold in as_they_come]
-            has_name, is_known = map(torch.cat, zip(*labels, strict=True))
-            sets.append(calibrate_set(scores[is_known], has_name[is_known]))
+        for number in range(len(roles.sets)):
+            _, scores, has_name = _held_out_set(as_they_come, number)
+            sets.append(calibrate_set(scores, has_name))
             advance(1)
     return Calibrated(variant, with_votes(as_they_come, variant, calibrations), sets)
+
+
+def for_each_fold(folds: Sequence[ScoredFold], calibrated: Calibrated) -> list[Calibrated]:
+    """The calibration by which each fold's pictures are judged, so that a set's does not flatter them."""
+    as_they_come = [fold for fold in folds if not fold.rows.is_of_pairs]
+    sets: list[list[SetCalibration]] = [[] for _ in folds]
+    for number, of_all in enumerate(calibrated.sets):
+        rows, scores, has_name = _held_out_set(as_they_come, number)
+        for fold, of_fold in zip(folds, sets, strict=True):
+            is_judged = torch.isin(rows, torch.tensor(fold.rows.held_out))
+            of_fold.append(calibration_without(scores, has_name, is_judged, of_all))
+    return [calibrated._replace(sets=of_fold) for of_fold in sets]
+
+
+def _held_out_set(folds: Sequence[ScoredFold], number: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows, scores and names of the held-out pictures whose label is known in one of the sets."""
+    table = folds[0].table
+    has_name, is_known = name_matrix(table.columns[Roles.of(table.columns).sets[number]])
+    rows = torch.tensor([row for fold in folds for row in fold.rows.held_out])
+    scores = torch.cat([fold.set_scores(number) for fold in folds])
+    known = rows[is_known[rows]]
+    return known, scores[is_known[rows]], has_name[known]
 
 
 def _calibrate_attribute(

@@ -3,6 +3,7 @@
 Each name is scored by itself, so a combination that training never showed can be answered.
 """
 
+import math
 from collections.abc import Sequence
 from operator import itemgetter
 from statistics import NormalDist
@@ -21,6 +22,8 @@ MOST_JOINT_NAMES = 10  # with no more, every subset is a candidate, and names in
 FIRST_SLOPE = 8.0
 TEXT_SPREAD = 2.5  # the usual standard deviation among a picture's logits for some names
 SPREAD = 2.0  # the standard deviation of the Gaussian prior on each value that the calibration fits
+# With so many pictures for each of those values, or so many in all, they flatter their own pictures by under a point.
+ENOUGH_FOR_A_VALUE, ENOUGH_PICTURES = 20, 3000
 
 
 def head_from_names(prompts: Tensor, logit_scale: float, width: int) -> SetHead:
@@ -71,6 +74,25 @@ def calibrate_set(scores: Tensor, has_name: Tensor) -> SetCalibration:
     """From held-out pictures' `scores` [pictures, penalties, names]. The penalty with the lowest log loss is taken."""
     fits = [_calibrate(scores[:, number], has_name, penalty) for number, penalty in enumerate(PENALTIES)]
     return min(fits, key=itemgetter(0))[1]
+
+
+def calibration_without(scores: Tensor, has_name: Tensor, is_judged: Tensor, of_all: SetCalibration) -> SetCalibration:
+    """The calibration by which some pictures are judged. Where pictures are few, it is fitted to the others alone.
+
+    Ten names have over 150 values to fit, which would raise the promise of a hundred pictures by nine points.
+
+    Args:
+        scores: As for `calibrate_set`.
+        has_name: Likewise.
+        is_judged: Those pictures, [pictures].
+        of_all: What `calibrate_set` gave.
+    """
+    pictures, names = has_name.shape
+    values = 2 + names + (names**2 + math.comb(names, 2) if of_all.mixing else 0)
+    if pictures >= min(ENOUGH_FOR_A_VALUE * values, ENOUGH_PICTURES) or not is_judged.any():
+        return of_all
+    others = scores[~is_judged, PENALTIES.index(of_all.penalty)]
+    return _calibrate(others, has_name[~is_judged], of_all.penalty)[1]
 
 
 @torch.enable_grad()

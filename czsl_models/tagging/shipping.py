@@ -26,7 +26,7 @@ from czsl_models.data.table import LabelTable
 from czsl_models.evaluation.calibration import reliability_bins
 from czsl_models.io.progress import progress
 from czsl_models.tagging import advice
-from czsl_models.tagging.calibration import Calibrated, calibrate, traffic_weights
+from czsl_models.tagging.calibration import Calibrated, calibrate, for_each_fold, traffic_weights
 from czsl_models.tagging.folds import ScoredFold, labels_needed, plan_folds, score_fold
 from czsl_models.tagging.measuring import Measures
 from czsl_models.tagging.outcomes import Outcomes
@@ -52,7 +52,7 @@ class CrossValidation:
         self.table, self._folds = folds[0].table, folds
         self.calibrated = calibrate(folds, len(variants), new_share)
         self.settings = variants[self.calibrated.variant]
-        outcomes = Outcomes.joined([outcomes_of(fold, self.calibrated) for fold in folds])
+        outcomes = Outcomes.joined(list(map(outcomes_of, folds, for_each_fold(folds, self.calibrated))))
         self._as_they_come = ~outcomes.is_of_pairs
         self.held_out = outcomes.take(self._as_they_come)  # of the folds of pictures, so no picture is there twice
         self._is_measured = ~np.isin(outcomes.rows, list(self.table.chosen))

@@ -70,6 +70,15 @@ def test_a_set_is_right_only_if_it_is_whole(taggers, clip):
     assert reaches_80 == [True, True, True, False]
 
 
+def test_a_sets_calibration_does_not_flatter_its_promise(taggers, clip):
+    """The ten names are drawn at random, so no model can beat the commonest answer."""
+    (marks,) = of_kind(taggers.early.take(range(40)), "set").columns
+    drawn = tuple(tuple(np.flatnonzero(row).tolist()) for row in np.random.default_rng(0).random((40, 10)) < 0.2)
+    noise = replace(marks, names=tuple("abcdefghij"), values=drawn)
+    validation, _ = fit(replace(taggers.early.take(range(40)), columns=(noise,)), clip)
+    assert validation.expected.all <= validation.expected.labels["Marks"].commonest
+
+
 def test_a_scale_says_how_far_its_errors_go_and_which_way(taggers, clip):
     _, sizes, _ = taggers.early.columns
     large = [row for row, size in enumerate(sizes.values) if size == (2,)][:10]
