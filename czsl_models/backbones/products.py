@@ -88,6 +88,10 @@ class OneDnnLinear:
         product: Tensor = _Product.apply(x, self)
         return activation(product) if activation else product
 
+    def __getstate__(self) -> dict[str, Any]:
+        """torch can neither copy nor pickle packed weights, so a copy packs its own."""
+        return {name: value for name, value in vars(self).items() if name != "_packed"}
+
     def multiply(self, x: Tensor, activation: Layer | None = None) -> Tensor:
         """The product and one of the `FUSED` activations, in one kernel that has no gradient."""
         name, algorithm = FUSED[activation]

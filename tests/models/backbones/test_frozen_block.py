@@ -1,3 +1,5 @@
+import pickle
+from copy import deepcopy
 from functools import partial
 
 import pytest
@@ -66,7 +68,7 @@ def assert_equal_to_plain_blocks(blocks, dtype, tolerance):
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch is built without oneDNN")
-def test_packed_weights_with_a_factor_give_the_plain_product_and_gradient():
+def test_packed_weights_give_the_plain_product_and_gradient_and_can_be_copied():
     """bfloat16 takes this path, which a processor without it can check only in float32."""
     torch.manual_seed(0)
     weight, bias, x = torch.randn(24, 16), torch.randn(24), torch.randn(5, 16, requires_grad=True)
@@ -75,6 +77,8 @@ def test_packed_weights_with_a_factor_give_the_plain_product_and_gradient():
     torch.testing.assert_close(output, wanted)
     torch.testing.assert_close(linear(x.detach(), F.silu), wanted)
     torch.testing.assert_close(*(torch.autograd.grad(values.sum(), x) for values in (output, wanted)))
+    for copied in (deepcopy(linear), pickle.loads(pickle.dumps(linear))):
+        torch.testing.assert_close(copied(x, F.silu), wanted)
 
 
 def test_the_quick_form_of_gelu_equals_torchs_for_any_size_of_input():
