@@ -21,7 +21,7 @@ from torch import Tensor
 
 from czsl_models.core.encoding import FEATURES, FrozenPass
 from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor, chunks, pictures_in_a_pass
-from czsl_models.core.model import Model, embed_inputs
+from czsl_models.core.model import Model, embed_inputs, encoder_of
 from czsl_models.core.precision import has_dtype, without_tf32
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
@@ -151,7 +151,7 @@ class Predictor:
         with torch.no_grad():
             for are_paths, alike in groupby(_pictures(pictures), _is_path):
                 if are_paths and model.extractor:
-                    batches = _stored_features(model, cast(Iterable[str], alike))
+                    batches = _stored_features(self._model_for_store, cast(Iterable[str], alike))
                 else:
                     batches = (features for _, features in self._features(model, map(self.pixels, alike)))
                 rows += [F.normalize(model.pooled(features).float()).cpu().numpy() for features in batches]
@@ -199,6 +199,14 @@ class Predictor:
         network = model.network_for_store()
         assert network
         return FrozenPass.nearest(network, self._dtype or torch.float32, self._may_use_mps)
+
+    @cached_property
+    def _model_for_store(self) -> Model[Any]:
+        """A model that predicts in float32 reads the store's float32 rows, if this machine rounds the usual ones."""
+        model, frozen = self._saved.model, self._frozen_pass
+        if frozen and frozen.dtype == torch.float32 and encoder_of(model).frozen_pass.dtype != torch.float32:
+            return model.with_settings(model.settings.replace({"pictures.precision": "float32"}))
+        return model
 
     def _features(self, model: Model[Any], pixels: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches of the model's inputs and features."""

@@ -76,17 +76,22 @@ def test_a_tagger_predicts_in_the_precision_of_its_fit_where_the_machine_has_it(
             features = embed_inputs(model, as_tensor(model.inputs(table.pictures)))
         return F.normalize(model.pooled(features)).numpy()
 
-    def predicted():
-        return czsl_models.load(folder, device="cpu").embed(table.pictures.paths)
+    paths = table.pictures.paths
+    contents = [path.read_bytes() for path in paths]  # which are never looked up in the store
+
+    def predicted(pictures=contents):
+        return czsl_models.load(folder, device="cpu").embed(pictures)
 
     rounded = in_store(saved.model)
     exact = in_store(saved.model.with_settings(saved.model.settings.replace({"pictures.precision": "float32"})))
     assert np.abs(rounded - exact).mean() > 1e-4
-    assert np.abs(predicted() - rounded).mean() < 1e-5
+    for pictures in (contents, paths):
+        assert np.abs(predicted(pictures) - rounded).mean() < 1e-5
     has_bfloat16(False)
     np.testing.assert_allclose(predicted(), exact, atol=1e-5)
 
     has_bfloat16(True)  # a model that records no precision, as before format 5, stays in float32
     save_model(replace(saved, precision="auto"), folder)
     save_model(load_model(folder, CPU), folder)
-    np.testing.assert_allclose(predicted(), exact, atol=1e-5)
+    for pictures in (contents, paths):
+        np.testing.assert_allclose(predicted(pictures), exact, atol=1e-5)
