@@ -1,6 +1,7 @@
 """A model's weights in the files of `transformers`. Each tensor takes memory only once it is read."""
 
 import json
+import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -32,16 +33,17 @@ class Weights:
         first = next(filter(Path.is_file, map(folder.joinpath, WEIGHT_FILES)), None)
         if not first:
             raise OSError(f"its folder has no {WEIGHT_FILES[0]}")
-        self._files = [folder / name for name in shard_names(first)] or [first]
+        files = [folder / name for name in shard_names(first)] or [first]
+        self._statuses = {file: file.stat() for file in files}  # from before anything is read
         self._mapped: dict[str, Tensor] = {}
         self._readers: dict[str, Callable[[], Tensor]] = {}
-        for file in self._files:
+        for file, status in self._statuses.items():
             is_safetensors = file.suffix == ".safetensors"
             tensors = _map_all(file) if is_safetensors else torch.load(file, "cpu", weights_only=True)
             for name, tensor in tensors.items():
                 self._mapped[name.removeprefix(prefix)] = tensor
                 if is_safetensors:
-                    self._readers[name.removeprefix(prefix)] = partial(_map_one, file, name)
+                    self._readers[name.removeprefix(prefix)] = partial(_map_one, file, status, name)
         self.names = list(self._mapped)
 
     def __getitem__(self, name: str) -> Tensor:
@@ -59,11 +61,11 @@ class Weights:
     def fingerprint(self, names: Iterable[str]) -> str:
         """What `identity.fingerprint` gives for these tensors. The cache remembers it until a file changes."""
         names = sorted(names)
-        statuses = [file.stat() for file in self._files]
+        statuses = self._statuses.values()
         if sum(status.st_size for status in statuses) < REMEMBERED_BYTES:
             return digest_of_tensors(map(self.read_once, names))
         versions = [(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses]
-        paths = [str(file.resolve()) for file in self._files]
+        paths = [str(file.resolve()) for file in self._statuses]
         note = cache_root() / FINGERPRINTS / digest(json.dumps([paths, versions, names]).encode())
         with suppress(OSError, ValueError):
             fingerprint, check = note.read_text().split()
@@ -85,7 +87,11 @@ def _map_all(file: Path) -> dict[str, Tensor]:
         return {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118 (it is no dict)
 
 
-def _map_one(file: Path, name: str) -> Tensor:
+def _map_one(file: Path, first_status: os.stat_result, name: str) -> Tensor:
+    """A text tower may be read long after its image tower, and must not come from another file."""
+    status = file.stat()
+    if (status.st_size, status.st_mtime_ns) != (first_status.st_size, first_status.st_mtime_ns):
+        raise OSError(f"{file.name} has changed since the backbone was loaded, so start again")
     with safe_open(file, "pt") as opened:
         tensor: Tensor = opened.get_tensor(name)
         return tensor

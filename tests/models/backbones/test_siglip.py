@@ -1,6 +1,7 @@
 """SigLIP in both formats, and CLIP in that of transformers, against those libraries' own outputs."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -292,6 +293,22 @@ def test_a_fingerprint_is_remembered_until_its_file_changes(siglip, tmp_path, mo
     assert fingerprint_of_scale() == first
     save_file({"logit_scale": torch.ones(1)}, folder / "model.safetensors")
     assert fingerprint_of_scale() == fingerprint({"": torch.ones(1)}) != first
+
+
+def test_a_file_that_is_replaced_after_it_was_opened_is_not_mixed_with_the_first(tmp_path, monkeypatch, empty_cache):
+    monkeypatch.setattr(weight_files, "REMEMBERED_BYTES", 0)
+
+    def replaced(save, name):
+        save({"scale": torch.zeros(1)}, tmp_path / name)
+        os.utime(tmp_path / name, (0, 0))  # a clock's tick may hold both writes
+        opened = weight_files.Weights(tmp_path, "")
+        save({"scale": torch.ones(1)}, tmp_path / name)
+        return opened
+
+    assert replaced(torch.save, "pytorch_model.bin").fingerprint(["scale"]) == fingerprint({"": torch.zeros(1)})
+    assert weight_files.Weights(tmp_path, "").fingerprint(["scale"]) == fingerprint({"": torch.ones(1)})
+    with pytest.raises(OSError, match="has changed since the backbone was loaded"):
+        replaced(save_file, "model.safetensors").read_once("scale")
 
 
 def without_a_weight(folder):
