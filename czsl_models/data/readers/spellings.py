@@ -23,10 +23,16 @@ class KnownSpellings(dict[str, str]):
     """Maps a name to the known name with the same prompt text. A new name keeps its first spelling."""
 
     def __init__(self, known: Sequence[str]) -> None:
-        super().__init__({prompt_text(tidy(name)): name for name in known} | {name: name for name in known})
+        super().__init__({_spelling_key(name): name for name in known} | {name: name for name in known})
 
     def __missing__(self, name: str) -> str:
-        return self.setdefault(prompt_text(tidy(name)), tidy(name))
+        return self.setdefault(_spelling_key(name), tidy(name))
+
+
+def _spelling_key(name: str) -> str:
+    """`2.0` is `2`, since pandas writes whole numbers so in a column that has an empty cell."""
+    whole_number = re.fullmatch(r"(-?\d+)\.0", tidy(name))
+    return prompt_text(whole_number[1] if whole_number else tidy(name))
 
 
 def usual_spellings(counts: Mapping[str, int], key: Callable[[str], str], findings: Findings) -> dict[str, str]:

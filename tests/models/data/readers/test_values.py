@@ -110,6 +110,13 @@ def test_an_attribute_must_meet_the_object_and_need_not_meet_a_set(saved):
     assert len(table_of(saved(colour=early, product=always, marks=["NA", "NA", "m", "m|n"]), **flags)) == 4
 
 
+def test_a_whole_number_is_the_known_name_with_or_without_its_point(saved):
+    grades = ColumnInfo(header="grade", kind="one", names=("1", "2.0"))
+    table = saved(grade=["1.0", "2", "1.0", "10.0"])
+    assert read(table, like=[grades]) == {"grade": [["1"], ["2.0"], ["1"], ["10.0"]]}
+    assert read(table, label="grade", ordered="grade=1,2,10") == {"grade": [["1"], ["2"], ["1"], ["10"]]}
+
+
 def test_a_column_of_one_name_or_none_is_a_set(saved):
     (column,) = table_of(saved(defect=["dent", ""]), label="defect", empty="none").columns
     assert (column.kind, column.empty_is_none, column.values) == ("set", True, ((0,), ()))
