@@ -66,7 +66,7 @@ def main(command: Kind | Literal["fit", "resume"], argv: list[str]) -> None:
             out = early_value("--out", flags)
             with resuming(words[0], early_value("--storage", flags), Path(out) if out else None) as request:
                 run(request, argv[1:])
-    elif command == "compare" and any(Path(word, DESCRIPTION).is_file() for word in words):
+    elif command == "compare" and any(map(_is_stored, words)):
         from czsl_platform.cli import compare_saved
 
         compare_saved.main(argv)
@@ -79,6 +79,11 @@ def main(command: Kind | Literal["fit", "resume"], argv: list[str]) -> None:
             print(f"usage: {usage}\n`czsl {command} {role} --help` lists the options.")
         else:
             raise InputError(f"name the {role.rstrip('.').lower()} first: {usage}")
+
+
+def _is_stored(word: str) -> bool:
+    """Whether it names a saved model, or a run in place of its model. A run's folder may be named after a model."""
+    return Path(word, DESCRIPTION).is_file() or (word not in MODELS and Path(word).is_dir())
 
 
 def run(request: Request | FitRequest, flags: list[str]) -> None:

@@ -284,6 +284,7 @@ def test_a_comparison_refuses_anything_but_two_models_that_share_a_column(tagger
         "give two saved models, not 1": [model],
         "give two saved models, not 3": [model, model, model],
         "'gda' is not a saved model": [model, "gda"],
+        "A run keeps its model in RUN/best": [model.parent, model.parent],
         "the models share no column": [model, taggers["set"]],
     }
     for message, words in refusals.items():
