@@ -10,7 +10,7 @@ from pathlib import Path
 from czsl_models.data import limits
 from czsl_models.data.dataset import prompt_text
 from czsl_models.data.findings import Findings, printable
-from czsl_models.data.readers.cells import is_missing
+from czsl_models.data.readers.cells import as_cell, is_missing
 from czsl_models.data.readers.columns import SPELLINGS, NameColumns, header_key, role_of
 from czsl_models.data.readers.mirror import mirror
 from czsl_models.data.readers.names import name_flaw, tidy
@@ -21,6 +21,7 @@ from czsl_models.data.table import ColumnInfo, ColumnKind
 from czsl_models.errors import InputError
 from czsl_models.io.uris import is_uri, without_credentials
 
+EMPTY_SET = as_cell([])
 KINDS: dict[str, ColumnKind] = {"set": "set", "ordered": "ordered", "one": "one"}
 WITH_KIND = re.compile(rf"(.+?)\s*[(\[\uff08]\s*({'|'.join(KINDS)})\s*[)\]\uff09]", re.IGNORECASE)
 
@@ -75,6 +76,8 @@ def _read_column(table: Table, title: str, findings: Findings) -> ColumnInfo:
         flaw = name_flaw(name)
         if flaw:
             raise InputError(printable(f"a name under {header!r} {flaw}."))
+        if kind == "set" and name == EMPTY_SET:
+            raise InputError(printable(f"{EMPTY_SET} stands for a set with no name. Remove it from under {header!r}."))
         if prompt_text(name) in names:
             findings.warnings.add("these names are listed twice, and counted once", f"{header}: {name}")
         names.setdefault(prompt_text(name), name)

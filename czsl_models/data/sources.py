@@ -34,7 +34,7 @@ def read_source(
 
 def _read_named(config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
     name = config.data
-    fetched = name in BENCHMARKS and BENCHMARKS[name].root.is_dir()
+    fetched = _is_fetched(name)
     if (name == "demo" or fetched) and os.path.lexists(name):
         findings.warnings.add("the data set of this name is used. For the file or folder here, write", f"./{name}")
     if name == "demo":
@@ -69,6 +69,20 @@ def _in_archive(path: Path, archive: Path, name: str) -> Path:
         uri = without_credentials(name).partition("?")[0].rstrip("/").rsplit("/", len(inner.parts))[0]
     files = unpacked(archive, uri)
     return files / inner if inner.parts else held_folder(files)
+
+
+def local_place(name: str) -> Path:
+    """The folder or the table on this machine that `read_source` reads, for any source but the demo."""
+    path = BENCHMARKS[name].root if _is_fetched(name) else existing_path(name)
+    archive = archive_of(path)
+    try:
+        return _in_archive(path, archive, name) if archive else path
+    except PermissionError as error:
+        raise InputError(printable(f"cannot read {error.filename}: {error.strerror}")) from None
+
+
+def _is_fetched(name: str) -> bool:
+    return name in BENCHMARKS and BENCHMARKS[name].root.is_dir()
 
 
 def existing_path(name: str) -> Path:

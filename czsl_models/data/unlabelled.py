@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from czsl_models.data.config import NamedTableConfig, TableConfig
@@ -11,18 +12,23 @@ from czsl_models.data.findings import Findings, printable, some
 from czsl_models.data.listing import Listing, Row
 from czsl_models.data.load import drop_unlabelled, group_unsplit, load_table, with_labels, with_pictures
 from czsl_models.data.names import read_names
+from czsl_models.data.readers.archive import archive_stem, is_archive
 from czsl_models.data.readers.cells import read_cell
 from czsl_models.data.readers.columns import NoLabelsError, PictureColumns, names_labels
 from czsl_models.data.readers.discovery import all_tables, label_tables
 from czsl_models.data.readers.folders import NoLabelledFoldersError
 from czsl_models.data.readers.picture_list import list_pictures
+from czsl_models.data.readers.spellings import NO_LABEL
 from czsl_models.data.readers.values import place_of, with_columns
 from czsl_models.data.readers.walk import folders_below, is_run_output
-from czsl_models.data.sources import existing_path, read_source
+from czsl_models.data.sources import local_place, read_source
 from czsl_models.data.table import ColumnInfo, LabelTable
 from czsl_models.errors import InputError
+from czsl_models.io.origins import with_origins
 
 NOT_LISTED = "these labels are not among the --names, and are added. If one is misspelt, correct it"
+NOT_READ = "the folder has no labels.csv, and these tables are not read. If one holds labels, give it that name"
+NOT_LABELLED = "these folders and pictures count as having no label"
 
 
 def load_labelled(config: NamedTableConfig) -> LabelTable:
@@ -51,12 +57,14 @@ def read_collection(config: NamedTableConfig, findings: Findings) -> Listing:
     Its columns are those of `config.names`, or else the source's own, or else none. Each has all its names.
     """
     listed = read_names(config.names) if config.names else ()
-    source = _read_any_labels(config, listed, findings)
+    place = None if config.data == "demo" else local_place(config.data)
+    folder = place if place and place.is_dir() else None
+    source = _read_any_labels(config, folder, listed, findings)
     if source is None:
         source = Listing(_name_of(config.data), [], headers=())
         others = list_paths(config, findings)
     else:
-        others = list_paths(config, Findings()) if Path(config.data).expanduser().is_dir() else []
+        others = list_paths(config, Findings()) if folder else []
     try:
         listing = _with_labels(source, listed, config, findings)
     except InputError as error:
@@ -71,7 +79,7 @@ def list_paths(config: TableConfig, findings: Findings) -> list[Path]:
     """The pictures of a folder, an archive or a table, each once. Those of runs that lie in the folder are left out."""
     if config.data == "demo":
         return [row.path for row in read_source(config, findings).rows]
-    place = existing_path(config.data)
+    place = local_place(config.data)
     columns = PictureColumns(path_column=config.path_column, pictures_in=config.pictures_in)
     sources = dict.fromkeys(picture.source for picture in list_pictures(str(place), columns, findings))
     paths = [source for source in sources if isinstance(source, Path) and source != place.absolute()]
@@ -82,14 +90,18 @@ def list_paths(config: TableConfig, findings: Findings) -> list[Path]:
     return [path for path in paths if not any(map(path.is_relative_to, runs))]
 
 
-def _read_any_labels(config: NamedTableConfig, listed: Sequence[ColumnInfo], findings: Findings) -> Listing | None:
-    """The rows that the source lists, or None if it has no columns of labels."""
-    known, folder = [column.header for column in listed], Path(config.data).expanduser()
-    has_only_folders = folder.is_dir() and not label_tables(folder, all_tables(folder))
-    if has_only_folders and not names_labels(config):
-        return _read_folders(config, listed, findings) if len(folders_below(folder, 1)) > 1 else None
+def _read_any_labels(
+    config: NamedTableConfig, folder: Path | None, listed: Sequence[ColumnInfo], findings: Findings
+) -> Listing | None:
+    """The rows that the source lists, or None if it has no columns of labels. `folder` is the source, if it is one."""
+    tables = all_tables(folder) if folder else []
+    if folder and not (label_tables(folder, tables) or names_labels(config)):
+        for table in tables:
+            if table.name != Path(config.names or "").name:
+                findings.warnings.add(NOT_READ, str(table))
+        return _read_folders(config, folder, listed, findings) if len(folders_below(folder, 1)) > 1 else None
     try:
-        return read_source(config, findings, keep_split=False, known=known)
+        return read_source(config, findings, keep_split=False, known=[column.header for column in listed])
     except NoLabelsError as error:
         if names_labels(config):
             raise
@@ -99,11 +111,13 @@ def _read_any_labels(config: NamedTableConfig, listed: Sequence[ColumnInfo], fin
         return None
 
 
-def _read_folders(config: NamedTableConfig, listed: Sequence[ColumnInfo], findings: Findings) -> Listing | None:
+def _read_folders(
+    config: NamedTableConfig, folder: Path, listed: Sequence[ColumnInfo], findings: Findings
+) -> Listing | None:
     """Folders such as `holiday` and `camera roll` are no labels, so some of their names must be among those listed."""
-    heading = "the folders' names are not read as labels"
+    heading, notes = "the folders' names are not read as labels", Findings()
     try:
-        listing = read_source(config, Findings(), keep_split=False, known=[column.header for column in listed])
+        listing = read_source(config, notes, keep_split=False, known=[column.header for column in listed])
     except InputError as error:
         findings.warnings.add(heading, str(error))
         return None
@@ -111,7 +125,19 @@ def _read_folders(config: NamedTableConfig, listed: Sequence[ColumnInfo], findin
     if listed and not any(prompt_text(cell) in names for row in listing.rows for cell in row.cells):
         findings.warnings.add(heading, "none of them is among the --names")
         return None
-    return listing
+    labels = {row.cells for row in listing.rows}
+    unsorted = {cells for cells in labels if all(NO_LABEL.fullmatch(prompt_text(cell)) for cell in cells)}
+    unsorted -= {cells for cells in labels if names.intersection(map(prompt_text, cells))}
+    if not listed and len(labels - unsorted) < 2:  # as when an archive wraps its pictures in one folder
+        findings.warnings.add(heading, "there are fewer than two")
+        return None
+    for cells in sorted(unsorted):
+        findings.warnings.add(NOT_LABELLED, " ".join(cells))
+    top = with_origins(str(folder.resolve()))  # loose pictures are to be expected there
+    for fault in chain(*notes.faults.cases.values()):
+        if str(Path(fault).parent) != top:
+            findings.warnings.add(NOT_LABELLED, fault)
+    return replace(listing, rows=[row for row in listing.rows if row.cells not in unsorted])
 
 
 def _with_labels(source: Listing, listed: Sequence[ColumnInfo], config: TableConfig, findings: Findings) -> Listing:
@@ -165,4 +191,6 @@ def _ask_about_empty_cells(rows: Sequence[Row], columns: Sequence[ColumnInfo]) -
 
 def _name_of(data: str) -> str:
     path = Path(data).expanduser().resolve()
+    if is_archive(path):
+        return archive_stem(path)
     return path.name if path.is_dir() else path.stem

@@ -10,7 +10,14 @@ from czsl_models.data.findings import printable, some
 from czsl_models.data.readers.cells import is_picture_name
 from czsl_models.data.readers.names import tidy
 from czsl_models.data.readers.records import ANY_COLUMN
-from czsl_models.data.splits.export import COLUMNS_COLUMN, DIGEST_COLUMN, DRAWN_COLUMN, FORMAT_COLUMN, KIND_COLUMN
+from czsl_models.data.splits.export import (
+    COLUMNS_COLUMN,
+    DIGEST_COLUMN,
+    DRAWN_COLUMN,
+    FORMAT_COLUMN,
+    KIND_COLUMN,
+    column_title,
+)
 from czsl_models.errors import InputError
 
 SPELLINGS = {
@@ -90,9 +97,13 @@ def label_roles(roles: Sequence[str] | dict[str, int]) -> list[str]:
 
 
 def is_same_header(one: str, other: str) -> bool:
-    """Whether two headers differ only in case and punctuation, or are usual ones for the state or for the object."""
+    """Whether two headers differ only in case and punctuation, or are usual ones for the state or for the object.
+
+    A header is also the same as the title under which czsl writes it.
+    """
     keys = {header_key(one), header_key(other)}
-    return len(keys) == 1 or any(keys <= _usual_keys(role) for role in ("state", "object"))
+    titles = {header_key(column_title(one)), header_key(column_title(other))}
+    return len(keys) == 1 or len(titles) == 1 or any(keys <= _usual_keys(role) for role in ("state", "object"))
 
 
 def header_key(name: str) -> str:
@@ -261,7 +272,8 @@ def _known_columns(header: Sequence[str], config: LabelColumns, flagged: dict[st
     columns = {}
     for role, name in _numbered("label", wanted).items():
         alike = [position for position, other in enumerate(header) if is_same_header(other, name)]
-        if positions := [position for position in _flagged(header, name) or alike if position not in taken]:
+        named = _flagged(header, column_title(name)) or _flagged(header, name)
+        if positions := [position for position in named or alike if position not in taken]:
             columns[role] = positions
     return columns
 

@@ -41,6 +41,8 @@ def read_folders(root: Path, config: LabelColumns, findings: Findings) -> Listin
     if config.folder_order is None:
         labels, groups = _without_dates_and_ids(labels)
     depths = Counter(len(labels[levels]) for levels, paths in pictures.items() for _ in paths)
+    if config.known:  # pictures that are not sorted yet may well be the most
+        del depths[0]
     depth = max(depths, key=depths.__getitem__, default=0)
     folders = {names for names in labels.values() if len(names) == depth}
     # `train_images` is not the state `train` of the object `images`.

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from czsl_models.data.findings import WARNINGS_SHOWN, Findings, printable
 from czsl_models.data.listing import Names
-from czsl_models.data.names import names_csv, read_names
+from czsl_models.data.names import EMPTY_SET, names_csv, read_names
 from czsl_models.data.readers.cells import USUAL_SEPARATORS, as_cell, is_missing, read_cell, read_paths
 from czsl_models.data.readers.columns import EveryColumn, header_key, is_same_header, role_of
 from czsl_models.data.readers.locate import Search, locate
@@ -225,6 +225,8 @@ def checked_name(name: str) -> str:
         raise InputError(f"The name {flaw}.")
     if is_missing(tidy(name)):
         raise InputError(f"In a table, {tidy(name)!r} means that a label is missing. Choose another name.")
+    if tidy(name) == EMPTY_SET:
+        raise InputError(f"In a table, {EMPTY_SET} stands for a set with no name. Choose another name.")
     return tidy(name)
 
 

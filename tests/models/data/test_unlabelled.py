@@ -1,5 +1,6 @@
 """The file of names, and sources whose pictures have no label."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,7 @@ def test_written_names_read_back_as_text():
     [
         ("", "it is empty"),
         ("colour,thing\nred,\n", "'thing' lists no name"),
+        ("marks (set)\nhole\n[]\n", "stands for a set with no name"),
         ("thing,Thing\ncup,hat\n", "two columns have the header"),
         ("path,thing\na.jpg,cup\n", "a column of paths"),
         ("thing\ncup\nsalt, pepper\n", "line 3: more cells than the header"),
@@ -102,6 +104,38 @@ def test_folders_are_labels_only_if_they_have_the_listed_names(caplog):
     assert labels_in("sorted", "thing\ncup\nhat\n") == {"a.png": (("cup",),), "b.png": (("cup",),), "c.png": (None,)}
     assert labels_in("trips", "thing\ncup\nhat\n") == {"a.png": (None,), "b.png": (None,)}
     assert "none of them is among the --names" in caplog.text
+
+
+def test_a_few_sorted_pictures_keep_their_labels_among_many_that_are_not(caplog):
+    draw("photos/cup/a.png", "photos/unsorted/b.png", "photos/cup/old/c.png", *(f"photos/{n}.png" for n in range(5)))
+    labels = labels_in("photos", "thing\ncup\nhat\n")
+    assert (len(labels), {name for name in labels if labels[name] != (None,)}) == (8, {"a.png"})
+    assert "count as having no label (2):\n  unsorted\n" in caplog.text
+    assert labels_in("photos", "thing\ncup\nunsorted\n")["b.png"] == (("unsorted",),)
+
+
+@pytest.mark.parametrize("folder", ["", "holiday/"])
+def test_an_archive_is_read_as_its_folder_is(folder):
+    draw(f"photos/{folder}a.png", f"photos/{folder}b.png")
+    loose = shutil.make_archive("loose", "zip", "photos")
+    assert labels_in(loose, "thing\ncup\nhat\n") == {"a.png": (None,), "b.png": (None,)}
+    assert [row.labels for row in read_collection(NamedTableConfig(data=loose), Findings()).rows] == [(), ()]
+    write(f"photos/{folder}labels.csv", "path,thing\na.png,cup\n")
+    partly = shutil.make_archive("partly", "zip", "photos")
+    assert labels_in(partly, "thing\ncup\nhat\n") == {"a.png": (("cup",),), "b.png": (None,)}
+
+
+def test_a_table_of_another_name_is_said_not_to_be_read(caplog):
+    draw("photos/a.png")
+    write("photos/batch.csv", "path,thing\na.png,cup\n")
+    assert labels_in("photos") == {"a.png": (None, None, None)}
+    assert "If one holds labels, give it that name (1):\n  photos/batch.csv" in caplog.text
+
+
+def test_a_column_that_is_written_under_another_title_is_read_back():
+    draw("a.png")
+    table = write("table.csv", "path,label group,label =x,group\na.png,cup,old,7\n")
+    assert labels_in(table, "=x,group\nold,cup\nnew,hat\n") == {"a.png": (("old",), ("cup",))}
 
 
 def test_a_table_of_paths_alone_has_no_labels():
