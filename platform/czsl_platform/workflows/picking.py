@@ -2,7 +2,7 @@
 
 import csv
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,23 @@ from czsl_models.backbones.load import keeping_backbones
 from czsl_models.data.config import CollectionConfig
 from czsl_models.data.dataset import WITH_COPIES
 from czsl_models.data.findings import printable
-from czsl_models.data.splits.export import DRAWN_COLUMN, check_new_table, column_title, escape
+from czsl_models.data.readers.cells import as_cell
+from czsl_models.data.readers.discovery import Part, all_tables, label_tables
+from czsl_models.data.splits.export import (
+    DRAWN_COLUMN,
+    FORMAT_COLUMN,
+    PAIRS_FORMAT,
+    check_new_table,
+    column_title,
+    escape,
+)
 from czsl_models.data.store import leasing
 from czsl_models.errors import InputError
 from czsl_models.io.files import atomic
 from czsl_models.io.origins import lasting_path
 from czsl_models.outputs import new_file
-from czsl_models.tagging.collection import Collection
-from czsl_models.tagging.picking import Draft, Pick
+from czsl_models.tagging.collection import Collection, Label
+from czsl_models.tagging.picking import Draft
 from czsl_platform.execution.trainer import same_torch_state
 
 logger = logging.getLogger(__name__)
@@ -42,12 +51,13 @@ def pick_pictures(config: CollectionConfig, count: int, out: Path | None) -> lis
         if not draft.can_suggest:
             lacking = "this backbone has no text, and needs labels" if draft.columns else "there are no --names"
             logger.warning(f"all the pictures are drawn at random, since {lacking} to choose by")
-    rows = _as_rows(collection, picks)
-    if out:
-        with new_file(out), atomic(out) as temporary, temporary.open("w", encoding="utf-8-sig", newline="") as file:
-            table = csv.DictWriter(file, list(rows[0]))
-            table.writeheader()
-            table.writerows(rows)
+    unknown = (None,) * len(collection.columns)
+    rows = _as_rows(collection, {pick.row: Label(unknown, pick.drawn) for pick in picks})
+    if out and collection.labels and _becomes_the_table(out, Path(config.data).expanduser()):
+        logger.info(printable(f"The folder's labels will be read from {out}, so it starts with those that it has now"))
+        _write(out, [*_as_rows(collection, collection.labels), *rows])
+    elif out:
+        _write(out, rows)
     return rows
 
 
@@ -73,15 +83,35 @@ def _check_count(count: object) -> None:
         raise InputError(f"--count must be a whole number of at least 1, not {count!r}")
 
 
-def _as_rows(collection: Collection, picks: list[Pick]) -> list[dict[str, str]]:
+def _becomes_the_table(out: Path, folder: Path) -> bool:
+    """Whether a new table would be read in place of the folder's present table, or of its folders' names."""
+    out, folder = out.resolve(), folder.resolve()
+    return folder.is_dir() and label_tables(folder, [out, *all_tables(folder)]) == [Part(out)]
+
+
+def _as_rows(collection: Collection, labels: Mapping[int, Label]) -> list[dict[str, str]]:
     """Paths are absolute, so that the rows can be pasted into any table. Any groups that the data gives go along."""
     pictures, rows = collection.pictures, []
     has_groups = any(group and not group.endswith(WITH_COPIES) for group in pictures.groups)
-    for pick in picks:
-        path = lasting_path(pictures.paths[pick.row])
+    for picture, label in labels.items():
+        path = lasting_path(pictures.paths[picture])
         row = {"path": str(path) if str(path).isprintable() else path.as_uri()}
-        row |= {column_title(column.header): "" for column in collection.columns}
+        for column, names in zip(collection.columns, label.values, strict=True):
+            cell = "" if names is None else as_cell(names) if column.kind == "set" else names[0]
+            row[column_title(column.header)] = cell
         if has_groups:
-            row["group"] = escape(pictures.groups[pick.row])
-        rows.append(row | {DRAWN_COLUMN: pick.drawn})
+            row["group"] = pictures.groups[picture]
+        rows.append(row | {DRAWN_COLUMN: label.drawn})
     return rows
+
+
+def _write(out: Path, rows: list[dict[str, str]]) -> None:
+    """A row with a cell that a spreadsheet would run is escaped, and marked so that a reader undoes that."""
+    written = []
+    for row in rows:
+        escaped = {header: escape(cell) for header, cell in row.items()}
+        written.append(row if escaped == row else escaped | {FORMAT_COLUMN: PAIRS_FORMAT})
+    with new_file(out), atomic(out) as temporary, temporary.open("w", encoding="utf-8-sig", newline="") as file:
+        table = csv.DictWriter(file, list(max(written, key=len)))
+        table.writeheader()
+        table.writerows(written)

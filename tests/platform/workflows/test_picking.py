@@ -2,13 +2,16 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 import czsl
+from czsl_models.data.config import NamedTableConfig
 from czsl_models.data.names import names_csv
 from czsl_models.data.stored import read_stored
+from czsl_models.data.unlabelled import load_labelled
 from czsl_platform.cli.main import main
 from tests.catalogue import write_rows
 from tests.taggers import KINDS, draw_table
@@ -90,6 +93,21 @@ def test_pick_writes_a_table_whose_filled_rows_are_not_picked_again(folder, smal
     write_rows(Path("all.csv"), [*filled, *([path, "", "", "", ""] for path in things.pictures.paths)], header)
     second = czsl.pick("all.csv", 500, names="names.csv", backbone=clip)
     assert {row["path"] for row in second} == set(map(str, things.pictures.paths)) - {row[0] for row in rows}
+
+
+def test_a_table_that_pick_puts_in_a_folder_keeps_the_labels_that_it_would_hide(small, clip, things):
+    for folder, path in zip(["red", "=blue", ".", ".", "."], things.pictures.paths, strict=False):
+        Path("photos", folder).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, Path("photos", folder))
+    Path("names.csv").write_text("Colour\nred\n=blue\n")
+    config = NamedTableConfig(data="photos", names="names.csv")
+    before = load_labelled(config)
+    for out, lines in (("photos/batch.csv", 3), ("photos/labels.csv", 5)):
+        assert len(czsl.pick("photos", 2, names="names.csv", backbone=clip, out=out)) == 2
+        assert len(Path(out).read_text().splitlines()) == lines
+    assert ",'=blue," in Path("photos/labels.csv").read_text()
+    after = load_labelled(config)
+    assert (len(after), after.fingerprint) == (2, before.fingerprint)
 
 
 def test_search_lists_paths_and_scores_best_first(folder, clip, things, capsys):
