@@ -98,7 +98,7 @@ class Draft:
         reserved, others = self._open_rows(skip)
         if not self.can_suggest:
             return [Pick(row, RANDOM, None) for row in [*reserved, *others][:count]]
-        random = reserved[: max(round(RANDOM_SHARE * count), count - len(others))]
+        random = reserved[: max(self._random_count(count), count - len(others))]
         chosen = self._choose(others, count - len(random))
         picks = [Pick(row, RANDOM, None) for row in random]
         return picks + [Pick(row, CHOSEN, answers) for row, answers in zip(chosen, self.suggest(chosen), strict=True)]
@@ -163,6 +163,12 @@ class Draft:
             return None
         shots = find_shots(model, table)
         return cross_validate([model.settings], table, model.device, shots, seed=self._seed, pair_folds=None)
+
+    def _random_count(self, count: int) -> int:
+        """A batch that is too small for a fifth has one random picture whenever the labels have too few."""
+        labels = len(self.table)
+        has_too_few = labels - len(self.table.chosen) < round(RANDOM_SHARE * (labels + count))
+        return round(RANDOM_SHARE * count) or int(has_too_few)
 
     def _open_rows(self, skip: Rows[int]) -> tuple[list[int], list[int]]:
         """Those that are reserved for random draws, and the others, each in a fixed random order."""

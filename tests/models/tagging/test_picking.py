@@ -68,6 +68,14 @@ def test_the_random_pictures_do_not_depend_on_those_that_were_chosen(collection,
     assert [pick.row for pick in Draft(collection, {}, seed=1).next_batch(60)][:12] != random
 
 
+def test_batches_of_one_picture_draw_a_fifth_at_random_too(collection, truth):
+    labels = {}
+    for _ in range(5):
+        (pick,) = Draft(collection, labels).next_batch(1)
+        labels[pick.row] = Label(truth[pick.row], pick.drawn)
+    assert [label.drawn for label in labels.values()].count("random") == 1
+
+
 def test_a_batch_larger_than_what_is_left_takes_it_all(collection):
     assert sorted(pick.row for pick in Draft(collection, {}).next_batch(500)) == list(range(120))
 
