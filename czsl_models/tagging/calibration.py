@@ -172,9 +172,13 @@ def with_floor(calibration: Calibration, samples: Sequence[FoldSample]) -> Calib
     def right_answers(tried: Calibration) -> int:
         return sum(int((_is_best_right(sample, tried) & sample.is_complete).sum()) for sample in as_they_come)
 
-    def impossible_answers(tried: Calibration) -> int:
-        answers = [(sample.counts, sample.pairs[_logits(sample, tried).argmax(1)]) for sample in as_they_come]
-        return sum(int(seems_impossible(counts)[*pairs.T].sum()) for counts, pairs in answers)
+    def impossible_answers(tried: Calibration) -> float:
+        """Their expected number. Each label's own answer sums over pairs, so the best pair alone would miss many."""
+        total = 0.0
+        for sample in as_they_come:
+            probabilities = (_logits(sample, tried) / tried.temperature).softmax(1)
+            total += probabilities[:, seems_impossible(sample.counts)[*sample.pairs.T]].sum().item()
+        return total
 
     impossible = sum(int(seems_impossible(sample.counts)[*sample.pairs.T].sum()) for sample in as_they_come)
     lacking = sum(int(sample.counts.unseen(sample.pairs).sum()) for sample in as_they_come)
