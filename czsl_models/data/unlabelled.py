@@ -13,7 +13,7 @@ from czsl_models.data.listing import Listing, Row
 from czsl_models.data.load import drop_unlabelled, group_unsplit, load_table, with_labels, with_pictures
 from czsl_models.data.names import read_names
 from czsl_models.data.readers.archive import archive_stem, is_archive
-from czsl_models.data.readers.cells import read_cell
+from czsl_models.data.readers.cells import is_missing, read_cell
 from czsl_models.data.readers.columns import NoLabelsError, PictureColumns, names_labels
 from czsl_models.data.readers.discovery import all_tables, label_tables
 from czsl_models.data.readers.folders import NoLabelledFoldersError
@@ -105,10 +105,34 @@ def _read_any_labels(
     except NoLabelsError as error:
         if names_labels(config):
             raise
+        if usual := _read_usual_columns(config, listed, findings):
+            return usual
         if len(error.header) > 1:
             heading = "no labels are read from these columns. If one holds labels, give --label"
             findings.warnings.add(heading, some(error.header))
         return None
+
+
+def _read_usual_columns(config: NamedTableConfig, listed: Sequence[ColumnInfo], findings: Findings) -> Listing | None:
+    """Columns with usual headers, such as `label`, stand for the listed ones if they hold some of their names."""
+    notes = Findings()
+    try:
+        listing = read_source(config, notes, keep_split=False)
+    except InputError:
+        return None
+    if len(listing.headers) != len(listed) or not _has_listed_names(listing, listed):
+        return None
+    findings.include(notes, "")
+    return listing
+
+
+def _has_listed_names(listing: Listing, listed: Sequence[ColumnInfo]) -> bool:
+    """Whether each column has a name of the listed one in its place."""
+    for place, column in enumerate(listed):
+        names = set(map(prompt_text, column.names))
+        if names.isdisjoint(prompt_text(row.cells[place]) for row in listing.rows):
+            return False
+    return True
 
 
 def _read_folders(
@@ -175,7 +199,18 @@ def _under_listed_columns(source: Listing, listed: Sequence[ColumnInfo], finding
         raise InputError(f"its labels are {some(source.headers)}, and --names has columns for {some(headers)}.")
     kinds = {column.header: column.kind for column in source.columns if column.kind != "one"}
     columns = [replace(column, kind=kinds.get(column.header, column.kind)) for column in listed]
-    return with_columns(source, columns, findings)
+    source = with_columns(source, columns, findings)
+    return _with_missing_emptied(source) if source.is_exact else source
+
+
+def _with_missing_emptied(source: Listing) -> Listing:
+    """A table that czsl wrote may have `NA` as a name, but a list of names cannot. In a set it is unknown already."""
+    rows = []
+    for row in source.rows:
+        cells = zip(source.columns, row.cells, strict=True)
+        emptied = tuple("" if column.kind != "set" and is_missing(cell) else cell for column, cell in cells)
+        rows.append(row._replace(cells=emptied))
+    return replace(source, rows=rows)
 
 
 def _ask_about_empty_cells(rows: Sequence[Row], columns: Sequence[ColumnInfo]) -> None:

@@ -255,7 +255,7 @@ def _read_entry(cells: Cells, columns: Columns) -> Entry:
     labels: list[Names] = []
     for column in columns:
         cell = tidy(cells.get(column.header, ""))
-        names = read_cell(cell, USUAL_SEPARATORS) if column.kind == "set" else (cell,) if cell else None
+        names = _read_set(cell, column) if column.kind == "set" else None if is_missing(cell) else (cell,)
         spellings = _spellings(column.names)
         labels.append(None if names is None else tuple(sorted({spellings[name] for name in names})))
     entry = Entry(tuple(labels), drawn=cells.get(DRAWN_COLUMN, "").lower(), group=cells.get("group", ""))
@@ -263,6 +263,15 @@ def _read_entry(cells: Cells, columns: Columns) -> Entry:
     if not entry.has_label:  # a person may have emptied or filled the row, whatever its status says
         return replace(entry, status="skipped")
     return replace(entry, status=cast(Status, status)) if status in ("checked", "copied") else entry
+
+
+def _read_set(cell: str, column: ColumnInfo) -> Names:
+    """A person may have typed commas, which divide a cell if that leaves only known names."""
+    spellings = _spellings(column.names)
+    by_commas = read_cell(cell, (*USUAL_SEPARATORS, ","))
+    if spellings[cell] not in column.names and all(spellings[name] in column.names for name in by_commas or ()):
+        return by_commas
+    return read_cell(cell, USUAL_SEPARATORS)
 
 
 _spellings = cache(KnownSpellings)

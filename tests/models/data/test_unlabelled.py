@@ -138,6 +138,14 @@ def test_a_column_that_is_written_under_another_title_is_read_back():
     assert labels_in(table, "=x,group\nold,cup\nnew,hat\n") == {"a.png": (("old",), ("cup",))}
 
 
+def test_a_column_with_a_usual_header_is_read_if_it_has_the_listed_names(caplog):
+    draw("a.png")
+    table = write("table.csv", "path,category\na.png,cup\n")
+    assert labels_in(table, "thing\ncup\nhat\n") == {"a.png": (("cup",),)}
+    assert labels_in(table, "colour\nred\nblue\n") == {"a.png": (None,)}
+    assert "If one holds labels, give --label" in caplog.text
+
+
 def test_a_table_of_paths_alone_has_no_labels():
     draw("a.png")
     assert labels_in(write("paths.csv", "path\na.png\n")) == {"a.png": (None, None, None)}

@@ -111,6 +111,15 @@ def test_a_table_that_was_edited_in_a_spreadsheet_keeps_the_edits(table, entries
     assert [row[-1] for row in cells_of(table)] == ["Notes", *["'=seen"] * len(rows), ""]
 
 
+def test_the_page_and_a_fit_agree_on_commas_and_on_a_missing_value_that_were_typed(table, entries):
+    rows = [[row[0], "NA", "small", "Hole, 38", *row[4:]] if row[0] == "cup.png" else row for row in cells_of(table)]
+    save(table, rows, "utf-8")
+    labels, file = (None, ("small",), ("38", "hole")), reopened(table)
+    assert (file.entries[table.with_name("cup.png")].labels, file.columns) == (labels, COLUMNS)
+    listing = read_collection(CollectionConfig(data=str(table), names=str(file.names_path)), Findings())
+    assert [row.labels for row in listing.rows if row.path.name == "cup.png"] == [labels]
+
+
 def test_saving_an_old_copy_over_the_open_table_loses_no_row(table, entries):
     old = table.read_bytes()
     with LabelFile.open(table) as file:
