@@ -23,7 +23,7 @@ from czsl_models.data.splits.export import column_title
 from czsl_models.data.store import leasing
 from czsl_models.data.table import CHOSEN, RANDOM, ColumnInfo, ColumnKind
 from czsl_models.errors import InputError
-from czsl_models.io.origins import with_origins
+from czsl_models.io.origins import lasting_path, with_origins
 from czsl_models.io.progress import Advance, showing
 from czsl_models.io.uris import is_uri
 from czsl_models.tagging.collection import Collection, Label
@@ -259,7 +259,7 @@ class LabelSession:
             stored = self.file.entries.get(self._paths[row])
             if stored is None:
                 copies[self._paths[row]] = Entry(labels, "copied", label.drawn, self._group(row))
-            elif stored.status == "copied" and stored.labels != labels:
+            elif stored.status in ("copied", "skipped") and stored.labels != labels:
                 changed.append(self._name(self._paths[row]))
         if copies:
             self.file.put(copies)
@@ -301,7 +301,7 @@ class LabelSession:
         return groups[row] if groups else ""
 
     def _name(self, path: Path) -> str:
-        folder = self.file.path.parent
+        folder, path = self.file.path.parent, lasting_path(path)
         return printable(with_origins(str(path.relative_to(folder) if path.is_relative_to(folder) else path)))
 
     def _rare_names(self) -> list[tuple[str, int]]:

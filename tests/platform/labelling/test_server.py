@@ -151,6 +151,15 @@ def test_a_users_table_is_measured_and_checked_and_never_changed(opened, taggers
     assert own.read_bytes() == before
 
 
+def test_a_skipped_picture_that_the_user_has_labelled_since_is_named(opened):
+    with opened() as page:
+        picture = page.state()["batch"][0]
+        page.answer(picture, [None, None, None], "skipped")
+    Path("photos/labels.csv").write_text(f"path,Colour\n{Path(picture['name']).name},red\n")
+    with opened() as page:
+        assert page.state()["notices"][0].endswith(f"which holds, for {picture['name']}")
+
+
 @pytest.mark.slow
 def test_the_model_is_shipped_by_the_command_that_is_shown(opened):
     with opened() as page:
