@@ -262,7 +262,7 @@ def _summary(stored: Json, spec: Json) -> Json:
 def _row(label: str, result: Json) -> Json:
     about = ("split", "world", "scale")
     val, test = (
-        {world: {key: each[key] for key in each if key not in about} for world, each in result[split].items()}
+        {world: {key: figures[key] for key in figures if key not in about} for world, figures in result[split].items()}
         for split in ("val", "test")
     )
     return {

@@ -91,8 +91,10 @@ def main(json: bool = False, sizes: tuple[str, ...] = tuple(SIZES), compiled: bo
     if json:
         report = {"hardware": hardware, "models": list(map(asdict, agreements)), "features": asdict(features)}
         print(dumps(report | {"steps": list(map(asdict, steps))}, indent=2, allow_nan=False))
-    wrong = [each.model for each in agreements if not each.is_right] + ["the features"] * (not features.is_right)
-    wrong += [f"the {name} step" for each in steps for name, way in each.ways.items() if not way.is_right]
+    wrong = [agreement.model for agreement in agreements if not agreement.is_right] + ["the features"] * (
+        not features.is_right
+    )
+    wrong += [f"the {name} step" for step in steps for name, way in step.ways.items() if not way.is_right]
     if wrong:
         raise RunError(f"these differ from their reference: {', '.join(dict.fromkeys(wrong))}")
 
@@ -109,7 +111,7 @@ def _agreement(name: str, clip: str, dataset: Dataset, device: torch.device) -> 
     settings = settings.replace({**AUGMENTATION, "train.batch_size": 8, "train.learning_rate": 3e-3})
     no_dropout = {key: 0 for key in settings.flat() if key.endswith("dropout")}  # each device draws its own masks
     exact = settings.replace({**no_dropout, "epochs": 1, "train.precision": "float32"})
-    (reference, wanted, _), (model, loss, _) = (_trained(exact, dataset, each) for each in (CPU, device))
+    (reference, wanted, _), (model, loss, _) = (_trained(exact, dataset, place) for place in (CPU, device))
     model.load_state_dict(reference.state_dict())
     score_gap = (_scores(model, dataset) - _scores(reference, dataset)).abs().max().item()
     return Agreement(name, abs(loss - wanted) / (wanted or 1), score_gap, _trained(settings, dataset, device)[2])

@@ -12,9 +12,9 @@ DEPARTURES = (
 )
 
 
-def _recipe(data: str, own: Changes, closed: PaperFigures, filtered: PaperFigures) -> Recipe:
+def _recipe(data: str, changes: Changes, closed: PaperFigures, filtered: PaperFigures) -> Recipe:
     shared: Changes = {"epochs": 15, "train.learning_rate": 1e-4, "train.halve_every": 5, "model.logit_scale": None}
-    return halving_recipe("cams", data, {**shared, **own}, closed, filtered, DEPARTURES)
+    return halving_recipe("cams", data, {**shared, **changes}, closed, filtered, DEPARTURES)
 
 
 RECIPES = {

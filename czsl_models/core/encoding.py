@@ -59,7 +59,7 @@ def middle_blocks(depth: int, count: int) -> tuple[Output, ...]:
     """The token moments of so many evenly spaced blocks, in a network of this depth: 2, 4, 6, 8 and 10 of 12."""
     count = min(count, depth)
     depths = {math.ceil(depth * place / (count + 1)) for place in range(1, count + 1)}
-    return tuple(Output("token moments", each) for each in sorted(depths))
+    return tuple(Output("token moments", depth) for depth in sorted(depths))
 
 
 @dataclass(frozen=True)
@@ -98,13 +98,13 @@ class Encoding:
             paths.update(zip(split.digests, split.paths, strict=True))
         return [
             PictureShard(
-                each.keys,
-                each.tables,
-                tuple(outputs[table] for table in each.tables),
-                tuple(paths[key] for key in each.keys),
+                shard.keys,
+                shard.tables,
+                tuple(outputs[table] for table in shard.tables),
+                tuple(paths[key] for key in shard.keys),
                 origin,
             )
-            for each in store.lacking(keys)
+            for shard in store.lacking(keys)
         ]
 
 
@@ -131,7 +131,7 @@ class Encoder:
 
     def fill(self, shards: Sequence[PictureShard]) -> None:
         loaded = prefetch(map(self.load, store.still_lacking(shards)))
-        store.keep((self.run(each) for each in loaded if not each[0].is_stored), shards, description(shards))
+        store.keep((self.run(decoded) for decoded in loaded if not decoded[0].is_stored), shards, description(shards))
 
     def load(self, shard: PictureShard) -> Loaded:
         def pixels(digest: str, path: Path) -> np.ndarray:
@@ -147,7 +147,7 @@ class Encoder:
         shard, pixels = loaded
         arrays = {PICTURES: pixels}
         for mirrored in (False, True):
-            if outputs := [each for each in shard.outputs if each != PICTURES and each.mirrored == mirrored]:
+            if outputs := [output for output in shard.outputs if output != PICTURES and output.mirrored == mirrored]:
                 pictures = as_tensor(pixels)
                 arrays |= self.encode(pictures.flip(-1) if mirrored else pictures, outputs)
         return shard, [arrays[output] for output in shard.outputs]
@@ -281,14 +281,14 @@ def _one_pass(
     extractor: Extractor, outputs: Sequence[Output], pictures: Tensor, dtype: torch.dtype
 ) -> dict[Output, Tensor]:
     """Run no more blocks than the outputs need."""
-    found, pictures = {}, pictures.to(extractor.device)
+    computed, pictures = {}, pictures.to(extractor.device)
     with autocast(extractor.device, dtype):
         for depth, values in extractor.through_blocks(pictures):
-            for output in (each for each in outputs if each.depth == depth):
-                found[output] = token_moments(values) if output.kind == "token moments" else values.float()
-            if len(found) == len(outputs):
+            for output in (wanted for wanted in outputs if wanted.depth == depth):
+                computed[output] = token_moments(values) if output.kind == "token moments" else values.float()
+            if len(computed) == len(outputs):
                 break
-    return found
+    return computed
 
 
 def token_moments(tokens: Tensor) -> Tensor:

@@ -31,10 +31,10 @@ class Labels(NamedTuple):
         if self.is_complete.all():
             return self
 
-        def filled(own: Tensor, other: Tensor) -> Tensor:
-            prior = own.sum(0) / own.sum().clamp(min=1)  # it counts as one picture
-            counts = other @ (other.T @ own) + prior
-            return torch.where(own.any(1, keepdim=True), own, counts / counts.sum(1, keepdim=True).clamp(min=1))
+        def filled(given: Tensor, other: Tensor) -> Tensor:
+            prior = given.sum(0) / given.sum().clamp(min=1)  # it counts as one picture
+            counts = other @ (other.T @ given) + prior
+            return torch.where(given.any(1, keepdim=True), given, counts / counts.sum(1, keepdim=True).clamp(min=1))
 
         return type(self)(filled(self.states, self.objects), filled(self.objects, self.states))
 

@@ -103,7 +103,7 @@ class Model(nn.Module, ABC, Generic[Embedded]):
         fits = has_room(tables[:count], split.digests, size, self.settings.train.token_cache)
         if not fits:
             return [PICTURES, *self.moments * training]
-        return [each for first in tokens[:count] for each in self._with_moments(first)]
+        return [output for first in tokens[:count] for output in self._with_moments(first)]
 
     def inputs(self, split: Split) -> Inputs:
         """The model's input for each picture, from the store. `np.asarray` reads any part of it."""
@@ -115,7 +115,7 @@ class Model(nn.Module, ABC, Generic[Embedded]):
         return encoder_of(self).read(split, *self._with_moments(output))
 
     def _with_moments(self, first: Output) -> list[Output]:
-        return [first, *(each._replace(mirrored=first.mirrored) for each in self.moments if first != PICTURES)]
+        return [first, *(moment._replace(mirrored=first.mirrored) for moment in self.moments if first != PICTURES)]
 
     def frozen_pass(
         self, kind: str, compute: Callable[[], Result], sample: Callable[[], Result] | None = None
@@ -237,8 +237,8 @@ AnyModel = TypeVar("AnyModel", bound=Model[Any])
 
 def with_more_names(model: AnyModel, states: Sequence[str], objects: Sequence[str]) -> AnyModel:
     """A copy with further names, whose weights have their initial, untrained values."""
-    own = model.vocabulary
-    vocabulary = Vocabulary((*own.states, *states), (*own.objects, *objects), own.seen)
+    known = model.vocabulary
+    vocabulary = Vocabulary((*known.states, *states), (*known.objects, *objects), known.seen)
     wider = type(model)(model.settings, vocabulary, model.device).to(model.device).eval()
     weights = wider.state_dict()
     for name, trained in model.state_dict().items():

@@ -25,8 +25,8 @@ CONSTANTS = (bool, int, float, str)
 def read_code(*classes: type) -> Code:
     """The modules that define these classes and their bases, and those of the same project that they import."""
     reader = _Reader()
-    for each in classes:
-        for base in each.__mro__:
+    for model_class in classes:
+        for base in model_class.__mro__:
             reader.add(base, is_wanted=any(_package(further.__module__) in OWN_PACKAGES for further in base.__mro__))
     return dict(sorted(reader.code.items()))
 
@@ -109,7 +109,9 @@ def _imported_names(text: str, package: str) -> Iterator[str]:
 
 
 def _names_in(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
+    return set(code.co_names).union(
+        *(_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    )
 
 
 def _package(module: str) -> str:

@@ -58,16 +58,16 @@ HALVING_DEPARTURES = (
 
 
 def clip_recipe(
-    model: str, data: str, own: Changes, closed: PaperFigures, filtered: PaperFigures, departures: tuple[str, ...]
+    model: str, data: str, changes: Changes, closed: PaperFigures, filtered: PaperFigures, departures: tuple[str, ...]
 ) -> Recipe:
     """A recipe with the backbone and preprocessing that the published CLIP-based methods share."""
-    settings = {"data": data, **CLIP_SETTINGS, **own}
+    settings = {"data": data, **CLIP_SETTINGS, **changes}
     return Recipe(model, settings, SHAPES[data], {"closed": closed, "feasible": filtered}, departures)
 
 
 def halving_recipe(
-    model: str, data: str, own: Changes, closed: PaperFigures, filtered: PaperFigures, departures: tuple[str, ...]
+    model: str, data: str, changes: Changes, closed: PaperFigures, filtered: PaperFigures, departures: tuple[str, ...]
 ) -> Recipe:
     """A `clip_recipe` with the optimiser settings that Troika, DFSP and CAMS share."""
     optimiser = {"train.weight_decay": 1e-5, "train.warmup": 0.0, "train.clip_norm": None}
-    return clip_recipe(model, data, {**optimiser, **own}, closed, filtered, departures)
+    return clip_recipe(model, data, {**optimiser, **changes}, closed, filtered, departures)

@@ -65,7 +65,7 @@ def is_nearly_exact(result: object, exact: object) -> bool:
 
 
 def is_finite(value: object) -> bool:
-    return all(each.isfinite().all() for each in _tensors(value))
+    return all(tensor.isfinite().all() for tensor in _tensors(value))
 
 
 def _tensors(value: object) -> list[Tensor]:
@@ -73,7 +73,7 @@ def _tensors(value: object) -> list[Tensor]:
     if isinstance(value, Tensor):
         return [value] if value.is_floating_point() and value.ndim > 1 else []
     parts = vars(value).values() if is_dataclass(value) else value if isinstance(value, tuple) else ()
-    return [each for part in parts for each in _tensors(part)]
+    return [tensor for part in parts for tensor in _tensors(part)]
 
 
 @contextmanager

@@ -103,7 +103,7 @@ class SavedModel:
 
     def bias_in(self, world: World) -> float:
         """Without a filter, the feasible world is the open one. A model that was not tuned has only a closed one."""
-        return next((self.bias[each] for each in (world, "open", "closed") if each in self.bias), 0.0)
+        return next((self.bias[candidate] for candidate in (world, "open", "closed") if candidate in self.bias), 0.0)
 
     def prior(self, pairs: Sequence[Pair]) -> Tensor | float:
         """What a tagger adds to these candidates' scores, beyond its bias."""
@@ -124,7 +124,7 @@ def save_model(saved: SavedModel, folder: Path) -> None:
         threshold=only.threshold if only else None,
         precision=saved.precision or _precision_of_fit(saved),
         rules=tagger.rules if tagger else None,
-        other_vocabularies=tuple(each.vocabulary for each in tagger.others) if tagger else (),
+        other_vocabularies=tuple(other.vocabulary for other in tagger.others) if tagger else (),
         code=code or None,
         code_sha256=code_digest(code) if code else None,
         **{name: getattr(saved, name) for name in AS_THEY_ARE},
@@ -202,10 +202,10 @@ def _parse_description(folder: Path, stored: dict[str, Any], other_code: str | N
 def _build(folder: Path, description: _Description, device: torch.device, backbone: str | None) -> Model[Any]:
     settings = description.config.replace({"backbone": backbone} if backbone else {})
     model = build_model(settings, description.vocabulary, device)
-    saved, found = asdict(description.backbone), asdict(model.backbone_info)
+    saved, loaded = asdict(description.backbone), asdict(model.backbone_info)
     checked = ["fingerprint", "size", "mean", "std"] + ["architecture"] * bool(saved["architecture"])
     checked += ["resample"] * (settings.pictures.resample == "auto")
-    if changed := [key for key in checked if saved[key] != found[key]]:
+    if changed := [key for key in checked if saved[key] != loaded[key]]:
         raise InputError(
             f"the backbone {settings.backbone} is not the one that {folder} was trained on: it has another "
             f"{' and '.join(changed)}. Name the original with --backbone."
@@ -219,10 +219,10 @@ def _restore_tagger(
     """Its tensors are taken out of `tensors`."""
     if not description.rules:
         return None
-    own = {name.removeprefix(TAGGER): tensors.pop(name) for name in list(tensors) if name.startswith(TAGGER)}
+    tagger_tensors = {name.removeprefix(TAGGER): tensors.pop(name) for name in list(tensors) if name.startswith(TAGGER)}
     others = tuple(build_model(model.settings, names, model.device) for names in description.other_vocabularies)
     try:
-        return Tagger.restore(description.rules, others, own)
+        return Tagger.restore(description.rules, others, tagger_tensors)
     except (KeyError, RuntimeError) as error:
         raise damaged(folder / WEIGHTS, error) from None
 

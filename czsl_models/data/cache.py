@@ -88,8 +88,8 @@ def lease(files: Iterable[Path]) -> None:
 
 
 def release() -> None:
-    for own in _own_leases.values():
-        own.lock.release()
+    for lease in _own_leases.values():
+        lease.lock.release()
     _own_leases.clear()
 
 
@@ -97,7 +97,7 @@ def trim(most: float) -> int:
     """Remove the least recently used files that no process needs, down to `most` bytes. Returns the bytes freed."""
     files, leased, freed = computed_files(), _leased(), 0
     total = sum(status.st_size for status in files.values())
-    for file, status in sorted(files.items(), key=lambda each: each[1].st_atime):
+    for file, status in sorted(files.items(), key=lambda entry: entry[1].st_atime):
         is_partial = file.suffix == ".partial"
         is_due = time.time() - status.st_mtime > ABANDONED_SECONDS if is_partial else total - freed > most
         if is_due and _lease_line(file) not in leased:
@@ -131,7 +131,7 @@ def data_folders() -> dict[str, int]:
     """The bytes in each other folder, such as those of unpacked archives and fetched benchmarks."""
     computed = {LEASES, FINGERPRINTS, *(folder for folder, *_ in COMPUTED_FILES)}
     folders = (folder for folder in sorted(cache_root().glob("*/")) if folder.name not in computed)
-    return {each.name: sum(file.stat().st_size for file in each.rglob("*") if file.is_file()) for each in folders}
+    return {folder.name: sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) for folder in folders}
 
 
 class _Lease:

@@ -54,7 +54,7 @@ def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[
     outcomes = list(parallel_map(outcome_of, [str(row.path) for row in rows], "Checking pictures"))
     missing = [row for row, outcome in zip(rows, outcomes, strict=True) if outcome.reason == MISSING]
     advice = advice_on_missing(missing, len(rows)) if missing else ""
-    if len(rows) > 1 and len(reasons := {each.reason for each in outcomes}) == 1 and (reason := reasons.pop()):
+    if len(rows) > 1 and len(reasons := {outcome.reason for outcome in outcomes}) == 1 and (reason := reasons.pop()):
         heading = advice or "no picture can be read"
         findings.faults.add(heading, f"all {len(rows):,}, such as {rows[0].where}: {reason}")
         return []
@@ -120,7 +120,9 @@ def count_near_copies(rows: list[Row], findings: Findings) -> None:
     for row in rows:
         if row.original:
             sets[row.original].append(row)
-    is_grouped = all(row.group and row.group.lower() == each[0].group.lower() for each in sets.values() for row in each)
+    is_grouped = all(
+        row.group and row.group.lower() == copies[0].group.lower() for copies in sets.values() for row in copies
+    )
     heading = f"{sum(map(len, sets.values())):,} pictures are near copies. " + (
         "Each of these groups stays in one split"
         if is_grouped

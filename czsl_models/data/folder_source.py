@@ -32,8 +32,8 @@ def read_folder(folder: Path, config: LabelColumns, findings: Findings, keep_spl
     if parts and (flags or str(parts[0].table.relative_to(folder)).lower() in ALWAYS_READ):
         return _read_tables(folder, parts, tables, config, findings, keep_split)
     if flags:
-        found = f" It holds {some(_names(folder, tables))}." if tables else ""
-        raise InputError(f"{flags[0]} is for a table, and this folder has no labels.csv. Give the table.{found}")
+        other_tables = f" It holds {some(_names(folder, tables))}." if tables else ""
+        raise InputError(f"{flags[0]} is for a table, and this folder has no labels.csv. Give the table.{other_tables}")
     roots = [folder] if is_benchmark(folder) else list(filter(is_benchmark, children))
     if len(roots) > 1:
         raise InputError(f"it holds several benchmarks. Give one: {printable(', '.join(map(str, roots)))}.")
@@ -68,7 +68,7 @@ def _read_tables(
     keep_split: bool,
 ) -> Listing:
     listing, labelled = read_parts(folder, parts, config, findings, keep_split)
-    read, opened = ([part.table for part in each] for each in (labelled, parts))
+    read, opened = ([part.table for part in group] for group in (labelled, parts))
     unread = _names(folder, [table for table in tables if table not in opened])
     _name_unread(f"the labels are those of {some(_names(folder, read))}. These tables are not read", unread, findings)
     if len(labelled) == len(parts):

@@ -112,15 +112,15 @@ class Table:
     @property
     def folder(self) -> Path:
         """Where new shards go."""
-        own = cache_root() / STORE / self.name
-        return own if is_writable(own) else Path(_stand_in(cache_root()).name, self.name)
+        in_cache = cache_root() / STORE / self.name
+        return in_cache if is_writable(in_cache) else Path(_stand_in(cache_root()).name, self.name)
 
     def find(self, keys: Iterable[str]) -> dict[str, Place]:
         """The places of the rows that it has of these."""
-        found = _index(own := cache_root() / STORE / self.name).find(keys := list(keys))
-        if len(found) < len(keys) and not is_writable(own):
-            found |= _index(self.folder).find(keys)
-        return found
+        places = _index(in_cache := cache_root() / STORE / self.name).find(keys := list(keys))
+        if len(places) < len(keys) and not is_writable(in_cache):
+            places |= _index(self.folder).find(keys)
+        return places
 
     def stored(self, keys: Iterable[str]) -> tuple[list[str], np.ndarray]:
         """Those of the keys that it has, and their rows."""
@@ -129,18 +129,18 @@ class Table:
 
     def read(self, keys: Sequence[str], fill: Callable[[], None]) -> Rows:
         """The rows of these keys. `fill` is called if it lacks any."""
-        if len(found := self.find(keys)) < (count := len(set(keys))):
+        if len(places := self.find(keys)) < (count := len(set(keys))):
             fill()
-            if len(found := self.find(keys)) < count:
+            if len(places := self.find(keys)) < count:
                 raise RunError(f"{self.folder} has lost rows that were just written. Set CZSL_CACHE to another folder.")
-        return Rows(np.fromiter(map(found.__getitem__, keys), object, len(keys)))
+        return Rows(np.fromiter(map(places.__getitem__, keys), object, len(keys)))
 
     def computed(self, keys: Sequence[str], compute: Callable[[Sequence[str]], np.ndarray], description: str) -> Rows:
         """The rows of these keys. `compute` is given a shard's worth of those that it lacks at a time."""
 
         def fill() -> None:
             shards = lacking({self: keys})
-            keep(((each, [compute(each.keys)]) for each in still_lacking(shards)), shards, description)
+            keep(((shard, [compute(shard.keys)]) for shard in still_lacking(shards)), shards, description)
 
         return self.read(keys, fill)
 
@@ -183,9 +183,9 @@ def lacking(wanted: Mapping[Table, Iterable[str]]) -> list[Shard]:
     """What the tables lack of their keys. A key is in one shard only, which names every table that lacks it."""
     tables_of, keys_of = defaultdict(list), defaultdict(list)
     for table, keys in wanted.items():
-        found = table.find(distinct := dict.fromkeys(keys))
+        stored = table.find(distinct := dict.fromkeys(keys))
         for key in distinct:
-            if key not in found:
+            if key not in stored:
                 tables_of[key].append(table)
     for key, tables in tables_of.items():
         keys_of[tuple(tables)].append(key)
@@ -235,8 +235,8 @@ def usage() -> dict[tuple[str, str], int]:
     @cache
     def about(folder: Path) -> tuple[str, str]:
         with suppress(*DAMAGE):
-            found = json.loads((folder / ABOUT).read_bytes())
-            return str(found["backbone"]), str(found["kind"])
+            about = json.loads((folder / ABOUT).read_bytes())
+            return str(about["backbone"]), str(about["kind"])
         return "", "other, such as an earlier release's"
 
     sizes = Counter[tuple[str, str]]()
@@ -328,7 +328,7 @@ class _Index:
 
     def find(self, keys: Sequence[str]) -> dict[str, Place]:
         with self._lock:
-            if not (self._places.keys() >= set(keys) and all(each.is_unchanged for each in self._shards_of(keys))):
+            if not (self._places.keys() >= set(keys) and all(shard.is_unchanged for shard in self._shards_of(keys))):
                 self._list()
             lease(shard.file for shard in self._shards_of(keys))
             places = self._places

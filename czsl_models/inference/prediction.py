@@ -174,7 +174,9 @@ class Predictor:
         thresholds = None if precision is None else chooser.thresholds(precision)
         batches = self._features(chooser.first.model, iter(pixels))
         return [
-            each for inputs, features in batches for each in answers_of(chooser, inputs, features, int(top), thresholds)
+            answer
+            for inputs, features in batches
+            for answer in answers_of(chooser, inputs, features, int(top), thresholds)
         ]
 
     def warn_of_unreached(self, precision: float | None) -> None:

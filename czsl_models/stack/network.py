@@ -132,14 +132,14 @@ class Stack(Model[StackCandidates]):
         return self._views(features)[0]
 
     def members(self) -> list[Member]:
-        found = []
+        members = []
         for number, name in enumerate([*self._widths, *["text"] * bool(self._towers)]):
             alone = self.with_settings(self.settings)
             alone._buffers = {**self._buffers, "weights": torch.zeros_like(self.weights)}
             alone.weights[number] = 1
             states, objects, _ = (self.weights * self.spreads)[number].tolist()
-            found.append(Member(name, states, objects, alone))
-        return found
+            members.append(Member(name, states, objects, alone))
+        return members
 
     @property
     def _text(self) -> str:

@@ -43,10 +43,10 @@ def build_at_default_size(settings: Settings, pictures: Pictures, vocabulary: Vo
         return model
     reason = "they are no larger than that"
     if are_many:
-        small, own = (_minutes_to_encode(candidate, len(pictures)) for candidate in (smaller, model))
+        small, full = (_minutes_to_encode(candidate, len(pictures)) for candidate in (smaller, model))
         reason = f"there are {len(pictures):,} and no GPU"
-        if small and own:
-            reason += f". That takes about {small:,} minutes, and {own:,} at the more accurate {own_size} px"
+        if small and full:
+            reason += f". That takes about {small:,} minutes, and {full:,} at the more accurate {own_size} px"
     logger.info(f"Pictures: {SMALL_SIZE} px, since {reason}. --pictures.size gives another size.")
     return smaller
 

@@ -10,8 +10,8 @@ DEPARTURES = (
 )
 
 
-def _recipe(data: str, own: Changes, closed: PaperFigures, filtered: PaperFigures) -> Recipe:
-    return halving_recipe("troika", data, {"train.halve_every": 5, **own}, closed, filtered, DEPARTURES)
+def _recipe(data: str, changes: Changes, closed: PaperFigures, filtered: PaperFigures) -> Recipe:
+    return halving_recipe("troika", data, {"train.halve_every": 5, **changes}, closed, filtered, DEPARTURES)
 
 
 _SHALLOW: Changes = {"epochs": 15, "model.traction_layers": 2, "model.traction_dropout": 0.0}

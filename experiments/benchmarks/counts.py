@@ -47,8 +47,8 @@ def count_step(model: Model[Any], pictures: int = BATCH) -> StepCounts:
                 loss = model(batch)["loss"]
             backward(loss)
     backbone: Any = model.backbone
-    frozen = {each.untyped_storage(): each.nbytes for each in backbone.modules.state_dict().values()}
-    trained = {each.untyped_storage(): ADAM_COPIES * each.nbytes for each in model.parameters()}
+    frozen = {tensor.untyped_storage(): tensor.nbytes for tensor in backbone.modules.state_dict().values()}
+    trained = {parameter.untyped_storage(): ADAM_COPIES * parameter.nbytes for parameter in model.parameters()}
     lasting = {storage: size for storage, size in kept.items() if storage in first} | frozen | trained
     return StepCounts(
         operations=tally.operations.total(),

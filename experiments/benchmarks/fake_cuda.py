@@ -37,14 +37,18 @@ class Tally(TorchDispatchMode):
     @property
     def kernels(self) -> int:
         """The operations that compute something, where a view does not."""
-        return sum(n for each, n in self.operations.items() if not (each.is_view or each is aten._unsafe_view.default))
+        return sum(
+            n
+            for operation, n in self.operations.items()
+            if not (operation.is_view or operation is aten._unsafe_view.default)
+        )
 
     def __torch_dispatch__(self, operation: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
         reads: object = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operation.tags)
         if operation is aten.index.Tensor:
-            indices = [each for each in arguments[1] if each is not None]
-            reads = any(each.dtype == torch.bool or each.device != arguments[0].device for each in indices)
+            indices = [index for index in arguments[1] if index is not None]
+            reads = any(index.dtype == torch.bool or index.device != arguments[0].device for index in indices)
         if operation is aten._to_copy.default and keywords.get("device", arguments[0].device) != arguments[0].device:
             reads = arguments[0].is_cuda or not keywords.get("non_blocking")
         self.waits += [operation] * bool(reads)
@@ -80,7 +84,7 @@ def fake_cuda() -> Iterator[None]:
 
 def to_cuda(model: AnyModel) -> AnyModel:
     """`Module.to` cannot make fake weights. The backbone is moved too, so no other model may use it."""
-    backbones = [each for each in vars(model).values() if isinstance(each, Backbone)]
+    backbones = [value for value in vars(model).values() if isinstance(value, Backbone)]
     towers = [module for backbone in backbones for module in backbone.modules.modules()]
     for module in [*model.modules(), *towers]:
         for tensors in (module._parameters, module._buffers):
@@ -115,7 +119,7 @@ def backward(loss: Tensor) -> None:
     waiting: list[Any] = [loss.grad_fn]
     while waiting:
         if (node := waiting.pop()) not in inputs:
-            inputs[node] = [each for each, _ in node.next_functions if each]
+            inputs[node] = [source for source, _ in node.next_functions if source]
             waiting += inputs[node]
     gradients: dict[Any, dict[int, Tensor]] = {node: {} for node in inputs} | {loss.grad_fn: {0: torch.ones_like(loss)}}
     for node in reversed(list(TopologicalSorter(inputs).static_order())):

@@ -58,14 +58,14 @@ class Steps:
 
     def __str__(self) -> str:
         lines = [f"An EVA step at the size of {self.data}:"]
-        for name, own in self.ways.items():
-            parts = [f"{own.seconds:.3g} s", f"{self.bare_seconds / own.seconds:.0%} of the bare products' speed"]
-            parts += [f"{self.ways['plain'].seconds / own.seconds:.2f} times plain"] if "plain" in self.ways else []
-            parts += [f"{own.kernels:,} kernels, busy for {own.busy:.0%} of an epoch"] if own.kernels else []
-            parts += [f"{own.peak_gb:.1f} GB"] if own.peak_gb else []
-            parts += [f"recomputed in {own.passes} passes"] if own.passes else []
-            gaps = f"loss off by {own.loss_gap:.2%}, gradient's cosine {own.gradient_cosine:.4f}"
-            lines.append(f"  {name}: {', '.join(parts)}; {'agrees' if own.is_right else 'DIFFERS'} ({gaps})")
+        for name, way in self.ways.items():
+            parts = [f"{way.seconds:.3g} s", f"{self.bare_seconds / way.seconds:.0%} of the bare products' speed"]
+            parts += [f"{self.ways['plain'].seconds / way.seconds:.2f} times plain"] if "plain" in self.ways else []
+            parts += [f"{way.kernels:,} kernels, busy for {way.busy:.0%} of an epoch"] if way.kernels else []
+            parts += [f"{way.peak_gb:.1f} GB"] if way.peak_gb else []
+            parts += [f"recomputed in {way.passes} passes"] if way.passes else []
+            gaps = f"loss off by {way.loss_gap:.2%}, gradient's cosine {way.gradient_cosine:.4f}"
+            lines.append(f"  {name}: {', '.join(parts)}; {'agrees' if way.is_right else 'DIFFERS'} ({gaps})")
         return "\n".join(lines)
 
 
@@ -98,9 +98,9 @@ def steps(data: str, settings: Settings, names: Vocabulary, device: torch.device
         make = partial(
             _model, settings.replace({"train.compile": name == "compiled"}), device=device, plain=name == "plain"
         )
-        found = _loss_and_gradient(make(_few(names)))
+        computed = _loss_and_gradient(make(_few(names)))
         try:
-            ways[name] = _step(make(names), found, exact)
+            ways[name] = _step(make(names), computed, exact)
         except RuntimeError as error:
             if name != "plain" or not is_out_of_memory(error):
                 raise
@@ -113,9 +113,9 @@ def features(settings: Settings, names: Vocabulary, device: torch.device) -> Fea
     shape = (settings.train.batch_size, 3, model.resize.size, model.resize.size)
     pictures = torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     encoders = encoder_of(model), encoder_of(model.with_settings(settings.replace({"pictures.precision": "float32"})))
-    ours, exact = (partial(each.encode, pictures, [FEATURES]) for each in encoders)
+    ours, exact = (partial(encoder.encode, pictures, [FEATURES]) for encoder in encoders)
     cosines = F.cosine_similarity(torch.from_numpy(ours()[FEATURES]), torch.from_numpy(exact()[FEATURES]))
-    seconds, in_float32 = (median(_timing(each, device).seconds) for each in (ours, exact))
+    seconds, in_float32 = (median(_timing(encode, device).seconds) for encode in (ours, exact))
     bare = _bare_seconds(ours, device)
     return FeatureSpeed(len(pictures) / seconds, len(pictures) / in_float32, bare / seconds, cosines.min().item())
 
@@ -141,12 +141,12 @@ def _loss_and_gradient(model: Model[Any]) -> tuple[float, Tensor]:
     with without_tf32(), compiling(model.settings.train.compile):
         with autocast(model.device, dtype):
             loss = model(batch)["loss"]
-        weights = [each for each in model.parameters() if each.requires_grad]
+        weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
         gradients = torch.autograd.grad(loss * FIRST_LOSS_SCALE, weights, materialize_grads=True)
-    return loss.item(), torch.cat([each.flatten() for each in gradients]).cpu()
+    return loss.item(), torch.cat([gradient.flatten() for gradient in gradients]).cpu()
 
 
-def _step(model: Model[Any], found: tuple[float, Tensor], exact: tuple[float, Tensor]) -> Step:
+def _step(model: Model[Any], computed: tuple[float, Tensor], exact: tuple[float, Tensor]) -> Step:
     """Steps are timed within an epoch, where the host loads a batch and runs ahead while the GPU works."""
     updater, batches = Updater(model, steps=10), _batches(model, EPOCH_BATCHES * model.settings.train.batch_size)
 
@@ -165,8 +165,8 @@ def _step(model: Model[Any], found: tuple[float, Tensor], exact: tuple[float, Te
         kernels=len(kernels) // count if kernels else None,
         busy=min(sum(kernels) / seconds, 1) if kernels else None,
         passes=train.accumulation if train.recompute else None,
-        loss_gap=abs(found[0] / exact[0] - 1),
-        gradient_cosine=F.cosine_similarity(found[1].double(), exact[1].double(), 0).item(),
+        loss_gap=abs(computed[0] / exact[0] - 1),
+        gradient_cosine=F.cosine_similarity(computed[1].double(), exact[1].double(), 0).item(),
     )
 
 

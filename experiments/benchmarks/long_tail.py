@@ -80,8 +80,8 @@ def early_and_later(whole: LabelTable, early: Sequence[int], later: Sequence[int
 
 def fit_settings(model: str, backbone: str, size: int, pictures: int) -> Settings:
     config = model_config_class(model)()
-    own = {**config.defaults, **config.defaults_in_fit(pictures), "pictures.size": size}
-    return Settings(model=config, backbone=backbone).replace(own)
+    defaults = {**config.defaults, **config.defaults_in_fit(pictures), "pictures.size": size}
+    return Settings(model=config, backbone=backbone).replace(defaults)
 
 
 def fitted(settings: Settings, table: LabelTable, shots: Shots = NO_SHOTS) -> tuple[SavedModel, Accuracies]:

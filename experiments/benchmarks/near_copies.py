@@ -102,8 +102,8 @@ def count_mistakes(name: str, pictures: list[Labelled], copied: list[int]) -> No
     for kind, change in CHANGES.items():
         copies = as_rows(((change(pictures[at][0]), pictures[at][1]) for at in copied), first=len(rows))
         marked = [row.original for row in mark_near_copies(rows + copies)]
-        found = sum(marked[at] == original != "" for at, original in zip(copied, marked[len(rows) :], strict=True))
-        print(f"  {kind}: {found / len(copied):.1%} of {len(copied):,} copies are found")
+        recognised = sum(marked[at] == original != "" for at, original in zip(copied, marked[len(rows) :], strict=True))
+        print(f"  {kind}: {recognised / len(copied):.1%} of {len(copied):,} copies are found")
 
 
 def as_rows(pictures: Iterator[Labelled], first: int = 0) -> list[Row]:

@@ -48,8 +48,10 @@ class PlainEva(Eva):
 class PlainEncoder(PromptEncoder):
     def __init__(self, prompts: Sequence[Prompt], tower: TextTower) -> None:
         self._tower = tower
-        self._tokens = torch.tensor([(*each, *[0] * (TOKENS - len(each))) for each in prompts]).to(tower.words.device)
-        self._ends = torch.tensor([len(each) - 1 for each in prompts]).to(tower.words.device)
+        self._tokens = torch.tensor([(*prompt, *[0] * (TOKENS - len(prompt))) for prompt in prompts]).to(
+            tower.words.device
+        )
+        self._ends = torch.tensor([len(prompt) - 1 for prompt in prompts]).to(tower.words.device)
 
     def __call__(self, table: Tensor, adapters: Adapters = (), lower: object = None) -> Tensor:
         """Without gradients, its chunks have as many tokens as czsl's, so that the CPU's caches help both alike."""
@@ -93,5 +95,5 @@ def plain_auc(scores: Tensor, labels: Tensor, seen: Tensor) -> float:
     gaps = scores[:, seen].amax(1) - scores[range(len(labels)), labels] - 1e-4
     biases = gaps[hits(1000) & ~is_seen].sort().values.tolist()
     outcomes = [hits(bias).float() for bias in (*biases[:: max(len(biases) // 20, 1)], 1000)]
-    of_seen, of_unseen = ([each[kind].mean().item() for each in outcomes] for kind in (is_seen, ~is_seen))
+    of_seen, of_unseen = ([outcome[kind].mean().item() for outcome in outcomes] for kind in (is_seen, ~is_seen))
     return 100 * float(np.trapezoid(of_seen, of_unseen))

@@ -29,7 +29,7 @@ def open_world(setting: Setting) -> list[Result]:
         encoder_of(model).encoding.table(output).computed(train.digests, partial(_noise, width), "Noise")
     steps = {"fit": lambda: model.prepare(train), "open world": lambda: Validator(model, test).score("open")}
     timings = race(steps, setting.repeats, setting.device)
-    peak = max(each.peak_gb or 0 for each in timings.values())
+    peak = max(timing.peak_gb or 0 for timing in timings.values())
     return [Result(f"stack on {len(train):,} pictures, and {len(test):,} scored", "peak GB", [peak], "6", timings)]
 
 

@@ -27,7 +27,7 @@ def in_process(setting: Setting) -> list[Result]:
 
         sides = {"in-process": partial(train, "--in-process"), "Ray": partial(train, "--address", "local")}
         # The peak memory is left out, since it is that of this process and not of the command.
-        timings = {side: Timing(each.seconds) for side, each in race(sides, setting.repeats, CPU).items()}
+        timings = {side: Timing(timing.seconds) for side, timing in race(sides, setting.repeats, CPU).items()}
     return [Result.ratio("a tiny `czsl train`", timings, "in-process", "Ray", "under 0.5")]
 
 

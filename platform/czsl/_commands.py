@@ -211,10 +211,10 @@ def _with_plain_paths(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 def _names(models: Sequence[Any]) -> str:
     """The names of models and lists of models, with spaces between them."""
-    listed = [each for model in models for each in (model if isinstance(model, list | tuple) else [model])]
+    listed = [single for model in models for single in (model if isinstance(model, list | tuple) else [model])]
     if not listed:
         raise InputError("name some models, such as 'gda' and 'eva'")
-    return " ".join(each if isinstance(each, str) else register_model(each) for each in listed)
+    return " ".join(model if isinstance(model, str) else register_model(model) for model in listed)
 
 
 def _start(command: Kind, subject: str | type, keywords: Mapping[str, Any]) -> Run:

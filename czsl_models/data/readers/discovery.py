@@ -27,9 +27,9 @@ def all_tables(folder: Path, depth: int = DEPTH) -> list[Path]:
     """Every table in and below a folder, sorted by depth and then by preferred format."""
     suffixes = (*READ, *OTHERS)
     tables = []
-    for each in folders_below(folder, depth):
-        names = [entry.name for entry in entries(each) if entry.name.lower().endswith(suffixes)]
-        paths = [each / name for name in names if not is_hidden(name) and not name.startswith("~$")]  # Excel's lock
+    for below in folders_below(folder, depth):
+        names = [entry.name for entry in entries(below) if entry.name.lower().endswith(suffixes)]
+        paths = [below / name for name in names if not is_hidden(name) and not name.startswith("~$")]  # Excel's lock
         tables += sorted(paths, key=lambda path: (suffixes.index(path.suffix.lower()), path))
     return [table for table in tables if not table.is_dir()]
 

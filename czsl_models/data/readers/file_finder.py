@@ -42,7 +42,7 @@ class FileFinder:
 
     def expected_at(self, path: str) -> str:
         """Where a file that was not found would lie."""
-        archive = next((each for each in self._archives if path.startswith(f"{each}/")), None)
+        archive = next((name for name in self._archives if path.startswith(f"{name}/")), None)
         return f"{self._archives[archive]}{path.removeprefix(archive)}" if archive else path
 
     def _list(self, path: str) -> tuple[str, dict[str, list[str]]]:

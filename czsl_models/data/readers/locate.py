@@ -68,31 +68,32 @@ def locate(cells: list[str], search: Search, findings: Findings) -> list[Path]:
     files, is_stated = FileFinder(), search.pictures_in is not None
     roots = [search.folder] if search.pictures_in is None else _stated_folders(search.pictures_in, search.folder)
     paths = [_as_written(cell, roots[0], files, is_stated) for cell in cells]
-    found = list(map(files.find, paths))
-    if cells and search.uses_rules and (len(roots) > 1 or not _is_most(found)):
+    located = list(map(files.find, paths))
+    if cells and search.uses_rules and (len(roots) > 1 or not _is_most(located)):
         plain = list(map(_plain, cells))
         folders = roots if is_stated else _likely_folders(search.folder, search.split)
         if fit := _find_rule(plain, folders, search, files, findings):
             rule, by_rule = fit
             paths = [
-                old if hit and not files.find(new) else new for old, hit, new in zip(paths, found, by_rule, strict=True)
+                old if hit and not files.find(new) else new
+                for old, hit, new in zip(paths, located, by_rule, strict=True)
             ]
-            found = list(map(files.find, paths))
+            located = list(map(files.find, paths))
             if not is_stated or rule.prefix or rule.suffix or rule.is_upload:
                 heading = "the pictures were found by a rule. If it is wrong, give --pictures-in FOLDER"
-                findings.warnings.add(heading, f"{rule}: {cells[0]} is {found[0] or paths[0]}")
-            missed = [cell for cell, file in zip(plain, found, strict=True) if not file]
+                findings.warnings.add(heading, f"{rule}: {cells[0]} is {located[0] or paths[0]}")
+            missed = [cell for cell, file in zip(plain, located, strict=True) if not file]
             _warn_of_namesakes(missed, rule, folders, files, findings)
-    for cell, path, file in zip(cells, paths, found, strict=True):
+    for cell, path, file in zip(cells, paths, located, strict=True):
         if file and file != path and fold(file) == fold(path):
             findings.warnings.add("these files' names differ from the table's in case or accents", f"{cell} is {file}")
         elif not file and (matches := files.matches(path)):
             findings.warnings.add("these paths fit several files, so none is taken", f"{cell}: {' and '.join(matches)}")
-    return [Path(file or files.expected_at(path)) for path, file in zip(paths, found, strict=True)]
+    return [Path(file or files.expected_at(path)) for path, file in zip(paths, located, strict=True)]
 
 
-def _is_most(found: Sequence[object]) -> bool:
-    return 2 * found.count(None) < len(found)
+def _is_most(located: Sequence[object]) -> bool:
+    return 2 * located.count(None) < len(located)
 
 
 def _as_written(cell: str, folder: Path, files: FileFinder, is_stated: bool) -> str:
@@ -120,8 +121,8 @@ def _stated_folders(stated: str, folder: Path) -> list[Path]:
     """Resolve --pictures-in against the table's folder and the working folder, or else the table's parents."""
     path = os.path.expanduser(stated)  # noqa: PTH111 (pathlib's raises on an unknown user)
     for starts in ([folder, Path.cwd()], *([parent] for parent in folder.parents)):
-        if found := [(start / path).resolve() for start in starts if os.path.isdir(start / path)]:  # noqa: PTH112
-            return list(dict.fromkeys(found))
+        if existing := [(start / path).resolve() for start in starts if os.path.isdir(start / path)]:  # noqa: PTH112
+            return list(dict.fromkeys(existing))
         if archive := next(filter(is_archive, (start / path for start in starts)), None):
             return folders_below(held_folder(unpacked(archive)), 1)
     raise InputError(f"--pictures-in {stated!r} is not a folder or an archive, here or beside the table.")
@@ -131,10 +132,10 @@ def _likely_folders(folder: Path, split: SplitName | None) -> list[Path]:
     """The folders to search. Most siblings of the table's are left out, since they may hold other data sets."""
     beside = [folder.parent / name for name in USUAL_FOLDERS if os.path.isdir(folder.parent / name)]  # noqa: PTH112
     below = [
-        each
+        below
         for top in (folder, *beside)
-        for each in folders_below(top, DEPTH)
-        if not _is_of_another_split(each.relative_to(top), split)
+        for below in folders_below(top, DEPTH)
+        if not _is_of_another_split(below.relative_to(top), split)
     ]
     return list(dict.fromkeys([*below, *folder.parents[:2]]))
 
@@ -164,7 +165,7 @@ def _find_rule(
         return None
     shared = len(Path(os.path.commonpath([rule.folders[0] for rule in rules] or ["/"])).parts)
     likely = [
-        each for each in rules if not _is_of_another_split(Path(*Path(each.folders[0]).parts[shared:]), search.likely)
+        rule for rule in rules if not _is_of_another_split(Path(*Path(rule.folders[0]).parts[shared:]), search.likely)
     ]
     if len(rules := likely or rules) > 1:
         advice = "Give --pictures-in FOLDER, or write the paths in full."
@@ -244,7 +245,7 @@ def _fitting(rules: Iterable[Rule], cells: list[str], probes: list[str], files: 
         reached = frozenset((probe, os.path.realpath(file)) for probe, file in hits.items() if not os.path.isdir(file))  # noqa: PTH112
         is_worth_a_try = 4 * len(reached) >= len(set(probes)) and not any(reached <= other for other in fitting)
         if is_worth_a_try and _is_most([files.find(rule.apply(cell, files)) for cell in cells]):
-            fitting = {other: each for other, each in fitting.items() if not other < reached} | {reached: rule}
+            fitting = {other: earlier for other, earlier in fitting.items() if not other < reached} | {reached: rule}
             if len(fitting) == RULES_SHOWN:
                 break
     return list(fitting.values())

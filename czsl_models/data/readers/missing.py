@@ -62,8 +62,8 @@ def _nearest_folder(path: Path) -> tuple[Path, Path | None]:
 
 
 def _files_below(folder: Path) -> list[Path]:
-    found = (Path(entry.path) for each in folders_below(folder, DEPTH) for entry in entries(each))
-    return sorted(path for path in islice(found, MOST_FILES) if not is_hidden(path.name))
+    paths = (Path(entry.path) for below in folders_below(folder, DEPTH) for entry in entries(below))
+    return sorted(path for path in islice(paths, MOST_FILES) if not is_hidden(path.name))
 
 
 def _likeness(paths: list[Path], pictures: list[Path], is_all: bool) -> str | None:
@@ -72,8 +72,8 @@ def _likeness(paths: list[Path], pictures: list[Path], is_all: bool) -> str | No
     by_stem = {file.stem.casefold(): file for file in pictures}
 
     def example(matches: list[Path | None]) -> tuple[Path, Path] | None:
-        found = [(path, file) for path, file in zip(paths, matches, strict=True) if file]
-        return found[0] if 2 * len(found) > len(paths) else None
+        matched = [(path, file) for path, file in zip(paths, matches, strict=True) if file]
+        return matched[0] if 2 * len(matched) > len(paths) else None
 
     if match := example([by_name.get(path.name.casefold()) for path in paths]):
         return f"Files of these names lie in other folders, such as {match[1]}. If they are meant, write those paths"

@@ -69,14 +69,14 @@ def cut_names(names: Collection[str], marks: str = "") -> dict[str, list[str]]:
     def share(mark: str) -> float:
         return sum(name.count(mark) == 1 for name in plain) / max(1, len(plain))
 
-    found = [mark for mark in marks if share(mark) > 0.5][:1] or [mark for mark in " _" if share(mark) == 1]
-    if marks and not found:
-        found = [mark for mark in " _" if share(mark) >= 0.8]
+    separators = [mark for mark in marks if share(mark) > 0.5][:1] or [mark for mark in " _" if share(mark) == 1]
+    if marks and not separators:
+        separators = [mark for mark in " _" if share(mark) >= 0.8]
 
     def cut(name: str) -> list[str]:
         if "___" in name:
             return name.split("___")
-        return name.split(found[0]) if len(found) == 1 else name.replace("_", " ").split(" ")
+        return name.split(separators[0]) if len(separators) == 1 else name.replace("_", " ").split(" ")
 
     return {name: list(map(tidy, cut(name))) for name in names}
 

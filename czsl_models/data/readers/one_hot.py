@@ -65,7 +65,7 @@ def _classes(table: Table, config: LabelColumns) -> list[str]:
     """The columns in which most cells that are not empty hold 0 or 1."""
 
     def is_class(name: str) -> bool:
-        cells = [cell.lower() for each in table.records if (cell := _cell(each, name))]
+        cells = [cell.lower() for record in table.records if (cell := _cell(record, name))]
         return 2 * sum(cell in MARKS for cell in cells) >= len(cells)
 
     taken = {"", table.header[table.columns["path"]], config.split_column, config.group_column}
@@ -113,10 +113,10 @@ def _are_classes_pairs(classes: list[str], path: Path, config: LabelColumns) -> 
 def _named(flag: str, classes: list[str], findings: Findings) -> list[str]:
     """The classes that a flag lists. One split's table may lack a class that the others have."""
     wanted = {prompt_text(tidy(name)): name for name in flag.split(",") if name.strip()}
-    found = {name: prompt_text(tidy(name)) for name in classes}
-    for key in sorted(wanted.keys() - found.values()):
+    keys = {name: prompt_text(tidy(name)) for name in classes}
+    for key in sorted(wanted.keys() - keys.values()):
         findings.warnings.add("the table has no column of 0 and 1 with these names", wanted[key])
-    return [name for name, key in found.items() if key in wanted]
+    return [name for name, key in keys.items() if key in wanted]
 
 
 def _ask_for_states(classes: list[str], marked: list[list[str]]) -> str:

@@ -48,7 +48,7 @@ def _unreadable(error: Exception) -> InputError:
 
 
 def _rows(file: ParquetFile, names: dict[str, str], most_bytes: int) -> Rows:
-    classes = {role: found for role, name in names.items() if (found := _class_names(file, name))}
+    classes = {role: class_names for role, name in names.items() if (class_names := _class_names(file, name))}
     too_large = InputError(f"it unpacks to more than the limit of {most_bytes:,} bytes. Use a part of it.")
     if _stated_size(file, set(names.values())) > most_bytes:
         raise too_large

@@ -79,7 +79,7 @@ def _remote(uri: str, columns: PictureColumns, findings: Findings) -> Iterator[L
             for name, info in sorted(files.items()):
                 file = PurePosixPath(name)
                 if file.suffix.lower() in SUFFIXES and not any(map(is_hidden, file.parts)):
-                    yield Listed(_shown(each := place / name), each, version=(info.size, info.mtime_ns))
+                    yield Listed(_shown(member := place / name), member, version=(info.size, info.mtime_ns))
                 else:
                     findings.warnings.add(LEFT_OUT, name)
         elif place.path.suffix.lower() in TABLES:

@@ -52,7 +52,7 @@ def _split_folders(rows: list[Row]) -> dict[Path, tuple[Path, SplitName]]:
     shared = len(Path(os.path.commonpath(plain.values())).parts) if plain else 0
     above = {parent: [*reversed(path.parents), path][shared:] for parent, path in plain.items()}
     splits = _named_splits({folder for folders in above.values() for folder in folders})
-    above = {parent: [each for each in folders if each in splits] for parent, folders in above.items()}
+    above = {parent: [child for child in folders if child in splits] for parent, folders in above.items()}
     unlike_labels = {
         folder
         for parent, folders in above.items()
@@ -60,7 +60,7 @@ def _split_folders(rows: list[Row]) -> dict[Path, tuple[Path, SplitName]]:
         if any(prompt_text(folder.name) not in map(prompt_text, pair) for pair in pairs[parent])
     }
     places = {folder.parent for folder in unlike_labels}
-    homes = {parent: [each for each in folders if each.parent in places] for parent, folders in above.items()}
+    homes = {parent: [child for child in folders if child.parent in places] for parent, folders in above.items()}
     return {parent: (folders[0], splits[folders[0]]) for parent, folders in homes.items() if folders}
 
 

@@ -30,7 +30,9 @@ def read_lines(path: Path, findings: Findings) -> list[str]:
     # The detector must not reject an encoding because the labels look unlike prose. UTF-8 wins if it fits.
     matches = from_bytes(content, cp_isolation=list(ENCODINGS), threshold=100, preemptive_behaviour=False)
     match = min(
-        (each for each in matches if "\0" not in str(each)), key=lambda each: ENCODINGS[each.encoding], default=None
+        (match for match in matches if "\0" not in str(match)),
+        key=lambda match: ENCODINGS[match.encoding],
+        default=None,
     )
     if match is None or (b"\n" in content and not re.search("[\r\n]", str(match))):  # most bytes pass for UTF-16
         raise HeaderError(f"it is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. {SAVE_AGAIN}")

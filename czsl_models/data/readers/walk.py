@@ -65,8 +65,8 @@ def folders_below(root: Path, depth: int) -> list[Path]:
 def entries(folder: str | Path) -> Iterator[os.DirEntry[str]]:
     """A folder's entries, or none if it cannot be listed."""
     try:
-        with os.scandir(folder) as found:
-            yield from found
+        with os.scandir(folder) as scanned:
+            yield from scanned
     except (OSError, ValueError):
         return
 

@@ -103,14 +103,14 @@ def _read_sheets(sheets: list[_Sheet], config: SourceConfig, findings: Findings)
             findings.warnings.add("these sheets are not read", sheet.name)
             continue
         columns = find_columns(sheet.header, config)
-        found = list(sheet.records(columns, findings))
+        of_sheet = list(sheet.records(columns, findings))
         for role, position in columns.items():
-            if not any(record.cells[role] for record in found):
+            if not any(record.cells[role] for record in of_sheet):
                 heading = "these columns are empty. If they hold formulas, open the workbook and save it again"
                 findings.warnings.add(heading, f"{sheet.name}: {sheet.header[position]}")
-        for record in found if len(chosen) > 1 else ():
+        for record in of_sheet if len(chosen) > 1 else ():
             record.cells["split"] = record.cells.get("split") or sheet.name
-        records += found
+        records += of_sheet
     return Table(best.header, first_columns, records)
 
 

@@ -35,7 +35,7 @@ def print_metrics(title: str, figures: Figures) -> None:
     if "bias" in metrics:
         out.print(f"Top-{figures.topk}; hm is at the bias {metrics['bias'].mean:.4g}, which these labels chose.")
     if saved := figures.at_saved_bias:
-        parts = "; ".join(f"{key} {as_text(each)}" for key in ("seen", "unseen") if (each := saved.figure(key)))
+        parts = "; ".join(f"{key} {as_text(accuracy)}" for key in ("seen", "unseen") if (accuracy := saved.figure(key)))
         mean, _, interval = saved.metrics["accuracy"]
         bounds = f" ({interval_text(interval)})" if interval else ""
         out.print(f"Accuracy at the bias chosen on validation: {mean:.1f}%{bounds}; {parts}", soft_wrap=True)
@@ -55,7 +55,7 @@ def print_summary(summary: Summary) -> None:
 
 def _print_search(summary: Summary, top: list[TrialResult]) -> None:
     best, metric = top[0], SelectionMetric.parse(summary.metric)
-    rows = [*(Row.of(f"trial {each.trial}", each) for each in top), *results.rows_of(summary)[1:]]
+    rows = [*(Row.of(f"trial {result.trial}", result) for result in top), *results.rows_of(summary)[1:]]
     lines: list[list[Cell]] = [[row.label, *results.figures(row, metric.world, metric.key)] for row in rows]
     caption = f"{results.results_table(summary).caption} This is the {metric.world} world; the report has all three."
     print_table(Table(caption, ("model", *results.figure_names(metric.key)), lines))

@@ -136,8 +136,8 @@ class ModelsConfig(RecordedConfig):
     @field_validator("models", mode="before")
     @classmethod
     def _by_dotted_name(cls, models: Any) -> Any:
-        is_nested = isinstance(models, Mapping) and all(isinstance(each, Mapping) for each in models.values())
-        return {name: flatten(each) for name, each in models.items()} if is_nested else models
+        is_nested = isinstance(models, Mapping) and all(isinstance(settings, Mapping) for settings in models.values())
+        return {name: flatten(settings) for name, settings in models.items()} if is_nested else models
 
 
 class ComparisonConfig(FoldsConfig, ModelsConfig):

@@ -162,7 +162,7 @@ class RunFolder:
     def read_trial(self, number: int) -> Trial:
         stored = self.read_record(f"trials/{number}/{TRIAL_FILE}", StoredTrial)
         in_own_files = range(len(stored.history) + 1, stored.epochs + 1)
-        return Trial.restore(stored, [self.read_record(_epoch_file(number, each), Epoch) for each in in_own_files])
+        return Trial.restore(stored, [self.read_record(_epoch_file(number, epoch), Epoch) for epoch in in_own_files])
 
     def trial_numbers(self) -> list[int]:
         """Of every trial that has files, even if its record is lost."""
@@ -213,7 +213,7 @@ class RunFolder:
             self.remove_folder(f"trials/{trial}/{name}")
 
     def drop_evaluation(self, trial: int) -> None:
-        for name in filter(self.has, (f"trials/{trial}/{each}" for each in EVALUATION_FILES)):
+        for name in filter(self.has, (f"trials/{trial}/{file}" for file in EVALUATION_FILES)):
             self.remove(name)
 
     def put_best(self, model: Files) -> None:

@@ -221,7 +221,7 @@ class Row(Record):
 
         def figures(results: Results) -> dict[World, Figures]:
             about = {"split", "world", "scale"}
-            return {world: Figures(**each.model_dump(exclude=about)) for world, each in results.items()}
+            return {world: Figures(**metrics.model_dump(exclude=about)) for world, metrics in results.items()}
 
         val, test = figures(result.val), figures(result.test)
         return cls(

@@ -99,7 +99,9 @@ def trial_entry(trial: Trial, spec: RunSpec) -> Entry:
 def final_entry(trial: Trial, result: Result | None, summary: Summary, spec: RunSpec) -> Entry:
     """A trial once the run has ended. Without a result it was not evaluated, and keeps the values that it had."""
     entry, values = trial_entry(trial, spec), result.params if result else trial.params
-    result = next((each for each in summary.top or () if each.trial == trial.id), result)  # with its gap to the winner
+    result = next(
+        (evaluated for evaluated in summary.top or () if evaluated.trial == trial.id), result
+    )  # with its gap to the winner
     return replace(
         entry,
         tags={"winner": trial.id == summary.best.trial} if summary.best else {},

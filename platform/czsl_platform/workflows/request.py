@@ -183,8 +183,8 @@ class Request(BaseRequest):
 
     def defaults(self) -> RunConfig:
         """The config before the `changes`. An earlier run takes no default that its model has gained since."""
-        own = {} if self.has_many_models or self.earlier else model_config_class(self.model).defaults
-        weaker, in_file = {**own, **self._recipe_settings()}, flatten(self._file_values)
+        of_model = {} if self.has_many_models or self.earlier else model_config_class(self.model).defaults
+        weaker, in_file = {**of_model, **self._recipe_settings()}, flatten(self._file_values)
         config = self._parse_file(self._config_class)
         return config.replace({name: value for name, value in weaker.items() if name not in in_file})
 
@@ -214,7 +214,7 @@ class Request(BaseRequest):
         if isinstance(config, AblationConfig):
             rows = cross(find_study(self.subject), config.vary, config.settings)
         elif isinstance(config, ComparisonConfig):
-            rows = {model: {"model.name": model, **own} for model, own in config.models.items()}
+            rows = {model: {"model.name": model, **settings} for model, settings in config.models.items()}
         subject = " ".join(rows) if self.has_many_models and not self.recipes else self.subject
         return RunSpec(kind=self.kind, subject=subject, rows=rows, **dict(config))
 
