@@ -136,7 +136,8 @@ class Model(nn.Module, ABC, Generic[Embedded]):
             asked = self.settings.frozen_precision
             first = training_dtype(self.settings.train.precision if asked == "auto" else asked, self.device)
             self._frozen_dtypes[kind] = exact_enough(partial(computed, sample or compute), first, self.device)
-        result = computed(compute, dtype := self._frozen_dtypes[kind])
+        dtype = self._frozen_dtypes[kind]
+        result = computed(compute, dtype)
         torch.clear_autocast_cache()
         has_overflowed = dtype == torch.float16 and not self.training and not is_finite(result)
         return computed(compute, torch.float32) if has_overflowed else result

@@ -118,7 +118,8 @@ def model_code(config: ModelConfig | type[ModelConfig]) -> Code:
     """The source of a user's model, as this process has it. A built-in model has none."""
     if config.name in MODELS:
         return {}
-    if (network := config.registered_class or resolve_name(config.network)) not in _code:
+    network = config.registered_class or resolve_name(config.network)
+    if network not in _code:
         _code[network] = read_code(network, _declared_config_class(network))
     return _code[network]
 
@@ -129,7 +130,8 @@ def _imported_config_class(name: str) -> type[ModelConfig]:
             f"the model {name} was defined in a notebook or script, so it cannot be imported. "
             "Pass that class as `model=` to `czsl.load` or `czsl.resume`."
         )
-    if (here := str(Path.cwd())) not in sys.path:
+    here = str(Path.cwd())
+    if here not in sys.path:
         sys.path.append(here)
     try:
         network = resolve_name(name)

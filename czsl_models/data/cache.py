@@ -70,7 +70,8 @@ def nearest_existing(path: Path) -> Path:
 
 def limit() -> float:
     """The most bytes of computed files to keep."""
-    if not (text := os.environ.get("CZSL_CACHE_GB")):
+    text = os.environ.get("CZSL_CACHE_GB")
+    if not text:
         return min(MOST_BYTES, DISK_SHARE * shutil.disk_usage(nearest_existing(cache_root())).total)
     with suppress(ValueError):
         if 0 <= float(text) < math.inf:
@@ -81,7 +82,8 @@ def limit() -> float:
 def lease(files: Iterable[Path]) -> None:
     """Record that these files are used now, and keep them until this process ends or calls `release`."""
     with suppress(OSError):  # nothing is removed from a cache that cannot be written
-        if (root := cache_root()) not in _own_leases:
+        root = cache_root()
+        if root not in _own_leases:
             release()
             _own_leases[root] = _Lease(root)
         _own_leases[root].add(files)

@@ -54,9 +54,10 @@ def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[
     outcomes = list(parallel_map(outcome_of, [str(row.path) for row in rows], "Checking pictures"))
     missing = [row for row, outcome in zip(rows, outcomes, strict=True) if outcome.reason == MISSING]
     advice = advice_on_missing(missing, len(rows)) if missing else ""
-    if len(rows) > 1 and len(reasons := {outcome.reason for outcome in outcomes}) == 1 and (reason := reasons.pop()):
+    reasons = {outcome.reason for outcome in outcomes}
+    if len(rows) > 1 and len(reasons) == 1 and all(reasons):
         heading = advice or "no picture can be read"
-        findings.faults.add(heading, f"all {len(rows):,}, such as {rows[0].where}: {reason}")
+        findings.faults.add(heading, f"all {len(rows):,}, such as {rows[0].where}: {outcomes[0].reason}")
         return []
     for row, (digest, dim, small, reason) in zip(rows, outcomes, strict=True):
         if dim:

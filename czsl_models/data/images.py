@@ -58,7 +58,8 @@ class Resize:
 
     def apply(self, picture: Image.Image) -> Image.Image:
         resample = Image.Resampling[self.resample.upper()]
-        if not (shorter := self.shorter_side):
+        shorter = self.shorter_side
+        if not shorter:
             return picture.resize((self.size, self.size), resample)
         # Rounded as torchvision's Resize and CenterCrop round, which CLIP was trained with.
         width, height = (shorter * side // min(picture.size) for side in picture.size)

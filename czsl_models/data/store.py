@@ -117,7 +117,9 @@ class Table:
 
     def find(self, keys: Iterable[str]) -> dict[str, Place]:
         """The places of the rows that it has of these."""
-        places = _index(in_cache := cache_root() / STORE / self.name).find(keys := list(keys))
+        keys = list(keys)
+        in_cache = cache_root() / STORE / self.name
+        places = _index(in_cache).find(keys)
         if len(places) < len(keys) and not is_writable(in_cache):
             places |= _index(self.folder).find(keys)
         return places
@@ -129,9 +131,12 @@ class Table:
 
     def read(self, keys: Sequence[str], fill: Callable[[], None]) -> Rows:
         """The rows of these keys. `fill` is called if it lacks any."""
-        if len(places := self.find(keys)) < (count := len(set(keys))):
+        count = len(set(keys))
+        places = self.find(keys)
+        if len(places) < count:
             fill()
-            if len(places := self.find(keys)) < count:
+            places = self.find(keys)
+            if len(places) < count:
                 raise RunError(f"{self.folder} has lost rows that were just written. Set CZSL_CACHE to another folder.")
         return Rows(np.fromiter(map(places.__getitem__, keys), object, len(keys)))
 
@@ -183,7 +188,8 @@ def lacking(wanted: Mapping[Table, Iterable[str]]) -> list[Shard]:
     """What the tables lack of their keys. A key is in one shard only, which names every table that lacks it."""
     tables_of, keys_of = defaultdict(list), defaultdict(list)
     for table, keys in wanted.items():
-        stored = table.find(distinct := dict.fromkeys(keys))
+        distinct = dict.fromkeys(keys)
+        stored = table.find(distinct)
         for key in distinct:
             if key not in stored:
                 tables_of[key].append(table)

@@ -39,7 +39,8 @@ class GdaMember(nn.Module):
 
     def fit(self, view: Tensor, labels: Labels, shrinkage: float) -> None:
         """With u = s + o, expand x' C⁻¹ u - u' C⁻¹ u / 2 into terms of s, terms of o, and -s' C⁻¹ o."""
-        self.centre.copy_(centre := view.mean(0))
+        centre = view.mean(0)
+        self.centre.copy_(centre)
         centred = F.normalize(view - centre)
         fitted = fit_means(centred, labels)
         residuals = centred - fitted.mean - torch.cat(labels, 1) @ torch.cat([fitted.states, fitted.objects])

@@ -196,5 +196,6 @@ class Stack(Model[StackCandidates]):
             parts = self._parts(features[rows].to(self.device), candidates)
             unseen = ~torch.isin(torch.arange(len(pairs)), positions[fitted])
             yield HeldOut(parts, rows, positions[rows].to(self.device), unseen.to(self.device))
-            if (room := room - len(scored)) <= 0:
+            room -= len(scored)
+            if room <= 0:
                 break

@@ -193,7 +193,8 @@ def resume(run: PathLike | Run, *, model: type | None = None, **keywords: Unpack
 
 def open_run(run: PathLike, *, model: type | None = None) -> Run:
     """A run, finished or not, from its folder. One in a storage is first copied to this machine."""
-    if not is_uri(run := _path(run, "run")):
+    run = _path(run, "run")
+    if not is_uri(run):
         return Run(RunFolder(Path(run).expanduser().resolve()), model)
     with library_environment():
         from czsl_platform.runs.opening import copy_of_stored_run  # it imports torch and pyarrow
@@ -239,15 +240,18 @@ def _launch(request: Request | FitRequest, call: str, keywords: Mapping[str, Any
 
 def _by_dotted_name(keywords: Mapping[str, Any]) -> dict[str, Any]:
     changes = _with_plain_paths(keywords)
-    for name in changes.keys() - (known := ResumeKeywords.__optional_keys__):
+    known = ResumeKeywords.__optional_keys__
+    for name in changes.keys() - known:
         advice = "A setting goes by its dotted name, as in settings={'model.rank': 32}."
         raise InputError(f"there is no keyword {name!r}. {suggest(name, known, advice)}")
-    if not isinstance(settings := changes.pop("settings", None) or {}, Mapping):
+    settings = changes.pop("settings", None) or {}
+    if not isinstance(settings, Mapping):
         raise InputError(f"settings must map dotted names to values, as in {{'model.rank': 32}}, not {settings!r}")
     for name, value in flatten(settings).items():
         if name in ("model", "model.name"):
             raise InputError("the model is the first argument, and not a setting")
-        if changes.setdefault(name := name.replace("-", "_"), value) is not value:
+        name = name.replace("-", "_")
+        if changes.setdefault(name, value) is not value:
             raise InputError(f"{name} is given both as a keyword and in settings, and only one can hold")
     return changes
 

@@ -15,7 +15,9 @@ def group_copies(rows: list[Row], findings: Findings) -> list[Row]:
     if not any(originals):
         return rows
     stated = {name: row.group for name, row in zip(originals, rows, strict=True) if name and row.group}
-    if len(names := set(originals) - {""}) < (count := sum(map(bool, originals))):
+    count = sum(map(bool, originals))
+    names = set(originals) - {""}
+    if len(names) < count:
         heading = "Roboflow's copies of one photograph (NAME.rf.HASH) are taken as a group"
         findings.warnings.add(heading, f"{count:,} files of {len(names):,} photographs")
     return [

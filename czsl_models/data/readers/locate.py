@@ -167,7 +167,8 @@ def _find_rule(
     likely = [
         rule for rule in rules if not _is_of_another_split(Path(*Path(rule.folders[0]).parts[shared:]), search.likely)
     ]
-    if len(rules := likely or rules) > 1:
+    rules = likely or rules
+    if len(rules) > 1:
         advice = "Give --pictures-in FOLDER, or write the paths in full."
         raise InputError("\n  ".join([f"its paths fit several rules. {advice}", *map(printable, map(str, rules))]))
     if not rules:

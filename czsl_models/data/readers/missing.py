@@ -30,7 +30,8 @@ def advice_on_missing(missing: list[Row], listed: int) -> str:
 
 def _cause(paths: list[Path], is_all: bool) -> str:
     """What holds for most of the paths, and its remedy."""
-    if 2 * len(links := list(filter(os.path.islink, paths))) > len(paths):
+    links = list(filter(os.path.islink, paths))
+    if 2 * len(links) > len(paths):
         return f"They are links to files that are gone, such as {links[0].readlink()}. Restore those"
     (home, absent), _ = Counter(map(_nearest_folder, paths)).most_common(1)[0]
     # A path from another machine may share only /home with this one, and all of that must not be searched.

@@ -55,7 +55,8 @@ def _rows(file: ParquetFile, names: dict[str, str], most_bytes: int) -> Rows:
     number = size = 0
     try:
         for batch in file.iter_batches(ROWS_AT_ONCE, columns=list(names.values())):
-            if (size := size + batch.nbytes) > most_bytes:  # the stated size counts a repeated value once
+            size += batch.nbytes
+            if size > most_bytes:  # the stated size counts a repeated value once
                 raise too_large
             for row in batch.to_pylist():
                 number += 1

@@ -74,17 +74,20 @@ def _remote(uri: str, columns: PictureColumns, findings: Findings) -> Iterator[L
     try:
         place = with_timeout(lambda: Remote.open(uri))
         if not with_timeout(place.is_file):
-            if not (files := place.files()):
+            files = place.files()
+            if not files:
                 raise FileNotFoundError("nothing is there")
             for name, info in sorted(files.items()):
                 file = PurePosixPath(name)
                 if file.suffix.lower() in SUFFIXES and not any(map(is_hidden, file.parts)):
-                    yield Listed(_shown(member := place / name), member, version=(info.size, info.mtime_ns))
+                    member = place / name
+                    yield Listed(_shown(member), member, version=(info.size, info.mtime_ns))
                 else:
                     findings.warnings.add(LEFT_OUT, name)
         elif place.path.suffix.lower() in TABLES:
             with TemporaryDirectory(prefix="czsl-") as folder:
-                place.download(table := Path(folder, place.path.name))
+                table = Path(folder, place.path.name)
+                place.download(table)
                 yield from _table(table, _shown(place), place.parent, columns, findings)
         else:
             yield Listed(_shown(place), place)

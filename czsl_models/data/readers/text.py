@@ -56,7 +56,8 @@ def check_row_count(count: int) -> None:
 def _warn_of_garbling(text: str, findings: Findings) -> None:
     """Warn with a sample of the text read as Windows-1252. Refuse a file that mixes that with UTF-8."""
     escaped = text.encode("cp1252").decode(errors="surrogateescape")
-    if not (first := re.search("[\udc80-\udcff]", escaped)):
+    first = re.search("[\udc80-\udcff]", escaped)
+    if not first:
         return
     line = escaped.count("\n", 0, first.start()) + 1
     if re.search("[^\x00-\x7f\udc80-\udcff]", escaped):

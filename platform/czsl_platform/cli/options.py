@@ -87,7 +87,8 @@ def _parse(
 
 def early_value(name: str, flags: list[str]) -> str | None:
     """The value of a flag that is read before the others, since it gives their defaults."""
-    if len(values := values_of(name, flags)) > 1:
+    values = values_of(name, flags)
+    if len(values) > 1:
         raise InputError(f"{name} is given more than once, and only one can hold")
     return values[0] if values else None
 

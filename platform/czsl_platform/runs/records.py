@@ -184,7 +184,8 @@ class Figures(Counts, extra="allow"):
     at_saved_bias: "Figures | None" = Field(default=None, exclude_if=lambda figures: figures is None)
 
     def figure(self, key: str) -> Figure | None:
-        if (value := self.__pydantic_extra__.get(key)) is None:
+        value = self.__pydantic_extra__.get(key)
+        if value is None:
             return None
         mean, sd = (value.mean, value.sd) if isinstance(value, Spread) else (value, None)
         return Figure(mean, sd, self.interval.get(key))

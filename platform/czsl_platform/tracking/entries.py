@@ -44,7 +44,8 @@ def summary_entry(summary: Summary, spec: RunSpec) -> Entry:
     """The parent once the run has ended. It has the winner's figures, or else each row's under `N LABEL/`."""
     tags: dict[str, Any] = dict(parent_entry("", spec).tags)
     metrics, others = {}, summary.baselines
-    if (best := summary.best) and summary.untrained:
+    best = summary.best
+    if best and summary.untrained:
         tags["best"] = {"trial": best.trial, "default_world": best.default_world, **best.params}
         metrics, others = _final_metrics(best, spec), [Row.of("untrained", summary.untrained), *others]
     for number, row in enumerate([] if best else summary.rows, 1):

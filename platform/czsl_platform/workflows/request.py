@@ -225,9 +225,11 @@ class Request(BaseRequest):
             raise InputError("a recipe is for one model, so leave out --recipe. A --config file sets each model apart.")
         if len(self.recipes) > 1:  # each model gets the rest of its own
             return {"data": self.recipes[0].settings["data"]}
-        if not (name := self.subject if self.kind == "reproduce" else self.recipe):
+        name = self.subject if self.kind == "reproduce" else self.recipe
+        if not name:
             return find_study(self.subject).settings if self.kind == "ablate" else {}
-        if (recipe := find_recipe(name)).model != self.model:
+        recipe = find_recipe(name)
+        if recipe.model != self.model:
             raise InputError(f"the recipe {name} is for the model {recipe.model}, not {self.model}")
         return recipe.settings
 
