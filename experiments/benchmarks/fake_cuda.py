@@ -91,6 +91,7 @@ def to_cuda(model: AnyModel) -> AnyModel:
             for name, tensor in tensors.items():
                 if tensor is not None:
                     tensors[name] = tensor.detach().to(CUDA).requires_grad_(tensor.requires_grad)  # type: ignore[assignment]
+    vars(model).pop("prompt_features", None)  # they are encoded again, on the new device
     model.device = CUDA
     return model
 
