@@ -17,10 +17,13 @@ __all__ = ["Choice", "InputError", "Range", "SearchSpace", "load"]
 def load(
     path: str | os.PathLike[str], *, device: str | None = None, backbone: str | None = None, model: type | None = None
 ) -> "Predictor":
-    """A saved model, such as RUN/best, ready to `predict`.
+    """Load a saved model, ready to `predict`.
 
-    `device` is torch's name for one, by default the GPU if there is one. `backbone` says where the model's pretrained
-    weights are, if they have moved. `model` is its class, if that cannot be imported, as when a notebook defined it.
+    Args:
+        path: Its folder, such as RUN/best.
+        device: Torch's name for one. None is the GPU, if there is one.
+        backbone: Where the model's pretrained weights are, if they have moved.
+        model: Its class, if that cannot be imported, as when a notebook defined it.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"load takes the path of a saved model, such as RUN/best, not a {type(path).__name__}")

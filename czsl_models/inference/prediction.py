@@ -94,10 +94,13 @@ class Predictor:
     ) -> list[list[Prediction]]:
         """For each picture, its `top` likeliest pairs, the best first. A set is in no pair: `tag` gives its names.
 
-        A picture is a path, a file's bytes, a Pillow image, or an array or tensor: [H, W], [H, W, C] or [C, H, W], of
-        uint8 or of floats from 0 to 1. `images` may also be one array or tensor with a batch of them, [N, H, W, C],
-        or a DataFrame with a column of paths.
-        `candidates` is a world, or a list of (state, object). Models with a text tower take names that they never saw.
+        Args:
+            images: Each is a path, a file's bytes, a Pillow image, or an array or tensor: [H, W], [H, W, C] or
+                [C, H, W], of uint8 or of floats from 0 to 1. It may also be one array or tensor with a batch of them,
+                [N, H, W, C], or a DataFrame with a column of paths.
+            top: How many pairs to give.
+            candidates: A world, or a list of (state, object). None is the model's own world. Models with a text tower
+                take names that they never saw.
         """
         answers = self.answer_pixels(map(self.pixels, _pictures(images)), top, candidates)
         self.warn_of_batch(answers)
@@ -113,8 +116,11 @@ class Predictor:
     ) -> pd.DataFrame:
         """A row for each picture: its likeliest pair and labels, or the `error` if it cannot be read.
 
-        With a `precision` such as 0.95, it says which answers can be accepted. The rows keep the order, the index and
-        any column `id` of a DataFrame.
+        Args:
+            pictures: As for `predict`. The rows keep the order, the index and any column `id` of a DataFrame.
+            precision: With one such as 0.95, the rows say which answers can be accepted.
+            candidates: As for `predict`.
+            path_column: A DataFrame's column of paths, if its header is not a usual one.
         """
         import pandas as pd
 
@@ -145,7 +151,9 @@ class Predictor:
     def embed(self, pictures: Iterable[Picture] | pd.DataFrame) -> np.ndarray:
         """The model's feature of each picture, as float32 unit rows [pictures, width].
 
-        For a path, a model on a frozen backbone reads the store of features, and adds what that lacks.
+        Args:
+            pictures: As for `predict`. For a path, a model on a frozen backbone reads the store of features, and adds
+                what that lacks.
         """
         model, rows = self._saved.model, []
         with torch.no_grad():

@@ -132,7 +132,18 @@ def refit(
     model: type | None = None,
     new_share: float | None = None,
 ) -> "Predictor":
-    """Train a run's winner again on every picture, as `czsl refit` does, and return that model."""
+    """Train a run's winner again on every picture, as `czsl refit` does.
+
+    Args:
+        run: A finished sweep, training or fit, or its folder.
+        out: A new folder for the model. None is `refit` in the run's folder.
+        data: The run's pictures, if they have moved.
+        model: The model's class, if a notebook or a script defined it.
+        new_share: The share of later pictures that will show a pair that the data lacks. None estimates it.
+
+    Returns:
+        The refitted model.
+    """
     if isinstance(run, Run):
         model, run = model or run._model_class, run.folder
     folder = RunFolder(Path(_path(run, "run")).expanduser().resolve())
@@ -148,39 +159,84 @@ def refit(
 def sweep(model: str | type, **keywords: Unpack[SweepKeywords]) -> Run:
     """Search a model's settings, evaluate the best trials and save the winner, as `czsl sweep` does.
 
-    `model` is a name or a class. The keywords are the command's flags, such as `data`, `trials`, `epochs` and
-    `in_process`. `settings` takes the dotted ones, `search` maps them to a `Choice` or a `Range`, and `sampler` may be
-    any Optuna sampler.
+    Args:
+        model: A name, such as "eva", or a class of your own.
+        **keywords: The command's flags, with underscores, such as `data`, `epochs` and `in_process`. `settings` takes
+            the dotted ones, as in `{"model.rank": 32}`. `search` maps those names to a `Choice` or a `Range`, `trials`
+            says how many to try, and `sampler` may be any Optuna sampler.
+
+    Returns:
+        The run. Its `model` is the winner, and `trials` has a row for each trial.
     """
     return _start("sweep", model, keywords)
 
 
 def train(model: str | type, **keywords: Unpack[TrainKeywords]) -> Run:
-    """Train and evaluate one configuration, as `czsl train` does. The keywords are as for `sweep`."""
+    """Train and evaluate one configuration, as `czsl train` does.
+
+    Args:
+        model: A name, such as "eva", or a class of your own.
+        **keywords: The command's flags, with underscores, such as `data`, `epochs` and `in_process`. `settings` takes
+            the dotted ones, as in `{"model.rank": 32}`.
+
+    Returns:
+        The run. Its `model` is that of the best epoch.
+    """
     return _start("train", model, keywords)
 
 
 def compare(*models: str | type | Sequence[str | type], **keywords: Unpack[ComparisonKeywords]) -> Run:
-    """Train several models on the same data, over `folds` or `seeds`, and rank them, as `czsl compare` does.
+    """Train several models on the same data, and rank them, as `czsl compare` does.
 
-    The models are names or classes, one by one or as a list. A `model.` setting goes to each model that has it.
+    Args:
+        *models: Names or classes, one by one or as a list.
+        **keywords: As for `train`, and `folds` or `seeds`. A `model.` setting goes to each model that has it.
+
+    Returns:
+        The run. `summary["rows"]` has each model's figures.
     """
     return _start("compare", _names(models), keywords)
 
 
 def ablate(study: str | type, **keywords: Unpack[AblationKeywords]) -> Run:
-    """Train each row of a study, or one model, over `seeds`, as `czsl ablate` does. `vary` maps settings to values."""
+    """Train each row of a study, as `czsl ablate` does.
+
+    Args:
+        study: The name of a study, such as "eva-table-4"; or a model, whose rows `vary` then gives.
+        **keywords: As for `train`, and `folds` or `seeds`. `vary` maps dotted settings to their values.
+
+    Returns:
+        The run. `summary["rows"]` has each row's figures.
+    """
     return _start("ablate", study, keywords)
 
 
 def reproduce(recipe: str | Sequence[str], *others: str, **keywords: Unpack[StudyKeywords]) -> Run:
-    """Run papers' recipes for one benchmark over `seeds`, beside their published figures, as `czsl reproduce` does."""
+    """Run papers' recipes beside their published figures, as `czsl reproduce` does.
+
+    Args:
+        recipe: A recipe's name, such as "eva-mit-states", or a list of them.
+        *others: Further recipes, for the same benchmark.
+        **keywords: As for `train`, and `seeds`.
+
+    Returns:
+        The run. `summary["rows"]` has each recipe's figures.
+    """
     recipes = recipe if isinstance(recipe, list | tuple) else [recipe]
     return _start("reproduce", " ".join(map(str, [*recipes, *others])), keywords)
 
 
 def resume(run: PathLike | Run, *, model: type | None = None, **keywords: Unpack[ResumeKeywords]) -> Run:
-    """Finish or extend a run, as `czsl resume` does. `model` is its class, if a notebook or script defined it."""
+    """Finish or extend a run, as `czsl resume` does.
+
+    Args:
+        run: The run, its folder, or its URI in a storage.
+        model: The model's class, if a notebook or a script defined it.
+        **keywords: The flags that may change, such as `trials`, `time_budget` and `address`.
+
+    Returns:
+        The finished run.
+    """
     if isinstance(run, Run):
         model, run = model or run._model_class, run.folder
     run, storage, out = _path(run, "run"), keywords.get("storage"), keywords.get("out")
@@ -192,7 +248,12 @@ def resume(run: PathLike | Run, *, model: type | None = None, **keywords: Unpack
 
 
 def open_run(run: PathLike, *, model: type | None = None) -> Run:
-    """A run, finished or not, from its folder. One in a storage is first copied to this machine."""
+    """Open a run, finished or not.
+
+    Args:
+        run: Its folder, or its URI in a storage, from which it is first copied to this machine.
+        model: The model's class, if a notebook or a script defined it.
+    """
     run = _path(run, "run")
     if not is_uri(run):
         return Run(RunFolder(Path(run).expanduser().resolve()), model)
