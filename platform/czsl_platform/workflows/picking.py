@@ -111,7 +111,8 @@ def _write(out: Path, rows: list[dict[str, str]]) -> None:
     for row in rows:
         escaped = {header: escape(cell) for header, cell in row.items()}
         written.append(row if escaped == row else escaped | {FORMAT_COLUMN: PAIRS_FORMAT})
+    header = dict.fromkeys(name for row in written for name in row)
     with new_file(out), atomic(out) as temporary, temporary.open("w", encoding="utf-8-sig", newline="") as file:
-        table = csv.DictWriter(file, list(max(written, key=len)))
+        table = csv.DictWriter(file, list(header))
         table.writeheader()
         table.writerows(written)
