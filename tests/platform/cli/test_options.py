@@ -148,7 +148,7 @@ def test_a_wrong_command_line_exits_2_with_the_remedy_and_makes_nothing(capsys, 
         ("model: {name: scen}", "for the model scen"),
         ("model: eva", "must map keys to values"),
         ("epochs: [", "cannot be read as YAML or JSON"),
-        ("format_version: 3", "Upgrade"),
+        ("format_version: 99", "Upgrade"),
         ("epochs: 3\nepochs: 4", "twice"),
     ],
 )
