@@ -30,6 +30,7 @@ from tests.own_model import composer
 from tests.platform.commands import mlflow_runs, read_json
 
 MODELS = ["gda", "probe", "eva"]
+GROWTH_FOLDS = 3  # which are scored after the model is trained on every picture
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +102,7 @@ def test_a_fit_that_is_stopped_in_any_phase_repeats_no_finished_fold_and_ships_t
         czsl.fit(data, MODELS, **keywords, out=tmp_path / "run")
     scored = counting(monkeypatch, fitter, "score_fold")
     resumed = czsl.resume(tmp_path / "run")
-    assert len(scored) == scored_again
+    assert len(scored) == scored_again + GROWTH_FOLDS
     assert weights_of(resumed) == weights_of(fitted)
     assert resumed.summary["fit"]["models"] == fitted.summary["fit"]["models"]
 
