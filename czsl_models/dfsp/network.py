@@ -45,10 +45,11 @@ class Dfsp(PromptedModel[DfspCandidates]):
             )
         check_prefix(self.backbone, config.prefix, padding=1)
         self.prompts = SoftPrompts(self.backbone, vocabulary, config.prefix, config.token_dropout)
-        self.lower_blocks = self.backbone.lower_blocks(len(image.blocks) - 1)
+        lower_blocks = self.backbone.lower_blocks(len(image.blocks) - 1)
+        self.lower_blocks = lower_blocks if lower_blocks.depth else None
         self.positions = len(self.prompts.of_pairs([(0, 0)])[0]) + 1  # a prompt's tokens, and one of padding
         prompt_tokens = self.positions * (len(vocabulary.states) + len(vocabulary.objects))
-        self.memory = Memory(prompt_tokens, block_width(text), *self.lower_blocks.shape, config.fusion_dropout)
+        self.memory = Memory(prompt_tokens, block_width(text), *lower_blocks.shape, config.fusion_dropout)
         self.image_fusion = ImageFusion(block_width(image), config.fusion_dropout)
         self.text_fusion = TransformerLayer(Attention(block_width(text)), config.fusion_dropout)
 
