@@ -25,7 +25,7 @@ from czsl_platform.cluster.environment import library_environment
 from experiments.benchmarks.commands import CHECKOUT, run_czsl
 from experiments.benchmarks.fit_time import write_catalogue
 
-IN_A_REQUEST = 100  # pictures
+IN_A_REQUEST = 20  # pictures; MLflow's server gives a request a minute
 TAG = (
     "import sys, czsl, pandas; czsl.load(sys.argv[1]).tag(pandas.read_csv(sys.argv[2])['path'].map(sys.argv[3].format))"
 )

@@ -22,7 +22,7 @@ LAST = ["accepted", "unfamiliar", "error"]
 @pytest.fixture
 def predict(taggers, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "300")
+    monkeypatch.setattr("czsl_platform.cli.output.out.width", 300)
     table = write_table(taggers.later, tmp_path / "later.csv")
 
     def call(kind, *flags, code=0):

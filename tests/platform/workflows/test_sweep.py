@@ -60,7 +60,7 @@ def test_the_run_folder_is_complete(sweep):
     expected |= {"spec.json", "pictures.json", "insights.json", "report.html"}
     assert {path.name for path in sweep.folder.iterdir()} - {".lock"} == expected
     for path in sweep.folder.rglob("*.json"):
-        assert read_json(path)["format_version"] == (4 if path.name == "model.json" else 2)
+        assert read_json(path)["format_version"] == (5 if path.name == "model.json" else 3)
 
 
 def test_the_first_trial_has_the_papers_values_and_the_rest_differ(sweep):
