@@ -47,7 +47,7 @@ def test_after_any_kill_one_command_works_and_the_other_names_it(small, tmp_path
         return czsl.resume(home / "runs/run", in_process=True)
 
     monkeypatch.setattr(storage, "LEASE_SECONDS", 0)
-    monkeypatch.setattr("czsl_platform.workflows.session.log_model", lambda *_: None)
+    monkeypatch.setattr("czsl_platform.workflows.recording.log_model", lambda *_: None)
     (home := tmp_path / "home").mkdir()
     states = states_until_begun(start, home, tmp_path / "kept")
     assert len(states) > 10
