@@ -10,7 +10,7 @@ import czsl
 from czsl_models.errors import InputError
 from czsl_models.io.files import pack
 from czsl_platform import main
-from czsl_platform.execution.evaluator import explaining_failures
+from czsl_platform.execution.pool import explaining_failures
 from czsl_platform.runs.data import drop_if_damaged
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.opening import earlier_run, open_root
