@@ -13,10 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl_models.core.devices import best_device
 from czsl_models.core.encoding import FEATURES
 from czsl_models.core.inputs import as_tensor
-from czsl_models.core.model import Model, build_model, encoder_of
+from czsl_models.core.model import Model, encoder_of
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import frozen_outputs
@@ -33,7 +32,7 @@ from czsl_models.data.unlabelled import has_label, list_paths, read_collection
 from czsl_models.errors import InputError
 from czsl_models.io.parallel import parallel_map
 from czsl_models.prompts.fixed import encode_texts
-from czsl_models.tagging.picture_size import build_at_default_size
+from czsl_models.tagging.picture_size import build_as_in_a_fit
 from czsl_models.tagging.training import ONLY_OBJECT, ONLY_STATE, text_towers
 
 NAMES_MODEL = "stack"  # the one that can start from names
@@ -184,10 +183,7 @@ def _build(config: CollectionConfig, pictures: Pictures) -> Model[Any]:
     model = model_config_class(NAMES_MODEL)()
     settings = Settings(model=model, backbone=config.backbone or model.default_backbone(demo=config.data == "demo"))
     settings = settings.replace({"model.from_names": True, "pictures.size": config.size})
-    settings = settings.replace(settings.model.defaults_in_fit(len(pictures)))
-    device = best_device()
-    sized = build_at_default_size(settings, pictures, NO_NAMES, has_gpu=device.type != "cpu")
-    return build_model(sized.settings, NO_NAMES, device)
+    return build_as_in_a_fit(settings, pictures, NO_NAMES)
 
 
 def _unit_features(model: Model[Any], pictures: Pictures) -> Tensor:

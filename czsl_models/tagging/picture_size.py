@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from czsl_models.core.devices import CPU
+from czsl_models.core.devices import CPU, best_device
 from czsl_models.core.encoding import FEATURES
 from czsl_models.core.model import Model, build_model, encoder_of
 from czsl_models.core.settings import Settings
@@ -49,6 +49,14 @@ def build_at_default_size(settings: Settings, pictures: Pictures, vocabulary: Vo
             reason += f". That takes about {small:,} minutes, and {full:,} at the more accurate {own_size} px"
     logger.info(f"Pictures: {SMALL_SIZE} px, since {reason}. --pictures.size gives another size.")
     return smaller
+
+
+def build_as_in_a_fit(settings: Settings, pictures: Pictures, vocabulary: Vocabulary) -> Model[Any]:
+    """A model on this machine's best device, with a fit's defaults and size, so that the two share their features."""
+    settings = settings.replace(settings.model.defaults_in_fit(len(pictures)))
+    device = best_device()
+    sized = build_at_default_size(settings, pictures, vocabulary, has_gpu=device.type != "cpu")
+    return build_model(sized.settings, vocabulary, device)
 
 
 def _usual_side(pictures: Pictures) -> float:

@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from czsl_models.core.devices import best_device
-from czsl_models.core.model import Model, build_model
+from czsl_models.core.model import Model
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagging_results import Roles, Suspect
@@ -25,7 +24,7 @@ from czsl_models.io.progress import progress
 from czsl_models.registry import AUDIT_MODEL
 from czsl_models.tagging import advice
 from czsl_models.tagging.folds import FEWEST_PICTURES, MOST_SCORES, FoldRows, ScoredFold, plan_folds, score_fold
-from czsl_models.tagging.picture_size import build_at_default_size
+from czsl_models.tagging.picture_size import build_as_in_a_fit
 from czsl_models.tagging.shipping import CrossValidation
 from czsl_models.tagging.training import first_pairs
 from czsl_platform.runs.records import Audit, NearCopy, Place
@@ -57,12 +56,10 @@ def audit(source: TableConfig, backbone: str | None, size: int | None) -> Audit:
 
 
 def _build(table: LabelTable, backbone: str | None, size: int | None, is_demo: bool) -> Model[Any]:
-    config, device = model_config_class(AUDIT_MODEL)(), best_device()
+    config = model_config_class(AUDIT_MODEL)()
     settings = Settings(model=config, backbone=backbone or config.default_backbone(demo=is_demo))
-    settings = settings.replace({"pictures.size": size, **config.defaults_in_fit(len(table))})
     _, vocabulary = first_pairs(table)
-    sized = build_at_default_size(settings, table.pictures, vocabulary, has_gpu=device.type != "cpu")
-    return build_model(sized.settings, vocabulary, device)
+    return build_as_in_a_fit(settings.replace({"pictures.size": size}), table.pictures, vocabulary)
 
 
 def find_suspects(model: Model[Any], table: LabelTable) -> list[Suspect]:
