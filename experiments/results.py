@@ -22,8 +22,7 @@ import tyro
 from joblib import Parallel, delayed
 from scipy import stats
 
-from czsl_models.data.demo import render
-from czsl_models.data.demo.generate import ROLES
+from czsl_models.data.readers import demo
 from czsl_models.io.files import atomic
 from czsl_platform.report.results import figure, rows_of
 from czsl_platform.report.sentences import VERDICTS
@@ -38,7 +37,7 @@ PLACE = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 SETS, FOLDS, LARGE_TRAIN, LARGE_HELD_OUT = ("chop", "set-cards", "vegnet"), range(5), 30_000, 40
 CLIP = "--backbone ViT-B/32"
-SMALL_CLIP = f"{CLIP} --pictures.size {render.SIZE}"
+SMALL_CLIP = f"{CLIP} --pictures.size {demo.SIZE}"
 SIGLIP = "--backbone google/siglip-base-patch16-224 --pictures.size 144"
 RESNET = "--backbone resnet18.a1_in1k"
 WHOLE_EVA = "--model.image-blocks 12 --model.text-blocks 12 --model.prompts learned"
@@ -236,8 +235,12 @@ def _large_set(folder: Path) -> Path:
     """The demo's pairs, with as many training pictures as a benchmark has."""
     if folder.exists():
         return folder
-    roles = dict(zip(product(render.STATES, render.SHAPES), "".join(ROLES), strict=True))
-    of_seen = {"train": -(-LARGE_TRAIN // "".join(ROLES).count("S")), "val": LARGE_HELD_OUT, "test": LARGE_HELD_OUT}
+    roles = dict(zip(product(demo.STATES, demo.SHAPES), "".join(demo.ROLES), strict=True))
+    of_seen = {
+        "train": -(-LARGE_TRAIN // "".join(demo.ROLES).count("S")),
+        "val": LARGE_HELD_OUT,
+        "test": LARGE_HELD_OUT,
+    }
     counts = {"S": of_seen, "v": {"val": LARGE_HELD_OUT}, "t": {"test": LARGE_HELD_OUT}}
     rows = [
         (*pair, split) for pair, role in roles.items() for split, count in counts[role].items() for _ in range(count)
@@ -254,7 +257,7 @@ def _large_set(folder: Path) -> Path:
 
 
 def _draw(state: str, shape: str, number: int, folder: Path) -> None:
-    render.render(state, shape, np.random.default_rng(number)).save(folder / f"{number}.jpg", quality=95)
+    demo.render(state, shape, np.random.default_rng(number)).save(folder / f"{number}.jpg", quality=95)
 
 
 if __name__ == "__main__":

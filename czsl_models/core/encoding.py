@@ -35,7 +35,7 @@ from czsl_models.data import store
 from czsl_models.data.cache import limit, nearest_existing
 from czsl_models.data.dataset import Origin, Pictures
 from czsl_models.data.images import PictureError, Resize, decode_picture, read_bytes
-from czsl_models.data.store import Rows, Shard, Table
+from czsl_models.data.store import Rows, Shard, StoreTable
 from czsl_models.io.parallel import prefetch
 
 CHECKED_PICTURES = 4
@@ -84,14 +84,14 @@ class Encoding:
     precision: Literal["auto", "float32"]
     backbone: str = field(compare=False)
 
-    def table(self, output: Output) -> Table:
+    def table(self, output: Output) -> StoreTable:
         pixels = PIL.__version__, *astuple(self.resize)
         if output == PICTURES:
-            return Table.of("", output.kind, pixels)
-        return Table.of(self.backbone, output.kind, [pixels, self.network, self.precision, output])
+            return StoreTable.of("", output.kind, pixels)
+        return StoreTable.of(self.backbone, output.kind, [pixels, self.network, self.precision, output])
 
     def lacking(self, wanted: Iterable[tuple[Pictures, Output]]) -> list[PictureShard]:
-        keys, outputs, paths, origin = defaultdict[Table, list[str]](list), {}, dict[str, Path](), None
+        keys, outputs, paths, origin = defaultdict[StoreTable, list[str]](list), {}, dict[str, Path](), None
         for split, output in wanted:
             keys[self.table(output)] += split.digests
             outputs[self.table(output)], origin = output, split.origin
@@ -230,7 +230,7 @@ class FrozenPass:
         return _one_pass(self.extractor, [FEATURES], pictures, self.dtype)[FEATURES].cpu()
 
 
-def _fetch(table: Table, split: Pictures) -> None:
+def _fetch(table: StoreTable, split: Pictures) -> None:
     """Copy the rows that this machine lacks, and that the split's origin has."""
     if origin := split.origin:
         absent = {key for shard in origin(store.lacking, {table: split.digests}) for key in shard.keys}
@@ -249,7 +249,7 @@ def needs_a_network(shards: Sequence[PictureShard]) -> bool:
     return any(shard.outputs != (PICTURES,) for shard in shards)
 
 
-def has_room(tables: Sequence[Table], keys: Sequence[str], size: int, gigabytes: float) -> bool:
+def has_room(tables: Sequence[StoreTable], keys: Sequence[str], size: int, gigabytes: float) -> bool:
     """Whether to store rows that can be done without. They take `size` bytes, and `keys` are a sample of theirs."""
     if size > 1e9 * gigabytes or size > limit():
         advice = "Raise CZSL_CACHE_GB" if size > limit() else "Raise --train.token-cache"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 from pydantic import Field, PositiveFloat, computed_field
 
 from czsl_models.core.results import Bin, Interval, Record
-from czsl_models.data.table import ColumnInfo, ColumnKind
+from czsl_models.data.label_table import ColumnInfo, ColumnKind
 
 LEAST_NEW_SHARE = 0.1
 UNFAMILIAR_PERCENT = 2  # of the held-out pictures

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from czsl_models.data.dataset import SPLITS, Dataset, Kind
-from czsl_models.data.findings import Findings, some
+from czsl_models.data.files.missing_pictures import advice_on_missing
+from czsl_models.data.findings import Findings, first_few
 from czsl_models.data.images import DIM, MISSING, PictureError, decode_picture, is_dim, open_picture, read_bytes
-from czsl_models.data.listing import Listing, Row, Thumbnail
-from czsl_models.data.readers.missing import advice_on_missing
+from czsl_models.data.listing import Listing, PictureRow, Thumbnail
 from czsl_models.data.splits.splitter import is_dominated
 from czsl_models.data.splits.thumbnails import compression_step, thumbnail
 from czsl_models.io.parallel import parallel_map
@@ -48,7 +48,7 @@ def check_learnable(listing: Listing, findings: Findings) -> None:
         findings.obstacles.add(heading, f"the column {column.header!r} {reason}")
 
 
-def check_pictures(rows: list[Row], skip_bad: bool, findings: Findings) -> list[Row]:
+def check_pictures(rows: list[PictureRow], skip_bad: bool, findings: Findings) -> list[PictureRow]:
     """Give each row its digest and thumbnail. An unreadable picture's row stays without them, unless it is skipped."""
     checked = []
     outcomes = list(parallel_map(outcome_of, [str(row.path) for row in rows], "Checking pictures"))
@@ -88,7 +88,7 @@ def outcome_of(path: str) -> Checked:
         return Checked(reason=error.reason)
 
 
-def check_copies(rows: list[Row], kind: Kind, findings: Findings) -> None:
+def check_copies(rows: list[PictureRow], kind: Kind, findings: Findings) -> None:
     """Find pictures that would let a model see in training what it is later scored on."""
     for one, other in _conflicts(rows, lambda row: row.digest, lambda row: row.split):
         case = f"{one.where} ({one.split}) and {other.where} ({other.split})"
@@ -104,18 +104,18 @@ def check_copies(rows: list[Row], kind: Kind, findings: Findings) -> None:
     check_leaks(rows, kind, findings)
 
 
-def check_leaks(rows: list[Row], kind: Kind, findings: Findings) -> None:
+def check_leaks(rows: list[PictureRow], kind: Kind, findings: Findings) -> None:
     """Warn of each picture of val or test that has a near copy in train, and each of test that has one in val."""
     advice = "the published split is kept" if kind == "benchmark" else f"the split is kept, but {MAKE_A_SPLIT}"
     heading = f"these pictures have a near copy in another split, which flatters the results; {advice}"
-    first: dict[str, Row] = {}
+    first: dict[str, PictureRow] = {}
     for row in (row for split in SPLITS for row in rows if row.original and row.split == split):
         copy = first.setdefault(row.original, row)
         if copy.split != row.split:
             findings.warnings.add(heading, f"{row.where} ({row.split}) and {copy.where} ({copy.split})")
 
 
-def count_near_copies(rows: list[Row], findings: Findings) -> None:
+def count_near_copies(rows: list[PictureRow], findings: Findings) -> None:
     """List the near copies of data that czsl will divide. Only a stored run can leave some of them ungrouped."""
     sets = defaultdict(list)
     for row in rows:
@@ -130,16 +130,16 @@ def count_near_copies(rows: list[Row], findings: Findings) -> None:
         else "This run does not keep each of these groups in one split, which flatters its results. A new run would"
     )
     for members in sets.values():
-        findings.warnings.add(heading, some([row.where for row in members], shown=2))
+        findings.warnings.add(heading, first_few([row.where for row in members], shown=2))
     for one, other in _conflicts(rows, lambda row: row.original, lambda row: row.cells):
         findings.warnings.add("near copies have different labels", f"{one.where} and {other.where}")
 
 
 def _conflicts(
-    rows: Iterable[Row], key: Callable[[Row], str], value: Callable[[Row], Hashable]
-) -> Iterator[tuple[Row, Row]]:
+    rows: Iterable[PictureRow], key: Callable[[PictureRow], str], value: Callable[[PictureRow], Hashable]
+) -> Iterator[tuple[PictureRow, PictureRow]]:
     """Yield two rows with the same key for each conflicting value. Rows with an empty key are ignored."""
-    examples: dict[str, dict[Hashable, Row]] = defaultdict(dict)
+    examples: dict[str, dict[Hashable, PictureRow]] = defaultdict(dict)
     for row in rows:
         examples[key(row)].setdefault(value(row), row)
     examples.pop("", None)

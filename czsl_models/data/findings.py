@@ -65,7 +65,7 @@ class Findings:
                 mine.cases[heading] += [prefix + case for case in cases]
 
 
-def some(names: Sequence[str], shown: int = 8) -> str:
+def first_few(names: Sequence[str], shown: int = 8) -> str:
     """The first few names and a count of the rest, for a message."""
     text = printable(", ".join(names[:shown]))
     return f"{text} and {len(names) - shown:,} more" if len(names) > shown else text

@@ -1,4 +1,4 @@
-"""Pictures as cameras and shops save them, turned into upright 8-bit sRGB."""
+"""Pictures as cameras and shops save them, or as arrays, turned into upright 8-bit sRGB."""
 
 import io
 import re
@@ -16,7 +16,7 @@ from PIL.ImageFile import ImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE
 
 from czsl_models.config import Resample
-from czsl_models.data import limits
+from czsl_models.data import size_limits
 from czsl_models.data.colours import in_bands, opaque_srgb
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError
@@ -30,10 +30,13 @@ LFS_REASON = "it is a Git LFS pointer, not the file itself; run `git lfs pull`"
 DIM = (
     "these 16-bit pictures use under a quarter of their range, and are nearly black. Scale them to 8 or to 16 full bits"
 )
-TOO_MANY_PIXELS = f"it has more than the limit of {limits.PICTURE_PIXELS:,} pixels"
+TOO_MANY_PIXELS = f"it has more than the limit of {size_limits.PICTURE_PIXELS:,} pixels"
 
 if Image.MAX_IMAGE_PIXELS:  # raise Pillow's own limit to ours, so that it does not warn
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.PICTURE_PIXELS)
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, size_limits.PICTURE_PIXELS)
+
+CHANNELS = (1, 3, 4)  # grey, RGB and RGBA
+GREY_AND_ALPHA = 2
 
 
 class PictureError(InputError):
@@ -63,7 +66,9 @@ class Resize:
             return picture.resize((self.size, self.size), resample)
         # Rounded as torchvision's Resize and CenterCrop round, which CLIP was trained with.
         width, height = (shorter * side // min(picture.size) for side in picture.size)
-        if width * height > limits.PICTURE_PIXELS:  # a very thin picture, which must be cropped before it is enlarged
+        if (
+            width * height > size_limits.PICTURE_PIXELS
+        ):  # a very thin picture, which must be cropped before it is enlarged
             return self.apply(ImageOps.fit(picture, (shorter, shorter), resample))
         left, top = round((width - self.size) / 2), round((height - self.size) / 2)
         scaled = picture.resize((width, height), resample)
@@ -87,8 +92,8 @@ def read_bytes(path: Path) -> bytes:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):  # reading a pipe would never end
             raise PictureError(path, "it is not a file")
-        if status.st_size > limits.PICTURE_BYTES:
-            raise PictureError(path, f"it is larger than the limit of {limits.PICTURE_BYTES:,} bytes")
+        if status.st_size > size_limits.PICTURE_BYTES:
+            raise PictureError(path, f"it is larger than the limit of {size_limits.PICTURE_BYTES:,} bytes")
         return path.read_bytes()
     except FileNotFoundError:
         raise PictureError(path, MISSING) from None
@@ -139,7 +144,7 @@ def _naming_faults(path: Path) -> Iterator[None]:
 
 
 def _check_size(picture: Image.Image) -> None:
-    if picture.width * picture.height > limits.PICTURE_PIXELS:
+    if picture.width * picture.height > size_limits.PICTURE_PIXELS:
         raise Image.DecompressionBombError
     if not picture.width * picture.height:
         raise ValueError("it has no pixels")
@@ -171,3 +176,45 @@ def _to_eight_bits(picture: Image.Image, bits: int) -> Image.Image:
     if "transparency" in picture.info:
         grey = np.dstack([grey, (values != picture.info["transparency"]) * np.uint8(255)])
     return Image.fromarray(grey)
+
+
+def picture_from_array(array: np.ndarray, from_tensor: bool = False) -> Image.Image:
+    """Make a picture from [H, W], [H, W, C] or [C, H, W], holding uint8, uint16, bool or floats from 0 to 1.
+
+    If the channels could be first or last, a NumPy array is read as channels last, and a tensor is refused.
+    """
+    if array.ndim not in (2, 3) or not array.size:
+        advice = " Give a batch as predict(batch), and not within a list." if array.ndim == 4 else ""
+        raise InputError(f"an array of shape {array.shape} is not a picture: give [H, W] or [H, W, 3 or 4].{advice}")
+    pixels = _as_uint8(array if array.ndim == 2 else _channels_last(array, from_tensor))
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
+def _channels_last(array: np.ndarray, from_tensor: bool) -> np.ndarray:
+    first, last = array.shape[0] in CHANNELS, array.shape[2] in CHANNELS
+    if not (first or last):
+        first, last = array.shape[0] == GREY_AND_ALPHA, array.shape[2] == GREY_AND_ALPHA
+    if not (first or last):
+        raise InputError(f"an array of shape {array.shape} is not a picture: it must have 1 to 4 channels")
+    if first and last and from_tensor:
+        raise InputError(
+            f"a tensor of shape {array.shape} could have its channels first or last. Give a NumPy array [H, W, C]."
+        )
+    return array if last else array.transpose(1, 2, 0)
+
+
+def _as_uint8(array: np.ndarray) -> np.ndarray:
+    if array.dtype == np.uint8:
+        return array
+    if array.dtype.kind == "u" and array.itemsize == 2:  # in either byte order
+        return np.asarray(array >> 8, np.uint8)
+    if array.dtype.kind not in "fb":
+        raise InputError(f"a picture of {array.dtype} has no known range of values. Give uint8, or floats from 0 to 1.")
+    low, high = array.min(), array.max()
+    if not 0 <= low <= high <= 1:  # also true of NaN
+        raise InputError(
+            f"a picture of floats must lie from 0 to 1, and this one lies from {low:g} to {high:g}. "
+            "Give it as uint8, or divided by 255, and not normalised."
+        )
+    pixels: np.ndarray = np.rint(array.astype(np.float32) * 255).astype(np.uint8)
+    return pixels

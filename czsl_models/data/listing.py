@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from czsl_models.data.config import FolderOrder
 from czsl_models.data.dataset import USUAL_HEADERS, Kind, Pictures, SplitName, prompt_text
 from czsl_models.data.findings import printable
-from czsl_models.data.table import CHOSEN, SET_SEPARATOR, Column, ColumnInfo, LabelTable
+from czsl_models.data.label_table import CHOSEN, SET_SEPARATOR, Column, ColumnInfo, LabelTable
 
 NamedPair = tuple[str, str]  # (state, object)
 Names = tuple[str, ...] | None  # a picture's in one column. None is unknown, and () is an empty set
@@ -20,7 +20,7 @@ class Thumbnail(NamedTuple):
     crop_tolerance: float = 1  # likewise for a cropped or turned copy
 
 
-class Row(NamedTuple):
+class PictureRow(NamedTuple):
     place: str  # where it is in the source, such as "line 7"; empty when the path is enough
     path: Path  # absolute
     cells: tuple[str, ...]  # the text in each column of labels
@@ -61,7 +61,7 @@ class Row(NamedTuple):
 @dataclass(frozen=True)
 class Listing:
     name: str
-    rows: list[Row]
+    rows: list[PictureRow]
     kind: Kind = "own"
     pairs: Mapping[SplitName, set[NamedPair]] = field(default_factory=dict)  # includes pairs without pictures
     is_exact: bool = False  # a table that czsl wrote, whose names and groups are final
@@ -69,7 +69,7 @@ class Listing:
     headers: tuple[str, ...] = USUAL_HEADERS  # of the columns of labels
     columns: tuple[ColumnInfo, ...] = ()  # as far as the source describes them; all of them once the cells are read
 
-    def pictures(self, rows: list[Row]) -> Pictures:
+    def pictures(self, rows: list[PictureRow]) -> Pictures:
         """Those of some of its rows, once they are checked."""
         return Pictures(
             tuple(row.path for row in rows),

@@ -8,22 +8,21 @@ from pathlib import Path
 from czsl_models.data import checks
 from czsl_models.data.config import DataConfig, FolderOrder, SplitConfig, TableConfig
 from czsl_models.data.dataset import Dataset, Vocabulary
-from czsl_models.data.findings import FAULTS_SHOWN, Findings, printable, some
-from czsl_models.data.listing import Listing, Row
+from czsl_models.data.findings import FAULTS_SHOWN, Findings, first_few, printable
+from czsl_models.data.label_table import ColumnInfo, LabelTable
+from czsl_models.data.listing import Listing, PictureRow
 from czsl_models.data.pairs import assemble, take_pairs
-from czsl_models.data.readers.columns import LabelColumns
-from czsl_models.data.readers.copies import group_copies
 from czsl_models.data.readers.labels import read_labels
-from czsl_models.data.readers.records import BAD_ROWS, SKIPPED_ROWS
-from czsl_models.data.readers.repeats import one_row_each
+from czsl_models.data.readers.repeats import group_copies, one_row_each
+from czsl_models.data.readers.sources import read_source
 from czsl_models.data.readers.values import read_values
-from czsl_models.data.sources import read_source
 from czsl_models.data.splits.components import group_near_copies
-from czsl_models.data.splits.export import check_new_table, write_table
 from czsl_models.data.splits.extend import extend_split
 from czsl_models.data.splits.near_copies import mark_near_copies
 from czsl_models.data.splits.splitter import make_split
-from czsl_models.data.table import ColumnInfo, LabelTable
+from czsl_models.data.tables.columns import LabelColumns
+from czsl_models.data.tables.raw_table import BAD_ROWS, SKIPPED_ROWS
+from czsl_models.data.tables.writing import check_new_table, write_table
 from czsl_models.errors import InputError
 from czsl_models.io.uris import without_credentials
 from czsl_models.outputs import new_file
@@ -76,7 +75,7 @@ class Examination:
 
 def names_read(vocabulary: Vocabulary, order: FolderOrder | None) -> list[str]:
     """Lines that say which names are the states, and how to swap them where an order decided that."""
-    lines = [f"States: {some(vocabulary.states)}", f"Objects: {some(vocabulary.objects)}"]
+    lines = [f"States: {first_few(vocabulary.states)}", f"Objects: {first_few(vocabulary.objects)}"]
     return [*lines, advice_on_order(order)] if order else lines
 
 
@@ -145,7 +144,7 @@ def survey(config: TableConfig, splitting: SplitConfig) -> Survey:
     return Survey(listing.table(), findings, examination)
 
 
-def _with_pictures_of(checked: list[Row], rows: list[Row]) -> list[Row]:
+def _with_pictures_of(checked: list[PictureRow], rows: list[PictureRow]) -> list[PictureRow]:
     """What `with_pictures` would make of some rows, given its result for all."""
     by_path = {row.path: row for row in checked}
     matches = ((row, by_path[row.path]) for row in rows if row.path in by_path)
@@ -237,7 +236,7 @@ def group_unsplit(listing: Listing, findings: Findings) -> Listing:
 
 
 def _split_and_check(
-    source: str, listing: Listing, config: SplitConfig, findings: Findings, earlier: list[Row] | None = None
+    source: str, listing: Listing, config: SplitConfig, findings: Findings, earlier: list[PictureRow] | None = None
 ) -> Examination:
     rows = listing.rows
     needs_split = any(row.split is None for row in rows)
@@ -261,7 +260,7 @@ def _split_and_check(
     return Examination(source, dataset, findings, needs_split, listing.order)
 
 
-def _read_earlier(table: Path, skip_bad: bool, findings: Findings) -> list[Row]:
+def _read_earlier(table: Path, skip_bad: bool, findings: Findings) -> list[PictureRow]:
     """The rows of an earlier split. Where the table has no digests, they are those of its files."""
     notes, config = Findings(), LabelColumns()
     try:

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from czsl_models.data.dataset import SPLITS, Dataset, Split, SplitName, Vocabulary
-from czsl_models.data.findings import Findings, printable, some
-from czsl_models.data.listing import Listing, NamedPair, Row
-from czsl_models.data.readers.records import SKIPPED_ROWS
+from czsl_models.data.findings import Findings, first_few, printable
+from czsl_models.data.listing import Listing, NamedPair, PictureRow
+from czsl_models.data.tables.raw_table import SKIPPED_ROWS
 
 NO_PAIRS = "an experiment needs one state and one object for each picture, and `czsl fit` takes any columns"
 INCOMPLETE = (
@@ -41,7 +41,7 @@ def _why_no_pairs(listing: Listing) -> list[str]:
     if len(headers) == 1:
         return [f"it has one label, {headers[0]!r}. If its names are pairs, give --pair-column or --folder-order"]
     if len(headers) > 2:
-        return [f"it has {len(headers)} columns of labels: {some(headers)}"]
+        return [f"it has {len(headers)} columns of labels: {first_few(headers)}"]
     reasons = []
     for place, column in enumerate(listing.columns):
         if column.kind == "set":
@@ -61,7 +61,7 @@ def assemble(listing: Listing) -> Dataset:
         return state_at[pair[0]], object_at[pair[1]]
 
     def gather(name: SplitName) -> Split:
-        rows: list[Row] = [row for row in listing.rows if row.split == name]
+        rows: list[PictureRow] = [row for row in listing.rows if row.split == name]
         split = listing.pictures(rows).labelled([numbered(row.pair) for row in rows])
         return replace(split, pairs=tuple(sorted({*split.pairs, *map(numbered, listing.pairs.get(name, ()))})))
 

@@ -99,7 +99,7 @@ def _read_into(rows: np.ndarray, places: Iterable[Place]) -> None:
 
 
 @dataclass(frozen=True)
-class Table:
+class StoreTable:
     name: str
     backbone: str = field(compare=False)
     kind: str = field(compare=False)
@@ -173,7 +173,7 @@ class Shard:
     """Keys whose rows are still to be computed for some tables."""
 
     keys: tuple[str, ...]
-    tables: tuple[Table, ...]
+    tables: tuple[StoreTable, ...]
 
     @property
     def is_stored(self) -> bool:
@@ -184,7 +184,7 @@ class Shard:
 AnyShard = TypeVar("AnyShard", bound=Shard)
 
 
-def lacking(wanted: Mapping[Table, Iterable[str]]) -> list[Shard]:
+def lacking(wanted: Mapping[StoreTable, Iterable[str]]) -> list[Shard]:
     """What the tables lack of their keys. A key is in one shard only, which names every table that lacks it."""
     tables_of, keys_of = defaultdict(list), defaultdict(list)
     for table, keys in wanted.items():

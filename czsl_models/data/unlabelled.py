@@ -8,21 +8,20 @@ from pathlib import Path
 
 from czsl_models.data.config import NamedTableConfig, TableConfig
 from czsl_models.data.dataset import prompt_text
-from czsl_models.data.findings import Findings, printable, some
-from czsl_models.data.listing import Listing, Row
+from czsl_models.data.files.archive import archive_stem, is_archive
+from czsl_models.data.files.discovery import all_tables, folders_below, is_run_output, label_tables
+from czsl_models.data.findings import Findings, first_few, printable
+from czsl_models.data.label_table import ColumnInfo, LabelTable
+from czsl_models.data.listing import Listing, PictureRow
 from czsl_models.data.load import drop_unlabelled, group_unsplit, load_table, with_labels, with_pictures
-from czsl_models.data.names import read_names
-from czsl_models.data.readers.archive import archive_stem, is_archive
-from czsl_models.data.readers.cells import is_missing, read_cell
-from czsl_models.data.readers.columns import NoLabelsError, PictureColumns, names_labels
-from czsl_models.data.readers.discovery import all_tables, label_tables
 from czsl_models.data.readers.folders import NoLabelledFoldersError
+from czsl_models.data.readers.name_lists import read_names
 from czsl_models.data.readers.picture_list import list_pictures
-from czsl_models.data.readers.spellings import NO_LABEL
+from czsl_models.data.readers.sources import local_place, read_source
 from czsl_models.data.readers.values import place_of, with_columns
-from czsl_models.data.readers.walk import folders_below, is_run_output
-from czsl_models.data.sources import local_place, read_source
-from czsl_models.data.table import ColumnInfo, LabelTable
+from czsl_models.data.spellings import NO_LABEL
+from czsl_models.data.tables.cells import is_missing, read_cell
+from czsl_models.data.tables.columns import NoLabelsError, PictureColumns, names_labels
 from czsl_models.errors import InputError
 from czsl_models.io.origins import with_origins
 
@@ -47,7 +46,7 @@ def load_labelled(config: NamedTableConfig) -> LabelTable:
     return listing.table()
 
 
-def has_label(row: Row) -> bool:
+def has_label(row: PictureRow) -> bool:
     return any(names is not None for names in row.labels)
 
 
@@ -71,7 +70,11 @@ def read_collection(config: NamedTableConfig, findings: Findings) -> Listing:
         raise InputError(printable(f"{config.data}: {error}")) from None
     unknown = (None,) * len(listing.columns)
     has_a_row = {row.path.resolve() for row in listing.rows} if others else set()
-    added = [Row("", path, ()).labelled(unknown) for path in others if not has_a_row or path.resolve() not in has_a_row]
+    added = [
+        PictureRow("", path, ()).labelled(unknown)
+        for path in others
+        if not has_a_row or path.resolve() not in has_a_row
+    ]
     return replace(listing, rows=[*listing.rows, *added])
 
 
@@ -109,7 +112,7 @@ def _read_any_labels(
             return usual
         if len(error.header) > 1:
             heading = "no labels are read from these columns. If one holds labels, give --label"
-            findings.warnings.add(heading, some(error.header))
+            findings.warnings.add(heading, first_few(error.header))
         return None
 
 
@@ -196,7 +199,9 @@ def _under_listed_columns(source: Listing, listed: Sequence[ColumnInfo], finding
     headers = [column.header for column in listed]
     unlisted = [header for header in source.headers if place_of(header, headers) is None]
     if unlisted and len(source.headers) != len(listed):
-        raise InputError(f"its labels are {some(source.headers)}, and --names has columns for {some(headers)}.")
+        raise InputError(
+            f"its labels are {first_few(source.headers)}, and --names has columns for {first_few(headers)}."
+        )
     kinds = {column.header: column.kind for column in source.columns if column.kind != "one"}
     columns = [replace(column, kind=kinds.get(column.header, column.kind)) for column in listed]
     source = with_columns(source, columns, findings)
@@ -213,7 +218,7 @@ def _with_missing_emptied(source: Listing) -> Listing:
     return replace(source, rows=rows)
 
 
-def _ask_about_empty_cells(rows: Sequence[Row], columns: Sequence[ColumnInfo]) -> None:
+def _ask_about_empty_cells(rows: Sequence[PictureRow], columns: Sequence[ColumnInfo]) -> None:
     for place, column in enumerate(columns):
         cells = {row.cells[place] for row in rows}
         readings = set(map(read_cell, cells))

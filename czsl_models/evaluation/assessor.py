@@ -12,7 +12,7 @@ from czsl_models.core.results import DEFAULT_METRIC, Bin, Scale, SelectionMetric
 from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset, Pair, Vocabulary, World
-from czsl_models.data.findings import some
+from czsl_models.data.findings import first_few
 from czsl_models.evaluation.calibration import reliability
 from czsl_models.evaluation.flips import Flips, Ranking
 from czsl_models.evaluation.intervals import Estimate
@@ -127,7 +127,7 @@ def warn_of_ruled_out(pairs: Sequence[Pair], vocabulary: Vocabulary) -> None:
     names = [f"{vocabulary.states[state]} {vocabulary.objects[obj]}" for state, obj in pairs]
     if names:
         logging.getLogger(__name__).warning(
-            f"the model's feasibility filter rules out pairs that the data has pictures of: {some(names, NAMED)}. "
+            f"the model's feasibility filter rules out pairs that the data has pictures of: {first_few(names, NAMED)}. "
             "`czsl predict` gives them only with --world open."
         )
 

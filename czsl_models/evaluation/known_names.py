@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from czsl_models.data.dataset import Split, Vocabulary
-from czsl_models.data.findings import some
-from czsl_models.data.readers.spellings import KnownSpellings
+from czsl_models.data.findings import first_few
+from czsl_models.data.spellings import KnownSpellings
 
 NAMED = 20
 
@@ -19,7 +19,7 @@ class Unknown(NamedTuple):
 
     @property
     def names(self) -> str:
-        return some([repr(name) for name in (*self.states, *self.objects)], NAMED)
+        return first_few([repr(name) for name in (*self.states, *self.objects)], NAMED)
 
 
 def in_vocabulary(split: Split, vocabulary: Vocabulary, known: Vocabulary) -> tuple[Split, Unknown]:

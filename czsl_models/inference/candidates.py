@@ -17,10 +17,9 @@ from czsl_models.core.saving import SavedModel
 from czsl_models.core.tagger import appearance, familiarity
 from czsl_models.core.tagging_results import Roles, Threshold, threshold_for
 from czsl_models.data.dataset import USUAL_HEADERS, WORLDS, Pair, Vocabulary, World, candidates
+from czsl_models.data.label_table import ColumnInfo
 from czsl_models.data.listing import NamedPair
-from czsl_models.data.readers.names import tidy
-from czsl_models.data.readers.spellings import KnownSpellings
-from czsl_models.data.table import ColumnInfo
+from czsl_models.data.spellings import KnownSpellings, tidy
 from czsl_models.errors import InputError, suggest
 from czsl_models.prompts.model import PromptedModel
 

@@ -12,7 +12,7 @@ from czsl_models.core.precision import without_tf32
 from czsl_models.core.probabilities import LabelCounts, PairCounts
 from czsl_models.core.saving import SavedModel
 from czsl_models.data.dataset import USUAL_HEADERS
-from czsl_models.data.table import ColumnInfo, LabelTable
+from czsl_models.data.label_table import ColumnInfo, LabelTable
 from czsl_models.evaluation.scoring import row_chunks
 from czsl_models.inference.candidates import Among, Chooser, checked_scores
 from czsl_models.io.progress import progress

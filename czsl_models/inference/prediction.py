@@ -27,13 +27,19 @@ from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import embed_pictures, frozen_outputs
 from czsl_models.core.tagging_results import Roles
-from czsl_models.data.arrays import picture_from_array
 from czsl_models.data.dataset import Pictures, World
-from czsl_models.data.images import PictureError, convert_picture, decode_picture, read_bytes, read_picture
+from czsl_models.data.images import (
+    PictureError,
+    convert_picture,
+    decode_picture,
+    picture_from_array,
+    read_bytes,
+    read_picture,
+)
+from czsl_models.data.label_table import SET_SEPARATOR, ColumnInfo
 from czsl_models.data.listing import NamedPair
-from czsl_models.data.readers.columns import HeaderError, PictureColumns, find_columns
 from czsl_models.data.store import leasing
-from czsl_models.data.table import SET_SEPARATOR, ColumnInfo
+from czsl_models.data.tables.columns import HeaderError, PictureColumns, find_columns
 from czsl_models.errors import InputError
 from czsl_models.inference.answers import (
     Answer,

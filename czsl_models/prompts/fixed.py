@@ -16,7 +16,7 @@ from czsl_models.core.inputs import ROWS_AT_ONCE, Inputs, as_tensor
 from czsl_models.core.model import Primitives
 from czsl_models.core.settings import TrainConfig
 from czsl_models.data.dataset import Pair, Vocabulary, prompt_text
-from czsl_models.data.store import Table
+from czsl_models.data.store import StoreTable
 from czsl_models.prompts.encoder import PromptEncoder
 from czsl_models.prompts.packed import PaddedPrompts, Prompt
 
@@ -86,7 +86,7 @@ def _as_prompts(backbone: Backbone, prefix: str, texts: Sequence[str]) -> list[P
 
 
 def _stored_features(backbone: Backbone, prompts: Sequence[Prompt]) -> Inputs:
-    table = Table.of(backbone.name, "prompts", network_identity(backbone.info))
+    table = StoreTable.of(backbone.name, "prompts", network_identity(backbone.info))
     by_key = {str(prompt): prompt for prompt in prompts}
 
     def compute(keys: Sequence[str]) -> np.ndarray:

@@ -19,7 +19,7 @@ from czsl_models.core.devices import send
 from czsl_models.core.encoding import has_room, network_identity
 from czsl_models.core.inputs import as_tensor
 from czsl_models.core.precision import autocast_dtype
-from czsl_models.data.store import Rows, Table
+from czsl_models.data.store import Rows, StoreTable
 from czsl_models.io.budget import within_budget
 from czsl_models.io.progress import progress
 
@@ -86,7 +86,7 @@ class PackedPrompts(ABC):
         tower = backbone.text
         depth = first_adapted(tower.blocks, adapters)
         layout = hashlib.sha256(b"".join(part.cpu().numpy().tobytes() for part in vars(self).values())).hexdigest()
-        table = Table.of(backbone.name, "prompts' tokens", [network_identity(backbone.info), depth])
+        table = StoreTable.of(backbone.name, "prompts' tokens", [network_identity(backbone.info), depth])
         rows = {f"{layout} {row}": row for row in range(len(self.tokens))}
 
         def compute(keys: Sequence[str]) -> np.ndarray:

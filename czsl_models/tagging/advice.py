@@ -19,7 +19,7 @@ from czsl_models.core.tagging_results import (
     Suspect,
 )
 from czsl_models.data.findings import printable
-from czsl_models.data.table import LabelTable
+from czsl_models.data.label_table import LabelTable
 from czsl_models.tagging.calibration import may_lack_by_chance, seems_impossible
 from czsl_models.tagging.measuring import NO_NAMES, answer_text
 from czsl_models.tagging.outcomes import Names, Outcomes

@@ -24,7 +24,7 @@ from czsl_models.core.probabilities import (
 )
 from czsl_models.core.tagging_results import LEAST_NEW_SHARE, Calibration, Roles, SetCalibration
 from czsl_models.data.dataset import UNLABELLED
-from czsl_models.data.table import ColumnInfo, LabelTable
+from czsl_models.data.label_table import ColumnInfo, LabelTable
 from czsl_models.io.progress import progress
 from czsl_models.tagging.folds import LOWEST_SCORE, ScoredFold
 from czsl_models.tagging.sets import PENALTIES, calibrate_set, calibration_without, uncalibrated

@@ -24,10 +24,10 @@ from czsl_models.data.config import CollectionConfig
 from czsl_models.data.dataset import Pictures, Vocabulary
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.images import PictureError, read_bytes
-from czsl_models.data.listing import Names, Row
+from czsl_models.data.label_table import ColumnInfo
+from czsl_models.data.listing import Names, PictureRow
 from czsl_models.data.splits.components import group_near_copies
 from czsl_models.data.splits.near_copies import mark_near_copies
-from czsl_models.data.table import ColumnInfo
 from czsl_models.data.unlabelled import has_label, list_paths, read_collection
 from czsl_models.errors import InputError
 from czsl_models.io.parallel import parallel_map
@@ -89,7 +89,9 @@ class Collection:
         listed = _with_digests(paths)
         model = _build(config, listed)
         lacking = {key for shard in encoder_of(model).encoding.lacking([(listed, FEATURES)]) for key in shard.keys}
-        new = [Row("", path, ()) for path, digest in zip(paths, listed.digests, strict=True) if digest in lacking]
+        new = [
+            PictureRow("", path, ()) for path, digest in zip(paths, listed.digests, strict=True) if digest in lacking
+        ]
         _, unreadable = _checked(new)
         pictures = listed.take([row for row, path in enumerate(paths) if path not in unreadable])
         _report_unreadable(unreadable, len(pictures), config.data)
@@ -157,7 +159,7 @@ def _digest(path: str) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _checked(rows: Sequence[Row]) -> tuple[list[Row], dict[Path, str]]:
+def _checked(rows: Sequence[PictureRow]) -> tuple[list[PictureRow], dict[Path, str]]:
     """The rows whose pictures can be read, with their digests and thumbnails, and the reason for each other file."""
     readable, unreadable = [], {}
     outcomes = parallel_map(outcome_of, [str(row.path) for row in rows], "Checking pictures")

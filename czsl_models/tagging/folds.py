@@ -22,9 +22,9 @@ from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import nearest_cosine
 from czsl_models.core.tagging_results import NO_SHOTS, Roles, Shots
 from czsl_models.data.dataset import Split
+from czsl_models.data.label_table import LabelTable
 from czsl_models.data.splits.components import linked
 from czsl_models.data.splits.folds import picture_folds
-from czsl_models.data.table import LabelTable
 from czsl_models.errors import DivergedError
 from czsl_models.evaluation.scoring import row_chunks
 from czsl_models.io.progress import progress

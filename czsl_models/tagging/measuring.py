@@ -22,9 +22,9 @@ from czsl_models.core.tagging_results import (
 )
 from czsl_models.data.dataset import UNLABELLED
 from czsl_models.data.findings import printable
+from czsl_models.data.label_table import ColumnInfo, LabelTable, Values
 from czsl_models.data.splits.components import component_numbers
-from czsl_models.data.splits.export import escape
-from czsl_models.data.table import ColumnInfo, LabelTable, Values
+from czsl_models.data.tables.writing import escape
 from czsl_models.io.origins import lasting_path
 from czsl_models.tagging.outcomes import Outcomes, Verdicts
 from czsl_models.tagging.rates import Hits, thresholds

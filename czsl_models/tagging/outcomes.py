@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from czsl_models.core.probabilities import LabelCounts, Probabilities, is_complete
 from czsl_models.core.tagging_results import Roles
-from czsl_models.data.table import LabelTable
+from czsl_models.data.label_table import LabelTable
 from czsl_models.tagging.training import name_matrix, pair_labels
 
 

@@ -16,8 +16,8 @@ from czsl_models.core.model import embed_pairs
 from czsl_models.core.probabilities import ColumnAnswers, Probabilities, Scores
 from czsl_models.core.tagger import digest_numbers
 from czsl_models.core.tagging_results import Accuracies
-from czsl_models.data.listing import Listing, Row
-from czsl_models.data.table import CHOSEN, RANDOM, ColumnInfo
+from czsl_models.data.label_table import CHOSEN, RANDOM, ColumnInfo
+from czsl_models.data.listing import Listing, PictureRow
 from czsl_models.tagging.advice import label_margins
 from czsl_models.tagging.calibration import Calibrated
 from czsl_models.tagging.collection import Collection, Label
@@ -76,7 +76,7 @@ class Draft:
         self.rows = sorted(row for row, label in labels.items() if any(names is not None for names in label.values))
         listed = tuple(replace(column, is_listed=True) for column in columns or collection.columns)
         paths = collection.pictures.paths
-        rows = [Row("", paths[row], (), labels=labels[row].values, drawn=labels[row].drawn) for row in self.rows]
+        rows = [PictureRow("", paths[row], (), labels=labels[row].values, drawn=labels[row].drawn) for row in self.rows]
         self.table = replace(Listing("", rows, columns=listed).table(), pictures=collection.pictures.take(self.rows))
 
     @property

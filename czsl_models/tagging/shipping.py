@@ -22,7 +22,7 @@ from czsl_models.core.tagging_results import (
     Rules,
     Shots,
 )
-from czsl_models.data.table import LabelTable
+from czsl_models.data.label_table import LabelTable
 from czsl_models.evaluation.calibration import reliability_bins
 from czsl_models.io.progress import progress
 from czsl_models.tagging import advice

@@ -23,8 +23,8 @@ from czsl_models.core.inputs import Extractor, as_tensor, chunks
 from czsl_models.core.model import Model, encoder_of
 from czsl_models.core.tagging_results import NO_SHOTS, Shots
 from czsl_models.data.dataset import UNLABELLED, WITH_COPIES, Pictures, Split
+from czsl_models.data.label_table import LabelTable, Values
 from czsl_models.data.splits.components import linked
-from czsl_models.data.table import LabelTable, Values
 from czsl_models.io.progress import progress
 
 RATIO = 0.8  # two shots are nearer to each other than this part of the distance between two things

@@ -20,8 +20,8 @@ from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import SetHead, appearance, embed_pictures, reference_means
 from czsl_models.core.tagging_results import Roles
 from czsl_models.data.dataset import UNLABELLED, Pair, Split, Vocabulary, prompt_text
+from czsl_models.data.label_table import Column, LabelTable
 from czsl_models.data.splits.components import linked
-from czsl_models.data.table import Column, LabelTable
 from czsl_models.prompts.fixed import encode_texts
 from czsl_models.tagging.sets import PENALTIES, fit_set_heads, head_from_names
 from czsl_models.training.loop import train_without_validation

@@ -8,7 +8,7 @@ from czsl_models.core.encoding import FEATURES
 from czsl_models.core.model import build_model, encoder_of
 from czsl_models.core.model_config import SIGLIP
 from czsl_models.data.dataset import Pictures
-from czsl_models.data.table import Column, LabelTable
+from czsl_models.data.label_table import Column, LabelTable
 from czsl_platform.workflows.audit import find_suspects
 from experiments.benchmarks.measuring import Result, race
 from experiments.benchmarks.setting import Setting, draw_labels

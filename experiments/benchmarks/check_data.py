@@ -14,7 +14,7 @@ from PIL import Image
 from czsl_models.data.config import DataConfig
 from czsl_models.data.findings import Findings
 from czsl_models.data.load import load_dataset
-from czsl_models.data.sources import read_source
+from czsl_models.data.readers.sources import read_source
 
 NAMES = 20  # states, and objects
 

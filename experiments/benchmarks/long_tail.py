@@ -21,9 +21,9 @@ from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings, inference_variants
 from czsl_models.core.tagging_results import NO_SHOTS, Accuracies, Shots
 from czsl_models.data.config import TableConfig
+from czsl_models.data.label_table import Column, LabelTable
 from czsl_models.data.load import load_table
 from czsl_models.data.splits.components import linked
-from czsl_models.data.table import Column, LabelTable
 from czsl_models.inference.candidates import Chooser
 from czsl_models.inference.observing import observe
 from czsl_models.tagging.shipping import cross_validate, ship

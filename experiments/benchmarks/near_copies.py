@@ -15,8 +15,8 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from czsl_models.data.config import TableConfig
 from czsl_models.data.findings import Findings
 from czsl_models.data.images import read_picture
-from czsl_models.data.listing import NamedPair, Row
-from czsl_models.data.sources import read_source
+from czsl_models.data.listing import NamedPair, PictureRow
+from czsl_models.data.readers.sources import read_source
 from czsl_models.data.splits.near_copies import mark_near_copies
 from czsl_models.data.splits.thumbnails import compression_step, thumbnail
 
@@ -88,7 +88,7 @@ def main(small: int = 20_000, large: int = 200_000, photos: tuple[Path, ...] = (
         count_mistakes(folder.name, [(read_picture(row.path), row.pair) for row in rows], held_out)
 
 
-def cpu_seconds(rows: list[Row]) -> float:
+def cpu_seconds(rows: list[PictureRow]) -> float:
     start = time.process_time()
     mark_near_copies(rows)
     return time.process_time() - start
@@ -106,11 +106,11 @@ def count_mistakes(name: str, pictures: list[Labelled], copied: list[int]) -> No
         print(f"  {kind}: {recognised / len(copied):.1%} of {len(copied):,} copies are found")
 
 
-def as_rows(pictures: Iterator[Labelled], first: int = 0) -> list[Row]:
+def as_rows(pictures: Iterator[Labelled], first: int = 0) -> list[PictureRow]:
     rows = []
     for number, (picture, pair) in enumerate(pictures, first):
         small = thumbnail(picture, compression_step(picture))
-        rows.append(Row("", Path(), pair, digest=f"{zlib.crc32(number.to_bytes(4)):08x}", thumbnail=small))
+        rows.append(PictureRow("", Path(), pair, digest=f"{zlib.crc32(number.to_bytes(4)):08x}", thumbnail=small))
     return rows
 
 

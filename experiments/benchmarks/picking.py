@@ -27,8 +27,8 @@ from czsl_models.core.model_config import SIGLIP
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagger import frozen_outputs
 from czsl_models.data.dataset import Pictures
+from czsl_models.data.label_table import ColumnInfo, LabelTable
 from czsl_models.data.splits.components import linked
-from czsl_models.data.table import ColumnInfo, LabelTable
 from czsl_models.tagging.calibration import Calibrated
 from czsl_models.tagging.collection import NO_NAMES, Collection, Label
 from czsl_models.tagging.folds import FoldRows, score_fold

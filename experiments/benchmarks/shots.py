@@ -24,9 +24,9 @@ from czsl_models.core.devices import CPU
 from czsl_models.core.model import build_model
 from czsl_models.core.model_config import SIGLIP
 from czsl_models.data.config import TableConfig
+from czsl_models.data.label_table import LabelTable
 from czsl_models.data.load import load_table
 from czsl_models.data.splits.folds import picture_folds
-from czsl_models.data.table import LabelTable
 from czsl_models.tagging.shipping import cross_validate
 from czsl_models.tagging.shots import find_shots, group_shots
 from czsl_models.tagging.training import first_pairs

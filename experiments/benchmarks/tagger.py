@@ -22,10 +22,10 @@ from czsl_models.core.devices import CPU
 from czsl_models.core.model import build_model
 from czsl_models.core.model_config import SIGLIP
 from czsl_models.data.config import TableConfig
+from czsl_models.data.label_table import Column, LabelTable
 from czsl_models.data.load import load_table
 from czsl_models.data.splits.components import component_numbers
 from czsl_models.data.splits.folds import picture_folds
-from czsl_models.data.table import Column, LabelTable
 from czsl_models.inference.observing import observe
 from czsl_models.inference.prediction import Predictor
 from czsl_models.tagging.measuring import Measures

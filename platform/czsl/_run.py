@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import czsl_models
 from czsl_models.errors import InputError
 from czsl_platform.report import fit_results, results, sentences
-from czsl_platform.report.tables import Table
+from czsl_platform.report.tables import ReportTable
 from czsl_platform.runs.folder import REPORT_FILE, SUMMARY_FILE, RunFolder
 from czsl_platform.runs.records import SEARCHES
 
@@ -132,7 +132,7 @@ def _paragraph(text: str) -> str:
     return f"<p>{escape(text)}</p>"
 
 
-def _table_html(table: Table) -> str:
+def _table_html(table: ReportTable) -> str:
     import pandas as pd
 
     cells = pd.DataFrame(table.texts, columns=list(table.header)).to_html(index=False)

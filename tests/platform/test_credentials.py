@@ -86,7 +86,7 @@ def test_any_librarys_log_and_error_are_redacted_and_logging_is_left_as_it_was(c
 
 
 def test_no_file_of_a_run_or_of_mlflow_holds_a_secret(small, monkeypatch):
-    monkeypatch.setattr("czsl_models.data.sources.mirror", lambda uri: small["data"])
+    monkeypatch.setattr("czsl_models.data.readers.sources.mirror", lambda uri: small["data"])
     run = czsl.train("probe", **small | {"data": URI, "tracking_uri": None}, epochs=1)
     RunFolder(run.folder).append_output(0, f"fetching {URI}\n")
     contents = {path.name: path.read_bytes() for path in Path().rglob("*") if path.is_file()}

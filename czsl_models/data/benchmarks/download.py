@@ -10,7 +10,7 @@ from urllib.request import Request, urlopen
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_chain, wait_fixed
 
-from czsl_models.data import limits
+from czsl_models.data import size_limits
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError, RunError
 from czsl_models.io.progress import progress
@@ -100,9 +100,10 @@ def _receive(response: HTTPResponse, target: Path, total: int | None, descriptio
     with target.open("ab") as file, progress(description, total) as advance:
         advance(file.tell())
         while chunk := response.read1(CHUNK):
-            if max(total or 0, file.tell()) > limits.ARCHIVE_BYTES:
+            if max(total or 0, file.tell()) > size_limits.ARCHIVE_BYTES:
                 raise InputError(
-                    f"the download is larger than the limit of {limits.ARCHIVE_BYTES:,} bytes. {USE_ANOTHER_SOURCE}"
+                    f"the download is larger than the limit of {size_limits.ARCHIVE_BYTES:,} bytes. "
+                    f"{USE_ANOTHER_SOURCE}"
                 )
             advance(file.write(chunk))
         if total is not None and file.tell() < total:

@@ -12,8 +12,8 @@ from czsl_models.data.benchmarks.catalogue import BENCHMARKS, Benchmark, Benchma
 from czsl_models.data.benchmarks.download import download
 from czsl_models.data.benchmarks.layout import METADATA, PAIR_FOLDER, picture_folders, read_benchmark
 from czsl_models.data.cache import cache_folder
+from czsl_models.data.files.archive import unpack
 from czsl_models.data.findings import Findings, printable
-from czsl_models.data.readers.unpacking import unpack
 from czsl_models.errors import InputError, suggest
 from czsl_models.io.files import atomic
 

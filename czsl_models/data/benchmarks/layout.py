@@ -1,15 +1,16 @@
 """Folders in the layout of MIT-States, UT-Zappos and C-GQA, prepared or as their archives unpack."""
 
 import os
+import warnings
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
-from czsl_models.data.benchmarks.metadata import MetadataEntry, read_metadata
 from czsl_models.data.dataset import SPLITS, SplitName
 from czsl_models.data.findings import Findings
-from czsl_models.data.listing import Listing, NamedPair, Row
-from czsl_models.data.readers.names import SPLIT_SPELLINGS, name_faults
-from czsl_models.data.readers.text import read_lines
+from czsl_models.data.listing import Listing, NamedPair, PictureRow
+from czsl_models.data.spellings import SPLIT_SPELLINGS, name_faults
+from czsl_models.data.tables.text import check_row_count, check_size, read_lines
 from czsl_models.errors import InputError
 
 PAIR_FOLDER = "compositional-split-natural"
@@ -19,6 +20,46 @@ PICTURE_FOLDERS = ("images", "_images", "cgqa/images", *RAW_PICTURE_FOLDERS)
 BAD_ENTRIES = "the benchmark's files are damaged or do not belong together. Get a fresh copy"
 
 Pairs = dict[SplitName, set[NamedPair]]
+
+KEYS = ("image", "attr", "obj", "set")
+PLAIN = (str, int, float, list, tuple, dict, type(None))
+
+
+class MetadataEntry(NamedTuple):
+    image: str
+    state: str
+    object: str
+    split: str
+    raw_image: str  # UT-Zappos: the path in the raw archive
+
+
+def read_metadata(path: Path) -> list[MetadataEntry]:
+    import torch  # here, so that reading any other data does not load torch
+
+    check_size(path.stat().st_size)
+    try:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            records = torch.load(file, map_location="cpu", weights_only=True)
+    except OSError:
+        raise
+    except Exception:  # the restricted unpickler raises nearly every type on damaged bytes
+        raise InputError(
+            f"{path.name} is damaged, or holds more than plain data. Nothing in it was run. Get a fresh copy."
+        ) from None
+    if not isinstance(records, list):
+        raise InputError(f"{path.name} holds a {type(records).__name__}, not a list of pictures. Get a fresh copy.")
+    check_row_count(len(records))
+    for number, record in enumerate(records, 1):
+        if not _is_entry(record):
+            raise InputError(f"entry {number} of {path.name} is not plain data with text for {', '.join(KEYS)}.")
+    return [MetadataEntry(r["image"], r["attr"], r["obj"], r["set"], str(r.get("_image", ""))) for r in records]
+
+
+def _is_entry(record: object) -> bool:
+    if not isinstance(record, dict) or not all(isinstance(value, PLAIN) for value in record.values()):
+        return False
+    unlabelled = "NA" in (record.get("attr"), record.get("set"))  # these are dropped, whatever else they hold
+    return all(key in record and (unlabelled or isinstance(record[key], str)) for key in KEYS)
 
 
 def is_benchmark(folder: Path) -> bool:
@@ -55,7 +96,7 @@ def _is_unlabelled(entry: MetadataEntry) -> bool:
     return "NA" in (entry.state, entry.split)
 
 
-def _labelled_rows(entries: list[MetadataEntry], folders: list[Path], findings: Findings) -> list[Row]:
+def _labelled_rows(entries: list[MetadataEntry], folders: list[Path], findings: Findings) -> list[PictureRow]:
     rows = []
     for number, entry in enumerate(entries, 1):
         if _is_unlabelled(entry):
@@ -67,7 +108,7 @@ def _labelled_rows(entries: list[MetadataEntry], folders: list[Path], findings: 
             findings.faults.add(BAD_ENTRIES, f"entry {number} of {METADATA}: {faults[0]}")
         else:
             path = _locate(entry, folders)
-            rows.append(Row(f"entry {number}", path, (entry.state, entry.object), SPLIT_SPELLINGS[entry.split]))
+            rows.append(PictureRow(f"entry {number}", path, (entry.state, entry.object), SPLIT_SPELLINGS[entry.split]))
     return rows
 
 
@@ -79,7 +120,7 @@ def _locate(entry: MetadataEntry, folders: list[Path]) -> Path:
     return next(filter(os.path.lexists, places), folders[0] / entry.image)
 
 
-def _pairs(root: Path, split: SplitName, rows: list[Row], findings: Findings) -> set[NamedPair]:
+def _pairs(root: Path, split: SplitName, rows: list[PictureRow], findings: Findings) -> set[NamedPair]:
     path = root / PAIR_FOLDER / f"{split}_pairs.txt"
     if not path.is_file():
         findings.warnings.add("these pair files are missing, so their pairs are taken from the metadata", path.name)
@@ -93,7 +134,7 @@ def _pairs(root: Path, split: SplitName, rows: list[Row], findings: Findings) ->
     return pairs
 
 
-def _compare(rows: list[Row], pairs: Pairs, findings: Findings) -> None:
+def _compare(rows: list[PictureRow], pairs: Pairs, findings: Findings) -> None:
     """Find pictures whose pair is listed only for other splits."""
     for split in SPLITS:
         allowed = pairs[split] | pairs["train"]

@@ -7,13 +7,20 @@ from pathlib import Path
 
 from czsl_models.data.config import FolderOrder
 from czsl_models.data.dataset import SplitName, prompt_text
+from czsl_models.data.files.discovery import SUFFIXES, is_hidden, is_run_output
 from czsl_models.data.findings import Findings, printable
-from czsl_models.data.listing import Listing, Row
-from czsl_models.data.readers.columns import LabelColumns
-from czsl_models.data.readers.names import SPLIT_SPELLINGS, are_pairs, cut_names, name_faults, split_of_folder, tidy
-from czsl_models.data.readers.spellings import NO_LABEL
-from czsl_models.data.readers.text import check_row_count
-from czsl_models.data.readers.walk import SUFFIXES, is_hidden, is_run_output
+from czsl_models.data.listing import Listing, PictureRow
+from czsl_models.data.spellings import (
+    NO_LABEL,
+    SPLIT_SPELLINGS,
+    are_pairs,
+    cut_names,
+    name_faults,
+    split_of_folder,
+    tidy,
+)
+from czsl_models.data.tables.columns import LabelColumns
+from czsl_models.data.tables.text import check_row_count
 from czsl_models.errors import InputError
 
 DEEPEST = 3  # split, state, object
@@ -59,7 +66,7 @@ def read_folders(root: Path, config: LabelColumns, findings: Findings) -> Listin
                 findings.faults.add("these pictures lie at another depth than the rest. Move them", str(path))
         elif labels[levels] in cells:
             split, group = splits.get(levels[0]), groups.get(levels, "")
-            rows += [Row("", path, cells[labels[levels]], split, group) for path in paths]
+            rows += [PictureRow("", path, cells[labels[levels]], split, group) for path in paths]
     if is_one_label:
         return Listing(root.name, rows, headers=config.label or ("label",))
     return Listing(root.name, rows, order=config.folder_order or "state/object")

@@ -8,19 +8,18 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from czsl_models.data.files.archive import archive_of, has_archive_name, unpacked
+from czsl_models.data.files.discovery import READ, SUFFIXES, find_files, is_hidden, split_of_table
+from czsl_models.data.files.locate import Search, locate
+from czsl_models.data.files.mirror import mirror
 from czsl_models.data.findings import Findings, printable
-from czsl_models.data.readers.archive import archive_of, has_archive_name, unpacked
-from czsl_models.data.readers.cells import ADDRESSES, is_picture_name, read_paths
-from czsl_models.data.readers.columns import PictureColumns
-from czsl_models.data.readers.discovery import READ, split_of_table
-from czsl_models.data.readers.locate import Search, locate
-from czsl_models.data.readers.mirror import mirror
-from czsl_models.data.readers.names import trim
-from czsl_models.data.readers.records import Record
-from czsl_models.data.readers.tables import read_table
-from czsl_models.data.readers.text import read_lines
-from czsl_models.data.readers.walk import SUFFIXES, find_files, is_hidden
-from czsl_models.data.splits.export import FORMAT_COLUMN, unescape
+from czsl_models.data.spellings import trim
+from czsl_models.data.tables.cells import ADDRESSES, is_picture_name, read_paths
+from czsl_models.data.tables.columns import PictureColumns
+from czsl_models.data.tables.raw_table import RawRow
+from czsl_models.data.tables.reading import read_table
+from czsl_models.data.tables.text import read_lines
+from czsl_models.data.tables.writing import FORMAT_COLUMN, unescape
 from czsl_models.errors import InputError
 from czsl_models.io.files import cache_root
 from czsl_models.io.origins import with_origins
@@ -127,16 +126,16 @@ def _table(path: Path, name: str, home: Remote | None, columns: PictureColumns, 
         yield Listed(label, sources.get(cell), record.cells.get("id"))
 
 
-def _records(path: Path, columns: PictureColumns, findings: Findings) -> list[Record]:
+def _records(path: Path, columns: PictureColumns, findings: Findings) -> list[RawRow]:
     """A record for each picture. A text file may have just a path on each line, and no header."""
     lines = list(map(trim, read_lines(path, findings))) if path.suffix.lower() == ".txt" else []
     first = next(filter(None, lines), "")
     if is_picture_name(first) or first.startswith(ADDRESSES):
-        return [Record(f"line {number}", {"path": line.strip('"')}) for number, line in enumerate(lines, 1) if line]
+        return [RawRow(f"line {number}", {"path": line.strip('"')}) for number, line in enumerate(lines, 1) if line]
     records = []
     for place, cells in read_table(path, columns, findings).records:
         cell = unescape(cells["path"]) if cells.get(FORMAT_COLUMN) else cells["path"]
-        records += [Record(place, cells | {"path": picture}) for picture in read_paths(cell) or ("",)]
+        records += [RawRow(place, cells | {"path": picture}) for picture in read_paths(cell) or ("",)]
     return records
 
 

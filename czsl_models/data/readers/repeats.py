@@ -1,29 +1,33 @@
-"""Making one row of a picture that is listed several times, as by two labellers."""
+"""Pictures that a source has several times: rows that name one file, and the altered copies that Roboflow exports."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from czsl_models.data.findings import Findings
-from czsl_models.data.listing import Names, Row
+from czsl_models.data.label_table import CHOSEN, SET_SEPARATOR
+from czsl_models.data.listing import Names, PictureRow
+from czsl_models.data.spellings import tidy
 from czsl_models.data.splits.components import linked
-from czsl_models.data.table import CHOSEN, SET_SEPARATOR
 
 DISAGREEMENT = (
     "these pictures are listed twice with different labels, which count as unknown. Keep the right row; "
     "if both labels hold, write them in one cell"
 )
 
+COPY = re.compile(r"(.+?)\.rf\.[0-9A-Za-z]{6}")
 
-def one_row_each(rows: list[Row], headers: Sequence[str], findings: Findings) -> list[Row]:
+
+def one_row_each(rows: list[PictureRow], headers: Sequence[str], findings: Findings) -> list[PictureRow]:
     """Join the rows that a picture has in one split. A label on which they disagree is unknown."""
-    repeats: dict[tuple[Path, str | None], list[Row]] = defaultdict(list)
+    repeats: dict[tuple[Path, str | None], list[PictureRow]] = defaultdict(list)
     for row in _with_joined_groups(rows, findings):
         repeats[row.path, row.split].append(row)
     return [same[0] if len(same) == 1 else _joined(same, headers, findings) for same in repeats.values()]
 
 
-def _joined(rows: list[Row], headers: Sequence[str], findings: Findings) -> Row:
+def _joined(rows: list[PictureRow], headers: Sequence[str], findings: Findings) -> PictureRow:
     case = f"{rows[0].place} and {rows[-1].where}"
     labels: list[Names] = []
     disagreements = []
@@ -41,9 +45,9 @@ def _joined(rows: list[Row], headers: Sequence[str], findings: Findings) -> Row:
     return rows[0].labelled(tuple(labels))._replace(group=group, drawn=drawn)
 
 
-def _with_joined_groups(rows: list[Row], findings: Findings) -> list[Row]:
+def _with_joined_groups(rows: list[PictureRow], findings: Findings) -> list[PictureRow]:
     """Groups that share a picture become one, since each must stay with it."""
-    first: dict[Path, Row] = {}
+    first: dict[Path, PictureRow] = {}
     shared = [row for row in rows if row.group and first.setdefault(row.path, row).group.lower() != row.group.lower()]
     if not shared:
         return rows
@@ -56,3 +60,27 @@ def _with_joined_groups(rows: list[Row], findings: Findings) -> list[Row]:
         for position in component:
             rows[position] = rows[position]._replace(group=name)
     return rows
+
+
+def group_copies(rows: list[PictureRow], findings: Findings) -> list[PictureRow]:
+    """Give each copy that has no group the group of another copy, or else the photograph's name."""
+    originals = list(map(_original, rows))
+    if not any(originals):
+        return rows
+    stated = {name: row.group for name, row in zip(originals, rows, strict=True) if name and row.group}
+    count = sum(map(bool, originals))
+    names = set(originals) - {""}
+    if len(names) < count:
+        heading = "Roboflow's copies of one photograph (NAME.rf.HASH) are taken as a group"
+        findings.warnings.add(heading, f"{count:,} files of {len(names):,} photographs")
+    return [
+        row._replace(group=row.group or stated.get(name, name)) if name else row
+        for name, row in zip(originals, rows, strict=True)
+    ]
+
+
+def _original(row: PictureRow) -> str:
+    """The original's name and pair, or "" if it is no copy. A name such as 1.jpg can recur in other folders."""
+    match = COPY.match(row.path.name)
+    name = match[1].encode(errors="replace").decode() if match else ""
+    return name and tidy(f"{name} of {' '.join(row.prompt)}")

@@ -7,14 +7,14 @@ from collections import defaultdict
 from pathlib import Path
 
 from czsl_models.data.dataset import SplitName, prompt_text
-from czsl_models.data.findings import Findings, some
-from czsl_models.data.listing import Row
-from czsl_models.data.readers.names import SPLIT_SPELLINGS, split_of_folder
+from czsl_models.data.findings import Findings, first_few
+from czsl_models.data.listing import PictureRow
+from czsl_models.data.spellings import SPLIT_SPELLINGS, split_of_folder
 
 OUTSIDE = "it lies in no split's folder; move it into one, add a split column, or use `czsl data split`"
 
 
-def split_by_folders(rows: list[Row], findings: Findings) -> list[Row]:
+def split_by_folders(rows: list[PictureRow], findings: Findings) -> list[PictureRow]:
     """Give each row the split of its folder, if the folders name at least two splits."""
     homes = _split_folders([row for row in rows if all(row.cells)])
     splits = {parent: split for parent, (_, split) in homes.items()}
@@ -27,7 +27,7 @@ def split_by_folders(rows: list[Row], findings: Findings) -> list[Row]:
                 )
                 findings.warnings.add(heading, name)
         return rows
-    logging.getLogger(__name__).info(f"The split is that of the folders {some(names)}.")
+    logging.getLogger(__name__).info(f"The split is that of the folders {first_few(names)}.")
     placed = []
     for row in rows:
         if split := splits.get(row.path.parent):
@@ -39,7 +39,7 @@ def split_by_folders(rows: list[Row], findings: Findings) -> list[Row]:
     return placed
 
 
-def _split_folders(rows: list[Row]) -> dict[Path, tuple[Path, SplitName]]:
+def _split_folders(rows: list[PictureRow]) -> dict[Path, tuple[Path, SplitName]]:
     """For each folder of pictures, the outermost folder of a split that it lies in, and that split.
 
     A folder that holds all the pictures is no split. Nor is one named after its pictures' label, such as the object

@@ -6,18 +6,17 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from czsl_models.data import limits
+from czsl_models.data import size_limits
 from czsl_models.data.config import NO_SEPARATOR, TableConfig
 from czsl_models.data.dataset import prompt_text
-from czsl_models.data.findings import Findings, printable, some
-from czsl_models.data.listing import Listing, Names, Row
-from czsl_models.data.readers.cells import USUAL_SEPARATORS, SeparatorDoubtError, find_separators, read_cell
-from czsl_models.data.readers.columns import is_same_header
-from czsl_models.data.readers.names import name_flaw, tidy
-from czsl_models.data.readers.records import BAD_ROWS
-from czsl_models.data.readers.spellings import KnownSpellings, usual_spellings, warn_of_odd_names
-from czsl_models.data.splits.export import MISSING
-from czsl_models.data.table import ColumnInfo
+from czsl_models.data.findings import Findings, first_few, printable
+from czsl_models.data.label_table import ColumnInfo
+from czsl_models.data.listing import Listing, Names, PictureRow
+from czsl_models.data.spellings import KnownSpellings, name_flaw, tidy, usual_spellings, warn_of_odd_names
+from czsl_models.data.tables.cells import USUAL_SEPARATORS, SeparatorDoubtError, find_separators, read_cell
+from czsl_models.data.tables.columns import is_same_header
+from czsl_models.data.tables.raw_table import BAD_ROWS
+from czsl_models.data.tables.writing import MISSING
 from czsl_models.errors import InputError
 
 TAG_HEADERS = ("tags", "labels", "keywords", "classes")  # under which spaces may separate names
@@ -108,15 +107,15 @@ class _ColumnReader:
 
     def check_names(self) -> None:
         header, names = self.info.header, self._name_counts()
-        if self.info.kind == "set" and len(names) > limits.SET_NAMES:
+        if self.info.kind == "set" and len(names) > size_limits.SET_NAMES:
             raise InputError(
                 f"the column {header!r} has sets of {len(names):,} different names, and the limit is "
-                f"{limits.SET_NAMES:,}. Keep the commonest, or name another column with --label."
+                f"{size_limits.SET_NAMES:,}. Keep the commonest, or name another column with --label."
             )
         off_the_scale = sorted(names.keys() - set(self.info.names))
         if self.info.kind == "ordered" and off_the_scale:
             raise InputError(
-                f"the column {header!r} has values that its scale lacks: {some(off_the_scale)}. "
+                f"the column {header!r} has values that its scale lacks: {first_few(off_the_scale)}. "
                 "Add them to --ordered, or give them to --unlabelled."
             )
 
@@ -161,13 +160,13 @@ class _ColumnReader:
 
     def _refuse_free_text(self) -> None:
         def is_a_sentence(cell: str) -> bool:
-            return any(len(piece.split()) > limits.NAME_WORDS for piece in re.split("[;|,>\n]", cell))
+            return any(len(piece.split()) > size_limits.NAME_WORDS for piece in re.split("[;|,>\n]", cell))
 
         sentences = [cell for cell in self._cells if is_a_sentence(cell)]
         if 2 * len(sentences) > self._cells.total() - self._cells[""]:
             raise InputError(
                 f"the column {self.info.header!r} holds free text, such as {sentences[0][:80]!r}: most of its cells "
-                f"differ, and have more than the limit of {limits.NAME_WORDS} words. Name another column with "
+                f"differ, and have more than the limit of {size_limits.NAME_WORDS} words. Name another column with "
                 "--label; or, if each word is a name, give --separator ' '."
             )
 
@@ -219,20 +218,23 @@ def _with_scales(
     for name, scale in config.scales.items():
         place = place_of(name, headers)
         if place is None:
-            raise InputError(f"--ordered names {name!r}, but the columns of labels are {some(headers)}. Add --label.")
+            raise InputError(
+                f"--ordered names {name!r}, but the columns of labels are {first_few(headers)}. Add --label."
+            )
         columns[place] = ColumnInfo(header=headers[place], kind="ordered", names=tuple(map(tidy, scale)))
     return columns
 
 
 def with_columns(listing: Listing, like: Sequence[ColumnInfo], findings: Findings) -> Listing:
     """Put the cells under a model's columns: by their headers, and the others in their order."""
-    places = [place_of(column.header, listing.headers) for column in like]
+    headers = tuple(column.header for column in like)
+    places = [place_of(header, listing.headers) for header in headers]
     others = [place for place in range(len(listing.headers)) if place not in places]
     if len(others) == places.count(None):
         places = [others.pop(0) if place is None else place for place in places]
     elif others:
         raise InputError(
-            f"its labels are {some(listing.headers)}, and the model's are {some([column.header for column in like])}. "
+            f"its labels are {first_few(listing.headers)}, and the model's are {first_few(headers)}. "
             "Give --label once for each of the model's, in that order."
         )
     for column, place in zip(like, places, strict=True):
@@ -240,11 +242,11 @@ def with_columns(listing: Listing, like: Sequence[ColumnInfo], findings: Finding
             findings.warnings.add("the data lacks these columns of the model, so they count as unknown", column.header)
     unknown = [MISSING if column.kind == "set" else "" for column in like]  # an empty cell may be the empty set
 
-    def cells_of(row: Row) -> tuple[str, ...]:
+    def cells_of(row: PictureRow) -> tuple[str, ...]:
         return tuple(cell if place is None else row.cells[place] for place, cell in zip(places, unknown, strict=True))
 
     rows = [row._replace(cells=cells_of(row)) for row in listing.rows]
-    return replace(listing, rows=rows, headers=tuple(column.header for column in like), columns=tuple(like))
+    return replace(listing, rows=rows, headers=headers, columns=tuple(like))
 
 
 def place_of(wanted: str, headers: Sequence[str]) -> int | None:

@@ -1,1 +1,1 @@
-"""Making a compositional split, and writing it as a table."""
+"""Making compositional splits and folds, in which groups and near copies stay together."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from czsl_models.data.dataset import WITH_COPIES, Pictures
-from czsl_models.data.listing import Row
+from czsl_models.data.listing import PictureRow
 
 
 def linked(digests: Sequence[str], *groupings: Sequence[str]) -> list[list[int]]:
@@ -33,7 +33,7 @@ def component_numbers(pictures: Pictures) -> np.ndarray:
     return numbers
 
 
-def group_near_copies(rows: list[Row]) -> list[Row]:
+def group_near_copies(rows: list[PictureRow]) -> list[PictureRow]:
     """Give near copies one group, with all that is linked to them. It is named for the first group that it joins."""
     if not any(row.original for row in rows):
         return rows

@@ -6,7 +6,7 @@ from random import Random
 from czsl_models.data.config import ShareConfig
 from czsl_models.data.dataset import SPLITS, SplitName
 from czsl_models.data.findings import Findings
-from czsl_models.data.listing import NamedPair, Row
+from czsl_models.data.listing import NamedPair, PictureRow
 from czsl_models.data.splits.components import linked
 from czsl_models.data.splits.plan import HELD_OUT, SplitPlan
 from czsl_models.errors import InputError
@@ -14,7 +14,9 @@ from czsl_models.errors import InputError
 PairSplits = dict[NamedPair, list[SplitName]]  # the splits that have each pair, with train first
 
 
-def extend_split(rows: list[Row], earlier: list[Row], shares: ShareConfig, seed: int, findings: Findings) -> list[Row]:
+def extend_split(
+    rows: list[PictureRow], earlier: list[PictureRow], shares: ShareConfig, seed: int, findings: Findings
+) -> list[PictureRow]:
     """Give every row a split. An old picture is known by its bytes or, if it was edited, by its path."""
     rows = _place_old(rows, earlier, findings)
     old_splits = _splits_of_pairs(earlier)
@@ -38,7 +40,7 @@ def extend_split(rows: list[Row], earlier: list[Row], shares: ShareConfig, seed:
     return rows
 
 
-def _place_old(rows: list[Row], earlier: list[Row], findings: Findings) -> list[Row]:
+def _place_old(rows: list[PictureRow], earlier: list[PictureRow], findings: Findings) -> list[PictureRow]:
     by_bytes = {row.digest: row for row in earlier}
     by_path = {row.path: row for row in earlier}
     matches = [by_bytes.get(row.digest) or by_path.get(row.path) for row in rows]
@@ -54,13 +56,13 @@ def _place_old(rows: list[Row], earlier: list[Row], findings: Findings) -> list[
     return [row._replace(split=old.split) if old else row for row, old in zip(rows, matches, strict=True)]
 
 
-def _splits_of_pairs(rows: list[Row]) -> PairSplits:
+def _splits_of_pairs(rows: list[PictureRow]) -> PairSplits:
     placed = {(row.prompt_pair, row.split) for row in rows}
     return {pair: [split for split in SPLITS if (pair, split) in placed] for pair, _ in sorted(placed)}
 
 
 def _by_required_split(
-    component: list[int], rows: list[Row], old_splits: PairSplits, findings: Findings
+    component: list[int], rows: list[PictureRow], old_splits: PairSplits, findings: Findings
 ) -> dict[SplitName | None, list[int]]:
     """Group a component's pictures by the split that the earlier split forces on them. None is any split."""
     allowed = {position: _allowed(rows[position], old_splits) for position in component}
@@ -80,7 +82,7 @@ def _by_required_split(
     return pieces
 
 
-def _allowed(row: Row, old_splits: PairSplits) -> tuple[SplitName, ...]:
+def _allowed(row: PictureRow, old_splits: PairSplits) -> tuple[SplitName, ...]:
     if row.split:
         return (row.split,)
     splits = old_splits.get(row.prompt_pair, SPLITS)

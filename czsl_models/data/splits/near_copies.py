@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from czsl_models.data.listing import Row
+from czsl_models.data.listing import PictureRow
 from czsl_models.data.splits.thumbnails import are_copies, are_crops, describe, describe_aligned, has_detail, stack
 from czsl_models.io.progress import progress
 
@@ -24,7 +24,7 @@ Sets = dict[int, list[int]]  # the positions of each set's pictures, by that of 
 Matches = dict[int, list[int]]  # for each picture that has copies, their positions
 
 
-def mark_near_copies(rows: list[Row]) -> list[Row]:
+def mark_near_copies(rows: list[PictureRow]) -> list[PictureRow]:
     """Give each set of near copies one `original`. The outcome does not depend on the rows' order or paths."""
     ordered = sorted(rows, key=lambda row: (row.digest, row.prompt))
     by_digest = {row.digest: row for row in ordered if row.thumbnail.pixels}
@@ -40,7 +40,7 @@ def mark_near_copies(rows: list[Row]) -> list[Row]:
     return [row._replace(original=originals.get(row.digest, "")) for row in rows]
 
 
-def _copies(rows: list[Row]) -> Sets:
+def _copies(rows: list[PictureRow]) -> Sets:
     """The sets of pictures that have the same frame. A blank picture is in none."""
     vectors = np.zeros((len(rows), WIDTH), np.float32)
     is_usable = np.zeros(len(rows), bool)
@@ -48,7 +48,7 @@ def _copies(rows: list[Row]) -> Sets:
         vectors[chunk] = _projected(describe(pictures))
         is_usable[chunk] = has_detail(pictures)
 
-    def compare(ones: list[Row], others: list[Row]) -> np.ndarray:
+    def compare(ones: list[PictureRow], others: list[PictureRow]) -> np.ndarray:
         same_label = [one.prompt == other.prompt for one, other in zip(ones, others, strict=True)]
         return are_copies([row.thumbnail for row in ones], [row.thumbnail for row in others], same_label)
 
@@ -61,7 +61,7 @@ def _copies(rows: list[Row]) -> Sets:
     return sets
 
 
-def _join_crops(sets: Sets, rows: list[Row]) -> None:
+def _join_crops(sets: Sets, rows: list[PictureRow]) -> None:
     """Join the sets whose centres have one label, and are crops or turns of each other."""
     vectors = np.zeros((len(rows), WIDTH), np.float32)
     with progress("Looking for cropped copies", len(sets)) as advance:
@@ -71,7 +71,7 @@ def _join_crops(sets: Sets, rows: list[Row]) -> None:
                 vectors[chunk] = _projected(describe_aligned(pictures, typical))
                 advance(len(chunk))
 
-    def compare(ones: list[Row], others: list[Row]) -> np.ndarray:
+    def compare(ones: list[PictureRow], others: list[PictureRow]) -> np.ndarray:
         return are_crops([row.thumbnail for row in ones], [row.thumbnail for row in others])
 
     def matches_among(centres: np.ndarray) -> Matches:
@@ -97,14 +97,14 @@ def _join(sets: Sets, matches_among: Callable[[np.ndarray], Matches]) -> None:
                 sets[centre] += sets.pop(other)
 
 
-def _by_label(rows: list[Row], positions: Iterable[int]) -> list[np.ndarray]:
+def _by_label(rows: list[PictureRow], positions: Iterable[int]) -> list[np.ndarray]:
     labelled = defaultdict(list)
     for position in positions:
         labelled[rows[position].prompt].append(position)
     return list(map(np.array, labelled.values()))
 
 
-def _chunks(rows: list[Row], positions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _chunks(rows: list[PictureRow], positions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield a few of the positions at a time, with their thumbnails."""
     for start in range(0, len(positions), AT_ONCE):
         chunk = positions[start : start + AT_ONCE]
@@ -158,7 +158,9 @@ def _leaves(vectors: np.ndarray, positions: np.ndarray, random: np.random.Genera
         yield from _leaves(vectors, half, random)
 
 
-def _matches(rows: Sequence[Row], pairs: np.ndarray, compare: Callable[[list[Row], list[Row]], np.ndarray]) -> Matches:
+def _matches(
+    rows: Sequence[PictureRow], pairs: np.ndarray, compare: Callable[[list[PictureRow], list[PictureRow]], np.ndarray]
+) -> Matches:
     matches = defaultdict(list)
     with progress("Comparing similar pictures", len(pairs)) as advance:
         for start in range(0, len(pairs), AT_ONCE):

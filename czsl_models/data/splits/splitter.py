@@ -10,8 +10,8 @@ from statistics import median
 
 from czsl_models.data.config import ShareConfig
 from czsl_models.data.dataset import SPLITS
-from czsl_models.data.findings import some
-from czsl_models.data.listing import NamedPair, Row
+from czsl_models.data.findings import first_few
+from czsl_models.data.listing import NamedPair, PictureRow
 from czsl_models.data.splits.components import linked
 from czsl_models.data.splits.plan import HELD_OUT, SplitPlan, count_names
 from czsl_models.errors import InputError
@@ -24,7 +24,7 @@ SIZE_QUANTILES = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.0)
 MANY_PAIRS = 8  # among this many or more, no pair should have over a quarter of the pictures
 
 
-def make_split(rows: list[Row], shares: ShareConfig, seed: int) -> list[Row]:
+def make_split(rows: list[PictureRow], shares: ShareConfig, seed: int) -> list[PictureRow]:
     """Give every row a split. The outcome depends on the seed, labels, groups and bytes, but not on order or paths.
 
     It holds out smaller pairs or fewer seen pictures if that keeps half of the pictures in train.
@@ -34,7 +34,7 @@ def make_split(rows: list[Row], shares: ShareConfig, seed: int) -> list[Row]:
     rng = Random(seed)
     plan = _search(contents, shares, rng)
     if plan is None:
-        states, objects = (some(sorted({row.pair[side] for row in rows})) for side in (0, 1))
+        states, objects = (first_few(sorted({row.pair[side] for row in rows})) for side in (0, 1))
         raise InputError(f"{_failure_reason(contents)} The states read are: {states}. The objects are: {objects}.")
     if not plan.keeps_half():
         plan = _search_smaller_pairs(plan, shares, rng) or _with_fewer_seen(plan, shares, rng) or plan
@@ -49,7 +49,7 @@ def is_dominated(counts: Collection[int]) -> bool:
     return len(counts) >= MANY_PAIRS and 4 * max(counts) > sum(counts)
 
 
-def _label(row: Row) -> NamedPair:
+def _label(row: PictureRow) -> NamedPair:
     state, obj = row.pair
     return state.lower(), obj.lower()
 

@@ -37,7 +37,7 @@ class Check(SplitConfig, TableFlags):
         result.report()
 
 
-class Split(ShareConfig, TableFlags):
+class MakeSplit(ShareConfig, TableFlags):
     """Make a new split with unseen pairs, in place of any that the data has, and write it as a table."""
 
     data: Source
@@ -108,8 +108,8 @@ class Get(Config):
 
 
 def main(argv: list[str]) -> None:
-    commands = Check | Audit | Split | Get
-    command: Check | Audit | Split | Get = parse_words(
+    commands = Check | Audit | Annotated[MakeSplit, tyro.conf.subcommand("split")] | Get
+    command: Check | Audit | MakeSplit | Get = parse_words(
         commands, argv, prog="czsl data", config=[tyro.conf.FlagCreatePairsOff]
     )
     command.run()

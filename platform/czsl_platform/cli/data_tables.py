@@ -9,9 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 from czsl_models.data.dataset import Dataset, Pair, Split
-from czsl_models.data.findings import Notes, printable, some
+from czsl_models.data.findings import Notes, first_few, printable
+from czsl_models.data.label_table import Column
 from czsl_models.data.load import Examination, Survey, advice_on_order, names_read
-from czsl_models.data.table import Column
 from czsl_platform.cli.output import out
 
 MOST_CELLS, LONGEST_SIDE = 400, 40  # of a grid that is shown
@@ -79,7 +79,7 @@ def print_survey(survey: Survey) -> None:
 def _described(column: Column) -> str:
     counts = _pictures_by_name(column)
     names = list(counts) if column.kind == "ordered" else sorted(counts, key=lambda name: -counts[name])
-    listed = some([f"{name} ({counts[name]:,})" for name in names], LONGEST_SIDE)
+    listed = first_few([f"{name} ({counts[name]:,})" for name in names], LONGEST_SIDE)
     line = f"{printable(column.header)}, {KINDS[column.kind]} of {len(names):,}: {listed}"
     for word, values in (("no name", ()), ("unknown", None)):
         if count := column.values.count(values):

@@ -67,7 +67,7 @@ def export(
 
     from czsl_models.core.devices import CPU
     from czsl_models.core.saving import load_model
-    from czsl_models.data.readers.pair_list import PairColumns, read_pairs
+    from czsl_models.data.readers.name_lists import PairColumns, read_pairs
     from czsl_models.inference.candidates import as_pairs
     from czsl_models.inference.export import export_onnx
     from czsl_platform.workflows.export_pictures import given_pictures, pictures_of_run

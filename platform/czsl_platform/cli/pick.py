@@ -7,8 +7,8 @@ import tyro
 
 from czsl_models.data.config import CollectionConfig
 from czsl_models.data.findings import printable
-from czsl_models.data.splits.export import DRAWN_COLUMN
-from czsl_models.data.table import RANDOM
+from czsl_models.data.label_table import RANDOM
+from czsl_models.data.tables.writing import DRAWN_COLUMN
 from czsl_platform.cli.output import out as console
 from czsl_platform.cli.output import print_json
 from czsl_platform.cli.table_flags import TableFlags

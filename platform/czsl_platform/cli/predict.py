@@ -8,7 +8,7 @@ import tyro
 
 from czsl_models.data.dataset import World
 from czsl_models.data.findings import printable
-from czsl_models.data.table import SET_SEPARATOR
+from czsl_models.data.label_table import SET_SEPARATOR
 from czsl_models.errors import InputError
 from czsl_platform.cli import output
 from czsl_platform.cli.long_table import PrintedColumn, print_long_table
@@ -78,8 +78,8 @@ def predict(
     if not address and (gpus_per_worker != "auto" or cpus_per_worker):
         raise InputError("--gpus-per-worker and --cpus-per-worker need --address")
 
-    from czsl_models.data.readers.columns import PictureColumns
-    from czsl_models.data.readers.pair_list import PairColumns
+    from czsl_models.data.readers.name_lists import PairColumns
+    from czsl_models.data.tables.columns import PictureColumns
     from czsl_models.inference.answers import warn_of_unfamiliar_batch
     from czsl_platform.runs.config import ClusterConfig
     from czsl_platform.workflows.labels_file import Layout, as_item, check_out, label_into, write_csv

@@ -12,7 +12,7 @@ from czsl_models.core.results import SelectionMetric
 from czsl_models.core.tagging_results import Accuracies, LabelResult
 from czsl_platform.cli.output import out
 from czsl_platform.report import fit_results, results, sentences
-from czsl_platform.report.tables import Cell, Table, as_text, interval_text
+from czsl_platform.report.tables import Cell, ReportTable, as_text, interval_text
 from czsl_platform.runs.folder import HELD_OUT_FILE, REPORT_FILE
 from czsl_platform.runs.places import DATABASE, sqlite_uri
 from czsl_platform.runs.records import Acceptance, Figures, FitSummary, Row, RunSummary, Summary, TrialResult
@@ -58,7 +58,7 @@ def _print_search(summary: Summary, top: list[TrialResult]) -> None:
     rows = [*(Row.of(f"trial {result.trial}", result) for result in top), *results.rows_of(summary)[1:]]
     lines: list[list[Cell]] = [[row.label, *results.figures(row, metric.world, metric.key)] for row in rows]
     caption = f"{results.results_table(summary).caption} This is the {metric.world} world; the report has all three."
-    print_table(Table(caption, ("model", *results.figure_names(metric.key)), lines))
+    print_table(ReportTable(caption, ("model", *results.figure_names(metric.key)), lines))
     by = "" if metric == SelectionMetric() else f" by {summary.metric}"
     out.print(f"Winner, chosen on validation{by}: trial {best.trial} {format_params(best.params)}", soft_wrap=True)
     out.print(f"Saved model: {Path(summary.folder, 'best')}", soft_wrap=True)
@@ -110,7 +110,7 @@ def print_promise(expected: Accuracies, accepted: Sequence[Acceptance], labels: 
         out.print(f"- {line}", soft_wrap=True)
 
 
-def print_table(table: Table) -> None:
+def print_table(table: ReportTable) -> None:
     """Print a table, with each interval beneath its figure."""
     out.print(f"\n{table.caption}", soft_wrap=True)
     grid = Grid(box=box.SIMPLE_HEAD, padding=0, pad_edge=False)

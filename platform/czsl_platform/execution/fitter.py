@@ -9,7 +9,7 @@ from czsl_models.core.model import Model
 from czsl_models.core.settings import Settings
 from czsl_models.core.tagging_results import Rules, Shots
 from czsl_models.data.dataset import Origin
-from czsl_models.data.table import LabelTable
+from czsl_models.data.label_table import LabelTable
 from czsl_models.io.files import Files
 from czsl_models.tagging.folds import FoldRows, score_fold
 from czsl_models.tagging.shipping import ship

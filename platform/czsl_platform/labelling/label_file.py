@@ -13,16 +13,16 @@ from typing import Literal, cast
 
 from filelock import FileLock, Timeout
 
+from czsl_models.data.files.locate import Search, locate
 from czsl_models.data.findings import WARNINGS_SHOWN, Findings, printable
+from czsl_models.data.label_table import ColumnInfo
 from czsl_models.data.listing import Names
-from czsl_models.data.names import EMPTY_SET, names_csv, read_names
-from czsl_models.data.readers.cells import USUAL_SEPARATORS, as_cell, is_missing, read_cell, read_paths
-from czsl_models.data.readers.columns import EveryColumn, header_key, is_same_header, role_of
-from czsl_models.data.readers.locate import Search, locate
-from czsl_models.data.readers.names import name_flaw, tidy
-from czsl_models.data.readers.spellings import KnownSpellings
-from czsl_models.data.readers.tables import read_table
-from czsl_models.data.splits.export import (
+from czsl_models.data.readers.name_lists import EMPTY_SET, names_csv, read_names
+from czsl_models.data.spellings import KnownSpellings, name_flaw, tidy
+from czsl_models.data.tables.cells import USUAL_SEPARATORS, as_cell, is_missing, read_cell, read_paths
+from czsl_models.data.tables.columns import EveryColumn, header_key, is_same_header, role_of
+from czsl_models.data.tables.reading import read_table
+from czsl_models.data.tables.writing import (
     DRAWN_COLUMN,
     FORMAT_COLUMN,
     PAIRS_FORMAT,
@@ -31,7 +31,6 @@ from czsl_models.data.splits.export import (
     path_cell,
     unescape,
 )
-from czsl_models.data.table import ColumnInfo
 from czsl_models.errors import InputError
 from czsl_models.io.files import atomic
 

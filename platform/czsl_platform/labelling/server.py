@@ -16,7 +16,7 @@ from werkzeug.exceptions import Forbidden, HTTPException, NotFound
 from werkzeug.serving import make_server
 
 from czsl_models.data.images import PictureError, decode_picture, read_bytes
-from czsl_models.data.table import ColumnKind
+from czsl_models.data.label_table import ColumnKind
 from czsl_models.errors import InputError
 from czsl_platform.labelling.session import LabelSession, Response
 

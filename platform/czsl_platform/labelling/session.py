@@ -14,14 +14,14 @@ from threading import RLock
 from typing import Any
 
 from czsl_models.data.config import CollectionConfig
-from czsl_models.data.findings import printable, some
+from czsl_models.data.files.archive import archive_of
+from czsl_models.data.findings import first_few, printable
+from czsl_models.data.label_table import CHOSEN, RANDOM, ColumnInfo, ColumnKind
 from czsl_models.data.listing import Names
-from czsl_models.data.readers.archive import archive_of
-from czsl_models.data.readers.columns import is_same_header
-from czsl_models.data.readers.spellings import KnownSpellings
-from czsl_models.data.splits.export import column_title
+from czsl_models.data.spellings import KnownSpellings
 from czsl_models.data.store import leasing
-from czsl_models.data.table import CHOSEN, RANDOM, ColumnInfo, ColumnKind
+from czsl_models.data.tables.columns import is_same_header
+from czsl_models.data.tables.writing import column_title
 from czsl_models.errors import InputError
 from czsl_models.io.origins import lasting_path, with_origins
 from czsl_models.io.progress import Advance, showing
@@ -265,9 +265,11 @@ class LabelSession:
             self.file.put(copies)
         strangers = [path.name for path in self.file.entries if path not in self._rows]
         if changed:
-            self._warn(f"your own table has other labels than {self.file.path.name}, which holds, for {some(changed)}")
+            self._warn(
+                f"your own table has other labels than {self.file.path.name}, which holds, for {first_few(changed)}"
+            )
         if strangers:
-            self._warn(f"{self.file.path.name} keeps rows for pictures that are not shown here: {some(strangers)}")
+            self._warn(f"{self.file.path.name} keeps rows for pictures that are not shown here: {first_few(strangers)}")
 
     def _warn(self, text: str) -> None:
         logger.warning(text)

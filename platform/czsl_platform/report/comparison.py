@@ -18,7 +18,7 @@ from czsl_platform.report.results import (
     with_inputs,
 )
 from czsl_platform.report.sentences import repeats, scored_on, verdict, what_ran
-from czsl_platform.report.tables import Cell, Table
+from czsl_platform.report.tables import Cell, ReportTable
 from czsl_platform.runs.estimates import Repeats, best_of
 from czsl_platform.runs.records import Row
 
@@ -47,7 +47,7 @@ class Comparison:
             for name in lacking
         ]
 
-    def tables(self) -> dict[str, Table]:
+    def tables(self) -> dict[str, ReportTable]:
         key = self._metric.key
         lines: list[list[Cell]] = []
         for world in WORLDS:
@@ -59,7 +59,7 @@ class Comparison:
         tables = {}
         if len(self._ranked) > 1:
             tables["leaderboard"] = leaderboard(self._ranked, self._metric, "Each run's winner or a study's rows.")
-        return tables | {"comparison": Table(f"{caption} {UNITS}.", header, lines, 3, self._notes())}
+        return tables | {"comparison": ReportTable(f"{caption} {UNITS}.", header, lines, 3, self._notes())}
 
     def latex(self) -> bytes:
         rows = [_named(run, row) for run, row in self._rows]

@@ -11,7 +11,7 @@ from czsl_models.core.tagging_results import Suspect
 from czsl_models.errors import DamagedFileError
 from czsl_platform.report import fit_results, sentences
 from czsl_platform.report.results import costs_table, results_table, study_leaderboard, val_key
-from czsl_platform.report.tables import Cell, Table
+from czsl_platform.report.tables import Cell, ReportTable
 from czsl_platform.runs.folder import (
     HELD_OUT_FILE,
     INSIGHTS_FILE,
@@ -50,7 +50,7 @@ class FinishedRun:
     def headline(self) -> str:
         return " ".join([sentences.headline(self.summary), *sentences.findings(self.summary)])
 
-    def tables(self) -> dict[str, Table]:
+    def tables(self) -> dict[str, ReportTable]:
         tables = {"results": results_table(self.summary), "trials": _trials(self)}
         costs = costs_table(self.summary)
         if costs.rows:
@@ -150,7 +150,7 @@ class FinishedFit:
     def held_out_file(self) -> str | None:
         return HELD_OUT_FILE if self.folder.has(HELD_OUT_FILE) else None
 
-    def tables(self) -> dict[str, Table]:
+    def tables(self) -> dict[str, ReportTable]:
         return fit_results.fit_tables(self.summary) | (self.experiment.tables() if self.experiment else {})
 
     def thumbnail(self, path: str) -> str:
@@ -164,7 +164,7 @@ class FinishedFit:
         return {}
 
 
-def _trials(run: FinishedRun) -> Table:
+def _trials(run: FinishedRun) -> ReportTable:
     rows: list[list[Cell]] = [
         [
             trial.id,
@@ -177,19 +177,19 @@ def _trials(run: FinishedRun) -> Table:
         for trial in run.trials
     ]
     header = ("trial", "status", "settings", "epochs", "best epoch", f"val {val_key(run.summary)}")
-    return Table(f"The trials, with each one's best {run.summary.metric} on validation.", header, rows, labels=3)
+    return ReportTable(f"The trials, with each one's best {run.summary.metric} on validation.", header, rows, labels=3)
 
 
-def _confusions(run: FinishedRun) -> Table:
+def _confusions(run: FinishedRun) -> ReportTable:
     rows: list[list[Cell]] = [
         [_marked(run, confusion["label"]), _marked(run, confusion["predicted"]), confusion["pictures"]]
         for confusion in run.insights["confusions"]
     ]
     caption = "The commonest confusions on test, in the closed world at the saved bias."
-    return Table(caption, ("label", "predicted", "pictures"), rows, labels=2)
+    return ReportTable(caption, ("label", "predicted", "pictures"), rows, labels=2)
 
 
-def _pairs(run: FinishedRun) -> Table:
+def _pairs(run: FinishedRun) -> ReportTable:
     states, objects = run.states, run.objects
     rows: list[list[Cell]] = [
         [
@@ -202,7 +202,7 @@ def _pairs(run: FinishedRun) -> Table:
         for tally in sorted(run.insights["pairs"], key=lambda tally: tally["pair"])
     ]
     caption = "Each pair's test accuracy, in the closed world at the saved bias. Percent."
-    return Table(caption, ("state", "object", "pair", "pictures", "accuracy"), rows, labels=3)
+    return ReportTable(caption, ("state", "object", "pair", "pictures", "accuracy"), rows, labels=3)
 
 
 def _marked(run: FinishedRun, pair: list[int]) -> str:

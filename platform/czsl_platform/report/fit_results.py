@@ -14,7 +14,7 @@ from czsl_models.core.tagging_results import (
 )
 from czsl_models.data.findings import printable
 from czsl_platform.report.sentences import counted, listed
-from czsl_platform.report.tables import Cell, Table, as_text, interval_text
+from czsl_platform.report.tables import Cell, ReportTable, as_text, interval_text
 from czsl_platform.runs.records import Acceptance, Contender, Figure, FitResults, FitSummary
 
 NOT_ESTIMATED = (
@@ -167,7 +167,7 @@ def distinct_answers(expected: Accuracies, accepted: Sequence[Acceptance]) -> li
     return [answer for answer in accepted if answer.header is not None or len(expected.overall) > 1]
 
 
-def accepted_table(expected: Accuracies, accepted: Sequence[Acceptance]) -> Table:
+def accepted_table(expected: Accuracies, accepted: Sequence[Acceptance]) -> ReportTable:
     """For each answer, its accuracy and how many can be accepted at each precision."""
     rows: list[list[Cell]] = []
     notes = []
@@ -188,10 +188,10 @@ def accepted_table(expected: Accuracies, accepted: Sequence[Acceptance]) -> Tabl
         "gets, and how many `czsl predict --precision` will accept."
     )
     header = ("answer", "right", "commonest answer", *(f"accepted at {percent}%" for percent in PRECISIONS))
-    return Table(caption, header, rows, notes=notes)
+    return ReportTable(caption, header, rows, notes=notes)
 
 
-def fit_tables(summary: FitSummary) -> dict[str, Table]:
+def fit_tables(summary: FitSummary) -> dict[str, ReportTable]:
     """Every table of a fit's report, by the name of its exported files."""
     expected, fit, tables = summary.expected, summary.fit, {}
     if fit.accepted:
@@ -205,7 +205,7 @@ def fit_tables(summary: FitSummary) -> dict[str, Table]:
     return tables
 
 
-def promises_table(summaries: Sequence[tuple[str, FitSummary]]) -> Table:
+def promises_table(summaries: Sequence[tuple[str, FitSummary]]) -> ReportTable:
     """What each of several fits promises. Each summary comes with the name of its run."""
     rows: list[list[Cell]] = []
     for name, summary in summaries:
@@ -215,10 +215,10 @@ def promises_table(summaries: Sequence[tuple[str, FitSummary]]) -> Table:
             figures.append((answer_name(expected, None), _overall_figure(expected)))
         rows += [[name, summary.model, answer, summary.fit.pictures, figure] for answer, figure in figures]
     caption = "What each fit promises. Percent, with 95% intervals."
-    return Table(caption, ("run", "model", "answer", "pictures", "right"), rows, labels=3)
+    return ReportTable(caption, ("run", "model", "answer", "pictures", "right"), rows, labels=3)
 
 
-def _thresholds_table(expected: Accuracies, accepted: Sequence[Acceptance]) -> Table:
+def _thresholds_table(expected: Accuracies, accepted: Sequence[Acceptance]) -> ReportTable:
     rows: list[list[Cell]] = []
     for answer in distinct_answers(expected, accepted):
         name = answer_name(expected, answer.header)
@@ -227,10 +227,10 @@ def _thresholds_table(expected: Accuracies, accepted: Sequence[Acceptance]) -> T
             if threshold:
                 rows.append([name, percent, 100 * threshold.probability, threshold.coverage, threshold.precision])
     caption = "The threshold for each precision that can be reached, and what it did on held-out pictures. Percent."
-    return Table(caption, ("answer", "precision", "least probability", "accepted", "of those right"), rows)
+    return ReportTable(caption, ("answer", "precision", "least probability", "accepted", "of those right"), rows)
 
 
-def _names_table(label: LabelResult) -> Table:
+def _names_table(label: LabelResult) -> ReportTable:
     header = printable(label.header)
     rows: list[list[Cell]] = [
         [printable(result.name), result.pictures, result.accuracy, result.precision] for result in label.names
@@ -239,15 +239,15 @@ def _names_table(label: LabelResult) -> Table:
         f"The names in {header}, those with the most errors first. Recall is the percentage of a name's held-out "
         "pictures that got it, and precision that of its answers that were right."
     )
-    return Table(caption, (header, "pictures", "recall", "precision"), rows)
+    return ReportTable(caption, (header, "pictures", "recall", "precision"), rows)
 
 
-def _confusions_table(label: LabelResult) -> Table:
+def _confusions_table(label: LabelResult) -> ReportTable:
     rows: list[list[Cell]] = [
         [printable(confusion.label), printable(confusion.answer), confusion.pictures] for confusion in label.confusions
     ]
     caption = f"The commonest confusions in {printable(label.header)}."
-    return Table(caption, ("label", "answer", "pictures"), rows, labels=2)
+    return ReportTable(caption, ("label", "answer", "pictures"), rows, labels=2)
 
 
 def _not_estimated(labels_needed: int | None) -> str:

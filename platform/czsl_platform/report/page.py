@@ -16,7 +16,7 @@ from czsl_platform.report.drawing import as_bytes, plot_style
 from czsl_platform.report.finished_run import FinishedFit, FinishedRun
 from czsl_platform.report.paper_table import run_table, table_files
 from czsl_platform.report.private_paths import cut_in_code, cut_in_prose
-from czsl_platform.report.tables import Table
+from czsl_platform.report.tables import ReportTable
 from czsl_platform.report.templates import fill_template
 from czsl_platform.runs.folder import RunFolder
 
@@ -32,7 +32,7 @@ class SideBySide:
         experiments = [run.experiment for run in runs if run.experiment]
         fits = [(run.name, run.summary) for run in runs if isinstance(run, FinishedFit)]
         self.verdict: list[str] = []
-        self.tables: dict[str, Table] = {}
+        self.tables: dict[str, ReportTable] = {}
         self.plots: Plots = {}
         self.paper_files: Files = {}
         if len(experiments) > 1:
@@ -140,7 +140,7 @@ def _as_sources(drawn: dict[str, bytes]) -> dict[str, str]:
     return {name: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}" for name, svg in drawn.items()}
 
 
-def _files(tables: dict[str, Table], plots: Plots) -> Files:
+def _files(tables: dict[str, ReportTable], plots: Plots) -> Files:
     files = {f"{name}.pdf": pdf for name, pdf in _draw(plots, "pdf").items()}
     for name, table in tables.items():
         files |= {f"{name}.csv": table.csv(), f"{name}.md": table.markdown(), f"{name}.tex": table.latex()}

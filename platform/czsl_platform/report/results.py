@@ -7,7 +7,7 @@ from datetime import timedelta
 from czsl_models.core.results import Scale, SelectionMetric
 from czsl_models.data.dataset import WORLDS, World
 from czsl_platform.report.sentences import VERDICTS, scored_on, what_ran
-from czsl_platform.report.tables import Cell, Table
+from czsl_platform.report.tables import Cell, ReportTable
 from czsl_platform.runs.records import INPUTS, Figure, Figures, Params, Row, Standing, Summary
 
 TEST_METRICS = ("auc_exact", "auc", "hm", "seen", "unseen")
@@ -78,7 +78,7 @@ def rows_of(summary: Summary, winner: str = "winner") -> list[Row]:
     return [*named_rows(summary), *baseline_rows(summary)]
 
 
-def results_table(summary: Summary, worlds: Sequence[World] = WORLDS) -> Table:
+def results_table(summary: Summary, worlds: Sequence[World] = WORLDS) -> ReportTable:
     key = val_key(summary)
     rows = rows_of(summary)
     caption = f"{what_ran(summary)}. {scored_on(summary)} {UNITS}"
@@ -86,11 +86,11 @@ def results_table(summary: Summary, worlds: Sequence[World] = WORLDS) -> Table:
         lines = [
             [world, row.label, *figures(row, world, key), accuracy(row, world)] for world in worlds for row in rows
         ]
-        return Table(f"{caption}.", ("world", "model", *figure_names(key), ACCURACY), lines, labels=2)
+        return ReportTable(f"{caption}.", ("world", "model", *figure_names(key), ACCURACY), lines, labels=2)
     if any((row.test["closed"].metrics["auc"].sd is not None) for row in rows if row.test):
         caption += f"; ± is the standard deviation over {'folds' if summary.folds else 'seeds'}"
     header = ("row", "world", "scale", "trials" if summary.folds else "seeds", *figure_names(key))
-    return Table(f"{caption}.", header, list(_study_lines(summary, key, worlds)), 4, summary.notes)
+    return ReportTable(f"{caption}.", header, list(_study_lines(summary, key, worlds)), 4, summary.notes)
 
 
 def study_csv(summary: Summary) -> bytes:
@@ -98,7 +98,7 @@ def study_csv(summary: Summary) -> bytes:
     return replace(table, header=["data", *table.header], rows=[[summary.data.name, *row] for row in table.rows]).csv()
 
 
-def leaderboard(rows: Sequence[Row], metric: SelectionMetric, caption: str) -> Table:
+def leaderboard(rows: Sequence[Row], metric: SelectionMetric, caption: str) -> ReportTable:
     """A table of the rows that were ranked, the best first."""
     lines: list[list[Cell]] = []
     for row in sorted(rows, key=lambda row: row.behind_best.mean if row.behind_best else 0):
@@ -118,7 +118,7 @@ def leaderboard(rows: Sequence[Row], metric: SelectionMetric, caption: str) -> T
     notes = ["The verdict is from validation alone. A model is behind only if its paired interval excludes zero."]
     has_times = any(row.seconds is not None for row in rows)
     width = len(header) if has_times else len(header) - 1
-    return Table(f"{caption} {UNITS}.", header[:width], [line[:width] for line in lines], 2, notes)
+    return ReportTable(f"{caption} {UNITS}.", header[:width], [line[:width] for line in lines], 2, notes)
 
 
 def _leaderboard_line(row: Row, behind: Standing, metric: SelectionMetric) -> list[Cell]:
@@ -135,7 +135,7 @@ def _leaderboard_line(row: Row, behind: Standing, metric: SelectionMetric) -> li
     return [row.label, VERDICTS[behind.verdict], val, val_gap, test, test_gap, predicted, time]
 
 
-def study_leaderboard(summary: Summary) -> Table:
+def study_leaderboard(summary: Summary) -> ReportTable:
     caption = f"{what_ran(summary)}. {scored_on(summary)}"
     return leaderboard(rows_of(summary), SelectionMetric.parse(summary.metric), caption)
 
@@ -147,9 +147,11 @@ def cost_texts(row: Row) -> tuple[str, str]:
     return parameters, memory
 
 
-def costs_table(summary: Summary) -> Table:
+def costs_table(summary: Summary) -> ReportTable:
     lines = [[row.label, *cost_texts(row)] for row in named_rows(summary) if any(cost_texts(row))]
-    return Table(f"What each model takes to train. {PEAK_MEMORY}", ("model", "trainable parameters", "peak GB"), lines)
+    return ReportTable(
+        f"What each model takes to train. {PEAK_MEMORY}", ("model", "trainable parameters", "peak GB"), lines
+    )
 
 
 def _study_lines(summary: Summary, key: str, worlds: Sequence[World]) -> Iterator[list[Cell]]:

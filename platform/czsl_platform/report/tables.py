@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from czsl_models.core.results import Interval
-from czsl_models.data.splits.export import escape
+from czsl_models.data.tables.writing import escape
 from czsl_platform.report import latex
 from czsl_platform.report.private_paths import cut_in_prose
 from czsl_platform.runs.records import Figure
@@ -16,7 +16,7 @@ Cell = str | int | float | Figure | None
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]

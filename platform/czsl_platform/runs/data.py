@@ -14,13 +14,13 @@ from czsl_models.data.benchmarks.catalogue import BENCHMARKS
 from czsl_models.data.cache import cache_folder
 from czsl_models.data.config import DataConfig, NamedTableConfig
 from czsl_models.data.dataset import USUAL_HEADERS, Dataset, Pictures
+from czsl_models.data.earlier_run import DIGEST_START, as_stored, read_stored, read_with_files, with_files_of
 from czsl_models.data.findings import printable
+from czsl_models.data.label_table import LabelTable
 from czsl_models.data.listing import Listing
 from czsl_models.data.load import load_dataset, load_pictures, load_table
 from czsl_models.data.pairs import assemble
-from czsl_models.data.splits.export import write_labels, write_table
-from czsl_models.data.stored import DIGEST_START, as_stored, read_stored, read_with_files, with_files_of
-from czsl_models.data.table import LabelTable
+from czsl_models.data.tables.writing import write_labels, write_table
 from czsl_models.data.unlabelled import load_labelled
 from czsl_models.errors import InputError
 from czsl_models.io.disk import as_full_disk

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from czsl_models.data.dataset import Split, Vocabulary
 from czsl_models.data.findings import printable
-from czsl_models.data.splits.export import escape
+from czsl_models.data.tables.writing import escape
 from czsl_models.evaluation.measuring import Predictions
 from czsl_models.io.origins import with_origins
 

@@ -13,7 +13,7 @@ from czsl_models.core.model_code import Code, code_digest
 from czsl_models.core.model_config import model_code
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset
-from czsl_models.data.table import LabelTable
+from czsl_models.data.label_table import LabelTable
 from czsl_models.version import VERSION
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.records import DataInfo

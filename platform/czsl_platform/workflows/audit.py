@@ -15,11 +15,11 @@ from czsl_models.data.checks import check_learnable
 from czsl_models.data.config import TableConfig
 from czsl_models.data.dataset import SPLITS
 from czsl_models.data.findings import Findings, printable
-from czsl_models.data.listing import Listing, Row
+from czsl_models.data.label_table import LabelTable
+from czsl_models.data.listing import Listing, PictureRow
 from czsl_models.data.load import drop_unlabelled, read_rows, with_pictures
 from czsl_models.data.splits.thumbnails import similarity
 from czsl_models.data.store import leasing
-from czsl_models.data.table import LabelTable
 from czsl_models.io.progress import progress
 from czsl_models.registry import AUDIT_MODEL
 from czsl_models.tagging import advice
@@ -101,13 +101,13 @@ def _near_copies(listing: Listing) -> list[NearCopy]:
     """Each copy beside the first picture of its set, which is from train if any is. Those across splits come first."""
     object_column = Roles.of(listing.columns).object
 
-    def place(row: Row) -> Place:
+    def place(row: PictureRow) -> Place:
         states = [cell for column, cell in enumerate(row.cells) if cell and column != object_column]
         obj = "" if object_column is None else row.cells[object_column]
         path = printable(str(row.path))
         return Place(path=path, state=", ".join(states), object=obj, group=row.group, split=row.split)
 
-    first_of_set: dict[str, Row] = {}
+    first_of_set: dict[str, PictureRow] = {}
     copies = []
     for row in sorted(listing.rows, key=lambda row: SPLITS.index(row.split or "train")):
         first = first_of_set.setdefault(row.original or row.digest, row)

@@ -9,11 +9,11 @@ import numpy as np
 from czsl_models.core.results import Difference, Record
 from czsl_models.core.tagging_results import Rate, Roles
 from czsl_models.data.config import TableConfig
-from czsl_models.data.findings import printable, some
-from czsl_models.data.readers.columns import is_same_header
+from czsl_models.data.findings import first_few, printable
+from czsl_models.data.label_table import LabelTable
 from czsl_models.data.splits.components import component_numbers
 from czsl_models.data.store import leasing
-from czsl_models.data.table import LabelTable
+from czsl_models.data.tables.columns import is_same_header
 from czsl_models.errors import InputError
 from czsl_models.inference.observing import columns_of, observe
 from czsl_models.io.origins import lasting_path
@@ -104,7 +104,9 @@ def compare_models(old_folder: Path, new_folder: Path, source: TableConfig, devi
         for column, old_column in old_column_of.items()
     }
     if not any(labels.values()):
-        raise InputError(f"{new.table.title} has no labels in the columns that the models share: {some(list(labels))}.")
+        raise InputError(
+            f"{new.table.title} has no labels in the columns that the models share: {first_few(list(labels))}."
+        )
     labelled = [column for column in old_column_of if labels[new_headers[column]]]
     overall = list(Roles.of(new.table.columns).overall)
     if not set(overall) <= set(labelled):
@@ -136,7 +138,7 @@ def _shared_columns(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
             shared[column] = old.index(header) if header in old else alike[0]
     if not shared:
         raise InputError(
-            f"the models share no column: the first has {some(old)}, and the second has {some(new)}. "
+            f"the models share no column: the first has {first_few(old)}, and the second has {first_few(new)}. "
             "Check each with `czsl evaluate`."
         )
     return shared

@@ -13,9 +13,9 @@ from czsl_models.core.saving import SavedModel
 from czsl_models.core.tagging_results import Roles
 from czsl_models.data.config import DataConfig, PairConfig, SplitConfig, TableConfig
 from czsl_models.data.dataset import Split, SplitName, World, candidates
+from czsl_models.data.label_table import LabelTable
 from czsl_models.data.load import load_dataset
 from czsl_models.data.store import leasing
-from czsl_models.data.table import LabelTable
 from czsl_models.errors import InputError, check_is_new
 from czsl_models.evaluation.assessor import ruled_out, warn_of_ruled_out
 from czsl_models.evaluation.known_names import Unknown, in_vocabulary

@@ -8,8 +8,8 @@ import numpy as np
 
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.images import Resize
-from czsl_models.data.readers.columns import PictureColumns
 from czsl_models.data.readers.picture_list import Listed, list_pictures
+from czsl_models.data.tables.columns import PictureColumns
 from czsl_models.errors import InputError
 from czsl_models.inference.labelling import read_listed
 from czsl_platform.runs.folder import SPLIT_FILE

@@ -14,9 +14,9 @@ from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model import Model, build_model
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
-from czsl_models.data.findings import some
+from czsl_models.data.findings import first_few
+from czsl_models.data.label_table import LabelTable
 from czsl_models.data.store import leasing
-from czsl_models.data.table import LabelTable
 from czsl_models.data.unlabelled import load_labelled
 from czsl_models.errors import InputError
 from czsl_models.io.remote import Remote
@@ -170,7 +170,8 @@ def _check_can_start(settings: Settings, table: LabelTable) -> None:
     if unlabelled and build_model(settings, first_pairs(table)[1], CPU).prompt_features is None:
         raise InputError(
             f"{settings.backbone} gives the model no text, so it needs labels, and there are none for "
-            f"{some(unlabelled)}. Label some pictures, or use a backbone that has a text tower, such as the default."
+            f"{first_few(unlabelled)}. Label some pictures, or use a backbone that has a text tower, "
+            "such as the default."
         )
 
 

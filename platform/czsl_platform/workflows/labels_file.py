@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
 from czsl_models.data.findings import printable
-from czsl_models.data.splits.export import escape
+from czsl_models.data.tables.writing import escape
 from czsl_models.errors import InputError, check_is_new
 from czsl_models.inference.answers import AnswerTable, warn_of_unfamiliar_batch
 from czsl_models.io.disk import naming_full_disk

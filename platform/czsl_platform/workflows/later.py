@@ -16,12 +16,12 @@ from czsl_models.core.results import Interval, Record
 from czsl_models.core.saving import SavedModel, load_model
 from czsl_models.core.tagging_results import PRECISIONS, Accuracies, LabelResult, Rate, Rules, threshold_for
 from czsl_models.data.config import TableConfig
-from czsl_models.data.findings import Findings, some
+from czsl_models.data.findings import Findings, first_few
+from czsl_models.data.label_table import LabelTable
 from czsl_models.data.load import load_table
-from czsl_models.data.readers.columns import names_labels
-from czsl_models.data.sources import read_source
-from czsl_models.data.splits.export import DIGEST_COLUMN
-from czsl_models.data.table import LabelTable
+from czsl_models.data.readers.sources import read_source
+from czsl_models.data.tables.columns import names_labels
+from czsl_models.data.tables.writing import DIGEST_COLUMN
 from czsl_models.errors import InputError
 from czsl_models.inference.answers import warn_of_unfamiliar_batch
 from czsl_models.inference.observing import Observation, columns_of, counts_of
@@ -83,7 +83,7 @@ class StoredModel:
             if column.kind == "ordered" and len(column.names) > len(known.names):
                 raise InputError(
                     f"the column {column.header!r} has values that the model's scale lacks: "
-                    f"{some(column.names[len(known.names) :])}. Correct them, or give them to --unlabelled."
+                    f"{first_few(column.names[len(known.names) :])}. Correct them, or give them to --unlabelled."
                 )
         promise = self.promise()
         if promise and promise.shots:  # its own pictures had several shots of one thing, so these may too
@@ -235,7 +235,7 @@ def _warn_of_new_names(saved: SavedModel, table: LabelTable) -> None:
         names = sorted({repr(column.names[name]) for values in labels for name in values if name >= len(known.names)})
         if names:
             logger.warning(
-                f"the model does not know {some(names)} in the column {column.header!r}, "
+                f"the model does not know {first_few(names)} in the column {column.header!r}, "
                 f"which {len(labels):,} pictures have. They count as wrong answers."
             )
 

@@ -10,10 +10,11 @@ from typing import Any
 from czsl_models.backbones.load import keeping_backbones
 from czsl_models.data.config import CollectionConfig
 from czsl_models.data.dataset import WITH_COPIES
+from czsl_models.data.files.discovery import TableFile, all_tables, label_tables
 from czsl_models.data.findings import printable
-from czsl_models.data.readers.cells import as_cell
-from czsl_models.data.readers.discovery import Part, all_tables, label_tables
-from czsl_models.data.splits.export import (
+from czsl_models.data.store import leasing
+from czsl_models.data.tables.cells import as_cell
+from czsl_models.data.tables.writing import (
     DRAWN_COLUMN,
     FORMAT_COLUMN,
     PAIRS_FORMAT,
@@ -21,7 +22,6 @@ from czsl_models.data.splits.export import (
     column_title,
     escape,
 )
-from czsl_models.data.store import leasing
 from czsl_models.errors import InputError
 from czsl_models.io.files import atomic
 from czsl_models.io.origins import lasting_path
@@ -86,7 +86,7 @@ def _check_count(count: object) -> None:
 def _becomes_the_table(out: Path, folder: Path) -> bool:
     """Whether a new table would be read in place of the folder's present table, or of its folders' names."""
     out, folder = out.resolve(), folder.resolve()
-    return folder.is_dir() and label_tables(folder, [out, *all_tables(folder)]) == [Part(out)]
+    return folder.is_dir() and label_tables(folder, [out, *all_tables(folder)]) == [TableFile(out)]
 
 
 def _as_rows(collection: Collection, labels: Mapping[int, Label]) -> list[dict[str, str]]:

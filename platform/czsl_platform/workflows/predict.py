@@ -16,9 +16,9 @@ from czsl_models.data import store
 from czsl_models.data.dataset import World
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.images import DIM
-from czsl_models.data.readers.columns import PictureColumns
-from czsl_models.data.readers.pair_list import PairColumns, read_pairs
+from czsl_models.data.readers.name_lists import PairColumns, read_pairs
 from czsl_models.data.readers.picture_list import Listed, list_pictures
+from czsl_models.data.tables.columns import PictureColumns
 from czsl_models.errors import InputError
 from czsl_models.inference.answers import AnswerTable
 from czsl_models.io.checksums import digest

@@ -11,9 +11,9 @@ from czsl_models.core.settings import Settings
 from czsl_models.core.tagging_results import Accuracies
 from czsl_models.data.config import DataConfig, NamedTableConfig
 from czsl_models.data.dataset import USUAL_HEADERS, Dataset
+from czsl_models.data.label_table import Column, LabelTable
 from czsl_models.data.splits.folds import joined
 from czsl_models.data.store import leasing
-from czsl_models.data.table import Column, LabelTable
 from czsl_models.errors import InputError
 from czsl_models.outputs import new_folder
 from czsl_models.tagging.folds import PAIR_FOLDS

@@ -10,7 +10,7 @@ from typing import Any
 
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.data.dataset import Dataset
-from czsl_models.data.splits.export import write_table
+from czsl_models.data.tables.writing import write_table
 from czsl_models.errors import RunError
 from czsl_models.io.checksums import digest
 from czsl_models.io.remote import Remote

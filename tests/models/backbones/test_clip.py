@@ -12,7 +12,7 @@ from czsl_models.core.inputs import as_tensor
 from czsl_models.core.model import build_model
 from czsl_models.core.model_config import CLIP
 from czsl_models.core.settings import Settings
-from czsl_models.data.demo.render import render
+from czsl_models.data.readers.demo import render
 from czsl_models.eva import EvaConfig
 from czsl_models.training.batches import Batches
 from czsl_models.training.update import Updater

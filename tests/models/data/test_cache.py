@@ -6,20 +6,20 @@ import numpy as np
 import pytest
 
 from czsl_models.data.cache import computed_files, trim
-from czsl_models.data.store import Table, leasing
+from czsl_models.data.store import StoreTable, leasing
 from czsl_models.errors import InputError
 from czsl_models.io.files import cache_root
 from tests.models.data.helpers import write
 
 pytestmark = pytest.mark.usefixtures("cache")
 
-TABLE, ROW = Table.of("backbone", "features", 1), np.zeros((1, 100_000), np.uint8)
+TABLE, ROW = StoreTable.of("backbone", "features", 1), np.zeros((1, 100_000), np.uint8)
 HASH = "0a" * 16
 EARLIER_FILES = f"arrays/{2 * HASH}/array.bin", f"tokens/{2 * HASH}/array.bin", f"prompts/{2 * HASH}-dinov2-gpt2-cpu.db"
 USER = """
 import sys
-from czsl_models.data.store import Table
-print(*Table.of("backbone", "features", 1).find("a"), flush=True)
+from czsl_models.data.store import StoreTable
+print(*StoreTable.of("backbone", "features", 1).find("a"), flush=True)
 sys.stdin.read()
 """
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from torchvision.transforms import v2
 
-from czsl_models.data import limits
+from czsl_models.data import size_limits
 from czsl_models.data.checks import check_picture
 from czsl_models.data.images import Resize, convert_picture, read_picture
 from czsl_models.errors import InputError
@@ -53,7 +53,7 @@ BAD = {
     "HEIF": HEIC[:-20],
     "32-bit": encoded(PICTURE.convert("L").convert("I"), "TIFF"),
     "no known white": encoded(PICTURE.convert("F"), "TIFF"),
-    f"limit of {limits.PICTURE_PIXELS:,} pixels": b"P6 99999 99999 255\n",
+    f"limit of {size_limits.PICTURE_PIXELS:,} pixels": b"P6 99999 99999 255\n",
 }
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_pictures
-from czsl_models.data.splits.export import write_table
+from czsl_models.data.tables.writing import write_table
 from czsl_models.errors import InputError
 from tests.models.data.helpers import (
     HEADER,

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from czsl_models.data import store
-from czsl_models.data.store import Rows, Table
+from czsl_models.data.store import Rows, StoreTable
 from czsl_models.errors import RunError
 from czsl_models.io.budget import Budget, OutOfTimeError
 from czsl_models.io.disk import FullDiskError
@@ -20,7 +20,7 @@ from czsl_models.io.disk import FullDiskError
 pytestmark = pytest.mark.usefixtures("cache", "_small_shards")
 
 NOBODY = 65534
-TABLE = Table.of("backbone", "features", 1)
+TABLE = StoreTable.of("backbone", "features", 1)
 # It fills ten shards, and after it has begun each it waits for a line.
 FILLER = """
 import sys
@@ -33,7 +33,7 @@ def compute(keys):
     return np.array([[int(key)] * 3 for key in keys], np.float32)
 
 store.SHARD_ROWS = 4
-rows = store.Table.of("backbone", "features", 1).computed(list(map(str, range(40))), compute, "")
+rows = store.StoreTable.of("backbone", "features", 1).computed(list(map(str, range(40))), compute, "")
 assert np.asarray(rows)[:, 0].tolist() == list(range(40))
 """
 
@@ -63,8 +63,8 @@ def filler():
 def test_a_row_is_computed_once_whatever_set_asks_for_it():
     assert computed([*range(10), 3]) == list(range(10))
     assert computed([12, 9, 0, 11]) == [11, 12]
-    assert computed([0], Table.of("its new name", "features", 1)) == []
-    assert computed([0], Table.of("backbone", "features", 2)) == [0]
+    assert computed([0], StoreTable.of("its new name", "features", 1)) == []
+    assert computed([0], StoreTable.of("backbone", "features", 2)) == [0]
 
 
 @pytest.mark.parametrize("most_maps", [0, store.MOST_MAPS])
@@ -84,7 +84,9 @@ def test_joined_tables_give_their_arrays_end_to_end(monkeypatch, most_maps, dtyp
     tokens, moments = (random.integers(256, size=shape).astype(dtype) for shape in ((10, 5, 3), (10, 6)))
     order = random.permutation(10)
     tables = [
-        Table.of("backbone", kind, 1).computed(list(map(str, order)), lambda keys, a=array: a[list(map(int, keys))], "")
+        StoreTable.of("backbone", kind, 1).computed(
+            list(map(str, order)), lambda keys, a=array: a[list(map(int, keys))], ""
+        )
         for kind, array in (("tokens", tokens), ("token moments", moments))
     ]
     rows, plain = Rows.joined(tables), np.concatenate([tokens, moments.reshape(10, 2, 3)], axis=1)[order]

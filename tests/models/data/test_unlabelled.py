@@ -7,11 +7,11 @@ import pytest
 from PIL import Image
 
 from czsl_models.data.config import NamedTableConfig
+from czsl_models.data.earlier_run import read_stored
 from czsl_models.data.findings import Findings
-from czsl_models.data.names import names_csv, read_names
-from czsl_models.data.splits.export import write_labels
-from czsl_models.data.stored import read_stored
-from czsl_models.data.table import ColumnInfo
+from czsl_models.data.label_table import ColumnInfo
+from czsl_models.data.readers.name_lists import names_csv, read_names
+from czsl_models.data.tables.writing import write_labels
 from czsl_models.data.unlabelled import load_labelled, read_collection
 from czsl_models.errors import InputError
 from tests.models.data.helpers import names_of

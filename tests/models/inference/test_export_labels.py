@@ -12,7 +12,7 @@ import torch
 import czsl_models
 from czsl_models.core.probabilities import ColumnAnswers
 from czsl_models.core.saving import load_model
-from czsl_models.data.table import Column
+from czsl_models.data.label_table import Column
 from czsl_models.inference import export
 from czsl_models.inference.candidates import Chooser
 from czsl_models.inference.export_check import MismatchError, check_outputs, count_changes, open_session, run_file

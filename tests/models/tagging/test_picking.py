@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from czsl_models.data.config import CollectionConfig
-from czsl_models.data.names import names_csv
+from czsl_models.data.readers.name_lists import names_csv
 from czsl_models.errors import InputError
 from czsl_models.tagging import picking
 from czsl_models.tagging.collection import Collection, Label

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import czsl_models
-from czsl_models.data.table import ColumnInfo
+from czsl_models.data.label_table import ColumnInfo
 from czsl_models.inference.answers import AnswerTable
 from czsl_platform.cli.main import main
 from tests.platform.commands import CZSL, run

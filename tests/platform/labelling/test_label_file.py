@@ -7,7 +7,7 @@ import pytest
 
 from czsl_models.data.config import CollectionConfig
 from czsl_models.data.findings import Findings
-from czsl_models.data.table import ColumnInfo
+from czsl_models.data.label_table import ColumnInfo
 from czsl_models.data.unlabelled import read_collection
 from czsl_models.errors import InputError
 from czsl_platform.labelling.label_file import Entry, LabelFile

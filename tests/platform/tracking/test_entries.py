@@ -8,7 +8,7 @@ from mlflow.data import get_source
 
 import czsl
 from czsl_models.core.papers import Study
-from czsl_models.data import sources
+from czsl_models.data.readers import sources
 from czsl_models.registry import STUDIES
 from tests.platform.commands import read_json
 from tests.platform.tracking.records import number_of, recorded, steps

@@ -9,8 +9,8 @@ import pytest
 
 import czsl
 from czsl_models.data.config import NamedTableConfig
-from czsl_models.data.names import names_csv
-from czsl_models.data.stored import read_stored
+from czsl_models.data.earlier_run import read_stored
+from czsl_models.data.readers.name_lists import names_csv
 from czsl_models.data.unlabelled import load_labelled
 from czsl_platform.cli.main import main
 from tests.catalogue import write_rows

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from czsl_models.data import limits
+from czsl_models.data import size_limits
 from czsl_models.data.benchmarks import download
 from czsl_models.data.benchmarks.catalogue import BENCHMARKS, BenchmarkCounts
 from czsl_models.data.benchmarks.fetch import fetch
@@ -158,13 +158,13 @@ def test_a_wrong_archive_is_refused_and_leaves_nothing(tmp_path, cache, cause):
 
 @pytest.mark.parametrize("pack", [zipped, tarred])
 def test_an_archive_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(limits, "ARCHIVE_BYTES", 99)
+    monkeypatch.setattr(size_limits, "ARCHIVE_BYTES", 99)
     with pytest.raises(InputError, match="limit of 99 bytes"):
         fetch("cgqa", [str(write(tmp_path / "archive", pack({"large": bytes(100)})))])
 
 
 def test_an_archive_with_too_many_entries_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "ARCHIVE_ENTRIES", 3)
+    monkeypatch.setattr(size_limits, "ARCHIVE_ENTRIES", 3)
     with pytest.raises(InputError, match="limit of 3 entries"):
         fetch("cgqa", [str(write(tmp_path / "a.zip", zipped(benchmark_files())))])
 

@@ -6,7 +6,7 @@ import pytest
 from czsl_models.data.benchmarks.catalogue import BENCHMARKS
 from czsl_models.data.benchmarks.layout import METADATA, PAIR_FOLDER
 from czsl_models.data.dataset import SPLITS
-from czsl_models.data.splits.export import write_table
+from czsl_models.data.tables.writing import write_table
 from czsl_models.errors import InputError
 from tests.models.data.helpers import benchmark_files, folder_from, load, snapshot, t7, write, write_all
 

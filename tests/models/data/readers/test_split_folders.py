@@ -2,7 +2,7 @@ import pytest
 
 from czsl_models.data.config import TableConfig
 from czsl_models.data.findings import Findings
-from czsl_models.data.sources import read_source
+from czsl_models.data.readers.sources import read_source
 from czsl_models.errors import InputError
 from tests.models.data.helpers import HEADER, cases, examined, load, picture_bytes, write, write_labels
 

@@ -5,11 +5,11 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from czsl_models.data import limits
+from czsl_models.data import size_limits
 from czsl_models.data.config import TableConfig
-from czsl_models.data.readers.cells import read_paths
-from czsl_models.data.splits.export import write_labels
-from czsl_models.data.table import ColumnInfo
+from czsl_models.data.label_table import ColumnInfo
+from czsl_models.data.tables.cells import read_paths
+from czsl_models.data.tables.writing import write_labels
 from czsl_models.errors import InputError
 from tests.models.data.helpers import load, make_tree, names_of, picture_bytes, table_of, write
 
@@ -170,7 +170,7 @@ def test_what_is_wrong_with_a_column_is_named(saved, columns, flags, message):
 
 
 def test_too_many_names_in_sets_are_refused_before_any_picture_is_opened(tmp_path):
-    rows = "".join(f"{number}.jpg,sale;tag{number}\n" for number in range(limits.SET_NAMES))
+    rows = "".join(f"{number}.jpg,sale;tag{number}\n" for number in range(size_limits.SET_NAMES))
     with pytest.raises(InputError, match="1,001 different names, and the limit is 1,000"):
         table_of(write(tmp_path / "a.csv", f"path,tags\n{rows}".encode()))
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from czsl_models.data.config import DataConfig, ShareConfig
 from czsl_models.data.dataset import SPLITS
 from czsl_models.data.findings import Findings
-from czsl_models.data.listing import Row
+from czsl_models.data.listing import PictureRow
 from czsl_models.data.splits.extend import extend_split
 from czsl_models.data.splits.splitter import make_split
 from czsl_models.errors import InputError
@@ -18,7 +18,7 @@ PAIRS = list(product("abcd", "wxyz"))
 
 
 def rows_of(pairs, start=0):
-    return [Row("", Path(str(n)), pair, digest=str(n)) for n, pair in enumerate(pairs, start)]
+    return [PictureRow("", Path(str(n)), pair, digest=str(n)) for n, pair in enumerate(pairs, start)]
 
 
 def unseen(rows):

@@ -8,15 +8,15 @@ from PIL import Image, ImageOps
 
 from czsl_models.data.checks import check_picture
 from czsl_models.data.config import DataConfig
+from czsl_models.data.earlier_run import read_stored, with_files_of
 from czsl_models.data.findings import Findings
 from czsl_models.data.load import load_dataset, load_pictures, read_checked_pairs
 from czsl_models.data.pairs import assemble
 from czsl_models.data.splits import near_copies, thumbnails
 from czsl_models.data.splits.components import linked
-from czsl_models.data.splits.export import write_table
 from czsl_models.data.splits.folds import make_folds, picture_folds, subset
 from czsl_models.data.splits.near_copies import mark_near_copies
-from czsl_models.data.stored import read_stored, with_files_of
+from czsl_models.data.tables.writing import write_table
 from experiments.benchmarks.near_copies import CHANGES, as_rows, catalogue, one_picture, saved, trimmed
 from tests.models.data.helpers import GRID, HEADER, cases, examined, split_anew, write_labels
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from czsl_models.data.config import ShareConfig
 from czsl_models.data.dataset import SPLITS
-from czsl_models.data.listing import Row
+from czsl_models.data.listing import PictureRow
 from czsl_models.data.splits.splitter import make_split
 from czsl_models.errors import InputError
 
@@ -18,7 +18,7 @@ SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=4
 
 
 def rows_of(pairs, group=""):
-    return [Row("", Path(str(n)), pair, group=group, digest=str(n)) for n, pair in enumerate(pairs)]
+    return [PictureRow("", Path(str(n)), pair, group=group, digest=str(n)) for n, pair in enumerate(pairs)]
 
 
 def pairs_by_split(rows):

@@ -1,0 +1,132 @@
+"""A user's lists of candidates: the names of each label (`--names`), and pairs (`--pairs`)."""
+
+import csv
+import io
+import logging
+import re
+from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
+from typing import ClassVar
+
+from czsl_models.data import size_limits
+from czsl_models.data.config import PairConfig
+from czsl_models.data.dataset import prompt_text
+from czsl_models.data.files.mirror import mirror
+from czsl_models.data.findings import Findings, printable
+from czsl_models.data.label_table import ColumnInfo, ColumnKind
+from czsl_models.data.listing import NamedPair
+from czsl_models.data.spellings import KnownSpellings, name_faults, name_flaw, tidy
+from czsl_models.data.tables.cells import as_cell, is_missing
+from czsl_models.data.tables.columns import SPELLINGS, NameColumns, header_key, role_of
+from czsl_models.data.tables.raw_table import BAD_ROWS, RawTable
+from czsl_models.data.tables.reading import read_table
+from czsl_models.data.tables.writing import COLUMNS_FORMAT, FORMAT_COLUMN, escape, unescape
+from czsl_models.errors import InputError
+from czsl_models.io.uris import is_uri, without_credentials
+
+EMPTY_SET = as_cell([])
+KINDS: dict[str, ColumnKind] = {"set": "set", "ordered": "ordered", "one": "one"}
+WITH_KIND = re.compile(rf"(.+?)\s*[(\[\uff08]\s*({'|'.join(KINDS)})\s*[)\]\uff09]", re.IGNORECASE)
+
+SHOWN = 10
+
+
+def read_names(source: str | Path) -> tuple[ColumnInfo, ...]:
+    """The columns that a file lists, with their names in its order.
+
+    A header that ends in `(set)` is a set, and one that ends in `(ordered)` is a scale from low to high.
+
+    Raises:
+        InputError: If the file cannot be read, or a column has too few names. Warnings are logged.
+    """
+    source, findings = str(source), Findings()
+    try:
+        table = read_table(mirror(source) if is_uri(source) else Path(source).expanduser(), NameColumns(), findings)
+        titles = [title for title in table.header if title and title != FORMAT_COLUMN]
+        columns = tuple(_read_column(table, title, findings) for title in titles)
+        _check_headers(columns)
+        if source.lower().endswith(".txt") and len(columns) == 1 and titles[0].lower() not in SPELLINGS["label"]:
+            raise InputError(
+                f"its first line, {titles[0]!r}, could be a header or a name. Put a line `label` above the names, or "
+                "name the file .csv if that line is the header."
+            )
+    except (InputError, OSError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"--names {printable(without_credentials(source))}: {reason}") from None
+    findings.report(source)
+    return columns
+
+
+def names_csv(columns: Sequence[ColumnInfo]) -> bytes:
+    """A file that `read_names` reads as these columns. A spreadsheet opens it, and runs nothing."""
+    header = [f"{column.header} ({column.kind})" for column in columns]
+    rows = zip_longest(*(column.names for column in columns), fillvalue="")
+    text = io.StringIO()
+    table = csv.writer(text)
+    table.writerow([*map(escape, header), FORMAT_COLUMN])
+    table.writerows([*map(escape, names), COLUMNS_FORMAT] for names in rows)
+    return text.getvalue().encode("utf-8-sig")
+
+
+def _read_column(table: RawTable, title: str, findings: Findings) -> ColumnInfo:
+    cells = [record.cells[role_of(title)] for record in table.records]
+    if FORMAT_COLUMN in table.header:
+        title, cells = unescape(title), list(map(unescape, cells))
+    with_kind = WITH_KIND.fullmatch(tidy(title))
+    header, kind = (with_kind[1], KINDS[with_kind[2].lower()]) if with_kind else (tidy(title), KINDS["one"])
+    names: dict[str, str] = {}  # by the text that a model reads
+    for name in map(tidy, cells):
+        if is_missing(name):
+            continue
+        flaw = name_flaw(name)
+        if flaw:
+            raise InputError(printable(f"a name under {header!r} {flaw}."))
+        if kind == "set" and name == EMPTY_SET:
+            raise InputError(printable(f"{EMPTY_SET} stands for a set with no name. Remove it from under {header!r}."))
+        if prompt_text(name) in names:
+            findings.warnings.add("these names are listed twice, and counted once", f"{header}: {name}")
+        names.setdefault(prompt_text(name), name)
+    if not names:
+        raise InputError(
+            printable(f"the column {header!r} lists no name. The first row must be the header, with the names below.")
+        )
+    if kind == "set" and len(names) > size_limits.SET_NAMES:
+        raise InputError(printable(f"the set {header!r} has more than the limit of {size_limits.SET_NAMES:,} names."))
+    return ColumnInfo(header=header, kind=kind, names=tuple(names.values()), is_listed=True)
+
+
+def _check_headers(columns: Sequence[ColumnInfo]) -> None:
+    keys = [header_key(column.header) for column in columns]
+    if not keys:
+        raise InputError("it has no header. It needs one such as colour,product, with the names below.")
+    if "path" in keys:
+        raise InputError("it has a column of paths, as a table of labels does. It should list only the names.")
+    for column, key in zip(columns, keys, strict=True):
+        if keys.count(key) > 1:
+            raise InputError(printable(f"two columns have the header {column.header!r}. Rename one."))
+
+
+class PairColumns(PairConfig):
+    required_columns: ClassVar[tuple[str, ...]] = ("state", "object")
+
+
+def read_pairs(path: Path, columns: PairColumns, states: Sequence[str], objects: Sequence[str]) -> list[NamedPair]:
+    findings, pairs = Findings(), []
+    try:
+        table = read_table(path, columns, findings)
+    except (InputError, OSError) as error:
+        raise InputError(f"--pairs {path}: {getattr(error, 'strerror', error)}") from None
+    known_states, known_objects = KnownSpellings(states), KnownSpellings(objects)
+    for place, cells in table.records:
+        state, obj = (
+            unescape(cells[role]) if cells.get(FORMAT_COLUMN) else cells[role] for role in ("state", "object")
+        )
+        for fault in name_faults(tidy(state), tidy(obj)):
+            findings.faults.add(BAD_ROWS, f"{place}: {fault}")
+        pairs.append((known_states[state], known_objects[obj]))
+    for paragraph in findings.warnings.paragraphs(SHOWN):
+        logging.getLogger(__name__).warning(paragraph)
+    if findings.faults or not pairs:
+        raise InputError(f"--pairs {path}: " + ("\n".join(findings.faults.paragraphs(SHOWN)) or "it lists no pair"))
+    return pairs

@@ -1,0 +1,231 @@
+"""Telling what `--data` names, and choosing the reader for it: of a table, a benchmark, or folders' names."""
+
+import errno
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+
+from czsl_models.data.benchmarks.catalogue import BENCHMARKS
+from czsl_models.data.benchmarks.layout import is_benchmark, read_benchmark
+from czsl_models.data.config import TableConfig
+from czsl_models.data.files.archive import archive_of, archive_stem, held_folder, unpacked
+from czsl_models.data.files.discovery import SUFFIXES, TableFile, all_tables, label_tables, split_in_name
+from czsl_models.data.files.mirror import mirror
+from czsl_models.data.findings import Findings, first_few, printable
+from czsl_models.data.listing import Listing
+from czsl_models.data.readers.demo import read_demo
+from czsl_models.data.readers.folders import NoLabelledFoldersError, read_folders
+from czsl_models.data.readers.labels import read_labels, read_parts
+from czsl_models.data.spellings import SPLIT_SPELLINGS
+from czsl_models.data.tables.columns import HeaderError, LabelColumns, column_flags, flag_of
+from czsl_models.data.tables.reading import NOT_READ
+from czsl_models.errors import InputError
+from czsl_models.io.origins import FILES, with_origins
+from czsl_models.io.uris import is_uri, without_credentials
+
+ALWAYS_READ = ("labels.csv", "labels.jsonl", "labels.parquet", "labels.tsv")
+
+
+def read_source(
+    config: TableConfig, findings: Findings, *, keep_split: bool = True, known: Sequence[str] = ()
+) -> Listing:
+    """The rows that a source lists, with their cells as they are written. `known` are a saved model's headers."""
+    columns = LabelColumns(**{name: getattr(config, name) for name in TableConfig.model_fields}, known=tuple(known))
+    listing = _read_named(columns, findings, keep_split)
+    return listing if keep_split else replace(listing, rows=[row._replace(split=None) for row in listing.rows])
+
+
+def _read_named(config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
+    name = config.data
+    fetched = _is_fetched(name)
+    if (name == "demo" or fetched) and os.path.lexists(name):
+        findings.warnings.add("the data set of this name is used. For the file or folder here, write", f"./{name}")
+    if name == "demo":
+        return read_demo()
+    path = BENCHMARKS[name].root if fetched else existing_path(name)
+    try:
+        if archive := archive_of(path):
+            listing = _read_path(_in_archive(path, archive, name), config, findings, keep_split)
+            return replace(listing, name=archive_stem(archive)) if path == archive or listing.name == FILES else listing
+        return _read_path(path, config, findings, keep_split)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # of the cache, which is no fault of the input
+            raise
+        message = f"cannot read {error.filename or path}: {error.strerror or error}"
+        raise InputError(printable(with_origins(message))) from None
+
+
+def _read_path(path: Path, config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
+    try:
+        if path.is_file():
+            return _read_file(path, config, findings, keep_split)
+        return read_folder(path, config, findings, keep_split)
+    except InputError as error:
+        error.args = (f"{printable(with_origins(str(path)))}: {with_origins(str(error))}",)  # its kind is kept
+        raise
+
+
+def _in_archive(path: Path, archive: Path, name: str) -> Path:
+    """The unpacked folder or table that `path` names."""
+    inner, uri = path.relative_to(archive), None
+    if is_uri(name) and not name.startswith("file:"):
+        uri = without_credentials(name).partition("?")[0].rstrip("/").rsplit("/", len(inner.parts))[0]
+    files = unpacked(archive, uri)
+    return files / inner if inner.parts else held_folder(files)
+
+
+def local_place(name: str) -> Path:
+    """The folder or the table on this machine that `read_source` reads, for any source but the demo."""
+    path = BENCHMARKS[name].root if _is_fetched(name) else existing_path(name)
+    archive = archive_of(path)
+    try:
+        return _in_archive(path, archive, name) if archive else path
+    except PermissionError as error:
+        raise InputError(printable(f"cannot read {error.filename}: {error.strerror}")) from None
+
+
+def _is_fetched(name: str) -> bool:
+    return name in BENCHMARKS and BENCHMARKS[name].root.is_dir()
+
+
+def existing_path(name: str) -> Path:
+    if is_uri(name):
+        return mirror(name)
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises on an unknown user)
+    if os.path.lexists(path) or archive_of(path):
+        return path
+    if name in BENCHMARKS:
+        raise InputError(f"{name} has not been fetched. Run `czsl data get {name}`, or give the folder of your copy.")
+    names = ["demo", *BENCHMARKS]
+    near = get_close_matches(name.lower(), names, n=1)
+    advice = (
+        f"Did you mean {near[0]}?" if near else f"Give a table, a folder, an archive, or one of {', '.join(names)}."
+    )
+    raise InputError(f"there is no file or folder {name!r}. {advice}")
+
+
+def _read_file(path: Path, config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
+    for other in all_tables(path.parent, depth=0) if split_in_name(path) else ():
+        if other != path and split_in_name(other):
+            findings.warnings.add(
+                f"only {printable(path.name)} is read. If these have labels too, give the folder", other.name
+            )
+    return read_labels(path, config, findings, keep_split=keep_split)
+
+
+def read_folder(folder: Path, config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
+    """By its tables if it has them, else as a benchmark, else by the names of its folders."""
+    children, tables = sorted(folder.iterdir()), all_tables(folder)
+    parts = label_tables(folder, tables)
+    flags = list(map(flag_of, column_flags(config)))
+    if config.pictures_in is not None:
+        flags.append("--pictures-in")
+    if flags == ["--label"] and not tables:  # it names the label that the folders give
+        flags = []
+    if flags and not parts and len(tables) == 1:
+        parts = [TableFile(tables[0])]
+    if parts and (flags or str(parts[0].table.relative_to(folder)).lower() in ALWAYS_READ):
+        return _read_tables(folder, parts, tables, config, findings, keep_split)
+    if flags:
+        other_tables = f" It holds {first_few(_names(folder, tables))}." if tables else ""
+        raise InputError(f"{flags[0]} is for a table, and this folder has no labels.csv. Give the table.{other_tables}")
+    roots = [folder] if is_benchmark(folder) else list(filter(is_benchmark, children))
+    if len(roots) > 1:
+        raise InputError(f"it holds several benchmarks. Give one: {printable(', '.join(map(str, roots)))}.")
+    if roots:
+        _name_unread("the benchmark's own files are read, and these tables are not", _names(folder, tables), findings)
+        return read_benchmark(roots[0].resolve(), findings)
+    if not parts:
+        return _read_tree(folder, tables, config, findings)
+    notes = Findings()
+    try:
+        listing = _read_tables(folder, parts, tables, config, notes, keep_split)
+    except HeaderError as error:  # it may hold captions or licences, beside folders that do give the labels
+        return _read_tree(folder, tables, config, findings, error)
+    if len(listing.headers) == 1 and _has_folders_of_pairs(folder, config):
+        return _read_tree(folder, tables, config, findings)
+    findings.include(notes, "")
+    return listing
+
+
+def _has_folders_of_pairs(folder: Path, config: LabelColumns) -> bool:
+    with suppress(InputError):
+        return len(read_folders(folder.resolve(), config, Findings()).headers) == 2
+    return False
+
+
+def _read_tables(
+    folder: Path,
+    parts: list[TableFile],
+    tables: list[Path],
+    config: LabelColumns,
+    findings: Findings,
+    keep_split: bool,
+) -> Listing:
+    listing, labelled = read_parts(folder, parts, config, findings, keep_split)
+    read, opened = ([part.table for part in group] for group in (labelled, parts))
+    unread = _names(folder, [table for table in tables if table not in opened])
+    _name_unread(
+        f"the labels are those of {first_few(_names(folder, read))}. These tables are not read", unread, findings
+    )
+    if len(labelled) == len(parts):
+        _warn_of_missing_splits(folder, parts, findings)
+    return listing
+
+
+def _warn_of_missing_splits(folder: Path, parts: list[TableFile], findings: Findings) -> None:
+    first = parts[0].table
+    is_in_a_split = first.parent != folder and first.parent.name.lower() in SPLIT_SPELLINGS
+    if not parts[0].split and (is_in_a_split or split_in_name(first)):
+        heading = "only one split has a table, so its pictures are taken as all of the data"
+        findings.warnings.add(heading, str(first.relative_to(folder)))
+    homes = {table.parent for table, _ in parts}
+    for other in sorted(first.parents[1].iterdir()) if is_in_a_split else ():
+        if other.name.lower() in SPLIT_SPELLINGS and other not in homes:
+            findings.warnings.add("these folders of splits have no table, and are left out", str(other))
+
+
+def _read_tree(
+    folder: Path, tables: list[Path], config: LabelColumns, findings: Findings, refusal: HeaderError | None = None
+) -> Listing:
+    names = _names(folder, tables)
+    if (folder / "data.yaml").is_file() and any(folder.glob("**/labels/**/*.txt")):
+        raise InputError(f"it is in YOLO's layout, with a file of boxes for each picture. {NOT_READ}")
+    try:
+        listing = read_folders(folder.resolve(), config, findings)
+    except InputError as error:
+        if not names:
+            raise
+        advice = refusal or _advice_on_tables(folder, tables)
+        raise InputError(str(advice) if isinstance(error, NoLabelledFoldersError) else f"{error}\n{advice}") from None
+    if names and not listing.rows:
+        raise InputError(f"its folders' names give no labels.\n{refusal or _advice_on_tables(folder, tables)}")
+    heading = (
+        "the labels are the folders' names, and these tables are not read. To use one, give it in place of the folder"
+    )
+    _name_unread(heading, names, findings)
+    return listing
+
+
+def _advice_on_tables(folder: Path, tables: list[Path]) -> str:
+    last = tables[-1]
+    pictures = [path for path in last.parent.iterdir() if path.stem == last.stem and path.suffix.lower() in SUFFIXES]
+    if pictures and len(tables) > 1:
+        return printable(
+            f"each picture has its own file of labels, such as {last.name} for {pictures[0].name}, as in WebDataset "
+            f"or Pascal VOC. {NOT_READ}"
+        )
+    advice = f"To use one, give it in place of the folder, as in {printable(str(tables[0]))}"
+    return f"it has no labels.csv, and these tables are not read: {first_few(_names(folder, tables))}. {advice}"
+
+
+def _name_unread(heading: str, names: list[str], findings: Findings) -> None:
+    for name in names:
+        findings.warnings.add(heading, name)
+
+
+def _names(folder: Path, tables: list[Path]) -> list[str]:
+    return [str(table.relative_to(folder)) for table in tables]

@@ -1,0 +1,146 @@
+"""Tables with a column of 0 and 1 for each class, such as Roboflow's _classes.csv."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from czsl_models.data.dataset import prompt_text
+from czsl_models.data.files.discovery import CLASSES, split_of_table
+from czsl_models.data.findings import Findings, first_few, printable
+from czsl_models.data.spellings import are_pairs, cut_names, tidy
+from czsl_models.data.tables.cells import as_cell
+from czsl_models.data.tables.columns import EveryColumn, HeaderError, LabelColumns, PathColumn, find_columns, role_of
+from czsl_models.data.tables.raw_table import BAD_ROWS, RawRow, RawTable
+from czsl_models.data.tables.reading import read_table
+
+YES, NO = {"1", "1.0", "true"}, {"0", "0.0", "false", ""}
+MARKS = YES | NO
+LABEL_FLAGS = {"object_column", "pair_column"}
+
+Sides = dict[str, dict[str, str]]  # for each column of labels, the name that each class gives it
+
+
+def read_one_hot(path: Path, config: LabelColumns, findings: Findings) -> RawTable | None:
+    """The table with the names of each row's classes, or None if its rows mark no classes."""
+    if config.pair_column is not None or len(config.state_column) > 1 or len(config.label) > 1:
+        return None
+    table = read_table(path, EveryColumn(path_column=config.path_column), findings)
+    classes = _classes(table, config)
+    marked = [[name for name in classes if _cell(record, name).lower() in YES] for record in table.records]
+    if not any(marked):
+        return None
+    header = ["" if name in classes else name for name in table.header]
+    columns = find_columns(header, PathColumn(**config.model_dump(include=set(PathColumn.model_fields) - LABEL_FLAGS)))
+    is_only_classes = len(classes) > 1 and len(columns) == sum(map(bool, header))
+    sides = _flagged_sides(classes, config, findings)
+    if sides is None:
+        sides = _usual_sides(classes, marked, config, path, is_only_classes)
+    if not sides:
+        return None
+    if repeated := [name for name, count in Counter(classes).items() if count > 1]:
+        raise HeaderError(f"two columns have the header {repeated[0]!r}. Rename one.")
+    has_sets = {role: any(len(side.keys() & names) > 1 for names in marked) for role, side in sides.items()}
+    records = []
+    for record, names in zip(table.records, marked, strict=True):
+        if odd := [name for name in classes if _cell(record, name).lower() not in MARKS]:
+            findings.faults.add(BAD_ROWS, f"{record.place}: {odd[0]} is {_cell(record, odd[0])[:40]!r}, not 0 or 1")
+            continue
+        cells = {role: _cell(record, header[position]) for role, position in columns.items()}
+        cells["path"] = record.cells["path"]
+        for role, side in sides.items():
+            labels = [side[name] for name in names if name in side]
+            cells[role] = as_cell(labels) if labels or has_sets[role] else ""
+        records.append(RawRow(record.place, cells))
+    columns |= {role: position for position, role in enumerate(sides, len(header))}
+    has_cut_pairs = len(sides) == 2 and not (config.state_column or config.object_column)
+    return RawTable([*header, *sides], columns, records, has_cut_pairs)
+
+
+def _cell(record: RawRow, column: str) -> str:
+    return record.cells.get(role_of(column), "")
+
+
+def _classes(table: RawTable, config: LabelColumns) -> list[str]:
+    """The columns in which most cells that are not empty hold 0 or 1."""
+
+    def is_class(name: str) -> bool:
+        cells = [cell.lower() for record in table.records if (cell := _cell(record, name))]
+        return 2 * sum(cell in MARKS for cell in cells) >= len(cells)
+
+    taken = {"", table.header[table.columns["path"]], config.split_column, config.group_column}
+    return [name for name in table.header if name not in taken and is_class(name)]
+
+
+def _flagged_sides(classes: list[str], config: LabelColumns, findings: Findings) -> Sides | None:
+    """None if no flag lists classes, and empty if a flag lists only other names."""
+    if config.label:
+        listed = _named(config.label[0], classes, findings)
+        return {"label": {name: name for name in listed}} if listed else {}
+    flags = {"state": "".join(config.state_column), "object": config.object_column}
+    named = {role: _named(flag, classes, findings) for role, flag in flags.items() if flag}
+    if not named:
+        return None
+    rest = [name for name in classes if not any(name in names for names in named.values())]
+    return {role: {name: name for name in named.get(role, rest)} for role in flags} if all(named.values()) else {}
+
+
+def _usual_sides(
+    classes: list[str], marked: list[list[str]], config: LabelColumns, path: Path, is_only_classes: bool
+) -> Sides:
+    usual = Counter(len(names) for names in marked if names).most_common(1)[0][0]
+    is_roboflow = path.stem.lower() == CLASSES
+    pairs = {name: names for name, names in cut_names(classes).items() if len(names) == 2}
+    if is_roboflow and usual == 1 and pairs and _are_classes_pairs(classes, path, config):
+        roles = (config.folder_order or "state/object").split("/")
+        return {role: {name: names[roles.index(role)] for name, names in pairs.items()} for role in ("state", "object")}
+    if usual == 2 and len(config.known) != 1:
+        raise HeaderError(_ask_for_states(classes, marked))
+    return {"label": {name: name for name in classes}} if is_roboflow or is_only_classes else {}
+
+
+def _are_classes_pairs(classes: list[str], path: Path, config: LabelColumns) -> bool:
+    """Roboflow's table of one split lists only that split's classes, so those of the others count too."""
+    if config.folder_order or config.known:
+        return len(config.known) != 1
+    names = set(classes)
+    if split_of_table(path):
+        for table in path.resolve().parents[1].glob(f"*/{path.name}"):
+            names.update(read_table(table, EveryColumn(path_column=config.path_column), Findings()).header[1:])
+    return are_pairs(cut_names(names).values())
+
+
+def _named(flag: str, classes: list[str], findings: Findings) -> list[str]:
+    """The classes that a flag lists. One split's table may lack a class that the others have."""
+    wanted = {prompt_text(tidy(name)): name for name in flag.split(",") if name.strip()}
+    keys = {name: prompt_text(tidy(name)) for name in classes}
+    for key in sorted(wanted.keys() - keys.values()):
+        findings.warnings.add("the table has no column of 0 and 1 with these names", wanted[key])
+    return [name for name, key in keys.items() if key in wanted]
+
+
+def _ask_for_states(classes: list[str], marked: list[list[str]]) -> str:
+    ask = (
+        "it has a column of 0 and 1 for each class, and does not say which are the states. "
+        "If the classes are all of one label, list them in --label."
+    )
+    if groups := _two_groups([names for names in marked if len(names) == 2]):
+        flags = [f"--state-column {printable(shlex.quote(','.join(sorted(group))))}" for group in groups]
+        return "\n  ".join([f"{ask} Otherwise give the one of these that lists the states:", *flags])
+    return f"{ask} Otherwise list the states, as in --state-column red,green. The classes are {first_few(classes, 50)}."
+
+
+def _two_groups(pairs: Sequence[list[str]]) -> tuple[set[str], set[str]] | None:
+    """Divide the classes so that each row marks one of each group, if there is just one way to do so."""
+    partners: dict[str, set[str]] = {}
+    for one, other in pairs:
+        partners.setdefault(one, set()).add(other)
+        partners.setdefault(other, set()).add(one)
+    first: set[str] = set()
+    second: set[str] = set()
+    grown = set(sorted(partners)[:1])
+    while grown != first:
+        first = grown
+        second = {other for name in first for other in partners[name]}
+        grown = {other for name in second for other in partners[name]}
+    return (first, second) if first and first.isdisjoint(second) and len(first | second) == len(partners) else None
