@@ -16,6 +16,17 @@ os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
 gc.set_threshold(50_000)  # as the command line does
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """Each training begins by collecting garbage, and would go through torch's million objects every time."""
+    gc.freeze()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.unfreeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -1,6 +1,5 @@
 """Every benchmark runs at a tiny size, and its baseline does the same work as czsl. No test asserts on a time."""
 
-import gc
 import json
 import pickle
 import re
@@ -82,14 +81,6 @@ def run_module(name, *arguments):
         with pytest.raises(SystemExit) as stop:
             runpy.run_module(name, run_name="__main__")
     return stop.value.code
-
-
-@pytest.fixture(autouse=True)
-def _quick_garbage_collection():
-    """`race` collects garbage before each timing. Going through all of torch's objects would take most of the time."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture
