@@ -30,8 +30,8 @@ def load(
     with restored_environment():
         from czsl_models.core.devices import has_mps, named_device
         from czsl_models.core.model import own_randomness
-        from czsl_models.core.saving import load_model
         from czsl_models.inference.prediction import Predictor
+        from czsl_models.saved.model import load_model
 
         with own_randomness():
             saved = load_model(Path(path).expanduser(), named_device(device), backbone, model)

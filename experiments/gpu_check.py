@@ -30,7 +30,7 @@ from czsl_models.data.dataset import Dataset
 from czsl_models.data.load import load_dataset
 from czsl_models.errors import InputError, RunError, suggest
 from czsl_models.evaluation.scoring import Features, Scorer, embed_candidates
-from czsl_models.stand_ins import save_clip, save_pictures
+from czsl_models.testing.stand_ins import save_clip, save_pictures
 from czsl_models.training.loop import Reporter, train
 from czsl_platform.cli.main import exit_code
 from czsl_platform.workflows.doctor import check_devices

@@ -50,7 +50,7 @@ def photos():
 @pytest.fixture(scope="session")
 def clip(tmp_path_factory):
     """The backbone name of a small CLIP with open_clip's real architecture and random weights."""
-    from czsl_models.stand_ins import save_clip
+    from czsl_models.testing.stand_ins import save_clip
 
     return save_clip(tmp_path_factory.mktemp("clip"))
 

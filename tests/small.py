@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 
-from czsl_models import stand_ins
-from czsl_models.backbones.layers import Stem
+from czsl_models.backbones.towers import Stem
 from czsl_models.core.model import build_model
 from czsl_models.core.settings import Settings
 from czsl_models.eva import EvaConfig
-from czsl_models.stand_ins import save_clip
+from czsl_models.testing import stand_ins
+from czsl_models.testing.stand_ins import save_clip
 
 CPU = torch.device("cpu")
 COLOURS, PATTERNS = list(stand_ins.COLOURS)[:3], list(stand_ins.PATTERNS)[:3]

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from czsl_models.core.saving import save_model
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pictures
 from czsl_models.data.label_table import Column, ColumnInfo, LabelTable
+from czsl_models.saved.model import save_model
 from czsl_models.tagging.shipping import cross_validate, ship
 from tests.catalogue import write_rows
 from tests.small import CPU

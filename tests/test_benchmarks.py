@@ -16,7 +16,7 @@ import torch
 import czsl
 import czsl_platform
 from czsl_models.core.model_config import MODELS
-from czsl_models.stand_ins import CLIP_CONFIG, save_clip
+from czsl_models.testing.stand_ins import CLIP_CONFIG, save_clip
 from czsl_models.training.batches import Batches
 from czsl_models.training.loop import Reporter
 from czsl_platform.cli.pick import CollectionFlags

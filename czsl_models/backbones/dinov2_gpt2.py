@@ -11,11 +11,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from czsl_models.backbones.hub import fetch
-from czsl_models.backbones.identity import fingerprint
-from czsl_models.backbones.layers import check_size
 from czsl_models.backbones.open_clip_format import image_tower
-from czsl_models.backbones.towers import Backbone, TextTower, Tokenizer, Towers
-from czsl_models.core.inputs import BackboneInfo
+from czsl_models.backbones.towers import Backbone, TextTower, Tokenizer, Towers, check_size
+from czsl_models.core.inputs import BackboneInfo, fingerprint
 
 IMAGE_REPO, TEXT_REPO = "facebook/dinov2-small", "distilbert/distilgpt2"
 PATCH = 14

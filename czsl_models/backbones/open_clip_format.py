@@ -13,12 +13,21 @@ from torch import Tensor, nn
 
 from czsl_models.backbones.blocks import AttentionWeights, Block
 from czsl_models.backbones.hub import OPEN_CLIP_WEIGHTS, PAPERS_NAMES, fetch
-from czsl_models.backbones.identity import architecture, fingerprint
-from czsl_models.backbones.layers import SiglipPatches, Stem, as_module, check_size
-from czsl_models.backbones.towers import Backbone, ImageTower, TextTower, Tokenizer, Towers, WholeModel
+from czsl_models.backbones.towers import (
+    Backbone,
+    ImageTower,
+    SiglipPatches,
+    Stem,
+    TextTower,
+    Tokenizer,
+    Towers,
+    WholeModel,
+    as_module,
+    check_size,
+)
 from czsl_models.backbones.transformers_format import without_remote_code, wrap_tokenizer
 from czsl_models.config import Resample
-from czsl_models.core.inputs import BackboneInfo
+from czsl_models.core.inputs import BackboneInfo, architecture, fingerprint
 from czsl_models.errors import InputError, suggest
 
 # The tower settings that identify a standard CLIP (all open_clip's defaults), and a SigLIP.

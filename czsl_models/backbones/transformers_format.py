@@ -1,32 +1,54 @@
-"""Reading the format of `transformers`, and the towers of its CLIP, SigLIP and SigLIP 2.
+"""Models in the format of `transformers`: CLIP, SigLIP, SigLIP 2 and DINOv2.
 
-The towers are built here from their files, since that library takes seconds to import. Only a tokenizer needs it.
+The towers are built here from their files, since that library takes seconds to import. Only a tokenizer and DINOv2
+need it.
 """
 
 import json
+import os
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
+import torch
 from PIL import Image
-from torch import nn
+from safetensors import safe_open
+from torch import Tensor, nn
 
 from czsl_models.backbones.blocks import AttentionWeights, Block
 from czsl_models.backbones.hub import explaining_failure
-from czsl_models.backbones.identity import architecture
-from czsl_models.backbones.layers import ClipPatches, Projection, SiglipPatches, Stem
 from czsl_models.backbones.products import QuickGELU
-from czsl_models.backbones.towers import Backbone, ImageTower, TextTower, Tokenizer, Towers
-from czsl_models.backbones.weights import Weights
+from czsl_models.backbones.towers import (
+    Backbone,
+    ClipPatches,
+    ImageTower,
+    Projection,
+    SiglipPatches,
+    Stem,
+    TextTower,
+    Tokenizer,
+    Towers,
+)
 from czsl_models.config import Resample
-from czsl_models.core.inputs import BackboneInfo
+from czsl_models.core.inputs import BackboneInfo, Extractor, architecture, digest_of_tensors, fingerprint
+from czsl_models.data.cache import FINGERPRINTS
 from czsl_models.errors import InputError
+from czsl_models.io.checksums import digest
 from czsl_models.io.environment import restored_environment
+from czsl_models.io.files import cache_root, write_bytes
+
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+REMEMBERED_BYTES = 50_000_000  # smaller files are hashed each time
 
 CONFIG_FILE, TOKENIZER_FILE = "config.json", "tokenizer_config.json"
 PREPROCESSING_FILES = ("preprocessor_config.json", "processor_config.json")  # the second holds the first's content
@@ -51,6 +73,80 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 SUPPORTED = (
     "czsl loads CLIP, SigLIP, fixed-size SigLIP 2 and DINOv2 in transformers' format, and any model in open_clip's"
 )
+
+DEFAULT_SIZE = 224  # as in its image processor. Its config has 518, the size of its last stage of training
+
+
+class Weights:
+    """The tensors by name, in float32."""
+
+    def __init__(self, folder: Path, prefix: str) -> None:
+        """`prefix` is removed from the tensors' names, which have it if the model was saved as a part of another."""
+        first = next(filter(Path.is_file, map(folder.joinpath, WEIGHT_FILES)), None)
+        if not first:
+            raise OSError(f"its folder has no {WEIGHT_FILES[0]}")
+        files = [folder / name for name in shard_names(first)] or [first]
+        self._statuses = {file: file.stat() for file in files}  # from before anything is read
+        self._mapped: dict[str, Tensor] = {}
+        self._readers: dict[str, Callable[[], Tensor]] = {}
+        for file, status in self._statuses.items():
+            is_safetensors = file.suffix == ".safetensors"
+            tensors = _map_all(file) if is_safetensors else torch.load(file, "cpu", weights_only=True)
+            for name, tensor in tensors.items():
+                self._mapped[name.removeprefix(prefix)] = tensor
+                if is_safetensors:
+                    self._readers[name.removeprefix(prefix)] = partial(_map_one, file, status, name)
+        self.names = list(self._mapped)
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._mapped:
+            raise OSError(f"its file lacks {name}")
+        return self._mapped[name].float()
+
+    def parameter(self, name: str) -> nn.Parameter:
+        return nn.Parameter(self[name], requires_grad=False)
+
+    def read_once(self, name: str) -> Tensor:
+        """A tensor in a memory map of its own, so that its memory is freed when the tensor is dropped."""
+        return self._readers[name]().float() if name in self._readers else self[name]
+
+    def fingerprint(self, names: Iterable[str]) -> str:
+        """What `identity.fingerprint` gives for these tensors. The cache remembers it until a file changes."""
+        names = sorted(names)
+        statuses = self._statuses.values()
+        if sum(status.st_size for status in statuses) < REMEMBERED_BYTES:
+            return digest_of_tensors(map(self.read_once, names))
+        versions = [(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses]
+        paths = [str(file.resolve()) for file in self._statuses]
+        note = cache_root() / FINGERPRINTS / digest(json.dumps([paths, versions, names]).encode())
+        with suppress(OSError, ValueError):
+            fingerprint, check = note.read_text().split()
+            if check == digest(fingerprint.encode()):
+                return fingerprint
+        fingerprint = digest_of_tensors(map(self.read_once, names))
+        with suppress(OSError):  # a served model may have no disk to write to
+            write_bytes(note, f"{fingerprint} {digest(fingerprint.encode())}".encode())
+        return fingerprint
+
+
+def shard_names(file: Path) -> list[str]:
+    """The files that one of the `WEIGHT_FILES` lists, if it is an index."""
+    return sorted(set(json.loads(file.read_bytes())["weight_map"].values())) if file.suffix == ".json" else []
+
+
+def _map_all(file: Path) -> dict[str, Tensor]:
+    with safe_open(file, "pt") as opened:
+        return {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118 (it is no dict)
+
+
+def _map_one(file: Path, first_status: os.stat_result, name: str) -> Tensor:
+    """A text tower may be read long after its image tower, and must not come from another file."""
+    status = file.stat()
+    if (status.st_size, status.st_mtime_ns) != (first_status.st_size, first_status.st_mtime_ns):
+        raise OSError(f"{file.name} has changed since the backbone was loaded, so start again")
+    with safe_open(file, "pt") as opened:
+        tensor: Tensor = opened.get_tensor(name)
+        return tensor
 
 
 def model_type(name: str, folder: Path) -> str:
@@ -249,3 +345,42 @@ def without_remote_code(name: str) -> Iterator[None]:
             if "trust_remote_code" in str(error):
                 raise InputError(f"{name} needs code from its repository, which czsl never runs.") from None
             raise
+
+
+def load_dinov2(name: str, folder: Path, size: int | None, device: torch.device) -> Extractor:
+    """A picture's feature is its class token, after the final norm."""
+    mean, std, resample = read_preprocessing(name, folder)
+    model = _load_network(name, folder).requires_grad_(False).eval()
+    config = model.config
+    size = size or DEFAULT_SIZE
+    if size < config.patch_size:
+        raise InputError(f"{name} needs a --pictures.size of at least {config.patch_size}, not {size}")
+    # The weights' names are left out, since releases of `transformers` change them.
+    fingerprints = sorted(fingerprint({"": tensor}) for tensor in model.state_dict().values())
+    weights = digest("".join(fingerprints).encode())
+    shape = digest(repr([config.num_attention_heads, config.hidden_act, config.layer_norm_eps]).encode())[:16]
+    info = BackboneInfo(weights, size, mean, std, architecture=shape, resample=resample)
+    encode = Stem(mean, std, lambda pixels: model(pixels).pooler_output, model).to(device)
+    embed = Stem(mean, std, model.embeddings).to(device)
+
+    def walk(pictures: Tensor) -> Iterator[Tensor]:
+        tokens = embed(pictures)
+        for block in model.encoder.layer:
+            tokens = block(tokens)
+            yield tokens
+        yield model.layernorm(tokens[:, 0])
+
+    return Extractor(encode, config.hidden_size, info, device, walk, (config.hidden_size,) * config.num_hidden_layers)
+
+
+def _load_network(name: str, folder: Path) -> Any:
+    """Name the model class and the attention explicitly, since a config could point to remote code for both."""
+    import transformers  # which takes seconds
+
+    with without_remote_code(name):
+        options = {"dtype": torch.float32, "use_kernels": False, "attn_implementation": "sdpa"}
+        model_class = getattr(transformers, WITHOUT_TEXT[model_type(name, folder)])
+        model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
+    if report["missing_keys"]:  # which transformers has filled with random numbers
+        raise OSError(f"its file lacks {min(report['missing_keys'])}")
+    return model

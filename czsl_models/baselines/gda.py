@@ -8,11 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl_models.backbones.extractors import load_extractor, load_towers
+from czsl_models.backbones.load import load_extractor, load_towers
 from czsl_models.baselines.config import GdaConfig
-from czsl_models.baselines.equations import LEAST_VARIANCE, fit_gaussians
+from czsl_models.baselines.equations import LEAST_VARIANCE, Labels, fit_gaussians
 from czsl_models.core.inputs import as_tensor
-from czsl_models.core.labels import Labels
 from czsl_models.core.model import Batch, Model, Primitives
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary

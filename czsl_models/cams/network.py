@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from czsl_models.backbones.towers import block_width
 from czsl_models.cams.config import CamsConfig
 from czsl_models.cams.latents import Branch, GatedCrossAttention
-from czsl_models.core.dropout import SharedDropout
+from czsl_models.core.distributed import SharedDropout
 from czsl_models.core.model import Batch
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Vocabulary

@@ -1,1 +1,1 @@
-"""The model protocol, settings, search spaces, results and saved models."""
+"""The model protocol, settings, search spaces, results, devices, and the encoding of pictures."""

@@ -1,12 +1,17 @@
-"""Which devices torch can really use, and moving tensors to them."""
+"""Which devices torch can really use, moving tensors to them, and measuring their memory."""
 
+import ctypes
+import gc
 import logging
 import os
+import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from socket import gethostname
 
 import torch
@@ -150,3 +155,23 @@ def keep_freed_memory() -> None:
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy to the device without blocking. A plain copy to a GPU would wait for all earlier work there."""
     return tensor.to(device, non_blocking=True)
+
+
+def reset_peak(device: torch.device) -> None:
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    elif sys.platform == "linux":
+        with suppress(AttributeError):  # only glibc has it
+            ctypes.CDLL(None).malloc_trim(0)  # otherwise memory that earlier work has freed would count
+        with suppress(OSError):  # some containers forbid it, and the peak is then that of the process's whole life
+            Path("/proc/self/clear_refs").write_text("5")
+
+
+def peak_gb(device: torch.device) -> float | None:
+    """Since `reset_peak`. None where the system does not tell."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 1e9
+    status = Path("/proc/self/status").read_bytes() if sys.platform == "linux" else b""
+    kilobytes = re.search(rb"VmHWM:\s*(\d+)", status)
+    return 1024 * int(kilobytes[1]) / 1e9 if kilobytes else None

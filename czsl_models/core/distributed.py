@@ -1,4 +1,7 @@
-"""The workers that train one model together. Without a process group, this process is the only one."""
+"""The workers that train one model together, and layers that give the same result for any number of them.
+
+Without a process group, this process is the only worker.
+"""
 
 from collections.abc import Iterable
 from typing import TypeVar, cast
@@ -6,8 +9,10 @@ from typing import TypeVar, cast
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
+from czsl_models.core.devices import send
 from czsl_models.data.store import Rows
 
 Items = TypeVar("Items", bound=np.ndarray | Rows)
@@ -65,3 +70,42 @@ class _AllReduce(torch.autograd.Function):
     @staticmethod
     def backward(context: object, gradient: Tensor) -> Tensor:
         return total(gradient.clone(memory_format=torch.contiguous_format))
+
+
+class SharedDropout(nn.Module):
+    """Uses the same mask on every worker and in every pass of an update, which `nn.Dropout` does not."""
+
+    def __init__(self, p: float) -> None:
+        super().__init__()
+        self.p = p
+        self.seed = 0
+
+    def forward(self, table: Tensor) -> Tensor:
+        if not (self.training and self.p):
+            return table
+        kept = torch.rand(table.shape, generator=torch.Generator().manual_seed(self.seed)) >= self.p
+        return table * send(kept, table.device) / (1 - self.p)
+
+
+def seed_shared_dropout(model: nn.Module, update: np.random.SeedSequence) -> None:
+    modules = [module for module in model.modules() if isinstance(module, SharedDropout)]
+    for module, stream in zip(modules, update.spawn(len(modules)), strict=True):
+        module.seed = int(stream.generate_state(1)[0])
+
+
+class BatchNorm(nn.BatchNorm1d):
+    """Normalises features [batch, width] in float32. A batch of one picture uses the running statistics."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        assert self.running_mean is not None
+        assert self.running_var is not None
+        features = features.float()
+        if not self.training or features.shape[0] * size() == 1:
+            return F.batch_norm(features, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+        count = total(features.new_full((), len(features)))
+        mean = total_with_gradient(features.sum(0)) / count
+        variance = total_with_gradient((features - mean).square().sum(0)) / count
+        with torch.no_grad():
+            self.running_mean.lerp_(mean, self.momentum or 0)
+            self.running_var.lerp_(variance * count / (count - 1), self.momentum or 0)
+        return (features - mean) * (variance + self.eps).rsqrt() * self.weight + self.bias

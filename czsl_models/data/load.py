@@ -25,7 +25,7 @@ from czsl_models.data.tables.raw_table import BAD_ROWS, SKIPPED_ROWS
 from czsl_models.data.tables.writing import check_new_table, write_table
 from czsl_models.errors import InputError
 from czsl_models.io.uris import without_credentials
-from czsl_models.outputs import new_file
+from czsl_models.output_locks import new_file
 
 logger = logging.getLogger(__name__)
 

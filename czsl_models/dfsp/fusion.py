@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl_models.core.dropout import SharedDropout
+from czsl_models.core.distributed import SharedDropout
 from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.layers.attention import Attention, TransformerLayer, feed_forward

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from czsl_models.core.model import Primitives
 from czsl_models.eva.config import EvaConfig
-from czsl_models.evaluation.grouped_topk import rows_in_cache
+from czsl_models.evaluation.ranking import rows_in_cache
 
 LOG_UNDERFLOW = -68.0  # if one term's log is above this, terms that underflow in float32 cannot change the sum
 

@@ -4,8 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl_models.baselines.equations import fit_whitening
-from czsl_models.core.labels import Labels
+from czsl_models.baselines.equations import Labels, fit_whitening
 
 SHRINKAGE = 0.3
 SCALE = 0.3  # of the output, which is added to a unit vector

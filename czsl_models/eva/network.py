@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from czsl_models.backbones.blocks import LastBlock, first_adapted
 from czsl_models.backbones.towers import ImageTower, TextTower, block_width
+from czsl_models.baselines.equations import Labels
 from czsl_models.core.encoding import Output, compute_joined, middle_blocks
 from czsl_models.core.inputs import as_tensor
-from czsl_models.core.labels import Labels
 from czsl_models.core.model import Batch, Primitives, encoder_of
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary, prompt_text

@@ -1,4 +1,4 @@
-"""Evaluating one trained model: tuning its inference on validation, and then scoring the test split."""
+"""Evaluating one trained model: tuning its inference on validation, and then scoring a test split."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,19 +9,27 @@ from typing import NamedTuple
 
 from czsl_models.core.model import Primitives
 from czsl_models.core.results import DEFAULT_METRIC, Bin, Scale, SelectionMetric
-from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
-from czsl_models.data.dataset import Dataset, Pair, Vocabulary, World
+from czsl_models.data.dataset import Dataset, Pair, Split, Vocabulary, World
 from czsl_models.data.findings import first_few
+from czsl_models.data.spellings import KnownSpellings
 from czsl_models.evaluation.calibration import reliability
-from czsl_models.evaluation.flips import Flips, Ranking
 from czsl_models.evaluation.intervals import Estimate
 from czsl_models.evaluation.measuring import Measurement, ScoredSplit
-from czsl_models.evaluation.scoring import KEPT, Candidates, Features, Scorer, embed_candidates
-from czsl_models.evaluation.validation import ValidationScores, Validator
+from czsl_models.evaluation.ranking import Flips, Ranking
+from czsl_models.evaluation.scoring import (
+    KEPT,
+    Candidates,
+    Features,
+    Scorer,
+    ValidationScores,
+    Validator,
+    embed_candidates,
+)
+from czsl_models.saved.model import SavedModel
 
 SHOWN = 3  # predictions of a picture in a report's gallery
-NAMED = 20  # pairs in a warning
+NAMED = 20  # pairs or names in a warning
 
 
 class _OpenTest(NamedTuple):
@@ -136,3 +144,39 @@ def _default_world(val: Mapping[World, Flips]) -> World:
     """Use the filter only if it clearly gains: it is fitted to few unseen pairs, and can drop real ones."""
     areas = {world: Estimate.of(Measurement.of(flips).jackknife, "auc_exact") for world, flips in val.items()}
     return "feasible" if areas["feasible"].lead_over(areas["open"]).is_clear else "open"
+
+
+class Unknown(NamedTuple):
+    """The names that a model lacks, and how many pictures have one."""
+
+    pictures: int
+    states: list[str]
+    objects: list[str]
+
+    @property
+    def names(self) -> str:
+        return first_few([repr(name) for name in (*self.states, *self.objects)], NAMED)
+
+
+def in_vocabulary(split: Split, vocabulary: Vocabulary, known: Vocabulary) -> tuple[Split, Unknown]:
+    """Keep the pictures whose names are in `known`, renumbered by it, and report the unknown names."""
+    states = _positions(vocabulary.states, known.states)
+    objects = _positions(vocabulary.objects, known.objects)
+    pairs = {(s, o): (states[s], objects[o]) for s, o in split.pairs if s in states and o in objects}
+    rows = [row for row, label in enumerate(split.labels) if label in pairs]
+    kept = Split(
+        paths=tuple(split.paths[row] for row in rows),
+        digests=tuple(split.digests[row] for row in rows),
+        labels=tuple(pairs[split.labels[row]] for row in rows),
+        pairs=tuple(sorted(set(pairs.values()))),
+    )
+    new_states = sorted({vocabulary.states[state] for state, _ in split.pairs if state not in states})
+    new_objects = sorted({vocabulary.objects[obj] for _, obj in split.pairs if obj not in objects})
+    return kept, Unknown(len(split) - len(rows), new_states, new_objects)
+
+
+def _positions(names: Sequence[str], known: Sequence[str]) -> dict[int, int]:
+    """From each name's own position to its position among the known ones, if it has one."""
+    spellings = KnownSpellings(known)
+    positions = {name: position for position, name in enumerate(known)}
+    return {number: positions[spellings[name]] for number, name in enumerate(names) if spellings[name] in positions}

@@ -13,7 +13,7 @@ from czsl_models.core.model import Model
 from czsl_models.data.dataset import Pair
 from czsl_models.evaluation.assessor import SHOWN, Assessor
 from czsl_models.evaluation.metrics import trace_curve
-from czsl_models.evaluation.validation import Validator
+from czsl_models.evaluation.scoring import Validator
 
 CURVE_POINTS = 200
 CONFUSIONS = 10

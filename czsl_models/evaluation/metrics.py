@@ -7,7 +7,7 @@ import numpy as np
 
 from czsl_models.core.results import Accuracy, Metrics
 from czsl_models.errors import InputError
-from czsl_models.evaluation.flips import LARGE_BIAS, Flips
+from czsl_models.evaluation.ranking import LARGE_BIAS, Flips
 
 CURVE_POINTS = 20
 BIAS_EPSILON = 1e-4

@@ -10,15 +10,14 @@ import torch
 
 from czsl_models.core.inputs import positions_among
 from czsl_models.core.results import MeasuredMetrics
-from czsl_models.core.saving import Filter
 from czsl_models.data.dataset import Pair, Vocabulary
 from czsl_models.errors import InputError
-from czsl_models.evaluation.flips import Ranking
-from czsl_models.evaluation.grouped_topk import GroupedTopK
 from czsl_models.evaluation.measuring import Measurement
 from czsl_models.evaluation.metrics import check_both_kinds, warn_if_one_point
+from czsl_models.evaluation.ranking import GroupedTopK, Ranking
 from czsl_models.evaluation.scoring import check_topk, row_chunks
 from czsl_models.io.files import atomic
+from czsl_models.saved.model import Filter
 
 REQUIRED = ("scores", "labels", "pairs", "seen")
 

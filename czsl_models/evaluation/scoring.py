@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,17 +14,18 @@ from torch import Tensor
 from czsl_models.core import distributed
 from czsl_models.core.devices import send
 from czsl_models.core.inputs import ROWS_AT_ONCE, Inputs, chunks, positions_among
-from czsl_models.core.model import Model, embed_inputs, embed_pairs
+from czsl_models.core.model import Model, Primitives, embed_inputs, embed_pairs
 from czsl_models.core.precision import autocast, without_tf32
-from czsl_models.core.saving import Filter
+from czsl_models.core.results import Metrics
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, World, candidates
 from czsl_models.errors import DivergedError, InputError
-from czsl_models.evaluation.calibration import Sample
-from czsl_models.evaluation.feasibility import best_level, thresholds
-from czsl_models.evaluation.flips import Flips, Ranking
-from czsl_models.evaluation.grouped_topk import GroupedTopK
+from czsl_models.evaluation.calibration import Sample, fit_temperature
+from czsl_models.evaluation.feasibility import best_level, feasibility, thresholds
+from czsl_models.evaluation.metrics import compute_metrics
+from czsl_models.evaluation.ranking import Flips, GroupedTopK, Ranking
 from czsl_models.io.progress import progress
+from czsl_models.saved.model import Filter
 
 KEPT = 1  # the last group of a ranking that its filter keeps
 SCORES_AT_ONCE = 1 << 26  # C-GQA's open world needs so many for its matrix product to run at full speed
@@ -155,3 +156,69 @@ def row_chunks(rows: int, columns: int, most: int = Model.pictures_at_once) -> I
 def check_topk(topk: int, pairs: int) -> None:
     if not 1 <= topk <= pairs:
         raise InputError(f"--topk must be from 1 to the number of candidates, {pairs}, not {topk}")
+
+
+@dataclass(frozen=True)
+class ValidationScores:
+    """What one pass over the scores gives: the closed world, or else both open worlds and the best filter."""
+
+    flips: dict[World, Flips]
+    filter: Filter | None = None
+
+    @cached_property
+    def metrics(self) -> dict[World, Metrics]:
+        return {world: compute_metrics(flips, topk=1) for world, flips in self.flips.items()}
+
+
+class Validator:
+    """Scores a model on validation, at its present weights. Every worker must make each call."""
+
+    def __init__(
+        self,
+        model: Model[Any],
+        val: Split,
+        names: Primitives | None = None,
+        open_world: Candidates | None = None,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        """`names` replace the model's own name features. `open_world` is for a caller that has embedded it already.
+
+        `dtype` is the towers' precision. The scores are float32.
+        """
+        self._model = model
+        self._val = val
+        self._names = names
+        self._open_world = open_world
+        self._dtype = dtype if model.embeds_under_autocast else torch.float32
+        self._features = Features(model, val, self._dtype)
+
+    def score(self, world: World, settings: Settings | None = None) -> ValidationScores:
+        """Score with the given inference settings, or else with the model's own."""
+        scorer = self._scorer_in(world, settings)
+        if world == "closed":
+            return ValidationScores({"closed": scorer.rank().flips()})
+        only, unfiltered, filtered = scorer.search_filter(self._feasibility)
+        return ValidationScores({"open": unfiltered, "feasible": filtered}, only)
+
+    def temperature(self, bias: float, settings: Settings | None = None) -> float:
+        """The best open-world temperature at this bias."""
+        return fit_temperature(self._scorer_in("open", settings).sample(bias))
+
+    @cached_property
+    def _closed_scorer(self) -> Scorer:
+        return self._scorer(embed_candidates(self._model, self._val, "closed", self._dtype))
+
+    @cached_property
+    def _open_scorer(self) -> Scorer:
+        return self._scorer(self._open_world or embed_candidates(self._model, self._val, "open", self._dtype))
+
+    @cached_property
+    def _feasibility(self) -> Tensor:
+        return feasibility(self._names or self._model.name_features(), self._model.vocabulary.seen)
+
+    def _scorer_in(self, world: World, settings: Settings | None) -> Scorer:
+        scorer = self._closed_scorer if world == "closed" else self._open_scorer
+        return scorer.with_settings(settings) if settings else scorer
+
+    def _scorer(self, candidates: Candidates) -> Scorer:
+        return Scorer(self._model, self._features, self._val.labels, candidates)

@@ -7,8 +7,8 @@ from functools import cached_property, reduce
 from operator import getitem
 from typing import Any, NamedTuple
 
-from czsl_models.core.tagging_results import UNFAMILIAR_PERCENT, Roles
 from czsl_models.data.label_table import ColumnInfo
+from czsl_models.saved.tagging_results import UNFAMILIAR_PERCENT, Roles
 
 # The types in a table, by the keys of a `Prediction`, an `Answer`, a `Label` and a `SetLabel`.
 PAIR_TYPES: dict[str, type] = {"state": str, "object": str, "probability": float, "seen": bool}

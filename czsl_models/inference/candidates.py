@@ -12,16 +12,16 @@ import torch
 from torch import Tensor
 
 from czsl_models.core.model import Model, embed_pairs
-from czsl_models.core.probabilities import Calibrator, PairPrior, Probabilities, Scores, SetPrior
-from czsl_models.core.saving import SavedModel
-from czsl_models.core.tagger import appearance, familiarity
-from czsl_models.core.tagging_results import Roles, Threshold, threshold_for
 from czsl_models.data.dataset import USUAL_HEADERS, WORLDS, Pair, Vocabulary, World, candidates
 from czsl_models.data.label_table import ColumnInfo
 from czsl_models.data.listing import NamedPair
 from czsl_models.data.spellings import KnownSpellings, tidy
 from czsl_models.errors import InputError, suggest
 from czsl_models.prompts.model import PromptedModel
+from czsl_models.saved.model import SavedModel
+from czsl_models.saved.probabilities import Calibrator, PairPrior, Probabilities, Scores, SetPrior
+from czsl_models.saved.tagger import appearance, familiarity
+from czsl_models.saved.tagging_results import Roles, Threshold, threshold_for
 
 Among = World | tuple[NamedPair, ...]
 

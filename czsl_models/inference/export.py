@@ -14,18 +14,16 @@ import onnx_ir
 import torch
 from torch import Tensor
 
-from czsl_models.core.memory import is_out_of_memory
-from czsl_models.core.saving import SavedModel
-from czsl_models.core.tagger import embed_pictures
+from czsl_models.core.out_of_memory import is_out_of_memory
 from czsl_models.errors import InputError, check_is_new
 from czsl_models.inference.candidates import Among, Choices, Chooser, checked_scores
 from czsl_models.inference.export_check import Changes, check_outputs, count_changes, run_file, sample_batches
-from czsl_models.inference.export_graph import trace
-from czsl_models.inference.export_int8 import round_weights
-from czsl_models.inference.export_outputs import METADATA_KEY, Outputs
+from czsl_models.inference.export_graph import METADATA_KEY, Outputs, round_weights, trace
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.progress import progress
-from czsl_models.outputs import new_file
+from czsl_models.output_locks import new_file
+from czsl_models.saved.model import SavedModel
+from czsl_models.saved.tagger import embed_pictures
 
 WEIGHTS_INSIDE = 1_900_000_000  # bytes. A protobuf message holds 2 GiB, with the nodes and the names
 REASON_LENGTH = 600

@@ -11,8 +11,7 @@ from PIL import Image
 
 from czsl_models.data.images import Resize
 from czsl_models.inference.candidates import Choices
-from czsl_models.inference.export_graph import INPUT
-from czsl_models.inference.export_outputs import ACCEPTED, PAIRS, UNFAMILIAR, Outputs, label_output
+from czsl_models.inference.export_graph import ACCEPTED, INPUT, PAIRS, UNFAMILIAR, Outputs, label_output
 
 TOLERANCE = 1e-3  # of a probability
 # A model that is sure of one pair would meet that with almost any graph, so the logarithms are compared too.

@@ -9,14 +9,14 @@ from czsl_models.core.devices import send
 from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor
 from czsl_models.core.model import embed_inputs
 from czsl_models.core.precision import without_tf32
-from czsl_models.core.probabilities import LabelCounts, PairCounts
-from czsl_models.core.saving import SavedModel
 from czsl_models.data.dataset import USUAL_HEADERS
 from czsl_models.data.label_table import ColumnInfo, LabelTable
 from czsl_models.evaluation.scoring import row_chunks
 from czsl_models.inference.candidates import Among, Chooser, checked_scores
 from czsl_models.io.progress import progress
-from czsl_models.tagging.outcomes import Outcomes
+from czsl_models.saved.model import SavedModel
+from czsl_models.saved.probabilities import LabelCounts, PairCounts
+from czsl_models.tagging.measuring import Outcomes
 from czsl_models.tagging.training import first_pairs
 
 

@@ -23,10 +23,7 @@ from czsl_models.core.encoding import FEATURES, FrozenPass
 from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor, chunks, pictures_in_a_pass
 from czsl_models.core.model import Model, embed_inputs, encoder_of
 from czsl_models.core.precision import has_dtype, without_tf32
-from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import embed_pictures, frozen_outputs
-from czsl_models.core.tagging_results import Roles
 from czsl_models.data.dataset import Pictures, World
 from czsl_models.data.images import (
     PictureError,
@@ -50,6 +47,9 @@ from czsl_models.inference.answers import (
     warn_of_unfamiliar_batch,
 )
 from czsl_models.inference.candidates import Choices, Chooser, Thresholds, as_pairs, checked_scores
+from czsl_models.saved.model import SavedModel
+from czsl_models.saved.tagger import embed_pictures, frozen_outputs
+from czsl_models.saved.tagging_results import Roles
 
 if TYPE_CHECKING:  # `czsl predict` has no use for pandas, which is slow to import
     import pandas as pd

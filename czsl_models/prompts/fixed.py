@@ -10,15 +10,14 @@ from torch import Tensor, nn
 
 from czsl_models.backbones.blocks import Adapters
 from czsl_models.backbones.towers import Backbone, WholeModel
-from czsl_models.core.dropout import SharedDropout
+from czsl_models.core.distributed import SharedDropout
 from czsl_models.core.encoding import network_identity
 from czsl_models.core.inputs import ROWS_AT_ONCE, Inputs, as_tensor
 from czsl_models.core.model import Primitives
 from czsl_models.core.settings import TrainConfig
 from czsl_models.data.dataset import Pair, Vocabulary, prompt_text
 from czsl_models.data.store import StoreTable
-from czsl_models.prompts.encoder import PromptEncoder
-from czsl_models.prompts.packed import PaddedPrompts, Prompt
+from czsl_models.prompts.encoder import PaddedPrompts, Prompt, PromptEncoder
 
 PREFIX = "a photo of"
 

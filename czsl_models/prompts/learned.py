@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from czsl_models.backbones.towers import Backbone
-from czsl_models.core.dropout import SharedDropout
+from czsl_models.core.distributed import SharedDropout
 from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import Pair, Vocabulary, prompt_text
 from czsl_models.errors import InputError
-from czsl_models.prompts.packed import Prompt
+from czsl_models.prompts.encoder import Prompt
 
 START, END, FIRST_PREFIX = range(3)  # rows of the table
 

@@ -1,12 +1,14 @@
-"""What the models that match pictures with prompts have in common."""
+"""What the models that match pictures with prompts have in common: two towers, and one space for their features."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from czsl_models.backbones.load import NoTextTowerError, load_backbone
 from czsl_models.backbones.towers import Backbone
@@ -16,10 +18,60 @@ from czsl_models.core.model import Embedded, Model, Primitives, encoder_of, with
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary, prompt_text
 from czsl_models.errors import InputError
-from czsl_models.prompts.alignment import RidgeAlignment, SharedSpace
-from czsl_models.prompts.encoder import PromptEncoder
+from czsl_models.prompts.encoder import Prompt, PromptEncoder
 from czsl_models.prompts.fixed import PREFIX, encode_texts
-from czsl_models.prompts.packed import Prompt
+
+RIDGE_PENALTY = 0.1
+
+
+class SharedSpace(nn.Module):
+    """Turns the features of towers that already agree, such as CLIP's, into float32 unit vectors."""
+
+    def centre(self, features: Tensor) -> Tensor:
+        """Move the image tower's `features` [..., width] into the shared space, and leave them unnormalised."""
+        return features.float()
+
+    def image(self, features: Tensor) -> Tensor:
+        """Turn the image tower's `features` [..., width] into unit vectors in the shared space."""
+        return F.normalize(self.centre(features), dim=-1)
+
+    def text(self, features: Tensor) -> Tensor:
+        """Turn the text tower's `features` [..., width] into unit vectors in the shared space."""
+        return F.normalize(features.float(), dim=-1)
+
+
+class RidgeAlignment(SharedSpace):
+    """Centres image features, and maps text features onto them by a frozen ridge regression."""
+
+    def __init__(self, image_width: int, text_width: int) -> None:
+        super().__init__()
+        self.image_mean = nn.Buffer(torch.zeros(image_width))
+        self.text_mean = nn.Buffer(torch.zeros(text_width))
+        self.text_map = nn.Buffer(torch.zeros(text_width, image_width))
+
+    def centre(self, features: Tensor) -> Tensor:
+        return features - self.image_mean
+
+    def text(self, features: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            return super().text((features - self.text_mean) @ self.text_map)
+
+    @torch.no_grad()
+    def fit(self, images: Tensor, labels: Tensor, texts: Tensor) -> None:
+        """Regress each pair's mean unit image feature on its text. `labels` [pictures] index `texts` [pairs, width]."""
+        self.image_mean.copy_(images.mean(0))
+        pictured, labels, counts = labels.unique(return_inverse=True, return_counts=True)
+        sums = images.new_zeros(len(pictured), images.shape[1]).index_add(0, labels, self.image(images))
+        targets = (sums / counts[:, None]).double()
+
+        texts = texts[pictured].double()
+        mean = texts.mean(0)
+        scale = texts.std(0).nan_to_num().clamp(min=1e-6) * math.sqrt(texts.shape[1])
+        inputs = (texts - mean) / scale
+        penalty = RIDGE_PENALTY * torch.eye(texts.shape[1], device=texts.device)
+        weights = torch.linalg.solve(inputs.T @ inputs + penalty, inputs.T @ targets)
+        self.text_mean.copy_(mean)
+        self.text_map.copy_(weights / scale[:, None])
 
 
 def load_prompted_backbone(settings: Settings, device: torch.device) -> Backbone:

@@ -8,11 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl_models.backbones.classifying import ClassifyingModel
-from czsl_models.baselines.equations import fit_whitening
+from czsl_models.baselines.equations import Labels, fit_whitening
+from czsl_models.baselines.probe import ClassifyingModel
 from czsl_models.core.devices import send
 from czsl_models.core.inputs import as_tensor
-from czsl_models.core.labels import Labels
 from czsl_models.core.model import Batch, Primitives
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Split, Vocabulary

@@ -7,8 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl_models.baselines.equations import fit_means
-from czsl_models.core.labels import Labels
+from czsl_models.baselines.equations import Labels, fit_means
 from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import Pair, Vocabulary
 

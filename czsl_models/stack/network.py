@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl_models.backbones.extractors import load_extractor, load_towers
+from czsl_models.backbones.load import load_extractor, load_towers
+from czsl_models.baselines.equations import Labels
 from czsl_models.core.encoding import middle_blocks
 from czsl_models.core.inputs import chunks
-from czsl_models.core.labels import Labels
 from czsl_models.core.model import Batch, Member, Model, Primitives, with_more_names
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary, prompt_text

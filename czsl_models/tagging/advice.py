@@ -7,8 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from czsl_models.core.probabilities import PairCounts
-from czsl_models.core.tagging_results import (
+from czsl_models.data.findings import printable
+from czsl_models.data.label_table import LabelTable
+from czsl_models.saved.probabilities import PairCounts
+from czsl_models.saved.tagging_results import (
     LEAST_NEW_SHARE,
     Accuracies,
     Calibration,
@@ -18,11 +20,8 @@ from czsl_models.core.tagging_results import (
     Suggestion,
     Suspect,
 )
-from czsl_models.data.findings import printable
-from czsl_models.data.label_table import LabelTable
 from czsl_models.tagging.calibration import may_lack_by_chance, seems_impossible
-from czsl_models.tagging.measuring import NO_NAMES, answer_text
-from czsl_models.tagging.outcomes import Names, Outcomes
+from czsl_models.tagging.measuring import NO_NAMES, Names, Outcomes, answer_text
 from czsl_models.tagging.training import count_labels, name_matrix
 
 SUGGESTIONS, MISTAKES = 5, 12

@@ -12,7 +12,10 @@ from scipy.optimize import brentq
 from torch import Tensor
 
 from czsl_models.core.devices import CPU
-from czsl_models.core.probabilities import (
+from czsl_models.data.dataset import UNLABELLED
+from czsl_models.data.label_table import ColumnInfo, LabelTable
+from czsl_models.io.progress import progress
+from czsl_models.saved.probabilities import (
     Calibrator,
     LabelCounts,
     PairCounts,
@@ -22,10 +25,7 @@ from czsl_models.core.probabilities import (
     is_complete,
     offsets,
 )
-from czsl_models.core.tagging_results import LEAST_NEW_SHARE, Calibration, Roles, SetCalibration
-from czsl_models.data.dataset import UNLABELLED
-from czsl_models.data.label_table import ColumnInfo, LabelTable
-from czsl_models.io.progress import progress
+from czsl_models.saved.tagging_results import LEAST_NEW_SHARE, Calibration, Roles, SetCalibration
 from czsl_models.tagging.folds import LOWEST_SCORE, ScoredFold
 from czsl_models.tagging.sets import PENALTIES, calibrate_set, calibration_without, uncalibrated
 from czsl_models.tagging.training import count_labels, has_listed_names, name_matrix

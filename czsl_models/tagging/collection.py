@@ -18,7 +18,6 @@ from czsl_models.core.inputs import as_tensor
 from czsl_models.core.model import Model, encoder_of
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import frozen_outputs
 from czsl_models.data.checks import outcome_of
 from czsl_models.data.config import CollectionConfig
 from czsl_models.data.dataset import Pictures, Vocabulary
@@ -32,6 +31,7 @@ from czsl_models.data.unlabelled import has_label, list_paths, read_collection
 from czsl_models.errors import InputError
 from czsl_models.io.parallel import parallel_map
 from czsl_models.prompts.fixed import encode_texts
+from czsl_models.saved.tagger import frozen_outputs
 from czsl_models.tagging.picture_size import build_as_in_a_fit
 from czsl_models.tagging.training import ONLY_OBJECT, ONLY_STATE, text_towers
 

@@ -17,10 +17,7 @@ from torch import Tensor
 
 from czsl_models.core.devices import CPU
 from czsl_models.core.model import embed_pairs
-from czsl_models.core.probabilities import LabelCounts, is_complete
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import nearest_cosine
-from czsl_models.core.tagging_results import NO_SHOTS, Roles, Shots
 from czsl_models.data.dataset import Split
 from czsl_models.data.label_table import LabelTable
 from czsl_models.data.splits.components import linked
@@ -28,6 +25,9 @@ from czsl_models.data.splits.folds import picture_folds
 from czsl_models.errors import DivergedError
 from czsl_models.evaluation.scoring import row_chunks
 from czsl_models.io.progress import progress
+from czsl_models.saved.probabilities import LabelCounts, is_complete
+from czsl_models.saved.tagger import nearest_cosine
+from czsl_models.saved.tagging_results import NO_SHOTS, Roles, Shots
 from czsl_models.tagging.shots import keep_shots_together, label_codes, with_shots_grouped
 from czsl_models.tagging.training import (
     Trained,

@@ -13,11 +13,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl_models.core.model import embed_pairs
-from czsl_models.core.probabilities import ColumnAnswers, Probabilities, Scores
-from czsl_models.core.tagger import digest_numbers
-from czsl_models.core.tagging_results import Accuracies
 from czsl_models.data.label_table import CHOSEN, RANDOM, ColumnInfo
 from czsl_models.data.listing import Listing, PictureRow
+from czsl_models.saved.probabilities import ColumnAnswers, Probabilities, Scores
+from czsl_models.saved.tagger import digest_numbers
+from czsl_models.saved.tagging_results import Accuracies
 from czsl_models.tagging.advice import label_margins
 from czsl_models.tagging.calibration import Calibrated
 from czsl_models.tagging.collection import Collection, Label

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import betainc, betaincinv, ndtri, stdtrit
 
 from czsl_models.core.results import Difference
-from czsl_models.core.tagging_results import Rate, Threshold
 from czsl_models.evaluation.intervals import LEVEL
+from czsl_models.saved.tagging_results import Rate, Threshold
 
 CUTS = 100  # the thresholds that are tried: the n-th accepts the n% of answers that are most probable
 STARTS = (6, 12, 25, 50, 100)  # the cuts at which a sequence of tests may start

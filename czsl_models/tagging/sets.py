@@ -12,9 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl_models.core.probabilities import SetPrior
-from czsl_models.core.tagger import SetHead
-from czsl_models.core.tagging_results import SetCalibration
+from czsl_models.saved.probabilities import SetPrior
+from czsl_models.saved.tagger import SetHead
+from czsl_models.saved.tagging_results import SetCalibration
 
 PENALTIES = (0.7, 0.15, 0.03)  # of the ridge regression, for features whose variances add up to 1. The folds choose
 LEAST_SPREAD = 1e-6  # a feature that varies less has only rounding errors

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from czsl_models.core.probabilities import LabelCounts, offsets
 from czsl_models.core.results import Difference
-from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import Tagger, blank_appearances, digest_numbers
-from czsl_models.core.tagging_results import (
+from czsl_models.data.label_table import LabelTable
+from czsl_models.evaluation.calibration import reliability_bins
+from czsl_models.io.progress import progress
+from czsl_models.saved.model import SavedModel
+from czsl_models.saved.probabilities import LabelCounts, offsets
+from czsl_models.saved.tagger import Tagger, blank_appearances, digest_numbers
+from czsl_models.saved.tagging_results import (
     NO_SHOTS,
     UNFAMILIAR_PERCENT,
     Accuracies,
@@ -22,14 +25,10 @@ from czsl_models.core.tagging_results import (
     Rules,
     Shots,
 )
-from czsl_models.data.label_table import LabelTable
-from czsl_models.evaluation.calibration import reliability_bins
-from czsl_models.io.progress import progress
 from czsl_models.tagging import advice
 from czsl_models.tagging.calibration import Calibrated, calibrate, for_each_fold, traffic_weights
 from czsl_models.tagging.folds import ScoredFold, labels_needed, plan_folds, score_fold
-from czsl_models.tagging.measuring import Measures
-from czsl_models.tagging.outcomes import Outcomes
+from czsl_models.tagging.measuring import Measures, Outcomes
 from czsl_models.tagging.rates import Hits, thresholds
 from czsl_models.tagging.shots import with_shots_grouped
 from czsl_models.tagging.training import Trained, count_labels

@@ -17,15 +17,15 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import minimum_spanning_tree
 from torch import Tensor
 
-from czsl_models.backbones.extractors import load_extractor
+from czsl_models.backbones.load import load_extractor
 from czsl_models.core.encoding import FEATURES, PICTURES, Output, middle_blocks
 from czsl_models.core.inputs import Extractor, as_tensor, chunks
 from czsl_models.core.model import Model, encoder_of
-from czsl_models.core.tagging_results import NO_SHOTS, Shots
 from czsl_models.data.dataset import UNLABELLED, WITH_COPIES, Pictures, Split
 from czsl_models.data.label_table import LabelTable, Values
 from czsl_models.data.splits.components import linked
 from czsl_models.io.progress import progress
+from czsl_models.saved.tagging_results import NO_SHOTS, Shots
 
 RATIO = 0.8  # two shots are nearer to each other than this part of the distance between two things
 LOOSE_RATIO, COMMON_SHARE = 0.9, 0.25  # where such a share of the pictures are shots, a doubtful one likely is too

@@ -9,20 +9,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl_models.backbones.extractors import load_towers
+from czsl_models.backbones.load import load_towers
 from czsl_models.backbones.towers import Backbone
 from czsl_models.core.devices import send
 from czsl_models.core.inputs import chunks
 from czsl_models.core.model import Model, build_model, embed_inputs
 from czsl_models.core.precision import without_tf32
-from czsl_models.core.probabilities import LISTED, LabelCounts, PairCounts, SetCounts, has_attribute
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import SetHead, appearance, embed_pictures, reference_means
-from czsl_models.core.tagging_results import Roles
 from czsl_models.data.dataset import UNLABELLED, Pair, Split, Vocabulary, prompt_text
 from czsl_models.data.label_table import Column, LabelTable
 from czsl_models.data.splits.components import linked
 from czsl_models.prompts.fixed import encode_texts
+from czsl_models.saved.probabilities import LISTED, LabelCounts, PairCounts, SetCounts, has_attribute
+from czsl_models.saved.tagger import SetHead, appearance, embed_pictures, reference_means
+from czsl_models.saved.tagging_results import Roles
 from czsl_models.tagging.sets import PENALTIES, fit_set_heads, head_from_names
 from czsl_models.training.loop import train_without_validation
 

@@ -12,7 +12,6 @@ from torch import Tensor
 from czsl_models.core.model import Model, build_model
 from czsl_models.core.model_config import model_config_class, register_model
 from czsl_models.core.results import Epoch
-from czsl_models.core.saving import load_model, save_model
 from czsl_models.core.settings import Settings
 from czsl_models.data.config import DataConfig
 from czsl_models.data.dataset import Dataset
@@ -22,7 +21,8 @@ from czsl_models.evaluation.feasibility import feasibility
 from czsl_models.evaluation.scoring import Features
 from czsl_models.inference.prediction import Predictor
 from czsl_models.io.files import pack
-from czsl_models.stand_ins import save_clip, save_pictures
+from czsl_models.saved.model import load_model, save_model
+from czsl_models.testing.stand_ins import save_clip, save_pictures
 from czsl_models.training.checkpoint import latest_checkpoint
 from czsl_models.training.loop import Reporter, train, validate
 

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from czsl_models.core import distributed
+from czsl_models.core.devices import peak_gb, reset_peak
 from czsl_models.core.model import Model, Primitives
-from czsl_models.core.peak_memory import peak_gb, reset_peak
 from czsl_models.core.results import DEFAULT_METRIC, Epoch, Metrics, SelectionMetric
-from czsl_models.core.saving import SavedModel, save_model
 from czsl_models.data.dataset import Split
-from czsl_models.evaluation.validation import Validator
+from czsl_models.evaluation.scoring import Validator
 from czsl_models.io.budget import within_budget
 from czsl_models.io.progress import progress
+from czsl_models.saved.model import SavedModel, save_model
 from czsl_models.training.batches import Batches, steps_per_epoch
 from czsl_models.training.checkpoint import Checkpoint, best_and_latest, save_checkpoint
 from czsl_models.training.update import Updater

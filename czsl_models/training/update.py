@@ -15,9 +15,9 @@ from torch.nn.parallel import DistributedDataParallel
 from czsl_models.backbones.compiling import compiling
 from czsl_models.core import distributed
 from czsl_models.core.devices import deterministic_on_cpu
-from czsl_models.core.dropout import seed_shared_dropout
-from czsl_models.core.memory import fallback_notice, fallbacks, is_out_of_memory
+from czsl_models.core.distributed import seed_shared_dropout
 from czsl_models.core.model import Batch, Model, seed_everything
+from czsl_models.core.out_of_memory import fallback_notice, fallbacks, is_out_of_memory
 from czsl_models.core.precision import autocast, training_dtype
 from czsl_models.core.settings import Settings
 from czsl_models.errors import DivergedError

@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from czsl_models.core.distributed import BatchNorm
 from czsl_models.core.model import Batch
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Vocabulary
-from czsl_models.layers.batch_norm import BatchNorm
 from czsl_models.layers.branches import (
     BranchCandidates,
     BranchedModel,

@@ -14,8 +14,8 @@ from torch.profiler import DeviceType, ProfilerActivity, profile
 
 from czsl_models.backbones.compiling import compiling
 from czsl_models.core.encoding import FEATURES
-from czsl_models.core.memory import is_out_of_memory
 from czsl_models.core.model import Model, build_model, encoder_of
+from czsl_models.core.out_of_memory import is_out_of_memory
 from czsl_models.core.precision import LEAST_COSINE, autocast, training_dtype, without_tf32
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Vocabulary

@@ -17,15 +17,15 @@ from scipy.optimize import brentq
 
 from czsl_models.core.devices import CPU
 from czsl_models.core.model_config import model_config_class
-from czsl_models.core.saving import SavedModel
 from czsl_models.core.settings import Settings, inference_variants
-from czsl_models.core.tagging_results import NO_SHOTS, Accuracies, Shots
 from czsl_models.data.config import TableConfig
 from czsl_models.data.label_table import Column, LabelTable
 from czsl_models.data.load import load_table
 from czsl_models.data.splits.components import linked
 from czsl_models.inference.candidates import Chooser
 from czsl_models.inference.observing import observe
+from czsl_models.saved.model import SavedModel
+from czsl_models.saved.tagging_results import NO_SHOTS, Accuracies, Shots
 from czsl_models.tagging.shipping import cross_validate, ship
 from czsl_models.tagging.shots import with_shots_grouped
 from czsl_models.tagging.training import first_pairs

@@ -8,7 +8,7 @@ from typing import Self
 
 import torch
 
-from czsl_models.core.peak_memory import peak_gb, reset_peak
+from czsl_models.core.devices import peak_gb, reset_peak
 
 
 @dataclass

@@ -25,14 +25,14 @@ from czsl_models.core.devices import CPU
 from czsl_models.core.model import build_model, encoder_of
 from czsl_models.core.model_config import SIGLIP
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import frozen_outputs
 from czsl_models.data.dataset import Pictures
 from czsl_models.data.label_table import ColumnInfo, LabelTable
 from czsl_models.data.splits.components import linked
+from czsl_models.saved.tagger import frozen_outputs
 from czsl_models.tagging.calibration import Calibrated
 from czsl_models.tagging.collection import NO_NAMES, Collection, Label
 from czsl_models.tagging.folds import FoldRows, score_fold
-from czsl_models.tagging.outcomes import Outcomes
+from czsl_models.tagging.measuring import Outcomes
 from czsl_models.tagging.picking import Draft
 from czsl_models.tagging.shipping import outcomes_of
 from czsl_models.tagging.training import count_labels, first_pairs

@@ -14,9 +14,7 @@ from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.eva.adapter import Adapter
 from czsl_models.eva.network import Eva
-from czsl_models.prompts.encoder import PromptEncoder
-from czsl_models.prompts.packed import CPU_ROWS, GPU_ROWS, Prompt
-from czsl_models.prompts.prefix_tree import ROW_TOKENS
+from czsl_models.prompts.encoder import CPU_ROWS, GPU_ROWS, ROW_TOKENS, Prompt, PromptEncoder
 
 TOKENS = 8
 

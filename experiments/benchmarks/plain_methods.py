@@ -8,8 +8,7 @@ from torch import Tensor
 
 from czsl_models.cams.network import Cams
 from czsl_models.layers.branches import BranchedModel, Branches
-from czsl_models.prompts.encoder import PromptEncoder
-from czsl_models.prompts.packed import Prompt
+from czsl_models.prompts.encoder import Prompt, PromptEncoder
 from czsl_models.troika.network import Troika
 from experiments.benchmarks.plain import PlainEncoder
 

@@ -19,9 +19,9 @@ from czsl_models.core.devices import CPU
 from czsl_models.core.model import build_model
 from czsl_models.core.model_config import SIGLIP
 from czsl_models.core.precision import has_dtype
-from czsl_models.core.saving import Precision, SavedModel, save_model
 from czsl_models.data.images import Resize, read_picture
 from czsl_models.inference.prediction import Predictor
+from czsl_models.saved.model import Precision, SavedModel, save_model
 from experiments.benchmarks.commands import CHECKOUT
 from experiments.benchmarks.measuring import Result, Timing, race
 from experiments.benchmarks.setting import SIZES, Setting, vocabulary_of_size
@@ -34,7 +34,7 @@ TARGETS = {  # of the peer's time over czsl's
     ("openvino", "float32"): "none",
     ("openvino", "bfloat16"): "at least 0.9",
 }
-PRINT_PEAK = "from czsl_models.core import devices, peak_memory; print(peak_memory.peak_gb(devices.CPU) or 0)"
+PRINT_PEAK = "from czsl_models.core import devices; print(devices.peak_gb(devices.CPU) or 0)"
 
 
 def beside_peers(setting: Setting) -> list[Result]:

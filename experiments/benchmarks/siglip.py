@@ -9,7 +9,7 @@ from czsl_models.core.encoding import FEATURES
 from czsl_models.core.model import build_model, encoder_of
 from czsl_models.core.model_config import SIGLIP
 from czsl_models.data.dataset import Vocabulary
-from czsl_models.prompts.packed import PaddedPrompts
+from czsl_models.prompts.encoder import PaddedPrompts
 from experiments.benchmarks.measuring import Result, race
 from experiments.benchmarks.setting import Setting
 from experiments.benchmarks.training import BATCH, Work, step_work

@@ -9,7 +9,7 @@ import torch
 from czsl_models.core.encoding import FEATURES
 from czsl_models.core.model import build_model, encoder_of
 from czsl_models.core.model_config import SIGLIP
-from czsl_models.evaluation.validation import Validator
+from czsl_models.evaluation.scoring import Validator
 from experiments.benchmarks.measuring import Result, race
 from experiments.benchmarks.setting import Setting, noise_split
 

@@ -21,7 +21,6 @@ from czsl_models.core.devices import CPU
 from czsl_models.core.encoding import FEATURES, Encoder
 from czsl_models.core.model import Model, build_model, encoder_of
 from czsl_models.core.model_config import SIGLIP
-from czsl_models.core.saving import SavedModel, save_model
 from czsl_models.core.settings import Settings
 from czsl_models.data import store
 from czsl_models.data.config import DataConfig
@@ -29,7 +28,8 @@ from czsl_models.data.dataset import Split, Vocabulary
 from czsl_models.data.load import load_pictures
 from czsl_models.data.splits.folds import subset
 from czsl_models.io.checksums import digest
-from czsl_models.stand_ins import save_clip
+from czsl_models.saved.model import SavedModel, save_model
+from czsl_models.testing.stand_ins import save_clip
 from czsl_models.training.batches import Batches
 from czsl_models.training.update import Updater
 from czsl_platform.cluster.connection import connect

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import tyro
 
-from czsl_models.core.tagging_results import threshold_for
+from czsl_models.saved.tagging_results import threshold_for
 from czsl_models.tagging.rates import Hits, thresholds
 
 Curve = Callable[[np.ndarray, float], np.ndarray]  # an answer's chance to be right, from its rank in 0..1 and the goal

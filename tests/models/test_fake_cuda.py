@@ -12,9 +12,8 @@ from czsl_models.core.model_config import MODELS
 from czsl_models.core.precision import autocast
 from czsl_models.core.settings import PictureConfig
 from czsl_models.eva.network import Eva
-from czsl_models.stand_ins import save_clip
-from czsl_models.training.augmentation import augment
-from czsl_models.training.batches import Batches
+from czsl_models.testing.stand_ins import save_clip
+from czsl_models.training.batches import Batches, augment
 from czsl_models.training.update import Updater
 from experiments.benchmarks.counts import count_step
 from experiments.benchmarks.fake_cuda import CUDA, Tally, backward, batch_on_cuda, fake_cuda, to_cuda

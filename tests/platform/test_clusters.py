@@ -14,13 +14,13 @@ import pytest
 
 import czsl
 from czsl_models.core.devices import gpu_fault
-from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.data.config import DataConfig
 from czsl_models.data.images import MISSING
 from czsl_models.data.load import load_dataset
 from czsl_models.errors import InputError
 from czsl_models.io.files import pack
 from czsl_models.io.remote import Remote
+from czsl_models.saved.model import SavedModel, load_model, save_model
 from czsl_platform import main
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.nodes import check_shared

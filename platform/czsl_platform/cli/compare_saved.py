@@ -8,10 +8,10 @@ import tyro
 from rich import box
 from rich.table import Column, Table
 
-from czsl_models.core.model_files import DESCRIPTION
 from czsl_models.data.config import SourceName
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError
+from czsl_models.saved.files import DESCRIPTION
 from czsl_platform.cli.output import out, parse_words, print_json
 from czsl_platform.cli.table_flags import TableFlags
 from czsl_platform.report.tables import interval_text

@@ -9,10 +9,10 @@ from rich import box
 from rich.table import Column, Table
 
 from czsl_models.core.results import Interval
-from czsl_models.core.tagging_results import Accuracies, LabelResult, Rate
 from czsl_models.data.config import SplitConfig
 from czsl_models.data.dataset import World
 from czsl_models.data.findings import printable
+from czsl_models.saved.tagging_results import Accuracies, LabelResult, Rate
 from czsl_platform.cli.output import out, print_json
 from czsl_platform.cli.results import print_metrics
 from czsl_platform.cli.table_flags import TableFlags

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import tyro
 
 from czsl_models import upgrade
-from czsl_models.core.model_files import read_description
 from czsl_models.data.dataset import World
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError, check_is_new
+from czsl_models.saved.files import read_description
 from czsl_platform.cli.output import out as screen
 from czsl_platform.cli.output import print_json
 
@@ -66,10 +66,10 @@ def export(
     check_is_new(out)  # before the slow imports
 
     from czsl_models.core.devices import CPU
-    from czsl_models.core.saving import load_model
     from czsl_models.data.readers.name_lists import PairColumns, read_pairs
     from czsl_models.inference.candidates import as_pairs
     from czsl_models.inference.export import export_onnx
+    from czsl_models.saved.model import load_model
     from czsl_platform.workflows.export_pictures import given_pictures, pictures_of_run
 
     saved = load_model(model_dir, CPU, backbone)

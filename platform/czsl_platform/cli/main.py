@@ -6,7 +6,7 @@ from functools import partial, wraps
 from importlib import import_module
 from typing import get_args
 
-from czsl_models.core.memory import is_out_of_memory
+from czsl_models.core.out_of_memory import is_out_of_memory
 from czsl_models.errors import InputError, RunError, suggest
 from czsl_models.version import VERSION
 from czsl_platform.cli.output import err, parse_words, showing_progress

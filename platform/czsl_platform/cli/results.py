@@ -9,7 +9,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from czsl_models.core.results import SelectionMetric
-from czsl_models.core.tagging_results import Accuracies, LabelResult
+from czsl_models.saved.tagging_results import Accuracies, LabelResult
 from czsl_platform.cli.output import out
 from czsl_platform.report import fit_results, results, sentences
 from czsl_platform.report.tables import Cell, ReportTable, as_text, interval_text

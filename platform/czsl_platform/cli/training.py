@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Literal
 
 from czsl_models.core.model_config import MODELS
-from czsl_models.core.model_files import DESCRIPTION
 from czsl_models.errors import InputError
 from czsl_models.registry import FIT_MODELS, GPU_FIT_MODELS, RECIPES, STUDIES
+from czsl_models.saved.files import DESCRIPTION
 from czsl_platform.cli.live import LiveTable
 from czsl_platform.cli.options import early_value, parse_fit_flags, parse_flags
 from czsl_platform.cli.output import print_json

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from czsl_models.backbones.hub import retrying
-from czsl_models.core.saving import SavedModel, load_model
 from czsl_models.core.settings import Settings, inference_variants
 from czsl_models.data.dataset import Dataset
 from czsl_models.errors import DamagedModelError, DivergedError
@@ -13,6 +12,7 @@ from czsl_models.evaluation.assessor import Assessor
 from czsl_models.evaluation.insights import details, overview
 from czsl_models.io.checksums import digest
 from czsl_models.io.files import Files, unpacked
+from czsl_models.saved.model import SavedModel, load_model
 from czsl_platform.execution.job import Job
 from czsl_platform.execution.pool import PoolWorker, model_as_files
 from czsl_platform.logs import warning_on_failure

@@ -7,10 +7,10 @@ import torch
 
 from czsl_models.core.model import Model
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagging_results import Rules, Shots
 from czsl_models.data.dataset import Origin
 from czsl_models.data.label_table import LabelTable
 from czsl_models.io.files import Files
+from czsl_models.saved.tagging_results import Rules, Shots
 from czsl_models.tagging.folds import FoldRows, score_fold
 from czsl_models.tagging.shipping import ship
 from czsl_models.tagging.shots import find_shots, with_shots_grouped

@@ -17,15 +17,15 @@ import torch
 from czsl_models.backbones.hub import retrying
 from czsl_models.core.devices import placed_device
 from czsl_models.core.encoding import Encoder, Encoding, Output, PictureShard, needs_a_network
-from czsl_models.core.memory import is_out_of_memory
 from czsl_models.core.model import Model, build_model, encoder_of
-from czsl_models.core.saving import SavedModel, save_model
+from czsl_models.core.out_of_memory import is_out_of_memory
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Origin, Pictures, Vocabulary
 from czsl_models.errors import DamagedModelError, InputError, RunError
 from czsl_models.io.budget import UNLIMITED, Budget, OutOfTimeError
 from czsl_models.io.disk import as_full_disk
 from czsl_models.io.files import Files, pack, unpacked
+from czsl_models.saved.model import SavedModel, save_model
 from czsl_platform.cluster.placement import Placement, check_local_gpus, place, this_machine
 from czsl_platform.runs.config import ClusterConfig
 

@@ -15,7 +15,7 @@ from ray import tune
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from czsl_models.core.memory import fallback_notice, fallbacks, is_out_of_memory
+from czsl_models.core.out_of_memory import fallback_notice, fallbacks, is_out_of_memory
 from czsl_models.core.results import Epoch
 from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.environment import rare_garbage_collection

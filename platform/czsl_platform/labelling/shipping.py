@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from threading import Thread
 
-from czsl_models.core.tagging_results import Accuracies
+from czsl_models.saved.tagging_results import Accuracies
 from czsl_platform.report.fit_results import promise
 
 CZSL = [sys.executable, "-P", "-X", "utf8", "-c", "import sys, czsl_platform; sys.exit(czsl_platform.main())"]

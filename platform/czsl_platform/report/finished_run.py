@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 
 from czsl_models import upgrade
 from czsl_models.core.results import Bin
-from czsl_models.core.tagging_results import Suspect
 from czsl_models.errors import DamagedFileError
+from czsl_models.saved.tagging_results import Suspect
 from czsl_platform.report import fit_results, sentences
 from czsl_platform.report.results import costs_table, results_table, study_leaderboard, val_key
 from czsl_platform.report.tables import Cell, ReportTable

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from czsl_models.core.results import NO_TEST, Interval
-from czsl_models.core.tagging_results import (
+from czsl_models.data.findings import printable
+from czsl_models.saved.tagging_results import (
     PRECISIONS,
     Accuracies,
     LabelResult,
@@ -12,7 +13,6 @@ from czsl_models.core.tagging_results import (
     Suggestion,
     threshold_for,
 )
-from czsl_models.data.findings import printable
 from czsl_platform.report.sentences import counted, listed
 from czsl_platform.report.tables import Cell, ReportTable, as_text, interval_text
 from czsl_platform.runs.records import Acceptance, Contender, Figure, FitResults, FitSummary

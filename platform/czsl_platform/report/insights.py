@@ -5,10 +5,10 @@ import io
 from pathlib import Path
 from typing import Any
 
-from czsl_models.core.tagging_results import Advice
 from czsl_models.data.dataset import Split
 from czsl_models.data.findings import printable
 from czsl_models.data.images import PictureError, read_picture
+from czsl_models.saved.tagging_results import Advice
 from czsl_platform.logs import warning_on_failure
 from czsl_platform.runs.folder import INSIGHTS_FILE, THUMBNAILS_FILE, RunFolder
 

@@ -9,7 +9,7 @@ import jinja2
 
 from czsl_models.io.files import write_bytes
 from czsl_models.io.uris import without_credentials
-from czsl_models.outputs import new_file
+from czsl_models.output_locks import new_file
 from czsl_platform.report.insights import thumbnail
 from czsl_platform.report.private_paths import picture_name
 from czsl_platform.report.writing import with_digest

@@ -13,13 +13,13 @@ from pydantic import ValidationError
 
 from czsl_models import upgrade
 from czsl_models.config import explain
-from czsl_models.core.model_files import MODEL_FILES, read_model_files
 from czsl_models.core.results import Epoch, Record
 from czsl_models.errors import DamagedFileError, DamagedModelError, InputError
 from czsl_models.io.checksums import CHECKSUM, checksum, has_changed
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.files import Files, remove_partial_files, write_bytes, write_files, write_json
 from czsl_models.io.uris import redacted, without_credentials
+from czsl_models.saved.files import MODEL_FILES, read_model_files
 from czsl_models.training import CHECKPOINTS
 from czsl_platform.runs.places import DATABASE, RUNS, persistent_path, sqlite_file
 from czsl_platform.runs.records import FitSummary, RunInfo, StoredSpec, StoredTrial, Summary

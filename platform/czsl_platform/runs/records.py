@@ -18,8 +18,8 @@ from czsl_models.core.results import (
     Scale,
 )
 from czsl_models.core.space import Value
-from czsl_models.core.tagging_results import Accuracies, Advice, Suspect, Threshold
 from czsl_models.data.dataset import Pair, SplitName, World
+from czsl_models.saved.tagging_results import Accuracies, Advice, Suspect, Threshold
 
 Params = dict[str, Value]  # settings by dotted name
 Status = Literal["running", "completed", "stopped", "diverged", "failed", "interrupted"]

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from czsl_models import upgrade
-from czsl_models.core.model_files import MODEL_FILES, WEIGHTS_DIGEST, read_description, read_model_files
 from czsl_models.errors import DamagedFileError, InputError
 from czsl_models.io.checksums import digest, has_changed
+from czsl_models.saved.files import MODEL_FILES, WEIGHTS_DIGEST, read_description, read_model_files
 from czsl_models.training import CHECKPOINTS
 from czsl_models.training.checkpoint import read_checkpoint
 from czsl_platform.runs.folder import (

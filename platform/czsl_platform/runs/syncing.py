@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from czsl_models.core.model_files import MODEL_FILES
 from czsl_models.errors import DamagedFileError
 from czsl_models.io.checksums import digest, has_changed
 from czsl_models.io.files import write_files
 from czsl_models.io.parallel import parallel_map
 from czsl_models.io.remote import Remote
+from czsl_models.saved.files import MODEL_FILES
 from czsl_platform.runs.folder import CONFIG_FILE, RUN_FILE, SPEC_FILE, SPLIT_FILE, TRIAL_FILE, RunFolder
 from czsl_platform.runs.repair import fault_of
 from czsl_platform.runs.storage import Storage

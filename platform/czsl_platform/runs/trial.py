@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from czsl_models.core.memory import ADVICE, is_out_of_memory
+from czsl_models.core.out_of_memory import ADVICE, is_out_of_memory
 from czsl_models.core.results import Epoch
 from czsl_models.errors import DivergedError, InputError, RunError
 from czsl_platform.runs.records import Params, Status, StoredTrial, TrialSpec, TrialSummary

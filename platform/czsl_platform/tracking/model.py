@@ -16,8 +16,8 @@ from mlflow.types.schema import Array, DataType, Map, Object, Property
 
 import czsl_models
 from czsl_models import upgrade
-from czsl_models.core.model_files import read_description
 from czsl_models.io.files import pack
+from czsl_models.saved.files import read_description
 
 NAME = "model"
 DIGEST_TAG = "czsl.digest"

@@ -10,7 +10,6 @@ import torch
 from czsl_models.core.model import Model
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagging_results import Roles, Suspect
 from czsl_models.data.checks import check_learnable
 from czsl_models.data.config import TableConfig
 from czsl_models.data.dataset import SPLITS
@@ -22,6 +21,7 @@ from czsl_models.data.splits.thumbnails import similarity
 from czsl_models.data.store import leasing
 from czsl_models.io.progress import progress
 from czsl_models.registry import AUDIT_MODEL
+from czsl_models.saved.tagging_results import Roles, Suspect
 from czsl_models.tagging import advice
 from czsl_models.tagging.folds import FEWEST_PICTURES, MOST_SCORES, FoldRows, ScoredFold, plan_folds, score_fold
 from czsl_models.tagging.picture_size import build_as_in_a_fit

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from czsl_models.core.results import Difference, Record
-from czsl_models.core.tagging_results import Rate, Roles
 from czsl_models.data.config import TableConfig
 from czsl_models.data.findings import first_few, printable
 from czsl_models.data.label_table import LabelTable
@@ -17,8 +16,8 @@ from czsl_models.data.tables.columns import is_same_header
 from czsl_models.errors import InputError
 from czsl_models.inference.observing import columns_of, observe
 from czsl_models.io.origins import lasting_path
-from czsl_models.tagging.measuring import answer_text
-from czsl_models.tagging.outcomes import Outcomes, Verdicts
+from czsl_models.saved.tagging_results import Rate, Roles
+from czsl_models.tagging.measuring import Outcomes, Verdicts, answer_text
 from czsl_models.tagging.rates import Hits
 from czsl_platform.workflows.later import StoredModel, rows_to_count, warn_of_unknown_training
 

@@ -121,7 +121,7 @@ def check_tracking(given: str | None) -> str:
 
 
 def check_weights(backbone: str) -> str:
-    from czsl_models.backbones.extractors import load_extractor
+    from czsl_models.backbones.load import load_extractor
     from czsl_models.core.devices import best_device
 
     info = load_extractor(backbone, None, best_device()).info

@@ -7,18 +7,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from czsl_models.core.probabilities import is_complete
 from czsl_models.core.results import NO_TEST, Interval, Metrics, Scale
-from czsl_models.core.saving import SavedModel
-from czsl_models.core.tagging_results import Roles
 from czsl_models.data.config import DataConfig, PairConfig, SplitConfig, TableConfig
 from czsl_models.data.dataset import Split, SplitName, World, candidates
 from czsl_models.data.label_table import LabelTable
 from czsl_models.data.load import load_dataset
 from czsl_models.data.store import leasing
 from czsl_models.errors import InputError, check_is_new
-from czsl_models.evaluation.assessor import ruled_out, warn_of_ruled_out
-from czsl_models.evaluation.known_names import Unknown, in_vocabulary
+from czsl_models.evaluation.assessor import Unknown, in_vocabulary, ruled_out, warn_of_ruled_out
 from czsl_models.evaluation.measuring import Measurement, Predictions
 from czsl_models.evaluation.metrics import check_both_kinds, warn_if_one_point
 from czsl_models.evaluation.score_file import write_scores
@@ -26,7 +22,10 @@ from czsl_models.evaluation.scoring import KEPT, Features, Scorer, embed_candida
 from czsl_models.inference.candidates import Among
 from czsl_models.inference.observing import columns_of, observe
 from czsl_models.io.files import write_bytes
-from czsl_models.outputs import new_file
+from czsl_models.output_locks import new_file
+from czsl_models.saved.model import SavedModel
+from czsl_models.saved.probabilities import is_complete
+from czsl_models.saved.tagging_results import Roles
 from czsl_models.tagging.measuring import answers_table
 from czsl_models.tagging.training import first_pairs, pair_labels
 from czsl_platform.runs.predictions import predictions_table

@@ -8,13 +8,13 @@ from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial
 from itertools import chain
 
-from czsl_models.core.model_files import read_description
 from czsl_models.core.results import Refit
 from czsl_models.core.settings import inference_variants
-from czsl_models.core.tagging_results import NO_SHOTS, Accuracies, Advice, GrowthPoint, Shots
 from czsl_models.errors import DamagedFileError, InputError, RunError
 from czsl_models.io.budget import UNLIMITED, Budget, OutOfTimeError, within_budget
 from czsl_models.io.progress import progress
+from czsl_models.saved.files import read_description
+from czsl_models.saved.tagging_results import NO_SHOTS, Accuracies, Advice, GrowthPoint, Shots
 from czsl_models.tagging.folds import FoldRows, ScoredFold, labels_needed, plan_folds, plan_growth
 from czsl_models.tagging.measuring import answers_table
 from czsl_models.tagging.shipping import CrossValidation, final_rules

@@ -20,7 +20,7 @@ from czsl_models.inference.answers import AnswerTable, warn_of_unfamiliar_batch
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.files import remove_partial_files, write_bytes
 from czsl_models.io.uris import is_uri
-from czsl_models.outputs import new_file
+from czsl_models.output_locks import new_file
 from czsl_platform.workflows.predict import Labelling, PictureList
 
 if TYPE_CHECKING:

@@ -13,8 +13,6 @@ import numpy as np
 
 from czsl_models.core.devices import named_device
 from czsl_models.core.results import Interval, Record
-from czsl_models.core.saving import SavedModel, load_model
-from czsl_models.core.tagging_results import PRECISIONS, Accuracies, LabelResult, Rate, Rules, threshold_for
 from czsl_models.data.config import TableConfig
 from czsl_models.data.findings import Findings, first_few
 from czsl_models.data.label_table import LabelTable
@@ -25,6 +23,8 @@ from czsl_models.data.tables.writing import DIGEST_COLUMN
 from czsl_models.errors import InputError
 from czsl_models.inference.answers import warn_of_unfamiliar_batch
 from czsl_models.inference.observing import Observation, columns_of, counts_of
+from czsl_models.saved.model import SavedModel, load_model
+from czsl_models.saved.tagging_results import PRECISIONS, Accuracies, LabelResult, Rate, Rules, threshold_for
 from czsl_models.tagging.measuring import Measures
 from czsl_models.tagging.shots import find_shots, with_shots_grouped
 from czsl_platform.runs.folder import SPLIT_FILE, RunFolder

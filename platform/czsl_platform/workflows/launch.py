@@ -5,10 +5,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
-from czsl_models.backbones.identity import fingerprint
 from czsl_models.backbones.load import keeping_backbones
 from czsl_models.core.devices import CPU
-from czsl_models.core.inputs import BackboneInfo
+from czsl_models.core.inputs import BackboneInfo, fingerprint
 from czsl_models.core.model import build_model
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Dataset
@@ -16,7 +15,7 @@ from czsl_models.data.load import load_dataset, load_pictures
 from czsl_models.data.splits.folds import make_folds
 from czsl_models.data.store import leasing
 from czsl_models.errors import InputError
-from czsl_models.evaluation.word_vectors import read_word_vectors
+from czsl_models.evaluation.feasibility import read_word_vectors
 from czsl_models.training.update import effect_of_passes
 from czsl_platform.cluster.environment import check_ray_runs_here
 from czsl_platform.execution.evaluator import Evaluator

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from czsl_models.backbones.extractors import load_towers
+from czsl_models.backbones.load import load_towers
 from czsl_models.core.devices import CPU
 from czsl_models.core.model import Model, build_model
 from czsl_models.data.dataset import Dataset

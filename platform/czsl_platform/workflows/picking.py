@@ -25,7 +25,7 @@ from czsl_models.data.tables.writing import (
 from czsl_models.errors import InputError
 from czsl_models.io.files import atomic
 from czsl_models.io.origins import lasting_path
-from czsl_models.outputs import new_file
+from czsl_models.output_locks import new_file
 from czsl_models.tagging.collection import Collection, Label
 from czsl_models.tagging.picking import Draft
 from czsl_platform.execution.trainer import same_torch_state

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import czsl_models
-from czsl_models.core.model_files import MODEL_FILES, read_description
 from czsl_models.data import store
 from czsl_models.data.dataset import World
 from czsl_models.data.findings import Findings, printable
@@ -25,6 +24,7 @@ from czsl_models.io.checksums import digest
 from czsl_models.io.parallel import prefetch
 from czsl_models.io.progress import progress
 from czsl_models.io.remote import Remote
+from czsl_models.saved.files import MODEL_FILES, read_description
 from czsl_models.version import VERSION
 from czsl_platform.cluster.environment import check_ray_runs_here
 from czsl_platform.runs.config import ClusterConfig

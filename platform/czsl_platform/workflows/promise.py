@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from czsl_models.core.results import Refit
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagging_results import PRECISIONS, Advice, GrowthPoint, LabelResult, Rules, threshold_for
 from czsl_models.data.label_table import LabelTable
+from czsl_models.saved.tagging_results import PRECISIONS, Advice, GrowthPoint, LabelResult, Rules, threshold_for
 from czsl_models.tagging.shipping import CrossValidation
 from czsl_models.tagging.training import count_labels
 from czsl_platform.runs.records import Acceptance, Contender, FitResults, Params, Standing, Weakness

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 from czsl_models.core.devices import best_device
 from czsl_models.core.results import Refit
-from czsl_models.core.saving import load_model, save_model
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagging_results import Accuracies
 from czsl_models.data.config import DataConfig, NamedTableConfig
 from czsl_models.data.dataset import USUAL_HEADERS, Dataset
 from czsl_models.data.label_table import Column, LabelTable
 from czsl_models.data.splits.folds import joined
 from czsl_models.data.store import leasing
 from czsl_models.errors import InputError
-from czsl_models.outputs import new_folder
+from czsl_models.output_locks import new_folder
+from czsl_models.saved.model import load_model, save_model
+from czsl_models.saved.tagging_results import Accuracies
 from czsl_models.tagging.folds import PAIR_FOLDS
 from czsl_models.tagging.shipping import cross_validate, final_rules, ship
 from czsl_models.tagging.shots import find_shots, with_shots_grouped

@@ -3,10 +3,10 @@
 import logging
 from typing import Any
 
-from czsl_models.core.model_files import read_description
 from czsl_models.core.results import SelectionMetric
 from czsl_models.evaluation.assessor import warn_of_ruled_out
 from czsl_models.registry import BASELINES
+from czsl_models.saved.files import read_description
 from czsl_platform.cluster.environment import quiet
 from czsl_platform.execution.pool import explaining_failures
 from czsl_platform.report.insights import keep_insights

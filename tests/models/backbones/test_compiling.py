@@ -52,7 +52,7 @@ def step(make_model, dataset):
     ids=["eva", "eva recomputed", "troika", "cams"],
 )
 def test_blocks_compile_whole_and_once_and_give_the_plain_step(step, use_backend, changes, monkeypatch):
-    monkeypatch.setattr("czsl_models.prompts.prefix_tree.PrefixTree.pack.__func__.__defaults__", (12,))
+    monkeypatch.setattr("czsl_models.prompts.encoder.PrefixTree.pack.__func__.__defaults__", (12,))
     counter = use_backend(CompileCounterWithBackend("aot_eager"))
     torch.testing.assert_close(step(changes | {"train.compile": True}), step(changes), atol=1e-4, rtol=1e-3)
     graphs = counter.frame_count

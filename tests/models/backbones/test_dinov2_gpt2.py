@@ -7,13 +7,13 @@ import torch
 
 from czsl_models.backbones.load import load_backbone
 from czsl_models.core.model import build_model
-from czsl_models.core.saving import load_model
 from czsl_models.core.settings import Settings
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
 from czsl_models.errors import InputError
 from czsl_models.eva import EvaConfig
-from czsl_models.prompts.prefix_tree import PrefixTree
+from czsl_models.prompts.encoder import PrefixTree
+from czsl_models.saved.model import load_model
 from czsl_models.training.loop import Reporter, train, validate
 from tests.small import CPU
 

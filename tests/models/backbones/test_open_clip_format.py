@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 
 from czsl_models.backbones.load import load_backbone
-from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.errors import InputError
-from czsl_models.stand_ins import CLIP_CONFIG, save_clip
+from czsl_models.saved.model import SavedModel, load_model, save_model
+from czsl_models.testing.stand_ins import CLIP_CONFIG, save_clip
 from tests.small import CPU, small_model
 
 

@@ -14,10 +14,10 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from czsl_models import upgrade
-from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.data.images import Resize
 from czsl_models.errors import InputError
-from czsl_models.stand_ins import CLIP_CONFIG, save_clip
+from czsl_models.saved.model import SavedModel, load_model, save_model
+from czsl_models.testing.stand_ins import CLIP_CONFIG, save_clip
 from tests.small import CPU, small_model
 
 PROBE = {"model": {"name": "probe"}}

@@ -14,12 +14,11 @@ import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from czsl_models.backbones import weights as weight_files
+from czsl_models.backbones import transformers_format
 from czsl_models.backbones.hub import fetch
-from czsl_models.backbones.identity import architecture, fingerprint
 from czsl_models.backbones.load import load_backbone
 from czsl_models.backbones.transformers_format import DEFAULTS
-from czsl_models.core.inputs import as_tensor
+from czsl_models.core.inputs import architecture, as_tensor, fingerprint
 from czsl_models.errors import InputError
 from czsl_models.prompts import fixed
 from czsl_models.training.batches import Batches
@@ -278,15 +277,15 @@ def test_the_defaults_are_those_of_transformers(kind):
 
 
 def test_a_fingerprint_is_remembered_until_its_file_changes(siglip, tmp_path, monkeypatch, empty_cache):
-    monkeypatch.setattr(weight_files, "REMEMBERED_BYTES", 0)
+    monkeypatch.setattr(transformers_format, "REMEMBERED_BYTES", 0)
     folder = shutil.copytree(folder_of(siglip), tmp_path / "model")
 
     def fingerprint_of_scale():
-        return weight_files.Weights(folder, "").fingerprint(["logit_scale"])
+        return transformers_format.Weights(folder, "").fingerprint(["logit_scale"])
 
     first = fingerprint_of_scale()
     with monkeypatch.context() as patch:
-        patch.delattr(weight_files, "digest_of_tensors")
+        patch.delattr(transformers_format, "digest_of_tensors")
         assert fingerprint_of_scale() == first
     (note,) = empty_cache.glob("fingerprints/*")
     note.write_text("0" + note.read_text())
@@ -296,17 +295,17 @@ def test_a_fingerprint_is_remembered_until_its_file_changes(siglip, tmp_path, mo
 
 
 def test_a_file_that_is_replaced_after_it_was_opened_is_not_mixed_with_the_first(tmp_path, monkeypatch, empty_cache):
-    monkeypatch.setattr(weight_files, "REMEMBERED_BYTES", 0)
+    monkeypatch.setattr(transformers_format, "REMEMBERED_BYTES", 0)
 
     def replaced(save, name):
         save({"scale": torch.zeros(1)}, tmp_path / name)
         os.utime(tmp_path / name, (0, 0))  # a clock's tick may hold both writes
-        opened = weight_files.Weights(tmp_path, "")
+        opened = transformers_format.Weights(tmp_path, "")
         save({"scale": torch.ones(1)}, tmp_path / name)
         return opened
 
     assert replaced(torch.save, "pytorch_model.bin").fingerprint(["scale"]) == fingerprint({"": torch.zeros(1)})
-    assert weight_files.Weights(tmp_path, "").fingerprint(["scale"]) == fingerprint({"": torch.ones(1)})
+    assert transformers_format.Weights(tmp_path, "").fingerprint(["scale"]) == fingerprint({"": torch.ones(1)})
     with pytest.raises(OSError, match="has changed since the backbone was loaded"):
         replaced(save_file, "model.safetensors").read_once("scale")
 

@@ -7,9 +7,9 @@ import torch
 
 from czsl_models.backbones import load
 from czsl_models.core.model_config import register_model
-from czsl_models.core.saving import SavedModel
 from czsl_models.eva.network import Eva
 from czsl_models.evaluation.assessor import Assessor
+from czsl_models.saved.model import SavedModel
 from czsl_models.training.loop import Reporter, train
 from tests.small import small_model
 

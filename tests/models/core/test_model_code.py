@@ -9,8 +9,8 @@ from ray import cloudpickle
 
 from czsl_models.core import model_config
 from czsl_models.core.model_config import model_code, model_config_class, register_model
-from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.errors import DamagedModelError, InputError
+from czsl_models.saved.model import SavedModel, load_model, save_model
 from tests.own_model import SOURCE
 from tests.small import CPU
 

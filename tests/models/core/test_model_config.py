@@ -9,11 +9,11 @@ import torch
 import czsl_models
 from czsl_models.baselines.probe import Probe
 from czsl_models.core.model_config import ModelConfig, model_config_class, register_model
-from czsl_models.core.saving import SavedModel, save_model
 from czsl_models.core.settings import Settings
 from czsl_models.errors import DamagedModelError, InputError
 from czsl_models.eva.network import Eva
 from czsl_models.extend import Model
+from czsl_models.saved.model import SavedModel, save_model
 
 NOTEBOOK_ADVICE = r"defined in a notebook or script.*`model=` to `czsl.load` or `czsl.resume`"
 

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 
 import czsl_models
-from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.data.store import usage
 from czsl_models.evaluation.scoring import Features
 from czsl_models.prompts.fixed import encode_texts
+from czsl_models.saved.model import SavedModel, load_model, save_model
 from czsl_models.training.batches import Batches
 from tests.small import CPU, shake, small_model
 

@@ -8,7 +8,7 @@ from torch import tensor
 
 from czsl_models.core.model import Primitives
 from czsl_models.eva import EvaConfig, equations
-from czsl_models.evaluation import grouped_topk
+from czsl_models.evaluation import ranking
 
 # One picture, with p_c = 0.1, 0.2 and 0.7 for the pairs (state 0, object 0), (0, 1) and (1, 0).
 LOGITS = tensor([[1.0, 2.0, 7.0]]).log()
@@ -90,7 +90,7 @@ def test_inference_is_the_log_of_a_sum_of_probabilities():
 @pytest.mark.parametrize("spread", [3, 300], ids=["as usual", "so far apart that probabilities underflow"])
 @pytest.mark.parametrize("weight", [0.01, 1.0])
 def test_the_grids_fusion_equals_the_general_one(spread, weight, monkeypatch):
-    monkeypatch.setattr(grouped_topk, "CACHED_SCORES", 60)
+    monkeypatch.setattr(ranking, "CACHED_SCORES", 60)
     logits = spread * torch.randn(7, 4 * 5, generator=torch.Generator().manual_seed(0))
     log_tau, owners = torch.tensor([0.3, -0.2]), Primitives(torch.arange(20) // 5, torch.arange(20) % 5)
     log_probs = Primitives(

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from czsl_models.eva import EvaConfig
-from czsl_models.prompts.prefix_tree import PrefixTree
+from czsl_models.prompts.encoder import PrefixTree
 from czsl_models.training.batches import Batches
 from tests.small import CPU, shake
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from czsl_models.core.results import SelectionMetric
-from czsl_models.core.saving import Filter, SavedModel
 from czsl_models.data.dataset import WORLDS
 from czsl_models.evaluation.assessor import Assessor, _default_world, warn_of_ruled_out
+from czsl_models.saved.model import Filter, SavedModel
 from czsl_models.training.loop import Reporter, train
 from tests.models.evaluation.test_intervals import scored
 from tests.small import shake

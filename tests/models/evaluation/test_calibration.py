@@ -4,10 +4,10 @@ from statistics import fmean
 import pytest
 import torch
 
-from czsl_models.core.saving import SavedModel
 from czsl_models.evaluation.assessor import Assessor
 from czsl_models.evaluation.calibration import Sample, fit_temperature, reliability
 from czsl_models.inference.prediction import Predictor
+from czsl_models.saved.model import SavedModel
 from tests.small import small_model
 
 

@@ -8,14 +8,13 @@ import torch
 from torch import tensor
 
 from czsl_models.core.model import Primitives
-from czsl_models.core.saving import Filter
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.errors import InputError
 from czsl_models.evaluation import scoring
-from czsl_models.evaluation.feasibility import best_level, feasibility, thresholds
+from czsl_models.evaluation.feasibility import best_level, feasibility, read_word_vectors, thresholds
 from czsl_models.evaluation.metrics import compute_metrics
 from czsl_models.evaluation.scoring import KEPT, Candidates, Features, Scorer, embed_candidates
-from czsl_models.evaluation.word_vectors import read_word_vectors
+from czsl_models.saved.model import Filter
 from tests.models.evaluation.test_metrics import EXPECTED, GOLDEN, find_flips
 
 CASE = "11-open-val-feasibility-search"

@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from czsl_models.core.results import SAVED
-from czsl_models.evaluation.flips import Flips, Ranking
-from czsl_models.evaluation.grouped_topk import GroupedTopK
 from czsl_models.evaluation.intervals import Estimate, mean_over_folds, mean_over_seeds
 from czsl_models.evaluation.measuring import Measurement
+from czsl_models.evaluation.ranking import Flips, GroupedTopK, Ranking
 
 KEYS = ("auc_exact", "auc", f"{SAVED}unseen")
 REPEATS = 300

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 
 from czsl_models.errors import InputError
 from czsl_models.evaluation import scoring
-from czsl_models.evaluation.flips import Ranking
-from czsl_models.evaluation.grouped_topk import GroupedTopK
 from czsl_models.evaluation.metrics import accuracy_at, compute_metrics, warn_if_one_point
+from czsl_models.evaluation.ranking import GroupedTopK, Ranking
 from czsl_models.evaluation.score_file import score_file
 
 GOLDEN = Path(__file__).parents[2] / "golden"

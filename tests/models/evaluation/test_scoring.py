@@ -3,13 +3,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from czsl_models.core.saving import SavedModel
 from czsl_models.data.dataset import Vocabulary, candidates
 from czsl_models.evaluation import scoring
-from czsl_models.evaluation.assessor import Assessor
-from czsl_models.evaluation.known_names import in_vocabulary
+from czsl_models.evaluation.assessor import Assessor, in_vocabulary
 from czsl_models.evaluation.metrics import accuracy_at
 from czsl_models.evaluation.scoring import Features, Scorer, embed_candidates
+from czsl_models.saved.model import SavedModel
 from tests.small import UNSEEN, shake
 
 

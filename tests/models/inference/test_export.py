@@ -16,7 +16,6 @@ from PIL import ExifTags, Image
 
 import czsl_models
 from czsl_models.core.model import build_model
-from czsl_models.core.saving import Filter, SavedModel, save_model
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.data.images import Resize, read_picture
@@ -24,7 +23,8 @@ from czsl_models.inference.export import export_onnx
 from czsl_models.inference.export_check import MismatchError, check_verdicts, largest_difference, open_session, run_file
 from czsl_models.inference.export_graph import trace
 from czsl_models.inference.prediction import Prediction, Predictor
-from czsl_models.stand_ins import CLIP_CONFIG, save_clip
+from czsl_models.saved.model import Filter, SavedModel, save_model
+from czsl_models.testing.stand_ins import CLIP_CONFIG, save_clip
 from czsl_platform.cli.main import main
 from tests.own_model import SOURCE
 from tests.profiles import DISPLAY_P3, GREY_INKS, LINEAR_GREY, SRGB, cut_out

@@ -10,13 +10,13 @@ import pytest
 import torch
 
 import czsl_models
-from czsl_models.core.probabilities import ColumnAnswers
-from czsl_models.core.saving import load_model
 from czsl_models.data.label_table import Column
 from czsl_models.inference import export
 from czsl_models.inference.candidates import Chooser
 from czsl_models.inference.export_check import MismatchError, check_outputs, count_changes, open_session, run_file
-from czsl_models.inference.export_outputs import Outputs, _is_tied
+from czsl_models.inference.export_graph import Outputs, _is_tied
+from czsl_models.saved.model import load_model
+from czsl_models.saved.probabilities import ColumnAnswers
 from czsl_platform.cli.main import main
 from tests.models.inference.test_export import assert_no_float64, by_the_manual
 from tests.small import CPU

@@ -12,9 +12,9 @@ from PIL import Image
 import czsl_models
 from czsl_models import InputError
 from czsl_models.core.model import seed_everything
-from czsl_models.core.saving import Filter, SavedModel, save_model
 from czsl_models.inference.prediction import Predictor
 from czsl_models.io.environment import SET_ON_IMPORT
+from czsl_models.saved.model import Filter, SavedModel, save_model
 from tests.profiles import cut_out
 from tests.small import UNSEEN, shake
 

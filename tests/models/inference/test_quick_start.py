@@ -13,11 +13,11 @@ import torch.nn.functional as F
 import czsl_models
 from czsl_models.core.inputs import as_tensor
 from czsl_models.core.model import PROMPT_FEATURES, embed_inputs, tensors_to_save
-from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagging_results import NO_SHOTS
 from czsl_models.data.config import TableConfig
 from czsl_models.data.load import load_table
+from czsl_models.saved.model import SavedModel, load_model, save_model
+from czsl_models.saved.tagging_results import NO_SHOTS
 from czsl_models.tagging.shipping import final_rules, ship
 from tests.small import CPU, small_model
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from czsl_models.core.labels import Labels
+from czsl_models.baselines.equations import Labels
 from czsl_models.scen.databases import draw_companions
 from czsl_models.scen.network import Whitening
 from czsl_models.training.batches import MODEL_STREAM, Batches, Pass

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from czsl_models.core.labels import Labels
+from czsl_models.baselines.equations import Labels
 from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.stack.members import GdaMember, solve_covariance

@@ -9,10 +9,10 @@ import czsl
 from czsl_models import InputError
 from czsl_models.core.encoding import FEATURES, compute_joined, middle_blocks
 from czsl_models.core.inputs import as_tensor
-from czsl_models.core.saving import SavedModel
 from czsl_models.data.splits.folds import subset
 from czsl_models.evaluation.scoring import Features
 from czsl_models.inference.prediction import Predictor
+from czsl_models.saved.model import SavedModel
 from czsl_models.training.loop import validate
 from tests.models.baselines.test_gda import plain_scores
 from tests.platform.commands import read_json

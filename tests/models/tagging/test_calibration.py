@@ -2,8 +2,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from czsl_models.core.probabilities import Calibrator, PairCounts, PairPrior, Scores, offsets, with_shared_object
-from czsl_models.core.tagging_results import Calibration, Roles
+from czsl_models.saved.probabilities import Calibrator, PairCounts, PairPrior, Scores, offsets, with_shared_object
+from czsl_models.saved.tagging_results import Calibration, Roles
 from czsl_models.tagging.calibration import FoldSample, fit_prior, with_floor
 
 GRID = torch.cartesian_prod(torch.arange(6), torch.arange(8))

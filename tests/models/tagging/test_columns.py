@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 import torch
 
-from czsl_models.core.probabilities import SetPrior
 from czsl_models.core.settings import Settings
 from czsl_models.inference.prediction import Predictor
+from czsl_models.saved.probabilities import SetPrior
 from czsl_models.tagging import sets
 from czsl_models.tagging.measuring import answers_table
 from czsl_models.tagging.shipping import cross_validate, ship

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from czsl_models.core.tagging_results import threshold_for
+from czsl_models.saved.tagging_results import threshold_for
 from czsl_models.tagging.rates import Hits, thresholds
 from experiments.benchmarks.thresholds import CURVES, simulate
 

@@ -7,12 +7,12 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 import czsl_models
-from czsl_models.core.saving import save_model
 from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import GROUPS_IN_A_MEAN, reference_means
-from czsl_models.core.tagging_results import NO_SHOTS
 from czsl_models.data.config import TableConfig
 from czsl_models.data.load import load_table
+from czsl_models.saved.model import save_model
+from czsl_models.saved.tagger import GROUPS_IN_A_MEAN, reference_means
+from czsl_models.saved.tagging_results import NO_SHOTS
 from czsl_models.tagging.shipping import cross_validate, final_rules, ship
 from czsl_models.tagging.training import embed, first_pairs
 from tests.catalogue import COLUMNS, HEADER, catalogue_rows, write_rows

@@ -5,7 +5,7 @@ from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2 import functional as transforms
 
 from czsl_models.core.settings import PictureConfig
-from czsl_models.training.augmentation import augment
+from czsl_models.training.batches import augment
 
 KEYS = [[7, key] for key in range(200)]
 

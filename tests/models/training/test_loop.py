@@ -5,9 +5,9 @@ import torch
 
 from czsl_models.core.model import Primitives, build_model
 from czsl_models.core.results import SelectionMetric
-from czsl_models.core.saving import load_model
 from czsl_models.errors import DivergedError
 from czsl_models.evaluation.assessor import Assessor
+from czsl_models.saved.model import load_model
 from czsl_models.training.loop import Reporter, train, validate
 from tests.small import CPU
 

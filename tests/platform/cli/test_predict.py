@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from czsl_models.core.model import build_model
-from czsl_models.core.saving import SavedModel, save_model
+from czsl_models.saved.model import SavedModel, save_model
 from czsl_platform.cli.main import main
 from tests.small import CPU
 

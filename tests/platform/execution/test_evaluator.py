@@ -7,11 +7,11 @@ import torch
 
 from czsl_models import Choice, Range
 from czsl_models.core.results import DEFAULT_METRIC
-from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.core.settings import inference_variants
 from czsl_models.evaluation.assessor import Assessor
 from czsl_models.io.budget import UNLIMITED
 from czsl_models.io.files import pack, unpacked
+from czsl_models.saved.model import SavedModel, load_model, save_model
 from czsl_models.training.loop import Reporter, train, validate
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.origin import serving_files

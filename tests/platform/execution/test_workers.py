@@ -14,8 +14,8 @@ from ray import tune
 from safetensors.torch import load_file
 
 import czsl
-from czsl_models.core.saving import load_model
 from czsl_models.eva import EvaConfig
+from czsl_models.saved.model import load_model
 from czsl_models.training.loop import Reporter, train
 from czsl_platform.cluster.connection import connect
 from czsl_platform.logs import logging_to

@@ -2,7 +2,7 @@
 
 import pytest
 
-from czsl_models.core.tagging_results import Accuracies, Rate, Threshold
+from czsl_models.saved.tagging_results import Accuracies, Rate, Threshold
 from czsl_platform.report.fit_results import NOT_ESTIMATED, accepted_table, breakdown, promise
 from czsl_platform.runs.records import Acceptance
 

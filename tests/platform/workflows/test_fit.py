@@ -309,7 +309,7 @@ def test_of_two_refits_with_one_out_only_the_first_saves(small, monkeypatch, tmp
             czsl.refit(run, out="shipped")
         return train(*arguments)
 
-    monkeypatch.setattr("czsl_models.outputs.WAIT_SECONDS", 0)
+    monkeypatch.setattr("czsl_models.output_locks.WAIT_SECONDS", 0)
     monkeypatch.setattr(refit_workflow, "ship", with_a_rival)
     assert czsl.refit(run, out="shipped").states
     assert sorted(path.name for path in tmp_path.iterdir()) == ["runs", "shipped"]

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import czsl
-from czsl_models.core.saving import SavedModel, save_model
 from czsl_models.inference.labelling import Labeller
+from czsl_models.saved.model import SavedModel, save_model
 from czsl_platform import main
 from tests.small import encoded_pictures, shake
 

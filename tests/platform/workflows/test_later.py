@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import czsl_models
-from czsl_models.core.saving import load_model, save_model
-from czsl_models.core.tagging_results import Accuracies
+from czsl_models.saved.model import load_model, save_model
+from czsl_models.saved.tagging_results import Accuracies
 from czsl_models.tagging.rates import Hits
 from czsl_platform import main
 from czsl_platform.workflows.later import verdict_of

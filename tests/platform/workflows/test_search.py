@@ -8,7 +8,7 @@ import optuna
 import pytest
 
 import czsl
-from czsl_models.stand_ins import save_clip
+from czsl_models.testing.stand_ins import save_clip
 from czsl_platform import main
 from czsl_platform.workflows.sweep import _contenders
 from tests.platform.commands import read_json

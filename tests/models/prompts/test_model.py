@@ -2,7 +2,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from czsl_models.prompts.alignment import RidgeAlignment
+from czsl_models.prompts.model import RidgeAlignment
 
 
 def test_the_fit_is_a_ridge_regression_on_the_pairs_that_have_pictures():

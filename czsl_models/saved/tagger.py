@@ -12,8 +12,8 @@ from torch import Tensor
 
 from czsl_models.core.encoding import FEATURES, FrozenPass, Output, compute_joined
 from czsl_models.core.model import Model, embed_inputs, encoder_of, restore_tensors, tensors_to_save
-from czsl_models.core.probabilities import LabelCounts, PairCounts, SetCounts
-from czsl_models.core.tagging_results import Rules
+from czsl_models.saved.probabilities import LabelCounts, PairCounts, SetCounts
+from czsl_models.saved.tagging_results import Rules
 
 GROUPS_IN_A_MEAN = 8
 BLANK_FACTOR = 4  # how much nearer to a blank picture an unfamiliar one is, in cosine distance

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from czsl_models.prompts.prefix_tree import PrefixTree
+from czsl_models.prompts.encoder import PrefixTree
 from tests.small import CPU, kept_for_backward, shake, small_model
 
 

@@ -18,7 +18,11 @@ from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model import Model, build_model, restore_tensors, tensors_to_save
 from czsl_models.core.model_code import Code, changed_files, code_digest
 from czsl_models.core.model_config import model_code, model_config_class, use_model
-from czsl_models.core.model_files import (
+from czsl_models.core.settings import Settings
+from czsl_models.data.dataset import Pair, Vocabulary, World
+from czsl_models.errors import DamagedModelError, InputError
+from czsl_models.io.files import write_files
+from czsl_models.saved.files import (
     DESCRIPTION,
     FORMAT_VERSION,
     WEIGHTS,
@@ -27,13 +31,9 @@ from czsl_models.core.model_files import (
     read_description,
     read_weights,
 )
-from czsl_models.core.probabilities import offsets
-from czsl_models.core.settings import Settings
-from czsl_models.core.tagger import Tagger, fitted_dtype
-from czsl_models.core.tagging_results import Rules
-from czsl_models.data.dataset import Pair, Vocabulary, World
-from czsl_models.errors import DamagedModelError, InputError
-from czsl_models.io.files import write_files
+from czsl_models.saved.probabilities import offsets
+from czsl_models.saved.tagger import Tagger, fitted_dtype
+from czsl_models.saved.tagging_results import Rules
 
 # In which a tagger's thresholds were fitted. auto is for any other model: float32, or on a GPU what passes its check.
 Precision = Literal["auto", "float32", "bfloat16", "float16"]

@@ -7,10 +7,10 @@ import transformers
 from safetensors.torch import load_file, save_file
 from torchvision.transforms.v2.functional import normalize
 
-from czsl_models.backbones.extractors import load_extractor
 from czsl_models.backbones.hub import fetch
-from czsl_models.core.saving import SavedModel, load_model, save_model
+from czsl_models.backbones.load import load_extractor
 from czsl_models.errors import InputError
+from czsl_models.saved.model import SavedModel, load_model, save_model
 from tests.small import CPU, shake, small_model
 
 

@@ -9,8 +9,7 @@ from open_clip.transformer import QuickGELU, ResidualAttentionBlock
 from torch import nn
 
 from czsl_models.backbones import products
-from czsl_models.backbones.blocks import run_blocks
-from czsl_models.backbones.frozen_block import FrozenBlock
+from czsl_models.backbones.blocks import FrozenBlock, run_blocks
 from czsl_models.core.precision import autocast, exact_enough
 from experiments.benchmarks.plain import plain_blocks
 from tests.small import CPU, shake

@@ -6,16 +6,16 @@ from contextlib import contextmanager
 
 import pytest
 
-from czsl_models import outputs as module
-from czsl_models.core.saving import SavedModel
+from czsl_models import output_locks as module
 from czsl_models.errors import InputError
 from czsl_models.inference.export import export_onnx
-from czsl_models.outputs import new_file, new_folder
+from czsl_models.output_locks import new_file, new_folder
+from czsl_models.saved.model import SavedModel
 
 HALF_WAY = """
 import sys
 from pathlib import Path
-from czsl_models.outputs import new_file
+from czsl_models.output_locks import new_file
 with new_file(out := Path(sys.argv[1])) as folder:
     (folder / out.name).write_text("first")
     print(flush=True)

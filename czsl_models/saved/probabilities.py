@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl_models.core.tagging_results import Calibration, Roles, SetCalibration
 from czsl_models.data.dataset import UNLABELLED
+from czsl_models.saved.tagging_results import Calibration, Roles, SetCalibration
 
 SMALLEST_SHARE = 1e-9
 LISTED = 0.01  # what a name from `--names` adds to its count, so that it is known and a candidate without a picture

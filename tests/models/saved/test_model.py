@@ -7,10 +7,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from czsl_models.core.saving import SavedModel, load_model, save_model
 from czsl_models.errors import InputError
 from czsl_models.evaluation.scoring import Features
-from czsl_models.stand_ins import save_clip
+from czsl_models.saved.model import SavedModel, load_model, save_model
+from czsl_models.testing.stand_ins import save_clip
 from tests.damage import change_a_digit, delete, zero_the_end
 from tests.small import CPU, shake
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from czsl_models.core.memory import fallbacks
-from czsl_models.core.saving import load_model
+from czsl_models.core.out_of_memory import fallbacks
+from czsl_models.saved.model import load_model
 from czsl_models.training.loop import Reporter, train, train_without_validation
 
 

@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from czsl_models.layers.batch_norm import BatchNorm
+from czsl_models.core.distributed import BatchNorm
 
 FEATURES = 3 + 2 * torch.randn(7, 4, generator=torch.Generator().manual_seed(0))
 

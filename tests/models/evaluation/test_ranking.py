@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from czsl_models.errors import InputError
-from czsl_models.evaluation.grouped_topk import SMALL_K, GroupedTopK
+from czsl_models.evaluation.ranking import SMALL_K, GroupedTopK
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
