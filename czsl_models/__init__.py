@@ -29,10 +29,10 @@ def load(
         raise InputError(f"load takes the path of a saved model, such as RUN/best, not a {type(path).__name__}")
     with restored_environment():
         from czsl_models.core.devices import has_mps, named_device
-        from czsl_models.core.model import own_randomness
+        from czsl_models.core.model import restored_randomness
         from czsl_models.inference.prediction import Predictor
         from czsl_models.saved.model import load_model
 
-        with own_randomness():
+        with restored_randomness():
             saved = load_model(Path(path).expanduser(), named_device(device), backbone, model)
         return Predictor(saved, may_use_mps=has_mps() and str(device or "mps").startswith("mps"))

@@ -71,8 +71,8 @@ class PictureShard(Shard):
     origin: Origin | None
 
 
-Loaded = tuple[PictureShard, np.ndarray]  # with uint8 [pictures, size, size, 3]
-Encoded = tuple[PictureShard, list[np.ndarray]]
+LoadedShard = tuple[PictureShard, np.ndarray]  # with uint8 [pictures, size, size, 3]
+EncodedShard = tuple[PictureShard, list[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class Encoder:
         loaded = prefetch(map(self.load, store.still_lacking(shards)))
         store.keep((self.run(decoded) for decoded in loaded if not decoded[0].is_stored), shards, description(shards))
 
-    def load(self, shard: PictureShard) -> Loaded:
+    def load(self, shard: PictureShard) -> LoadedShard:
         def pixels(digest: str, path: Path) -> np.ndarray:
             content = shard.origin(read_bytes, path) if shard.origin else read_bytes(path)
             if hashlib.sha256(content).hexdigest() != digest:
@@ -143,7 +143,7 @@ class Encoder:
         with ThreadPoolExecutor(torch.get_num_threads() + bool(shard.origin)) as threads:
             return shard, np.stack(list(threads.map(pixels, shard.keys, shard.paths)))
 
-    def run(self, loaded: Loaded) -> Encoded:
+    def run(self, loaded: LoadedShard) -> EncodedShard:
         shard, pixels = loaded
         arrays = {PICTURES: pixels}
         for mirrored in (False, True):

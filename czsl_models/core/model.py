@@ -291,7 +291,7 @@ def seed_everything(seed: int) -> None:
 
 
 @contextmanager
-def own_randomness() -> Iterator[None]:
+def restored_randomness() -> Iterator[None]:
     """Restore the global random generators when the block ends."""
     python, numpy = random.getstate(), np.random.get_state()
     try:

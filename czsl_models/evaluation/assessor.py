@@ -15,7 +15,7 @@ from czsl_models.data.findings import first_few
 from czsl_models.data.spellings import KnownSpellings
 from czsl_models.evaluation.calibration import reliability
 from czsl_models.evaluation.intervals import Estimate
-from czsl_models.evaluation.measuring import Measurement, ScoredSplit
+from czsl_models.evaluation.measuring import ScoredSplit, WorldFigures
 from czsl_models.evaluation.ranking import Flips, Ranking
 from czsl_models.evaluation.scoring import (
     KEPT,
@@ -142,7 +142,7 @@ def warn_of_ruled_out(pairs: Sequence[Pair], vocabulary: Vocabulary) -> None:
 
 def _default_world(val: Mapping[World, Flips]) -> World:
     """Use the filter only if it clearly gains: it is fitted to few unseen pairs, and can drop real ones."""
-    areas = {world: Estimate.of(Measurement.of(flips).jackknife, "auc_exact") for world, flips in val.items()}
+    areas = {world: Estimate.of(WorldFigures.of(flips).jackknife, "auc_exact") for world, flips in val.items()}
     return "feasible" if areas["feasible"].lead_over(areas["open"]).is_clear else "open"
 
 

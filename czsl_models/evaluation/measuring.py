@@ -42,7 +42,7 @@ FEWEST_PAIRS = 2  # among the seen pairs, and among the unseen, unless there are
 
 
 @dataclass(frozen=True)
-class Measurement:
+class WorldFigures:
     """A split's figures in one world. If its pictures are all seen or all unseen, there are only accuracies."""
 
     metrics: dict[str, float]
@@ -97,7 +97,7 @@ class ScoredSplit:
     def of(cls, split: SplitName, flips: Mapping[World, Flips], saved: SavedModel, scale: Scale = "log") -> Self:
         """Measure each world. The saved biases apply only on the log scale."""
         biases = saved.bias if scale == "log" else {}
-        measured = {world: Measurement.of(flips[world], saved_bias=biases.get(world)) for world in flips}
+        measured = {world: WorldFigures.of(flips[world], saved_bias=biases.get(world)) for world in flips}
         return cls(
             {world: measurement.evaluation(split, world, scale) for world, measurement in measured.items()},
             {world: measurement.jackknife for world, measurement in measured.items()},

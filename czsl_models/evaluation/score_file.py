@@ -12,7 +12,7 @@ from czsl_models.core.inputs import positions_among
 from czsl_models.core.results import MeasuredMetrics
 from czsl_models.data.dataset import Pair, Vocabulary
 from czsl_models.errors import InputError
-from czsl_models.evaluation.measuring import Measurement
+from czsl_models.evaluation.measuring import WorldFigures
 from czsl_models.evaluation.metrics import check_both_kinds, warn_if_one_point
 from czsl_models.evaluation.ranking import GroupedTopK, Ranking
 from czsl_models.evaluation.scoring import check_topk, row_chunks
@@ -91,7 +91,7 @@ def score_arrays(arrays: dict[str, np.ndarray], topk: int) -> MeasuredMetrics:
     groups = GroupedTopK((~seen).long(), 2)  # the seen pairs, and the unseen
     flips = Ranking(masked, labels, pairs, groups, topk).flips(topk)
     check_both_kinds(flips)
-    return MeasuredMetrics.model_validate(Measurement.of(flips, topk).fields())
+    return MeasuredMetrics.model_validate(WorldFigures.of(flips, topk).fields())
 
 
 def _labels(labels: np.ndarray, pictures: int, columns: int) -> torch.Tensor:

@@ -21,7 +21,7 @@ from czsl_models.saved.tagging_results import (
     Suspect,
 )
 from czsl_models.tagging.calibration import may_lack_by_chance, seems_impossible
-from czsl_models.tagging.measuring import NO_NAMES, Names, Outcomes, answer_text
+from czsl_models.tagging.measuring import NO_NAMES, NameMatrices, Outcomes, answer_text
 from czsl_models.tagging.training import count_labels, name_matrix
 
 SUGGESTIONS, MISTAKES = 5, 12
@@ -147,7 +147,7 @@ def suspects(table: LabelTable, outcomes: Outcomes) -> list[Suspect]:
     return doubtful
 
 
-def _margins(names: Names, is_set: bool) -> np.ndarray:
+def _margins(names: NameMatrices, is_set: bool) -> np.ndarray:
     """How far the log probability of each picture's answer is above that of its label."""
     logs = np.log(names.probabilities.astype(float).clip(1e-300))
     if is_set:  # a name can also be wrong by its absence

@@ -42,7 +42,7 @@ NO_NAMES = Vocabulary((ONLY_STATE,), (ONLY_OBJECT,), ())
 logger = logging.getLogger(__name__)
 
 
-class Label(NamedTuple):
+class GivenLabel(NamedTuple):
     values: tuple[Names, ...]  # for each column
     drawn: str = ""  # `RANDOM` or `CHOSEN`. A label with no mark counts as drawn at random
 
@@ -60,7 +60,7 @@ class Collection:
     pictures: Pictures
     model: Model[Any]  # untrained. It holds the backbone
     columns: tuple[ColumnInfo, ...] = ()
-    labels: Mapping[int, Label] = field(default_factory=dict)  # those that the source has
+    labels: Mapping[int, GivenLabel] = field(default_factory=dict)  # those that the source has
     unreadable: Mapping[Path, str] = field(default_factory=dict)  # the reason for each. They have no row
 
     @classmethod
@@ -76,7 +76,7 @@ class Collection:
         rows, unreadable = _checked(listing.rows)
         _report_unreadable(unreadable, len(rows), config.data)
         rows = group_near_copies(mark_near_copies(rows))
-        labels = {number: Label(row.labels, row.drawn) for number, row in enumerate(rows) if has_label(row)}
+        labels = {number: GivenLabel(row.labels, row.drawn) for number, row in enumerate(rows) if has_label(row)}
         pictures = listing.pictures(rows)
         return cls(pictures, _build(config, pictures), listing.columns, labels, unreadable)._encoded()
 

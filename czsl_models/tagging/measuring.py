@@ -48,7 +48,7 @@ class Verdicts(NamedTuple):
     is_right: np.ndarray
 
 
-class Names(NamedTuple):
+class NameMatrices(NamedTuple):
     """Of one column, each [pictures, names]."""
 
     probabilities: np.ndarray
@@ -66,7 +66,7 @@ class Outcomes(NamedTuple):
     is_seen_pair: np.ndarray
     overall: Verdicts
     columns: list[Verdicts]
-    names: list[Names]  # for each column
+    names: list[NameMatrices]  # for each column
 
     @classmethod
     def of(
@@ -101,7 +101,7 @@ class Outcomes(NamedTuple):
             )
             confidence = answers.confidence.double().cpu().numpy()
             columns.append(Verdicts(confidence, is_labelled, is_labelled & (confidence > 0) & (chosen == truth).all(1)))
-            names.append(Names(shares, chosen, truth))
+            names.append(NameMatrices(shares, chosen, truth))
             has_new_name |= truth[:, pictures == 0].any(1)
 
         confidence = probabilities.overall.double().cpu().numpy()

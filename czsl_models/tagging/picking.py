@@ -20,7 +20,7 @@ from czsl_models.saved.tagger import digest_numbers
 from czsl_models.saved.tagging_results import Accuracies
 from czsl_models.tagging.advice import label_margins
 from czsl_models.tagging.calibration import Calibrated
-from czsl_models.tagging.collection import Collection, Label
+from czsl_models.tagging.collection import Collection, GivenLabel
 from czsl_models.tagging.folds import labels_needed
 from czsl_models.tagging.shipping import CrossValidation, cross_validate
 from czsl_models.tagging.shots import find_shots
@@ -68,7 +68,7 @@ class Draft:
     def __init__(
         self,
         collection: Collection,
-        labels: Mapping[int, Label],
+        labels: Mapping[int, GivenLabel],
         columns: Sequence[ColumnInfo] | None = None,
         seed: int = 0,
     ) -> None:

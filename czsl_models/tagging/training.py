@@ -32,7 +32,7 @@ ONLY_STATE, ONLY_OBJECT = "a", "thing"
 MOST_SUMMARISED = 2048  # pictures, from which the references are made
 
 
-class Embedded(NamedTuple):
+class EmbeddedPictures(NamedTuple):
     features: Tensor  # as the model's `embed` gives them
     appearances: Tensor
 
@@ -135,19 +135,19 @@ class Trained:
 
 @torch.no_grad()
 @without_tf32()
-def embed(model: Model[Any], pictures: Split, with_features: bool = True) -> Embedded:
+def embed(model: Model[Any], pictures: Split, with_features: bool = True) -> EmbeddedPictures:
     """Stored pictures' appearances, on the CPU, and their features unless those are not wanted."""
     if not pictures:  # a blank one gives the widths
         blank = torch.zeros(1, 3, model.resize.size, model.resize.size, dtype=torch.uint8, device=model.device)
         inputs, embedded = embed_pictures(model, blank)
-        return Embedded(embedded[:0], appearance(model, inputs, embedded)[:0].cpu())
+        return EmbeddedPictures(embedded[:0], appearance(model, inputs, embedded)[:0].cpu())
     features, appearances = [], []
     for _, chunk in chunks(model.inputs(pictures)):
         inputs = send(chunk, model.device)
         embedded = embed_inputs(model, inputs)
         appearances.append(appearance(model, inputs, embedded).cpu())
         features.append(embedded if with_features else embedded[:0])
-    return Embedded(torch.cat(features), torch.cat(appearances))
+    return EmbeddedPictures(torch.cat(features), torch.cat(appearances))
 
 
 def text_towers(model: Model[Any]) -> Backbone | None:

@@ -25,11 +25,11 @@ from experiments.benchmarks import (
     start_up,
     training,
 )
-from experiments.benchmarks.measuring import Result
+from experiments.benchmarks.measuring import BenchmarkResult
 from experiments.benchmarks.setting import Setting
 from experiments.benchmarks.trial_gap import trial_gap
 
-BENCHMARKS: dict[str, Callable[[Setting], list[Result]]] = {
+BENCHMARKS: dict[str, Callable[[Setting], list[BenchmarkResult]]] = {
     "prompts": training.seen_prompts,
     "open-prompts": training.open_prompts,
     "step": training.step,

@@ -10,13 +10,13 @@ from czsl_models.core.model_config import SIGLIP
 from czsl_models.data.dataset import Pictures
 from czsl_models.data.label_table import Column, LabelTable
 from czsl_platform.workflows.audit import find_suspects
-from experiments.benchmarks.measuring import Result, race
+from experiments.benchmarks.measuring import BenchmarkResult, race
 from experiments.benchmarks.setting import Setting, draw_labels
 
 PICTURES, SIZE = 50_000, 144
 
 
-def audit(setting: Setting) -> list[Result]:
+def audit(setting: Setting) -> list[BenchmarkResult]:
     """The features are random. `near_copies.py` times the rest of an audit."""
     (vocabulary, splits), count = setting.pairs("mit-states"), setting.pictures(PICTURES)
     settings = setting.settings("gda", SIGLIP).replace({"pictures.size": SIZE})
@@ -33,4 +33,4 @@ def audit(setting: Setting) -> list[Result]:
     width, stored = model.extractor.width, encoder_of(model).encoding.table(FEATURES)
     stored.computed(digests, lambda keys: torch.randn(len(keys), width).numpy(), "Noise")
     timings = race({"labels": lambda: find_suspects(model, table)}, setting.repeats, setting.device)
-    return [Result(f"an audit of {count:,} labels", "seconds", timings["labels"].seconds, "none", timings)]
+    return [BenchmarkResult(f"an audit of {count:,} labels", "seconds", timings["labels"].seconds, "none", timings)]

@@ -10,13 +10,13 @@ from tempfile import TemporaryDirectory
 
 import czsl
 from experiments.benchmarks.commands import SMALL_BACKBONE, write_six_pictures
-from experiments.benchmarks.measuring import Result, Timing
+from experiments.benchmarks.measuring import BenchmarkResult, Timing
 from experiments.benchmarks.setting import Setting
 
 EPOCHS, FEWEST_EPOCHS = 1000, 10
 
 
-def driver_cost(setting: Setting) -> list[Result]:
+def driver_cost(setting: Setting) -> list[BenchmarkResult]:
     """One trial on a local Ray, with this process as its driver. It compares the last tenth with the first."""
     epochs = max(round(EPOCHS * setting.scale), FEWEST_EPOCHS)
     with TemporaryDirectory() as name, _cpu_time_at_each_epoch() as times:
@@ -30,7 +30,7 @@ def driver_cost(setting: Setting) -> list[Result]:
             tracking_uri=f"sqlite:///{name}/mlflow.db",
         )
     work = f"the driver's CPU time for an epoch, in a trial of {len(times):,}"
-    return [Result.ratio(work, first_and_last_tenth(times), "last", "first", "about 1")]
+    return [BenchmarkResult.ratio(work, first_and_last_tenth(times), "last", "first", "about 1")]
 
 
 def first_and_last_tenth(times: list[float]) -> dict[str, Timing]:

@@ -22,7 +22,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Result:
+class BenchmarkResult:
     work: str
     measure: str
     values: list[float]  # one for each round

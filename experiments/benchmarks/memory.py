@@ -1,7 +1,7 @@
 """What EVA's recipes need in memory, with the paper's ViT-L/14."""
 
 from czsl_models.core.model import build_model
-from experiments.benchmarks.measuring import Result, race
+from experiments.benchmarks.measuring import BenchmarkResult, race
 from experiments.benchmarks.setting import LARGE, Setting
 from experiments.benchmarks.training import step_work
 
@@ -15,14 +15,14 @@ CASES = (  # the data set, the pictures in a batch, and whether activations are 
 )
 
 
-def recipes(setting: Setting) -> list[Result]:
+def recipes(setting: Setting) -> list[BenchmarkResult]:
     return [_peak(setting, *case) for case in CASES]
 
 
-def _peak(setting: Setting, data: str, pictures: int, recompute: bool) -> Result:
+def _peak(setting: Setting, data: str, pictures: int, recompute: bool) -> BenchmarkResult:
     """It takes two steps, since Adam's moments are in memory only from the second."""
     settings = setting.settings("eva", LARGE).replace({"train.recompute": recompute})
     model = build_model(settings, setting.pairs(data)[0], setting.device)
     timings = race({"czsl": step_work(model, pictures)}, 2, setting.device)
     work = f"an EVA step on {data} with {pictures} pictures" + (", recomputed" if recompute else "")
-    return Result(work, "peak GB", [timings["czsl"].peak_gb or 0], "none", timings)
+    return BenchmarkResult(work, "peak GB", [timings["czsl"].peak_gb or 0], "none", timings)

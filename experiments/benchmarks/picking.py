@@ -30,7 +30,7 @@ from czsl_models.data.label_table import ColumnInfo, LabelTable
 from czsl_models.data.splits.components import linked
 from czsl_models.saved.tagger import frozen_outputs
 from czsl_models.tagging.calibration import Calibrated
-from czsl_models.tagging.collection import NO_NAMES, Collection, Label
+from czsl_models.tagging.collection import NO_NAMES, Collection, GivenLabel
 from czsl_models.tagging.folds import FoldRows, score_fold
 from czsl_models.tagging.measuring import Outcomes
 from czsl_models.tagging.picking import Draft
@@ -105,13 +105,13 @@ def _divide(pictures: Pictures, seed: int) -> tuple[list[int], list[int]]:
 
 
 def _pick(collection: Collection, skip: set[int], counts: Sequence[int], seed: int) -> dict[int, Draft]:
-    labels: dict[int, Label] = {}
+    labels: dict[int, GivenLabel] = {}
     draft, drafts = Draft(collection, labels, seed=seed), {}
     for count in counts:
         while len(labels) < count:
             batch = draft.next_batch(min(LARGEST_BATCH, count - len(labels)), skip)
             assert batch, f"the data has too few pictures for {count} labels"
-            labels |= {pick.row: Label(collection.labels[pick.row].values, pick.drawn) for pick in batch}
+            labels |= {pick.row: GivenLabel(collection.labels[pick.row].values, pick.drawn) for pick in batch}
             draft = Draft(collection, labels, seed=seed)
         drafts[count] = draft
     return drafts
@@ -169,7 +169,7 @@ def speed(
                 encoder_of(model).encoding.table(output).computed(digests, generate, "Generating features")
             collection = Collection(Pictures((Path(),) * count, digests), model, columns)
             given = {
-                row: Label(((COLOURS[colour],), (THINGS[thing],)))
+                row: GivenLabel(((COLOURS[colour],), (THINGS[thing],)))
                 for row, (colour, thing) in enumerate(map(pair_of.__getitem__, digests[:labels]))
             }
             Draft(collection, {}).next_batch(1)  # the features are read and the names encoded, as when a page opens

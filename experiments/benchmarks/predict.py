@@ -23,7 +23,7 @@ from czsl_models.data.images import Resize, read_picture
 from czsl_models.inference.prediction import Predictor
 from czsl_models.saved.model import Precision, SavedModel, save_model
 from experiments.benchmarks.commands import CHECKOUT
-from experiments.benchmarks.measuring import Result, Timing, race
+from experiments.benchmarks.measuring import BenchmarkResult, Timing, race
 from experiments.benchmarks.setting import SIZES, Setting, vocabulary_of_size
 from experiments.benchmarks.training import Work
 
@@ -37,7 +37,7 @@ TARGETS = {  # of the peer's time over czsl's
 PRINT_PEAK = "from czsl_models.core import devices; print(devices.peak_gb(devices.CPU) or 0)"
 
 
-def beside_peers(setting: Setting) -> list[Result]:
+def beside_peers(setting: Setting) -> list[BenchmarkResult]:
     """Every side is loaded already, and reads and resizes the files. OpenVINO takes part if it is installed."""
     from czsl_models.inference.export import export_onnx  # here, since only this benchmark needs czsl[export]
     from czsl_models.inference.export_check import open_session
@@ -61,12 +61,12 @@ def beside_peers(setting: Setting) -> list[Result]:
             }
             for peer in list(rivals)[1:]:
                 results.append(
-                    Result.ratio(f"a picture in {precision}", timings, peer, "czsl", TARGETS[peer, precision])
+                    BenchmarkResult.ratio(f"a picture in {precision}", timings, peer, "czsl", TARGETS[peer, precision])
                 )
     return results
 
 
-def new_process(setting: Setting) -> list[Result]:
+def new_process(setting: Setting) -> list[BenchmarkResult]:
     """The model is in the best precision that the processor has, as after a fit on it."""
     peaks = []
     with TemporaryDirectory() as name:
@@ -80,7 +80,10 @@ def new_process(setting: Setting) -> list[Result]:
         timings = race({"czsl": predict, "import torch": partial(_python, "import torch")}, setting.repeats, CPU)
     seconds = {side: Timing(timing.seconds) for side, timing in timings.items()}
     work = "one picture, from a new process"
-    return [Result.ratio(work, seconds, "czsl", "import torch", "at most 2"), Result(work, "peak GB", peaks, "1", {})]
+    return [
+        BenchmarkResult.ratio(work, seconds, "czsl", "import torch", "at most 2"),
+        BenchmarkResult(work, "peak GB", peaks, "1", {}),
+    ]
 
 
 def _stack(setting: Setting) -> SavedModel:

@@ -11,11 +11,11 @@ from czsl_models.core.model import Primitives, build_model
 from czsl_models.data.dataset import candidates
 from czsl_models.eva.network import Eva
 from czsl_models.evaluation.feasibility import feasibility
-from czsl_models.evaluation.measuring import Measurement
+from czsl_models.evaluation.measuring import WorldFigures
 from czsl_models.evaluation.metrics import compute_metrics
 from czsl_models.evaluation.score_file import score_arrays
 from czsl_models.evaluation.scoring import Candidates, Scorer, row_chunks
-from experiments.benchmarks.measuring import Result, race
+from experiments.benchmarks.measuring import BenchmarkResult, race
 from experiments.benchmarks.plain import plain_auc
 from experiments.benchmarks.setting import Setting, draw_labels
 
@@ -23,7 +23,7 @@ MIT_TEST_PICTURES, CGQA_TEST_PICTURES, OPEN_PICTURES, WIDTH = 12_995, 5_098, 5_0
 LIFT = 3  # added to the true pair's score, so that enough pictures are right for a full seen-unseen curve
 
 
-def metrics(setting: Setting) -> list[Result]:
+def metrics(setting: Setting) -> list[BenchmarkResult]:
     """On the CPU, as `czsl score` is."""
     vocabulary, splits = setting.pairs("mit-states")
     pairs = candidates(vocabulary, splits["test"], "closed")
@@ -34,12 +34,14 @@ def metrics(setting: Setting) -> list[Result]:
     rivals = {"baseline": lambda: plain_auc(scores, labels, seen), "czsl": lambda: score_arrays(arrays, 1)}
     timings = race(rivals, setting.repeats, torch.device("cpu"))
     return [
-        Result.ratio(f"metrics of {len(labels):,} x {len(pairs):,} scores", timings, "baseline", "czsl", "at least 25")
+        BenchmarkResult.ratio(
+            f"metrics of {len(labels):,} x {len(pairs):,} scores", timings, "baseline", "czsl", "at least 25"
+        )
     ]
 
 
 @torch.no_grad()
-def intervals(setting: Setting) -> list[Result]:
+def intervals(setting: Setting) -> list[BenchmarkResult]:
     """The intervals, compared with going from features to metrics. That is cheapest in the closed world, used here."""
     (vocabulary, splits), device = setting.pairs("cgqa"), setting.device
     model = cast(Eva, build_model(setting.settings("eva"), vocabulary, device))
@@ -52,14 +54,14 @@ def intervals(setting: Setting) -> list[Result]:
     flips = scorer.rank().flips()
     rivals = {
         "scoring": lambda: compute_metrics(scorer.rank().flips(), topk=1),
-        "intervals": lambda: Measurement.of(flips, saved_bias=0).fields(),
+        "intervals": lambda: WorldFigures.of(flips, saved_bias=0).fields(),
     }
     work = f"intervals of {len(labels):,} x {len(pairs):,} scores, as a share of the scoring"
-    return [Result.ratio(work, race(rivals, setting.repeats, device), "intervals", "scoring", "at most 0.1")]
+    return [BenchmarkResult.ratio(work, race(rivals, setting.repeats, device), "intervals", "scoring", "at most 0.1")]
 
 
 @torch.no_grad()
-def open_world(setting: Setting) -> list[Result]:
+def open_world(setting: Setting) -> list[BenchmarkResult]:
     """The baseline is the matrix product alone, in the same chunks as czsl's and into one reused buffer."""
     (vocabulary, splits), device = setting.pairs("cgqa"), setting.device
     model = cast(Eva, build_model(setting.settings("eva"), vocabulary, device))
@@ -82,4 +84,4 @@ def open_world(setting: Setting) -> list[Result]:
 
     work = f"C-GQA's open world, {len(labels):,} x {len(pairs):,} x {WIDTH}, with fusion and 50 thresholds"
     timings = race({"product": product, "czsl": search}, setting.repeats, device)
-    return [Result.ratio(work, timings, "czsl", "product", "at most 1.5, in 3 GB")]
+    return [BenchmarkResult.ratio(work, timings, "czsl", "product", "at most 1.5, in 3 GB")]

@@ -10,7 +10,7 @@ from czsl_models.core.model import build_model, encoder_of
 from czsl_models.core.model_config import SIGLIP
 from czsl_models.data.dataset import Vocabulary
 from czsl_models.prompts.encoder import PaddedPrompts
-from experiments.benchmarks.measuring import Result, race
+from experiments.benchmarks.measuring import BenchmarkResult, race
 from experiments.benchmarks.setting import Setting
 from experiments.benchmarks.training import BATCH, Work, step_work
 
@@ -18,7 +18,7 @@ CPU_SIZE = 144
 
 
 @torch.no_grad()
-def features(setting: Setting) -> list[Result]:
+def features(setting: Setting) -> list[BenchmarkResult]:
     """At the backbone's own size. `transformers` runs in float32, and czsl as it does to fill its store."""
     from transformers import SiglipModel
 
@@ -42,12 +42,12 @@ def features(setting: Setting) -> list[Result]:
         },
     }
     return [
-        Result.ratio(work, race(sides, setting.repeats, device), "transformers", "czsl", "at least 1")
+        BenchmarkResult.ratio(work, race(sides, setting.repeats, device), "transformers", "czsl", "at least 1")
         for work, sides in rivals.items()
     ]
 
 
-def cached_step(setting: Setting) -> list[Result]:
+def cached_step(setting: Setting) -> list[BenchmarkResult]:
     """Both sides adapt the top two image blocks, with fixed prompts."""
     size = None if setting.backbone or setting.device.type == "cuda" else CPU_SIZE
     cheap = {"pictures.size": size, "model.image_blocks": 2, "model.text_blocks": 0, "model.prompts": "fixed"}
@@ -59,4 +59,4 @@ def cached_step(setting: Setting) -> list[Result]:
     for work in rivals.values():
         work()  # the first step encodes the prompts
     timings = race(rivals, setting.repeats, setting.device)
-    return [Result.ratio("a step of the cheap EVA on SigLIP", timings, "uncached", "cached", "at least 2.5")]
+    return [BenchmarkResult.ratio("a step of the cheap EVA on SigLIP", timings, "uncached", "cached", "at least 2.5")]

@@ -10,13 +10,13 @@ from czsl_models.core.encoding import FEATURES
 from czsl_models.core.model import build_model, encoder_of
 from czsl_models.core.model_config import SIGLIP
 from czsl_models.evaluation.scoring import Validator
-from experiments.benchmarks.measuring import Result, race
+from experiments.benchmarks.measuring import BenchmarkResult, race
 from experiments.benchmarks.setting import Setting, noise_split
 
 TRAIN, SCORED = 27_000, 5_000
 
 
-def open_world(setting: Setting) -> list[Result]:
+def open_world(setting: Setting) -> list[BenchmarkResult]:
     """The features are random. The names' prompts are real, and are encoded beforehand."""
     vocabulary, pairs = setting.pairs("cgqa")
     model = build_model(setting.settings("stack", SIGLIP), vocabulary, setting.device)
@@ -30,7 +30,9 @@ def open_world(setting: Setting) -> list[Result]:
     steps = {"fit": lambda: model.prepare(train), "open world": lambda: Validator(model, test).score("open")}
     timings = race(steps, setting.repeats, setting.device)
     peak = max(timing.peak_gb or 0 for timing in timings.values())
-    return [Result(f"stack on {len(train):,} pictures, and {len(test):,} scored", "peak GB", [peak], "6", timings)]
+    return [
+        BenchmarkResult(f"stack on {len(train):,} pictures, and {len(test):,} scored", "peak GB", [peak], "6", timings)
+    ]
 
 
 def _noise(width: int, keys: Sequence[str]) -> np.ndarray:

@@ -39,7 +39,7 @@ from czsl_platform.execution.messages import pickle_for_workers
 from czsl_platform.execution.ray_data import map_on_workers
 from experiments.benchmarks.check_data import write_pictures
 from experiments.benchmarks.commands import CHECKOUT
-from experiments.benchmarks.measuring import Result, race
+from experiments.benchmarks.measuring import BenchmarkResult, race
 from experiments.benchmarks.setting import noise_split
 
 PAIRS = tuple(product(range(5), range(5)))
@@ -115,7 +115,9 @@ def epoch(pictures: int = 20_000, repeats: int = 3) -> None:
                 updater.step(number, passes)
 
         timings = race({"store": partial(train, stored), "one array": partial(train, mapped)}, repeats, CPU)
-        print(Result.ratio(f"an epoch on {pictures:,} pictures", timings, "store", "one array", "at most 1.05"))
+        print(
+            BenchmarkResult.ratio(f"an epoch on {pictures:,} pictures", timings, "store", "one array", "at most 1.05")
+        )
 
 
 def peak_bytes(*arguments: object) -> int:

@@ -21,7 +21,7 @@ from czsl_models.scen.databases import draw_companions
 from czsl_models.scen.network import Scen
 from czsl_models.training.batches import Batches
 from czsl_models.training.update import Updater
-from experiments.benchmarks.measuring import Result, race
+from experiments.benchmarks.measuring import BenchmarkResult, race
 from experiments.benchmarks.plain import PlainEva
 from experiments.benchmarks.setting import Setting, noise_split
 
@@ -32,34 +32,42 @@ AUGMENTATION = {key: value for key, value in RECIPES["eva-cgqa"].settings.items(
 Work = Callable[[], object]
 
 
-def seen_prompts(setting: Setting) -> list[Result]:
+def seen_prompts(setting: Setting) -> list[BenchmarkResult]:
     vocabulary, _ = setting.pairs("mit-states")
     rivals = {name: _prompts_work(model) for name, model in _rivals(setting, vocabulary).items()}
     work = f"prompts of MIT-States' {len(vocabulary.seen):,} seen pairs, forward and backward"
-    return [Result.ratio(work, race(rivals, setting.repeats, setting.device), "baseline", "czsl", "at least 3.5")]
+    return [
+        BenchmarkResult.ratio(work, race(rivals, setting.repeats, setting.device), "baseline", "czsl", "at least 3.5")
+    ]
 
 
 @torch.no_grad()
-def open_prompts(setting: Setting) -> list[Result]:
+def open_prompts(setting: Setting) -> list[BenchmarkResult]:
     vocabulary, _ = setting.pairs("mit-states")
     pairs = vocabulary.grid()[: SLICE_STATES * len(vocabulary.objects)]
     rivals = {name: partial(model.embed_pairs, pairs) for name, model in _rivals(setting, vocabulary).items()}
     work = f"{len(pairs):,} open-world prompts, forward"
-    return [Result.ratio(work, race(rivals, setting.repeats, setting.device), "baseline", "czsl", "at least 3.5")]
+    return [
+        BenchmarkResult.ratio(work, race(rivals, setting.repeats, setting.device), "baseline", "czsl", "at least 3.5")
+    ]
 
 
-def step(setting: Setting) -> list[Result]:
+def step(setting: Setting) -> list[BenchmarkResult]:
     vocabulary, _ = setting.pairs("mit-states")
     models = _rivals(setting, vocabulary)
     rivals = {name: step_work(model) for name, model in models.items()} | {"pictures": _loading(models["czsl"])}
     timings = race(rivals, setting.repeats, setting.device)
     return [
-        Result.ratio("an EVA step at MIT-States' size", timings, "baseline", "czsl", "at least 5, with bfloat16"),
-        Result.ratio("loading and augmenting that step's pictures", timings, "pictures", "czsl", "at most 0.05"),
+        BenchmarkResult.ratio(
+            "an EVA step at MIT-States' size", timings, "baseline", "czsl", "at least 5, with bfloat16"
+        ),
+        BenchmarkResult.ratio(
+            "loading and augmenting that step's pictures", timings, "pictures", "czsl", "at most 0.05"
+        ),
     ]
 
 
-def host_batch(setting: Setting) -> list[Result]:
+def host_batch(setting: Setting) -> list[BenchmarkResult]:
     """The CPU's part of loading a batch for a GPU. The meta device stands in for the GPU, and a copy for pinning."""
     model = _rivals(setting, setting.pairs("ut-zappos")[0])["czsl"]
     model.device, size = torch.device("meta"), model.resize.size
@@ -76,19 +84,23 @@ def host_batch(setting: Setting) -> list[Result]:
         load()  # the first call imports the meta device's kernels
         timings = race({"czsl": load_several}, setting.repeats, setting.device)
     milliseconds = [1000 * seconds / HOST_BATCHES for seconds in timings["czsl"].seconds]
-    return [Result(f"the host's part of a batch of {RECIPE_BATCH} pictures", "ms", milliseconds, "at most 20", timings)]
+    return [
+        BenchmarkResult(
+            f"the host's part of a batch of {RECIPE_BATCH} pictures", "ms", milliseconds, "at most 20", timings
+        )
+    ]
 
 
-def cgqa_step(setting: Setting) -> list[Result]:
+def cgqa_step(setting: Setting) -> list[BenchmarkResult]:
     """Two steps, so that Adam's moments are in memory. There is no baseline, since it does not fit a small machine."""
     settings = setting.settings("eva").replace({**AUGMENTATION, "train.prompt_memory": CGQA_GIGABYTES})
     model = build_model(settings, setting.pairs("cgqa")[0], setting.device)
     timings = race({"czsl": step_work(model)}, 2, setting.device)
     work = f"an EVA step at C-GQA's size, with --train.prompt-memory {CGQA_GIGABYTES}"
-    return [Result(work, "peak GB", [timings["czsl"].peak_gb or 0], "at most 6", timings)]
+    return [BenchmarkResult(work, "peak GB", [timings["czsl"].peak_gb or 0], "at most 6", timings)]
 
 
-def workers(setting: Setting) -> list[Result]:
+def workers(setting: Setting) -> list[BenchmarkResult]:
     """Encoding one worker's share of the prompts, compared with all of them. The workers exchange nothing."""
     model = _rivals(setting, setting.pairs("mit-states")[0])["czsl"]
     whole = _prompts_work(model)
@@ -97,10 +109,14 @@ def workers(setting: Setting) -> list[Result]:
         timings = race({"share": _prompts_work(model), "whole": whole}, setting.repeats, setting.device)
     finally:
         dist.destroy_process_group()
-    return [Result.ratio(f"MIT-States' prompts on one of {WORKERS} workers", timings, "share", "whole", "about 0.25")]
+    return [
+        BenchmarkResult.ratio(
+            f"MIT-States' prompts on one of {WORKERS} workers", timings, "share", "whole", "about 0.25"
+        )
+    ]
 
 
-def scen_epoch(setting: Setting) -> list[Result]:
+def scen_epoch(setting: Setting) -> list[BenchmarkResult]:
     """With C-GQA's pairs, since sampling takes longer the more there are."""
     vocabulary, pairs = setting.pairs("cgqa")
     model = _ScenOnNoise(setting.settings("scen"), vocabulary, setting.device).to(setting.device).train()
@@ -120,8 +136,8 @@ def scen_epoch(setting: Setting) -> list[Result]:
     }
     timings, work = race(rivals, setting.repeats, setting.device), f"a SCEN epoch on {len(large):,} features"
     return [
-        Result.ratio(f"sampling in {work}", timings, "sampling", "epoch", "at most 0.05"),
-        Result.ratio(f"{work}, against a tenth of them", timings, "epoch", "tenth", "at most 11"),
+        BenchmarkResult.ratio(f"sampling in {work}", timings, "sampling", "epoch", "at most 0.05"),
+        BenchmarkResult.ratio(f"{work}, against a tenth of them", timings, "epoch", "tenth", "at most 11"),
     ]
 
 

@@ -23,7 +23,7 @@ from czsl_models.errors import RunError
 from czsl_models.eva.network import Eva
 from czsl_models.training.loop import Reporter, train
 from experiments.benchmarks import commands
-from experiments.benchmarks.measuring import Result, Timing
+from experiments.benchmarks.measuring import BenchmarkResult, Timing
 from experiments.benchmarks.setting import Setting
 
 MODEL = "experiments.benchmarks.trial_gap:ClockedEva"
@@ -41,7 +41,7 @@ class ClockedEva(Eva):
         return super().forward(batch)
 
 
-def trial_gap(setting: Setting) -> list[Result]:
+def trial_gap(setting: Setting) -> list[BenchmarkResult]:
     """Each side runs trials of one step, one after another. A gap includes that step and its validation."""
     settings, trials = setting.settings(MODEL).replace({"epochs": 1}), setting.repeats + 1
     with TemporaryDirectory() as name:
@@ -55,7 +55,7 @@ def trial_gap(setting: Setting) -> list[Result]:
             run_on_new_workers(_trial(settings, data, folder), trials, folder, setting.device.type == "cuda")
         timings = {side: Timing(gaps((folder / side).read_text())) for side in ("czsl", "baseline")}
     work = "from one trial's last step to the next one's first"
-    return [Result.ratio(work, timings, "czsl", "baseline", "at most 0.5")]
+    return [BenchmarkResult.ratio(work, timings, "czsl", "baseline", "at most 0.5")]
 
 
 def gaps(clock: str) -> list[float]:

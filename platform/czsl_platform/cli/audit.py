@@ -8,12 +8,12 @@ from rich.table import Column, Table
 from czsl_models.data.findings import printable
 from czsl_models.io.origins import with_origins
 from czsl_platform.cli.output import out
-from czsl_platform.runs.records import Audit, Place
+from czsl_platform.runs.records import AuditSummary, Place
 
 SHOWN = 20  # of each kind
 
 
-def print_audit(audit: Audit, page: Path) -> None:
+def print_audit(audit: AuditSummary, page: Path) -> None:
     suspects = [
         (
             with_origins(suspect.path),

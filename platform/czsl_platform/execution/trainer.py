@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from czsl_models.backbones.hub import retrying
-from czsl_models.core.model import Model, build_model, own_randomness
+from czsl_models.core.model import Model, build_model, restored_randomness
 from czsl_models.core.results import Epoch
 from czsl_models.io.files import Files, pack, unpacked
 from czsl_models.training.checkpoint import latest_checkpoint
@@ -26,7 +26,7 @@ def same_torch_state() -> Iterator[None]:
     """Leave torch's number of threads, and the global random generators, as the caller had them."""
     threads = torch.get_num_threads()
     try:
-        with own_randomness(), torch.enable_grad():
+        with restored_randomness(), torch.enable_grad():
             yield
     finally:
         torch.set_num_threads(threads)

@@ -48,7 +48,7 @@ Columns = tuple[ColumnInfo, ...]
 
 
 @dataclass(frozen=True)
-class Entry:
+class LabelEntry:
     """What the table says of a picture."""
 
     labels: tuple[Names, ...]  # for each column
@@ -71,7 +71,7 @@ class LabelFile:
         self.path = path
         self.names_path = path.with_suffix(".names.csv")
         self.columns: Columns = ()
-        self.entries: dict[Path, Entry] = {}  # by `real_path`
+        self.entries: dict[Path, LabelEntry] = {}  # by `real_path`
         self.warnings: list[str] = []
         self._rows: dict[Path, Cells] = {}
         self._listed: Columns = ()  # as the file of names has them
@@ -130,7 +130,7 @@ class LabelFile:
             self._write(merged, self._rows)
             self.columns, self.entries = merged, entries
 
-    def put(self, changes: Mapping[Path, Entry | None]) -> None:
+    def put(self, changes: Mapping[Path, LabelEntry | None]) -> None:
         """Store entries, by `real_path`. None removes a picture's row."""
         self.refresh()
         rows, entries = dict(self._rows), dict(self.entries)
@@ -144,7 +144,7 @@ class LabelFile:
         self._write(self.columns, rows)
         self.entries, self._rows = entries, rows
 
-    def _cells(self, picture: Path, entry: Entry) -> Cells:
+    def _cells(self, picture: Path, entry: LabelEntry) -> Cells:
         path = path_cell(picture, self.path.parent)
         cells = {"path": path if path.isprintable() and read_paths(path) == (path,) else as_cell([path])}
         for column, names in zip(self.columns, entry.labels, strict=True):
@@ -169,7 +169,7 @@ class LabelFile:
 
     def _read_entries(
         self, columns: Columns, rows: dict[Path, Cells], findings: Findings
-    ) -> tuple[Columns, dict[Path, Entry]]:
+    ) -> tuple[Columns, dict[Path, LabelEntry]]:
         entries = {picture: _read_entry(cells, columns) for picture, cells in rows.items()}
         columns = _with_names_of(columns, entries, findings)
         findings.report(str(self.path))
@@ -250,14 +250,14 @@ def _merged(stored: Sequence[ColumnInfo], given: Sequence[ColumnInfo]) -> Column
     return tuple(columns)
 
 
-def _read_entry(cells: Cells, columns: Columns) -> Entry:
+def _read_entry(cells: Cells, columns: Columns) -> LabelEntry:
     labels: list[Names] = []
     for column in columns:
         cell = tidy(cells.get(column.header, ""))
         names = _read_set(cell, column) if column.kind == "set" else None if is_missing(cell) else (cell,)
         spellings = _spellings(column.names)
         labels.append(None if names is None else tuple(sorted({spellings[name] for name in names})))
-    entry = Entry(tuple(labels), drawn=cells.get(DRAWN_COLUMN, "").lower(), group=cells.get("group", ""))
+    entry = LabelEntry(tuple(labels), drawn=cells.get(DRAWN_COLUMN, "").lower(), group=cells.get("group", ""))
     status = cells.get(STATUS_COLUMN)
     if not entry.has_label:  # a person may have emptied or filled the row, whatever its status says
         return replace(entry, status="skipped")
@@ -276,7 +276,7 @@ def _read_set(cell: str, column: ColumnInfo) -> Names:
 _spellings = cache(KnownSpellings)
 
 
-def _with_names_of(columns: Columns, entries: Mapping[Path, Entry], findings: Findings) -> Columns:
+def _with_names_of(columns: Columns, entries: Mapping[Path, LabelEntry], findings: Findings) -> Columns:
     """The columns with any names that only the labels have."""
     completed = []
     for place, column in enumerate(columns):

@@ -26,9 +26,9 @@ from czsl_models.errors import InputError
 from czsl_models.io.origins import lasting_path, with_origins
 from czsl_models.io.progress import Advance, showing
 from czsl_models.io.uris import is_uri
-from czsl_models.tagging.collection import Collection, Label
+from czsl_models.tagging.collection import Collection, GivenLabel
 from czsl_models.tagging.picking import RANDOM_SHARE, Draft, Pick, Suggested
-from czsl_platform.labelling.label_file import Entry, LabelFile, Status, checked_name, real_path
+from czsl_platform.labelling.label_file import LabelEntry, LabelFile, Status, checked_name, real_path
 from czsl_platform.labelling.shipping import Shipping
 
 LEFT_AT_NEXT_PICK = 4  # the next batch is picked again when so few pictures of this one are left
@@ -258,7 +258,7 @@ class LabelSession:
             labels = tuple(_label_in(column, given, label) for column in self.file.columns)
             stored = self.file.entries.get(self._paths[row])
             if stored is None:
-                copies[self._paths[row]] = Entry(labels, "copied", label.drawn, self._group(row))
+                copies[self._paths[row]] = LabelEntry(labels, "copied", label.drawn, self._group(row))
             elif stored.status in ("copied", "skipped") and stored.labels != labels:
                 changed.append(self._name(self._paths[row]))
         if copies:
@@ -275,7 +275,7 @@ class LabelSession:
         logger.warning(text)
         self._notices.append(text)
 
-    def _entry(self, row: int, response: Response, stored: Entry | None) -> Entry:
+    def _entry(self, row: int, response: Response, stored: LabelEntry | None) -> LabelEntry:
         columns = self.file.columns
         if len(response.labels) != len(columns):
             raise InputError("The columns have changed. Reload the page.")
@@ -286,9 +286,9 @@ class LabelSession:
         labels = tuple(None if names is None else tuple(sorted(set(names))) for names in response.labels)
         if stored:
             return replace(stored, labels=labels, status=response.status)
-        return Entry(labels, response.status, self._drawn.get(row, CHOSEN), self._group(row))
+        return LabelEntry(labels, response.status, self._drawn.get(row, CHOSEN), self._group(row))
 
-    def _entries(self) -> dict[int, Entry]:
+    def _entries(self) -> dict[int, LabelEntry]:
         return {self._rows[path]: entry for path, entry in self.file.entries.items() if path in self._rows}
 
     def _open(self, rows: Sequence[int]) -> list[int]:
@@ -352,7 +352,7 @@ class LabelSession:
 
     def _draft(self) -> Draft:
         with self._lock:
-            labels = {row: Label(entry.labels, entry.drawn) for row, entry in self._entries().items()}
+            labels = {row: GivenLabel(entry.labels, entry.drawn) for row, entry in self._entries().items()}
             return Draft(self.collection, labels, self.file.columns, self._seed)
 
     def _pick(self) -> None:
@@ -434,14 +434,14 @@ def _measurement(draft: Draft, labels: int) -> Measurement | None:
     return Measurement(labels, [header], rate.value, rate.interval, rate.pictures)
 
 
-def _known_labels(answer: Response | Entry | None) -> dict[int, set[str]] | None:
+def _known_labels(answer: Response | LabelEntry | None) -> dict[int, set[str]] | None:
     """An answer's labels in a form that a column which was added later does not change."""
     if answer is None:
         return None
     return {place: set(names) for place, names in enumerate(answer.labels) if names is not None}
 
 
-def _label_in(column: ColumnInfo, given: Sequence[ColumnInfo], label: Label) -> Names:
+def _label_in(column: ColumnInfo, given: Sequence[ColumnInfo], label: GivenLabel) -> Names:
     """What a label of the `given` columns says in a stored column."""
     for other, names in zip(given, label.values, strict=True):
         if names is not None and is_same_header(column_title(other.header), column.header):

@@ -14,7 +14,7 @@ from czsl_platform.report.insights import thumbnail
 from czsl_platform.report.private_paths import picture_name
 from czsl_platform.report.writing import with_digest
 from czsl_platform.runs.places import RUNS
-from czsl_platform.runs.records import Audit
+from czsl_platform.runs.records import AuditSummary
 
 SHOWN = 200  # of each kind
 WORDS = re.compile(r"\w+")
@@ -34,7 +34,7 @@ def fill_template(name: str, edit: Callable[[str], str] = without_credentials, *
     return with_digest(jinja.get_template(name).render(values).lstrip().encode(errors="backslashreplace"))
 
 
-def write_audit(audit: Audit, out: Path | None) -> Path:
+def write_audit(audit: AuditSummary, out: Path | None) -> Path:
     page = out or RUNS / f"audit-{'-'.join(WORDS.findall(audit.data))[:60]}.html"
     html = fill_template(
         "audit.html.jinja", audit=audit, shown=SHOWN, name_of=picture_name, thumbnail=lambda path: thumbnail(Path(path))

@@ -247,7 +247,7 @@ class Fold(Record):
 Published = dict[World, dict[str, float]]
 
 
-class PaperFigures(Record):
+class PaperComparison(Record):
     """What a reproduction's table shows beside its rows."""
 
     scales: list[Scale] = Field(default=["log"])
@@ -275,7 +275,7 @@ class NearCopy(Record):
     similarity: float
 
 
-class Audit(Record):
+class AuditSummary(Record):
     data: str
     pictures: int
     suspects: list[Suspect]
@@ -299,7 +299,7 @@ class RunSummary(Record, extra="allow"):
     baselines: list[Row] = Field(default_factory=list)  # on the backbone and pictures of the first row
 
 
-class Summary(RunSummary, PaperFigures):
+class Summary(RunSummary, PaperComparison):
     """An experiment's `summary.json`. A search also has each baseline's `Result` under the baseline's name."""
 
     kind: Kind

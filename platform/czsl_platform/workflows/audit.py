@@ -27,12 +27,12 @@ from czsl_models.tagging.folds import FEWEST_PICTURES, MOST_SCORES, FoldRows, Sc
 from czsl_models.tagging.picture_size import build_as_in_a_fit
 from czsl_models.tagging.shipping import CrossValidation
 from czsl_models.tagging.training import first_pairs
-from czsl_platform.runs.records import Audit, NearCopy, Place
+from czsl_platform.runs.records import AuditSummary, NearCopy, Place
 
 logger = logging.getLogger(__name__)
 
 
-def audit(source: TableConfig, backbone: str | None, size: int | None) -> Audit:
+def audit(source: TableConfig, backbone: str | None, size: int | None) -> AuditSummary:
     """Audit any table that a fit takes.
 
     Args:
@@ -52,7 +52,7 @@ def audit(source: TableConfig, backbone: str | None, size: int | None) -> Audit:
         with leasing():
             model = _build(table, backbone, size, is_demo=source.data == "demo")
             suspects = find_suspects(model, table)
-    return Audit(data=table.title, pictures=len(table), suspects=suspects, near_copies=_near_copies(listing))
+    return AuditSummary(data=table.title, pictures=len(table), suspects=suspects, near_copies=_near_copies(listing))
 
 
 def _build(table: LabelTable, backbone: str | None, size: int | None, is_demo: bool) -> Model[Any]:

@@ -15,7 +15,7 @@ from czsl_models.data.load import load_dataset
 from czsl_models.data.store import leasing
 from czsl_models.errors import InputError, check_is_new
 from czsl_models.evaluation.assessor import Unknown, in_vocabulary, ruled_out, warn_of_ruled_out
-from czsl_models.evaluation.measuring import Measurement, Predictions
+from czsl_models.evaluation.measuring import Predictions, WorldFigures
 from czsl_models.evaluation.metrics import check_both_kinds, warn_if_one_point
 from czsl_models.evaluation.score_file import write_scores
 from czsl_models.evaluation.scoring import KEPT, Features, Scorer, embed_candidates
@@ -67,7 +67,7 @@ class EvaluateOptions:
 class PairFigures(NamedTuple):
     """The papers' figures."""
 
-    measured: Measurement
+    measured: WorldFigures
     unknown: Unknown
 
 
@@ -239,7 +239,7 @@ def _of_split(
 
 def _measure_pairs(
     saved: SavedModel, pictures: Split, split: str, world: World, options: EvaluateOptions
-) -> Measurement:
+) -> WorldFigures:
     model, only = saved.model, saved.filter if world == "feasible" else None
     embedded = embed_candidates(model, pictures, world)
     embedded = replace(embedded, prior=saved.prior(embedded.pairs))
@@ -248,7 +248,7 @@ def _measure_pairs(
     bias = saved.bias_in(world) if split == "all" else saved.bias.get(world)
     if split != "all":
         check_both_kinds(flips)
-    measured = Measurement.of(flips, options.topk, bias if options.has_saved_bias else None)
+    measured = WorldFigures.of(flips, options.topk, bias if options.has_saved_bias else None)
     if flips.has_both_kinds and (options.split or options.needs_pairs or not saved.tagger):
         warn_if_one_point(Metrics.model_validate(measured.metrics))
     if only:

@@ -26,7 +26,7 @@ from czsl_models.errors import InputError
 from czsl_models.io.files import atomic
 from czsl_models.io.origins import lasting_path
 from czsl_models.output_locks import new_file
-from czsl_models.tagging.collection import Collection, Label
+from czsl_models.tagging.collection import Collection, GivenLabel
 from czsl_models.tagging.picking import Draft
 from czsl_platform.execution.trainer import same_torch_state
 
@@ -52,7 +52,7 @@ def pick_pictures(config: CollectionConfig, count: int, out: Path | None) -> lis
             lacking = "this backbone has no text, and needs labels" if draft.columns else "there are no --names"
             logger.warning(f"all the pictures are drawn at random, since {lacking} to choose by")
     unknown = (None,) * len(collection.columns)
-    rows = _as_rows(collection, {pick.row: Label(unknown, pick.drawn) for pick in picks})
+    rows = _as_rows(collection, {pick.row: GivenLabel(unknown, pick.drawn) for pick in picks})
     if out and collection.labels and _becomes_the_table(out, Path(config.data).expanduser()):
         logger.info(printable(f"The folder's labels will be read from {out}, so it starts with those that it has now"))
         _write(out, [*_as_rows(collection, collection.labels), *rows])
@@ -89,7 +89,7 @@ def _becomes_the_table(out: Path, folder: Path) -> bool:
     return folder.is_dir() and label_tables(folder, [out, *all_tables(folder)]) == [TableFile(out)]
 
 
-def _as_rows(collection: Collection, labels: Mapping[int, Label]) -> list[dict[str, str]]:
+def _as_rows(collection: Collection, labels: Mapping[int, GivenLabel]) -> list[dict[str, str]]:
     """Paths are absolute, so that the rows can be pasted into any table. Any groups that the data gives go along."""
     pictures, rows = collection.pictures, []
     has_groups = any(group and not group.endswith(WITH_COPIES) for group in pictures.groups)

@@ -5,7 +5,7 @@ from typing import Any
 
 from czsl_models.registry import find_study
 from czsl_platform.report.paper_table import table_files
-from czsl_platform.runs.records import PaperFigures, Summary
+from czsl_platform.runs.records import PaperComparison, Summary
 from czsl_platform.runs.trial import usable_trials
 from czsl_platform.search.sources import TrialList
 from czsl_platform.workflows.reproduction import compare_with_papers
@@ -23,7 +23,7 @@ def compare(plan: ExperimentPlan) -> Summary:
 
 
 def ablate(plan: ExperimentPlan) -> Summary:
-    return _study_with_baselines(plan, PaperFigures(notes=list(find_study(plan.spec.subject).departures)))
+    return _study_with_baselines(plan, PaperComparison(notes=list(find_study(plan.spec.subject).departures)))
 
 
 def reproduce(plan: ExperimentPlan) -> Summary:
@@ -37,7 +37,7 @@ def _finish_study(session: Session, evaluations: list[TrialEvaluation], **result
     return summary
 
 
-def _study_with_baselines(plan: ExperimentPlan, paper: PaperFigures) -> Summary:
+def _study_with_baselines(plan: ExperimentPlan, paper: PaperComparison) -> Summary:
     with open_session(plan) as session:
         evaluations = _train_and_evaluate(session)
         table = RowMaker(plan.spec, evaluations)

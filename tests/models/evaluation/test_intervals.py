@@ -13,7 +13,7 @@ from scipy import stats
 
 from czsl_models.core.results import SAVED
 from czsl_models.evaluation.intervals import Estimate, mean_over_folds, mean_over_seeds
-from czsl_models.evaluation.measuring import Measurement
+from czsl_models.evaluation.measuring import WorldFigures
 from czsl_models.evaluation.ranking import Flips, GroupedTopK, Ranking
 
 KEYS = ("auc_exact", "auc", f"{SAVED}unseen")
@@ -36,10 +36,10 @@ def scored(seed, pictures=60, topk=1, coarse=False, unseen=3):
 @given(st.integers(0, 10_000), st.sampled_from([0, 30, 170, 500]), st.integers(1, 2), st.booleans())
 def test_the_jackknife_equals_plain_recomputation(seed, pictures, topk, with_ties):
     flips = scored(seed, pictures, topk, with_ties)
-    found = Measurement.of(flips, topk, saved_bias=0.3).jackknife
+    found = WorldFigures.of(flips, topk, saved_bias=0.3).jackknife
     assert found.figures.keys() - found.without.keys() == {"hm_exact", "bias", "topk", f"{SAVED}bias"}
     for number, pair in enumerate(found.pairs):
-        plain = Measurement.of(part(flips, (flips.label != pair).any(1)), topk, saved_bias=0.3).jackknife.figures
+        plain = WorldFigures.of(part(flips, (flips.label != pair).any(1)), topk, saved_bias=0.3).jackknife.figures
         assert {key: each[number] for key, each in found.without.items()} == pytest.approx(
             {key: plain[key] for key in found.without}
         )
@@ -55,16 +55,16 @@ def test_an_interval_adds_the_two_sides_variances_with_welchs_degrees_of_freedom
 
 
 def test_one_pair_on_a_side_gives_no_interval_and_none_at_all_gives_the_accuracies():
-    assert set(Measurement.of(scored(0, unseen=1)).fields()["interval"].values()) == {None}
+    assert set(WorldFigures.of(scored(0, unseen=1)).fields()["interval"].values()) == {None}
     flips = scored(0)
-    measured = Measurement.of(part(flips, flips.seen), saved_bias=0)
+    measured = WorldFigures.of(part(flips, flips.seen), saved_bias=0)
     accuracy = measured.at_saved_bias
     assert accuracy.interval["accuracy"][0] < accuracy.accuracy == accuracy.seen < accuracy.interval["accuracy"][1]
     assert (accuracy.unseen, "auc" in measured.metrics) == (None, False)
 
 
 def test_seeds_that_disagree_widen_the_interval():
-    one = Estimate.of(Measurement.of(scored(0, 500)).jackknife, "auc_exact")
+    one = Estimate.of(WorldFigures.of(scored(0, 500)).jackknife, "auc_exact")
     moved = [Estimate(one.value + shift, one.pairs, one.seen, one.without + shift) for shift in (-9, 0, 9)]
     assert mean_over_seeds([one] * 3).interval() == pytest.approx(one.interval())
     (low, high), (wider_low, wider_high) = one.interval(), mean_over_seeds(moved).interval()
@@ -78,7 +78,7 @@ def simulate(random, effects, seen):
     point = np.where(is_seen, 1, -1) * np.where(margin > -1, margin, -np.inf)
     label, right = np.stack([owner, owner], 1), np.stack([margin > 0] * 2, 1)
     flips = Flips(label, is_seen, point, point, right, right, np.stack([label] * 2, 1), point)
-    return Measurement.of(flips, saved_bias=0).jackknife
+    return WorldFigures.of(flips, saved_bias=0).jackknife
 
 
 @cache

@@ -8,7 +8,7 @@ from czsl_models.data.config import CollectionConfig
 from czsl_models.data.readers.name_lists import names_csv
 from czsl_models.errors import InputError
 from czsl_models.tagging import picking
-from czsl_models.tagging.collection import Collection, Label
+from czsl_models.tagging.collection import Collection, GivenLabel
 from czsl_models.tagging.picking import Draft, herd
 from tests.taggers import KINDS, draw_table
 
@@ -51,7 +51,7 @@ def test_labelling_batch_by_batch_takes_each_picture_once_and_learns_every_kind_
         batch = Draft(collection, labels).next_batch(20, skip=[0, 1])
         assert [pick.drawn for pick in batch] == ["random"] * 4 + ["chosen"] * 16
         assert all((pick.suggestions is None) == (pick.drawn == "random") for pick in batch)
-        labels |= {pick.row: Label(truth[pick.row], pick.drawn) for pick in batch}
+        labels |= {pick.row: GivenLabel(truth[pick.row], pick.drawn) for pick in batch}
     assert len(labels) == 60
     assert labels.keys().isdisjoint([0, 1])
     others = sorted(set(range(120)) - labels.keys())
@@ -63,7 +63,7 @@ def test_labelling_batch_by_batch_takes_each_picture_once_and_learns_every_kind_
 def test_the_random_pictures_do_not_depend_on_those_that_were_chosen(collection, truth):
     first = Draft(collection, {}).next_batch(60)
     random = [pick.row for pick in first if pick.drawn == "random"]
-    labels = {pick.row: Label(truth[pick.row], pick.drawn) for pick in first if pick.drawn == "chosen"}
+    labels = {pick.row: GivenLabel(truth[pick.row], pick.drawn) for pick in first if pick.drawn == "chosen"}
     assert [pick.row for pick in Draft(collection, labels).next_batch(10)][:2] == random[:2]
     assert [pick.row for pick in Draft(collection, {}, seed=1).next_batch(60)][:12] != random
 
@@ -72,7 +72,7 @@ def test_batches_of_one_picture_draw_a_fifth_at_random_too(collection, truth):
     labels = {}
     for _ in range(5):
         (pick,) = Draft(collection, labels).next_batch(1)
-        labels[pick.row] = Label(truth[pick.row], pick.drawn)
+        labels[pick.row] = GivenLabel(truth[pick.row], pick.drawn)
     assert [label.drawn for label in labels.values()].count("random") == 1
 
 
@@ -91,19 +91,19 @@ def test_with_no_columns_every_picture_is_drawn_at_random(config):
 
 
 def test_a_name_that_only_a_label_has_is_added(collection):
-    draft = Draft(collection, {3: Label((("pink",), None, None))})
+    draft = Draft(collection, {3: GivenLabel((("pink",), None, None))})
     assert draft.columns[0].names == ("blue", "green", "red", "pink")
     assert sum(draft.suggest([4])[0][0].probabilities.values()) == pytest.approx(1)
 
 
 def test_the_accuracy_rests_on_random_labels_and_a_wrong_chosen_label_is_doubted(collection, truth):
-    labels = {row: Label(truth[row][:1], "random" if row < 19 else "chosen") for row in range(60)}
+    labels = {row: GivenLabel(truth[row][:1], "random" if row < 19 else "chosen") for row in range(60)}
     wrong = ("red",) if truth[40][0] != ("red",) else ("blue",)
-    labels[40] = Label((wrong,), "chosen")
+    labels[40] = GivenLabel((wrong,), "chosen")
     too_few = Draft(collection, labels, collection.columns[:1])
     assert (too_few.expected, too_few.labels_needed) == (None, 1)
     assert too_few.doubts[0][:4] == (40, "Colour", wrong, truth[40][0])
-    enough = Draft(collection, labels | {19: Label(truth[19][:1])}, collection.columns[:1])
+    enough = Draft(collection, labels | {19: GivenLabel(truth[19][:1])}, collection.columns[:1])
     assert enough.expected.labels["Colour"].pictures == 20
 
 

@@ -10,7 +10,7 @@ from czsl_models.data.findings import Findings
 from czsl_models.data.label_table import ColumnInfo
 from czsl_models.data.unlabelled import read_collection
 from czsl_models.errors import InputError
-from czsl_platform.labelling.label_file import Entry, LabelFile
+from czsl_platform.labelling.label_file import LabelEntry, LabelFile
 
 ODD = ("=1+1", "@x", "-5", "'tis", "007", "3-4", "true", "none", "a; b", 'say "hi", now', "T-shirt/top", "né", "38")
 COLUMNS = (
@@ -19,7 +19,7 @@ COLUMNS = (
     ColumnInfo(header="Marks", kind="set", names=(*ODD, "hole"), is_listed=True),
 )
 FILE_NAMES = ("=cmd.png", "a.png;b.png", " space.png", "two\nlines.png", "<b>.png", "-1.png", "é, x.png")
-CUP = Entry((("cup",), ("small",), ()), drawn="random")
+CUP = LabelEntry((("cup",), ("small",), ()), drawn="random")
 
 
 @pytest.fixture
@@ -32,12 +32,12 @@ def entries(table):
     """Stored in `table`: odd names on oddly named files, an empty set, an unknown set and a skip."""
     names = [*FILE_NAMES, *(f"{number}.png" for number in range(len(ODD) - len(FILE_NAMES)))]
     stored = {
-        table.with_name(file): Entry(((name,), ("large",), tuple(sorted((name, "hole")))), drawn="chosen")
+        table.with_name(file): LabelEntry(((name,), ("large",), tuple(sorted((name, "hole")))), drawn="chosen")
         for file, name in zip(names, ODD, strict=True)
     }
     stored[table.with_name("cup.png")] = CUP
-    stored[table.with_name("unknown.png")] = Entry((("cup",), None, None), group="shot 1")
-    stored[table.with_name("skipped.png")] = Entry((None, None, None), "skipped")
+    stored[table.with_name("unknown.png")] = LabelEntry((("cup",), None, None), group="shot 1")
+    stored[table.with_name("skipped.png")] = LabelEntry((None, None, None), "skipped")
     for picture in stored:
         picture.touch()
     with LabelFile.open(table) as file:
@@ -103,7 +103,7 @@ def test_a_table_that_was_edited_in_a_spreadsheet_keeps_the_edits(table, entries
     rows = [[row[0], *edits.get(row[0], row[1:4]), *row[4:], "=seen"] for row in sorted(rows, reverse=True)]
     save(table, [[*map(str.upper, header), "Notes"], *rows, [""] * 9], encoding, delimiter=delimiter)
     entries[table.with_name("cup.png")] = replace(CUP, labels=(("Mug",), ("medium",), ("38", "hole")))
-    entries[table.with_name("skipped.png")] = Entry((("cup",), None, None))
+    entries[table.with_name("skipped.png")] = LabelEntry((("cup",), None, None))
     with LabelFile.open(table) as file:
         assert any("are added (1):\n  Kind: Mug" in warning for warning in file.warnings)
         file.put({table.with_name("new.png"): CUP})
