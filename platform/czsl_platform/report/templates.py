@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -22,6 +23,13 @@ WORDS = re.compile(r"\w+")
 
 def fill_template(name: str, edit: Callable[[str], str] = without_credentials, **values: object) -> bytes:
     """`edit` changes each text before it is put in."""
+    html = _environment(edit).get_template(name).render(values)
+    return with_digest(html.lstrip().encode(errors="backslashreplace"))
+
+
+@cache
+def _environment(edit: Callable[[str], str]) -> jinja2.Environment:
+    """It keeps the templates that it has compiled."""
     jinja = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -31,14 +39,12 @@ def fill_template(name: str, edit: Callable[[str], str] = without_credentials, *
         lstrip_blocks=True,
     )
     jinja.globals["name_of"] = picture_name
-    return with_digest(jinja.get_template(name).render(values).lstrip().encode(errors="backslashreplace"))
+    return jinja
 
 
 def write_audit(audit: AuditSummary, out: Path | None) -> Path:
     page = out or RUNS / f"audit-{'-'.join(WORDS.findall(audit.data))[:60]}.html"
-    html = fill_template(
-        "audit.html.jinja", audit=audit, shown=SHOWN, name_of=picture_name, thumbnail=lambda path: thumbnail(Path(path))
-    )
+    html = fill_template("audit.html.jinja", audit=audit, shown=SHOWN, thumbnail=lambda path: thumbnail(Path(path)))
     with new_file(out) if out else nullcontext():
         write_bytes(page, html)
     return page
