@@ -24,7 +24,7 @@ from scipy import stats
 
 from czsl_models.data.readers import demo
 from czsl_models.io.files import atomic
-from czsl_platform.report.results import figure, rows_of
+from czsl_platform.report.experiment_results import figure, rows_of
 from czsl_platform.report.sentences import VERDICTS
 from czsl_platform.report.tables import Cell, as_text
 from czsl_platform.runs.folder import SUMMARY_FILE, RunFolder

@@ -19,7 +19,7 @@ from czsl_models.core.model_config import MODELS
 from czsl_models.testing.stand_ins import CLIP_CONFIG, save_clip
 from czsl_models.training.batches import Batches
 from czsl_models.training.loop import Reporter
-from czsl_platform.cli.pick import CollectionFlags
+from czsl_platform.cli.labelling import CollectionFlags
 from experiments.benchmarks import check_data, commands, near_copies, picking, shots, store, thresholds, trial_gap
 from experiments.benchmarks.__main__ import BENCHMARKS
 from experiments.benchmarks.gpu import Step, Steps

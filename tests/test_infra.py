@@ -21,7 +21,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.runtime_env import RuntimeEnv
 
 from czsl_models.io.uris import is_uri
-from czsl_platform.cli.options import parse_flags
+from czsl_platform.cli.training_flags import parse_flags
 from czsl_platform.workflows.request import Request
 
 CHECKOUT = Path(__file__).parents[1]

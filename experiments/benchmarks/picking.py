@@ -36,7 +36,7 @@ from czsl_models.tagging.measuring import Outcomes
 from czsl_models.tagging.picking import Draft
 from czsl_models.tagging.shipping import outcomes_of
 from czsl_models.tagging.training import count_labels, first_pairs
-from czsl_platform.cli.pick import CollectionFlags
+from czsl_platform.cli.labelling import CollectionFlags
 from czsl_platform.cluster.environment import environment, library_environment
 
 TEST_SHARE, MOST_TESTED = 1 / 3, 400

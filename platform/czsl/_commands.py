@@ -148,7 +148,7 @@ def refit(
         model, run = model or run._model_class, run.folder
     folder = RunFolder(Path(_path(run, "run")).expanduser().resolve())
     with _working():
-        from czsl_platform.workflows.refit import refit_winner
+        from czsl_platform.workflows.fit.refit import refit_winner
 
         places = Path(_path(out, "out")) if out else None, _path(data, "data") if data else None
         done = refit_winner(folder, *places, model, new_share)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-class _Common(TypedDict, total=False):
+class _CommonKeywords(TypedDict, total=False):
     backbone: str
     epochs: int
     seed: int
@@ -45,7 +45,7 @@ class _Common(TypedDict, total=False):
     dry_run: bool
 
 
-class _Experiment(_Common, total=False):
+class _ExperimentKeywords(_CommonKeywords, total=False):
     data: PathLike
     metric: str
     word_vectors: PathLike | None
@@ -53,15 +53,15 @@ class _Experiment(_Common, total=False):
     seen_share: float
 
 
-class TrainKeywords(_Experiment, total=False):
+class TrainKeywords(_ExperimentKeywords, total=False):
     recipe: str | None
 
 
-class _ManyTrials(_Experiment, total=False):
+class _ManyTrialsKeywords(_ExperimentKeywords, total=False):
     concurrent_trials: int | None
 
 
-class StudyKeywords(_ManyTrials, total=False):
+class StudyKeywords(_ManyTrialsKeywords, total=False):
     seeds: int
 
 
@@ -91,7 +91,7 @@ class PickKeywords(SearchKeywords, total=False):
     skip_bad_rows: bool
 
 
-class FitKeywords(_Common, total=False):
+class FitKeywords(_CommonKeywords, total=False):
     names: PathLike | None
     label: str | Sequence[str]
     separator: str | None
@@ -108,7 +108,7 @@ class AblationKeywords(ComparisonKeywords, TrainKeywords, total=False):
     vary: Mapping[str, Choice | Sequence[Value]] | Sequence[str]
 
 
-class SweepKeywords(_ManyTrials, TrainKeywords, total=False):
+class SweepKeywords(_ManyTrialsKeywords, TrainKeywords, total=False):
     trials: int
     top: int
     search: Mapping[str, Choice | Range | Sequence[Value]] | Sequence[str]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import czsl_models
 from czsl_models.errors import InputError
-from czsl_platform.report import fit_results, results, sentences
+from czsl_platform.report import experiment_results, fit_results, sentences
 from czsl_platform.report.tables import ReportTable
 from czsl_platform.runs.folder import REPORT_FILE, SUMMARY_FILE, RunFolder
 from czsl_platform.runs.records import SEARCHES
@@ -95,7 +95,7 @@ class Run:
 
     def _experiment_html(self) -> list[str]:
         summary = self._stored.summary()
-        return [*map(_paragraph, sentences.findings(summary)), _table_html(results.results_table(summary))]
+        return [*map(_paragraph, sentences.findings(summary)), _table_html(experiment_results.results_table(summary))]
 
     def _fit_html(self) -> list[str]:
         summary = self._stored.fit_summary()

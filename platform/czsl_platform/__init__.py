@@ -24,4 +24,5 @@ def sweep_main(model: str, search_space: Callable[[Any], SearchSpace] | None = N
     from czsl_platform.cli import main, training
     from czsl_platform.workflows.request import Request
 
-    return main.exit_code(lambda: training.run(Request("sweep", model, search_space=search_space), sys.argv[1:]))
+    request = Request("sweep", model, search_space=search_space)
+    return main.exit_code(lambda: training.run_request(request, sys.argv[1:]))

@@ -20,9 +20,9 @@ import czsl_models
 from czsl import _keywords
 from czsl_platform import main
 from czsl_platform.runs.config import CONFIGS
-from czsl_platform.runs.fit_spec import FitSpec
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.opening import earlier_run
+from czsl_platform.runs.spec import FitSpec
 from tests.own_model import SOURCE, composer
 from tests.platform.commands import read_json
 

@@ -17,7 +17,7 @@ from czsl_platform.cli.table_flags import TableFlags
 from czsl_platform.report.tables import interval_text
 
 if TYPE_CHECKING:
-    from czsl_platform.workflows.compare_saved import PairedResult, SavedComparison
+    from czsl_platform.workflows.saved_model.compare import PairedResult, SavedComparison
 
 USAGE = "czsl compare OLD/best NEW/best --data LATER"
 SHOWN = 10  # of the answers that differ
@@ -50,7 +50,7 @@ def main(argv: list[str]) -> None:
     options = {"prog": "czsl compare OLD NEW", "config": [tyro.conf.FlagCreatePairsOff]}
     flags = parse_words(CompareSaved, argv[len(words) :], **options)
 
-    from czsl_platform.workflows.compare_saved import compare_models
+    from czsl_platform.workflows.saved_model.compare import compare_models
 
     old, new = map(Path, words)
     comparison = compare_models(old, new, flags.table_config(), flags.device)

@@ -78,8 +78,8 @@ class Audit(ShareConfig, TableFlags):
         if self.out:
             check_is_new(self.out)
 
-        from czsl_platform.cli.audit import print_audit
-        from czsl_platform.report.templates import write_audit
+        from czsl_platform.cli.data_tables import print_audit
+        from czsl_platform.report.html_pages import write_audit
         from czsl_platform.workflows.audit import audit
 
         result = audit(self.table_config(), self.backbone, self.size)

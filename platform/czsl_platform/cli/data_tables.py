@@ -1,6 +1,7 @@
-"""What `czsl data` shows of a data set."""
+"""What `czsl data` shows of a data set and of its audit."""
 
 from collections import Counter
+from pathlib import Path
 from statistics import median_low
 
 from rich import box
@@ -12,12 +13,16 @@ from czsl_models.data.dataset import Dataset, Pair, Split
 from czsl_models.data.findings import Notes, first_few, printable
 from czsl_models.data.label_table import Column
 from czsl_models.data.load import Examination, Survey, advice_on_order, names_read
+from czsl_models.io.origins import with_origins
 from czsl_platform.cli.output import out
+from czsl_platform.runs.records import AuditSummary, Place
 
 MOST_CELLS, LONGEST_SIDE = 400, 40  # of a grid that is shown
 COMMONEST_SHOWN = 5
 KINDS = {"one": "one name", "set": "any number of names", "ordered": "one step on a scale"}
 STYLES = {"S": "green", "V": "yellow", "T": "cyan", "VT": "magenta"}
+
+SHOWN = 20  # of each kind
 
 
 def summary(survey: Survey) -> dict[str, object]:
@@ -164,3 +169,40 @@ def _table(first: str, *others: str) -> Table:
     for header in others:
         table.add_column(Text(header), justify="right", overflow="fold")
     return table
+
+
+def print_audit(audit: AuditSummary, page: Path) -> None:
+    suspects = [
+        (
+            with_origins(suspect.path),
+            f"{suspect.state} {suspect.object}".strip(),
+            f"{suspect.suggested_state} {suspect.suggested_object}".strip(),
+        )
+        for suspect in audit.suspects
+    ]
+    copies = [(_place(copy.first), _place(copy.second), f"{copy.similarity:.3f}") for copy in audit.near_copies]
+    out.print(f"{audit.data}: {audit.pictures:,} pictures", style="bold")
+    _print("Labels to check, the likeliest mistakes first", ("picture", "label", "suggested"), suspects)
+    _print("Near copies", ("picture", "its copy", "similarity"), copies)
+    if copies:
+        groups = len({copy.first.path for copy in audit.near_copies})
+        across = sum(copy.first.split != copy.second.split for copy in audit.near_copies)
+        out.print(f"Pictures that have copies: {groups:,}. Copies in another split than their picture: {across:,}.")
+    out.print(f"Thumbnails: {page}", soft_wrap=True)
+
+
+def _place(picture: Place) -> str:
+    where = ", ".join(filter(None, (picture.split, picture.group)))
+    return with_origins(f"{picture.path} ({where})" if where else picture.path)
+
+
+def _print(title: str, header: tuple[str, ...], rows: list[tuple[str, str, str]]) -> None:
+    more = "; --json lists them all" if len(rows) > SHOWN else ""
+    out.print(f"{title}: {len(rows):,}{more}", soft_wrap=True)
+    table = Table(box=box.SIMPLE_HEAD)
+    for name in header:
+        table.add_column(name, overflow="fold")
+    for row in rows[:SHOWN]:
+        table.add_row(*map(printable, row))
+    if rows:
+        out.print(table)

@@ -1,4 +1,4 @@
-"""`czsl evaluate MODEL_DIR --data D`."""
+"""`czsl evaluate` and `czsl score`."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,7 +20,8 @@ from czsl_platform.report.tables import interval_text
 from czsl_platform.runs.records import Figures
 
 if TYPE_CHECKING:
-    from czsl_platform.workflows.later import AtPrecision, LaterResults, Verdict
+    from czsl_platform.workflows.saved_model.later_pictures import AtPrecision, LaterResults, Verdict
+
 
 NAMES_SHOWN = 10  # of a set, those with the most errors
 VERDICTS = {"held": "held", "unclear": "unclear", "lower": "LOWER", "higher": "higher", None: ""}
@@ -60,7 +61,7 @@ def evaluate(
         device: cpu, cuda or cuda:N. None is a GPU if there is one that works.
         json: Print the figures as JSON.
     """
-    from czsl_platform.workflows.evaluate import EvaluateOptions, evaluate_model
+    from czsl_platform.workflows.saved_model.evaluate import EvaluateOptions, evaluate_model
 
     options = EvaluateOptions(split, world, topk, scale, backbone, predictions, scores, device)
     outcome = evaluate_model(model_dir, source.table_config(), source, options)
@@ -189,3 +190,22 @@ def _figure(value: float | None, interval: Interval | None) -> str:
 
 def _percent(value: float | None) -> str:
     return "" if value is None else f"{value:.1f}"
+
+
+@tyro.conf.configure(tyro.conf.FlagCreatePairsOff)
+def score(file: Path, /, topk: int = 1, json: bool = False) -> None:
+    """The metrics of a score matrix.
+
+    Args:
+        file: An .npz with scores [pictures, pairs], labels [pictures], pairs [pairs, 2], seen [pairs] and, if some
+            columns do not compete, candidates [pairs].
+        topk: A picture is a hit if its label is among this many best pairs.
+        json: Print the metrics as JSON.
+    """
+    from czsl_models.evaluation.score_file import score_file
+
+    metrics = score_file(file, topk)
+    if json:
+        print_json(metrics.model_dump())
+    else:
+        print_metrics(str(file), Figures(**metrics.model_dump()))

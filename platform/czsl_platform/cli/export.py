@@ -70,7 +70,7 @@ def export(
     from czsl_models.inference.candidates import as_pairs
     from czsl_models.inference.export import export_onnx
     from czsl_models.saved.model import load_model
-    from czsl_platform.workflows.export_pictures import given_pictures, pictures_of_run
+    from czsl_platform.workflows.saved_model.export_pictures import given_pictures, pictures_of_run
 
     saved = load_model(model_dir, CPU, backbone)
     names, columns = saved.model.vocabulary, PairColumns(state_column=state_column, object_column=object_column)

@@ -36,6 +36,21 @@ COMMANDS = {
     "cache": "show or clear the cache of pictures and features",
     "doctor": "check this machine, a cluster, storage, tracking and weights",
 }
+# Each of these commands is a function of its name in this module of `cli`, and its parameters are its flags.
+MODULE_OF_COMMAND = {
+    "label": "labelling",
+    "pick": "labelling",
+    "search": "labelling",
+    "refit": "training",
+    "predict": "predict",
+    "export": "export",
+    "evaluate": "evaluate",
+    "score": "evaluate",
+    "report": "reports",
+    "ui": "reports",
+    "cache": "maintenance",
+    "doctor": "maintenance",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -83,8 +98,9 @@ def _dispatch(argv: list[str]) -> None:
         import_module("czsl_platform.cli.training").main(name, argv[1:])
     elif name == "data":
         import_module("czsl_platform.cli.data").main(argv[1:])
-    elif name in COMMANDS:  # each is a function of its own name, whose parameters are its flags
-        function = getattr(import_module(f"czsl_platform.cli.{name}"), name)
+    elif name in MODULE_OF_COMMAND:
+        module = import_module(f"czsl_platform.cli.{MODULE_OF_COMMAND[name]}")
+        function = getattr(module, name)
         command = parse_words(_deferred(function), argv[1:], prog=f"czsl {name}")
         command()
     else:

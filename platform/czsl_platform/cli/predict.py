@@ -82,32 +82,32 @@ def predict(
     from czsl_models.data.tables.columns import PictureColumns
     from czsl_models.inference.answers import warn_of_unfamiliar_batch
     from czsl_platform.runs.config import ClusterConfig
-    from czsl_platform.workflows.labels_file import Layout, as_item, check_out, label_into, write_csv
-    from czsl_platform.workflows.predict import Labelling, PictureList
+    from czsl_platform.workflows.saved_model.predict import PictureList, PredictionJob
+    from czsl_platform.workflows.saved_model.predictions_file import Layout, as_item, check_out, label_into, write_csv
 
     file = check_out(out) if out else None
     cluster = ClusterConfig.parse(on_ray) if address else None
     pictures = PictureList(paths, PictureColumns(path_column=path_column, id_column=id_column, pictures_in=pictures_in))
     columns = PairColumns(state_column=state_column, object_column=object_column)
-    labelling = Labelling(model_dir, top, pairs or world, columns, precision, backbone, device, cluster)
+    job = PredictionJob(model_dir, top, pairs or world, columns, precision, backbone, device, cluster)
     if file:
-        unread = label_into(file, labelling, pictures)
+        unread = label_into(file, job, pictures)
         output.err.print(
             printable(f"Wrote the labels of {pictures.count - unread:,} pictures to {file}"), soft_wrap=True
         )
     else:
-        shards = sorted(labelling.label(pictures, range(len(pictures))), key=lambda shard: shard.number)
+        shards = sorted(job.label(pictures, range(len(pictures))), key=lambda shard: shard.number)
         entries = [entry for shard in shards for entry in shard.entries]
         unread = sum(entry.error is not None for entry in entries)
         answers = [(entry.path, entry.answer) for entry in entries if entry.answer]
         if as_json:
             output.print_json(list(map(as_item, entries)))
         elif as_csv:
-            write_csv(map(as_item, entries), Layout(pictures.has_ids, labelling.table), sys.stdout)
-        elif precision is None and labelling.table.has_pairs and len(labelling.table.labels) <= 2:
+            write_csv(map(as_item, entries), Layout(pictures.has_ids, job.table), sys.stdout)
+        elif precision is None and job.table.has_pairs and len(job.table.labels) <= 2:
             _print_pairs(answers)
         else:
-            _print_labels(answers, labelling.table)
+            _print_labels(answers, job.table)
         warn_of_unfamiliar_batch(sum(bool(answer.unfamiliar) for _, answer in answers), len(answers))
     if unread:
         raise InputError(f"{unread} of {pictures.count} pictures could not be read")

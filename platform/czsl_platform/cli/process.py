@@ -5,9 +5,8 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
-from itertools import pairwise
 from threading import current_thread, main_thread
 from typing import Any, TextIO, cast
 
@@ -77,10 +76,3 @@ class _Guarded:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
             if full and self._has_results:
                 raise full from None
-
-
-def values_of(name: str, flags: Sequence[str]) -> list[str]:
-    """Each value that a flag is given among these arguments."""
-    spellings = name, "--" + name[2:].replace("-", "_")
-    words = [word for flag in flags for word in (flag.split("=", 1) if flag.partition("=")[0] in spellings else [flag])]
-    return [value for flag, value in pairwise(words) if flag in spellings]

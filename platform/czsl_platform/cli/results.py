@@ -11,14 +11,14 @@ from rich.text import Text
 from czsl_models.core.results import SelectionMetric
 from czsl_models.saved.tagging_results import Accuracies, LabelResult
 from czsl_platform.cli.output import out
-from czsl_platform.report import fit_results, results, sentences
+from czsl_platform.report import experiment_results, fit_results, sentences
 from czsl_platform.report.tables import Cell, ReportTable, as_text, interval_text
 from czsl_platform.runs.folder import HELD_OUT_FILE, REPORT_FILE
 from czsl_platform.runs.places import DATABASE, sqlite_uri
 from czsl_platform.runs.records import Acceptance, Figures, FitSummary, Row, RunSummary, Summary, TrialResult
 from czsl_platform.runs.trial import format_params
 
-SHOWN = (*results.TEST_METRICS, "hm_exact", "state_acc", "object_acc")
+SHOWN = (*experiment_results.TEST_METRICS, "hm_exact", "state_acc", "object_acc")
 SUGGESTIONS_SHOWN = 3  # the report has them all
 
 
@@ -55,10 +55,11 @@ def print_summary(summary: Summary) -> None:
 
 def _print_search(summary: Summary, top: list[TrialResult]) -> None:
     best, metric = top[0], SelectionMetric.parse(summary.metric)
-    rows = [*(Row.of(f"trial {result.trial}", result) for result in top), *results.rows_of(summary)[1:]]
-    lines: list[list[Cell]] = [[row.label, *results.figures(row, metric.world, metric.key)] for row in rows]
-    caption = f"{results.results_table(summary).caption} This is the {metric.world} world; the report has all three."
-    print_table(ReportTable(caption, ("model", *results.figure_names(metric.key)), lines))
+    rows = [*(Row.of(f"trial {result.trial}", result) for result in top), *experiment_results.rows_of(summary)[1:]]
+    lines: list[list[Cell]] = [[row.label, *experiment_results.figures(row, metric.world, metric.key)] for row in rows]
+    caption = experiment_results.results_table(summary).caption
+    caption += f" This is the {metric.world} world; the report has all three."
+    print_table(ReportTable(caption, ("model", *experiment_results.figure_names(metric.key)), lines))
     by = "" if metric == SelectionMetric() else f" by {summary.metric}"
     out.print(f"Winner, chosen on validation{by}: trial {best.trial} {format_params(best.params)}", soft_wrap=True)
     out.print(f"Saved model: {Path(summary.folder, 'best')}", soft_wrap=True)
@@ -67,9 +68,9 @@ def _print_search(summary: Summary, top: list[TrialResult]) -> None:
 def _print_study(summary: Summary) -> None:
     has_models = summary.kind == "compare"  # a comparison's leaderboard is its only table
     if not has_models:
-        print_table(results.results_table(summary, [SelectionMetric.parse(summary.metric).world]))
+        print_table(experiment_results.results_table(summary, [SelectionMetric.parse(summary.metric).world]))
     if len(summary.rows) > (0 if has_models else 1):
-        print_table(results.study_leaderboard(summary))
+        print_table(experiment_results.study_leaderboard(summary))
     out.print(f"Tables of all three worlds: {Path(summary.folder, 'results')}.md, .csv and .tex", soft_wrap=True)
 
 

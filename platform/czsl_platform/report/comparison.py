@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from czsl_models.config import flatten
 from czsl_models.core.results import DEFAULT_METRIC, SelectionMetric
 from czsl_models.data.dataset import WORLDS
-from czsl_platform.report.finished_run import FinishedRun
-from czsl_platform.report.paper_table import paper_table
-from czsl_platform.report.results import (
+from czsl_platform.report.experiment_results import (
     ACCURACY,
     UNITS,
     accuracy,
@@ -17,6 +15,8 @@ from czsl_platform.report.results import (
     leaderboard,
     with_inputs,
 )
+from czsl_platform.report.finished_run import FinishedRun
+from czsl_platform.report.paper_table import paper_table
 from czsl_platform.report.sentences import repeats, scored_on, verdict, what_ran
 from czsl_platform.report.tables import Cell, ReportTable
 from czsl_platform.runs.estimates import Repeats, best_of

@@ -10,7 +10,7 @@ from czsl_models.core.results import Bin
 from czsl_models.errors import DamagedFileError
 from czsl_models.saved.tagging_results import Suspect
 from czsl_platform.report import fit_results, sentences
-from czsl_platform.report.results import costs_table, results_table, study_leaderboard, val_key
+from czsl_platform.report.experiment_results import costs_table, results_table, study_leaderboard, val_key
 from czsl_platform.report.tables import Cell, ReportTable
 from czsl_platform.runs.folder import (
     HELD_OUT_FILE,

@@ -10,17 +10,16 @@ from matplotlib.figure import Figure
 
 from czsl_models.data.findings import printable
 from czsl_models.io.files import Files
-from czsl_platform.report import fit_results, model_plots, search_plots
+from czsl_platform.report import fit_results, plots
 from czsl_platform.report.comparison import Comparison
-from czsl_platform.report.drawing import as_bytes, plot_style
 from czsl_platform.report.finished_run import FinishedFit, FinishedRun
+from czsl_platform.report.html_pages import fill_template
 from czsl_platform.report.paper_table import run_table, table_files
 from czsl_platform.report.private_paths import cut_in_code, cut_in_prose
 from czsl_platform.report.tables import ReportTable
-from czsl_platform.report.templates import fill_template
 from czsl_platform.runs.folder import RunFolder
 
-Plots = dict[str, Callable[[], Figure | None]]  # each gives None if the run has nothing to show in it
+Drawers = dict[str, Callable[[], Figure | None]]  # for each plot, by its name, the function that draws it
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ class SideBySide:
         fits = [(run.name, run.summary) for run in runs if isinstance(run, FinishedFit)]
         self.verdict: list[str] = []
         self.tables: dict[str, ReportTable] = {}
-        self.plots: Plots = {}
+        self.drawers: Drawers = {}
         self.paper_files: Files = {}
         if len(experiments) > 1:
             comparison = Comparison(experiments)
@@ -42,7 +41,7 @@ class SideBySide:
             self.paper_files["comparison.tex"] = comparison.latex()
         with_curves = [run for run in experiments if run.insights]
         if len(with_curves) > 1:
-            self.plots["curves"] = partial(model_plots.curves, with_curves)
+            self.drawers["curves"] = partial(plots.curves, with_curves)
         if fits:
             self.tables["promises"] = fit_results.promises_table(fits)
             self.verdict.append(fit_results.NOT_RANKED)
@@ -64,8 +63,8 @@ def render(folders: Sequence[RunFolder]) -> bytes:
     together = None
     if len(runs) > 1:
         shared = SideBySide(runs)
-        plots = _as_sources(_draw(shared.plots, "svg"))
-        together = {"verdict": shared.verdict, "tables": shared.tables, "plots": plots}
+        sources = _as_sources(_draw(shared.drawers, "svg"))
+        together = {"verdict": shared.verdict, "tables": shared.tables, "plots": sources}
     return fill_template("page.html.jinja", cut_in_prose, parts=parts, together=together)
 
 
@@ -75,7 +74,7 @@ def export(folders: Sequence[RunFolder]) -> Files:
     files = {}
     if len(runs) > 1:
         shared = SideBySide(runs)
-        files = _files(shared.tables, shared.plots) | shared.paper_files
+        files = _files(shared.tables, shared.drawers) | shared.paper_files
     for number, run in enumerate(runs, 1):
         of_run = _files(run.tables(), _plots(run))
         if run.experiment:
@@ -101,36 +100,37 @@ def read_runs(folders: Sequence[RunFolder]) -> list[FinishedRun | FinishedFit]:
     return runs
 
 
-def _plots(run: FinishedRun | FinishedFit) -> Plots:
-    plots = _experiment_plots(run.experiment) if run.experiment else {}
+def _plots(run: FinishedRun | FinishedFit) -> Drawers:
+    drawers = _experiment_plots(run.experiment) if run.experiment else {}
     if isinstance(run, FinishedFit):
-        plots["reliability"] = partial(model_plots.reliability, run.summary.fit.reliability)
-        plots["precision"] = partial(model_plots.precision, run.summary)
-    return plots
+        drawers["reliability"] = partial(plots.reliability, run.summary.fit.reliability)
+        drawers["precision"] = partial(plots.precision, run.summary)
+    return drawers
 
 
-def _experiment_plots(run: FinishedRun) -> Plots:
-    plots: Plots = {
-        "training": partial(search_plots.training, run),
-        "search": partial(search_plots.search, run),
-        "reliability": lambda: model_plots.reliability(run.reliability),
+def _experiment_plots(run: FinishedRun) -> Drawers:
+    drawers: Drawers = {
+        "training": partial(plots.training, run),
+        "search": partial(plots.search, run),
+        "reliability": lambda: plots.reliability(run.reliability),
     }
     if run.insights:
-        plots["curves"] = partial(model_plots.curves, [run])
-        plots["accuracy"] = partial(model_plots.accuracy_map, run)
-        plots["features"] = partial(model_plots.feature_map, run)
-        plots["experts"] = partial(model_plots.expert_load, run)
-        plots["members"] = partial(model_plots.members, run)
-    return plots
+        drawers["curves"] = partial(plots.curves, [run])
+        drawers["accuracy"] = partial(plots.accuracy_map, run)
+        drawers["features"] = partial(plots.feature_map, run)
+        drawers["experts"] = partial(plots.expert_load, run)
+        drawers["members"] = partial(plots.members, run)
+    return drawers
 
 
-def _draw(plots: Plots, kind: str) -> dict[str, bytes]:
+def _draw(drawers: Drawers, kind: str) -> dict[str, bytes]:
     drawn = {}
-    with plot_style():
-        for name, plot in plots.items():
+    with plots.plot_style():
+        for name, draw in drawers.items():
             try:
-                if figure := plot():
-                    drawn[name] = as_bytes(figure, kind)
+                figure = draw()
+                if figure:
+                    drawn[name] = plots.as_bytes(figure, kind)
             except Exception as error:  # the rest of the report is still worth having
                 logger.warning(f"the report lacks its plot {name!r}, which could not be drawn ({error!r})")
     return drawn
@@ -140,8 +140,8 @@ def _as_sources(drawn: dict[str, bytes]) -> dict[str, str]:
     return {name: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}" for name, svg in drawn.items()}
 
 
-def _files(tables: dict[str, ReportTable], plots: Plots) -> Files:
-    files = {f"{name}.pdf": pdf for name, pdf in _draw(plots, "pdf").items()}
+def _files(tables: dict[str, ReportTable], drawers: Drawers) -> Files:
+    files = {f"{name}.pdf": pdf for name, pdf in _draw(drawers, "pdf").items()}
     for name, table in tables.items():
         files |= {f"{name}.csv": table.csv(), f"{name}.md": table.markdown(), f"{name}.tex": table.latex()}
     return files

@@ -4,10 +4,17 @@ from collections.abc import Sequence
 
 from czsl_models.data.dataset import WORLDS
 from czsl_models.io.files import Files
-from czsl_platform.report import latex
-from czsl_platform.report.results import PEAK_MEMORY, cost_texts, figure, named_rows, results_table, rows_of, study_csv
+from czsl_platform.report.experiment_results import (
+    PEAK_MEMORY,
+    cost_texts,
+    figure,
+    named_rows,
+    results_table,
+    rows_of,
+    study_csv,
+)
 from czsl_platform.report.sentences import repeats, scored_on, what_ran
-from czsl_platform.report.tables import interval_text
+from czsl_platform.report.tables import interval_text, latex_table, latex_text
 from czsl_platform.runs.records import Figure, Figures, Row, Summary
 
 COLUMNS = {"seen": "S", "unseen": "U", "hm": "HM", "auc": "AUC", "auc_exact": "exact"}
@@ -55,7 +62,7 @@ def paper_table(rows: Sequence[Row], caption: str, is_ranked: bool = True) -> by
     for row, figures in zip(rows, cells, strict=True):
         values = (_value(cell, best if is_ranked else None) for cell, best in zip(figures, bests, strict=True))
         costs = [text or "--" for text in cost_texts(row)] if has_costs else []
-        body.append([latex.plain(row.label), *values, *costs])
+        body.append([latex_text(row.label), *values, *costs])
         intervals = [
             _interval(cell) if key in WITH_INTERVAL else "" for cell, (_, key) in zip(figures, keys, strict=True)
         ]
@@ -70,7 +77,7 @@ def paper_table(rows: Sequence[Row], caption: str, is_ranked: bool = True) -> by
     if has_costs:
         legend += f" Parameters are the trainable ones, and GB is the peak memory. {PEAK_MEMORY}"
         columns += "|rr"
-    return latex.table(f"{caption} {legend}", columns, head, body)
+    return latex_table(f"{caption} {legend}", columns, head, body)
 
 
 def _value(cell: Figure | None, best: float | None) -> str:
@@ -81,4 +88,4 @@ def _value(cell: Figure | None, best: float | None) -> str:
 
 
 def _interval(cell: Figure | None) -> str:
-    return rf"{{\tiny {latex.plain(interval_text(cell.interval))}}}" if cell and cell.interval else ""
+    return rf"{{\tiny {latex_text(interval_text(cell.interval))}}}" if cell and cell.interval else ""

@@ -8,11 +8,21 @@ from dataclasses import dataclass
 
 from czsl_models.core.results import Interval
 from czsl_models.data.tables.writing import escape
-from czsl_platform.report import latex
 from czsl_platform.report.private_paths import cut_in_prose
 from czsl_platform.runs.records import Figure
 
 Cell = str | int | float | Figure | None
+
+LATEX_COMMANDS = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "±": r"$\pm$",
+    "\N{EN DASH}": "--",
+    **{sign: f"${sign}$" for sign in "<>|"},
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+}
+PAGE_ROWS = 45  # more need the package longtable
 
 
 @dataclass(frozen=True)
@@ -42,9 +52,9 @@ class ReportTable:
         return ("\n".join(lines).strip() + "\n").encode()
 
     def latex(self) -> bytes:
-        header, *body = ([latex.plain(cell) for cell in row] for row in (self.header, *self.texts))
+        header, *body = ([latex_text(cell) for cell in row] for row in (self.header, *self.texts))
         columns = "l" * self.labels + "r" * (len(self.header) - self.labels)
-        return latex.table(" ".join([self.caption, *self.notes]), columns, [header], body)
+        return latex_table(" ".join([self.caption, *self.notes]), columns, [header], body)
 
     def csv(self) -> bytes:
         """Unrounded, with each deviation and bound in a column of its own. Each row ends with the caption."""
@@ -92,3 +102,33 @@ def as_text(cell: Cell) -> str:
 def interval_text(interval: Interval) -> str:
     low, high = (f"{bound:z.1f}".replace("100.0", "100") for bound in interval)
     return f"{low} to {high}" if low.startswith("-") else f"{low}\N{EN DASH}{high}"
+
+
+def latex_text(text: str) -> str:
+    """Text that LaTeX sets as it is."""
+    return cut_in_prose(" ".join(text.split())).translate(str.maketrans(LATEX_COMMANDS))
+
+
+def latex_table(caption: str, columns: str, head: Sequence[Sequence[str]], body: Sequence[Sequence[str]]) -> bytes:
+    """A table's LaTeX source.
+
+    Args:
+        caption: Plain text, which is escaped here.
+        columns: LaTeX's column specification, such as `l|cc`.
+        head: The rows of headings, whose cells are LaTeX already.
+        body: The other rows, whose cells are LaTeX already.
+    """
+    title = rf"\caption{{{latex_text(caption)}}}"
+    lines = [r"\hline", *map(_latex_line, head), r"\hline", *map(_latex_line, body), r"\hline"]
+    size = r"\scriptsize\setlength{\tabcolsep}{2.5pt}" if len(columns) > 6 else ""
+    if len(body) > PAGE_ROWS:
+        lines = ["{" + size, rf"\begin{{longtable}}{{{columns}}}", rf"{title} \\", *lines, r"\end{longtable}}"]
+    else:
+        lines = [rf"\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}"]
+        lines = [r"\begin{table*}", title, r"\centering" + size, *lines, r"\end{table*}"]
+    return "\n".join([*lines, ""]).encode()
+
+
+def _latex_line(cells: Sequence[str]) -> str:
+    """The braces keep a label that starts with [ or * from being read as part of the line break before it."""
+    return " & ".join([f"{{{cells[0]}}}", *cells[1:]]) + r" \\"

@@ -106,7 +106,7 @@ class RunConfig(DataConfig, RecordedConfig):
         return SelectionMetric.parse(self.metric)
 
 
-class _ManyTrials(RunConfig):
+class _ManyTrialsConfig(RunConfig):
     concurrent_trials: Annotated[int, Field(ge=1)] | None = None
     """None is as many as fit. With 1, the seed fixes a whole sweep."""
 
@@ -115,7 +115,7 @@ class _ManyTrials(RunConfig):
         return self.concurrent_trials
 
 
-class StudyConfig(_ManyTrials):
+class StudyConfig(_ManyTrialsConfig):
     seeds: int = Field(default=3, ge=1, le=1000)
     """Train each row with this many seeds, counting from --seed."""
 
@@ -149,7 +149,7 @@ class AblationConfig(FoldsConfig):
     """Settings to vary, each as KEY=A,B,C. Every combination is a row."""
 
 
-class SweepConfig(_ManyTrials):
+class SweepConfig(_ManyTrialsConfig):
     trials: int = Field(default=4, ge=1)
     """Configurations to try. The first has the given values, by default the paper's. A grid has all its own."""
     top: int = Field(default=2, ge=1)

@@ -18,7 +18,7 @@ from czsl_platform.cluster.environment import quiet
 from czsl_platform.runs.config import PYTHON_SAMPLER
 from czsl_platform.runs.folder import JOURNAL_FILE, RunFolder
 from czsl_platform.runs.records import Params, TrialSpec
-from czsl_platform.runs.space import first_params
+from czsl_platform.runs.search_space import first_params
 from czsl_platform.runs.spec import RunSpec
 from czsl_platform.runs.trial import Trial
 from czsl_platform.search.sources import TrialSource

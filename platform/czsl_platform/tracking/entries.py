@@ -10,9 +10,8 @@ from typing import Any
 
 from czsl_models.config import flatten
 from czsl_models.core.results import Counts, Epoch
-from czsl_platform.runs.fit_spec import FitSpec
 from czsl_platform.runs.records import Figures, FitSummary, Result, Row, Summary
-from czsl_platform.runs.spec import RunSpec
+from czsl_platform.runs.spec import FitSpec, RunSpec
 from czsl_platform.runs.trial import Trial
 
 KEY_TAG, PARENT_TAG = "czsl.key", "mlflow.parentRunId"

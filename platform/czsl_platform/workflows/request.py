@@ -3,24 +3,28 @@
 From weakest to strongest: the defaults, a recipe, a config file, and flags or keywords.
 """
 
+import json
 import logging
 import math
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import yaml
+
 from czsl_models import upgrade
 from czsl_models.config import flatten
-from czsl_models.core.model_config import CLIP, model_config_class
+from czsl_models.core.model_config import CLIP, SIGLIP, model_config_class
 from czsl_models.core.papers import Changes, Recipe
 from czsl_models.core.space import Range, SearchSpace
-from czsl_models.errors import InputError
+from czsl_models.errors import InputError, suggest
 from czsl_models.registry import FIT_MODELS, GPU_FIT_MODELS, find_recipe, find_study
 from czsl_platform.runs.config import (
     CONFIGS,
@@ -33,23 +37,24 @@ from czsl_platform.runs.config import (
     StudyConfig,
     SweepConfig,
 )
-from czsl_platform.runs.fit_spec import FitSpec
-from czsl_platform.runs.folder import RUN_FILE, RunFolder
+from czsl_platform.runs.folder import FORMAT_VERSION, RUN_FILE, RunFolder
 from czsl_platform.runs.places import persistent_path
-from czsl_platform.runs.records import Kind, Params
-from czsl_platform.runs.space import as_texts, cross, exact_text, name_of, resolve_space
-from czsl_platform.runs.spec import RunSpec
+from czsl_platform.runs.records import INPUTS, Kind, Params
+from czsl_platform.runs.search_space import as_texts, cross, exact_text, name_of, resolve_space
+from czsl_platform.runs.spec import FitSpec, RunSpec
 from czsl_platform.search.progress import TrialProgress
-from czsl_platform.workflows.compared_models import check_comparable, with_models
-from czsl_platform.workflows.config_file import read_config
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
+
 
 AnyConfig = TypeVar("AnyConfig", bound=RecordedConfig)
 
 LEARNING_RATE = "train.learning_rate"
 DEMO_SIZE = 96  # that of its pictures. CLIP then reads 10 tokens of each in place of 50
+
+
+WithModels = TypeVar("WithModels", bound=ModelsConfig)
 
 logger = logging.getLogger(__name__)
 
@@ -291,3 +296,111 @@ def _as_grid(space: SearchSpace, named: set[str]) -> SearchSpace:
     if ranges:
         logger.warning(f"a grid cannot search ranges, so these keep their values: {', '.join(ranges)}")
     return {name: domain for name, domain in space.items() if name not in ranges}
+
+
+def check_comparable(names: str, recipes: Sequence[Recipe], has_data: bool) -> None:
+    """One table has one row for each model, on one data set."""
+    by_data: dict[object, list[str]] = defaultdict(list)
+    for name, recipe in zip(names.split(" "), recipes, strict=False):
+        by_data[recipe.settings["data"]].append(name)
+    if len(by_data) > 1 and not has_data:
+        commands = "; ".join(f"czsl reproduce {' '.join(recipe_names)}" for recipe_names in by_data.values())
+        raise InputError(f"these recipes are for different benchmarks, and a table is of one. Run: {commands}")
+    if len({recipe.model for recipe in recipes}) < len(recipes):
+        raise InputError(f"a table has one row for each model, and two of these recipes are of the same: {names}")
+
+
+def with_models(
+    defaults: WithModels, names: list[str], changes: Mapping[str, Any], given: set[str], recipes: Sequence[Recipe]
+) -> WithModels:
+    """The command's config, with each model's own settings under `models`.
+
+    Args:
+        defaults: The config to start from.
+        names: The models to compare.
+        changes: The values to set, by dotted name. A `model.` setting goes to every model that has it.
+        given: The names of the settings that the user has given. No model's default or recipe overrides them.
+        recipes: The papers' settings for any of these models. They override the models' defaults.
+    """
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise InputError(
+            f"{repeated[0]} is named twice. To compare its settings, use `czsl ablate {repeated[0]} --vary`."
+        )
+    config = defaults.replace({key: value for key, value in changes.items() if not key.startswith("model.")})
+    others = sorted(config.models.keys() - set(names))
+    if others:
+        raise InputError(f"there are settings for {others[0]}, which is not among the models: {', '.join(names)}")
+    backbone, preprocessing = _shared_inputs(names, demo=config.data == "demo")
+    models = {}
+    known = set()
+    for name in names:
+        config_class = model_config_class(name)
+        fields = {f"model.{field}" for field in config_class.model_fields}
+        paper = next((recipe.settings for recipe in recipes if recipe.model == name), {})
+        usual = {key: value for key, value in config_class.defaults.items() if key not in INPUTS} | preprocessing
+        params = {key: value for key, value in {**usual, **paper}.items() if key not in {*given, "data", "backbone"}}
+        if config.backbone == "auto":
+            params["backbone"] = paper.get("backbone") or backbone
+        params |= {key: value for key, value in config.models.get(name, {}).items() if key not in changes}
+        models[name] = params | {key: value for key, value in changes.items() if key in fields}
+        known |= fields
+    unknown = [key for key in changes if key.startswith("model.") and key not in known]
+    if unknown:
+        raise InputError(f"none of these models has the setting {unknown[0]}. {suggest(unknown[0], sorted(known))}")
+    return config.replace({"models": models})
+
+
+def _shared_inputs(names: list[str], demo: bool) -> tuple[str, Params]:
+    """One backbone for all these models, and the preprocessing that all their defaults agree on.
+
+    Every built-in model runs on CLIP, all but dfsp on SigLIP, and few on a network without text.
+    """
+    config_classes = [model_config_class(name) for name in names]
+    first, *others = config_classes
+    backbones = [config_class().default_backbone(demo) for config_class in config_classes]
+    backbone = next((name for name in (CLIP, SIGLIP) if name in backbones), backbones[0])
+    agreed = {
+        key: value
+        for key, value in first.defaults.items()
+        if key in INPUTS and all(other.defaults.get(key) == value for other in others)
+    }
+    return backbone, agreed
+
+
+def read_config(path: Path, model: str) -> dict[str, Any]:
+    try:
+        values = _parse(path.expanduser()) or {}
+    except OSError as error:
+        raise InputError(f"cannot read --config {path}: {error.strerror}") from None
+    except (ValueError, yaml.YAMLError) as error:
+        raise InputError(f"--config {path} cannot be read as YAML or JSON: {error}") from None
+    if not isinstance(values, dict) or not isinstance(values.get("model", {}), dict):
+        raise InputError(f"--config {path} must map keys to values, as in `epochs: 5` and `model: {{rank: 32}}`")
+    if values.get("format_version", FORMAT_VERSION) not in range(FORMAT_VERSION + 1):
+        raise InputError(f"--config {path} has a format that this czsl does not know. Upgrade czsl.")
+    if values.setdefault("model", {}).setdefault("name", model) != model:
+        raise InputError(f"--config {path} is for the model {values['model']['name']}, not {model}")
+    return values
+
+
+def _parse(path: Path) -> Any:
+    if path.suffix.lower() == ".json":
+        return json.loads(path.read_bytes(), object_pairs_hook=_unique)
+    return yaml.load(path.read_bytes(), _Loader)
+
+
+def _unique(items: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Both parsers would let the last of two equal keys win without a word."""
+    values = {}
+    for key, value in items:
+        if key in values:
+            raise ValueError(f"the key {key!r} is given twice")
+        values[key] = value
+    return values
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _unique((str(key.value), value) for key, value in node.value)
+        return super().construct_mapping(node, deep)

@@ -18,17 +18,20 @@ def start(request: Request | FitRequest) -> Ended:
     """Do what is asked. The workflows import torch and MLflow, so the settings are checked first."""
     if isinstance(request, FitRequest):
         asked = request.resolve()
-        from czsl_platform.workflows.fit import fit
-        from czsl_platform.workflows.fit_setup import plan_fit
+        from czsl_platform.workflows.fit.plan import plan_fit
+        from czsl_platform.workflows.fit.run import fit
 
         with plan_fit(request, asked) as plan:
             return Ended(plan.spec.record(), None if request.dry_run else fit(plan))
     config = request.resolve()
     request.spec(config).variants()  # which refuses a wrong row
-    from czsl_platform.workflows.launch import launch
+    from czsl_platform.workflows.experiment.plan import plan_experiment
+    from czsl_platform.workflows.experiment.study import ablate, compare, reproduce
+    from czsl_platform.workflows.experiment.sweep import sweep
 
-    spec, summary = launch(request, config)
-    return Ended(spec.record(), summary)
+    workflows = {"train": sweep, "sweep": sweep, "compare": compare, "ablate": ablate, "reproduce": reproduce}
+    with plan_experiment(request, config) as experiment:
+        return Ended(experiment.spec.record(), None if request.dry_run else workflows[request.kind](experiment))
 
 
 @contextmanager

@@ -1,5 +1,5 @@
-from czsl_platform.cli.live import MOST_ROWS, LiveTable
 from czsl_platform.cli.output import err
+from czsl_platform.cli.training import MOST_ROWS, LiveTable
 from tests.platform.commands import run_spec, trial
 
 

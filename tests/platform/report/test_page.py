@@ -14,7 +14,7 @@ from PIL.PngImagePlugin import PngInfo
 
 import czsl
 from czsl_platform.cli.main import main
-from czsl_platform.report import model_plots, page
+from czsl_platform.report import page, plots
 from czsl_platform.report.insights import keep_insights
 from czsl_platform.runs.folder import RunFolder
 
@@ -72,7 +72,7 @@ def test_c_gqas_vocabulary_gives_a_small_page_with_as_many_names_as_can_be_read(
 
 def test_a_plot_that_cannot_be_drawn_costs_only_itself(format_1, monkeypatch, caplog):
     add_insights(format_1 / "sweep", AWKWARD, AWKWARD, [[0, 0], [1, 1]])
-    monkeypatch.setattr(model_plots, "accuracy_map", lambda _: 1 / 0)
+    monkeypatch.setattr(plots, "accuracy_map", lambda _: 1 / 0)
     assert len(plot_texts(page.render([RunFolder(format_1 / "sweep")]).decode())) == 4
     assert "lacks its plot 'accuracy'" in caplog.text
 

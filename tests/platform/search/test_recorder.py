@@ -8,7 +8,7 @@ import pytest
 from czsl_models import Choice, InputError, Range
 from czsl_platform.runs import folder as folder_module
 from czsl_platform.runs.folder import RunFolder
-from czsl_platform.runs.space import exact_text
+from czsl_platform.runs.search_space import exact_text
 from czsl_platform.runs.trial import Failure
 from czsl_platform.search.optuna_search import OptunaSearch
 from czsl_platform.search.progress import TrialProgress
