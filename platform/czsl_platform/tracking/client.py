@@ -1,19 +1,21 @@
 """Opening an MLflow store."""
 
+import gzip
 import logging
 import os
 import sqlite3
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+import mlflow.db
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
 from czsl_models.errors import InputError
 from czsl_models.io.disk import as_full_disk
-from czsl_models.io.files import atomic
+from czsl_models.io.files import atomic, cache_root, write_bytes
 from czsl_models.io.timeouts import with_timeout
 from czsl_platform.cluster.environment import environment, quiet
 from czsl_platform.runs.config import EXPERIMENT
@@ -34,15 +36,13 @@ def open_experiment(uri: str, runs: Path, name: str) -> tuple[MlflowClient, str]
     file = sqlite_file(uri)
     # Processes that create one SQLite store together crash.
     with opening(uri), FileLock(runs / f".{DATABASE}.lock") if file else nullcontext():
-        if file:
-            _artifact_repos_cache.clear()  # it has the folder of each run's artifacts, which may have moved
-            if file.is_file():
-                follow_move(file, runs, name)
-            else:
-                with atomic(file) as temporary:  # one that a full disk or a kill left half made could never be opened
-                    MlflowClient(sqlite_uri(temporary))
+        if file and file.is_file():
+            follow_move(file, runs, name)
+        elif file:
+            _create_store(file)
         client = MlflowClient(uri)
-        if experiment := client.get_experiment_by_name(name):
+        experiment = client.get_experiment_by_name(name)
+        if experiment:
             if experiment.lifecycle_stage != "active":
                 raise InputError(f"its experiment {name} is deleted; `mlflow experiments restore` undoes that")
             return client, str(experiment.experiment_id)
@@ -52,6 +52,21 @@ def open_experiment(uri: str, runs: Path, name: str) -> tuple[MlflowClient, str]
         artifacts = (runs / ARTIFACTS).resolve()
         artifacts.mkdir(exist_ok=True)  # a missing one would seem to have moved
         return client, client.create_experiment(name, artifacts.as_uri())
+
+
+def _create_store(file: Path) -> None:
+    """Make an empty SQLite store. MLflow's migrations take seconds, so the cache keeps a copy of what they make."""
+    cached = cache_root() / f"empty-mlflow-{mlflow.__version__}.db.gz"  # gzip's checksum tells a damaged one
+    with atomic(file) as temporary:  # one that a full disk or a kill left half made could never be opened
+        try:
+            content = gzip.decompress(cached.read_bytes())
+        except (OSError, EOFError, zlib.error):
+            # This is `mlflow db upgrade`. A client would add a first experiment, whose path is the working folder's.
+            mlflow.db.upgrade.callback(sqlite_uri(temporary))  # type: ignore[misc]
+            with suppress(OSError):  # the cache may be read-only
+                write_bytes(cached, gzip.compress(temporary.read_bytes(), compresslevel=1))
+        else:
+            temporary.write_bytes(content)
 
 
 def find_artifacts(uri: str) -> None:

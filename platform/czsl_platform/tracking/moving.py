@@ -3,6 +3,10 @@
 MLflow stores the absolute URI of every run's and model's artifacts, and has no call that changes one. A store may hold
 other people's records too, and a folder that is missing may only be unmounted. So only czsl's records are changed, and
 only if their files are found in the new place.
+
+This is the one module that goes beneath MLflow's public API. A relative URI would be taken from the working folder, a
+scheme of our own would fail wherever czsl is not installed, and logging the runs again would change their ids. Nor
+would any of these help the stores that exist.
 """
 
 import logging
@@ -14,6 +18,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
+
+from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
 from czsl_platform.runs.config import EXPERIMENT
 from czsl_platform.runs.places import ARTIFACTS
@@ -68,6 +74,7 @@ def follow_move(database: Path, runs: Path, experiment: str | None = None) -> No
 
     `experiment` is about to get a run. If czsl made it, and its folder is nowhere, its new runs' files go in `runs`.
     """
+    _artifact_repos_cache.clear()  # MLflow remembers each run's folder for the life of the process
     beside = database.parent.resolve() / ARTIFACTS
     home = runs.resolve() / ARTIFACTS
     with closing(sqlite3.connect(database, timeout=BUSY_SECONDS)) as store, store:

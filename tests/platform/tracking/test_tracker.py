@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from functools import partial
 
+import mlflow
 import pytest
 import yaml
 from mlflow import MlflowClient
@@ -160,3 +161,19 @@ def test_a_full_disk_is_told_once_and_with_the_stores_folder(new_tracker, runs, 
     with pytest.raises(OSError, match=f"No space left on device for {runs}"), tracker.parent_run(Entry("run"), INFO):
         tracker.log_with(full)
     assert not caplog.text
+
+
+def test_a_new_store_is_copied_from_the_cache_and_holds_no_path_of_the_first(tmp_path, empty_cache, monkeypatch):
+    def new_store(name):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        Tracker(None, tmp_path / name)
+        with closing(sqlite3.connect("mlflow.db")) as database:
+            return [line for line in database.iterdump() if "experiments" not in line.partition("(")[0]]
+
+    empty_cache.mkdir()
+    (empty_cache / f"empty-mlflow-{mlflow.__version__}.db.gz").write_bytes(b"damaged")
+    migrated = new_store("migrated")
+    monkeypatch.setattr("alembic.command.upgrade", None)
+    assert new_store("copied") == migrated
+    assert bytes(tmp_path / "migrated") not in (tmp_path / "copied/mlflow.db").read_bytes()
