@@ -1,29 +1,15 @@
-"""The checks that every data set goes through, whatever its source."""
+"""The checks of a data set's labels, copies and split, whatever its source."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from pathlib import Path
-from typing import NamedTuple
 
 from czsl_models.data.dataset import SPLITS, Dataset, Kind
-from czsl_models.data.files.missing_pictures import advice_on_missing
 from czsl_models.data.findings import Findings, first_few
-from czsl_models.data.images import DIM, MISSING, PictureError, decode_picture, is_dim, open_picture, read_bytes
-from czsl_models.data.listing import Listing, PictureRow, Thumbnail
+from czsl_models.data.listing import Listing, PictureRow
 from czsl_models.data.splits.splitter import is_dominated
-from czsl_models.data.splits.thumbnails import compression_step, thumbnail
-from czsl_models.io.parallel import parallel_map
 
 FEW_ROWS = 4  # so few may all differ in a column without its being one of ids
 MAKE_A_SPLIT = "`czsl data split` makes a sound one in its place"
-
-
-class Checked(NamedTuple):
-    digest: str = ""  # of the file's bytes
-    is_dim: bool = False
-    thumbnail: Thumbnail = Thumbnail()
-    reason: str = ""  # that it cannot be read
 
 
 def check_learnable(listing: Listing, findings: Findings) -> None:
@@ -46,46 +32,6 @@ def check_learnable(listing: Listing, findings: Findings) -> None:
             continue
         heading = "nothing can be learned from these columns. Name others"
         findings.obstacles.add(heading, f"the column {column.header!r} {reason}")
-
-
-def check_pictures(rows: list[PictureRow], skip_bad: bool, findings: Findings) -> list[PictureRow]:
-    """Give each row its digest and thumbnail. An unreadable picture's row stays without them, unless it is skipped."""
-    checked = []
-    outcomes = list(parallel_map(outcome_of, [str(row.path) for row in rows], "Checking pictures"))
-    missing = [row for row, outcome in zip(rows, outcomes, strict=True) if outcome.reason == MISSING]
-    advice = advice_on_missing(missing, len(rows)) if missing else ""
-    reasons = {outcome.reason for outcome in outcomes}
-    if len(rows) > 1 and len(reasons) == 1 and all(reasons):
-        heading = advice or "no picture can be read"
-        findings.faults.add(heading, f"all {len(rows):,}, such as {rows[0].where}: {outcomes[0].reason}")
-        return []
-    for row, (digest, dim, small, reason) in zip(rows, outcomes, strict=True):
-        if dim:
-            findings.warnings.add(DIM, row.where)
-        if reason and skip_bad:
-            findings.warnings.add("bad pictures were skipped", f"{row.where}: {reason}")
-            continue
-        if reason:
-            heading = "these pictures cannot be read. Repair them, or leave them out with --skip-bad-pictures"
-            findings.faults.add(advice if reason == MISSING else heading, f"{row.where}: {reason}")
-        checked.append(row._replace(digest=digest, thumbnail=small))
-    return checked
-
-
-def check_picture(path: Path) -> Checked:
-    """Prove that a file decodes to its end."""
-    content = read_bytes(path)
-    picture = decode_picture(path, content, draft=True)
-    small = thumbnail(picture, compression_step(open_picture(content)))
-    return Checked(hashlib.sha256(content).hexdigest(), is_dim(content, picture), small)
-
-
-def outcome_of(path: str) -> Checked:
-    """As `check_picture`, but a fault is returned as the `reason`."""
-    try:
-        return check_picture(Path(path))
-    except PictureError as error:
-        return Checked(reason=error.reason)
 
 
 def check_copies(rows: list[PictureRow], kind: Kind, findings: Findings) -> None:

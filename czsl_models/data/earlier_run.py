@@ -14,6 +14,7 @@ from czsl_models.data.findings import Findings
 from czsl_models.data.label_table import CHOSEN, ColumnInfo
 from czsl_models.data.listing import Listing, PictureRow
 from czsl_models.data.load import with_labels, with_pictures
+from czsl_models.data.picture_checks import check_picture, check_pictures
 from czsl_models.data.readers.labels import read_labels
 from czsl_models.data.readers.sources import read_source
 from czsl_models.data.spellings import SPLIT_SPELLINGS
@@ -36,7 +37,7 @@ def read_stored(table: Path, headers: Sequence[str] = USUAL_HEADERS, digests: Se
     listing = _read(table, headers, LabelColumns(finds_pictures=False))
     recorded = dict(enumerate(digests))
     rows = [
-        row._replace(digest=row.digest or recorded.get(number) or checks.check_picture(row.path).digest)
+        row._replace(digest=row.digest or recorded.get(number) or check_picture(row.path).digest)
         for number, row in enumerate(listing.rows)
     ]
     return replace(listing, rows=rows)
@@ -61,7 +62,7 @@ def with_files_of(config: TableConfig, stored: Listing, *, is_split: bool, is_of
     """
     findings = Findings()
     source = read_source(config, findings, keep_split=is_split)
-    source = replace(source, rows=checks.check_pictures(source.rows, True, findings))
+    source = replace(source, rows=check_pictures(source.rows, True, findings))
     for is_exact in (source.is_exact, True):  # the run may have cells such as `NA` or `red/green` as its names
         with suppress(InputError):
             rows = with_labels(replace(source, is_exact=is_exact), config, findings).rows

@@ -109,19 +109,41 @@ def open_picture(content: bytes) -> ImageFile:
 
 
 def decode_picture(path: Path, content: bytes, draft: bool = False) -> Image.Image:
-    """With `draft`, a JPEG is still read to its end, but may be scaled down to `SMALLEST_DRAFT`."""
+    """A file's picture, upright and in 8-bit sRGB.
+
+    Args:
+        path: Names the file in an error.
+        content: The file's bytes.
+        draft: Whether a JPEG may be scaled down to `SMALLEST_DRAFT`. It is still read to its end.
+
+    Raises:
+        PictureError: If the bytes are not a whole picture in a known format.
+    """
+    _, picture = open_and_decode(path, content, draft)
+    return picture
+
+
+def open_and_decode(path: Path, content: bytes, draft: bool) -> tuple[ImageFile, Image.Image]:
+    """The opened file, which knows its format and compression, and the result of `decode_picture`."""
     if content.startswith(LFS_POINTER):
         raise PictureError(path, LFS_REASON)
     if not content:
         raise PictureError(path, "the file is empty")
     with _naming_faults(path):
-        picture: Image.Image = open_picture(content)
-        _check_size(picture)
-        if draft and (scaled := picture.draft(None, (SMALLEST_DRAFT, SMALLEST_DRAFT))):
-            # The box leaves out any padding in the last row and column.
-            picture = picture.resize(picture.size, Image.Resampling.BILINEAR, box=scaled[1])
+        opened = open_picture(content)
+        _check_size(opened)
+        picture = _drafted(opened) if draft else opened
         ImageOps.exif_transpose(picture, in_place=True)
-        return _srgb(picture, _bits(picture))
+        return opened, _srgb(picture, _bits(picture))
+
+
+def _drafted(opened: ImageFile) -> Image.Image:
+    """A JPEG at the least of its decoder's scales that keeps `SMALLEST_DRAFT`. Other formats have no such scales."""
+    scaled = opened.draft(None, (SMALLEST_DRAFT, SMALLEST_DRAFT))
+    if not scaled:
+        return opened
+    _, box = scaled  # which leaves out any padding in the last row and column
+    return opened.resize(opened.size, Image.Resampling.BILINEAR, box=box)
 
 
 def convert_picture(name: str, picture: Image.Image) -> Image.Image:

@@ -12,6 +12,7 @@ from czsl_models.data.findings import FAULTS_SHOWN, Findings, first_few, printab
 from czsl_models.data.label_table import ColumnInfo, LabelTable
 from czsl_models.data.listing import Listing, PictureRow
 from czsl_models.data.pairs import assemble, take_pairs
+from czsl_models.data.picture_checks import check_pictures
 from czsl_models.data.readers.labels import read_labels
 from czsl_models.data.readers.repeats import group_copies, one_row_each
 from czsl_models.data.readers.sources import read_source
@@ -214,7 +215,7 @@ def drop_unlabelled(listing: Listing, findings: Findings) -> Listing:
 
 def with_pictures(listing: Listing, skip_bad: bool, findings: Findings) -> Listing:
     """Check the files, and give each row its picture's digest and near copies."""
-    rows = checks.check_pictures(listing.rows, skip_bad, findings)
+    rows = check_pictures(listing.rows, skip_bad, findings)
     if not (rows or findings.faults or findings.obstacles):
         heading = "there is nothing to learn from. List some labelled pictures"
         findings.faults.add(heading, "no usable picture was found")
@@ -269,7 +270,7 @@ def _read_earlier(table: Path, skip_bad: bool, findings: Findings) -> list[Pictu
         raise InputError(f"--keep {printable(str(table))}: {getattr(error, 'strerror', error)}") from None
     if not any(row.split for row in rows):
         notes.faults.add("it has no split. Give a table that `czsl data split` wrote, or a run's split.csv", table.name)
-    unknown = checks.check_pictures([row for row in rows if not row.digest], skip_bad, notes)
+    unknown = check_pictures([row for row in rows if not row.digest], skip_bad, notes)
     if paragraphs := notes.refusals(FAULTS_SHOWN):
         raise InputError("\n".join([f"--keep {printable(str(table))}:", *paragraphs]))
     if unknown:  # otherwise, where its pictures lie does not matter

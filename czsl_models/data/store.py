@@ -56,14 +56,14 @@ DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, pa.ArrowE
 logger = logging.getLogger(__name__)
 
 
-Place = tuple["_StoredShard", int]  # of a row: its shard, and its position there
+RowPlace = tuple["_StoredShard", int]  # of a row: its shard, and its position there
 
 
 @dataclass(frozen=True)
 class Rows:
     """Stored rows, which are read only when NumPy asks for them."""
 
-    places: np.ndarray  # of objects, each a `Place`: [rows], or [rows, tables] if they are joined
+    places: np.ndarray  # of objects, each a `RowPlace`: [rows], or [rows, tables] if they are joined
 
     def __len__(self) -> int:
         return len(self.places)
@@ -90,7 +90,7 @@ class Rows:
         return tables[0] if len(tables) == 1 else cls(np.stack([rows.places for rows in tables], axis=1))
 
 
-def _read_into(rows: np.ndarray, places: Iterable[Place]) -> None:
+def _read_into(rows: np.ndarray, places: Iterable[RowPlace]) -> None:
     """Fill [rows, values]. Neighbours from one shard are read together."""
     targets = iter(rows)
     for shard, neighbours in groupby(places, key=itemgetter(0)):
@@ -100,27 +100,39 @@ def _read_into(rows: np.ndarray, places: Iterable[Place]) -> None:
 
 @dataclass(frozen=True)
 class StoreTable:
-    name: str
-    backbone: str = field(compare=False)
+    """The rows of one kind of output, such as a backbone's features, by their keys."""
+
+    name: str  # of its folder
+    backbone: str = field(compare=False)  # this and the kind are only shown
     kind: str = field(compare=False)
 
     @classmethod
     def of(cls, backbone: str, kind: str, identity: object) -> Self:
-        """`identity` is all that decides a row beside its key. The backbone's name does not, since it may move."""
+        """The table for one kind of output.
+
+        Args:
+            backbone: The name to show. It does not identify the table, since the same weights may have other names.
+            kind: What the rows are, such as "features".
+            identity: All that decides a row's values beside its key, as JSON can hold it.
+        """
         return cls(digest(json.dumps([FORMAT, kind, identity]).encode())[:32], backbone, kind)
 
     @property
     def folder(self) -> Path:
         """Where new shards go."""
-        in_cache = cache_root() / STORE / self.name
-        return in_cache if is_writable(in_cache) else Path(_stand_in(cache_root()).name, self.name)
+        if is_writable(self._folder_in_cache):
+            return self._folder_in_cache
+        return Path(_temporary_cache(cache_root()).name, self.name)
 
-    def find(self, keys: Iterable[str]) -> dict[str, Place]:
-        """The places of the rows that it has of these."""
+    @property
+    def _folder_in_cache(self) -> Path:
+        return cache_root() / STORE / self.name
+
+    def find(self, keys: Iterable[str]) -> dict[str, RowPlace]:
+        """Where the rows of these keys are. A key that the table lacks is left out."""
         keys = list(keys)
-        in_cache = cache_root() / STORE / self.name
-        places = _index(in_cache).find(keys)
-        if len(places) < len(keys) and not is_writable(in_cache):
+        places = _index(self._folder_in_cache).find(keys)
+        if len(places) < len(keys) and not is_writable(self._folder_in_cache):
             places |= _index(self.folder).find(keys)
         return places
 
@@ -128,6 +140,20 @@ class StoreTable:
         """Those of the keys that it has, and their rows."""
         places = self.find(keys)
         return list(places), np.asarray(Rows(np.fromiter(places.values(), object)))
+
+    def recall(self, keys: Iterable[str]) -> dict[str, np.ndarray]:
+        """The rows that `remember` has kept for any of these keys."""
+        keys = list(keys)
+        places = _index(self._folder_in_cache).find(keys) if keys else {}
+        return dict(zip(places, np.asarray(Rows(np.fromiter(places.values(), object))), strict=True))
+
+    def remember(self, rows: Mapping[str, np.ndarray]) -> None:
+        """Keep rows that only save time, so it is no error if the cache is full or cannot be written."""
+        if not is_writable(self._folder_in_cache):
+            return
+        with suppress(FullDiskError):
+            for keys in _in_shards(list(rows)):
+                self.write(keys, np.stack([rows[key] for key in keys]))
 
     def read(self, keys: Sequence[str], fill: Callable[[], None]) -> Rows:
         """The rows of these keys. `fill` is called if it lacks any."""
@@ -153,7 +179,9 @@ class StoreTable:
         return self.folder / f"{digest(json.dumps(keys).encode())[:32]}.arrow"
 
     def write(self, keys: Sequence[str], rows: np.ndarray) -> None:
-        rows, file = np.ascontiguousarray(rows), self.shard_file(keys)
+        """Write one shard."""
+        rows = np.ascontiguousarray(rows)
+        file = self.shard_file(keys)
         columns = {"key": keys, "row": pa.FixedShapeTensorArray.from_numpy_ndarray(rows)}
         batch = pa.record_batch(columns, metadata={"crc32": _checksum(keys, rows)})
         _make_room(rows.nbytes)
@@ -186,24 +214,28 @@ AnyShard = TypeVar("AnyShard", bound=Shard)
 
 def lacking(wanted: Mapping[StoreTable, Iterable[str]]) -> list[Shard]:
     """What the tables lack of their keys. A key is in one shard only, which names every table that lacks it."""
-    tables_of, keys_of = defaultdict(list), defaultdict(list)
+    tables_without = defaultdict(list)  # by key
     for table, keys in wanted.items():
         distinct = dict.fromkeys(keys)
         stored = table.find(distinct)
         for key in distinct:
             if key not in stored:
-                tables_of[key].append(table)
-    for key, tables in tables_of.items():
-        keys_of[tuple(tables)].append(key)
-    return [
-        Shard(tuple(keys[start : start + SHARD_ROWS]), tables)
-        for tables, keys in keys_of.items()
-        for start in range(0, len(keys), SHARD_ROWS)
-    ]
+                tables_without[key].append(table)
+    keys_lacked_by = defaultdict(list)  # by the tables that lack them
+    for key, tables in tables_without.items():
+        keys_lacked_by[tuple(tables)].append(key)
+    return [Shard(shard_keys, tables) for tables, keys in keys_lacked_by.items() for shard_keys in _in_shards(keys)]
+
+
+def _in_shards(keys: Sequence[str]) -> list[tuple[str, ...]]:
+    return [tuple(keys[start : start + SHARD_ROWS]) for start in range(0, len(keys), SHARD_ROWS)]
 
 
 def still_lacking(shards: Sequence[AnyShard]) -> Iterator[AnyShard]:
-    """Begin at a random shard and skip those stored meanwhile, so that processes with the same work share it."""
+    """Yield the shards that no other process has stored meanwhile.
+
+    Each process begins at a random one, so that processes with the same shards divide the work.
+    """
     start = random.SystemRandom().randrange(len(shards) or 1)
     return (shard for shard in (*shards[start:], *shards[:start]) if not shard.is_stored)
 
@@ -213,7 +245,11 @@ def keep(
 ) -> None:
     """Write each shard's rows as they come, with progress, and within any budget of time.
 
-    The first result of each of the other `workers` includes its start, and so says nothing of the speed.
+    Args:
+        results: Each computed shard, with an array for each of its tables.
+        shards: All that are to be computed.
+        description: Of the progress bar.
+        workers: How many other processes compute them. Their first results include their start, and are not timed.
     """
     timed = within_budget(results, len(shards) - workers, at_once=workers or 1)
     with progress(description, sum(len(shard.keys) for shard in shards)) as advance:
@@ -260,10 +296,13 @@ class _Layout(NamedTuple):
 
 
 class _StoredShard:
+    """A shard's file. Its keys are read at once, and its rows are checked when one is first asked for."""
+
     layout: _Layout  # known once it has been found sound
 
     def __init__(self, file: Path) -> None:
-        self.file, self._version = file, _version(file)
+        self.file = file
+        self._version = _version(file)
         self.keys: list[str] = self._read(lambda batch, _: batch["key"].to_pylist()) or []
         self._mapped: np.ndarray | None = None  # [rows, values]
 
@@ -308,6 +347,7 @@ class _StoredShard:
             ) from None
 
     def _read(self, take: Callable[[pa.RecordBatch, pa.Buffer], Any]) -> Any:
+        """What `take` gives for the file, or None if it is gone or damaged. A damaged file is removed."""
         try:
             with pa.memory_map(os.fsencode(self.file)) as source:
                 content = source.read_buffer()  # a map, which outlives the open file
@@ -328,17 +368,20 @@ class _Index:
     """Where each key of a table's folder is. It follows the folder as other processes change it."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._lock = folder, threading.Lock()
+        self._folder = folder
+        self._lock = threading.Lock()
         self._shards: dict[str, _StoredShard] = {}
-        self._places: dict[str, Place] = {}
+        self._places: dict[str, RowPlace] = {}
 
-    def find(self, keys: Sequence[str]) -> dict[str, Place]:
+    def find(self, keys: Sequence[str]) -> dict[str, RowPlace]:
         with self._lock:
-            if not (self._places.keys() >= set(keys) and all(shard.is_unchanged for shard in self._shards_of(keys))):
+            knows_every_key = self._places.keys() >= set(keys)
+            if not (knows_every_key and all(shard.is_unchanged for shard in self._shards_of(keys))):
                 self._list()
-            lease(shard.file for shard in self._shards_of(keys))
-            places = self._places
-            return {key: places[key] for key in keys if key in places and places[key][0].is_sound}
+            shards = self._shards_of(keys)
+            lease(shard.file for shard in shards)
+            places = {key: self._places[key] for key in keys if key in self._places}
+            return {key: (shard, position) for key, (shard, position) in places.items() if shard.is_sound}
 
     def _shards_of(self, keys: Sequence[str]) -> set[_StoredShard]:
         return {self._places[key][0] for key in keys if key in self._places}
@@ -349,7 +392,9 @@ class _Index:
         shards = {file.name: known.get(file.name) or _StoredShard(file) for file in files}
         if shards != self._shards:
             self._shards = shards
-            self._places = {key: (shard, at) for shard in shards.values() for at, key in enumerate(shard.keys)}
+            self._places = {
+                key: (shard, position) for shard in shards.values() for position, key in enumerate(shard.keys)
+            }
 
 
 def _version(file: Path) -> tuple[int, ...] | None:
@@ -365,7 +410,9 @@ _untrimmed = Counter[Path]()  # the bytes that this process has written to a cac
 
 
 def _make_room(size: int) -> None:
-    root, most = cache_root(), limit()
+    """Trim the cache before this process first writes to it, and again after each `TRIM_SHARE` of its limit."""
+    root = cache_root()
+    most = limit()
     if root not in _untrimmed or _untrimmed[root] + size > TRIM_SHARE * most:
         trim(most - size)
         _untrimmed[root] = 0
@@ -377,7 +424,7 @@ def _checksum(keys: Sequence[str], rows: np.ndarray) -> str:
 
 
 @cache
-def _stand_in(root: Path) -> TemporaryDirectory[str]:
+def _temporary_cache(root: Path) -> TemporaryDirectory[str]:
     logger.warning(
         f"the cache {root} cannot be written, so what it lacks is computed again by each command. "
         "Set CZSL_CACHE to another folder."

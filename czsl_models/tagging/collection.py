@@ -18,13 +18,13 @@ from czsl_models.core.inputs import as_tensor
 from czsl_models.core.model import Model, encoder_of
 from czsl_models.core.model_config import model_config_class
 from czsl_models.core.settings import Settings
-from czsl_models.data.checks import outcome_of
 from czsl_models.data.config import CollectionConfig
 from czsl_models.data.dataset import Pictures, Vocabulary
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.images import PictureError, read_bytes
 from czsl_models.data.label_table import ColumnInfo
 from czsl_models.data.listing import Names, PictureRow
+from czsl_models.data.picture_checks import check_files
 from czsl_models.data.splits.components import group_near_copies
 from czsl_models.data.splits.near_copies import mark_near_copies
 from czsl_models.data.unlabelled import has_label, list_paths, read_collection
@@ -128,10 +128,10 @@ class Collection:
             InputError: If the file cannot be read as a picture.
         """
         if isinstance(picture, Path):
-            digest, *_, reason = outcome_of(str(picture))
-            if reason:
-                raise InputError(printable(f"--like {picture}: {reason}"))
-            return self._nearest(_unit_features(self.model, Pictures((picture.absolute(),), (digest,)))[0], count)
+            (check,) = check_files([picture.absolute()])
+            if check.reason:
+                raise InputError(printable(f"--like {picture}: {check.reason}"))
+            return self._nearest(_unit_features(self.model, Pictures((picture.absolute(),), (check.digest,)))[0], count)
         return self._nearest(self.appearances[picture], count)
 
     def _nearest(self, query: Tensor, count: int) -> list[Match]:
@@ -162,7 +162,7 @@ def _digest(path: str) -> str:
 def _checked(rows: Sequence[PictureRow]) -> tuple[list[PictureRow], dict[Path, str]]:
     """The rows whose pictures can be read, with their digests and thumbnails, and the reason for each other file."""
     readable, unreadable = [], {}
-    outcomes = parallel_map(outcome_of, [str(row.path) for row in rows], "Checking pictures")
+    outcomes = check_files([row.path for row in rows])
     for row, outcome in zip(rows, outcomes, strict=True):
         if outcome.reason:
             unreadable[row.path] = outcome.reason

@@ -1,10 +1,12 @@
 """How the time to check and split a data set grows with its size, and what it costs to find pictures by id."""
 
 import math
+import os
 import resource
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import tyro
@@ -71,7 +73,8 @@ def write_pictures(folder: Path, count: int, side: int) -> None:
 def measure(folder: str) -> tuple[float, float]:
     """The seconds taken, with the workers' start, and the mean number of busy cores."""
     start, cpu_start = time.perf_counter(), cpu_seconds()
-    load_dataset(DataConfig(data=folder))
+    with TemporaryDirectory() as cache, patch.dict(os.environ, CZSL_CACHE=cache):  # which remembers no earlier check
+        load_dataset(DataConfig(data=folder))
     seconds = time.perf_counter() - start
     return seconds, (cpu_seconds() - cpu_start) / seconds
 

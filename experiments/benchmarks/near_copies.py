@@ -17,7 +17,7 @@ from czsl_models.data.findings import Findings
 from czsl_models.data.images import read_picture
 from czsl_models.data.listing import NamedPair, PictureRow
 from czsl_models.data.readers.sources import read_source
-from czsl_models.data.splits.near_copies import mark_near_copies
+from czsl_models.data.splits.near_copies import find_centres, mark_near_copies
 from czsl_models.data.splits.thumbnails import compression_step, thumbnail
 
 Labelled = tuple[Image.Image, NamedPair]
@@ -90,7 +90,7 @@ def main(small: int = 20_000, large: int = 200_000, photos: tuple[Path, ...] = (
 
 def cpu_seconds(rows: list[PictureRow]) -> float:
     start = time.process_time()
-    mark_near_copies(rows)
+    find_centres(rows)
     return time.process_time() - start
 
 

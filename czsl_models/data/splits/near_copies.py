@@ -1,5 +1,7 @@
 """The search for near copies. Each picture is compared with a few neighbours, so the time grows almost linearly."""
 
+import hashlib
+import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,7 +11,12 @@ import numpy as np
 
 from czsl_models.data.listing import PictureRow
 from czsl_models.data.splits.thumbnails import are_copies, are_crops, describe, describe_aligned, has_detail, stack
+from czsl_models.data.store import StoreTable
 from czsl_models.io.progress import progress
+
+VERSION = 1  # of the stored results: raise it when the search or `thumbnails` would find other copies
+REMEMBERED_PICTURES = 1_000  # fewer are searched again, which takes about a second
+NO_COPY = -1
 
 WIDTH = 64  # of the vectors by which neighbours are found
 TREES = 8  # neighbours are sought among the pictures that share a leaf in any tree
@@ -29,15 +36,40 @@ def mark_near_copies(rows: list[PictureRow]) -> list[PictureRow]:
     ordered = sorted(rows, key=lambda row: (row.digest, row.prompt))
     by_digest = {row.digest: row for row in ordered if row.thumbnail.pixels}
     distinct = list(by_digest.values())
-    sets = _copies(distinct)
-    _join_crops(sets, distinct)
+    centres = _remembered_centres(distinct) if len(distinct) >= REMEMBERED_PICTURES else find_centres(distinct)
     originals = {
-        distinct[position].digest: distinct[centre].digest
-        for centre, members in sets.items()
-        if len(members) > 1
-        for position in members
+        row.digest: distinct[centre].digest
+        for row, centre in zip(distinct, centres.tolist(), strict=True)
+        if centre != NO_COPY
     }
     return [row._replace(original=originals.get(row.digest, "")) for row in rows]
+
+
+def find_centres(rows: list[PictureRow]) -> np.ndarray:
+    """For each of some distinct pictures, the position of the centre of its set of near copies, or `NO_COPY`."""
+    sets = _copies(rows)
+    _join_crops(sets, rows)
+    centres = np.full(len(rows), NO_COPY, np.int32)
+    for centre, members in sets.items():
+        if len(members) > 1:
+            centres[members] = centre
+    return centres
+
+
+def _remembered_centres(rows: list[PictureRow]) -> np.ndarray:
+    """`find_centres`, from the store if the same thumbnails have been searched with the same labels."""
+    searched = hashlib.sha256()
+    for row in rows:
+        searched.update(row.thumbnail.pixels)
+        searched.update(json.dumps([row.prompt, row.thumbnail.tolerance, row.thumbnail.crop_tolerance]).encode())
+    key = searched.hexdigest()
+    table = StoreTable.of("", "near copies", VERSION)
+    stored = table.recall([key])
+    if key in stored:
+        return stored[key]
+    centres = find_centres(rows)
+    table.remember({key: centres})
+    return centres
 
 
 def _copies(rows: list[PictureRow]) -> Sets:

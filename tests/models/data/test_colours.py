@@ -17,7 +17,7 @@ PILLOWS_SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(
 GROWTH_OF_PEAK = r"""
 import re, sys
 from pathlib import Path
-from czsl_models.data.checks import check_picture
+from czsl_models.data.picture_checks import check_picture
 
 def peak():
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

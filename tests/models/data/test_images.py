@@ -10,8 +10,8 @@ from PIL import Image
 from torchvision.transforms import v2
 
 from czsl_models.data import size_limits
-from czsl_models.data.checks import check_picture
 from czsl_models.data.images import Resize, convert_picture, read_picture
+from czsl_models.data.picture_checks import check_picture
 from czsl_models.errors import InputError
 from tests.models.data.helpers import encoded, write
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from czsl_models.data.checks import check_picture
 from czsl_models.data.config import DataConfig
 from czsl_models.data.earlier_run import read_stored, with_files_of
 from czsl_models.data.findings import Findings
 from czsl_models.data.load import load_dataset, load_pictures, read_checked_pairs
 from czsl_models.data.pairs import assemble
+from czsl_models.data.picture_checks import check_picture
 from czsl_models.data.splits import near_copies, thumbnails
 from czsl_models.data.splits.components import linked
 from czsl_models.data.splits.folds import make_folds, picture_folds, subset
@@ -185,6 +185,25 @@ def test_the_search_finds_what_comparing_all_pairs_finds_in_any_order(monkeypatc
     assert matched.sum() > 10
     assert sets_of(rows) == np.array(pairs)[matched].tolist()
     assert mark_near_copies(rows[::-1])[::-1] == mark_near_copies(rows)
+
+
+@pytest.mark.usefixtures("cache")
+def test_a_search_is_remembered_until_a_picture_or_a_label_changes(monkeypatch):
+    rows = as_rows([*one_picture(3), (scene(7), LABEL)])
+    plain = mark_near_copies(rows)
+    searches = []
+
+    def counted(rows, search=near_copies.find_centres):
+        searches.append(rows)
+        return search(rows)
+
+    monkeypatch.setattr(near_copies, "find_centres", counted)
+    monkeypatch.setattr(near_copies, "REMEMBERED_PICTURES", 0)
+    assert mark_near_copies(rows) == mark_near_copies(rows[::-1])[::-1] == plain
+    assert (sum(bool(row.original) for row in plain), len(searches)) == (3, 1)
+    mark_near_copies([*rows[:3], rows[3]._replace(cells=("other", "label"))])
+    assert all(row.original for row in mark_near_copies([*rows[:3], rows[3]._replace(thumbnail=rows[0].thumbnail)]))
+    assert len(searches) == 3
 
 
 def test_a_split_and_both_kinds_of_folds_keep_copies_together_and_count_them(config, caplog):
