@@ -99,7 +99,7 @@ def make_model(clip, dataset):
 @pytest.fixture(scope="session")
 def small_keywords(clip, data, tmp_path_factory):
     """Keywords for a run of seconds in this process. All such runs share one MLflow store, which is slow to make."""
-    from czsl_platform.runs.places import sqlite_uri
+    from czsl_platform.runs.paths import sqlite_uri
 
     store = sqlite_uri(tmp_path_factory.mktemp("store") / "mlflow.db")
     where = {"in_process": True, "cpus_per_worker": 1, "gpus_per_worker": 0, "tracking_uri": store}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from czsl_models.errors import InputError
-from czsl_models.io.origins import with_origins
+from czsl_models.io.archive_paths import with_origins
 from czsl_models.io.uris import without_credentials
 
 FAULTS_SHOWN, WARNINGS_SHOWN = 20, 5  # cases of each kind

@@ -23,7 +23,7 @@ from czsl_models.data.spellings import NO_LABEL
 from czsl_models.data.tables.cells import is_missing, read_cell
 from czsl_models.data.tables.columns import NoLabelsError, PictureColumns, names_labels
 from czsl_models.errors import InputError
-from czsl_models.io.origins import with_origins
+from czsl_models.io.archive_paths import with_origins
 
 NOT_LISTED = "these labels are not among the --names, and are added. If one is misspelt, correct it"
 NOT_READ = "the folder has no labels.csv, and these tables are not read. If one holds labels, give it that name"

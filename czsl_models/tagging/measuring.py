@@ -20,7 +20,7 @@ from czsl_models.data.findings import printable
 from czsl_models.data.label_table import ColumnInfo, LabelTable, Values
 from czsl_models.data.splits.components import component_numbers
 from czsl_models.data.tables.writing import escape
-from czsl_models.io.origins import lasting_path
+from czsl_models.io.archive_paths import lasting_path
 from czsl_models.saved.probabilities import LabelCounts, Probabilities, is_complete
 from czsl_models.saved.tagging_results import (
     Accuracies,

@@ -35,8 +35,8 @@ from czsl_models.training.update import Updater
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.environment import environment, library_environment
 from czsl_platform.cluster.placement import Placement
-from czsl_platform.execution.messages import pickle_for_workers
-from czsl_platform.execution.ray_data import map_on_workers
+from czsl_platform.execution.on_ray.messages import pickle_for_workers
+from czsl_platform.execution.on_ray.ray_data import map_on_workers
 from experiments.benchmarks.check_data import write_pictures
 from experiments.benchmarks.commands import CHECKOUT
 from experiments.benchmarks.measuring import BenchmarkResult, race

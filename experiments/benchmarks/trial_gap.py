@@ -73,7 +73,7 @@ def run_on_new_workers(trial: Trial, count: int, folder: Path, use_gpu: bool) ->
     from ray.tune.integration.ray_train import TuneReportCallback
 
     from czsl_platform.cluster.connection import connect
-    from czsl_platform.execution.rendezvous import FileRendezvous
+    from czsl_platform.execution.on_ray.rendezvous import FileRendezvous
 
     class Reporting(Reporter):
         def epoch(self, epoch: Epoch) -> bool:

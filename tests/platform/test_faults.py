@@ -11,7 +11,7 @@ import pytest
 
 from czsl_platform import main
 from czsl_platform.runs.folder import RunFolder
-from czsl_platform.runs.places import sqlite_uri
+from czsl_platform.runs.paths import sqlite_uri
 from tests.platform.commands import (
     CZSL,
     SMALL,

@@ -20,8 +20,8 @@ from czsl_models.data.cache import cache_folder
 from czsl_models.data.files.discovery import SUFFIXES, is_hidden
 from czsl_models.data.findings import first_few, printable
 from czsl_models.errors import InputError
+from czsl_models.io.archive_paths import AREA, FILES, ORIGIN
 from czsl_models.io.files import atomic, write_bytes
-from czsl_models.io.origins import AREA, FILES, ORIGIN
 from czsl_models.io.progress import progress
 
 ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")

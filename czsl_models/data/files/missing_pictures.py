@@ -11,7 +11,7 @@ from czsl_models.data.files.archive import is_archive
 from czsl_models.data.files.discovery import SUFFIXES, entries, folders_below, is_hidden
 from czsl_models.data.findings import printable
 from czsl_models.data.listing import PictureRow
-from czsl_models.io.origins import with_origins
+from czsl_models.io.archive_paths import with_origins
 
 PROBES = 16  # missing pictures whose cause is looked for
 DEPTH = 3  # levels of folders that are searched

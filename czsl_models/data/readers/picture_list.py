@@ -21,8 +21,8 @@ from czsl_models.data.tables.reading import read_table
 from czsl_models.data.tables.text import read_lines
 from czsl_models.data.tables.writing import FORMAT_COLUMN, unescape
 from czsl_models.errors import InputError
+from czsl_models.io.archive_paths import with_origins
 from czsl_models.io.files import cache_root
-from czsl_models.io.origins import with_origins
 from czsl_models.io.remote import ERRORS, Remote
 from czsl_models.io.timeouts import with_timeout
 from czsl_models.io.uris import is_uri, without_credentials

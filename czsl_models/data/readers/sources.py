@@ -23,7 +23,7 @@ from czsl_models.data.spellings import SPLIT_SPELLINGS
 from czsl_models.data.tables.columns import HeaderError, LabelColumns, column_flags, flag_of
 from czsl_models.data.tables.reading import NOT_READ
 from czsl_models.errors import InputError
-from czsl_models.io.origins import FILES, with_origins
+from czsl_models.io.archive_paths import FILES, with_origins
 from czsl_models.io.uris import is_uri, without_credentials
 
 ALWAYS_READ = ("labels.csv", "labels.jsonl", "labels.parquet", "labels.tsv")

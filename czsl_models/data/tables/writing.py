@@ -11,8 +11,8 @@ from pathlib import Path
 from czsl_models.data.dataset import SPLITS, USUAL_HEADERS, Dataset
 from czsl_models.data.label_table import CHOSEN, RANDOM, Column, ColumnInfo, LabelTable, Values
 from czsl_models.errors import InputError, check_is_new
+from czsl_models.io.archive_paths import lasting_path
 from czsl_models.io.files import atomic
-from czsl_models.io.origins import lasting_path
 
 FORMATS = PAIRS_FORMAT, COLUMNS_FORMAT = "1", "2"  # a state and an object; any columns, which the table describes
 FORMAT_COLUMN = "czsl_format"

@@ -13,7 +13,7 @@ from czsl_models.data.dataset import Dataset, Pair, Split
 from czsl_models.data.findings import Notes, first_few, printable
 from czsl_models.data.label_table import Column
 from czsl_models.data.load import Examination, Survey, advice_on_order, names_read
-from czsl_models.io.origins import with_origins
+from czsl_models.io.archive_paths import with_origins
 from czsl_platform.cli.output import out
 from czsl_platform.runs.records import AuditSummary, Place
 

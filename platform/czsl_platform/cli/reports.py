@@ -13,7 +13,7 @@ from czsl_platform.cli.output import out
 from czsl_platform.cli.output import out as screen
 from czsl_platform.report.writing import check_export, check_page, write_export
 from czsl_platform.runs.folder import REPORT_FILE, RunFolder
-from czsl_platform.runs.places import RUNS
+from czsl_platform.runs.paths import RUNS
 from czsl_platform.tracking.ui import find_store, serve
 
 COMPARISON_FILE = "comparison.html"

@@ -14,7 +14,7 @@ from czsl_platform.cli.output import out
 from czsl_platform.report import experiment_results, fit_results, sentences
 from czsl_platform.report.tables import Cell, ReportTable, as_text, interval_text
 from czsl_platform.runs.folder import HELD_OUT_FILE, REPORT_FILE
-from czsl_platform.runs.places import DATABASE, sqlite_uri
+from czsl_platform.runs.paths import DATABASE, sqlite_uri
 from czsl_platform.runs.records import Acceptance, Figures, FitSummary, Row, RunSummary, Summary, TrialResult
 from czsl_platform.runs.trial import format_params
 

@@ -24,7 +24,7 @@ from czsl_platform.cluster.environment import (
     quiet,
     same_signal_handlers,
 )
-from czsl_platform.runs.places import check_utf8, job_config
+from czsl_platform.runs.paths import check_utf8, job_config
 from czsl_platform.runs.provenance import PACKAGES
 
 TIMEOUT_SECONDS = 10

@@ -23,7 +23,7 @@ from czsl_models.data.store import leasing
 from czsl_models.data.tables.columns import is_same_header
 from czsl_models.data.tables.writing import column_title
 from czsl_models.errors import InputError
-from czsl_models.io.origins import lasting_path, with_origins
+from czsl_models.io.archive_paths import lasting_path, with_origins
 from czsl_models.io.progress import Advance, showing
 from czsl_models.io.uris import is_uri
 from czsl_models.tagging.collection import Collection, GivenLabel

@@ -14,7 +14,7 @@ from czsl_models.output_locks import new_file
 from czsl_platform.report.insights import thumbnail
 from czsl_platform.report.private_paths import picture_name
 from czsl_platform.report.writing import with_digest
-from czsl_platform.runs.places import RUNS
+from czsl_platform.runs.paths import RUNS
 from czsl_platform.runs.records import AuditSummary
 
 SHOWN = 200  # of each kind

@@ -21,7 +21,7 @@ from czsl_models.io.files import Files, remove_partial_files, write_bytes, write
 from czsl_models.io.uris import redacted, without_credentials
 from czsl_models.saved.files import MODEL_FILES, read_model_files
 from czsl_models.training import CHECKPOINTS
-from czsl_platform.runs.places import DATABASE, RUNS, persistent_path, sqlite_file
+from czsl_platform.runs.paths import DATABASE, RUNS, persistent_path, sqlite_file
 from czsl_platform.runs.records import FitSummary, RunInfo, StoredSpec, StoredTrial, Summary
 from czsl_platform.runs.trial import Trial
 

@@ -19,7 +19,7 @@ from czsl_models.io.remote import ERRORS, Remote
 from czsl_models.io.timeouts import with_timeout
 from czsl_models.io.uris import is_uri
 from czsl_platform.runs.folder import RUN_FILE, RunFolder
-from czsl_platform.runs.places import RUNS, WORKING_FILE, are_leftovers, check_free, check_utf8, persistent_path
+from czsl_platform.runs.paths import RUNS, WORKING_FILE, are_leftovers, check_free, check_utf8, persistent_path
 from czsl_platform.runs.records import RunInfo
 from czsl_platform.runs.repair import warn_of_changes
 from czsl_platform.runs.storage import Storage, open_storage

@@ -8,7 +8,7 @@ from czsl_models.data.dataset import Split, Vocabulary
 from czsl_models.data.findings import printable
 from czsl_models.data.tables.writing import escape
 from czsl_models.evaluation.measuring import Predictions
-from czsl_models.io.origins import with_origins
+from czsl_models.io.archive_paths import with_origins
 
 HEADER = ("path", "split", "state", "object", "seen", "predicted_state", "predicted_object", "right")
 

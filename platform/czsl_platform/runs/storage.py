@@ -15,7 +15,7 @@ from czsl_models.errors import InputError, RunError
 from czsl_models.io.disk import as_full_disk
 from czsl_models.io.remote import ERRORS, Remote
 from czsl_models.io.timeouts import in_background, with_timeout
-from czsl_platform.runs.places import check_utf8
+from czsl_platform.runs.paths import check_utf8
 
 LEASE = ".lease"
 RENEWAL_SECONDS = 4

@@ -19,7 +19,7 @@ from czsl_models.io.files import atomic, cache_root, write_bytes
 from czsl_models.io.timeouts import with_timeout
 from czsl_platform.cluster.environment import environment, quiet
 from czsl_platform.runs.config import EXPERIMENT
-from czsl_platform.runs.places import ARTIFACTS, DATABASE, check_utf8, sqlite_file, sqlite_uri
+from czsl_platform.runs.paths import ARTIFACTS, DATABASE, check_utf8, sqlite_file, sqlite_uri
 from czsl_platform.tracking.moving import follow_move
 
 

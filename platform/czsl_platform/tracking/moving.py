@@ -22,7 +22,7 @@ from urllib.parse import unquote
 from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
 from czsl_platform.runs.config import EXPERIMENT
-from czsl_platform.runs.places import ARTIFACTS
+from czsl_platform.runs.paths import ARTIFACTS
 from czsl_platform.tracking.entries import KEY_TAG
 from czsl_platform.tracking.model import DIGEST_TAG
 

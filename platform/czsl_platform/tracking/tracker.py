@@ -31,7 +31,7 @@ from czsl_models.io.timeouts import with_timeout
 from czsl_models.io.uris import is_uri, without_credentials
 from czsl_platform.cluster.environment import quiet
 from czsl_platform.runs.config import EXPERIMENT
-from czsl_platform.runs.places import DATABASE, sqlite_file, sqlite_uri
+from czsl_platform.runs.paths import DATABASE, sqlite_file, sqlite_uri
 from czsl_platform.runs.records import MlflowRun, RunInfo, Status
 from czsl_platform.runs.trial import Trial
 from czsl_platform.tracking.client import open_experiment

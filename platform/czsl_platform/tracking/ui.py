@@ -17,7 +17,7 @@ import psutil
 
 from czsl_models.errors import InputError, RunError
 from czsl_platform.runs.folder import RUN_FILE, RunFolder
-from czsl_platform.runs.places import DATABASE, sqlite_file, sqlite_uri
+from czsl_platform.runs.paths import DATABASE, sqlite_file, sqlite_uri
 
 HOST = "127.0.0.1"
 START_SECONDS = 120

@@ -19,7 +19,7 @@ from czsl_models.io.uris import is_uri
 from czsl_models.version import VERSION
 from czsl_platform.cluster.environment import cluster_address
 from czsl_platform.runs.config import EXPERIMENT
-from czsl_platform.runs.places import DATABASE, RUNS, check_utf8, persistent_path, sqlite_file, sqlite_uri
+from czsl_platform.runs.paths import DATABASE, RUNS, check_utf8, persistent_path, sqlite_file, sqlite_uri
 
 MODULES = ("torch", "torchvision", "open_clip", "timm", "ray.train", "ray.tune", "optuna", "mlflow")
 SHARED = ("ray", "torch", "open_clip_torch")  # whose versions must be the same on every node

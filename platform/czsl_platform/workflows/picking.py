@@ -23,8 +23,8 @@ from czsl_models.data.tables.writing import (
     escape,
 )
 from czsl_models.errors import InputError
+from czsl_models.io.archive_paths import lasting_path
 from czsl_models.io.files import atomic
-from czsl_models.io.origins import lasting_path
 from czsl_models.output_locks import new_file
 from czsl_models.tagging.collection import Collection, GivenLabel
 from czsl_models.tagging.picking import Draft

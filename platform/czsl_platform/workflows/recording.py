@@ -35,7 +35,7 @@ from czsl_platform.runs.folder import (
     RunFolder,
 )
 from czsl_platform.runs.opening import new_run
-from czsl_platform.runs.places import make_runs_folder
+from czsl_platform.runs.paths import make_runs_folder
 from czsl_platform.runs.records import (
     BackboneNote,
     DataInfo,

@@ -38,7 +38,7 @@ from czsl_platform.runs.config import (
     SweepConfig,
 )
 from czsl_platform.runs.folder import FORMAT_VERSION, RUN_FILE, RunFolder
-from czsl_platform.runs.places import persistent_path
+from czsl_platform.runs.paths import persistent_path
 from czsl_platform.runs.records import INPUTS, Kind, Params
 from czsl_platform.runs.search_space import as_texts, cross, exact_text, name_of, resolve_space
 from czsl_platform.runs.spec import FitSpec, RunSpec

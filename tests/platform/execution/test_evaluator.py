@@ -14,11 +14,11 @@ from czsl_models.io.files import pack, unpacked
 from czsl_models.saved.model import SavedModel, load_model, save_model
 from czsl_models.training.loop import Reporter, train, validate
 from czsl_platform.cluster.connection import connect
-from czsl_platform.cluster.origin import serving_files
+from czsl_platform.cluster.file_server import serving_files
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.execution.evaluator import Evaluator
 from czsl_platform.execution.job import Job
-from czsl_platform.execution.pool_actors import PoolActors
+from czsl_platform.execution.on_ray.pool_actors import PoolActors
 from czsl_platform.runs.records import TrialSpec
 from tests.small import CPU
 

@@ -6,7 +6,7 @@ from ray import cloudpickle
 from czsl_models.errors import InputError
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.placement import Placement
-from czsl_platform.execution.ray_data import map_on_workers
+from czsl_platform.execution.on_ray.ray_data import map_on_workers
 
 pytestmark = pytest.mark.slow
 

@@ -9,9 +9,9 @@ import torch.distributed as dist
 
 from czsl_models.core import devices
 from czsl_platform.cluster.placement import Placement
-from czsl_platform.execution import pool_actors, ray_data
+from czsl_platform.execution.on_ray import pool_actors, ray_data
+from czsl_platform.execution.on_ray.rendezvous import WAIT, FileRendezvous, _join_group
 from czsl_platform.execution.pool import PoolWorker
-from czsl_platform.execution.rendezvous import WAIT, FileRendezvous, _join_group
 
 GPU, QUARTER = torch.device("cuda", 0), Placement(workers=1, cpus=1, gpus=0.25, trials=4)
 

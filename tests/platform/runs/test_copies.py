@@ -13,7 +13,7 @@ import czsl
 from czsl_models.io.files import pack
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.opening import earlier_run, original_of
-from czsl_platform.runs.places import sqlite_uri
+from czsl_platform.runs.paths import sqlite_uri
 from czsl_platform.tracking.client import find_artifacts, open_experiment
 from czsl_platform.tracking.ui import find_store
 from czsl_platform.tracking.view import save_view

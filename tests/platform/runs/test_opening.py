@@ -12,7 +12,7 @@ from czsl_models.io.disk import FullDiskError
 from czsl_models.io.files import pack
 from czsl_platform.runs import storage
 from czsl_platform.runs.opening import earlier_run, new_run, open_root
-from czsl_platform.runs.places import persistent_path
+from czsl_platform.runs.paths import persistent_path
 from czsl_platform.runs.records import DataInfo, RunInfo
 from tests.platform.commands import wait_for
 

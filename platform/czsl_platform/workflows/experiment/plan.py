@@ -30,7 +30,7 @@ from czsl_platform.runs.config import RunConfig
 from czsl_platform.runs.data import data_changes, find_data
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.opening import earlier_run, open_root
-from czsl_platform.runs.places import check_free
+from czsl_platform.runs.paths import check_free
 from czsl_platform.runs.records import Fingerprints
 from czsl_platform.runs.search_space import first_params
 from czsl_platform.runs.spec import RunSpec
@@ -113,7 +113,7 @@ def _executor(config: RunConfig) -> Executor:
     if config.in_process:
         return InProcessExecutor(config)
     check_ray_runs_here()
-    from czsl_platform.execution.ray_executor import RayExecutor  # a run in this process must work without Ray
+    from czsl_platform.execution.on_ray.executor import RayExecutor  # a run in this process must work without Ray
 
     return RayExecutor(config)
 

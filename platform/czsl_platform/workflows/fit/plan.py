@@ -34,7 +34,7 @@ from czsl_platform.execution.pool import LocalPool, Need, Pool
 from czsl_platform.execution.trainer import same_torch_state
 from czsl_platform.runs.data import find_table
 from czsl_platform.runs.opening import open_root
-from czsl_platform.runs.places import check_free
+from czsl_platform.runs.paths import check_free
 from czsl_platform.runs.records import Fingerprints
 from czsl_platform.runs.spec import FitSpec
 from czsl_platform.tracking.client import check_server
@@ -127,7 +127,7 @@ def _pool(spec: FitSpec) -> Pool:
     if spec.in_process:
         return LocalPool(spec)
     check_ray_runs_here()
-    from czsl_platform.execution.ray_pool import RayPool  # a fit in this process must work without Ray
+    from czsl_platform.execution.on_ray.pool import RayPool  # a fit in this process must work without Ray
 
     return RayPool(spec)
 

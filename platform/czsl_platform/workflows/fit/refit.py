@@ -23,7 +23,7 @@ from czsl_platform.execution.trainer import same_torch_state
 from czsl_platform.report.fit_results import shots_found
 from czsl_platform.runs.data import data_changes, find_data, find_table
 from czsl_platform.runs.folder import RunFolder
-from czsl_platform.runs.places import persistent_path
+from czsl_platform.runs.paths import persistent_path
 from czsl_platform.runs.records import SEARCHES, Acceptance
 from czsl_platform.runs.spec import table_options
 from czsl_platform.workflows.fit.results import acceptances, chosen_params

@@ -120,7 +120,7 @@ class PredictionJob:
 
     def _on_ray(self, shards: Iterable["ListedShard"]) -> Generator["LabelledShard"]:
         check_ray_runs_here()
-        from czsl_platform.execution.ray_labelling import label_on_ray  # a run in this process must work without Ray
+        from czsl_platform.execution.on_ray.labelling import label_on_ray  # a run in this process must work without Ray
 
         assert self._cluster
         files = {name: (self._model / name).read_bytes() for name in MODEL_FILES}

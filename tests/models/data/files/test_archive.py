@@ -8,7 +8,7 @@ from pyarrow import fs
 
 from czsl_models.data.config import DataConfig
 from czsl_models.errors import InputError
-from czsl_models.io.origins import lasting_path
+from czsl_models.io.archive_paths import lasting_path
 from czsl_models.io.remote import Remote
 from tests.models.data.helpers import (
     PAIRS,

@@ -6,7 +6,7 @@ import pytest
 
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
-from czsl_platform.runs.places import sqlite_uri
+from czsl_platform.runs.paths import sqlite_uri
 from tests.platform.commands import CZSL, assert_recorded_once, finish, read_json, started
 
 

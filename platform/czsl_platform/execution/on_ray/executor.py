@@ -16,11 +16,11 @@ from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.environment import environment, quiet
 from czsl_platform.cluster.nodes import resources_of_this_node
 from czsl_platform.cluster.scaling import remove_abandoned_groups
-from czsl_platform.execution.events import EventHandler
 from czsl_platform.execution.executor import Executor
-from czsl_platform.execution.messages import Link, pickle_for_workers, start_queue
-from czsl_platform.execution.ray_pool import RayPool
-from czsl_platform.execution.trial_actor import RETRIES, TrialActor
+from czsl_platform.execution.on_ray.events import EventHandler
+from czsl_platform.execution.on_ray.messages import Link, pickle_for_workers, start_queue
+from czsl_platform.execution.on_ray.pool import RayPool
+from czsl_platform.execution.on_ray.trial_actor import RETRIES, TrialActor
 from czsl_platform.runs.trial import Failure
 from czsl_platform.search.recorder import TrialRecorder
 

@@ -11,7 +11,7 @@ from ray.util.queue import Queue
 
 from czsl_models.errors import RunError
 from czsl_models.io.timeouts import in_background
-from czsl_platform.execution.messages import EpochOutcome, LogLine, PrintedText, Progress
+from czsl_platform.execution.on_ray.messages import EpochOutcome, LogLine, PrintedText, Progress
 from czsl_platform.search.recorder import TrialRecorder
 
 

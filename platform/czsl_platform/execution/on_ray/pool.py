@@ -23,14 +23,14 @@ from czsl_models.io.budget import UNLIMITED, Budget
 from czsl_models.io.files import cache_root
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.environment import cluster_address
+from czsl_platform.cluster.file_server import serving_files
 from czsl_platform.cluster.nodes import check_lasts, check_nodes_have, check_shared
-from czsl_platform.cluster.origin import serving_files
 from czsl_platform.cluster.placement import check_local_gpus, place, this_machine
 from czsl_platform.cluster.scaling import await_nodes, plan_placement
-from czsl_platform.execution.messages import pickle_for_workers
+from czsl_platform.execution.on_ray.messages import pickle_for_workers
+from czsl_platform.execution.on_ray.pool_actors import PoolActors
+from czsl_platform.execution.on_ray.ray_data import map_on_workers
 from czsl_platform.execution.pool import Need, Pool, PoolWorker, Result, Task, Work
-from czsl_platform.execution.pool_actors import PoolActors
-from czsl_platform.execution.ray_data import map_on_workers
 from czsl_platform.runs.config import ClusterConfig
 
 logger = logging.getLogger(__name__)

@@ -21,8 +21,8 @@ from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.environment import rare_garbage_collection
 from czsl_platform.cluster.scaling import remove_abandoned_groups
 from czsl_platform.execution.job import Assignment
-from czsl_platform.execution.messages import Link, LogLine, Order, Start, TrialError, as_metrics, start_queue
-from czsl_platform.execution.rendezvous import WAIT, FileRendezvous
+from czsl_platform.execution.on_ray.messages import Link, LogLine, Order, Start, TrialError, as_metrics, start_queue
+from czsl_platform.execution.on_ray.rendezvous import WAIT, FileRendezvous
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.trial import Failure
 
@@ -144,7 +144,7 @@ class WorkerGroup:
         name = f"czsl-workers-{uuid.uuid4().hex[:8]}"
         backend: Any = FileRendezvous(placement.backend, str(scratch / f"{name}.store"))
         if placement.workers > 1 and not link.local:
-            from czsl_platform.execution.tcp_rendezvous import TcpRendezvous
+            from czsl_platform.execution.on_ray.tcp_rendezvous import TcpRendezvous
 
             backend = TcpRendezvous(placement.backend, timeout_s=int(WAIT.total_seconds()))
         # Workers that Train restarted would wait for an order that the lost ones took. The trial starts a new group.
@@ -188,6 +188,6 @@ def _failure(error: BaseException) -> Failure:
 def _work(arguments: dict[str, Any]) -> None:
     """What Ray Train runs in each worker. Only here is torch imported."""
     with rare_garbage_collection():
-        from czsl_platform.execution.worker import work
+        from czsl_platform.execution.on_ray.worker import work
 
     work(**arguments)

@@ -13,11 +13,11 @@ from czsl_models.inference.labelling import LabelledShard, Labeller, ListedShard
 from czsl_models.io.files import Files, unpacked
 from czsl_platform.cluster.connection import connect
 from czsl_platform.cluster.environment import cluster_address
+from czsl_platform.cluster.file_server import serving_files
 from czsl_platform.cluster.nodes import check_nodes_have
-from czsl_platform.cluster.origin import serving_files
 from czsl_platform.cluster.scaling import await_nodes, plan_placement
-from czsl_platform.execution.messages import pickle_for_workers
-from czsl_platform.execution.ray_data import map_on_workers
+from czsl_platform.execution.on_ray.messages import pickle_for_workers
+from czsl_platform.execution.on_ray.ray_data import map_on_workers
 from czsl_platform.runs.config import ClusterConfig
 
 

@@ -18,7 +18,7 @@ from czsl_models.io.budget import Budget
 from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.nodes import on_this_node, task_on
 from czsl_platform.cluster.placement import Placement
-from czsl_platform.execution.messages import forward_log, pickle_for_workers, start_queue
+from czsl_platform.execution.on_ray.messages import forward_log, pickle_for_workers, start_queue
 from czsl_platform.execution.pool import PoolWorker, Result, Task, Work
 
 RESTARTS = 3

@@ -21,7 +21,7 @@ from czsl_models.core.devices import CPU, check_gpu, limit_memory
 from czsl_models.core.results import Epoch
 from czsl_models.errors import DivergedError, InputError
 from czsl_models.io.files import Files
-from czsl_platform.execution.messages import (
+from czsl_platform.execution.on_ray.messages import (
     EpochOutcome,
     Event,
     Link,
