@@ -27,6 +27,7 @@ from czsl_platform.runs.trial import Trial
 
 CHECKOUT = Path(__file__).parents[2]
 CZSL = [Path(sys.executable).with_name("czsl")]
+RAY = [Path(sys.executable).with_name("ray")]
 SCRIPT = [sys.executable, CHECKOUT / "experiments" / "sweep_eva.py"]
 SMALL = ["--train.batch-size", 8, "--train.precision", "float32", "--cpus-per-worker", 1, "--gpus-per-worker", 0]
 SMALL += ["--train.least-steps", 1]
@@ -67,6 +68,11 @@ def finish(process, code=0):
 def run(*command, cwd, code=0, env=None):
     with started(*command, cwd=cwd, env=env) as process:
         return finish(process, code)
+
+
+def make_token():
+    """The token that a cluster and its users share."""
+    run(*RAY, "get-auth-token", "--generate", cwd=CHECKOUT, env={"HOME": str(Path.home())})
 
 
 def wait_for(condition, process=None):

@@ -16,11 +16,9 @@ signal.pause()
 @pytest.fixture(scope="session")
 def standing_cluster(tmp_path_factory):
     """Ray with two CPUs and one logical GPU, for every test that needs no cluster of its own."""
-    from czsl_platform.cluster.connection import connect
-    from tests.platform.commands import started
+    from tests.platform.commands import make_token, started
 
-    with connect(None):  # which makes the token that the cluster and its users share
-        pass
+    make_token()
     env = {"RAY_ANNOTATIONS_ENABLED": "1"}  # Train then logs each report
     with started(sys.executable, "-c", HEAD, cwd=tmp_path_factory.mktemp("head"), env=env) as head:
         address, session = head.stdout.readline().split()

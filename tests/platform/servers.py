@@ -15,9 +15,8 @@ import pytest
 import ray
 from pyarrow.fs import S3FileSystem
 
-from czsl_platform.cluster.connection import connect
 from czsl_platform.tracking.ui import SERVER_SWITCHES
-from tests.platform.commands import free_ports, started, wait_for
+from tests.platform.commands import free_ports, make_token, started, wait_for
 
 KEY, SECRET = "czsl-test-key", "czsl-test-hunter2"
 
@@ -100,10 +99,9 @@ def mlflow_server(folder, port):
 
 
 @contextmanager
-def ray_cluster(folder):
+def ray_cluster(folder, takes_jobs=False):
     """A head node with one CPU, whose Python has czsl's dependencies and not czsl."""
-    with connect(None):  # which makes the token that the cluster and its users share
-        pass
+    make_token()
     venv.create(folder / "python", symlinks=True)
     (packages,) = (folder / "python").glob("lib/python*/site-packages")
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
@@ -118,7 +116,7 @@ def ray_cluster(folder):
         try:
             # Jobs go through the agent, whose usual port another test's cluster may have.
             ports = {"dashboard_port": port, "dashboard_agent_listen_port": agent}
-            address = order(add={"num_cpus": 1, "include_dashboard": True, **ports})["address"]
+            address = order(add={"num_cpus": 1, "include_dashboard": takes_jobs, **ports})["address"]
             yield SimpleNamespace(
                 order=order, address=address, jobs=f"http://127.0.0.1:{port}", python=python, head=head
             )

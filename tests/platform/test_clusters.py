@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +28,7 @@ from czsl_platform.runs.opening import open_root
 from tests.platform.commands import (
     CHECKOUT,
     CZSL,
+    RAY,
     SMALL,
     assert_all_end,
     assert_recorded_once,
@@ -44,7 +44,6 @@ from tests.small import CPU, encoded_pictures
 pytestmark = pytest.mark.slow
 
 EPOCHS = 10
-RAY = [Path(sys.executable).with_name("ray")]
 TOKEN = {"RAY_AUTH_MODE": "token"}
 
 
@@ -94,7 +93,7 @@ class TestAJobOnTwoNodes:
     @pytest.fixture(scope="class")
     def job(self, s3, clip, data, tmp_path_factory):
         home = tmp_path_factory.mktemp("job")
-        with ray_cluster(home) as cluster, (home / "job.log").open("w") as log:
+        with ray_cluster(home, takes_jobs=True) as cluster, (home / "job.log").open("w") as log:
             job = Job(cluster, home)
             job.add_node()
             flags = ["--data", shutil.copytree(data, home / "photos"), "--backbone", clip, *SMALL, "--workers", 2]
@@ -157,7 +156,7 @@ def test_another_machine_finishes_a_killed_run_from_s3(s3, clip, data, tmp_path,
 
 @pytest.fixture
 def cluster(tmp_path):
-    with ray_cluster(tmp_path) as running:
+    with ray_cluster(tmp_path, takes_jobs=True) as running:
         yield running
 
 
@@ -215,13 +214,19 @@ def test_a_wrong_key_bucket_or_port_is_refused(s3):
             open_root(uri)
 
 
+@pytest.fixture
+def two_nodes(tmp_path):
+    with ray_cluster(tmp_path) as running:
+        running.order(add={"num_cpus": 1})
+        yield running.address
+
+
 def test_two_nodes_with_their_own_caches_fit_and_label_as_this_process_does(
-    cluster, s3, small, data, dataset, tmp_path, monkeypatch, capsys
+    two_nodes, s3, small, data, dataset, tmp_path, monkeypatch, capsys
 ):
-    cluster.order(add={"num_cpus": 1})
     monkeypatch.setattr("czsl_models.data.store.SHARD_ROWS", 16)
     settings, features = small["settings"] | {"pictures.size": 16}, {}
-    for place, where in {"here": {}, "ray": {"in_process": False, "address": cluster.address}}.items():
+    for place, where in {"here": {}, "ray": {"in_process": False, "address": two_nodes}}.items():
         monkeypatch.setenv("CZSL_CACHE", str(tmp_path / place))
         with encoded_pictures() as count:
             run = czsl.fit(models=["gda"], **small | where | {"settings": settings}, folds=3, out=f"{place}-run")
@@ -236,7 +241,7 @@ def test_two_nodes_with_their_own_caches_fit_and_label_as_this_process_does(
     (Remote.open(s3("bucket/new")) / "broken.png").upload(data / "labels.csv")
     command = ["predict", "ray-run/best", s3("bucket/new"), str(data), "--world", "open"]
     assert main([*command, "--out", "here.csv"]) == 2
-    assert main([*command, "--out", "ray.csv", "--address", cluster.address, "--cpus-per-worker", "1"]) == 2
+    assert main([*command, "--out", "ray.csv", "--address", two_nodes, "--cpus-per-worker", "1"]) == 2
     errors = capsys.readouterr().err
     assert errors.count("1 of 163 pictures could not be read") == 2
     assert (tmp_path / "ray.csv").read_text() == (tmp_path / "here.csv").read_text()

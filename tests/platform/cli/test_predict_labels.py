@@ -11,7 +11,6 @@ import czsl_models
 from czsl_models.data.label_table import ColumnInfo
 from czsl_models.inference.answers import AnswerTable
 from czsl_platform.cli.main import main
-from tests.platform.commands import CZSL, run
 from tests.taggers import KINDS, of_kind, write_table
 
 OF_COLOUR = ["Colour", "Colour_probability", "Colour_accepted"]
@@ -119,8 +118,8 @@ def test_a_precision_that_no_name_reaches_accepts_none_and_says_so(predict):
 
 
 @pytest.mark.slow
-def test_ray_writes_the_same_table(taggers, predict, tmp_path):
+def test_ray_writes_the_same_table(predict, tmp_path):
     predict("mixed", "--precision", "0.9", "--out", "here.csv")
     on_ray = ["--address", "local", "--cpus-per-worker", "1", "--gpus-per-worker", "0", "--out", "ray.csv"]
-    run(*CZSL, "predict", taggers["mixed"], "later.csv", "--precision", "0.9", *on_ray, cwd=tmp_path)
+    predict("mixed", "--precision", "0.9", *on_ray)
     assert (tmp_path / "ray.csv").read_text() == (tmp_path / "here.csv").read_text()

@@ -58,6 +58,16 @@ def full_disk():
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
+def ctrl_c():
+    os.kill(os.getpid(), signal.SIGINT)
+
+
+def kill_tunes_actor():
+    alive = [actor for actor in ray._private.state.actors().values() if actor["State"] == "ALIVE"]
+    (pid,) = (actor["Pid"] for actor in alive if "Trainable" in actor["ActorClassName"])
+    os.kill(pid, signal.SIGKILL)
+
+
 @pytest.fixture
 def _ctrl_c_raises():
     """A shell's background jobs ignore it."""
@@ -68,39 +78,34 @@ def _ctrl_c_raises():
 
 @pytest.mark.usefixtures("_ctrl_c_raises")
 @pytest.mark.parametrize(
-    ("fault", "error", "message"),
-    [(full_disk, OSError, "No space left"), (lambda: os.kill(os.getpid(), signal.SIGINT), KeyboardInterrupt, None)],
-    ids=["a failed store", "Ctrl-C"],
+    ("faults", "error", "message"),
+    [
+        pytest.param(
+            {2: kill_tunes_actor, 4: full_disk}, OSError, "No space left", id="a kill and a full disk"
+        ),
+        pytest.param({3: ctrl_c}, KeyboardInterrupt, None, id="Ctrl-C"),
+    ],
 )
 def test_a_run_that_is_cut_short_leaves_the_callers_ray_idle_and_can_be_resumed(
-    address, scripted, scripted_keywords, tmp_path, caplog, fault, error, message
+    address, scripted, scripted_keywords, tmp_path, caplog, faults, error, message
 ):
+    """The worker takes every CPU. So a trial whose actor is killed meets the next fault only if it gets them back."""
+
+    def meet_fault(_, count):
+        if count in faults:
+            faults[count]()
+
     caplog.set_level(logging.INFO, "czsl_platform")
     with connect(address):
         before = process_state()
-        with before_storing(lambda _, count: count == 3 and fault()), pytest.raises(error, match=message):
-            czsl.train(scripted, **scripted_keywords(tmp_path, epochs=20))
+        with before_storing(meet_fault), pytest.raises(error, match=message):
+            czsl.train(scripted, **scripted_keywords(tmp_path, cpus_per_worker=2, epochs=20))
         assert process_state() == before
         assert not left_on_cluster()
     assert f"To carry on: czsl resume {tmp_path / 'run'}" in caplog.text
     trial = RunFolder(tmp_path / "run").read_trial(0)
     assert (trial.status, len(trial.history) >= 2) == ("interrupted", True)
+    caplog.clear()
     run = czsl.resume(tmp_path / "run", model=scripted, in_process=True)
     assert repeated_epochs("\n".join(caplog.messages)) == [0]
     assert run.summary["trials"][0]["epochs"] == 20
-
-
-def test_a_trial_whose_tune_actor_is_killed_gets_its_cpus_back(address, scripted, scripted_keywords, tmp_path):
-    def kill(_, count):
-        if count == 2:
-            actors = ray._private.state.actors().values()
-            (pid,) = (
-                each["Pid"] for each in actors if each["State"] == "ALIVE" and "Trainable" in each["ActorClassName"]
-            )
-            os.kill(pid, signal.SIGKILL)
-        if count == 4:
-            raise RuntimeError("it has gone on")
-
-    with before_storing(kill), pytest.raises(RuntimeError, match="it has gone on"):
-        czsl.train(scripted, **scripted_keywords(tmp_path, address=address, cpus_per_worker=2, epochs=9))
-    assert len(RunFolder(tmp_path / "run").read_trial(0).history) >= 2

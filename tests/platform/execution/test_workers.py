@@ -1,4 +1,4 @@
-"""Sweeps on the caller's Ray, whose trials print, raise an error and lose a worker."""
+"""Sweeps on the caller's Ray, whose trials print, raise an error, lose a worker and run out of memory."""
 
 import io
 import json
@@ -28,7 +28,7 @@ from tests.small import CPU
 pytestmark = pytest.mark.slow
 
 WORKERS = 2
-ACTS = LEARN, RAISE, DIE = "learn", "raise", "die"
+ACTS = LEARN, RAISE, DIE, OVERFLOW = "learn", "raise", "die", "overflow"
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,7 @@ def test_each_epoch_is_reported_to_train(sweep):
     ]
 
 
-@pytest.mark.parametrize("act", ACTS)
+@pytest.mark.parametrize("act", [LEARN, RAISE, DIE])
 def test_what_every_worker_prints_is_in_its_trials_output_and_in_the_storage(sweep, act):
     output = sweep.file(act, "output.txt")
     lines = {f"{act}: {stream} of worker {rank}" for stream in ("out", "err") for rank in range(WORKERS)}
@@ -119,7 +119,7 @@ def test_a_killed_worker_is_replaced_and_changes_no_weight(sweep):
     assert sweep.trials[DIE].status == "completed"
     assert [epoch.losses for epoch in sweep.trials[DIE].history] == [e.losses for e in sweep.trials[LEARN].history]
     replaced, unbroken = (load_file(sweep.file(act, "weights.safetensors")) for act in (DIE, LEARN))
-    del unbroken["feasibility"]  # which the evaluation gave the winner
+    unbroken.pop("feasibility", None)  # which the evaluation gave the winner
     torch.testing.assert_close(replaced, unbroken, atol=0, rtol=0)
 
 
@@ -140,16 +140,10 @@ def test_two_local_workers_train_the_weights_that_one_plain_process_does(clip, d
     assert saved.config.fusion_weight == 0.5
 
 
-def test_new_workers_go_on_with_less_memory(standing_cluster, scripted, scripted_keywords, tmp_path):
-    log, keywords = io.StringIO(), scripted_keywords(tmp_path, workers=2, concurrent_trials=1)
-    keywords |= {"search": {"model.act": (LEARN, "overflow")}, "sampler": "grid", "scheduler": "none", "top": 1}
-    with logging_to(logging.StreamHandler(log)), connect(standing_cluster.address):
-        czsl.sweep(scripted, **keywords)
-    assert re.findall("trial 1: memory ran out, so training goes on with (.*)", log.getvalue()) == [
+def test_new_workers_go_on_with_less_memory(sweep):
+    assert re.findall("trial 3: memory ran out, so training goes on with (.*)", sweep.log) == [
         "--train.recompute",
         "--train.recompute --train.accumulation 2",
     ]
-    plain, short = (
-        [epoch.losses["loss"] for epoch in each.history] for each in RunFolder(tmp_path / "run").read_trials()
-    )
+    plain, short = ([epoch.losses["loss"] for epoch in sweep.trials[act].history] for act in (LEARN, OVERFLOW))
     assert short == pytest.approx(plain, rel=1e-3)

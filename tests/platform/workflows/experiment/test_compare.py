@@ -241,7 +241,7 @@ def test_every_exported_table_compiles(compared, tmp_path):
 
 @pytest.mark.slow
 def test_folds_on_ray_give_what_they_give_in_one_process(compared, small, address):
-    keywords = small | {"in_process": False, "address": address, "settings": SETTINGS}
+    keywords = small | {"in_process": False, "address": address, "settings": SETTINGS, "concurrent_trials": 1}
     rows = czsl.compare("eva", "gda", composer(), **keywords, folds=3, epochs=2).summary["rows"]
     for row, expected in zip(rows, compared.summary["rows"], strict=True):
         assert row["test"]["closed"]["auc"] == pytest.approx(expected["test"]["closed"]["auc"])
