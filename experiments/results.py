@@ -24,7 +24,7 @@ from scipy import stats
 
 from czsl_models.data.readers import demo
 from czsl_models.io.files import atomic
-from czsl_platform.report.experiment_results import figure, rows_of
+from czsl_platform.report.experiment_results import rows_of
 from czsl_platform.report.sentences import VERDICTS
 from czsl_platform.report.tables import Cell, as_text
 from czsl_platform.runs.folder import SUMMARY_FILE, RunFolder
@@ -35,7 +35,10 @@ PAGES = (CHECKOUT / "README.md", CHECKOUT / "docs" / "results.md")
 RUNS = Path("runs/results")
 PLACE = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
-SETS, FOLDS, LARGE_TRAIN, LARGE_HELD_OUT = ("chop", "set-cards", "vegnet"), range(5), 30_000, 40
+SETS = ("chop", "set-cards", "vegnet")
+MAIN_MODELS = ("eva", "stack", "scen", "gda", "probe")
+FOLDS = range(5)
+LARGE_TRAIN, LARGE_HELD_OUT = 30_000, 40
 CLIP = "--backbone ViT-B/32"
 SMALL_CLIP = f"{CLIP} --pictures.size {demo.SIZE}"
 SIGLIP = "--backbone google/siglip-base-patch16-224 --pictures.size 144"
@@ -84,37 +87,38 @@ class ManualTable:
         return ["```", *commands, "```", ""]
 
 
-def every_row(summaries: Summaries) -> Lines:
-    """The rows of some runs, one run after another."""
-    names = ["row", "val, closed", "against the best", "test, closed", "test, open", "test accuracy of `predict`"]
-    lines: Lines = [["data", *names]]
-    for run, summary in summaries.items():
-        for number, row in enumerate(summary.rows):
-            accuracy = figure(row.predict, "accuracy")
-            figures: list[Cell] = [_auc(row, "val"), _standing(row), _auc(row, "test"), _auc(row, "test", is_open=True)]
-            data = f"`{run.data}`" if number == 0 else ""
-            lines.append([data, row.label, *figures, accuracy and accuracy._replace(sd=None)])
-    return lines if len(summaries) > 1 else [line[1:] for line in lines]
-
-
-def with_costs(summaries: Summaries) -> Lines:
+def leaderboard(summaries: Summaries) -> Lines:
     """The rows of one run, each with what it takes to train."""
     (summary,) = summaries.values()
-    costs: Lines = [["trainable parameters", "peak GB"]]
-    costs += [[f"{row.trainable_parameters:,}", row.peak_gb] for row in summary.rows]
-    return [[*line, *cost] for line, cost in zip(every_row(summaries), costs, strict=True)]
+    lines: Lines = [["model", "val, closed", "against the best", "test, closed", "test, open", "trainable parameters"]]
+    for row in summary.rows:
+        figures: list[Cell] = [_auc(row, "val"), _standing(row), _auc(row, "test"), _auc(row, "test", is_open=True)]
+        lines.append([row.label, *figures, f"{row.trainable_parameters:,}"])
+    return lines
+
+
+def ablation(summaries: Summaries) -> Lines:
+    """The rows of one run, each with its gap to the best."""
+    (summary,) = summaries.values()
+    lines: Lines = [["row", "against the best, on val", "test, closed"]]
+    return lines + [[row.label, _standing(row), _auc(row, "test")] for row in summary.rows]
+
+
+def by_model(summaries: Summaries) -> Lines:
+    """A line for each run, and a column for each of the main models that they all have."""
+    rows = {run: {row.label: row for row in summary.rows} for run, summary in summaries.items()}
+    models = [model for model in MAIN_MODELS if all(model in labels for labels in rows.values())]
+    lines: Lines = [["data", *(f"`{model}`" for model in models)]]
+    return lines + [[f"`{run.data}`", *(_auc(rows[run][model], "test") for model in models)] for run in summaries]
 
 
 def headline(summaries: Summaries) -> Lines:
-    """A line for each run, and a column for each of the main models."""
-    models = ("eva", "stack", "scen", "gda", "probe")
-    lines: Lines = [["data", "backbone", *(f"`{model}`" for model in models)]]
-    for run, summary in summaries.items():
+    """Likewise, with each run's backbone."""
+    names = ["backbone"]
+    for summary in summaries.values():
         (backbone,) = summary.backbones  # so no line mixes two
-        name = "SigLIP at 144 px" if "siglip" in backbone.name else f"CLIP {backbone.name}"
-        rows = {row.label: row for row in summary.rows}
-        lines.append([f"`{run.data}`", name, *(_auc(rows[model], "test") for model in models)])
-    return lines
+        names.append("SigLIP at 144 px" if "siglip" in backbone.name else f"CLIP {backbone.name}")
+    return [[data, name, *figures] for name, (data, *figures) in zip(names, by_model(summaries), strict=True)]
 
 
 def trained_and_baselines(summaries: Summaries) -> Lines:
@@ -176,15 +180,15 @@ EVA_SCALES = "--vary model.logit_scale=20,100 model.image_adapter_factor=0.3,1"
 SCEN_ADDITIONS = "--vary model.whitening=true,false model.feature_dropout=0.8,0"
 TABLES = {
     "headline": ManualTable([*ON_CLIP, *ON_SIGLIP], headline, shows_commands=False),
-    "clip": ManualTable(ON_CLIP, with_costs),
-    "siglip": ManualTable(ON_SIGLIP, every_row),
-    "resnet": ManualTable(_over_folds(f"compare gda scen probe {RESNET}", *SETS), every_row),
-    "eva-table-4": ManualTable(_over_folds(f"ablate eva-table-4 {CLIP}", "chop"), every_row),
-    "eva-scales": ManualTable(_over_folds(f"ablate eva {CLIP} {EVA_SCALES}", "chop"), every_row),
-    "whole-eva": ManualTable(_over_folds(f"compare eva stack {SIGLIP} {WHOLE_EVA}", "chop"), with_costs),
-    "scen-table-4": ManualTable(_over_folds(f"ablate scen-table-4 {SIGLIP}", "chop"), every_row),
-    "scen-additions": ManualTable(_over_folds(f"ablate scen {SIGLIP} {SCEN_ADDITIONS}", "chop"), every_row),
-    "stack-members": ManualTable(_over_folds(f"ablate stack-members {SIGLIP}", "chop", "vegnet"), every_row),
+    "clip": ManualTable(ON_CLIP, leaderboard),
+    "siglip": ManualTable(ON_SIGLIP, by_model),
+    "resnet": ManualTable(_over_folds(f"compare gda scen probe {RESNET}", *SETS), by_model),
+    "eva-table-4": ManualTable(_over_folds(f"ablate eva-table-4 {CLIP}", "chop"), ablation),
+    "eva-scales": ManualTable(_over_folds(f"ablate eva {CLIP} {EVA_SCALES}", "chop"), ablation),
+    "whole-eva": ManualTable(_over_folds(f"compare eva stack {SIGLIP} {WHOLE_EVA}", "chop"), ablation),
+    "scen-table-4": ManualTable(_over_folds(f"ablate scen-table-4 {SIGLIP}", "chop"), ablation),
+    "scen-additions": ManualTable(_over_folds(f"ablate scen {SIGLIP} {SCEN_ADDITIONS}", "chop"), ablation),
+    "stack-members": ManualTable(_over_folds(f"ablate stack-members {SIGLIP}", "chop"), ablation),
     "large": ManualTable(
         [Experiment(f"train {model} {SMALL_CLIP}", "large") for model in ("eva", "csp", "scen")],
         trained_and_baselines,

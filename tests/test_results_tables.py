@@ -17,7 +17,7 @@ def test_every_table_has_a_place_in_the_manual_with_its_commands():
 def test_a_table_is_written_from_the_summary_of_its_run(clip, data, tmp_path, monkeypatch):
     run = results.Experiment(f"compare gda probe --backbone {clip} --seeds 1 --epochs 1", "chop")
     monkeypatch.setattr(results.Experiment, "name", "run")
-    monkeypatch.setitem(results.TABLES, "small", results.ManualTable([run], results.with_costs))
+    monkeypatch.setitem(results.TABLES, "small", results.ManualTable([run], results.leaderboard))
     (tmp_path / "chop").symlink_to(data)
     assert main([*results.arguments(run, tmp_path, tmp_path)[2:], *map(str, SMALL)]) == 0
     (page := tmp_path / "page.md").write_text("Before\n<!-- table small -->\nold\n<!-- end -->\nAfter\n")
@@ -28,4 +28,4 @@ def test_a_table_is_written_from_the_summary_of_its_run(clip, data, tmp_path, mo
     for row in json.loads((run.folder(tmp_path) / "summary.json").read_text())["rows"]:
         (line,) = (line for line in text.splitlines() if line.startswith(f"| {row['label']} |"))
         assert line.split(" | ")[3] == f"{row['test']['closed']['auc_exact']:.1f}"
-        assert line.split(" | ")[-2] == f"{row['trainable_parameters']:,}"
+        assert line.endswith(f" | {row['trainable_parameters']:,} |")
