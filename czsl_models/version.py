@@ -1,3 +1,3 @@
 """The version, which is known even where czsl runs from a checkout that is not installed."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
