@@ -9,19 +9,20 @@ from pathlib import Path
 from czsl_models.data.config import NamedTableConfig, TableConfig
 from czsl_models.data.dataset import prompt_text
 from czsl_models.data.files.archive import archive_stem, is_archive
-from czsl_models.data.files.discovery import all_tables, folders_below, is_run_output, label_tables
+from czsl_models.data.files.discovery import TableFile, all_tables, folders_below, is_run_output, label_tables
 from czsl_models.data.findings import Findings, first_few, printable
 from czsl_models.data.label_table import ColumnInfo, LabelTable
 from czsl_models.data.listing import Listing, PictureRow
 from czsl_models.data.load import drop_unlabelled, group_unsplit, load_table, with_labels, with_pictures
 from czsl_models.data.readers.folders import NoLabelledFoldersError
-from czsl_models.data.readers.name_lists import read_names
+from czsl_models.data.readers.name_lists import AmbiguousHeaderError, read_names
 from czsl_models.data.readers.picture_list import list_pictures
-from czsl_models.data.readers.sources import local_place, read_source
+from czsl_models.data.readers.sources import local_path, read_source
 from czsl_models.data.readers.values import place_of, with_columns
 from czsl_models.data.spellings import NO_LABEL
 from czsl_models.data.tables.cells import is_missing, read_cell
-from czsl_models.data.tables.columns import NoLabelsError, PictureColumns, names_labels
+from czsl_models.data.tables.columns import EveryColumn, NoLabelsError, PictureColumns, column_flags, names_labels
+from czsl_models.data.tables.reading import read_table
 from czsl_models.errors import InputError
 from czsl_models.io.archive_paths import with_origins
 
@@ -55,34 +56,61 @@ def read_collection(config: NamedTableConfig, findings: Findings) -> Listing:
 
     Its columns are those of `config.names`, or else the source's own, or else none. Each has all its names.
     """
-    listed = read_names(config.names) if config.names else ()
-    place = None if config.data == "demo" else local_place(config.data)
-    folder = place if place and place.is_dir() else None
+    listed = _listed_columns(config)
+    path = None if config.data == "demo" else local_path(config.data)
+    folder = path if path and path.is_dir() else None
     source = _read_any_labels(config, folder, listed, findings)
     if source is None:
         source = Listing(_name_of(config.data), [], headers=())
-        others = list_paths(config, findings)
+        all_pictures = list_paths(config, findings)
     else:
-        others = list_paths(config, Findings()) if folder else []
+        all_pictures = list_paths(config, Findings()) if folder else []
     try:
         listing = _with_labels(source, listed, config, findings)
     except InputError as error:
         raise InputError(printable(f"{config.data}: {error}")) from None
+    return _with_unlisted_pictures(listing, all_pictures)
+
+
+def _listed_columns(config: NamedTableConfig) -> tuple[ColumnInfo, ...]:
+    """The columns of `--names`. The data is consulted only if the file alone does not show that it has a header."""
+    if not config.names:
+        return ()
+    try:
+        return read_names(config.names)
+    except AmbiguousHeaderError:
+        pass
+    return read_names(config.names, [*column_flags(config).values(), *_table_header(config)])
+
+
+def _table_header(config: TableConfig) -> list[str]:
+    """The header of the source's table of labels, or nothing if it has none."""
+    if config.data == "demo":
+        return []
+    path = local_path(config.data)
+    tables = label_tables(path, all_tables(path)) if path.is_dir() else [TableFile(path)]
+    if not tables:
+        return []
+    try:
+        return read_table(tables[0].table, EveryColumn(path_column=config.path_column), Findings()).header
+    except (InputError, OSError):  # this is reported when the labels are read
+        return []
+
+
+def _with_unlisted_pictures(listing: Listing, paths: list[Path]) -> Listing:
+    """Add a row with unknown labels for each of these pictures that has no row."""
+    if paths and listing.rows:
+        with_a_row = {row.path.resolve() for row in listing.rows}
+        paths = [path for path in paths if path.resolve() not in with_a_row]
     unknown = (None,) * len(listing.columns)
-    has_a_row = {row.path.resolve() for row in listing.rows} if others else set()
-    added = [
-        PictureRow("", path, ()).labelled(unknown)
-        for path in others
-        if not has_a_row or path.resolve() not in has_a_row
-    ]
-    return replace(listing, rows=[*listing.rows, *added])
+    return replace(listing, rows=[*listing.rows, *(PictureRow("", path, ()).labelled(unknown) for path in paths)])
 
 
 def list_paths(config: TableConfig, findings: Findings) -> list[Path]:
     """The pictures of a folder, an archive or a table, each once. Those of runs that lie in the folder are left out."""
     if config.data == "demo":
         return [row.path for row in read_source(config, findings).rows]
-    place = local_place(config.data)
+    place = local_path(config.data)
     columns = PictureColumns(path_column=config.path_column, pictures_in=config.pictures_in)
     sources = dict.fromkeys(picture.source for picture in list_pictures(str(place), columns, findings))
     paths = [source for source in sources if isinstance(source, Path) and source != place.absolute()]

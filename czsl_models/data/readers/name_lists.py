@@ -4,7 +4,7 @@ import csv
 import io
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import ClassVar
@@ -28,34 +28,69 @@ from czsl_models.io.uris import is_uri, without_credentials
 EMPTY_SET = as_cell([])
 KINDS: dict[str, ColumnKind] = {"set": "set", "ordered": "ordered", "one": "one"}
 WITH_KIND = re.compile(rf"(.+?)\s*[(\[\uff08]\s*({'|'.join(KINDS)})\s*[)\]\uff09]", re.IGNORECASE)
+USUAL_TITLES = (  # words that head a column of labels, and are hardly ever one of its names
+    *SPELLINGS["label"],
+    *SPELLINGS["state"],
+    *SPELLINGS["object"],
+    *("name", "names", "kind", "type", "thing", "item", "product", "garment", "species", "breed", "variety", "brand"),
+    *("colour", "color", "size", "shape", "material", "pattern", "style", "condition", "grade", "severity"),
+)
+FAULTS_SHOWN = 10
 
-SHOWN = 10
+logger = logging.getLogger(__name__)
 
 
-def read_names(source: str | Path) -> tuple[ColumnInfo, ...]:
+class AmbiguousHeaderError(InputError):
+    """Nothing shows that the first row of a file of names is its header, and not its first names."""
+
+
+def read_names(source: str | Path, data_headers: Collection[str] = ()) -> tuple[ColumnInfo, ...]:
     """The columns that a file lists, with their names in its order.
 
     A header that ends in `(set)` is a set, and one that ends in `(ordered)` is a scale from low to high.
 
+    Args:
+        source: A table, as a path or a URI.
+        data_headers: The headers of the data that the names are for. One of them in the first row makes it a header.
+
     Raises:
+        AmbiguousHeaderError: If the first row could be names.
         InputError: If the file cannot be read, or a column has too few names. Warnings are logged.
     """
-    source, findings = str(source), Findings()
+    source = str(source)
+    flag = f"--names {printable(without_credentials(source))}"
+    findings = Findings()
     try:
         table = read_table(mirror(source) if is_uri(source) else Path(source).expanduser(), NameColumns(), findings)
         titles = [title for title in table.header if title and title != FORMAT_COLUMN]
         columns = tuple(_read_column(table, title, findings) for title in titles)
         _check_headers(columns)
-        if source.lower().endswith(".txt") and len(columns) == 1 and titles[0].lower() not in SPELLINGS["label"]:
-            raise InputError(
-                f"its first line, {titles[0]!r}, could be a header or a name. Put a line `label` above the names, or "
-                "name the file .csv if that line is the header."
-            )
     except (InputError, OSError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"--names {printable(without_credentials(source))}: {reason}") from None
+        raise InputError(f"{flag}: {getattr(error, 'strerror', None) or error}") from None
+    if not (_is_plainly_a_header(table.header) or _has_a_header_of_the_data(columns, data_headers)):
+        raise AmbiguousHeaderError(
+            f"{flag}: its first cell, {titles[0]!r}, could be a header or a name. If the file has no header, add a "
+            f"first row that says what each column lists, such as `label` or `colour,product`. If it has one, show "
+            f"that by writing the cell as {titles[0] + ' (one)'!r}."
+        )
     findings.report(source)
     return columns
+
+
+def _is_plainly_a_header(cells: Sequence[str]) -> bool:
+    """Whether czsl wrote this row, or a cell of it gives a kind, such as `(set)`, or is a usual word for a label."""
+    usual_keys = set(map(header_key, USUAL_TITLES))
+    return any(
+        cell == FORMAT_COLUMN or WITH_KIND.fullmatch(tidy(cell)) or header_key(cell) in usual_keys for cell in cells
+    )
+
+
+def _has_a_header_of_the_data(columns: Sequence[ColumnInfo], data_headers: Collection[str]) -> bool:
+    """A table of 0 and 1 has the names themselves as its headers, so a column counts only if its names are not."""
+    keys = set(map(header_key, data_headers))
+    return any(
+        header_key(column.header) in keys and keys.isdisjoint(map(header_key, column.names)) for column in columns
+    )
 
 
 def names_csv(columns: Sequence[ColumnInfo]) -> bytes:
@@ -73,8 +108,7 @@ def _read_column(table: RawTable, title: str, findings: Findings) -> ColumnInfo:
     cells = [record.cells[role_of(title)] for record in table.records]
     if FORMAT_COLUMN in table.header:
         title, cells = unescape(title), list(map(unescape, cells))
-    with_kind = WITH_KIND.fullmatch(tidy(title))
-    header, kind = (with_kind[1], KINDS[with_kind[2].lower()]) if with_kind else (tidy(title), KINDS["one"])
+    header, kind = _header_and_kind(title)
     names: dict[str, str] = {}  # by the text that a model reads
     for name in map(tidy, cells):
         if is_missing(name):
@@ -96,6 +130,13 @@ def _read_column(table: RawTable, title: str, findings: Findings) -> ColumnInfo:
     return ColumnInfo(header=header, kind=kind, names=tuple(names.values()), is_listed=True)
 
 
+def _header_and_kind(title: str) -> tuple[str, ColumnKind]:
+    with_kind = WITH_KIND.fullmatch(tidy(title))
+    if with_kind:
+        return with_kind[1], KINDS[with_kind[2].lower()]
+    return tidy(title), "one"
+
+
 def _check_headers(columns: Sequence[ColumnInfo]) -> None:
     keys = [header_key(column.header) for column in columns]
     if not keys:
@@ -112,21 +153,32 @@ class PairColumns(PairConfig):
 
 
 def read_pairs(path: Path, columns: PairColumns, states: Sequence[str], objects: Sequence[str]) -> list[NamedPair]:
-    findings, pairs = Findings(), []
+    """The pairs that a table lists.
+
+    Args:
+        path: A table with a state and an object in each row.
+        columns: Its headers, if they are not usual ones.
+        states: A model's states. A name that differs from one only in its spelling is read as that one.
+        objects: Its objects, likewise.
+    """
+    findings = Findings()
     try:
         table = read_table(path, columns, findings)
     except (InputError, OSError) as error:
         raise InputError(f"--pairs {path}: {getattr(error, 'strerror', error)}") from None
     known_states, known_objects = KnownSpellings(states), KnownSpellings(objects)
+    pairs = []
     for place, cells in table.records:
-        state, obj = (
-            unescape(cells[role]) if cells.get(FORMAT_COLUMN) else cells[role] for role in ("state", "object")
-        )
+        state, obj = cells["state"], cells["object"]
+        if cells.get(FORMAT_COLUMN):
+            state, obj = unescape(state), unescape(obj)
         for fault in name_faults(tidy(state), tidy(obj)):
             findings.faults.add(BAD_ROWS, f"{place}: {fault}")
         pairs.append((known_states[state], known_objects[obj]))
-    for paragraph in findings.warnings.paragraphs(SHOWN):
-        logging.getLogger(__name__).warning(paragraph)
-    if findings.faults or not pairs:
-        raise InputError(f"--pairs {path}: " + ("\n".join(findings.faults.paragraphs(SHOWN)) or "it lists no pair"))
+    for paragraph in findings.warnings.paragraphs(FAULTS_SHOWN):
+        logger.warning(paragraph)
+    if findings.faults:
+        raise InputError(f"--pairs {path}: " + "\n".join(findings.faults.paragraphs(FAULTS_SHOWN)))
+    if not pairs:
+        raise InputError(f"--pairs {path}: it lists no pair")
     return pairs

@@ -77,7 +77,7 @@ def _in_archive(path: Path, archive: Path, name: str) -> Path:
     return files / inner if inner.parts else held_folder(files)
 
 
-def local_place(name: str) -> Path:
+def local_path(name: str) -> Path:
     """The folder or the table on this machine that `read_source` reads, for any source but the demo."""
     path = BENCHMARKS[name].root if _is_fetched(name) else existing_path(name)
     archive = archive_of(path)

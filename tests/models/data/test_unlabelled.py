@@ -88,6 +88,24 @@ def test_a_text_file_that_may_have_no_header_is_refused():
         read_names(write("names.txt", "cup\nhat\n"))
 
 
+@pytest.mark.parametrize("text", ["cup\nhat\nshoe\n", "cup,red\nhat,blue\n", "cup;red\r\nhat;blue\r\nshoe;\r\n"])
+def test_names_with_no_header_are_refused_and_do_not_lose_their_first(text):
+    draw("photos/a.png")
+    with pytest.raises(InputError, match="'cup', could be a header or a name"):
+        labels_in("photos", text)
+    write("photos/labels.csv", "path,cup,hat,shoe\na.png,1,0,0\n")
+    with pytest.raises(InputError, match="'cup', could be a header or a name"):
+        labels_in("photos", text)
+
+
+def test_an_unusual_header_is_known_by_its_kind_or_by_the_datas_table():
+    draw("photos/a.png")
+    assert labels_in("photos", "Ding (one)\ncup\nhat\n") == {"a.png": (None,)}
+    write("photos/labels.csv", "path,ding\na.png,cup\n")
+    for data in ("photos", "photos/labels.csv"):
+        assert labels_in(data, "Ding\ncup\nhat\n") == {"a.png": (("cup",),)}
+
+
 def test_a_folder_has_the_labels_of_its_table_and_every_other_picture_has_none(caplog):
     draw("photos/a.png", "photos/b.png", "photos/deep/c.png", "photos/runs/fit/thumbnail.png")
     write("photos/runs/fit/run.json", "{}")
