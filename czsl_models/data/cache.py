@@ -21,13 +21,18 @@ from czsl_models.errors import InputError
 from czsl_models.io.disk import naming_full_disk
 from czsl_models.io.files import cache_root, remove_partial_files
 
-STORE, LEASES, FINGERPRINTS = "store", "leases", "fingerprints"
+STORE = "store"
+LEASES = "leases"
+FINGERPRINTS = "fingerprints"
 READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
-MOST_BYTES, DISK_SHARE = 100e9, 0.25  # the default limit is the smaller of the two
+MOST_BYTES = 100e9  # the default limit, unless that is more than `DISK_SHARE` of the disk
+DISK_SHARE = 0.25
 ABANDONED_SECONDS = 3600  # the writer of a partial file of this age was killed
 # The cache may be a folder that also holds other files. So czsl knows its own by their whole names, which are hashes.
 HASH = "[0-9a-f]{32}"
-SHARD_FILE, PARTIAL_FILE, LEASE_FILE = rf"{HASH}\.arrow", rf"\.{HASH}\.partial", rf"{HASH}\.txt"
+SHARD_FILE = rf"{HASH}\.arrow"
+PARTIAL_FILE = rf"\.{HASH}\.partial"
+LEASE_FILE = rf"{HASH}\.txt"
 # Each is a folder of the cache, and the patterns of the names on the way down from it.
 COMPUTED_FILES = ((STORE, HASH, SHARD_FILE), (STORE, HASH, PARTIAL_FILE), *upgrade.CACHED_FILES)
 
@@ -36,7 +41,7 @@ COMPUTED_FILES = ((STORE, HASH, SHARD_FILE), (STORE, HASH, PARTIAL_FILE), *upgra
 def cache_folder(*parts: str) -> Iterator[Path]:
     """Lock a folder of the cache, and remove the partial files that a killed process left in it.
 
-    One that cannot be written is not locked, and serves for as long as the block only reads.
+    A folder that cannot be written is not locked. The block may read it, and gets an `InputError` if it writes.
     """
     folder = cache_root().joinpath(*parts)
     with naming_full_disk(folder), ExitStack() as held:
@@ -83,26 +88,30 @@ def lease(files: Iterable[Path]) -> None:
     """Record that these files are used now, and keep them until this process ends or calls `release`."""
     with suppress(OSError):  # nothing is removed from a cache that cannot be written
         root = cache_root()
-        if root not in _own_leases:
+        if root not in _held_leases:
             release()
-            _own_leases[root] = _Lease(root)
-        _own_leases[root].add(files)
+            _held_leases[root] = _Lease(root)
+        _held_leases[root].add(files)
 
 
 def release() -> None:
-    for lease in _own_leases.values():
+    """End this process's lease, so that its files may be removed."""
+    for lease in _held_leases.values():
         lease.lock.release()
-    _own_leases.clear()
+    _held_leases.clear()
 
 
 def trim(most: float) -> int:
     """Remove the least recently used files that no process needs, down to `most` bytes. Returns the bytes freed."""
-    files, leased, freed = computed_files(), _leased(), 0
+    files = computed_files()
+    leased = _leased()
     total = sum(status.st_size for status in files.values())
+    freed = 0
     for file, status in sorted(files.items(), key=lambda entry: entry[1].st_atime):
-        is_partial = file.suffix == ".partial"
-        is_due = time.time() - status.st_mtime > ABANDONED_SECONDS if is_partial else total - freed > most
-        if is_due and _lease_line(file) not in leased:
+        is_abandoned = time.time() - status.st_mtime > ABANDONED_SECONDS
+        is_over_the_limit = total - freed > most
+        must_go = is_abandoned if file.suffix == ".partial" else is_over_the_limit
+        if must_go and _lease_line(file) not in leased:
             with suppress(OSError):
                 file.unlink()
                 freed += status.st_size
@@ -110,6 +119,7 @@ def trim(most: float) -> int:
 
 
 def computed_files() -> dict[Path, os.stat_result]:
+    """The files that czsl can compute again, which count towards the limit."""
     statuses = {}
     for folder, *patterns in COMPUTED_FILES:
         for file in named_like(cache_root() / folder, *patterns):
@@ -139,20 +149,23 @@ def data_folders() -> dict[str, int]:
 class _Lease:
     def __init__(self, root: Path) -> None:
         (root / LEASES).mkdir(parents=True, exist_ok=True)
-        self._list, self._files = root / LEASES / f"{uuid.uuid4().hex}.txt", set[Path]()
+        self._list = root / LEASES / f"{uuid.uuid4().hex}.txt"
+        self._files: set[Path] = set()
         self.lock = FileLock(self._list.with_suffix(".lock"), thread_local=False)
         self.lock.acquire()
 
     def add(self, files: Iterable[Path]) -> None:
-        if new := set(files) - self._files:
-            self._files |= new
-            with self._list.open("a") as listed:
-                listed.writelines(f"{_lease_line(file)}\n" for file in new)
-            for file in new:  # many file systems do not record reading
-                os.utime(file, ns=(time.time_ns(), file.stat().st_mtime_ns))
+        new = set(files) - self._files
+        if not new:
+            return
+        self._files |= new
+        with self._list.open("a") as listed:
+            listed.writelines(f"{_lease_line(file)}\n" for file in new)
+        for file in new:  # many file systems do not record reading
+            os.utime(file, ns=(time.time_ns(), file.stat().st_mtime_ns))
 
 
-_own_leases: dict[Path, _Lease] = {}  # by the cache's root
+_held_leases: dict[Path, _Lease] = {}  # by the cache's root
 
 
 def _lease_line(file: Path) -> str:

@@ -8,30 +8,35 @@ from czsl_models.data.findings import Findings, first_few
 from czsl_models.data.listing import Listing, PictureRow
 from czsl_models.data.splits.splitter import is_dominated
 
-FEW_ROWS = 4  # so few may all differ in a column without its being one of ids
+FEW_ROWS = 4  # with more rows than this, a column whose values all differ is taken for ids
 MAKE_A_SPLIT = "`czsl data split` makes a sound one in its place"
 
 
 def check_learnable(listing: Listing, findings: Findings) -> None:
     """Name the columns from which a fit can learn nothing."""
-    with_one_name = [place for place, column in enumerate(listing.columns) if column.kind != "set"]
-    last = with_one_name[-1] if with_one_name else -1  # the object, if there is one
-    for place, column in enumerate(listing.columns if listing.rows else ()):
-        rows = [row for row in listing.rows if row.labels[place] is not None]
-        answers = {row.labels[place] for row in rows}
-        counts = Counter(name for row in rows for name in row.labels[place] or ())
-        if not counts:
-            reason = "is empty"
-        elif len(answers) == 1:
-            reason = f"has only the value {rows[0].cells[place]!r}"
-        elif len(counts) == counts.total() > FEW_ROWS:
-            reason = "has a different value in every row, as ids or titles do"
-        elif any(row.labels[last] for row in listing.rows) and all(row.labels[last] is None for row in rows):
-            reason = f"is filled in no row that has {listing.headers[last]!r} too"
-        else:
-            continue
-        heading = "nothing can be learned from these columns. Name others"
-        findings.obstacles.add(heading, f"the column {column.header!r} {reason}")
+    if not listing.rows:
+        return
+    heading = "nothing can be learned from these columns. Name others"
+    for position, column in enumerate(listing.columns):
+        reason = _why_unlearnable(listing, position)
+        if reason:
+            findings.obstacles.add(heading, f"the column {column.header!r} {reason}")
+
+
+def _why_unlearnable(listing: Listing, position: int) -> str | None:
+    filled = [row for row in listing.rows if row.labels[position] is not None]
+    counts = Counter(name for row in filled for name in row.labels[position] or ())
+    if not counts:
+        return "is empty"
+    if len({row.labels[position] for row in filled}) == 1:
+        return f"has only the value {filled[0].cells[position]!r}"
+    if len(counts) == counts.total() > FEW_ROWS:
+        return "has a different value in every row, as ids or titles do"
+    # The object is the last column that is not a set.
+    obj = max((other for other, column in enumerate(listing.columns) if column.kind != "set"), default=-1)
+    if any(row.labels[obj] for row in listing.rows) and all(row.labels[obj] is None for row in filled):
+        return f"is filled in no row that has {listing.headers[obj]!r} too"
+    return None
 
 
 def check_copies(rows: list[PictureRow], kind: Kind, findings: Findings) -> None:
@@ -54,9 +59,10 @@ def check_leaks(rows: list[PictureRow], kind: Kind, findings: Findings) -> None:
     """Warn of each picture of val or test that has a near copy in train, and each of test that has one in val."""
     advice = "the published split is kept" if kind == "benchmark" else f"the split is kept, but {MAKE_A_SPLIT}"
     heading = f"these pictures have a near copy in another split, which flatters the results; {advice}"
-    first: dict[str, PictureRow] = {}
-    for row in (row for split in SPLITS for row in rows if row.original and row.split == split):
-        copy = first.setdefault(row.original, row)
+    in_split_order = [row for split in SPLITS for row in rows if row.original and row.split == split]
+    first_of_set: dict[str, PictureRow] = {}
+    for row in in_split_order:
+        copy = first_of_set.setdefault(row.original, row)
         if copy.split != row.split:
             findings.warnings.add(heading, f"{row.where} ({row.split}) and {copy.where} ({copy.split})")
 
@@ -70,11 +76,12 @@ def count_near_copies(rows: list[PictureRow], findings: Findings) -> None:
     is_grouped = all(
         row.group and row.group.lower() == copies[0].group.lower() for copies in sets.values() for row in copies
     )
-    heading = f"{sum(map(len, sets.values())):,} pictures are near copies. " + (
-        "Each of these groups stays in one split"
-        if is_grouped
-        else "This run does not keep each of these groups in one split, which flatters its results. A new run would"
-    )
+    heading = f"{sum(map(len, sets.values())):,} pictures are near copies. "
+    if is_grouped:
+        heading += "Each of these groups stays in one split"
+    else:
+        heading += "This run does not keep each of these groups in one split, which flatters its results. "
+        heading += "A new run would"
     for members in sets.values():
         findings.warnings.add(heading, first_few([row.where for row in members], shown=2))
     for one, other in _conflicts(rows, lambda row: row.original, lambda row: row.cells):
@@ -95,7 +102,8 @@ def _conflicts(
 
 def check_split(dataset: Dataset, findings: Findings) -> None:
     """Make sure that the metrics can be computed, and point out what would make them mislead."""
-    vocabulary, seen = dataset.vocabulary, set(dataset.vocabulary.seen)
+    vocabulary = dataset.vocabulary
+    seen = set(vocabulary.seen)
     unusable = f"the split cannot be trained and scored on; {MAKE_A_SPLIT}"
     for name, split in dataset.splits.items():
         if not split:
@@ -108,22 +116,25 @@ def check_split(dataset: Dataset, findings: Findings) -> None:
         for position in sorted(set(range(len(names))) - {pair[side] for pair in seen}):
             findings.warnings.add(f"these {role} are in no train pair, so they cannot be learned", names[position])
     if not dataset.benchmark:
-        for state, obj in sorted(set(dataset.splits["val"].pairs) & set(dataset.splits["test"].pairs) - seen):
+        in_both = set(dataset.splits["val"].pairs) & set(dataset.splits["test"].pairs)
+        for state, obj in sorted(in_both - seen):
             heading = "these unseen pairs are in both val and test, so tuning on val favours them in test"
             findings.warnings.add(heading, f"{vocabulary.states[state]} {vocabulary.objects[obj]}")
 
 
 def check_shares(dataset: Dataset, findings: Findings) -> None:
     """Warn if a split that czsl made has too little in train, or is dominated by one unseen pair."""
-    vocabulary, seen = dataset.vocabulary, set(dataset.vocabulary.seen)
-    train, total = len(dataset.splits["train"]), sum(map(len, dataset.splits.values()))
+    vocabulary = dataset.vocabulary
+    seen = set(vocabulary.seen)
+    train = len(dataset.splits["train"])
+    total = sum(map(len, dataset.splits.values()))
     if 2 * train < total:
         heading = "train has under half of the pictures. Lower --unseen-share or --seen-share to keep more"
         findings.warnings.add(heading, f"{train:,} of {total:,}")
     for name, split in dataset.splits.items():
         unseen = Counter(label for label in split.labels if label not in seen)
-        for (state, obj), count in unseen.most_common(1):
-            if is_dominated(unseen.values()):
-                heading = "one pair has over a quarter of a split's unseen pictures, and so decides much of its score"
-                pair = f"{vocabulary.states[state]} {vocabulary.objects[obj]}"
-                findings.warnings.add(heading, f"{pair}: {count:,} of {unseen.total():,} in {name}")
+        if is_dominated(unseen.values()):
+            (state, obj), count = unseen.most_common(1)[0]
+            heading = "one pair has over a quarter of a split's unseen pictures, and so decides much of its score"
+            pair = f"{vocabulary.states[state]} {vocabulary.objects[obj]}"
+            findings.warnings.add(heading, f"{pair}: {count:,} of {unseen.total():,} in {name}")

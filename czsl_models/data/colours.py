@@ -15,11 +15,12 @@ SAMPLE_LEVELS = range(0, 256, 15)  # of each channel, on which a profile is comp
 NEARLY_WHITE = 230  # in every channel
 WHITE, GREY = (255, 255, 255), (128, 128, 128)
 BAND_PIXELS = 2**20
+PROFILE_MODES = {"CMYK": "CMYK", "1": "L", "L": "L", "LA": "L"}  # that a picture's profile is for, if not RGB
 
 
 def opaque_srgb(picture: Image.Image, profile: object) -> Image.Image:
     """An 8-bit picture as a new one in RGB. `profile` is what its file holds as an ICC profile."""
-    mode = "CMYK" if picture.mode == "CMYK" else "L" if picture.mode in ("1", "L", "LA") else "RGB"
+    mode = PROFILE_MODES.get(picture.mode, "RGB")
     transform = _to_srgb(profile, mode) if isinstance(profile, bytes) else None
 
     def srgb(band: Image.Image) -> Image.Image:
@@ -37,9 +38,9 @@ def opaque_srgb(picture: Image.Image, profile: object) -> Image.Image:
     if alpha.min() == 255:
         return in_bands(picture, lambda band: srgb(_in_mode(band, "RGBA")))
     on_white = in_bands(picture, partial(on_background, colour=WHITE))
-    if not _has_lost_its_shape(on_white, alpha):
+    if not _vanishes_on_white(on_white, alpha):
         return on_white
-    del on_white  # to make room for the next
+    del on_white  # to free its memory first
     return in_bands(picture, partial(on_background, colour=GREY))
 
 
@@ -79,7 +80,7 @@ def _in_mode(picture: Image.Image, mode: str) -> Image.Image:
     return picture if picture.mode == mode else picture.convert(mode)  # `convert` would copy it
 
 
-def _has_lost_its_shape(on_white: Image.Image, alpha: np.ndarray) -> bool:
+def _vanishes_on_white(on_white: Image.Image, alpha: np.ndarray) -> bool:
     """Whether a cut-out is nine tenths white, and so is most of its outline."""
     translucent = int(0.9 * alpha.max())
     shown = solid = outline = shown_outline = 0  # counts of pixels

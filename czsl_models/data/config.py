@@ -51,6 +51,11 @@ class SourceConfig(Config):
     def state_columns(self) -> tuple[str, ...]:
         return ()
 
+    @property
+    def pair_order(self) -> FolderOrder:
+        """The order in which a name such as 'ripe tomato' is read."""
+        return self.folder_order or "state/object"
+
 
 class TableConfig(SourceConfig):
     """Which pictures and columns of labels to read, and how."""
@@ -78,7 +83,7 @@ class TableConfig(SourceConfig):
     def scales(self) -> dict[str, list[str]]:
         """The names of each ordered column, from low to high."""
         parts = (scale.partition("=") for scale in self.ordered)
-        return {header.strip(): _listed(names) for header, _, names in parts}
+        return {header.strip(): _split_names(names) for header, _, names in parts}
 
     @field_validator(*REPEATABLE, mode="before")
     @classmethod
@@ -92,14 +97,14 @@ class TableConfig(SourceConfig):
     def _divide_names(cls, value: object) -> object:
         texts = [value] if isinstance(value, str) else value
         if isinstance(texts, list | tuple):
-            return [name for text in texts for name in _listed(str(text))]
+            return [name for text in texts for name in _split_names(str(text))]
         return value
 
     @field_validator("ordered", mode="before")
     @classmethod
     def _take_a_mapping(cls, value: object) -> object:
         if isinstance(value, Mapping):
-            return [f"{header}={_as_list(names)}" for header, names in value.items()]
+            return [f"{header}={_join_names(names)}" for header, names in value.items()]
         return value
 
     @model_validator(mode="after")
@@ -127,13 +132,13 @@ class CollectionConfig(NamedTableConfig):
     """Decides which pictures are drawn at random."""
 
 
-def _listed(text: str) -> list[str]:
+def _split_names(text: str) -> list[str]:
     """The names between commas. One that holds a comma stands in double quotes."""
     rows = csv.reader(text.splitlines(), skipinitialspace=True)
     return [name.strip() for row in rows for name in row if name.strip()]
 
 
-def _as_list(names: object) -> str:
+def _join_names(names: object) -> str:
     if not isinstance(names, list | tuple):
         return str(names)
     return ",".join(f'"{name}"' if "," in name else name for name in map(str, names))

@@ -38,6 +38,8 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class Pictures:
+    """Checked pictures, without their labels."""
+
     paths: tuple[Path, ...]  # absolute
     digests: tuple[str, ...]  # SHA-256 of each picture's bytes
     _: KW_ONLY
@@ -70,6 +72,8 @@ class Pictures:
 
 @dataclass(frozen=True)
 class Split(Pictures):
+    """Pictures that each have a pair, such as those of train."""
+
     labels: tuple[Pair, ...]  # of each picture
     pairs: tuple[Pair, ...]  # sorted; a benchmark may list a pair that has no picture
 
@@ -84,6 +88,8 @@ class Split(Pictures):
 
 @dataclass(frozen=True)
 class Dataset:
+    """The data of an experiment: its names, and its pictures in train, val and test."""
+
     name: str
     vocabulary: Vocabulary
     splits: Mapping[SplitName, Split]
@@ -92,7 +98,9 @@ class Dataset:
 
     @property
     def kind(self) -> Kind:
-        return "synthetic" if self.synthetic else "benchmark" if self.benchmark else "own"
+        if self.synthetic:
+            return "synthetic"
+        return "benchmark" if self.benchmark else "own"
 
     @property
     def title(self) -> str:

@@ -44,7 +44,7 @@ def read_stored(table: Path, headers: Sequence[str] = USUAL_HEADERS, digests: Se
 
 
 def read_with_files(table: Path, headers: Sequence[str] = USUAL_HEADERS) -> Listing:
-    """As `read_stored`, with the checked files that the table names. They may have changed."""
+    """The rows of a run's table, with the digests that the files at its paths have now."""
     findings = Findings()
     listing = with_pictures(_read(table, headers, LabelColumns()), False, findings)
     _raise_faults(findings, table)
@@ -52,7 +52,7 @@ def read_with_files(table: Path, headers: Sequence[str] = USUAL_HEADERS) -> List
 
 
 def with_files_of(config: TableConfig, stored: Listing, *, is_split: bool, is_of_pairs: bool) -> Listing | None:
-    """`as_stored` for the rows of a source.
+    """The stored rows with the files of a source, or None unless it still has those pictures and labels.
 
     Args:
         config: The source.
@@ -66,7 +66,8 @@ def with_files_of(config: TableConfig, stored: Listing, *, is_split: bool, is_of
     for is_exact in (source.is_exact, True):  # the run may have cells such as `NA` or `red/green` as its names
         with suppress(InputError):
             rows = with_labels(replace(source, is_exact=is_exact), config, findings).rows
-            if restored := as_stored(rows, stored, is_of_pairs):
+            restored = as_stored(rows, stored, is_of_pairs)
+            if restored:
                 return restored
     return None
 
@@ -83,12 +84,11 @@ def as_stored(rows: list[PictureRow], stored: Listing, is_of_pairs: bool = False
     """
     unmatched = defaultdict(list)
     for row in rows:
-        unmatched[_content(row)].append(row)
+        unmatched[_digest_and_labels(row)].append(row)
     matched = []
     for old in stored.rows:
-        alike = unmatched[_content(old)]
-        fitting = [row for row in alike if _keeps_split(row, old) and _keeps_group(row, old, is_of_pairs)]
-        fitting = [row for row in fitting if is_of_pairs or (row.drawn == CHOSEN) == (old.drawn == CHOSEN)]
+        alike = unmatched[_digest_and_labels(old)]
+        fitting = [row for row in alike if _is_placed_alike(row, old, is_of_pairs)]
         if not fitting:
             return None
         row = next((row for row in fitting if row.path.name == old.path.name), fitting[0])
@@ -101,9 +101,15 @@ def as_stored(rows: list[PictureRow], stored: Listing, is_of_pairs: bool = False
     return restored
 
 
-def _content(row: PictureRow) -> object:
+def _digest_and_labels(row: PictureRow) -> object:
     labels = tuple(None if names is None else frozenset(map(prompt_text, names)) for names in row.labels)
     return row.digest[:DIGEST_START], labels
+
+
+def _is_placed_alike(row: PictureRow, old: PictureRow, is_of_pairs: bool) -> bool:
+    """Whether a picture has its stored split and group and, in a fit, was drawn as it was then."""
+    is_drawn_alike = is_of_pairs or (row.drawn == CHOSEN) == (old.drawn == CHOSEN)
+    return is_drawn_alike and _keeps_split(row, old) and _keeps_group(row, old, is_of_pairs)
 
 
 def _keeps_split(row: PictureRow, old: PictureRow) -> bool:
@@ -119,7 +125,7 @@ def _keeps_group(row: PictureRow, old: PictureRow, is_of_pairs: bool) -> bool:
 def _would_be_used(row: PictureRow, is_of_pairs: bool) -> bool:
     if is_of_pairs:
         return all(row.labels) and not row.split_fault
-    return any(names is not None for names in row.labels)
+    return row.has_label
 
 
 def _warn_of_leaks(listing: Listing) -> None:
@@ -134,7 +140,7 @@ def _read(table: Path, headers: Sequence[str], config: LabelColumns) -> Listing:
     findings = Findings()
     listing = read_labels(table, config, findings)
     if not listing.columns and listing.kind != "benchmark":
-        listing = _with_headers(table, headers, config)
+        listing = _read_numbered_states(table, headers, config)
     listing = with_labels(listing, config, findings)
     _raise_faults(findings, table)
     return listing
@@ -145,7 +151,7 @@ def _raise_faults(findings: Findings, table: Path) -> None:
         findings.report(str(table))
 
 
-def _with_headers(table: Path, headers: Sequence[str], config: LabelColumns) -> Listing:
+def _read_numbered_states(table: Path, headers: Sequence[str], config: LabelColumns) -> Listing:
     """Read a table of format 1, in which a fit's further attributes are numbered and a second value takes a row."""
     states = ("state", *(f"state {number}" for number in range(2, len(headers))))
     listing = read_labels(table, config.model_copy(update={"state_column": states}), Findings())
@@ -154,14 +160,14 @@ def _with_headers(table: Path, headers: Sequence[str], config: LabelColumns) -> 
         of_picture[row.path].append(row)
     further = [row for rows in of_picture.values() for row in rows[1:]]
     columns = tuple(
-        ColumnInfo(header=header, kind="set" if any(row.cells[place] for row in further) else "one", names=())
-        for place, header in enumerate(headers)
+        ColumnInfo(header=header, kind="set" if any(row.cells[position] for row in further) else "one", names=())
+        for position, header in enumerate(headers)
     )
 
     def joined(rows: list[PictureRow]) -> PictureRow:
         cells = []
-        for place, column in enumerate(columns):
-            names = [row.cells[place] for row in rows if row.cells[place]]
+        for position, column in enumerate(columns):
+            names = [row.cells[position] for row in rows if row.cells[position]]
             cells.append(as_cell(names) if names and column.kind == "set" else "".join(names))
         return rows[0]._replace(cells=tuple(cells))
 

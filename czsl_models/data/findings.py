@@ -8,7 +8,8 @@ from czsl_models.errors import InputError
 from czsl_models.io.archive_paths import with_origins
 from czsl_models.io.uris import without_credentials
 
-FAULTS_SHOWN, WARNINGS_SHOWN = 20, 5  # cases of each kind
+FAULTS_SHOWN = 20  # cases of each kind
+WARNINGS_SHOWN = 5
 
 logger = logging.getLogger(__name__)
 
@@ -51,15 +52,21 @@ class Findings:
         return [*self.faults.paragraphs(shown), *self.obstacles.paragraphs(shown)]
 
     def report(self, source: str, faults_shown: int | None = FAULTS_SHOWN) -> None:
-        """Log the warnings, and raise the faults and obstacles if there are any."""
+        """Log the warnings, and raise the faults and obstacles if there are any.
+
+        Args:
+            source: Names the data in the error.
+            faults_shown: How many cases of each kind the error lists. None is all.
+        """
         for paragraph in self.warnings.paragraphs(WARNINGS_SHOWN):
             logger.warning("%s", paragraph)
-        if paragraphs := self.refusals(faults_shown):
+        refusals = self.refusals(faults_shown)
+        if refusals:
             start = f"{printable(without_credentials(source))} cannot be used as it is:"
-            raise InputError("\n".join([start, *paragraphs]))
+            raise InputError("\n".join([start, *refusals]))
 
-    def include(self, other: "Findings", prefix: str) -> None:
-        """Add another's faults and warnings."""
+    def include(self, other: "Findings", prefix: str = "") -> None:
+        """Add another's faults and warnings, with a prefix before each case."""
         for mine, theirs in ((self.faults, other.faults), (self.warnings, other.warnings)):
             for heading, cases in theirs.cases.items():
                 mine.cases[heading] += [prefix + case for case in cases]
@@ -73,4 +80,6 @@ def first_few(names: Sequence[str], shown: int = 8) -> str:
 
 def printable(text: str) -> str:
     """Escape the control characters and others that a terminal would not show."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

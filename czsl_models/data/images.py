@@ -50,6 +50,8 @@ class PictureError(InputError):
 
 @dataclass(frozen=True)
 class Resize:
+    """How a picture is brought to the square that a backbone reads."""
+
     size: int
     crop: Literal["whole", "center", "imagenet"]
     resample: Resample = "bicubic"
@@ -102,7 +104,8 @@ def read_bytes(path: Path) -> bytes:
 
 
 def open_picture(content: bytes) -> ImageFile:
-    if content[4:8] != b"ftyp" or content[8:11] == b"avi":
+    may_be_heif = content[4:8] == b"ftyp" and content[8:11] != b"avi"
+    if not may_be_heif:
         return Image.open(io.BytesIO(content), formats=FORMATS[:-1])
     register_heif_opener()  # only when needed, since it changes what Pillow opens in the whole process
     return Image.open(io.BytesIO(content), formats=("AVIF", "HEIF"))  # some files of the two begin alike
@@ -147,7 +150,7 @@ def _drafted(opened: ImageFile) -> Image.Image:
 
 
 def convert_picture(name: str, picture: Image.Image) -> Image.Image:
-    """The pixels or the refusal that a Pillow image's file would get. The image itself is not changed."""
+    """`decode_picture` for a Pillow image, which is not changed. `name` stands for it in an error."""
     with _naming_faults(Path(name)):
         _check_size(picture)
         return _srgb(ImageOps.exif_transpose(picture), _bits(picture))
@@ -184,7 +187,7 @@ def _srgb(picture: Image.Image, bits: int) -> Image.Image:
 
 
 def _bits(picture: Image.Image) -> int:
-    """Of a value of deep grey. Pillow holds a 16-bit PGM in 32 bits, and a 12-bit TIFF in 16."""
+    """The bits that a file gives each grey value. Pillow holds a 16-bit PGM in 32 bits, and a 12-bit TIFF in 16."""
     usual = 16 if picture.mode.startswith("I;16") or picture.format == "PPM" else 32
     return int(getattr(picture, "tag_v2", {}).get(BITSPERSAMPLE, (usual,))[0])
 
@@ -213,16 +216,17 @@ def picture_from_array(array: np.ndarray, from_tensor: bool = False) -> Image.Im
 
 
 def _channels_last(array: np.ndarray, from_tensor: bool) -> np.ndarray:
-    first, last = array.shape[0] in CHANNELS, array.shape[2] in CHANNELS
-    if not (first or last):
-        first, last = array.shape[0] == GREY_AND_ALPHA, array.shape[2] == GREY_AND_ALPHA
-    if not (first or last):
+    ends = array.shape[0], array.shape[2]
+    may_be_first, may_be_last = (length in CHANNELS for length in ends)
+    if not (may_be_first or may_be_last):
+        may_be_first, may_be_last = (length == GREY_AND_ALPHA for length in ends)
+    if not (may_be_first or may_be_last):
         raise InputError(f"an array of shape {array.shape} is not a picture: it must have 1 to 4 channels")
-    if first and last and from_tensor:
+    if may_be_first and may_be_last and from_tensor:
         raise InputError(
             f"a tensor of shape {array.shape} could have its channels first or last. Give a NumPy array [H, W, C]."
         )
-    return array if last else array.transpose(1, 2, 0)
+    return array if may_be_last else array.transpose(1, 2, 0)
 
 
 def _as_uint8(array: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ class LabelTable:
     pictures: Pictures  # near copies are in one group
     columns: tuple[Column, ...]  # in the order that the user gave
     synthetic: bool = False
-    chosen: frozenset[int] = frozenset()  # the rows that a model chose to have labelled, which no promise may rest on
+    chosen: frozenset[int] = frozenset()  # the rows that a model chose to have labelled, which a promise must leave out
 
     def __len__(self) -> int:
         return len(self.pictures)
@@ -64,7 +64,7 @@ class LabelTable:
     def take(self, rows: Sequence[int]) -> Self:
         """Some of the pictures. Every column keeps all its names."""
         columns = tuple(column.take(rows) for column in self.columns)
-        chosen = frozenset(place for place, row in enumerate(rows) if row in self.chosen)
+        chosen = frozenset(position for position, row in enumerate(rows) if row in self.chosen)
         return replace(self, pictures=self.pictures.take(rows), columns=columns, chosen=chosen)
 
     @cached_property

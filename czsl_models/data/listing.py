@@ -21,6 +21,8 @@ class Thumbnail(NamedTuple):
 
 
 class PictureRow(NamedTuple):
+    """One picture of a source."""
+
     place: str  # where it is in the source, such as "line 7"; empty when the path is enough
     path: Path  # absolute
     cells: tuple[str, ...]  # the text in each column of labels
@@ -36,6 +38,10 @@ class PictureRow(NamedTuple):
     def labelled(self, labels: tuple[Names, ...]) -> Self:
         """The row with these labels, and with cells that spell them."""
         return self._replace(labels=labels, cells=tuple(SET_SEPARATOR.join(names or ()) for names in labels))
+
+    @property
+    def has_label(self) -> bool:
+        return any(names is not None for names in self.labels)
 
     @property
     def pair(self) -> NamedPair:
@@ -60,6 +66,8 @@ class PictureRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
+    """The rows of a source, and what it says of them all."""
+
     name: str
     rows: list[PictureRow]
     kind: Kind = "own"
@@ -69,8 +77,12 @@ class Listing:
     headers: tuple[str, ...] = USUAL_HEADERS  # of the columns of labels
     columns: tuple[ColumnInfo, ...] = ()  # as far as the source describes them; all of them once the cells are read
 
+    def without_published_split(self) -> Self:
+        """With another split, a benchmark is no longer the published one, and counts as the user's own data."""
+        return replace(self, kind="own" if self.kind == "benchmark" else self.kind, pairs={})
+
     def pictures(self, rows: list[PictureRow]) -> Pictures:
-        """Those of some of its rows, once they are checked."""
+        """The pictures of some of its rows, which must have been checked."""
         return Pictures(
             tuple(row.path for row in rows),
             tuple(row.digest for row in rows),
@@ -80,18 +92,24 @@ class Listing:
         )
 
     def table(self, keep_names: bool = False) -> LabelTable:
-        """The table of rows that are read and checked. Known names that no picture has stay only with `keep_names`."""
-        columns = []
-        for place, info in enumerate(self.columns):
-            labels = [row.labels[place] for row in self.rows]
-            used = {name for names in labels for name in names or ()}
-            known = [name for name in info.names if keep_names or info.is_listed or name in used]
-            names = (*known, *sorted(used.difference(known)))
-            positions = {name: position for position, name in enumerate(names)}
-            values = tuple(
-                None if label is None else tuple(sorted(map(positions.__getitem__, label))) for label in labels
-            )
-            columns.append(Column(**asdict(replace(info, names=names)), values=values))
+        """The table of its rows, which must have been read and checked.
+
+        Args:
+            keep_names: Whether a column keeps its known names that no picture has. Those of `--names` always stay.
+        """
+        columns = tuple(
+            _column(info, [row.labels[position] for row in self.rows], keep_names)
+            for position, info in enumerate(self.columns)
+        )
         chosen = frozenset(number for number, row in enumerate(self.rows) if row.drawn == CHOSEN)
-        pictures = self.pictures(self.rows)
-        return LabelTable(printable(self.name), pictures, tuple(columns), self.kind == "synthetic", chosen)
+        return LabelTable(printable(self.name), self.pictures(self.rows), columns, self.kind == "synthetic", chosen)
+
+
+def _column(info: ColumnInfo, labels: list[Names], keep_names: bool) -> Column:
+    """Number each picture's names. The known names come first, and then the others in sorted order."""
+    used = {name for label in labels for name in label or ()}
+    known = [name for name in info.names if keep_names or info.is_listed or name in used]
+    names = (*known, *sorted(used.difference(known)))
+    number_of = {name: number for number, name in enumerate(names)}
+    values = tuple(None if label is None else tuple(sorted(number_of[name] for name in label)) for label in labels)
+    return Column(**asdict(replace(info, names=names)), values=values)

@@ -1,4 +1,8 @@
-"""From a source to checked data: a table of any columns for a fit, or pairs and a split for an experiment."""
+"""From a source to checked data: a table of any columns for a fit, or pairs and a split for an experiment.
+
+`load_table` and `load_dataset` begin alike: `read_rows` lists the pictures with their labels, and `with_pictures`
+checks their files. Each step adds what it finds wrong to one `Findings`, which is reported at the end.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -43,14 +47,21 @@ def load_table(config: TableConfig, like: Sequence[ColumnInfo] = ()) -> LabelTab
         InputError: If the source has faults. Warnings are logged.
     """
     findings = Findings()
-    listing = drop_unlabelled(read_rows(config, findings, like=like, keep_split=False), findings)
+    listing = read_rows(config, findings, like=like, keep_split=False)
+    listing = drop_unlabelled(listing, findings)
     if not (like or findings.faults):
         checks.check_learnable(listing, findings)
-    if not findings.obstacles:  # otherwise, checking the pictures would only delay the refusal
-        listing = group_unsplit(with_pictures(listing, config.skip_bad_pictures, findings), findings)
-    if not (like or findings.faults or findings.obstacles):  # bad pictures may have been skipped
+    if findings.obstacles:  # checking the pictures would only delay the refusal
+        findings.report(config.data)
+
+    listed_count = len(listing.rows)
+    listing = with_pictures(listing, config.skip_bad_pictures, findings)
+    listing = group_unsplit(listing, findings)
+    has_skipped_pictures = len(listing.rows) < listed_count
+    if has_skipped_pictures and not (like or findings.faults):
         checks.check_learnable(listing, findings)
     findings.report(config.data)
+
     table = listing.table(keep_names=bool(like))
     if listing.order and not like:
         states, objects = table.columns
@@ -60,7 +71,7 @@ def load_table(config: TableConfig, like: Sequence[ColumnInfo] = ()) -> LabelTab
 
 @dataclass(frozen=True)
 class Examination:
-    """A source as the data of an experiment."""
+    """A source read as the data of an experiment, with all that is wrong with it."""
 
     source: str
     dataset: Dataset  # fit for use only if there are no faults and no obstacles
@@ -93,8 +104,9 @@ def load_dataset(config: DataConfig) -> Dataset:
 def load_pictures(config: DataConfig) -> Dataset:
     """The checked pairs, all in train. A split that the source has is set aside, and none is made."""
     findings = Findings()
-    listing = group_unsplit(read_checked_pairs(config.table_config(), findings, keep_split=False), findings)
-    return _accept(Examination(config.data, assemble(listing), findings, False, listing.order))
+    listing = read_checked_pairs(config.table_config(), findings, keep_split=False)
+    listing = group_unsplit(listing, findings)
+    return _accept(Examination(config.data, assemble(listing), findings, split_was_made=False, order=listing.order))
 
 
 def _accept(examination: Examination) -> Dataset:
@@ -113,7 +125,7 @@ def examine(config: DataConfig, *, keep_split: bool = True) -> Examination:
 
 @dataclass(frozen=True)
 class Survey:
-    """A source for every use."""
+    """A source read both for a fit and for an experiment, as `czsl data check` shows it."""
 
     table: LabelTable
     findings: Findings  # its obstacles are those of a fit
@@ -127,30 +139,43 @@ class Survey:
 
 
 def survey(config: TableConfig, splitting: SplitConfig) -> Survey:
-    """Find all that is wrong with a source, and what it can be used for. Each picture is checked once."""
-    findings, of_pairs = Findings(), Findings()
-    listing = read_rows(config, findings)
-    pairs = take_pairs(listing, config.skip_bad_rows, of_pairs)
-    listing = with_pictures(drop_unlabelled(listing, findings), config.skip_bad_pictures, findings)
-    rows = [] if of_pairs.obstacles else _with_pictures_of(listing.rows, pairs.rows)
-    examination = _split_and_check(config.data, replace(pairs, rows=rows), splitting, of_pairs)
-    findings.include(of_pairs, "")
-    unsplit = one_row_each([row._replace(split=None) for row in listing.rows], listing.headers, Findings())
-    listing = group_unsplit(replace(listing, rows=unsplit), Findings() if rows else findings)
+    """Find all that is wrong with a source, and what it can be used for. Each picture is checked once.
+
+    Args:
+        config: The source, and how to read it.
+        splitting: How an experiment would split it, if it has no split.
+    """
+    findings = Findings()
+    listed = read_rows(config, findings)
+    checked = with_pictures(drop_unlabelled(listed, findings), config.skip_bad_pictures, findings)
+
+    # As an experiment reads it.
+    of_experiment = Findings()
+    pairs = take_pairs(listed, config.skip_bad_rows, of_experiment)
+    pair_rows = [] if of_experiment.obstacles else _with_pictures_of(checked.rows, pairs.rows)
+    examination = _split_and_check(config.data, replace(pairs, rows=pair_rows), splitting, of_experiment)
+    findings.include(of_experiment)
+
+    # As a fit reads it. What has been reported above goes to a `Findings` that is dropped.
+    unsplit_rows = one_row_each([row._replace(split=None) for row in checked.rows], checked.headers, Findings())
+    for_a_fit = group_unsplit(replace(checked, rows=unsplit_rows), Findings() if pair_rows else findings)
     if not findings.faults:
-        checks.check_learnable(listing, findings)
-    if of_pairs.obstacles:  # then nothing can use the data
+        checks.check_learnable(for_a_fit, findings)
+    if of_experiment.obstacles:  # then an obstacle to a fit leaves no use for the data, and is a fault
         for heading in list(findings.obstacles.cases):
             findings.faults.take(findings.obstacles, heading, heading)
-    return Survey(listing.table(), findings, examination)
+    return Survey(for_a_fit.table(), findings, examination)
 
 
 def _with_pictures_of(checked: list[PictureRow], rows: list[PictureRow]) -> list[PictureRow]:
     """What `with_pictures` would make of some rows, given its result for all."""
     by_path = {row.path: row for row in checked}
-    matches = ((row, by_path[row.path]) for row in rows if row.path in by_path)
-    rows = [row._replace(digest=same.digest, thumbnail=same.thumbnail, original=same.original) for row, same in matches]
-    return rows if len(rows) == len(checked) else mark_near_copies(rows)
+    filled = []
+    for row in rows:
+        same = by_path.get(row.path)
+        if same:
+            filled.append(row._replace(digest=same.digest, thumbnail=same.thumbnail, original=same.original))
+    return filled if len(filled) == len(checked) else mark_near_copies(filled)
 
 
 def write_new_split(config: TableConfig, splitting: SplitConfig, table: Path, keep: Path | None = None) -> Examination:
@@ -176,7 +201,14 @@ def write_new_split(config: TableConfig, splitting: SplitConfig, table: Path, ke
 def read_rows(
     config: TableConfig, findings: Findings, *, like: Sequence[ColumnInfo] = (), keep_split: bool = True
 ) -> Listing:
-    """A source's pictures, each in one row that has its labels. The files are not opened."""
+    """A source's pictures, each in one row that has its labels. The files are not opened.
+
+    Args:
+        config: The source, and how to read it.
+        findings: Receives what is wrong with it.
+        like: As in `load_table`.
+        keep_split: Whether the rows keep any split that the source has.
+    """
     listing = read_source(config, findings, keep_split=keep_split, known=[column.header for column in like])
     try:
         return with_labels(listing, config, findings, like)
@@ -195,19 +227,22 @@ def with_labels(listing: Listing, config: TableConfig, findings: Findings, like:
     if is_benchmark and any(row.split for row in listing.rows):  # a published split is taken as it is
         return listing
     rows = one_row_each(listing.rows, listing.headers, findings)
-    return replace(listing, rows=rows if listing.is_exact or is_benchmark else group_copies(rows, findings))
+    if not (listing.is_exact or is_benchmark):  # their groups are final
+        rows = group_copies(rows, findings)
+    return replace(listing, rows=rows)
 
 
 def drop_unlabelled(listing: Listing, findings: Findings) -> Listing:
     """Leave out the pictures that have no label at all, and count the unknown labels of the others."""
     rows = []
     for row in listing.rows:
-        if any(names is not None for names in row.labels):
+        if row.has_label:
             rows.append(row)
         else:
             findings.warnings.add("these pictures have no label, and are left out", row.where)
-    for place, header in enumerate(listing.headers):
-        if unknown := sum(row.labels[place] is None for row in rows):
+    for position, header in enumerate(listing.headers):
+        unknown = sum(row.labels[position] is None for row in rows)
+        if unknown:
             heading = "these columns have empty or unknown cells. Such a picture counts for the labels that it has"
             findings.warnings.add(heading, f"{header}: {unknown:,} of {len(rows):,}")
     return replace(listing, rows=rows)
@@ -225,7 +260,8 @@ def with_pictures(listing: Listing, skip_bad: bool, findings: Findings) -> Listi
 def read_checked_pairs(config: TableConfig, findings: Findings, *, keep_split: bool = True) -> Listing:
     """The checked rows of a source, each with one state and one object."""
     listing = read_rows(config, findings, keep_split=keep_split)
-    return with_pictures(take_pairs(listing, config.skip_bad_rows, findings), config.skip_bad_pictures, findings)
+    listing = take_pairs(listing, config.skip_bad_rows, findings)
+    return with_pictures(listing, config.skip_bad_pictures, findings)
 
 
 def group_unsplit(listing: Listing, findings: Findings) -> Listing:
@@ -233,27 +269,18 @@ def group_unsplit(listing: Listing, findings: Findings) -> Listing:
     rows = [row._replace(split="train") for row in group_near_copies(listing.rows)]
     checks.count_near_copies(rows, findings)
     checks.check_copies(rows, listing.kind, findings)
-    return replace(listing, rows=rows, kind="own" if listing.kind == "benchmark" else listing.kind, pairs={})
+    return replace(listing.without_published_split(), rows=rows)
 
 
 def _split_and_check(
     source: str, listing: Listing, config: SplitConfig, findings: Findings, earlier: list[PictureRow] | None = None
 ) -> Examination:
-    rows = listing.rows
-    needs_split = any(row.split is None for row in rows)
-    if needs_split:  # with another split, a benchmark is no longer the published one
-        listing = replace(listing, kind="own" if listing.kind == "benchmark" else listing.kind, pairs={})
-        rows = group_near_copies(rows)
-        checks.count_near_copies(rows, findings)
-    try:
-        if needs_split and earlier:
-            rows = extend_split(rows, earlier, config, config.split_seed, findings)
-        elif needs_split:
-            rows = make_split(rows, config, config.split_seed)
-    except InputError as error:
-        findings.obstacles.add("the data cannot be split into unseen pairs, which `czsl fit` does not need", str(error))
-    checks.check_copies(rows, listing.kind, findings)
-    dataset = assemble(replace(listing, rows=rows))
+    """Make a split unless the rows have one, and check it."""
+    needs_split = any(row.split is None for row in listing.rows)
+    if needs_split:
+        listing = replace(listing.without_published_split(), rows=_split_rows(listing.rows, config, earlier, findings))
+    checks.check_copies(listing.rows, listing.kind, findings)
+    dataset = assemble(listing)
     if any(dataset.splits.values()):
         checks.check_split(dataset, findings)
         if needs_split:
@@ -261,18 +288,38 @@ def _split_and_check(
     return Examination(source, dataset, findings, needs_split, listing.order)
 
 
+def _split_rows(
+    rows: list[PictureRow], config: SplitConfig, earlier: list[PictureRow] | None, findings: Findings
+) -> list[PictureRow]:
+    """Give each row a split, which extends any `earlier` one. If none can be made, that is an obstacle."""
+    rows = group_near_copies(rows)
+    checks.count_near_copies(rows, findings)
+    try:
+        if earlier:
+            return extend_split(rows, earlier, config, config.split_seed, findings)
+        return make_split(rows, config, config.split_seed)
+    except InputError as error:
+        findings.obstacles.add("the data cannot be split into unseen pairs, which `czsl fit` does not need", str(error))
+        return rows
+
+
 def _read_earlier(table: Path, skip_bad: bool, findings: Findings) -> list[PictureRow]:
     """The rows of an earlier split. Where the table has no digests, they are those of its files."""
-    notes, config = Findings(), LabelColumns()
+    flag = f"--keep {printable(str(table))}"
+    of_table = Findings()
+    config = LabelColumns()
     try:
-        rows = take_pairs(with_labels(read_labels(table, config, notes), config, notes), False, notes).rows
+        listing = with_labels(read_labels(table, config, of_table), config, of_table)
+        rows = take_pairs(listing, False, of_table).rows
     except (InputError, OSError) as error:
-        raise InputError(f"--keep {printable(str(table))}: {getattr(error, 'strerror', error)}") from None
+        raise InputError(f"{flag}: {getattr(error, 'strerror', error)}") from None
     if not any(row.split for row in rows):
-        notes.faults.add("it has no split. Give a table that `czsl data split` wrote, or a run's split.csv", table.name)
-    unknown = check_pictures([row for row in rows if not row.digest], skip_bad, notes)
-    if paragraphs := notes.refusals(FAULTS_SHOWN):
-        raise InputError("\n".join([f"--keep {printable(str(table))}:", *paragraphs]))
-    if unknown:  # otherwise, where its pictures lie does not matter
-        findings.include(notes, f"{printable(table.name)}, ")
-    return [row for row in rows if row.digest] + unknown
+        heading = "it has no split. Give a table that `czsl data split` wrote, or a run's split.csv"
+        of_table.faults.add(heading, table.name)
+    checked = check_pictures([row for row in rows if not row.digest], skip_bad, of_table)
+    refusals = of_table.refusals(FAULTS_SHOWN)
+    if refusals:
+        raise InputError("\n".join([f"{flag}:", *refusals]))
+    if checked:  # otherwise, where its pictures lie does not matter
+        findings.include(of_table, f"{printable(table.name)}, ")
+    return [row for row in rows if row.digest] + checked

@@ -54,10 +54,12 @@ def tidy(name: str) -> str:
 
 
 def name_faults(state: str, obj: str) -> list[str]:
-    return [f"the {role} {flaw}" for role, name in (("state", state), ("object", obj)) if (flaw := name_flaw(name))]
+    flaws = {"state": name_flaw(state), "object": name_flaw(obj)}
+    return [f"the {role} {flaw}" for role, flaw in flaws.items() if flaw]
 
 
 def name_flaw(name: str) -> str | None:
+    """Why a text cannot be a name, as the end of a sentence about it."""
     if not name:
         return "is empty"
     if len(name) > size_limits.NAME_LENGTH:
@@ -70,32 +72,42 @@ def name_flaw(name: str) -> str | None:
 
 
 def cut_names(names: Collection[str], marks: str = "") -> dict[str, list[str]]:
-    """Split each name into its state and object. A name that is ambiguous does not give exactly two parts.
+    """Cut each name into its state and object. A name that is ambiguous does not give exactly two parts.
 
-    A name is cut at `___`; else at one of `marks` that most names have; else at the space or the underscore, if just
-    one of these occurs once in every name; else between its words. With `marks`, one name in five may be an exception.
+    Args:
+        names: Such as `ripe tomato`. Each is cut at `___`, or else at the names' one separator, or else into words.
+        marks: Characters that may be that separator, before the space and the underscore.
     """
-    plain = [name for name in names if "___" not in name]
-
-    def share(mark: str) -> float:
-        return sum(name.count(mark) == 1 for name in plain) / max(1, len(plain))
-
-    separators = [mark for mark in marks if share(mark) > 0.5][:1] or [mark for mark in " _" if share(mark) == 1]
-    if marks and not separators:
-        separators = [mark for mark in " _" if share(mark) >= 0.8]
+    separator = _separator([name for name in names if "___" not in name], marks)
 
     def cut(name: str) -> list[str]:
         if "___" in name:
             return name.split("___")
-        return name.split(separators[0]) if len(separators) == 1 else name.replace("_", " ").split(" ")
+        return name.split(separator) if separator else name.replace("_", " ").split(" ")
 
     return {name: list(map(tidy, cut(name))) for name in names}
 
 
+def _separator(names: Sequence[str], marks: str) -> str | None:
+    """The first of the marks that most names have once; or else the space or the underscore, if only one is usual."""
+
+    def share_with_one(mark: str) -> float:
+        return sum(name.count(mark) == 1 for name in names) / max(1, len(names))
+
+    for mark in marks:
+        if share_with_one(mark) > 0.5:
+            return mark
+    usual = [mark for mark in " _" if share_with_one(mark) == 1]
+    if marks and not usual:  # in a table's column, one name in five may be an exception
+        usual = [mark for mark in " _" if share_with_one(mark) >= 0.8]
+    return usual[0] if len(usual) == 1 else None
+
+
 def are_pairs(parts: Collection[list[str]]) -> bool:
     """Whether names from `cut_names` are pairs: their words recur, unlike those of `coffee_mug` and `desk_lamp`."""
-    pairs = [(first.lower(), second.lower()) for first, second in (names for names in parts if len(names) == 2)]
-    firsts, seconds = (Counter(pair[side] for pair in pairs) for side in (0, 1))
+    pairs = [(words[0].lower(), words[1].lower()) for words in parts if len(words) == 2]
+    firsts = Counter(first for first, _ in pairs)
+    seconds = Counter(second for _, second in pairs)
     recurring = [(firsts[first] > 1) + (seconds[second] > 1) for first, second in pairs]  # 0, 1 or 2 words of each
     if len(pairs) < len(parts):
         return 2 * recurring.count(2) > len(parts)

@@ -18,7 +18,7 @@ from czsl_models.data.readers.folders import NoLabelledFoldersError
 from czsl_models.data.readers.name_lists import AmbiguousHeaderError, read_names
 from czsl_models.data.readers.picture_list import list_pictures
 from czsl_models.data.readers.sources import local_path, read_source
-from czsl_models.data.readers.values import place_of, with_columns
+from czsl_models.data.readers.values import position_of, with_columns
 from czsl_models.data.spellings import NO_LABEL
 from czsl_models.data.tables.cells import is_missing, read_cell
 from czsl_models.data.tables.columns import EveryColumn, NoLabelsError, PictureColumns, column_flags, names_labels
@@ -40,15 +40,11 @@ def load_labelled(config: NamedTableConfig) -> LabelTable:
             raise InputError(f"{error} To start without labels, give a table of their names as --names.") from None
     findings = Findings()
     listing = read_collection(config, findings)
-    listing = drop_unlabelled(replace(listing, rows=list(filter(has_label, listing.rows))), findings)
+    listing = drop_unlabelled(replace(listing, rows=[row for row in listing.rows if row.has_label]), findings)
     if listing.rows:
         listing = group_unsplit(with_pictures(listing, config.skip_bad_pictures, findings), findings)
     findings.report(config.data)
     return listing.table()
-
-
-def has_label(row: PictureRow) -> bool:
-    return any(names is not None for names in row.labels)
 
 
 def read_collection(config: NamedTableConfig, findings: Findings) -> Listing:
@@ -110,15 +106,17 @@ def list_paths(config: TableConfig, findings: Findings) -> list[Path]:
     """The pictures of a folder, an archive or a table, each once. Those of runs that lie in the folder are left out."""
     if config.data == "demo":
         return [row.path for row in read_source(config, findings).rows]
-    place = local_path(config.data)
+    path = local_path(config.data)
+    root = path.absolute()
     columns = PictureColumns(path_column=config.path_column, pictures_in=config.pictures_in)
-    sources = dict.fromkeys(picture.source for picture in list_pictures(str(place), columns, findings))
-    paths = [source for source in sources if isinstance(source, Path) and source != place.absolute()]
+    sources = dict.fromkeys(picture.source for picture in list_pictures(str(path), columns, findings))
+    paths = [source for source in sources if isinstance(source, Path) and source != root]
     if not paths:
         raise InputError(f"{printable(config.data)} holds no picture. Give a folder, an archive or a table of paths.")
-    folders = {folder for parent in {path.parent for path in paths} for folder in (parent, *parent.parents)}
-    runs = [folder for folder in folders if place.absolute() in folder.parents and is_run_output(folder)]
-    return [path for path in paths if not any(map(path.is_relative_to, runs))]
+    parents = {picture.parent for picture in paths}
+    folders = {folder for parent in parents for folder in (parent, *parent.parents)}
+    runs = [folder for folder in folders if root in folder.parents and is_run_output(folder)]
+    return [picture for picture in paths if not any(map(picture.is_relative_to, runs))]
 
 
 def _read_any_labels(
@@ -130,13 +128,15 @@ def _read_any_labels(
         for table in tables:
             if table.name != Path(config.names or "").name:
                 findings.warnings.add(NOT_READ, str(table))
-        return _read_folders(config, folder, listed, findings) if len(folders_below(folder, 1)) > 1 else None
+        has_subfolders = len(folders_below(folder, 1)) > 1
+        return _read_folders(config, folder, listed, findings) if has_subfolders else None
     try:
         return read_source(config, findings, keep_split=False, known=[column.header for column in listed])
     except NoLabelsError as error:
         if names_labels(config):
             raise
-        if usual := _read_usual_columns(config, listed, findings):
+        usual = _read_usual_columns(config, listed, findings)
+        if usual:
             return usual
         if len(error.header) > 1:
             heading = "no labels are read from these columns. If one holds labels, give --label"
@@ -153,15 +153,15 @@ def _read_usual_columns(config: NamedTableConfig, listed: Sequence[ColumnInfo], 
         return None
     if len(listing.headers) != len(listed) or not _has_listed_names(listing, listed):
         return None
-    findings.include(notes, "")
+    findings.include(notes)
     return listing
 
 
 def _has_listed_names(listing: Listing, listed: Sequence[ColumnInfo]) -> bool:
     """Whether each column has a name of the listed one in its place."""
-    for place, column in enumerate(listed):
+    for position, column in enumerate(listed):
         names = set(map(prompt_text, column.names))
-        if names.isdisjoint(prompt_text(row.cells[place]) for row in listing.rows):
+        if names.isdisjoint(prompt_text(row.cells[position]) for row in listing.rows):
             return False
     return True
 
@@ -169,8 +169,12 @@ def _has_listed_names(listing: Listing, listed: Sequence[ColumnInfo]) -> bool:
 def _read_folders(
     config: NamedTableConfig, folder: Path, listed: Sequence[ColumnInfo], findings: Findings
 ) -> Listing | None:
-    """Folders such as `holiday` and `camera roll` are no labels, so some of their names must be among those listed."""
-    heading, notes = "the folders' names are not read as labels", Findings()
+    """The rows with their folders' names as labels, or None if those do not seem to be labels.
+
+    Folders may have names such as `holiday`. So if any names are listed, some folder must have one of them.
+    """
+    heading = "the folders' names are not read as labels"
+    notes = Findings()
     try:
         listing = read_source(config, notes, keep_split=False, known=[column.header for column in listed])
     except InputError as error:
@@ -181,8 +185,7 @@ def _read_folders(
         findings.warnings.add(heading, "none of them is among the --names")
         return None
     labels = {row.cells for row in listing.rows}
-    unsorted = {cells for cells in labels if all(NO_LABEL.fullmatch(prompt_text(cell)) for cell in cells)}
-    unsorted -= {cells for cells in labels if names.intersection(map(prompt_text, cells))}
+    unsorted = {cells for cells in labels if _means_no_label(cells, names)}
     if not listed and len(labels - unsorted) < 2:  # as when an archive wraps its pictures in one folder
         findings.warnings.add(heading, "there are fewer than two")
         return None
@@ -195,37 +198,50 @@ def _read_folders(
     return replace(listing, rows=[row for row in listing.rows if row.cells not in unsorted])
 
 
+def _means_no_label(cells: tuple[str, ...], listed_names: set[str]) -> bool:
+    """Whether a folder has a name such as `unsorted`, which is not among the listed names."""
+    texts = list(map(prompt_text, cells))
+    return all(map(NO_LABEL.fullmatch, texts)) and listed_names.isdisjoint(texts)
+
+
 def _with_labels(source: Listing, listed: Sequence[ColumnInfo], config: TableConfig, findings: Findings) -> Listing:
-    """Read the cells. A row whose cells are all empty has no label, whatever an empty set's cell looks like."""
+    """Read the cells. A row whose cells are all empty has no label, unless `--empty none` makes them all empty sets."""
     if not source.rows:
         source = replace(source, headers=tuple(column.header for column in listed))
     if listed:
         source = _under_listed_columns(source, listed, findings)
     if not source.headers:
         return source
-    has_sets_alone = all(column.kind == "set" for column in listed) and (listed or len(source.headers) == 1)
-    may_be_empty_sets = has_sets_alone and config.empty == "none"
+    has_only_sets = all(column.kind == "set" for column in listed) if listed else len(source.headers) == 1
+    may_be_empty_sets = has_only_sets and config.empty == "none"
     filled = [row for row in source.rows if any(row.cells) or may_be_empty_sets]
     if not (config.empty or source.is_exact):
         _ask_about_empty_cells(filled, source.columns)
     listing = with_labels(replace(source, rows=filled), config, findings)
     has_a_row = {row.path for row in filled}
     blank = {row.path: row for row in source.rows if row.path not in has_a_row}
-    rows = [*listing.rows, *(row.labelled((None,) * len(listing.headers)) for row in blank.values())]
+    unknown = (None,) * len(listing.headers)
+    rows = [*listing.rows, *(row.labelled(unknown) for row in blank.values())]
+    return replace(listing, rows=rows, columns=_with_every_name(listing, bool(listed), findings))
+
+
+def _with_every_name(listing: Listing, warn_of_new: bool, findings: Findings) -> tuple[ColumnInfo, ...]:
+    """Each column with its known names, and after those any others that its rows have."""
     columns = []
-    for place, column in enumerate(listing.columns):
-        counts = Counter(name for row in listing.rows for name in row.labels[place] or ())
+    for position, column in enumerate(listing.columns):
+        counts = Counter(name for row in listing.rows for name in row.labels[position] or ())
         added = sorted(counts.keys() - set(column.names))
-        for name in added if listed else ():
-            findings.warnings.add(NOT_LISTED, f"the {column.header} {name!r}: {counts[name]:,} pictures")
+        if warn_of_new:
+            for name in added:
+                findings.warnings.add(NOT_LISTED, f"the {column.header} {name!r}: {counts[name]:,} pictures")
         columns.append(replace(column, names=(*column.names, *added), is_listed=True))
-    return replace(listing, rows=rows, columns=tuple(columns))
+    return tuple(columns)
 
 
 def _under_listed_columns(source: Listing, listed: Sequence[ColumnInfo], findings: Findings) -> Listing:
-    """A column that the table itself describes as a set or a scale stays one."""
+    """Put the cells under the columns of `--names`. One that the table describes as a set or a scale stays so."""
     headers = [column.header for column in listed]
-    unlisted = [header for header in source.headers if place_of(header, headers) is None]
+    unlisted = [header for header in source.headers if position_of(header, headers) is None]
     if unlisted and len(source.headers) != len(listed):
         raise InputError(
             f"its labels are {first_few(source.headers)}, and --names has columns for {first_few(headers)}."
@@ -237,7 +253,7 @@ def _under_listed_columns(source: Listing, listed: Sequence[ColumnInfo], finding
 
 
 def _with_missing_emptied(source: Listing) -> Listing:
-    """A table that czsl wrote may have `NA` as a name, but a list of names cannot. In a set it is unknown already."""
+    """Empty the cells such as `NA`. A table that czsl wrote may have that as a name, but a list of names cannot."""
     rows = []
     for row in source.rows:
         cells = zip(source.columns, row.cells, strict=True)
@@ -247,10 +263,11 @@ def _with_missing_emptied(source: Listing) -> Listing:
 
 
 def _ask_about_empty_cells(rows: Sequence[PictureRow], columns: Sequence[ColumnInfo]) -> None:
-    for place, column in enumerate(columns):
-        cells = {row.cells[place] for row in rows}
+    for position, column in enumerate(columns):
+        cells = {row.cells[position] for row in rows}
         readings = set(map(read_cell, cells))
-        if column.kind == "set" and "" in cells and () not in readings and any(readings):
+        writes_empty_sets = () in readings
+        if column.kind == "set" and "" in cells and any(readings) and not writes_empty_sets:
             raise InputError(
                 f"the set {column.header!r} is empty in some rows that have other labels. If that means that no name "
                 "holds, give --empty none. If it means that nobody labelled it, give --empty unknown."

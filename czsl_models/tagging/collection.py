@@ -27,7 +27,7 @@ from czsl_models.data.listing import Names, PictureRow
 from czsl_models.data.picture_checks import check_files
 from czsl_models.data.splits.components import group_near_copies
 from czsl_models.data.splits.near_copies import mark_near_copies
-from czsl_models.data.unlabelled import has_label, list_paths, read_collection
+from czsl_models.data.unlabelled import list_paths, read_collection
 from czsl_models.errors import InputError
 from czsl_models.io.parallel import parallel_map
 from czsl_models.prompts.fixed import encode_texts
@@ -76,7 +76,7 @@ class Collection:
         rows, unreadable = _checked(listing.rows)
         _report_unreadable(unreadable, len(rows), config.data)
         rows = group_near_copies(mark_near_copies(rows))
-        labels = {number: GivenLabel(row.labels, row.drawn) for number, row in enumerate(rows) if has_label(row)}
+        labels = {number: GivenLabel(row.labels, row.drawn) for number, row in enumerate(rows) if row.has_label}
         pictures = listing.pictures(rows)
         return cls(pictures, _build(config, pictures), listing.columns, labels, unreadable)._encoded()
 

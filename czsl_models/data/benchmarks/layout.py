@@ -6,11 +6,12 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from czsl_models.data import size_limits
 from czsl_models.data.dataset import SPLITS, SplitName
 from czsl_models.data.findings import Findings
 from czsl_models.data.listing import Listing, NamedPair, PictureRow
 from czsl_models.data.spellings import SPLIT_SPELLINGS, name_faults
-from czsl_models.data.tables.text import check_row_count, check_size, read_lines
+from czsl_models.data.tables.text import read_lines
 from czsl_models.errors import InputError
 
 PAIR_FOLDER = "compositional-split-natural"
@@ -34,9 +35,10 @@ class MetadataEntry(NamedTuple):
 
 
 def read_metadata(path: Path) -> list[MetadataEntry]:
+    """The list of pictures in a benchmark's `.t7` file, read without running anything in it."""
     import torch  # here, so that reading any other data does not load torch
 
-    check_size(path.stat().st_size)
+    size_limits.check_table_bytes(path.stat().st_size)
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             records = torch.load(file, map_location="cpu", weights_only=True)
@@ -48,11 +50,14 @@ def read_metadata(path: Path) -> list[MetadataEntry]:
         ) from None
     if not isinstance(records, list):
         raise InputError(f"{path.name} holds a {type(records).__name__}, not a list of pictures. Get a fresh copy.")
-    check_row_count(len(records))
+    size_limits.check_row_count(len(records))
     for number, record in enumerate(records, 1):
         if not _is_entry(record):
             raise InputError(f"entry {number} of {path.name} is not plain data with text for {', '.join(KEYS)}.")
-    return [MetadataEntry(r["image"], r["attr"], r["obj"], r["set"], str(r.get("_image", ""))) for r in records]
+    return [
+        MetadataEntry(record["image"], record["attr"], record["obj"], record["set"], str(record.get("_image", "")))
+        for record in records
+    ]
 
 
 def _is_entry(record: object) -> bool:
@@ -88,7 +93,7 @@ def read_benchmark(root: Path, findings: Findings) -> Listing:
     for why, count in dropped.items():
         if count:
             findings.warnings.add("the benchmark's protocol drops some entries", f"{count:,} {why}")
-    _compare(kept, pairs, findings)
+    _check_pairs_are_listed(kept, pairs, findings)
     return Listing(root.name, kept, "benchmark", pairs)
 
 
@@ -134,7 +139,7 @@ def _pairs(root: Path, split: SplitName, rows: list[PictureRow], findings: Findi
     return pairs
 
 
-def _compare(rows: list[PictureRow], pairs: Pairs, findings: Findings) -> None:
+def _check_pairs_are_listed(rows: list[PictureRow], pairs: Pairs, findings: Findings) -> None:
     """Find pictures whose pair is listed only for other splits."""
     for split in SPLITS:
         allowed = pairs[split] | pairs["train"]

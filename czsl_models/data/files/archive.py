@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 
 from czsl_models.data import size_limits
 from czsl_models.data.cache import cache_folder
-from czsl_models.data.files.discovery import SUFFIXES, is_hidden
+from czsl_models.data.files.discovery import PICTURE_SUFFIXES, is_hidden
 from czsl_models.data.findings import first_few, printable
 from czsl_models.errors import InputError
 from czsl_models.io.archive_paths import AREA, FILES, ORIGIN
@@ -25,7 +25,7 @@ from czsl_models.io.files import atomic, write_bytes
 from czsl_models.io.progress import progress
 
 ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
-INVENTORY = "inventory"  # a digest of the unpacked files' names and sizes
+INVENTORY = "inventory"  # the file that holds `_inventory`
 
 logger = logging.getLogger(__name__)
 
@@ -67,9 +67,11 @@ def unpacked(archive: Path, uri: str | None = None) -> Path:
     origin = os.fsencode(uri or archive.parent.resolve() / archive.name)
     with archive.open("rb") as file:
         key = hashlib.sha256(origin + hashlib.file_digest(file, "sha256").digest()).hexdigest()[:24]
-    with cache_folder(AREA, key) as place:
-        files, inventory = place / FILES, place / INVENTORY
-        if not (inventory.is_file() and inventory.read_bytes() == _inventory(files)):
+    with cache_folder(AREA, key) as folder:
+        files = folder / FILES
+        inventory = folder / INVENTORY
+        is_whole = inventory.is_file() and inventory.read_bytes() == _inventory(files)
+        if not is_whole:
             shutil.rmtree(files, ignore_errors=True)
             with atomic(files) as temporary:
                 temporary.mkdir()
@@ -77,9 +79,10 @@ def unpacked(archive: Path, uri: str | None = None) -> Path:
                     unpack(archive, temporary)
                 except InputError as error:
                     raise InputError(f"cannot unpack {printable(uri or str(archive))}: {error}.") from None
-            write_bytes(place / ORIGIN, origin)
+            write_bytes(folder / ORIGIN, origin)
             write_bytes(inventory, _inventory(files))
-    if guessed := guessed_names(archive):
+    guessed = guessed_names(archive)
+    if guessed:
         logger.warning(
             f"{printable(archive.name)} has names that are not in UTF-8. They were read as code page 437: "
             f"{first_few(guessed, 3)}. If these look wrong, unpack it where it was made, and give the folder."
@@ -87,13 +90,16 @@ def unpacked(archive: Path, uri: str | None = None) -> Path:
     return files.resolve()
 
 
-def held_folder(files: Path) -> Path:
-    """Step into the folders that only wrap an archive's content. A lone folder of pictures may be their label."""
+def content_folder(files: Path) -> Path:
+    """Step into the folders that only wrap an archive's content.
+
+    A single folder with nothing but pictures is not entered, since its name may be their label.
+    """
     inside = _visible(files)
-    if len(inside) == 1 and inside[0].is_dir():
-        holds_more = any(path.suffix.lower() not in SUFFIXES for path in _visible(inside[0]))
-        return held_folder(inside[0]) if holds_more else files
-    return files
+    if len(inside) != 1 or not inside[0].is_dir():
+        return files
+    has_only_pictures = all(path.suffix.lower() in PICTURE_SUFFIXES for path in _visible(inside[0]))
+    return files if has_only_pictures else content_folder(inside[0])
 
 
 def _visible(folder: Path) -> list[Path]:
@@ -101,6 +107,7 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _inventory(files: Path) -> bytes:
+    """A digest of the files' names and sizes, which shows if any has been removed or cut short."""
     paths = (path for path in files.rglob("*") if path.is_file())
     sizes = sorted((str(path.relative_to(files)), path.stat().st_size) for path in paths)
     return hashlib.sha256(ascii([files.is_dir(), sizes]).encode()).hexdigest().encode()
@@ -174,7 +181,8 @@ def _tar_members(archive: Path) -> Iterator[ArchiveMember]:
             total += info.size
             _check_limits(count, total)
             _check_entry(info.name, is_plain=info.isfile() or info.isdir())
-            if content := source.extractfile(info):
+            content = source.extractfile(info)
+            if content:
                 yield ArchiveMember(info.name, info.size, content)
         source.fileobj.read(2**20)  # past the padding, to the end: only there does gzip verify its checksum
 

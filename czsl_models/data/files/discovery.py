@@ -11,7 +11,7 @@ from typing import NamedTuple
 from czsl_models.data.dataset import SPLITS, SplitName
 from czsl_models.data.spellings import SPLIT_SPELLINGS
 
-SUFFIXES = {
+PICTURE_SUFFIXES = {
     *(".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"),
     *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
 }
@@ -19,11 +19,11 @@ SYSTEM_FILES = {".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 RUN_FILES = ("mlflow.db", "run.json")
 MOST_FOLDERS = 2_000  # to search, since a table may lie at the top of a whole disk
 
-READ = (".csv", ".jsonl", ".parquet", ".tsv", ".xlsx")  # of two tables with one stem, the earlier is read
-OTHERS = (".json", ".ndjson", ".numbers", ".ods", ".pq", ".xls", ".xlsm", ".xml")
-STEMS = ("labels", "metadata")
-CLASSES = "_classes"  # Roboflow's table, which is read if there is none of a usual name
-DEPTH = 2  # as in data/train/metadata.csv
+TABLE_SUFFIXES = (".csv", ".jsonl", ".parquet", ".tsv", ".xlsx")  # of two tables with one stem, the earlier is read
+OTHER_TABLE_SUFFIXES = (".json", ".ndjson", ".numbers", ".ods", ".pq", ".xls", ".xlsm", ".xml")
+USUAL_STEMS = ("labels", "metadata")
+ROBOFLOW_STEM = "_classes"  # Roboflow's table, which is read if there is none of a usual name
+DEPTH = 2  # of the folders in which tables are looked for, as in data/train/metadata.csv
 
 _WORD = "(?:labels|metadata|annotations)"
 _SPLIT_STEM = re.compile(rf"(?:{_WORD}[_.-])?({'|'.join(SPLIT_SPELLINGS)})(?:[_.-]{_WORD}|-\d+-of-\d+.*)?")
@@ -54,7 +54,7 @@ def find_files(folder: Path, visited: set[Path] | None = None) -> Iterator[tuple
         if path.name.lower() in SYSTEM_FILES or path.name.startswith("._"):
             continue
         if is_hidden(path.name) or not path.is_dir():
-            yield path, path.suffix.lower() in SUFFIXES and not is_hidden(path.name)
+            yield path, path.suffix.lower() in PICTURE_SUFFIXES and not is_hidden(path.name)
         elif path.resolve() not in visited:  # links may form a cycle
             yield from find_files(path, visited)
 
@@ -93,13 +93,15 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 class TableFile(NamedTuple):
+    """One of a folder's tables of labels."""
+
     table: Path
     split: SplitName | None = None  # from the table's name or its folder's
 
 
 def all_tables(folder: Path, depth: int = DEPTH) -> list[Path]:
     """Every table in and below a folder, sorted by depth and then by preferred format."""
-    suffixes = (*READ, *OTHERS)
+    suffixes = (*TABLE_SUFFIXES, *OTHER_TABLE_SUFFIXES)
     tables = []
     for below in folders_below(folder, depth):
         names = [entry.name for entry in entries(below) if entry.name.lower().endswith(suffixes)]
@@ -110,28 +112,32 @@ def all_tables(folder: Path, depth: int = DEPTH) -> list[Path]:
 
 def label_tables(folder: Path, tables: list[Path]) -> list[TableFile]:
     """Pick the tables of labels by their usual names: one at the top, or else one for each split."""
-    readable = [table for table in tables if table.suffix.lower() in READ]
-    by_name = [TableFile(table, split) for table in readable if (split := split_in_name(table))]
+    readable = [table for table in tables if table.suffix.lower() in TABLE_SUFFIXES]
+    by_name = [TableFile(table, split_in_name(table)) for table in readable if split_in_name(table)]
     return (
-        _at_the_top(folder, readable, STEMS)
-        or consistent(by_name)
-        or _in_splits(folder, readable, STEMS)
-        or _at_the_top(folder, readable, (CLASSES,))
-        or _in_splits(folder, readable, (CLASSES,))
+        _at_the_top(folder, readable, USUAL_STEMS)
+        or one_set_of_tables(by_name)
+        or _in_splits(folder, readable, USUAL_STEMS)
+        or _at_the_top(folder, readable, (ROBOFLOW_STEM,))
+        or _in_splits(folder, readable, (ROBOFLOW_STEM,))
     )
 
 
 def _at_the_top(folder: Path, tables: list[Path], stems: tuple[str, ...]) -> list[TableFile]:
-    return [
-        TableFile(table) for stem in stems for table in tables if table.parent == folder and table.stem.lower() == stem
-    ][:1]
+    for stem in stems:
+        for table in tables:
+            if table.parent == folder and table.stem.lower() == stem:
+                return [TableFile(table)]
+    return []
 
 
 def _in_splits(folder: Path, tables: list[Path], stems: tuple[str, ...]) -> list[TableFile]:
-    named = [table for table in tables if table.parent != folder and table.stem.lower() in stems]
-    return consistent(
-        [TableFile(table, split) for table in named if (split := SPLIT_SPELLINGS.get(table.parent.name.lower()))]
-    )
+    files = []
+    for table in tables:
+        split = SPLIT_SPELLINGS.get(table.parent.name.lower())
+        if split and table.parent != folder and table.stem.lower() in stems:
+            files.append(TableFile(table, split))
+    return one_set_of_tables(files)
 
 
 def split_of_table(table: Path) -> SplitName | None:
@@ -143,17 +149,18 @@ def split_in_name(table: Path) -> SplitName | None:
     return SPLIT_SPELLINGS[match[1]] if match else None
 
 
-def consistent(parts: list[TableFile]) -> list[TableFile]:
-    """Keep the parts beside the first, one format of each. If all are of one split, treat them as unsplit."""
+def one_set_of_tables(files: list[TableFile]) -> list[TableFile]:
+    """Keep the tables of the first one's data set, each in one format. Those of a single split count as unsplit."""
 
-    def place(part: TableFile) -> Path:
-        is_in_its_split = part.table.parent.name.lower() in SPLIT_SPELLINGS
-        return part.table.parents[1 if is_in_its_split else 0]
+    def data_folder(file: TableFile) -> Path:
+        is_in_a_split = file.table.parent.name.lower() in SPLIT_SPELLINGS
+        return file.table.parents[1 if is_in_a_split else 0]
 
-    first: dict[Path, TableFile] = {}
-    for part in parts:
-        if place(part) == place(parts[0]):
-            first.setdefault(part.table.with_suffix(""), part)
-    if len({part.split for part in first.values()}) == 1:
-        return [TableFile(part.table) for part in first.values()]
-    return sorted(first.values(), key=lambda part: (SPLITS.index(part.split), part.table))
+    by_stem: dict[Path, TableFile] = {}
+    for file in files:
+        if data_folder(file) == data_folder(files[0]):
+            by_stem.setdefault(file.table.with_suffix(""), file)
+    kept = by_stem.values()
+    if len({file.split for file in kept}) == 1:
+        return [TableFile(file.table) for file in kept]
+    return sorted(kept, key=lambda file: (SPLITS.index(file.split), file.table))

@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
-from collections import Counter
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 
 from czsl_models.data.files.archive import is_archive
-from czsl_models.data.files.discovery import SUFFIXES, entries, folders_below, is_hidden
+from czsl_models.data.files.discovery import PICTURE_SUFFIXES, entries, folders_below, is_hidden
 from czsl_models.data.findings import printable
 from czsl_models.data.listing import PictureRow
 from czsl_models.io.archive_paths import with_origins
@@ -33,14 +34,15 @@ def _cause(paths: list[Path], is_all: bool) -> str:
     links = list(filter(os.path.islink, paths))
     if 2 * len(links) > len(paths):
         return f"They are links to files that are gone, such as {links[0].readlink()}. Restore those"
-    (home, absent), _ = Counter(map(_nearest_folder, paths)).most_common(1)[0]
+    existing, absent = mode(map(_nearest_folder, paths))
     # A path from another machine may share only /home with this one, and all of that must not be searched.
-    is_near = absent is None or len(home.parts) > 2
-    files = _files_below(home) if is_near else []
-    pictures = [file for file in files if file.suffix.lower() in SUFFIXES]
-    if likeness := _likeness(paths, pictures, is_all):
-        return likeness
-    if is_all and (archive := next(filter(is_archive, files), None)):
+    is_near = absent is None or len(existing.parts) > 2
+    files = _files_below(existing) if is_near else []
+    pictures = [file for file in files if file.suffix.lower() in PICTURE_SUFFIXES]
+    if difference := _how_names_differ(paths, pictures, is_all):
+        return difference
+    archive = next(filter(is_archive, files), None)
+    if is_all and archive:
         return f"If they are in {archive.name}, unpack it, or give --pictures-in {shlex.quote(str(archive))}"
     if absent:
         remedy = "Give the folder that holds them with --pictures-in" if is_all else "Restore it, correct the paths"
@@ -48,18 +50,18 @@ def _cause(paths: list[Path], is_all: bool) -> str:
     if not is_all:
         return "Restore them"
     if pictures:
-        example = pictures[0].relative_to(home)
+        example = pictures[0].relative_to(existing)
         return (
-            f"The pictures in {home} have other names, such as {example}. "
+            f"The pictures in {existing} have other names, such as {example}. "
             "Give the column of their names with --path-column, or the right folder with --pictures-in"
         )
-    return f"{home} holds no pictures. Give the folder that does with --pictures-in"
+    return f"{existing} holds no pictures. Give the folder that does with --pictures-in"
 
 
 def _nearest_folder(path: Path) -> tuple[Path, Path | None]:
     """The deepest folder of the path that exists, and the first that does not."""
-    home = next(filter(os.path.isdir, path.parents), path.parent)
-    return home, None if home == path.parent else home / path.relative_to(home).parts[0]
+    existing = next(filter(os.path.isdir, path.parents), path.parent)
+    return existing, None if existing == path.parent else existing / path.relative_to(existing).parts[0]
 
 
 def _files_below(folder: Path) -> list[Path]:
@@ -67,31 +69,41 @@ def _files_below(folder: Path) -> list[Path]:
     return sorted(path for path in islice(paths, MOST_FILES) if not is_hidden(path.name))
 
 
-def _likeness(paths: list[Path], pictures: list[Path], is_all: bool) -> str | None:
+def _how_names_differ(paths: list[Path], pictures: list[Path], is_all: bool) -> str | None:
     """How the files that are there differ from the paths, if most paths have such a file."""
     by_name = {file.name.casefold(): file for file in pictures}
     by_stem = {file.stem.casefold(): file for file in pictures}
 
-    def example(matches: list[Path | None]) -> tuple[Path, Path] | None:
-        matched = [(path, file) for path, file in zip(paths, matches, strict=True) if file]
-        return matched[0] if 2 * len(matched) > len(paths) else None
-
-    if match := example([by_name.get(path.name.casefold()) for path in paths]):
-        return f"Files of these names lie in other folders, such as {match[1]}. If they are meant, write those paths"
-    if match := example([by_stem.get(_stem(path)) for path in paths]):
-        return f"The files have another extension: {match[0].name} is {match[1].name}. Correct the table"
+    if example := _example(paths, lambda path: by_name.get(path.name.casefold())):
+        _, file = example
+        return f"Files of these names lie in other folders, such as {file}. If they are meant, write those paths"
+    if example := _example(paths, lambda path: by_stem.get(_stem(path))):
+        path, file = example
+        return f"The files have another extension: {path.name} is {file.name}. Correct the table"
     if not is_all:  # a few missing files may well be named like others, as 1_back.jpg is like 1.jpg
         return None
-    by_part = {part: file for stem, file in by_stem.items() for part in _shortened(stem)}
-    if match := example([next(filter(None, map(by_stem.get, _shortened(_stem(path)))), None) for path in paths]):
-        return f"The table's names have a part that the files' lack: {match[0].name} for {match[1].name}. Remove it"
-    if match := example([by_part.get(_stem(path)) for path in paths]):
-        return f"The files' names have a part that the table's lack: {match[1].name} for {match[0].name}. Add it"
+
+    def with_a_shorter_name(path: Path) -> Path | None:
+        return next((by_stem[stem] for stem in _shortened(_stem(path)) if stem in by_stem), None)
+
+    if example := _example(paths, with_a_shorter_name):
+        path, file = example
+        return f"The table's names have a part that the files' lack: {path.name} for {file.name}. Remove it"
+    by_shortened_stem = {shortened: file for stem, file in by_stem.items() for shortened in _shortened(stem)}
+    if example := _example(paths, lambda path: by_shortened_stem.get(_stem(path))):
+        path, file = example
+        return f"The files' names have a part that the table's lack: {file.name} for {path.name}. Add it"
     return None
 
 
+def _example(paths: list[Path], file_for: Callable[[Path], Path | None]) -> tuple[Path, Path] | None:
+    """The first path with its file, if most of them have one."""
+    matched = [(path, file) for path, file in zip(paths, map(file_for, paths), strict=True) if file]
+    return matched[0] if 2 * len(matched) > len(paths) else None
+
+
 def _stem(path: Path) -> str:
-    return (path.stem if path.suffix.lower() in SUFFIXES else path.name).casefold()
+    return (path.stem if path.suffix.lower() in PICTURE_SUFFIXES else path.name).casefold()
 
 
 def _shortened(stem: str) -> list[str]:

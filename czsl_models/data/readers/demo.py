@@ -24,7 +24,7 @@ PICTURES: dict[str, dict[SplitName, int]] = {
     "v": {"val": 11},
     "t": {"test": 11},
 }
-# A row a state, a column a shape: (S)een, or unseen in (v)alidation or (t)est.
+# A row for each state and a column for each shape: (S)een, or unseen in (v)alidation or (t)est.
 ROLES = (
     "SSvStv",
     "tSStSv",
@@ -51,8 +51,8 @@ def read_demo() -> Listing:
         missing = {number: row for number, row in enumerate(rows) if not row.path.exists()}
         with progress("Rendering the demo", len(missing)) as advance:
             for number, row in missing.items():
-                with atomic(row.path) as spare:
-                    render(*row.pair, np.random.default_rng([SEED, number])).save(spare, "PNG")
+                with atomic(row.path) as temporary:
+                    render(*row.pair, np.random.default_rng([SEED, number])).save(temporary, "PNG")
                 advance(1)
     return Listing("demo", rows, "synthetic")
 
@@ -65,10 +65,11 @@ def _rows(folder: Path) -> Iterator[PictureRow]:
 
 
 def render(state: str, shape: str, rng: Generator) -> Image.Image:
+    """Draw one of the `SHAPES` in one of the `STATES`, among clutter and under uneven light."""
     scene = _background(rng)
     scene.paste(_surface(state, rng), mask=_silhouette(shape, rng))
-    _scribble(scene, rng)  # one stroke may pass in front
-    return _photograph(scene, rng)
+    _draw_stroke(scene, rng)  # one stroke may pass in front
+    return _with_camera_flaws(scene, rng)
 
 
 def _colour(hue: float, saturation: float, value: float) -> tuple[int, int, int]:
@@ -80,11 +81,11 @@ def _background(rng: Generator) -> Image.Image:
     patches = rng.uniform(95, 165) + rng.normal(0, 13, (4, 4, 3))
     scene = Image.fromarray(patches.clip(0, 255).astype(np.uint8)).resize((CANVAS, CANVAS), Image.Resampling.BICUBIC)
     for _ in range(CLUTTER):
-        _scribble(scene, rng)
+        _draw_stroke(scene, rng)
     return scene
 
 
-def _scribble(scene: Image.Image, rng: Generator) -> None:
+def _draw_stroke(scene: Image.Image, rng: Generator) -> None:
     start = rng.uniform(0, CANVAS, 2)
     end = start + rng.normal(0, CANVAS / 6, 2)
     colour = _colour(rng.random(), rng.uniform(0.1, 0.8), rng.uniform(0.3, 0.95))
@@ -135,7 +136,7 @@ def _silhouette(shape: str, rng: Generator) -> Image.Image:
     return mask
 
 
-def _photograph(scene: Image.Image, rng: Generator) -> Image.Image:
+def _with_camera_flaws(scene: Image.Image, rng: Generator) -> Image.Image:
     """Add what a camera would: blur, light that falls off to one side, a colour cast and noise."""
     pixels = np.asarray(scene.filter(ImageFilter.GaussianBlur(rng.uniform(0, 1.6))).reduce(CANVAS // SIZE))
     slope = np.tensordot(rng.uniform(-0.4, 0.4, 2), np.mgrid[:SIZE, :SIZE] / SIZE - 0.5, axes=1)

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from czsl_models.data import size_limits
 from czsl_models.data.config import FolderOrder
 from czsl_models.data.dataset import SplitName, prompt_text
-from czsl_models.data.files.discovery import SUFFIXES, is_hidden, is_run_output
+from czsl_models.data.files.discovery import PICTURE_SUFFIXES, is_hidden, is_run_output
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.listing import Listing, PictureRow
 from czsl_models.data.spellings import (
@@ -20,7 +21,6 @@ from czsl_models.data.spellings import (
     tidy,
 )
 from czsl_models.data.tables.columns import LabelColumns
-from czsl_models.data.tables.text import check_row_count
 from czsl_models.errors import InputError
 
 DEEPEST = 3  # split, state, object
@@ -38,42 +38,67 @@ class NoLabelledFoldersError(InputError):
 
 
 def read_folders(root: Path, config: LabelColumns, findings: Findings) -> Listing:
-    pictures: dict[Levels, list[Path]] = {}
-    for count, (levels, path) in enumerate(_walk(root, (), findings), 1):
-        check_row_count(count)
-        pictures.setdefault(levels, []).append(path)
+    """List the pictures below a folder, with the names of their folders as their labels, and perhaps their split.
+
+    Raises:
+        NoLabelledFoldersError: If no level of folders could be labels.
+    """
+    pictures = _pictures_by_folder(root, findings)
     splits = _split_folders(pictures)
     labels = {levels: levels[1:] if splits else levels for levels in pictures}
     groups: dict[Levels, str] = {}
     if config.folder_order is None:
         labels, groups = _without_dates_and_ids(labels)
-    depths = Counter(len(labels[levels]) for levels, paths in pictures.items() for _ in paths)
-    if config.known:  # pictures that are not sorted yet may well be the most
-        del depths[0]
-    depth = max(depths, key=depths.__getitem__, default=0)
-    folders = {names for names in labels.values() if len(names) == depth}
-    # `train_images` is not the state `train` of the object `images`.
-    if depth not in (1, 2) or all(split_of_folder(names[-1]) or NO_NAME.fullmatch(names[-1]) for names in folders):
+
+    depth = _usual_depth(pictures, labels, config)
+    label_folders = {names for names in labels.values() if len(names) == depth}
+    if depth not in (1, 2) or all(_is_no_label(names[-1]) for names in label_folders):
         raise NoLabelledFoldersError(f"it holds no labelled pictures. {LAYOUTS}.")
-    cells: dict[Levels, tuple[str, ...]] = {names: (tidy(names[0]),) for names in folders}
-    is_one_label = depth == 1 and _is_one_label({name for (name,) in cells.values()}, config)
-    if not is_one_label:
-        cells = _pairs(folders, config.folder_order, findings)
+    is_one_label = depth == 1 and _is_one_label({tidy(name) for (name,) in label_folders}, config)
+    cells: dict[Levels, tuple[str, ...]]
+    if is_one_label:
+        cells = {names: (tidy(names[0]),) for names in label_folders}
+    else:
+        cells = _pairs(label_folders, config.folder_order, findings)
+
     rows = []
     for levels, paths in pictures.items():
         if len(labels[levels]) != depth:
             for path in paths:
                 findings.faults.add("these pictures lie at another depth than the rest. Move them", str(path))
         elif labels[levels] in cells:
-            split, group = splits.get(levels[0]), groups.get(levels, "")
-            rows += [PictureRow("", path, cells[labels[levels]], split, group) for path in paths]
+            split = splits.get(levels[0])
+            rows += [PictureRow("", path, cells[labels[levels]], split, groups.get(levels, "")) for path in paths]
     if is_one_label:
         return Listing(root.name, rows, headers=config.label or ("label",))
-    return Listing(root.name, rows, order=config.folder_order or "state/object")
+    return Listing(root.name, rows, order=config.pair_order)
+
+
+def _pictures_by_folder(root: Path, findings: Findings) -> dict[Levels, list[Path]]:
+    pictures: dict[Levels, list[Path]] = {}
+    for count, (levels, path) in enumerate(_walk(root, (), findings), 1):
+        size_limits.check_row_count(count)
+        pictures.setdefault(levels, []).append(path)
+    return pictures
+
+
+def _usual_depth(pictures: dict[Levels, list[Path]], labels: dict[Levels, Levels], config: LabelColumns) -> int:
+    """How many levels of labels most pictures lie below."""
+    pictures_at: Counter[int] = Counter()
+    for levels, paths in pictures.items():
+        pictures_at[len(labels[levels])] += len(paths)
+    if config.known:  # most pictures may still lie at the top, not yet sorted
+        del pictures_at[0]
+    return max(pictures_at, key=pictures_at.__getitem__, default=0)
+
+
+def _is_no_label(name: str) -> bool:
+    """Whether a folder has a name such as `photos`, or `train_images`, which is no state `train` of some `images`."""
+    return bool(split_of_folder(name) or NO_NAME.fullmatch(name))
 
 
 def _without_dates_and_ids(labels: dict[Levels, Levels]) -> tuple[dict[Levels, Levels], dict[Levels, str]]:
-    """A lower level of dates or ids is no label. The pictures of one id are a group, which is given too."""
+    """Drop a lower level of dates or ids from the labels. Also returns each folder's group, which its id names."""
     lower = {levels: names[1] for levels, names in labels.items() if len(names) == 2}
     if not lower or not all(DATE.fullmatch(name) or ID.fullmatch(name) for name in lower.values()):
         return labels, {}
@@ -100,7 +125,7 @@ def _walk(folder: Path, levels: Levels, findings: Findings) -> Iterator[tuple[Le
             findings.faults.add(f"these folders lie too deep. {LAYOUTS}", str(path))
         elif path.is_dir():
             yield from _walk(path, (*levels, path.name), findings)
-        elif path.suffix.lower() in SUFFIXES:
+        elif path.suffix.lower() in PICTURE_SUFFIXES:
             yield levels, path
         elif levels:
             findings.warnings.add("these files are not named as pictures, and are left out", str(path))
@@ -142,7 +167,8 @@ def _pairs(folders: set[Levels], order: FolderOrder | None, findings: Findings) 
             findings.faults.add(BAD_NAMES, levels[0])
             continue
         state, obj = map(tidy, reversed(parts) if order == "object/state" else parts)
-        if faults := name_faults(state, obj):
+        faults = name_faults(state, obj)
+        if faults:
             findings.faults.add(BAD_NAMES, f"{'/'.join(levels)}: {faults[0]}")
         else:
             pairs[levels] = state, obj

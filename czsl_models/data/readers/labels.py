@@ -11,7 +11,7 @@ from typing import get_args
 from pydantic import TypeAdapter
 
 from czsl_models.data.dataset import Kind, SplitName
-from czsl_models.data.files.discovery import TableFile, consistent, split_of_table
+from czsl_models.data.files.discovery import TableFile, one_set_of_tables, split_of_table
 from czsl_models.data.files.locate import Search, locate
 from czsl_models.data.findings import Findings, printable
 from czsl_models.data.label_table import CHOSEN, RANDOM, ColumnInfo
@@ -46,6 +46,7 @@ from czsl_models.data.tables.writing import (
 )
 from czsl_models.errors import InputError
 
+NOT_LOCATED = Path()  # the path of a row whose file has not been looked for yet
 PAIR_MARKS = "/,;|:+"  # that may stand between a state and its object in one cell
 
 UNLABELLED = "these tables have no labels, and are left out. `czsl predict MODEL TABLE` labels their pictures"
@@ -53,10 +54,11 @@ UNLABELLED = "these tables have no labels, and are left out. `czsl predict MODEL
 
 def read_labels(path: Path, config: LabelColumns, findings: Findings, *, keep_split: bool = True) -> Listing:
     """Read one table. Its split is that of its column, or else that of its pictures' folders."""
-    return as_listing(TableFile(path), read_label_table(path, config, findings), config, findings, keep_split)
+    table = _read_label_table(path, config, findings)
+    return _as_listing(TableFile(path), table, config, findings, keep_split)
 
 
-def read_label_table(path: Path, config: LabelColumns, findings: Findings) -> RawTable:
+def _read_label_table(path: Path, config: LabelColumns, findings: Findings) -> RawTable:
     """A table whose labels stand in columns of names or, if it has none of those, in columns of 0 and 1."""
     notes = Findings()
     try:
@@ -67,10 +69,11 @@ def read_label_table(path: Path, config: LabelColumns, findings: Findings) -> Ra
         if one_hot is None:
             raise
         table = one_hot
-    findings.include(notes, "")
+    findings.include(notes)
     if COLUMNS_COLUMN in table.header:
         return _read_fit_table(table, config)
-    if shop := shop_of(table.header, config):
+    shop = shop_of(table.header, config)
+    if shop:
         table, labels = read_shop(shop, table)
         roles = {"path_column": "path", "group_column": config.group_column or "group"}
         return _select(table, labels, config.model_copy(update=roles))._replace(has_unread=False)
@@ -91,7 +94,7 @@ def _read_fit_table(table: RawTable, config: LabelColumns) -> RawTable:
     table = _select(table, list(by_title), config)
     titles = [table.header[table.columns[role]] for role in label_roles(table.columns)]
     columns = tuple(by_title[title] for title in titles if title in by_title)
-    records = [record for record in table.records if any(record.cells.values())]  # but for the description
+    records = [record for record in table.records if any(record.cells.values())]  # one may hold only the description
     return table._replace(records=records, described=columns if len(columns) == len(titles) else ())
 
 
@@ -108,58 +111,74 @@ def _select(table: RawTable, labels: list[str], config: LabelColumns) -> RawTabl
     return RawTable(header, columns, records)
 
 
-def as_listing(part: TableFile, table: RawTable, config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
-    path, table_split = part
-    folder, kind = path.parent.resolve(), _kind(table)
-    has_split = keep_split and bool(table_split or any(record.cells.get("split") for record in table.records))
+def _as_listing(
+    file: TableFile, table: RawTable, config: LabelColumns, findings: Findings, keep_split: bool
+) -> Listing:
+    """A row for each picture that a table names, with the path at which its file was found."""
+    folder = file.table.parent.resolve()
+    kind = _kind(table)
+    has_split = keep_split and bool(file.split or any(record.cells.get("split") for record in table.records))
     records = [RawRow(record.place, _clean(record, kind)) for record in table.records]
     roles = label_roles(table.columns)
     headers = [table.header[table.columns[role]] for role in roles]
     if config.pair_column is not None:
         records = _cut_pairs(records, config, findings)
         roles = headers = ["state", "object"]
+
     rows: list[PictureRow] = []
     written: list[str] = []  # each row's path, as the table gives it
     pairs: dict[SplitName, set[NamedPair]] = defaultdict(set)
-    for place, cells in records:
-        split, split_fault = _split(cells, table_split) if has_split else (None, "")
-        paths = read_paths(cells["path"])
-        group = cells.get("group") or (tidy(min(paths)) if len(paths) > 1 else "")
-        labels, digest = tuple(cells[role] for role in roles), cells.get(DIGEST_COLUMN, "")
-        drawn = cells.get(DRAWN_COLUMN, "").lower()
-        if drawn not in (RANDOM, CHOSEN) and not is_missing(cells.get(DRAWN_COLUMN, "")):
-            findings.faults.add(BAD_ROWS, f"{place}: {DRAWN_COLUMN} is {drawn[:40]!r}, not {RANDOM} or {CHOSEN}")
-        row = PictureRow(place, folder, labels, split, group, digest, split_fault=split_fault, drawn=drawn)
+    for record in records:
+        paths = read_paths(record.cells["path"])
+        row = _row_without_file(record, roles, paths, findings)
+        if has_split:
+            row = _with_split(row, record.cells.get("split", ""), file.split)
         rows += [row] * len(paths)
         written += paths
-        if kind == "benchmark" and split and len(labels) == 2:
-            pairs[split].add(row.pair)
+        if kind == "benchmark" and row.split and len(roles) == 2:  # a row with no path lists a pair with no picture
+            pairs[row.split].add(row.pair)
         if kind != "benchmark" and not paths:
-            findings.faults.add(BAD_ROWS, f"{place}: the path is empty")
-    search = Search(
-        folder, config.pictures_in, table_split, split_of_table(Path(folder, path.name)), config.finds_pictures
-    )
+            findings.faults.add(BAD_ROWS, f"{record.place}: the path is empty")
+
+    likely_split = split_of_table(folder / file.table.name)
+    search = Search(folder, config.pictures_in, file.split, likely_split, config.finds_pictures)
     rows = _with_paths(rows, written, locate(written, search, findings), findings)
     if keep_split and not has_split:
         rows = split_by_folders(rows, findings)
     if table.has_unread:
         needs_groups = not (config.known or has_split or any(row.split for row in rows))
         _warn_of_unread_columns(table, needs_groups, keep_split, findings)
-    is_cut = config.pair_column is not None or table.has_cut_pairs
+
+    has_cut_pairs = config.pair_column is not None or table.has_cut_pairs
     return Listing(
-        folder.name if path.stem.lower() == "labels" else path.stem,
+        folder.name if file.table.stem.lower() == "labels" else file.table.stem,
         rows,
         kind,
         dict(pairs),
-        is_exact=all(cells.get(FORMAT_COLUMN) for _, cells in records),
-        order=(config.folder_order or "state/object") if is_cut else None,
+        is_exact=all(record.cells.get(FORMAT_COLUMN) for record in records),
+        order=config.pair_order if has_cut_pairs else None,
         headers=tuple([column.header for column in table.described] or headers),
         columns=table.described,
     )
 
 
+def _row_without_file(record: RawRow, roles: list[str], paths: tuple[str, ...], findings: Findings) -> PictureRow:
+    """What a record says of its pictures. If it names several and no group, they are a group."""
+    place, cells = record
+    group = cells.get("group", "")
+    if not group and len(paths) > 1:
+        group = tidy(min(paths))
+    drawn_cell = cells.get(DRAWN_COLUMN, "")
+    drawn = drawn_cell.lower()
+    if drawn not in (RANDOM, CHOSEN) and not is_missing(drawn_cell):
+        findings.faults.add(BAD_ROWS, f"{place}: {DRAWN_COLUMN} is {drawn[:40]!r}, not {RANDOM} or {CHOSEN}")
+    labels = tuple(cells[role] for role in roles)
+    return PictureRow(place, NOT_LOCATED, labels, group=group, digest=cells.get(DIGEST_COLUMN, ""), drawn=drawn)
+
+
 def _check_format(stated: set[str]) -> None:
-    if unknown := stated - {*FORMATS, ""}:
+    unknown = stated - {*FORMATS, ""}
+    if unknown:
         raise InputError(
             f"its {FORMAT_COLUMN} is {min(unknown)!r}, and this version reads {FORMATS[-1]}. Upgrade czsl."
         )
@@ -174,6 +193,7 @@ def _kind(table: RawTable) -> Kind:
 
 
 def _clean(record: RawRow, kind: Kind) -> dict[str, str]:
+    """The cells without czsl's own escapes, and with tidy names."""
     cells = record.cells
     if cells.get(FORMAT_COLUMN):
         cells = {role: unescape(cell) for role, cell in cells.items()}
@@ -184,7 +204,7 @@ def _clean(record: RawRow, kind: Kind) -> dict[str, str]:
 
 def _cut_pairs(records: list[RawRow], config: LabelColumns, findings: Findings) -> list[RawRow]:
     """Give each record the state and the object of its pair."""
-    roles = (config.folder_order or "state/object").split("/")
+    roles = config.pair_order.split("/")
     unlabelled = {name.lower() for name in config.unlabelled}
     pairs = {cells["pair"] for _, cells in records}
     parts = cut_names({pair for pair in pairs if not is_missing(pair) and pair.lower() not in unlabelled}, PAIR_MARKS)
@@ -199,15 +219,15 @@ def _cut_pairs(records: list[RawRow], config: LabelColumns, findings: Findings) 
     return cut
 
 
-def _split(cells: dict[str, str], of_table: SplitName | None) -> tuple[SplitName | None, str]:
-    """A row's split, or else what is wrong with it."""
-    cell = cells.get("split", "")
-    name = SPLIT_SPELLINGS.get(cell.lower())
-    if of_table and name not in (None, of_table):
-        return None, f"the split is {cell[:40]!r} in the table of {of_table}"
-    if not (of_table or name):
-        return None, f"the split is {cell[:40]!r}; write train, val or test, or empty the whole column"
-    return of_table or name, ""
+def _with_split(row: PictureRow, cell: str, of_table: SplitName | None) -> PictureRow:
+    """Give a row the split of its table or of its cell, or else say why it has none."""
+    of_cell = SPLIT_SPELLINGS.get(cell.lower())
+    if of_table and of_cell not in (None, of_table):
+        return row._replace(split_fault=f"the split is {cell[:40]!r} in the table of {of_table}")
+    if not (of_table or of_cell):
+        advice = "write train, val or test, or empty the whole column"
+        return row._replace(split_fault=f"the split is {cell[:40]!r}; {advice}")
+    return row._replace(split=of_table or of_cell)
 
 
 def _with_paths(rows: list[PictureRow], written: list[str], paths: list[Path], findings: Findings) -> list[PictureRow]:
@@ -228,7 +248,8 @@ def _with_paths(rows: list[PictureRow], written: list[str], paths: list[Path], f
 def _warn_of_unread_columns(table: RawTable, needs_groups: bool, keep_split: bool, findings: Findings) -> None:
     unread = [name for position, name in enumerate(table.header) if name and position not in table.columns.values()]
     unread = [name for name in unread if not name.startswith("czsl_")]
-    if boxes := box_columns(unread):
+    boxes = box_columns(unread)
+    if boxes:
         heading = (
             "these columns are boxes, which are not used: each picture is read whole. To use them, crop the pictures"
         )
@@ -241,40 +262,49 @@ def _warn_of_unread_columns(table: RawTable, needs_groups: bool, keep_split: boo
             findings.warnings.add(heading, name)
 
 
-def read_parts(
-    folder: Path, parts: list[TableFile], config: LabelColumns, findings: Findings, keep_split: bool
+def read_label_files(
+    folder: Path, files: list[TableFile], config: LabelColumns, findings: Findings, keep_split: bool
 ) -> tuple[Listing, list[TableFile]]:
-    """The listing, and the parts that it comes from. If there are several, each finding names its table."""
-    names = {part.table: printable(str(part.table.relative_to(folder))) for part in parts}
-    notes = {part.table: Findings() for part in parts}
+    """A folder's tables as one listing, and those of them that it comes from.
+
+    A table with no labels, such as a competition's test.csv, is left out. With several, each finding names its table.
+    """
+    names = {file.table: printable(str(file.table.relative_to(folder))) for file in files}
+    findings_of = {file.table: Findings() for file in files}
+    first = files[0]
     tables: dict[Path, RawTable] = {}
-    for path, split in parts:
+    for path, split in files:
         with _naming(names[path]):
-            if split == parts[0].split:
-                tables[path] = read_label_table(path, config, notes[path])
-            elif table := _read_if_labelled(path, tables[parts[0].table], config, notes[path]):
+            if split == first.split:
+                tables[path] = _read_label_table(path, config, findings_of[path])
+            elif table := _read_if_labelled(path, tables[first.table], config, findings_of[path]):
                 tables[path] = table
-    labelled = parts if len(tables) == len(parts) else consistent([part for part in parts if part.table in tables])
+    labelled = [file for file in files if file.table in tables]
+    if len(labelled) < len(files):
+        labelled = one_set_of_tables(labelled)
+
     listings = []
-    for part in labelled:
-        with _naming(names[part.table]):
-            listing = as_listing(part, tables[part.table], config, notes[part.table], keep_split)
-        prefix = f"{names[part.table]}, " if len(parts) > 1 else ""
-        findings.include(notes[part.table], prefix)
+    for file in labelled:
+        with _naming(names[file.table]):
+            listing = _as_listing(file, tables[file.table], config, findings_of[file.table], keep_split)
+        prefix = f"{names[file.table]}, " if len(files) > 1 else ""
+        findings.include(findings_of[file.table], prefix)
         listings.append(replace(listing, rows=[row._replace(place=prefix + row.place) for row in listing.rows]))
     for path in sorted(names.keys() - tables.keys()):
         findings.warnings.add(UNLABELLED, names[path])
+
+    name = folder.resolve().name
     if len(listings) == 1:
-        return replace(listings[0], name=folder.resolve().name), labelled
+        return replace(listings[0], name=name), labelled
     rows = [row for listing in listings for row in listing.rows]
-    return Listing(folder.resolve().name, rows, order=listings[0].order, headers=listings[0].headers), labelled
+    return Listing(name, rows, order=listings[0].order, headers=listings[0].headers), labelled
 
 
 def _read_if_labelled(path: Path, first: RawTable, config: LabelColumns, findings: Findings) -> RawTable | None:
     """The table, or None if it lacks the columns of labels that the `first` has, or leaves them empty."""
     labels = label_roles(first.columns) or ["pair"]
     try:
-        table = read_label_table(path, config, findings)
+        table = _read_label_table(path, config, findings)
     except NoLabelsError as error:
         if len(set(error.header) - {"", *first.header}) >= len(labels):  # these may be labels under other headers
             raise

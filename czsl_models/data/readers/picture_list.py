@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from czsl_models.data.files.archive import archive_of, has_archive_name, unpacked
-from czsl_models.data.files.discovery import READ, SUFFIXES, find_files, is_hidden, split_of_table
+from czsl_models.data.files.discovery import PICTURE_SUFFIXES, TABLE_SUFFIXES, find_files, is_hidden, split_of_table
 from czsl_models.data.files.locate import Search, locate
 from czsl_models.data.files.mirror import mirror
 from czsl_models.data.findings import Findings, printable
@@ -29,11 +29,13 @@ from czsl_models.io.uris import is_uri, without_credentials
 
 SHOWN = 10
 STORES = ("s3://", "gs://", "gcs://", "abfs://", "abfss://")  # from which a table's pictures are read
-TABLES = (*READ, ".txt")
+TABLES = (*TABLE_SUFFIXES, ".txt")
 LEFT_OUT = "these files are hidden or have no picture's extension, and are left out"
 
 
 class Listed(NamedTuple):
+    """A picture to label."""
+
     name: str  # to show: as the user or the table wrote it
     source: Path | Remote | None  # None for a row with no path
     id: str | None = None  # from a table's column of ids
@@ -41,10 +43,17 @@ class Listed(NamedTuple):
 
 
 def list_pictures(given: str, columns: PictureColumns, findings: Findings) -> Iterator[Listed]:
-    """The pictures that one argument stands for, in a table's order or else in that of their names."""
+    """The pictures that one argument stands for, in a table's order or else in that of their names.
+
+    Args:
+        given: A picture, a folder, an archive or a table of paths, as a path or a URI.
+        columns: How to read a table.
+        findings: Receives warnings, as of the files that are left out.
+    """
     if not is_uri(given):
         return _local(Path(given), columns, findings)
-    if any(map(has_archive_name, map(PurePosixPath, urlsplit(given).path.split("/")))) or given.startswith("file:"):
+    is_in_an_archive = any(has_archive_name(PurePosixPath(part)) for part in urlsplit(given).path.split("/"))
+    if is_in_an_archive or given.startswith("file:"):
         return _local(mirror(given), columns, findings)
     return _remote(given, columns, findings)
 
@@ -78,7 +87,7 @@ def _remote(uri: str, columns: PictureColumns, findings: Findings) -> Iterator[L
                 raise FileNotFoundError("nothing is there")
             for name, info in sorted(files.items()):
                 file = PurePosixPath(name)
-                if file.suffix.lower() in SUFFIXES and not any(map(is_hidden, file.parts)):
+                if file.suffix.lower() in PICTURE_SUFFIXES and not any(map(is_hidden, file.parts)):
                     member = place / name
                     yield Listed(_shown(member), member, version=(info.size, info.mtime_ns))
                 else:
@@ -94,30 +103,34 @@ def _remote(uri: str, columns: PictureColumns, findings: Findings) -> Iterator[L
         raise InputError(f"cannot read {uri}: {error}. Check the URI and this machine's credentials.") from None
 
 
-def _table(path: Path, name: str, home: Remote | None, columns: PictureColumns, findings: Findings) -> Iterator[Listed]:
-    """`home` is the folder of a remote table."""
+def _table(
+    path: Path, name: str, remote_folder: Remote | None, columns: PictureColumns, findings: Findings
+) -> Iterator[Listed]:
+    """The pictures of a table that is shown as `name`. If it was fetched, its paths start from `remote_folder`."""
     embedded = str(cache_root() / "embedded")  # where the pictures inside a Parquet file are put
     try:
         records = _records(path, columns, findings)
         cells = [record.cells["path"] for record in records]
-        if columns.pictures_in and is_uri(columns.pictures_in):
-            home = Remote.open(columns.pictures_in)
-        elif columns.pictures_in:
-            home = None
-        sources: dict[str, Path | Remote] = {cell: _open(cell) for cell in cells if cell.startswith(STORES)}
-        if home:
-            sources |= {
-                cell: home / cell.lstrip("/") for cell in cells if cell and not cell.startswith((*STORES, embedded))
-            }
-        if local := [cell for cell in cells if cell and cell not in sources]:
-            search = Search(path.parent.resolve(), None if home else columns.pictures_in, likely=split_of_table(path))
+        if columns.pictures_in:
+            remote_folder = Remote.open(columns.pictures_in) if is_uri(columns.pictures_in) else None
+        sources: dict[str, Path | Remote] = {}
+        for cell in filter(None, cells):
+            if cell.startswith(STORES):
+                sources[cell] = _open(cell)
+            elif remote_folder and not cell.startswith(embedded):
+                sources[cell] = remote_folder / cell.lstrip("/")
+        local = [cell for cell in cells if cell and cell not in sources]
+        if local:
+            pictures_in = None if remote_folder else columns.pictures_in
+            search = Search(path.parent.resolve(), pictures_in, likely=split_of_table(path))
             sources.update(zip(local, locate(local, search, findings), strict=True))
     except (InputError, *ERRORS) as error:
         raise InputError(printable(with_origins(f"{name}: {getattr(error, 'strerror', None) or error}"))) from None
-    if findings.faults or not records:
-        raise InputError(
-            f"{printable(name)}: " + ("\n".join(findings.faults.paragraphs(SHOWN)) or "it lists no picture")
-        )
+    if findings.faults:
+        raise InputError(f"{printable(name)}: " + "\n".join(findings.faults.paragraphs(SHOWN)))
+    if not records:
+        raise InputError(f"{printable(name)}: it lists no picture")
+
     shown = {cell: without_credentials(cell) for cell in cells}
     cells_shown_as = Counter(shown.values())
     for record, cell in zip(records, cells, strict=True):

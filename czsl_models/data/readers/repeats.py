@@ -16,6 +16,7 @@ DISAGREEMENT = (
     "if both labels hold, write them in one cell"
 )
 
+# Roboflow exports altered copies of a photograph as NAME.rf.HASH.jpg.
 COPY = re.compile(r"(.+?)\.rf\.[0-9A-Za-z]{6}")
 
 
@@ -31,8 +32,9 @@ def _joined(rows: list[PictureRow], headers: Sequence[str], findings: Findings) 
     case = f"{rows[0].place} and {rows[-1].where}"
     labels: list[Names] = []
     disagreements = []
-    for place, header in enumerate(headers):
-        given = sorted({names for row in rows if (names := row.labels[place]) is not None})
+    for position, header in enumerate(headers):
+        in_column = [row.labels[position] for row in rows]
+        given = sorted({names for names in in_column if names is not None})
         labels.append(given[0] if len(given) == 1 else None)
         if len(given) > 1:
             disagreements.append(f"the {header} is " + " or ".join(repr(SET_SEPARATOR.join(names)) for names in given))
@@ -48,10 +50,15 @@ def _joined(rows: list[PictureRow], headers: Sequence[str], findings: Findings) 
 def _with_joined_groups(rows: list[PictureRow], findings: Findings) -> list[PictureRow]:
     """Groups that share a picture become one, since each must stay with it."""
     first: dict[Path, PictureRow] = {}
-    shared = [row for row in rows if row.group and first.setdefault(row.path, row).group.lower() != row.group.lower()]
-    if not shared:
+    in_a_second_group = []
+    for row in rows:
+        if row.group:
+            first.setdefault(row.path, row)
+            if first[row.path].group.lower() != row.group.lower():
+                in_a_second_group.append(row)
+    if not in_a_second_group:
         return rows
-    for row in shared:
+    for row in in_a_second_group:
         case = f"{first[row.path].place} and {row.where}"
         findings.warnings.add("these pictures are listed in two groups, which are joined", case)
     rows = rows.copy()
@@ -63,7 +70,7 @@ def _with_joined_groups(rows: list[PictureRow], findings: Findings) -> list[Pict
 
 
 def group_copies(rows: list[PictureRow], findings: Findings) -> list[PictureRow]:
-    """Give each copy that has no group the group of another copy, or else the photograph's name."""
+    """Keep Roboflow's copies together. One with no group gets that of another copy, or else the photograph's name."""
     originals = list(map(_original, rows))
     if not any(originals):
         return rows
@@ -82,5 +89,7 @@ def group_copies(rows: list[PictureRow], findings: Findings) -> list[PictureRow]
 def _original(row: PictureRow) -> str:
     """The original's name and pair, or "" if it is no copy. A name such as 1.jpg can recur in other folders."""
     match = COPY.match(row.path.name)
-    name = match[1].encode(errors="replace").decode() if match else ""
-    return name and tidy(f"{name} of {' '.join(row.prompt)}")
+    if not match:
+        return ""
+    name = match[1].encode(errors="replace").decode()
+    return tidy(f"{name} of {' '.join(row.prompt)}")

@@ -11,14 +11,14 @@ from pathlib import Path
 from czsl_models.data.benchmarks.catalogue import BENCHMARKS
 from czsl_models.data.benchmarks.layout import is_benchmark, read_benchmark
 from czsl_models.data.config import TableConfig
-from czsl_models.data.files.archive import archive_of, archive_stem, held_folder, unpacked
-from czsl_models.data.files.discovery import SUFFIXES, TableFile, all_tables, label_tables, split_in_name
+from czsl_models.data.files.archive import archive_of, archive_stem, content_folder, unpacked
+from czsl_models.data.files.discovery import PICTURE_SUFFIXES, TableFile, all_tables, label_tables, split_in_name
 from czsl_models.data.files.mirror import mirror
 from czsl_models.data.findings import Findings, first_few, printable
 from czsl_models.data.listing import Listing
 from czsl_models.data.readers.demo import read_demo
 from czsl_models.data.readers.folders import NoLabelledFoldersError, read_folders
-from czsl_models.data.readers.labels import read_labels, read_parts
+from czsl_models.data.readers.labels import read_label_files, read_labels
 from czsl_models.data.spellings import SPLIT_SPELLINGS
 from czsl_models.data.tables.columns import HeaderError, LabelColumns, column_flags, flag_of
 from czsl_models.data.tables.reading import NOT_READ
@@ -32,7 +32,17 @@ ALWAYS_READ = ("labels.csv", "labels.jsonl", "labels.parquet", "labels.tsv")
 def read_source(
     config: TableConfig, findings: Findings, *, keep_split: bool = True, known: Sequence[str] = ()
 ) -> Listing:
-    """The rows that a source lists, with their cells as they are written. `known` are a saved model's headers."""
+    """The rows that a source lists, with their cells as they are written.
+
+    Args:
+        config: The source, and how to read it.
+        findings: Receives what is wrong with single rows or files.
+        keep_split: Whether the rows keep any split that the source has.
+        known: The headers of a saved model's columns, which are looked for first.
+
+    Raises:
+        InputError: If the source cannot be read at all.
+    """
     columns = LabelColumns(**{name: getattr(config, name) for name in TableConfig.model_fields}, known=tuple(known))
     listing = _read_named(columns, findings, keep_split)
     return listing if keep_split else replace(listing, rows=[row._replace(split=None) for row in listing.rows])
@@ -47,10 +57,12 @@ def _read_named(config: LabelColumns, findings: Findings, keep_split: bool) -> L
         return read_demo()
     path = BENCHMARKS[name].root if fetched else existing_path(name)
     try:
-        if archive := archive_of(path):
-            listing = _read_path(_in_archive(path, archive, name), config, findings, keep_split)
-            return replace(listing, name=archive_stem(archive)) if path == archive or listing.name == FILES else listing
-        return _read_path(path, config, findings, keep_split)
+        archive = archive_of(path)
+        if not archive:
+            return _read_path(path, config, findings, keep_split)
+        listing = _read_path(_in_archive(path, archive, name), config, findings, keep_split)
+        is_whole_archive = path == archive or listing.name == FILES
+        return replace(listing, name=archive_stem(archive)) if is_whole_archive else listing
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):  # of the cache, which is no fault of the input
             raise
@@ -62,7 +74,7 @@ def _read_path(path: Path, config: LabelColumns, findings: Findings, keep_split:
     try:
         if path.is_file():
             return _read_file(path, config, findings, keep_split)
-        return read_folder(path, config, findings, keep_split)
+        return _read_folder(path, config, findings, keep_split)
     except InputError as error:
         error.args = (f"{printable(with_origins(str(path)))}: {with_origins(str(error))}",)  # its kind is kept
         raise
@@ -70,11 +82,12 @@ def _read_path(path: Path, config: LabelColumns, findings: Findings, keep_split:
 
 def _in_archive(path: Path, archive: Path, name: str) -> Path:
     """The unpacked folder or table that `path` names."""
-    inner, uri = path.relative_to(archive), None
+    inner = path.relative_to(archive)
+    uri = None  # of the archive itself, if it was fetched
     if is_uri(name) and not name.startswith("file:"):
         uri = without_credentials(name).partition("?")[0].rstrip("/").rsplit("/", len(inner.parts))[0]
     files = unpacked(archive, uri)
-    return files / inner if inner.parts else held_folder(files)
+    return files / inner if inner.parts else content_folder(files)
 
 
 def local_path(name: str) -> Path:
@@ -108,46 +121,67 @@ def existing_path(name: str) -> Path:
 
 
 def _read_file(path: Path, config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
-    for other in all_tables(path.parent, depth=0) if split_in_name(path) else ():
-        if other != path and split_in_name(other):
-            findings.warnings.add(
-                f"only {printable(path.name)} is read. If these have labels too, give the folder", other.name
-            )
+    if split_in_name(path):  # such as train.csv, which may have test.csv beside it
+        heading = f"only {printable(path.name)} is read. If these have labels too, give the folder"
+        for other in all_tables(path.parent, depth=0):
+            if other != path and split_in_name(other):
+                findings.warnings.add(heading, other.name)
     return read_labels(path, config, findings, keep_split=keep_split)
 
 
-def read_folder(folder: Path, config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
-    """By its tables if it has them, else as a benchmark, else by the names of its folders."""
-    children, tables = sorted(folder.iterdir()), all_tables(folder)
-    parts = label_tables(folder, tables)
+def _read_folder(folder: Path, config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
+    """Read a folder by its tables if it has them, else as a benchmark, else by the names of its folders."""
+    children = sorted(folder.iterdir())
+    tables = all_tables(folder)
+    label_files = label_tables(folder, tables)
+    flags = _flags_for_a_table(config, has_tables=bool(tables))
+    if flags and not label_files and len(tables) == 1:
+        label_files = [TableFile(tables[0])]
+    if label_files and (flags or str(label_files[0].table.relative_to(folder)).lower() in ALWAYS_READ):
+        return _read_tables(folder, label_files, tables, config, findings, keep_split)
+    if flags:
+        other_tables = f" It holds {first_few(_relative_names(folder, tables))}." if tables else ""
+        raise InputError(f"{flags[0]} is for a table, and this folder has no labels.csv. Give the table.{other_tables}")
+
+    benchmarks = [folder] if is_benchmark(folder) else list(filter(is_benchmark, children))
+    if len(benchmarks) > 1:
+        raise InputError(f"it holds several benchmarks. Give one: {printable(', '.join(map(str, benchmarks)))}.")
+    if benchmarks:
+        _name_unread(
+            "the benchmark's own files are read, and these tables are not", _relative_names(folder, tables), findings
+        )
+        return read_benchmark(benchmarks[0].resolve(), findings)
+
+    if label_files:
+        return _read_tables_or_tree(folder, label_files, tables, config, findings, keep_split)
+    return _read_tree(folder, tables, config, findings)
+
+
+def _flags_for_a_table(config: LabelColumns, has_tables: bool) -> list[str]:
+    """The given flags that only a table can use. Without any table, one `--label` names the folders' label."""
     flags = list(map(flag_of, column_flags(config)))
     if config.pictures_in is not None:
         flags.append("--pictures-in")
-    if flags == ["--label"] and not tables:  # it names the label that the folders give
-        flags = []
-    if flags and not parts and len(tables) == 1:
-        parts = [TableFile(tables[0])]
-    if parts and (flags or str(parts[0].table.relative_to(folder)).lower() in ALWAYS_READ):
-        return _read_tables(folder, parts, tables, config, findings, keep_split)
-    if flags:
-        other_tables = f" It holds {first_few(_names(folder, tables))}." if tables else ""
-        raise InputError(f"{flags[0]} is for a table, and this folder has no labels.csv. Give the table.{other_tables}")
-    roots = [folder] if is_benchmark(folder) else list(filter(is_benchmark, children))
-    if len(roots) > 1:
-        raise InputError(f"it holds several benchmarks. Give one: {printable(', '.join(map(str, roots)))}.")
-    if roots:
-        _name_unread("the benchmark's own files are read, and these tables are not", _names(folder, tables), findings)
-        return read_benchmark(roots[0].resolve(), findings)
-    if not parts:
-        return _read_tree(folder, tables, config, findings)
-    notes = Findings()
+    return [] if flags == ["--label"] and not has_tables else flags
+
+
+def _read_tables_or_tree(
+    folder: Path,
+    label_files: list[TableFile],
+    tables: list[Path],
+    config: LabelColumns,
+    findings: Findings,
+    keep_split: bool,
+) -> Listing:
+    """A table such as metadata.csv may hold only captions or licences, beside folders that do give the labels."""
+    of_tables = Findings()
     try:
-        listing = _read_tables(folder, parts, tables, config, notes, keep_split)
-    except HeaderError as error:  # it may hold captions or licences, beside folders that do give the labels
+        listing = _read_tables(folder, label_files, tables, config, of_tables, keep_split)
+    except HeaderError as error:
         return _read_tree(folder, tables, config, findings, error)
     if len(listing.headers) == 1 and _has_folders_of_pairs(folder, config):
         return _read_tree(folder, tables, config, findings)
-    findings.include(notes, "")
+    findings.include(of_tables)
     return listing
 
 
@@ -159,39 +193,45 @@ def _has_folders_of_pairs(folder: Path, config: LabelColumns) -> bool:
 
 def _read_tables(
     folder: Path,
-    parts: list[TableFile],
+    label_files: list[TableFile],
     tables: list[Path],
     config: LabelColumns,
     findings: Findings,
     keep_split: bool,
 ) -> Listing:
-    listing, labelled = read_parts(folder, parts, config, findings, keep_split)
-    read, opened = ([part.table for part in group] for group in (labelled, parts))
-    unread = _names(folder, [table for table in tables if table not in opened])
+    listing, labelled = read_label_files(folder, label_files, config, findings, keep_split)
+    read = [file.table for file in labelled]
+    opened = [file.table for file in label_files]
+    unread = _relative_names(folder, [table for table in tables if table not in opened])
     _name_unread(
-        f"the labels are those of {first_few(_names(folder, read))}. These tables are not read", unread, findings
+        f"the labels are those of {first_few(_relative_names(folder, read))}. These tables are not read",
+        unread,
+        findings,
     )
-    if len(labelled) == len(parts):
-        _warn_of_missing_splits(folder, parts, findings)
+    if len(labelled) == len(label_files):
+        _warn_of_missing_splits(folder, label_files, findings)
     return listing
 
 
-def _warn_of_missing_splits(folder: Path, parts: list[TableFile], findings: Findings) -> None:
-    first = parts[0].table
+def _warn_of_missing_splits(folder: Path, label_files: list[TableFile], findings: Findings) -> None:
+    first = label_files[0].table
     is_in_a_split = first.parent != folder and first.parent.name.lower() in SPLIT_SPELLINGS
-    if not parts[0].split and (is_in_a_split or split_in_name(first)):
+    if not label_files[0].split and (is_in_a_split or split_in_name(first)):
         heading = "only one split has a table, so its pictures are taken as all of the data"
         findings.warnings.add(heading, str(first.relative_to(folder)))
-    homes = {table.parent for table, _ in parts}
-    for other in sorted(first.parents[1].iterdir()) if is_in_a_split else ():
-        if other.name.lower() in SPLIT_SPELLINGS and other not in homes:
+    if not is_in_a_split:
+        return
+    with_a_table = {table.parent for table, _ in label_files}
+    for other in sorted(first.parents[1].iterdir()):
+        if other.name.lower() in SPLIT_SPELLINGS and other not in with_a_table:
             findings.warnings.add("these folders of splits have no table, and are left out", str(other))
 
 
 def _read_tree(
     folder: Path, tables: list[Path], config: LabelColumns, findings: Findings, refusal: HeaderError | None = None
 ) -> Listing:
-    names = _names(folder, tables)
+    """Read the labels from the folders' names. `refusal` says why the folder's usual table could not be read."""
+    names = _relative_names(folder, tables)
     if (folder / "data.yaml").is_file() and any(folder.glob("**/labels/**/*.txt")):
         raise InputError(f"it is in YOLO's layout, with a file of boxes for each picture. {NOT_READ}")
     try:
@@ -212,14 +252,18 @@ def _read_tree(
 
 def _advice_on_tables(folder: Path, tables: list[Path]) -> str:
     last = tables[-1]
-    pictures = [path for path in last.parent.iterdir() if path.stem == last.stem and path.suffix.lower() in SUFFIXES]
+    pictures = [
+        path for path in last.parent.iterdir() if path.stem == last.stem and path.suffix.lower() in PICTURE_SUFFIXES
+    ]
     if pictures and len(tables) > 1:
         return printable(
             f"each picture has its own file of labels, such as {last.name} for {pictures[0].name}, as in WebDataset "
             f"or Pascal VOC. {NOT_READ}"
         )
     advice = f"To use one, give it in place of the folder, as in {printable(str(tables[0]))}"
-    return f"it has no labels.csv, and these tables are not read: {first_few(_names(folder, tables))}. {advice}"
+    return (
+        f"it has no labels.csv, and these tables are not read: {first_few(_relative_names(folder, tables))}. {advice}"
+    )
 
 
 def _name_unread(heading: str, names: list[str], findings: Findings) -> None:
@@ -227,5 +271,5 @@ def _name_unread(heading: str, names: list[str], findings: Findings) -> None:
         findings.warnings.add(heading, name)
 
 
-def _names(folder: Path, tables: list[Path]) -> list[str]:
+def _relative_names(folder: Path, tables: list[Path]) -> list[str]:
     return [str(table.relative_to(folder)) for table in tables]

@@ -16,11 +16,11 @@ OUTSIDE = "it lies in no split's folder; move it into one, add a split column, o
 
 def split_by_folders(rows: list[PictureRow], findings: Findings) -> list[PictureRow]:
     """Give each row the split of its folder, if the folders name at least two splits."""
-    homes = _split_folders([row for row in rows if all(row.cells)])
-    splits = {parent: split for parent, (_, split) in homes.items()}
-    names = sorted({home.name for home, _ in homes.values()})
+    split_folders = _split_folders([row for row in rows if all(row.cells)])
+    splits = {parent: split for parent, (_, split) in split_folders.items()}
+    names = sorted({folder.name for folder, _ in split_folders.values()})
     if len(set(splits.values())) < 2:
-        if "train" not in splits.values() and any(row.path.parent not in homes for row in rows):
+        if "train" not in splits.values() and any(row.path.parent not in split_folders for row in rows):
             for name in names:
                 heading = (
                     "this folder alone is no split, so its pictures may go to train. To keep it, add a split column"
@@ -45,34 +45,48 @@ def _split_folders(rows: list[PictureRow]) -> dict[Path, tuple[Path, SplitName]]
     A folder that holds all the pictures is no split. Nor is one named after its pictures' label, such as the object
     `train`, unless the folder beside it is a split too.
     """
-    pairs = defaultdict(set)
+    labels_in = defaultdict(set)
     for row in rows:
-        pairs[row.path.parent].add(row.cells)
-    plain = {parent: Path(os.path.normpath(parent)) for parent in pairs}
-    shared = len(Path(os.path.commonpath(plain.values())).parts) if plain else 0
-    above = {parent: [*reversed(path.parents), path][shared:] for parent, path in plain.items()}
-    splits = _named_splits({folder for folders in above.values() for folder in folders})
-    above = {parent: [child for child in folders if child in splits] for parent, folders in above.items()}
-    unlike_labels = {
-        folder
-        for parent, folders in above.items()
-        for folder in folders
-        if any(prompt_text(folder.name) not in map(prompt_text, pair) for pair in pairs[parent])
-    }
-    places = {folder.parent for folder in unlike_labels}
-    homes = {parent: [child for child in folders if child.parent in places] for parent, folders in above.items()}
-    return {parent: (folders[0], splits[folders[0]]) for parent, folders in homes.items() if folders}
+        labels_in[row.path.parent].add(row.cells)
+    ancestors = _ancestors_below_the_common_folder(list(labels_in))
+    splits = _named_splits({ancestor for folders in ancestors.values() for ancestor in folders})
+
+    holds_splits = set()
+    for folder, labels in labels_in.items():
+        for ancestor in filter(splits.get, ancestors[folder]):
+            is_a_label = all(prompt_text(ancestor.name) in map(prompt_text, cells) for cells in labels)
+            if not is_a_label:
+                holds_splits.add(ancestor.parent)
+
+    split_folders = {}
+    for folder in labels_in:
+        of_splits = [
+            ancestor for ancestor in ancestors[folder] if ancestor in splits and ancestor.parent in holds_splits
+        ]
+        if of_splits:
+            split_folders[folder] = of_splits[0], splits[of_splits[0]]
+    return split_folders
+
+
+def _ancestors_below_the_common_folder(folders: list[Path]) -> dict[Path, list[Path]]:
+    """For each folder, those that lead down to it from the one that holds them all. It is itself the last."""
+    plain = {folder: Path(os.path.normpath(folder)) for folder in folders}
+    common_depth = len(Path(os.path.commonpath(plain.values())).parts) if plain else 0
+    return {folder: [*reversed(path.parents), path][common_depth:] for folder, path in plain.items()}
 
 
 def _named_splits(folders: set[Path]) -> dict[Path, SplitName]:
     """Those with a split's usual name, and neighbours whose names differ only in a split's, as in `seg_train`."""
-    splits = {folder: split for folder in folders if (split := split_of_folder(folder.name))}
+    by_name = {folder: split_of_folder(folder.name) for folder in folders}
+    splits = {folder: split for folder, split in by_name.items() if split}
     alike = defaultdict[object, dict[Path, SplitName]](dict)
     for folder in folders:
         words = re.findall("[a-z]+|[^a-z]+", folder.name.lower())
-        for at, word in enumerate(words):
+        for position, word in enumerate(words):
             if word in SPLIT_SPELLINGS:
-                alike[folder.parent, *words[:at], None, *words[at + 1 :]][folder] = SPLIT_SPELLINGS[word]
+                other_words = tuple(words[:position]), tuple(words[position + 1 :])
+                alike[folder.parent, other_words][folder] = SPLIT_SPELLINGS[word]
     for neighbours in alike.values():
-        splits |= neighbours if len(set(neighbours.values())) > 1 else {}
+        if len(set(neighbours.values())) > 1:
+            splits |= neighbours
     return splits

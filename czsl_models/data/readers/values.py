@@ -26,13 +26,20 @@ Readings = dict[str, Names]  # of each distinct cell of a column
 
 
 def read_values(listing: Listing, config: TableConfig, like: Sequence[ColumnInfo], findings: Findings) -> Listing:
-    """The listing with its `columns` and each row's `labels`. With `like`, those are its columns."""
+    """Tell each column's kind and names, and give each row its `labels`.
+
+    Args:
+        listing: Rows with their cells as they are written.
+        config: What the user has said of separators, empty cells and scales.
+        like: The columns of a saved model. If there are any, the result has those.
+        findings: Receives the rows whose names cannot be used, which are left out, and any warnings.
+    """
     if like:
         listing = with_columns(listing, like, findings)
     given: Sequence[ColumnInfo | None] = listing.columns or [None] * len(listing.headers)
     if config.ordered and not like:
         given = _with_scales(listing.headers, given, config)
-    counts = [Counter(row.cells[place] for row in listing.rows) for place in range(len(listing.headers))]
+    counts = [Counter(row.cells[position] for row in listing.rows) for position in range(len(listing.headers))]
     readers = [
         _ColumnReader(header, cells, info, config, listing)
         for header, cells, info in zip(listing.headers, counts, given, strict=True)
@@ -46,7 +53,8 @@ def read_values(listing: Listing, config: TableConfig, like: Sequence[ColumnInfo
     rows = []
     for row in listing.rows:
         cells = list(zip(readers, row.cells, strict=True))
-        if flaws := [reader.flaws[cell] for reader, cell in cells if cell in reader.flaws]:
+        flaws = [reader.flaws[cell] for reader, cell in cells if cell in reader.flaws]
+        if flaws:
             findings.faults.add(BAD_ROWS, f"{row.place or row.path}: {', and '.join(flaws)}")
         else:
             rows.append(row.labelled(tuple(reader.readings[cell] for reader, cell in cells)))
@@ -59,7 +67,9 @@ class _ColumnReader:
     def __init__(
         self, header: str, cells: Counter[str], given: ColumnInfo | None, config: TableConfig, listing: Listing
     ) -> None:
-        self._cells, self._given, self._config = cells, given, config
+        self._cells = cells  # each with its number of rows
+        self._given = given
+        self._config = config
         self._is_benchmark = listing.kind == "benchmark"
         self._is_exact = listing.is_exact or self._is_benchmark
         self.info = given or ColumnInfo(header=header, kind="one", names=())
@@ -75,7 +85,8 @@ class _ColumnReader:
 
     def read_empty_cells(self, may_become_a_set: bool) -> None:
         """An empty cell is unknown, unless the user or the saved model says that it is the empty set."""
-        empty, is_set = self._config.empty, self.info.kind == "set"
+        empty = self._config.empty
+        is_set = self.info.kind == "set"
         has_empty_cells = "" in self.readings
         if empty == "none" and may_become_a_set and has_empty_cells and not self._given:
             self.info = replace(self.info, kind="set", empty_is_none=True)
@@ -95,9 +106,12 @@ class _ColumnReader:
             known = KnownSpellings(self.info.names)
             spellings = {name: known[usual] for name, usual in spellings.items()}
         for cell, names in self.readings.items():
-            if names:
-                self.readings[cell] = tuple(sorted({spellings[name] for name in names}))
-            if self.info.kind != "set" and len(self.readings[cell] or ()) != 1 and names is not None:
+            if names is None:
+                continue
+            unified = tuple(sorted({spellings[name] for name in names}))
+            if self.info.kind == "set" or len(unified) == 1:
+                self.readings[cell] = unified
+            else:
                 heading = f"{self.info.header!r} takes one name for each picture, so these cells count as unknown"
                 findings.warnings.add(printable(heading), f"{cell}: {self._cells[cell]:,} pictures")
                 self.readings[cell] = None
@@ -106,7 +120,8 @@ class _ColumnReader:
             warn_of_odd_names(self.info.header, new, findings)
 
     def check_names(self) -> None:
-        header, names = self.info.header, self._name_counts()
+        header = self.info.header
+        names = self._name_counts()
         if self.info.kind == "set" and len(names) > size_limits.SET_NAMES:
             raise InputError(
                 f"the column {header!r} has sets of {len(names):,} different names, and the limit is "
@@ -134,7 +149,9 @@ class _ColumnReader:
             self.info = replace(self.info, separator=unusual[0])
 
     def _separators(self, cells: list[str]) -> list[str]:
-        header, stated = self.info.header, self._config.separator
+        """The marks at which the cells are divided: the user's, the saved model's, or those that the cells show."""
+        header = self.info.header
+        stated = self._config.separator
         may_be_a_set = self.info.kind == "set" or not self._given
         is_the_object = is_same_header(header, self._config.object_column or "object")
         if stated == NO_SEPARATOR:
@@ -185,12 +202,14 @@ class _ColumnReader:
         return flaws
 
     def _ask_about_empty_cells(self) -> None:
+        """Refuse to guess what an empty cell means, if many cells have several names and none is written `[]`."""
         sizes: Counter[int] = Counter()
         for cell, names in self.readings.items():
             if names is not None:
                 sizes[len(names)] += self._cells[cell]
         writes_empty_sets = sizes[0] > 0
-        if sizes.total() - sizes[1] > SET_SHARE * sizes.total() and not writes_empty_sets:
+        with_several = sizes.total() - sizes[1]
+        if with_several > SET_SHARE * sizes.total() and not writes_empty_sets:
             raise InputError(
                 f"the column {self.info.header!r} holds sets of names, and has {self._cells['']:,} empty cells. "
                 "If an empty cell means that no name holds, give `czsl fit` --empty none. "
@@ -205,7 +224,10 @@ class _ColumnReader:
 
 
 def _may_be_sets(readers: list[_ColumnReader]) -> list[_ColumnReader]:
-    """The columns that --empty none speaks of, if no cell has several names. The object comes last in that too."""
+    """The columns that `--empty none` makes into sets, if no column is one yet.
+
+    They are those with empty cells. The last column is usually the object, so it is taken only if no other has any.
+    """
     if any(reader.info.kind == "set" for reader in readers):
         return []
     return [reader for reader in readers[:-1] if "" in reader.readings] or readers[-1:]
@@ -216,40 +238,42 @@ def _with_scales(
 ) -> list[ColumnInfo | None]:
     columns = list(given)
     for name, scale in config.scales.items():
-        place = place_of(name, headers)
-        if place is None:
+        position = position_of(name, headers)
+        if position is None:
             raise InputError(
                 f"--ordered names {name!r}, but the columns of labels are {first_few(headers)}. Add --label."
             )
-        columns[place] = ColumnInfo(header=headers[place], kind="ordered", names=tuple(map(tidy, scale)))
+        columns[position] = ColumnInfo(header=headers[position], kind="ordered", names=tuple(map(tidy, scale)))
     return columns
 
 
 def with_columns(listing: Listing, like: Sequence[ColumnInfo], findings: Findings) -> Listing:
-    """Put the cells under a model's columns: by their headers, and the others in their order."""
+    """Put the cells under a model's columns. They are matched by their headers, and the rest by their order."""
     headers = tuple(column.header for column in like)
-    places = [place_of(header, listing.headers) for header in headers]
-    others = [place for place in range(len(listing.headers)) if place not in places]
-    if len(others) == places.count(None):
-        places = [others.pop(0) if place is None else place for place in places]
+    positions = [position_of(header, listing.headers) for header in headers]
+    others = [position for position in range(len(listing.headers)) if position not in positions]
+    if len(others) == positions.count(None):
+        positions = [others.pop(0) if position is None else position for position in positions]
     elif others:
         raise InputError(
             f"its labels are {first_few(listing.headers)}, and the model's are {first_few(headers)}. "
             "Give --label once for each of the model's, in that order."
         )
-    for column, place in zip(like, places, strict=True):
-        if place is None:
+    for column, position in zip(like, positions, strict=True):
+        if position is None:
             findings.warnings.add("the data lacks these columns of the model, so they count as unknown", column.header)
     unknown = [MISSING if column.kind == "set" else "" for column in like]  # an empty cell may be the empty set
 
     def cells_of(row: PictureRow) -> tuple[str, ...]:
-        return tuple(cell if place is None else row.cells[place] for place, cell in zip(places, unknown, strict=True))
+        return tuple(
+            cell if position is None else row.cells[position] for position, cell in zip(positions, unknown, strict=True)
+        )
 
     rows = [row._replace(cells=cells_of(row)) for row in listing.rows]
     return replace(listing, rows=rows, headers=headers, columns=tuple(like))
 
 
-def place_of(wanted: str, headers: Sequence[str]) -> int | None:
+def position_of(wanted: str, headers: Sequence[str]) -> int | None:
     if wanted in headers:
         return headers.index(wanted)
-    return next((place for place, header in enumerate(headers) if is_same_header(header, wanted)), None)
+    return next((position for position, header in enumerate(headers) if is_same_header(header, wanted)), None)

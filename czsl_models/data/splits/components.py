@@ -10,7 +10,12 @@ from czsl_models.data.listing import PictureRow
 
 
 def linked(digests: Sequence[str], *groupings: Sequence[str]) -> list[list[int]]:
-    """The connected components, as positions in the order of their digests. A grouping may be empty."""
+    """The sets of pictures that are linked, each as its positions in the order of their digests.
+
+    Args:
+        digests: Of each picture. Pictures with the same one are linked.
+        groupings: Each has a name for every picture, or is empty. Pictures with the same name, in any case, are linked.
+    """
     from scipy.cluster.hierarchy import DisjointSet  # here, so that data with a split loads without SciPy
 
     sets = DisjointSet(range(len(digests)))

@@ -17,22 +17,30 @@ PairSplits = dict[NamedPair, list[SplitName]]  # the splits that have each pair,
 def extend_split(
     rows: list[PictureRow], earlier: list[PictureRow], shares: ShareConfig, seed: int, findings: Findings
 ) -> list[PictureRow]:
-    """Give every row a split. An old picture is known by its bytes or, if it was edited, by its path."""
+    """Give every row a split. An old picture is known by its bytes or, if it was edited, by its path.
+
+    Args:
+        rows: The old pictures and the new ones, checked.
+        earlier: The rows of the split to keep.
+        shares: How many of the new pairs, and of the seen pairs' pictures, val and test each get.
+        seed: Decides which.
+        findings: Receives warnings of old pictures that have gone or changed.
+    """
     rows = _place_old(rows, earlier, findings)
     old_splits = _splits_of_pairs(earlier)
     rng = Random(seed)
-    pieces: list[list[int]] = []
-    fixed: dict[int, SplitName] = {}
+    pieces: list[list[int]] = []  # the components, each divided if the earlier split forces that
+    fixed: dict[int, SplitName] = {}  # the split of each piece that has no choice
     for component in linked([row.digest for row in rows], [row.group for row in rows]):
         for split, positions in _by_required_split(component, rows, old_splits, findings).items():
             if split:
                 fixed[len(pieces)] = split
             pieces.append(positions)
-    plan = SplitPlan([Counter(rows[position].prompt_pair for position in piece) for piece in pieces], rng, fixed)
+    contents = [Counter(rows[position].prompt_pair for position in piece) for piece in pieces]
+    plan = SplitPlan(contents, rng, fixed)
     _hold_out_new_pairs(plan, old_splits, shares, rng)
     plan.add_seen_pictures(shares.seen_share, rng)
-    splits = {position: split for piece, split in zip(pieces, plan.split_of, strict=True) for position in piece}
-    rows = [row._replace(split=splits[position]) for position, row in enumerate(rows)]
+    rows = plan.apply(rows, pieces)
     for pair, now in _splits_of_pairs(rows).items():
         if pair in old_splits and ("train" in now) != ("train" in old_splits[pair]):
             heading = "old pictures are gone or have other labels, so these pairs change between seen and unseen"
@@ -83,6 +91,7 @@ def _by_required_split(
 
 
 def _allowed(row: PictureRow, old_splits: PairSplits) -> tuple[SplitName, ...]:
+    """An old picture stays in its split, and a new one of an unseen pair goes where that pair is."""
     if row.split:
         return (row.split,)
     splits = old_splits.get(row.prompt_pair, SPLITS)

@@ -20,15 +20,27 @@ MOST_PAIR_ATTEMPTS = 100
 
 
 def make_folds(data: Dataset, count: int, seed: int) -> list[Dataset]:
-    """Make folds of unsplit data, from `load_pictures`. They do not depend on the pictures' order or paths."""
-    if folds := _try_folds(data, count, seed):
+    """Make folds with unseen pairs. They do not depend on the pictures' order or paths.
+
+    Args:
+        data: Unsplit data, from `load_pictures`.
+        count: The number of folds.
+        seed: Decides which pairs and pictures each holds out.
+
+    Raises:
+        InputError: If the data is too small for so many. The message gives the most that work.
+    """
+    folds = _try_folds(data, count, seed)
+    if folds:
         return folds
     largest = most_folds(data, count - 1, seed)
-    advice = f"The largest that works is --folds {largest}."
+    if largest:
+        advice = f"The largest that works is --folds {largest}."
+    else:
+        advice = f"Not even {FEWEST_FOLDS} work: add further combinations, or leave out --folds."
     raise InputError(
         f"{data.title} has too few pairs, pictures or groups for {count} folds. Each fold needs unseen pairs of its "
-        "own and seen pictures in val and in test, while every state and object stays in train. "
-        + (advice if largest else f"Not even {FEWEST_FOLDS} work: add further combinations, or leave out --folds.")
+        f"own and seen pictures in val and in test, while every state and object stays in train. {advice}"
     )
 
 
@@ -66,9 +78,10 @@ def _try_folds(data: Dataset, count: int, seed: int) -> list[Dataset] | None:
         test_folds = _assign_components(contents, count, rng)
         folds = []
         for fold in range(count):
-            split_at: dict[int, SplitName] = {fold: "test", (fold + 1) % count: "val"}
-            held_out = {pair: split for number, split in split_at.items() for pair in sets[number]}
-            placement = _Placement(contents, held_out, [split_at.get(test_fold, "train") for test_fold in test_folds])
+            split_of_set: dict[int, SplitName] = {fold: "test", (fold + 1) % count: "val"}
+            held_out = {pair: split for number, split in split_of_set.items() for pair in sets[number]}
+            first_splits = [split_of_set.get(test_fold, "train") for test_fold in test_folds]
+            placement = _Placement(contents, held_out, first_splits)
             folds.append(_assemble(data, components, placement))
         if all(map(_is_usable, folds)):
             return folds
@@ -97,20 +110,22 @@ def _assign_pairs(pairs: Sequence[Pair], count: int, rng: Random, even_first: bo
     held: Counter[tuple[tuple[int, int], int]] = Counter()  # how many of a name's pairs each fold holds out
     sets: list[list[Pair]] = [[] for _ in range(count)]
     shuffled = rng.sample(pairs, len(pairs))
-    for pair in sorted(shuffled, key=lambda pair: min(pairs_with[name] for name in enumerate(pair))):
+    rarest_first = sorted(shuffled, key=lambda pair: min(pairs_with[name] for name in enumerate(pair)))
+    for pair in rarest_first:
         options = []
         for number in range(count):
             # A set is held out in two folds: as test in its own, and as val in the one before.
-            places = [(name, fold % count) for name in enumerate(pair) for fold in (number, number - 1)]
-            if all(held[place] + 1 < pairs_with[place[0]] for place in places):
+            affected = [(name, fold % count) for name in enumerate(pair) for fold in (number, number - 1)]
+            keeps_every_name = all(held[name, fold] + 1 < pairs_with[name] for name, fold in affected)
+            if keeps_every_name:
                 size = len(sets[number])
-                overlap = sum(held[place] / pairs_with[place[0]] for place in places)
+                overlap = sum(held[name, fold] / pairs_with[name] for name, fold in affected)
                 cost = (size, overlap) if even_first else (overlap, size)
-                options.append((cost, rng.random(), number, places))
+                options.append((cost, rng.random(), number, affected))
         if options:
-            *_, number, places = min(options)
+            *_, number, affected = min(options)
             sets[number].append(pair)
-            held.update(places)
+            held.update(affected)
     return sets
 
 
@@ -131,7 +146,11 @@ def _assign_components(contents: list[list[Pair]], count: int, rng: Random) -> l
 
 
 class _Placement:
-    """The split of each component in one fold."""
+    """The split of each component in one fold.
+
+    A component starts in its `first_splits`. It moves if all its pairs are held out for one split, or if a split would
+    otherwise lack a pair that it needs.
+    """
 
     def __init__(
         self, contents: list[list[Pair]], held_out: dict[Pair, SplitName], first_splits: list[SplitName]
@@ -153,10 +172,7 @@ class _Placement:
         for pair in (*held_out, *seen):
             self._ensure_picture(pair, self._required_split(pair))
         for split in ("val", "test"):
-            if not any(self._counts[pair, split] for pair in seen):
-                for pair in seen:
-                    if self._ensure_picture(pair, split):
-                        break
+            self._ensure_seen_picture(seen, split)
 
     def admits(self, pair: Pair, split: SplitName) -> bool:
         """Whether the split may have this pair: a held-out pair only in its own split, a seen one if train has it."""
@@ -166,6 +182,13 @@ class _Placement:
     def _required_split(self, pair: Pair) -> SplitName:
         """The split that must have a picture of this pair."""
         return self._held_out.get(pair, "train")
+
+    def _ensure_seen_picture(self, seen: list[Pair], split: SplitName) -> None:
+        if any(self._counts[pair, split] for pair in seen):
+            return
+        for pair in seen:
+            if self._ensure_picture(pair, split):
+                return
 
     def _ensure_picture(self, pair: Pair, split: SplitName) -> bool:
         """Move a component of this pair to a split that lacks it, and return whether the split then has the pair.
@@ -196,10 +219,12 @@ def _assemble(data: Dataset, components: list[list[int]], placement: _Placement)
 
 
 def subset(whole: Split, rows: list[int]) -> Split:
+    """These rows of a split, with only the pairs that they show."""
     return whole.take(rows).labelled([whole.labels[row] for row in rows])
 
 
 def joined(splits: Collection[Split]) -> Split:
+    """The pictures of several splits as one, in their order."""
     taken: dict[str, Any] = {name: tuple(chain(*(getattr(part, name) for part in splits))) for name in OF_EACH_PICTURE}
     return replace(next(iter(splits)), **taken, pairs=pairs_of(taken["labels"]))
 
@@ -208,6 +233,7 @@ def _is_usable(fold: Dataset) -> bool:
     """Whether train has every state and object, and val and test each have both seen and unseen pairs."""
     names = fold.vocabulary
     seen = set(names.seen)
-    has_every_name = len({name for pair in seen for name in enumerate(pair)}) == len(names.states) + len(names.objects)
+    has_every_state = len({state for state, _ in seen}) == len(names.states)
+    has_every_object = len({obj for _, obj in seen}) == len(names.objects)
     scored = [set(fold.splits[name].pairs) for name in SPLITS[1:]]
-    return has_every_name and all(pairs & seen and pairs - seen for pairs in scored)
+    return has_every_state and has_every_object and all(pairs & seen and pairs - seen for pairs in scored)

@@ -144,7 +144,7 @@ def _chunks(rows: list[PictureRow], positions: np.ndarray) -> Iterator[tuple[np.
 
 
 def _projected(vectors: np.ndarray) -> np.ndarray:
-    """Project vectors to `WIDTH`. Their squared distances are halved, since `thumbnails._folded` doubled them."""
+    """Project vectors to `WIDTH`, and halve their squared distances, which `thumbnails._mirror_invariant` doubled."""
     return np.asarray(vectors @ _projection(vectors.shape[1]) / math.sqrt(2 * WIDTH))
 
 
@@ -157,15 +157,16 @@ def _projection(length: int) -> np.ndarray:
 def _neighbours(vectors: np.ndarray, farthest: float) -> np.ndarray:
     """Positions [pairs, 2] of each vector and its nearest few, from a forest of random projection trees."""
     count = len(vectors)
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     nearest = np.zeros((count, NEIGHBOURS), int)
     distances = np.full((count, NEIGHBOURS), np.inf, np.float32)
     for _ in range(TREES if count > LEAF else 1):
-        for leaf in _leaves(vectors, np.arange(count), random):
+        for leaf in _leaves(vectors, np.arange(count), rng):
             points = vectors[leaf] - vectors[leaf[0]]  # near zero, where rounding errors are small
             squares = (points**2).sum(1)
             within = squares[:, None] + squares - 2 * points @ points.T
             np.fill_diagonal(within, np.inf)
+            # Keep the nearest of the earlier trees' neighbours and the leaf's members. One that is both counts once.
             known = nearest[leaf]
             is_in_leaf = leaf[np.searchsorted(leaf, known).clip(max=len(leaf) - 1)] == known
             options = np.hstack([np.where(is_in_leaf, np.inf, distances[leaf]), within])
@@ -177,17 +178,17 @@ def _neighbours(vectors: np.ndarray, farthest: float) -> np.ndarray:
     return np.unique(np.sort(np.stack([first, nearest[first, column]], axis=1)), axis=0)
 
 
-def _leaves(vectors: np.ndarray, positions: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
+def _leaves(vectors: np.ndarray, positions: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Halve the positions along the line between two of their vectors, again and again. Each leaf is sorted."""
     leaves = math.ceil(len(positions) / LEAF)
     if leaves == 1:
         yield np.sort(positions)
         return
-    one, other = vectors[random.choice(positions, 2)]
+    one, other = vectors[rng.choice(positions, 2)]
     cut = len(positions) * (leaves // 2) // leaves
     order = np.argpartition(vectors[positions] @ (one - other), cut)
     for half in np.split(positions[order], [cut]):
-        yield from _leaves(vectors, half, random)
+        yield from _leaves(vectors, half, rng)
 
 
 def _matches(
@@ -211,6 +212,7 @@ def _around_centres(matches: Matches) -> Iterator[list[int]]:
     for centre in sorted(matches, key=lambda position: (-len(matches[position]), position)):
         if centre in free:
             direct = free.intersection(matches[centre])
-            others = free & direct.union(*(matches[position] for position in direct)) - {centre}
+            within_two_steps = direct.union(*(matches[position] for position in direct))
+            others = (free & within_two_steps) - {centre}
             free -= {centre, *others}
             yield [centre, *sorted(others)]

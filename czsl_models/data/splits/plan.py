@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from random import Random
 
 from czsl_models.data.dataset import SPLITS, SplitName
-from czsl_models.data.listing import NamedPair
+from czsl_models.data.listing import NamedPair, PictureRow
 
 HELD_OUT: tuple[SplitName, ...] = ("val", "test")
 
@@ -13,11 +13,12 @@ HELD_OUT: tuple[SplitName, ...] = ("val", "test")
 class SplitPlan:
     """The split of each component. A component starts in train, unless it is `fixed` in a split, where it stays.
 
-    No move takes a state or an object out of train, or leaves train with fewer than `floor` pictures.
+    `contents` counts each component's pictures by their pair. No move takes a state or an object out of train, or
+    leaves it fewer pictures than `fewest_in_train`.
     """
 
     def __init__(self, contents: list[Counter[NamedPair]], rng: Random, fixed: Mapping[int, SplitName]) -> None:
-        self.floor = 0.0
+        self.fewest_in_train = 0.0
         self.contents = contents
         self.split_of: list[SplitName] = ["train"] * len(contents)
         self.pictures: dict[SplitName, Counter[NamedPair]] = {split: Counter() for split in SPLITS}
@@ -40,7 +41,7 @@ class SplitPlan:
         taken: Counter[NamedPair] = Counter()
         for component in moving:
             taken.update(self.contents[component])
-        if self.sizes["train"] - taken.total() < self.floor:
+        if self.sizes["train"] - taken.total() < self.fewest_in_train:
             return
         lost = [other for other, count in taken.items() if count == train[other]]
         names = count_names(lost)
@@ -62,7 +63,7 @@ class SplitPlan:
             content = self.contents[component]
             moved = self.pictures[split][pair]
             helps = not moved or moved + content[pair] / 2 <= wanted
-            has_room = self.sizes["train"] - content.total() >= self.floor
+            has_room = self.sizes["train"] - content.total() >= self.fewest_in_train
             if helps and has_room and all(count < train[other] for other, count in content.items()):
                 self._move(component, split)
 
@@ -76,6 +77,13 @@ class SplitPlan:
                 for split in sorted(HELD_OUT, key=self.seen_in):
                     self.add_seen(pair, split, round_share * total)
 
+    def apply(self, rows: list[PictureRow], components: list[list[int]]) -> list[PictureRow]:
+        """Give each row the split of its component. `components` has the positions of each one's rows."""
+        split_at: dict[int, SplitName] = {}
+        for component, split in zip(components, self.split_of, strict=True):
+            split_at.update(dict.fromkeys(component, split))
+        return [row._replace(split=split_at[position]) for position, row in enumerate(rows)]
+
     def unseen_count(self) -> int:
         """The pairs held out for the split that has fewer; 0 if a split cannot be scored."""
         return min(len(self.unseen[split]) if self.seen_in(split) else 0 for split in HELD_OUT)
@@ -84,6 +92,7 @@ class SplitPlan:
         return 2 * self.sizes["train"] >= sum(self.sizes.values())
 
     def seen_in(self, split: SplitName) -> int:
+        """How many seen pairs val or test has pictures of."""
         return len(self.pictures[split]) - len(self.unseen[split])
 
     def _in_train(self, pair: NamedPair) -> list[int]:

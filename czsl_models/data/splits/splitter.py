@@ -17,7 +17,8 @@ from czsl_models.data.splits.plan import HELD_OUT, SplitPlan, count_names
 from czsl_models.errors import InputError
 
 # The search is greedy, and an early choice can block later ones, so it is repeated: more often for smaller data.
-FEWEST_ATTEMPTS, MOST_ATTEMPTS = 5, 200
+FEWEST_ATTEMPTS = 5
+MOST_ATTEMPTS = 200
 ROWS_IN_ALL_ATTEMPTS = 200_000
 # If train is too small, the pairs below each of these quantiles of size in turn are held out first.
 SIZE_QUANTILES = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.0)
@@ -28,6 +29,14 @@ def make_split(rows: list[PictureRow], shares: ShareConfig, seed: int) -> list[P
     """Give every row a split. The outcome depends on the seed, labels, groups and bytes, but not on order or paths.
 
     It holds out smaller pairs or fewer seen pictures if that keeps half of the pictures in train.
+
+    Args:
+        rows: Checked rows, each with a state and an object.
+        shares: How many of the pairs, and of the other pairs' pictures, val and test each get.
+        seed: Decides which.
+
+    Raises:
+        InputError: If no split is found. The message says what would allow one.
     """
     components = linked([row.digest for row in rows], [row.group for row in rows])
     contents = [Counter(_label(rows[position]) for position in component) for component in components]
@@ -38,10 +47,7 @@ def make_split(rows: list[PictureRow], shares: ShareConfig, seed: int) -> list[P
         raise InputError(f"{_failure_reason(contents)} The states read are: {states}. The objects are: {objects}.")
     if not plan.keeps_half():
         plan = _search_smaller_pairs(plan, shares, rng) or _with_fewer_seen(plan, shares, rng) or plan
-    splits = {
-        position: split for component, split in zip(components, plan.split_of, strict=True) for position in component
-    }
-    return [row._replace(split=splits[position]) for position, row in enumerate(rows)]
+    return plan.apply(rows, components)
 
 
 def is_dominated(counts: Collection[int]) -> bool:
@@ -55,7 +61,8 @@ def _label(row: PictureRow) -> NamedPair:
 
 
 def _search(contents: list[Counter[NamedPair]], shares: ShareConfig, rng: Random) -> SplitPlan | None:
-    wanted = _wanted(contents, shares)
+    """The first plan with enough unseen pairs, or else the one with the most. None if no plan can be scored."""
+    wanted = _wanted_unseen(contents, shares)
     best = None
     best_count = 0
     for attempt in range(_attempts(contents)):
@@ -85,26 +92,29 @@ def _search_smaller_pairs(first: SplitPlan, shares: ShareConfig, rng: Random) ->
         for pair, components in first.components_of.items()
     }
     costs = sorted(cost.values())
-    wanted = _wanted(contents, shares)
+    wanted = _wanted_unseen(contents, shares)
     is_uneven = costs[-1] > 3 * median(costs) or sum(costs) > 1.5 * total  # a long tail, or groups that span pairs
     if is_uneven:
         rounds = max(1, _attempts(contents) // (2 * len(SIZE_QUANTILES)))
         quantiles = SIZE_QUANTILES * rounds
-        floor = total / 2
+        fewest_in_train = total / 2
         fewest_unseen = 1
     else:
         quantiles = SIZE_QUANTILES[-2:]
-        floor = 0.0
+        fewest_in_train = 0.0
         fewest_unseen = min(first.unseen_count(), wanted)
     best = None
     best_rank = 0, False
     for quantile in quantiles:
         plan = SplitPlan(contents, rng, {})
         small = costs[int(quantile * (len(costs) - 1))]
-        pairs = sorted(rng.sample(sorted(cost), len(cost)), key=lambda pair: max(cost[pair], small))
-        plan.floor = floor / (1 - min(2 * shares.seen_share, 0.3))  # with room for the seen pictures
+        shuffled = rng.sample(sorted(cost), len(cost))
+        pairs = sorted(shuffled, key=lambda pair: max(cost[pair], small))  # the small ones first, still shuffled
+        plan.fewest_in_train = fewest_in_train / (
+            1 - min(2 * shares.seen_share, 0.3)
+        )  # with room for the seen pictures
         _hold_out(plan, pairs, wanted, shares)
-        plan.floor = floor
+        plan.fewest_in_train = fewest_in_train
         plan.add_seen_pictures(shares.seen_share, rng)
         dominated = any(is_dominated([plan.pictures[split][pair] for pair in plan.unseen[split]]) for split in HELD_OUT)
         unseen = min(plan.unseen_count(), wanted)
@@ -128,18 +138,19 @@ def _with_fewer_seen(first: SplitPlan, shares: ShareConfig, rng: Random) -> Spli
             plan.hold_out(pair, split)
     share = (1 - half / plan.sizes["train"]) / 2
     plan.add_seen_pictures(0, rng)  # one of each pair, whatever is left
-    plan.floor = half
+    plan.fewest_in_train = half
     plan.add_seen_pictures(share, rng)
     return plan if plan.keeps_half() and plan.unseen_count() >= first.unseen_count() else None
 
 
-def _wanted(contents: list[Counter[NamedPair]], shares: ShareConfig) -> int:
+def _wanted_unseen(contents: list[Counter[NamedPair]], shares: ShareConfig) -> int:
     """How many unseen pairs val and test should each get."""
     return max(1, round(shares.unseen_share * len(set().union(*contents))))
 
 
 def _attempts(contents: list[Counter[NamedPair]]) -> int:
-    return min(MOST_ATTEMPTS, max(FEWEST_ATTEMPTS, ROWS_IN_ALL_ATTEMPTS // sum(map(Counter.total, contents))))
+    pictures = sum(content.total() for content in contents)
+    return min(MOST_ATTEMPTS, max(FEWEST_ATTEMPTS, ROWS_IN_ALL_ATTEMPTS // pictures))
 
 
 def _hold_out(plan: SplitPlan, pairs: list[NamedPair], wanted: int, shares: ShareConfig) -> None:

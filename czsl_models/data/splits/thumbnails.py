@@ -23,7 +23,8 @@ EDGE_TOLERANCE = 0.1  # at the edges, as a share of their contrast; it tells two
 SPOT_TOLERANCE = 2.8  # grey levels, in any 3 x 3 pixels
 SPOT_SHARE = 0.18  # of the contrast there, which is added to that tolerance
 COLOUR_TOLERANCE = 8  # levels of a channel, in any 4 x 4 pixels
-MOST_BRIGHTENING, MOST_BRIGHTENING_ACROSS_LABELS = 80, 6  # likewise, before the brightness is matched
+MOST_BRIGHTENING = 80  # likewise, before the brightness is matched
+MOST_BRIGHTENING_ACROSS_LABELS = 6
 CLIPPING = 8  # mean levels lost to clipping, at which the tolerance has doubled
 FINE_STEP, COARSE_STEP = 8, 27  # in which a JPEG of quality 75 and of quality 30 stores the mean of 8 x 8 pixels
 SMALL = 128  # pixels on the shorter side
@@ -82,7 +83,7 @@ def describe(pictures: np.ndarray) -> np.ndarray:
     """Vectors of detail and colour, which mirroring leaves as they are and brightening changes little."""
     coarse = _pool(pictures, 8)
     colour = (coarse - (coarse @ LUMA)[..., None]) / (_total(coarse @ LUMA) / 8 + 1)[:, None, None, None]
-    return np.hstack([_folded(_unit(_detail(_pool(pictures @ LUMA, 2)))), _folded(colour)])
+    return np.hstack([_mirror_invariant(_unit(_detail(_pool(pictures @ LUMA, 2)))), _mirror_invariant(colour)])
 
 
 def describe_aligned(pictures: np.ndarray, typical: np.ndarray) -> np.ndarray:
@@ -97,7 +98,7 @@ def describe_aligned(pictures: np.ndarray, typical: np.ndarray) -> np.ndarray:
     warps *= np.interp(errors, (MOST_COARSE_ERROR, 4 * MOST_COARSE_ERROR), (1, 0))[:, None, None]
     points = alignment.grid(COARSE_POINTS, alignment.REACH)
     shapes = alignment.standardised(alignment.sample(grey, points[:2] + 2 * warps @ points))
-    return _folded(shapes.reshape(-1, COARSE_POINTS, COARSE_POINTS) / COARSE_POINTS)
+    return _mirror_invariant(shapes.reshape(-1, COARSE_POINTS, COARSE_POINTS) / COARSE_POINTS)
 
 
 def similarity(one: Thumbnail, other: Thumbnail) -> float:
@@ -181,14 +182,17 @@ def _difference(dark: np.ndarray, bright: np.ndarray) -> np.ndarray:
     gain = ((matched - dark) * ~is_clipped).max((1, 2, 3), keepdims=True).clip(0)
     highest = np.maximum(matched, dark + gain)
     matched = np.where(is_clipped, bright.clip(np.minimum(dark, matched), highest), matched.clip(0, 255))
+
     error = matched - bright
     grey = error @ LUMA
     detail = _detail((matched + bright) @ LUMA) / 2
     colour = np.abs(_pool(error - grey[..., None], 4)).max((1, 2, 3)) / COLOUR_TOLERANCE
 
+    # The part of the error that resizing explains, as a slight blur, does not count at the edges or in the worst spot.
     fine = _detail(grey)
     contrast = _blur(detail**2)
-    blur = (_total(fine * detail) / (_total(detail**2) + 1)).clip(-MOST_BLUR, MOST_BLUR)[:, None, None] * detail
+    blurred_share = (_total(fine * detail) / (_total(detail**2) + 1)).clip(-MOST_BLUR, MOST_BLUR)
+    blur = blurred_share[:, None, None] * detail
     edges = np.sqrt(_total((fine - blur) ** 2 * contrast) / (_total(detail**2 * contrast) + 1)) / EDGE_TOLERANCE
     spot = (np.sqrt(_blur((grey - blur) ** 2)) / (SPOT_TOLERANCE + SPOT_SHARE * np.sqrt(contrast))).max((1, 2))
     lost = (gain * is_clipped).mean((1, 2, 3))  # at most; clipping takes detail with it
@@ -216,7 +220,7 @@ def _darker_first(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np
     return np.where(swap, second, first), np.where(swap, first, second)
 
 
-def _folded(pictures: np.ndarray) -> np.ndarray:
+def _mirror_invariant(pictures: np.ndarray) -> np.ndarray:
     """A vector for each picture, which mirroring leaves as it is."""
     left, right = np.split(pictures, 2, axis=2)
     halves = left + right[:, :, ::-1], np.abs(left - right[:, :, ::-1])
@@ -224,6 +228,7 @@ def _folded(pictures: np.ndarray) -> np.ndarray:
 
 
 def _coarse(pictures: np.ndarray) -> np.ndarray:
+    """Blurred and grey: [pictures, 1, SIDE, SIDE]."""
     return alignment.smooth((pictures @ LUMA)[:, None], COARSE_BLUR, SIDE)
 
 
@@ -234,6 +239,7 @@ def _slope(grey: np.ndarray) -> np.ndarray:
 
 
 def _detail(grey: np.ndarray) -> np.ndarray:
+    """What each pixel differs from its neighbours by."""
     return np.asarray(grey - _blur(grey))
 
 
@@ -256,4 +262,5 @@ def _unit(grey: np.ndarray) -> np.ndarray:
 
 
 def _total(pictures: np.ndarray) -> np.ndarray:
+    """The sum of each picture's values."""
     return np.asarray(pictures.reshape(len(pictures), -1).sum(1))

@@ -1,13 +1,13 @@
-"""Reading a cell that may hold several values, be they names or pictures' paths."""
+"""Reading a cell that may hold several names, or several pictures' paths."""
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 
 from czsl_models.data.dataset import prompt_text
-from czsl_models.data.files.discovery import SUFFIXES
+from czsl_models.data.files.discovery import PICTURE_SUFFIXES
 from czsl_models.data.listing import Names
 from czsl_models.data.spellings import tidy, trim
 
@@ -64,7 +64,9 @@ def read_paths(cell: str) -> tuple[str, ...]:
 
 
 def is_picture_name(text: str) -> bool:
-    return f".{text.partition('?')[0].rpartition('.')[2].lower()}" in SUFFIXES and "." in text
+    """Whether a path or an address, which may have a query, ends in a picture's extension."""
+    extension = text.partition("?")[0].rpartition(".")[2]
+    return "." in text and f".{extension.lower()}" in PICTURE_SUFFIXES
 
 
 def written_list(cell: str) -> list[str] | None:
@@ -103,7 +105,7 @@ class SeparatorDoubtError(Exception):
 
 
 def find_separators(cells: Collection[str], known: Collection[str], may_be_words: bool) -> list[str]:
-    """The marks that stand between names in a column: those whose pieces also stand alone, or with other partners.
+    """The marks that stand between names in a column: those whose pieces also occur alone, or beside other pieces.
 
     Args:
         cells: The column's distinct cells.
@@ -123,28 +125,31 @@ def find_separators(cells: Collection[str], known: Collection[str], may_be_words
 
 
 def _separates(mark: str, cells: Collection[str], known: Collection[str], taken: list[str]) -> bool:
+    """Whether a mark stands between names, beside the separators that are `taken` already."""
     if not any(mark in cell for cell in cells):
         return False
-    alone = {prompt_text(name) for name in known}
+    alone = {prompt_text(name) for name in known}  # the names that fill a whole cell
     divided: dict[tuple[str, ...], str] = {}  # the pieces of each cell that the mark divides, and that cell
-    partners: dict[str, set[frozenset[str]]] = defaultdict(set)
+    sets_with: dict[str, set[frozenset[str]]] = defaultdict(set)  # the different cells that have each piece
     for cell in sorted(cells):
         pieces = _prompts(read_cell(cell, [*taken, mark]))
         for piece in pieces:
-            partners[piece].add(frozenset(pieces))
+            sets_with[piece].add(frozenset(pieces))
         if len(pieces) == 1:
             alone.add(pieces[0])
         elif pieces != _prompts(read_cell(cell, taken)):
             divided[pieces] = cell
-    recurring = {piece for piece, sets in partners.items() if piece in alone or len(sets) > 1}
-    counts = Counter(piece in recurring for pieces in divided for piece in pieces)
+
+    recurring = {piece for piece, sets in sets_with.items() if piece in alone or len(sets) > 1}
+    all_pieces = [piece for pieces in divided for piece in pieces]
+    recurring_count = sum(piece in recurring for piece in all_pieces)
     if mark in USUAL_SEPARATORS:
-        return counts[True] > 0
+        return recurring_count > 0
     examples = [cell for pieces, cell in divided.items() if recurring.issuperset(pieces)]
     if not examples or _are_levels(divided, alone):
         return False
     may_be_numbers = all(_ONE_NUMBER.fullmatch(cell) for cell in divided.values())
-    if may_be_numbers or counts[True] < SURE_SHARE * counts.total():
+    if may_be_numbers or recurring_count < SURE_SHARE * len(all_pieces):
         raise SeparatorDoubtError(mark, examples[0])
     return True
 

@@ -1,4 +1,8 @@
-"""Telling from a table's header which column holds what."""
+"""Telling from a table's header which column holds what.
+
+A column's role is what it holds: `path`, `state`, `label 2`, `split` and so on. The class of the config that a table is
+read with, such as `LabelColumns` or `PictureColumns`, decides which roles are looked for.
+"""
 
 import re
 from collections.abc import Sequence
@@ -88,6 +92,7 @@ class NoLabelsError(HeaderError):
 
 
 def role_of(header: str) -> str:
+    """The role of a column that is read under its own header, whatever it holds."""
     return ANY_COLUMN + header
 
 
@@ -107,6 +112,7 @@ def is_same_header(one: str, other: str) -> bool:
 
 
 def header_key(name: str) -> str:
+    """A header without its case, spaces and punctuation."""
     return re.sub(r"[\s_.:*-]", "", tidy(name).casefold())
 
 
@@ -130,19 +136,48 @@ def shop_of(header: Sequence[str], config: SourceConfig) -> str | None:
 
 
 def header_score(cells: Sequence[str], config: SourceConfig) -> tuple[int, bool]:
-    """How much a row looks like the header. The highest-scoring of a table's first rows is used."""
+    """How much a row looks like the header. The highest-scoring of a table's first rows is used.
+
+    It is the number of needed columns that the row names, and then whether it has more cells than a title would.
+    """
+    filled = sum(map(bool, cells))
     if _is_read_whole(cells, config):
-        return sum(map(bool, cells)), True
+        return filled, True
     matches = _match_columns(cells, config)
     needed = [role for role in matches if role not in OPTIONAL_ROLES]
-    return sum(bool(matches[role]) for role in needed), sum(map(bool, cells)) >= min(2, len(needed))
+    return sum(bool(matches[role]) for role in needed), filled >= min(2, len(needed))
 
 
 def find_columns(header: Sequence[str], config: SourceConfig) -> dict[str, int]:
-    """The position of each role's column."""
+    """The position of each role's column.
+
+    Raises:
+        HeaderError: If a role has several columns, or needs one and has none.
+    """
     if _is_read_whole(header, config):
         return {role_of(name): position for position, name in enumerate(header) if name}
-    flags, matches = column_flags(config), _match_columns(header, config)
+    matches = _match_columns(header, config)
+    columns = {role: positions[0] for role, positions in matches.items() if len(positions) == 1}
+    problems = _problems(header, config, matches)
+    if len(set(columns.values())) < len(columns):
+        problems.append("two flags name the same column.")
+    if problems:
+        raise _header_error(header, config, matches, problems)
+    if isinstance(config, EveryColumn):
+        columns |= _other_columns(header, columns["path"])
+    elif isinstance(config, PictureColumns):
+        ids = _flagged(header, config.id_column or "id")  # these may be its paths too
+        if ids:
+            columns["id"] = ids[0]
+        elif config.id_column is not None:
+            problem = f"there is no column {config.id_column!r}, which --id-column names."
+            raise _header_error(header, config, matches, [problem])
+    return columns
+
+
+def _problems(header: Sequence[str], config: SourceConfig, matches: dict[str, list[int]]) -> list[str]:
+    """A sentence for each role that has several columns, or needs one and has none."""
+    flags = column_flags(config)
     problems = []
     for role, positions in matches.items():
         noun = role.split()[0]
@@ -153,18 +188,7 @@ def find_columns(header: Sequence[str], config: SourceConfig) -> dict[str, int]:
             problems.append(f"there is no column {flags[role]!r}, which {flag_of(role)} names.")
         elif not positions and role not in OPTIONAL_ROLES:
             problems.append(f"there is no {noun} column. Head one {noun!r}, or name it with {flag_of(role)}.")
-    columns = {role: positions[0] for role, positions in matches.items() if len(positions) == 1}
-    if len(set(columns.values())) < len(columns):
-        problems.append("two flags name the same column.")
-    if problems:
-        raise _header_error(header, config, matches, problems)
-    if isinstance(config, PictureColumns):  # its ids may be its paths too
-        ids = _flagged(header, config.id_column or "id")
-        if config.id_column is not None and not ids:
-            problem = f"there is no column {config.id_column!r}, which --id-column names."
-            raise _header_error(header, config, matches, [problem])
-        return columns | ({"id": ids[0]} if ids else {})
-    return columns | (_other_columns(header, columns["path"]) if isinstance(config, EveryColumn) else {})
+    return problems
 
 
 def column_flags(config: SourceConfig) -> dict[str, str]:
@@ -195,7 +219,7 @@ def flag_of(role: str) -> str:
 
 
 def _is_read_whole(header: Sequence[str], config: SourceConfig) -> bool:
-    """Whether the table's rows say which columns hold its labels: a fit's table, a shop's export, or one of names."""
+    """Whether every column is read, as in a fit's table, a shop's export, or a list of names."""
     if isinstance(config, NameColumns):
         return True
     return isinstance(config, LabelColumns) and (COLUMNS_COLUMN in header or bool(shop_of(header, config)))
@@ -207,19 +231,11 @@ def _header_error(
     shown = printable(", ".join(repr(name[:40]) for name in header[:30]))
     words = [word for cell in header for word in cell.split()]
     if matches.get("path") == [] and any(map(is_picture_name, words)):
-        usual = {1: "path", 2: "path,label", 3: "path,state,object"}
-        example = usual.get(len(header) if len(header) > 1 else len(words), "path,colour,size,product")
-        advice = " Put commas between its cells." if len(header) == 1 and len(words) > 1 else ""
-        return HeaderError(f"it has no header: its first row, {shown}, is data. Add one such as {example}.{advice}")
+        return HeaderError(f"it has no header: its first row, {shown}, is data. {_advice_on_a_header(header, words)}")
     lacks_labels = False
     if isinstance(config, LabelColumns):
         lacks_labels = not any(matches.get(role) for role in (*label_roles(list(matches)), "pair"))
-        if config.known and lacks_labels and not names_labels(config):
-            problems = [f"it has none of the model's columns, {first_few(config.known)}. Name them with --label."]
-        elif not config.label and config.pair_column is None:
-            problems.append("for any other columns of labels, give --label once for each.")
-            if lacks_labels:
-                problems.append("if one column holds both, as in 'ripe tomato', name it with --pair-column.")
+        problems = _with_advice_on_labels(problems, config, lacks_labels)
     message = "\n  ".join([f"the header is {shown or 'empty'}:", *problems])
     if lacks_labels and len(matches["path"]) == 1:
         error = NoLabelsError(message)
@@ -228,52 +244,87 @@ def _header_error(
     return HeaderError(message)
 
 
+def _advice_on_a_header(first_row: Sequence[str], words: Sequence[str]) -> str:
+    width = len(first_row) if len(first_row) > 1 else len(words)
+    example = {1: "path", 2: "path,label", 3: "path,state,object"}.get(width, "path,colour,size,product")
+    advice = f"Add one such as {example}."
+    if len(first_row) == 1 and len(words) > 1:
+        advice += " Put commas between its cells."
+    return advice
+
+
+def _with_advice_on_labels(problems: list[str], config: LabelColumns, lacks_labels: bool) -> list[str]:
+    if config.known and lacks_labels and not names_labels(config):
+        return [f"it has none of the model's columns, {first_few(config.known)}. Name them with --label."]
+    if config.label or config.pair_column is not None:
+        return problems
+    advice = ["for any other columns of labels, give --label once for each."]
+    if lacks_labels:
+        advice.append("if one column holds both, as in 'ripe tomato', name it with --pair-column.")
+    return [*problems, *advice]
+
+
 def _other_columns(header: Sequence[str], path_at: int) -> dict[str, int]:
     return {role_of(name): position for position, name in enumerate(header) if name and position != path_at}
 
 
 def _match_columns(header: Sequence[str], config: SourceConfig) -> dict[str, list[int]]:
-    """The positions that could hold each role. A column that a flag names has no other role."""
-    matches = {role: _flagged(header, name) for role, name in column_flags(config).items()}
+    """The positions that could hold each role. A column that a flag or a saved model names has no other role."""
+    named = {role: _flagged(header, name) for role, name in column_flags(config).items()}
     if isinstance(config, LabelColumns) and not config.label and config.pair_column is None:
-        matches = _known_columns(header, config, matches) | matches
-    taken = {position for positions in matches.values() for position in positions}
+        named = _known_columns(header, config, named) | named
+    taken = {position for positions in named.values() for position in positions}
     free = {position: header_key(name) for position, name in enumerate(header) if position not in taken and name}
 
-    def usual(roles: Sequence[str]) -> dict[str, list[int]]:
-        return {role: [position for position, key in free.items() if key in _usual_keys(role)] for role in roles}
-
     if isinstance(config, EveryColumn):
-        return usual(["path"]) | matches
-    if isinstance(config, PictureColumns):
-        return usual(["path", FORMAT_COLUMN]) | matches
-    if not isinstance(config, LabelColumns):
-        return usual([*config.required_columns, *OPTIONAL_ROLES]) | matches
-    others = usual(["path", *OPTIONAL_ROLES])
-    if config.label or config.pair_column is not None or (config.known and label_roles(list(matches))):
-        return others | matches
-    pair = usual(["state", "object"])
+        usual = _with_usual_headers(["path"], free)
+    elif isinstance(config, PictureColumns):
+        usual = _with_usual_headers(["path", FORMAT_COLUMN], free)
+    elif isinstance(config, LabelColumns):
+        usual = _with_usual_headers(["path", *OPTIONAL_ROLES], free)
+        has_all_labels = config.label or config.pair_column is not None or (config.known and label_roles(list(named)))
+        if not has_all_labels:
+            unread = free.keys() - {position for positions in usual.values() for position in positions}
+            usual |= _likely_labels(config, free, unread)
+    else:
+        usual = _with_usual_headers([*config.required_columns, *OPTIONAL_ROLES], free)
+    return usual | named
+
+
+def _with_usual_headers(roles: Sequence[str], keys: dict[int, str]) -> dict[str, list[int]]:
+    """The positions that have a usual header for each role. `keys` has the `header_key` at each position."""
+    return {role: [position for position, key in keys.items() if key in _usual_keys(role)] for role in roles}
+
+
+def _likely_labels(config: LabelColumns, keys: dict[int, str], unread: set[int]) -> dict[str, list[int]]:
+    """The columns of labels that no flag names: a state and an object, or else a single label.
+
+    A role with no positions is one that the table lacks. `unread` are the positions that have no other role.
+    """
+    pair = _with_usual_headers(["state", "object"], keys)
     if names_labels(config) or all(pair.values()):
-        return others | pair | matches
+        return pair
     if config.known:
-        return others | {"label": []} | matches
-    unread = free.keys() - {position for positions in others.values() for position in positions}
-    if not any(pair.values()) and usual(["label"])["label"]:
-        return others | usual(["label"]) | matches
-    if len(unread) == 1 and any(pair.values()):
-        return others | {"label": list(unread)} | matches
-    return others | pair | matches
+        return {"label": []}
+    has_half_a_pair = any(pair.values())
+    if has_half_a_pair:
+        return {"label": list(unread)} if len(unread) == 1 else pair
+    label = _with_usual_headers(["label"], keys)
+    return label if label["label"] else pair
 
 
 def _known_columns(header: Sequence[str], config: LabelColumns, flagged: dict[str, list[int]]) -> dict[str, list[int]]:
     """The model's columns that the table has, but for those that a flag replaces."""
     taken = {position for positions in flagged.values() for position in positions}
-    wanted = config.known[len(config.state_column) : None if config.object_column is None else -1]
+    wanted = config.known[len(config.state_column) :]
+    if config.object_column is not None:
+        wanted = wanted[:-1]
     columns = {}
     for role, name in _numbered("label", wanted).items():
         alike = [position for position, other in enumerate(header) if is_same_header(other, name)]
         named = _flagged(header, column_title(name)) or _flagged(header, name)
-        if positions := [position for position in named or alike if position not in taken]:
+        positions = [position for position in named or alike if position not in taken]
+        if positions:
             columns[role] = positions
     return columns
 
@@ -283,6 +334,7 @@ def _numbered(role: str, names: Sequence[str]) -> dict[str, str]:
 
 
 def _flagged(header: Sequence[str], wanted: str) -> list[int]:
+    """The positions of the header that a flag gives: exactly, or else whatever its case and punctuation."""
     exact = [position for position, name in enumerate(header) if name == wanted]
     return exact or [position for position, name in enumerate(header) if header_key(name) == header_key(wanted)]
 

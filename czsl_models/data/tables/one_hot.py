@@ -4,9 +4,10 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import mode
 
 from czsl_models.data.dataset import prompt_text
-from czsl_models.data.files.discovery import CLASSES, split_of_table
+from czsl_models.data.files.discovery import ROBOFLOW_STEM, split_of_table
 from czsl_models.data.findings import Findings, first_few, printable
 from czsl_models.data.spellings import are_pairs, cut_names, tidy
 from czsl_models.data.tables.cells import as_cell
@@ -14,11 +15,12 @@ from czsl_models.data.tables.columns import EveryColumn, HeaderError, LabelColum
 from czsl_models.data.tables.raw_table import BAD_ROWS, RawRow, RawTable
 from czsl_models.data.tables.reading import read_table
 
-YES, NO = {"1", "1.0", "true"}, {"0", "0.0", "false", ""}
+YES = {"1", "1.0", "true"}
+NO = {"0", "0.0", "false", ""}
 MARKS = YES | NO
 LABEL_FLAGS = {"object_column", "pair_column"}
 
-Sides = dict[str, dict[str, str]]  # for each column of labels, the name that each class gives it
+ClassNames = dict[str, dict[str, str]]  # for each role, such as `state`, the name that each of its classes stands for
 
 
 def read_one_hot(path: Path, config: LabelColumns, findings: Findings) -> RawTable | None:
@@ -30,31 +32,42 @@ def read_one_hot(path: Path, config: LabelColumns, findings: Findings) -> RawTab
     marked = [[name for name in classes if _cell(record, name).lower() in YES] for record in table.records]
     if not any(marked):
         return None
+
     header = ["" if name in classes else name for name in table.header]
-    columns = find_columns(header, PathColumn(**config.model_dump(include=set(PathColumn.model_fields) - LABEL_FLAGS)))
-    is_only_classes = len(classes) > 1 and len(columns) == sum(map(bool, header))
-    sides = _flagged_sides(classes, config, findings)
-    if sides is None:
-        sides = _usual_sides(classes, marked, config, path, is_only_classes)
-    if not sides:
+    without_labels = PathColumn(**config.model_dump(include=set(PathColumn.model_fields) - LABEL_FLAGS))
+    columns = find_columns(header, without_labels)
+    class_names = _names_by_flags(classes, config, findings)
+    if class_names is None:
+        is_only_classes = len(classes) > 1 and len(columns) == sum(map(bool, header))
+        class_names = _names_without_flags(classes, marked, config, path, is_only_classes)
+    if not class_names:
         return None
-    if repeated := [name for name, count in Counter(classes).items() if count > 1]:
+    repeated = [name for name, count in Counter(classes).items() if count > 1]
+    if repeated:
         raise HeaderError(f"two columns have the header {repeated[0]!r}. Rename one.")
-    has_sets = {role: any(len(side.keys() & names) > 1 for names in marked) for role, side in sides.items()}
+
+    label_cells = {role: _label_cells(name_of, marked) for role, name_of in class_names.items()}
     records = []
-    for record, names in zip(table.records, marked, strict=True):
-        if odd := [name for name in classes if _cell(record, name).lower() not in MARKS]:
+    for number, record in enumerate(table.records):
+        odd = [name for name in classes if _cell(record, name).lower() not in MARKS]
+        if odd:
             findings.faults.add(BAD_ROWS, f"{record.place}: {odd[0]} is {_cell(record, odd[0])[:40]!r}, not 0 or 1")
             continue
         cells = {role: _cell(record, header[position]) for role, position in columns.items()}
         cells["path"] = record.cells["path"]
-        for role, side in sides.items():
-            labels = [side[name] for name in names if name in side]
-            cells[role] = as_cell(labels) if labels or has_sets[role] else ""
+        cells |= {role: label_cells[role][number] for role in class_names}
         records.append(RawRow(record.place, cells))
-    columns |= {role: position for position, role in enumerate(sides, len(header))}
-    has_cut_pairs = len(sides) == 2 and not (config.state_column or config.object_column)
-    return RawTable([*header, *sides], columns, records, has_cut_pairs)
+
+    columns |= {role: position for position, role in enumerate(class_names, len(header))}
+    has_cut_pairs = len(class_names) == 2 and not (config.state_column or config.object_column)
+    return RawTable([*header, *class_names], columns, records, has_cut_pairs)
+
+
+def _label_cells(name_of: dict[str, str], marked: list[list[str]]) -> list[str]:
+    """Each row's cell in one column of labels. A row that marks none is unknown, unless the column holds sets."""
+    labels = [[name_of[name] for name in classes if name in name_of] for classes in marked]
+    holds_sets = any(len(names) > 1 for names in labels)
+    return [as_cell(names) if names or holds_sets else "" for names in labels]
 
 
 def _cell(record: RawRow, column: str) -> str:
@@ -65,15 +78,15 @@ def _classes(table: RawTable, config: LabelColumns) -> list[str]:
     """The columns in which most cells that are not empty hold 0 or 1."""
 
     def is_class(name: str) -> bool:
-        cells = [cell.lower() for record in table.records if (cell := _cell(record, name))]
+        cells = [_cell(record, name).lower() for record in table.records if _cell(record, name)]
         return 2 * sum(cell in MARKS for cell in cells) >= len(cells)
 
     taken = {"", table.header[table.columns["path"]], config.split_column, config.group_column}
     return [name for name in table.header if name not in taken and is_class(name)]
 
 
-def _flagged_sides(classes: list[str], config: LabelColumns, findings: Findings) -> Sides | None:
-    """None if no flag lists classes, and empty if a flag lists only other names."""
+def _names_by_flags(classes: list[str], config: LabelColumns, findings: Findings) -> ClassNames | None:
+    """The classes that the flags give each role. None if there is no such flag, and empty if one names no class."""
     if config.label:
         listed = _named(config.label[0], classes, findings)
         return {"label": {name: name for name in listed}} if listed else {}
@@ -81,20 +94,23 @@ def _flagged_sides(classes: list[str], config: LabelColumns, findings: Findings)
     named = {role: _named(flag, classes, findings) for role, flag in flags.items() if flag}
     if not named:
         return None
+    if not all(named.values()):
+        return {}
     rest = [name for name in classes if not any(name in names for names in named.values())]
-    return {role: {name: name for name in named.get(role, rest)} for role in flags} if all(named.values()) else {}
+    return {role: {name: name for name in named.get(role, rest)} for role in flags}
 
 
-def _usual_sides(
+def _names_without_flags(
     classes: list[str], marked: list[list[str]], config: LabelColumns, path: Path, is_only_classes: bool
-) -> Sides:
-    usual = Counter(len(names) for names in marked if names).most_common(1)[0][0]
-    is_roboflow = path.stem.lower() == CLASSES
+) -> ClassNames:
+    """Take the classes as pairs or as one label, by how many a row usually marks. Empty if they may be no labels."""
+    usual_count = mode(len(names) for names in marked if names)
+    is_roboflow = path.stem.lower() == ROBOFLOW_STEM
     pairs = {name: names for name, names in cut_names(classes).items() if len(names) == 2}
-    if is_roboflow and usual == 1 and pairs and _are_classes_pairs(classes, path, config):
-        roles = (config.folder_order or "state/object").split("/")
+    if is_roboflow and usual_count == 1 and pairs and _are_classes_pairs(classes, path, config):
+        roles = config.pair_order.split("/")
         return {role: {name: names[roles.index(role)] for name, names in pairs.items()} for role in ("state", "object")}
-    if usual == 2 and len(config.known) != 1:
+    if usual_count == 2 and len(config.known) != 1:
         raise HeaderError(_ask_for_states(classes, marked))
     return {"label": {name: name for name in classes}} if is_roboflow or is_only_classes else {}
 
@@ -124,7 +140,8 @@ def _ask_for_states(classes: list[str], marked: list[list[str]]) -> str:
         "it has a column of 0 and 1 for each class, and does not say which are the states. "
         "If the classes are all of one label, list them in --label."
     )
-    if groups := _two_groups([names for names in marked if len(names) == 2]):
+    groups = _two_groups([names for names in marked if len(names) == 2])
+    if groups:
         flags = [f"--state-column {printable(shlex.quote(','.join(sorted(group))))}" for group in groups]
         return "\n  ".join([f"{ask} Otherwise give the one of these that lists the states:", *flags])
     return f"{ask} Otherwise list the states, as in --state-column red,green. The classes are {first_few(classes, 50)}."
@@ -138,7 +155,7 @@ def _two_groups(pairs: Sequence[list[str]]) -> tuple[set[str], set[str]] | None:
         partners.setdefault(other, set()).add(one)
     first: set[str] = set()
     second: set[str] = set()
-    grown = set(sorted(partners)[:1])
+    grown = set(sorted(partners)[:1])  # from one class, by taking in its partners' partners
     while grown != first:
         first = grown
         second = {other for name in first for other in partners[name]}

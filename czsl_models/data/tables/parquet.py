@@ -16,14 +16,13 @@ from czsl_models.data.config import SourceConfig
 from czsl_models.data.findings import Findings
 from czsl_models.data.tables.columns import find_columns
 from czsl_models.data.tables.raw_table import BAD_ROWS, RawTable, as_records
-from czsl_models.data.tables.text import check_row_count
 from czsl_models.errors import InputError
 from czsl_models.io.files import write_bytes
 
 ROWS_AT_ONCE = 64  # few, since each may hold a picture
 BUFFER_BYTES = 2**20
 
-Rows = Iterator[tuple[str, dict[str, Any]]]  # each row's place, and its values by role
+RowValues = Iterator[tuple[str, dict[str, Any]]]  # each row's place, and its values by role
 
 
 def read_parquet(path: Path, config: SourceConfig, findings: Findings) -> RawTable:
@@ -33,7 +32,7 @@ def read_parquet(path: Path, config: SourceConfig, findings: Findings) -> RawTab
             header = file.schema_arrow.names
         except (ArrowException, OSError, UnicodeDecodeError) as error:
             raise _unreadable(error) from None
-        check_row_count(file.metadata.num_rows)
+        size_limits.check_row_count(file.metadata.num_rows)
         columns = find_columns(header, config)
         names = {role: header[position] for role, position in columns.items()}
         if "path" in names and "binary" in str(file.schema_arrow.types[columns["path"]]):
@@ -47,12 +46,14 @@ def _unreadable(error: Exception) -> InputError:
     return InputError(f"it cannot be read as Parquet ({error}). Export it again.")
 
 
-def _rows(file: ParquetFile, names: dict[str, str], most_bytes: int) -> Rows:
-    classes = {role: class_names for role, name in names.items() if (class_names := _class_names(file, name))}
+def _rows(file: ParquetFile, names: dict[str, str], most_bytes: int) -> RowValues:
+    """Yield the rows of the columns that `names` gives each role, unless they unpack to more than `most_bytes`."""
+    class_names = {role: _class_names(file, name) for role, name in names.items()}
     too_large = InputError(f"it unpacks to more than the limit of {most_bytes:,} bytes. Use a part of it.")
     if _stated_size(file, set(names.values())) > most_bytes:
         raise too_large
-    number = size = 0
+    number = 0
+    size = 0
     try:
         for batch in file.iter_batches(ROWS_AT_ONCE, columns=list(names.values())):
             size += batch.nbytes
@@ -61,7 +62,7 @@ def _rows(file: ParquetFile, names: dict[str, str], most_bytes: int) -> Rows:
             for row in batch.to_pylist():
                 number += 1
                 values = {role: row[name] for role, name in names.items()}
-                named = {role: _named(values[role], classes[role]) for role in classes}
+                named = {role: _named(values[role], classes) for role, classes in class_names.items() if classes}
                 yield f"row {number}", values | named
     except (ArrowException, OSError, UnicodeDecodeError) as error:
         raise _unreadable(error) from None
@@ -90,7 +91,7 @@ def _named(value: object, names: dict[int, object]) -> object:
     return names.get(value) if isinstance(value, int) else value
 
 
-def _with_files(rows: Rows, folder: Path, findings: Findings) -> Rows:
+def _with_files(rows: RowValues, folder: Path, findings: Findings) -> RowValues:
     """Put each embedded picture in a file, and its path in the row."""
     for number, (place, values) in enumerate(rows, 1):
         cell = values["path"]

@@ -16,7 +16,7 @@ SKIPPED_ROWS = "bad rows were skipped"
 
 
 class RawRow(NamedTuple):
-    place: str
+    place: str  # in its file, such as "line 7"
     cells: dict[str, str]  # by role
 
 

@@ -26,6 +26,16 @@ LAYOUTS = {  # how each begins
 
 
 def read_table(path: Path, config: SourceConfig, findings: Findings) -> RawTable:
+    """Read the columns that have a role.
+
+    Args:
+        path: A table, whose extension gives its format.
+        config: Its class says which columns are needed, and its fields give any unusual headers.
+        findings: Receives the rows that cannot be read, and any warnings.
+
+    Raises:
+        InputError: If the file is no table in a known format. A `HeaderError`, if it lacks a needed column.
+    """
     suffix = path.suffix.lower()
     if path.is_file():  # a pipe can be read only once
         _check_start(path)

@@ -28,6 +28,7 @@ class _Line(NamedTuple):
     cells: dict[str, str]  # by the key of the header
 
     def get(self, *headers: str) -> str:
+        """The first cell under these headers that is not empty."""
         return next(filter(None, (self.cells.get(header_key(header), "") for header in headers)), "")
 
     def options(self, part: str) -> dict[str, str]:
@@ -36,7 +37,7 @@ class _Line(NamedTuple):
         return {match[1]: cell for match, cell in matches if match and match[2].startswith(part) and cell}
 
 
-class _Shown(NamedTuple):
+class _Mention(NamedTuple):
     """What a row says of a picture."""
 
     place: str
@@ -65,48 +66,75 @@ def read_shop(shop: str, export: RawTable) -> tuple[RawTable, list[str]]:
     lines = [
         _Line(place, {header_key(name): cells[role_of(name)] for name in names}) for place, cells in export.records
     ]
-    shown = list(_shopify(lines) if shop == "Shopify" else _woocommerce(lines))
-    of_pictures = set(map(header_key, SHOP_HEADERS[shop][0] + VARIANT_PICTURE))
-    columns = {header_key(name): name for name in names if not OPTION.fullmatch(header_key(name))}
-    columns = {key: name for key, name in columns.items() if key not in of_pictures}
-    options: dict[str, str] = {}  # the header of each, by its key
-    pictures: dict[str, _Picture] = {}
-    for row in shown:
-        picture = pictures.setdefault(row.picture.partition("?")[0], _Picture(row.place, row.picture))
-        if row.product not in picture.products:
-            picture.products.append(row.product)
-        for key in filter(row.cells.get, columns):
-            picture.values[columns[key]].add(_as_list(row.cells[key]) if key in LISTS else row.cells[key])
-        for name, value in row.options.items():
-            key = header_key(name)
-            options.setdefault(key, f"{name} option" if key in (*columns, "path", "group") else name)
-            picture.values[options[key]].add(value)
-    listed = list(pictures.values())
-    if not listed:
+    mentions = list(_shopify(lines) if shop == "Shopify" else _woocommerce(lines))
+    if not mentions:
         raise InputError(f"it is an export of {shop}, but no product in it has a picture.")
-    labels = [header for header in options.values() if _tells_apart(header, listed)]
+    columns = _plain_columns(shop, names)
+    options = _option_columns(mentions, columns)
+    pictures = _pictures(mentions, columns, options)
+
+    labels = [header for header in options.values() if _tells_apart(header, pictures)]
     categories = [columns[key] for key in map(header_key, CATEGORIES[shop]) if key in columns]
-    labels += [header for header in categories if _tells_apart(header, listed)][:1]
+    labels += [header for header in categories if _tells_apart(header, pictures)][:1]
+
     header = ["path", "group", *options.values(), *columns.values()]
     records = []
-    for picture in listed:
+    for picture in pictures:
         cells = {role_of(name): picture.value(name) for name in header} | {role_of("path"): picture.path}
         records += [RawRow(picture.place, cells | {role_of("group"): product}) for product in picture.products]
     return RawTable(header, {}, records), labels
 
 
-def _shopify(lines: list[_Line]) -> Iterator[_Shown]:
-    """Only a product's first row has its type and its options' names. `Image Src` is not its row's variant."""
+def _plain_columns(shop: str, headers: list[str]) -> dict[str, str]:
+    """The headers of the columns that hold neither pictures nor options, by their keys."""
+    of_pictures = set(map(header_key, SHOP_HEADERS[shop][0] + VARIANT_PICTURE))
+    by_key = {header_key(header): header for header in headers}
+    return {key: header for key, header in by_key.items() if key not in of_pictures and not OPTION.fullmatch(key)}
+
+
+def _option_columns(mentions: list[_Mention], columns: dict[str, str]) -> dict[str, str]:
+    """A header for each option, by the key of its name. It differs from those of the other columns."""
+    options: dict[str, str] = {}
+    for mention in mentions:
+        for name in mention.options:
+            key = header_key(name)
+            is_taken = key in columns or key in ("path", "group")
+            options.setdefault(key, f"{name} option" if is_taken else name)
+    return options
+
+
+def _pictures(mentions: list[_Mention], columns: dict[str, str], options: dict[str, str]) -> list[_Picture]:
+    """Gather all that the rows say of each picture. Addresses that differ only in their query are one picture."""
+    pictures: dict[str, _Picture] = {}
+    for mention in mentions:
+        picture = pictures.setdefault(mention.picture.partition("?")[0], _Picture(mention.place, mention.picture))
+        if mention.product not in picture.products:
+            picture.products.append(mention.product)
+        for key, header in columns.items():
+            cell = mention.cells.get(key)
+            if cell:
+                picture.values[header].add(_as_list(cell) if key in LISTS else cell)
+        for name, value in mention.options.items():
+            picture.values[options[header_key(name)]].add(value)
+    return list(pictures.values())
+
+
+def _shopify(lines: list[_Line]) -> Iterator[_Mention]:
+    """Only a product's first row has its type and its options' names.
+
+    A picture under `Image Src` belongs to the whole product, so it gets only the options that all variants share.
+    """
     gallery, handle = SHOP_HEADERS["Shopify"]
     products = defaultdict(list)
     for line in lines:
         products[line.get(*handle) or line.place].append(line)
     for product, rows in products.items():
-        first, names = rows[0], rows[0].options("name")
+        first = rows[0]
+        names = first.options("name")
         variants = [_named(names, row.options("value")) for row in rows]
         for row, options in zip(rows, variants, strict=True):
             for picture in read_paths(row.get(*VARIANT_PICTURE)):
-                yield _Shown(row.place, picture, product, _inherited(row, first), options)
+                yield _Mention(row.place, picture, product, _inherited(row, first), options)
         offered = [options for options in variants if options]
         common = {
             name: value for name, value in variants[0].items() if all(other.get(name) == value for other in offered)
@@ -114,11 +142,11 @@ def _shopify(lines: list[_Line]) -> Iterator[_Shown]:
         of_product = {key: cell for key, cell in first.cells.items() if not key.startswith("variant")}
         for row in rows:
             for picture in read_paths(row.get(*gallery)):
-                yield _Shown(row.place, picture, product, of_product, common)
+                yield _Mention(row.place, picture, product, of_product, common)
 
 
-def _woocommerce(lines: list[_Line]) -> Iterator[_Shown]:
-    """A variation names its parent by its SKU, or as `id:12`. A list of an option's values labels nothing."""
+def _woocommerce(lines: list[_Line]) -> Iterator[_Mention]:
+    """A variation names its parent by its SKU, or as `id:12`. An option that lists several values is no label."""
     parents = {name: line for line in lines for name in (f"id:{line.get('ID')}", line.get("SKU")) if name}
     for line in lines:
         parent = parents.get(line.get("Parent"), line)
@@ -128,7 +156,7 @@ def _woocommerce(lines: list[_Line]) -> Iterator[_Shown]:
             given = _named(row.options("name"), row.options("value"))
             options |= {name: value.replace("\\,", ",") for name, value in given.items() if not COMMA.search(value)}
         for picture in read_paths(line.get("Images")):
-            yield _Shown(line.place, picture, product, _inherited(line, parent), options)
+            yield _Mention(line.place, picture, product, _inherited(line, parent), options)
 
 
 def _named(names: dict[str, str], values: dict[str, str]) -> dict[str, str]:
@@ -141,7 +169,7 @@ def _inherited(line: _Line, parent: _Line) -> dict[str, str]:
 
 
 def _as_list(cell: str) -> str:
-    """`Clothing` adds nothing beside `Clothing > Shirts`."""
+    """A shop's list as a cell of ours. A category such as `Clothing` is dropped beside `Clothing > Shirts`."""
     names = [name.strip().replace("\\,", ",") for name in COMMA.split(cell)]
     return as_cell(name for name in sorted(names) if not any(other.startswith(f"{name} >") for other in names))
 

@@ -19,7 +19,7 @@ from czsl_models.data.tables.raw_table import BAD_ROWS, HEADER_WITHIN, RawRow, R
 from czsl_models.errors import InputError
 
 ENCODINGS = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}  # by preference
-ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how a zip and an old Office file begin
 COMPRESSED = (b"\x1f\x8b", b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!\x1a", b"\x28\xb5\x2f\xfd")  # gzip, xz, 7z, RAR, Zstandard
 SAVE_AGAIN = "Save it as CSV in UTF-8."
 
@@ -28,7 +28,7 @@ DELIMITERS = ",;\t|"
 
 def read_lines(path: Path, findings: Findings) -> list[str]:
     """A file's lines with their ends, which may be LF, CRLF or CR."""
-    check_size(path.stat().st_size)
+    size_limits.check_table_bytes(path.stat().st_size)
     content = path.read_bytes()
     if content.startswith(ARCHIVES):
         raise InputError("it is a workbook or an archive. Name an archive .zip; save a workbook as .xlsx or as CSV.")
@@ -36,6 +36,12 @@ def read_lines(path: Path, findings: Findings) -> list[str]:
         raise InputError(
             "it is compressed, and only archives named .zip, .tar or .tar.gz, .bz2 or .xz are read. Unpack it."
         )
+    text = _decode(content, findings).removesuffix("\x1a")  # old Windows tools end a file with Ctrl-Z
+    size_limits.check_row_count(max(text.count("\n"), text.count("\r")) - 1)
+    return io.StringIO(text, newline="").readlines()
+
+
+def _decode(content: bytes, findings: Findings) -> str:
     # The detector must not reject an encoding because the labels look unlike prose. UTF-8 wins if it fits.
     matches = from_bytes(content, cp_isolation=list(ENCODINGS), threshold=100, preemptive_behaviour=False)
     match = min(
@@ -45,23 +51,9 @@ def read_lines(path: Path, findings: Findings) -> list[str]:
     )
     if match is None or (b"\n" in content and not re.search("[\r\n]", str(match))):  # most bytes pass for UTF-16
         raise HeaderError(f"it is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. {SAVE_AGAIN}")
-    text = str(match).removesuffix("\x1a")  # old Windows tools end a file with Ctrl-Z
     if match.encoding == "cp1252":
-        _warn_of_garbling(text, findings)
-    check_row_count(max(text.count("\n"), text.count("\r")) - 1)
-    return io.StringIO(text, newline="").readlines()
-
-
-def check_size(size: int) -> None:
-    if size > size_limits.TABLE_BYTES:
-        raise InputError(
-            f"it is larger than the limit of {size_limits.TABLE_BYTES:,} bytes. Keep only the labels in it."
-        )
-
-
-def check_row_count(count: int) -> None:
-    if count > size_limits.ROWS:
-        raise InputError(f"it has more than the limit of {size_limits.ROWS:,} rows. Use a part of it.")
+        _warn_of_garbling(str(match), findings)
+    return str(match)
 
 
 def _warn_of_garbling(text: str, findings: Findings) -> None:
@@ -79,16 +71,18 @@ def _warn_of_garbling(text: str, findings: Findings) -> None:
 
 
 def read_delimited(lines: list[str], config: SourceConfig, findings: Findings) -> RawTable:
+    """A CSV or TSV file, which may have a title above its header."""
     start, delimiter = _find_header(lines, config)
     header = _split_line(lines[start], delimiter)
     columns = find_columns(header, config)
     width = max(position for position, name in enumerate(header) if name) + 1
     has_prose = bool(shop_of(header, config))  # its descriptions have line breaks and commas
-    records = []
     rows = list(_split_lines(lines, start + 1, delimiter, width, has_prose, findings))
-    usual = max(len(header), mode([len(cells) for _, cells in rows if any(cells)] or [0]))
+    lengths = [len(cells) for _, cells in rows if any(cells)]
+    usual_length = max(len(header), mode(lengths or [0]))
+    records = []
     for place, cells in rows:
-        if len(cells) > usual and cells[width - 1] and not any(cells[width:]):
+        if len(cells) > usual_length and cells[width - 1] and not any(cells[width:]):
             findings.warnings.add(
                 f"these rows are longer than the rest. Quote any cell that holds {delimiter!r}", place
             )
@@ -124,11 +118,12 @@ def _split_lines(
     while start < len(lines):
         # Strict, because a lenient reader takes all the rows below one stray quote for a single cell.
         below = map(lines.__getitem__, range(start, len(lines)))
-        reader, done = csv.reader(below, delimiter=delimiter, skipinitialspace=True, strict=True), 0
+        reader = csv.reader(below, delimiter=delimiter, skipinitialspace=True, strict=True)
+        done = 0  # lines of the rows that this reader has given
         try:
             for cells in reader:
-                is_suspect = reader.line_num > done + 1 and not has_prose
-                if is_suspect and any(_holds_a_row(cell, delimiter, width) for cell in cells):
+                spans_lines = reader.line_num > done + 1
+                if spans_lines and not has_prose and any(_holds_a_row(cell, delimiter, width) for cell in cells):
                     raise csv.Error("one cell holds the rows below")
                 yield f"line {start + done + 1}", [trim(cell) for cell in cells]
                 done = reader.line_num

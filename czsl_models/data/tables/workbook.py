@@ -18,7 +18,6 @@ from czsl_models.data.findings import Findings, printable
 from czsl_models.data.spellings import SPLIT_SPELLINGS, trim
 from czsl_models.data.tables.columns import find_columns, header_score
 from czsl_models.data.tables.raw_table import ANY_COLUMN, BAD_ROWS, HEADER_WITHIN, RawRow, RawTable
-from czsl_models.data.tables.text import check_row_count, check_size
 from czsl_models.errors import InputError
 
 MERGED_CELLS = re.compile(rb"""<(?:\w+:)?mergeCell\s[^>]*?ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
@@ -31,7 +30,7 @@ def read_workbook(path: Path, config: SourceConfig, findings: Findings) -> RawTa
             archive = zipfile.ZipFile(file)
             if len(archive.infolist()) > size_limits.ARCHIVE_ENTRIES:
                 raise InputError(f"it has more than the limit of {size_limits.ARCHIVE_ENTRIES:,} parts.")
-            check_size(sum(part.file_size for part in archive.infolist()))
+            size_limits.check_table_bytes(sum(part.file_size for part in archive.infolist()))
             book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
             return _read_sheets([_Sheet(cells, archive, config) for cells in book.worksheets], config, findings)
         except (InputError, MemoryError):
@@ -44,9 +43,13 @@ def read_workbook(path: Path, config: SourceConfig, findings: Findings) -> RawTa
 
 
 class _Sheet:
+    """A worksheet, with the one of its first rows that looks most like a header."""
+
     def __init__(self, cells: Any, archive: zipfile.ZipFile, config: SourceConfig) -> None:
         cells.reset_dimensions()  # some programs state too small a size, which would cut rows off
-        self.cells, self.archive, self.name = cells, archive, str(cells.title)
+        self.cells = cells
+        self.archive = archive
+        self.name = str(cells.title)
         top = [list(map(_shown, row)) for row in islice(cells.iter_rows(), HEADER_WITHIN)] or [[]]
         self.header = max(top, key=lambda row: header_score(row, config))
         self.header_row = top.index(self.header) + 1
@@ -57,8 +60,10 @@ class _Sheet:
     def records(self, columns: dict[str, int], findings: Findings) -> Iterator[RawRow]:
         titles = {role: self.header[position] for role, position in columns.items()}
         for number, row in self._rows(columns):
-            place, cells = f"{self.name} row {number}", {role: _shown(cell) for role, cell in row.items()}
-            if dates := [role for role, cell in row.items() if _must_be_text(role) and isinstance(cell.value, DATES)]:
+            place = f"{self.name} row {number}"
+            cells = {role: _shown(cell) for role, cell in row.items()}
+            dates = [role for role, cell in row.items() if _must_be_text(role) and isinstance(cell.value, DATES)]
+            if dates:
                 case = f"{place}: the {dates[0]} became the date {cells[dates[0]]}; format the column as text"
                 findings.faults.add(BAD_ROWS, case)
             elif any(cells.values()) and cells != titles:
@@ -69,12 +74,18 @@ class _Sheet:
         ends = self._merged_ends(set(columns.values()))
         merged: dict[int, tuple[int, Any]] = {}  # by position: the last row of a merged cell, and the cell
         for number, row in enumerate(self.cells.iter_rows(max_col=max(columns.values()) + 1), 1):
-            check_row_count(number - self.header_row)
+            size_limits.check_row_count(number - self.header_row)
             if number <= self.header_row:
                 continue
             merged = {position: cell for position, cell in merged.items() if cell[0] >= number}
             merged |= {position: (end, row[position]) for position, end in ends.get(number, {}).items()}
-            yield number, {role: merged[at][1] if at in merged else row[at] for role, at in columns.items()}
+            yield (
+                number,
+                {
+                    role: merged[position][1] if position in merged else row[position]
+                    for role, position in columns.items()
+                },
+            )
 
     def _merged_ends(self, positions: set[int]) -> dict[int, dict[int, int]]:
         """The last row of each merged cell, by its first row and position. openpyxl omits them when it streams."""
@@ -108,8 +119,9 @@ def _read_sheets(sheets: list[_Sheet], config: SourceConfig, findings: Findings)
             if not any(record.cells[role] for record in of_sheet):
                 heading = "these columns are empty. If they hold formulas, open the workbook and save it again"
                 findings.warnings.add(heading, f"{sheet.name}: {sheet.header[position]}")
-        for record in of_sheet if len(chosen) > 1 else ():
-            record.cells["split"] = record.cells.get("split") or sheet.name
+        if len(chosen) > 1:
+            for record in of_sheet:
+                record.cells["split"] = record.cells.get("split") or sheet.name
         records += of_sheet
     return RawTable(best.header, first_columns, records)
 

@@ -1,4 +1,4 @@
-"""Writing a split as a table that reads back to the same data set, and is safe to open in a spreadsheet."""
+"""Writing a split or a fit's labels as a table that reads back the same, and is safe to open in a spreadsheet."""
 
 import csv
 import json
@@ -14,7 +14,9 @@ from czsl_models.errors import InputError, check_is_new
 from czsl_models.io.archive_paths import lasting_path
 from czsl_models.io.files import atomic
 
-FORMATS = PAIRS_FORMAT, COLUMNS_FORMAT = "1", "2"  # a state and an object; any columns, which the table describes
+PAIRS_FORMAT = "1"  # a state and an object
+COLUMNS_FORMAT = "2"  # any columns, which the table describes
+FORMATS = (PAIRS_FORMAT, COLUMNS_FORMAT)
 FORMAT_COLUMN = "czsl_format"
 KIND_COLUMN = "czsl_kind"
 DIGEST_COLUMN = "czsl_sha256"  # by which `--keep` knows a picture that has moved
@@ -35,16 +37,21 @@ def write_table(dataset: Dataset, path: Path) -> None:
 
 def write_labels(table: LabelTable, path: Path) -> None:
     """Write a fit's pictures. Unless its columns are a plain state and object, the first row describes them."""
-    columns, pictures, folder = table.columns, table.pictures, path.parent.resolve()
+    columns = table.columns
+    pictures = table.pictures
+    folder = path.parent.resolve()
     plain = [ColumnInfo(header=header, kind="one", names=()) for header in USUAL_HEADERS]
     described = list(map(_described, columns))
     is_plain = described == plain
     header = ["path", *(column_title(column.header) for column in columns), *AFTER_LABELS]
-    marks = ["train", "synthetic" if table.synthetic else "own", PAIRS_FORMAT if is_plain else COLUMNS_FORMAT]
+    kind = "synthetic" if table.synthetic else "own"
+    version = PAIRS_FORMAT if is_plain else COLUMNS_FORMAT
     rows = []
     for row, group in enumerate(pictures.groups or ("",) * len(table)):
         labels = [_label_cell(column, column.values[row]) for column in columns]
-        rows.append([path_cell(pictures.paths[row], folder), *labels, group, *marks, pictures.digests[row]])
+        rows.append(
+            [path_cell(pictures.paths[row], folder), *labels, group, "train", kind, version, pictures.digests[row]]
+        )
     if table.chosen:
         header.append(DRAWN_COLUMN)
         for row, cells in enumerate(rows):
@@ -65,7 +72,7 @@ def column_title(header: str) -> str:
 
 
 def _described(column: Column) -> ColumnInfo:
-    """The cells give the names, but not their order."""
+    """What the table must say of a column. The cells give its names, unless their order matters or some are unused."""
     return replace(column.info, names=column.names if column.kind == "ordered" or column.is_listed else ())
 
 
@@ -84,6 +91,7 @@ def _write(path: Path, header: list[str], rows: Iterable[list[str]]) -> None:
 
 
 def escape(cell: str) -> str:
+    """The cell in a form that a spreadsheet keeps as text."""
     return f"'{cell}" if cell.startswith(ESCAPED) else cell
 
 
