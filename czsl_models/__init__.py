@@ -24,6 +24,12 @@ def load(
         device: Torch's name for one. None is the GPU, if there is one.
         backbone: Where the model's pretrained weights are, if they have moved.
         model: Its class, if that cannot be imported, as when a notebook defined it.
+
+    Returns:
+        An object with the methods `predict`, `tag` and `embed`.
+
+    Raises:
+        InputError: The folder holds no sound model, its backbone is another or is missing, or the device is unusable.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"load takes the path of a saved model, such as RUN/best, not a {type(path).__name__}")

@@ -48,7 +48,9 @@ class Config(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _name_unknown_keys(cls, values: object) -> object:
-        for key in values if isinstance(values, Mapping) else ():
+        if not isinstance(values, Mapping):
+            return values
+        for key in values:
             if key not in cls.model_fields:
                 raise UnknownKeyError(f"there is no key {key!r}. {suggest(str(key), cls.model_fields)}")
         return values
@@ -57,7 +59,10 @@ class Config(BaseModel):
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 

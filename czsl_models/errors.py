@@ -51,4 +51,6 @@ def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """A sentence that offers the known names nearest to a mistyped one, or else all of them."""
     names = list(known)
     near = get_close_matches(word, names)
-    return f"Did you mean {' or '.join(near)}?" if near else otherwise or f"Choose from {', '.join(names)}."
+    if near:
+        return f"Did you mean {' or '.join(near)}?"
+    return otherwise or f"Choose from {', '.join(names)}."

@@ -66,7 +66,8 @@ def model_description(stored: Json) -> Json:
         return stored | {"rules": stored["rules"] | {"columns": _columns(stored)}}
     if stored["format_version"] > 1:
         return stored
-    config, backbone = stored["config"], stored.get("backbone") or {}
+    config = stored["config"]
+    backbone = stored.get("backbone") or {}
     asked = config.get("pictures", {}).get("size")
     ignored_size = bool(backbone.get("architecture")) and asked != backbone.get("size")
     stored = stored | {"format_version": 2, "config": _with_its_preprocessing(config, ignored_size)}
@@ -89,7 +90,9 @@ def holds_single_pictures(stored: Json) -> bool:
 
 def _with_its_preprocessing(config: Json, ignored_size: bool) -> Json:
     """Format 1 always resized with a bicubic filter and encoded in float32. It gave SigLIP 2 NaFlex its own size."""
-    kept = {"resample": "bicubic", "precision": "float32"} | dict.fromkeys(["size"] * ignored_size)
+    kept: Json = {"resample": "bicubic", "precision": "float32"}
+    if ignored_size:
+        kept["size"] = None
     return config | {"pictures": config.get("pictures", {}) | kept}
 
 
@@ -114,12 +117,11 @@ def weights_digest(description: Json, weights: bytes) -> str | None:
 def check_copies_agree(best: Path, trial: Path) -> None:
     """Damage to weights that have no digest shows only in that a winner's two copies differ."""
     with suppress(OSError):
-        (one, first), (other, second) = (
-            ((place / "model.json").read_bytes(), (place / "weights.safetensors").read_bytes())
-            for place in (best, trial)
-        )
-        could_be_sound = weights_digest({}, first) and weights_digest({}, second)
-        if one == other and b"weights_sha256" not in one and first != second and could_be_sound:
+        description = (best / "model.json").read_bytes()
+        if b"weights_sha256" in description or description != (trial / "model.json").read_bytes():
+            return
+        first, second = ((place / "weights.safetensors").read_bytes() for place in (best, trial))
+        if first != second and weights_digest({}, first) and weights_digest({}, second):
             raise InputError(
                 f"{best / 'weights.safetensors'} and {trial / 'weights.safetensors'} should be equal, so one of them "
                 "is damaged. `czsl evaluate` shows which gives the summary's figures. Delete the other, and a resume "
@@ -193,18 +195,27 @@ def _in_format_2(folder: Path, name: str, read: Read) -> Json:
 
 
 def _spec(folder: Path, read: Read) -> Json:
-    """Format 1 stored no kind, but each command's config has keys of its own."""
+    """Format 1 had no spec.json, and stored no kind. But each command's config has keys of its own."""
     config = {key: value for key, value in read("config.json").items() if key != "format_version"}
-    model, is_study = config["model"]["name"], "seeds" in config
-    stored = read("study.json") if is_study else read("sweep.json") if (folder / "sweep.json").exists() else {}
+    model = config["model"]["name"]
+    is_study = "seeds" in config
+    stored = {}
+    if is_study:
+        stored = read("study.json")
+    elif (folder / "sweep.json").exists():
+        stored = read("sweep.json")
+
     if "top" in config:
-        kind, subject, config = "sweep", model, {"sampler": "tpe", "scheduler": "asha"} | config
+        kind, subject = "sweep", model
+        config = {"sampler": "tpe", "scheduler": "asha"} | config
     elif not is_study:
         kind, subject = "train", model
     elif stored["study"] in ("compare", "fit"):
         kind, subject = stored["study"], " ".join(config["models"])
     else:
-        kind, subject = "ablate" if "vary" in config else "reproduce", stored["study"]
+        kind = "ablate" if "vary" in config else "reproduce"
+        subject = stored["study"]
+
     fingerprints = {key: value for key, value in stored.items() if "_fingerprint" in key or "_architectures" in key}
     config |= stored.get("settings", {})
     rows = {row["label"]: row["params"] for row in stored["rows"]} if is_study else {model: {}}
@@ -221,7 +232,8 @@ def _spec(folder: Path, read: Read) -> Json:
 
 def _trial(stored: Json, spec: Json) -> Json:
     """Format 1 numbered trials by seed, then fold, then row. It marked one that a fit's budget cut as `stopped`."""
-    labels, folds = list(spec["rows"]), spec["config"].get("folds")
+    labels = list(spec["rows"])
+    folds = spec["config"].get("folds")
     rest, row = divmod(stored["id"], len(labels))
     added = {
         "row": labels[row],

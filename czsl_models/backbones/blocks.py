@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from czsl_models.backbones import products
 from czsl_models.backbones.compiling import is_compiling, run_block
 from czsl_models.backbones.products import QUICK_GELU, Layer, Linear, OneDnnLinear, tanh_gelu
-from czsl_models.core.precision import autocast, autocast_dtype, frozen_dtype
+from czsl_models.core.precision import autocast, autocast_dtype, frozen_dtype, rounded_copies
 
 Product = Linear | OneDnnLinear
 
@@ -28,7 +28,10 @@ Adapters = Iterable[AdapterFunction]  # one for each of the top blocks, the lowe
 
 @dataclass(frozen=True)
 class FrozenBlock:
-    """Its methods take tokens as [rows x tokens, width], so that a product needs no reshaping."""
+    """The arithmetic of a frozen block, on weights that are already in the precision of its products.
+
+    Its methods take tokens as [rows x tokens, width], so that a product needs no reshaping.
+    """
 
     heads: int
     norm_1: Layer
@@ -44,7 +47,7 @@ class FrozenBlock:
 
     @classmethod
     def of(cls, block: Any) -> Self:
-        """A block in open_clip's form, for the present autocast. Its weights are rounded once, and kept with it."""
+        """A block in open_clip's form, for the present autocast. Its weights are rounded only the first time."""
         weight = block.attn.in_proj_weight
         if weight.requires_grad:
             return cls._build(block, None, Linear)
@@ -53,8 +56,8 @@ class FrozenBlock:
         product = OneDnnLinear if is_on_one_dnn else Linear
         if not dtype:
             return cls._build(block, None, product)
-        rounded: dict[object, Self] = vars(block).setdefault("rounded", {})
-        key = dtype, weight.device, product
+        rounded: dict[object, Self] = rounded_copies(block, dtype)
+        key = weight.device, product
         if key not in rounded:
             rounded[key] = cls._build(block, dtype, product)
         return rounded[key]
@@ -166,12 +169,16 @@ def run_blocks(
     recompute: bool = False,
     query: Tensor | None = None,
 ) -> LastBlock:
-    """Run the blocks on x [rows, tokens, width].
+    """Run a tower's blocks. The last one computes only the tokens that are read, since nothing looks at the others.
 
-    `mask` [rows, tokens, tokens] is true where a token may attend to another. The last block computes only the
-    tokens at `read` [rows, reads], since nothing looks at the others. If `read` is None, it is a pooling head: it
-    attends with `query` [1, 1, width], and has no residual around its attention. With `recompute`, the earlier
-    blocks keep only their inputs for the backward pass.
+    Args:
+        blocks: In open_clip's form.
+        x: The tokens that enter the first of them, [rows, tokens, width].
+        adapters: One for each of the top blocks, the lowest first.
+        read: The places of the tokens that are read, [rows, reads]. None if the last block is a pooling head.
+        mask: [rows, tokens, tokens], true where a token may attend to another.
+        recompute: Whether the blocks before the last keep only their inputs for the backward pass.
+        query: [1, 1, width], with which a pooling head attends. It has no residual around its attention.
     """
     blocks = list(blocks)
     top_adapters = list(adapters)
@@ -181,6 +188,7 @@ def run_blocks(
     for block, adapter in earlier:
         whole = partial(run_block, whole_block, FrozenBlock.of(block), adapter, additive_mask)
         x = checkpoint(whole, x, use_reentrant=False) if recompute and (adapter or x.requires_grad) else whole(x)
+
     frozen = FrozenBlock.of(last)
     context = frozen.norm_1(x)
     if read is None:

@@ -78,7 +78,8 @@ def _vit(dinov2: dict[str, Tensor], size: int) -> VisionTransformer:
         "ln_post.bias": dinov2["layernorm.bias"],
     }
     for depth in range(vit.transformer.layers):
-        block, layer = f"transformer.resblocks.{depth}.", f"encoder.layer.{depth}."
+        block = f"transformer.resblocks.{depth}."
+        layer = f"encoder.layer.{depth}."
         for kind in ("weight", "bias"):
             weights |= {block + ours + kind: dinov2[layer + theirs + kind] for ours, theirs in DINOV2_LAYERS.items()}
             parts = [dinov2[f"{layer}attention.attention.{part}.{kind}"] for part in ("query", "key", "value")]

@@ -201,8 +201,19 @@ def load_extractor(name: str, size: int | None, device: torch.device) -> Extract
     Raises:
         InputError: There is no such backbone, its weights cannot be loaded, or it cannot take this size.
     """
-    if towers := load_towers(name, size, device):
-        return towers.extractor
+    extractor, _ = load_extractor_and_text(name, size, device)
+    return extractor
+
+
+def load_extractor_and_text(name: str, size: int | None, device: torch.device) -> tuple[Extractor, Backbone | None]:
+    """Load a frozen image network, and also its backbone if that can match texts with pictures."""
+    towers = load_towers(name, size, device)
+    if towers:
+        return towers.extractor, towers if towers.aligned else None
+    return _load_image_network(name, size, device), None
+
+
+def _load_image_network(name: str, size: int | None, device: torch.device) -> Extractor:
     repo = hub_repo(name)
     if name.startswith("local-dir:") or (repo and not repo.startswith("timm/")):
         with explaining_failure(name), torch.random.fork_rng(devices=[]):

@@ -100,30 +100,27 @@ def _full_name(name: str) -> str:
 
 
 def _load(name: str, source: str, size: int | None, options: dict[str, Any]) -> Backbone:
+    """Load a model with open_clip, and take its towers apart if it is a standard CLIP or SigLIP."""
     config = open_clip.get_model_config(source)
     is_siglip = all(config.get(tower, {}).items() >= needed.items() for tower, needed in SIGLIP.items())
-    # Without `require_pretrained`, open_clip answers missing weights with random ones. SigLIP is resized here.
+    # Without `require_pretrained`, open_clip answers missing weights with random ones. SigLIP is resized below.
     with without_remote_code(name):
         clip = open_clip.create_model(
             source, require_pretrained=True, force_image_size=None if is_siglip else size, **options
         )
     if not hasattr(clip, "visual"):
         raise InputError(f"{name} has no image tower. Choose one that has, such as ViT-B/32.")
-    mean, std = (tuple(clip.visual.preprocess_cfg[key]) for key in ("mean", "std"))
-    # Like open_clip's own transform for inference, this reads "random" as bicubic.
-    resample: Resample = "bilinear" if clip.visual.preprocess_cfg["interpolation"] == "bilinear" else "bicubic"
-    # A resized position grid may round differently on another machine.
-    resized = ("visual.positional_embedding", "visual.trunk.pos_embed") if not is_siglip else ()
-    weights = fingerprint({key: tensor for key, tensor in clip.state_dict().items() if key not in resized})
+    mean, std, resample = _preprocessing(clip)
+    weights = _fingerprint(clip, is_resized=not is_siglip)
     image_size = clip.visual.image_size
     side = image_size if isinstance(image_size, int) else max(image_size)
-    network = None  # stays None if czsl cannot run the model's blocks
+
+    towers = None  # stays None if czsl cannot run the model's blocks
     if is_siglip and isinstance(clip.visual.trunk, TimmTransformer) and not clip.visual.trunk.num_prefix_tokens:
         trunk: Any = clip.visual.trunk
         patches = SiglipPatches(name, trunk.patch_embed.proj, trunk.pos_embed[0], trunk.patch_embed.img_size[0], size)
-        stem = Stem(mean, std, patches, patches)
         side = patches.size
-        network = _siglip(clip, stem, _tokenizer(name, source), config["embed_dim"])
+        towers = _siglip_towers(clip, Stem(mean, std, patches, patches), _tokenizer(name, source), config["embed_dim"])
     elif is_siglip and size and size != side:  # such as NaFlex
         if hasattr(clip.visual.trunk, "get_patch_size"):
             check_size(name, size, clip.visual.trunk.get_patch_size()[0])
@@ -131,12 +128,23 @@ def _load(name: str, source: str, size: int | None, options: dict[str, Any]) -> 
         clip.visual.set_input_size(side)
     elif _is_clip(clip, config):
         check_size(name, side, clip.visual.patch_size[0])
-        pieces = _clip_tokenizer()
-        tokenizer = Tokenizer(pieces.encode, pieces.sot_token_id, pieces.eot_token_id)
-        text = _text_tower(clip, config["embed_dim"])
-        network = Towers(image_tower(clip.visual, mean, std), lambda: text, lambda: tokenizer)
+        towers = _clip_towers(clip, mean, std, config["embed_dim"])
+
     info = BackboneInfo(weights, side, mean, std, architecture=architecture(clip.visual, clip), resample=resample)
-    return Backbone(network or _whole(name, clip, source, info), clip.logit_scale.exp().item(), aligned=True, info=info)
+    return Backbone(towers or _whole(name, clip, source, info), clip.logit_scale.exp().item(), aligned=True, info=info)
+
+
+def _preprocessing(clip: Any) -> tuple[tuple[float, ...], tuple[float, ...], Resample]:
+    """The mean, the deviation and the filter. As in open_clip's own inference, a "random" filter is bicubic."""
+    config = clip.visual.preprocess_cfg
+    resample: Resample = "bilinear" if config["interpolation"] == "bilinear" else "bicubic"
+    return tuple(config["mean"]), tuple(config["std"]), resample
+
+
+def _fingerprint(clip: Any, is_resized: bool) -> str:
+    """A position grid that open_clip may have resized is left out, since another machine may round it differently."""
+    left_out = ("visual.positional_embedding", "visual.trunk.pos_embed") if is_resized else ()
+    return fingerprint({key: tensor for key, tensor in clip.state_dict().items() if key not in left_out})
 
 
 def _tokenizer(name: str, source: str) -> Any:
@@ -171,7 +179,14 @@ def _text_tower(text: Any, width: int, padding: int | None = None) -> TextTower:
     return TextTower(text.transformer.resblocks, words, positions, head, width, padding)
 
 
-def _siglip(clip: Any, stem: Stem, pieces: Any, width: int) -> Towers:
+def _clip_towers(clip: Any, mean: Sequence[float], std: Sequence[float], width: int) -> Towers:
+    pieces = _clip_tokenizer()
+    tokenizer = Tokenizer(pieces.encode, pieces.sot_token_id, pieces.eot_token_id)
+    text = _text_tower(clip, width)
+    return Towers(image_tower(clip.visual, mean, std), lambda: text, lambda: tokenizer)
+
+
+def _siglip_towers(clip: Any, stem: Stem, pieces: Any, width: int) -> Towers:
     trunk = clip.visual.trunk
     pool = trunk.attn_pool
     blocks = [

@@ -105,8 +105,16 @@ class ImageTower(nn.Module):
         def copy_to(device: torch.device) -> Extractor:
             return deepcopy(self).to(device).extractor(info)
 
-        widths = (block_width(self),) * (len(self.blocks) - 1)
-        return Extractor(encode, self.width, info, self.device, self.walk, widths, block_width(self) >= WIDE, copy_to)
+        return Extractor(
+            encode,
+            self.width,
+            info,
+            self.device,
+            walk=self.walk,
+            block_widths=(block_width(self),) * (len(self.blocks) - 1),
+            gains_from_half_precision=block_width(self) >= WIDE,
+            copy_to=copy_to,
+        )
 
     @property
     def device(self) -> torch.device:

@@ -74,15 +74,15 @@ SUPPORTED = (
     "czsl loads CLIP, SigLIP, fixed-size SigLIP 2 and DINOv2 in transformers' format, and any model in open_clip's"
 )
 
-DEFAULT_SIZE = 224  # as in its image processor. Its config has 518, the size of its last stage of training
+DINOV2_SIZE = 224  # as in its image processor. Its config has 518, the size of its last stage of training
 
 
 class Weights:
-    """The tensors by name, in float32."""
+    """A folder's tensors by name, in float32. Each takes memory only once it is read."""
 
     def __init__(self, folder: Path, prefix: str) -> None:
         """`prefix` is removed from the tensors' names, which have it if the model was saved as a part of another."""
-        first = next(filter(Path.is_file, map(folder.joinpath, WEIGHT_FILES)), None)
+        first = _first_file(folder, WEIGHT_FILES)
         if not first:
             raise OSError(f"its folder has no {WEIGHT_FILES[0]}")
         files = [folder / name for name in shard_names(first)] or [first]
@@ -111,7 +111,7 @@ class Weights:
         return self._readers[name]().float() if name in self._readers else self[name]
 
     def fingerprint(self, names: Iterable[str]) -> str:
-        """What `identity.fingerprint` gives for these tensors. The cache remembers it until a file changes."""
+        """What the function `fingerprint` gives for these tensors. The cache remembers it until a file changes."""
         names = sorted(names)
         statuses = self._statuses.values()
         if sum(status.st_size for status in statuses) < REMEMBERED_BYTES:
@@ -120,18 +120,22 @@ class Weights:
         paths = [str(file.resolve()) for file in self._statuses]
         note = cache_root() / FINGERPRINTS / digest(json.dumps([paths, versions, names]).encode())
         with suppress(OSError, ValueError):
-            fingerprint, check = note.read_text().split()
-            if check == digest(fingerprint.encode()):
-                return fingerprint
-        fingerprint = digest_of_tensors(map(self.read_once, names))
+            remembered, check = note.read_text().split()
+            if check == digest(remembered.encode()):
+                return remembered
+        computed = digest_of_tensors(map(self.read_once, names))
         with suppress(OSError):  # a served model may have no disk to write to
-            write_bytes(note, f"{fingerprint} {digest(fingerprint.encode())}".encode())
-        return fingerprint
+            write_bytes(note, f"{computed} {digest(computed.encode())}".encode())
+        return computed
 
 
 def shard_names(file: Path) -> list[str]:
     """The files that one of the `WEIGHT_FILES` lists, if it is an index."""
     return sorted(set(json.loads(file.read_bytes())["weight_map"].values())) if file.suffix == ".json" else []
+
+
+def _first_file(folder: Path, names: Iterable[str]) -> Path | None:
+    return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
 def _map_all(file: Path) -> dict[str, Tensor]:
@@ -158,7 +162,7 @@ def model_type(name: str, folder: Path) -> str:
 
 def read_preprocessing(name: str, folder: Path) -> tuple[tuple[float, ...], tuple[float, ...], Resample]:
     """The image processor's mean, deviation and filter. Each supported model's default filter is bicubic."""
-    file = next(filter(Path.is_file, map(folder.joinpath, PREPROCESSING_FILES)), None)
+    file = _first_file(folder, PREPROCESSING_FILES)
     if not file:
         raise InputError(f"{name} lacks {PREPROCESSING_FILES[0]}. Save its image processor there too.")
     values = json.loads(file.read_bytes())
@@ -186,8 +190,14 @@ def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
                 return _text_tower(text, Projection(weights["text_projection.weight"].T), image.width, None)
             return _text_tower(text, text.linear("head"), image.width, pieces().pad_token_id)
 
-    fingerprint = weights.fingerprint([*OUTSIDE_THE_TOWERS[kind], *vision.names(), *text.names()])
-    info = BackboneInfo(fingerprint, size, mean, std, "", architecture(vision.sample(), text.sample()), resample)
+    info = BackboneInfo(
+        fingerprint=weights.fingerprint([*OUTSIDE_THE_TOWERS[kind], *vision.names(), *text.names()]),
+        size=size,
+        mean=mean,
+        std=std,
+        architecture=architecture(vision.sample(), text.sample()),
+        resample=resample,
+    )
     towers = Towers(image, load_text, lambda: wrap_tokenizer(pieces()))
     return Backbone(towers, weights["logit_scale"].exp().item(), aligned=True, info=info)
 
@@ -348,11 +358,11 @@ def without_remote_code(name: str) -> Iterator[None]:
 
 
 def load_dinov2(name: str, folder: Path, size: int | None, device: torch.device) -> Extractor:
-    """A picture's feature is its class token, after the final norm."""
+    """Load a DINOv2, which has no text tower. A picture's feature is its class token, after the final norm."""
     mean, std, resample = read_preprocessing(name, folder)
-    model = _load_network(name, folder).requires_grad_(False).eval()
+    model = _dinov2_network(name, folder).requires_grad_(False).eval()
     config = model.config
-    size = size or DEFAULT_SIZE
+    size = size or DINOV2_SIZE
     if size < config.patch_size:
         raise InputError(f"{name} needs a --pictures.size of at least {config.patch_size}, not {size}")
     # The weights' names are left out, since releases of `transformers` change them.
@@ -373,7 +383,7 @@ def load_dinov2(name: str, folder: Path, size: int | None, device: torch.device)
     return Extractor(encode, config.hidden_size, info, device, walk, (config.hidden_size,) * config.num_hidden_layers)
 
 
-def _load_network(name: str, folder: Path) -> Any:
+def _dinov2_network(name: str, folder: Path) -> Any:
     """Name the model class and the attention explicitly, since a config could point to remote code for both."""
     import transformers  # which takes seconds
 

@@ -12,7 +12,7 @@ LEAST_VARIANCE = 1e-12  # for features that the means explain entirely
 
 
 class Labels(NamedTuple):
-    """Each name's share of a picture. A row adds up to 1, or is all zero if the picture lacks that label."""
+    """Pictures' labels as matrices. A row adds up to 1, or is all zero if the picture lacks that label."""
 
     states: Tensor  # [pictures, states]
     objects: Tensor  # [pictures, objects]
@@ -59,6 +59,11 @@ class Means(NamedTuple):
         """The features' mean if every pair were equally common."""
         return self.mean + self.states.mean(0) + self.objects.mean(0)
 
+    def residuals(self, features: Tensor, labels: Labels) -> Tensor:
+        """How far each picture's features lie from the mean of its pair: [pictures, width]."""
+        explained = torch.cat(labels, 1).to(features.dtype) @ torch.cat([self.states, self.objects])
+        return features - self.mean - explained
+
 
 def fit_means(features: Tensor, labels: Labels) -> Means:
     """Regress the centred features [pictures, width] on their state and object, in the features' precision."""
@@ -72,8 +77,7 @@ def fit_means(features: Tensor, labels: Labels) -> Means:
 def fit_gaussians(features: Tensor, labels: Labels) -> tuple[Means, Tensor]:
     """The means, and the covariance [width, width] around them, which all pairs share."""
     means = fit_means(features, labels)
-    explained = torch.cat(labels, 1).to(features.dtype) @ torch.cat([means.states, means.objects])
-    residuals = features - means.mean - explained
+    residuals = means.residuals(features, labels)
     return means, residuals.T @ residuals / len(residuals)
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl_models.backbones.load import load_extractor, load_towers
+from czsl_models.backbones.load import load_extractor_and_text
 from czsl_models.baselines.config import GdaConfig
 from czsl_models.baselines.equations import LEAST_VARIANCE, Labels, fit_gaussians
 from czsl_models.core.inputs import as_tensor
@@ -16,7 +16,7 @@ from czsl_models.core.model import Batch, Model, Primitives
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary
 from czsl_models.errors import InputError
-from czsl_models.prompts.fixed import encode_texts, pair_texts
+from czsl_models.prompts.fixed import pair_texts, unit_text_features
 
 FIRST_SHRINKAGE = 0.5  # until validation has chosen one
 
@@ -27,21 +27,22 @@ class GdaCandidates(NamedTuple):
 
 
 class Gda(Model[GdaCandidates]):
-    """The covariance is kept as its eigenvectors and eigenvalues, so that trying another shrinkage costs nothing."""
+    """Each pair is a Gaussian around the sum of its state's and its object's vector, and all share one covariance.
+
+    The covariance is kept as its eigenvectors and eigenvalues, so that trying another shrinkage costs nothing.
+    """
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
         name = settings.backbone
-        size = settings.pictures.size
-        towers = load_towers(name, size, device)
-        self.extractor = load_extractor(name, size, device)
-        self.backbone_info = self.extractor.info
-        self._towers = towers if towers and towers.aligned else None
+        extractor, self._towers = load_extractor_and_text(name, settings.pictures.size, device)
+        self.extractor = extractor
+        self.backbone_info = extractor.info
         if self.config.zero_shot_weight and not self._towers:
             raise InputError(
                 f"{name} has no text tower that is aligned with its pictures. Leave out --model.zero-shot-weight."
             )
-        width = self.extractor.width
+        width = extractor.width
         self.mean = nn.Buffer(torch.zeros(width))
         self.states = nn.Buffer(torch.zeros(len(vocabulary.states), width))  # what each adds to the mean
         self.objects = nn.Buffer(torch.zeros(len(vocabulary.objects), width))
@@ -93,5 +94,4 @@ class Gda(Model[GdaCandidates]):
 
     def _texts(self, pairs: Sequence[Pair]) -> Tensor:
         assert self._towers
-        words = pair_texts(self.vocabulary, pairs)
-        return F.normalize(encode_texts(self._towers, words, self.settings.train.prompt_memory).float())
+        return unit_text_features(self._towers, pair_texts(self.vocabulary, pairs), self.settings.train)

@@ -84,9 +84,12 @@ def usable_gpus() -> list[int]:
 
 def best_device() -> torch.device:
     """Torch's current GPU if it works, or else another that does, or else the CPU."""
-    if torch.cuda.is_available() and not gpu_fault(current := torch.cuda.current_device()):
-        return torch.device("cuda", current)
-    return next((torch.device("cuda", number) for number in usable_gpus()), CPU)
+    if torch.cuda.is_available():
+        current = torch.cuda.current_device()
+        if not gpu_fault(current):
+            return torch.device("cuda", current)
+    usable = usable_gpus()
+    return torch.device("cuda", usable[0]) if usable else CPU
 
 
 def has_mps() -> bool:
@@ -95,14 +98,15 @@ def has_mps() -> bool:
 
 
 def named_device(name: str | None) -> torch.device:
-    """The device for a model. For mps it is the CPU, since MPS has no float64, and so runs only frozen passes."""
+    """The device for a model. MPS has no float64 and runs only frozen passes, so for mps the model is on the CPU."""
     if str(name).partition(":")[0] == MPS.type:
         if not has_mps():
             raise InputError("this machine has no MPS device, so give cpu, or a cuda one.")
         return CPU
     try:
         device = torch.device(name) if name else best_device()
-        if device.type == "cuda" and (fault := gpu_fault(device.index or 0)):
+        fault = gpu_fault(device.index or 0) if device.type == "cuda" else None
+        if fault:
             raise RuntimeError(fault)
         torch.zeros(1, dtype=torch.float64, device=device)
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
@@ -169,7 +173,10 @@ def reset_peak(device: torch.device) -> None:
 
 
 def peak_gb(device: torch.device) -> float | None:
-    """Since `reset_peak`. None where the system does not tell."""
+    """The most memory in use since `reset_peak`: torch's on a GPU, and the whole process's on a CPU.
+
+    None where the system does not tell.
+    """
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device) / 1e9
     status = Path("/proc/self/status").read_bytes() if sys.platform == "linux" else b""

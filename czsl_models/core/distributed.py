@@ -41,6 +41,7 @@ def gather(rows: Tensor) -> Tensor:
 
 
 def total(value: Tensor) -> Tensor:
+    """Sum a tensor over all workers, in place."""
     if size() > 1:
         dist.all_reduce(value)
     return value
@@ -53,8 +54,10 @@ def total_with_gradient(value: Tensor) -> Tensor:
 
 
 def copy_from_first(tensors: Iterable[Tensor]) -> None:
-    for tensor in tensors if size() > 1 else ():
-        dist.broadcast(tensor, 0)
+    """Give every worker the first worker's values."""
+    if size() > 1:
+        for tensor in tensors:
+            dist.broadcast(tensor, 0)
 
 
 def gather_with_gradient(rows: Tensor, places: Tensor, count: int) -> Tensor:
@@ -73,7 +76,13 @@ class _AllReduce(torch.autograd.Function):
 
 
 class SharedDropout(nn.Module):
-    """Uses the same mask on every worker and in every pass of an update, which `nn.Dropout` does not."""
+    """Dropout for a tensor that all pictures of an update share, such as a table of words.
+
+    It uses the same mask on every worker and in every pass of an update, which `nn.Dropout` does not.
+
+    Args:
+        p: The probability with which each value is dropped in training.
+    """
 
     def __init__(self, p: float) -> None:
         super().__init__()
@@ -94,7 +103,10 @@ def seed_shared_dropout(model: nn.Module, update: np.random.SeedSequence) -> Non
 
 
 class BatchNorm(nn.BatchNorm1d):
-    """Normalises features [batch, width] in float32. A batch of one picture uses the running statistics."""
+    """Normalises features [batch, width] in float32, over the pictures of all workers.
+
+    Torch's `SyncBatchNorm` does that only on GPUs. A batch of one picture uses the running statistics.
+    """
 
     def forward(self, features: Tensor) -> Tensor:
         assert self.running_mean is not None

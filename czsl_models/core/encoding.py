@@ -1,13 +1,12 @@
 """Filling the store: each picture is decoded once, and one pass of the frozen network gives all that it lacks."""
 
-import hashlib
 import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from shutil import disk_usage
 from statistics import fmean
@@ -26,9 +25,9 @@ from czsl_models.core.precision import (
     exact_enough,
     frozen_dtype,
     has_dtype,
-    is_finite,
     is_nearly_exact,
     training_dtype,
+    without_overflow,
     without_tf32,
 )
 from czsl_models.data import store
@@ -36,10 +35,11 @@ from czsl_models.data.cache import limit, nearest_existing
 from czsl_models.data.dataset import Origin, Pictures
 from czsl_models.data.images import PictureError, Resize, decode_picture, read_bytes
 from czsl_models.data.store import Rows, Shard, StoreTable
+from czsl_models.io.checksums import digest
 from czsl_models.io.parallel import prefetch
 
 CHECKED_PICTURES = 4
-SPARE_BYTES = 10**9  # of the disk, which rows that can be done without may not take
+SPARE_BYTES = 10**9  # of the disk, which optional rows must leave free
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ def middle_blocks(depth: int, count: int) -> tuple[Output, ...]:
 
 @dataclass(frozen=True)
 class PictureShard(Shard):
-    """Its keys are the pictures' digests."""
+    """Some pictures, and the outputs that the store lacks of them. Its keys are the pictures' digests."""
 
     outputs: tuple[Output, ...]  # one for each table
     paths: tuple[Path, ...]
@@ -91,20 +91,26 @@ class Encoding:
         return StoreTable.of(self.backbone, output.kind, [pixels, self.network, self.precision, output])
 
     def lacking(self, wanted: Iterable[tuple[Pictures, Output]]) -> list[PictureShard]:
-        keys, outputs, paths, origin = defaultdict[StoreTable, list[str]](list), {}, dict[str, Path](), None
-        for split, output in wanted:
-            keys[self.table(output)] += split.digests
-            outputs[self.table(output)], origin = output, split.origin
-            paths.update(zip(split.digests, split.paths, strict=True))
+        """The work that is needed for the store to have these outputs of these pictures."""
+        digests_of_table: defaultdict[StoreTable, list[str]] = defaultdict(list)
+        output_of_table: dict[StoreTable, Output] = {}
+        path_of_digest: dict[str, Path] = {}
+        origin = None
+        for pictures, output in wanted:
+            table = self.table(output)
+            digests_of_table[table] += pictures.digests
+            output_of_table[table] = output
+            path_of_digest.update(zip(pictures.digests, pictures.paths, strict=True))
+            origin = pictures.origin
         return [
             PictureShard(
-                shard.keys,
-                shard.tables,
-                tuple(outputs[table] for table in shard.tables),
-                tuple(paths[key] for key in shard.keys),
-                origin,
+                keys=shard.keys,
+                tables=shard.tables,
+                outputs=tuple(output_of_table[table] for table in shard.tables),
+                paths=tuple(path_of_digest[key] for key in shard.keys),
+                origin=origin,
             )
-            for shard in store.lacking(keys)
+            for shard in store.lacking(digests_of_table)
         ]
 
 
@@ -113,10 +119,14 @@ def network_identity(info: BackboneInfo) -> tuple[object, ...]:
 
 
 class Encoder:
-    """`load` and `run` are separate steps, so that one shard can be decoded while another is encoded."""
+    """Computes the outputs that the store lacks.
+
+    `load` and `run` are separate steps, so that one shard can be decoded while another is encoded.
+    """
 
     def __init__(self, encoding: Encoding, extractor: Extractor | None = None) -> None:
-        self.encoding, self._extractor = encoding, extractor
+        self.encoding = encoding
+        self._extractor = extractor
 
     def read(self, split: Pictures, *outputs: Output) -> Rows:
         """Each picture's outputs, end to end. What the store lacks is fetched from the split's origin, or computed."""
@@ -130,13 +140,17 @@ class Encoder:
         return Rows.joined([table.read(split.digests, fill) for table in tables])
 
     def fill(self, shards: Sequence[PictureShard]) -> None:
+        """Compute and store these shards, except any that another process has stored meanwhile."""
         loaded = prefetch(map(self.load, store.still_lacking(shards)))
-        store.keep((self.run(decoded) for decoded in loaded if not decoded[0].is_stored), shards, description(shards))
+        encoded = (self.run((shard, pixels)) for shard, pixels in loaded if not shard.is_stored)
+        store.keep(encoded, shards, description(shards))
 
     def load(self, shard: PictureShard) -> LoadedShard:
-        def pixels(digest: str, path: Path) -> np.ndarray:
+        """Read, decode and resize a shard's pictures."""
+
+        def pixels(expected_digest: str, path: Path) -> np.ndarray:
             content = shard.origin(read_bytes, path) if shard.origin else read_bytes(path)
-            if hashlib.sha256(content).hexdigest() != digest:
+            if digest(content) != expected_digest:
                 raise PictureError(path, "it has changed since the data was checked. Start again to use the new one.")
             return np.asarray(self.encoding.resize.apply(decode_picture(path, content)))
 
@@ -144,10 +158,12 @@ class Encoder:
             return shard, np.stack(list(threads.map(pixels, shard.keys, shard.paths)))
 
     def run(self, loaded: LoadedShard) -> EncodedShard:
+        """Compute a shard's outputs. Those of the mirrored pictures take a second pass."""
         shard, pixels = loaded
         arrays = {PICTURES: pixels}
         for mirrored in (False, True):
-            if outputs := [output for output in shard.outputs if output != PICTURES and output.mirrored == mirrored]:
+            outputs = [output for output in shard.outputs if output != PICTURES and output.mirrored == mirrored]
+            if outputs:
                 pictures = as_tensor(pixels)
                 arrays |= self.encode(pictures.flip(-1) if mirrored else pictures, outputs)
         return shard, [arrays[output] for output in shard.outputs]
@@ -194,21 +210,19 @@ class FrozenPass:
     @without_tf32()
     def __call__(self, outputs: Sequence[Output], pictures: Tensor) -> dict[Output, Tensor]:
         """The float32 outputs of any number of uint8 pictures [batch, 3, size, size], on the pictures' device."""
-        passes = []
-        for part in pictures.split(pictures_in_a_pass(pictures, self.extractor.device)):
-            values = _one_pass(self.extractor, outputs, part, self.dtype)
-            if self.dtype == torch.float16 and not is_finite(tuple(values.values())):
-                values = _one_pass(self.extractor, outputs, part, torch.float32)
-            passes.append(values)
-        return {output: torch.cat([values[output] for values in passes]).to(pictures.device) for output in outputs}
+        parts = pictures.split(pictures_in_a_pass(pictures, self.extractor.device))
+        passes = [without_overflow(partial(_one_pass, self.extractor, outputs, part), self.dtype) for part in parts]
+        by_output = zip(outputs, zip(*passes, strict=True), strict=True)
+        return {output: torch.cat(values).to(pictures.device) for output, values in by_output}
 
     def joined(self, outputs: Sequence[Output], pictures: Tensor) -> Tensor:
-        """The same end to end, as `Encoder.read` gives them."""
-        return _join(outputs, self(outputs, pictures))
+        """The same outputs end to end, as `Encoder.read` gives them."""
+        values = self(outputs, pictures)
+        return _join([values[output] for output in outputs])
 
     @classmethod
     def _on_mps(cls, extractor: Extractor, dtype: torch.dtype) -> Self | None:
-        """A copy on a Mac's GPU, if its features are nearly the CPU's. The model stays there, as it needs float64."""
+        """A copy on a Mac's GPU, if its features are nearly the CPU's. The model needs float64, so it is not moved."""
         if extractor.device.type != "cpu" or not (extractor.copy_to and extractor.gains_from_half_precision):
             return None
         try:
@@ -227,18 +241,21 @@ class FrozenPass:
         """The features of fixed pictures, so that every worker and every run decides alike."""
         noise = torch.rand(CHECKED_PICTURES, 3, 8, 8, generator=torch.Generator().manual_seed(0))
         pictures = (255 * F.interpolate(noise, self.extractor.info.size, mode="bilinear")).byte()
-        return _one_pass(self.extractor, [FEATURES], pictures, self.dtype)[FEATURES].cpu()
+        (features,) = _one_pass(self.extractor, [FEATURES], pictures, self.dtype)
+        return features.cpu()
 
 
 def _fetch(table: StoreTable, split: Pictures) -> None:
     """Copy the rows that this machine lacks, and that the split's origin has."""
-    if origin := split.origin:
-        absent = {key for shard in origin(store.lacking, {table: split.digests}) for key in shard.keys}
-        there = [key for key in split.digests if key not in absent]
-        for shard in store.still_lacking(store.lacking({table: there})):
-            keys, rows = origin(table.stored, shard.keys)
-            if keys:
-                table.write(keys, rows)
+    origin = split.origin
+    if not origin:
+        return
+    lacking_at_origin = {key for shard in origin(store.lacking, {table: split.digests}) for key in shard.keys}
+    at_origin = [key for key in split.digests if key not in lacking_at_origin]
+    for shard in store.still_lacking(store.lacking({table: at_origin})):
+        keys, rows = origin(table.stored, shard.keys)
+        if keys:
+            table.write(keys, rows)
 
 
 def description(shards: Sequence[PictureShard]) -> str:
@@ -250,18 +267,33 @@ def needs_a_network(shards: Sequence[PictureShard]) -> bool:
 
 
 def has_room(tables: Sequence[StoreTable], keys: Sequence[str], size: int, gigabytes: float) -> bool:
-    """Whether to store rows that can be done without. They take `size` bytes, and `keys` are a sample of theirs."""
-    if size > 1e9 * gigabytes or size > limit():
-        advice = "Raise CZSL_CACHE_GB" if size > limit() else "Raise --train.token-cache"
-    elif size <= (free := max(disk_usage(nearest_existing(tables[0].folder)).free - SPARE_BYTES, 0)):
-        return True
-    elif size * fmean(1 - len(table.find(keys)) / len(set(keys)) for table in tables) <= free:
-        return True  # enough of them are stored already
-    else:
+    """Whether to store optional rows, which could also be computed in each step. If not, it warns once.
+
+    Args:
+        tables: Where the rows would go.
+        keys: A sample of the rows' keys, which tells how many are stored already.
+        size: The bytes of all the rows.
+        gigabytes: What --train.token-cache allows. With 0, there is no warning.
+    """
+    if size > limit():
+        advice = "Raise CZSL_CACHE_GB"
+    elif size > 1e9 * gigabytes:
+        advice = "Raise --train.token-cache"
+    elif not _fits_on_disk(tables, keys, size):
         advice = "Free some disk"
+    else:
+        return True
     if gigabytes:
         _warn_once(f"{size / 1e9:.2g} GB of tokens do not fit in the cache, so each step computes its own. {advice}.")
     return False
+
+
+def _fits_on_disk(tables: Sequence[StoreTable], keys: Sequence[str], size: int) -> bool:
+    free = max(disk_usage(nearest_existing(tables[0].folder)).free - SPARE_BYTES, 0)
+    if size <= free:
+        return True
+    lacking_share = fmean(1 - len(table.find(keys)) / len(set(keys)) for table in tables)
+    return size * lacking_share <= free
 
 
 _warn_once = cache(logger.warning)  # and not in every epoch
@@ -269,26 +301,29 @@ _warn_once = cache(logger.warning)  # and not in every epoch
 
 def compute_joined(extractor: Extractor, outputs: Sequence[Output], pictures: Tensor) -> Tensor:
     """What `Encoder.read` gives, computed from uint8 pictures. A CPU uses float32, even under autocast."""
-    return _join(outputs, _one_pass(extractor, outputs, pictures, frozen_dtype(pictures.device)))
+    return _join(_one_pass(extractor, outputs, pictures, frozen_dtype(pictures.device)))
 
 
-def _join(outputs: Sequence[Output], values: dict[Output, Tensor]) -> Tensor:
-    first, *others = (values[output] for output in outputs)
+def _join(values: Sequence[Tensor]) -> Tensor:
+    """Append the others to the first. After tokens [batch, tokens, width], they become further rows of that width."""
+    first, *others = values
     return torch.cat([first, *(other.unflatten(1, (-1, *first.shape[2:])) for other in others)], 1)
 
 
 def _one_pass(
     extractor: Extractor, outputs: Sequence[Output], pictures: Tensor, dtype: torch.dtype
-) -> dict[Output, Tensor]:
-    """Run no more blocks than the outputs need."""
-    computed, pictures = {}, pictures.to(extractor.device)
+) -> tuple[Tensor, ...]:
+    """The values of each output, in order. No more blocks are run than the outputs need."""
+    pictures = pictures.to(extractor.device)
+    computed = {}
     with autocast(extractor.device, dtype):
         for depth, values in extractor.through_blocks(pictures):
-            for output in (wanted for wanted in outputs if wanted.depth == depth):
-                computed[output] = token_moments(values) if output.kind == "token moments" else values.float()
+            for output in outputs:
+                if output.depth == depth:
+                    computed[output] = token_moments(values) if output.kind == "token moments" else values.float()
             if len(computed) == len(outputs):
                 break
-    return computed
+    return tuple(computed[output] for output in outputs)
 
 
 def token_moments(tokens: Tensor) -> Tensor:

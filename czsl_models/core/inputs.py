@@ -20,15 +20,25 @@ PIXELS_FOR_A_THREAD = 100_000
 
 @dataclass(frozen=True)
 class BackboneInfo:
-    """What a saved model must remember of the frozen network that it leaves out."""
+    """What a saved model must remember of the frozen network that it leaves out.
 
-    fingerprint: str  # of the pretrained weights
+    Args:
+        fingerprint: Identifies the pretrained weights. A saved model refuses a backbone with another.
+        size: The side in pixels to which pictures are resized.
+        mean: Of the red, green and blue channels, by which the network normalises values from 0 to 1.
+        std: The standard deviations that go with that mean.
+        note: A caution that goes wherever results are shown.
+        architecture: A digest of the network's options. Leave it empty for a network that a model loads itself.
+        resample: Pillow's filter with which pictures are resized.
+    """
+
+    fingerprint: str
     size: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    note: str = ""  # a caution that goes wherever results are shown
-    architecture: str = ""  # a digest of the network's shape; empty for one that a user's model loads itself
-    resample: Resample = "bicubic"  # the filter with which its pictures are to be resized
+    note: str = ""
+    architecture: str = ""
+    resample: Resample = "bicubic"
 
     @property
     def is_loaded_by_czsl(self) -> bool:
@@ -69,15 +79,14 @@ class LowerBlocks:
 
     @cached_property
     def shape(self) -> tuple[int, int]:
-        """A picture's tokens, and their width."""
-        _, tokens, width = self.encode(
-            torch.zeros(1, 3, self.size, self.size, dtype=torch.uint8, device=self.device)
-        ).shape
+        """The number of a picture's tokens, and their width."""
+        blank = torch.zeros(1, 3, self.size, self.size, dtype=torch.uint8, device=self.device)
+        _, tokens, width = self.encode(blank).shape
         return tokens, width
 
 
 def pictures_in_a_pass(pictures: Tensor, device: torch.device) -> int:
-    """A CPU is fastest while the activations stay within its caches."""
+    """How many pictures to encode at once. A CPU is fastest while the activations stay within its caches."""
     fitting = PIXELS_FOR_A_THREAD * torch.get_num_threads() // pictures.shape[-1] ** 2
     return min(max(fitting, 4), ROWS_AT_ONCE) if device.type == "cpu" else ROWS_AT_ONCE
 
@@ -95,6 +104,7 @@ def positions_among(pairs: Sequence[Pair], labels: Sequence[Pair]) -> Tensor:
 
 
 def chunks(inputs: Inputs) -> Iterator[tuple[slice, Tensor]]:
+    """Yield consecutive rows of the inputs as tensors, each with its slice."""
     for start in range(0, len(inputs), ROWS_AT_ONCE):
         rows = slice(start, start + ROWS_AT_ONCE)
         yield rows, as_tensor(inputs[rows])

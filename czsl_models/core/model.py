@@ -20,43 +20,74 @@ from torch import Tensor, nn
 from czsl_models.core.devices import keep_freed_memory
 from czsl_models.core.encoding import FEATURES, PICTURES, Encoder, Encoding, Output, has_room, network_identity
 from czsl_models.core.inputs import ROWS_AT_ONCE, BackboneInfo, Extractor, Inputs, LowerBlocks
-from czsl_models.core.precision import autocast, exact_enough, is_finite, training_dtype, without_tf32
+from czsl_models.core.precision import autocast, exact_enough, training_dtype, without_overflow, without_tf32
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Pictures, Split, Vocabulary
 from czsl_models.data.images import Resize
 from czsl_models.errors import InputError
 
 Embedded = TypeVar("Embedded")
-Result = TypeVar("Result")
+Computed = TypeVar("Computed")
 
 PROMPT_FEATURES = "prompts/features"  # their name among a saved model's tensors
 
 
 @dataclass(frozen=True)
 class Batch:
-    # uint8 pictures [batch, 3, size, size]; or features or cached tokens, followed by the model's `moments`
+    """The training pictures of one forward pass, on the model's device.
+
+    Args:
+        inputs: For a model with an `extractor`, its features [batch, width]. Otherwise uint8 pictures
+            [batch, 3, size, size], or the cached tokens of the model's `lower_blocks`. Any `moments` follow the
+            features or the tokens.
+        states: Each picture's state, as a position in the vocabulary, [batch].
+        objects: Its object, likewise.
+        pairs: Its pair, as a position among the vocabulary's seen pairs, [batch].
+        samples: Its position in the train split, [batch].
+        epoch: Counted from 1.
+        objective: The name of the loss that is being minimised; see `Model.objectives`.
+    """
+
     inputs: Tensor
-    states: Tensor  # [batch]
-    objects: Tensor  # [batch]
-    pairs: Tensor  # [batch], positions among the vocabulary's seen pairs
-    samples: np.ndarray  # [batch], positions in the train split
+    states: Tensor
+    objects: Tensor
+    pairs: Tensor
+    samples: np.ndarray
     epoch: int
-    objective: str = "loss"  # the one that is being minimised
+    objective: str = "loss"
 
 
 @dataclass(frozen=True)
 class Primitives:
-    """One value for the states, and one for the objects."""
+    """One value for the states, and one for the objects.
+
+    Args:
+        states: A tensor about the states, such as a vector for each, [states, width].
+        objects: The same about the objects.
+    """
 
     states: Tensor
     objects: Tensor
 
 
 class Model(nn.Module, ABC, Generic[Embedded]):
-    """Its `state_dict` holds what training changes and what `prepare` fits, and never the backbone."""
+    """The base of every model. A subclass defines `forward`, `embed`, `embed_pairs`, `score` and `name_features`.
+
+    Its `state_dict` holds what training changes and what `prepare` fits, and never the backbone.
+
+    Args:
+        settings: The trial's settings. The model's own are in `settings.model`.
+        vocabulary: The states, the objects and the seen pairs.
+        device: Where the model will run. czsl moves its weights there once it is constructed.
+
+    Attributes:
+        backbone_info: Describes the frozen network. The constructor must set it, as to `extractor.info`.
+        extractor: A frozen image network from `load_extractor`. With one, the model reads its cached features, and
+            nothing is augmented. Without one, it reads the pictures.
+    """
 
     backbone_info: BackboneInfo
-    extractor: Extractor | None = None  # with one, the model reads its cached features, and nothing is augmented
+    extractor: Extractor | None = None
     lower_blocks: LowerBlocks | None = None  # if set, the model reads their cached output when there is one
     moments: tuple[Output, ...] = ()  # of middle blocks, which are appended to those features or that output
     pictures_at_once: int = 512  # the most pictures that `score` is given in one call
@@ -82,7 +113,8 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 
     @property
     def resize(self) -> Resize:
-        info, pictures = self.backbone_info, self.settings.pictures
+        info = self.backbone_info
+        pictures = self.settings.pictures
         return Resize(info.size, pictures.crop, info.resample if pictures.resample == "auto" else pictures.resample)
 
     def network_for_store(self) -> Extractor | None:
@@ -91,19 +123,26 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 
     def stored_outputs(self, split: Split, training: bool = False) -> list[Output]:
         """What it reads of each picture from the store: first its input, and then anything else."""
-        config, lower = self.settings.pictures, self.lower_blocks
         if self.extractor:
             return [FEATURES, *self.moments]
+        tokens = self._cached_tokens(split, training)
+        if tokens:
+            return [output for first in tokens for output in self._with_moments(first)]
+        return [PICTURES, *self.moments] if training else [PICTURES]
+
+    def _cached_tokens(self, split: Split, training: bool) -> list[Output]:
+        """The outputs of its `lower_blocks`. There are none if the views are too varied, or too large, to store."""
+        config = self.settings.pictures
+        lower = self.lower_blocks
         if not lower or (training and (config.rotation or config.perspective)):
-            return [PICTURES, *self.moments * training]
-        tokens = [Output("tokens", lower.depth), *[Output("tokens", lower.depth, mirrored=True)] * config.flip]
-        tables = list(map(encoder_of(self).encoding.table, tokens))
-        size = 4 * math.prod(lower.shape) * len(tokens) * (split.total or len(split))
-        count = len(tokens) if training else 1
-        fits = has_room(tables[:count], split.digests, size, self.settings.train.token_cache)
-        if not fits:
-            return [PICTURES, *self.moments * training]
-        return [output for first in tokens[:count] for output in self._with_moments(first)]
+            return []
+        views = [Output("tokens", lower.depth)]
+        if config.flip:
+            views.append(Output("tokens", lower.depth, mirrored=True))
+        float32_bytes = 4 * math.prod(lower.shape) * len(views) * (split.total or len(split))
+        wanted = views if training else views[:1]
+        tables = list(map(encoder_of(self).encoding.table, wanted))
+        return wanted if has_room(tables, split.digests, float32_bytes, self.settings.train.token_cache) else []
 
     def inputs(self, split: Split) -> Inputs:
         """The model's input for each picture, from the store. `np.asarray` reads any part of it."""
@@ -115,19 +154,24 @@ class Model(nn.Module, ABC, Generic[Embedded]):
         return encoder_of(self).read(split, *self._with_moments(output))
 
     def _with_moments(self, first: Output) -> list[Output]:
-        return [first, *(moment._replace(mirrored=first.mirrored) for moment in self.moments if first != PICTURES)]
+        if first == PICTURES:
+            return [first]
+        return [first, *(moment._replace(mirrored=first.mirrored) for moment in self.moments)]
 
     def frozen_pass(
-        self, kind: str, compute: Callable[[], Result], sample: Callable[[], Result] | None = None
-    ) -> Result:
+        self, kind: str, compute: Callable[[], Computed], sample: Callable[[], Computed] | None = None
+    ) -> Computed:
         """Do work that needs no gradient. A GPU uses half precision, if that was nearly exact the first time.
 
-        That check is of `sample`, if the work itself is too large to do twice.
+        Args:
+            kind: A name for this kind of work. Each kind is checked once.
+            compute: Does the work.
+            sample: Does a small part of it for the check, if the whole is too large to do twice.
         """
         if self.device.type != "cuda":
             return compute()
 
-        def computed(work: Callable[[], Result], dtype: torch.dtype) -> Result:
+        def in_precision(work: Callable[[], Computed], dtype: torch.dtype) -> Computed:
             torch.clear_autocast_cache()  # within a caller's autocast, it has weights in the last precision tried
             with without_tf32(), autocast(self.device, dtype):
                 return work()
@@ -135,15 +179,17 @@ class Model(nn.Module, ABC, Generic[Embedded]):
         if kind not in self._frozen_dtypes:
             asked = self.settings.frozen_precision
             first = training_dtype(self.settings.train.precision if asked == "auto" else asked, self.device)
-            self._frozen_dtypes[kind] = exact_enough(partial(computed, sample or compute), first, self.device)
+            self._frozen_dtypes[kind] = exact_enough(partial(in_precision, sample or compute), first, self.device)
         dtype = self._frozen_dtypes[kind]
-        result = computed(compute, dtype)
+        if self.training:  # a check for overflow would make each step wait for the GPU
+            result = in_precision(compute, dtype)
+        else:
+            result = without_overflow(partial(in_precision, compute), dtype)
         torch.clear_autocast_cache()
-        has_overflowed = dtype == torch.float16 and not self.training and not is_finite(result)
-        return computed(compute, torch.float32) if has_overflowed else result
+        return result
 
     def frozen_in_step(self, compute: Callable[[], Tensor]) -> Tensor:
-        """For the blocks beneath the adapters. Outside training, the caller has chosen the whole pass's precision."""
+        """Run the blocks beneath the adapters. Outside training, the caller has already chosen the precision."""
         return self.frozen_pass("lower blocks", compute) if self.training else compute()
 
     @property
@@ -157,11 +203,11 @@ class Model(nn.Module, ABC, Generic[Embedded]):
 
     @cached_property
     def prompt_features(self) -> Tensor | None:
-        """Those of its fixed prompts, if they are to be saved with it, so that a prediction loads no text tower."""
+        """The features of any fixed prompts. They are saved, so that a prediction loads no text tower."""
         return None
 
     def cache_prompts(self, pairs: Sequence[Pair]) -> None:
-        """If it matches pictures with prompts, encode these pairs' now. Those that are costly stay in the cache."""
+        """Encode any prompts of these pairs now, so that those that are costly are in the cache for later."""
 
     def objectives(self) -> dict[str, list[nn.Parameter]]:
         """The objectives to minimise on each batch, in order, with the weights that each one updates."""
@@ -169,23 +215,57 @@ class Model(nn.Module, ABC, Generic[Embedded]):
         return {"loss": weights} if weights else {}
 
     def prepare(self, train: Split) -> None:
-        """Fit whatever must be fitted before the first step. A loaded model is not prepared again."""
+        """Fit whatever must be fitted before the first step. A loaded model is not prepared again.
+
+        Args:
+            train: The training pictures and their `labels`. `self.inputs(train)` gives their inputs.
+        """
 
     @abstractmethod
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """Return the loss named `batch.objective`, and any others to plot. Each is a mean over the batch."""
+        """Compute a training step's losses.
+
+        Args:
+            batch: The pictures' inputs and labels.
+
+        Returns:
+            The loss that is minimised, under the name `batch.objective` (by default "loss"), and any others to plot.
+            Each is a mean over the batch.
+        """
 
     @abstractmethod
     def embed(self, inputs: Tensor) -> Tensor:
-        """All that `score` needs to know of each picture: [batch, width], or with further axes."""
+        """Compute all that `score` needs to know of each picture.
+
+        Args:
+            inputs: As in `Batch.inputs`: features, or uint8 pictures.
+
+        Returns:
+            [batch, width], or a tensor with further axes.
+        """
 
     @abstractmethod
     def embed_pairs(self, pairs: Sequence[Pair]) -> Embedded:
-        """All that `score` needs to know of the candidates, worked out once."""
+        """Compute all that `score` needs to know of the candidates. It is called once for many pictures.
+
+        Args:
+            pairs: Each is the position of a state and that of an object in the vocabulary. Some may be unseen.
+
+        Returns:
+            Any value. `score` gets it as its `candidates`.
+        """
 
     @abstractmethod
     def score(self, features: Tensor, candidates: Embedded) -> Tensor:
-        """The log of the model's probability for each candidate: float32 [batch, pairs]."""
+        """Score pictures against candidates.
+
+        Args:
+            features: What `embed` gave for a batch of pictures.
+            candidates: What `embed_pairs` gave.
+
+        Returns:
+            The log of the model's probability for each candidate: float32 [batch, pairs].
+        """
 
     @abstractmethod
     def name_features(self) -> Primitives:
@@ -218,7 +298,7 @@ def embed_inputs(model: Model[Any], inputs: Tensor) -> Tensor:
 
 
 def embed_pairs(model: Model[Embedded], pairs: Sequence[Pair]) -> Embedded:
-    """`embed_pairs`, likewise."""
+    """`Model.embed_pairs`, in the precision of evaluation and prediction."""
     if not model.embeds_under_autocast:
         return model.embed_pairs(pairs)
     return model.frozen_pass(
@@ -227,6 +307,8 @@ def embed_pairs(model: Model[Embedded], pairs: Sequence[Pair]) -> Embedded:
 
 
 class Member(NamedTuple):
+    """One of the models that another combines."""
+
     name: str
     states: float  # the standard deviation that it adds to the states' logits
     objects: float
@@ -243,7 +325,8 @@ def with_more_names(model: AnyModel, states: Sequence[str], objects: Sequence[st
     wider = type(model)(model.settings, vocabulary, model.device).to(model.device).eval()
     weights = wider.state_dict()
     for name, trained in model.state_dict().items():
-        weights[name][tuple(map(slice, trained.shape))] = trained
+        of_known_names = tuple(slice(length) for length in trained.shape)
+        weights[name][of_known_names] = trained
     return wider
 
 
@@ -254,18 +337,20 @@ def tensors_to_save(model: Model[Any]) -> dict[str, Tensor]:
 
 
 def restore_tensors(model: Model[Any], tensors: dict[str, Tensor]) -> None:
-    """From what `tensors_to_save` gave. A model that was saved without its prompts' features encodes them anew."""
+    """Load what `tensors_to_save` gave. A model that was saved without its prompts' features encodes them anew."""
     model.load_state_dict({name: tensor for name, tensor in tensors.items() if name != PROMPT_FEATURES})
     if PROMPT_FEATURES in tensors:
         model.prompt_features = tensors[PROMPT_FEATURES].to(model.device)
 
 
 def encoder_of(model: Model[Any], network: Extractor | None = None) -> Encoder:
-    """For the model's own frozen network, unless another is given."""
-    settings, network = model.settings, network or model.network_for_store()
-    precision = settings.frozen_precision if network else "float32"
-    identity = network_identity(network.info) if network else ()
-    return Encoder(Encoding(model.resize, identity, precision, settings.backbone), network)
+    """The encoder that fills the store from the model's own frozen network, or from another that is given."""
+    settings = model.settings
+    network = network or model.network_for_store()
+    if not network:
+        return Encoder(Encoding(model.resize, (), "float32", settings.backbone))
+    encoding = Encoding(model.resize, network_identity(network.info), settings.frozen_precision, settings.backbone)
+    return Encoder(encoding, network)
 
 
 def build_model(settings: Settings, vocabulary: Vocabulary, device: torch.device) -> Model[Any]:

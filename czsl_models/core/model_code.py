@@ -27,7 +27,8 @@ def read_code(*classes: type) -> Code:
     reader = _Reader()
     for model_class in classes:
         for base in model_class.__mro__:
-            reader.add(base, is_wanted=any(_package(further.__module__) in OWN_PACKAGES for further in base.__mro__))
+            extends_czsl = any(_package(ancestor.__module__) in OWN_PACKAGES for ancestor in base.__mro__)
+            reader.add(base, is_wanted=extends_czsl)
     return dict(sorted(reader.code.items()))
 
 
@@ -55,14 +56,19 @@ class _Reader:
             return
         self._seen.add(id(thing))
         if name == SCRIPT:
-            if texts := [*self._definition(thing)]:
+            texts = list(self._definition(thing))
+            if texts:
                 self.code[f"{SCRIPT}/{thing.__name__}.py"] = "\n".join(texts)
-        elif _package(name) not in sys.stdlib_module_names and (file := getattr(sys.modules.get(name), "__file__", "")):
-            path = Path(file)
-            is_installed = bool(LIBRARY_FOLDERS.intersection(path.parts))
-            if path.suffix == ".py" and (is_wanted or not is_installed):
-                depth = name.count(".") + (path.name == "__init__.py")
-                self._add_file(path, path.parents[min(depth, len(path.parents) - 1)], is_installed)
+        elif _package(name) not in sys.stdlib_module_names:
+            self._add_module(name, is_wanted)
+
+    def _add_module(self, name: str, is_wanted: bool) -> None:
+        path = Path(getattr(sys.modules.get(name), "__file__", None) or "")
+        is_installed = bool(LIBRARY_FOLDERS.intersection(path.parts))
+        if path.suffix == ".py" and (is_wanted or not is_installed):
+            depth = name.count(".") + (path.name == "__init__.py")
+            import_root = path.parents[min(depth, len(path.parents) - 1)]
+            self._add_file(path, import_root, is_installed)
 
     def _add_file(self, path: Path, root: Path, is_installed: bool) -> None:
         place = path.relative_to(root)
@@ -81,10 +87,11 @@ class _Reader:
         members = vars(thing) if inspect.isclass(thing) else {thing.__name__: thing}
         for name, member in members.items():
             function = getattr(member, "fget", None) or getattr(member, "__func__", member)
-            if isinstance(function, FunctionType) and (function := inspect.unwrap(function)).__module__ == SCRIPT:
+            unwrapped = inspect.unwrap(function) if isinstance(function, FunctionType) else None
+            if unwrapped and unwrapped.__module__ == SCRIPT:
                 with suppress(OSError):
-                    yield dedent(inspect.getsource(function))
-                    yield from self._globals(function)
+                    yield dedent(inspect.getsource(unwrapped))
+                    yield from self._globals(unwrapped)
             elif type(member) in CONSTANTS and not name.startswith("__"):
                 yield f"{name} = {member!r}"
 

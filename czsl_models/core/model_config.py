@@ -31,16 +31,28 @@ MODELS = {
 
 
 class ModelConfig(Config):
-    """A model's own settings, and all that the platform knows of it before torch is loaded."""
+    """A model's own settings, and all that the platform knows of it before torch is loaded.
+
+    A subclass declares each setting as a typed field with a default. The field becomes a flag, such as
+    `--model.width`, and its docstring is the flag's help.
+
+    Attributes:
+        defaults: The model's own defaults for other settings, by dotted name, such as "train.learning_rate".
+    """
 
     name: ClassVar[str]
     network: ClassVar[str]  # "module:Class" of its `Model`
-    defaults: ClassVar[dict[str, Value]] = {}  # its own for the other settings, by dotted name
+    defaults: ClassVar[dict[str, Value]] = {}
     registered_class: ClassVar[Any] = None  # the network itself, if it was passed as a class
     # Whether `prepare` takes a label with an `UNLABELLED` side. Its `embed` must not depend on what it has learned.
     takes_partial_labels: ClassVar[bool] = False
 
     def default_backbone(self, demo: bool) -> str:
+        """The backbone that is used if the user names none.
+
+        Args:
+            demo: Whether the data is the built-in demo.
+        """
         return CLIP if demo else SIGLIP
 
     def search_space(self) -> SearchSpace:
@@ -73,7 +85,7 @@ class _UserConfig(ModelConfig):
 
 _registered: dict[str, type[ModelConfig]] = {}
 _definitions: defaultdict[str, set[type]] = defaultdict(set)  # every class that has had the name
-_code: dict[type, Code] = {}  # as it was when the class came into use, whatever has become of its files
+_code: dict[type, Code] = {}  # each class's source when it was first used, since its files may be edited later
 
 
 def register_model(network: type, name: str | None = None) -> str:
@@ -93,7 +105,10 @@ def register_model(network: type, name: str | None = None) -> str:
 
 
 def use_model(name: str, network: type | None) -> None:
-    """Before stored settings with this name are read. A notebook may have changed the class since they were stored."""
+    """Prepare to read stored settings of the model `name`, with the class `network` if the user has passed one.
+
+    Without one, it warns if the name has had several classes, as when a notebook has redefined it.
+    """
     if network is not None:
         register_model(network, name)
     elif len(_definitions[name]) > 1:
@@ -163,8 +178,11 @@ def _check_is_model(network: object, name: str | None = None) -> None:
 def _declared_config_class(network: type) -> type[ModelConfig]:
     """Its `config_class`, or else that of the built-in model that it extends."""
     config = getattr(network, "config_class", None)
-    if config is None and (base := next(filter(None, map(_built_in_name, network.__mro__)), None)):
-        return model_config_class(base)
+    if config is None:
+        for base in network.__mro__:
+            built_in = _built_in_name(base)
+            if built_in:
+                return model_config_class(built_in)
     if not (isinstance(config, type) and issubclass(config, ModelConfig)):
         raise InputError(
             f"{_qualified_name(network)} is not a czsl model: its `config_class` must be a subclass of ModelConfig"

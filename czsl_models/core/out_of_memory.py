@@ -1,5 +1,6 @@
 """Recognising an out-of-memory error, and the settings to try after one. Importing this does not import torch."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -29,8 +30,9 @@ def fallbacks(settings: Mapping[str, Any], workers: int) -> Iterator[dict[str, A
     """
     if settings["train.recompute"] or settings["train.prompt_memory"] or settings["train.accumulation"] > 1:
         return
-    share = -(-settings["train.batch_size"] // workers)
-    for doublings in range((share - 1).bit_length() + 1):
+    pictures_of_a_worker = math.ceil(settings["train.batch_size"] / workers)
+    most_doublings = math.ceil(math.log2(pictures_of_a_worker))
+    for doublings in range(most_doublings + 1):
         yield {"train.recompute": True, "train.accumulation": 2**doublings}
 
 

@@ -78,6 +78,8 @@ class PictureConfig(Config):
 
 
 class Settings(Config):
+    """All that decides what a training produces. A model finds its own config in `model`."""
+
     backbone: str = "auto"
     """A name on the Hugging Face hub, a folder, open_clip's NAME/TAG or dinov2-gpt2; for stack, gda, scen or
     probe, also DINOv2 or a timm model.
@@ -119,7 +121,8 @@ class Settings(Config):
         if not isinstance(model, Mapping):
             return model
         fields = dict(model)
-        name, original = str(fields.pop("name", None)), info.context
+        name = str(fields.pop("name", None))
+        original = info.context
         # A copy keeps its class, even if another has been registered under that name since.
         if isinstance(original, Settings) and original.model.name == name:
             return type(original.model).model_validate(fields)
@@ -131,18 +134,24 @@ def inference_variants(settings: Settings, space: SearchSpace) -> list[Settings]
 
     If no setting is None, the model's own values come first, so that they win a tie.
     """
-    grid, given, has_unset = {}, settings.flat(), False
-    for name, values in settings.model.inference_grid().items():
-        has_unset |= given[name] is None
-        if domain := space.get(name):
-            grid[name] = domain.values if isinstance(domain, Choice) else [value for value in values if value in domain]
+    given = settings.flat()
+    whole_grid = settings.model.inference_grid()
+    grid = {}
+    for name, values in whole_grid.items():
+        domain = space.get(name)
+        if isinstance(domain, Choice):
+            grid[name] = domain.values
+        elif domain:
+            grid[name] = tuple(value for value in values if value in domain)
         elif given[name] is None:
             grid[name] = values
     points = [settings.replace(dict(zip(grid, point, strict=True))) for point in product(*grid.values())]
+    has_unset = any(given[name] is None for name in whole_grid)
     return points if has_unset or not grid else [settings, *points]
 
 
 def _is_folder(backbone: str) -> bool:
     """Whether a name without a prefix can only be a path, or is that of a folder that holds a backbone."""
     is_path = backbone.startswith((".", "~/")) or Path(backbone).is_absolute()
-    return is_path or any(map(os.path.isfile, map(Path(backbone).joinpath, BACKBONE_FILES)))
+    files = [Path(backbone, name) for name in BACKBONE_FILES]
+    return is_path or any(map(os.path.isfile, files))

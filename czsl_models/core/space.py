@@ -10,7 +10,14 @@ Value = bool | int | float | str | None
 
 @dataclass(frozen=True, init=False)
 class Choice:
-    """One of some values: `Choice(8, 16, 32)`."""
+    """A setting that a search takes from a list, as in `Choice(8, 16, 32)`.
+
+    Args:
+        values: One or more numbers, strings, booleans or None.
+
+    Raises:
+        InputError: There is no value.
+    """
 
     values: tuple[Value, ...]
 
@@ -33,7 +40,18 @@ class Choice:
 
 @dataclass(frozen=True)
 class Range:
-    """A number from `low` to `high`; a whole one if the setting is whole."""
+    """A setting that a search takes from a range of numbers, as in `Range(1e-4, 1e-2, log=True)`.
+
+    A setting whose values are whole numbers gets whole ones.
+
+    Args:
+        low: The smallest value.
+        high: The largest value.
+        log: Whether to search on a logarithmic scale.
+
+    Raises:
+        InputError: `low` is not below `high`, or is not above 0 on a logarithmic scale.
+    """
 
     low: float
     high: float

@@ -26,7 +26,14 @@ class Experts(nn.Module, ABC):
 
     @abstractmethod
     def each(self, tokens: Tensor) -> Tensor:
-        """Apply every expert to `tokens` [tokens, width], and return [tokens, experts, width]."""
+        """Apply every expert to every token.
+
+        Args:
+            tokens: [tokens, width].
+
+        Returns:
+            [tokens, experts, width].
+        """
 
     def mix(self, tokens: Tensor, gates: Tensor | None = None) -> Tensor:
         """The sum over all experts, weighted by any gates [tokens, experts]."""
@@ -134,13 +141,14 @@ class Adapter(nn.Module):
         shared = cast(LowRankExperts, self.shared)
         downs = [routed.down.flatten(0, 1), shared.down.flatten(0, 1)]
         up = torch.cat([routed.up, shared.up])  # [experts, rank, width]
-        if type(self).route is Adapter.route:
+        if type(self).route is Adapter.route:  # a subclass with its own `route` needs a product of its own
             hidden, chosen, gates = self._down_with_router(tokens, downs)
         else:
             hidden = F.linear(tokens, torch.cat(downs))
             chosen, gates = self.route(tokens)
         all_gates = self.open_gates.expand(tokens.shape[0], -1).scatter(1, chosen, gates.to(self.open_gates.dtype))
-        gated = torch.unflatten(routed.activation(hidden), 1, up.shape[:2]) * all_gates.to(hidden.dtype)[..., None]
+        by_expert = torch.unflatten(routed.activation(hidden), 1, up.shape[:2])  # [tokens, experts, rank]
+        gated = by_expert * all_gates.to(hidden.dtype)[..., None]
         return gated.flatten(1) @ up.flatten(0, 1)
 
     def _down_with_router(self, tokens: Tensor, downs: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
@@ -152,11 +160,11 @@ class Adapter(nn.Module):
         product = F.linear(tokens, torch.cat([*downs, self.router]))
         hidden, logits = product.split([sum(map(len, downs)), len(self.router)], 1)
         if logits.dtype != self.router.dtype:
-            with torch.no_grad(), torch.autocast(tokens.device.type, enabled=False):
-                rounding = F.linear(tokens, self.router) - logits
+            with torch.no_grad():
+                rounding = self._router_logits(tokens) - logits
             logits = logits + rounding
-        logits, chosen = logits.topk(self.top_k)
-        return hidden, chosen, logits.softmax(-1)
+        chosen, gates = self._top_k_gates(logits)
+        return hidden, chosen, gates
 
     def route(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Choose each token's K experts (eq. 1), in float32 so that rounding makes no ties.
@@ -167,9 +175,15 @@ class Adapter(nn.Module):
         Returns:
             The positions of the chosen routed experts, and their gates. Both are [tokens, K].
         """
+        return self._top_k_gates(self._router_logits(tokens))
+
+    def _router_logits(self, tokens: Tensor) -> Tensor:
         with torch.autocast(tokens.device.type, enabled=False):
-            logits, chosen = F.linear(tokens.to(self.router.dtype), self.router).topk(self.top_k)
-            return chosen, logits.softmax(-1)
+            return F.linear(tokens.to(self.router.dtype), self.router)
+
+    def _top_k_gates(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        best, chosen = logits.topk(self.top_k)
+        return chosen, best.softmax(-1)
 
     def each_expert(self, tokens: Tensor) -> Tensor:
         """The output of every expert, whether or not the router chose it: [tokens, experts, width]."""

@@ -63,19 +63,23 @@ class Eva(PromptedModel[EvaCandidates]):
         super().__init__(settings, vocabulary, device)
         config = self.config
         image, text = self.backbone.image, self.backbone.text
+        self.logit_scale = config.logit_scale or self.backbone.logit_scale
+
         image_blocks = config.image_blocks
         if image_blocks is not None and image.query is not None:
             image_blocks += 1  # a pooling head gets an adapter too
         image_scale = (config.adapter_scale or self.backbone.image_adapter_scale) * config.image_adapter_factor
         self.image_adapters = self._adapters_for(image, image_blocks, image_scale)
         self.text_adapters = self._adapters_for(text, config.text_blocks, config.adapter_scale or 1.0)
-        self.logit_scale = config.logit_scale or self.backbone.logit_scale
+
+        # The blocks beneath the first adapter never change, so their outputs can come from the store.
         depth = first_adapted(image.blocks, self.image_adapters)
         if image_blocks is not None and depth > 0:
             self.lower_blocks = self.backbone.lower_blocks(depth)
             evenly_spaced = middle_blocks(len(image.blocks) - 1, config.middle_blocks if config.adapters else 0)
             self.moments = tuple(output for output in evenly_spaced if cast(int, output.depth) <= depth)
         self.middle = MiddleMap(len(self.moments), block_width(image), image.width) if self.moments else None
+
         self._prompt_kind: Prompts
         if config.prompts == "fixed":
             check_prefix(self.backbone, config.prefix)
@@ -103,17 +107,14 @@ class Eva(PromptedModel[EvaCandidates]):
         super().prepare(train)
         if self.middle:
             moments = as_tensor(encoder_of(self).read(train, *self.moments))
-            means = moments.unflatten(1, (len(self.moments), 2, -1))[:, :, 0]
+            means, _spreads = moments.unflatten(1, (len(self.moments), 2, -1)).unbind(2)  # [pictures, blocks, width]
             self.middle.fit(means, Labels.of(train, self.vocabulary))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         pooled, shift = self._pool(batch.inputs, self.settings.train.recompute)
-        text_features = self._prompt_kind.encode_for_training(self)
-        texts = self._prompt_kind.unit_vectors(self, text_features, self.seen_owners)
-        seen = len(self.vocabulary.seen)
-        pairs, states, objects = texts.tensor_split([seen, seen + len(self.vocabulary.states)])
+        pairs, states, objects = self._training_texts()
         with torch.autocast(self.device.type, enabled=False):
-            images = shifted(self._project(pooled.output), shift)[:, 0]
+            images = self._image_features(pooled, shift)
             logits = self.logit_scale * images @ pairs.T
             variants = shifted(self.variants(pooled), shift) if self.config.uses_variants else images[:, None]
             return self.losses(batch, Encoded(images, variants, pairs, states, objects, logits))
@@ -146,8 +147,7 @@ class Eva(PromptedModel[EvaCandidates]):
         return self._project(pooled.unadapted + last.each_expert(pooled.adapter_input[:, 0]))
 
     def embed(self, inputs: Tensor) -> Tensor:
-        pooled, shift = self._pool(inputs)
-        return shifted(self._project(pooled.output), shift)[:, 0]
+        return self._image_features(*self._pool(inputs))
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> EvaCandidates:
         texts = self._prompt_kind.unit_vectors(self, self.encode_pairs(pairs), self.owners(pairs))
@@ -187,10 +187,22 @@ class Eva(PromptedModel[EvaCandidates]):
         if self.lower_blocks and inputs.ndim == 4:  # compute what the cache would hold for these pictures
             outputs = [Output("tokens", self.lower_blocks.depth), *self.moments]
             inputs = self.frozen_in_step(partial(compute_joined, self.backbone.extractor, outputs, inputs))
-        if self.middle:  # each block's mean and spread follow the tokens
+        if self.middle:  # two rows for each middle block follow the tokens: their mean, and their spread
             inputs, moments = inputs.tensor_split([-2 * len(self.moments)], dim=1)
-            shift = self.middle(moments[:, ::2])
+            means = moments[:, ::2]
+            shift = self.middle(means)
         return self.backbone.image.forward(inputs, self.image_adapters, recompute), shift
+
+    def _image_features(self, pooled: LastBlock, shift: Tensor | None) -> Tensor:
+        """Each picture's unit vector, from what `_pool` gave: [batch, width]."""
+        return shifted(self._project(pooled.output), shift)[:, 0]
+
+    def _training_texts(self) -> Sequence[Tensor]:
+        """The unit vectors of the seen pairs' prompts, of the states' and of the objects'."""
+        features = self._prompt_kind.encode_for_training(self)
+        texts = self._prompt_kind.unit_vectors(self, features, self.seen_owners)
+        seen = len(self.vocabulary.seen)
+        return texts.tensor_split([seen, seen + len(self.vocabulary.states)])
 
     def _project(self, tokens: Tensor) -> Tensor:
         return self.space.image(self.backbone.image.project(tokens))

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from operator import itemgetter
 from typing import NamedTuple
 
 from czsl_models.core.model import Primitives
@@ -22,11 +21,10 @@ from czsl_models.evaluation.scoring import (
     Candidates,
     Features,
     Scorer,
-    ValidationScores,
     Validator,
     embed_candidates,
 )
-from czsl_models.saved.model import SavedModel
+from czsl_models.saved.model import Filter, SavedModel
 
 SHOWN = 3  # predictions of a picture in a report's gallery
 NAMED = 20  # pairs or names in a warning
@@ -47,25 +45,28 @@ class Assessor:
     def tune(
         self, variants: Sequence[Settings], names: Primitives | None, metric: SelectionMetric = DEFAULT_METRIC
     ) -> ScoredSplit:
-        """Fix the inference settings, the threshold, the biases, the default world and the temperature on validation.
+        """Choose the inference settings, the filter, the biases, the default world and the temperature on validation.
 
-        The variant with the highest `metric` is taken, the first on a tie. With none, the settings stay as they are.
-        `saved.model` becomes a copy with the chosen settings. `names` replace the model's own name features.
+        `saved` is replaced by a copy that has them.
+
+        Args:
+            variants: The inference settings to choose among. With none, the model keeps its own.
+            names: Replace the model's own name features in the feasibility filter.
+            metric: The variant for which it is highest is taken, the first on a tie.
         """
-        model = self.saved.model
-        validator = Validator(model, self.dataset.splits["val"], names, self._open_world)
-
-        def attempt(settings: Settings) -> tuple[float, Settings, ValidationScores]:
-            scores = validator.score(metric.world, settings)
-            return metric.of(scores.metrics[metric.world]), settings, scores
-
-        _, chosen, best = max(map(attempt, variants or [model.settings]), key=itemgetter(0))
-        closed = best if metric.world == "closed" else validator.score("closed", chosen)
-        opened = validator.score("open", chosen) if metric.world == "closed" else best
-        flips = closed.flips | opened.flips
         saved = self.saved
-        temperature = validator.temperature(opened.metrics["open"].bias, chosen)
+        model = saved.model
+        validator = Validator(model, self.dataset.splits["val"], names, self._open_world)
+        attempts = ((settings, validator.score(metric.world, settings)) for settings in variants or [model.settings])
+        chosen, best = max(attempts, key=lambda attempt: metric.of(attempt[1].metrics[metric.world]))
+
+        if metric.world == "closed":
+            closed, opened = best, validator.score("open", chosen)
+        else:
+            closed, opened = validator.score("closed", chosen), best
+        flips = closed.flips | opened.flips
         if not saved.filter:  # a model that was tuned before keeps its default world and temperature
+            temperature = validator.temperature(opened.metrics["open"].bias, chosen)
             saved = replace(saved, default_world=_default_world(flips), temperature=temperature)
         self.saved = replace(
             saved,
@@ -111,9 +112,8 @@ class Assessor:
     def _open_test(self) -> _OpenTest:
         saved = self.saved
         scorer = self._test_scorer(self._open_world)
-        only = saved.filter if saved.default_world == "feasible" else None
-        bias = saved.bias[saved.default_world]
-        bins = {"all": reliability(scorer.sample(bias, only), saved.temperature)}
+        sample = scorer.sample(saved.bias[saved.default_world], _default_filter(saved))
+        bins = {"all": reliability(sample, saved.temperature)}
         self.forget_open_world()
         return _OpenTest(scorer.rank(only=saved.filter), bins)
 
@@ -127,8 +127,14 @@ class Assessor:
 
 def ruled_out(saved: SavedModel, pairs: Iterable[Pair]) -> list[Pair]:
     """Those of the pairs that the model's filter drops, if that is on by default."""
-    only = saved.filter if saved.default_world == "feasible" else None
-    return sorted(pair for pair in pairs if only and only.feasibility[pair] < only.threshold)
+    pair_filter = _default_filter(saved)
+    if not pair_filter:
+        return []
+    return sorted(pair for pair in pairs if pair_filter.feasibility[pair] < pair_filter.threshold)
+
+
+def _default_filter(saved: SavedModel) -> Filter | None:
+    return saved.filter if saved.default_world == "feasible" else None
 
 
 def warn_of_ruled_out(pairs: Sequence[Pair], vocabulary: Vocabulary) -> None:
@@ -162,7 +168,9 @@ def in_vocabulary(split: Split, vocabulary: Vocabulary, known: Vocabulary) -> tu
     """Keep the pictures whose names are in `known`, renumbered by it, and report the unknown names."""
     states = _positions(vocabulary.states, known.states)
     objects = _positions(vocabulary.objects, known.objects)
-    pairs = {(s, o): (states[s], objects[o]) for s, o in split.pairs if s in states and o in objects}
+    pairs = {
+        (state, obj): (states[state], objects[obj]) for state, obj in split.pairs if state in states and obj in objects
+    }
     rows = [row for row, label in enumerate(split.labels) if label in pairs]
     kept = Split(
         paths=tuple(split.paths[row] for row in rows),

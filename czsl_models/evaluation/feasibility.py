@@ -55,7 +55,7 @@ def _nearest(features: Tensor, is_seen: Tensor) -> Tensor:
 def read_word_vectors(path: Path, vocabulary: Vocabulary) -> Primitives:
     """Use a name's own vector if the file has one, or else the mean of its words' vectors."""
     names = (*vocabulary.states, *vocabulary.objects)
-    vectors = _read(path, {key for name in names for key in (name.lower(), *_words(name))})
+    vectors = _read_vectors(path, {key for name in names for key in (name.lower(), *_words(name))})
     parts = {name: [name.lower()] if name.lower() in vectors else _words(name) for name in names}
     missing = sorted({word for words in parts.values() for word in words} - vectors.keys())
     if missing:
@@ -71,7 +71,7 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[^\s._-]+", name.lower()) or [name]
 
 
-def _read(path: Path, wanted: set[str]) -> dict[str, list[float]]:
+def _read_vectors(path: Path, wanted: set[str]) -> dict[str, list[float]]:
     vectors: dict[str, list[float]] = {}
     width = 0
     try:

@@ -35,23 +35,29 @@ def details(assessor: Assessor) -> dict[str, Any]:
     ranking = assessor.closed_ranking
     labels = assessor.dataset.splits["test"].labels
     seen = set(model.vocabulary.seen)
-    hits = ranking.flips().hits(bias).tolist()
-    best = ranking.pairs[ranking.best(bias, min(SHOWN, len(ranking.pairs))).columns].tolist()
-    right = Counter(label for label, hit in zip(labels, hits, strict=True) if hit)
-    wrong = Counter((labels[n], tuple(best[n][0])) for n, hit in enumerate(hits) if not hit)
+    hits = ranking.flips().hits(bias)
+    right = np.flatnonzero(hits).tolist()
+    wrong = np.flatnonzero(~hits).tolist()
+    best_pairs = ranking.pairs[ranking.best(bias, min(SHOWN, len(ranking.pairs))).columns].tolist()
+    hits_of_pair = Counter(labels[picture] for picture in right)
+    confusions = Counter((labels[picture], tuple(best_pairs[picture][0])) for picture in wrong)
     load = model.expert_load()
 
-    def gallery(outcome: bool) -> list[dict[str, Any]]:
-        positions = [n for n, hit in enumerate(hits) if hit == outcome]
-        chosen = _one_per_pair(positions, labels, seen)[:GALLERY_PICTURES]
-        return [{"position": n, "label": labels[n], "best": best[n]} for n in chosen]
+    def gallery(pictures: list[int]) -> list[dict[str, Any]]:
+        chosen = _one_per_pair(pictures, labels, seen)[:GALLERY_PICTURES]
+        return [{"position": picture, "label": labels[picture], "best": best_pairs[picture]} for picture in chosen]
 
     return {
         "vocabulary": vars(model.vocabulary),
-        "pairs": [{"pair": pair, "pictures": count, "hits": right[pair]} for pair, count in Counter(labels).items()],
-        "confusions": [{"label": a, "predicted": b, "pictures": n} for (a, b), n in wrong.most_common(CONFUSIONS)],
-        "successes": gallery(True),
-        "failures": gallery(False),
+        "pairs": [
+            {"pair": pair, "pictures": count, "hits": hits_of_pair[pair]} for pair, count in Counter(labels).items()
+        ],
+        "confusions": [
+            {"label": label, "predicted": predicted, "pictures": count}
+            for (label, predicted), count in confusions.most_common(CONFUSIONS)
+        ],
+        "successes": gallery(right),
+        "failures": gallery(wrong),
         "expert_load": load and {kind: shares.tolist() for kind, shares in vars(load).items()},
         "members": [
             {"name": name, "states": states, "objects": objects, "val": _validation_auc(alone, assessor)}
@@ -72,13 +78,19 @@ def _one_per_pair(positions: list[int], labels: tuple[Pair, ...], seen: set[Pair
     return [n for couple in zip_longest(of_unseen, of_seen) for n in couple if n is not None]
 
 
+def _pairs_of_commonest_names(labels: tuple[Pair, ...]) -> list[Pair]:
+    """The labels' pairs, in the order of their rarer name's rank."""
+    states = [state for state, _ in Counter(state for state, _ in labels).most_common()]
+    objects = [obj for obj, _ in Counter(obj for _, obj in labels).most_common()]
+    return sorted(set(labels), key=lambda pair: (max(states.index(pair[0]), objects.index(pair[1])), pair))
+
+
 def _feature_map(assessor: Assessor) -> list[dict[str, Any]]:
     """t-SNE of the pairs among the commonest states and objects. The labels alone decide the pictures."""
     labels = assessor.dataset.splits["test"].labels
-    states, objects = ([name for name, _ in Counter(side).most_common()] for side in zip(*labels, strict=True))
-    pairs = sorted(set(labels), key=lambda pair: (max(states.index(pair[0]), objects.index(pair[1])), pair))
     members = {
-        pair: [n for n, label in enumerate(labels) if label == pair][:MAP_PICTURES] for pair in pairs[:MAP_PAIRS]
+        pair: [picture for picture, label in enumerate(labels) if label == pair][:MAP_PICTURES]
+        for pair in _pairs_of_commonest_names(labels)[:MAP_PAIRS]
     }
     pooled = [assessor.saved.model.pooled(assessor.test_features[rows]) for rows in members.values()]
     features = F.normalize(torch.cat(pooled).float())

@@ -51,14 +51,14 @@ class WorldFigures:
 
     @classmethod
     def of(cls, flips: Flips, topk: int = 1, saved_bias: float | None = None) -> Self:
+        """With a `saved_bias`, the accuracies at that bias are measured too."""
         metrics = dict(compute_metrics(flips, topk)) if flips.has_both_kinds else primitive_accuracies(flips)
-        accuracy = None if saved_bias is None else accuracy_at(flips, saved_bias)
-        saved = accuracy.model_dump(exclude={"interval"}, exclude_none=True) if accuracy else {}
-        figures = metrics | {SAVED + key: value for key, value in saved.items()}
-        resampled = jackknife(flips, figures, saved_bias)
-        if accuracy:
-            accuracy = accuracy.model_copy(update={"interval": _intervals(resampled, saved, SAVED)})
-        return cls(metrics, accuracy, resampled)
+        if saved_bias is None:
+            return cls(metrics, None, jackknife(flips, dict(metrics), None))
+        accuracy = accuracy_at(flips, saved_bias)
+        at_bias = accuracy.model_dump(exclude={"interval"}, exclude_none=True)
+        resampled = jackknife(flips, metrics | {SAVED + key: value for key, value in at_bias.items()}, saved_bias)
+        return cls(metrics, accuracy.model_copy(update={"interval": _intervals(resampled, at_bias, SAVED)}), resampled)
 
     def fields(self) -> dict[str, Any]:
         """The values for the fields of `MeasuredMetrics`."""
@@ -206,7 +206,7 @@ def _sampled_biases(flips: Flips, pairs: _Pairs) -> np.ndarray:
     others_before[pictures] = np.arange(len(pictures)) - pairs.rank_within(pictures)
     left = pairs.sum_without(np.isfinite(others_before)).astype(int)
     steps = np.maximum(left // CURVE_POINTS, 1)
-    most_samples = (-(-left // steps)).max()  # the division is rounded up
+    most_samples = int(np.ceil(left / steps).max())
     wanted = steps[:, None] * np.arange(most_samples + 1)  # positions among the points that are left
     skipped = pairs.sum(others_before[:, None] <= wanted[pairs.of_picture]).astype(int)
     biases: np.ndarray = np.append(points, LARGE_BIAS)[np.minimum(wanted + skipped, len(points))]

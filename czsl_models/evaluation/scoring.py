@@ -105,8 +105,8 @@ class Scorer:
     def rank(self, topk: int = 1, only: Filter | None = None) -> Ranking:
         """Rank the pairs. Those that the filter drops are still scored, and go in the group after `KEPT`."""
         check_topk(topk, len(self._pairs))
-        dropped = self._of_columns(only.feasibility) < only.threshold if only else False
-        return self._rank(GroupedTopK(self._unseen.long() + dropped, KEPT + 2), topk)
+        groups = self._unseen.long() + self._is_dropped(only)  # 0 is seen, `KEPT` is unseen, and the next is dropped
+        return self._rank(GroupedTopK(groups, KEPT + 2), topk)
 
     def search_filter(self, feasibility: Tensor) -> tuple[Filter, Flips, Flips]:
         """The best threshold for these pictures, and their flips without it and with it, all from one pass."""
@@ -129,8 +129,7 @@ class Scorer:
     @torch.no_grad()
     def sample(self, bias: float, only: Filter | None = None) -> Sample:
         """The scores with the bias and filter of prediction, for a sample that fits in memory (usually all)."""
-        dropped = self._of_columns(only.feasibility) < only.threshold if only else torch.zeros_like(self._unseen)
-        offsets = (bias * self._unseen).masked_fill(dropped, -torch.inf)
+        offsets = (bias * self._unseen).masked_fill(self._is_dropped(only), -torch.inf)
         rows = np.random.default_rng(0).permutation(len(self._labels))
         chosen = torch.tensor(rows[: max(SAMPLED_SCORES // len(self._pairs), 2)], device=self._labels.device)
         parts = chosen.split(self._model.pictures_at_once)
@@ -144,11 +143,18 @@ class Scorer:
         except InputError:
             raise DivergedError("the model's scores are not numbers") from None
 
+    def _is_dropped(self, only: Filter | None) -> Tensor:
+        if not only:
+            return torch.zeros_like(self._unseen)
+        return self._of_columns(only.feasibility) < only.threshold
+
     def _of_columns(self, table: Tensor) -> Tensor:
+        """Each candidate's value in a table [states, objects]."""
         return table.to(self._pairs.device)[self._pairs.unbind(1)]
 
 
 def row_chunks(rows: int, columns: int, most: int = Model.pictures_at_once) -> Iterator[slice]:
+    """Slices of the rows of a score matrix, each small enough to be held, and of at most `most` rows."""
     step = min(max(SCORES_AT_ONCE // columns, 1), most)
     return (slice(start, start + step) for start in range(0, rows, step))
 

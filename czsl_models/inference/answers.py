@@ -22,10 +22,19 @@ UNLIKE_SHARE, CHANCE = 0.1, 0.001
 
 @dataclass(frozen=True)
 class Prediction:
-    state: str | None  # None for an object that has no state in any row, and in a model with no attribute
+    """A pair that a picture may show.
+
+    Attributes:
+        state: None for an object that has no state in any row, and in a model with no attribute.
+        object: Its name.
+        probability: Among the candidates, at the saved bias and temperature.
+        seen: Whether training showed this pair.
+    """
+
+    state: str | None
     object: str
-    probability: float  # among the candidates, at the saved bias and temperature
-    seen: bool  # whether training showed this pair
+    probability: float
+    seen: bool
 
 
 @dataclass(frozen=True)
@@ -100,7 +109,8 @@ class AnswerTable:
         of_labels = {cell.column: cell.kind for cell in self._label_cells}
         if not self.has_pairs:
             return of_labels | VERDICT_TYPES | {"error": str}
-        return PAIR_TYPES | {"error": str} | (VERDICT_TYPES if self.labels else {}) | of_labels
+        verdicts = VERDICT_TYPES if self.labels else {}
+        return PAIR_TYPES | {"error": str} | verdicts | of_labels
 
     @property
     def dtypes(self) -> dict[str, str]:
@@ -114,12 +124,18 @@ class AnswerTable:
             cells |= {key: answer[key] for key in VERDICT_TYPES}
         if not self.has_pairs:
             return [cells]
-        best, *others = (pair | cells for pair in answer["predictions"])
-        return [best, *(row | {"accepted": False} if row.get("accepted") else row for row in others)]
+        rows = [pair | cells for pair in answer["predictions"]]
+        if cells.get("accepted"):
+            for row in rows[1:]:
+                row["accepted"] = False
+        return rows
 
     @cached_property
     def _label_cells(self) -> list[_Cell]:
-        taken = {"id", "path", "error", *VERDICT_TYPES, *(("rank", *PAIR_TYPES) if self.has_pairs else ())}
+        """The cells of every label. A header that would clash with another column gets the ending `_label`."""
+        taken = {"id", "path", "error", *VERDICT_TYPES}
+        if self.has_pairs:
+            taken |= {"rank", *PAIR_TYPES}
         cells = []
         for number, label in enumerate(self.labels):
             prefix = label.header

@@ -20,10 +20,10 @@ from czsl_models.errors import InputError, suggest
 from czsl_models.prompts.model import PromptedModel
 from czsl_models.saved.model import SavedModel
 from czsl_models.saved.probabilities import Calibrator, PairPrior, Probabilities, Scores, SetPrior
-from czsl_models.saved.tagger import appearance, familiarity
+from czsl_models.saved.tagger import Tagger, appearance, familiarity
 from czsl_models.saved.tagging_results import Roles, Threshold, threshold_for
 
-Among = World | tuple[NamedPair, ...]
+Among = World | tuple[NamedPair, ...]  # the candidates: a world, or a list of pairs
 
 MANY_PAIRS = 10_000
 NEVER = 2.0  # a threshold above every probability
@@ -81,47 +81,63 @@ class Choices(NamedTuple):
 
 
 class Chooser:
-    """A saved model with its candidates."""
+    """Turns a saved model's features of pictures into answers, among some candidates.
+
+    Attributes:
+        first: The candidates of the first attribute, which is the only one of a model from an experiment.
+        columns: Those in which it answers.
+        candidates: The positions in `first.pairs` of those that can be an answer.
+        has_every_pair: Whether all states compete with all objects, as the thresholds for a precision assume.
+    """
 
     def __init__(self, saved: SavedModel, among: Among) -> None:
-        self._tagger = tagger = saved.tagger
+        tagger = saved.tagger
+        device = saved.model.device
         self.has_every_pair = among in ("open", "feasible")
         if tagger and not (self.has_every_pair or _is_one_pair(tagger.rules.columns)):
             raise InputError("this model's labels are not one state and one object, so all their names always compete")
         self.first = _first_attribute(saved, among)
-        self.columns = _columns(saved, self.first.model.vocabulary)
+        self.columns = _with_names(columns_of(saved), self.first.model.vocabulary)
         self.roles = Roles.of(self.columns)
-        self._attributes, device = [self.first], saved.model.device
-        self._set_heads, self._references, set_priors, applies = [], [], [], {}
-        if tagger:
-            rules, counts = tagger.rules, tagger.counts
-            for model, pairs, calibration in zip(tagger.others, counts.pairs[1:], rules.calibrations[1:], strict=True):
-                grid = model.vocabulary.grid()
-                prior = PairPrior.of(pairs, torch.tensor(grid), calibration).to(device)
-                self._attributes.append(CandidateSet(model, tuple(grid), prior))
-            self._set_heads = [head.to(device) for head in tagger.sets]
-            self._references = [tagger.references.to(device), tagger.blanks.to(device)]
-            set_priors = [SetPrior.of(calibration, device) for calibration in rules.sets]
-            if self.has_every_pair:  # whoever lists the candidates says that they exist
-                applies = {column: objects.to(device) for column, objects in counts.applies(self.roles).items()}
-        sizes, priors = [len(column.names) for column in self.columns], [part.prior for part in self._attributes]
-        self._calibrator = Calibrator(self.roles, sizes, priors, set_priors, applies)
+        self._tagger = tagger
         self._seen = set(saved.model.vocabulary.seen)
-        is_first_state = self.first.prior.pairs[:, 0] == 0
-        is_candidate = self.first.prior.offsets.isfinite() & (self._calibrator.has_state | is_first_state)
-        if self.roles.object is None:
-            is_candidate[:] = False
-        self.candidates = is_candidate.nonzero()[:, 0]  # the pairs that are neither filtered out nor merged
+        self._attributes = [self.first, *_further_attributes(tagger)] if tagger else [self.first]
+        self._set_heads = [head.to(device) for head in tagger.sets] if tagger else []
+        self._references = [tagger.references.to(device), tagger.blanks.to(device)] if tagger else []
+        self._calibrator = self._make_calibrator(device)
+        self.candidates = self._possible_pairs()
+
+    def _make_calibrator(self, device: torch.device) -> Calibrator:
+        sizes = [len(column.names) for column in self.columns]
+        priors = [attribute.prior for attribute in self._attributes]
+        tagger = self._tagger
+        if not tagger:
+            return Calibrator(self.roles, sizes, priors)
+        set_priors = [SetPrior.of(calibration, device) for calibration in tagger.rules.sets]
+        applies = {}
+        if self.has_every_pair:  # a user who lists the candidates says that they exist
+            applies = {column: objects.to(device) for column, objects in tagger.counts.applies(self.roles).items()}
+        return Calibrator(self.roles, sizes, priors, set_priors, applies)
+
+    def _possible_pairs(self) -> Tensor:
+        """Those that no filter rules out. The first pair of an object that has no state stands for all its pairs."""
+        prior = self.first.prior
+        is_first_state = prior.pairs[:, 0] == 0
+        is_possible = prior.offsets.isfinite() & (self._calibrator.has_state | is_first_state)
+        if self.roles.object is None:  # a model of sets alone
+            is_possible[:] = False
+        return is_possible.nonzero()[:, 0]
 
     def of_inputs(self, inputs: Tensor, features: Tensor) -> Choices:
-        """From what `embed_pictures` gives."""
+        """The answers for a batch, from the inputs and features that `embed_pictures` gives."""
         of_pairs = [attribute.model.score(features, attribute.embedded) for attribute in self._attributes]
         of_sets = [head.scores(features) for head in self._set_heads]
         return Choices(self._calibrator(Scores(of_pairs, of_sets)), self._familiarity(inputs, features))
 
     def candidate(self, position: int) -> tuple[str | None, str, bool]:
         """A candidate's state and object, and whether training showed them so. An object may have no state."""
-        names, (state, obj) = self.first.model.vocabulary, self.first.pairs[position]
+        names = self.first.model.vocabulary
+        state, obj = self.first.pairs[position]
         if not (self.roles.attributes and self._calibrator.has_state[position]):
             return None, names.objects[obj], True
         return names.states[state], names.objects[obj], (state, obj) in self._seen
@@ -179,25 +195,48 @@ def _is_one_pair(columns: Sequence[ColumnInfo]) -> bool:
     return len(columns) == 2 and not Roles.of(columns).sets
 
 
-def _columns(saved: SavedModel, names: Vocabulary) -> list[ColumnInfo]:
-    """The model's columns, with any names that listed candidates have added."""
-    columns = saved.tagger.rules.columns if saved.tagger else []
-    columns = columns or [ColumnInfo(header=header, kind="one", names=()) for header in USUAL_HEADERS]
+def columns_of(saved: SavedModel) -> list[ColumnInfo]:
+    """The columns in which a model answers. One from an experiment has a state and an object."""
+    if saved.tagger and saved.tagger.rules.columns:
+        return saved.tagger.rules.columns
+    unnamed = [ColumnInfo(header=header, kind="one", names=()) for header in USUAL_HEADERS]
+    return _with_names(unnamed, saved.model.vocabulary)
+
+
+def _with_names(columns: list[ColumnInfo], names: Vocabulary) -> list[ColumnInfo]:
+    """Give a state and an object column these names, to which listed candidates may have added."""
     if not _is_one_pair(columns):
         return columns
     return [replace(columns[0], names=names.states), replace(columns[1], names=names.objects)]
 
 
 def _first_attribute(saved: SavedModel, among: Among) -> CandidateSet:
-    model, pairs = (saved.model, _world(saved, among)) if isinstance(among, str) else _listed(saved, among)
+    if isinstance(among, str):
+        model = saved.model
+        pairs = _world(saved, among)
+        bias = saved.bias_in(among)
+    else:
+        model, pairs = _listed(saved, among)
+        bias = saved.bias_in("closed")
     seen = set(model.vocabulary.seen)
-    unseen = torch.tensor([pair not in seen for pair in pairs])
-    added = unseen.double() * saved.bias_in(among if isinstance(among, str) else "closed") + saved.prior(pairs)
+    is_unseen = torch.tensor([pair not in seen for pair in pairs])
+    offsets = is_unseen.double() * bias + saved.prior(pairs)
     if among == "feasible" and saved.filter:
-        added[saved.filter.feasibility.flatten().cpu() < saved.filter.threshold] = -torch.inf
+        offsets[saved.filter.feasibility.flatten().cpu() < saved.filter.threshold] = -torch.inf
     vote = saved.tagger.rules.calibrations[0].vote if saved.tagger else 1.0
-    prior = PairPrior(torch.tensor(pairs), added, saved.temperature, vote)
+    prior = PairPrior(torch.tensor(pairs), offsets, saved.temperature, vote)
     return CandidateSet(model, tuple(pairs), prior.to(model.device))
+
+
+def _further_attributes(tagger: Tagger) -> list[CandidateSet]:
+    """In each, every state competes with every object."""
+    attributes = []
+    further = zip(tagger.others, tagger.counts.pairs[1:], tagger.rules.calibrations[1:], strict=True)
+    for model, counts, calibration in further:
+        grid = model.vocabulary.grid()
+        prior = PairPrior.of(counts, torch.tensor(grid), calibration)
+        attributes.append(CandidateSet(model, tuple(grid), prior.to(model.device)))
+    return attributes
 
 
 def _world(saved: SavedModel, world: World) -> list[Pair]:
@@ -213,23 +252,24 @@ def _world(saved: SavedModel, world: World) -> list[Pair]:
 
 
 def _listed(saved: SavedModel, named: tuple[NamedPair, ...]) -> tuple[Model[Any], list[Pair]]:
-    known = saved.model.vocabulary
+    """A model that knows the names of some listed pairs, and those pairs in its vocabulary."""
+    model = saved.model
+    known = model.vocabulary
     state_for, object_for = KnownSpellings(known.states), KnownSpellings(known.objects)
     named = tuple(dict.fromkeys((state_for[state], object_for[obj]) for state, obj in named))
-    states, objects = zip(*named, strict=True)
-    new = sorted(set(states) - set(known.states)), sorted(set(objects) - set(known.objects))
-    model = saved.model.with_names(*new) if any(new) else saved.model
-    if any(new):
-        listed = ", ".join(map(repr, [*new[0], *new[1]][:10]))
+    new_states = sorted({state for state, _ in named} - set(known.states))
+    new_objects = sorted({obj for _, obj in named} - set(known.objects))
+    if new_states or new_objects:
+        model = model.with_names(new_states, new_objects)
+        listed = ", ".join(map(repr, [*new_states, *new_objects][:10]))
         logger.warning(f"the model was not trained on {listed}, and reads them as words")
-    state_at, object_at = (
-        {name: place for place, name in enumerate(names)}
-        for names in (model.vocabulary.states, model.vocabulary.objects)
-    )
-    return model, [(state_at[state], object_at[obj]) for state, obj in named]
+    state_position = {name: position for position, name in enumerate(model.vocabulary.states)}
+    object_position = {name: position for position, name in enumerate(model.vocabulary.objects)}
+    return model, [(state_position[state], object_position[obj]) for state, obj in named]
 
 
 def as_pairs(listed: Iterable[NamedPair]) -> tuple[NamedPair, ...]:
+    """Check a user's list of candidates, and drop any repeats."""
     if not _is_list(listed):
         raise InputError(f"the candidates must be a world or a list of (state, object) pairs, not {listed!r}")
     pairs: list[Any] = [tuple(pair) if _is_list(pair) else pair for pair in listed]

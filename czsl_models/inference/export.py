@@ -63,15 +63,13 @@ def export_onnx(
         weights_inside: Weights of more bytes go into a second file.
     """
     with naming_full_disk(out.parent.absolute()), new_file(out) as folder:
-        chooser, size = Chooser(saved, among), saved.model.resize.size
+        chooser = Chooser(saved, among)
+        size = saved.model.resize.size
         outputs = Outputs(chooser, saved.tagger.rules if saved.tagger else None, precision)
 
         # Torch runs first, so that whatever a model encodes only when it is needed is a constant in the graph.
-        logger.info(
-            f"Running the model with {len(chooser.candidates):,} candidates"
-            if chooser.roles.attributes
-            else "Running the model"
-        )
+        with_candidates = f" with {len(chooser.candidates):,} candidates" if chooser.roles.attributes else ""
+        logger.info(f"Running the model{with_candidates}")
         batches = sample_batches(size)
         expected = _choices(chooser, torch.from_numpy(np.concatenate(batches)))
         checked_scores(expected.probabilities.log_of_pairs)
@@ -92,14 +90,20 @@ def export_onnx(
             run_file(files[0], batches)  # rounding changes the answers, but the file must run
         changes = _changes(files[0], outputs, pictures) if pictures else None
 
-        targets = [out.with_name(file.name) for file in files]
-        for target in targets:
-            check_is_new(target)
-        for file, target in reversed(list(zip(files, targets, strict=True))):  # the graph last
-            file.replace(target)
+        targets = _move_beside(files, out)
     if precision is not None:
         chooser.warn_of_unreached(precision)
     return Exported(targets, len(chooser.candidates), difference, changes)
+
+
+def _move_beside(files: list[Path], out: Path) -> list[Path]:
+    """Move the files into the folder of `out`. The graph goes last, so that it never lacks its weights."""
+    targets = [out.with_name(file.name) for file in files]
+    for target in targets:
+        check_is_new(target)
+    for file in reversed(files):
+        file.replace(out.with_name(file.name))
+    return targets
 
 
 def _choices(chooser: Chooser, pictures: Tensor) -> Choices:
@@ -151,4 +155,7 @@ def _reason(error: BaseException, module: str) -> str:
         error = error.__cause__
     reason = re.split(r"\n\s*\n|\nUser stack", str(error).strip())[0][:REASON_LENGTH] or type(error).__name__
     lines = [(frame, line) for frame, line in walk_tb(error.__traceback__) if frame.f_globals.get("__name__") == module]
-    return "\n".join([reason, *(f"That was in {frame.f_code.co_qualname}, line {line}." for frame, line in lines[-1:])])
+    if not lines:
+        return reason
+    frame, line = lines[-1]
+    return f"{reason}\nThat was in {frame.f_code.co_qualname}, line {line}."

@@ -15,7 +15,8 @@ from czsl_models.inference.export_graph import ACCEPTED, INPUT, PAIRS, UNFAMILIA
 
 TOLERANCE = 1e-3  # of a probability
 # A model that is sure of one pair would meet that with almost any graph, so the logarithms are compared too.
-LOG_TOLERANCE, SMALLEST = 0.1, 1e-30
+LOG_TOLERANCE = 0.1
+SMALLEST = 1e-30  # smaller probabilities count as this one
 SMALLEST_IN_A_SET = 1e-4  # ONNX Runtime's sigmoid is exact only to about 1e-7
 BATCHES = (1, 3)  # neither is the traced size
 
@@ -44,7 +45,8 @@ def open_session(path: Path) -> Any:
 
 def sample_batches(size: int) -> list[np.ndarray]:
     """Random uint8 batches [batch, size, size, 3], with pictures that range from patches of colour to noise."""
-    random, resize = np.random.default_rng(0), Resize(size, "whole")
+    random = np.random.default_rng(0)
+    resize = Resize(size, "whole")
     sides = np.geomspace(2, size, sum(BATCHES)).astype(int)
     coarse = (Image.fromarray(random.integers(256, size=(side, side, 3), dtype=np.uint8)) for side in sides)
     return np.split(np.stack([np.asarray(resize.apply(picture)) for picture in coarse]), np.cumsum(BATCHES)[:-1])
@@ -71,7 +73,7 @@ def check_outputs(in_file: dict[str, np.ndarray], outputs: Outputs, choices: Cho
 
 
 def count_changes(in_file: dict[str, np.ndarray], in_torch: dict[str, np.ndarray], outputs: Outputs) -> Changes:
-    """Both are the outputs for the same pictures."""
+    """Count the pictures whose answers differ between the file's outputs and torch's."""
 
     def differs(name: str) -> np.ndarray:
         """[pictures]. Of probabilities, only the likeliest name counts, or that there is none."""
@@ -81,12 +83,12 @@ def count_changes(in_file: dict[str, np.ndarray], in_torch: dict[str, np.ndarray
         changed: np.ndarray = (ours != theirs).any(1)
         return changed
 
-    labels, verdicts = {}, [UNFAMILIAR, ACCEPTED]
+    labels = {}
+    verdicts = [UNFAMILIAR, ACCEPTED]
     for number, column in enumerate(outputs.rules.columns if outputs.rules else ()):
         if column.kind == "set":
-            labels[column.header] = differs(label_output(number, "chosen")) | differs(
-                label_output(number, "confidence")
-            )
+            has_other_names = differs(label_output(number, "chosen"))
+            labels[column.header] = has_other_names | differs(label_output(number, "confidence"))
             verdicts.append(label_output(number, "accepted"))
         else:
             labels[column.header] = differs(label_output(number))

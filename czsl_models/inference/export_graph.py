@@ -32,7 +32,8 @@ Function = Callable[[Tensor], dict[str, Tensor]]
 INPUT = "pictures"
 TRACED_BATCH = 2  # torch takes an axis of length 1 to be fixed
 
-BITS, BLOCK = 8, 32  # so many inputs of a product share a scale. A narrower layer is left as it is
+BITS = 8  # of a rounded weight
+BLOCK = 32  # so many inputs of a product share a scale. A narrower layer is left as it is
 DOMAIN = "com.microsoft"  # of MatMulNBits
 ZERO_POINT = 128  # its default
 
@@ -46,13 +47,20 @@ def label_output(column: int, part: str = "") -> str:
 
 @dataclass(frozen=True)
 class Outputs:
+    """What an exported file gives: its outputs, and the metadata that describes them."""
+
     chooser: Chooser
     rules: Rules | None  # of a model from a fit or a refit
     precision: float | None
 
     def of(self, choices: Choices, slack: float = 0.0) -> dict[str, Tensor]:
-        """By name. With `slack`, a picture needs so much less to pass each limit, which only booleans show."""
-        outputs, (log_of_pairs, columns, _) = {}, choices.probabilities
+        """The outputs by name.
+
+        With `slack`, every threshold is lower by so much, and near ties go to the name. That changes only the boolean
+        outputs, and tells the check which of them rounding may decide.
+        """
+        outputs = {}
+        log_of_pairs, columns, _ = choices.probabilities
         candidates = self.chooser.candidates
         if len(candidates) == len(self.chooser.first.pairs):
             outputs[PAIRS] = log_of_pairs.exp().float()
@@ -239,9 +247,10 @@ def _step(description: str) -> Iterator[None]:
 
 
 def round_weights(model: onnx_ir.Model) -> None:
-    """Of every matrix product and convolution.
+    """Round the weights of every matrix product and convolution to 8 bits.
 
-    ONNX Runtime's quantiser is not used: it skips Gemm and Conv, and importing it changes the root logger.
+    The activations stay as they are, since a transformer's have outliers. ONNX Runtime's quantiser is not used: it
+    skips Gemm and Conv, and importing it changes the root logger.
     """
     roundings: dict[str, Rounding] = {"MatMul": _product, "Gemm": _product, "Conv": _convolution}
     graph = model.graph
@@ -259,7 +268,8 @@ def round_weights(model: onnx_ir.Model) -> None:
 def _constant(value: onnx_ir.Value | None) -> np.ndarray | None:
     """None if it depends on the pictures. The optimiser leaves large weights behind a Split or a Transpose."""
     assert value is not None
-    tensor, node = get_const_tensor(value), value.producer()
+    tensor = get_const_tensor(value)
+    node = value.producer()
     if tensor is not None:
         return tensor.numpy()
     if node is None or node.op_type not in ("Split", "Transpose"):

@@ -9,8 +9,7 @@ from czsl_models.core.devices import send
 from czsl_models.core.inputs import ROWS_AT_ONCE, as_tensor
 from czsl_models.core.model import embed_inputs
 from czsl_models.core.precision import without_tf32
-from czsl_models.data.dataset import USUAL_HEADERS
-from czsl_models.data.label_table import ColumnInfo, LabelTable
+from czsl_models.data.label_table import LabelTable
 from czsl_models.evaluation.scoring import row_chunks
 from czsl_models.inference.candidates import Among, Chooser, checked_scores
 from czsl_models.io.progress import progress
@@ -23,15 +22,6 @@ from czsl_models.tagging.training import first_pairs
 class Observation(NamedTuple):
     outcomes: Outcomes  # in the order of the table's rows
     is_unfamiliar: np.ndarray | None  # None if the model cannot tell
-
-
-def columns_of(saved: SavedModel) -> list[ColumnInfo]:
-    """The columns in which a model answers. One from an experiment has a state and an object."""
-    if saved.tagger and saved.tagger.rules.columns:
-        return saved.tagger.rules.columns
-    vocabulary = saved.model.vocabulary
-    named = zip(USUAL_HEADERS, (vocabulary.states, vocabulary.objects), strict=True)
-    return [ColumnInfo(header=header, kind="one", names=names) for header, names in named]
 
 
 def counts_of(saved: SavedModel) -> LabelCounts:
@@ -53,10 +43,14 @@ def observe(saved: SavedModel, table: LabelTable, among: Among) -> Observation:
         table: It has the model's `columns_of`. Names that the model lacks come after its own.
         among: The candidates: a world, or pairs of names that the model knows.
     """
-    chooser, counts = Chooser(saved, among), counts_of(saved)
-    model, candidates = chooser.first.model, chooser.first.prior.pairs
-    stored = model.inputs(first_pairs(table)[0])
-    parts, unfamiliar = [], []
+    chooser = Chooser(saved, among)
+    counts = counts_of(saved)
+    model = chooser.first.model
+    candidates = chooser.first.prior.pairs
+    pictures, _ = first_pairs(table)
+    stored = model.inputs(pictures)
+    parts = []
+    unfamiliar = []
     with progress("Labelling pictures", len(table)) as advance:
         for chunk in row_chunks(len(table), 8 * len(candidates), min(ROWS_AT_ONCE, model.pictures_at_once)):
             inputs = send(as_tensor(stored[chunk]), model.device)

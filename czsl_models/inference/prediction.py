@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -47,6 +46,7 @@ from czsl_models.inference.answers import (
     warn_of_unfamiliar_batch,
 )
 from czsl_models.inference.candidates import Choices, Chooser, Thresholds, as_pairs, checked_scores
+from czsl_models.io.checksums import digest
 from czsl_models.saved.model import SavedModel
 from czsl_models.saved.tagger import embed_pictures, frozen_outputs
 from czsl_models.saved.tagging_results import Roles
@@ -58,34 +58,45 @@ Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor
 
 
 class Predictor:
-    """What `czsl_models.load` returns."""
+    """A saved model, ready to label pictures with `predict` or `tag`. `czsl_models.load` makes one.
+
+    Args:
+        saved: The model, with its bias, temperature and any thresholds.
+        may_use_mps: Whether a Mac's GPU may run the frozen network.
+    """
 
     def __init__(self, saved: SavedModel, may_use_mps: bool = False) -> None:
         self._saved = saved
         self._may_use_mps = may_use_mps
-        self._dtype: torch.dtype | None = None  # that of a tagger's fit
+        self._dtype: torch.dtype | None = None  # the precision in which a tagger was fitted
         if saved.precision and saved.precision != "auto":
-            self._dtype = fitted = getattr(torch, saved.precision)
+            fitted = getattr(torch, saved.precision)
+            self._dtype = fitted
             saved.model.picture_dtype = fitted if has_dtype(saved.model.device, fitted) else torch.float32
         self._chooser = lru_cache(maxsize=1)(partial(Chooser, saved))
 
     @property
     def states(self) -> tuple[str, ...]:
-        tagger = self._saved.tagger
-        return () if tagger and not Roles.of(tagger.rules.columns).attributes else self._saved.model.vocabulary.states
+        """The states that it was trained on. A model with no attribute has none."""
+        if self._saved.tagger and not Roles.of(self.columns).attributes:
+            return ()
+        return self._saved.model.vocabulary.states
 
     @property
     def objects(self) -> tuple[str, ...]:
-        tagger = self._saved.tagger
-        return () if tagger and Roles.of(tagger.rules.columns).object is None else self._saved.model.vocabulary.objects
+        """The objects that it was trained on. A model of sets alone has none."""
+        if self._saved.tagger and Roles.of(self.columns).object is None:
+            return ()
+        return self._saved.model.vocabulary.objects
 
     @property
     def columns(self) -> tuple[ColumnInfo, ...]:
-        """Those that it was fitted on. Only a fit or a refit has any."""
+        """The columns that it was fitted on, with their kinds and names."""
         return tuple(self._saved.tagger.rules.columns) if self._saved.tagger else ()
 
     @property
     def headers(self) -> tuple[str, ...]:
+        """The headers of the columns that it was fitted on. Only a model from a fit or a refit has any."""
         return tuple(column.header for column in self.columns)
 
     @property
@@ -107,6 +118,12 @@ class Predictor:
             top: How many pairs to give.
             candidates: A world, or a list of (state, object). None is the model's own world. Models with a text tower
                 take names that they never saw.
+
+        Returns:
+            A list for each picture. Each item has a `state`, an `object`, a `probability` and whether it was `seen`.
+
+        Raises:
+            InputError: A picture cannot be read, or the model cannot take these candidates.
         """
         answers = self.answer_pixels(map(self.pixels, _pictures(images)), top, candidates)
         self.warn_of_batch(answers)
@@ -127,10 +144,16 @@ class Predictor:
             precision: With one such as 0.95, the rows say which answers can be accepted.
             candidates: As for `predict`.
             path_column: A DataFrame's column of paths, if its header is not a usual one.
+
+        Returns:
+            A DataFrame with the columns of `czsl predict --csv`.
+
+        Raises:
+            InputError: The model cannot take these candidates, or has no thresholds for a precision.
         """
         import pandas as pd
 
-        errors: list[str | None] = []
+        errors: list[str | None] = []  # for each picture. They are found as the model asks for the pictures
 
         def readable(images: Iterable[Picture]) -> Iterator[np.ndarray]:
             for image in images:
@@ -145,13 +168,16 @@ class Predictor:
         answers = self.answer_pixels(readable(_pictures(pictures, path_column)), 1, candidates, precision)
         self.warn_of_unreached(precision)
         self.warn_of_batch(answers)
+
         table = AnswerTable(self.columns)
         answered = (table.rows(asdict(answer))[0] for answer in answers)
         rows = [{"error": error} if error else next(answered) for error in errors]
         index = pictures.index if isinstance(pictures, pd.DataFrame | pd.Series) else None
         tags = pd.DataFrame(rows, index, list(table.dtypes)).astype(table.dtypes)
-        if isinstance(pictures, pd.DataFrame) and (at := _columns(pictures, path_column).get("id")) is not None:
-            tags.insert(0, pictures.columns[at], pictures.iloc[:, at].array)
+        if isinstance(pictures, pd.DataFrame):
+            id_column = _columns(pictures, path_column).get("id")
+            if id_column is not None:
+                tags.insert(0, pictures.columns[id_column], pictures.iloc[:, id_column].array)
         return tags
 
     def embed(self, pictures: Iterable[Picture] | pd.DataFrame) -> np.ndarray:
@@ -160,8 +186,12 @@ class Predictor:
         Args:
             pictures: As for `predict`. For a path, a model on a frozen backbone reads the store of features, and adds
                 what that lacks.
+
+        Raises:
+            InputError: A picture cannot be read.
         """
-        model, rows = self._saved.model, []
+        model = self._saved.model
+        rows = []
         with torch.no_grad():
             for are_paths, alike in groupby(_pictures(pictures), _is_path):
                 if are_paths and model.extractor:
@@ -169,10 +199,12 @@ class Predictor:
                 else:
                     batches = (features for _, features in self._features(model, map(self.pixels, alike)))
                 rows += [F.normalize(model.pooled(features).float()).cpu().numpy() for features in batches]
-        return np.concatenate(rows) if rows else self.embed([Image.new("RGB", (1, 1))])[:0]
+        if not rows:  # a blank picture gives the width
+            return self.embed([Image.new("RGB", (1, 1))])[:0]
+        return np.concatenate(rows)
 
     def pixels(self, picture: Picture) -> np.ndarray:
-        """Uint8 [size, size, 3], as the model reads it."""
+        """A picture as the model reads it: uint8 [size, size, 3]."""
         return np.asarray(self._saved.model.resize.apply(_open(picture)))
 
     def answer_pixels(
@@ -182,16 +214,15 @@ class Predictor:
         candidates: World | Iterable[NamedPair] | None,
         precision: float | None = None,
     ) -> list[Answer]:
+        """Answer pictures as `pixels` gives them. The other arguments are those of `predict` and `tag`."""
         if not isinstance(top, Integral) or isinstance(top, bool) or top < 1:
             raise InputError(f"top must be a whole number of at least 1, not {top!r}")
         chooser = self._choose_among(candidates)
         thresholds = None if precision is None else chooser.thresholds(precision)
-        batches = self._features(chooser.first.model, iter(pixels))
-        return [
-            answer
-            for inputs, features in batches
-            for answer in answers_of(chooser, inputs, features, int(top), thresholds)
-        ]
+        answers = []
+        for inputs, features in self._features(chooser.first.model, iter(pixels)):
+            answers += answers_of(chooser, inputs, features, int(top), thresholds)
+        return answers
 
     def warn_of_unreached(self, precision: float | None) -> None:
         """Say for which labels a precision accepts nothing."""
@@ -218,8 +249,9 @@ class Predictor:
 
     @cached_property
     def _model_for_store(self) -> Model[Any]:
-        """A model that predicts in float32 reads the store's float32 rows, if this machine rounds the usual ones."""
-        model, frozen = self._saved.model, self._frozen_pass
+        """The model whose rows of the store `embed` reads. If it predicts in float32, those must be float32 too."""
+        model = self._saved.model
+        frozen = self._frozen_pass
         if frozen and frozen.dtype == torch.float32 and encoder_of(model).frozen_pass.dtype != torch.float32:
             return model.with_settings(model.settings.replace({"pictures.precision": "float32"}))
         return model
@@ -227,7 +259,8 @@ class Predictor:
     def _features(self, model: Model[Any], pixels: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches of the model's inputs and features."""
         while batch := list(islice(pixels, min(ROWS_AT_ONCE, model.pictures_at_once))):
-            pictures, frozen = as_tensor(np.stack(batch)).to(model.device), self._frozen_pass
+            pictures = as_tensor(np.stack(batch)).to(model.device)
+            frozen = self._frozen_pass
             at_once = pictures_in_a_pass(pictures, frozen.extractor.device if frozen else model.device)
             with torch.no_grad(), without_tf32():
                 parts = [embed_pictures(model, part, frozen) for part in pictures.split(at_once)]
@@ -240,30 +273,41 @@ class Predictor:
 def answers_of(
     chooser: Chooser, inputs: Tensor, features: Tensor, top: int, thresholds: Thresholds | None
 ) -> list[Answer]:
-    """For a batch of a model's inputs, and its features of them."""
-    choices, count = chooser.of_inputs(inputs, features), len(inputs)
-    best, positions = checked_scores(choices.probabilities.log_of_pairs).topk(min(top, len(chooser.candidates)))
-    unknown = [None] * count
+    """The answers for a batch of a model's inputs, and its features of them."""
+    choices = chooser.of_inputs(inputs, features)
+    predictions = _predictions(chooser, choices, top)
+    unknown = [None] * len(inputs)
     unfamiliar = unknown if choices.unfamiliar is None else choices.unfamiliar.tolist()
-    accepted = choices.accepted(thresholds.answers).T.tolist() if thresholds else [unknown] * (len(chooser.columns) + 1)
+    if thresholds:
+        *accepted, is_overall_accepted = choices.accepted(thresholds.answers).T.tolist()
+    else:
+        accepted = [unknown] * len(chooser.columns)
+        is_overall_accepted = unknown
     labels = {
         column.header: _labels(column, number, choices, accepted[number], thresholds)
         for number, column in enumerate(chooser.columns)
     }
+    return [
+        Answer(
+            predictions=predictions[row],
+            labels={header: of_column[row] for header, of_column in labels.items()},
+            unfamiliar=unfamiliar[row],
+            accepted=is_overall_accepted[row],
+        )
+        for row in range(len(inputs))
+    ]
+
+
+def _predictions(chooser: Chooser, choices: Choices, top: int) -> list[list[Prediction]]:
+    """Each picture's likeliest pairs, the best first."""
 
     def prediction(probability: float, position: int) -> Prediction:
         state, obj, seen = chooser.candidate(position)
         return Prediction(state, obj, probability, seen)
 
-    return [
-        Answer(
-            predictions=list(map(prediction, probabilities, candidates)),
-            labels={header: of_column[row] for header, of_column in labels.items()},
-            unfamiliar=unfamiliar[row],
-            accepted=accepted[-1][row],
-        )
-        for row, (probabilities, candidates) in enumerate(zip(best.exp().tolist(), positions.tolist(), strict=True))
-    ]
+    best = checked_scores(choices.probabilities.log_of_pairs).topk(min(top, len(chooser.candidates)))
+    rows = zip(best.values.exp().tolist(), best.indices.tolist(), strict=True)
+    return [list(map(prediction, probabilities, positions)) for probabilities, positions in rows]
 
 
 def _labels(
@@ -275,7 +319,8 @@ def _labels(
         return [[column.names[name] for name in np.flatnonzero(row)] for row in has_name.cpu().numpy()]
 
     probabilities, chosen, confidences = choices.probabilities.columns[number]
-    names, labels = named(chosen), list[Label]()
+    names = named(chosen)
+    labels = []
     for row, confidence in enumerate(confidences.clamp(max=1).tolist()):
         labels.append(Label(SET_SEPARATOR.join(names[row]) if confidence else None, confidence, accepted[row]))
     if column.kind != "set":
@@ -332,7 +377,7 @@ def _is_path(picture: Picture) -> bool:
 def _stored_features(model: Model[Any], paths: Iterable[str]) -> Iterator[Tensor]:
     """Batches of what the model's `embed` gives."""
     files = tuple(Path(path).absolute() for path in paths)
-    digests = tuple(hashlib.sha256(read_bytes(path)).hexdigest() for path in files)
+    digests = tuple(digest(read_bytes(path)) for path in files)
     with leasing(), without_tf32():
         for _, inputs in chunks(model.read(Pictures(files, digests), FEATURES)):
             yield embed_inputs(model, inputs.to(model.device))

@@ -2,8 +2,9 @@
 
 import torch
 import torch.nn.functional as F
-from open_clip.transformer import QuickGELU
 from torch import Tensor, nn
+
+from czsl_models.backbones.products import QuickGELU
 
 HEAD_WIDTH = 64
 ALL_TOKENS = slice(None)

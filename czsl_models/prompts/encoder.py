@@ -39,6 +39,8 @@ GPU_SHARE = 1 / 3
 
 @dataclass(frozen=True)
 class PackedPrompts(ABC):
+    """Prompts that are laid out in rows of tokens for a text tower."""
+
     tokens: Tensor  # [rows, tokens]
     reads: Tensor  # [rows, reads], the places where prompts are read
     order: Tensor  # [prompts], each prompt's place in the flattened `reads`
@@ -59,10 +61,15 @@ class PackedPrompts(ABC):
         memory: float = math.inf,
         lower: Rows | None = None,
     ) -> Tensor:
-        """Each prompt's feature: [prompts, width]. `lower` is what `beneath_adapters` gave.
+        """Each prompt's feature: [prompts, width].
 
-        About `memory` bytes of activations are kept for the backward pass. Beyond that, the rows go in chunks, and
-        all but the last are computed again when their gradient is due.
+        Args:
+            tower: The frozen text tower.
+            table: The token embeddings [rows, block width] that the prompts index.
+            adapters: One for each of the tower's top blocks, the lowest first.
+            memory: About so many bytes of activations are kept for the backward pass. Beyond that, the rows go in
+                chunks, and all but the last are computed again when their gradient is due.
+            lower: What `beneath_adapters` gave.
         """
         depth = 0 if table.requires_grad else first_adapted(tower.blocks, adapters)
         frozen, blocks = tower.blocks[:depth], tower.blocks[depth:]
@@ -76,15 +83,12 @@ class PackedPrompts(ABC):
             features: Tensor = tower.head(run_blocks(blocks, x, adapters, self.reads[rows], mask).output)
             return features.flatten(0, 1)
 
-        if not torch.is_grad_enabled():
+        if torch.is_grad_enabled():
+            *earlier, last = self._chunks(self._rows_that_fit(memory, table, len(blocks)))
+            chunks = [checkpoint(encode_rows, rows, use_reentrant=False) for rows in earlier]
+            chunks.append(encode_rows(last))
+        else:
             chunks = list(map(encode_rows, self._with_progress()))
-            return torch.cat(chunks).index_select(0, self.order)
-        row_bytes = ACTIVATION_BYTES * self.tokens.shape[1] * table.shape[1] * len(blocks)
-        row_bytes = int(row_bytes * (HALF_PRECISION_SHARE if autocast_dtype(table.device) else 1))
-        rows_that_fit = int(min(memory / row_bytes, len(self.tokens)))
-        *earlier, last = self._chunks(max(rows_that_fit, 1))
-        chunks = [checkpoint(encode_rows, rows, use_reentrant=False) for rows in earlier]
-        chunks.append(encode_rows(last))
         return torch.cat(chunks).index_select(0, self.order)
 
     def beneath_adapters(self, backbone: Backbone, adapters: Adapters, gigabytes: float) -> Rows | None:
@@ -105,6 +109,13 @@ class PackedPrompts(ABC):
         if depth == 0 or not has_room([table], list(rows), float32_bytes, gigabytes):
             return None
         return table.computed(list(rows), compute, "Encoding prompts")
+
+    def _rows_that_fit(self, memory: float, table: Tensor, blocks: int) -> int:
+        """How many rows' activations in so many blocks fit in `memory` bytes. It is at least one."""
+        row_bytes = ACTIVATION_BYTES * self.tokens.shape[1] * table.shape[1] * blocks
+        if autocast_dtype(table.device):
+            row_bytes = int(row_bytes * HALF_PRECISION_SHARE)
+        return max(int(min(memory / row_bytes, len(self.tokens))), 1)
 
     def _chunks(self, step: int) -> list[slice]:
         """Slices of `step` rows, in order. Only the first may be shorter."""
@@ -143,6 +154,12 @@ class PaddedPrompts(PackedPrompts):
 
 @dataclass(frozen=True)
 class PrefixTree(PackedPrompts):
+    """For a causal tower: many prompts at the cost of their distinct prefixes.
+
+    Adapters act on each token alone, so prompts that begin alike have the same activations there. Their prefix tree is
+    laid out depth first in rows, and a token attends only to its ancestors.
+    """
+
     depths: Tensor  # [rows, tokens], a token's position in its prompts
     last: Tensor  # [rows, tokens], the place of a token's last descendant
 

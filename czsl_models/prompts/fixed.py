@@ -34,6 +34,11 @@ def encode_texts(backbone: Backbone, texts: Sequence[str], gigabytes: float | No
     return PromptEncoder(prompts, backbone.text, gigabytes)(backbone.text.words)
 
 
+def unit_text_features(backbone: Backbone, texts: Sequence[str], train: TrainConfig) -> Tensor:
+    """The frozen features of "a photo of TEXT", as float32 unit vectors: [texts, width]."""
+    return F.normalize(encode_texts(backbone, texts, train.prompt_memory).float())
+
+
 class FixedTexts:
     """Texts that are encoded in every step, by a tower whose top blocks may have adapters."""
 

@@ -77,7 +77,11 @@ class SoftPrompts(nn.Module):
         return torch.cat([self.ends, self.prefix, self.dropout(torch.cat([self.states, self.objects]))])
 
     def of_pairs(self, pairs: Sequence[Pair]) -> list[Prompt]:
-        """The prompt "PREFIX STATE OBJECT" for each of `pairs`, which are positions of a state and an object."""
+        """The prompt "PREFIX STATE OBJECT" for each pair.
+
+        Args:
+            pairs: Each is the position of a state and that of an object in the vocabulary.
+        """
         return [(*self._of_pair, self._first_state + state, self._first_object + obj, END) for state, obj in pairs]
 
     def of_states(self) -> list[Prompt]:

@@ -35,13 +35,13 @@ from czsl_models.saved.probabilities import offsets
 from czsl_models.saved.tagger import Tagger, fitted_dtype
 from czsl_models.saved.tagging_results import Rules
 
-# In which a tagger's thresholds were fitted. auto is for any other model: float32, or on a GPU what passes its check.
+# The precision in which a tagger's thresholds were fitted. Any other model has auto, which lets a GPU choose.
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 TAGGER = "tagger/"  # begins the names of a tagger's tensors
 FEASIBILITY = "feasibility"  # a tensor beside the weights, if there is a threshold
 # The fields of a `SavedModel` that its description has under the same name.
-AS_THEY_ARE = (
+SHARED_FIELDS = (
     "bias",
     "data_fingerprint",
     "closed_pairs",
@@ -52,6 +52,8 @@ AS_THEY_ARE = (
 
 
 class _Description(BaseModel):
+    """The keys of `model.json`."""
+
     format_version: int = FORMAT_VERSION
     config: Settings
     vocabulary: Vocabulary
@@ -71,7 +73,8 @@ class _Description(BaseModel):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        names, pairs = self.vocabulary, (*self.vocabulary.seen, *(self.closed_pairs or ()))
+        names = self.vocabulary
+        pairs = (*names.seen, *(self.closed_pairs or ()))
         if not all(0 <= state < len(names.states) and 0 <= obj < len(names.objects) for state, obj in pairs):
             raise ValueError("a pair lies outside the vocabulary")
         if self.bias and "closed" not in self.bias:
@@ -89,6 +92,8 @@ class Filter:
 
 @dataclass(frozen=True)
 class SavedModel:
+    """A model with all that turns its scores into answers."""
+
     model: Model[Any]
     bias: dict[World, float]
     filter: Filter | None = None
@@ -102,39 +107,48 @@ class SavedModel:
     precision: Precision | None = None  # None for one that was just trained, which gets it when it is saved
 
     def bias_in(self, world: World) -> float:
-        """Without a filter, the feasible world is the open one. A model that was not tuned has only a closed one."""
+        """The bias for a world. If that has none, it is the open world's, and failing that the closed world's."""
         return next((self.bias[candidate] for candidate in (world, "open", "closed") if candidate in self.bias), 0.0)
 
     def prior(self, pairs: Sequence[Pair]) -> Tensor | float:
         """What a tagger adds to these candidates' scores, beyond its bias."""
         if not self.tagger:
             return 0.0
-        counts, candidates = self.tagger.counts.pairs[0], torch.tensor(pairs)
+        counts = self.tagger.counts.pairs[0]
+        candidates = torch.tensor(pairs)
         added = offsets(counts, candidates, self.tagger.rules.calibrations[0])
         return added - self.bias["open"] * counts.unseen(candidates).double()
 
 
 def save_model(saved: SavedModel, folder: Path) -> None:
-    model, only, tagger = saved.model, saved.filter, saved.tagger
+    tensors = tensors_to_save(saved.model)
+    if saved.filter:
+        tensors[FEASIBILITY] = saved.filter.feasibility
+    if saved.tagger:
+        tensors |= {TAGGER + name: tensor for name, tensor in saved.tagger.tensors().items()}
+    weights = save({name: tensor.contiguous() for name, tensor in tensors.items()})
+
+    description = _describe(saved).model_dump(mode="json")
+    description["config"]["backbone"] = _without_home(saved.model.settings.backbone)
+    write_files(folder, model_files(description, weights))
+
+
+def _describe(saved: SavedModel) -> _Description:
+    model = saved.model
+    tagger = saved.tagger
     code = saved.code or model_code(model.settings.model)
-    description = _Description(
+    return _Description(
         config=model.settings,
         vocabulary=model.vocabulary,
         backbone=model.backbone_info,
-        threshold=only.threshold if only else None,
+        threshold=saved.filter.threshold if saved.filter else None,
         precision=saved.precision or _precision_of_fit(saved),
         rules=tagger.rules if tagger else None,
         other_vocabularies=tuple(other.vocabulary for other in tagger.others) if tagger else (),
         code=code or None,
         code_sha256=code_digest(code) if code else None,
-        **{name: getattr(saved, name) for name in AS_THEY_ARE},
+        **{name: getattr(saved, name) for name in SHARED_FIELDS},
     )
-    tensors = tensors_to_save(model) | ({FEASIBILITY: only.feasibility} if only else {})
-    tensors |= {TAGGER + name: tensor for name, tensor in tagger.tensors().items()} if tagger else {}
-    weights = save({name: tensor.contiguous() for name, tensor in tensors.items()})
-    values = description.model_dump(mode="json")
-    values["config"]["backbone"] = _without_home(model.settings.backbone)
-    write_files(folder, model_files(values, weights))
 
 
 def _precision_of_fit(saved: SavedModel) -> Precision:
@@ -152,7 +166,14 @@ def _without_home(backbone: str) -> str:
 def load_model(
     folder: Path, device: torch.device, backbone: str | None = None, network: type | None = None
 ) -> SavedModel:
-    """`backbone` says where the pretrained weights are, if they have moved. `network` stands in for the named class."""
+    """Load a saved model.
+
+    Args:
+        folder: It has the model's two files.
+        device: Where the model will run.
+        backbone: Where the pretrained weights are, if they have moved.
+        network: A class to use in place of the one that the model names.
+    """
     if not ((folder / DESCRIPTION).is_file() or (folder / WEIGHTS).is_file()):
         raise DamagedModelError(
             f"{folder} is not a saved model: it has no {DESCRIPTION}. A run keeps its winner in RUN/best."
@@ -163,17 +184,29 @@ def load_model(
         description = _parse_description(folder, stored, other_code)
         tensors = load(read_weights(folder, stored))
         model = _build(folder, description, device, backbone)
-        tagger = _restore_tagger(folder, model, description, tensors)
-        only = _restore(folder, model, tensors, description.threshold, other_code)
+        tagger = _take_tagger(folder, model, description, tensors)
+        pair_filter = _take_filter(folder, description, tensors)
+        _restore_weights(folder, model, tensors, other_code)
     except DamagedModelError as error:
         raise DamagedModelError(error.fault, "Copy it again; or if it is in a run, `czsl resume` repairs it.") from None
-    rest = {name: getattr(description, name) for name in AS_THEY_ARE}
-    return SavedModel(model, filter=only, code=description.code, tagger=tagger, precision=description.precision, **rest)
+    return SavedModel(
+        model,
+        filter=pair_filter,
+        code=description.code,
+        tagger=tagger,
+        precision=description.precision,
+        **{name: getattr(description, name) for name in SHARED_FIELDS},
+    )
 
 
 def _use_class(folder: Path, stored: dict[str, Any], network: type | None) -> str | None:
-    """If the class may not be the one that was trained, returns the words for it."""
-    name, code = stored["config"]["model"]["name"], stored.get("code")
+    """Choose the model's class, and warn if its code has changed.
+
+    Returns:
+        If the class may not be the one that was trained, a phrase that names it in later errors.
+    """
+    name = stored["config"]["model"]["name"]
+    code = stored.get("code")
     try:
         use_model(name, network)
         changed = changed_files(code if isinstance(code, dict) else {}, model_code(model_config_class(name)))
@@ -184,7 +217,9 @@ def _use_class(folder: Path, stored: dict[str, Any], network: type | None) -> st
             f"the code of {name} has changed since this model was trained ({', '.join(changed)}), so its results may "
             f"differ. The key `code` of its {DESCRIPTION} has the source as it was."
         )
-    return "the class given as `model=`" if network else f"the changed code of {name}" if changed else None
+    if network:
+        return "the class given as `model=`"
+    return f"the changed code of {name}" if changed else None
 
 
 def _parse_description(folder: Path, stored: dict[str, Any], other_code: str | None) -> _Description:
@@ -202,10 +237,14 @@ def _parse_description(folder: Path, stored: dict[str, Any], other_code: str | N
 def _build(folder: Path, description: _Description, device: torch.device, backbone: str | None) -> Model[Any]:
     settings = description.config.replace({"backbone": backbone} if backbone else {})
     model = build_model(settings, description.vocabulary, device)
+    checked = ["fingerprint", "size", "mean", "std"]
+    if description.backbone.architecture:
+        checked.append("architecture")
+    if settings.pictures.resample == "auto":
+        checked.append("resample")
     saved, loaded = asdict(description.backbone), asdict(model.backbone_info)
-    checked = ["fingerprint", "size", "mean", "std"] + ["architecture"] * bool(saved["architecture"])
-    checked += ["resample"] * (settings.pictures.resample == "auto")
-    if changed := [key for key in checked if saved[key] != loaded[key]]:
+    changed = [key for key in checked if saved[key] != loaded[key]]
+    if changed:
         raise InputError(
             f"the backbone {settings.backbone} is not the one that {folder} was trained on: it has another "
             f"{' and '.join(changed)}. Name the original with --backbone."
@@ -213,10 +252,10 @@ def _build(folder: Path, description: _Description, device: torch.device, backbo
     return model
 
 
-def _restore_tagger(
+def _take_tagger(
     folder: Path, model: Model[Any], description: _Description, tensors: dict[str, Tensor]
 ) -> Tagger | None:
-    """Its tensors are taken out of `tensors`."""
+    """Rebuild any tagger, and remove its tensors from `tensors`."""
     if not description.rules:
         return None
     tagger_tensors = {name.removeprefix(TAGGER): tensors.pop(name) for name in list(tensors) if name.startswith(TAGGER)}
@@ -227,14 +266,20 @@ def _restore_tagger(
         raise damaged(folder / WEIGHTS, error) from None
 
 
-def _restore(
-    folder: Path, model: Model[Any], tensors: dict[str, Tensor], threshold: float | None, other_code: str | None
-) -> Filter | None:
+def _take_filter(folder: Path, description: _Description, tensors: dict[str, Tensor]) -> Filter | None:
+    """Rebuild any filter, and remove its tensor from `tensors`."""
+    feasibility = tensors.pop(FEASIBILITY, None)
+    if description.threshold is None:
+        return None
+    if feasibility is None:
+        raise damaged(folder / WEIGHTS, repr(FEASIBILITY))
+    return Filter(feasibility, description.threshold)
+
+
+def _restore_weights(folder: Path, model: Model[Any], tensors: dict[str, Tensor], other_code: str | None) -> None:
     try:
-        only = None if threshold is None else Filter(tensors[FEASIBILITY], threshold)
-        restore_tensors(model, {name: tensor for name, tensor in tensors.items() if name != FEASIBILITY})
+        restore_tensors(model, tensors)
     except (KeyError, RuntimeError) as error:
         if other_code and isinstance(error, RuntimeError):
             raise InputError(f"the weights in {folder} do not fit {other_code}. {error}") from None
         raise damaged(folder / WEIGHTS, error) from None
-    return only

@@ -13,8 +13,32 @@ from czsl_models.data.dataset import UNLABELLED
 from czsl_models.saved.tagging_results import Calibration, Roles, SetCalibration
 
 SMALLEST_SHARE = 1e-9
-LISTED = 0.01  # what a name from `--names` adds to its count, so that it is known and a candidate without a picture
+LISTED = 0.01  # is added to the count of each name from `--names`, so that it is a candidate even with no picture
 SMALLEST_CONFIDENCE = 1e-30  # of an answer, since zero means that there is none
+
+
+class PriorTerms(NamedTuple):
+    """What the training pictures say of how common each candidate is. Each tensor has a row for each candidate."""
+
+    # The logs of its state's count and of its object's, and of how much commoner it is than if those were independent.
+    terms: Tensor  # [candidates, 3]
+    is_unseen: Tensor
+    objects: Tensor
+    without_state: Tensor  # its object's pictures that have no state, as a share of all pictures of pairs
+    object_count: int
+
+    def log_prior(self, weights: Tensor, new_share: float) -> Tensor:
+        """Each candidate's log probability, before a picture is seen.
+
+        The unseen pairs divide `new_share` among them, and the seen ones the rest, by the weighted sum of their terms.
+        An object's pictures that have no state are then added to its pairs, so that it is as common as it was.
+        """
+        logs = self.terms.to(weights.dtype) @ weights
+        of_unseen = logs[self.is_unseen].logsumexp(0) - math.log(max(new_share, SMALLEST_SHARE))
+        of_seen = logs[~self.is_unseen].logsumexp(0) - math.log(max(1 - new_share, SMALLEST_SHARE))
+        prior = logs - torch.where(self.is_unseen, of_unseen, of_seen)
+        of_objects = prior.new_zeros(self.object_count).index_add(0, self.objects, prior.exp())
+        return prior + (self.without_state / of_objects[self.objects]).log1p()
 
 
 class PairCounts(NamedTuple):
@@ -42,7 +66,7 @@ class PairCounts(NamedTuple):
         return has_attribute(self.pairs.any(0), self.objects)
 
     def unseen(self, pairs: Tensor) -> Tensor:
-        """For `pairs` [pairs, 2]. A name beyond the vocabulary has no pictures."""
+        """Whether each of `pairs` [pairs, 2] has no picture. A name beyond the vocabulary has none."""
         return F.pad(self.pairs, (0, 1, 0, 1))[self._places(pairs)] == 0
 
     def has_new_name(self, labels: Tensor) -> Tensor:
@@ -55,25 +79,26 @@ class PairCounts(NamedTuple):
         """Whether training showed both names of each label, but not together."""
         return is_complete(labels) & self.unseen(labels) & ~self.has_new_name(labels)
 
-    def log_prior(self, pairs: Tensor, weights: Tensor, share: float) -> Tensor:
-        """The unseen pairs divide `share` among them, and the seen ones the rest, each in proportion to its terms.
+    @property
+    def lacking_share(self) -> float:
+        """The share of all pairs of names that have no picture."""
+        return (self.pairs == 0).double().mean().item()
 
-        An object's pictures that lack a state are then added to its pairs, so that it is as common as it was.
-        """
+    def prior_terms(self, pairs: Tensor) -> PriorTerms:
+        """For the candidates `pairs` [pairs, 2]."""
         state, obj = self._places(pairs)
-        states, objects, grid = F.pad(self.states, (0, 1)), F.pad(self.objects, (0, 1)), F.pad(self.pairs, (0, 1, 0, 1))
+        states = F.pad(self.states, (0, 1))
+        objects = F.pad(self.objects, (0, 1))
+        grid = F.pad(self.pairs, (0, 1, 0, 1))
         total = grid.sum().clamp(min=1)
-        pictures, if_independent = grid[state, obj], grid.sum(1)[state] * grid.sum(0)[obj] / total
+        pictures = grid[state, obj]
+        if_independent = grid.sum(1)[state] * grid.sum(0)[obj] / total
         terms = torch.stack([states[state].log1p(), objects[obj].log1p(), pictures.log1p() - if_independent.log1p()], 1)
-        logs, unseen = terms.to(weights.dtype) @ weights, pictures == 0
-        of_unseen = logs[unseen].logsumexp(0) - math.log(max(share, SMALLEST_SHARE))
-        of_seen = logs[~unseen].logsumexp(0) - math.log(max(1 - share, SMALLEST_SHARE))
-        prior = logs - torch.where(unseen, of_unseen, of_seen)
-        of_objects = prior.new_zeros(len(objects)).index_add(0, obj, prior.exp())
         without_state = (objects - grid.sum(0)).round() / total
-        return prior + (without_state[obj] / of_objects[obj]).log1p()
+        return PriorTerms(terms, pictures == 0, obj, without_state[obj], len(objects))
 
     def _places(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        """Each pair's state and object in the counts, once those are padded with a zero for all unknown names."""
         return pairs[:, 0].clamp(max=len(self.states)), pairs[:, 1].clamp(max=len(self.objects))
 
 
@@ -101,7 +126,12 @@ class LabelCounts(NamedTuple):
 
 
 def has_attribute(is_shown: Tensor, pictures: Tensor) -> Tensor:
-    """[objects]: an object lacks an attribute if it has `pictures`, and the attribute `is_shown` only on others."""
+    """Whether each object has an attribute. It lacks one that its own pictures never show, though others' do.
+
+    Args:
+        is_shown: [objects], whether any picture of that object has a label for the attribute.
+        pictures: [objects], the number of its pictures.
+    """
     return is_shown | (pictures < 1) | ~is_shown.any()
 
 
@@ -112,8 +142,10 @@ def is_complete(labels: Tensor) -> Tensor:
 
 def offsets(counts: PairCounts, pairs: Tensor, calibration: Calibration) -> Tensor:
     """What is added to these candidates' scores before the temperature divides them: float64 [pairs]."""
-    unseen, weights = counts.unseen(pairs).double(), torch.tensor(calibration.prior_weights, dtype=torch.float64)
-    prior = counts.log_prior(pairs, weights, calibration.share_among(unseen.mean().item()))
+    terms = counts.prior_terms(pairs)
+    unseen = terms.is_unseen.double()
+    weights = torch.tensor(calibration.prior_weights, dtype=torch.float64)
+    prior = terms.log_prior(weights, calibration.share_among(unseen.mean().item()))
     return calibration.prior_scale * (prior + calibration.unseen_bonus * unseen)
 
 
@@ -125,11 +157,16 @@ class Scores(NamedTuple):
 
 
 class ColumnAnswers(NamedTuple):
-    """Where a picture gets no answer in this column, all three are zero."""
+    """The answers in one column. Where a picture gets none, all three tensors are zero."""
 
     probabilities: Tensor  # [pictures, names]: that each name holds
     chosen: Tensor  # [pictures, names], bool: the answer's name, or a set's names
     confidence: Tensor  # [pictures]: the probability of that whole answer
+
+    def only_where(self, is_answered: Tensor) -> "ColumnAnswers":
+        """Remove the answers of the pictures for which `is_answered` [pictures, 1] is false."""
+        probabilities = self.probabilities * is_answered
+        return ColumnAnswers(probabilities, self.chosen & is_answered, self.confidence * is_answered[:, 0])
 
 
 class Probabilities(NamedTuple):
@@ -169,8 +206,15 @@ class SetPrior:
 
     @classmethod
     def of(cls, calibration: SetCalibration, device: torch.device) -> Self:
-        values = calibration.slope, calibration.biases, calibration.mixing, calibration.interactions
-        return cls(*(None if value is None else torch.tensor(value, device=device) for value in values))  # type: ignore[arg-type]
+        def matrix(rows: list[list[float]] | None) -> Tensor | None:
+            return None if rows is None else torch.tensor(rows, device=device)
+
+        return cls(
+            slope=torch.tensor(calibration.slope, device=device),
+            biases=torch.tensor(calibration.biases, device=device),
+            mixing=matrix(calibration.mixing),
+            interactions=matrix(calibration.interactions),
+        )
 
     def logits(self, scores: Tensor) -> Tensor:
         """For each name. A score lies near 1 if the name holds, and near 0 if it does not."""
@@ -215,7 +259,10 @@ class Calibrator:
         set_priors: Sequence[SetPrior] = (),
         applies: dict[int, Tensor] | None = None,
     ) -> None:
-        self.roles, self.priors, self._sizes, self._set_priors = roles, priors, sizes, set_priors
+        self.roles = roles
+        self.priors = priors
+        self._sizes = sizes
+        self._set_priors = set_priors
         self._applies = {column: mask for column, mask in (applies or {}).items() if not mask.all()}
         objects = priors[0].pairs[:, 1]
         self._object_count = len(objects.unique())
@@ -237,22 +284,30 @@ class Calibrator:
         return Probabilities(log_of_pairs, answers, overall)
 
     def _of_columns(self, of_pairs: Sequence[Tensor], of_sets: Sequence[Tensor]) -> list[ColumnAnswers]:
-        """An object that lacks a column adds nothing to its names, and gets no answer there if it is the likeliest."""
-        roles, answers = self.roles, {}
+        """Each column's answers, from the log probabilities of each attribute's pairs and the scores of each set.
+
+        The pairs of an object that lacks a column add nothing to that column's names. If such an object is the
+        likeliest, the picture gets no answer in that column.
+        """
+        roles = self.roles
+        answers = {}
         if roles.object is not None:
             of_objects = _sum_by_name(of_pairs[0].exp(), self.priors[0].pairs[:, 1], self._sizes[roles.object])
             answers[roles.object] = _likeliest(of_objects)
+
+        def is_answered(column: int) -> Tensor:
+            """[pictures, 1]"""
+            return self._applies[column][of_objects.argmax(1, keepdim=True)]
+
         for column, logs, prior in zip(roles.attributes, of_pairs, self.priors, strict=False):
             shares = logs.exp()
             if column in self._applies:
-                applies = self._applies[column]
-                shares = shares * applies[prior.pairs[:, 1]] * applies[of_objects.argmax(1, keepdim=True)]
+                shares = shares * self._applies[column][prior.pairs[:, 1]] * is_answered(column)
             answers[column] = _likeliest(_sum_by_name(shares, prior.pairs[:, 0], self._sizes[column]))
         for column, scores, set_prior in zip(roles.sets, of_sets, self._set_priors, strict=True):
-            probabilities, chosen, confidence = answers[column] = set_prior.answers(scores)
+            answers[column] = set_prior.answers(scores)
             if column in self._applies:
-                applies = self._applies[column][of_objects.argmax(1, keepdim=True)]
-                answers[column] = ColumnAnswers(probabilities * applies, chosen & applies, confidence * applies[:, 0])
+                answers[column] = answers[column].only_where(is_answered(column))
         return [answers[column] for column in range(len(answers))]
 
     def _merge_stateless_pairs(self, log_of_pairs: Tensor) -> Tensor:
@@ -263,9 +318,10 @@ class Calibrator:
 
 
 def with_shared_object(log_probabilities: Sequence[Tensor], objects: int, votes: Sequence[float]) -> list[Tensor]:
-    """Give every attribute the same probabilities of the objects: the product of their own, each to its vote's power.
+    """Make the models of several attributes agree on each picture's object.
 
-    Each input is [pictures, pairs], of every state with every object, state by state.
+    Its probabilities are the product of theirs, each to the power of that model's vote. Each of `log_probabilities`
+    is [pictures, pairs], of every state with every object, state by state.
     """
     if len(log_probabilities) == 1:
         return list(log_probabilities)

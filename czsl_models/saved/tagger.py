@@ -59,24 +59,26 @@ class Tagger:
 
     @classmethod
     def restore(cls, rules: Rules, others: tuple[Model[Any], ...], tensors: dict[str, Tensor]) -> Self:
-        """From what `tensors` gave. `others` are newly built, and get their weights here."""
+        """Rebuild a tagger from what `tensors` gave. `others` are newly built, and get their weights here."""
 
-        def named(prefix: str, names: Sequence[str]) -> dict[str, Tensor]:
+        def fields(prefix: str, names: Sequence[str]) -> dict[str, Tensor]:
             return {name: tensors[f"{prefix}/{name}"] for name in names}
 
         for number, model in enumerate(others, 1):
             prefix = f"attributes/{number}/"
-            restore_tensors(
-                model, {name.removeprefix(prefix): tensors[name] for name in tensors if name.startswith(prefix)}
-            )
-        models, sets = range(1 + len(others)), range(len(rules.sets))
-        counts = LabelCounts(
-            tuple(PairCounts(**named(f"counts/{number}", PairCounts._fields)) for number in models),
-            tuple(SetCounts(**named(f"sets/{number}", SetCounts._fields)) for number in sets),
+            weights = {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+            restore_tensors(model, weights)
+        pair_counts = [PairCounts(**fields(f"counts/{n}", PairCounts._fields)) for n in range(1 + len(others))]
+        set_counts = [SetCounts(**fields(f"sets/{n}", SetCounts._fields)) for n in range(len(rules.sets))]
+        return cls(
+            rules=rules,
+            others=others,
+            sets=tuple(SetHead(**fields(f"sets/{n}", SetHead._fields)) for n in range(len(rules.sets))),
+            counts=LabelCounts(tuple(pair_counts), tuple(set_counts)),
+            references=tensors["references"],
+            blanks=tensors["blanks"],
+            trained_on=tensors.get("trained_on"),
         )
-        heads = tuple(SetHead(**named(f"sets/{number}", SetHead._fields)) for number in sets)
-        references, blanks = tensors["references"], tensors["blanks"]
-        return cls(rules, others, heads, counts, references, blanks, tensors.get("trained_on"))
 
     def was_trained_on(self, digests: Sequence[str]) -> np.ndarray | None:
         """For each picture, whether training had these very bytes. None if the model does not record that."""
@@ -84,6 +86,7 @@ class Tagger:
 
 
 def digest_numbers(digests: Sequence[str]) -> Tensor:
+    """The first digits of each picture's digest, as a number."""
     return torch.tensor([int(digest[:DIGEST_DIGITS], 16) for digest in digests], dtype=torch.long)
 
 
@@ -102,7 +105,7 @@ def fitted_dtype(model: Model[Any]) -> torch.dtype:
 
 
 def embed_pictures(model: Model[Any], pictures: Tensor, frozen: FrozenPass | None = None) -> tuple[Tensor, Tensor]:
-    """The model's inputs and its features.
+    """The model's inputs for uint8 pictures, and its features of them.
 
     `frozen` computes the inputs, as it would for the store. Without it a CPU uses float32, which an export can trace.
     """
@@ -110,15 +113,15 @@ def embed_pictures(model: Model[Any], pictures: Tensor, frozen: FrozenPass | Non
     if frozen:
         inputs = frozen.joined(frozen_outputs(model), pictures)
     elif model.extractor:
-        inputs = model.frozen_pass(
-            "features", partial(compute_joined, model.extractor, frozen_outputs(model), pictures)
-        )
+        compute = partial(compute_joined, model.extractor, frozen_outputs(model), pictures)
+        inputs = model.frozen_pass("features", compute)
     return inputs, embed_inputs(model, inputs)
 
 
 def appearance(model: Model[Any], inputs: Tensor, features: Tensor) -> Tensor:
     """The unit vectors by which pictures are compared. A frozen feature is best, as `embed` may give only scores."""
-    return F.normalize((inputs[:, : model.extractor.width] if model.extractor else model.pooled(features)).float())
+    vectors = inputs[:, : model.extractor.width] if model.extractor else model.pooled(features)
+    return F.normalize(vectors.float())
 
 
 def reference_means(pictures: Tensor, groups: Sequence[Sequence[int]]) -> Tensor:
@@ -129,7 +132,9 @@ def reference_means(pictures: Tensor, groups: Sequence[Sequence[int]]) -> Tensor
     has `GROUPS_IN_A_MEAN` groups or more, or all of them if there are fewer.
     """
     of_groups = F.normalize(torch.stack([pictures[list(rows)].mean(0) for rows in groups]))
-    cosines, left, means = of_groups @ of_groups.T, torch.ones(len(groups), dtype=torch.bool), []
+    cosines = of_groups @ of_groups.T
+    left = torch.ones(len(groups), dtype=torch.bool)  # the groups that are in no mean yet
+    means = []
     while left.sum() >= 2 * GROUPS_IN_A_MEAN:
         farthest = (cosines @ left.float()).masked_fill(~left, torch.inf).argmin()
         members = cosines[farthest].masked_fill(~left, -torch.inf).topk(GROUPS_IN_A_MEAN).indices
@@ -151,6 +156,8 @@ def familiarity(pictures: Tensor, references: Tensor, blanks: Tensor, least_cosi
 
 @torch.no_grad()
 def blank_appearances(model: Model[Any]) -> Tensor:
-    """Of a black, a grey and a white picture."""
-    levels, size = torch.tensor([0, 128, 255], dtype=torch.uint8, device=model.device), model.resize.size
-    return appearance(model, *embed_pictures(model, levels.view(-1, 1, 1, 1).repeat(1, 3, size, size))).cpu()
+    """The appearances of a black, a grey and a white picture."""
+    size = model.resize.size
+    levels = torch.tensor([0, 128, 255], dtype=torch.uint8, device=model.device)
+    inputs, features = embed_pictures(model, levels.view(-1, 1, 1, 1).repeat(1, 3, size, size))
+    return appearance(model, inputs, features).cpu()

@@ -51,7 +51,10 @@ class Calibration(Record):
     vote: float = 1.0  # among several attributes, how much this one counts in naming the object
 
     def share_among(self, unseen: float) -> float:
-        """The share of new pairs, if so large a part of the candidates is unseen. The floor is no higher than that."""
+        """The share of new pairs that the prior expects, if the share `unseen` of the candidates has no picture.
+
+        It is `new_share`, raised to the floor `least_share`. The floor is never above `unseen`.
+        """
         return max(self.new_share, min(self.least_share, unseen))
 
 
@@ -75,7 +78,7 @@ class Threshold(Record):
 
 
 def threshold_for(thresholds: list[Threshold], percent: float) -> Threshold | None:
-    """The lowest that reaches a precision, if any does. `thresholds` rise."""
+    """The lowest of some rising thresholds that reaches a precision, or None."""
     return next((threshold for threshold in thresholds if threshold.bound >= percent), None)
 
 

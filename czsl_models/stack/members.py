@@ -32,18 +32,25 @@ class GdaMember(nn.Module):
         states, objects = len(names.states), len(names.objects)
         self.centre = nn.Buffer(torch.zeros(width))  # of the view in training
         self.mean = nn.Buffer(torch.zeros(width))  # of the centred view, if every pair were equally common
-        self.states, self.state_biases = nn.Buffer(torch.zeros(states, width)), nn.Buffer(torch.zeros(states))
-        self.objects, self.object_biases = nn.Buffer(torch.zeros(objects, width)), nn.Buffer(torch.zeros(objects))
+        self.states = nn.Buffer(torch.zeros(states, width))
+        self.state_biases = nn.Buffer(torch.zeros(states))
+        self.objects = nn.Buffer(torch.zeros(objects, width))
+        self.object_biases = nn.Buffer(torch.zeros(objects))
         self.pair_biases = nn.Buffer(torch.zeros(states, objects))
 
     def fit(self, view: Tensor, labels: Labels, shrinkage: float) -> None:
-        """With u = s + o, expand x' C⁻¹ u - u' C⁻¹ u / 2 into terms of s, terms of o, and -s' C⁻¹ o."""
+        """Fit the member to the train pictures' view [pictures, width].
+
+        A pair's logit is x' C⁻¹ u - u' C⁻¹ u / 2, where C is the covariance and u = s + o is the pair's mean. That
+        expands into terms of the state s, terms of the object o, and -s' C⁻¹ o for the pair.
+        """
         centre = view.mean(0)
         self.centre.copy_(centre)
         centred = F.normalize(view - centre)
         fitted = fit_means(centred, labels)
-        residuals = centred - fitted.mean - torch.cat(labels, 1) @ torch.cat([fitted.states, fitted.objects])
-        states, objects = fitted.states - fitted.states.mean(0), fitted.objects - fitted.objects.mean(0)
+        residuals = fitted.residuals(centred, labels)
+        states = fitted.states - fitted.states.mean(0)
+        objects = fitted.objects - fitted.objects.mean(0)
         solved = solve_covariance(residuals, torch.cat([states, objects]), max(shrinkage, LEAST_SHRINKAGE))
         of_states, of_objects = solved.tensor_split([len(states)])
         self.mean.copy_(fitted.balanced)
@@ -58,8 +65,9 @@ class GdaMember(nn.Module):
         sides = (self.states, self.state_biases), (self.objects, self.object_biases)
         for shares, tensors in zip(labels, sides, strict=True):
             has_pictures = shares.any(0).to(self.mean.device)
-            for tensor in tensors if has_pictures.any() else ():
-                tensor[~has_pictures] = tensor[has_pictures].mean(0)
+            if has_pictures.any():
+                for tensor in tensors:
+                    tensor[~has_pictures] = tensor[has_pictures].mean(0)
 
     def forward(self, view: Tensor, owners: Primitives) -> Parts:
         centred = F.normalize(view - self.centre) - self.mean
@@ -109,7 +117,7 @@ class TextMember(nn.Module):
         self.mean = nn.Buffer(torch.zeros(width))
 
     def fit(self, view: Tensor, labels: Labels, trust: float = 1.0) -> None:
-        """`trust` is the share of the mean that is subtracted. That of a few pictures is mostly their own."""
+        """Find the average picture. Only the share `trust` of it is used, since a few pictures are no fair average."""
         self.mean.copy_(trust * fit_means(view, labels).balanced)
 
     def forward(self, view: Tensor, owners: Primitives, texts: Texts) -> Parts:

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl_models.backbones.load import load_extractor, load_towers
+from czsl_models.backbones.load import load_extractor_and_text
 from czsl_models.baselines.equations import Labels
 from czsl_models.core.encoding import middle_blocks
 from czsl_models.core.inputs import chunks
@@ -18,7 +18,7 @@ from czsl_models.core.model import Batch, Member, Model, Primitives, with_more_n
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Pair, Split, Vocabulary, prompt_text
 from czsl_models.errors import InputError
-from czsl_models.prompts.fixed import encode_texts, pair_texts
+from czsl_models.prompts.fixed import pair_texts, unit_text_features
 from czsl_models.stack.config import StackConfig
 from czsl_models.stack.members import GdaMember, Parts, TextMember, Texts
 from czsl_models.stack.weights import HeldOut, combine, equal_weights, fit_weights, inner_folds, spreads
@@ -38,27 +38,32 @@ class StackCandidates(NamedTuple):
 
 
 class Stack(Model[StackCandidates]):
-    """Its views of a picture are the last feature, and the mean and the spread of each middle block's tokens."""
+    """A weighted sum of members' logits: `gda` on each of several views of a picture, and its match with text.
+
+    The views are the last feature, and the mean and the spread of each middle block's tokens.
+    """
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__(settings, vocabulary, device)
-        name, size = settings.backbone, settings.pictures.size
-        towers = load_towers(name, size, device)
-        self.extractor = extractor = load_extractor(name, size, device)
+        name = settings.backbone
+        extractor, towers = load_extractor_and_text(name, settings.pictures.size, device)
+        self.extractor = extractor
         self.backbone_info = extractor.info
-        self._towers = towers if towers and towers.aligned and self.config.text != "none" else None
+        self._towers = None if self.config.text == "none" else towers
         if self.config.text in ("pairs", "names") and not self._towers:
             raise InputError(f"{name} has no text tower that is aligned with its pictures. Leave out --model.text.")
+
         self.moments = middle_blocks(len(extractor.block_widths), self.config.blocks)
-        self._widths = {"last feature": extractor.width} | {
-            f"block {block.depth} {moment}": extractor.block_widths[cast(int, block.depth) - 1]
-            for block in self.moments
-            for moment in ("mean", "spread")
-        }
+        self._widths = {"last feature": extractor.width}  # by the name of each view
+        for block in self.moments:
+            width = extractor.block_widths[cast(int, block.depth) - 1]
+            self._widths[f"block {block.depth} mean"] = width
+            self._widths[f"block {block.depth} spread"] = width
+
         self.gda_members = nn.ModuleList(GdaMember(width, vocabulary) for width in self._widths.values())
         self.text_member = TextMember(extractor.width) if self._towers else None
-        count = len(self._widths) + bool(self._towers)
-        self.weights = nn.Buffer(torch.zeros(count, 3))
+        count = len(self._member_names)
+        self.weights = nn.Buffer(torch.zeros(count, 3))  # for each member's three `Parts`
         self.spreads = nn.Buffer(torch.zeros(count, 3))  # of each part's logits on the train pictures
 
     @property
@@ -67,28 +72,23 @@ class Stack(Model[StackCandidates]):
 
     @torch.no_grad()
     def prepare(self, train: Split) -> None:
-        """Fit the weights by cross-validation within the train pictures, and then the members to all of them."""
-        from_names = self.config.from_names
-        if from_names and not train:
+        """Fit the weights by cross-validation within the train pictures, and the members to all of them."""
+        if self.config.from_names and not train:
             self.weights.copy_(self._first_weights(0))
             return
         features = torch.cat([self.embed(chunk) for _, chunk in chunks(self.inputs(train))])
-        pairs = self.vocabulary.grid() if from_names else train.pairs
-        candidates, labels = self.embed_pairs(pairs), Labels.of(train, self.vocabulary).imputed()
-        folds = []
-        if self.config.weights != "equal":
-            folds = list(self._cross_validate(train, features, labels, pairs, candidates))
+        labels = Labels.of(train, self.vocabulary).imputed()
+        pairs = self.vocabulary.grid() if self.config.from_names else train.pairs
+        candidates = self.embed_pairs(pairs)
+        fits_weights = self.config.weights != "equal"
+        folds = list(self._cross_validate(train, features, labels, pairs, candidates)) if fits_weights else []
+
         self._fit_members(features, labels)
         sample = features[:: 1 + len(features) // SAMPLED_PICTURES].to(self.device)
-        self.spreads.copy_(torch.stack(list(map(spreads, self._parts(sample, candidates)))))
+        self.spreads.copy_(torch.stack([spreads(parts) for parts in self._parts(sample, candidates)]))
         weights = self._first_weights(len(train))
-        held_out = len({row for fold in folds for row in fold.rows.tolist()})
-        if held_out >= (FEWEST_HELD_OUT_FROM_NAMES if from_names else FEWEST_HELD_OUT):
+        if fits_weights and self._are_enough(folds):
             weights = fit_weights(folds, weights, candidates.owners, by_part=self.config.weights == "parts")
-        elif self.config.weights != "equal" and not from_names:
-            logging.getLogger(__name__).warning(
-                f"stack gives its members equal weights, since it could hold out only {held_out} pictures to fit them"
-            )
         self.weights.copy_(weights)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
@@ -110,7 +110,7 @@ class Stack(Model[StackCandidates]):
         names = self.vocabulary
         of_names = list(map(prompt_text, (*names.states, *names.objects)))
         texts = pair_texts(names, names.grid()) if self._text == "pairs" else of_names
-        return F.normalize(encode_texts(self._towers, texts, self.settings.train.prompt_memory).float())
+        return unit_text_features(self._towers, texts, self.settings.train)
 
     def cache_prompts(self, pairs: Sequence[Pair]) -> None:
         self.embed_pairs(pairs)
@@ -133,7 +133,7 @@ class Stack(Model[StackCandidates]):
 
     def members(self) -> list[Member]:
         members = []
-        for number, name in enumerate([*self._widths, *["text"] * bool(self._towers)]):
+        for number, name in enumerate(self._member_names):
             alone = self.with_settings(self.settings)
             alone._buffers = {**self._buffers, "weights": torch.zeros_like(self.weights)}
             alone.weights[number] = 1
@@ -142,12 +142,20 @@ class Stack(Model[StackCandidates]):
         return members
 
     @property
+    def _member_names(self) -> list[str]:
+        return [*self._widths, "text"] if self._towers else list(self._widths)
+
+    @property
     def _text(self) -> str:
+        """The setting `text`, with auto resolved."""
+        if self.config.text != "auto":
+            return self.config.text
         is_small = len(self.vocabulary.states) * len(self.vocabulary.objects) <= self.config.pair_prompts
-        return ("pairs" if is_small else "names") if self.config.text == "auto" else self.config.text
+        return "pairs" if is_small else "names"
 
     def _texts(self) -> Texts | None:
-        features, names = self.prompt_features, self.vocabulary
+        features = self.prompt_features
+        names = self.vocabulary
         if features is None:
             return None
         if self._text == "pairs":
@@ -160,7 +168,11 @@ class Stack(Model[StackCandidates]):
         return torch.split(features, list(self._widths.values()), 1)
 
     def _first_weights(self, pictures: int) -> Tensor:
-        """From names, the text has the backbone's own scale, and gives way to the other members as labels come."""
+        """The weights that the fit starts from, for so many train pictures. Usually they are equal.
+
+        In a model that starts from its names, the text has the backbone's own scale at first, and gives way to the
+        other members as labels come.
+        """
         weights = equal_weights(self.spreads)
         if not (self.config.from_names and self._towers):
             return weights
@@ -170,7 +182,8 @@ class Stack(Model[StackCandidates]):
         return weights
 
     def _fit_members(self, features: Tensor, labels: Labels) -> None:
-        views, from_names = self._views(features), self.config.from_names
+        views = self._views(features)
+        from_names = self.config.from_names
         for member, view in zip(cast(Sequence[GdaMember], self.gda_members), views, strict=True):
             member.fit(view, labels, self.config.shrinkage)
             if from_names:
@@ -187,15 +200,28 @@ class Stack(Model[StackCandidates]):
     def _cross_validate(
         self, train: Split, features: Tensor, labels: Labels, pairs: Sequence[Pair], candidates: StackCandidates
     ) -> Iterator[HeldOut]:
-        column = {pair: number for number, pair in enumerate(pairs)}
-        positions = torch.tensor([column.get(label, -1) for label in train.labels])
-        room = max(min(HELD_OUT_SCORES // len(pairs), self.config.held_out or math.inf), FEWEST_HELD_OUT)
+        """Fit the members without each fold in turn and score its pictures, until enough have been held out."""
+        column_of_pair = {pair: number for number, pair in enumerate(pairs)}
+        columns = torch.tensor([column_of_pair.get(label, -1) for label in train.labels])
+        most_pictures = min(HELD_OUT_SCORES // len(pairs), self.config.held_out or math.inf)
+        room = max(int(most_pictures), FEWEST_HELD_OUT)
         for fitted, scored in inner_folds(train, self.settings.seed, self.config.from_names):
             self._fit_members(features[fitted], labels.take(fitted))
-            rows = scored[: int(room)]
+            rows = scored[:room]
             parts = self._parts(features[rows].to(self.device), candidates)
-            unseen = ~torch.isin(torch.arange(len(pairs)), positions[fitted])
-            yield HeldOut(parts, rows, positions[rows].to(self.device), unseen.to(self.device))
+            unseen = ~torch.isin(torch.arange(len(pairs)), columns[fitted])
+            yield HeldOut(parts, rows, columns[rows].to(self.device), unseen.to(self.device))
             room -= len(scored)
             if room <= 0:
                 break
+
+    def _are_enough(self, folds: Sequence[HeldOut]) -> bool:
+        """Whether the folds hold out enough pictures to fit the weights. If not, it warns, except `from_names`."""
+        held_out = len({row for fold in folds for row in fold.rows.tolist()})
+        if self.config.from_names:
+            return held_out >= FEWEST_HELD_OUT_FROM_NAMES
+        if held_out < FEWEST_HELD_OUT:
+            logging.getLogger(__name__).warning(
+                f"stack gives its members equal weights, since it could hold out only {held_out} pictures to fit them"
+            )
+        return held_out >= FEWEST_HELD_OUT

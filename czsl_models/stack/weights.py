@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from czsl_models.core.lbfgs import minimise
 from czsl_models.core.model import Primitives
 from czsl_models.data.dataset import UNLABELLED, Split
 from czsl_models.data.splits.components import linked
@@ -31,11 +32,13 @@ class HeldOut(NamedTuple):
 
 
 def combine(parts: Sequence[Parts], weights: Tensor, owners: Primitives) -> Tensor:
-    """The logits [pictures, candidates], for `weights` [members, 3]."""
-    states, objects, pairs = (
-        torch.as_tensor(sum(weight * part for weight, part in zip(column, kind, strict=True)))
-        for column, kind in zip(weights.unbind(1), zip(*parts, strict=True), strict=True)
-    )
+    """Add up the members' parts with `weights` [members, 3], into logits [pictures, candidates]."""
+
+    def weighted_sum(kind: int) -> Tensor:
+        terms = (weight * member[kind] for weight, member in zip(weights[:, kind], parts, strict=True))
+        return torch.as_tensor(sum(terms))
+
+    states, objects, pairs = map(weighted_sum, range(3))
     return states.index_select(1, owners.states) + objects.index_select(1, owners.objects) + pairs
 
 
@@ -53,82 +56,108 @@ def equal_weights(spread: Tensor) -> Tensor:
 def inner_folds(train: Split, seed: int, from_names: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
     """Each fold's rows to fit and to score. It holds out a share of the pairs, and a share of the groups.
 
-    A picture is scored only if its names are left to fit, unless the model starts `from_names` and its group is held.
+    A picture is scored only if the rows to fit have both its names. A model that starts `from_names` needs no picture
+    of a name, so it also scores every picture whose group is held out.
     """
-    random, labels = np.random.default_rng(seed), torch.tensor(train.labels)
+    random = np.random.default_rng(seed)
 
-    def assign(keys: Sequence[Hashable]) -> Tensor:
+    def assign_folds(keys: Sequence[Hashable]) -> Tensor:
         distinct = sorted(set(keys), key=str)
-        fold_of = dict(zip(distinct, random.permutation(len(distinct)) % FOLDS, strict=True))
-        return torch.tensor([fold_of[key] for key in keys])
+        fold_of_key = dict(zip(distinct, random.permutation(len(distinct)) % FOLDS, strict=True))
+        return torch.tensor([fold_of_key[key] for key in keys])
 
-    groups = [group or digest for group, digest in zip(train.groups or train.digests, train.digests, strict=True)]
-    name_of = {row: groups[rows[0]] for rows in linked(train.digests, train.groups) for row in rows}
-    of_pair, of_group = assign(train.labels), assign([name_of[row] for row in range(len(train))])
+    pair_folds = assign_folds(train.labels)
+    group_folds = assign_folds(_group_names(train))
+    labels = torch.tensor(train.labels)
     has_both_labels = (labels != UNLABELLED).all(1)
     for fold in range(FOLDS):
-        is_held = (of_pair == fold) | (of_group == fold)
-        has_known_names = torch.stack([torch.isin(side, side[~is_held]) for side in labels.T]).all(0)
-        can_be_right = has_known_names | (of_group == fold) if from_names else has_known_names
+        is_held = (pair_folds == fold) | (group_folds == fold)
+        can_be_right = torch.stack([torch.isin(side, side[~is_held]) for side in labels.T]).all(0)
+        if from_names:
+            can_be_right |= group_folds == fold
         scored = (is_held & can_be_right & has_both_labels).nonzero()[:, 0]
         if len(scored) and not is_held.all():
-            yield (~is_held).nonzero()[:, 0], scored[random.permutation(len(scored))]
+            fitted = (~is_held).nonzero()[:, 0]
+            yield fitted, scored[random.permutation(len(scored))]
 
 
-def _stack_pairs(parts: Sequence[Parts]) -> tuple[Tensor, Tensor, Tensor]:
-    """Which members' pair logits are the same for every picture, and then theirs and the others', members last."""
-    is_fixed = torch.tensor([len(part.pairs) == 1 for part in parts])
-
-    def stacked(logits: list[Tensor]) -> Tensor:
-        return torch.stack(logits, 2) if logits else parts[0].pairs.new_zeros(1, 1, 0)
-
-    fixed = stacked([part.pairs for part in parts if len(part.pairs) == 1])
-    return is_fixed, fixed, stacked([part.pairs for part in parts if len(part.pairs) > 1])
+def _group_names(train: Split) -> list[str]:
+    """A name for each picture's group. Identical files share a group, and any other picture without one is its own."""
+    names = [group or digest for group, digest in zip(train.groups or train.digests, train.digests, strict=True)]
+    for rows in linked(train.digests, train.groups):
+        for row in rows:
+            names[row] = names[rows[0]]
+    return names
 
 
-@torch.enable_grad()
+class _PairLogits(NamedTuple):
+    """The members' logits for the pairs themselves, in one fold. The members lie along the last axis."""
+
+    is_fixed: Tensor  # [members], whether its logits are the same for every picture
+    fixed: Tensor  # [1, candidates, those members]
+    varying: Tensor  # [pictures, candidates, the other members]
+
+    @classmethod
+    def of(cls, parts: Sequence[Parts]) -> "_PairLogits":
+        def stacked(logits: list[Tensor]) -> Tensor:
+            return torch.stack(logits, 2) if logits else parts[0].pairs.new_zeros(1, 1, 0)
+
+        return cls(
+            is_fixed=torch.tensor([len(part.pairs) == 1 for part in parts]),
+            fixed=stacked([part.pairs for part in parts if len(part.pairs) == 1]),
+            varying=stacked([part.pairs for part in parts if len(part.pairs) > 1]),
+        )
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        return self.fixed @ weights[self.is_fixed] + self.varying @ weights[~self.is_fixed]
+
+
 def fit_weights(folds: Sequence[HeldOut], start: Tensor, owners: Primitives, by_part: bool) -> Tensor:
-    """Minimise the log loss over factors of `start`, and over a bias for unseen pairs, which is then dropped.
+    """Minimise the log loss over factors of the weights, and over a bias for unseen pairs, which is then dropped.
 
     Pictures of one pair are alike, so the penalties fade with the number of pairs and not of pictures.
 
     Only errors keep the factors' mean from growing without end. If they are few, it is set to 1, since models that
     share a temperature, as the folds of a fit do, must have logits of a like size.
+
+    Args:
+        folds: What the members said of pictures that they were not fitted on.
+        start: The weights [members, 3] that the factors multiply.
+        owners: Each candidate's state and object.
+        by_part: Whether each of a member's three parts has a factor of its own.
     """
     labels = torch.cat([fold.labels for fold in folds])
-    # With no picture of a seen pair, the bias would rule those pairs out, and leave the weights little to decide.
-    has_seen = any(not fold.unseen[fold.labels].all() for fold in folds)
+    pair_count = len(labels.unique())
     # The members lie along a last axis, so that a step takes a few large operations and not a thousand small ones.
     states = torch.cat([torch.stack([part.states for part in fold.parts], 2) for fold in folds])
     objects = torch.cat([torch.stack([part.objects for part in fold.parts], 2) for fold in folds])
-    pair_parts = [_stack_pairs(fold.parts) for fold in folds]
-    logs = start.new_zeros(len(start), 3 if by_part else 1, requires_grad=True)
+    pairs = [_PairLogits.of(fold.parts) for fold in folds]
+
+    log_factors = start.new_zeros(len(start), 3 if by_part else 1, requires_grad=True)
+    # With no picture of a seen pair, the bias would rule those pairs out, and leave the weights little to decide.
+    has_seen = any(not fold.unseen[fold.labels].all() for fold in folds)
     bias = start.new_zeros((), requires_grad=has_seen)
-    optimizer = torch.optim.LBFGS([logs, bias], max_iter=50, tolerance_change=1e-5, line_search_fn="strong_wolfe")
 
     def factors() -> Tensor:
-        return logs.clamp(max=math.log(1e4)).exp()  # the loss falls for ever if no picture is wrong
+        return log_factors.clamp(max=math.log(1e4)).exp()  # the loss falls for ever if no picture is wrong
 
     def logits() -> Tensor:
-        of_states, of_objects, of_pairs = (start * factors()).unbind(1)
-        pairs = [
-            (fixed @ of_pairs[is_fixed] + varying @ of_pairs[~is_fixed] + bias * fold.unseen).expand(len(fold.rows), -1)
-            for fold, (is_fixed, fixed, varying) in zip(folds, pair_parts, strict=True)
+        state_weights, object_weights, pair_weights = (start * factors()).unbind(1)
+        of_pairs = [
+            (of_fold.weighted_sum(pair_weights) + bias * fold.unseen).expand(len(fold.rows), -1)
+            for fold, of_fold in zip(folds, pairs, strict=True)
         ]
-        of_names = (states @ of_states)[:, owners.states] + (objects @ of_objects)[:, owners.objects]
-        return of_names + torch.cat(pairs)
+        of_names = (states @ state_weights)[:, owners.states] + (objects @ object_weights)[:, owners.objects]
+        return of_names + torch.cat(of_pairs)
 
     def loss() -> Tensor:
-        optimizer.zero_grad()
         log_loss = F.cross_entropy(logits(), labels)
-        every = logs.expand_as(start)
-        penalty = MEMBER_PENALTY * (every - every.mean()).square().sum()
-        penalty += PART_PENALTY * (every - every.mean(1, keepdim=True)).square().sum()
-        total = log_loss + penalty / len(labels.unique())
-        total.backward()
-        return total.detach()
+        logs = log_factors.expand_as(start)
+        penalty = MEMBER_PENALTY * (logs - logs.mean()).square().sum()
+        penalty += PART_PENALTY * (logs - logs.mean(1, keepdim=True)).square().sum()
+        return log_loss + penalty / pair_count
 
-    optimizer.step(loss)
+    minimise(loss, [log_factors, bias], iterations=50, tolerance=1e-5)
     errors = (logits().argmax(1) != labels).sum()
     scale = factors().mean() if errors < FEWEST_ERRORS else 1
     return (start * factors() / scale).detach()

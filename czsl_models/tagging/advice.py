@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from czsl_models.data.findings import printable
-from czsl_models.data.label_table import LabelTable
+from czsl_models.data.label_table import Column, LabelTable
 from czsl_models.saved.probabilities import PairCounts
 from czsl_models.saved.tagging_results import (
     LEAST_NEW_SHARE,
@@ -24,7 +24,8 @@ from czsl_models.tagging.calibration import may_lack_by_chance, seems_impossible
 from czsl_models.tagging.measuring import NO_NAMES, NameMatrices, Outcomes, answer_text
 from czsl_models.tagging.training import count_labels, name_matrix
 
-SUGGESTIONS, MISTAKES = 5, 12
+SUGGESTIONS = 5
+MISTAKES = 12
 MORE_PICTURES = 10  # that a suggestion asks for
 LEAST_GAIN = 0.5  # errors in 1,000 pictures
 LIKELY_SHARE = 2 / 3  # a lacking pair likely exists if both its names occur with so many of their other partners
@@ -35,7 +36,8 @@ def photograph_next(
     table: LabelTable, outcomes: Outcomes, expected: Accuracies, calibration: Calibration
 ) -> list[Suggestion]:
     """The pairs, or the names of a label in no pair, of which ten more pictures would remove the most errors."""
-    roles, suggestions = Roles.of(table.columns), list[Suggestion]()
+    roles = Roles.of(table.columns)
+    suggestions: list[Suggestion] = []
     for column in range(len(table.columns)):
         if column in roles.attributes and roles.object is not None:
             suggestions += _with_errors(table, outcomes, (column, roles.object))
@@ -47,7 +49,7 @@ def photograph_next(
 
 
 def _removed_share(pictures: float) -> float:
-    """Of a pair's errors. They are taken to fall with the square root of its number of pictures."""
+    """The share of a pair's errors that more pictures remove, if errors fall with the square root of their number."""
     return 1 - math.sqrt((pictures + 1) / (pictures + 1 + MORE_PICTURES))
 
 
@@ -57,14 +59,15 @@ def _with_errors(table: LabelTable, outcomes: Outcomes, columns: tuple[int, ...]
     is_right = np.all([outcomes.columns[column].is_right for column in columns], axis=0)
     tested = Counter(labels[row] for row in outcomes.rows if None not in labels[row])
     errors = Counter(labels[row] for row in outcomes.rows[~is_right] if None not in labels[row])
-    pictures, all_tested = Counter(labels), tested.total()
+    pictures = Counter(labels)
+    all_tested = tested.total()
     for label, wrong in sorted(errors.items()):
-        *states, obj = (table.columns[at].text(values) or NO_NAMES for at, values in zip(columns, label, strict=True))
-        # A pair will be about half a picture rarer than it has been: most that came once came by chance.
+        names = [table.columns[column].text(values) or NO_NAMES for column, values in zip(columns, label, strict=True)]
+        # Half a picture is discounted, since a pair that came only once or twice probably came by chance.
         error_rate = wrong * (1 - 0.5 / pictures[label]) / all_tested
         yield Suggestion(
-            state="".join(states),
-            object=obj,
+            state=names[0] if len(names) == 2 else "",
+            object=names[-1],
             reason=f"{wrong:,} of its {tested[label]:,} held-out pictures got a wrong answer",
             column=table.columns[columns[0]].header,
             pictures=pictures[label],
@@ -73,19 +76,19 @@ def _with_errors(table: LabelTable, outcomes: Outcomes, columns: tuple[int, ...]
 
 
 def _lacking_pairs(table: LabelTable, expected: Accuracies, calibration: Calibration) -> Iterator[Suggestion]:
-    """Those that likely exist, and whose absence is chance or is a hole in a grid."""
+    """The pairs that have no picture, although they likely exist."""
     if expected.seen is None or expected.unseen is None or expected.new_share is None:
         return
     states, objects = (table.columns[column] for column in Roles.of(table.columns).overall)
     counts = count_labels(table).pairs[0]
     grid = torch.cartesian_prod(torch.arange(len(states.names)), torch.arange(len(objects.names)))
-    shares = counts.log_prior(grid, torch.tensor(calibration.prior_weights), expected.new_share / 100).exp()
+    shares = counts.prior_terms(grid).log_prior(torch.tensor(calibration.prior_weights), expected.new_share / 100).exp()
     is_seen = counts.pairs > 0
     of_state, of_object = is_seen.sum(1), is_seen.sum(0)
-    is_likely = (of_state[:, None] >= LIKELY_SHARE * (len(of_object) - 1)) & (
-        of_object >= LIKELY_SHARE * (len(of_state) - 1)
-    )
-    for state, obj in (~is_seen & is_likely & _may_exist(counts, expected.new_share)).nonzero().tolist():
+    state_is_general = of_state >= LIKELY_SHARE * (len(objects.names) - 1)
+    object_is_general = of_object >= LIKELY_SHARE * (len(states.names) - 1)
+    is_likely = state_is_general[:, None] & object_is_general & _may_exist(counts, expected.new_share)
+    for state, obj in (~is_seen & is_likely).nonzero().tolist():
         state_name, object_name = states.names[state], objects.names[obj]
         yield Suggestion(
             state=state_name,
@@ -99,8 +102,11 @@ def _lacking_pairs(table: LabelTable, expected: Accuracies, calibration: Calibra
 
 
 def _may_exist(counts: PairCounts, new_share: float) -> torch.Tensor:
-    """A floor that had to be lowered speaks against every pair that is not lacking by chance."""
-    whole_floor = 100 * min(LEAST_NEW_SHARE, (counts.pairs == 0).double().mean().item())
+    """[states, objects]: whether a lacking pair is possible.
+
+    If the calibration had to lower its floor on the share of new pairs, only those that lack by chance are.
+    """
+    whole_floor = 100 * min(LEAST_NEW_SHARE, counts.lacking_share)
     expects_holes = new_share > whole_floor or math.isclose(new_share, whole_floor)
     return ~seems_impossible(counts) if expects_holes else may_lack_by_chance(counts)
 
@@ -119,21 +125,26 @@ def label_margins(table: LabelTable, outcomes: Outcomes) -> np.ndarray:
 
 def suspects(table: LabelTable, outcomes: Outcomes) -> list[Suspect]:
     """The pictures with a label that the model finds less likely than its own answer, the most doubtful first."""
-    margins = label_margins(table, outcomes)
 
-    def texts(picture: int, number: int | None) -> tuple[str, str]:
+    def label_and_answer(picture: int, number: int | None) -> tuple[str, str]:
         if number is None:
             return "", ""
-        column, verdicts, names = table.columns[number], outcomes.columns[number], outcomes.names[number]
+        column = table.columns[number]
+        verdicts = outcomes.columns[number]
+        names = outcomes.names[number]
         label = answer_text(column, names.truth[picture]) if verdicts.is_labelled[picture] else ""
-        return label, answer_text(column, names.chosen[picture]) if verdicts.confidence[picture] else ""
+        answer = answer_text(column, names.chosen[picture]) if verdicts.confidence[picture] else ""
+        return label, answer
 
-    object_column, largest = Roles.of(table.columns).object, margins.max(1)
-    others = [number for number in range(len(table.columns)) if number != object_column]
+    margins = label_margins(table, outcomes)
+    largest = margins.max(1)
+    object_column = Roles.of(table.columns).object
+    other_columns = [number for number in range(len(table.columns)) if number != object_column]
     doubtful = []
-    for picture in np.argsort(-largest, kind="stable")[: np.count_nonzero(largest > 0)]:
-        state, suggested_state = texts(picture, max(others, key=margins[picture].__getitem__, default=None))
-        obj, suggested_object = texts(picture, object_column)
+    for picture in _positive_from_highest(largest):
+        state_column = other_columns[margins[picture, other_columns].argmax()] if other_columns else None
+        state, suggested_state = label_and_answer(picture, state_column)
+        obj, suggested_object = label_and_answer(picture, object_column)
         suspect = Suspect(
             path=_path(table, outcomes.rows[picture]),
             state=state,
@@ -147,6 +158,11 @@ def suspects(table: LabelTable, outcomes: Outcomes) -> list[Suspect]:
     return doubtful
 
 
+def _positive_from_highest(values: np.ndarray) -> np.ndarray:
+    """The positions of the values above zero, the highest first."""
+    return np.argsort(-values, kind="stable")[: np.count_nonzero(values > 0)]
+
+
 def _margins(names: NameMatrices, is_set: bool) -> np.ndarray:
     """How far the log probability of each picture's answer is above that of its label."""
     logs = np.log(names.probabilities.astype(float).clip(1e-300))
@@ -158,27 +174,29 @@ def _margins(names: NameMatrices, is_set: bool) -> np.ndarray:
 
 def surest_mistakes(table: LabelTable, outcomes: Outcomes, nearest: np.ndarray) -> list[Mistake]:
     """Each picture's surest wrong answer, the surest first. `nearest` has the rows of its nearest training pictures."""
-    confidences = np.stack(
-        [verdicts.confidence * (verdicts.is_labelled & ~verdicts.is_right) for verdicts in outcomes.columns], 1
-    )
-    highest, mistakes = confidences.max(1), []
-    for picture in np.argsort(-highest, kind="stable")[: min(MISTAKES, np.count_nonzero(highest))]:
+    of_columns = [verdicts.confidence * (verdicts.is_labelled & ~verdicts.is_right) for verdicts in outcomes.columns]
+    confidences = np.stack(of_columns, 1)  # [pictures, columns], zero unless the answer is wrong
+    highest = confidences.max(1)
+    mistakes = []
+    for picture in _positive_from_highest(highest)[:MISTAKES]:
         number = confidences[picture].argmax()
-        column, names = table.columns[number], outcomes.names[number]
-        neighbours = [
-            Neighbour(path=_path(table, row), label="" if values is None else column.text(values) or NO_NAMES)
-            for row, values in ((row, column.values[row]) for row in nearest[picture])
-        ]
+        column = table.columns[number]
+        names = outcomes.names[number]
         mistake = Mistake(
             path=_path(table, outcomes.rows[picture]),
             column=column.header,
             label=answer_text(column, names.truth[picture]),
             answer=answer_text(column, names.chosen[picture]),
             probability=highest[picture],
-            nearest=neighbours,
+            nearest=[_neighbour(table, column, row) for row in nearest[picture]],
         )
         mistakes.append(mistake)
     return mistakes
+
+
+def _neighbour(table: LabelTable, column: Column, row: int) -> Neighbour:
+    values = column.values[row]
+    return Neighbour(path=_path(table, row), label="" if values is None else column.text(values) or NO_NAMES)
 
 
 def _path(table: LabelTable, row: int) -> str:

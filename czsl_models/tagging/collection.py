@@ -1,6 +1,5 @@
 """Pictures whose features are in the store, with any labels that they have, to search and to pick from."""
 
-import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,8 +28,9 @@ from czsl_models.data.splits.components import group_near_copies
 from czsl_models.data.splits.near_copies import mark_near_copies
 from czsl_models.data.unlabelled import list_paths, read_collection
 from czsl_models.errors import InputError
+from czsl_models.io.checksums import digest
 from czsl_models.io.parallel import parallel_map
-from czsl_models.prompts.fixed import encode_texts
+from czsl_models.prompts.fixed import unit_text_features
 from czsl_models.saved.tagger import frozen_outputs
 from czsl_models.tagging.picture_size import build_as_in_a_fit
 from czsl_models.tagging.training import ONLY_OBJECT, ONLY_STATE, text_towers
@@ -55,7 +55,7 @@ class Match(NamedTuple):
 
 @dataclass(frozen=True)
 class Collection:
-    """A picture is known by its row in `pictures`."""
+    """Pictures whose features are in the store. Each is known by its row in `pictures`."""
 
     pictures: Pictures
     model: Model[Any]  # untrained. It holds the backbone
@@ -73,7 +73,7 @@ class Collection:
         findings = Findings()
         listing = read_collection(config, findings)
         findings.report(config.data)
-        rows, unreadable = _checked(listing.rows)
+        rows, unreadable = _readable_rows(listing.rows)
         _report_unreadable(unreadable, len(rows), config.data)
         rows = group_near_copies(mark_near_copies(rows))
         labels = {number: GivenLabel(row.labels, row.drawn) for number, row in enumerate(rows) if row.has_label}
@@ -89,10 +89,8 @@ class Collection:
         listed = _with_digests(paths)
         model = _build(config, listed)
         lacking = {key for shard in encoder_of(model).encoding.lacking([(listed, FEATURES)]) for key in shard.keys}
-        new = [
-            PictureRow("", path, ()) for path, digest in zip(paths, listed.digests, strict=True) if digest in lacking
-        ]
-        _, unreadable = _checked(new)
+        new = [path for path, key in zip(paths, listed.digests, strict=True) if key in lacking]
+        unreadable = {path: check.reason for path, check in zip(new, check_files(new), strict=True) if check.reason}
         pictures = listed.take([row for row, path in enumerate(paths) if path not in unreadable])
         _report_unreadable(unreadable, len(pictures), config.data)
         return cls(pictures, model, unreadable=unreadable)._encoded()
@@ -118,8 +116,8 @@ class Collection:
         if not text.strip():
             raise InputError("the text to search for is empty")
         with torch.no_grad():
-            query = encode_texts(towers, [" ".join(text.lower().split())], self.settings.train.prompt_memory)
-        return self._nearest(F.normalize(query.float())[0].cpu(), count)
+            (query,) = unit_text_features(towers, [" ".join(text.lower().split())], self.settings.train)
+        return self._nearest(query.cpu(), count)
 
     def search_like(self, picture: int | Path, count: int = 20) -> list[Match]:
         """The `count` pictures that look most like a row or any file, the nearest first. It may be among them.
@@ -127,12 +125,13 @@ class Collection:
         Raises:
             InputError: If the file cannot be read as a picture.
         """
-        if isinstance(picture, Path):
-            (check,) = check_files([picture.absolute()])
-            if check.reason:
-                raise InputError(printable(f"--like {picture}: {check.reason}"))
-            return self._nearest(_unit_features(self.model, Pictures((picture.absolute(),), (check.digest,)))[0], count)
-        return self._nearest(self.appearances[picture], count)
+        if not isinstance(picture, Path):
+            return self._nearest(self.appearances[picture], count)
+        (check,) = check_files([picture.absolute()])
+        if check.reason:
+            raise InputError(printable(f"--like {picture}: {check.reason}"))
+        (query,) = _unit_features(self.model, Pictures((picture.absolute(),), (check.digest,)))
+        return self._nearest(query, count)
 
     def _nearest(self, query: Tensor, count: int) -> list[Match]:
         scores, rows = (self.appearances @ query).topk(min(count, len(self.pictures)))
@@ -140,7 +139,7 @@ class Collection:
         return [Match(row, self.pictures.paths[row], score) for row, score in best]
 
     def _encoded(self) -> Self:
-        """One pass gives all that a fit reads too."""
+        """Encode the pictures now. The same pass stores all that a later fit will read."""
         encoder_of(self.model).read(self.pictures, *frozen_outputs(self.model))
         _ = self.appearances
         return self
@@ -153,27 +152,25 @@ def _with_digests(paths: Sequence[Path]) -> Pictures:
 
 def _digest(path: str) -> str:
     try:
-        content = read_bytes(Path(path))
+        return digest(read_bytes(Path(path)))
     except PictureError:
-        content = b""
-    return hashlib.sha256(content).hexdigest()
+        return digest(b"")
 
 
-def _checked(rows: Sequence[PictureRow]) -> tuple[list[PictureRow], dict[Path, str]]:
+def _readable_rows(rows: Sequence[PictureRow]) -> tuple[list[PictureRow], dict[Path, str]]:
     """The rows whose pictures can be read, with their digests and thumbnails, and the reason for each other file."""
-    readable, unreadable = [], {}
-    outcomes = check_files([row.path for row in rows])
-    for row, outcome in zip(rows, outcomes, strict=True):
-        if outcome.reason:
-            unreadable[row.path] = outcome.reason
-        else:
-            readable.append(row._replace(digest=outcome.digest, thumbnail=outcome.thumbnail))
-    return readable, unreadable
+    checks = list(zip(rows, check_files([row.path for row in rows]), strict=True))
+    readable = [
+        row._replace(digest=check.digest, thumbnail=check.thumbnail) for row, check in checks if not check.reason
+    ]
+    return readable, {row.path: check.reason for row, check in checks if check.reason}
 
 
 def _report_unreadable(unreadable: Mapping[Path, str], readable: int, source: str) -> None:
+    """Warn of the unreadable pictures, or raise an error if there are no others."""
     findings = Findings()
-    notes, heading = (findings.warnings, UNREADABLE) if readable else (findings.faults, "no picture can be read")
+    notes = findings.warnings if readable else findings.faults
+    heading = UNREADABLE if readable else "no picture can be read"
     for path, reason in unreadable.items():
         notes.add(heading, f"{path}: {reason}")
     if not (readable or unreadable):

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from czsl_models.core.devices import CPU
-from czsl_models.core.model import embed_pairs
+from czsl_models.core.model import Model, embed_pairs
 from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import Split
 from czsl_models.data.label_table import LabelTable
@@ -35,17 +35,22 @@ from czsl_models.tagging.training import (
     embed,
     first_pairs,
     has_listed_names,
-    name_matrix,
+    labelled_pictures,
     pair_labels,
 )
 
 FORMAT_VERSION = 1  # of a fold's file
-FOLDS, FEWEST_FOLDS, PAIR_FOLDS = 10, 3, 5
-FEWEST_PICTURES = 20
-GROWTH_SHARES, FEWEST_FOR_GROWTH = (1 / 8, 1 / 4, 1 / 2), 10  # of the pictures, on which further models are trained
+FOLDS = 10  # of pictures
+FEWEST_FOLDS = 3
+PAIR_FOLDS = 5
+FEWEST_PICTURES = 20  # for a promise
+GROWTH_SHARES = (1 / 8, 1 / 4, 1 / 2)  # of the pictures, on which further models are trained
+FEWEST_FOR_GROWTH = 10  # pictures to train such a model on
 FEWEST_NEW = 30  # held-out pictures of new pairs. With fewer, folds of pairs are added
 # No further fold is made once so many pictures are held out. A thousand give the promise to within three points.
-ENOUGH_PICTURES, ENOUGH_IF_TRAINED, ENOUGH_NEW_IF_TRAINED = 10_000, 1_000, 100
+ENOUGH_PICTURES = 10_000
+ENOUGH_IF_TRAINED = 1_000
+ENOUGH_NEW_IF_TRAINED = 100  # pictures of new pairs
 MOST_SCORES = 1 << 27  # that the files of one model's folds of pictures hold, unless a thousand pictures have more
 LOWEST_SCORE = -1e4  # beneath a picture's best, in place of minus infinity
 NEAREST = 3  # training pictures that are recorded for each held-out one
@@ -84,38 +89,55 @@ def plan_folds(
     tenths = keep_shots_together(picture_folds(_stratified(table), FOLDS, seed), grouped)
     if len(tenths) < FEWEST_FOLDS:
         return []
-    held_out = tenths
-    if is_trained and len(tenths) >= 2 * FEWEST_FOLDS:
-        held_out = [list(chain(*tenths[start : start + 2])) for start in range(0, len(tenths), 2)]
-
     counts = count_labels(table)
-    scores_of_a_picture = variants * sum(pairs.pairs.numel() for pairs in counts.pairs)
-    enough = min(max(MOST_SCORES // scores_of_a_picture, ENOUGH_IF_TRAINED), ENOUGH_PICTURES)
-    enough = ENOUGH_IF_TRAINED if is_trained else enough
-    enough = len(table) if every_picture else enough
-    every_row = set(range(len(table)))
-    folds = _usable(table, (FoldRows(sorted(every_row.difference(rows)), rows) for rows in held_out), enough)
-    roles = Roles.of(table.columns)
-    is_labelled = torch.stack([name_matrix(table.columns[column])[1] for column in roles.overall]).all(0)
-    is_labelled[list(table.chosen)] = False
-    if not any(is_labelled[fold.held_out].any() for fold in folds):
+    enough = len(table) if every_picture else _enough_pictures(counts, variants, is_trained)
+    folds = _usable(table, _holding_out(tenths, len(table), is_trained), enough)
+    if not _can_promise(table, folds):
         return []
 
-    lacks_pairs = bool((counts.pairs[0].pairs == 0).any())
-    if not (roles.attributes and pair_folds) or (is_trained and not lacks_pairs):
+    if not (pair_folds and Roles.of(table.columns).attributes):
         return folds
-    labels = pair_labels(table, roles.attributes[0])
-
-    def new_pairs(fold: FoldRows) -> int:
-        return int(count_labels(table.take(fold.train)).pairs[0].is_new_pair(labels[fold.held_out]).sum())
-
-    new = sum(map(new_pairs, folds))
-    if new < FEWEST_NEW:
-        for fold in _usable(table, _pair_folds(grouped, tenths, pair_folds, seed), enough):
-            if not is_trained or new < ENOUGH_NEW_IF_TRAINED:
-                folds.append(fold)
-                new += new_pairs(fold)
+    if is_trained and not counts.pairs[0].lacking_share:  # no picture to come can be of a new pair
+        return folds
+    new = sum(_new_pair_pictures(table, fold) for fold in folds)
+    if new >= FEWEST_NEW:
+        return folds
+    for fold in _usable(table, _pair_folds(grouped, tenths, pair_folds, seed), enough):
+        if is_trained and new >= ENOUGH_NEW_IF_TRAINED:
+            break
+        folds.append(fold)
+        new += _new_pair_pictures(table, fold)
     return folds
+
+
+def _enough_pictures(counts: LabelCounts, variants: int, is_trained: bool) -> int:
+    """How many pictures need to be held out. They are fewer if each has many scores to store."""
+    if is_trained:
+        return ENOUGH_IF_TRAINED
+    scores_of_a_picture = variants * sum(of_attribute.pairs.numel() for of_attribute in counts.pairs)
+    return min(max(MOST_SCORES // scores_of_a_picture, ENOUGH_IF_TRAINED), ENOUGH_PICTURES)
+
+
+def _holding_out(tenths: list[list[int]], pictures: int, is_trained: bool) -> Iterator[FoldRows]:
+    """A fold for each tenth of the pictures. A model that takes training steps gets one for each fifth."""
+    step = 2 if is_trained and len(tenths) >= 2 * FEWEST_FOLDS else 1
+    for start in range(0, len(tenths), step):
+        held_out = list(chain(*tenths[start : start + step]))
+        yield FoldRows(sorted(set(range(pictures)).difference(held_out)), held_out)
+
+
+def _can_promise(table: LabelTable, folds: Sequence[FoldRows]) -> bool:
+    """Whether any held-out picture has all the labels of the overall answer, and was not chosen by a model."""
+    overall = Roles.of(table.columns).overall
+    is_measured = torch.stack([labelled_pictures(table.columns[column]) for column in overall]).all(0)
+    is_measured[list(table.chosen)] = False
+    return any(is_measured[fold.held_out].any() for fold in folds)
+
+
+def _new_pair_pictures(table: LabelTable, fold: FoldRows) -> int:
+    """How many of a fold's held-out pictures are of a new pair, in the first attribute."""
+    labels = pair_labels(table.take(fold.held_out), Roles.of(table.columns).attributes[0])
+    return int(count_labels(table.take(fold.train)).pairs[0].is_new_pair(labels).sum())
 
 
 def labels_needed(table: LabelTable) -> int:
@@ -124,7 +146,10 @@ def labels_needed(table: LabelTable) -> int:
 
 
 def plan_growth(table: LabelTable, seed: int = 0) -> list[FoldRows]:
-    """Each trains on a part of a table's groups, and holds out others. A part includes those before it."""
+    """Folds that train on growing parts of a table, to show what more labels would gain.
+
+    Each part consists of whole groups, and includes the parts before it.
+    """
     pictures = table.pictures
     groups = linked(pictures.digests, pictures.groups, pictures.originals)
     shuffled = [groups[number] for number in np.random.default_rng(seed).permutation(len(groups))]
@@ -148,36 +173,39 @@ def _stratified(table: LabelTable) -> Split:
 
 
 def _usable(table: LabelTable, folds: Iterable[FoldRows], enough: int) -> list[FoldRows]:
-    """Those from which every column can be learned, until they hold out `enough` pictures."""
+    """The folds whose training pictures have a label in every column, until they hold out `enough` pictures."""
     roles = Roles.of(table.columns)
-    teaches = [is_complete(pair_labels(table, column)) for column in roles.states]
-    teaches += [name_matrix(table.columns[column])[1] for column in roles.sets]
-    if has_listed_names(table):  # the names teach every column
-        teaches = []
+    labelled = []  # for each model and each set, the pictures that it can learn from
+    if not has_listed_names(table):  # a model that starts from the names needs none
+        labelled += [is_complete(pair_labels(table, column)) for column in roles.states]
+        labelled += [labelled_pictures(table.columns[column]) for column in roles.sets]
     usable: list[FoldRows] = []
     room = enough
     for fold in folds:
-        if room > 0 and all(rows[fold.train].any() for rows in teaches):
+        if room > 0 and all(is_labelled[fold.train].any() for is_labelled in labelled):
             usable.append(fold._replace(held_out=fold.held_out[:enough]))
             room -= len(fold.held_out)
     return usable
 
 
-def _pair_folds(pictures: Split, folds: list[list[int]], count: int, seed: int) -> Iterator[FoldRows]:
-    """Each trains without a share of the pairs. It holds out their pictures, and one fold to set those against.
+def _pair_folds(pictures: Split, tenths: list[list[int]], count: int, seed: int) -> Iterator[FoldRows]:
+    """Each fold trains without a share of the pairs. It holds out their pictures, and a tenth of all to compare with.
 
-    No group is on both sides. So most groups that also show other pairs stay in train, without those pictures.
+    No group may be on both sides. A group that also shows other pairs is held out only if it lies in a second tenth.
+    Otherwise it stays in train, without its pictures of the held-out pairs.
     """
-    number = dict(zip(pictures.pairs, np.random.default_rng(seed).permutation(len(pictures.pairs)), strict=True))
+    order = np.random.default_rng(seed).permutation(len(pictures.pairs))
+    fold_of_pair = dict(zip(pictures.pairs, order % count, strict=True))
     groups = list(map(set, linked(pictures.digests, pictures.groups, pictures.originals)))
-    for fold in range(min(count, len(number))):
-        of_pairs = {
-            row for row, label in enumerate(pictures.labels) if label in number and number[label] % count == fold
-        }
-        held_out, mixed = set(folds[fold % len(folds)]), set(folds[(fold + count) % len(folds)])
-        held_out.update(*(rows for rows in groups if rows <= of_pairs or (rows & of_pairs and rows <= mixed)))
+    for fold in range(min(count, len(pictures.pairs))):
+        of_pairs = {row for row, label in enumerate(pictures.labels) if fold_of_pair.get(label) == fold}
+        held_out = set(tenths[fold % len(tenths)])
+        second_tenth = set(tenths[(fold + count) % len(tenths)])
+        for group in groups:
+            if group <= of_pairs or (group & of_pairs and group <= second_tenth):
+                held_out |= group
         train = sorted(set(range(len(pictures))) - held_out - of_pairs)
-        yield FoldRows(train, sorted(held_out, key=pictures.digests.__getitem__), is_of_pairs=True)
+        yield FoldRows(train, sorted(held_out, key=lambda row: pictures.digests[row]), is_of_pairs=True)
 
 
 @dataclass(frozen=True)
@@ -229,41 +257,55 @@ class ScoredFold:
         return row_chunks(len(self.rows.held_out), 8 * pairs, len(self.rows.held_out))
 
 
+@dataclass(frozen=True)
+class _AttributeScorer:
+    """One attribute's trained model, with each variant of its inference settings."""
+
+    variants: list[Model[Any]]
+    candidates: Any  # as the model has embedded them
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, model: Model[Any], variants: Sequence[Settings], candidates: Tensor) -> Self:
+        settings = [model.settings.model_copy(update={"model": variant.model}) for variant in variants]
+        embedded = embed_pairs(model, list(map(tuple, candidates.tolist())))
+        return cls(list(map(model.with_settings, settings)), embedded)
+
+    def scores(self, features: Tensor) -> Tensor:
+        """[pictures, variants, candidates], relative to each picture's best."""
+        scores = torch.stack([model.score(features, self.candidates).float() for model in self.variants], 1)
+        if scores.isnan().any():
+            raise DivergedError("the model's scores are not numbers")
+        return (scores - scores.amax(2, keepdim=True)).clamp(min=LOWEST_SCORE)
+
+
 def score_fold(variants: Sequence[Settings], table: LabelTable, rows: FoldRows, device: torch.device) -> ScoredFold:
     """Train without a fold's pictures, and score them. `variants` differ only in inference."""
     train = table.take(rows.train)
     with _without_warnings():  # the model that is shipped gives them once
         trained = Trained.on(variants[0], train, device)
     first = trained.models[0]
-    configs, scorers = [variant.model for variant in variants], []
-    with torch.no_grad():
-        for model, counts in zip(trained.models, count_labels(train).pairs, strict=True):
-            candidates = embed_pairs(model, list(map(tuple, counts.candidates.tolist())))
-            of_variants = [
-                model.with_settings(model.settings.model_copy(update={"model": config})) for config in configs
-            ]
-            scorers.append((of_variants, candidates))
+    scorers = [
+        _AttributeScorer.of(model, variants, counts.candidates)
+        for model, counts in zip(trained.models, count_labels(train).pairs, strict=True)
+    ]
+    sampled_rows = torch.tensor(rows.train)[trained.sampled_rows]  # in the whole table
 
     @torch.no_grad()
-    def of_chunk(chunk: list[int]) -> dict[str, Tensor]:
-        features, appearances = embed(first, first_pairs(table.take(chunk))[0])
-        nearest = (appearances @ trained.sampled_appearances.T).topk(min(NEAREST, len(trained.sampled_rows))).indices
-        tensors = {
-            "cosines": nearest_cosine(appearances, trained.references),
-            "nearest": torch.tensor(rows.train)[trained.sampled_rows][nearest],
-        }
-        for number, (models, candidates) in enumerate(scorers):
-            scores = torch.stack([model.score(features, candidates).float() for model in models], 1)
-            if scores.isnan().any():
-                raise DivergedError("the model's scores are not numbers")
-            tensors[f"pairs/{number}"] = (scores - scores.amax(2, keepdim=True)).clamp(min=LOWEST_SCORE)
+    def score_pictures(held_out: list[int]) -> dict[str, Tensor]:
+        pictures, _ = first_pairs(table.take(held_out))
+        features, appearances = embed(first, pictures)
+        nearest = (appearances @ trained.sampled_appearances.T).topk(min(NEAREST, len(sampled_rows))).indices
+        tensors = {"cosines": nearest_cosine(appearances, trained.references), "nearest": sampled_rows[nearest]}
+        for number, scorer in enumerate(scorers):
+            tensors[f"pairs/{number}"] = scorer.scores(features)
         for number, heads in enumerate(trained.sets):
             tensors[f"sets/{number}"] = torch.stack([head.scores(features) for head in heads], 1)
-        return tensors
+        return {name: tensor.to(CPU) for name, tensor in tensors.items()}
 
     pairs = len(first.vocabulary.states) * len(first.vocabulary.objects)
     chunks = row_chunks(len(rows.held_out), 4 * len(variants) * pairs, first.pictures_at_once)
-    parts = [{name: tensor.to(CPU) for name, tensor in of_chunk(rows.held_out[chunk]).items()} for chunk in chunks]
+    parts = [score_pictures(rows.held_out[chunk]) for chunk in chunks]
     return ScoredFold(table, rows, {name: torch.cat([part[name] for part in parts]) for name in parts[0]})
 
 
@@ -278,7 +320,8 @@ def _checksum(tensors: dict[str, Tensor], table: LabelTable, rows: FoldRows) -> 
 @contextmanager
 def _without_warnings() -> Iterator[None]:
     """Progress is still logged."""
-    logger, of_progress = logging.getLogger("czsl_models"), logging.getLogger(progress.__module__)
+    logger = logging.getLogger("czsl_models")
+    of_progress = logging.getLogger(progress.__module__)
     with ExitStack() as stack:
         stack.callback(logger.setLevel, logger.level)
         stack.callback(of_progress.setLevel, of_progress.level)

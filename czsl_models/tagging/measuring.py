@@ -15,13 +15,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from czsl_models.data.dataset import UNLABELLED
 from czsl_models.data.findings import printable
-from czsl_models.data.label_table import ColumnInfo, LabelTable, Values
+from czsl_models.data.label_table import Column, ColumnInfo, LabelTable, Values
 from czsl_models.data.splits.components import component_numbers
 from czsl_models.data.tables.writing import escape
 from czsl_models.io.archive_paths import lasting_path
-from czsl_models.saved.probabilities import LabelCounts, Probabilities, is_complete
+from czsl_models.saved.probabilities import ColumnAnswers, LabelCounts, Probabilities, is_complete
 from czsl_models.saved.tagging_results import (
     Accuracies,
     Confusion,
@@ -41,7 +40,7 @@ NO_NAMES = "(none)"  # how the empty set is shown
 
 
 class Verdicts(NamedTuple):
-    """Of one answer for each picture."""
+    """For each picture: how sure its answer is, and whether it is right."""
 
     confidence: np.ndarray  # zero where there is no answer
     is_labelled: np.ndarray
@@ -49,7 +48,7 @@ class Verdicts(NamedTuple):
 
 
 class NameMatrices(NamedTuple):
-    """Of one column, each [pictures, names]."""
+    """One column's answers and labels, each [pictures, names]."""
 
     probabilities: np.ndarray
     chosen: np.ndarray
@@ -57,7 +56,7 @@ class NameMatrices(NamedTuple):
 
 
 class Outcomes(NamedTuple):
-    """Every array has a row for each picture."""
+    """A tagger's answers beside the labels, for held-out pictures or later ones. Each array has a row for each."""
 
     rows: np.ndarray  # in the table. A picture can be held out twice: by a fold of pictures, and by one of pairs
     is_of_pairs: np.ndarray
@@ -88,35 +87,40 @@ class Outcomes(NamedTuple):
             rows: Those pictures' rows in the table.
             is_of_pairs: Whether a fold of pairs held them out.
         """
-        table, roles = table.take(rows), Roles.of(table.columns)
+        table = table.take(rows)
+        roles = Roles.of(table.columns)
         trained_pictures = counts.by_column(roles)
-        columns, names = [], []
+        columns = []
+        names = []
         has_new_name = np.zeros(len(table), bool)
         for number, (column, answers) in enumerate(zip(table.columns, probabilities.columns, strict=True)):
-            truth, is_labelled = (tensor.numpy() for tensor in name_matrix(column))
-            padding = 0, len(column.names) - answers.chosen.shape[1]
-            shares, chosen, pictures = (
-                F.pad(tensor, padding).cpu().numpy()
-                for tensor in (answers.probabilities.float(), answers.chosen, trained_pictures[number])
-            )
-            confidence = answers.confidence.double().cpu().numpy()
-            columns.append(Verdicts(confidence, is_labelled, is_labelled & (confidence > 0) & (chosen == truth).all(1)))
-            names.append(NameMatrices(shares, chosen, truth))
-            has_new_name |= truth[:, pictures == 0].any(1)
+            verdicts, matrices = _judge(column, answers)
+            columns.append(verdicts)
+            names.append(matrices)
+            is_new_name = _for_all_names(trained_pictures[number], column) == 0
+            has_new_name |= matrices.truth[:, is_new_name].any(1)
 
         confidence = probabilities.overall.double().cpu().numpy()
         is_labelled = np.all([columns[number].is_labelled for number in roles.overall], axis=0)
         is_right = np.all([columns[number].is_right for number in roles.overall], axis=0)
         is_new_pair = is_seen_pair = np.zeros(len(table), bool)
         if roles.attributes:  # the likeliest pair need not be of each column's likeliest name
-            labels, pairs = pair_labels(table, roles.attributes[0]), counts.pairs[0]
+            labels = pair_labels(table, roles.attributes[0])
+            pairs = counts.pairs[0]
             best = candidates[probabilities.log_of_pairs.argmax(1)].cpu()
             is_right = (best == labels).all(1).numpy() & (confidence > 0)
             is_new_pair = pairs.is_new_pair(labels).numpy()
             is_seen_pair = (is_complete(labels) & ~pairs.unseen(labels)).numpy()
-        overall = Verdicts(confidence, is_labelled, is_right)
-        of_pairs = np.full(len(table), is_of_pairs)
-        return cls(np.array(rows), of_pairs, has_new_name, is_new_pair, is_seen_pair, overall, columns, names)
+        return cls(
+            rows=np.array(rows),
+            is_of_pairs=np.full(len(table), is_of_pairs),
+            has_new_name=has_new_name,
+            is_new_pair=is_new_pair,
+            is_seen_pair=is_seen_pair,
+            overall=Verdicts(confidence, is_labelled, is_right),
+            columns=columns,
+            names=names,
+        )
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -126,6 +130,21 @@ class Outcomes(NamedTuple):
     def take(self, rows: np.ndarray) -> Self:
         taken: Self = _map_arrays(lambda arrays: arrays[0][rows], [self])
         return taken
+
+
+def _judge(column: Column, answers: ColumnAnswers) -> tuple[Verdicts, NameMatrices]:
+    """Compare the answers in one column with its labels."""
+    truth, is_labelled = (tensor.numpy() for tensor in name_matrix(column))
+    chosen = _for_all_names(answers.chosen, column)
+    confidence = answers.confidence.double().cpu().numpy()
+    is_right = is_labelled & (confidence > 0) & (chosen == truth).all(1)
+    probabilities = _for_all_names(answers.probabilities.float(), column)
+    return Verdicts(confidence, is_labelled, is_right), NameMatrices(probabilities, chosen, truth)
+
+
+def _for_all_names(values: torch.Tensor, column: Column) -> np.ndarray:
+    """Append a zero for each of the column's names that the tagger lacks."""
+    return F.pad(values, (0, len(column.names) - values.shape[-1])).cpu().numpy()
 
 
 def _map_arrays(function: Callable[[Sequence[np.ndarray]], np.ndarray], parts: Sequence[Any]) -> Any:
@@ -153,36 +172,35 @@ class Measures:
         return Hits(verdicts.is_right, self.weights * verdicts.is_labelled, self.groups)
 
     def accuracies(self) -> Accuracies:
-        """Pictures that a fold of pairs held out are unlike those that will come, and count only for `unseen`."""
-        outcomes, roles = self.outcomes, Roles.of(self.table.columns)
-        as_they_come = ~outcomes.is_of_pairs
-        with_overall = as_they_come & outcomes.overall.is_labelled
+        """Pictures that a fold of pairs held out are not like the usual ones, and count only for `unseen`."""
+        outcomes = self.outcomes
+        roles = Roles.of(self.table.columns)
+        is_usual = ~outcomes.is_of_pairs
+        with_overall = is_usual & outcomes.overall.is_labelled
 
         def among(pictures: np.ndarray) -> Hits:
             return Hits(outcomes.overall.is_right, pictures.astype(float), self.groups)
 
         overall = self._rate(self.hits(outcomes.overall), roles.overall)
-        seen = self._rate(among(outcomes.is_seen_pair & as_they_come), roles.overall)
+        seen = self._rate(among(outcomes.is_seen_pair & is_usual), roles.overall)
         unseen = among(outcomes.is_new_pair).rate()
         has_pairs = bool(roles.attributes) and with_overall.any()
+        rates = {"all": overall, "seen": seen, "unseen": unseen}
         return Accuracies(
             overall=[self.table.columns[column].header for column in roles.overall],
             all=overall.value if overall else None,
             seen=seen.value if seen else None,
             unseen=unseen.value if unseen else None,
-            interval={
-                key: rate.interval if rate else None
-                for key, rate in (("all", overall), ("seen", seen), ("unseen", unseen))
-            },
-            commonest={key: rate.commonest if rate else None for key, rate in (("all", overall), ("seen", seen))},
+            interval={key: rate.interval if rate else None for key, rate in rates.items()},
+            commonest={"all": overall.commonest if overall else None, "seen": seen.commonest if seen else None},
             beats_commonest=overall.beats_commonest if overall else None,
             labels={
                 column.header: self._rate(self.hits(outcomes.columns[number]), [number])
                 for number, column in enumerate(self.table.columns)
             },
-            with_pair=100 * with_overall.sum() / as_they_come.sum(),
+            with_pair=100 * with_overall.sum() / is_usual.sum(),
             new_pairs=100 * outcomes.is_new_pair[with_overall].mean() if has_pairs else None,
-            new_names=100 * outcomes.has_new_name[as_they_come].mean(),
+            new_names=100 * outcomes.has_new_name[is_usual].mean(),
             pairs_held_out=bool(outcomes.is_of_pairs.any()),
         )
 
@@ -215,35 +233,38 @@ class Measures:
     def acceptable(self, counts: LabelCounts) -> list[tuple[Hits, np.ndarray]]:
         """For each column, and last for the overall answer: the hits by which precision is judged, and the confidence.
 
-        An answer is wrong for a picture whose object lacks that column in all the pictures that `counts` are of.
+        A picture with no label usually does not count. But if its object lacks that column in all the pictures that
+        `counts` are of, any answer is wrong.
         """
-        outcomes, roles = self.outcomes, Roles.of(self.table.columns)
-        objects = pair_labels(self.table, None)[outcomes.rows, 1].numpy()
-        lacks: defaultdict[int | None, np.ndarray] = defaultdict(lambda: np.zeros(len(objects), bool))
-        for attribute, applies in counts.applies(roles).items():
-            lacks[attribute] = (objects != UNLABELLED) & np.isin(objects, np.flatnonzero(~applies.numpy()))
+        roles = Roles.of(self.table.columns)
+        objects = pair_labels(self.table, None)[self.outcomes.rows, 1].numpy()
+        applies = counts.applies(roles)
         judged = []
-        for column, verdicts in [*enumerate(outcomes.columns), (roles.states[0], outcomes.overall)]:
-            is_invented = lacks[column] & (verdicts.confidence > 0)
-            judged.append(
-                (self.hits(verdicts._replace(is_labelled=verdicts.is_labelled | is_invented)), verdicts.confidence)
-            )
+        for column, verdicts in [*enumerate(self.outcomes.columns), (roles.states[0], self.outcomes.overall)]:
+            if column in applies:
+                lacks_column = np.isin(objects, np.flatnonzero(~applies[column].numpy()))
+                is_invented = lacks_column & (verdicts.confidence > 0)
+                verdicts = verdicts._replace(is_labelled=verdicts.is_labelled | is_invented)
+            judged.append((self.hits(verdicts), verdicts.confidence))
         return judged
 
     def name_thresholds(self, column: int, is_familiar: np.ndarray) -> list[list[Threshold]]:
         """For each name of a set: from which probability it is accepted. Coverage is of the answers that give it."""
-        names, weights = self.outcomes.names[column], self.weights * self.outcomes.columns[column].is_labelled
-        of_names = []
-        for probabilities, chosen, truth in zip(*(matrix.T for matrix in names), strict=True):
+        names = self.outcomes.names[column]
+        weights = self.weights * self.outcomes.columns[column].is_labelled
+        of_names: list[list[Threshold]] = []
+        for probabilities, chosen, truth in zip(names.probabilities.T, names.chosen.T, names.truth.T, strict=True):
             rows = np.flatnonzero(chosen & (weights > 0))
-            hits = Hits(truth[rows], weights[rows], np.unique(self.groups[rows], return_inverse=True)[1])
-            of_names.append(
-                thresholds(hits, probabilities[rows], is_familiar[rows]) if len(rows) >= FEWEST_ANSWERS else []
-            )
+            if len(rows) < FEWEST_ANSWERS:
+                of_names.append([])
+                continue
+            _, groups = np.unique(self.groups[rows], return_inverse=True)
+            hits = Hits(truth[rows], weights[rows], groups)
+            of_names.append(thresholds(hits, probabilities[rows], is_familiar[rows]))
         return of_names
 
     def _rate(self, hits: Hits, columns: Sequence[int]) -> Rate | None:
-        """Beside that of always giving the answer in these columns that is right for the most weight."""
+        """The accuracy, beside that of always giving the commonest label in these columns."""
         chosen = [self.table.columns[column] for column in columns]
         labels = [tuple(column.values[row] for column in chosen) for row in self.outcomes.rows]
         totals = defaultdict[tuple[Values, ...], float](float)
@@ -264,24 +285,31 @@ def answer_text(column: ColumnInfo, has_name: np.ndarray) -> str:
 
 def answers_table(table: LabelTable, outcomes: Outcomes) -> bytes:
     """A CSV file with each picture's label and answer in every column. A spreadsheet opens it, and runs nothing."""
-    pictures, text = table.pictures, io.StringIO()
-    order = np.argsort(outcomes.rows, kind="stable")
-    outcomes = outcomes.take(order)
-    header, cells = ["path"], [[escape(printable(str(lasting_path(pictures.paths[row])))) for row in outcomes.rows]]
+
+    def texts(column: Column, has_name: np.ndarray, is_given: np.ndarray) -> list[str]:
+        rows = zip(has_name, is_given, strict=True)
+        return [escape(answer_text(column, names)) if given else "" for names, given in rows]
+
+    outcomes = outcomes.take(np.argsort(outcomes.rows, kind="stable"))
+    paths = [lasting_path(table.pictures.paths[row]) for row in outcomes.rows]
+    header = ["path"]
+    cells = [[escape(printable(str(path))) for path in paths]]  # column by column
     for column, verdicts, names in zip(table.columns, outcomes.columns, outcomes.names, strict=True):
         header += [escape(column.header + ending) for ending in ("", "_answer", "_probability", "_right")]
-        for has_name, is_given in ((names.truth, verdicts.is_labelled), (names.chosen, verdicts.confidence > 0)):
-            given = zip(has_name, is_given, strict=True)
-            cells.append([escape(answer_text(column, row)) if is_there else "" for row, is_there in given])
+        cells.append(texts(column, names.truth, verdicts.is_labelled))
+        cells.append(texts(column, names.chosen, verdicts.confidence > 0))
         cells.append([f"{confidence:.6g}" for confidence in verdicts.confidence])
         cells.append(np.where(verdicts.is_labelled, np.where(verdicts.is_right, "true", "false"), "").tolist())
+    text = io.StringIO()
     csv.writer(text).writerows([header, *zip(*cells, strict=True)])
     return text.getvalue().encode("utf-8-sig")
 
 
 def _by_name(column: ColumnInfo, truth: np.ndarray, chosen: np.ndarray) -> list[NameResult]:
     """Those with the most errors first."""
-    labels, answers, hits = truth.sum(0), chosen.sum(0), (truth & chosen).sum(0)
+    labels = truth.sum(0)
+    answers = chosen.sum(0)
+    hits = (truth & chosen).sum(0)
     return [
         NameResult(
             name=column.names[name],

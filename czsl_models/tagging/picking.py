@@ -1,8 +1,7 @@
 """Choosing the next pictures to label, with a model of the labels so far."""
 
 import hashlib
-from collections.abc import Collection as Rows
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -72,7 +71,8 @@ class Draft:
         columns: Sequence[ColumnInfo] | None = None,
         seed: int = 0,
     ) -> None:
-        self._collection, self._seed = collection, seed
+        self._collection = collection
+        self._seed = seed
         self.rows = sorted(row for row, label in labels.items() if any(names is not None for names in label.values))
         listed = tuple(replace(column, is_listed=True) for column in columns or collection.columns)
         paths = collection.pictures.paths
@@ -89,7 +89,7 @@ class Draft:
         has_names = bool(self.table.columns) and all(column.names for column in self.table.columns)
         return has_names and bool(self.rows or text_towers(self._collection.model))
 
-    def next_batch(self, count: int, skip: Rows[int] = ()) -> list[Pick]:
+    def next_batch(self, count: int, skip: Iterable[int] = ()) -> list[Pick]:
         """Up to `count` pictures that have no label and are not among the rows to `skip`.
 
         A fixed fifth of the pictures are never chosen, and the random ones come from those. So the random ones stay
@@ -98,9 +98,9 @@ class Draft:
         reserved, others = self._open_rows(skip)
         if not self.can_suggest:
             return [Pick(row, RANDOM, None) for row in [*reserved, *others][:count]]
-        random = reserved[: max(self._random_count(count), count - len(others))]
-        chosen = self._choose(others, count - len(random))
-        picks = [Pick(row, RANDOM, None) for row in random]
+        random_count = max(self._random_count(count), count - len(others))
+        picks = [Pick(row, RANDOM, None) for row in reserved[:random_count]]
+        chosen = self._choose(others, count - len(picks))
         return picks + [Pick(row, CHOSEN, answers) for row, answers in zip(chosen, self.suggest(chosen), strict=True)]
 
     def suggest(self, rows: Sequence[int]) -> list[list[Suggested]]:
@@ -113,7 +113,8 @@ class Draft:
     @torch.no_grad()
     def probabilities(self, rows: Sequence[int]) -> Probabilities:
         """As a fit without folds would give them. The candidates are every pair, state by state."""
-        trained, pictures = self._trained, self._collection.pictures.take(rows)
+        trained = self._trained
+        pictures = self._collection.pictures.take(rows)
         features = embed(trained.models[0], pictures.labelled([(0, 0)] * len(rows))).features
         scores = Scores(
             [model.score(features, embed_pairs(model, model.vocabulary.grid())).cpu() for model in trained.models],
@@ -129,19 +130,29 @@ class Draft:
     @property
     def expected(self) -> Accuracies | None:
         """What a fit would promise. None if it would promise nothing."""
-        return self.validation.expected if not self.labels_needed and self.validation else None
+        if self.labels_needed or not self.validation:
+            return None
+        return self.validation.expected
 
     @cached_property
     def doubts(self) -> list[Doubt]:
         """Each picture's most doubtful label, the likeliest mistakes first."""
         if not self.validation:
             return []
-        outcomes, doubts = self.validation.held_out, []
+        outcomes = self.validation.held_out
+        doubts = []
         for picture, margins in enumerate(label_margins(self.table, outcomes)):
-            column, names = self.table.columns[margins.argmax()], outcomes.names[margins.argmax()]
-            if margins.max() > 0:
-                label, suggested = (_named(column, has_name[picture]) for has_name in (names.truth, names.chosen))
-                doubts.append(Doubt(self.rows[outcomes.rows[picture]], column.header, label, suggested, margins.max()))
+            number = margins.argmax()
+            if margins[number] > 0:
+                column = self.table.columns[number]
+                doubt = Doubt(
+                    row=self.rows[outcomes.rows[picture]],
+                    header=column.header,
+                    label=_named(column, outcomes.names[number].truth[picture]),
+                    suggested=_named(column, outcomes.names[number].chosen[picture]),
+                    margin=margins[number],
+                )
+                doubts.append(doubt)
         return sorted(doubts, key=lambda doubt: -doubt.margin)
 
     @cached_property
@@ -150,13 +161,15 @@ class Draft:
 
     @cached_property
     def _trained(self) -> Trained:
-        model, penalties = self._collection.model, [of_set.penalty for of_set in self._calibrated.sets]
+        model = self._collection.model
+        penalties = [of_set.penalty for of_set in self._calibrated.sets]
         return Trained.on(model.settings, self.table, model.device, penalties)
 
     @cached_property
     def validation(self) -> CrossValidation | None:
         """With too few random labels for a promise, the folds can still find wrong labels."""
-        model, table = self._collection.model, self.table
+        model = self._collection.model
+        table = self.table
         if self.labels_needed:
             table = replace(table, chosen=frozenset())
         if labels_needed(table) or not self.can_suggest:
@@ -170,26 +183,34 @@ class Draft:
         has_too_few = labels - len(self.table.chosen) < round(RANDOM_SHARE * (labels + count))
         return round(RANDOM_SHARE * count) or int(has_too_few)
 
-    def _open_rows(self, skip: Rows[int]) -> tuple[list[int], list[int]]:
-        """Those that are reserved for random draws, and the others, each in a fixed random order."""
-        digests = self._collection.pictures.digests
-        salt = int.from_bytes(hashlib.sha256(str(self._seed).encode()).digest()[:8]) | 1
-        keys, rows = np.unique(digest_numbers(digests).numpy().astype(np.uint64) * np.uint64(salt), return_index=True)
-        taken = digest_numbers([digests[row] for row in (*self.rows, *skip)]).numpy().astype(np.uint64)
-        is_open, is_reserved = ~np.isin(keys, taken * np.uint64(salt)), keys < RANDOM_SHARE * 2**64
+    def _open_rows(self, skip: Iterable[int]) -> tuple[list[int], list[int]]:
+        """The rows that are neither labelled nor skipped: those reserved for random draws, and the others.
+
+        Both are in a random order that depends only on the seed and the pictures' bytes. Of identical files, only the
+        first is listed.
+        """
+        odd_factor = int.from_bytes(hashlib.sha256(str(self._seed).encode()).digest()[:8]) | 1
+        numbers = digest_numbers(self._collection.pictures.digests).numpy().astype(np.uint64)
+        key_of_row = numbers * np.uint64(odd_factor)  # it wraps around, which spreads the keys over all 64 bits
+        keys, rows = np.unique(key_of_row, return_index=True)
+        is_open = ~np.isin(keys, key_of_row[[*self.rows, *skip]])
+        is_reserved = keys < RANDOM_SHARE * 2**64
         return rows[is_open & is_reserved].tolist(), rows[is_open & ~is_reserved].tolist()
 
     def _choose(self, rows: list[int], count: int) -> list[int]:
+        """The rows that the model doubts most, and that are least like each other and like the labelled ones."""
         if len(rows) <= count:
             return rows
-        most = max(MOST_WEIGHED, 2 * count)
-        if len(rows) > most:
-            rows = sorted(np.random.default_rng([self._seed, len(self.rows)]).choice(rows, most, False).tolist())
+        sample_size = max(MOST_WEIGHED, 2 * count)
+        if len(rows) > sample_size:
+            random = np.random.default_rng([self._seed, len(self.rows)])
+            rows = sorted(random.choice(rows, sample_size, replace=False).tolist())
         answers = zip(self.table.columns, self.probabilities(rows).columns, strict=True)
         doubt = torch.stack([_doubt(column, of_column) for column, of_column in answers]).mean(0)
         appearances = self._collection.appearances
         centre = appearances[rows].mean(0)
-        unlabelled, labelled = (F.normalize(appearances[part] - centre) for part in (rows, self.rows))
+        unlabelled = F.normalize(appearances[rows] - centre)
+        labelled = F.normalize(appearances[self.rows] - centre)
         return [rows[place] for place in herd(unlabelled, doubt.float(), labelled, count)]
 
 
@@ -208,12 +229,15 @@ def herd(points: Tensor, weights: Tensor, taken: Tensor, count: int) -> list[int
 
     covers = kernel(points)  # [points that cover, points that are covered]
     covered = kernel(taken).amax(0) if len(taken) else torch.zeros(len(points))
-    gains, chosen = (covers - covered).relu_() @ weights, []
+    gains = (covers - covered).relu_() @ weights
+    chosen = []
     for _ in range(count):
-        chosen.append(int(gains.argmax()))
-        gains[chosen[-1]] = -torch.inf
-        nearer = (covers[chosen[-1]] > covered).nonzero()[:, 0]  # only these points change any gain
-        before, after = covered[nearer, None], covers[chosen[-1], nearer, None]
+        best = int(gains.argmax())
+        chosen.append(best)
+        gains[best] = -torch.inf
+        nearer = (covers[best] > covered).nonzero()[:, 0]  # only these points change any gain
+        before = covered[nearer, None]
+        after = covers[best, nearer, None]
         gains -= weights[nearer] @ (covers[nearer].clamp_(before, after) - before)  # the kernel is symmetric
         covered[nearer] = after[:, 0]
     return chosen

@@ -32,23 +32,28 @@ def build_at_default_size(settings: Settings, pictures: Pictures, vocabulary: Vo
     That is the backbone's own size, which is the most accurate. Without a GPU, small or very many pictures get less.
     """
     model = build_model(settings, vocabulary, CPU)
-    own_size, are_many = model.resize.size, len(pictures) > MANY_PICTURES
-    if settings.pictures.size or has_gpu or own_size <= SMALL_SIZE:
+    if settings.pictures.size or has_gpu or model.resize.size <= SMALL_SIZE:
         return model
+    are_many = len(pictures) > MANY_PICTURES
     if not (are_many or _usual_side(pictures) <= SMALL_SIZE):
         return model
     try:
         smaller = build_model(settings.replace({"pictures.size": SMALL_SIZE}), vocabulary, CPU)
     except InputError:  # as when the backbone's patches do not divide that size
         return model
-    reason = "they are no larger than that"
-    if are_many:
-        small, full = (_minutes_to_encode(candidate, len(pictures)) for candidate in (smaller, model))
-        reason = f"there are {len(pictures):,} and no GPU"
-        if small and full:
-            reason += f". That takes about {small:,} minutes, and {full:,} at the more accurate {own_size} px"
+    reason = _reason_of_time(smaller, model, len(pictures)) if are_many else "they are no larger than that"
     logger.info(f"Pictures: {SMALL_SIZE} px, since {reason}. --pictures.size gives another size.")
     return smaller
+
+
+def _reason_of_time(smaller: Model[Any], full: Model[Any], count: int) -> str:
+    reason = f"there are {count:,} and no GPU"
+    minutes = _minutes_to_encode(smaller, count)
+    full_minutes = _minutes_to_encode(full, count)
+    if minutes and full_minutes:
+        reason += f". That takes about {minutes:,} minutes, and {full_minutes:,} at the more accurate "
+        reason += f"{full.resize.size} px"
+    return reason
 
 
 def build_as_in_a_fit(settings: Settings, pictures: Pictures, vocabulary: Vocabulary) -> Model[Any]:
@@ -73,6 +78,7 @@ def _minutes_to_encode(model: Model[Any], count: int) -> int | None:
     """From the time of a few blank pictures. None if the model has no frozen network."""
     if not model.network_for_store():
         return None
-    encoder, blanks = encoder_of(model), torch.zeros(4, 3, model.resize.size, model.resize.size, dtype=torch.uint8)
-    encode = partial(encoder.encode, blanks, [FEATURES])
-    return math.ceil(min(timeit.repeat(encode, number=1, repeat=2)) / len(blanks) * count / 60)
+    blanks = torch.zeros(4, 3, model.resize.size, model.resize.size, dtype=torch.uint8)
+    encode = partial(encoder_of(model).encode, blanks, [FEATURES])
+    seconds_each = min(timeit.repeat(encode, number=1, repeat=2)) / len(blanks)
+    return math.ceil(seconds_each * count / 60)

@@ -66,7 +66,8 @@ class Hits:
         """
         gaps = self.by_group(self.weights * (self.right.astype(float) - other_is_right))
         weights = self.by_group(self.weights)
-        mean, groups = gaps.sum() / weights.sum(), max(int(np.count_nonzero(weights)), 2)
+        mean = gaps.sum() / weights.sum()
+        groups = max(int(np.count_nonzero(weights)), 2)
         one_picture = weights.sum() / np.count_nonzero(self.weights)
         squares = _squares(gaps - mean * weights) + 2 * one_picture**2
         error = np.sqrt(groups / (groups - 1) * squares) / weights.sum()
@@ -83,7 +84,8 @@ class Hits:
     @cached_property
     def correlation(self) -> float:
         """Of two pictures of one group. Where there are few errors to tell by, it is taken to be high."""
-        errors, of_groups = self.weights * (self.right - self.mean), self.by_group(self.weights)
+        errors = self.weights * (self.right - self.mean)
+        of_groups = self.by_group(self.weights)
         neighbours = _squares(of_groups) - _squares(self.weights)
         if neighbours <= 1e-9 * _squares(self.weights):
             return 0.0
@@ -104,7 +106,7 @@ def thresholds(hits: Hits, probabilities: np.ndarray, is_familiar: np.ndarray) -
     accepted = [hits.among(is_familiar & (probabilities >= cut)) for cut in cuts]
     bounds = _reached_precisions(accepted, hits.correlation)
     rising: list[Threshold] = []
-    for cut, answers, bound in reversed(list(zip(cuts, accepted, bounds, strict=True))):
+    for cut, answers, bound in zip(cuts[::-1], accepted[::-1], bounds[::-1], strict=True):
         if not rising or bound > rising[-1].bound:
             coverage = 100 * answers.weights.sum() / hits.weights.sum()
             rising.append(Threshold(probability=cut, bound=bound, precision=100 * answers.mean, coverage=coverage))

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from czsl_models.core.lbfgs import minimise
 from czsl_models.saved.probabilities import SetPrior
 from czsl_models.saved.tagger import SetHead
 from czsl_models.saved.tagging_results import SetCalibration
@@ -22,12 +23,13 @@ MOST_JOINT_NAMES = 10  # with no more, every subset is a candidate, and names in
 FIRST_SLOPE = 8.0
 TEXT_SPREAD = 2.5  # the usual standard deviation among a picture's logits for some names
 SPREAD = 2.0  # the standard deviation of the Gaussian prior on each value that the calibration fits
-# With so many pictures for each of those values, or so many in all, they flatter their own pictures by under a point.
-ENOUGH_FOR_A_VALUE, ENOUGH_PICTURES = 20, 3000
+# With either of these, a calibration raises the accuracy of the pictures that it was fitted on by under a point.
+ENOUGH_FOR_A_VALUE = 20  # pictures for each value that it fits
+ENOUGH_PICTURES = 3000  # in all
 
 
 def head_from_names(prompts: Tensor, logit_scale: float, width: int) -> SetHead:
-    """A set's head before any label: a name is given where it stands out from the others, as about one does.
+    """A set's head before any label. It gives the names whose text suits a picture best: on average about one.
 
     Args:
         prompts: [names + 1, the backbone's width]: unit features of the names, and last of a text that names nothing.
@@ -42,26 +44,35 @@ def head_from_names(prompts: Tensor, logit_scale: float, width: int) -> SetHead:
 def fit_set_heads(
     features: Tensor, has_name: Tensor, is_known: Tensor, penalties: Sequence[float], start: SetHead | None = None
 ) -> list[SetHead]:
-    """Regress each name's presence [pictures, names] on the standardised `features`, with each of the penalties.
+    """Fit a head for each penalty, by a ridge regression of each name's presence on the standardised features.
 
-    With a head to `start` from, only what that gets wrong is regressed, and the two are added.
+    Args:
+        features: [pictures, width].
+        has_name: [pictures, names].
+        is_known: [pictures], whether the picture has a label in this column. The others are left out.
+        penalties: Of the ridge regression.
+        start: A head to improve on. Only what it gets wrong is regressed, and the two are added.
     """
-    features, targets = features[is_known].float(), has_name[is_known].float()
+    features = features[is_known].float()
     if start is None:
         start = SetHead(torch.zeros(has_name.shape[1], features.shape[1]), torch.zeros(has_name.shape[1]))
     if not len(features):
         return [start] * len(penalties)
-    targets -= start.scores(features)
-    mean, rates = features.mean(0), targets.mean(0)
+    targets = has_name[is_known].float() - start.scores(features)
+    target_mean = targets.mean(0)
+    targets -= target_mean
+    mean = features.mean(0)
     scale = features.std(0, correction=0).clamp(min=LEAST_SPREAD) * features.shape[1] ** 0.5
-    inputs, centred = features.sub_(mean).div_(scale), targets - rates
+    inputs = features.sub_(mean).div_(scale)
+
     is_wide = len(inputs) < inputs.shape[1]  # then a system with a row for each picture gives the same solution
-    gram, right = (inputs @ inputs.T, centred) if is_wide else (inputs.T @ inputs, inputs.T @ centred)
+    gram = inputs @ inputs.T if is_wide else inputs.T @ inputs
+    right_side = targets if is_wide else inputs.T @ targets
     heads = []
     for penalty in penalties:
-        solved = torch.cholesky_solve(right, torch.linalg.cholesky(gram + penalty * torch.eye(len(gram))))
+        solved = torch.cholesky_solve(right_side, torch.linalg.cholesky(gram + penalty * torch.eye(len(gram))))
         weights = (inputs.T @ solved if is_wide else solved).T / scale
-        heads.append(SetHead(start.weights + weights, start.biases + rates - weights @ mean))
+        heads.append(SetHead(start.weights + weights, start.biases + target_mean - weights @ mean))
     return heads
 
 
@@ -88,38 +99,43 @@ def calibration_without(scores: Tensor, has_name: Tensor, is_judged: Tensor, of_
         of_all: What `calibrate_set` gave.
     """
     pictures, names = has_name.shape
-    values = 2 + names + (names**2 + math.comb(names, 2) if of_all.mixing else 0)
+    values = 2 + names  # the slope, the shared bias, and each name's bias
+    if of_all.mixing:
+        values += names**2 + math.comb(names, 2)
     if pictures >= min(ENOUGH_FOR_A_VALUE * values, ENOUGH_PICTURES) or not is_judged.any():
         return of_all
     others = scores[~is_judged, PENALTIES.index(of_all.penalty)]
     return _calibrate(others, has_name[~is_judged], of_all.penalty)[1]
 
 
-@torch.enable_grad()
 def _calibrate(scores: Tensor, has_name: Tensor, penalty: float) -> tuple[float, SetCalibration]:
     """Minimise the log loss of the whole sets. Returns that loss too."""
     names = scores.shape[1]
     is_joint = names <= MOST_JOINT_NAMES
-    shapes = [(), (), (names,), *([(names, names)] * 2 if is_joint else [])]
-    log_slope, shared_bias, biases, *matrices = values = [torch.zeros(shape, requires_grad=True) for shape in shapes]
-    optimizer = torch.optim.LBFGS(values, max_iter=100, tolerance_change=1e-6, line_search_fn="strong_wolfe")
+    log_slope = torch.zeros((), requires_grad=True)
+    shared_bias = torch.zeros((), requires_grad=True)
+    biases = torch.zeros(names, requires_grad=True)
+    values = [log_slope, shared_bias, biases]
+    mixing = interactions = None
+    if is_joint:
+        mixing = torch.zeros(names, names, requires_grad=True)
+        interactions = torch.zeros(names, names, requires_grad=True)
+        values += [mixing, interactions]
 
     def prior() -> SetPrior:
-        mixing, interactions = (matrices[0], matrices[1].triu(1)) if is_joint else (None, None)
-        return SetPrior(FIRST_SLOPE * log_slope.clamp(max=5).exp(), shared_bias + biases, mixing, interactions)
+        once_for_two_names = None if interactions is None else interactions.triu(1)
+        return SetPrior(FIRST_SLOPE * log_slope.clamp(max=5).exp(), shared_bias + biases, mixing, once_for_two_names)
 
     def loss() -> Tensor:
-        optimizer.zero_grad()
         if is_joint:
-            subset = has_name.long() @ 2 ** torch.arange(names)
-            log_loss = F.nll_loss(prior().log_of_subsets(scores)[1], subset, reduction="sum")
+            _, log_of_subsets = prior().log_of_subsets(scores)
+            right_subset = has_name.long() @ 2 ** torch.arange(names)
+            log_loss = F.nll_loss(log_of_subsets, right_subset, reduction="sum")
         else:
             log_loss = F.binary_cross_entropy_with_logits(prior().logits(scores), has_name.float(), reduction="sum")
         squares = torch.stack([value.square().sum() for value in values]).sum()
-        total = (log_loss + squares / (2 * SPREAD**2)) / max(len(scores), 1)
-        total.backward()
-        return total.detach()
+        return (log_loss + squares / (2 * SPREAD**2)) / max(len(scores), 1)
 
-    optimizer.step(loss)
+    minimise(loss, values, iterations=100, tolerance=1e-6)
     fitted = {name: value.tolist() for name, value in vars(prior()).items() if value is not None}
     return loss().item(), SetCalibration(penalty=penalty, **fitted)

@@ -26,7 +26,7 @@ from czsl_models.saved.tagging_results import (
     Shots,
 )
 from czsl_models.tagging import advice
-from czsl_models.tagging.calibration import Calibrated, calibrate, for_each_fold, traffic_weights
+from czsl_models.tagging.calibration import Calibrated, calibrate, for_each_fold, weights_for_share
 from czsl_models.tagging.folds import ScoredFold, labels_needed, plan_folds, score_fold
 from czsl_models.tagging.measuring import Measures, Outcomes
 from czsl_models.tagging.rates import Hits, thresholds
@@ -48,32 +48,39 @@ class CrossValidation:
     """
 
     def __init__(self, variants: Sequence[Settings], folds: Sequence[ScoredFold], new_share: float | None) -> None:
-        self.table, self._folds = folds[0].table, folds
+        self.table = folds[0].table
+        self._folds = folds
         self.calibrated = calibrate(folds, len(variants), new_share)
         self.settings = variants[self.calibrated.variant]
-        outcomes = Outcomes.joined(list(map(outcomes_of, folds, for_each_fold(folds, self.calibrated))))
-        self._as_they_come = ~outcomes.is_of_pairs
-        self.held_out = outcomes.take(self._as_they_come)  # of the folds of pictures, so no picture is there twice
+
+        calibrations = for_each_fold(folds, self.calibrated)
+        outcomes = Outcomes.joined(list(map(outcomes_of, folds, calibrations)))
+        self._in_picture_folds = ~outcomes.is_of_pairs
+        self.held_out = outcomes.take(self._in_picture_folds)  # no picture is there twice
+
         self._is_measured = ~np.isin(outcomes.rows, list(self.table.chosen))
         measured = outcomes.take(self._is_measured)
-        weights = (~measured.is_of_pairs).astype(float)
-        if new_share is not None:
-            is_new, is_counted = torch.tensor(measured.is_new_pair), torch.tensor(~measured.is_of_pairs)
-            weights = traffic_weights(is_new, is_counted, new_share).numpy()
+        is_counted = ~measured.is_of_pairs
+        if new_share is None:
+            weights = is_counted.astype(float)
+        else:
+            weights = weights_for_share(torch.tensor(measured.is_new_pair), torch.tensor(is_counted), new_share).numpy()
         self.measures = Measures(self.table, measured, weights)
 
     @cached_property
     def expected(self) -> Accuracies:
+        """The promise: the accuracies that later pictures should get."""
         accuracies = self.measures.accuracies().model_copy(update={"chosen": len(self.table.chosen) or None})
         if not Roles.of(self.table.columns).attributes:
             return accuracies
-        lacking = (self._counts.pairs[0].pairs == 0).double().mean().item()
-        return accuracies.model_copy(update={"new_share": 100 * self.calibrated.attributes[0].share_among(lacking)})
+        new_share = self.calibrated.attributes[0].share_among(self._counts.pairs[0].lacking_share)
+        return accuracies.model_copy(update={"new_share": 100 * new_share})
 
     @cached_property
     def rules(self) -> Rules:
+        """The calibrations, the thresholds and the limit for a familiar picture."""
         cosines = self._of_each_picture("cosines")
-        usual_cosines = cosines[self._as_they_come & self._is_measured]
+        usual_cosines = cosines[self._in_picture_folds & self._is_measured]
         least_cosine = float(np.percentile(usual_cosines, UNFAMILIAR_PERCENT, method="lower"))
         is_familiar = cosines[self._is_measured] >= least_cosine
         acceptable = self.measures.acceptable(self._counts)
@@ -92,13 +99,14 @@ class CrossValidation:
 
     @cached_property
     def advice(self) -> Advice:
-        table, outcomes = self.table, self.held_out
+        table = self.table
+        outcomes = self.held_out
         confidence, is_labelled, is_right = map(torch.tensor, outcomes.overall)
         return Advice(
             labels=self.measures.label_results(self.expected),
             photograph_next=advice.photograph_next(table, outcomes, self.expected, self.calibrated.attributes[0]),
             suspects=advice.suspects(table, outcomes)[:SUSPECTS],
-            mistakes=advice.surest_mistakes(table, outcomes, self._of_each_picture("nearest")[self._as_they_come]),
+            mistakes=advice.surest_mistakes(table, outcomes, self._of_each_picture("nearest")[self._in_picture_folds]),
             reliability=reliability_bins(confidence[is_labelled], is_right[is_labelled]),
         )
 
@@ -124,7 +132,10 @@ class CrossValidation:
         return count_labels(self.table)
 
     def _keys(self) -> np.ndarray:
-        """A number for each outcome, which another model's outcome for the same picture and kind of fold has too."""
+        """A number for each measured outcome, by which it is matched with another model's.
+
+        It is the picture's row. In the n-th fold of pairs, n times the table's length is added.
+        """
         of_pairs = np.cumsum([fold.rows.is_of_pairs for fold in self._folds])
         starts = np.repeat(len(self.table) * of_pairs, [len(fold.rows.held_out) for fold in self._folds])
         keys: np.ndarray = starts[self._is_measured] + self.measures.outcomes.rows
@@ -135,10 +146,12 @@ class CrossValidation:
 
 
 def outcomes_of(fold: ScoredFold, calibrated: Calibrated) -> Outcomes:
-    calibrator, parts = calibrated.calibrator(fold.table.columns, fold.counts), []
+    calibrator = calibrated.calibrator(fold.table.columns, fold.counts)
+    parts = []
     for chunk in fold.chunks():
         probabilities = calibrator(calibrated.scores(fold, chunk))
-        rows, candidates = fold.rows.held_out[chunk], calibrator.priors[0].pairs
+        rows = fold.rows.held_out[chunk]
+        candidates = calibrator.priors[0].pairs
         parts.append(Outcomes.of(probabilities, candidates, fold.counts, fold.table, rows, fold.rows.is_of_pairs))
     return Outcomes.joined(parts)
 
@@ -153,7 +166,17 @@ def cross_validate(
     new_share: float | None = None,
     **planning: Any,
 ) -> CrossValidation | None:
-    """Score every fold in this process, and store none. None if the table is too small. `planning` is `plan_folds`'."""
+    """Plan and score every fold in this process, and store none. Returns None if the table is too small.
+
+    Args:
+        variants: The model's settings. They differ only in inference.
+        table: The pictures and their labels.
+        device: Where the models run.
+        shots: The pictures of one thing, which stay in one fold.
+        seed: It decides the folds.
+        new_share: The share of later pictures that will show a new pair. None estimates it.
+        planning: Further keywords for `plan_folds`.
+    """
     plan = plan_folds(table, seed, shots, variants=len(variants), **planning)
     grouped = with_shots_grouped(table, shots)
     folds = []
@@ -185,18 +208,22 @@ def final_rules(
 
 
 def ship(settings: Settings, table: LabelTable, rules: Rules, device: torch.device) -> SavedModel:
-    """Train on every picture of a table whose groups include the shots of one thing."""
+    """Train the final model on every picture. The table's groups must include the shots of one thing."""
     trained = Trained.on(settings, table, device, [calibration.penalty for calibration in rules.sets])
-    heads, counts = tuple(head for (head,) in trained.sets), count_labels(table)
     model, *others = trained.models
-    grid = torch.tensor(model.vocabulary.grid())
-    added, unseen = offsets(counts.pairs[0], grid, rules.calibrations[0]), counts.pairs[0].unseen(grid)
-    bias = (added[unseen].mean() - added[~unseen].mean()).nan_to_num().item()
     references = trained.references
     if rules.least_cosine is None:  # nothing reads them, and the pictures may be too few to hide in a mean
         references = references[:0]
-    trained_on = digest_numbers(table.pictures.digests).unique()
-    tagger = Tagger(rules, tuple(others), heads, counts, references, blank_appearances(model), trained_on)
+    tagger = Tagger(
+        rules=rules,
+        others=tuple(others),
+        sets=tuple(head for (head,) in trained.sets),
+        counts=count_labels(table),
+        references=references,
+        blanks=blank_appearances(model),
+        trained_on=digest_numbers(table.pictures.digests).unique(),
+    )
+    bias = _mean_bias(tagger, torch.tensor(model.vocabulary.grid()))
     return SavedModel(
         model,
         {"closed": bias, "open": bias},
@@ -206,3 +233,11 @@ def ship(settings: Settings, table: LabelTable, rules: Rules, device: torch.devi
         is_refit=True,
         tagger=tagger,
     )
+
+
+def _mean_bias(tagger: Tagger, pairs: torch.Tensor) -> float:
+    """How much more the first attribute's prior adds to an unseen pair than to a seen one, on average."""
+    counts = tagger.counts.pairs[0]
+    added = offsets(counts, pairs, tagger.rules.calibrations[0])
+    unseen = counts.unseen(pairs)
+    return (added[unseen].mean() - added[~unseen].mean()).nan_to_num().item()

@@ -28,7 +28,8 @@ from czsl_models.io.progress import progress
 from czsl_models.saved.tagging_results import NO_SHOTS, Shots
 
 RATIO = 0.8  # two shots are nearer to each other than this part of the distance between two things
-LOOSE_RATIO, COMMON_SHARE = 0.9, 0.25  # where such a share of the pictures are shots, a doubtful one likely is too
+LOOSE_RATIO = 0.9  # takes its place where shots are common, since a doubtful picture is then likely one too
+COMMON_SHARE = 0.25  # of the pictures, from which shots count as common
 TIGHT_RATIO = 0.5  # a set of any size is one thing if its pictures are so much nearer than others with equal labels
 FEW_SHOTS, MANY_SHOTS = 4, 50
 BLOCKS = 2  # middle blocks, whose mean tokens tell one specimen from another better than the last feature does
@@ -45,9 +46,10 @@ class Neighbours(NamedTuple):
 
 
 def find_shots(model: Model[Any], table: LabelTable) -> Shots:
-    """The result depends on the model's backbone and preprocessing, but not on its weights or the rows' order.
+    """Find the things that several pictures show.
 
-    The groups that the data gives are trusted, so no thing has pictures of two of them.
+    The result depends on the model's backbone and preprocessing, but not on its weights or the rows' order. The groups
+    that the data gives are trusted, so no thing has pictures of two of them.
     """
     table = table.take(sorted(range(len(table)), key=table.pictures.digests.__getitem__))
     pictures = table.pictures
@@ -90,7 +92,8 @@ def keep_shots_together(folds: list[list[int]], pictures: Split) -> list[list[in
     for rows in sorted(divided, key=len, reverse=True):
         labels = [pictures.labels[row] for row in rows]
         alike = [sum(count[label] for label in set(labels)) for count in counts]
-        *_, emptiest = min(zip(alike, map(len, folds), range(len(folds)), strict=True))
+        sizes = [(of_labels, len(fold)) for of_labels, fold in zip(alike, folds, strict=True)]
+        emptiest = sizes.index(min(sizes))
         folds[emptiest] += rows
         counts[emptiest].update(labels)
     return [rows for rows in folds if rows]
@@ -149,7 +152,8 @@ def group_shots(vectors: Tensor, labels: np.ndarray) -> list[list[int]]:
 
     def things_at(ratio_to_other_labels: float) -> list[list[int]]:
         is_near = neighbours.distances < np.minimum(ratio_to_other_labels * to_other_labels, RATIO * usual_distance)
-        things, is_taken = [], np.zeros(len(vectors), bool)
+        things = []
+        is_taken = np.zeros(len(vectors), bool)
         for rows in _distinct_sets(neighbours.links[is_near], neighbours.distances[is_near], len(vectors)):
             if not is_taken[rows[0]] and is_one_thing(rows):
                 is_taken[rows] = True
@@ -187,7 +191,7 @@ def _distinct_sets(links: np.ndarray, distances: np.ndarray, count: int) -> list
 
 
 def find_neighbours(vectors: Tensor, labels: np.ndarray) -> Neighbours:
-    """Approximately, by a forest of random projection trees, so that the time grows about linearly."""
+    """Find each picture's nearest ones, approximately. A forest of random projection trees keeps the time linear."""
     random = np.random.default_rng(0)
     to_other_labels = np.full(len(vectors), np.inf)
     links, distances = [], []
@@ -205,7 +209,8 @@ def find_neighbours(vectors: Tensor, labels: np.ndarray) -> Neighbours:
                 distances.append(nearest.values[first, place].numpy())
                 advance(len(rows))
     all_links = np.sort(np.concatenate(links))
-    _, distinct = np.unique(all_links @ [len(vectors), 1], return_index=True)
+    link_numbers = all_links[:, 0] * len(vectors) + all_links[:, 1]
+    _, distinct = np.unique(link_numbers, return_index=True)
     return Neighbours(all_links[distinct], np.concatenate(distances)[distinct], to_other_labels)
 
 

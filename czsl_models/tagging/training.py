@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from czsl_models.backbones.load import load_towers
@@ -19,7 +18,7 @@ from czsl_models.core.settings import Settings
 from czsl_models.data.dataset import UNLABELLED, Pair, Split, Vocabulary, prompt_text
 from czsl_models.data.label_table import Column, LabelTable
 from czsl_models.data.splits.components import linked
-from czsl_models.prompts.fixed import encode_texts
+from czsl_models.prompts.fixed import unit_text_features
 from czsl_models.saved.probabilities import LISTED, LabelCounts, PairCounts, SetCounts, has_attribute
 from czsl_models.saved.tagger import SetHead, appearance, embed_pictures, reference_means
 from czsl_models.saved.tagging_results import Roles
@@ -40,14 +39,14 @@ class EmbeddedPictures(NamedTuple):
 def pair_labels(table: LabelTable, state_column: int | None) -> Tensor:
     """[pictures, 2]: each picture's state in this column, and its object. Either may be `UNLABELLED`."""
 
-    def values(column: Column) -> Tensor:
-        return torch.tensor([names[0] if names else UNLABELLED for names in column.values], dtype=torch.long)
+    def names_in(column: int) -> Tensor:
+        cells = table.columns[column].values
+        return torch.tensor([names[0] if names else UNLABELLED for names in cells], dtype=torch.long)
 
     object_column = Roles.of(table.columns).object
-    objects = (
-        torch.zeros(len(table), dtype=torch.long) if object_column is None else values(table.columns[object_column])
-    )
-    states = objects.clamp(max=0) if state_column is None else values(table.columns[state_column])
+    objects = torch.zeros(len(table), dtype=torch.long) if object_column is None else names_in(object_column)
+    only_state = torch.where(objects == UNLABELLED, UNLABELLED, 0)
+    states = only_state if state_column is None else names_in(state_column)
     return torch.stack([states, objects], 1)
 
 
@@ -80,21 +79,31 @@ def name_matrix(column: Column) -> tuple[Tensor, Tensor]:
     has_name = torch.zeros(len(column.values), len(column.names), dtype=torch.bool)
     rows = [row for row, names in enumerate(column.values) for _ in names or ()]
     has_name[rows, [name for names in column.values for name in names or ()]] = True
-    return has_name, torch.tensor([names is not None for names in column.values], dtype=torch.bool)
+    return has_name, labelled_pictures(column)
+
+
+def labelled_pictures(column: Column) -> Tensor:
+    """Whether each picture's label is known, [pictures]. The empty set is a known label."""
+    return torch.tensor([names is not None for names in column.values], dtype=torch.bool)
 
 
 def count_labels(table: LabelTable) -> LabelCounts:
+    """Count the pictures of each name and of each pair."""
     roles = Roles.of(table.columns)
     least = LISTED if has_listed_names(table) else 0
     of_pairs = []
     for state_column in roles.states:
-        counts = PairCounts.of(pair_labels(table, state_column), *map(len, _names(table, state_column)))
+        states, objects = _names(table, state_column)
+        counts = PairCounts.of(pair_labels(table, state_column), len(states), len(objects))
         of_pairs.append(counts._replace(states=counts.states + least, objects=counts.objects + least))
-    objects, of_sets = pair_labels(table, None)[:, 1], []
+
+    object_counts = of_pairs[0].objects
+    object_labels = pair_labels(table, None)[:, 1]
+    of_sets = []
     for column in roles.sets:
         has_name, is_known = name_matrix(table.columns[column])
-        is_shown = torch.isin(torch.arange(len(of_pairs[0].objects)), objects[is_known])
-        of_sets.append(SetCounts(has_name.sum(0).float() + least, has_attribute(is_shown, of_pairs[0].objects)))
+        is_shown = torch.isin(torch.arange(len(object_counts)), object_labels[is_known])
+        of_sets.append(SetCounts(has_name.sum(0).float() + least, has_attribute(is_shown, object_counts)))
     return LabelCounts(tuple(of_pairs), tuple(of_sets))
 
 
@@ -110,27 +119,48 @@ class Trained:
 
     @classmethod
     def on(cls, settings: Settings, table: LabelTable, device: torch.device, penalties: Sequence[float] = ()) -> Self:
-        """`penalties` has the one that each set's folds chose. Without them, every set is fitted with all."""
-        roles, models = Roles.of(table.columns), []
-        for column in roles.states:
-            with_label = (pair_labels(table, column) != UNLABELLED).any(1).nonzero()[:, 0].tolist()
-            pictures, vocabulary = as_pairs(table.take(with_label), column)
-            model = build_model(settings, vocabulary, device)
-            models.append(model if roles.object is None else train_without_validation(model, pictures))
-        pictures, _ = first_pairs(table)
-        heads = []
-        if roles.sets:
-            features = embed(models[0], pictures).features.flatten(1).cpu()
-            for number, column in enumerate(roles.sets):
-                tried = penalties[number : number + 1] or PENALTIES
-                start = _first_head(models[0], table.columns[column], features.shape[1])
-                fitted = fit_set_heads(features, *name_matrix(table.columns[column]), tried, start)
-                heads.append([head.to(device) for head in fitted])
+        """Train on every picture of a table.
+
+        Args:
+            settings: Of the model, which is trained once for each attribute.
+            table: The pictures and their labels.
+            device: Where the models run.
+            penalties: The one that each set's folds chose. Without them, every set is fitted with all `PENALTIES`.
+        """
+        models = [_train_model(settings, table, column, device) for column in Roles.of(table.columns).states]
+        heads = _fit_sets(models[0], table, penalties)
         rows = _sample(table)
         sample, _ = first_pairs(table.take(rows))
         appearances = embed(models[0], sample, with_features=False).appearances
         groups = linked(sample.digests, sample.groups, sample.originals)
-        return cls(models, heads, rows, appearances, reference_means(appearances, groups) if rows else appearances)
+        references = reference_means(appearances, groups) if rows else appearances
+        return cls(models, heads, rows, appearances, references)
+
+
+def _train_model(settings: Settings, table: LabelTable, state_column: int | None, device: torch.device) -> Model[Any]:
+    """A model of one attribute with the object, from the pictures that have either label."""
+    with_label = (pair_labels(table, state_column) != UNLABELLED).any(1).nonzero()[:, 0].tolist()
+    pictures, vocabulary = as_pairs(table.take(with_label), state_column)
+    model = build_model(settings, vocabulary, device)
+    if Roles.of(table.columns).object is None:  # it only gives the sets their features
+        return model
+    return train_without_validation(model, pictures)
+
+
+def _fit_sets(model: Model[Any], table: LabelTable, penalties: Sequence[float]) -> list[list[SetHead]]:
+    """For each set, a head on the model's features for each of its penalties."""
+    columns = [table.columns[column] for column in Roles.of(table.columns).sets]
+    if not columns:
+        return []
+    pictures, _ = first_pairs(table)
+    features = embed(model, pictures).features.flatten(1).cpu()
+    heads = []
+    for number, column in enumerate(columns):
+        has_name, is_known = name_matrix(column)
+        start = _first_head(model, column, features.shape[1])
+        fitted = fit_set_heads(features, has_name, is_known, [penalties[number]] if penalties else PENALTIES, start)
+        heads.append([head.to(model.device) for head in fitted])
+    return heads
 
 
 @torch.no_grad()
@@ -157,27 +187,30 @@ def text_towers(model: Model[Any]) -> Backbone | None:
 
 
 def _first_head(model: Model[Any], column: Column, width: int) -> SetHead | None:
+    """A set's head from its listed names alone, if the backbone can read them."""
     towers = text_towers(model) if column.is_listed else None
     if not towers:
         return None
     texts = [*map(prompt_text, column.names), f"{ONLY_STATE} {ONLY_OBJECT}"]
     with torch.no_grad():
-        prompts = F.normalize(encode_texts(towers, texts, model.settings.train.prompt_memory).float())
+        prompts = unit_text_features(towers, texts, model.settings.train)
     return head_from_names(prompts.cpu(), float(towers.logit_scale), width)
 
 
 def _names(table: LabelTable, state_column: int | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The states and the objects of the model for this column."""
     object_column = Roles.of(table.columns).object
     states = (ONLY_STATE,) if state_column is None else table.columns[state_column].names
-    return states, (ONLY_OBJECT,) if object_column is None else table.columns[object_column].names
+    objects = (ONLY_OBJECT,) if object_column is None else table.columns[object_column].names
+    return states, objects
 
 
 def _sample(table: LabelTable) -> list[int]:
     """At most `MOST_SUMMARISED` rows. Each label gives one before any gives two, so that rare ones stay familiar."""
     labels = list(zip(*(table.columns[column].values for column in Roles.of(table.columns).overall), strict=True))
     taken: Counter[object] = Counter()
-    order: list[tuple[int, int, int]] = []
-    for row in sorted(range(len(table)), key=table.pictures.digests.__getitem__):
+    turn_of_row = {}
+    for row in sorted(range(len(table)), key=lambda row: table.pictures.digests[row]):
         taken[labels[row]] += 1
-        order.append((taken[labels[row]], len(order), row))
-    return [row for *_, row in sorted(order)[:MOST_SUMMARISED]]
+        turn_of_row[row] = taken[labels[row]]
+    return sorted(turn_of_row, key=lambda row: turn_of_row[row])[:MOST_SUMMARISED]

@@ -42,17 +42,24 @@ def save_pictures(folder: Path, names: int, unseen: Mapping[str, Sequence[NamedP
 
     In `easy` pictures a grey pattern is added to the colour, so that even a random backbone keeps the two apart.
     """
-    random, held_out = np.random.default_rng(0), {pair for pairs in unseen.values() for pair in pairs}
+    random = np.random.default_rng(0)
+    grid = list(product(list(COLOURS)[:names], list(PATTERNS)[:names]))
+    held_out = {pair for pairs in unseen.values() for pair in pairs}
     rows = [("path", "state", "object", "split")]
     for split, count in PICTURES.items():
-        grid = product(list(COLOURS)[:names], list(PATTERNS)[:names])
-        for colour, pattern in [pair for pair in grid if pair not in held_out or pair in unseen.get(split, ())] * count:
-            mask, rgb = PATTERNS[pattern][..., None], np.array(COLOURS[colour])
-            pixels = (100 * mask + rgb / 2 if easy else mask * rgb) + random.normal(
-                30, 20 if easy else 60, (SIDE, SIDE, 3)
-            )
-            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{len(rows)}.png")
-            rows.append((f"{len(rows)}.png", colour, pattern, split))
+        pairs = [pair for pair in grid if pair not in held_out or pair in unseen.get(split, ())]
+        for colour, pattern in pairs * count:
+            name = f"{len(rows)}.png"
+            _draw(colour, pattern, easy, random).save(folder / name)
+            rows.append((name, colour, pattern, split))
     with (folder / "labels.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)
     return folder
+
+
+def _draw(colour: str, pattern: str, easy: bool, random: np.random.Generator) -> Image.Image:
+    mask = PATTERNS[pattern][..., None]
+    rgb = np.array(COLOURS[colour])
+    pixels = 100 * mask + rgb / 2 if easy else mask * rgb
+    noise = random.normal(30, 20 if easy else 60, (SIDE, SIDE, 3))
+    return Image.fromarray((pixels + noise).clip(0, 255).astype(np.uint8))

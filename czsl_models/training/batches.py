@@ -81,19 +81,30 @@ class Batches:
         ]
 
     def load(self, samples: np.ndarray, epoch: int, repeat: int = 0) -> Batch:
-        """`repeat` is how often this epoch has been through the pictures before. Each time they get new views."""
+        """Read and augment some train pictures.
+
+        Args:
+            samples: Their positions in the train split.
+            epoch: Counted from 1.
+            repeat: How often this epoch has been through the pictures before. Each time they get new views.
+        """
         views = samples + repeat * self.pictures
         keys = [[self._settings.seed, AUGMENTATION_STREAM, epoch, view] for view in views]
-        if self._mirrors is None:
-            inputs = self._send(as_tensor(self._inputs[samples]))
-        else:
-            sources = (self._mirrors if is_mirrored(np.random.default_rng(key)) else self._inputs for key in keys)
-            rows = [source[sample] for source, sample in zip(sources, samples, strict=True)]
-            inputs = self._send(as_tensor(np.stack(rows)))
+        inputs = self._send(self._read(samples, keys))
         if self._are_pictures:
             inputs = augment(inputs, self._settings.pictures, keys)
         states, objects = self._send(self._labels[samples]).T
         return Batch(inputs, states, objects, self._send(self._pairs[samples]), samples, epoch)
+
+    def _read(self, samples: np.ndarray, keys: Sequence[Sequence[int]]) -> Tensor:
+        """The stored inputs. Tokens cannot be flipped, so a mirrored view reads those of the mirrored picture."""
+        if self._mirrors is None:
+            return as_tensor(self._inputs[samples])
+        rows = []
+        for sample, key in zip(samples, keys, strict=True):
+            source = self._mirrors if is_mirrored(np.random.default_rng(key)) else self._inputs
+            rows.append(source[sample])
+        return as_tensor(np.stack(rows))
 
     def _send(self, tensor: Tensor) -> Tensor:
         if self._device.type != "cuda":
@@ -124,7 +135,10 @@ def _rounds_and_steps(pictures: int, settings: Settings) -> tuple[int, int]:
 
 
 def augment(pictures: Tensor, config: PictureConfig, keys: Sequence[Sequence[int]]) -> Tensor:
-    """Augment uint8 pictures [batch, 3, size, size]. Each picture's key is the seed of its own view."""
+    """Augment uint8 pictures [batch, 3, size, size]. Each picture's key is the seed of its own view.
+
+    The host draws a few numbers for each picture, and the device does the rest.
+    """
     randoms = list(map(np.random.default_rng, keys))
     if config.flip:
         mirrored = send(torch.tensor(list(map(is_mirrored, randoms))), pictures.device)
@@ -149,11 +163,10 @@ def _perspective(random: np.random.Generator, share: float, size: int) -> np.nda
     corners = np.array([[0, 0], [side, 0], [side, side], [0, side]])
     moved = corners + (side / 2 - corners) * random.uniform(0, share, (4, 2))
     sources, targets = 2 * corners / size - 1, 2 * moved / size - 1
-    equations = [
-        row
-        for (x, y), (u, v) in zip(targets, sources, strict=True)
-        for row in ([x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y])
-    ]
+    equations = []  # two for each corner, in the first eight entries of the matrix
+    for (x, y), (u, v) in zip(targets, sources, strict=True):
+        equations.append([x, y, 1, 0, 0, 0, -u * x, -u * y])
+        equations.append([0, 0, 0, x, y, 1, -v * x, -v * y])
     return np.append(np.linalg.solve(equations, sources.flatten()), 1).reshape(3, 3)
 
 

@@ -63,35 +63,35 @@ def train(
     started = time.monotonic()  # the first epoch's time includes the preparing
     reset_peak(model.device)
     model.prepare(train_split)
-    batches = Batches(model, train_split) if model.objectives() else None
+    batches = Batches(model, train_split) if model.objectives() else None  # a model such as gda takes no step
     updater = Updater(model, epochs * steps_per_epoch(len(train_split), model.settings))
-    history: list[Epoch] = []  # the best epoch and the latest
+
+    earlier: list[Epoch] = []
+    first_epoch = 1
     if start:
         model.load_state_dict(start.weights)
         updater.restore(start.optimizers)
-        history = start.history
-        if not reporter.epoch(history[-1]):
+        earlier = start.history
+        first_epoch = start.epochs + 1
+        if not reporter.epoch(earlier[-1]):
             return []
+
     trained: list[Epoch] = []
-    first_epoch = start.epochs + 1 if start else 1
-    chance_check_epoch = min(max(CHANCE_EPOCHS, epochs // 5), epochs)
     for number in range(first_epoch, epochs + 1):
         losses = _train_epoch(batches, updater, number, reporter) if batches else {}
-        model.eval()
-        model = updater.model.eval()  # another object if memory ran out
+
+        model = updater.for_evaluation()
         distributed.copy_from_first(model.buffers())  # so that every worker validates the model that is saved
         closed, score = _validate(model, val, metric, names, updater.dtype)
         seconds = time.monotonic() - started
         peak = peak_gb(model.device)
-        epoch = Epoch(number=number, losses=losses, val=closed, score=score, seconds=seconds, peak_gb=peak)
-        trained.append(epoch)
-        history = best_and_latest([*history, epoch])
+        trained.append(Epoch(number=number, losses=losses, val=closed, score=score, seconds=seconds, peak_gb=peak))
+
         if distributed.rank() == 0:
-            _save(model, updater, history, folder)
-        if batches and number == chance_check_epoch:
-            earlier = start.history if start else []
-            _warn_if_at_chance([*earlier, *trained], len(model.vocabulary.seen))
-        if not reporter.epoch(epoch):
+            _save(model, updater, best_and_latest(earlier + trained), folder)
+        if batches:
+            _warn_if_at_chance(model, earlier + trained)
+        if not reporter.epoch(trained[-1]):
             break
         started = time.monotonic()
     return trained
@@ -112,8 +112,7 @@ def train_without_validation(model: Model[Any], pictures: Split) -> Model[Any]:
             updater.step(step, passes)
             advance(1)
     updater.check_finite()
-    model.eval()
-    return updater.model.eval()
+    return updater.for_evaluation()
 
 
 def validate(model: Model[Any], val: Split) -> Metrics:
@@ -138,7 +137,8 @@ def _train_epoch(batches: Batches, updater: Updater, number: int, reporter: Repo
     steps = steps_per_epoch(batches.pictures, settings)
     sums: dict[str, Tensor] = {}
     pictures = 0
-    for step, (size, passes) in enumerate(batches.updates(number), (number - 1) * steps):
+    first_step = (number - 1) * steps
+    for step, (size, passes) in enumerate(batches.updates(number), first_step):
         pictures += size
         for name, loss in updater.step(step, passes).items():
             sums[name] = sums.get(name, 0) + loss * size
@@ -152,7 +152,10 @@ def _train_epoch(batches: Batches, updater: Updater, number: int, reporter: Repo
 
 
 def _save(model: Model[Any], updater: Updater, history: list[Epoch], folder: Path) -> None:
-    """The model goes first, so that no checkpoint names a best epoch that was not saved."""
+    """Save the model if its latest epoch is the best, and a checkpoint if more epochs will follow.
+
+    The model goes first, so that no checkpoint names a best epoch that was not saved.
+    """
     best, latest = history[0], history[-1]
     if latest is best:
         save_model(SavedModel(model, bias={"closed": latest.val.bias}), folder)
@@ -160,12 +163,16 @@ def _save(model: Model[Any], updater: Updater, history: list[Epoch], folder: Pat
         save_checkpoint(Checkpoint(model.state_dict(), updater.state(), history), folder)
 
 
-def _warn_if_at_chance(epochs: list[Epoch], seen_pairs: int) -> None:
-    best = max(epoch.val.seen for epoch in epochs)
-    chance = 100 / seen_pairs
+def _warn_if_at_chance(model: Model[Any], history: list[Epoch]) -> None:
+    """Warn once, early in the training, if no epoch so far has done much better than chance."""
+    epochs = model.settings.epochs
+    number = history[-1].number
+    if number != min(max(CHANCE_EPOCHS, epochs // 5), epochs):
+        return
+    best = max(epoch.val.seen for epoch in history)
+    chance = 100 / len(model.vocabulary.seen)
     if best <= CHANCE_MARGIN * chance:
         logging.getLogger(__name__).warning(
-            f"after epoch {epochs[-1].number}, seen accuracy on validation is {best:.1f}%, "
-            f"and chance is {chance:.1f}%. "
+            f"after epoch {number}, seen accuracy on validation is {best:.1f}%, and chance is {chance:.1f}%. "
             "Check that the labels match the pictures, and try another --train.learning-rate."
         )

@@ -36,12 +36,17 @@ class Updater:
     """Takes the optimiser's steps. A step reads nothing back from the device, so the host can run ahead of it.
 
     If memory runs out, `model` becomes a copy with the same weights and with settings that need less memory.
+
+    Args:
+        model: Each of its `objectives` gets an Adam of its own.
+        steps: Of the whole training, for the learning rate's schedule.
     """
 
     def __init__(self, model: Model[Any], steps: int) -> None:
         config = model.settings.train
         self._config = config
         self._steps = steps
+        self._original = model
         self.model = model
         self._optimizers = {
             objective: torch.optim.Adam(weights, weight_decay=config.weight_decay, fused=True)
@@ -67,12 +72,19 @@ class Updater:
             self.check_finite()
         return losses
 
+    def for_evaluation(self) -> Model[Any]:
+        """Put the model into evaluation mode, and return it. If memory has run out, that is the copy."""
+        self._original.eval()
+        return self.model.eval()
+
     def check_finite(self) -> None:
         """Refuse to go on if training has diverged. Call it before the weights are used."""
         norms = self._norms
         self._norms = []
         finite = torch.stack([norm for _, norm in norms]).isfinite().tolist() if norms else []
-        if all(finite) or (self._scaler.is_enabled() and self._scaler.get_scale() >= 1):
+        if all(finite):
+            return
+        if self._scaler.is_enabled() and self._scaler.get_scale() >= 1:
             return  # the scaler skips a step that overflows, and halves its scale
         step, _ = norms[finite.index(False)]
         advice = ", or give --train.precision float32" if self._scaler.is_enabled() else ""
@@ -89,6 +101,7 @@ class Updater:
         }
 
     def restore(self, state: dict[str, Tensor]) -> None:
+        """Load what `state` gave."""
         scaler = self._scaler.state_dict()
         stored = {objective: optimizer.state_dict() for objective, optimizer in self._optimizers.items()}
         for key, tensor in state.items():
@@ -102,6 +115,7 @@ class Updater:
             optimizer.load_state_dict(stored[objective])
 
     def _gradients_within_memory(self, objective: str, number: int, passes: list[Pass]) -> dict[str, Tensor]:
+        """Compute the gradients. Each time that memory runs out, try again with settings that need less."""
         while True:
             try:
                 parts = [part for whole in passes for part in whole.divided(self._divisions)]
@@ -110,24 +124,31 @@ class Updater:
                 fallback = next(self._fallbacks, None) if is_out_of_memory(error) else None
                 if not fallback:
                     raise
-            gc.collect()  # the failed pass's activations
-            self.model = self.model.with_settings(self.model.settings.replace(fallback))
-            self._divisions = fallback["train.accumulation"]
-            notice = fallback_notice(fallback)
-            effect = effect_of_passes(self.model) if self._divisions > 1 else None
-            if effect:
-                notice += f". That changes this model's {effect}"
-            logger.warning(notice)
+            gc.collect()  # frees the failed pass's activations, which the error held until here
+            self._fall_back(fallback)
+
+    def _fall_back(self, fallback: dict[str, Any]) -> None:
+        self.model = self.model.with_settings(self.model.settings.replace(fallback))
+        self._divisions = fallback["train.accumulation"]
+        notice = fallback_notice(fallback)
+        effect = effect_of_passes(self.model) if self._divisions > 1 else None
+        if effect:
+            notice += f". That changes this model's {effect}"
+        logger.warning(notice)
 
     def _gradients(self, objective: str, number: int, passes: list[Pass]) -> dict[str, Tensor]:
-        losses: dict[str, Tensor] = {}
+        """Add up the gradients of an update's passes, and return its losses."""
         key = [self.model.settings.seed, number]  # all randomness follows from it, so a resume draws the same
         seed_shared_dropout(self.model, np.random.SeedSequence(key))
         self.model.zero_grad()
-        for place, (batch, weight) in enumerate(passes, distributed.rank() * len(passes)):
-            seed_everything(int(np.random.SeedSequence([*key, place]).generate_state(1)[0]))
-            last = batch is passes[-1].batch
-            for name, loss in self._backward(replace(batch, objective=objective), weight, last).items():
+        losses: dict[str, Tensor] = {}
+        first_place = distributed.rank() * len(passes)  # among the passes of all workers
+        for place, (batch, weight) in enumerate(passes, first_place):
+            (seed,) = np.random.SeedSequence([*key, place]).generate_state(1)
+            seed_everything(int(seed))
+            is_last = batch is passes[-1].batch
+            of_pass = self._backward(replace(batch, objective=objective), weight, is_last)
+            for name, loss in of_pass.items():
                 losses[name] = losses.get(name, 0) + weight * loss.detach()
         return losses
 

@@ -1,4 +1,5 @@
 import pickle
+import weakref
 from copy import deepcopy
 from functools import partial
 
@@ -104,6 +105,19 @@ def test_the_weights_are_rounded_once_and_float32_has_no_copy(blocks, product):
     qkv = FrozenBlock.of(blocks[0]).qkv
     matrix = qkv.matrix if product is products.Linear else qkv._packed
     assert matrix.data_ptr() == blocks[0].attn.in_proj_weight.data_ptr()
+
+
+@pytest.mark.parametrize("is_rejected", [False, True])
+def test_rounded_weights_are_freed_if_their_precision_is_rejected(blocks, is_rejected):
+    copies = {}
+
+    def compute(dtype):
+        with autocast(CPU, dtype):
+            copies[dtype] = weakref.ref(FrozenBlock.of(blocks[0]))
+        return torch.tensor([[1.0, is_rejected and dtype != torch.float32]])
+
+    exact_enough(compute, torch.bfloat16, CPU)
+    assert (copies[torch.bfloat16]() is None) == is_rejected
 
 
 @pytest.mark.parametrize(

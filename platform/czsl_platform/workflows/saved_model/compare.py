@@ -14,7 +14,8 @@ from czsl_models.data.splits.components import component_numbers
 from czsl_models.data.store import leasing
 from czsl_models.data.tables.columns import is_same_header
 from czsl_models.errors import InputError
-from czsl_models.inference.observing import columns_of, observe
+from czsl_models.inference.candidates import columns_of
+from czsl_models.inference.observing import observe
 from czsl_models.io.archive_paths import lasting_path
 from czsl_models.saved.tagging_results import Rate, Roles
 from czsl_models.tagging.measuring import Outcomes, Verdicts, answer_text

@@ -19,8 +19,8 @@ from czsl_models.evaluation.measuring import Predictions, WorldFigures
 from czsl_models.evaluation.metrics import check_both_kinds, warn_if_one_point
 from czsl_models.evaluation.score_file import write_scores
 from czsl_models.evaluation.scoring import KEPT, Features, Scorer, embed_candidates
-from czsl_models.inference.candidates import Among
-from czsl_models.inference.observing import columns_of, observe
+from czsl_models.inference.candidates import Among, columns_of
+from czsl_models.inference.observing import observe
 from czsl_models.io.files import write_bytes
 from czsl_models.output_locks import new_file
 from czsl_models.saved.model import SavedModel

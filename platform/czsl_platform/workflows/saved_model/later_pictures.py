@@ -22,7 +22,8 @@ from czsl_models.data.tables.columns import names_labels
 from czsl_models.data.tables.writing import DIGEST_COLUMN
 from czsl_models.errors import InputError
 from czsl_models.inference.answers import warn_of_unfamiliar_batch
-from czsl_models.inference.observing import Observation, columns_of, counts_of
+from czsl_models.inference.candidates import columns_of
+from czsl_models.inference.observing import Observation, counts_of
 from czsl_models.saved.model import SavedModel, load_model
 from czsl_models.saved.tagging_results import PRECISIONS, Accuracies, LabelResult, Rate, Rules, threshold_for
 from czsl_models.tagging.measuring import Measures
