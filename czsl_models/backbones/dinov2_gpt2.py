@@ -23,6 +23,7 @@ NOTE = "not CLIP: its results cannot be compared with the papers' tables"
 
 # In most of DINOv2's blocks the residual stream is 10 to 40 times smaller than the normalised input that an adapter
 # reads. At full scale, an adapter of rank 64 would swamp the residual stream within its first steps.
+# The factor was chosen on the validation splits of the demo and of set-cards.
 ADAPTER_SCALE = 0.1
 
 # A block's layers: open_clip's name, and the checkpoint's.

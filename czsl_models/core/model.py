@@ -83,15 +83,17 @@ class Model(nn.Module, ABC, Generic[Embedded]):
     Attributes:
         backbone_info: Describes the frozen network. The constructor must set it, as to `extractor.info`.
         extractor: A frozen image network from `load_extractor`. With one, the model reads its cached features, and
-            nothing is augmented. Without one, it reads the pictures.
+            nothing is augmented. Without one, it reads uint8 pictures [batch, 3, size, size].
+        pictures_at_once: The most pictures that `score` is given in one call.
+        embeds_under_autocast: Allows half precision in evaluation. `embed` and `embed_pairs` must still return float32.
     """
 
     backbone_info: BackboneInfo
     extractor: Extractor | None = None
     lower_blocks: LowerBlocks | None = None  # if set, the model reads their cached output when there is one
     moments: tuple[Output, ...] = ()  # of middle blocks, which are appended to those features or that output
-    pictures_at_once: int = 512  # the most pictures that `score` is given in one call
-    embeds_under_autocast: bool = False  # whether `embed` and `embed_pairs` return float32 under autocast
+    pictures_at_once: int = 512
+    embeds_under_autocast: bool = False
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, device: torch.device) -> None:
         super().__init__()
@@ -237,6 +239,8 @@ class Model(nn.Module, ABC, Generic[Embedded]):
     def embed(self, inputs: Tensor) -> Tensor:
         """Compute all that `score` needs to know of each picture.
 
+        A split's results are kept if they take at most 0.5 GB, and are otherwise computed for each pass.
+
         Args:
             inputs: As in `Batch.inputs`: features, or uint8 pictures.
 
@@ -258,6 +262,8 @@ class Model(nn.Module, ABC, Generic[Embedded]):
     @abstractmethod
     def score(self, features: Tensor, candidates: Embedded) -> Tensor:
         """Score pictures against candidates.
+
+        If its memory grows with both the pictures and the candidates, it should take the candidates in chunks.
 
         Args:
             features: What `embed` gave for a batch of pictures.

@@ -25,7 +25,13 @@ WITH_COPIES = " and near copies"  # ends the name of a group that near copies ha
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """The raw names and the train pairs, each sorted."""
+    """The names that a model knows, and the pairs that it trains on.
+
+    Args:
+        states: Their names as the data has them, sorted.
+        objects: Likewise.
+        seen: The pairs of the train split, sorted. Each is the position of a state and that of an object.
+    """
 
     states: tuple[str, ...]
     objects: tuple[str, ...]
