@@ -295,8 +295,11 @@ class LabelSession:
         return [row for row in rows if self._paths[row] not in self.file.entries]
 
     def _is_random(self, row: int) -> bool:
+        """Whether the accuracy is measured on this picture. As in a fit, a label with no mark counts as random."""
         entry = self.file.entries.get(self._paths[row])
-        return (entry.drawn if entry else self._drawn.get(row)) == RANDOM
+        if entry:
+            return entry.drawn != CHOSEN
+        return self._drawn.get(row) == RANDOM
 
     def _group(self, row: int) -> str:
         groups = self.collection.pictures.groups

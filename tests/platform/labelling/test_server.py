@@ -135,15 +135,21 @@ def test_pictures_that_are_found_by_text_count_as_chosen(opened, unlabelled):
     assert rows_of(unlabelled.table)[hits[0]["name"]]["czsl_drawn"] == "chosen"
 
 
-def test_a_users_table_is_measured_and_checked_and_never_changed(opened, taggers):
+def test_a_users_table_is_measured_and_never_changed_and_only_its_chosen_pictures_are_checked(opened, taggers):
     own = write_table(taggers.early, Path("own.csv"))
-    own.write_text(own.read_text().replace(",red,", ",blue,", 1))
+    header, *lines = own.read_text().splitlines()
+    chosen, unmarked = [number for number, line in enumerate(lines) if ",red," in line][:2]
+    for number in (chosen, unmarked):
+        lines[number] = lines[number].replace(",red,", ",blue,")
+    marked = [f"{line},{'chosen' if number == chosen else ''}" for number, line in enumerate(lines)]
+    own.write_text("\n".join([f"{header},czsl_drawn", *marked]))
     before = own.read_bytes()
     with opened("own.csv", empty="none") as page:
         state = page.state()
         (accuracy,) = state["accuracies"]
         assert 50 < accuracy["interval"][0] < accuracy["value"] < accuracy["interval"][1]
-        suspect = next(picture for picture in state["suspects"] if picture["suggestions"][0])
+        (suspect,) = state["suspects"]  # correcting the other would flatter the accuracy, which is measured on it
+        assert Path(suspect["name"]).name == taggers.early.pictures.paths[chosen].name
         assert (suspect["answer"]["labels"][0], suspect["suggestions"][0]["names"]) == (["blue"], ["red"])
         page.answer(suspect, [["red"], *suspect["answer"]["labels"][1:]], "checked")
         assert suspect["id"] not in [picture["id"] for picture in page.state()["suspects"]]

@@ -375,7 +375,10 @@ function emptyMessage() {
   }
   if (state.is_fitting) return ["Fitting the model…", state.progress || "This takes a moment."];
   if (state.failure) return ["Your labels are kept", `But ${state.failure}. Start czsl label again.`];
-  if (view === "check") return ["No label looks wrong", "After each batch, the labels that the model doubts appear here."];
+  if (view === "check") {
+    const leftOut = "Those that measure the accuracy never do: the random pictures' labels, and those from your own table.";
+    return ["No label to check", `After each batch, the labels that the model doubts appear here. ${leftOut}`];
+  }
   return ["Every picture is labelled or skipped", "Open Ship to save the model."];
 }
 
