@@ -58,10 +58,11 @@ def fit(data: PathLike, models: Sequence[str | type] | None = None, **keywords: 
         InputError: The data or a setting is wrong.
         RunError: Every model failed.
     """
-    request = FitRequest(() if models is None else tuple(_names([models]).split(" ")))
+    request = FitRequest(() if models is None else tuple(_model_names([models]).split(" ")))
     given = {"data": _path(data, "data"), **keywords}
     with _working():
-        return _launch(request, _as_call("fit", " ".join(request.models), given), given, None)
+        call = _as_call("fit", " ".join(request.models), given)
+        return _run_request(request, call, given, model=None)
 
 
 def pick(
@@ -91,7 +92,7 @@ def pick(
     with _working():
         from czsl_platform.workflows.picking import pick_pictures
 
-        return pick_pictures(config, count, Path(_path(out, "out")) if out else None)
+        return pick_pictures(config, count, _optional_path(out, "out"))
 
 
 def search(
@@ -145,15 +146,16 @@ def refit(
         The refitted model.
     """
     if isinstance(run, Run):
-        model, run = model or run._model_class, run.folder
+        model = model or run._model_class
+        run = run.folder
     folder = RunFolder(Path(_path(run, "run")).expanduser().resolve())
     with _working():
         from czsl_platform.workflows.fit.refit import refit_winner
 
-        places = Path(_path(out, "out")) if out else None, _path(data, "data") if data else None
-        done = refit_winner(folder, *places, model, new_share)
-        logging.getLogger("czsl_platform").info(promise(done.expected))
-    return load(done.folder, model=model)
+        source = _path(data, "data") if data else None
+        refitted = refit_winner(folder, _optional_path(out, "out"), source, model, new_share)
+        logging.getLogger("czsl_platform").info(promise(refitted.expected))
+    return load(refitted.folder, model=model)
 
 
 def sweep(model: str | type, **keywords: Unpack[SweepKeywords]) -> Run:
@@ -168,7 +170,7 @@ def sweep(model: str | type, **keywords: Unpack[SweepKeywords]) -> Run:
     Returns:
         The run. Its `model` is the winner, and `trials` has a row for each trial.
     """
-    return _start("sweep", model, keywords)
+    return _start_experiment("sweep", model, keywords)
 
 
 def train(model: str | type, **keywords: Unpack[TrainKeywords]) -> Run:
@@ -182,7 +184,7 @@ def train(model: str | type, **keywords: Unpack[TrainKeywords]) -> Run:
     Returns:
         The run. Its `model` is that of the best epoch.
     """
-    return _start("train", model, keywords)
+    return _start_experiment("train", model, keywords)
 
 
 def compare(*models: str | type | Sequence[str | type], **keywords: Unpack[ComparisonKeywords]) -> Run:
@@ -195,7 +197,7 @@ def compare(*models: str | type | Sequence[str | type], **keywords: Unpack[Compa
     Returns:
         The run. `summary["rows"]` has each model's figures.
     """
-    return _start("compare", _names(models), keywords)
+    return _start_experiment("compare", _model_names(models), keywords)
 
 
 def ablate(study: str | type, **keywords: Unpack[AblationKeywords]) -> Run:
@@ -208,7 +210,7 @@ def ablate(study: str | type, **keywords: Unpack[AblationKeywords]) -> Run:
     Returns:
         The run. `summary["rows"]` has each row's figures.
     """
-    return _start("ablate", study, keywords)
+    return _start_experiment("ablate", study, keywords)
 
 
 def reproduce(recipe: str | Sequence[str], *others: str, **keywords: Unpack[StudyKeywords]) -> Run:
@@ -223,7 +225,7 @@ def reproduce(recipe: str | Sequence[str], *others: str, **keywords: Unpack[Stud
         The run. `summary["rows"]` has each recipe's figures.
     """
     recipes = recipe if isinstance(recipe, list | tuple) else [recipe]
-    return _start("reproduce", " ".join(map(str, [*recipes, *others])), keywords)
+    return _start_experiment("reproduce", " ".join(map(str, [*recipes, *others])), keywords)
 
 
 def resume(run: PathLike | Run, *, model: type | None = None, **keywords: Unpack[ResumeKeywords]) -> Run:
@@ -238,13 +240,16 @@ def resume(run: PathLike | Run, *, model: type | None = None, **keywords: Unpack
         The finished run.
     """
     if isinstance(run, Run):
-        model, run = model or run._model_class, run.folder
-    run, storage, out = _path(run, "run"), keywords.get("storage"), keywords.get("out")
-    places = _path(storage, "storage") if storage else None, Path(_path(out, "out")) if out else None
-    with _working(), resuming(run, *places) as request:
+        model = model or run._model_class
+        run = run.folder
+    run = _path(run, "run")
+    storage = keywords.get("storage")
+    storage = _path(storage, "storage") if storage else None
+    out = _optional_path(keywords.get("out"), "out")
+    with _working(), resuming(run, storage, out) as request:
         has_many_models = isinstance(request, FitRequest) or request.has_many_models
         use_model(register_model(model) if model and has_many_models else request.model, model)
-        return _launch(request, _as_call("resume", run, keywords), keywords, model)
+        return _run_request(request, _as_call("resume", run, keywords), keywords, model)
 
 
 def open_run(run: PathLike, *, model: type | None = None) -> Run:
@@ -271,7 +276,7 @@ def _with_plain_paths(keywords: Mapping[str, Any]) -> dict[str, Any]:
     return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in keywords.items()}
 
 
-def _names(models: Sequence[Any]) -> str:
+def _model_names(models: Sequence[Any]) -> str:
     """The names of models and lists of models, with spaces between them."""
     listed = [single for model in models for single in (model if isinstance(model, list | tuple) else [model])]
     if not listed:
@@ -279,24 +284,29 @@ def _names(models: Sequence[Any]) -> str:
     return " ".join(model if isinstance(model, str) else register_model(model) for model in listed)
 
 
-def _start(command: Kind, subject: str | type, keywords: Mapping[str, Any]) -> Run:
-    name, model = (subject, None) if isinstance(subject, str) else (register_model(subject), subject)
+def _start_experiment(command: Kind, subject: str | type, keywords: Mapping[str, Any]) -> Run:
+    """`subject` is what the command names, or the class of a user's model."""
+    name = subject if isinstance(subject, str) else register_model(subject)
+    model = None if isinstance(subject, str) else subject
     with _working():
-        return _launch(Request(command, name), _as_call(command, name, keywords), keywords, model)
+        return _run_request(Request(command, name), _as_call(command, name, keywords), keywords, model)
 
 
-def _launch(request: Request | FitRequest, call: str, keywords: Mapping[str, Any], model: type | None) -> Run:
+def _run_request(request: Request | FitRequest, call: str, keywords: Mapping[str, Any], model: type | None) -> Run:
+    """Add the keywords to a request, and carry it out. `model` is the class with which the run loads its model."""
     changes = _by_dotted_name(keywords)
-    path, dry_run = changes.pop("config", None), changes.pop("dry_run", False)
+    config = changes.pop("config", None)
+    dry_run = bool(changes.pop("dry_run", False))
     if isinstance(request, Request):
         recipe = changes.pop("recipe", None)
-        sampler = None if isinstance(changes.get("sampler", ""), str) else _checked_sampler(changes.pop("sampler"))
-        request = replace(request, recipe=recipe and str(recipe), sampler=sampler)
-    config_file = Path(_path(path, "config")) if path else None
-    config, summary = start(
-        replace(request, changes=changes, config_file=config_file, dry_run=bool(dry_run), call=call)
-    )
-    return Run(RunFolder(Path(summary.folder)), model) if summary else Run(None, dry_config=config)
+        request = replace(request, recipe=recipe and str(recipe))
+        if not isinstance(changes.get("sampler", ""), str):
+            request = replace(request, sampler=_checked_sampler(changes.pop("sampler")))
+    config_file = _optional_path(config, "config")
+    outcome = start(replace(request, changes=changes, config_file=config_file, dry_run=dry_run, call=call))
+    if outcome.summary is None:
+        return Run(None, dry_config=outcome.config)
+    return Run(RunFolder(Path(outcome.summary.folder)), model)
 
 
 def _by_dotted_name(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -331,8 +341,12 @@ def _path(value: object, name: str) -> str:
     return str(os.fspath(value))
 
 
+def _optional_path(value: object, name: str) -> Path | None:
+    return Path(_path(value, name)) if value else None
+
+
 def _as_call(function: str, subject: str, keywords: Mapping[str, Any]) -> str:
-    """For the run's records. Credentials are taken out of each text by itself, so that none of the rest goes too."""
+    """The call as the run records it. Each text loses its credentials by itself, so that nothing else is cut."""
     shown = {key: without_credentials(value) if isinstance(value, str) else value for key, value in keywords.items()}
     arguments = [repr(without_credentials(subject)), *(f"{key}={value!r}" for key, value in shown.items())]
     return printable(without_credentials(f"czsl.{function}({', '.join(arguments)})"))

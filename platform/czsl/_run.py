@@ -49,7 +49,8 @@ class Run:
         """A row for each trial, and a column for each setting that varies. A fit has no trials."""
         import pandas as pd
 
-        folder, rows = self._stored, []
+        folder = self._stored
+        rows = []
         is_search = folder.spec().kind in SEARCHES
         best = folder.summary().best if is_search and folder.has(SUMMARY_FILE) else None
         for trial in folder.read_trials():

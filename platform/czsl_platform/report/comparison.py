@@ -9,7 +9,6 @@ from czsl_platform.report.experiment_results import (
     ACCURACY,
     UNITS,
     accuracy,
-    differing_inputs,
     figure_names,
     figures,
     leaderboard,
@@ -20,7 +19,7 @@ from czsl_platform.report.paper_table import paper_table
 from czsl_platform.report.sentences import repeats, scored_on, verdict, what_ran
 from czsl_platform.report.tables import Cell, ReportTable
 from czsl_platform.runs.estimates import Repeats, best_of
-from czsl_platform.runs.records import Row
+from czsl_platform.runs.records import Row, differing_inputs
 
 DIFFERENT_DATA = (
     "These runs differ in their data or its split, so their figures cannot be compared, and they are not ranked."

@@ -8,7 +8,7 @@ from czsl_models.core.results import Scale, SelectionMetric
 from czsl_models.data.dataset import WORLDS, World
 from czsl_platform.report.sentences import VERDICTS, scored_on, what_ran
 from czsl_platform.report.tables import Cell, ReportTable
-from czsl_platform.runs.records import INPUTS, Figure, Figures, Params, Row, Standing, Summary
+from czsl_platform.runs.records import Figure, Figures, Params, Row, Standing, Summary, differing_inputs
 
 TEST_METRICS = ("auc_exact", "auc", "hm", "seen", "unseen")
 ACCURACY = "test accuracy at the saved bias"
@@ -37,12 +37,6 @@ def accuracy(row: Row, world: World) -> Figure | None:
 
 def figure(among: Figures | None, key: str) -> Figure | None:
     return among.figure(key) if among else None
-
-
-def differing_inputs(rows: Sequence[Params]) -> list[Params]:
-    """For each row's settings, its backbone and preprocessing, as far as they are not the same in all rows."""
-    differing = [key for key in INPUTS if len({row.get(key) for row in rows}) > 1]
-    return [{key: row[key] for key in differing if key in row} for row in rows]
 
 
 def with_inputs(row: Row, inputs: Params) -> Row:

@@ -52,13 +52,14 @@ class ClusterConfig(Config):
             "--address": self.address,
             "--dashboard": self.dashboard,
         }
-        if self.in_process and (flags := [flag for flag, given in needing_ray.items() if given]):
+        flags = [flag for flag, is_given in needing_ray.items() if is_given]
+        if self.in_process and flags:
             raise ValueError(f"--in-process has one worker and no Ray, so it cannot go with {' or '.join(flags)}")
         return self
 
     @property
     def most_at_once(self) -> int | None:
-        """Of a pool's tasks. None is as many as fit."""
+        """The most tasks that a pool of workers runs at once. None is as many as fit."""
         return None
 
 
@@ -97,11 +98,6 @@ class RunConfig(DataConfig, RecordedConfig):
         return str(SelectionMetric.parse(metric))
 
     @property
-    def keeps_split(self) -> bool:
-        """Whether the run uses the data's own split. Otherwise it sets that aside, and makes folds."""
-        return True
-
-    @property
     def selection_metric(self) -> SelectionMetric:
         return SelectionMetric.parse(self.metric)
 
@@ -123,10 +119,6 @@ class StudyConfig(_ManyTrialsConfig):
 class FoldsConfig(StudyConfig):
     folds: Annotated[int, Field(ge=3)] | None = None
     """Cross-validate over held-out pairs in this many folds, in place of the data's split. --seeds is then 1."""
-
-    @property
-    def keeps_split(self) -> bool:
-        return not self.folds
 
 
 class ModelsConfig(RecordedConfig):

@@ -48,17 +48,14 @@ def source_of(data: str, folder: RunFolder) -> str:
     return data if data == "demo" or data in BENCHMARKS or is_uri(data) else str(Path(data).expanduser().absolute())
 
 
-def keep_data(dataset: Dataset, source: str, folder: RunFolder) -> None:
-    """Write an experiment's `split.csv` and `pictures.json`, and copy its pictures to its storage if it has one."""
-    _keep(dataset, source, folder)
+def keep_data(data: Dataset | LabelTable, source: str, folder: RunFolder) -> None:
+    """Write a run's `split.csv` and `pictures.json`, and copy its pictures to its storage if it has one.
 
-
-def keep_table(table: LabelTable, source: str, folder: RunFolder) -> None:
-    """As `keep_data`, for a fit."""
-    _keep(table, source, folder)
-
-
-def _keep(data: Dataset | LabelTable, source: str, folder: RunFolder) -> None:
+    Args:
+        data: An experiment's data set, or a fit's table.
+        source: Where the data was read. The demo and a URI can be read on any machine, so they are not copied.
+        folder: The run.
+    """
     headers = [column.header for column in data.columns] if isinstance(data, LabelTable) else USUAL_HEADERS
     folder.write(PICTURES_FILE, {"pictures": _entries(data), "headers": headers})
     _write(data, folder.path / SPLIT_FILE)

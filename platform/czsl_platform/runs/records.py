@@ -1,5 +1,6 @@
 """What a run's JSON files hold. `docs/formats.md` describes each."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field
@@ -28,6 +29,12 @@ SEARCHES: tuple[Kind, ...] = ("train", "sweep")  # Optuna proposes their trials,
 Fingerprints = dict[str, str | list[str] | None]  # of a run's data, folds, backbones and word vectors
 INPUTS = ("backbone", "pictures.size", "pictures.crop", "pictures.resample")  # the settings of what a model sees
 OMITTED_IF_NONE = Field(exclude_if=lambda value: value is None)
+
+
+def differing_inputs(rows: Sequence[Params]) -> list[Params]:
+    """For each row's settings, those of its `INPUTS` that are not the same in all rows."""
+    differing = [key for key in INPUTS if len({row.get(key) for row in rows}) > 1]
+    return [{key: row[key] for key in differing if key in row} for row in rows]
 
 
 class StoredSpec(Record):

@@ -60,9 +60,14 @@ def first_params(settings: Settings, space: SearchSpace) -> dict[str, Value]:
     return {name: given[name] for name, domain in space.items() if given[name] in domain}
 
 
+def starting_point(settings: Settings, space: SearchSpace) -> dict[str, Value]:
+    """A value for every searched setting: the configured one, or else the first in its domain."""
+    return {name: domain.corners[0] for name, domain in space.items()} | first_params(settings, space)
+
+
 def corner_settings(settings: Settings, space: SearchSpace) -> Iterator[Settings]:
     """The settings with every two searched ones at their extremes, since two values may be wrong only together."""
-    base = {name: domain.corners[0] for name, domain in space.items()} | first_params(settings, space)
+    base = starting_point(settings, space)
     for names in combinations(space, min(2, len(space))):
         for values in product(*(space[name].corners for name in names)):
             corner = dict(zip(names, values, strict=True))

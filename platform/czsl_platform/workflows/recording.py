@@ -14,6 +14,9 @@ from czsl_models import upgrade
 from czsl_models.core.inputs import BackboneInfo
 from czsl_models.core.model_code import Code
 from czsl_models.core.settings import Settings
+from czsl_models.data.dataset import Dataset
+from czsl_models.data.label_table import LabelTable
+from czsl_models.data.tables.writing import write_table
 from czsl_models.errors import InputError, RunError
 from czsl_models.io.checksums import digest
 from czsl_models.io.disk import naming_full_disk
@@ -24,7 +27,7 @@ from czsl_platform.logs import warning_on_failure
 from czsl_platform.report import page
 from czsl_platform.runs import provenance
 from czsl_platform.runs.config import RecordedConfig
-from czsl_platform.runs.data import source_of
+from czsl_platform.runs.data import keep_data, source_of
 from czsl_platform.runs.folder import (
     CONFIG_FILE,
     REPORT_FILE,
@@ -58,22 +61,25 @@ class RunDescription:
 
     label: str  # from which a new folder is named
     spec: StoredSpec
-    data: DataInfo
+    data: Dataset | LabelTable
+    folds: list[Dataset]  # of an experiment that has some
     variants: list[Settings]  # of its models
     backbones: dict[str, BackboneInfo]
-    parent_entry: Callable[[str], Entry]  # from the folder's name
-    keep_data: Callable[[RunFolder, str], None]  # writes the run's table, given where its data is
-    repair: Callable[[RunFolder], None]  # of an earlier command's files
+    parent_entry: Callable[[str], Entry]  # what MLflow records of it, given its folder's name
+    repair: Callable[[RunFolder], None]  # checks the files of an earlier command, and repairs them
 
 
 class Recording:
-    """An open run."""
+    """The folder and the MLflow run of a command that is at work."""
 
     def __init__(self, folder: RunFolder, info: RunInfo, tracker: Tracker, backbones: dict[str, BackboneInfo]) -> None:
-        self.folder, self.tracker = folder, tracker
-        self._info, self._backbones, self._started = info, backbones, time.monotonic()
+        self.folder = folder
+        self.tracker = tracker
+        self._info = info
+        self._backbones = backbones
+        self._started = time.monotonic()
 
-    def about(self) -> dict[str, Any]:
+    def summary_fields(self) -> dict[str, Any]:
         """The fields of a `RunSummary`, but for the kind and the model."""
         return {
             "folder": str(self.folder.path),
@@ -103,9 +109,18 @@ class Recording:
 def record_run(
     request: BaseRequest, config: RecordedConfig, run: RunDescription, pool: Pool, storage: Remote | None
 ) -> Iterator[Recording]:
-    """Save what is about to be done, and keep MLflow's parent run open while it is. `storage` is the config's."""
-    earlier, place = request.earlier, storage
+    """Store what is about to be done, and keep MLflow's parent run open until the block ends.
+
+    Args:
+        request: It says whether an earlier run is carried on, and how the user put the command.
+        config: It says where the run and its MLflow records go.
+        run: What to record.
+        pool: The workers, whose cluster must keep the run's folder or its storage.
+        storage: What `--storage` names. An earlier run has opened its storage already.
+    """
+    earlier = request.earlier
     runs = make_runs_folder(earlier.path if earlier else config.out)
+    place = storage
     if earlier:
         place = earlier.storage.place if earlier.storage else None
     if not place or place.is_local:
@@ -117,23 +132,35 @@ def record_run(
         if earlier:
             run.repair(folder)
         code = provenance.code_of(run.variants)
-        info = _run_info(request, config, run.data, folder, code)
-        files = [folder.write(SPEC_FILE, run.spec), folder.write(CONFIG_FILE, run.spec.config)]
-        files.append(folder.write(RUN_FILE, info))
+        info = _run_info(request, config, provenance.describe_data(run.data), folder, code)
+        files = [
+            folder.write(SPEC_FILE, run.spec),
+            folder.write(CONFIG_FILE, run.spec.config),
+            folder.write(RUN_FILE, info),  # last, since the run has begun once this exists
+        ]
         logger.info(f"Run folder: {folder.path}" + (f", stored in {info.storage}" if info.storage else ""))
         try:
             with naming_full_disk(folder.path):
                 for name in filter(folder.has, upgrade.REPLACED_FILES):
                     folder.remove(name)
-                run.keep_data(folder, str(info.source))
-                digests = {SPLIT_FILE: digest((folder.path / SPLIT_FILE).read_bytes())}
-                folder.write(RUN_FILE, info.model_copy(update={"digests": digests}))
+                _keep_data(run, folder, info)
                 with tracker.parent_run(run.parent_entry(folder.path.name), info):
                     tracker.log_files(*files, folder.path / SPLIT_FILE, *provenance.keep_code(code, folder))
                     yield Recording(folder, info, tracker, run.backbones)
         except (KeyboardInterrupt, RunError, OSError):
             logger.info(f"To carry on: {folder.resume_command}" + (" --in-process" if config.in_process else ""))
             raise
+
+
+def _keep_data(run: RunDescription, folder: RunFolder, info: RunInfo) -> None:
+    """Write the tables of the run's data, and record a digest by which a resume notices damage."""
+    keep_data(run.data, str(info.source), folder)
+    for number, fold in enumerate(run.folds):
+        path = folder.path / f"folds/{number}.csv"
+        write_table(fold, path)
+        folder.publish(path)
+    digests = {SPLIT_FILE: digest((folder.path / SPLIT_FILE).read_bytes())}
+    folder.write(RUN_FILE, info.model_copy(update={"digests": digests}))
 
 
 def backbone_fingerprints(backbones: dict[str, BackboneInfo]) -> Fingerprints:
@@ -144,7 +171,13 @@ def backbone_fingerprints(backbones: dict[str, BackboneInfo]) -> Fingerprints:
 
 
 def refuse_changes(folder: RunFolder, changes: dict[str, tuple[Any, Any]], details: Sequence[str] = ()) -> None:
-    """A run is not carried on with anything that would change its results. `changes` has the old and new values."""
+    """Refuse to carry on a run with anything that would change its results.
+
+    Args:
+        folder: The run.
+        changes: The old and the new value of each input that has changed. With none, nothing is refused.
+        details: Further lines for the message.
+    """
     if changes:
         lines = [f"  {key} was {old}, and is now {new}" for key, (old, new) in changes.items()]
         lines += [f"    {line}" for line in details]

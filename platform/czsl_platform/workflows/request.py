@@ -10,7 +10,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import starmap
@@ -71,7 +71,8 @@ class BaseRequest(ABC):
 
     @property
     @abstractmethod
-    def models(self) -> list[str]: ...
+    def models(self) -> list[str]:
+        """The names of the models to train."""
 
     @abstractmethod
     def defaults(self) -> RecordedConfig:
@@ -93,8 +94,8 @@ class BaseRequest(ABC):
             raise InputError(f"{self.config_file or self.model}: {error}") from None
 
     def _changes_to(self, defaults: RecordedConfig) -> dict[str, Any]:
-        """The `changes`, with what follows from them and from the environment."""
-        changes = _with_texts(self.changes)
+        """The `changes`, with the settings that --in-process implies, and with the MLflow store to use."""
+        changes = _with_domains_as_texts(self.changes)
         if changes.get("in_process"):
             changes = {"workers": 1, "address": None, "dashboard": False} | changes  # whatever a file says
         if not changes.get("tracking_uri", defaults.tracking_uri):
@@ -104,36 +105,40 @@ class BaseRequest(ABC):
 
     @cached_property
     def _file_values(self) -> dict[str, Any]:
+        """The settings in the config file, or in a resume those that the run has stored."""
         if self.earlier and self.config_file:
             raise InputError("a resume takes the run's own config, so leave out --config")
         if self.earlier:
             return self.earlier.spec().config
-        return _with_texts({key: value for key, value in self._config_file.items() if key != "format_version"})
+        return _with_domains_as_texts(_without(self._config_file, {"format_version"}))
 
     @cached_property
     def _config_file(self) -> dict[str, Any]:
         return read_config(self.config_file, self.model) if self.config_file else {"model": {"name": self.model}}
 
-    def _as_it_began(self, config: AnyConfig, given: set[str]) -> AnyConfig:
+    def _with_original_defaults(self, config: AnyConfig, given: set[str]) -> AnyConfig:
         """A run that is carried on, or repeated from its config.json, keeps settings whose defaults have changed."""
-        if run := self.earlier or study_in(config):
+        run = self.earlier or study_in(config)
+        if run:
             stored = run.spec().config
         elif "format_version" in self._config_file:
             # Only the models have gained settings. Any other that the file lacks was deleted, and keeps its default.
-            of_models = {key: value for key, value in self._file_values.items() if key in ("model", "models")}
-            stored = config.model_dump(exclude={"models"}) | of_models
+            model_settings = {key: value for key, value in self._file_values.items() if key in ("model", "models")}
+            stored = config.model_dump(exclude={"models"}) | model_settings
         else:
             return config
-        kept = upgrade.earlier_defaults(flatten(stored), config.flat(), given)
+        original = upgrade.earlier_defaults(flatten(stored), config.flat(), given)
         if isinstance(config, ModelsConfig):
-            kept["models"] = upgrade.without_later_defaults(config.models, stored.get("models", {}), given)
-        return config.replace(kept)
+            original["models"] = upgrade.without_later_defaults(config.models, stored.get("models", {}), given)
+        return config.replace(original)
 
 
 @dataclass(frozen=True)
 class FitRequest(BaseRequest):
+    """The request for a fit."""
+
     named_models: tuple[str, ...] = ()  # with none, it has the default ones
-    started: float = field(default_factory=time.monotonic)
+    started: float = field(default_factory=time.monotonic)  # --time-budget counts from here
 
     @property
     def models(self) -> list[str]:
@@ -147,7 +152,8 @@ class FitRequest(BaseRequest):
         defaults = self.defaults()
         changes = self._changes_to(defaults)
         given = self.given | changes.keys()
-        spec = self._as_it_began(with_models(defaults, self.models, changes, given, recipes=()), given)
+        spec = with_models(defaults, self.models, changes, given, recipes=())
+        spec = self._with_original_defaults(spec, given)
         return _with_demo_size(spec, given)
 
     @cached_property
@@ -157,7 +163,7 @@ class FitRequest(BaseRequest):
 
 @dataclass(frozen=True)
 class Request(BaseRequest):
-    """For an experiment."""
+    """The request for an experiment."""
 
     kind: Kind
     subject: str  # a model, a study or a recipe, as the command takes; or models or recipes, with spaces between them
@@ -170,12 +176,13 @@ class Request(BaseRequest):
     def models(self) -> list[str]:
         if self.kind == "ablate":
             return [find_study(self.subject).model]
-        named = self.subject.split(" ") if self.has_many_models else [self.subject]
-        return [recipe.model for recipe in self.recipes] or named
+        if self.recipes:
+            return [recipe.model for recipe in self.recipes]
+        return self.subject.split(" ") if self.has_many_models else [self.subject]
 
     @property
     def recipes(self) -> list[Recipe]:
-        """Those that are to be reproduced."""
+        """The recipes to reproduce. Any other kind of experiment has none."""
         return list(map(find_recipe, self.subject.split(" "))) if self.kind == "reproduce" else []
 
     @property
@@ -188,8 +195,9 @@ class Request(BaseRequest):
 
     def defaults(self) -> RunConfig:
         """The config before the `changes`. An earlier run takes no default that its model has gained since."""
-        of_model = {} if self.has_many_models or self.earlier else model_config_class(self.model).defaults
-        weaker, in_file = {**of_model, **self._recipe_settings()}, flatten(self._file_values)
+        model_defaults = {} if self.has_many_models or self.earlier else model_config_class(self.model).defaults
+        weaker = {**model_defaults, **self._recipe_settings()}
+        in_file = flatten(self._file_values)
         config = self._parse_file(self._config_class)
         return config.replace({name: value for name, value in weaker.items() if name not in in_file})
 
@@ -200,21 +208,24 @@ class Request(BaseRequest):
         if self.sampler:
             changes["sampler"] = PYTHON_SAMPLER + type(self.sampler).__name__
         given = self.given | changes.keys()
-        if (changes.get("folds") or self._file_values.get("folds")) and "seeds" not in given:
+        has_folds = changes.get("folds") or self._file_values.get("folds")
+        if has_folds and "seeds" not in given:
             changes["seeds"] = 1
         if isinstance(config, ComparisonConfig):
             if self.recipes and changes.get("folds", config.folds):
                 raise InputError("a recipe keeps its benchmark's split. For folds, use `czsl compare`.")
             check_comparable(self.subject, self.recipes, "data" in given)
-            config = self._as_it_began(with_models(config, self.models, changes, given, self.recipes), given)
+            config = with_models(config, self.models, changes, given, self.recipes)
+            config = self._with_original_defaults(config, given)
             return _with_demo_size(config, given)
-        config = self._as_it_began(config.replace(changes), given)
+        config = self._with_original_defaults(config.replace(changes), given)
         if config.backbone == "auto":
             config = config.replace({"backbone": config.model.default_backbone(demo=config.data == "demo")})
         config = _with_demo_size(config, given)
         return self._resolve_search(config) if isinstance(config, SweepConfig) else config
 
     def spec(self, config: RunConfig) -> RunSpec:
+        """The resolved `config`, with the rows of the experiment's table of results."""
         rows: dict[str, Params] = {config.model.name: {}}
         if isinstance(config, AblationConfig):
             rows = cross(find_study(self.subject), config.vary, config.settings)
@@ -228,7 +239,7 @@ class Request(BaseRequest):
             raise InputError(f"{self.subject} is the recipe already, so leave out --recipe")
         if self.has_many_models and self.recipe:
             raise InputError("a recipe is for one model, so leave out --recipe. A --config file sets each model apart.")
-        if len(self.recipes) > 1:  # each model gets the rest of its own
+        if len(self.recipes) > 1:  # they share only the data; `with_models` applies the rest of each
             return {"data": self.recipes[0].settings["data"]}
         name = self.subject if self.kind == "reproduce" else self.recipe
         if not name:
@@ -239,21 +250,24 @@ class Request(BaseRequest):
         return recipe.settings
 
     def _resolve_search(self, config: SweepConfig) -> SweepConfig:
-        """Write into `search` every setting that is searched, with those of the model's own space."""
-        model, given, texts = config.model, self.given, config.search
-        base = self.search_space(model) if self.search_space else model.search_space()
-        if self.recipe and base.get(LEARNING_RATE) == model.search_space().get(LEARNING_RATE):
-            given.add(LEARNING_RATE)  # the model's own range suits its default schedule, and not the recipe's
+        """Write into `search` every setting that is searched, with those of the model's default space."""
+        model = config.model
+        given = self.given
+        default_space = model.search_space()
+        base = self.search_space(model) if self.search_space else default_space
+        if self.recipe and base.get(LEARNING_RATE) == default_space.get(LEARNING_RATE):
+            given.add(LEARNING_RATE)  # the model's range suits its default schedule, and not the recipe's
+
+        texts = config.search
         if "search" not in self.changes:  # flags beat a file's search: they fix a setting, or switch its effect off
-            no_effect = type(model)().search_space().keys() - model.search_space().keys()
-            texts = tuple(text for text in texts if name_of(text) not in {*self.changes, *no_effect})
+            without_effect = type(model)().search_space().keys() - default_space.keys()
+            texts = tuple(text for text in texts if name_of(text) not in {*self.changes, *without_effect})
         space = resolve_space(config.settings, base, given, texts)
+
         if config.sampler == "grid":
             space = _as_grid(space, set(map(name_of, texts)))
-            size = math.prod(len(domain.corners) for domain in space.values())
-            if "trials" in given and config.trials > size:
-                logger.warning(f"the grid has only {size} combinations, so there are {size} trials")
-            config = config.replace({"trials": min(config.trials, size) if "trials" in given else size})
+            trials = _trials_in_grid(space, config.trials if "trials" in given else None)
+            config = config.replace({"trials": trials})
         if config.trials > 1 and not space:
             raise InputError(
                 "nothing is left to search, so all trials would be alike. Add --search, or use `czsl train`."
@@ -268,6 +282,7 @@ def study_in(config: RecordedConfig) -> RunFolder | None:
 
 
 def _with_demo_size(config: AnyConfig, given: set[str]) -> AnyConfig:
+    """On CLIP, read the demo's pictures at their own size, unless the user has chosen a backbone or a size."""
     rows = config.models.values() if isinstance(config, ModelsConfig) else [{}]
     is_on_clip = all(row.get("backbone", config.backbone) == CLIP for row in rows)
     varied = config.search if isinstance(config, SweepConfig) else getattr(config, "vary", ())
@@ -277,7 +292,7 @@ def _with_demo_size(config: AnyConfig, given: set[str]) -> AnyConfig:
     return config
 
 
-def _with_texts(values: Mapping[str, Any]) -> dict[str, Any]:
+def _with_domains_as_texts(values: Mapping[str, Any]) -> dict[str, Any]:
     """`search` and `vary` as the flags give them. Python and files may also give a mapping, one text, or nothing."""
     texts = {}
     for key in values.keys() & {"search", "vary"}:
@@ -291,15 +306,26 @@ def _with_texts(values: Mapping[str, Any]) -> dict[str, Any]:
 def _as_grid(space: SearchSpace, named: set[str]) -> SearchSpace:
     """A grid has no place for a range. The model's own ranges are left out, and the user's are refused."""
     ranges = [name for name, domain in space.items() if isinstance(domain, Range)]
-    if refused := [name for name in ranges if name in named]:
+    refused = [name for name in ranges if name in named]
+    if refused:
         raise InputError(f"--sampler grid needs lists of values, as in KEY=A,B,C, but {refused[0]} has a range")
     if ranges:
         logger.warning(f"a grid cannot search ranges, so these keep their values: {', '.join(ranges)}")
     return {name: domain for name, domain in space.items() if name not in ranges}
 
 
+def _trials_in_grid(grid: SearchSpace, asked: int | None) -> int:
+    """As many as the user has `asked` for, and by default one for each combination."""
+    size = math.prod(len(domain.corners) for domain in grid.values())
+    if asked is None:
+        return size
+    if asked > size:
+        logger.warning(f"the grid has only {size} combinations, so there are {size} trials")
+    return min(asked, size)
+
+
 def check_comparable(names: str, recipes: Sequence[Recipe], has_data: bool) -> None:
-    """One table has one row for each model, on one data set."""
+    """Refuse recipes that cannot share a table, which is of one data set and has one row for each model."""
     by_data: dict[object, list[str]] = defaultdict(list)
     for name, recipe in zip(names.split(" "), recipes, strict=False):
         by_data[recipe.settings["data"]].append(name)
@@ -338,17 +364,22 @@ def with_models(
         config_class = model_config_class(name)
         fields = {f"model.{field}" for field in config_class.model_fields}
         paper = next((recipe.settings for recipe in recipes if recipe.model == name), {})
-        usual = {key: value for key, value in config_class.defaults.items() if key not in INPUTS} | preprocessing
-        params = {key: value for key, value in {**usual, **paper}.items() if key not in {*given, "data", "backbone"}}
+        # From weakest to strongest: the model's defaults, its recipe, its section of a config file, and the flags.
+        usual = _without(config_class.defaults, INPUTS) | preprocessing
+        params = _without({**usual, **paper}, {*given, "data", "backbone"})
         if config.backbone == "auto":
             params["backbone"] = paper.get("backbone") or backbone
-        params |= {key: value for key, value in config.models.get(name, {}).items() if key not in changes}
+        params |= _without(config.models.get(name, {}), changes)
         models[name] = params | {key: value for key, value in changes.items() if key in fields}
         known |= fields
     unknown = [key for key in changes if key.startswith("model.") and key not in known]
     if unknown:
         raise InputError(f"none of these models has the setting {unknown[0]}. {suggest(unknown[0], sorted(known))}")
     return config.replace({"models": models})
+
+
+def _without(values: Mapping[str, Any], keys: Container[str]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in keys}
 
 
 def _shared_inputs(names: list[str], demo: bool) -> tuple[str, Params]:
@@ -369,8 +400,9 @@ def _shared_inputs(names: list[str], demo: bool) -> tuple[str, Params]:
 
 
 def read_config(path: Path, model: str) -> dict[str, Any]:
+    """The settings in a `--config` file, which must be for this `model` or name none."""
     try:
-        values = _parse(path.expanduser()) or {}
+        values = _read_yaml_or_json(path.expanduser()) or {}
     except OSError as error:
         raise InputError(f"cannot read --config {path}: {error.strerror}") from None
     except (ValueError, yaml.YAMLError) as error:
@@ -384,13 +416,13 @@ def read_config(path: Path, model: str) -> dict[str, Any]:
     return values
 
 
-def _parse(path: Path) -> Any:
+def _read_yaml_or_json(path: Path) -> Any:
     if path.suffix.lower() == ".json":
-        return json.loads(path.read_bytes(), object_pairs_hook=_unique)
-    return yaml.load(path.read_bytes(), _Loader)
+        return json.loads(path.read_bytes(), object_pairs_hook=_refusing_repeated_keys)
+    return yaml.load(path.read_bytes(), _StrictLoader)
 
 
-def _unique(items: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+def _refusing_repeated_keys(items: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     """Both parsers would let the last of two equal keys win without a word."""
     values = {}
     for key, value in items:
@@ -400,7 +432,7 @@ def _unique(items: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     return values
 
 
-class _Loader(yaml.SafeLoader):
+class _StrictLoader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _unique((str(key.value), value) for key, value in node.value)
+        _refusing_repeated_keys((str(key.value), value) for key, value in node.value)
         return super().construct_mapping(node, deep)

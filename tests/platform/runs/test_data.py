@@ -6,7 +6,7 @@ import pytest
 from czsl_models.data.config import DataConfig, NamedTableConfig
 from czsl_models.data.load import load_table
 from czsl_models.errors import InputError
-from czsl_platform.runs.data import find_data, find_table, keep_table
+from czsl_platform.runs.data import find_data, find_table, keep_data
 from czsl_platform.runs.folder import RunFolder
 from tests.models.data.helpers import names_of, picture_bytes, write, write_labels
 from tests.release import stored
@@ -30,7 +30,7 @@ def fit(tmp_path):
         NamedTableConfig(data=str(write_labels(tmp_path / "photos", ROWS, HEADER)), **FLAGS),
         tmp_path / "runs/fit",
     )
-    keep_table(load_table(config), config.data, RunFolder(folder))
+    keep_data(load_table(config), config.data, RunFolder(folder))
     return RunFolder(folder), config
 
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from czsl_models.backbones.load import keeping_backbones, load_towers
 from czsl_models.core.devices import CPU
@@ -32,12 +32,12 @@ from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.opening import earlier_run, open_root
 from czsl_platform.runs.paths import check_free
 from czsl_platform.runs.records import Fingerprints
-from czsl_platform.runs.search_space import first_params
+from czsl_platform.runs.search_space import starting_point
 from czsl_platform.runs.spec import RunSpec
 from czsl_platform.search.optuna_search import check_search
 from czsl_platform.tracking.client import check_server
 from czsl_platform.workflows.recording import backbone_fingerprints, refuse_changes
-from czsl_platform.workflows.request import Request, study_in
+from czsl_platform.workflows.request import Request
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +48,7 @@ class ExperimentPlan:
 
     request: Request
     spec: RunSpec
+    variants: list[Settings]  # as `spec.variants` gives them
     dataset: Dataset  # with folds, every picture is in its train split
     folds: list[Dataset]
     backbones: dict[str, BackboneInfo]
@@ -58,39 +59,55 @@ class ExperimentPlan:
     storage: Remote | None
 
 
+class TriedModels(NamedTuple):
+    """What building an experiment's models has shown. The fields are those of `ExperimentPlan`."""
+
+    backbones: dict[str, BackboneInfo]
+    baselines: dict[str, list[str]]
+    needs: Needs
+
+
 @contextmanager
-def plan_experiment(request: Request, config: RunConfig) -> Iterator[ExperimentPlan]:
+def plan_experiment(
+    request: Request, spec: RunSpec, variants: list[Settings], study: RunFolder | None
+) -> Iterator[ExperimentPlan]:
     """Check an experiment, and hold its workers until the block ends.
 
     The storage, MLflow and the cluster are tried first, since checking the data and the weights can take minutes.
+
+    Args:
+        request: What the user has asked for.
+        spec: The experiment that follows from it.
+        variants: The spec's.
+        study: An earlier study in `--out`. It is carried on, as `czsl resume` would do.
     """
     with same_torch_state(), leasing(), ExitStack() as stack:
-        if config.out and not request.earlier:
-            if study := study_in(config):  # a repeated command carries it on, as `czsl resume` would
-                request = replace(request, earlier=stack.enter_context(earlier_run(str(study.path), config.storage)))
-            else:
-                check_free(config.out)
-        storage = open_root(config.storage)
-        if config.tracking_uri:
-            check_server(config.tracking_uri)
-        executor = stack.enter_context(_executor(config))
-        if config.in_process:
+        if study and not request.earlier:
+            earlier = stack.enter_context(earlier_run(str(study.path), spec.storage))
+            request = replace(request, earlier=earlier)
+        if spec.out and not request.earlier:
+            check_free(spec.out)
+        storage = open_root(spec.storage)
+        if spec.tracking_uri:
+            check_server(spec.tracking_uri)
+        executor = stack.enter_context(_executor(spec))
+        if spec.in_process:
             stack.enter_context(keeping_backbones())
-        dataset = _checked_data(config, request.earlier)
 
-        spec = request.spec(config)
-        folds = _folds(dataset, spec)
-        variants = spec.variants()
+        dataset = _load_data(spec, request.earlier)
+        folds = _make_folds(dataset, spec)
         check_search(spec, request.sampler, request.earlier)
         word_vectors = read_word_vectors(spec.word_vectors, dataset.vocabulary) if spec.word_vectors else None
-        backbones, baselines, needs = _try_models(spec, variants, dataset)
-        datasets = dict([(None, dataset), *enumerate(folds)])
-        job = Job(spec.settings, spec.selection_metric, spec.space, datasets, word_vectors, variants)
+        models = _try_models(spec, variants, dataset)
+
+        datasets_by_fold = dict([(None, dataset), *enumerate(folds)])
+        job = Job(spec.settings, spec.selection_metric, spec.space, datasets_by_fold, word_vectors, variants)
         executor.prepare(spec, job, Evaluator, request.dry_run)
+
         fingerprints: Fingerprints = {
             "data_fingerprint": dataset.fingerprint,
             "fold_fingerprints": [fold.fingerprint for fold in folds],
-            **backbone_fingerprints(backbones),
+            **backbone_fingerprints(models.backbones),
             "word_vectors_fingerprint": fingerprint(vars(word_vectors)) if word_vectors else None,
         }
         if request.earlier:
@@ -98,11 +115,12 @@ def plan_experiment(request: Request, config: RunConfig) -> Iterator[ExperimentP
         yield ExperimentPlan(
             request=request,
             spec=spec,
+            variants=variants,
             dataset=dataset,
             folds=folds,
-            backbones=backbones,
-            baselines=baselines,
-            needs=needs,
+            backbones=models.backbones,
+            baselines=models.baselines,
+            needs=models.needs,
             fingerprints=fingerprints,
             executor=executor,
             storage=storage,
@@ -118,11 +136,16 @@ def _executor(config: RunConfig) -> Executor:
     return RayExecutor(config)
 
 
-def _checked_data(config: RunConfig, earlier: RunFolder | None) -> Dataset:
-    load = load_dataset if config.keeps_split else load_pictures
-    dataset = find_data(config, earlier, config.keeps_split) if earlier else load(config)
+def _load_data(spec: RunSpec, earlier: RunFolder | None) -> Dataset:
+    keeps_split = not spec.folds
+    if earlier:
+        dataset = find_data(spec, earlier, keeps_split)
+    elif keeps_split:
+        dataset = load_dataset(spec)
+    else:
+        dataset = load_pictures(spec)
     names = f"{len(dataset.vocabulary.states)} states x {len(dataset.vocabulary.objects)} objects"
-    if config.keeps_split:
+    if keeps_split:
         pictures = _counts(dataset)
     else:
         pictures = f"{len(dataset.splits['train']):,}; any split of theirs is set aside"
@@ -130,7 +153,7 @@ def _checked_data(config: RunConfig, earlier: RunFolder | None) -> Dataset:
     return dataset
 
 
-def _folds(dataset: Dataset, spec: RunSpec) -> list[Dataset]:
+def _make_folds(dataset: Dataset, spec: RunSpec) -> list[Dataset]:
     if not spec.folds:
         return []
     folds = make_folds(dataset, spec.folds, spec.split_seed)
@@ -148,18 +171,9 @@ def _counts(dataset: Dataset) -> str:
     return ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
 
 
-def _try_models(
-    spec: RunSpec, variants: list[Settings], data: Dataset
-) -> tuple[dict[str, BackboneInfo], dict[str, list[str]], Needs]:
-    """Build a model of each kind, backbone and preprocessing, which also downloads the weights once for all trials.
-
-    Returns each backbone's description, the baselines that can run on each backbone, and what each row's model reads.
-    """
-    names = list(dict.fromkeys(settings.backbone for settings in variants))
-    defaults = {settings.model.default_backbone(demo=spec.data == "demo") for settings in variants}
-    is_default = len(names) == 1 and names[0] in defaults
-    hint = " (the default; --backbone gives another)" if is_default else ""
-    logger.info(f"Backbone: {', '.join(names)}{hint}")
+def _try_models(spec: RunSpec, variants: list[Settings], data: Dataset) -> TriedModels:
+    """Build a model of each kind, backbone and preprocessing, which also downloads the weights once for all trials."""
+    _log_backbones(variants, is_demo=spec.data == "demo")
     distinct = {
         (settings.model.name, settings.backbone, settings.pictures.size, settings.pictures.crop): settings
         for settings in reversed(variants)  # so that the first of each kind is kept
@@ -169,19 +183,33 @@ def _try_models(
     for settings in distinct.values():
         model = build_model(settings, data.vocabulary, CPU)
         info = model.backbone_info
-        given = settings.flat()
-        chosen = [f"{name}={value}" for name, value in model.settings.flat().items() if value != given[name]]
-        if chosen:
-            logger.info(f"Defaults on this backbone: {', '.join(chosen)}")
-            info = replace(info, note=f"{info.note}; its defaults {', '.join(chosen)}".removeprefix("; "))
-        if chosen or settings.backbone not in backbones:
+        defaults = _defaults_on_backbone(settings, model)
+        if defaults:
+            logger.info(f"Defaults on this backbone: {defaults}")
+            info = replace(info, note=f"{info.note}; its defaults {defaults}".removeprefix("; "))
+        if defaults or settings.backbone not in backbones:
             backbones[settings.backbone] = info
-            baselines[settings.backbone] = baselines_of(model)
+            baselines[settings.backbone] = _baselines_of(model)
         passes_per_batch = spec.workers * settings.train.accumulation
         effect = effect_of_passes(model) if passes_per_batch > 1 else None
         if effect:
             logger.warning(f"{settings.model.name}'s {effect} depend on how workers and accumulation divide a batch")
-    return backbones, baselines, needs_by_row(spec, data)  # while `model` lives, its backbone is not loaded again
+    needs = _needs_by_row(spec, data)  # here, since the backbone is not loaded again while `model` lives
+    return TriedModels(backbones, baselines, needs)
+
+
+def _log_backbones(variants: list[Settings], is_demo: bool) -> None:
+    names = list(dict.fromkeys(settings.backbone for settings in variants))
+    defaults = {settings.model.default_backbone(demo=is_demo) for settings in variants}
+    is_default = len(names) == 1 and names[0] in defaults
+    hint = " (the default; --backbone gives another)" if is_default else ""
+    logger.info(f"Backbone: {', '.join(names)}{hint}")
+
+
+def _defaults_on_backbone(settings: Settings, model: Model[Any]) -> str:
+    """As text, the settings that a model has chosen for itself to suit its backbone."""
+    given = settings.flat()
+    return ", ".join(f"{name}={value}" for name, value in model.settings.flat().items() if value != given[name])
 
 
 def _check_same(folder: RunFolder, spec: RunSpec, fingerprints: Fingerprints, dataset: Dataset) -> None:
@@ -194,7 +222,7 @@ def _check_same(folder: RunFolder, spec: RunSpec, fingerprints: Fingerprints, da
     refuse_changes(folder, changes, data_changes(folder, dataset) if "data_fingerprint" in changes else ())
 
 
-def baselines_of(model: Model[Any]) -> list[str]:
+def _baselines_of(model: Model[Any]) -> list[str]:
     """The baselines that can run on this model's backbone."""
     if not model.backbone_info.is_loaded_by_czsl:
         return []
@@ -203,17 +231,17 @@ def baselines_of(model: Model[Any]) -> list[str]:
     return [name for name in BASELINES if has_aligned_text or name not in NEEDS_ALIGNED_TEXT]
 
 
-def needs_by_row(spec: RunSpec, data: Dataset) -> Needs:
+def _needs_by_row(spec: RunSpec, data: Dataset) -> Needs:
     """What each row's model reads; in a search, its first trial. What the baselines read is added to the first row."""
     needs: Needs = {}
-    first = {name: domain.corners[0] for name, domain in spec.space.items()} | first_params(spec.settings, spec.space)
+    first_trial = starting_point(spec.settings, spec.space)
     for label, params in spec.rows.items():
-        settings = spec.settings.replace(params | first)
+        settings = spec.settings.replace(params | first_trial)
         model = build_model(settings, data.vocabulary, CPU)
         needs[label] = _needs(model, data, spec)
         is_first_row = len(needs) == 1
         if is_first_row and not spec.is_comparison:
-            for name in baselines_of(model):
+            for name in _baselines_of(model):
                 with suppress(InputError):  # the results will say that they lack it
                     baseline = build_model(settings.replace({"model.name": name}), data.vocabulary, CPU)
                     needs[label] += _needs(baseline, data, spec)

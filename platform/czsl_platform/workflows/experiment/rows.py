@@ -10,9 +10,8 @@ from typing import Any, Self
 from czsl_models.core.results import SAVED, Interval
 from czsl_models.data.dataset import WORLDS, World
 from czsl_models.evaluation.measuring import NO_INTERVAL
-from czsl_platform.report.experiment_results import differing_inputs
 from czsl_platform.runs.estimates import Repeats, best_of
-from czsl_platform.runs.records import Figures, Jackknives, Params, Part, Row, Spread, StoredResult
+from czsl_platform.runs.records import Figures, Jackknives, Params, Part, Row, Spread, StoredResult, differing_inputs
 from czsl_platform.runs.spec import RunSpec
 from czsl_platform.runs.trial import Trial
 
@@ -52,14 +51,15 @@ class RowMaker:
 
     def rows(self) -> list[Row]:
         """In the spec's order. A row with no evaluated trial has no figures."""
-        rows = self._spec.rows.items()
-        inputs = differing_inputs([self._spec.settings.replace(params).flat() for _, params in rows])
-        return [
-            self._row(label, params | differing, self._by_row[label], self._repeats.get(label))
-            for (label, params), differing in zip(rows, inputs, strict=True)
-        ]
+        spec = self._spec
+        settings = [spec.settings.replace(params).flat() for params in spec.rows.values()]
+        rows = []
+        for label, inputs in zip(spec.rows, differing_inputs(settings), strict=True):
+            rows.append(self._row(label, spec.rows[label] | inputs, self._by_row[label], self._repeats.get(label)))
+        return rows
 
     def baseline(self, name: str, fitted: Sequence[TrialEvaluation]) -> Row:
+        """The row of a baseline, from its evaluation in each fold."""
         row = self._row(name, {"backbone": fitted[0].result.params["backbone"]}, fitted, _repeats(fitted))
         return row.model_copy(update={"trials": [], "test_probability": {}})
 

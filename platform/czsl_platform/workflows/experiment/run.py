@@ -8,21 +8,17 @@ from itertools import chain
 from typing import Any
 
 from czsl_models.data.dataset import Dataset
-from czsl_models.data.tables.writing import write_table
 from czsl_models.errors import RunError
 from czsl_models.io.checksums import digest
 from czsl_platform.execution.evaluator import Evaluated, Rejected
 from czsl_platform.execution.pool import explaining_failures
 from czsl_platform.logs import warning_on_failure
 from czsl_platform.report.sentences import counted
-from czsl_platform.runs import provenance
-from czsl_platform.runs.data import keep_data
 from czsl_platform.runs.folder import (
     EVALUATION_FILES,
     JACKKNIFE_FILE,
     PREDICTIONS_FILE,
     RESULTS_FILE,
-    RunFolder,
 )
 from czsl_platform.runs.records import (
     Fold,
@@ -45,23 +41,16 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def open_experiment_run(plan: ExperimentPlan) -> Iterator["ExperimentRun"]:
+    """Claim the run's folder and open its MLflow run, until the block ends."""
     spec = plan.spec
-
-    def keep_datasets(folder: RunFolder, source: str) -> None:
-        keep_data(plan.dataset, source, folder)
-        for number, fold in enumerate(plan.folds):
-            path = folder.path / f"folds/{number}.csv"
-            write_table(fold, path)
-            folder.publish(path)
-
     description = RunDescription(
         label=f"{spec.title}-{plan.dataset.title}",
         spec=spec.stored(plan.fingerprints),
-        data=provenance.describe_data(plan.dataset),
-        variants=spec.variants(),
+        data=plan.dataset,
+        folds=plan.folds,
+        variants=plan.variants,
         backbones=plan.backbones,
         parent_entry=partial(parent_entry, spec=spec),
-        keep_data=keep_datasets,
         repair=partial(repair, spec=spec),
     )
     with record_run(plan.request, spec, description, plan.executor, plan.storage) as recording:
@@ -96,22 +85,22 @@ class ExperimentRun:
         return sorted(recorder.trials.values(), key=lambda trial: trial.id)
 
     def evaluate(self, trials: list[Trial], with_insights: bool = False) -> list[TrialEvaluation]:
-        """Tune and test each trial's model, unless its results are stored. A trial whose model is at fault fails.
+        """Tune and test each trial's model, unless its results are stored. One that cannot be evaluated fails.
 
         `with_insights` adds what a report shows. That is not stored with a trial, so each one is evaluated again.
         """
         stored = () if with_insights else map(self._stored_evaluation, trials)
         done = {evaluation.trial.id: evaluation for evaluation in stored if evaluation}
-        due = [trial.spec for trial in trials if trial.id not in done]
-        if due:
-            logger.info(f"Evaluating {counted(len(due), 'trial')}")
-            outcomes = self.plan.executor.evaluate(due, self.folder.read_model, with_insights)
+        remaining = [trial.spec for trial in trials if trial.id not in done]
+        if remaining:
+            logger.info(f"Evaluating {counted(len(remaining), 'trial')}")
+            outcomes = self.plan.executor.evaluate(remaining, self.folder.read_model, with_insights)
             with explaining_failures(), closing(outcomes):
                 for outcome in outcomes:
                     if isinstance(outcome, Rejected):
                         self._reject(self._trials[outcome.trial], outcome.error)
                     else:
-                        done[outcome.trial] = self._keep(outcome)
+                        done[outcome.trial] = self._store_evaluation(outcome)
         return [done[trial.id] for trial in trials if trial.id in done]
 
     def evaluate_untrained(self, trials: Sequence[TrialSpec], with_insights: bool = False) -> list[TrialEvaluation]:
@@ -125,25 +114,27 @@ class ExperimentRun:
             done[outcome.trial] = TrialEvaluation(untrained, outcome.result, outcome.jackknives, outcome.insights)
         return [done[trial.id] for trial in trials]
 
-    def baselines(self, trials: Sequence[TrialSpec]) -> dict[str, list[TrialEvaluation]]:
-        """Each baseline, evaluated once for each of these trials of one row: on its backbone, pictures and fold."""
-        settings = self._spec.settings.replace(trials[0].params)
+    def evaluate_baselines(self, trials: Sequence[TrialSpec]) -> dict[str, list[TrialEvaluation]]:
+        """Evaluate each baseline on the backbone, pictures and fold of each of these trials of one row."""
+        row_params = trials[0].params
+        settings = self._spec.settings.replace(row_params)
+        shared_params = {name: value for name, value in row_params.items() if not name.startswith("model.")}
         evaluations = {}
-        shared = {name: value for name, value in trials[0].params.items() if not name.startswith("model.")}
         for name in self.plan.baselines[settings.backbone]:
-            if name != settings.model.name:
-                logger.info(f"Fitting {name}, a baseline")
-                changes = {"row": name, "params": shared | {"model.name": name}}
-                with warning_on_failure(f"the results will lack the baseline {name}"):
-                    fitted = self.evaluate_untrained([trial.model_copy(update=changes) for trial in trials])
-                    evaluations[name] = [fold.with_params({"backbone": settings.backbone}) for fold in fitted]
+            if name == settings.model.name:
+                continue
+            logger.info(f"Fitting {name}, a baseline")
+            changes = {"row": name, "params": shared_params | {"model.name": name}}
+            with warning_on_failure(f"the results will lack the baseline {name}"):
+                by_fold = self.evaluate_untrained([trial.model_copy(update=changes) for trial in trials])
+                evaluations[name] = [evaluation.with_params({"backbone": settings.backbone}) for evaluation in by_fold]
         return evaluations
 
     def finish(self, evaluations: list[TrialEvaluation], **results: Any) -> Summary:
         """Write the summary with these `results` and the report, and log them with any model in `best/`."""
         spec = self._spec
         summary = Summary(
-            **self._recording.about(),
+            **self._recording.summary_fields(),
             kind=spec.kind,
             study=spec.title,
             model=spec.model.name,
@@ -175,7 +166,7 @@ class ExperimentRun:
     def _track(self, trial: Trial) -> str | None:
         return self.tracker.log_trial(trial, trial_entry(trial, self._spec))
 
-    def _keep(self, outcome: Evaluated) -> TrialEvaluation:
+    def _store_evaluation(self, outcome: Evaluated) -> TrialEvaluation:
         place = f"trials/{outcome.trial}"
         self.folder.put_trial_files(outcome.trial, {**outcome.model, PREDICTIONS_FILE: outcome.predictions})
         self.folder.write(f"{place}/{JACKKNIFE_FILE}", outcome.jackknives)

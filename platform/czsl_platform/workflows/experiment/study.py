@@ -32,7 +32,8 @@ def ablate(plan: ExperimentPlan) -> Summary:
 
 
 def reproduce(plan: ExperimentPlan) -> Summary:
-    return _study_with_baselines(plan, compare_with_papers(plan.request.recipes, plan.spec.variants(), plan.dataset))
+    paper = compare_with_papers(plan.request.recipes, plan.variants, plan.dataset)
+    return _study_with_baselines(plan, paper)
 
 
 def _finish_study(run: ExperimentRun, evaluations: list[TrialEvaluation], **results: Any) -> Summary:
@@ -48,7 +49,7 @@ def _study_with_baselines(plan: ExperimentPlan, paper: PaperComparison) -> Summa
         table = RowMaker(plan.spec, evaluations)
         trials = [evaluation.trial.spec for evaluation in evaluations]
         first_row_by_fold = {trial.fold: trial for trial in trials if trial.row == trials[0].row}
-        fitted = run.baselines(list(first_row_by_fold.values()))
+        fitted = run.evaluate_baselines(list(first_row_by_fold.values()))
         baselines = [table.baseline(name, folds) for name, folds in fitted.items()]
         return _finish_study(
             run,
@@ -74,7 +75,13 @@ def _train_and_evaluate(run: ExperimentRun) -> list[TrialEvaluation]:
 
 
 def compare_with_papers(recipes: Sequence[Recipe], trials: Sequence[Settings], dataset: Dataset) -> PaperComparison:
-    """`trials` has the settings of each recipe's row. With several recipes, each note names its models first."""
+    """What a reproduction's table shows of the papers. With several recipes, each note names its models first.
+
+    Args:
+        recipes: Those that were run.
+        trials: For each recipe, the settings with which it was run.
+        dataset: The data on which they were run.
+    """
     papers = {
         recipe.model: compare_with_paper(recipe, settings, dataset)
         for recipe, settings in zip(recipes, trials, strict=False)
@@ -98,10 +105,10 @@ def compare_with_paper(recipe: Recipe, settings: Settings, dataset: Dataset) -> 
     model = type(settings.model)()
     recipe_settings = {key: value for key, value in recipe.settings.items() if key != "data"}
     paper_settings = Settings(model=model).replace({**model.defaults, **recipe_settings})
-    ours, theirs = settings.flat(), paper_settings.flat()
+    ours = settings.flat()
     changed = [
         f"{key} is {ours[key]}; the recipe has {value}."
-        for key, value in theirs.items()
+        for key, value in paper_settings.flat().items()
         if key != "seed" and ours[key] != value
     ]
 

@@ -1,6 +1,7 @@
 """`czsl sweep` and `czsl train`: search, evaluate the best trials, and choose the winner on validation."""
 
 import logging
+from functools import partial
 from typing import Any
 
 from czsl_models.core.results import SelectionMetric
@@ -24,56 +25,51 @@ logger = logging.getLogger(__name__)
 
 def sweep(plan: ExperimentPlan) -> Summary:
     spec = plan.spec
-    metric = spec.selection_metric
     with open_experiment_run(plan) as run:
         with quiet("optuna"):
             search = OptunaSearch(spec, run.folder, plan.request.sampler)
             trials = run.train(search, spec.time_budget)
-        top: list[TrialEvaluation] = []
-        while not top:  # a trial whose model cannot be evaluated fails. If all of them do, the next best are tried
-            top = run.evaluate(best_first(_contenders(trials))[: spec.top], with_insights=True)
-        top.sort(key=lambda evaluation: -metric.of(evaluation.result.val[metric.world]))
+        top = _evaluate_top(run, trials)
         winner = top[0]
-        logger.info("Evaluating the winner's model as it was before training")
-        with explaining_failures():
-            as_tuned = winner.trial.spec.model_copy(update={"params": winner.result.params})
-            (untrained,) = run.evaluate_untrained([as_tuned], with_insights=True)
-        fitted = run.baselines([winner.trial.spec])
+        untrained = _evaluate_before_training(run, winner)
+        baselines = run.evaluate_baselines([winner.trial.spec])
+        _keep_winner(run, winner, untrained)
+        return _finish_sweep(run, top, untrained, baselines)
 
-        backbone = _keep_winner(run, winner, untrained)
-        results = [
-            TrialResult(trial=evaluation.trial.id, **_result_fields(evaluation, winner, metric)) for evaluation in top
-        ]
-        baselines = {
-            name: Result(**_result_fields(evaluation, winner, metric)) for name, (evaluation,) in fitted.items()
-        }
-        was_trained = any(epoch.losses for epoch in winner.trial.history)
-        untrained_fields = _result_fields(untrained, winner, metric) if was_trained else dict(untrained.result)
-        return run.finish(
-            top,
-            rows=[Row.of(spec.subject, results[0]).model_copy(update={"peak_gb": winner.peak_gb})],
-            baselines=[Row.of(name, result) for name, result in baselines.items()],
-            best=results[0],
-            top=results,
-            untrained=Result(**untrained_fields),
-            backbone=backbone,
-            **{name: baselines.get(name) for name in BASELINES},
-        )
+
+def _evaluate_top(run: ExperimentRun, trials: list[Trial]) -> list[TrialEvaluation]:
+    """Evaluate the `--top` trials, and rank them on validation. If none can be evaluated, the next best are tried."""
+    spec = run.plan.spec
+    metric = spec.selection_metric
+    top: list[TrialEvaluation] = []
+    while not top:  # `evaluate` marks a trial as failed, and `_contenders` raises an error once all have
+        best_trials = best_first(_contenders(trials))[: spec.top]
+        top = run.evaluate(best_trials, with_insights=True)
+    return sorted(top, key=lambda evaluation: -metric.of(evaluation.result.val[metric.world]))
+
+
+def _evaluate_before_training(run: ExperimentRun, winner: TrialEvaluation) -> TrialEvaluation:
+    logger.info("Evaluating the winner's model as it was before training")
+    with explaining_failures():
+        as_tuned = winner.trial.spec.model_copy(update={"params": winner.result.params})
+        (untrained,) = run.evaluate_untrained([as_tuned], with_insights=True)
+    return untrained
 
 
 def _contenders(trials: list[Trial]) -> list[Trial]:
     """The trials to rank. If the time budget has let none complete, the unfinished ones are ranked too."""
     unfinished = [trial for trial in trials if trial.status == "interrupted" and trial.history]
-    if not unfinished or any(trial.status == "completed" for trial in trials):
-        if unfinished:
-            logger.warning(f"--time-budget has left {len(unfinished)} unfinished and unranked. `czsl resume` goes on.")
+    if not unfinished:
+        return usable_trials(trials)
+    if any(trial.status == "completed" for trial in trials):
+        logger.warning(f"--time-budget has left {len(unfinished)} unfinished and unranked. `czsl resume` goes on.")
         return usable_trials(trials)
     logger.warning("no trial finished within --time-budget, so an unfinished one is evaluated. `czsl resume` goes on.")
     return unfinished + [trial for trial in trials if trial.usable]
 
 
-def _keep_winner(run: ExperimentRun, winner: TrialEvaluation, untrained: TrialEvaluation) -> BackboneRecord:
-    """Copy its model and predictions to the top of the run's folder, and return its backbone."""
+def _keep_winner(run: ExperimentRun, winner: TrialEvaluation, untrained: TrialEvaluation) -> None:
+    """Copy its model and predictions to the top of the run's folder, and keep what the report shows of it."""
     folder = run.folder
     dataset = run.plan.dataset
     folder.put_best(folder.read_model(winner.trial.id))
@@ -81,7 +77,36 @@ def _keep_winner(run: ExperimentRun, winner: TrialEvaluation, untrained: TrialEv
     run.tracker.log_files(folder.put(PREDICTIONS_FILE, predictions.read_bytes()))
     keep_insights(winner.insights, untrained.insights, dataset.splits["test"], folder)
     warn_of_ruled_out(winner.result.ruled_out, dataset.vocabulary)
-    description = read_description(folder.best)
+
+
+def _finish_sweep(
+    run: ExperimentRun,
+    top: list[TrialEvaluation],
+    untrained: TrialEvaluation,
+    baselines: dict[str, list[TrialEvaluation]],
+) -> Summary:
+    """Write the summary. The winner is the first of `top`, and each baseline has one evaluation."""
+    spec = run.plan.spec
+    winner = top[0]
+    fields_of = partial(_result_fields, winner=winner, metric=spec.selection_metric)
+    top_results = [TrialResult(trial=evaluation.trial.id, **fields_of(evaluation)) for evaluation in top]
+    baseline_results = {name: Result(**fields_of(evaluation)) for name, (evaluation,) in baselines.items()}
+    was_trained = any(epoch.losses for epoch in winner.trial.history)
+    untrained_fields = fields_of(untrained) if was_trained else dict(untrained.result)
+    return run.finish(
+        top,
+        rows=[Row.of(spec.subject, top_results[0]).model_copy(update={"peak_gb": winner.peak_gb})],
+        baselines=[Row.of(name, result) for name, result in baseline_results.items()],
+        best=top_results[0],
+        top=top_results,
+        untrained=Result(**untrained_fields),
+        backbone=_backbone_of(run, winner),
+        **{name: baseline_results.get(name) for name in BASELINES},
+    )
+
+
+def _backbone_of(run: ExperimentRun, winner: TrialEvaluation) -> BackboneRecord:
+    description = read_description(run.folder.best)
     name = run.plan.spec.settings.replace(winner.trial.params).backbone
     return BackboneRecord(**description["backbone"] | {"name": name, "note": run.plan.backbones[name].note})
 

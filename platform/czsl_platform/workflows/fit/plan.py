@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ from czsl_platform.execution.trainer import same_torch_state
 from czsl_platform.runs.data import find_table
 from czsl_platform.runs.opening import open_root
 from czsl_platform.runs.paths import check_free
-from czsl_platform.runs.records import Fingerprints
+from czsl_platform.runs.records import Fingerprints, Params
 from czsl_platform.runs.spec import FitSpec
 from czsl_platform.tracking.client import check_server
 from czsl_platform.workflows.recording import backbone_fingerprints, refuse_changes
@@ -48,17 +48,12 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ModelPlan:
+    """What building one of a fit's models has shown."""
+
     settings: Settings
     backbone: BackboneInfo
-    needs: list[Need]
+    needs: list[Need]  # what it reads of the pictures
     is_trained: bool  # whether it takes training steps
-
-    @classmethod
-    def of(cls, model: Model[Any], table: LabelTable) -> "ModelPlan":
-        pictures, _ = first_pairs(table)
-        outputs = [*model.stored_outputs(pictures, training=True), *model.stored_outputs(pictures)]
-        needs = Need.of(model, table.pictures, [*outputs, *describing_outputs(model.network_for_store())])
-        return cls(model.settings, model.backbone_info, needs, bool(model.objectives()))
 
 
 @dataclass(frozen=True)
@@ -84,7 +79,10 @@ class FitPlan:
 
 @contextmanager
 def plan_fit(request: FitRequest, spec: FitSpec) -> Iterator[FitPlan]:
-    """Other hosts are tried first, since checking the data and the weights can take minutes."""
+    """Check a fit, and hold its workers until the block ends.
+
+    The storage, MLflow and the cluster are tried first, since checking the data and the weights can take minutes.
+    """
     with same_torch_state(), leasing(), keeping_backbones(), ExitStack() as stack:
         earlier = request.earlier
         if "in_process" not in request.given:
@@ -95,24 +93,28 @@ def plan_fit(request: FitRequest, spec: FitSpec) -> Iterator[FitPlan]:
         if spec.tracking_uri:
             check_server(spec.tracking_uri)
         pool = stack.enter_context(_pool(spec))
+
         table = find_table(spec, earlier) if earlier else load_labelled(spec)
         columns = ", ".join(f"{len(column.names):,} names in {column.header!r}" for column in table.columns)
         logger.info(f"Data: {table.title}, {len(table):,} pictures; {columns}")
 
         left_out: dict[str, str] = {}
-        if not earlier:
-            spec = _settled(request, spec, table, pool.has_gpu(spec), left_out)
-        models = _try_models(spec, table, left_out, may_leave_out=not earlier)
-        spec = spec.replace({"model.name": next(iter(models)), "models": {name: spec.models[name] for name in models}})
+        if earlier:  # its models and the pictures' size are settled, and each model must still work
+            models = {name: _plan_model(spec, table, _build(spec, table, name)) for name in spec.models}
+        else:
+            has_gpu = pool.has_gpu(spec)
+            spec = _with_suitable_models(request, spec, table, has_gpu, left_out)
+            spec, models = _try_models(spec, table, has_gpu, left_out)
+        spec = _with_models(spec, {name: spec.models[name] for name in models})
         for name, reason in left_out.items():
             logger.warning(f"{name} is left out: {reason}")
+
         plan = FitPlan(request, spec, table, models, left_out, pool, storage)
         logger.info(f"Backbone: {', '.join(plan.backbones)}")
-        if spec.names:
-            _check_can_start(next(iter(models.values())).settings, table)
         if earlier:
             refuse_changes(earlier, spec.changes_since(earlier.spec(), plan.fingerprints))
-        pool.prepare(spec, FitWork(table, [model.settings for model in models.values()]), Fitter, request.dry_run)
+        work = FitWork(table, [model.settings for model in models.values()])
+        pool.prepare(spec, work, Fitter, request.dry_run)
         yield plan
 
 
@@ -132,59 +134,102 @@ def _pool(spec: FitSpec) -> Pool:
     return RayPool(spec)
 
 
-def _settled(request: FitRequest, spec: FitSpec, table: LabelTable, has_gpu: bool, left_out: dict[str, str]) -> FitSpec:
-    """The spec with the models that suit the table, each with its defaults in a fit, and with the pictures' size."""
-    names = [name for name in spec.models if has_gpu or request.named_models or name not in GPU_FIT_MODELS]
+def _with_models(spec: FitSpec, models: dict[str, Params]) -> FitSpec:
+    """The spec with just these models. Its `model` must always be the first of them."""
+    return spec.replace({"model.name": next(iter(models)), "models": models})
+
+
+def _with_suitable_models(
+    request: FitRequest, spec: FitSpec, table: LabelTable, has_gpu: bool, left_out: dict[str, str]
+) -> FitSpec:
+    """The spec with the models that suit the table and the machine, each with its defaults in a fit.
+
+    A model that cannot take the table's labels is added to `left_out`.
+    """
     if spec.names:
-        spec = _from_names(spec, request.named_models)
-        names = list(spec.models)
+        spec = _starting_from_names(spec, request.named_models)
+    names = [name for name in spec.models if has_gpu or request.named_models or name not in GPU_FIT_MODELS]
     if has_partial_labels(table):
         left_out |= {name: NEEDS_PLAIN_LABELS for name in names if not model_config_class(name).takes_partial_labels}
         names = [name for name in names if name not in left_out]
     if not names:
         raise InputError(f"{next(iter(left_out))} cannot be fitted to this table: {NEEDS_PLAIN_LABELS}. Use stack.")
-    if not (spec.names or plan_folds(table, spec.split_seed, pair_folds=None)):
+    if not spec.names and not plan_folds(table, spec.split_seed, pair_folds=None):
         logger.warning("the data has too few pictures or groups to test a model, so the first is fitted as it is")
         names = names[:1]
     models = {name: spec.settings_of(name).model.defaults_in_fit(len(table)) | spec.models[name] for name in names}
-    spec = spec.replace({"model.name": names[0], "models": models})
-    with suppress(Exception):  # the model is tried again next, and its fault is shown then
-        model = build_at_default_size(spec.settings_of(names[0]), table.pictures, first_pairs(table)[1], has_gpu)
-        return spec.replace({"pictures.size": model.settings.pictures.size})
-    return spec
+    return _with_models(spec, models)
 
 
-def _from_names(spec: FitSpec, named_models: tuple[str, ...]) -> FitSpec:
-    """The file's path becomes absolute, so that a resume finds it from any folder."""
+def _starting_from_names(spec: FitSpec, named_models: tuple[str, ...]) -> FitSpec:
+    """The spec with the one model that takes --names. That path becomes absolute, so that any resume finds it."""
     assert spec.names
     if set(named_models) - {NAMES_MODEL}:
         raise InputError(f"only {NAMES_MODEL} can start from --names. Leave out the other models, or --names.")
-    names = spec.names if is_uri(spec.names) else str(Path(spec.names).expanduser().absolute())
+    path = spec.names if is_uri(spec.names) else str(Path(spec.names).expanduser().absolute())
     models = {NAMES_MODEL: {"model.from_names": True, **spec.models[NAMES_MODEL]}}
-    return spec.replace({"names": names, "model.name": NAMES_MODEL, "models": models})
-
-
-def _check_can_start(settings: Settings, table: LabelTable) -> None:
-    """A column with no label at all can be answered only by the text."""
-    unlabelled = [column.header for column in table.columns if not any(column.values)]
-    if unlabelled and build_model(settings, first_pairs(table)[1], CPU).prompt_features is None:
-        raise InputError(
-            f"{settings.backbone} gives the model no text, so it needs labels, and there are none for "
-            f"{first_few(unlabelled)}. Label some pictures, or use a backbone that has a text tower, "
-            "such as the default."
-        )
+    return _with_models(spec.replace({"names": path}), models)
 
 
 def _try_models(
-    spec: FitSpec, table: LabelTable, left_out: dict[str, str], may_leave_out: bool
-) -> dict[str, ModelPlan]:
-    """Build each model, which also downloads its weights once for all workers."""
-    plans, (_, vocabulary) = dict[str, ModelPlan](), first_pairs(table)
-    for number, name in enumerate(spec.models, 1):
+    spec: FitSpec, table: LabelTable, has_gpu: bool, left_out: dict[str, str]
+) -> tuple[FitSpec, dict[str, ModelPlan]]:
+    """Build each model once, which also downloads its weights for all workers. The first settles the pictures' size.
+
+    A model that fails is added to `left_out`. If all of them fail, the last one's error is raised.
+
+    Returns:
+        The spec with the pictures' size, and the plan of each model that works.
+    """
+    names = list(spec.models)
+    plans = {}
+    for name in names:
         try:
-            plans[name] = ModelPlan.of(build_model(spec.settings_of(name), vocabulary, CPU), table)
+            if name == names[0]:
+                model = _build_at_default_size(spec, table, name, has_gpu)
+                spec = spec.replace({"pictures.size": model.settings.pictures.size})
+            else:
+                model = _build(spec, table, name)
+            plans[name] = _plan_model(spec, table, model)
         except Exception as error:  # a user's model may raise anything
-            if not may_leave_out or (number == len(spec.models) and not plans):
+            if name == names[-1] and not plans:
                 raise
             left_out[name] = str(error)
-    return plans
+    return spec, plans
+
+
+def _build(spec: FitSpec, table: LabelTable, name: str) -> Model[Any]:
+    _, vocabulary = first_pairs(table)
+    return build_model(spec.settings_of(name), vocabulary, CPU)
+
+
+def _build_at_default_size(spec: FitSpec, table: LabelTable, name: str, has_gpu: bool) -> Model[Any]:
+    _, vocabulary = first_pairs(table)
+    try:
+        return build_at_default_size(spec.settings_of(name), table.pictures, vocabulary, has_gpu)
+    except Exception:  # a user's model may work only at its backbone's own size
+        return _build(spec, table, name)
+
+
+def _plan_model(spec: FitSpec, table: LabelTable, model: Model[Any]) -> ModelPlan:
+    if spec.names:
+        _check_can_answer(model, table)
+    pictures, _ = first_pairs(table)
+    outputs = [
+        *model.stored_outputs(pictures, training=True),
+        *model.stored_outputs(pictures),
+        *describing_outputs(model.network_for_store()),
+    ]
+    needs = Need.of(model, table.pictures, outputs)
+    return ModelPlan(model.settings, model.backbone_info, needs, is_trained=bool(model.objectives()))
+
+
+def _check_can_answer(model: Model[Any], table: LabelTable) -> None:
+    """A column with no label at all can be answered only by a model that reads the names as text."""
+    unlabelled = [column.header for column in table.columns if not any(column.values)]
+    if unlabelled and model.prompt_features is None:
+        raise InputError(
+            f"{model.settings.backbone} gives the model no text, so it needs labels, and there are none for "
+            f"{first_few(unlabelled)}. Label some pictures, or use a backbone that has a text tower, "
+            "such as the default."
+        )

@@ -43,7 +43,15 @@ class Refitted(NamedTuple):
 def refit_winner(
     folder: RunFolder, out: Path | None, data: str | None, model: type | None, new_share: float | None
 ) -> Refitted:
-    """`data` says where the run's pictures are, if they have moved."""
+    """Cross-validate a run's model over folds of pictures, train it on all of them, and save it.
+
+    Args:
+        folder: A finished sweep, training or fit.
+        out: A new folder for the model. None is `refit` in the run's folder.
+        data: Where the run's pictures are, if they have moved.
+        model: The model's class, if a notebook or a script defined it.
+        new_share: The share of later pictures that will show a pair which the data lacks. None is the run's.
+    """
     folder.info()  # which refuses any other folder
     folder.check_finished()
     if not (folder.is_fit or folder.spec().kind in SEARCHES):
@@ -54,13 +62,16 @@ def refit_winner(
     config = NamedTableConfig.parse(
         {key: value for key, value in stored.items() if key in NamedTableConfig.model_fields}
     )
-    target, device = persistent_path(out) if out else folder.path / REFIT, best_device()
-    with new_folder(target) as hidden, same_torch_state(), leasing():
+    target = persistent_path(out) if out else folder.path / REFIT
+    device = best_device()
+    with new_folder(target) as temporary, same_torch_state(), leasing():
         winner = load_model(folder.best, device, network=model).model  # while it lives, the folds share its backbone
         if folder.is_fit:
-            table, settings = find_table(config, folder), winner.settings
+            table = find_table(config, folder)
+            settings = winner.settings
         else:
-            table, settings = _as_table(_same_data(folder, stored)), _at_best_epoch(winner.settings, folder)
+            table = _as_table(_same_data(folder, stored))
+            settings = _at_best_epoch(winner.settings, folder)
         shots = find_shots(winner, table)
         logger.info(shots_found(shots.pictures, len(shots.things)))
         logger.info("Cross-validating the model over folds of pictures")
@@ -77,7 +88,7 @@ def refit_winner(
         rules = final_rules(table, validation, shots, table_options(config))
         logger.info(f"Training it on all {len(table):,} pictures")
         saved = ship(settings, with_shots_grouped(table, shots), rules, device)
-        save_model(saved, hidden)
+        save_model(saved, temporary)
     choices = Refit(params=chosen_params(settings), bias=saved.bias, temperature=saved.temperature)
     return Refitted(target, choices, rules.expected or Accuracies(), acceptances(rules))
 

@@ -1,6 +1,9 @@
 """What a fit or a refit says of the model that it ships, from the cross-validations of its models."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
 from czsl_models.core.results import Refit
 from czsl_models.core.settings import Settings
@@ -10,34 +13,52 @@ from czsl_models.tagging.shipping import CrossValidation
 from czsl_models.tagging.training import count_labels
 from czsl_platform.runs.records import Acceptance, Contender, FitResults, Params, Standing, Weakness
 
-Tested = Mapping[str, CrossValidation | None]  # by model, in the order of preference. None if there are no folds
-
-WEAKEST, GOOD_ENOUGH = 3, 95  # how many names are listed, and the accuracy in percent from which one is not
-
-
-def contenders(tested: Tested) -> list[Contender]:
-    """A model is behind only if its paired interval excludes zero."""
-    validations = {name: validation for name, validation in tested.items() if validation}
-    accuracies = {name: validation.expected.all or 0.0 for name, validation in validations.items()}
-    best, ranked = max(accuracies, key=accuracies.__getitem__, default=""), []
-    for name, validation in validations.items():
-        gap = validations[best].lead_over(validation)
-        standing = Standing(**dict(gap), verdict="best" if name == best else "behind" if gap.is_clear else "level")
-        ranked.append(Contender(model=name, accuracy=accuracies[name], behind_best=standing))
-    return ranked
+WEAKEST = 3  # how many weak names are listed
+GOOD_ENOUGH = 95  # the accuracy, in percent, from which a name is not weak
 
 
-def first_level_with_best(tested: Tested) -> str:
-    level = (contender.model for contender in contenders(tested) if contender.behind_best.verdict != "behind")
-    return next(level, next(iter(tested)))
+@dataclass(frozen=True)
+class Leaderboard:
+    """The models that have finished their folds, and how they stand against each other."""
+
+    validations: Mapping[str, CrossValidation | None]  # by model, in the order of preference. None with no folds
+
+    def with_model(self, name: str, validation: CrossValidation | None) -> "Leaderboard":
+        return Leaderboard({**self.validations, name: validation})
+
+    def without(self, name: str) -> "Leaderboard":
+        return Leaderboard({other: validation for other, validation in self.validations.items() if other != name})
+
+    @cached_property
+    def contenders(self) -> list[Contender]:
+        """Each model that had folds. It is behind the best only if its paired interval excludes zero."""
+        validations = {name: validation for name, validation in self.validations.items() if validation}
+        accuracies = {name: validation.expected.all or 0.0 for name, validation in validations.items()}
+        best = max(accuracies, key=accuracies.__getitem__, default="")
+        contenders = []
+        for name, validation in validations.items():
+            gap = validations[best].lead_over(validation)
+            verdict: Literal["behind", "level"] = "behind" if gap.is_clear else "level"
+            standing = Standing(**dict(gap), verdict="best" if name == best else verdict)
+            contenders.append(Contender(model=name, accuracy=accuracies[name], behind_best=standing))
+        return contenders
+
+    @property
+    def chosen(self) -> str:
+        """The first model that is level with the best. With no folds, it is the first of all."""
+        for contender in self.contenders:
+            if contender.behind_best.verdict != "behind":
+                return contender.model
+        return next(iter(self.validations))
 
 
 def chosen_params(settings: Settings) -> Params:
+    """The settings that validation has chosen: those of the model's inference grid, and the epochs."""
     return {name: settings.flat()[name] for name in (*settings.model.inference_grid(), "epochs")}
 
 
 def acceptances(rules: Rules) -> list[Acceptance]:
-    """For each column, and last for the overall answer. A model that had no folds has none."""
+    """How many answers each precision accepts, for each column and last for the overall answer. Empty with no folds."""
     if rules.least_cosine is None:
         return []
     accepted = []
@@ -50,13 +71,21 @@ def acceptances(rules: Rules) -> list[Acceptance]:
 
 def fit_results(
     table: LabelTable,
-    tested: Tested,
-    chosen: str,
+    leaderboard: Leaderboard,
     refit: Refit,
     left_out: dict[str, str],
-    growth: Sequence[GrowthPoint] = (),
+    growth: Sequence[GrowthPoint],
 ) -> FitResults:
-    validation = tested[chosen]
+    """What a fit's summary says of the chosen model, beside its expected accuracy.
+
+    Args:
+        table: The labelled pictures.
+        leaderboard: The models that were compared.
+        refit: The settings with which the chosen one was trained on every picture.
+        left_out: Why, for each model that could not be compared.
+        growth: The chosen model's accuracy with fewer labels.
+    """
+    validation = leaderboard.validations[leaderboard.chosen]
     advice = validation.advice if validation else Advice()
     return FitResults(
         **dict(advice.model_copy(update={"growth": list(growth)})),
@@ -64,7 +93,7 @@ def fit_results(
         lacking_pairs=int((count_labels(table).pairs[0].pairs == 0).sum()),
         refit=refit,
         left_out=left_out,
-        models=contenders(tested),
+        models=leaderboard.contenders,
         accepted=acceptances(validation.rules) if validation else [],
         weakest_states=_weakest(advice.labels[0]) if advice.labels else [],
         weakest_objects=_weakest(advice.labels[-1]) if advice.labels else [],
@@ -72,6 +101,6 @@ def fit_results(
 
 
 def _weakest(label: LabelResult) -> list[Weakness]:
-    """Those with the most errors."""
+    """The names with the most errors."""
     weak = [result for result in label.names if result.accuracy < GOOD_ENOUGH][:WEAKEST]
     return [Weakness(name=result.name, accuracy=result.accuracy, pictures=result.pictures) for result in weak]

@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial
-from itertools import chain
+from typing import Literal
 
 from czsl_models.core.results import Refit
 from czsl_models.core.settings import inference_variants
+from czsl_models.data.label_table import LabelTable
 from czsl_models.errors import DamagedFileError, InputError, RunError
 from czsl_models.io.budget import UNLIMITED, Budget, OutOfTimeError, within_budget
+from czsl_models.io.files import Files
 from czsl_models.io.progress import progress
 from czsl_models.saved.files import read_description
 from czsl_models.saved.tagging_results import NO_SHOTS, Accuracies, Advice, GrowthPoint, Shots
@@ -23,21 +25,22 @@ from czsl_platform.execution.fitter import Fitter
 from czsl_platform.execution.pool import explaining_failures
 from czsl_platform.report.fit_results import shots_found, standings
 from czsl_platform.report.insights import keep_thumbnails
-from czsl_platform.runs.data import keep_table
 from czsl_platform.runs.folder import HELD_OUT_FILE, SHOTS_FILE, SUMMARY_FILE
-from czsl_platform.runs.provenance import describe_data
 from czsl_platform.runs.records import FitSummary, Row
 from czsl_platform.runs.repair import fault_of, warn_of_damaged_results
 from czsl_platform.runs.spec import table_options
 from czsl_platform.tracking.entries import fit_entry, fit_results_entry
 from czsl_platform.workflows.fit.plan import FitPlan
-from czsl_platform.workflows.fit.results import chosen_params, contenders, first_level_with_best, fit_results
+from czsl_platform.workflows.fit.results import Leaderboard, chosen_params, fit_results
 from czsl_platform.workflows.recording import Recording, RunDescription, record_run
 
 ENDING_SECONDS = 15  # of the budget are kept for the report and MLflow
-AFTER_CACHES_SHARE = 0.25  # the first model's folds take about this share of the time that filling its caches took
+AFTER_ENCODING_SHARE = 0.25  # the first model's folds take about this share of the time that its encoding took
 FOLDS_SHARE = 0.85  # of the time that is left to a later model; the rest is for training it on every picture
 NO_TIME = "it did not fit in --time-budget. `czsl resume` with a larger one carries on"
+
+FoldKind = Literal["folds", "growth"]  # which is also the folder of their files
+ACTIVITIES = {"folds": "Cross-validating", "growth": "Giving fewer labels to"}
 
 logger = logging.getLogger(__name__)
 _explaining_failures = partial(explaining_failures, "the model", "its finished folds")
@@ -47,14 +50,21 @@ def fit(plan: FitPlan) -> FitSummary:
     budget = _start_budget(plan)
     _encode_for_first_model(plan, budget)
     with open_fit_run(plan) as run:
-        return run.finish(run.finished_earlier() or run.ship(run.compare(budget)))
+        summary = run.finished_earlier()
+        if summary is None:
+            leaderboard = run.compare_models(budget)
+            summary = run.ship(leaderboard)
+        run.finish(summary)
+        return summary
 
 
 class FitRun:
     """One command's work on a fit. All that it needs of an earlier command is the files of the folds."""
 
     def __init__(self, plan: FitPlan, recording: Recording) -> None:
-        self._plan, self._recording, self._folder = plan, recording, recording.folder
+        self._plan = plan
+        self._recording = recording
+        self._folder = recording.folder
         self._left_out = dict(plan.left_out)
 
     def finished_earlier(self) -> FitSummary | None:
@@ -62,67 +72,86 @@ class FitRun:
         if fault_of(self._folder.path / SUMMARY_FILE) or fault_of(self._folder.best):
             return None
         earlier = self._folder.fit_summary()
-        is_whole = earlier.fit.left_out.keys().isdisjoint(self._plan.models)
-        has_its_model = earlier.model == read_description(self._folder.best)["config"]["model"]["name"]
-        return earlier.model_copy(update=self._recording.about()) if is_whole and has_its_model else None
+        compared_all = earlier.fit.left_out.keys().isdisjoint(self._plan.models)
+        saved_model = read_description(self._folder.best)["config"]["model"]["name"]
+        if not compared_all or saved_model != earlier.model:
+            return None
+        return earlier.model_copy(update=self._recording.summary_fields())
 
-    def compare(self, budget: Budget) -> dict[str, CrossValidation | None]:
-        """Each model that has finished every fold. Until one has, the budget cuts nothing short."""
-        tested: dict[str, CrossValidation | None] = {}
+    def compare_models(self, budget: Budget) -> Leaderboard:
+        """Cross-validate each model in turn. The budget applies only once one of them has finished."""
+        leaderboard = Leaderboard({})
         for name in self._plan.models:
             try:
                 with _explaining_failures():
-                    tested[name] = self._cross_validate(name, budget if tested else UNLIMITED)
-            except (OutOfTimeError, RunError) as error:
-                self._leave_out(name, NO_TIME if isinstance(error, OutOfTimeError) else str(error))
+                    validation = self._cross_validate(name, budget if leaderboard.validations else UNLIMITED)
+            except OutOfTimeError:
+                self._leave_out(name, NO_TIME)
+            except RunError as error:
+                self._leave_out(name, str(error))
             else:
-                if so_far := standings(contenders(tested)):
-                    logger.info("\n  ".join(["Leaderboard so far, on held-out pictures:", *so_far]))
-        if not tested:
-            raise RunError(f"every model failed. The first: {self._left_out[next(iter(self._plan.models))]}")
-        return tested
+                leaderboard = leaderboard.with_model(name, validation)
+                lines = standings(leaderboard.contenders)
+                if lines:
+                    logger.info("\n  ".join(["Leaderboard so far, on held-out pictures:", *lines]))
+        if not leaderboard.validations:
+            first_model = next(iter(self._plan.models))
+            raise RunError(f"every model failed. The first: {self._left_out[first_model]}")
+        return leaderboard
 
-    def ship(self, tested: dict[str, CrossValidation | None]) -> FitSummary:
-        """Save the first model that is level with the best. If its training fails, another is chosen."""
-        plan, folder, chosen = self._plan, self._folder, first_level_with_best(tested)
-        validation = tested[chosen]
+    def ship(self, leaderboard: Leaderboard) -> FitSummary:
+        """Train the chosen model on every picture, and save it. If that training fails, another is chosen."""
+        plan = self._plan
+        chosen = leaderboard.chosen
+        validation = leaderboard.validations[chosen]
         settings = validation.settings if validation else plan.models[chosen].settings
         rules = final_rules(plan.table, validation, self._shots, table_options(plan.spec))
         logger.info(f"Training {chosen} on all {len(plan.table):,} pictures" if plan.table else "Using the names alone")
         try:
             with _explaining_failures():
-                files = plan.pool.call(Fitter.ship, settings, self._shots, rules)
+                model_files = plan.pool.call(Fitter.ship, settings, self._shots, rules)
         except RunError as error:
-            if len(tested) == 1:
+            if len(leaderboard.validations) == 1:
                 raise
             self._leave_out(chosen, f"its refit failed: {str(error).strip().splitlines()[-1]}")
-            return self.ship({name: others for name, others in tested.items() if name != chosen})
+            return self.ship(leaderboard.without(chosen))
         growth = self._growth(chosen, validation) if validation else []
-        folder.remove(SUMMARY_FILE)  # an earlier command's must not stand beside the new model
-        folder.put_best(files)
-        keep_thumbnails(validation.advice if validation else Advice(), folder)
-        if validation:
-            self._recording.tracker.log_files(folder.put(HELD_OUT_FILE, answers_table(plan.table, validation.held_out)))
-        saved = read_description(folder.best)
+        self._store_model(model_files, validation)
+
+        saved = read_description(self._folder.best)
         refit = Refit(params=chosen_params(settings), bias=saved["bias"], temperature=saved["temperature"])
-        results = fit_results(plan.table, tested, chosen, refit, self._left_out, growth)
         rows = [
             Row.model_validate({"label": name, "params": params, "trials": []})
             for name, params in plan.spec.rows.items()
         ]
         return FitSummary(
-            **self._recording.about(), model=chosen, rows=rows, expected=rules.expected or Accuracies(), fit=results
+            **self._recording.summary_fields(),
+            model=chosen,
+            rows=rows,
+            expected=rules.expected or Accuracies(),
+            fit=fit_results(plan.table, leaderboard, refit, self._left_out, growth),
         )
 
-    def finish(self, summary: FitSummary) -> FitSummary:
+    def finish(self, summary: FitSummary) -> None:
+        """Write the summary and the report, and log them in MLflow."""
         self._recording.finish(summary, fit_results_entry(summary, self._plan.spec))
-        return summary
+
+    def _store_model(self, model_files: Files, validation: CrossValidation | None) -> None:
+        """Write `best/`, the report's thumbnails, and each picture's held-out answer."""
+        folder = self._folder
+        folder.remove(SUMMARY_FILE)  # an earlier command's must not stand beside the new model
+        folder.put_best(model_files)
+        keep_thumbnails(validation.advice if validation else Advice(), folder)
+        if validation:
+            answers = folder.put(HELD_OUT_FILE, answers_table(self._plan.table, validation.held_out))
+            self._recording.tracker.log_files(answers)
 
     def _cross_validate(self, name: str, budget: Budget) -> CrossValidation | None:
-        """None if the table is too small for folds."""
-        spec, model = self._plan.spec, self._plan.models[name]
+        """Score a model's folds, and calibrate it on them. None if the table is too small for folds."""
+        spec = self._plan.spec
+        model = self._plan.models[name]
         variants = inference_variants(model.settings, {})
-        plan = plan_folds(
+        fold_rows = plan_folds(
             self._plan.table,
             spec.split_seed,
             self._shots,
@@ -130,49 +159,62 @@ class FitRun:
             variants=len(variants),
             is_trained=model.is_trained,
         )
-        return CrossValidation(variants, self._score(name, plan, "folds", budget), spec.new_share) if plan else None
+        if not fold_rows:
+            return None
+        folds = self._scored_folds(name, fold_rows, "folds", budget)
+        return CrossValidation(variants, folds, spec.new_share)
 
     def _growth(self, name: str, validation: CrossValidation) -> list[GrowthPoint]:
-        """A model that takes training steps would need too long for it."""
+        """The accuracy with fewer labels. A model that takes training steps gets none, as it would need too long."""
         if self._plan.models[name].is_trained:
             return []
-        plan = plan_growth(validation.table, self._plan.spec.split_seed)
+        fold_rows = plan_growth(validation.table, self._plan.spec.split_seed)
         with _explaining_failures():
-            return validation.growth(self._score(name, plan, "growth", UNLIMITED))
+            folds = self._scored_folds(name, fold_rows, "growth", UNLIMITED)
+            return validation.growth(folds)
 
-    def _score(self, name: str, plan: list[FoldRows], kind: str, budget: Budget) -> list[ScoredFold]:
-        """Compute the folds whose files are missing. `kind` is their folder: folds or growth."""
-        spec, pool, model = self._plan.spec, self._plan.pool, self._plan.models[name]
-        variants, table = inference_variants(model.settings, {}), with_shots_grouped(self._plan.table, self._shots)
-        files = [f"{kind}/{list(spec.models).index(name)}-{number}.safetensors" for number in range(len(plan))]
-        doing = "Cross-validating" if kind == "folds" else "Giving fewer labels to"
-
-        def read(number: int) -> ScoredFold | None:
-            path = self._folder.path / files[number]
-            return ScoredFold.read(path.read_bytes(), table, plan[number]) if path.is_file() else None
-
-        def task(number: int) -> Callable[[Fitter], tuple[int, bytes]]:
-            return partial(Fitter.score_fold, variants=variants, shots=self._shots, number=number, rows=plan[number])
-
-        folds = list(map(read, range(len(plan))))
+    def _scored_folds(self, name: str, fold_rows: list[FoldRows], kind: FoldKind, budget: Budget) -> list[ScoredFold]:
+        """Read a model's folds from their files. Those that are missing or damaged are computed first."""
+        pool = self._plan.pool
+        model = self._plan.models[name]
+        model_number = list(self._plan.spec.models).index(name)
+        files = [f"{kind}/{model_number}-{number}.safetensors" for number in range(len(fold_rows))]
+        folds = [self._read_fold(file, rows) for file, rows in zip(files, fold_rows, strict=True)]
         missing = [number for number, fold in enumerate(folds) if not fold]
         if missing:
             if budget.seconds_left <= 0:
                 raise OutOfTimeError
             pool.encode(model.needs, budget)
-            logger.info(f"{doing} {name}: {len(missing)} of its {len(plan)} folds are to be computed")
-            for_folds = Budget.of(FOLDS_SHARE * budget.seconds_left)
-            scored = pool.run([partial(task, number) for number in missing], for_folds)
-            with closing(scored), for_folds.enforced(), progress(f"{doing} {name}", len(missing)) as advance:
+            activity = f"{ACTIVITIES[kind]} {name}"
+            logger.info(f"{activity}: {len(missing)} of its {len(folds)} folds are to be computed")
+            variants = inference_variants(model.settings, {})
+
+            def task(number: int) -> Callable[[Fitter], tuple[int, bytes]]:
+                rows = fold_rows[number]
+                return partial(Fitter.score_fold, variants=variants, shots=self._shots, number=number, rows=rows)
+
+            folds_budget = Budget.of(FOLDS_SHARE * budget.seconds_left)
+            scored = pool.run([partial(task, number) for number in missing], folds_budget)
+            with closing(scored), folds_budget.enforced(), progress(activity, len(missing)) as advance:
                 for number, content in within_budget(scored, len(missing), pool.placement.all_workers):
                     self._folder.put(files[number], content)
-                    folds[number] = read(number)
+                    folds[number] = self._read_fold(files[number], fold_rows[number])
                     advance(1)
-        return list(filter(None, folds))
+        return [fold for fold in folds if fold]
+
+    def _read_fold(self, file: str, rows: FoldRows) -> ScoredFold | None:
+        """None if the file is missing, damaged, or of other rows."""
+        if not self._folder.has(file):
+            return None
+        return ScoredFold.read((self._folder.path / file).read_bytes(), self._grouped_table, rows)
+
+    @cached_property
+    def _grouped_table(self) -> LabelTable:
+        return with_shots_grouped(self._plan.table, self._shots)
 
     @cached_property
     def _shots(self) -> Shots:
-        """They are stored, so that every model gets the same folds on any machine."""
+        """The repeated shots of one thing. They are stored, so that every model gets the same folds on any machine."""
         with suppress(DamagedFileError):  # as when it has not been made yet
             return self._folder.read_record(SHOTS_FILE, Shots)
         if labels_needed(self._plan.table):  # there will be no folds
@@ -190,14 +232,15 @@ class FitRun:
 
 @contextmanager
 def open_fit_run(plan: FitPlan) -> Iterator[FitRun]:
+    """Claim the run's folder and open its MLflow run, until the block ends."""
     description = RunDescription(
         label=f"fit-{plan.table.title}",
         spec=plan.spec.stored(plan.fingerprints),
-        data=describe_data(plan.table),
+        data=plan.table,
+        folds=[],
         variants=[model.settings for model in plan.models.values()],
         backbones=plan.backbones,
         parent_entry=partial(fit_entry, spec=plan.spec),
-        keep_data=lambda folder, source: keep_table(plan.table, source, folder),
         repair=warn_of_damaged_results,
     )
     with record_run(plan.request, plan.spec, description, plan.pool, plan.storage) as recording:
@@ -214,27 +257,25 @@ def _start_budget(plan: FitPlan) -> Budget:
 
 
 def _encode_for_first_model(plan: FitPlan, budget: Budget) -> None:
-    """Encode what the first model reads, and refuse a budget that is too short even for that.
-
-    An encoding that would end too late is given up, and `lacking` adds up the seconds that those would have needed.
-    """
+    """Encode what the first model reads, and refuse a budget that is too short even for that model."""
     first, *others = plan.models.values()
-    started, lacking = time.monotonic(), 0.0
-    end = started + budget.seconds_left / (1 + AFTER_CACHES_SHARE)
-    # One pass serves every model. Only the mirror images of the later ones wait for their turn.
-    later_needs = [need for need in chain(*(model.needs for model in others)) if not need.output.mirrored]
+    deadline = time.monotonic() + budget.seconds_left / (1 + AFTER_ENCODING_SHARE)
+    # The same pass serves the later models too, but their mirror images are encoded only when they are needed.
+    later_needs = [need for model in others for need in model.needs if not need.output.mirrored]
     steps: list[Callable[..., None]] = [partial(plan.pool.encode, [*first.needs, *later_needs])]
     if plan.spec.time_budget:
         steps.append(partial(plan.pool.call, Fitter.cache_prompts, first.settings))
+
+    skipped_seconds = 0.0  # that the steps which were given up would still have needed
     for step in steps:
         try:
-            with suppress(RunError), explaining_failures():  # the model fails again in its own turn
-                step(budget=Budget(end - lacking))
-        except OutOfTimeError as late:
-            lacking += late.seconds_needed
-    too_late = time.monotonic() + lacking - end
-    if too_late > 0:
-        least = (plan.spec.time_budget or 0) + too_late * (1 + AFTER_CACHES_SHARE)
+            with suppress(RunError), explaining_failures():  # the error comes again, and is shown, in the model's folds
+                step(budget=Budget(deadline - skipped_seconds))
+        except OutOfTimeError as error:
+            skipped_seconds += error.seconds_needed
+    overrun = time.monotonic() + skipped_seconds - deadline
+    if overrun > 0:
+        least = (plan.spec.time_budget or 0) + overrun * (1 + AFTER_ENCODING_SHARE)
         raise InputError(
             f"--time-budget {plan.spec.time_budget:g} is too short for any model. "
             f"The least is about {math.ceil(least / 10) * 10} seconds."
