@@ -49,6 +49,13 @@ def as_cell(values: Iterable[object]) -> str:
     return json.dumps(list(values), ensure_ascii=False, default=str)
 
 
+def label_cell(names: Names, is_set: bool) -> str:
+    """A picture's label as a cell. An unknown label is an empty one."""
+    if names is None:
+        return ""
+    return as_cell(names) if is_set else names[0]
+
+
 def read_paths(cell: str) -> tuple[str, ...]:
     """The pictures that a cell names. A file's name may hold a separator, so every piece must look like a picture."""
     if not _MAY_BE_SEVERAL.search(cell):

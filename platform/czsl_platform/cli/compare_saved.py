@@ -1,19 +1,17 @@
 """`czsl compare OLD NEW --data LATER`, for two saved models."""
 
-from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import tyro
-from rich import box
-from rich.table import Column, Table
 
 from czsl_models.data.config import SourceName
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError
 from czsl_models.saved.files import DESCRIPTION
-from czsl_platform.cli.output import out, parse_words, print_json
+from czsl_platform.cli.output import print_json, print_rows, print_text
 from czsl_platform.cli.table_flags import TableFlags
+from czsl_platform.cli.words import parse_words, split_at_first_flag, wants_help
 from czsl_platform.report.tables import interval_text
 
 if TYPE_CHECKING:
@@ -44,11 +42,11 @@ def is_saved_model(word: str) -> bool:
 
 def main(argv: list[str]) -> None:
     """`argv` has the words after `compare`: the two models, and then the flags."""
-    words = list(takewhile(lambda word: not word.startswith("-"), argv))
-    if not {"-h", "--help"} & set(argv):
+    words, flag_words = split_at_first_flag(argv)
+    if not wants_help(argv):
         _check_models(words)
     options = {"prog": "czsl compare OLD NEW", "config": [tyro.conf.FlagCreatePairsOff]}
-    flags = parse_words(CompareSaved, argv[len(words) :], **options)
+    flags = parse_words(CompareSaved, flag_words, **options)
 
     from czsl_platform.workflows.saved_model.compare import compare_models
 
@@ -72,21 +70,18 @@ def _check_models(words: list[str]) -> None:
 
 
 def _print_comparison(comparison: "SavedComparison") -> None:
-    out.print(f"{comparison.data}: {comparison.pictures:,} pictures", style="bold", soft_wrap=True)
-    out.print(f"old: {comparison.old}\nnew: {comparison.new}", soft_wrap=True)
+    print_text(f"{comparison.data}: {comparison.pictures:,} pictures", style="bold")
+    print_text(f"old: {comparison.old}\nnew: {comparison.new}")
     results = dict(comparison.labels)
     if len(comparison.overall_labels) > 1:
         results = {" + ".join(comparison.overall_labels): comparison.overall} | results
     header = ("percent right", "pictures", "old", "new", "new - old", "95% interval", "verdict")
-    table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
-    for name, result in results.items():
-        if result:
-            table.add_row(printable(name), *_cells(result))
-    out.print(table)
+    rows = [[name, *_cells(result)] for name, result in results.items() if result]
+    print_rows(header, rows, is_compact=True)
     if comparison.not_compared:
-        out.print(printable(f"Only one model has: {', '.join(comparison.not_compared)}."), soft_wrap=True)
+        print_text(printable(f"Only one model has: {', '.join(comparison.not_compared)}."))
     _print_disagreements(comparison)
-    out.print(_verdict(comparison), style="bold", soft_wrap=True)
+    print_text(_verdict(comparison), style="bold")
 
 
 def _cells(result: "PairedResult") -> list[str]:
@@ -98,15 +93,12 @@ def _cells(result: "PairedResult") -> list[str]:
 
 def _print_disagreements(comparison: "SavedComparison") -> None:
     disagreements = comparison.disagreements
-    pictures = len({item.path for item in disagreements})
+    pictures = len({disagreement.path for disagreement in disagreements})
     more = ". The old model's wins come first, and --json lists all." if len(disagreements) > SHOWN else ""
-    out.print(f"Pictures on which they differ: {pictures:,}{more}", soft_wrap=True)
-    header = ("picture", "column", "label", "old", "new")
-    table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)
-    for item in disagreements[:SHOWN]:
-        table.add_row(*map(printable, (item.path, item.column, item.label, item.old or "", item.new or "")))
-    if disagreements:
-        out.print(table)
+    print_text(f"Pictures on which they differ: {pictures:,}{more}")
+    rows = [(row.path, row.column, row.label, row.old or "", row.new or "") for row in disagreements[:SHOWN]]
+    if rows:
+        print_rows(("picture", "column", "label", "old", "new"), rows)
 
 
 def _verdict(comparison: "SavedComparison") -> str:

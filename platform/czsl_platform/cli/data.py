@@ -9,8 +9,9 @@ from pydantic import Field
 from czsl_models.config import Config
 from czsl_models.data.config import ShareConfig, SourceName, SplitConfig
 from czsl_models.errors import InputError, check_is_new
-from czsl_platform.cli.output import out, parse_words, print_json
+from czsl_platform.cli.output import print_json, print_text
 from czsl_platform.cli.table_flags import TableFlags
+from czsl_platform.cli.words import parse_words
 
 # The data layer is imported inside the commands, so that help comes at once.
 
@@ -55,7 +56,7 @@ class MakeSplit(ShareConfig, TableFlags):
 
         splitting = SplitConfig(unseen_share=self.unseen_share, seen_share=self.seen_share, split_seed=self.seed)
         print_counts(write_new_split(self.table_config(), splitting, self.out, self.keep))
-        out.print(f"Wrote {str(self.out)!r}. Give it to --data.", soft_wrap=True)
+        print_text(f"Wrote {str(self.out)!r}. Give it to --data.")
 
 
 class Audit(ShareConfig, TableFlags):
@@ -104,7 +105,7 @@ class Get(Config):
         from czsl_models.data.benchmarks.fetch import fetch
 
         root = fetch(self.name, self.sources)
-        out.print(f"{self.name} has the published counts, and lies in {root}. Use --data {self.name}.", soft_wrap=True)
+        print_text(f"{self.name} has the published counts, and lies in {root}. Use --data {self.name}.")
 
 
 def main(argv: list[str]) -> None:

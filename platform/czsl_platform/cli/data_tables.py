@@ -14,7 +14,7 @@ from czsl_models.data.findings import Notes, first_few, printable
 from czsl_models.data.label_table import Column
 from czsl_models.data.load import Examination, Survey, advice_on_order, names_read
 from czsl_models.io.archive_paths import with_origins
-from czsl_platform.cli.output import out
+from czsl_platform.cli.output import out, print_rows, print_text
 from czsl_platform.runs.records import AuditSummary, Place
 
 MOST_CELLS, LONGEST_SIDE = 400, 40  # of a grid that is shown
@@ -22,16 +22,20 @@ COMMONEST_SHOWN = 5
 KINDS = {"one": "one name", "set": "any number of names", "ordered": "one step on a scale"}
 STYLES = {"S": "green", "V": "yellow", "T": "cyan", "VT": "magenta"}
 
-SHOWN = 20  # of each kind
+FINDINGS_SHOWN = 20  # of each kind in an audit
 
 
 def summary(survey: Survey) -> dict[str, object]:
     """What `czsl data check --json` prints."""
-    table, findings, examination = survey.table, survey.findings, survey.examination
-    dataset, obstacles = examination.dataset, examination.findings.obstacles
-    has_pairs = any(dataset.splits.values())
-    states = dataset.vocabulary.states if has_pairs else table.columns[0].names if len(table.columns) > 1 else ()
-    objects = dataset.vocabulary.objects if has_pairs else table.columns[-1].names
+    table, findings = survey.table, survey.findings
+    dataset = survey.examination.dataset
+    obstacles = survey.examination.findings.obstacles  # to an experiment
+    if any(dataset.splits.values()):
+        states = dataset.vocabulary.states
+        objects = dataset.vocabulary.objects
+    else:
+        states = table.columns[0].names if len(table.columns) > 1 else ()
+        objects = table.columns[-1].names
     return {
         "pictures": len(table),
         "columns": {
@@ -67,9 +71,9 @@ def print_survey(survey: Survey) -> None:
     else:
         out.print(f"{table.title}: {len(table):,} pictures", style="bold")
         for column in table.columns:
-            out.print(_described(column), soft_wrap=True)
+            print_text(_described(column))
         if examination.order:
-            out.print(advice_on_order(examination.order), soft_wrap=True)
+            print_text(advice_on_order(examination.order))
     if survey.findings.faults:
         return
     uses = {
@@ -78,7 +82,7 @@ def print_survey(survey: Survey) -> None:
     }
     for use, obstacles in uses.items():
         lines = [f"{use} cannot use this data:", *obstacles.paragraphs(COMMONEST_SHOWN)]
-        out.print("\n".join(lines) if obstacles else f"{use} can use this data.", soft_wrap=True)
+        print_text("\n".join(lines) if obstacles else f"{use} can use this data.")
 
 
 def _described(column: Column) -> str:
@@ -87,7 +91,8 @@ def _described(column: Column) -> str:
     listed = first_few([f"{name} ({counts[name]:,})" for name in names], LONGEST_SIDE)
     line = f"{printable(column.header)}, {KINDS[column.kind]} of {len(names):,}: {listed}"
     for word, values in (("no name", ()), ("unknown", None)):
-        if count := column.values.count(values):
+        count = column.values.count(values)
+        if count:
             line += f"; {word}: {count:,}"
     return line
 
@@ -100,7 +105,7 @@ def _pictures_by_name(column: Column) -> dict[str, int]:
 def print_counts(examination: Examination) -> None:
     dataset, vocabulary = examination.dataset, examination.dataset.vocabulary
     out.print(f"{dataset.title}: {len(vocabulary.states):,} states, {len(vocabulary.objects):,} objects", style="bold")
-    out.print("\n".join(names_read(vocabulary, examination.order)), soft_wrap=True)
+    print_text("\n".join(names_read(vocabulary, examination.order)))
     if examination.split_was_made:
         out.print("The split was made here, from a seed.")
     table = _table("split", "pictures", "seen pairs", "unseen pairs")
@@ -145,12 +150,13 @@ def _print_long_tail(states: list[str], objects: list[str], pictures: Counter[Pa
     out.print(table)
     for kind, named in kinds.items():
         commonest = sorted(named, key=lambda item: (-item[1], item[0]))[:COMMONEST_SHOWN]
-        out.print(f"Commonest {kind}: {', '.join(f'{name} ({count:,})' for name, count in commonest)}", soft_wrap=True)
+        print_text(f"Commonest {kind}: {', '.join(f'{name} ({count:,})' for name, count in commonest)}")
 
 
 def _roles(dataset: Dataset) -> dict[Pair, str]:
+    """For each pair its letters, which are the keys of `STYLES`."""
     val, test = set(dataset.splits["val"].pairs), set(dataset.splits["test"].pairs)
-    held_out = {pair: "V" * (pair in val) + "T" * (pair in test) for pair in val | test}
+    held_out = dict.fromkeys(val, "V") | dict.fromkeys(test, "T") | dict.fromkeys(val & test, "VT")
     return held_out | dict.fromkeys(dataset.vocabulary.seen, "S")
 
 
@@ -182,13 +188,13 @@ def print_audit(audit: AuditSummary, page: Path) -> None:
     ]
     copies = [(_place(copy.first), _place(copy.second), f"{copy.similarity:.3f}") for copy in audit.near_copies]
     out.print(f"{audit.data}: {audit.pictures:,} pictures", style="bold")
-    _print("Labels to check, the likeliest mistakes first", ("picture", "label", "suggested"), suspects)
-    _print("Near copies", ("picture", "its copy", "similarity"), copies)
+    _print_findings("Labels to check, the likeliest mistakes first", ("picture", "label", "suggested"), suspects)
+    _print_findings("Near copies", ("picture", "its copy", "similarity"), copies)
     if copies:
         groups = len({copy.first.path for copy in audit.near_copies})
         across = sum(copy.first.split != copy.second.split for copy in audit.near_copies)
         out.print(f"Pictures that have copies: {groups:,}. Copies in another split than their picture: {across:,}.")
-    out.print(f"Thumbnails: {page}", soft_wrap=True)
+    print_text(f"Thumbnails: {page}")
 
 
 def _place(picture: Place) -> str:
@@ -196,13 +202,8 @@ def _place(picture: Place) -> str:
     return with_origins(f"{picture.path} ({where})" if where else picture.path)
 
 
-def _print(title: str, header: tuple[str, ...], rows: list[tuple[str, str, str]]) -> None:
-    more = "; --json lists them all" if len(rows) > SHOWN else ""
-    out.print(f"{title}: {len(rows):,}{more}", soft_wrap=True)
-    table = Table(box=box.SIMPLE_HEAD)
-    for name in header:
-        table.add_column(name, overflow="fold")
-    for row in rows[:SHOWN]:
-        table.add_row(*map(printable, row))
+def _print_findings(title: str, header: tuple[str, ...], rows: list[tuple[str, str, str]]) -> None:
+    more = "; --json lists them all" if len(rows) > FINDINGS_SHOWN else ""
+    print_text(f"{title}: {len(rows):,}{more}")
     if rows:
-        out.print(table)
+        print_rows(header, rows[:FINDINGS_SHOWN])

@@ -5,15 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import tyro
-from rich import box
-from rich.table import Column, Table
 
 from czsl_models.core.results import Interval
 from czsl_models.data.config import SplitConfig
 from czsl_models.data.dataset import World
 from czsl_models.data.findings import printable
 from czsl_models.saved.tagging_results import Accuracies, LabelResult, Rate
-from czsl_platform.cli.output import out, print_json
+from czsl_platform.cli.output import print_json, print_rows, print_text
 from czsl_platform.cli.results import print_metrics
 from czsl_platform.cli.table_flags import TableFlags
 from czsl_platform.report.tables import interval_text
@@ -68,19 +66,18 @@ def evaluate(
     if json:
         print_json(outcome.as_json(options))
         return
-    weights = outcome.backbone
-    note = f"\n{weights.name} is {weights.note}" if weights.note else ""
+    note = f"\n{outcome.backbone.name} is {outcome.backbone.note}" if outcome.backbone.note else ""
     title = f"{model_dir} on {outcome.data.name}"
     if outcome.later and options.has_saved_bias:
         candidates = "" if outcome.world == "open" else f", {outcome.world} world"
         _print_later(f"{title}: {outcome.later.counted:,} pictures{candidates}{note}", outcome.later)
-    elif outcome.of_pairs:
-        measured = outcome.of_pairs.measured
+    elif outcome.pair_figures:
+        measured = outcome.pair_figures.measured
         saved = Figures(**measured.at_saved_bias.model_dump(exclude_none=True)) if measured.at_saved_bias else None
         title = f"{title}: {outcome.split}, {outcome.world} world, {scale} scale{note}"
         print_metrics(title, Figures(**measured.fields(), at_saved_bias=saved))
         if "unseen" in measured.metrics:
-            out.print("In the table, seen and unseen are each at the bias that suits it best.", soft_wrap=True)
+            print_text("In the table, seen and unseen are each at the bias that suits it best.")
 
 
 class AccuracyLine(NamedTuple):
@@ -93,30 +90,36 @@ class AccuracyLine(NamedTuple):
 
 def _print_later(title: str, results: "LaterResults") -> None:
     """The papers' curve is left out, since each of its figures picks a bias with the pictures' own labels."""
-    out.print(title, style="bold", soft_wrap=True)
+    print_text(title, style="bold")
     lines = list(_accuracy_lines(results))
     header = ["percent right", "promised", "observed", "commonest", "promise"]
     rows = [
         [line.name, line.promised, line.observed, _percent(line.commonest), VERDICTS[line.verdict]] for line in lines
     ]
     if not any(line.promised for line in lines):
-        header, *rows = ([name, observed, commonest] for name, _, observed, commonest, _ in (header, *rows))
-    _print_table(header, rows)
-    out.print("Brackets hold 95% intervals. Commonest is what always giving the commonest answer gets.", soft_wrap=True)
+        header = ["percent right", "observed", "commonest"]
+        rows = [[line.name, line.observed, _percent(line.commonest)] for line in lines]
+    print_rows(header, rows, is_compact=True)
+    print_text("Brackets hold 95% intervals. Commonest is what always giving the commonest answer gets.")
     for label in results.labels:
         _print_label(label)
 
-    thresholds = [item for item in results.thresholds if item.header or len(results.observed.overall) > 1]
+    thresholds = [
+        threshold for threshold in results.thresholds if threshold.header or len(results.observed.overall) > 1
+    ]
     if thresholds:
-        out.print("\nAt each `czsl predict --precision`, in percent, promised -> observed:", soft_wrap=True)
-        rows = [_threshold_row(item, results.observed) for item in thresholds]
-        _print_table(["answer", "at", "accepted", "right, of those", "promise"], rows)
+        print_text("\nAt each `czsl predict --precision`, in percent, promised -> observed:")
+        rows = [_threshold_row(threshold, results.observed) for threshold in thresholds]
+        print_rows(["answer", "at", "accepted", "right, of those", "promise"], rows, is_compact=True)
     verdicts = [(line.name, line.verdict) for line in lines]
-    verdicts += [(f"{_answer(item, results.observed)} at {item.precision}%", item.verdict) for item in thresholds]
+    verdicts += [
+        (f"{_answer(threshold, results.observed)} at {threshold.precision}%", threshold.verdict)
+        for threshold in thresholds
+    ]
     if results.all_trained_on:
-        out.print("Each of these pictures was trained on, so the figures mean nothing.", style="bold", soft_wrap=True)
+        print_text("Each of these pictures was trained on, so the figures mean nothing.", style="bold")
     elif any(verdict for _, verdict in verdicts):
-        out.print(_conclusion(verdicts), style="bold", soft_wrap=True)
+        print_text(_conclusion(verdicts), style="bold")
 
 
 def _accuracy_lines(results: "LaterResults") -> Iterator[AccuracyLine]:
@@ -124,7 +127,8 @@ def _accuracy_lines(results: "LaterResults") -> Iterator[AccuracyLine]:
     names = {"all": " + ".join(observed.overall), "seen": "seen pairs", "unseen": "new pairs"}
     for key, name in names.items():
         if len(observed.overall) > 1 and getattr(observed, key) is not None:
-            promised, figure = (_figure(getattr(side, key), side.interval[key]) for side in (expected, observed))
+            promised = _figure(getattr(expected, key), expected.interval[key])
+            figure = _figure(getattr(observed, key), observed.interval[key])
             yield AccuracyLine(name, promised, figure, observed.commonest.get(key), getattr(results.verdicts, key))
     for header, rate in observed.labels.items():
         if rate:
@@ -137,25 +141,25 @@ def _print_label(label: LabelResult) -> None:
         scale = label.scale
         errors = f"{scale.too_low:.1f}% of the answers are too low, and {scale.too_high:.1f}% too high"
         text = f"{label.header}: {errors}; {scale.within_one_step:.1f}% are within one step."
-        out.print(printable(text), soft_wrap=True)
+        print_text(printable(text))
     if label.kind == "set" and label.names:
         rows = [
             [name.name, f"{name.pictures:,}", _percent(name.accuracy), _percent(name.precision)]
             for name in label.names[:NAMES_SHOWN]
         ]
-        _print_table([label.header, "pictures", "recall", "precision"], rows)
+        print_rows([label.header, "pictures", "recall", "precision"], rows, is_compact=True)
         if len(label.names) > NAMES_SHOWN:
-            out.print(f"These have the most errors. --json has all {len(label.names):,} names.", soft_wrap=True)
+            print_text(f"These have the most errors. --json has all {len(label.names):,} names.")
 
 
-def _threshold_row(item: "AtPrecision", observed: Accuracies) -> list[str]:
-    coverage = f"{item.expected_coverage:.1f} -> {item.observed_coverage:.1f}"
-    precision = f"{item.expected_precision:.1f} -> {_rate(item.observed_precision) or 'none'}"
-    return [_answer(item, observed), f"{item.precision}", coverage, precision, VERDICTS[item.verdict]]
+def _threshold_row(threshold: "AtPrecision", observed: Accuracies) -> list[str]:
+    coverage = f"{threshold.expected_coverage:.1f} -> {threshold.observed_coverage:.1f}"
+    precision = f"{threshold.expected_precision:.1f} -> {_rate(threshold.observed_precision) or 'none'}"
+    return [_answer(threshold, observed), f"{threshold.precision}", coverage, precision, VERDICTS[threshold.verdict]]
 
 
-def _answer(item: "AtPrecision", observed: Accuracies) -> str:
-    return item.header or " + ".join(observed.overall)
+def _answer(threshold: "AtPrecision", observed: Accuracies) -> str:
+    return threshold.header or " + ".join(observed.overall)
 
 
 def _conclusion(verdicts: "Sequence[tuple[str, Verdict | None]]") -> str:
@@ -170,14 +174,6 @@ def _conclusion(verdicts: "Sequence[tuple[str, Verdict | None]]") -> str:
         if names:
             sentences.append(printable(f"{beginning}: {'; '.join(names)}."))
     return "\n".join(sentences) or "Every figure lies within what was promised."
-
-
-def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    columns = (Column(printable(name), overflow="fold") for name in header)
-    table = Table(*columns, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
-    for row in rows:
-        table.add_row(*map(printable, row))
-    out.print(table)
 
 
 def _rate(rate: Rate | None) -> str:

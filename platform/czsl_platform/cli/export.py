@@ -12,13 +12,14 @@ from czsl_models.data.dataset import World
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError, check_is_new
 from czsl_models.saved.files import read_description
-from czsl_platform.cli.output import out as screen
-from czsl_platform.cli.output import print_json
+from czsl_platform.cli.output import print_json, print_text
 
 if TYPE_CHECKING:
     from czsl_models.inference.export_check import Changes
 
 EXTRA = ("onnx", "onnx_ir", "onnxruntime", "onnxscript")
+
+logger = logging.getLogger(__name__)
 
 
 @tyro.conf.configure(tyro.conf.FlagCreatePairsOff)
@@ -73,38 +74,49 @@ def export(
     from czsl_platform.workflows.saved_model.export_pictures import given_pictures, pictures_of_run
 
     saved = load_model(model_dir, CPU, backbone)
-    names, columns = saved.model.vocabulary, PairColumns(state_column=state_column, object_column=object_column)
+    names = saved.model.vocabulary
+    columns = PairColumns(state_column=state_column, object_column=object_column)
     listed = as_pairs(read_pairs(pairs, columns, names.states, names.objects)) if pairs else None
-    resize = saved.model.resize
-    pictures = given_pictures(check, resize) if check else pictures_of_run(model_dir, resize) if int8 else []
-    done = export_onnx(saved, out, listed or world or saved.default_world, precision, int8=int8, pictures=pictures)
+    pictures = []
+    if check:
+        pictures = given_pictures(check, saved.model.resize)
+    elif int8:
+        pictures = pictures_of_run(model_dir, saved.model.resize)
+    among = listed or world or saved.default_world
+    exported = export_onnx(saved, out, among, precision, int8=int8, pictures=pictures)
     if upgrade.holds_single_pictures(read_description(model_dir)):
-        logging.getLogger(__name__).warning(
+        logger.warning(
             "an earlier czsl saved this model with the features of single training pictures, and the file holds them "
             "too. Before you share either, replace the model with `czsl refit RUN`."
         )
-    files = list(map(str, done.files))
-    size = sum(file.stat().st_size for file in done.files)
-    if int8 and not done.changes:
-        logging.getLogger(__name__).warning(
+    files = list(map(str, exported.files))
+    size = sum(file.stat().st_size for file in exported.files)
+    if int8 and not exported.changes:
+        logger.warning(
             "how many labels the 8-bit weights change could not be checked, since the pictures of this model's run "
             "are not at hand. Give some of your own with --check PICTURES."
         )
     if json:
-        changes = done.changes._asdict() if done.changes else None
+        changes = exported.changes._asdict() if exported.changes else None
         print_json(
-            {"files": files, "bytes": size, "pairs": done.pairs, "difference": done.difference, "changes": changes}
+            {
+                "files": files,
+                "bytes": size,
+                "pairs": exported.pairs,
+                "difference": exported.difference,
+                "changes": changes,
+            }
         )
         return
-    candidates = f", {done.pairs:,} candidates" if done.pairs else ""
+    candidates = f", {exported.pairs:,} candidates" if exported.pairs else ""
     lines = [f"Exported: {printable(' and '.join(files))} ({size / 1e6:,.1f} MB{candidates})"]
     if len(files) > 1:
         lines.append("The weights do not fit in one ONNX file. Keep both files in one folder.")
     checked = "Before the rounding to 8 bits, its probabilities were" if int8 else "Its probabilities are"
-    lines.append(f"Checked in ONNX Runtime. {checked} within {done.difference:.1g} of torch's.")
-    if done.changes:
-        lines += _describe(done.changes, are_of_run=not check)
-    screen.print("\n".join(lines), soft_wrap=True)
+    lines.append(f"Checked in ONNX Runtime. {checked} within {exported.difference:.1g} of torch's.")
+    if exported.changes:
+        lines += _describe(exported.changes, are_of_run=not check)
+    print_text("\n".join(lines))
 
 
 def _describe(changes: "Changes", are_of_run: bool) -> list[str]:

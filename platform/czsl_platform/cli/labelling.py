@@ -13,8 +13,7 @@ from czsl_models.data.findings import printable
 from czsl_models.data.label_table import RANDOM
 from czsl_models.data.tables.writing import DRAWN_COLUMN
 from czsl_models.errors import InputError
-from czsl_platform.cli.output import out as console
-from czsl_platform.cli.output import print_json
+from czsl_platform.cli.output import print_json, print_text
 from czsl_platform.cli.table_flags import TableFlags
 
 
@@ -52,12 +51,8 @@ def pick(
         print_json(rows)
         return
     random = sum(row[DRAWN_COLUMN] == RANDOM for row in rows)
-    console.print(
-        printable(f"Pictures to label: {len(rows):,}, in {out}. Drawn at random: {random:,}."), soft_wrap=True
-    )
-    console.print(
-        f"Fill in every row, and keep {DRAWN_COLUMN}: a fit's promise rests on the random ones.", soft_wrap=True
-    )
+    print_text(printable(f"Pictures to label: {len(rows):,}, in {out}. Drawn at random: {random:,}."))
+    print_text(f"Fill in every row, and keep {DRAWN_COLUMN}: a fit's promise rests on the random ones.")
 
 
 def label(
@@ -84,15 +79,15 @@ def label(
     with listen(port) as listener, open_session(source.collection_config(), out, batch) as session:
 
         def show(address: str) -> None:
-            console.print(f"Open {address}", soft_wrap=True)
-            console.print(f"Each label is saved at once in {session.file.path}. Ctrl-C stops the page.", soft_wrap=True)
+            print_text(f"Open {address}")
+            print_text(f"Each label is saved at once in {session.file.path}. Ctrl-C stops the page.")
             if browser:
                 webbrowser.open(address)
 
         with suppress(KeyboardInterrupt):
             serve(session, listener, show)
         if session.file.columns:
-            console.print(f"\nTo fit a model: {shlex.join(['czsl', *session.fit_arguments()])}", soft_wrap=True)
+            print_text(f"\nTo fit a model: {shlex.join(['czsl', *session.fit_arguments()])}")
 
 
 @tyro.conf.configure(tyro.conf.FlagCreatePairsOff)

@@ -9,8 +9,9 @@ from typing import get_args
 from czsl_models.core.out_of_memory import is_out_of_memory
 from czsl_models.errors import InputError, RunError, suggest
 from czsl_models.version import VERSION
-from czsl_platform.cli.output import err, parse_words, showing_progress
-from czsl_platform.cli.process import ending_as_interrupt, surviving_readers
+from czsl_platform.cli.output import err, showing_progress
+from czsl_platform.cli.process import ending_as_interrupt, ignoring_closed_pipes
+from czsl_platform.cli.words import parse_words
 from czsl_platform.cluster.environment import library_environment, rare_garbage_collection
 from czsl_platform.runs.records import Kind
 
@@ -59,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def exit_code(command: Callable[[], None]) -> int:
     """Run a command: 0 done, 2 the input is wrong, 1 the work failed, 130 interrupted."""
-    with surviving_readers():
+    with ignoring_closed_pipes():
         return _outcome(command)
 
 

@@ -8,11 +8,11 @@ import tyro
 from rich import box, filesize
 from rich.table import Table
 
-from czsl_models.data import cache as files
+from czsl_models.data import cache as cache_files
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError, RunError
 from czsl_models.io.files import cache_root
-from czsl_platform.cli.output import out, print_json
+from czsl_platform.cli.output import out, print_json, print_text
 from czsl_platform.workflows import doctor as checks
 
 
@@ -28,10 +28,10 @@ def cache(
     """
     from czsl_models.data.store import usage  # `czsl doctor` must start even if a library is broken
 
-    limit = files.limit()
-    freed = files.trim(0) if action == "clear" else 0
+    limit = cache_files.limit()
+    freed = cache_files.trim(0) if action == "clear" else 0
     computed = usage()
-    data = files.data_folders()
+    data = cache_files.data_folders()
     if as_json:
         print_json(
             {
@@ -49,9 +49,7 @@ def cache(
     if action == "clear":
         rest = " The rest is in use, or cannot be removed." if computed else ""
         out.print(f"Freed {_size(freed)}.{rest}")
-    out.print(
-        printable(f"{cache_root()} holds {_size(sum(computed.values()))} of at most {_size(limit)}."), soft_wrap=True
-    )
+    print_text(printable(f"{cache_root()} holds {_size(sum(computed.values()))} of at most {_size(limit)}."))
     table = Table(box=box.SIMPLE_HEAD)
     for heading in ("backbone", "kind", "size"):
         table.add_column(heading, overflow="fold", justify="right" if heading == "size" else "left")
@@ -61,7 +59,7 @@ def cache(
         out.print(table)
     if data:
         listed = ", ".join(f"{name}/ ({_size(size)})" for name, size in data.items())
-        out.print(f"It also has copies of data, which czsl never removes: {listed}.", soft_wrap=True)
+        print_text(f"It also has copies of data, which czsl never removes: {listed}.")
 
 
 def _size(size: float) -> str:
@@ -104,7 +102,7 @@ def doctor(
         findings.append({"check": name, "ok": ok, "detail": detail})
         if not json:
             line = f"{'ok' if ok else 'FAULT':6}{name:10}" + detail.replace("\n", "\n" + " " * 16)
-            out.print(line, style="" if ok else "red", soft_wrap=True)
+            print_text(line, style="" if ok else "red")
     if json:
         print_json(findings)
     faults = [str(finding["check"]) for finding in findings if not finding["ok"]]

@@ -2,15 +2,17 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import tyro
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
 from rich.text import Text
 
+from czsl_models.data.findings import printable
 from czsl_models.io.progress import Advance, showing
 from czsl_models.io.uris import redacted, without_credentials
 from czsl_platform.logs import logging_to
@@ -27,15 +29,23 @@ out = _Console(markup=False, emoji=False, highlight=False)
 err = _Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
+def print_text(text: str, style: str = "") -> None:
+    """Print a result with no line breaks added, so that a path or a command in it can be copied whole."""
+    out.print(text, style=style, soft_wrap=True)
+
+
+def print_rows(header: Sequence[str], rows: Iterable[Sequence[str]], is_compact: bool = False) -> None:
+    """Print a table of texts. A cell that is too wide is folded, and never cut."""
+    table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1) if is_compact else (0, 1))
+    for name in header:
+        table.add_column(printable(name), overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    out.print(table)
+
+
 def print_json(value: object) -> None:
     print(json.dumps(redacted(value), indent=2, allow_nan=False))
-
-
-def parse_words(target: Any, words: list[str], **options: Any) -> Any:
-    """`tyro.cli`. Its errors fold the words that they quote, so it first gets them without their credentials."""
-    if redacted(words) != words:
-        tyro.cli(target, args=redacted(words), **options)
-    return tyro.cli(target, args=words, **options)
 
 
 @contextmanager
@@ -50,8 +60,10 @@ def showing_progress() -> Iterator[None]:
 
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        text, is_warning = record.getMessage(), record.levelno >= logging.WARNING
-        err.print(f"warning: {text}" if is_warning else text, style="yellow" if is_warning else "", soft_wrap=True)
+        if record.levelno >= logging.WARNING:
+            err.print(f"warning: {record.getMessage()}", style="yellow", soft_wrap=True)
+        else:
+            err.print(record.getMessage(), soft_wrap=True)
 
 
 @contextmanager

@@ -65,16 +65,16 @@ def predict(
         as_json: Print JSON.
         as_csv: Print CSV, with a row for each pair; or for a model with no pairs, for each picture.
     """
-    if (as_json and as_csv) or (world and pairs):
-        raise InputError("give only one of " + ("--world and --pairs" if world and pairs else "--json and --csv"))
+    if world and pairs:
+        raise InputError("give only one of --world and --pairs")
+    if as_json and as_csv:
+        raise InputError("give only one of --json and --csv")
     if top < 1:
         raise InputError(f"--top must be at least 1, not {top}")
-
-    on_ray = {"address": address, "gpus_per_worker": gpus_per_worker, "cpus_per_worker": cpus_per_worker}
-    if (address and device) or (out and (as_json or as_csv)):
-        raise InputError(
-            "give only one of " + ("--address and --device" if address and device else "--out, --json and --csv")
-        )
+    if address and device:
+        raise InputError("give only one of --address and --device")
+    if out and (as_json or as_csv):
+        raise InputError("give only one of --out, --json and --csv")
     if not address and (gpus_per_worker != "auto" or cpus_per_worker):
         raise InputError("--gpus-per-worker and --cpus-per-worker need --address")
 
@@ -86,18 +86,19 @@ def predict(
     from czsl_platform.workflows.saved_model.predictions_file import Layout, as_item, check_out, label_into, write_csv
 
     file = check_out(out) if out else None
-    cluster = ClusterConfig.parse(on_ray) if address else None
-    pictures = PictureList(paths, PictureColumns(path_column=path_column, id_column=id_column, pictures_in=pictures_in))
-    columns = PairColumns(state_column=state_column, object_column=object_column)
-    job = PredictionJob(model_dir, top, pairs or world, columns, precision, backbone, device, cluster)
+    cluster_flags = {"address": address, "gpus_per_worker": gpus_per_worker, "cpus_per_worker": cpus_per_worker}
+    cluster = ClusterConfig.parse(cluster_flags) if address else None
+    picture_columns = PictureColumns(path_column=path_column, id_column=id_column, pictures_in=pictures_in)
+    pictures = PictureList(paths, picture_columns)
+    pair_columns = PairColumns(state_column=state_column, object_column=object_column)
+    job = PredictionJob(model_dir, top, pairs or world, pair_columns, precision, backbone, device, cluster)
     if file:
         unread = label_into(file, job, pictures)
         output.err.print(
             printable(f"Wrote the labels of {pictures.count - unread:,} pictures to {file}"), soft_wrap=True
         )
     else:
-        shards = sorted(job.label(pictures, range(len(pictures))), key=lambda shard: shard.number)
-        entries = [entry for shard in shards for entry in shard.entries]
+        entries = job.label_all(pictures)
         unread = sum(entry.error is not None for entry in entries)
         answers = [(entry.path, entry.answer) for entry in entries if entry.answer]
         if as_json:
@@ -114,26 +115,35 @@ def predict(
 
 
 def _print_pairs(answers: "list[tuple[str, Answer]]") -> None:
-    rows = [(path, place, pair, answer) for path, answer in answers for place, pair in enumerate(answer.predictions)]
+    """A row for each of a picture's best pairs. The first names the picture, and the others are dim."""
+    paths, pairs, is_unfamiliar, is_dim = [], [], [], []
+    for path, answer in answers:
+        for rank, pair in enumerate(answer.predictions):
+            is_first = rank == 0
+            paths.append(printable(path) if is_first else "")
+            pairs.append(pair)
+            is_unfamiliar.append(is_first and answer.unfamiliar)
+            is_dim.append(not is_first)
     columns = [
-        PrintedColumn("picture", ["" if place else printable(path) for path, place, _, _ in rows]),
-        PrintedColumn("state", [NO_ANSWER if pair.state is None else printable(pair.state) for _, _, pair, _ in rows]),
-        PrintedColumn("object", [printable(pair.object) for _, _, pair, _ in rows]),
-        PrintedColumn("probability", [f"{pair.probability:.1%}" for _, _, pair, _ in rows], is_right_aligned=True),
-        PrintedColumn("pair", ["seen" if pair.seen else "unseen" for _, _, pair, _ in rows]),
+        PrintedColumn("picture", paths),
+        PrintedColumn("state", [NO_ANSWER if pair.state is None else printable(pair.state) for pair in pairs]),
+        PrintedColumn("object", [printable(pair.object) for pair in pairs]),
+        PrintedColumn("probability", [f"{pair.probability:.1%}" for pair in pairs], is_right_aligned=True),
+        PrintedColumn("pair", ["seen" if pair.seen else "unseen" for pair in pairs]),
+        *_note_column(is_unfamiliar),
     ]
-    columns += _unfamiliar([not place and answer.unfamiliar for _, place, _, answer in rows])
-    print_long_table(output.out, columns, is_dim=[place > 0 for _, place, _, _ in rows])
+    print_long_table(output.out, columns, is_dim)
 
 
 def _print_labels(answers: "list[tuple[str, Answer]]", table: "AnswerTable") -> None:
+    """A row for each picture, and a column for each label."""
     columns = [PrintedColumn("picture", [printable(path) for path, _ in answers])]
     for label in table.labels:
         cells = [_label_cell(answer.labels[label.header]) for _, answer in answers]
         columns.append(PrintedColumn(printable(label.header), cells))
         if not table.has_pairs and label.kind != "set" and table.top > 1:
             columns.append(PrintedColumn("next likeliest", [_next_likeliest(answer) for _, answer in answers]))
-    columns += _unfamiliar([answer.unfamiliar for _, answer in answers])
+    columns += _note_column([answer.unfamiliar for _, answer in answers])
     print_long_table(output.out, columns, is_dim=[False] * len(answers))
 
 
@@ -153,5 +163,6 @@ def _next_likeliest(answer: "Answer") -> str:
     return printable(", ".join(f"{other.object} {other.probability:.0%}" for other in answer.predictions[1:]))
 
 
-def _unfamiliar(marks: list[bool | None]) -> list[PrintedColumn]:
+def _note_column(marks: list[bool | None]) -> list[PrintedColumn]:
+    """A column that marks the unfamiliar pictures, if there are any."""
     return [PrintedColumn("note", ["unfamiliar" if mark else "" for mark in marks])] if any(marks) else []

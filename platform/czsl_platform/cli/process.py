@@ -19,17 +19,17 @@ READER_HAS_GONE = (errno.EPIPE, errno.ECONNRESET, errno.EIO)  # EIO comes from a
 @contextmanager
 def ending_as_interrupt() -> Iterator[None]:
     """Treat `kill` and a closed terminal as Ctrl-C. Under `nohup`, a closed terminal is still ignored."""
+    numbers = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]  # Windows has no SIGHUP
     with ExitStack() as stack:
-        for number in (
-            known for known in signal.Signals if known.name in ("SIGTERM", "SIGHUP")
-        ):  # Windows has no SIGHUP
+        for number in numbers:
             if signal.getsignal(number) != signal.SIG_IGN and current_thread() is main_thread():
-                stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+                previous_handler = signal.signal(number, signal.default_int_handler)
+                stack.callback(signal.signal, number, previous_handler)
         yield
 
 
 @contextmanager
-def surviving_readers() -> Iterator[None]:
+def ignoring_closed_pipes() -> Iterator[None]:
     """Drop any output whose reader has gone, so that `czsl ... | head` still finishes its work, without an error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell must not lose a result

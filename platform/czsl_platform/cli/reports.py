@@ -9,8 +9,7 @@ import tyro
 
 from czsl_models.errors import InputError
 from czsl_models.io.files import write_bytes
-from czsl_platform.cli.output import out
-from czsl_platform.cli.output import out as screen
+from czsl_platform.cli.output import print_text
 from czsl_platform.report.writing import check_export, check_page, write_export
 from czsl_platform.runs.folder import REPORT_FILE, RunFolder
 from czsl_platform.runs.paths import RUNS
@@ -57,11 +56,11 @@ def report(
         for name in ("leaderboard", "promises"):
             if name in shared.tables:
                 print_table(shared.tables[name])
-        screen.print("\n".join(shared.verdict), soft_wrap=True)
-    screen.print(f"Report: {target}", soft_wrap=True)
+        print_text("\n".join(shared.verdict))
+    print_text(f"Report: {target}")
     if export:
         write_export(export, files)
-        screen.print(f"Tables and plots: {export}", soft_wrap=True)
+        print_text(f"Tables and plots: {export}")
 
 
 def ui(runs: Path = RUNS, /, experiment: str | None = None, port: int = 5000, browser: bool = True) -> None:
@@ -81,7 +80,7 @@ def ui(runs: Path = RUNS, /, experiment: str | None = None, port: int = 5000, br
     pages = save_view(uri, experiment, key)
 
     def show(site: str) -> None:
-        out.print(site + pages.table, soft_wrap=True)
+        print_text(site + pages.table)
         if pages.parent:
             logging.getLogger(__name__).info(f"The run's results and files: {site}{pages.parent}")
         if browser:

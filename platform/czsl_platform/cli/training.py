@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterable
 from contextlib import redirect_stdout
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 from typing import Literal, Self
 
@@ -18,10 +17,10 @@ from czsl_models.core.results import NO_TEST
 from czsl_models.errors import InputError
 from czsl_models.registry import FIT_MODELS, GPU_FIT_MODELS, RECIPES, STUDIES
 from czsl_models.saved.files import DESCRIPTION
-from czsl_platform.cli.output import err, print_json
-from czsl_platform.cli.output import out as screen
+from czsl_platform.cli.output import err, print_json, print_text
 from czsl_platform.cli.results import print_fit, print_promise, print_summary
-from czsl_platform.cli.training_flags import early_value, parse_fit_flags, parse_flags
+from czsl_platform.cli.training_flags import parse_fit_flags, parse_flags
+from czsl_platform.cli.words import early_value, split_at_first_flag, wants_help
 from czsl_platform.runs.folder import RunFolder, as_stored
 from czsl_platform.runs.records import FitSummary, Kind
 from czsl_platform.runs.trial import best_first, format_params
@@ -29,6 +28,7 @@ from czsl_platform.search.progress import TrialProgress
 from czsl_platform.workflows.request import FitRequest, Request
 from czsl_platform.workflows.start import resuming, start
 
+# What each experiment's command takes first: its placeholder in the usage, and the names that it may be.
 SUBJECTS: dict[Kind, tuple[str, Iterable[str]]] = {
     "sweep": ("MODEL", MODELS),
     "train": ("MODEL", MODELS),
@@ -59,37 +59,56 @@ STYLES = {"running": "cyan", "stopped": "dim", "diverged": "red", "failed": "red
 
 
 def main(command: Kind | Literal["fit", "resume"], argv: list[str]) -> None:
-    """The words before the first flag decide which options there are."""
-    words = list(takewhile(lambda word: not word.startswith("-"), argv))
-    flags, wants_help = argv[len(words) :], bool({"-h", "--help"} & set(argv))
+    """`argv` has the words after the command. Those before the first flag decide which flags there are."""
+    words, _ = split_at_first_flag(argv)
     if command == "fit":
-        if wants_help:
-            print(FIT_USAGE)
-        elif not words and not early_value("--data", flags):
-            raise InputError("name the data first: czsl fit DATA [MODEL...] [OPTIONS]")
-        run_request(FitRequest(tuple(words[1:]), changes={"data": words[0]} if words else {}), flags)
+        _fit(argv)
     elif command == "resume":
-        if wants_help:
-            print(RESUME_USAGE)
-        elif not words:
-            raise InputError("name the run first: czsl resume RUN [OPTIONS]")
-        else:
-            out = early_value("--out", flags)
-            with resuming(words[0], early_value("--storage", flags), Path(out) if out else None) as request:
-                run_request(request, argv[1:])
+        _resume(argv)
     elif command == "compare" and any(map(_is_stored, words)):
         from czsl_platform.cli import compare_saved
 
         compare_saved.main(argv)
     else:
-        role, known = SUBJECTS[command]
-        usage = f"czsl {command} {role} [OPTIONS], where {role.rstrip('.')} is one of {', '.join(known)}"
-        if subjects := words if role.endswith("...") else words[:1]:
-            run_request(Request(command, " ".join(subjects)), argv[len(subjects) :])
-        elif wants_help:
-            print(f"usage: {usage}\n`czsl {command} {role} --help` lists the options.")
-        else:
-            raise InputError(f"name the {role.rstrip('.').lower()} first: {usage}")
+        _experiment(command, argv)
+
+
+def _fit(argv: list[str]) -> None:
+    words, flags = split_at_first_flag(argv)
+    if wants_help(argv):
+        print(FIT_USAGE)  # tyro adds the flags
+    elif not words and not early_value("--data", flags):
+        raise InputError("name the data first: czsl fit DATA [MODEL...] [OPTIONS]")
+    changes = {"data": words[0]} if words else {}
+    run_request(FitRequest(named_models=tuple(words[1:]), changes=changes), flags)
+
+
+def _resume(argv: list[str]) -> None:
+    if wants_help(argv):
+        print(RESUME_USAGE)
+        return
+    words, flags = split_at_first_flag(argv)
+    if not words:
+        raise InputError("name the run first: czsl resume RUN [OPTIONS]")
+    out = early_value("--out", flags)
+    storage = early_value("--storage", flags)
+    with resuming(words[0], storage, Path(out) if out else None) as request:
+        run_request(request, argv[1:])
+
+
+def _experiment(command: Kind, argv: list[str]) -> None:
+    words, _ = split_at_first_flag(argv)
+    placeholder, known = SUBJECTS[command]
+    takes_several = placeholder.endswith("...")
+    subjects = words if takes_several else words[:1]
+    if subjects:
+        run_request(Request(command, " ".join(subjects)), argv[len(subjects) :])
+        return
+    noun = placeholder.removesuffix("...")
+    usage = f"czsl {command} {placeholder} [OPTIONS], where {noun} is one of {', '.join(known)}"
+    if not wants_help(argv):
+        raise InputError(f"name the {noun.lower()} first: {usage}")
+    print(f"usage: {usage}\n`czsl {command} {placeholder} --help` lists the options.")
 
 
 def _is_stored(word: str) -> bool:
@@ -98,6 +117,7 @@ def _is_stored(word: str) -> bool:
 
 
 def run_request(request: Request | FitRequest, flags: list[str]) -> None:
+    """Add the flags to a request, carry it out, and print the outcome."""
     if isinstance(request, FitRequest):
         request, as_json = parse_fit_flags(request, flags)
     else:
@@ -130,14 +150,14 @@ def refit(
     """
     from czsl_platform.workflows.fit.refit import refit_winner
 
-    done = refit_winner(RunFolder(run.resolve()), out, data, None, new_share)
+    refitted = refit_winner(RunFolder(run.resolve()), out, data, None, new_share)
     if json:
-        accepted = [answer.model_dump() for answer in done.accepted]
-        promised = {"expected": done.expected.model_dump(), "accepted": accepted}
-        print_json({"folder": str(done.folder), **done.choices.model_dump(), **promised})
+        accepted = [answer.model_dump() for answer in refitted.accepted]
+        promised = {"expected": refitted.expected.model_dump(), "accepted": accepted}
+        print_json({"folder": str(refitted.folder), **refitted.choices.model_dump(), **promised})
     else:
-        print_promise(done.expected, done.accepted)
-        screen.print(f"Saved model: {done.folder}\n{NO_TEST}", soft_wrap=True)
+        print_promise(refitted.expected, refitted.accepted)
+        print_text(f"Saved model: {refitted.folder}\n{NO_TEST}")
 
 
 class LiveTable(TrialProgress):

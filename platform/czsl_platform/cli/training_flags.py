@@ -4,7 +4,6 @@ import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, make_dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -16,10 +15,10 @@ from czsl_models.data.config import REPEATABLE
 from czsl_models.data.findings import printable
 from czsl_models.errors import InputError
 from czsl_models.io.uris import without_credentials
-from czsl_platform.cli.output import parse_words
+from czsl_platform.cli.words import early_value, parse_words, values_of, wants_help
 from czsl_platform.workflows.request import BaseRequest, FitRequest, Request
 
-Flags = TypeVar("Flags")
+ConfigFlags = TypeVar("ConfigFlags")
 AnyRequest = TypeVar("AnyRequest", bound=BaseRequest)
 
 FIRST_IN_HELP = (
@@ -33,8 +32,8 @@ MODELS_SETTINGS = ("model", "train", "epochs", "flip", "rotation", "perspective"
 
 
 @dataclass(frozen=True)
-class Options(Generic[Flags]):
-    run: Annotated[Flags, tyro.conf.arg(name="")]
+class Options(Generic[ConfigFlags]):
+    run: Annotated[ConfigFlags, tyro.conf.arg(name="")]
     config: Path | None = None
     """A YAML or JSON file of settings, such as a run's config.json. Flags beat it."""
     dry_run: bool = False
@@ -44,7 +43,7 @@ class Options(Generic[Flags]):
 
 
 @dataclass(frozen=True)
-class ExperimentOptions(Options[Flags]):
+class ExperimentOptions(Options[ConfigFlags]):
     recipe: str | None = None
     """A paper's settings for a benchmark, such as eva-mit-states. `czsl reproduce --help` lists them."""
 
@@ -72,32 +71,38 @@ def parse_fit_flags(request: FitRequest, flags: list[str]) -> tuple[FitRequest, 
 def _parse(
     request: AnyRequest, flags: list[str], options: Any, program: str, hidden: Sequence[str] = ()
 ) -> tuple[AnyRequest, bool]:
+    """Let tyro parse the flags over the request's defaults, and add to the request those that were given.
+
+    Args:
+        request: It knows the models, which decide what flags there are.
+        flags: The words to parse.
+        options: The class of the flags that are not settings, such as --dry-run.
+        program: The command, as the help names it.
+        hidden: The settings that the help leaves out.
+
+    Returns:
+        The request, and whether the flags ask for JSON.
+    """
     path = early_value("--config", flags)
     request = replace(request, config_file=Path(path) if path else None)
-    others = [model_config_class(name)() for name in request.models[1:]]
-    wants_help = bool({"-h", "--help"} & set(flags))
-    defaults = _as_dataclass(request.defaults(), others, hidden if wants_help else ())
+    other_models = [model_config_class(name)() for name in request.models[1:]]
+    defaults = _as_dataclass(request.defaults(), other_models, hidden if wants_help(flags) else ())
     parsed = parse_words(options, flags, prog=program, description="", default=options(defaults))
 
-    named, before = {_setting_of(flag) for flag in flags if flag.startswith("--")}, flatten(asdict(defaults))
-    changes = {key: value for key, value in flatten(asdict(parsed.run)).items() if key in named or value != before[key]}
-    call = shlex.join([Path(sys.argv[0]).name, *(printable(without_credentials(word)) for word in sys.argv[1:])])
-    return replace(request, changes={**request.changes, **changes}, dry_run=parsed.dry_run, call=call), parsed.json
+    # A flag that repeats its default still counts as given, so that no recipe or search overrides it.
+    named = {_setting_of(flag) for flag in flags if flag.startswith("--")}
+    default_values = flatten(asdict(defaults))
+    changes = dict(request.changes)
+    for name, value in flatten(asdict(parsed.run)).items():
+        if name in named or value != default_values[name]:
+            changes[name] = value
+    return replace(request, changes=changes, dry_run=parsed.dry_run, call=_command_line()), parsed.json
 
 
-def early_value(name: str, flags: list[str]) -> str | None:
-    """The value of a flag that is read before the others, since it gives their defaults."""
-    values = values_of(name, flags)
-    if len(values) > 1:
-        raise InputError(f"{name} is given more than once, and only one can hold")
-    return values[0] if values else None
-
-
-def values_of(name: str, flags: Sequence[str]) -> list[str]:
-    """Each value that a flag is given among these arguments."""
-    spellings = name, "--" + name[2:].replace("-", "_")
-    words = [word for flag in flags for word in (flag.split("=", 1) if flag.partition("=")[0] in spellings else [flag])]
-    return [value for flag, value in pairwise(words) if flag in spellings]
+def _command_line() -> str:
+    """This process's command, as the run records it."""
+    arguments = [printable(without_credentials(word)) for word in sys.argv[1:]]
+    return shlex.join([Path(sys.argv[0]).name, *arguments])
 
 
 def _as_dataclass(config: Config, other_models: Sequence[Config] = (), hidden: Sequence[str] = ()) -> Any:
@@ -107,18 +112,21 @@ def _as_dataclass(config: Config, other_models: Sequence[Config] = (), hidden: S
     have a `hidden` name are left out.
     """
     fields = {}
-    for owner in (*reversed(other_models), config) if isinstance(config, ModelConfig) else (config,):
+    owners = [*reversed(other_models), config] if isinstance(config, ModelConfig) else [config]
+    for owner in owners:
         for name, info in sorted(type(owner).model_fields.items(), key=lambda item: _place_in_help(item[0])):
-            value, kind = getattr(owner, name), info.annotation
+            value = getattr(owner, name)
+            kind = info.annotation
             if isinstance(value, Config):
                 value = _as_dataclass(value, other_models, hidden)
                 kind = type(value)
             if name in REPEATABLE and isinstance(value, tuple):  # each flag takes one value; `values_of` reads them all
-                value, kind = None, str | None
+                value = None
+                kind = str | None
             if name not in hidden and not isinstance(value, dict):  # only a file can give a dictionary
                 fields[name] = name, Annotated[kind, tyro.conf.arg(help=info.description)], value
-    about = {"__doc__": type(config).__doc__ or " "}
-    return make_dataclass("Flags", fields.values(), namespace=about, frozen=True)()
+    namespace = {"__doc__": type(config).__doc__ or " "}
+    return make_dataclass("Flags", fields.values(), namespace=namespace, frozen=True)()
 
 
 def _place_in_help(name: str) -> int:

@@ -1,4 +1,4 @@
-"""The table of labels and the file of names that the page keeps. A change is on the disk before anyone hears of it."""
+"""The table of labels and the file of names that the page keeps. Each change is on the disk before the call returns."""
 
 import csv
 import io
@@ -19,7 +19,7 @@ from czsl_models.data.label_table import ColumnInfo
 from czsl_models.data.listing import Names
 from czsl_models.data.readers.name_lists import EMPTY_SET, names_csv, read_names
 from czsl_models.data.spellings import KnownSpellings, name_flaw, tidy
-from czsl_models.data.tables.cells import USUAL_SEPARATORS, as_cell, is_missing, read_cell, read_paths
+from czsl_models.data.tables.cells import USUAL_SEPARATORS, as_cell, is_missing, label_cell, read_cell, read_paths
 from czsl_models.data.tables.columns import EveryColumn, header_key, is_same_header, role_of
 from czsl_models.data.tables.reading import read_table
 from czsl_models.data.tables.writing import (
@@ -148,7 +148,7 @@ class LabelFile:
         path = path_cell(picture, self.path.parent)
         cells = {"path": path if path.isprintable() and read_paths(path) == (path,) else as_cell([path])}
         for column, names in zip(self.columns, entry.labels, strict=True):
-            cells[column.header] = "" if names is None else as_cell(names) if column.kind == "set" else names[0]
+            cells[column.header] = label_cell(names, is_set=column.kind == "set")
         return cells | {"group": entry.group, DRAWN_COLUMN: entry.drawn, STATUS_COLUMN: entry.status}
 
     def _write(self, columns: Columns, rows: dict[Path, Cells]) -> None:
@@ -254,7 +254,7 @@ def _read_entry(cells: Cells, columns: Columns) -> LabelEntry:
     labels: list[Names] = []
     for column in columns:
         cell = tidy(cells.get(column.header, ""))
-        names = _read_set(cell, column) if column.kind == "set" else None if is_missing(cell) else (cell,)
+        names = _read_label(cell, column)
         spellings = _spellings(column.names)
         labels.append(None if names is None else tuple(sorted({spellings[name] for name in names})))
     entry = LabelEntry(tuple(labels), drawn=cells.get(DRAWN_COLUMN, "").lower(), group=cells.get("group", ""))
@@ -262,6 +262,12 @@ def _read_entry(cells: Cells, columns: Columns) -> LabelEntry:
     if not entry.has_label:  # a person may have emptied or filled the row, whatever its status says
         return replace(entry, status="skipped")
     return replace(entry, status=cast(Status, status)) if status in ("checked", "copied") else entry
+
+
+def _read_label(cell: str, column: ColumnInfo) -> Names:
+    if column.kind == "set":
+        return _read_set(cell, column)
+    return None if is_missing(cell) else (cell,)
 
 
 def _read_set(cell: str, column: ColumnInfo) -> Names:

@@ -78,7 +78,7 @@ def make_app(session: LabelSession, token: str) -> flask.Flask:
     page = flask.Blueprint("page", __name__, url_prefix=f"/{token}")
 
     @app.before_request
-    def refuse_strangers() -> None:
+    def refuse_other_callers() -> None:
         request = flask.request
         if request.origin not in (None, f"http://{request.host}"):
             raise Forbidden("Only the page itself may ask.")

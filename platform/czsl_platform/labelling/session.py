@@ -73,8 +73,10 @@ class LabelSession:
     """
 
     def __init__(self, collection: Collection, file: LabelFile, batch_size: int, seed: int) -> None:
-        self.collection, self.file = collection, file
-        self._batch_size, self._seed = batch_size, seed
+        self.collection = collection
+        self.file = file
+        self._batch_size = batch_size
+        self._seed = seed
         self._paths = [real_path(path) for path in collection.pictures.paths]
         self._rows = {path: row for row, path in enumerate(self._paths)}
         self._lock = RLock()
@@ -145,12 +147,12 @@ class LabelSession:
             self.file.put({path: self._entry(row, response, stored) if response else None})
             if response is None and row in self._drawn and row not in self._batch:
                 self._batch.insert(0, row)
-            left = len(self._open(self._batch))
+            left = len(self._unanswered(self._batch))
             if row not in self._batch or not left:
                 self._fit_again(measure=True)
             elif left == LEFT_AT_NEXT_PICK:
                 self._fit_again(measure=False)
-            self._advance()
+            self._begin_next_batch()
             return True
 
     def add_name(self, header: str, typed: str, place: int | None) -> str:
@@ -195,7 +197,7 @@ class LabelSession:
     def fit_arguments(self) -> list[str]:
         """Those of the `czsl` command that ships the model."""
         settings = self.collection.settings
-        arguments = ["fit", _shortest(self.file.path), "--names", _shortest(self.file.names_path)]
+        arguments = ["fit", _as_argument(self.file.path), "--names", _as_argument(self.file.names_path)]
         if settings.backbone != settings.model.default_backbone(demo=False):
             arguments += ["--backbone", settings.backbone]
         if settings.pictures.size:
@@ -253,7 +255,8 @@ class LabelSession:
         """Copy the user's names and labels. Where the page's table has a row already, that row holds."""
         given = self.collection.columns
         self.file.add_columns(given)
-        copies, changed = {}, []
+        copies = {}
+        changed = []
         for row, label in self.collection.labels.items():
             labels = tuple(_label_in(column, given, label) for column in self.file.columns)
             stored = self.file.entries.get(self._paths[row])
@@ -263,13 +266,13 @@ class LabelSession:
                 changed.append(self._name(self._paths[row]))
         if copies:
             self.file.put(copies)
-        strangers = [path.name for path in self.file.entries if path not in self._rows]
+        not_shown = [path.name for path in self.file.entries if path not in self._rows]
         if changed:
             self._warn(
                 f"your own table has other labels than {self.file.path.name}, which holds, for {first_few(changed)}"
             )
-        if strangers:
-            self._warn(f"{self.file.path.name} keeps rows for pictures that are not shown here: {first_few(strangers)}")
+        if not_shown:
+            self._warn(f"{self.file.path.name} keeps rows for pictures that are not shown here: {first_few(not_shown)}")
 
     def _warn(self, text: str) -> None:
         logger.warning(text)
@@ -291,7 +294,7 @@ class LabelSession:
     def _entries(self) -> dict[int, LabelEntry]:
         return {self._rows[path]: entry for path, entry in self.file.entries.items() if path in self._rows}
 
-    def _open(self, rows: Sequence[int]) -> list[int]:
+    def _unanswered(self, rows: Sequence[int]) -> list[int]:
         return [row for row in rows if self._paths[row] not in self.file.entries]
 
     def _is_random(self, row: int) -> bool:
@@ -306,7 +309,8 @@ class LabelSession:
         return groups[row] if groups else ""
 
     def _name(self, path: Path) -> str:
-        folder, path = self.file.path.parent, lasting_path(path)
+        folder = self.file.path.parent
+        path = lasting_path(path)
         return printable(with_origins(str(path.relative_to(folder) if path.is_relative_to(folder) else path)))
 
     def _rare_names(self) -> list[tuple[str, int]]:
@@ -320,10 +324,10 @@ class LabelSession:
         with self._lock:
             self.revision += 1
 
-    def _advance(self) -> None:
+    def _begin_next_batch(self) -> None:
         """Begin the next batch, if this one is done and that one is ready."""
-        waiting = self._open(list(self._next_batch))
-        if waiting and not self._open(self._batch):
+        waiting = self._unanswered(list(self._next_batch))
+        if waiting and not self._unanswered(self._batch):
             self._drawn |= {row: self._next_batch[row] for row in waiting}
             self._batch, self._next_batch = waiting, {}
             self._batch_number += 1
@@ -361,15 +365,15 @@ class LabelSession:
     def _pick(self) -> None:
         with self._lock:
             draft = self._draft()
-            waiting = self._open(self._batch)
+            waiting = self._unanswered(self._batch)
             taken = {*self._entries(), *self._batch}
-        picks = _mixed(draft.next_batch(self._batch_size, skip=taken))
+        picks = _interleaved(draft.next_batch(self._batch_size, skip=taken))
         self._suggest(draft, [*waiting, *(pick.row for pick in picks)])
         with self._lock:
             self._fitted = draft
             # The batch that was ready may have begun meanwhile, and this one then repeats some of its pictures.
             self._next_batch = {pick.row: pick.drawn for pick in picks if pick.row not in self._batch}
-            self._advance()
+            self._begin_next_batch()
 
     def _suggest(self, draft: Draft, rows: list[int]) -> None:
         headers = [column.header for column in draft.columns]
@@ -457,7 +461,7 @@ def _as_json(suggested: Suggested) -> Json:
     return {"names": names, "probabilities": list(suggested.probabilities.items())}
 
 
-def _mixed(picks: Sequence[Pick]) -> list[Pick]:
+def _interleaved(picks: Sequence[Pick]) -> list[Pick]:
     """The random pictures spread evenly among the chosen ones."""
     places: dict[int, float] = {}
     for drawn in (CHOSEN, RANDOM):
@@ -466,7 +470,7 @@ def _mixed(picks: Sequence[Pick]) -> list[Pick]:
     return sorted(picks, key=lambda pick: places[pick.row])
 
 
-def _shortest(path: Path) -> str:
+def _as_argument(path: Path) -> str:
     """A path as an argument: from the current folder, if it lies below that."""
     if not path.is_relative_to(Path.cwd()):
         return str(path)

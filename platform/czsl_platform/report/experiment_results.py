@@ -157,6 +157,7 @@ def _study_lines(summary: Summary, key: str, worlds: Sequence[World]) -> Iterato
             for scale in scales:
                 yield [row.label, world, scale, trials, *figures(row, world, key, scale)]
         for label, published in summary.published_rows.items():
-            if paper := published.get(world):
+            paper = published.get(world)
+            if paper:
                 test = [Figure(paper[name]) if name in paper else None for name in TEST_METRICS]
                 yield [label, world, "", "", None, *test]  # a paper has no scale, trials or validation figure

@@ -133,7 +133,10 @@ class FinishedFit:
 
     @property
     def suspects(self) -> list[Suspect]:
-        """Among three labels or more, each keeps only its most doubtful one, since two would not say whose they are."""
+        """The labels to check. With three columns or more, each suspect shows only its most doubtful one.
+
+        A state and an object would not say which columns they are from.
+        """
         labels, suspects = self.summary.fit.labels, self.summary.fit.suspects
         if len(labels) < 3:
             return suspects

@@ -35,18 +35,22 @@ def promise(expected: Accuracies) -> str:
         return " ".join([*of_labels, *_pair_sentences(expected)]) or _not_estimated(expected.labels_needed)
     headers = listed([printable(header) for header in expected.overall])
     if len(expected.overall) == 1:
-        rate = expected.labels.get(expected.overall[0])
-        asked, labels, commonest = headers, "a label", _commonest_name(rate)
+        asked = headers
+        labels = "a label"
+        commonest = _commonest_name(expected.labels.get(expected.overall[0]))
     elif len(expected.overall) == 2:
-        kind = "pair" if _has_pairs(expected) else "combination"
-        asked, labels, commonest = f"both {headers}", "both labels", f"the commonest {kind}"
+        asked = f"both {headers}"
+        labels = "both labels"
+        commonest = "the commonest pair" if _has_pairs(expected) else "the commonest combination"
     else:
-        asked, labels, commonest = f"all of {headers}", "all these labels", "the commonest combination"
+        asked = f"all of {headers}"
+        labels = "all these labels"
+        commonest = "the commonest combination"
     accuracy = _with_interval(expected.all, expected.interval["all"])
     sentence = f"Expect `czsl predict` to get {asked} right for {accuracy} of the next pictures"
     if expected.with_pair is not None and expected.with_pair < 100:
         sentence += f", if they are like the {expected.with_pair:.1f}% that have {labels}"
-    return f"{sentence}.{_beside(commonest, expected.commonest['all'], expected.beats_commonest)}"
+    return f"{sentence}.{_against_commonest(commonest, expected.commonest['all'], expected.beats_commonest)}"
 
 
 def breakdown(expected: Accuracies) -> list[str]:
@@ -158,12 +162,12 @@ def label_notes(labels: Sequence[LabelResult]) -> list[str]:
 
 
 def answer_name(expected: Accuracies, header: str | None) -> str:
-    """Of one label's answer or, for None, of the overall answer."""
+    """The name of one label's answer or, for None, of the overall answer."""
     return printable(" + ".join(expected.overall) if header is None else header)
 
 
 def distinct_answers(expected: Accuracies, accepted: Sequence[Acceptance]) -> list[Acceptance]:
-    """Without the overall answer, if that is one label's."""
+    """The answers to show. The overall one is left out if it is the same as one label's."""
     return [answer for answer in accepted if answer.header is not None or len(expected.overall) > 1]
 
 
@@ -174,10 +178,12 @@ def accepted_table(expected: Accuracies, accepted: Sequence[Acceptance]) -> Repo
     for answer in distinct_answers(expected, accepted):
         name = answer_name(expected, answer.header)
         if answer.header is None:
-            accuracy, commonest = _overall_figure(expected), expected.commonest["all"]
+            accuracy = _overall_figure(expected)
+            commonest = expected.commonest["all"]
         else:
             rate = expected.labels.get(answer.header)
-            accuracy, commonest = _figure(rate), rate.commonest if rate else None
+            accuracy = _figure(rate)
+            commonest = rate.commonest if rate else None
             if rate and rate.beats_commonest is False and expected.overall != [answer.header]:
                 notes.append(
                     f"For {name}, the model is not clearly better than always answering {_commonest_name(rate)}."
@@ -193,7 +199,8 @@ def accepted_table(expected: Accuracies, accepted: Sequence[Acceptance]) -> Repo
 
 def fit_tables(summary: FitSummary) -> dict[str, ReportTable]:
     """Every table of a fit's report, by the name of its exported files."""
-    expected, fit, tables = summary.expected, summary.fit, {}
+    expected, fit = summary.expected, summary.fit
+    tables = {}
     if fit.accepted:
         tables["accepted"] = accepted_table(expected, fit.accepted)
     thresholds = _thresholds_table(expected, fit.accepted)
@@ -282,7 +289,7 @@ def _pair_sentences(expected: Accuracies) -> list[str]:
 def _label_sentence(header: str, rate: Rate) -> str:
     accuracy = _with_interval(rate.value, rate.interval)
     sentence = f"Expect `czsl predict` to get {printable(header)} right for {accuracy} of the next pictures."
-    return sentence + _beside(_commonest_name(rate), rate.commonest, rate.beats_commonest)
+    return sentence + _against_commonest(_commonest_name(rate), rate.commonest, rate.beats_commonest)
 
 
 def _suggestion_line(suggestion: Suggestion, labels: int) -> str:
@@ -304,7 +311,7 @@ def _commonest_name(rate: Rate | None) -> str:
     return f"“{printable(rate.commonest_answer)}”" if rate and rate.commonest_answer else "the commonest name"
 
 
-def _beside(answer: str, accuracy: float | None, is_beaten: bool | None) -> str:
+def _against_commonest(answer: str, accuracy: float | None, is_beaten: bool | None) -> str:
     """The sentence that follows a figure, to set it against the commonest answer's."""
     if accuracy is None:
         return ""

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.style
 import numpy as np
@@ -49,7 +49,9 @@ STYLE = {
     "pdf.fonttype": 42,
 }
 
-MOST_CURVES, NAMED_CURVES, MOST_POINTS = 40, 6, 200
+MOST_CURVES = 40
+NAMED_CURVES = 6  # the others are grey
+MOST_POINTS = 200  # of a curve
 FEWEST_FOR_IMPORTANCE = 3
 
 MOST_STATES, MOST_OBJECTS = 40, 48  # any more could not be read
@@ -73,6 +75,7 @@ def panels(count: int, height: float, **options: Any) -> tuple[Figure, list[Axes
 
 
 def short(name: str, longest: int = LONGEST_NAME) -> str:
+    """A name as a plot shows it. A long one loses its middle."""
     text = printable(name)
     return text if len(text) <= longest else f"{text[: longest // 2]}…{text[-(longest - 1 - longest // 2) :]}"
 
@@ -91,6 +94,7 @@ def as_bytes(figure: Figure, kind: str) -> bytes:
 
 
 def training(run: FinishedRun) -> Figure | None:
+    """Each trial's loss and validation score, by epoch."""
     ranked = best_first(trial for trial in run.trials if trial.history)
     if not ranked:
         return None
@@ -119,6 +123,7 @@ def training(run: FinishedRun) -> Figure | None:
 
 
 def search(run: FinishedRun) -> Figure | None:
+    """The best score so far, by trial, and which settings mattered."""
     scored = [trial for trial in run.trials if trial.usable]
     if not run.summary.best or len(run.trials) < 2:
         return None
@@ -132,7 +137,8 @@ def search(run: FinishedRun) -> Figure | None:
     history.set(title="The search", xlabel="trial", ylabel=f"best val {val_key(run.summary)} (%)")
     history.xaxis.set_major_locator(MaxNLocator(integer=True))
     history.legend(frameon=True)  # without a frame, its marks would look like trials
-    if shares := importances(run):
+    shares = importances(run)
+    if shares:
         weights.barh(
             [name.removeprefix("model.") for name in reversed(shares)], list(shares.values())[::-1], color=ACCENT
         )
@@ -161,13 +167,19 @@ def importances(run: FinishedRun) -> dict[str, float]:
     return optuna.importance.get_param_importances(study)
 
 
+class CurveLine(NamedTuple):
+    run: FinishedRun
+    model: str  # winner or untrained
+    label: str
+    colour: str
+
+
 def curves(runs: Sequence[FinishedRun]) -> Figure:
     """One run's winner against its untrained model, or several runs' winners."""
-    lines: list[tuple[FinishedRun, str, str, str]] = [
-        (run, "winner", short(run.name, 44), f"C{n}") for n, run in enumerate(runs)
-    ]
     if len(runs) == 1:
-        lines = [(runs[0], "winner", "winner", ACCENT), (runs[0], "untrained", "untrained", MUTED)]
+        lines = [CurveLine(runs[0], "winner", "winner", ACCENT), CurveLine(runs[0], "untrained", "untrained", MUTED)]
+    else:
+        lines = [CurveLine(run, "winner", short(run.name, 44), f"C{number}") for number, run in enumerate(runs)]
     figure, row = panels(len(WORLDS), 3.7, sharex=True, sharey=True)
     for axes, world in zip(row, WORLDS, strict=True):
         for run, model, _, colour in lines:
@@ -179,14 +191,15 @@ def curves(runs: Sequence[FinishedRun]) -> Figure:
         axes.set(title=f"{world.capitalize()} world", xlabel="unseen accuracy (%)")
     limits = 0, min(1.1 * max(axes.dataLim.p1.max() for axes in row) + 1, 101)
     row[0].set(ylabel="seen accuracy (%)", xlim=limits, ylim=limits)
-    handles = [Line2D([], [], color=colour) for _, _, _, colour in lines]
-    labels = [label for _, _, label, _ in lines]
+    handles = [Line2D([], [], color=line.colour) for line in lines]
+    labels = [line.label for line in lines]
     saved_bias = Line2D([], [], color="black", marker="o", ls="")
     figure.legend([*handles, saved_bias], [*labels, "at the saved bias"], loc="outside lower center", ncols=3)
     return figure
 
 
 def reliability(bins: Sequence[Bin]) -> Figure | None:
+    """Accuracy against confidence, for each tenth of the range of confidence."""
     if not bins:
         return None
     confidence, accuracy, pictures = np.array([(bin_.confidence, bin_.accuracy, bin_.pictures) for bin_ in bins]).T
@@ -206,6 +219,7 @@ def reliability(bins: Sequence[Bin]) -> Figure | None:
 
 
 def precision(summary: FitSummary) -> Figure | None:
+    """For each of a fit's answers, the precision against the share that is accepted."""
     answers = [answer for answer in distinct_answers(summary.expected, summary.fit.accepted) if answer.thresholds]
     if not answers:
         return None
@@ -226,7 +240,9 @@ def accuracy_map(run: FinishedRun) -> Figure:
     """Each pair's test accuracy. A large vocabulary shows only the names that have the most test pictures."""
     pairs = run.insights["pairs"]
     all_states, all_objects = run.states, run.objects
-    states, objects = _commonest(pairs, 0, MOST_STATES), _commonest(pairs, 1, MOST_OBJECTS)
+    states = _commonest(pairs, 0, MOST_STATES)
+    objects = _commonest(pairs, 1, MOST_OBJECTS)
+    has_room = max(len(states), len(objects)) <= MOST_NUMBERED
     figure, (axes,) = panels(1, 2.2 + len(states) * (0.5 if len(states) <= MOST_NUMBERED else 0.2))
     grid = np.full((len(states), len(objects)), np.nan)
     for tally in pairs:
@@ -237,7 +253,7 @@ def accuracy_map(run: FinishedRun) -> Figure:
         grid[y, x] = 100 * tally["hits"] / tally["pictures"]
         if not run.is_seen(tally["pair"]):
             axes.add_patch(Rectangle((x - 0.44, y - 0.44), 0.88, 0.88, fill=False, edgecolor=UNSEEN, linewidth=1.8))
-        if max(grid.shape) <= MOST_NUMBERED:
+        if has_room:
             style: dict[str, Any] = {"ha": "center", "color": "white" if grid[y, x] < 60 else "black"}
             axes.text(x, y + 0.04, f"{grid[y, x]:.0f}", va="bottom", **style)
             axes.text(x, y + 0.08, f"n={tally['pictures']:,}", va="top", fontsize=7, **style)
@@ -247,17 +263,16 @@ def accuracy_map(run: FinishedRun) -> Figure:
     axes.set_axisbelow(True)
     axes.grid(color="#e9ecef")  # across the blank cells, to lead the eye to the names
     figure.colorbar(image, label="test accuracy (%)", aspect=30)
-    size = 10 if max(grid.shape) <= MOST_NUMBERED else 8
+    size = 10 if has_room else 8
     axes.set_yticks(range(len(states)), [short(all_states[n]) for n in states], fontsize=size)
-    slant: dict[str, Any] = (
-        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if size == 10 else {"rotation": 90}
-    )
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if has_room else {"rotation": 90}
     axes.set_xticks(range(len(objects)), [short(all_objects[n]) for n in objects], fontsize=size, **slant)
     axes.set(ylabel=_axis_label("state", states, all_states), xlabel=_axis_label("object", objects, all_objects))
     return figure
 
 
 def feature_map(run: FinishedRun) -> Figure:
+    """The t-SNE of test pictures' features, before and after training."""
     figure, row = panels(2, 4.8)
     pairs = [cluster["pair"] for cluster in run.insights["winner"]["map"]]
     states, objects = (sorted({pair[side] for pair in pairs}) for side in (0, 1))
@@ -276,6 +291,7 @@ def feature_map(run: FinishedRun) -> Figure:
 
 
 def expert_load(run: FinishedRun) -> Figure | None:
+    """The share of state and object tokens that each text block sends to each expert."""
     load = run.insights["expert_load"]
     if not load:
         return None
@@ -293,6 +309,7 @@ def expert_load(run: FinishedRun) -> Figure | None:
 
 
 def members(run: FinishedRun) -> Figure | None:
+    """The weight of each member of a stack, and its validation figure alone."""
     stack = run.insights.get("members")
     if not stack:
         return None

@@ -43,12 +43,12 @@ class ReportTable:
         return [list(map(as_text, row)) for row in self.rows]
 
     def markdown(self) -> bytes:
-        def plain(text: str) -> str:
+        def escaped(text: str) -> str:
             return re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", cut_in_prose(" ".join(text.split())))
 
-        header, *body = (f"| {' | '.join(map(plain, row))} |" for row in (self.header, *self.texts))
-        notes = (f"- {plain(note)}" for note in self.notes)
-        lines = [plain(self.caption), "", header, "|---" * len(self.header) + "|", *body, "", *notes]
+        header, *body = (f"| {' | '.join(map(escaped, row))} |" for row in (self.header, *self.texts))
+        notes = (f"- {escaped(note)}" for note in self.notes)
+        lines = [escaped(self.caption), "", header, "|---" * len(self.header) + "|", *body, "", *notes]
         return ("\n".join(lines).strip() + "\n").encode()
 
     def latex(self) -> bytes:

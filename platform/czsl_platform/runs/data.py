@@ -40,7 +40,7 @@ logger = logging.getLogger(__name__)
 
 def source_of(data: str, folder: RunFolder) -> str:
     """`data` as an absolute path. If the run began with this very `data`, it is the place that that named then."""
-    if _is_the_runs_own(data, folder):
+    if _is_the_first_source(data, folder):
         first = folder.info().source or data
         if not (os.path.lexists(first) or os.path.lexists(data)):
             return first
@@ -84,9 +84,9 @@ def find_data(config: DataConfig, folder: RunFolder, with_split: bool = True) ->
         with_split: False for a run that sets the source's split aside, and makes folds.
     """
     source = config.model_copy(update={"data": source_of(config.data, folder)})
-    if _needs_its_own_copy(config.data, folder):
-        return assemble(_own_copy(source.data, folder))
-    stored = _stored(folder) if folder.has(RUN_FILE) and _has_the_runs_flags(config, folder) else None
+    if _needs_stored_copy(config.data, folder):
+        return assemble(_stored_copy(source.data, folder))
+    stored = _stored_rows(folder) if folder.has(RUN_FILE) and _has_the_runs_flags(config, folder) else None
     try:
         restored = stored and with_files_of(source.table_config(), stored, is_split=with_split, is_of_pairs=True)
         dataset = assemble(restored) if restored else None
@@ -94,7 +94,7 @@ def find_data(config: DataConfig, folder: RunFolder, with_split: bool = True) ->
             return dataset
         return load_dataset(source) if with_split else load_pictures(source)
     except InputError as error:
-        return assemble(_in_place_of_the_source(config.data, folder, stored, error))
+        return assemble(_stored_rows_or_raise(config.data, folder, stored, error))
 
 
 def find_table(config: NamedTableConfig, folder: RunFolder) -> LabelTable:
@@ -108,16 +108,16 @@ def find_table(config: NamedTableConfig, folder: RunFolder) -> LabelTable:
         InputError: If the pictures, labels or groups differ from the stored ones. It lists the changes.
     """
     source = config.model_copy(update={"data": source_of(config.data, folder)})
-    stored = _stored(folder)
-    if _needs_its_own_copy(config.data, folder):
-        copy = _own_copy(source.data, folder)
+    stored = _stored_rows(folder)
+    if _needs_stored_copy(config.data, folder):
+        copy = _stored_copy(source.data, folder)
         restored = as_stored(copy.rows, stored) if stored else copy
         table = (restored or copy).table()
     elif source.names:
         try:
             table = load_labelled(source)
         except InputError as error:
-            return _in_place_of_the_source(config.data, folder, stored, error).table()
+            return _stored_rows_or_raise(config.data, folder, stored, error).table()
         restored = stored if stored and stored.table().fingerprint == table.fingerprint else None
     else:
         answered = source.model_copy(update={"empty": source.empty or "unknown"})  # no question is put again
@@ -125,10 +125,10 @@ def find_table(config: NamedTableConfig, folder: RunFolder) -> LabelTable:
             restored = stored and with_files_of(answered, stored, is_split=False, is_of_pairs=False)
             table = restored.table() if restored else load_table(answered if stored else source)
         except InputError as error:
-            return _in_place_of_the_source(config.data, folder, stored, error).table()
+            return _stored_rows_or_raise(config.data, folder, stored, error).table()
     if restored:
         return table
-    entries = _entries(stored.table()) if stored else _record(folder).get("pictures")
+    entries = _entries(stored.table()) if stored else _pictures_record(folder).get("pictures")
     changes = _changes(entries, _entries(table)) if entries else []
     if changes or stored:
         start = f"the data has changed since {folder.path} began. Start a new fit, or undo these:"
@@ -150,11 +150,14 @@ def _changes(stored: list[str], entries: list[str]) -> list[str]:
     gone, new = _by_picture(before - now), _by_picture(now - before)
     lines = []
     for word, these, those in (("gone", gone, new), ("new", new, gone)):
-        entries = [entry for picture in sorted(these) for entry in these[picture][len(those.get(picture, ())) :]]
-        lines += [f"{word}: {entry}" for entry in entries[:CHANGES_SHOWN]]
-        if len(entries) > CHANGES_SHOWN:
-            lines.append(f"{word}: {len(entries) - CHANGES_SHOWN:,} more")
-    if moved := sum(min(len(gone[picture]), len(new[picture])) for picture in gone.keys() & new.keys()):
+        unmatched = []  # an entry that is both gone and new has only moved to another split
+        for picture in sorted(these):
+            unmatched += these[picture][len(those.get(picture, ())) :]
+        lines += [f"{word}: {entry}" for entry in unmatched[:CHANGES_SHOWN]]
+        if len(unmatched) > CHANGES_SHOWN:
+            lines.append(f"{word}: {len(unmatched) - CHANGES_SHOWN:,} more")
+    moved = sum(min(len(gone[picture]), len(new[picture])) for picture in gone.keys() & new.keys())
+    if moved:
         lines.append(f"unchanged, but now in another split: {moved:,}")
     return lines
 
@@ -172,29 +175,32 @@ def _advice(folder: RunFolder) -> str:
     return f"To go on with the pictures and labels that the run had, give --data {folder.path / SPLIT_FILE}"
 
 
-def _in_place_of_the_source(data: str, folder: RunFolder, stored: Listing | None, error: InputError) -> Listing:
+def _stored_rows_or_raise(data: str, folder: RunFolder, stored: Listing | None, error: InputError) -> Listing:
     """The run's own rows, if its source cannot be read but every picture is as it was. Otherwise raise the `error`."""
-    if stored and _is_the_runs_own(data, folder):
+    if stored and _is_the_first_source(data, folder):
         with suppress(InputError, OSError):
-            if restored := as_stored(read_with_files(folder.path / SPLIT_FILE, _headers(folder)).rows, stored):
+            with_files = read_with_files(folder.path / SPLIT_FILE, _headers(folder))
+            restored = as_stored(with_files.rows, stored)
+            if restored:
                 logger.warning(f"the run goes on with the labels in its {SPLIT_FILE}, since {error}")
                 return restored
     raise error
 
 
-def _needs_its_own_copy(data: str, folder: RunFolder) -> bool:
+def _needs_stored_copy(data: str, folder: RunFolder) -> bool:
     """Whether `data` is the run's source and is not at hand, or is the run's own table."""
     source = source_of(data, folder)
     if folder.has(RUN_FILE) and Path(source).resolve() == (folder.path / SPLIT_FILE).resolve():
         return True
     fetched = source in BENCHMARKS and BENCHMARKS[source].root.is_dir()
     is_at_hand = source == "demo" or is_uri(source) or fetched or os.path.lexists(source)
-    return not is_at_hand and _is_the_runs_own(data, folder)
+    return not is_at_hand and _is_the_first_source(data, folder)
 
 
-def _own_copy(source: str, folder: RunFolder) -> Listing:
+def _stored_copy(source: str, folder: RunFolder) -> Listing:
     """The run's rows, with the files in its storage's archive, or else where its table says."""
-    known, table = folder.info().data, folder.path / SPLIT_FILE
+    known = folder.info().data
+    table = folder.path / SPLIT_FILE
     if folder.storage and not os.path.lexists(source):
         table = _fetch_archive(folder, known.fingerprint)
     try:
@@ -204,9 +210,9 @@ def _own_copy(source: str, folder: RunFolder) -> Listing:
     return replace(listing, name=known.name.removesuffix(" (synthetic)"))
 
 
-def _stored(folder: RunFolder) -> Listing | None:
+def _stored_rows(folder: RunFolder) -> Listing | None:
     """The rows of the run's table, or None if that is missing or damaged."""
-    digests = [entry[-DIGEST_START:] for entry in _record(folder).get("pictures", ())]
+    digests = [entry[-DIGEST_START:] for entry in _pictures_record(folder).get("pictures", ())]
     with suppress(InputError, OSError):
         listing = read_stored(folder.path / SPLIT_FILE, _headers(folder), digests)
         return replace(listing, name=folder.info().data.name.removesuffix(" (synthetic)"))
@@ -220,17 +226,18 @@ def _has_the_runs_flags(config: DataConfig, folder: RunFolder) -> bool:
 
 
 def _headers(folder: RunFolder) -> list[str]:
-    return list(_record(folder).get("headers", USUAL_HEADERS))
+    return list(_pictures_record(folder).get("headers", USUAL_HEADERS))
 
 
-def _record(folder: RunFolder) -> dict[str, Any]:
+def _pictures_record(folder: RunFolder) -> dict[str, Any]:
     """The content of `pictures.json`. It is written anew at each start, so a run can do without it."""
     with suppress(InputError):
         return folder.read(PICTURES_FILE)
     return {}
 
 
-def _is_the_runs_own(data: str, folder: RunFolder) -> bool:
+def _is_the_first_source(data: str, folder: RunFolder) -> bool:
+    """Whether `data` is what the run was begun with."""
     return folder.has(RUN_FILE) and data == folder.spec().config["data"]
 
 

@@ -65,6 +65,7 @@ class RunFolder:
         return (self.path / name).is_file()
 
     def write(self, name: str, content: Record | dict[str, Any]) -> Path:
+        """Write a JSON file, with its format's version and a checksum."""
         values = content.model_dump(mode="json") if isinstance(content, Record) else content
         if name in (RUN_FILE, SUMMARY_FILE):  # the other files hold the settings that a resume trains with
             values = redacted(values)
@@ -75,6 +76,7 @@ class RunFolder:
         return self.publish(self.path / name)
 
     def put(self, name: str, content: bytes) -> Path:
+        """Write any other file."""
         write_bytes(self.path / name, content)
         return self.publish(self.path / name)
 
@@ -126,18 +128,14 @@ class RunFolder:
             raise self._damaged(name, explain(error).splitlines()[0][:200]) from None
 
     def info(self) -> RunInfo:
-        """If the run's MLflow store has moved with it, the `tracking_uri` is None, which means the store beside it."""
+        """`run.json`. If the MLflow store has moved with the run, `tracking_uri` is None: the store beside it."""
         if not self.has(RUN_FILE):
             is_claimed = any((self.path / name).exists() for name in ("trials", ".lease"))
             was_cut_short = is_claimed and not self.has(SPLIT_FILE)
             advice = ". Its command was stopped before the run began, so repeat that command." if was_cut_short else ""
             raise InputError(f"{self.path} is not a run's folder: it has no {RUN_FILE}{advice}")
-        info, beside = self.read_record(RUN_FILE, RunInfo), self.path.resolve().parent / DATABASE
-        store = sqlite_file(info.tracking_uri)
-        is_elsewhere = store and store != beside and store.name == DATABASE and beside.is_file()
-        if store and is_elsewhere and (not store.exists() or Path(info.folder).parent == store.parent):
-            return info.model_copy(update={"tracking_uri": None})
-        return info
+        info = self.read_record(RUN_FILE, RunInfo)
+        return info.model_copy(update={"tracking_uri": None}) if self._store_has_moved_along(info) else info
 
     def spec(self) -> StoredSpec:
         return self.read_record(SPEC_FILE, StoredSpec)
@@ -151,7 +149,7 @@ class RunFolder:
             raise InputError(f"the run in {self.path} has not finished. `{self.resume_command}` finishes it.")
 
     def summary(self) -> Summary:
-        """Of an experiment."""
+        """An experiment's `summary.json`."""
         self.check_finished()
         return self.read_record(SUMMARY_FILE, Summary)
 
@@ -165,7 +163,7 @@ class RunFolder:
         return Trial.restore(stored, [self.read_record(_epoch_file(number, epoch), Epoch) for epoch in in_own_files])
 
     def trial_numbers(self) -> list[int]:
-        """Of every trial that has files, even if its record is lost."""
+        """The number of every trial that has files, even if its record is lost."""
         names = {path.parent.name for path in self.path.glob("trials/*/[!.]*")}
         return sorted(map(int, filter(str.isdecimal, names)))
 
@@ -218,6 +216,15 @@ class RunFolder:
 
     def put_best(self, model: Files) -> None:
         self._put_model("best", model)
+
+    def _store_has_moved_along(self, info: RunInfo) -> bool:
+        """Whether the MLflow store that the run records has been moved or copied with it, and now lies beside it."""
+        recorded = sqlite_file(info.tracking_uri)
+        beside = self.path.resolve().parent / DATABASE
+        if not recorded or recorded == beside or recorded.name != DATABASE or not beside.is_file():
+            return False
+        was_beside = recorded.parent == Path(info.folder).parent
+        return was_beside or not recorded.exists()
 
     def _damaged(self, name: str, cause: object) -> DamagedFileError:
         cause = f"it lacks the key {cause}" if isinstance(cause, KeyError) else cause

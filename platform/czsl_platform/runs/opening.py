@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -78,37 +79,13 @@ def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -
         storage: A storage to use in place of the run's own.
         out: Where on this machine the copy of a stored run goes.
     """
-    given = Path(run) if Path(run).exists() else persistent_path(Path(run))
-    here = None if is_uri(run) else RunFolder(given.resolve())
-    stored_at = here.info().storage if here else run
-    new_info = None  # only a copy of a run's folder gets one
-    check_utf8(here.path if here else run, "Rename it, or move the run.")
-    if here and (stored_at != str(here.path) or storage):
-        path = here.path
-        if out and persistent_path(out) != path:
-            raise InputError(f"the run is in {path}, and --out cannot move it")
-        root = open_root(storage)
-        place = root / path.name if root else None
-        if stored_at and not storage:
-            # With no trial, the run may have been killed before `run.json` reached the storage.
-            place = _open_stored(stored_at) if here.trial_numbers() else open_storage(stored_at)
-        if original := original_of(here):
-            logger.info(f"{path} is a copy of {original}, and from now on a run of its own")
-            place = place and _free_place(place.parent, path.name)
-            identity = {"id": uuid.uuid4().hex, "copied_from": here.info().id, "folder": str(path)}
-            new_info = here.info().model_copy(update=identity | {"storage": place.uri if place else None})
-    else:
-        if storage:
-            raise InputError(f"{run} is in a storage already. Leave out --storage.")
-        place = _open_stored(str(stored_at))
-        path = persistent_path(out or RUNS / place.path.name)
-        check_utf8(path, "Give another --out.")
-    in_storage = place is not None and _storage_is_current(path, place)
+    path, place, new_info = _locate(run, storage, out)
+    is_storage_current = place is not None and _storage_is_current(path, place)
     (path / "trials").mkdir(parents=True, exist_ok=True)
     with _locked(path, place) as folder:
         if new_info:
             RunFolder(path).write(RUN_FILE, new_info)
-        if folder.storage and in_storage:
+        if folder.storage and is_storage_current:
             for name in pull(folder.storage.place, path):
                 folder.publish(path / name)
         elif folder.storage:
@@ -116,6 +93,49 @@ def earlier_run(run: str, storage: str | None = None, out: Path | None = None) -
             push(path, folder.storage)
         warn_of_changes(folder)
         yield folder
+
+
+class RunLocation(NamedTuple):
+    path: Path  # its folder on this machine
+    place: Remote | None  # its folder in a storage
+    new_info: RunInfo | None = None  # for a copy of a run's folder, which becomes a run of its own
+
+
+def _locate(run: str, storage: str | None, out: Path | None) -> RunLocation:
+    """Where an earlier run is, from the arguments of `earlier_run`."""
+    given = Path(run) if Path(run).exists() else persistent_path(Path(run))
+    here = None if is_uri(run) else RunFolder(given.resolve())
+    stored_at = here.info().storage if here else run
+    check_utf8(here.path if here else run, "Rename it, or move the run.")
+    # A folder that is the storage's own copy counts as a stored run, unless it is given another storage.
+    if here and (stored_at != str(here.path) or storage):
+        return _locate_local_run(here, storage, out)
+    if storage:
+        raise InputError(f"{run} is in a storage already. Leave out --storage.")
+    place = _open_stored(str(stored_at))
+    path = persistent_path(out or RUNS / place.path.name)
+    check_utf8(path, "Give another --out.")
+    return RunLocation(path, place)
+
+
+def _locate_local_run(folder: RunFolder, storage: str | None, out: Path | None) -> RunLocation:
+    path = folder.path
+    info = folder.info()
+    if out and persistent_path(out) != path:
+        raise InputError(f"the run is in {path}, and --out cannot move it")
+    root = open_root(storage)
+    place = root / path.name if root else None
+    if info.storage and not storage:
+        # With no trial, the run may have been killed before `run.json` reached the storage.
+        place = _open_stored(info.storage) if folder.trial_numbers() else open_storage(info.storage)
+    original = original_of(folder)
+    if not original:
+        return RunLocation(path, place)
+    logger.info(f"{path} is a copy of {original}, and from now on a run of its own")
+    place = place and _free_place(place.parent, path.name)
+    identity = {"id": uuid.uuid4().hex, "copied_from": info.id, "folder": str(path)}
+    new_info = info.model_copy(update=identity | {"storage": place.uri if place else None})
+    return RunLocation(path, place, new_info)
 
 
 def copy_of_stored_run(uri: str) -> RunFolder:

@@ -199,7 +199,8 @@ class Figures(Counts, extra="allow"):
 
     @property
     def metrics(self) -> dict[str, Figure]:
-        return {key: figure for key in self.__pydantic_extra__ if (figure := self.figure(key))}
+        figures = {key: self.figure(key) for key in self.__pydantic_extra__}
+        return {key: figure for key, figure in figures.items() if figure}
 
 
 Worlds = Annotated[dict[World, Figures], Field(default_factory=dict, exclude_if=lambda worlds: not worlds)]

@@ -56,6 +56,7 @@ def warn_of_changes(folder: RunFolder) -> None:
 
 
 def repair(folder: RunFolder, spec: RunSpec) -> None:
+    """Repair an experiment's trials, or have them trained again. A warning names each damaged file."""
     summary = _summary(folder)
     winner = summary.best.trial if summary and summary.best else None
     known = {trial.id: trial.spec for trial in summary.trials} if summary else {}
@@ -121,7 +122,8 @@ def _repair_trial(folder: RunFolder, trial: Trial, is_winner: bool) -> None:
             folder.write_trial(trial)
     results = [place / name for name in (RESULTS_FILE, JACKKNIFE_FILE) if (place / name).exists()]
     for path in (*folder.checkpoints(trial.id), *results):
-        if fault := fault_of(path):
+        fault = fault_of(path)
+        if fault:
             logger.warning(f"{fault} {'It is made again' if path in results else 'It is passed over'}.")
             folder.remove(path.relative_to(folder.path).as_posix())
 

@@ -193,5 +193,5 @@ class FitSpec(NamedTableConfig, ModelsConfig):
 
 
 def table_options(config: TableConfig) -> dict[str, Any]:
-    """Those that a model remembers, for reading a later table."""
+    """The options that a model remembers, for reading a later table."""
     return config.model_dump(mode="json", include=set(REMEMBERED_OPTIONS), exclude_defaults=True)

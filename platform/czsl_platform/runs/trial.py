@@ -113,7 +113,9 @@ def best_first(trials: Iterable[Trial]) -> list[Trial]:
 
 
 def usable_trials(trials: list[Trial]) -> list[Trial]:
-    if usable := [trial for trial in trials if trial.usable]:
+    """Those that may be ranked. If there are none, it raises a `RunError`."""
+    usable = [trial for trial in trials if trial.usable]
+    if usable:
         return usable
     raise RunError(f"every trial failed. The first, trial {trials[0].id}, {trials[0].status}: {trials[0].error}")
 

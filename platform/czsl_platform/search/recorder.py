@@ -66,14 +66,17 @@ class TrialRecorder:
         self._budget = self._budget or Budget.of(self._time_budget)
         if self._unfinished:
             trial = self._unfinished.popleft()
-            trial.status, trial.error = "running", None
+            trial.status = "running"
+            trial.error = None
             self.folder.remove(f"trials/{trial.id}/{ERROR_FILE}")
             self.folder.drop_evaluation(trial.id)
             self.folder.write_missing_epochs(trial)
-        elif new := self._source.ask():
-            trial = self.trials[new.id] = Trial(new, self.spec.settings.replace(new.params).epochs)
         else:
-            return None
+            new = self._source.ask()
+            if new is None:
+                return None
+            trial = Trial(new, planned_epochs=self.spec.settings.replace(new.params).epochs)
+            self.trials[trial.id] = trial
         self.remaining -= 1
         self._record(trial)
         return trial
@@ -129,7 +132,8 @@ class TrialRecorder:
 
     def _restore(self, trial: Trial) -> Trial:
         if not trial.is_over and len(trial.history) == trial.planned_epochs:
-            trial.status, trial.error = "completed", None
+            trial.status = "completed"
+            trial.error = None
             self.folder.write_trial(trial)
         elif trial.status == "running":  # when its driver was killed
             trial.status = "interrupted"

@@ -43,7 +43,8 @@ def audit(source: TableConfig, backbone: str | None, size: int | None) -> AuditS
     findings = Findings()
     listing = with_pictures(drop_unlabelled(read_rows(source, findings), findings), source.skip_bad_pictures, findings)
     findings.report(source.data)
-    table, unlearnable = listing.table(), Findings()
+    table = listing.table()
+    unlearnable = Findings()
     check_learnable(listing, unlearnable)
     suspects = []
     if unlearnable.obstacles:

@@ -13,7 +13,7 @@ from czsl_models.data.dataset import WITH_COPIES
 from czsl_models.data.files.discovery import TableFile, all_tables, label_tables
 from czsl_models.data.findings import printable
 from czsl_models.data.store import leasing
-from czsl_models.data.tables.cells import as_cell
+from czsl_models.data.tables.cells import label_cell
 from czsl_models.data.tables.writing import (
     DRAWN_COLUMN,
     FORMAT_COLUMN,
@@ -91,14 +91,14 @@ def _becomes_the_table(out: Path, folder: Path) -> bool:
 
 def _as_rows(collection: Collection, labels: Mapping[int, GivenLabel]) -> list[dict[str, str]]:
     """Paths are absolute, so that the rows can be pasted into any table. Any groups that the data gives go along."""
-    pictures, rows = collection.pictures, []
+    pictures = collection.pictures
+    rows = []
     has_groups = any(group and not group.endswith(WITH_COPIES) for group in pictures.groups)
     for picture, label in labels.items():
         path = lasting_path(pictures.paths[picture])
         row = {"path": str(path) if str(path).isprintable() else path.as_uri()}
         for column, names in zip(collection.columns, label.values, strict=True):
-            cell = "" if names is None else as_cell(names) if column.kind == "set" else names[0]
-            row[column_title(column.header)] = cell
+            row[column_title(column.header)] = label_cell(names, is_set=column.kind == "set")
         if has_groups:
             row["group"] = pictures.groups[picture]
         rows.append(row | {DRAWN_COLUMN: label.drawn})

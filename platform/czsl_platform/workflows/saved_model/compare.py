@@ -73,7 +73,7 @@ class Answered(NamedTuple):
         return answer_text(self.table.columns[column], self.outcomes.names[column].chosen[picture])
 
     def together(self, columns: Sequence[int]) -> Verdicts:
-        """Of the answers in all these columns. Where those are the model's overall answer, it is that one."""
+        """The verdicts on these columns' answers, which must all be right."""
         if set(columns) == set(Roles.of(self.table.columns).overall):
             return self.outcomes.overall
         confidence, is_labelled, is_right = zip(*(self.outcomes.columns[column] for column in columns), strict=True)
@@ -89,14 +89,17 @@ def compare_models(old_folder: Path, new_folder: Path, source: TableConfig, devi
         source: The labelled pictures. Each model reads them by its own rules.
         device: Where the models run. None is a GPU if there is one.
     """
-    models = old_model, new_model = StoredModel.load(old_folder, device), StoredModel.load(new_folder, device)
-    old_headers, new_headers = ([column.header for column in columns_of(model.saved)] for model in models)
+    old_model = StoredModel.load(old_folder, device)
+    new_model = StoredModel.load(new_folder, device)
+    old_headers = [column.header for column in columns_of(old_model.saved)]
+    new_headers = [column.header for column in columns_of(new_model.saved)]
     old_column_of = _shared_columns(old_headers, new_headers)
     with leasing():
         old_table, new_table = _same_pictures(old_model.read(source), new_model.read(source))
-        is_trained_on = _trained_on_by_any(models, new_table)
+        is_trained_on = _trained_on_by_any([old_model, new_model], new_table)
         rows = rows_to_count(is_trained_on, "one model or the other").tolist()
-        old, new = _answered(old_model, old_table.take(rows)), _answered(new_model, new_table.take(rows))
+        old = _answered(old_model, old_table.take(rows))
+        new = _answered(new_model, new_table.take(rows))
 
     groups = component_numbers(new.table.pictures)
     labels = {
@@ -111,7 +114,9 @@ def compare_models(old_folder: Path, new_folder: Path, source: TableConfig, devi
     overall = list(Roles.of(new.table.columns).overall)
     if not set(overall) <= set(labelled):
         overall = labelled
-    disagreements = [item for columns in old_column_of.items() for item in _disagreements(old, new, *columns)]
+    disagreements: list[Disagreement] = []
+    for column, old_column in old_column_of.items():
+        disagreements += _disagreements(old, new, column, old_column)
     only_old = [header for column, header in enumerate(old_headers) if column not in old_column_of.values()]
     only_new = [header for column, header in enumerate(new_headers) if column not in old_column_of]
     return SavedComparison(
@@ -125,7 +130,7 @@ def compare_models(old_folder: Path, new_folder: Path, source: TableConfig, devi
         overall=_paired(old.together([old_column_of[column] for column in overall]), new.together(overall), groups),
         labels=labels,
         not_compared=[*only_old, *only_new],
-        disagreements=sorted(disagreements, key=lambda item: ("old", "new", None).index(item.right)),
+        disagreements=sorted(disagreements, key=lambda disagreement: ("old", "new", None).index(disagreement.right)),
     )
 
 
@@ -188,11 +193,15 @@ def _paired(old: Verdicts, new: Verdicts, groups: np.ndarray) -> PairedResult | 
 
 
 def _disagreements(old: Answered, new: Answered, column: int, old_column: int) -> Iterator[Disagreement]:
-    of_old, of_new = old.outcomes.columns[old_column], new.outcomes.columns[column]
-    either_is_wrong = of_old.is_labelled & of_new.is_labelled & ~(of_old.is_right & of_new.is_right)
+    old_verdicts, new_verdicts = old.outcomes.columns[old_column], new.outcomes.columns[column]
+    either_is_wrong = (
+        old_verdicts.is_labelled & new_verdicts.is_labelled & ~(old_verdicts.is_right & new_verdicts.is_right)
+    )
     for picture in np.flatnonzero(either_is_wrong).tolist():
         old_answer, new_answer = old.answer(old_column, picture), new.answer(column, picture)
-        right: Side | None = "old" if of_old.is_right[picture] else "new" if of_new.is_right[picture] else None
+        right: Side | None = (
+            "old" if old_verdicts.is_right[picture] else "new" if new_verdicts.is_right[picture] else None
+        )
         if right or (old_answer or "").casefold() != (new_answer or "").casefold():
             yield Disagreement(
                 path=printable(str(lasting_path(new.table.pictures.paths[picture]))),

@@ -38,14 +38,14 @@ from czsl_platform.workflows.saved_model.later_pictures import (
     warn_of_unknown_training,
 )
 
-Part = Literal["val", "test", "all"]
+ScoredSplit = Literal["val", "test", "all"]
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class EvaluateOptions:
-    split: Part | None  # None is all for a model from a fit or a refit, and test for any other
+    split: ScoredSplit | None  # None is all for a model from a fit or a refit, and test for any other
     world: World | None  # None is closed for a split, and the model's default for all pictures
     topk: int
     scale: Scale
@@ -72,27 +72,27 @@ class PairFigures(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    split: Part
+class EvaluationOutcome:
+    split: ScoredSplit
     world: World
     data: DataInfo
     backbone: BackboneNote
-    of_pairs: PairFigures | None  # None unless the model and the data have one state and one object
+    pair_figures: PairFigures | None  # None unless the model and the data have one state and one object
     later: LaterResults | None  # of a table that is scored whole
 
     def as_json(self, options: EvaluateOptions) -> dict[str, Any]:
         about = {"topk": options.topk, "split": self.split, "world": self.world, "scale": options.scale}
         later = self.later.model_dump(mode="json") if self.later else {}
-        return self._pair_figures() | about | {"data": self.data.model_dump()} | later
+        return self._pair_json() | about | {"data": self.data.model_dump()} | later
 
-    def _pair_figures(self) -> dict[str, Any]:
+    def _pair_json(self) -> dict[str, Any]:
         """If all pictures are seen or all are unseen, there is no curve, and its metrics are null."""
-        if not self.of_pairs:
+        if not self.pair_figures:
             return {}
-        measured, unknown = self.of_pairs
-        fields, accuracy = measured.fields(), measured.at_saved_bias
-        saved = accuracy.model_dump() if accuracy else {}
-        if self.later:  # a few pairs of a batch often have one result, which makes no figure certain
+        measured, unknown = self.pair_figures
+        fields = measured.fields()
+        saved = measured.at_saved_bias.model_dump() if measured.at_saved_bias else {}
+        if self.later:  # in a batch with few pairs an interval can have no width, and would then claim certainty
             for figures in filter(None, (fields, saved)):
                 figures["interval"] = {key: _if_wide(interval) for key, interval in figures["interval"].items()}
         at_saved_bias = {"at_saved_bias": saved} if saved else {}
@@ -103,7 +103,9 @@ def _if_wide(interval: Interval | None) -> Interval | None:
     return interval if interval and interval[0] < interval[1] else None
 
 
-def evaluate_model(folder: Path, source: TableConfig, splitting: SplitConfig, options: EvaluateOptions) -> Outcome:
+def evaluate_model(
+    folder: Path, source: TableConfig, splitting: SplitConfig, options: EvaluateOptions
+) -> EvaluationOutcome:
     """Measure a saved model, and write the files that `options` name.
 
     Args:
@@ -129,11 +131,11 @@ def evaluate_model(folder: Path, source: TableConfig, splitting: SplitConfig, op
         if split == "all":
             table = model.read(source)
             data = DataInfo(name=table.title, synthetic=table.synthetic, fingerprint=table.fingerprint)
-            of_pairs, later = _of_whole_table(model, table, world, options)
+            pair_figures, later = _evaluate_whole_table(model, table, world, options)
         else:
-            data, of_pairs = _of_split(saved, _as_pairs(source, splitting), split, world, options)
+            data, pair_figures = _evaluate_split(saved, _as_pairs(source, splitting), split, world, options)
     note = BackboneNote(name=saved.model.settings.backbone, note=saved.model.backbone_info.note)
-    return Outcome(split, world, data, note, of_pairs, later)
+    return EvaluationOutcome(split, world, data, note, pair_figures, later)
 
 
 def _check_outputs(options: EvaluateOptions) -> None:
@@ -151,7 +153,7 @@ def _has_pairs(saved: SavedModel) -> bool:
     return len(columns) == 2 and not Roles.of(columns).sets
 
 
-def _world(model: StoredModel, split: Part, asked: World | None) -> World:
+def _world(model: StoredModel, split: ScoredSplit, asked: World | None) -> World:
     saved = model.saved
     if asked == "feasible" and not saved.filter:
         why = "is a refit" if saved.is_refit else "was not among its run's --top trials"
@@ -160,25 +162,30 @@ def _world(model: StoredModel, split: Part, asked: World | None) -> World:
     return asked or (default if split == "all" else "closed")
 
 
-def _of_whole_table(
+def _evaluate_whole_table(
     model: StoredModel, table: LabelTable, world: World, options: EvaluateOptions
 ) -> tuple[PairFigures | None, LaterResults]:
-    """With `--split all`, a model of pairs writes a run's table of predictions. Otherwise it is a fit's."""
-    saved, rows, trained_on = model.saved, np.arange(len(table)), None
+    """The papers' figures, if the model and the table have pairs, and the results beside the model's promise."""
+    saved = model.saved
+    rows = np.arange(len(table))
+    trained_on = None
     if saved.tagger:
         is_trained_on = model.was_trained_on(table.pictures.digests)
         if is_trained_on is None:
             warn_of_unknown_training(model.folder)
         else:
-            rows, trained_on = rows_to_count(is_trained_on, "the model"), int(is_trained_on.sum())
+            rows = rows_to_count(is_trained_on, "the model")
+            trained_on = int(is_trained_on.sum())
 
-    of_pairs, writes_pairs = None, options.split == "all" and _has_pairs(saved)
+    # With `--split all`, --predictions of a model of pairs is like an experiment's table. Otherwise it is like a fit's.
+    writes_pairs = options.split == "all" and _has_pairs(saved)
+    pair_figures = None
     among: Among = world
     if _has_pairs(saved):
         pictures, unknown = _known_pairs(saved, table.take(rows.tolist()))
         if pictures:
-            of_curve = options if writes_pairs else replace(options, predictions=None)
-            of_pairs = PairFigures(_measure_pairs(saved, pictures, "all", world, of_curve), unknown)
+            pair_options = options if writes_pairs else replace(options, predictions=None)
+            pair_figures = PairFigures(_measure_pairs(saved, pictures, "all", world, pair_options), unknown)
         elif options.needs_pairs or options.split or not saved.tagger:
             raise _unknown_names(unknown, table.title)
         if world == "closed":
@@ -190,7 +197,7 @@ def _of_whole_table(
     if options.predictions and not writes_pairs:
         with new_file(options.predictions, "--predictions"):
             write_bytes(options.predictions, answers_table(table, observation.outcomes))
-    return of_pairs, check_promise(model, table, observation, rows, trained_on, has_every_pair=world != "closed")
+    return pair_figures, check_promise(model, table, observation, rows, trained_on, has_every_pair=world != "closed")
 
 
 def _known_pairs(saved: SavedModel, table: LabelTable) -> tuple[Split, Unknown]:
@@ -219,7 +226,7 @@ def _as_pairs(source: TableConfig, splitting: SplitConfig) -> DataConfig:
     return DataConfig(**given, **splitting.model_dump(include=set(SplitConfig.model_fields)))
 
 
-def _of_split(
+def _evaluate_split(
     saved: SavedModel, source: DataConfig, split: SplitName, world: World, options: EvaluateOptions
 ) -> tuple[DataInfo, PairFigures]:
     dataset = load_dataset(source)
@@ -240,18 +247,19 @@ def _of_split(
 def _measure_pairs(
     saved: SavedModel, pictures: Split, split: str, world: World, options: EvaluateOptions
 ) -> WorldFigures:
-    model, only = saved.model, saved.filter if world == "feasible" else None
+    model = saved.model
+    pair_filter = saved.filter if world == "feasible" else None
     embedded = embed_candidates(model, pictures, world)
     embedded = replace(embedded, prior=saved.prior(embedded.pairs))
     scorer = Scorer(model, Features(model, pictures), pictures.labels, embedded)
-    flips = scorer.rank(options.topk, only).flips(options.topk, options.scale, KEPT)
+    flips = scorer.rank(options.topk, pair_filter).flips(options.topk, options.scale, KEPT)
     bias = saved.bias_in(world) if split == "all" else saved.bias.get(world)
     if split != "all":
         check_both_kinds(flips)
     measured = WorldFigures.of(flips, options.topk, bias if options.has_saved_bias else None)
     if flips.has_both_kinds and (options.split or options.needs_pairs or not saved.tagger):
         warn_if_one_point(Metrics.model_validate(measured.metrics))
-    if only:
+    if pair_filter:
         warn_of_ruled_out(ruled_out(saved, pictures.pairs), model.vocabulary)
     if options.predictions:
         predictions = Predictions.of(flips, saved.bias_in(world))
@@ -260,5 +268,5 @@ def _measure_pairs(
     if options.scores:
         chunks = (chunk.double().exp() if options.scale == "probability" else chunk for chunk in scorer.scores())
         with new_file(options.scores, "--scores"):
-            write_scores(options.scores, chunks, model.vocabulary, embedded.pairs, pictures.labels, only)
+            write_scores(options.scores, chunks, model.vocabulary, embedded.pairs, pictures.labels, pair_filter)
     return measured

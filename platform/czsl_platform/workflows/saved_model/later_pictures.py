@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -54,8 +54,9 @@ class StoredModel:
         return cls(folder, load_model(folder, named_device(device), backbone))
 
     def promise(self) -> Accuracies | None:
-        """None if it made none, or that is lost."""
-        tagger, run = self.saved.tagger, self._run()
+        """The accuracies that its fit expected. None if it had no fit, or the record is lost."""
+        tagger = self.saved.tagger
+        run = self._run()
         if tagger and tagger.rules.expected:
             return tagger.rules.expected
         if tagger and run and run.best == self.folder.resolve():
@@ -65,7 +66,8 @@ class StoredModel:
 
     def was_trained_on(self, digests: Sequence[str]) -> np.ndarray | None:
         """For each picture, whether training had these very bytes. None if that cannot be told."""
-        tagger, run = self.saved.tagger, self._run()
+        tagger = self.saved.tagger
+        run = self._run()
         if tagger and tagger.trained_on is not None:
             return tagger.was_trained_on(digests)
         if run:
@@ -96,7 +98,8 @@ class StoredModel:
         return RunFolder(folder.parent) if folder.name in MODELS_OF_A_RUN else None
 
     def _flags_of_fit(self) -> dict[str, Any]:
-        tagger, run = self.saved.tagger, self._run()
+        tagger = self.saved.tagger
+        run = self._run()
         if tagger and tagger.rules.expected is None and run:
             with suppress(InputError):
                 return run.spec().config
@@ -116,24 +119,25 @@ class StoredModel:
         optional = [names for names in COLUMN_FLAGS if remembered.keys() & names]
         for count in range(len(optional), 0, -1):
             for kept in combinations(optional, count):
-                candidate = config(sum(kept, CELL_FLAGS))
+                candidate = config([*CELL_FLAGS, *chain(*kept)])
                 with suppress(InputError):
                     read_source(candidate, Findings(), keep_split=False, known=headers)
                     return candidate
         return config(CELL_FLAGS)
 
 
-def rows_to_count(is_trained_on: np.ndarray, trainer: str) -> np.ndarray:
+def rows_to_count(is_trained_on: np.ndarray, model_name: str) -> np.ndarray:
     """The rows that were not trained on, or all of them if there are none. It warns of the others."""
     trained = int(is_trained_on.sum())
     if trained == len(is_trained_on):
         logger.warning(
-            f"{trainer} was trained on each of these pictures, so the figures mean nothing. Give pictures that are new."
+            f"{model_name} was trained on each of these pictures, so the figures mean nothing. "
+            "Give pictures that are new."
         )
         return np.arange(trained)
     if trained:
         logger.warning(
-            f"{trainer} was trained on {trained:,} of these {len(is_trained_on):,} pictures. "
+            f"{model_name} was trained on {trained:,} of these {len(is_trained_on):,} pictures. "
             "They are left out of the figures."
         )
     return np.flatnonzero(~is_trained_on)
@@ -209,7 +213,8 @@ def check_promise(
             "and it is not beside the summary of its fit."
         )
     _warn_of_new_names(model.saved, table.take(rows.tolist()))
-    unfamiliar, is_familiar = None, np.ones(len(rows), bool)
+    unfamiliar = None
+    is_familiar = np.ones(len(rows), bool)
     if observation.is_unfamiliar is not None:
         is_familiar = ~observation.is_unfamiliar[rows]
         unfamiliar = int((~is_familiar).sum())
@@ -247,9 +252,10 @@ def _at_precisions(
     headers = [*(column.header for column in measures.table.columns), None]
     verdicts = [*measures.outcomes.columns, measures.outcomes.overall]
     acceptable = measures.acceptable(counts_of(saved))
-    for header, rising, labels, (hits, confidence) in zip(headers, rules.thresholds, verdicts, acceptable, strict=True):
+    answers = zip(headers, rules.thresholds, verdicts, acceptable, strict=True)
+    for header, thresholds, labels, (hits, confidence) in answers:
         for precision in PRECISIONS:
-            threshold = threshold_for(rising, precision)
+            threshold = threshold_for(thresholds, precision)
             if not (threshold and labels.is_labelled.any()):
                 continue
             accepted = hits.among(is_familiar & (confidence >= threshold.probability))
@@ -283,7 +289,16 @@ def _verdicts(expected: Accuracies, observed: Accuracies) -> PromiseVerdicts:
 
 
 def verdict_of(promised: float, allowed: Interval, observed: float, interval: Interval) -> Verdict:
-    """Both figures are estimates, so a gap is clear only if it exceeds their combined margin (Newcombe, 1998)."""
+    """How an observed figure stands to a promised one.
+
+    Both are estimates, so a gap is clear only if it exceeds their combined margin (Newcombe, 1998).
+
+    Args:
+        promised: The figure that the fit expected.
+        allowed: Its interval.
+        observed: The figure on later pictures.
+        interval: That one's interval.
+    """
     if allowed[0] <= observed <= allowed[1]:
         return "held"
     if promised - observed > np.hypot(promised - allowed[0], interval[1] - observed):

@@ -30,18 +30,25 @@ from czsl_platform.cluster.environment import check_ray_runs_here
 from czsl_platform.runs.config import ClusterConfig
 
 if TYPE_CHECKING:
-    from czsl_models.inference.labelling import LabelledShard, ListedShard
+    from czsl_models.inference.labelling import Labelled, LabelledShard, ListedShard
 
 logger = logging.getLogger(__name__)
 
 
 class PictureList:
-    """The pictures to label. Its shards are held compressed, so that a long list takes little memory."""
+    """The pictures to label, in shards. These are held compressed, so that a long list takes little memory.
+
+    Args:
+        arguments: Pictures, and folders, archives or tables of pictures.
+        columns: How to read such a table.
+    """
 
     def __init__(self, arguments: Iterable[str], columns: PictureColumns) -> None:
         findings = Findings()
         pictures = chain.from_iterable(list_pictures(argument, columns, findings) for argument in arguments)
-        self._packed, self.count, self.has_ids = list[bytes](), 0, False
+        self._packed: list[bytes] = []
+        self.count = 0  # of pictures
+        self.has_ids = False
         while shard := list(islice(pictures, store.SHARD_ROWS)):
             self._packed.append(zlib.compress(pickle.dumps(shard), level=1))
             self.count += len(shard)
@@ -59,7 +66,18 @@ class PictureList:
 
 
 class PredictionJob:
-    """A model with its candidates, and the place where it runs."""
+    """A saved model, the question that it is asked, and the place where it runs.
+
+    Args:
+        model: The model's folder.
+        top: How many answers to give for each picture.
+        among: The candidates: a world, a table of pairs, or None for the model's default world.
+        columns: How to read that table.
+        precision: The share of the accepted answers that is to be right. With None, no answer is marked.
+        backbone: Where the model's pretrained weights are, if they have moved.
+        device: Where it runs in this process. None is a GPU if there is one.
+        cluster: The Ray cluster to run on, in place of this process.
+    """
 
     def __init__(
         self,
@@ -72,51 +90,59 @@ class PredictionJob:
         device: str | None,
         cluster: ClusterConfig | None,
     ) -> None:
-        """`among` is a world, a table of candidates with these `columns`, or None for the model's default world."""
         from czsl_models.inference.labelling import Question
 
-        self._model, self._cluster = model.expanduser(), cluster
+        self._model = model.expanduser()
+        self._cluster = cluster
         self._predictor = czsl_models.load(model, device="cpu" if cluster else device, backbone=backbone)
-        names = self._predictor.states, self._predictor.objects
-        self._question = Question(
-            top, read_pairs(among, columns, *names) if isinstance(among, Path) else among, precision
-        )
+        states, objects = self._predictor.states, self._predictor.objects
+        candidates = read_pairs(among, columns, states, objects) if isinstance(among, Path) else among
+        self._question = Question(top, candidates, precision)
         self._predictor.answer_pixels([], *self._question)  # which refuses wrong candidates, or a wrong precision
         self.table = AnswerTable(self._predictor.columns, top)
 
     def digest_of(self, shard: Sequence[Listed]) -> str:
-        """Of all that decides a shard's labels, as far as that can be told without reading its pictures."""
+        """A digest of all that decides a shard's labels, as far as that can be told without reading its pictures."""
         pictures = [(picture.name, picture.id, picture.version or _version(picture.source)) for picture in shard]
         return digest(ascii([self._identity, pictures]).encode())
 
-    def label(self, pictures: PictureList, numbers: Sequence[int]) -> Iterator["LabelledShard"]:
-        """Label these shards. On Ray they come in any order."""
-        from czsl_models.inference.labelling import Labeller, ListedShard
+    def label_all(self, pictures: PictureList) -> list["Labelled"]:
+        """Each picture's answer or error, in the order of the list."""
+        shards = sorted(self.label(pictures, range(len(pictures))), key=lambda shard: shard.number)
+        return [entry for shard in shards for entry in shard.entries]
 
-        shards, notes = (ListedShard(number, pictures[number]) for number in numbers), pictures.notes
-        labeller = Labeller(self._predictor, self._question)
-        results = (
-            self._on_ray(shards)
-            if self._cluster
-            else (labeller.run(loaded) for loaded in prefetch(map(labeller.load, shards)))
-        )
+    def label(self, pictures: PictureList, numbers: Sequence[int]) -> Iterator["LabelledShard"]:
+        """Label the shards that have these numbers. On Ray they come in any order."""
+        from czsl_models.inference.labelling import ListedShard
+
+        shards = (ListedShard(number, pictures[number]) for number in numbers)
+        results = self._on_ray(shards) if self._cluster else self._in_this_process(shards)
         total = min(len(numbers) * store.SHARD_ROWS, pictures.count)
         with closing(results), progress("Labelling pictures", total) as advance:
-            for shard in results if numbers else ():
+            for shard in results if numbers else ():  # with nothing to label, Ray is not started
                 for entry in shard.entries:
                     if entry.error:
                         logger.warning(printable(f"cannot read the picture {entry.path}: {entry.error}"))
                     if entry.is_dim:
-                        notes.add(DIM, entry.path)
+                        pictures.notes.add(DIM, entry.path)
                 yield shard
                 advance(len(shard.entries))
-        for paragraph in notes.paragraphs():
+        for paragraph in pictures.notes.paragraphs():
             logger.warning("%s", paragraph)
         self._predictor.warn_of_unreached(self._question.precision)
 
     @cached_property
     def _identity(self) -> str:
+        """A digest of czsl's version, the model and the question."""
         return digest(ascii([VERSION, read_description(self._model), self._question]).encode())
+
+    def _in_this_process(self, shards: Iterable["ListedShard"]) -> Generator["LabelledShard"]:
+        """The next shard's pictures are read while this one's are labelled."""
+        from czsl_models.inference.labelling import Labeller
+
+        labeller = Labeller(self._predictor, self._question)
+        for loaded in prefetch(map(labeller.load, shards)):
+            yield labeller.run(loaded)
 
     def _on_ray(self, shards: Iterable["ListedShard"]) -> Generator["LabelledShard"]:
         check_ray_runs_here()
@@ -128,8 +154,9 @@ class PredictionJob:
 
 
 def _version(source: Path | Remote | None) -> object:
+    """A value that changes when the picture's file does."""
     if isinstance(source, Path):
         with suppress(OSError, ValueError):
             status = source.stat()
-            return str(source), status.st_size, status.st_ctime_ns  # which a change of its rights moves too
+            return str(source), status.st_size, status.st_ctime_ns  # ctime also changes when a file is made readable
     return source.uri if isinstance(source, Remote) else None

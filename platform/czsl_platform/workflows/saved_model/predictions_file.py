@@ -26,9 +26,9 @@ from czsl_platform.workflows.saved_model.predict import PictureList, PredictionJ
 if TYPE_CHECKING:
     from czsl_models.inference.labelling import Labelled
 
-Item = dict[str, Any]  # a picture's, as --json prints it
+Item = dict[str, Any]  # a picture's answer or error, as --json prints it
 
-TYPES = {
+ARROW_TYPES = {
     str: pa.string(),
     int: pa.int32(),
     float: pa.float64(),
@@ -37,6 +37,8 @@ TYPES = {
     dict: pa.map_(pa.string(), pa.float64()),
 }
 ROWS_IN_A_GROUP = 10_000  # of a Parquet file
+
+logger = logging.getLogger(__name__)
 
 
 class Layout(NamedTuple):
@@ -51,7 +53,7 @@ class Layout(NamedTuple):
         return types | ({"rank": int} if self.table.has_pairs else {}) | self.table.types
 
     def rows(self, items: Iterable[Item]) -> Iterator[dict[str, Any]]:
-        """Those of each picture's answer, or one for its error."""
+        """The rows of each picture's answer, or one row for its error."""
         for item in items:
             picture: dict[str, Any] = {key: printable(item[key]) for key in ("id", "path", "error") if key in item}
             if "error" in item:
@@ -63,7 +65,8 @@ class Layout(NamedTuple):
 
 def as_item(entry: "Labelled") -> Item:
     answer = asdict(entry.answer) if entry.answer else {"predictions": [], "error": entry.error}
-    return ({} if entry.id is None else {"id": entry.id}) | {"path": entry.path, **answer}
+    item = {"path": entry.path, **answer}
+    return item if entry.id is None else {"id": entry.id, **item}
 
 
 def write_csv(items: Iterable[Item], layout: Layout, file: TextIO) -> None:
@@ -94,12 +97,12 @@ def label_into(out: Path, job: PredictionJob, pictures: PictureList) -> int:
     """Label the shards that no earlier command has, and write all to `out`. Returns the number of errors."""
     folder = out.with_name(f"{out.name}.parts")
     errors = unfamiliar = 0  # of all shards, also those of an earlier command
-    with new_file(out) as hidden, naming_full_disk(out.parent.absolute()):
-        parts = [folder / f"{n:06}-{job.digest_of(pictures[n])[:16]}.jsonl" for n in range(len(pictures))]
-        due = [number for number, part in enumerate(parts) if len(_items_in(part)) != len(pictures[number])]
-        if len(due) < len(parts):
-            logging.getLogger(__name__).info(f"{len(parts) - len(due):,} of {len(parts):,} shards are already labelled")
-        for number, entries in job.label(pictures, due):
+    with new_file(out) as temporary, naming_full_disk(out.parent.absolute()):
+        parts = [folder / _part_name(number, job.digest_of(pictures[number])) for number in range(len(pictures))]
+        remaining = [number for number, part in enumerate(parts) if len(_items_in(part)) != len(pictures[number])]
+        if len(remaining) < len(parts):
+            logger.info(f"{len(parts) - len(remaining):,} of {len(parts):,} shards are already labelled")
+        for number, entries in job.label(pictures, remaining):
             write_bytes(parts[number], "".join(f"{json.dumps(as_item(entry))}\n" for entry in entries).encode())
 
         def items() -> Iterator[Item]:
@@ -110,15 +113,20 @@ def label_into(out: Path, job: PredictionJob, pictures: PictureList) -> int:
                     unfamiliar += bool(item.get("unfamiliar"))
                     yield item
 
-        WRITERS[out.suffix.lower()](items(), Layout(pictures.has_ids, job.table), hidden / out.name)
-        (hidden / out.name).replace(out)
+        WRITERS[out.suffix.lower()](items(), Layout(pictures.has_ids, job.table), temporary / out.name)
+        (temporary / out.name).replace(out)
         _remove_parts(folder)
     warn_of_unfamiliar_batch(unfamiliar, pictures.count - errors)
     return errors
 
 
+def _part_name(shard: int, digest: str) -> str:
+    """With the digest in its name, a shard's file is not used again for other pictures or another model."""
+    return f"{shard:06}-{digest[:16]}.jsonl"
+
+
 def _items_in(part: Path) -> list[Item]:
-    """None at all if it is missing or damaged."""
+    """The items in a shard's file. There are none if it is missing or damaged."""
     with suppress(FileNotFoundError, ValueError):
         return list(map(json.loads, part.read_bytes().splitlines()))
     return []
@@ -144,7 +152,7 @@ def _as_json_lines(items: Iterable[Item], layout: Layout, path: Path) -> None:
 
 def _as_parquet(items: Iterable[Item], layout: Layout, path: Path) -> None:
     rows = layout.rows(items)
-    schema = pa.schema({name: TYPES[kind] for name, kind in layout.types.items()})
+    schema = pa.schema({name: ARROW_TYPES[kind] for name, kind in layout.types.items()})
     with path.open("wb") as file, ParquetWriter(file, schema) as writer:
         while group := list(islice(rows, ROWS_IN_A_GROUP)):
             writer.write_table(pa.Table.from_pylist(group, schema))
