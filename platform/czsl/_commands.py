@@ -165,7 +165,8 @@ def sweep(model: str | type, **keywords: Unpack[SweepKeywords]) -> Run:
         model: A name, such as "eva", or a class of your own.
         **keywords: The command's flags, with underscores, such as `data`, `epochs` and `in_process`. `settings` takes
             the dotted ones, as in `{"model.rank": 32}`. `search` maps those names to a `Choice` or a `Range`, `trials`
-            says how many to try, and `sampler` may be any Optuna sampler.
+            says how many to try, and `sampler` may be any Optuna sampler. Such a sampler is not stored, so give
+            `resume` a new one that is made with the same arguments.
 
     Returns:
         The run. Its `model` is the winner, and `trials` has a row for each trial.

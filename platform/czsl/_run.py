@@ -37,6 +37,7 @@ class Run:
 
     @property
     def folder(self) -> Path:
+        """The run's folder on this machine."""
         return self._stored.path
 
     @property
@@ -46,7 +47,12 @@ class Run:
 
     @property
     def trials(self) -> "pd.DataFrame":
-        """A row for each trial, and a column for each setting that varies. A fit has no trials."""
+        """A row for each trial. A fit has no trials.
+
+        The columns are `id`, `status`, `epochs`, `best_epoch`, `val_auc`, `score`, each setting that varies, and
+        `error`. A searched `epochs` is `planned_epochs`. A search also has `winner`, and a study has `row` and any
+        `fold`. The figures are from before the evaluation tunes anything.
+        """
         import pandas as pd
 
         folder = self._stored

@@ -143,11 +143,12 @@ class AblationConfig(FoldsConfig):
 
 class SweepConfig(_ManyTrialsConfig):
     trials: int = Field(default=4, ge=1)
-    """Configurations to try. The first has the given values, by default the paper's. A grid has all its own."""
+    """Configurations to try. The first has the given values and the defaults. A grid has all its combinations."""
     top: int = Field(default=2, ge=1)
     """How many of the best trials are tuned again on validation and then scored on test."""
     search: tuple[str, ...] = ()
-    """Settings to add to the search, or to search otherwise: KEY=A,B,C or KEY=LOW:HIGH or KEY=LOW:HIGH:log."""
+    """Settings to add to the search, or to search otherwise: KEY=A,B,C or KEY=LOW:HIGH or KEY=LOW:HIGH:log. Values
+    that hold a comma go in a JSON list."""
     sampler: str = "tpe"
     """How Optuna proposes settings: tpe, random, or grid for every combination of the listed values."""
     scheduler: Scheduler = "asha"
