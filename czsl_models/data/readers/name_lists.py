@@ -70,8 +70,8 @@ def read_names(source: str | Path, data_headers: Collection[str] = ()) -> tuple[
     if not (_is_plainly_a_header(table.header) or _has_a_header_of_the_data(columns, data_headers)):
         raise AmbiguousHeaderError(
             f"{flag}: its first cell, {titles[0]!r}, could be a header or a name. If the file has no header, add a "
-            f"first row that says what each column lists, such as `label` or `colour,product`. If it has one, show "
-            f"that by writing the cell as {titles[0] + ' (one)'!r}."
+            "first row that says what each column lists, such as `label` or `colour,product`. If the cell is a header, "
+            f"write it as {titles[0] + ' (one)'!r}. If it is a title above the header, remove it."
         )
     findings.report(source)
     return columns
