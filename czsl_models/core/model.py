@@ -376,7 +376,10 @@ def build_model(settings: Settings, vocabulary: Vocabulary, device: torch.device
 
 def seed_everything(seed: int) -> None:
     """A model of one's own may draw from any of the three global generators."""
-    torch.manual_seed(seed)
+    if torch.cuda.is_available() or torch.backends.mps.is_available():
+        torch.manual_seed(seed)
+    else:  # `torch.manual_seed` records the whole call stack for each kind of GPU that has not started
+        torch.default_generator.manual_seed(seed)
     np.random.seed(seed)
     random.seed(seed)
 
