@@ -2,21 +2,47 @@
 
 import pytest
 
+from czsl_models.backbones.load import load_backbone
 from czsl_models.core.model_config import MODELS
+from czsl_models.data.config import DataConfig
+from czsl_models.data.load import load_dataset
 from czsl_models.testing import ModelSuite
+from czsl_models.testing.stand_ins import save_pictures
+from czsl_models.testing.suite import UNSEEN
 from tests.own_model import composer, variant_of_eva
+from tests.small import CPU
 
 QUICK, LONGER = {"train.learning_rate": 0.03}, {"epochs": 24}
 
 
-class OnSiglip:
+@pytest.fixture(scope="module")
+def shared_task(clip, siglip, tmp_path_factory):
+    """The suite's pictures, drawn once. Both backbones stay loaded meanwhile."""
+    _loaded = [load_backbone(name, None, CPU) for name in (clip, siglip)]
+    pictures = save_pictures(tmp_path_factory.mktemp("data"), 4, UNSEEN, easy=True)
+    yield load_dataset(DataConfig(data=str(pictures)))  # noqa: PT022
+
+
+class OnClip(ModelSuite):
+    """`test_extend.py` runs the suite with its own fixtures."""
+
+    @pytest.fixture
+    def backbone(self, clip):
+        return clip
+
+    @pytest.fixture
+    def task(self, shared_task):
+        return shared_task
+
+
+class OnSiglip(OnClip):
     @pytest.fixture
     def backbone(self, siglip):
         return siglip
 
 
-def suite(model, settings, *bases, learns=True):
-    return type("Suite", (*bases, ModelSuite), {"model": model, "settings": settings, "learns": learns})
+def suite(model, settings, base=OnClip, learns=True):
+    return type("Suite", (base,), {"model": model, "settings": settings, "learns": learns})
 
 
 EVA = {"model.rank": 4, "model.token_dropout": 0.1}
@@ -26,10 +52,10 @@ CAMS = BRANCHED | {"model.latents": 4, "model.global_weight": 0.3}
 CSP = QUICK | {"model.token_dropout": 0.1}
 
 TestEva, TestEvaOnSiglip = suite("eva", EVA), suite("eva", EVA, OnSiglip)
-TestTroika, TestTroikaOnSiglip = suite("troika", TROIKA), suite("troika", TROIKA | LONGER, OnSiglip)
-TestCams, TestCamsOnSiglip = suite("cams", CAMS), suite("cams", CAMS | LONGER, OnSiglip)
-TestTroikaWithItsOwnScore = suite("troika", {"model.rank": 4, "model.token_dropout": 0.1} | LONGER)
-TestCamsWithItsOwnScore = suite("cams", {"model.rank": 4, "model.token_dropout": 0.1} | LONGER)
+TestTroika = suite("troika", {"model.rank": 4, "model.token_dropout": 0.1} | LONGER)
+TestCams = suite("cams", {"model.rank": 4, "model.token_dropout": 0.1} | LONGER)
+TestTroikaWithAnotherScoreOnSiglip = suite("troika", TROIKA | LONGER, OnSiglip)
+TestCamsWithAnotherScoreOnSiglip = suite("cams", CAMS | LONGER, OnSiglip)
 TestDfsp = suite("dfsp", {})
 TestScen = suite("scen", {})
 TestEvaWithMiddleBlocks = suite("eva", EVA | {"model.middle_blocks": 5, "model.image_blocks": 1}, OnSiglip)
@@ -44,4 +70,4 @@ TestTheManualsVariantOfEva = suite(variant_of_eva(), EVA)
 
 
 def test_no_built_in_model_is_left_out():
-    assert {each.model for name, each in globals().items() if name.startswith("Test")} >= MODELS.keys()
+    assert {tests.model for name, tests in globals().items() if name.startswith("Test")} >= MODELS.keys()
