@@ -2,6 +2,7 @@ import logging
 import re
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -32,33 +33,49 @@ def pairs_in(table):
     return set(training.first_pairs(table)[0].pairs)
 
 
-@pytest.fixture
-def load(tmp_path):
+@pytest.fixture(scope="module")
+def load(tmp_path_factory):
     def loaded(rows, *others):
-        table = str(write_rows(tmp_path / "labels.csv", rows))
-        return load_table(TableConfig(data=table, label=("colour", *others, "product")))
+        path = write_rows(tmp_path_factory.mktemp("table") / "labels.csv", rows)
+        return load_table(TableConfig(data=str(path), label=("colour", *others, "product")))
 
     return loaded
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
+def table(load, rows):
+    return load(rows)
+
+
+@pytest.fixture(scope="module")
 def fit(clip):
     def fitted(data, model="gda", new_share=None, **changes):
-        own = {"gda": {"shrinkage": 0.3, "zero_shot_weight": 0}, "stack": {"held_out": 60}}.get(model, {})
-        settings = Settings.parse({"model": {"name": model, **own}, "backbone": clip}).replace(changes)
-        found = cross_validate([settings], data, CPU, new_share=new_share)
-        return found, Predictor(ship(settings, data, found.rules, CPU))
+        quick = {"gda": {"shrinkage": 0.3, "zero_shot_weight": 0}, "stack": {"held_out": 60}}.get(model, {})
+        settings = Settings.parse({"model": {"name": model, **quick}, "backbone": clip}).replace(changes)
+        validation = cross_validate([settings], data, CPU, new_share=new_share)
+        return validation, Predictor(ship(settings, data, validation.rules, CPU))
 
     return fitted
 
 
+@pytest.fixture(scope="module")
+def fit_table(fit, table):
+    """Fits each model to `table` only once."""
+
+    @cache
+    def fitted(model, new_share):
+        changes = {"epochs": 20, "train.learning_rate": 0.2, "train.batch_size": 128} if model == "probe" else {}
+        return fit(table, model, new_share, **changes)
+
+    return lambda model, new_share=None: fitted(model, new_share)
+
+
 @pytest.mark.parametrize("model", ["stack", "gda", "probe"])
-def test_the_promise_the_confidence_and_the_thresholds_hold_on_later_pictures(load, fit, rows, later, model):
-    changes = {"epochs": 20, "train.learning_rate": 0.2, "train.batch_size": 128} if model == "probe" else {}
-    found, predictor = fit(load(rows), model, **changes)
+def test_the_promise_the_confidence_and_the_thresholds_hold_on_later_pictures(fit_table, later, model):
+    validation, predictor = fit_table(model)
     tags = predictor.tag(later[:, 0], precision=0.9)
     accuracy = 100 * ((tags["state"] == later[:, 1]) & (tags["object"] == later[:, 3])).mean()
-    low, high = found.expected.interval["all"]
+    low, high = validation.expected.interval["all"]
     assert 30 < low - 3 <= accuracy <= high + 3  # the later pictures are a sample too
     assert 100 * tags["probability"].mean() == pytest.approx(accuracy, abs=6)
     assert tags["Colour_accepted"].mean() > 0.3
@@ -70,8 +87,8 @@ def test_the_promise_the_confidence_and_the_thresholds_hold_on_later_pictures(lo
     assert not marked[["accepted", "Colour_accepted", "Product_accepted"]].to_numpy().any()
 
 
-def test_the_share_of_new_pairs_moves_the_answers_and_the_promise(load, fit, rows, later):
-    (few, rare), (many, often) = (fit(load(rows), new_share=share) for share in (0, 0.8))
+def test_the_share_of_new_pairs_moves_the_answers_and_the_promise(fit_table, later):
+    (few, rare), (many, often) = (fit_table("gda", share) for share in (0, 0.8))
     assert rare.tag(later[:, 0])["seen"].all()
     assert often.tag(later[:, 0])["seen"].mean() < 0.9
     expected = many.expected
@@ -88,16 +105,15 @@ def test_an_impossible_pair_is_neither_answered_nor_advised(load, fit, tmp_path)
     )
 
 
-def test_a_grid_with_one_group_for_each_pair_does_not_answer_only_its_holes(load, fit, rows, later):
-    data = load(rows)
-    pictures = replace(data.pictures, groups=tuple(map(str, training.first_pairs(data)[0].labels)))
-    _, predictor = fit(replace(data, pictures=pictures))
+def test_a_grid_with_one_group_for_each_pair_does_not_answer_only_its_holes(table, fit, later):
+    pictures = replace(table.pictures, groups=tuple(map(str, training.first_pairs(table)[0].labels)))
+    _, predictor = fit(replace(table, pictures=pictures))
     assert predictor.tag(later[:200, 0])["seen"].mean() > 0.7
 
 
-@pytest.mark.parametrize("new_share", [None, 0.5])
-def test_models_are_compared_by_their_promise(load, fit, rows, new_share):
-    (stack, _), (gda, _) = (fit(load(rows), model, new_share) for model in ("stack", "gda"))
+@pytest.mark.parametrize("new_share", [None, 0.8])
+def test_models_are_compared_by_their_promise(fit_table, new_share):
+    (stack, _), (gda, _) = (fit_table(model, new_share) for model in ("stack", "gda"))
     assert stack.lead_over(gda).mean == pytest.approx(stack.expected.all - gda.expected.all)
 
 
@@ -132,52 +148,50 @@ def test_a_name_with_one_picture_counts_as_wrong_and_as_new(load, fit, rows):
 
 
 def test_empty_cells_cost_little(load, fit, rows, later):
-    (_, whole), (found, partial) = (fit(load(each, "finish"), "stack") for each in (rows, with_gaps(rows)))
+    (_, whole), (validation, partial) = (fit(load(each, "finish"), "stack") for each in (rows, with_gaps(rows)))
     before, after = (each.tag(later[:, 0]) for each in (whole, partial))
     for column, header in enumerate(("Colour", "Finish", "Product"), 1):
         assert (after[header] == later[:, column]).mean() > (before[header] == later[:, column]).mean() - 0.05
-        assert found.expected.labels[header].pictures == sum(bool(row[column]) for row in with_gaps(rows))
+        assert validation.expected.labels[header].pictures == sum(bool(row[column]) for row in with_gaps(rows))
 
 
 def test_advice_finds_wrong_labels_and_names_only_likely_pairs(load, fit, rows):
     (common, _), (other, _) = Counter(row[1] for row in rows).most_common(2)
     changed = next(row for row in rows if row[1] == common)
-    found, _ = fit(load([[row[0], other, *row[2:]] if row is changed else row for row in rows]), "stack")
-    assert changed[0] in [each.path for each in found.advice.suspects]
-    gains = [each.gain for each in found.advice.photograph_next]
+    validation, _ = fit(load([[row[0], other, *row[2:]] if row is changed else row for row in rows]), "stack")
+    assert changed[0] in [each.path for each in validation.advice.suspects]
+    gains = [each.gain for each in validation.advice.photograph_next]
     assert gains == sorted(gains, reverse=True) != []
     pairs = {(row[1], row[3]) for row in rows}
-    for each in found.advice.photograph_next:
+    for each in validation.advice.photograph_next:
         partners = sum(state == each.state for state, _ in pairs), sum(obj == each.object for _, obj in pairs)
         assert each.pictures or (partners[0] >= 5 and partners[1] >= 4)
 
 
-def test_folds_keep_groups_and_near_copies_whole_and_hold_pairs_out_only_if_few_are_new(load, rows):
-    data = load(rows)
-    pictures = replace(data.pictures, groups=tuple(str(n // 2) for n in range(300)))
+def test_folds_keep_groups_and_near_copies_whole_and_hold_pairs_out_only_if_few_are_new(table, load, rows):
+    pictures = replace(table.pictures, groups=tuple(str(n // 2) for n in range(300)))
     pictures = replace(pictures, originals=tuple(str((n + 1) // 2) if n % 4 in (1, 2) else "" for n in range(300)))
-    parts = folds.plan_folds(replace(data, pictures=pictures), 0)
+    parts = folds.plan_folds(replace(table, pictures=pictures), 0)
     of_pictures = [part for part in parts if not part.is_of_pairs]
     assert sorted(row for part in of_pictures for row in part.held_out) == list(range(300))
     assert all({row // 4 for row in part.train}.isdisjoint(row // 4 for row in part.held_out) for part in of_pictures)
-    held = [pairs_in(data) - pairs_in(data.take(part.train)) for part in parts if part.is_of_pairs]
-    assert set.union(*held) == pairs_in(data)
+    held = [pairs_in(table) - pairs_in(table.take(part.train)) for part in parts if part.is_of_pairs]
+    assert set.union(*held) == pairs_in(table)
     singles = [[path, f"colour {n % 20}", finish, f"product {n // 20}"] for n, (path, _, finish, _) in enumerate(rows)]
     assert not any(part.is_of_pairs for part in folds.plan_folds(load(singles), 0))
     assert folds.plan_folds(load(rows[:19]), 0) == []
 
 
-def test_large_data_is_sampled_and_every_pair_keeps_a_reference(load, fit, rows, monkeypatch):
-    data = load(rows)
-    monkeypatch.setattr(training, "MOST_SUMMARISED", len(pairs_in(data)))
+def test_large_data_is_sampled_and_every_pair_keeps_a_reference(table, fit, monkeypatch):
+    monkeypatch.setattr(training, "MOST_SUMMARISED", len(pairs_in(table)))
     monkeypatch.setattr(folds, "ENOUGH_PICTURES", 80)
-    assert pairs_in(data.take(training._sample(data))) == pairs_in(data)
-    assert 80 <= fit(data)[0].expected.labels["Colour"].pictures < 120
+    assert pairs_in(table.take(training._sample(table))) == pairs_in(table)
+    assert 80 <= fit(table)[0].expected.labels["Colour"].pictures < 120
 
 
-def test_a_model_that_trains_gets_as_few_folds_as_its_promise_needs(load, rows, monkeypatch):
+def test_a_model_that_trains_gets_as_few_folds_as_its_promise_needs(table, monkeypatch):
     def counts(**planning):
-        return Counter(part.is_of_pairs for part in folds.plan_folds(load(rows), **planning))
+        return Counter(part.is_of_pairs for part in folds.plan_folds(table, **planning))
 
     assert (counts(), counts(pair_folds=None)) == ({False: 10, True: 5}, {False: 10})
     assert counts(is_trained=True)[False] == 5
@@ -198,8 +212,8 @@ def test_a_folds_file_is_read_only_if_it_is_sound_and_of_the_same_pictures(load,
     assert folds.ScoredFold.read(content, load(rows[1:61]), first) is None
 
 
-def test_the_surest_mistakes_stand_beside_pictures_that_their_fold_trained_on(load, fit, rows):
-    validation, _ = fit(load(rows))
+def test_the_surest_mistakes_stand_beside_pictures_that_their_fold_trained_on(fit_table, rows):
+    validation, _ = fit_table("gda")
     plan, row_of = folds.plan_folds(validation.table), {row[0]: number for number, row in enumerate(rows)}
     mistakes = validation.advice.mistakes
     assert [mistake.probability for mistake in mistakes] == sorted(m.probability for m in mistakes)[::-1] != []
@@ -213,19 +227,18 @@ def test_the_surest_mistakes_stand_beside_pictures_that_their_fold_trained_on(lo
 
 
 @pytest.mark.parametrize("column", [1, 2], ids=["the only attribute", "a second attribute"])
-def test_an_attribute_that_only_some_products_have_does_not_favour_those(load, fit, rows, later, column):
+def test_an_attribute_that_only_some_products_have_does_not_favour_those(load, fit, fit_table, rows, later, column):
     some = [name for name, _ in Counter(row[3] for row in rows).most_common(2)]
     sparse = [[cell if at != column or row[3] in some else "" for at, cell in enumerate(row)] for row in rows]
-    (_, whole), (found, partial) = fit(load(rows), "stack"), fit(load(sparse, *["finish"] * (column == 2)), "stack")
+    (_, whole), (validation, partial) = fit_table("stack"), fit(load(sparse, *["finish"] * (column == 2)), "stack")
     before, after = ((each.tag(later[:, 0])["Product"] == later[:, 3]).mean() for each in (whole, partial))
     assert after > before - 0.08  # it lacks most of its labels too
-    assert (found.expected.with_pair < 100) == (column == 1)
+    assert (validation.expected.with_pair < 100) == (column == 1)
 
 
-def test_folds_of_pairs_divide_no_group_and_one_complete_row_gives_no_folds(load, rows):
-    data = load(rows)
-    pictures = replace(data.pictures, groups=tuple(str(n // 3) for n in range(300)))
-    parts = folds.plan_folds(replace(data, pictures=pictures), 0)
+def test_folds_of_pairs_divide_no_group_and_one_complete_row_gives_no_folds(table, load, rows):
+    pictures = replace(table.pictures, groups=tuple(str(n // 3) for n in range(300)))
+    parts = folds.plan_folds(replace(table, pictures=pictures), 0)
     assert parts[-1].is_of_pairs
     assert all({row // 3 for row in part.train}.isdisjoint(row // 3 for row in part.held_out) for part in parts)
     halves = [[path, colour * (n % 2), "", name * (1 - n % 2)] for n, (path, colour, _, name) in enumerate(rows[1:80])]
