@@ -1,9 +1,11 @@
 import gc
 import os
 import shutil
+from functools import cache
 from pathlib import Path
 
 import pytest
+from sqlalchemy import Engine, event
 
 from czsl_platform.cluster.environment import LIBRARY_SWITCHES, LOCAL_CLUSTER_SWITCHES
 
@@ -34,6 +36,12 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _mlflow_does_not_wait_for_the_disk():
+    """A small run commits to SQLite a hundred times."""
+    event.listen(Engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = OFF"))
+
+
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CZSL_CACHE", str(tmp_path / "cache"))
@@ -53,6 +61,15 @@ def clip(tmp_path_factory):
     from czsl_models.testing.stand_ins import save_clip
 
     return save_clip(tmp_path_factory.mktemp("clip"))
+
+
+@pytest.fixture(scope="session")
+def one_block_clip(tmp_path_factory):
+    """Likewise, for an export, whose time grows with the blocks."""
+    from czsl_models.testing.stand_ins import CLIP_CONFIG, save_clip
+
+    config = CLIP_CONFIG | {"vision_cfg": CLIP_CONFIG["vision_cfg"] | {"layers": 1}}
+    return save_clip(tmp_path_factory.mktemp("one-block"), config=config)
 
 
 @pytest.fixture(scope="session")
@@ -109,11 +126,12 @@ def small_keywords(clip, data, tmp_path_factory):
 
 @pytest.fixture
 def small(small_keywords, tmp_path, monkeypatch):
-    """The same, for a test that works in an empty folder. It gets no plots or t-SNE, which take half a run's time."""
+    """The same, for a test that works in an empty folder and reads no plot."""
+    from tests.small import without_plots
+
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("czsl_platform.report.page._plots", lambda run: {})
-    monkeypatch.setattr("czsl_models.evaluation.insights._feature_map", lambda assessor: [])
-    return small_keywords
+    with without_plots():
+        yield small_keywords
 
 
 @pytest.fixture
@@ -126,6 +144,16 @@ def small_flags(small):
         "--in-process",
         *(word for name, value in values.items() for word in (f"--{name.replace('_', '-')}", str(value))),
     ]
+
+
+@pytest.fixture(scope="session")
+def _quick_exports():
+    """torch lists all of ONNX's operators anew for each export, which takes a quarter of a small one's time."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(cache(ONNXRegistry.from_torchlib)))
+        yield
 
 
 @pytest.fixture

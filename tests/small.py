@@ -5,6 +5,7 @@ import string
 from contextlib import contextmanager
 
 import numpy as np
+import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -49,6 +50,15 @@ def shake(module, scale=0.1):
         for weight in module.parameters():
             weight += scale * torch.randn(weight.shape, generator=generator).to(weight.device)
     return module
+
+
+@contextmanager
+def without_plots():
+    """Runs and reports get no plots or t-SNE, which take half a small run's time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("czsl_platform.report.page._plots", lambda run: {})
+        patch.setattr("czsl_models.evaluation.insights._feature_map", lambda assessor: [])
+        yield
 
 
 @contextmanager

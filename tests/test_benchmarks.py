@@ -16,7 +16,6 @@ import torch
 import czsl
 import czsl_platform
 from czsl_models.core.model_config import MODELS
-from czsl_models.testing.stand_ins import CLIP_CONFIG, save_clip
 from czsl_models.training.batches import Batches
 from czsl_models.training.loop import Reporter
 from czsl_platform.cli.labelling import CollectionFlags
@@ -30,7 +29,7 @@ from experiments.benchmarks.plain_methods import PlainCams, PlainTroika
 from experiments.benchmarks.setting import Setting
 from experiments.gpu_check import Agreement
 from tests.models.evaluation.test_metrics import EXPECTED, GOLDEN
-from tests.small import CPU, shake
+from tests.small import CPU, shake, without_plots
 
 # The measure of each result that a benchmark gives.
 MEASURES = {
@@ -84,12 +83,6 @@ def run_module(name, *arguments):
 
 
 @pytest.fixture
-def one_block_clip(tmp_path):
-    """The time of an export grows with the blocks."""
-    return save_clip(tmp_path / "clip", config=CLIP_CONFIG | {"vision_cfg": CLIP_CONFIG["vision_cfg"] | {"layers": 1}})
-
-
-@pytest.fixture
 def _in_this_process(monkeypatch, small_keywords):
     """What a benchmark would run in a new process or on Ray runs here instead, with the tests' shared MLflow store."""
     store, train = small_keywords["tracking_uri"], czsl.train
@@ -115,6 +108,8 @@ def _in_this_process(monkeypatch, small_keywords):
     monkeypatch.setattr(commands, "run_czsl", run_czsl)
     monkeypatch.setattr(czsl, "train", train_here)
     monkeypatch.setattr(trial_gap, "run_on_new_workers", run_trials_here)
+    with without_plots():
+        yield
 
 
 @pytest.fixture

@@ -50,26 +50,26 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
-def test_the_commands_and_the_python_run(clip, data, tmp_path, monkeypatch, capsys):
+@pytest.mark.usefixtures("small", "_quick_exports")
+def test_the_commands_and_the_python_run(one_block_clip, data, tmp_path, capsys):
     """One sweep is trained, and the other commands that train stop after their checks."""
-    monkeypatch.chdir(tmp_path)
     for folder in ("photos", "new"):
         shutil.copytree(data, folder)
     shutil.copy(data / "1.png", "new.jpg")
     (tmp_path / "pairs.csv").write_text("state,object\nred,dots\nmauve,bars\n")
-    stand_ins = ["--data", "photos", "--backbone", clip, *map(str, SMALL)]
+    stand_ins = ["--data", "photos", "--backbone", one_block_clip, *map(str, SMALL)]
 
     def run(*words):
         assert main(list(words)) == 0, (words, capsys.readouterr().err)
 
-    run("sweep", "eva", *stand_ins, "--in-process", "--trials", "1", "--epochs", "1", "--out", "runs/NAME")
+    run("sweep", "csp", *stand_ins, "--in-process", "--trials", "1", "--epochs", "1", "--out", "runs/NAME")
     shutil.copytree("runs/NAME", "runs/OTHER")
     assert len(commands()) > 20
     for words in commands():
         if words[0] in TRAINING:
             run(*words, *stand_ins, "--dry-run")
         elif words[:2] == ["data", "audit"]:
-            run(*words, "--backbone", clip)
+            run(*words, "--backbone", one_block_clip)
         else:
             run(*words, *["--dry-run"] * (words[0] == "resume"))
     exec(blocks(CHECKOUT / "docs/prediction.md", "python")[0], {})
@@ -79,7 +79,8 @@ def test_the_commands_and_the_python_run(clip, data, tmp_path, monkeypatch, caps
 def test_the_python_page_runs(small, data, monkeypatch):
     """With small stand-ins for the keywords that say where and on what."""
     shutil.copy(data / "1.png", "new.jpg")
-    launch, stand_ins = _commands._launch, {name: value for name, value in small.items() if name != "settings"}
+    launch = _commands._launch
+    stand_ins = {name: value for name, value in small.items() if name != "settings"} | {"epochs": 1}
     monkeypatch.setattr(
         _commands, "_launch", lambda request, call, keywords, model: launch(request, call, keywords | stand_ins, model)
     )

@@ -25,13 +25,15 @@ from czsl_platform.runs.opening import earlier_run
 from czsl_platform.runs.spec import FitSpec
 from tests.own_model import SOURCE, composer
 from tests.platform.commands import read_json
+from tests.small import without_plots
 
 
 @pytest.fixture(scope="module")
 def run(small_keywords, tmp_path_factory):
     search = {"model.rank": czsl.Choice(4, 8), "train.learning_rate": czsl.Range(1e-3, 1e-2, log=True)}
     out = tmp_path_factory.mktemp("api") / "<b>run"
-    return czsl.sweep("eva", **small_keywords, trials=2, epochs=2, search=search, out=out)
+    with without_plots():
+        return czsl.sweep("eva", **small_keywords, trials=2, epochs=2, search=search, out=out)
 
 
 def test_a_run_has_its_trials_summary_model_and_report(run, data):

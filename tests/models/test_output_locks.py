@@ -35,12 +35,14 @@ def running_export(out):
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "other.onnx"])
-def test_the_next_export_removes_what_a_killed_one_left(tmp_path, make_model, name):
+def test_the_next_export_removes_what_a_killed_one_left(tmp_path, name):
     (tmp_path / ".mine.partial").mkdir()
     with running_export(tmp_path / "model.onnx") as other:
         other.kill()
     assert len(list(tmp_path.iterdir())) == 3
-    export_onnx(SavedModel(make_model({"model": {"name": "probe"}}), {"open": 0}), tmp_path / name, "open")
+    with new_file(tmp_path / name) as folder:
+        (folder / name).touch()
+        (folder / name).replace(tmp_path / name)
     assert {path.name for path in tmp_path.iterdir()} == {name, ".mine.partial"}
 
 

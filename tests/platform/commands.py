@@ -14,6 +14,8 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import mlflow
+import pandas as pd
 import psutil
 import pytest
 from mlflow import MlflowClient
@@ -165,6 +167,17 @@ def mlflow_runs(uri):
     client = MlflowClient(uri)
     runs = client.search_runs([client.get_experiment_by_name("czsl").experiment_id])
     return client, {run.info.run_name: run for run in runs}
+
+
+def through_mlflow(finished, paths, **params):
+    """The rows that a run's logged model gives. `tracking/test_model.py` loads one in a process of its own."""
+    place = finished.summary["mlflow"]
+    table = pd.DataFrame({"image": [Path(path).read_bytes() for path in paths]})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", place["tracking_uri"])
+        patch.setattr(sys, "path", list(sys.path))  # to which MLflow adds the model's copy of the code
+        model = mlflow.pyfunc.load_model(f"runs:/{place['run_id']}/model")
+    return json.loads(model.predict(table, params=params).to_json(orient="records"))
 
 
 def assert_recorded_once(summary, epochs, uri=None):

@@ -5,11 +5,13 @@ import os
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_ir
+import onnxruntime
 import pytest
 import torch
 from PIL import ExifTags, Image
@@ -24,11 +26,12 @@ from czsl_models.inference.export_check import MismatchError, check_verdicts, la
 from czsl_models.inference.export_graph import trace
 from czsl_models.inference.prediction import Prediction, Predictor
 from czsl_models.saved.model import Filter, SavedModel, save_model
-from czsl_models.testing.stand_ins import CLIP_CONFIG, save_clip
 from czsl_platform.cli.main import main
 from tests.own_model import SOURCE
 from tests.profiles import DISPLAY_P3, GREY_INKS, LINEAR_GREY, SRGB, cut_out
 from tests.small import CPU, shake
+
+pytestmark = pytest.mark.usefixtures("_quick_exports")
 
 (LINES,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/export.md").read_text(), re.DOTALL)
 NEEDED = ("onnxruntime", "numpy", "pillow")
@@ -43,13 +46,6 @@ class Own(Base):
 @pytest.fixture(autouse=True)
 def _empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(scope="module")
-def one_block(tmp_path_factory):
-    """The time of an export grows with the blocks."""
-    config = CLIP_CONFIG | {"vision_cfg": CLIP_CONFIG["vision_cfg"] | {"layers": 1}}
-    return save_clip(tmp_path_factory.mktemp("one-block"), config=config)
 
 
 @pytest.fixture(scope="module")
@@ -90,10 +86,17 @@ def saved_with(dataset):
     return make
 
 
-def by_the_manual(picture):
-    Path("new.jpg").write_bytes(picture.read_bytes())
-    exec(LINES, names := {})
-    return names
+def by_the_manual(pictures):
+    """The variables that the manual's lines leave, for each picture. The file is opened only once."""
+    runs = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(onnxruntime, "InferenceSession", cache(onnxruntime.InferenceSession))
+        for picture in pictures:
+            Path("new.jpg").write_bytes(picture.read_bytes())
+            variables = {}
+            exec(LINES, variables)
+            runs.append(variables)
+    return runs
 
 
 def assert_same(about, probabilities, predictions):
@@ -111,7 +114,7 @@ def assert_no_float64(path):
 
 def assert_as_predict(predictor, pictures, candidates=None):
     """Singly, and as one batch. Returns the metadata."""
-    runs = list(map(by_the_manual, pictures))
+    runs = by_the_manual(pictures)
     batch = runs[0]["session"].run(None, {"pictures": np.stack([run["pixels"] for run in runs])})[0]
     assert_no_float64(Path("model.onnx"))
     assert np.ptp(batch, axis=0).max() > 1e-3  # or the pictures would not matter
@@ -134,9 +137,9 @@ def test_a_whole_eva_routes_each_picture_anew_and_has_no_text_tower(saved_with, 
     saved = saved_with("eva", clip, {"model.rank": 4, "pictures.crop": "center", "pictures.resample": "bilinear"})
     assert export() == 0
     assert assert_as_predict(Predictor(saved), pictures)["resample"] == "bilinear"
-    for picture in pictures:
+    for picture, run in zip(pictures, by_the_manual(pictures), strict=True):
         expected = Resize(16, "center", "bilinear").apply(read_picture(picture))
-        np.testing.assert_array_equal(by_the_manual(picture)["pixels"], expected)
+        np.testing.assert_array_equal(run["pixels"], expected)
     graph = onnx.load("model.onnx").graph
     assert os.fsencode(clip.removeprefix("local-dir:")) not in Path("model.onnx").read_bytes()
     assert sum(np.prod(weights.dims) for weights in graph.initializer) < saved.model.backbone.text.words.numel() / 10
@@ -146,8 +149,8 @@ def test_a_whole_eva_routes_each_picture_anew_and_has_no_text_tower(saved_with, 
 @pytest.mark.parametrize(
     "model", [{"name": "troika", "traction_layers": 1}, {"name": "cams"}, {"name": "dfsp"}], ids=str
 )
-def test_the_models_that_read_every_token(saved_with, one_block, pictures, model):
-    saved = saved_with(model["name"], one_block, {"model": model, "pictures.crop": "imagenet"})
+def test_the_models_that_read_every_token(saved_with, one_block_clip, pictures, model):
+    saved = saved_with(model["name"], one_block_clip, {"model": model, "pictures.crop": "imagenet"})
     assert export() == 0
     assert_as_predict(Predictor(saved), pictures)
 
@@ -169,26 +172,26 @@ def test_a_stack_reads_its_blocks_in_the_graph(saved_with, siglip, pictures, bac
     assert_as_predict(Predictor(saved), pictures)
 
 
-def test_gda_with_its_zero_shot_logit_has_columns_only_for_feasible_pairs(saved_with, one_block, pictures):
+def test_gda_with_its_zero_shot_logit_has_columns_only_for_feasible_pairs(saved_with, one_block_clip, pictures):
     feasibility = torch.full((3, 3), torch.inf, dtype=torch.float64)
     feasibility[2, 0] = 0.1
-    saved = saved_with("gda", one_block, {"model.zero_shot_weight": 0.5}, filter=Filter(feasibility, 0.5))
+    saved = saved_with("gda", one_block_clip, {"model.zero_shot_weight": 0.5}, filter=Filter(feasibility, 0.5))
     assert export() == 0
     assert len(assert_as_predict(Predictor(saved), pictures)["pairs"]) == 8
 
 
-def test_the_closed_world_of_a_model_whose_backbone_has_moved(saved_with, one_block, pictures, capsys):
-    saved = saved_with("scen", one_block)
-    Path("moved").symlink_to(one_block.removeprefix("local-dir:"))
+def test_the_closed_world_of_a_model_whose_backbone_has_moved(saved_with, one_block_clip, pictures, capsys):
+    saved = saved_with("scen", one_block_clip)
+    Path("moved").symlink_to(one_block_clip.removeprefix("local-dir:"))
     assert export("--world", "closed", "--backbone", "local-dir:moved", "--json") == 0
     printed = json.loads(capsys.readouterr().out)
     assert (printed["files"], printed["pairs"], printed["difference"] < 1e-4) == (["model.onnx"], 8, True)
     assert_as_predict(Predictor(saved), pictures, "closed")
 
 
-def test_large_weights_lie_beside_the_graph_and_names_stay_text(saved_with, one_block, pictures, dataset):
+def test_large_weights_lie_beside_the_graph_and_names_stay_text(saved_with, one_block_clip, pictures, dataset):
     names = Vocabulary(('a "b",\\c', "0.10", "красный"), ("null", "<b>", "[red]"), dataset.vocabulary.seen)
-    saved = saved_with("probe", one_block, vocabulary=names)
+    saved = saved_with("probe", one_block_clip, vocabulary=names)
     done = export_onnx(saved, Path("new/model.onnx"), "open", weights_inside=1000)
     assert done.files == sorted(Path("new").iterdir()) == [Path("new/model.onnx"), Path("new/model.onnx.data")]
     for file in done.files:
@@ -196,9 +199,9 @@ def test_large_weights_lie_beside_the_graph_and_names_stay_text(saved_with, one_
     assert_as_predict(Predictor(saved), pictures)
 
 
-def test_an_export_of_many_pairs_has_no_float64_and_announces_each_step(saved_with, one_block, dataset, capsys):
+def test_an_export_of_many_pairs_has_no_float64_and_announces_each_step(saved_with, one_block_clip, dataset, capsys):
     names = tuple(f"name {number}" for number in range(100))
-    saved_with("probe", one_block, vocabulary=Vocabulary(names, names, dataset.vocabulary.seen))
+    saved_with("probe", one_block_clip, vocabulary=Vocabulary(names, names, dataset.vocabulary.seen))
     assert export() == 0
     assert_no_float64(Path("model.onnx"))
     steps = [line.split()[0] for line in capsys.readouterr().err.splitlines()]
@@ -217,7 +220,7 @@ def test_a_sum_of_tiny_probabilities_does_not_underflow():
 
 
 @pytest.fixture
-def own_model(saved_with, one_block, monkeypatch, tmp_path):
+def own_model(saved_with, one_block_clip, monkeypatch, tmp_path):
     """Saves the manual's model with another `embed`. It has no backbone to trace, and takes the pixels for features."""
 
     def make(embed):
@@ -227,7 +230,7 @@ def own_model(saved_with, one_block, monkeypatch, tmp_path):
         (tmp_path / "model").mkdir()
         (tmp_path / "model" / f"{module}.py").write_text(source)
         monkeypatch.syspath_prepend(tmp_path / "model")
-        return saved_with(f"{module}:Composer", one_block)
+        return saved_with(f"{module}:Composer", one_block_clip)
 
     return make
 
@@ -240,14 +243,8 @@ def test_a_model_of_ones_own_may_compute_in_float64(own_model, pictures):
     assert_as_predict(Predictor(saved), pictures)
 
 
-def test_a_model_of_ones_own_may_take_the_length_of_a_batch(own_model, pictures):
-    saved = own_model("F.normalize(self.project(inputs.reshape(len(inputs), -1) / 255))")
-    assert export() == 0
-    assert_as_predict(Predictor(saved), pictures)
-
-
 @pytest.mark.parametrize("name", ["composer", "eva"])
-def test_the_length_of_a_batch_may_be_taken_after_a_backbone(saved_with, one_block, pictures, monkeypatch, name):
+def test_a_model_of_ones_own_may_take_the_length_of_a_batch(saved_with, one_block_clip, pictures, monkeypatch, name):
     Path("model").mkdir()
     sources = {
         "composer": SOURCE.replace("class Composer(", "class Base("),
@@ -255,7 +252,7 @@ def test_the_length_of_a_batch_may_be_taken_after_a_backbone(saved_with, one_blo
     }
     Path(f"model/length_{name}.py").write_text(sources[name] + TAKES_LENGTH)
     monkeypatch.syspath_prepend(Path("model").absolute())
-    saved = saved_with(f"length_{name}:Own", one_block)
+    saved = saved_with(f"length_{name}:Own", one_block_clip)
     assert export() == 0
     assert_as_predict(Predictor(saved), pictures)
 
@@ -310,8 +307,8 @@ def test_int8_leaves_no_wide_layer_unrounded_and_nearly_the_same_probabilities(s
     assert 1e-6 < error < spread / 5
 
 
-def test_wrong_input_is_named_and_loses_nothing(saved_with, one_block, capsys):
-    saved_with("probe", one_block, closed_pairs=None)
+def test_wrong_input_is_named_and_loses_nothing(saved_with, one_block_clip, capsys):
+    saved_with("probe", one_block_clip, closed_pairs=None)
     Path("mine.onnx").write_text("mine")
     Path("pairs.csv").write_text("state,object\nmauve,bars\n")
     for flags, message in {
@@ -334,13 +331,13 @@ def test_without_the_extra_it_says_what_to_install(monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_the_manuals_lines_need_only_onnxruntime_numpy_and_pillow(saved_with, one_block, pictures, capsys):
+def test_the_manuals_lines_need_only_onnxruntime_numpy_and_pillow(saved_with, one_block_clip, pictures, capsys):
     for arguments in (["venv", "--python", sys.executable, "env"], ["pip", "install", "--python", "env", *NEEDED]):
         subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
     assert subprocess.run(["env/bin/python", "-I", "-c", "import torch"], capture_output=True).returncode
     code = f"{LINES}\nprint(json.dumps([about, outputs['probabilities'].tolist()]))"
     for name in ("gda", "probe", "scen", "eva", "csp", "zero-shot"):
-        saved_with(name, one_block)
+        saved_with(name, one_block_clip)
         assert export() == 0
         capsys.readouterr()
         assert main(["predict", "model", *map(str, pictures), "--top", "9", "--json"]) == 0

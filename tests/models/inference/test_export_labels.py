@@ -22,6 +22,8 @@ from tests.models.inference.test_export import assert_no_float64, by_the_manual
 from tests.small import CPU
 from tests.taggers import save_tagger, write_table
 
+pytestmark = pytest.mark.usefixtures("_quick_exports")
+
 PRECISION = 0.9
 
 
@@ -78,7 +80,7 @@ def test_the_outputs_the_thresholds_and_the_manuals_lines_give_the_models_answer
         assert [names[row].tolist() for row in accepted] == [answer.accepted_names for answer in expected]
 
     for path, answer in zip(paths[:12], answers, strict=False):
-        by_the_manual(path)
+        by_the_manual([path])
         lines = [f"{header} {getattr(label, 'names', label.name)}" for header, label in answer.labels.items()]
         assert capsys.readouterr().out.splitlines()[-len(lines) :] == lines
 

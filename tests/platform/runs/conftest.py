@@ -4,6 +4,7 @@ import pytest
 
 import czsl
 from czsl_platform.runs.folder import RunFolder
+from tests.small import without_plots
 
 
 @pytest.fixture(scope="package")
@@ -12,7 +13,10 @@ def _finished(small_keywords, tmp_path_factory):
     search = {"train.learning_rate": [0.03, 1e-9, 1e-8], "epochs": [2]}
     settings = small_keywords["settings"] | {"train.learning_rate": 0.03}
     keywords = small_keywords | {"settings": settings, "tracking_uri": None, "storage": home / "live/storage"}
-    czsl.sweep("probe", **keywords, search=search, sampler="grid", scheduler="none", top=1, out=home / "live/runs/run")
+    with without_plots():
+        czsl.sweep(
+            "probe", **keywords, search=search, sampler="grid", scheduler="none", top=1, out=home / "live/runs/run"
+        )
     return (home / "live").rename(home / "kept")
 
 

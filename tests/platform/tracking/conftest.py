@@ -3,6 +3,7 @@ from functools import partial
 import pytest
 
 import czsl
+from tests.small import without_plots
 
 
 @pytest.fixture(scope="package")
@@ -18,7 +19,8 @@ def start(clip, data, runs):
     def start(command, subject, name, settings=None, **keywords):
         settings = {"train.batch_size": 8, "train.least_steps": 1, "train.precision": "float32", **(settings or {})}
         small = partial(command, data=data, backbone=clip, epochs=1, cpus_per_worker=1, gpus_per_worker=0)
-        return small(subject, in_process=True, out=runs / name, settings=settings, **keywords)
+        with without_plots():
+            return small(subject, in_process=True, out=runs / name, settings=settings, **keywords)
 
     return start
 

@@ -29,6 +29,7 @@ from czsl_platform.workflows.fit import run as fit
 from tests.catalogue import COLUMNS, product_rows, write_rows
 from tests.own_model import composer
 from tests.platform.commands import mlflow_runs, read_json
+from tests.small import without_plots
 
 MODELS = ["gda", "probe", "eva"]
 GROWTH_FOLDS = 3  # which are scored after the model is trained on every picture
@@ -36,9 +37,11 @@ GROWTH_FOLDS = 3  # which are scored after the model is trained on every picture
 
 @pytest.fixture(scope="module")
 def keywords(small_keywords):
-    """No `in_process`, which `fit` chooses by itself."""
-    own = {name: value for name, value in small_keywords.items() if name not in ("data", "in_process")}
-    return own | {"epochs": 2, "folds": 3, "settings": own["settings"] | {"pictures.size": 16}}
+    """No `in_process`, which `fit` chooses by itself. `test_tagging.py` has a fit with plots."""
+    kept = {name: value for name, value in small_keywords.items() if name not in ("data", "in_process")}
+    settings = kept["settings"] | {"pictures.size": 16, "train.batch_size": 64}
+    with without_plots():
+        yield kept | {"epochs": 2, "folds": 3, "settings": settings}
 
 
 @pytest.fixture(scope="module")

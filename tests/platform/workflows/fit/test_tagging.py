@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import shutil
-import sys
 
 import numpy as np
 import pandas as pd
@@ -15,16 +14,10 @@ import czsl
 from czsl_models.inference.export_check import open_session
 from czsl_platform import main
 from tests.catalogue import COLUMNS, HEADER, catalogue_rows, with_gaps, write_rows
-from tests.platform.commands import read_json, run
+from tests.platform.commands import read_json, through_mlflow
 from tests.small import encoded_pictures
 
 HEADERS = list(HEADER[1:])
-THROUGH_MLFLOW = """
-import sys, pathlib, mlflow, pandas
-model, files = mlflow.pyfunc.load_model(f"runs:/{sys.argv[1]}/model"), map(pathlib.Path, sys.argv[2:])
-table = pandas.DataFrame({"image": [file.read_bytes() for file in files]})
-print(model.predict(table, params={"precision": 0.9}).to_json(orient="records"))
-"""
 COLUMN_FLAGS = ["--state-column", "colour", "--state_column=finish", "--object-column", "product"]
 
 
@@ -81,6 +74,7 @@ def test_one_model_answers_by_the_users_headers_in_one_pass(fitted, pictures, pr
     assert not any(label["accepted"] for label in items[-1]["labels"].values())
 
 
+@pytest.mark.usefixtures("_quick_exports")
 def test_python_tables_mlflow_and_onnx_give_the_same_answers(fitted, pictures, predict, tmp_path):
     items = json.loads(predict("--json", "--precision", 0.9).out)
     wanted = {
@@ -96,10 +90,7 @@ def test_python_tables_mlflow_and_onnx_give_the_same_answers(fitted, pictures, p
         assert tags[[f"{each}_accepted" for each in HEADERS]].to_numpy().tolist() == wanted["accepted"].tolist()
         assert tags["unfamiliar"].tolist() == unfamiliar
 
-    where = fitted.summary["mlflow"]
-    env = {"MLFLOW_TRACKING_URI": where["tracking_uri"]}
-    output, _ = run(sys.executable, "-c", THROUGH_MLFLOW, where["run_id"], *pictures, cwd=tmp_path, env=env)
-    served = json.loads(output.splitlines()[-1])
+    served = through_mlflow(fitted, pictures, precision=0.9)
     assert [each["unfamiliar"] for each in served] == unfamiliar
     for key in ("name", "accepted"):
         assert [[label[key] for label in each["labels"].values()] for each in served] == wanted[key].tolist()

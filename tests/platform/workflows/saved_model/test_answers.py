@@ -2,7 +2,6 @@
 
 import io
 import json
-import sys
 from collections import Counter
 
 import numpy as np
@@ -15,16 +14,10 @@ from czsl_models.inference.answers import warn_of_unfamiliar_batch
 from czsl_models.inference.export_check import open_session, run_file
 from czsl_platform import main
 from tests.catalogue import HEADER, catalogue_rows, write_rows
-from tests.platform.commands import run
+from tests.platform.commands import through_mlflow
+from tests.small import without_plots
 
 WARNING = "are unfamiliar, against 2%"
-THROUGH_MLFLOW = """
-import json, sys, pathlib, mlflow, pandas
-model = mlflow.pyfunc.load_model(f"runs:/{sys.argv[1]}/model")
-for files in json.loads(sys.argv[2]):
-    table = pandas.DataFrame({"image": [pathlib.Path(file).read_bytes() for file in files]})
-    print(model.predict(table, params={"precision": 0.8}).to_json(orient="records"))
-"""
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +42,8 @@ def fitted(rows, lacking, small_keywords, tmp_path_factory):
     grouped = [[*row, number] for number, row in enumerate(sparse)]  # drawn from one template, they look like shots
     keywords = small_keywords | {"data": write_rows(folder / "shop.csv", grouped, (*HEADER, "group"))}
     keywords["settings"] = {"pictures.size": 16}
-    return czsl.fit(**keywords, state_column=["colour", "finish"], object_column="product", out=folder / "run")
+    with without_plots():
+        return czsl.fit(**keywords, state_column=["colour", "finish"], object_column="product", out=folder / "run")
 
 
 @pytest.fixture(scope="module")
@@ -66,12 +60,9 @@ def strange(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def served(fitted, pictures, strange, tmp_path_factory):
+def served(fitted, pictures, strange):
     """MLflow's answers for the usual batch, and for the strange one."""
-    where, batches = fitted.summary["mlflow"], json.dumps([pictures, strange])
-    place = {"cwd": tmp_path_factory.mktemp("served"), "env": {"MLFLOW_TRACKING_URI": where["tracking_uri"]}}
-    output, _ = run(sys.executable, "-c", THROUGH_MLFLOW, where["run_id"], batches, **place)
-    return list(map(json.loads, output.splitlines()[-2:]))
+    return [through_mlflow(fitted, batch, precision=0.8) for batch in (pictures, strange)]
 
 
 @pytest.fixture
@@ -128,6 +119,7 @@ def test_python_tables_and_mlflow_leave_the_same_answers_out(fitted, pictures, i
     )
 
 
+@pytest.mark.usefixtures("_quick_exports")
 def test_the_export_leaves_the_same_answers_out(fitted, pictures, items, tmp_path):
     file = tmp_path / "model.onnx"
     assert main(["export", str(fitted.folder / "best"), "--out", str(file), "--precision", "0.8"]) == 0

@@ -9,11 +9,13 @@ import pytest
 import czsl
 from czsl_platform import main
 from tests.platform.commands import read_json
+from tests.small import without_plots
 
 
 @pytest.fixture(scope="module")
 def run(small_keywords, tmp_path_factory):
-    return czsl.train("probe", **small_keywords, epochs=4, out=tmp_path_factory.mktemp("evaluate") / "run")
+    with without_plots():
+        return czsl.train("probe", **small_keywords, epochs=4, out=tmp_path_factory.mktemp("evaluate") / "run")
 
 
 @pytest.fixture
