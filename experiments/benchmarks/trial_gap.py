@@ -73,7 +73,7 @@ def run_on_new_workers(trial: Trial, count: int, folder: Path, use_gpu: bool) ->
     from ray.tune.integration.ray_train import TuneReportCallback
 
     from czsl_platform.cluster.connection import connect
-    from czsl_platform.execution.on_ray.rendezvous import FileRendezvous
+    from czsl_platform.execution.on_ray.rendezvous import Rendezvous
 
     class Reporting(Reporter):
         def epoch(self, epoch: Epoch) -> bool:
@@ -83,7 +83,7 @@ def run_on_new_workers(trial: Trial, count: int, folder: Path, use_gpu: bool) ->
     def drive(config: dict[str, Any]) -> None:
         name = f"train-{config['seed']}"
         options: dict[str, Any] = {
-            "torch_config": FileRendezvous("gloo", str(folder / name)),  # torch's own would listen on every address
+            "torch_config": Rendezvous("gloo", str(folder / name)),  # torch's own would listen on every address
             "scaling_config": ray.train.ScalingConfig(num_workers=1, use_gpu=use_gpu),
         }
         callbacks: list[Any] = [TuneReportCallback()]

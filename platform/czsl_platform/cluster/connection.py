@@ -4,15 +4,12 @@ import logging
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import ray_constants
-from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-from ray._private.worker import get_dashboard_url
 from ray.exceptions import AuthenticationError, RayError, RpcError
 
 from czsl_models.errors import InputError
@@ -20,10 +17,12 @@ from czsl_platform.cluster.environment import (
     check_ray_runs_here,
     environment,
     local_cluster_variables,
+    make_ray_token,
     only_gpus,
     quiet,
     same_signal_handlers,
 )
+from czsl_platform.cluster.ray_internals import switched_off
 from czsl_platform.runs.paths import check_utf8, job_config
 from czsl_platform.runs.provenance import PACKAGES
 
@@ -55,17 +54,12 @@ def _connection(address: str | None, dashboard: bool) -> Iterator[None]:
     check_utf8(Path.cwd(), "Work in another folder, or give --in-process and an --out elsewhere.")
     with ExitStack() as stack:
         stack.enter_context(quiet("ray"))
-        # Ray read these switches when it was imported, which may have been before czsl set the environment.
-        switches = ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"]
+        stack.enter_context(switched_off("RAY_ENABLE_UV_RUN_RUNTIME_ENV"))
+        variables = {}
         if not address:
-            switches.append("ENABLE_RAY_CLUSTER")
-        for name in switches:
-            stack.callback(setattr, ray_constants, name, getattr(ray_constants, name))
-            setattr(ray_constants, name, False)
-        if not address:
-            with suppress(RuntimeError):  # if the real home is read-only, Ray makes its token in the private one
-                ensure_token_if_auth_enabled()
-        variables = {} if address else stack.enter_context(local_cluster_variables())
+            stack.enter_context(switched_off("ENABLE_RAY_CLUSTER"))  # so that it seeks no route to a public address
+            make_ray_token()
+            variables = stack.enter_context(local_cluster_variables())
         stack.callback(_shut_down)  # before its temporary HOME is removed
         with same_signal_handlers(), environment(variables):
             if address:
@@ -93,7 +87,7 @@ def _join(address: str) -> None:
     try:
         if address != "auto":  # Ray itself would retry for minutes
             _check_listens(address)
-        ray.init(address, runtime_env=_own_code(), log_to_driver=False, logging_level=logging.ERROR)
+        ray.init(address, runtime_env=_code_for_nodes(), log_to_driver=False, logging_level=logging.ERROR)
     except AuthenticationError:
         raise InputError(
             f"the Ray cluster at {address} does not accept this machine's token. Set RAY_AUTH_TOKEN to what "
@@ -109,7 +103,11 @@ def _shut_down() -> None:
 
 
 def _show_dashboard() -> None:
-    if url := get_dashboard_url():
+    address = ray.get_runtime_context().gcs_address
+    # Called again, `ray.init` describes the connection that it has. It also resets the log and a signal handler.
+    with quiet("ray"), same_signal_handlers():
+        url = ray.init(address, ignore_reinit_error=True, logging_level=logging.ERROR).dashboard_url
+    if url:
         logger.info(f"Dashboard: http://{url} (`ray get-auth-token` prints the token that it asks for)")
     else:
         logger.warning("this Ray cluster was started without a dashboard")
@@ -121,11 +119,13 @@ def _check_listens(address: str) -> None:
         raise ValueError("it is not HOST:PORT")
     with socket.create_connection((parts.hostname, parts.port), TIMEOUT_SECONDS) as link:
         link.sendall(HTTP2_GREETING)
-        if link.recv(4)[3:] != HTTP2_SETTINGS and os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
+        speaks_grpc = link.recv(4)[3:] == HTTP2_SETTINGS
+        is_encrypted = os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true")
+        if not (speaks_grpc or is_encrypted):
             raise ValueError("what listens there is not Ray's head, whose port is usually 6379")
 
 
-def _own_code() -> dict[str, Any]:
+def _code_for_nodes() -> dict[str, Any]:
     """A runtime environment that sends this czsl to every node, unless a Ray job has chosen the modules to send."""
     chosen = "py_modules" in (job_config().get("runtime_env") or {})
     return {} if chosen else {"py_modules": list(map(str, PACKAGES))}

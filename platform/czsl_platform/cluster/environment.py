@@ -7,12 +7,13 @@ import gc
 import logging
 import os
 import platform
+import secrets
 import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 from threading import current_thread, main_thread
 
 from czsl_models.errors import InputError
@@ -120,6 +121,22 @@ def quiet(name: str, level: int = logging.ERROR) -> Iterator[None]:
         yield
     finally:
         logger.setLevel(before)
+
+
+def make_ray_token() -> None:
+    """Put a token where Ray documents that it looks for one, unless the user has one.
+
+    Ray would make it in a local cluster's temporary HOME, where `ray get-auth-token` cannot find it.
+    """
+    if os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH"):
+        return
+    folder = Path.home() / ".ray"
+    with suppress(OSError):  # there is one already, or the home is read-only and Ray's own must do
+        folder.mkdir(mode=0o700, exist_ok=True)
+        with NamedTemporaryFile("w", dir=folder) as token:  # which only its owner can read
+            token.write(secrets.token_hex(32))
+            token.flush()
+            os.link(token.name, folder / "auth_token")  # it appears whole, and replaces no other
 
 
 @contextmanager

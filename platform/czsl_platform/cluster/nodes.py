@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import ray
-from ray._private.state import state
 from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from czsl_models.errors import InputError
+from czsl_platform.cluster.ray_internals import node_groups
 
 Reply = TypeVar("Reply")
 
@@ -43,14 +43,14 @@ def ask_every_node(question: Callable[[], Reply]) -> list[tuple[str, Reply]]:
     """Each node's address and answer. One that leaves meanwhile is left out."""
     probe = ray.remote(num_cpus=0)(question)
     nodes = live_nodes()
-    asked = [
+    replies = [
         probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote()
         for node in nodes
     ]
     answers = []
-    for node, answer in zip(nodes, asked, strict=True):
+    for node, reply in zip(nodes, replies, strict=True):
         try:
-            answers.append((node["NodeManagerAddress"], ray.get(answer, timeout=PROBE_SECONDS)))
+            answers.append((node["NodeManagerAddress"], ray.get(reply, timeout=PROBE_SECONDS)))
         except RayError as error:
             if node["NodeID"] in (live["NodeID"] for live in live_nodes()):
                 cause = str(error).strip().splitlines()[-1]
@@ -77,9 +77,8 @@ def can_grow() -> bool:
 
     Some platforms list the nodes that they may start. `ray up` and KubeRay do not, but give each node an instance id.
     """
-    config = state.get_cluster_config()
-    if config and config.node_group_configs:
-        counts = [group.max_count for group in config.node_group_configs]
+    counts = [group.max_count for group in node_groups()]
+    if counts:
         return min(counts) < 0 or sum(counts) > len(live_nodes())  # -1 is no limit
     status = get_cluster_status(ray.get_runtime_context().gcs_address)
     return any(node.instance_id for node in (*status.active_nodes, *status.idle_nodes))

@@ -38,19 +38,21 @@ class Placement:
 
 
 def place(config: ClusterConfig, nodes: Sequence[Node]) -> Placement:
-    all_cpus, all_gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
+    """Choose each worker's CPUs and GPUs, and count the trials that fit on the nodes. Refuse a run if none fits."""
+    all_cpus = sum(node.get("CPU", 0) for node in nodes)
+    all_gpus = sum(node.get("GPU", 0) for node in nodes)
     gpus = min(all_gpus, 1) if config.gpus_per_worker == "auto" else config.gpus_per_worker
-    most = MOST_CPUS_BESIDE_A_GPU if gpus else MOST_CPUS
+    most_cpus = MOST_CPUS_BESIDE_A_GPU if gpus else MOST_CPUS
     if config.in_process:
-        most = min(most, usable_cores())  # which obeys OMP_NUM_THREADS
-    sizes = [config.cpus_per_worker] if config.cpus_per_worker else range(most, 0, -1)
-    wanted = max(
-        config.workers, room_for(nodes, sizes[-1], gpus) if gpus else 0
-    )  # so that no GPU is idle for lack of CPUs
-    for cpus in sizes:
+        most_cpus = min(most_cpus, usable_cores())  # which obeys OMP_NUM_THREADS
+    cpu_choices = [config.cpus_per_worker] if config.cpus_per_worker else range(most_cpus, 0, -1)
+    wanted_workers = config.workers
+    if gpus:  # no GPU should be idle for lack of CPUs
+        wanted_workers = max(wanted_workers, room_for(nodes, min(cpu_choices), gpus))
+    for cpus in cpu_choices:
         room = room_for(nodes, cpus, gpus)
-        if room >= wanted:
-            return Placement(config.workers, cpus, gpus, room // config.workers)
+        if room >= wanted_workers:
+            return Placement(config.workers, cpus, gpus, trials=room // config.workers)
     if config.in_process:
         raise InputError(
             f"this machine has {all_cpus:g} CPU and {all_gpus:g} GPU. Lower --cpus-per-worker or --gpus-per-worker."
@@ -64,11 +66,10 @@ def place(config: ClusterConfig, nodes: Sequence[Node]) -> Placement:
 
 def this_machine() -> Node:
     """What a local cluster would have, found without starting one."""
+    # A trial's Tune actor imports this module, and must not import torch.
     from joblib import cpu_count
 
-    from czsl_models.core.devices import (
-        usable_gpus,  # a trial's Tune actor imports this module, and must not import torch
-    )
+    from czsl_models.core.devices import usable_gpus
 
     return {"CPU": cpu_count(), "GPU": len(usable_gpus())}
 
@@ -83,9 +84,9 @@ def check_local_gpus(config: ClusterConfig) -> None:
 
 def room_for(nodes: Sequence[Node], cpus: int, gpus: float) -> int:
     """How many workers of this size the nodes hold."""
-    return sum(_room(node, cpus, gpus) for node in nodes)
+    return sum(_room_on(node, cpus, gpus) for node in nodes)
 
 
-def _room(node: Node, cpus: int, gpus: float) -> int:
+def _room_on(node: Node, cpus: int, gpus: float) -> int:
     by_cpu = int(node.get("CPU", 0) // cpus)
     return min(by_cpu, int(node.get("GPU", 0)) * int(1 / gpus)) if gpus else by_cpu

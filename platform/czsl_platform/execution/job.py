@@ -36,11 +36,12 @@ class Job:
 
     def with_origin(self, origin: Origin | None) -> Self:
         """For workers on other machines, which reach the pictures and the driver's store through `origin`."""
-        datasets = {
-            fold: replace(data, splits={name: replace(split, origin=origin) for name, split in data.splits.items()})
-            for fold, data in self.datasets.items()
-        }
+        datasets = {fold: _with_origin(data, origin) for fold, data in self.datasets.items()}
         return replace(self, datasets=datasets)
+
+
+def _with_origin(dataset: Dataset, origin: Origin | None) -> Dataset:
+    return replace(dataset, splits={name: replace(split, origin=origin) for name, split in dataset.splits.items()})
 
 
 def _without_test(dataset: Dataset) -> Dataset:
@@ -58,7 +59,7 @@ class Assignment:
     checkpoints: Files
 
     @classmethod
-    def read(cls, folder: RunFolder, number: int, settings: Params) -> Self:
-        trial = folder.read_trial(number)
-        files = {f"{path.parent.name}/{path.name}": path.read_bytes() for path in folder.checkpoints(number)}
-        return cls(number, trial.spec.fold, settings, len(trial.history), files)
+    def read(cls, folder: RunFolder, trial_id: int, settings: Params) -> Self:
+        trial = folder.read_trial(trial_id)
+        files = {f"{path.parent.name}/{path.name}": path.read_bytes() for path in folder.checkpoints(trial_id)}
+        return cls(trial_id, trial.spec.fold, settings, len(trial.history), files)

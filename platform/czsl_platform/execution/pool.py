@@ -29,8 +29,8 @@ from czsl_models.saved.model import SavedModel, save_model
 from czsl_platform.cluster.placement import Placement, check_local_gpus, place, this_machine
 from czsl_platform.runs.config import ClusterConfig
 
-Result = TypeVar("Result")
-Task = Callable[[Any], Result]  # of a pool's worker
+TaskResult = TypeVar("TaskResult")
+Task = Callable[[Any], TaskResult]  # it is called with a pool's worker
 
 logger = logging.getLogger(__name__)
 
@@ -65,24 +65,26 @@ Needs = dict[str, list[Need]]  # by the label of a row or a model
 
 
 class PoolWorker:
-    """It has one device, in this process or in an actor."""
+    """What a pool's tasks are called with. It has one device, in this process or in an actor."""
 
     def __init__(self, work: Any, placement: Placement) -> None:
         torch.set_num_threads(placement.cpus)
-        self._work, self._device = work, placed_device(placement.gpus)
+        self._work = work
+        self._device = placed_device(placement.gpus)
         self._last_model: object = None  # while it lives, the next model shares its backbone
 
-    def run(self, task: Task[Result], budget: Budget) -> Result:
+    def run(self, task: Task[TaskResult], budget: Budget) -> TaskResult:
         with budget.enforced():
             return task(self)
 
     def build(self, settings: Settings, vocabulary: Vocabulary) -> Model[Any]:
-        model = self._last_model = retrying(lambda: build_model(settings, vocabulary, self._device))
+        model = retrying(lambda: build_model(settings, vocabulary, self._device))
+        self._last_model = model
         return model
 
 
 class Pool(ExitStack, ABC):
-    """It holds any connection to a cluster until its block ends."""
+    """Workers that encode pictures and run tasks. It holds any connection to a cluster until its block ends."""
 
     placement: Placement  # known once it is prepared
 
@@ -98,26 +100,30 @@ class Pool(ExitStack, ABC):
         """Refuse to keep a run in a folder that would be lost with one node. `is_storage`: `--storage` named it."""
 
     @abstractmethod
-    def run(self, tasks: Sequence[Callable[[], Task[Result]]], budget: Budget = UNLIMITED) -> Generator[Result]:
+    def run(self, tasks: Sequence[Callable[[], Task[TaskResult]]], budget: Budget = UNLIMITED) -> Generator[TaskResult]:
         """Give each task a worker, and yield the results in any order. A task is made only when it can start."""
 
     @abstractmethod
     def _encode(self, need: Need, shards: Sequence[PictureShard], budget: Budget) -> None:
         """Fill these shards with the frozen network of the model that has this need."""
 
-    def call(self, method: Callable[..., Result], *arguments: Any, budget: Budget = UNLIMITED) -> Result:
+    def call(self, method: Callable[..., TaskResult], *arguments: Any, budget: Budget = UNLIMITED) -> TaskResult:
         """Call one of a worker's methods."""
-        (result,) = self.run([lambda: lambda worker: method(worker, *arguments)], budget)
+
+        def task(worker: Any) -> TaskResult:
+            return method(worker, *arguments)
+
+        (result,) = self.run([lambda: task], budget)
         return result
 
     def encode(self, needs: Iterable[Need], budget: Budget = UNLIMITED) -> None:
         """Fill this machine's store, with one pass for each backbone and preprocessing."""
-        groups = defaultdict(list)
+        by_encoding = defaultdict(list)
         for need in needs:
-            groups[need.encoding].append(need)
-        for encoding, group in groups.items():
-            wanted = {(id(need.pictures), need.output): (need.pictures, need.output) for need in group}
-            shards = encoding.lacking(wanted.values())
+            by_encoding[need.encoding].append(need)
+        for encoding, group in by_encoding.items():
+            distinct = {(id(need.pictures), need.output): need for need in group}
+            shards = encoding.lacking([(need.pictures, need.output) for need in distinct.values()])
             if needs_a_network(shards):
                 self._encode(group[0], shards, budget)
             else:
@@ -137,11 +143,12 @@ class LocalPool(Pool):
 
     def prepare(self, config: ClusterConfig, work: Work, worker_class: type[PoolWorker], dry_run: bool) -> None:
         self._work: Any = work
-        self._worker_class, self.placement = worker_class, replace(place(config, [this_machine()]), trials=1)
+        self._worker_class = worker_class
+        self.placement = replace(place(config, [this_machine()]), trials=1)
         logger.info(f"Cluster: none; training in this process with {self.placement.devices}")
 
-    def run(self, tasks: Sequence[Callable[[], Task[Result]]], budget: Budget = UNLIMITED) -> Generator[Result]:
-        return (self._worker.run(make(), budget) for make in tasks)
+    def run(self, tasks: Sequence[Callable[[], Task[TaskResult]]], budget: Budget = UNLIMITED) -> Generator[TaskResult]:
+        return (self._worker.run(make_task(), budget) for make_task in tasks)
 
     def _encode(self, need: Need, shards: Sequence[PictureShard], budget: Budget) -> None:
         with budget.enforced():

@@ -59,8 +59,8 @@ class TrialTrainer(Reporter, ABC):
         with unpacked(assignment.checkpoints) as self._folder:
             start = latest_checkpoint(self._folder)
             self._clear_folder()
-            if start and start.epochs > assignment.recorded_epochs + 1:  # the records of the epochs between are lost
-                start = None
+            if start and start.epochs > assignment.recorded_epochs + 1:
+                start = None  # the records of the epochs before it are lost, so they are trained again
             if start or assignment.recorded_epochs:
                 logger.info(f"trial {assignment.trial} goes on after epoch {start.epochs if start else 0}")
             train(self._model, splits["train"], splits["val"], self._folder, self, start, job.metric, job.names)

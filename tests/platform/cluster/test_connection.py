@@ -19,7 +19,12 @@ from czsl_models.errors import InputError
 from czsl_models.eva import EvaConfig
 from czsl_platform import main
 from czsl_platform.cluster.connection import connect
-from czsl_platform.cluster.environment import LOCAL_CLUSTER_SWITCHES, cluster_address, local_cluster_variables
+from czsl_platform.cluster.environment import (
+    LOCAL_CLUSTER_SWITCHES,
+    cluster_address,
+    local_cluster_variables,
+    make_ray_token,
+)
 from czsl_platform.cluster.nodes import can_grow, check_lasts, check_nodes_see
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.cluster.scaling import plan_placement
@@ -83,6 +88,18 @@ def test_the_private_home_reaches_the_users_files_and_never_harms_them(tmp_path,
     with local_cluster_variables() as variables:
         assert [Path(variables["HOME"], name).read_text() for name in files] == ["keys", "token", "{}\n"]
     assert {name: (tmp_path / name).read_text() for name in files} == files
+
+
+def test_a_token_is_made_once_where_ray_finds_it_and_only_its_owner_reads_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    make_ray_token()
+    (file,) = (tmp_path / ".ray").iterdir()
+    token = file.read_text()
+    make_ray_token()
+    assert file.stat().st_mode & 0o077 == 0
+    assert run("ray", "get-auth-token", cwd=tmp_path, env={"PATH": str(CZSL[0].parent)})[0].strip() == token
 
 
 def test_the_flag_beats_the_environment(monkeypatch):

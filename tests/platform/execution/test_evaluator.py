@@ -18,6 +18,7 @@ from czsl_platform.cluster.file_server import serving_files
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.execution.evaluator import Evaluator
 from czsl_platform.execution.job import Job
+from czsl_platform.execution.on_ray.mailbox import open_mailbox
 from czsl_platform.execution.on_ray.pool_actors import PoolActors
 from czsl_platform.runs.records import TrialSpec
 from tests.small import CPU
@@ -59,9 +60,9 @@ def test_the_best_beta_on_validation_is_saved_with_its_bias(make_model, dataset,
 def test_an_actor_with_large_data_starts_again_after_it_is_killed(address, make_model, dataset, capfd):
     large = replace(dataset, name="x" * 10**6)
     tasks = [lambda: partial(Evaluator.evaluate, trial=TRIAL, model=None)]
-    with connect(address), serving_files() as origin:
+    with connect(address), serving_files() as origin, open_mailbox() as mailbox:
         job = Job(make_model().settings, DEFAULT_METRIC, {}, {None: large}).with_origin(origin)
-        with PoolActors(job, Evaluator, Placement(1, 1, 0, 1)) as evaluators:
+        with PoolActors(job, Evaluator, Placement(1, 1, 0, 1), mailbox.new_queue()) as evaluators:
             evaluators.grow_to(1)
             (before,) = evaluators.run(tasks, UNLIMITED)
             ray.kill(evaluators.actors[0], no_restart=False)

@@ -10,14 +10,14 @@ import torch.distributed as dist
 from czsl_models.core import devices
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.execution.on_ray import pool_actors, ray_data
-from czsl_platform.execution.on_ray.rendezvous import WAIT, FileRendezvous, _join_group
+from czsl_platform.execution.on_ray.rendezvous import WAIT, _join_group
 from czsl_platform.execution.pool import PoolWorker
 
 GPU, QUARTER = torch.device("cuda", 0), Placement(workers=1, cpus=1, gpus=0.25, trials=4)
 
 
 def test_the_store_and_the_group_wait_for_a_slow_worker(tmp_path):
-    _join_group(FileRendezvous("gloo", str(tmp_path / "store")), rank=0, size=1)
+    _join_group("gloo", str(tmp_path / "store"), rank=0, size=1)
     try:
         assert dist.distributed_c10d._get_default_store().timeout == WAIT
         assert dist.group.WORLD._get_backend(devices.CPU).options._timeout == WAIT

@@ -1,11 +1,15 @@
 """Training with Ray Tune. Tune's searcher, scheduler and callback defer to the recorder."""
 
 import logging
-from concurrent.futures import wait
+from collections import defaultdict
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from threading import Lock
 from typing import Any
 
 import ray
 from ray import tune
+from ray.exceptions import ObjectLostError, RayActorError
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
@@ -15,10 +19,17 @@ from czsl_models.io.disk import full_disk_in
 from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.environment import environment, quiet
 from czsl_platform.cluster.nodes import resources_of_this_node
-from czsl_platform.cluster.scaling import remove_abandoned_groups
+from czsl_platform.cluster.ray_internals import remove_abandoned_groups
 from czsl_platform.execution.executor import Executor
-from czsl_platform.execution.on_ray.events import EventHandler
-from czsl_platform.execution.on_ray.messages import Link, pickle_for_workers, start_queue
+from czsl_platform.execution.on_ray.mailbox import MessageQueue
+from czsl_platform.execution.on_ray.messages import (
+    EpochOutcome,
+    LogLine,
+    PrintedText,
+    RunLink,
+    StepProgress,
+    pickle_for_workers,
+)
 from czsl_platform.execution.on_ray.pool import RayPool
 from czsl_platform.execution.on_ray.trial_actor import RETRIES, TrialActor
 from czsl_platform.runs.trial import Failure
@@ -34,28 +45,36 @@ TUNE_SWITCHES = {
 
 class RayExecutor(RayPool, Executor):
     def train(self, recorder: TrialRecorder) -> None:
-        self._end_actors()
-        job = ray.put(pickle_for_workers(self._reachable_work.without_test(), self._work.variants))
-        _run_tune(Link(job, start_queue(), self.placement, recorder.folder.path, self._is_local), recorder)
+        self._end_actors()  # which hold the CPUs and GPUs that the trials need
+        job = pickle_for_workers(self._reachable_work.without_test(), self._work.variants)
+        link = RunLink(
+            job=ray.put(job),
+            mailbox=self._mailbox,
+            events=self._mailbox.new_queue(),
+            placement=self.placement,
+            folder=recorder.folder.path,
+            is_local=self._is_local,
+        )
+        _search(link, recorder)
 
 
-def _run_tune(link: Link, recorder: TrialRecorder) -> None:
+def _search(link: RunLink, recorder: TrialRecorder) -> None:
     """Tune gets a thread of its own. This one handles the workers' events, and stops Tune tidily after Ctrl-C."""
-    handler = EventHandler(link.events, recorder)
-    stop = _Stopper()
+    handler = _EventHandler(link.events, recorder)
+    stopper = _Stopper()
 
-    def fit() -> None:
+    def run_tune() -> None:
         try:
-            _fit(link, recorder, stop)
+            _tuner(link, recorder, stopper).fit()
         finally:
             handler.stop()
 
     with environment(TUNE_SWITCHES), quiet("ray.tune", logging.CRITICAL):  # the recorder tells of failed trials
-        tuning = in_background(fit)
+        tuning = in_background(run_tune)
         try:
             handler.run()
         finally:
-            stop.set()
+            stopper.stop_now()
             wait([tuning])
             handler.close()
             remove_abandoned_groups(seconds=5)
@@ -66,10 +85,10 @@ def _run_tune(link: Link, recorder: TrialRecorder) -> None:
     tuning.result()
 
 
-def _fit(link: Link, recorder: TrialRecorder, stop: "_Stopper") -> None:
+def _tuner(link: RunLink, recorder: TrialRecorder, stopper: "_Stopper") -> tune.Tuner:
     # A trial's actor only waits. If it held a CPU, its own workers could be left without one.
     resources = tune.PlacementGroupFactory([resources_of_this_node()])
-    tune.Tuner(
+    return tune.Tuner(
         tune.with_resources(tune.with_parameters(TrialActor, link=link), resources),
         tune_config=tune.TuneConfig(
             metric="score",
@@ -79,27 +98,83 @@ def _fit(link: Link, recorder: TrialRecorder, stop: "_Stopper") -> None:
             num_samples=recorder.remaining,
             max_concurrent_trials=min(link.placement.trials, recorder.spec.concurrent_trials or recorder.remaining),
             reuse_actors=True,
-            trial_name_creator=_name,
-            trial_dirname_creator=_name,
+            trial_name_creator=_trial_name,
+            trial_dirname_creator=_trial_name,
         ),
         run_config=tune.RunConfig(
             name="tune",
             storage_path=str(recorder.folder.scratch),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             failure_config=tune.FailureConfig(max_failures=RETRIES),
-            callbacks=[_Failures(recorder), stop],
-            stop=stop,
+            callbacks=[_FailureCallback(recorder), stopper],
+            stop=stopper,
             progress_reporter=tune.CLIReporter(),  # the one for notebooks would clear the cell's output
             verbose=0,
         ),
-    ).fit()
+    )
 
 
-def _name(trial: TuneTrial) -> str:
+def _trial_name(trial: TuneTrial) -> str:
     return f"trial-{trial.config['trial']}"
 
 
+class _EventHandler:
+    """What the driver does with the events that workers send while Tune runs.
+
+    Each epoch's files are stored in a thread of their own, so that only the trial that sent them waits.
+    """
+
+    def __init__(self, events: MessageQueue, recorder: TrialRecorder) -> None:
+        self._events = events
+        self._recorder = recorder
+        self._storing: list[Future[None]] = []
+        self._locks: defaultdict[int, Lock] = defaultdict(Lock)  # by trial, as lost workers' files may arrive late
+        self._error: Exception | None = None
+
+    def run(self) -> None:
+        """Handle events until `stop` is called, or until files cannot be stored."""
+        try:
+            while event := self._events.get():
+                self._handle(event)
+        except RayActorError as error:
+            raise RunError(f"the search could not go on, since Ray has lost its queue of events: {error}") from None
+        if self._error:
+            raise self._error
+
+    def stop(self) -> None:
+        with suppress(RayActorError):
+            self._events.put(None)
+
+    def close(self) -> None:
+        wait(self._storing)
+        self._events.close()
+
+    def _handle(self, event: object) -> None:
+        match event:
+            case EpochOutcome():
+                lock = self._locks[event.trial]
+                self._storing = [future for future in self._storing if not future.done()]
+                self._storing.append(in_background(lambda: self._store(event, lock)))
+            case StepProgress(trial, share):
+                self._recorder.progress.advance(trial, share)
+            case PrintedText(trial, text):
+                self._recorder.folder.append_output(trial, text)
+            case LogLine():
+                event.log()
+
+    def _store(self, outcome: EpochOutcome, lock: Lock) -> None:
+        try:
+            with lock, suppress(ObjectLostError, RayActorError):  # its workers are lost, so the epoch is repeated
+                self._recorder.folder.put_trial_files(outcome.trial, ray.get(outcome.files))
+                outcome.reply.put(outcome.result)
+        except Exception as error:
+            self._error = error
+            self.stop()
+
+
 class _Searcher(Searcher):
+    """Gives Tune the trials that the recorder hands out."""
+
     def __init__(self, recorder: TrialRecorder) -> None:
         super().__init__()
         self._recorder = recorder
@@ -121,16 +196,21 @@ class _Searcher(Searcher):
 
 
 class _Scheduler(FIFOScheduler):
+    """Passes each epoch to the recorder, which says whether the trial goes on."""
+
     def __init__(self, recorder: TrialRecorder) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._recorder = recorder
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
-        goes_on = self._recorder.add_epoch(self._recorder.trials[trial.config["trial"]], result["record"])
+        recorded = self._recorder.trials[trial.config["trial"]]
+        goes_on = self._recorder.add_epoch(recorded, result["record"])
         return self.CONTINUE if goes_on else self.STOP
 
 
-class _Failures(tune.Callback):
+class _FailureCallback(tune.Callback):
+    """Tells the recorder of each trial that fails."""
+
     def __init__(self, recorder: TrialRecorder) -> None:
         self._recorder = recorder
 
@@ -153,11 +233,11 @@ class _Stopper(tune.Stopper, tune.Callback):
     """Stops Tune, and kills the trials' actors, since Tune would wait ten seconds for those that are in an epoch."""
 
     def __init__(self) -> None:
-        self._is_set = False
+        self._is_stopped = False
         self._actors: list[Any] = []
 
     def __getstate__(self) -> dict[str, object]:
-        return {}
+        return {}  # Tune pickles its own settings, which a resume never reads
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
@@ -165,10 +245,10 @@ class _Stopper(tune.Stopper, tune.Callback):
     def on_trial_start(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
         self._actors.append(trial.temporary_state.ray_actor)
 
-    def set(self) -> None:
-        self._is_set = True
+    def stop_now(self) -> None:
+        self._is_stopped = True
         for actor in self._actors:
             ray.kill(actor)
 
     def stop_all(self) -> bool:
-        return self._is_set
+        return self._is_stopped

@@ -38,9 +38,9 @@ def label_on_ray(
         origin = stack.enter_context(serving_files()) if address else None
         backbone = settings.backbone
 
-        def make(device: torch.device) -> Labeller:
+        def make_labeller(device: torch.device) -> Labeller:
             with unpacked(model) as folder:
                 predictor = retrying(lambda: czsl_models.load(folder, device=str(device), backbone=backbone))
             return Labeller(predictor, question, origin)
 
-        yield from map_on_workers(pickle_for_workers(make, [settings]), shards, placement)
+        yield from map_on_workers(pickle_for_workers(make_labeller, [settings]), shards, placement)

@@ -10,36 +10,36 @@ from typing import Any, Literal, NamedTuple
 
 from ray import ObjectRef
 from ray.cloudpickle import cloudpickle
-from ray.util.queue import Queue
 
 from czsl_models.core.results import Epoch
 from czsl_models.core.settings import Settings
 from czsl_models.errors import InputError
 from czsl_models.io.files import Files
-from czsl_platform.cluster.nodes import on_this_node
 from czsl_platform.cluster.placement import Placement
 from czsl_platform.execution.job import Assignment
+from czsl_platform.execution.on_ray.mailbox import Mailbox, MessageQueue
 from czsl_platform.runs.trial import Failure
 
 
 @dataclass(frozen=True)
-class Link:
+class RunLink:
     """What connects a group of workers with the run. Only the workers unpickle the job, which imports torch."""
 
     job: "ObjectRef[bytes]"
-    events: Queue  # of the driver
+    mailbox: Mailbox
+    events: MessageQueue  # which the driver reads
     placement: Placement
     folder: Path  # the run's, which only processes on the driver's node can read
-    local: bool  # whether the cluster is a private one on this machine
+    is_local: bool  # whether the cluster is a private one on this machine
 
 
-class Start(NamedTuple):
+class StartTrial(NamedTuple):
     """The order to begin a trial, which also ends the one that the workers were training."""
 
     assignment: "ObjectRef[Assignment]"
 
 
-Order = Start | Literal["continue", "exit"]
+Order = StartTrial | Literal["continue", "exit"]
 
 
 class EpochOutcome(NamedTuple):
@@ -48,10 +48,10 @@ class EpochOutcome(NamedTuple):
     trial: int
     result: Epoch | Failure
     files: "ObjectRef[Files]"
-    reply: Queue
+    reply: MessageQueue
 
 
-class Progress(NamedTuple):
+class StepProgress(NamedTuple):
     trial: int
     share: float  # of its steps that are done
 
@@ -69,7 +69,7 @@ class LogLine(NamedTuple):
         logging.getLogger(__name__).log(self.level, self.text)
 
 
-Event = EpochOutcome | Progress | PrintedText | LogLine
+Event = EpochOutcome | StepProgress | PrintedText | LogLine
 
 
 class TrialError(Exception):
@@ -81,7 +81,7 @@ def as_metrics(epoch: Epoch) -> dict[str, Any]:
     return {"epoch": epoch.number, "score": epoch.score, "val": epoch.val.model_dump(), "train": epoch.losses}
 
 
-def forward_log(name: str, queue: Queue, prefix: Callable[[], str] = str) -> None:
+def forward_log(name: str, queue: MessageQueue, prefix: Callable[[], str] = str) -> None:
     """In one of Ray's processes: put a logger's progress and warnings in a queue that the driver reads."""
 
     class Forwarder(logging.Handler):
@@ -90,10 +90,6 @@ def forward_log(name: str, queue: Queue, prefix: Callable[[], str] = str) -> Non
 
     logging.getLogger(name).setLevel(logging.INFO)
     logging.getLogger(name).addHandler(Forwarder())
-
-
-def start_queue() -> Queue:
-    return Queue(actor_options={"num_cpus": 0, "scheduling_strategy": on_this_node()})
 
 
 def pickle_for_workers(value: object, variants: Iterable[Settings]) -> bytes:

@@ -14,15 +14,16 @@ import ray
 from ray import tune
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt
 
 from czsl_models.core.out_of_memory import fallback_notice, fallbacks, is_out_of_memory
 from czsl_models.core.results import Epoch
 from czsl_models.io.timeouts import in_background
 from czsl_platform.cluster.environment import rare_garbage_collection
-from czsl_platform.cluster.scaling import remove_abandoned_groups
+from czsl_platform.cluster.ray_internals import remove_abandoned_groups
 from czsl_platform.execution.job import Assignment
-from czsl_platform.execution.on_ray.messages import Link, LogLine, Order, Start, TrialError, as_metrics, start_queue
-from czsl_platform.execution.on_ray.rendezvous import WAIT, FileRendezvous
+from czsl_platform.execution.on_ray.messages import LogLine, Order, RunLink, StartTrial, TrialError, as_metrics
+from czsl_platform.execution.on_ray.rendezvous import Rendezvous
 from czsl_platform.runs.folder import RunFolder
 from czsl_platform.runs.trial import Failure
 
@@ -36,35 +37,40 @@ TRAIN_SWITCHES = {
 
 
 class WorkersLostError(Exception):
-    """A worker's process or node is gone, through no fault of the trial. Its argument is the `Failure`."""
+    """A worker's process or node is gone, through no fault of the trial."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.error)
+        self.failure = failure
 
 
 class TrialActor(tune.Trainable):
     """Its config is every setting under its dotted name, and the number of the `trial`."""
 
-    def setup(self, config: dict[str, Any], link: Link) -> None:  # type: ignore[override]
+    def setup(self, config: dict[str, Any], link: RunLink) -> None:  # type: ignore[override]
         remove_abandoned_groups()  # this actor may replace one that was killed
         self._link = link
         self._workers: WorkerGroup | None = None
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._begun = False  # whether the present workers have been given this trial
+        self._workers_have_trial = False
         self._fallbacks = fallbacks(new_config, self._link.placement.workers)
-        self._fallback: dict[str, Any] = {}
+        self._fallback: dict[str, Any] = {}  # the settings in use, if the trial's own needed too much memory
         return True
 
     def step(self) -> dict[str, Any]:
-        """A failure is returned and not raised, so that Tune keeps this process for the next trial."""
-        for retries_left in reversed(range(RETRIES + 1)):
-            try:
-                result = self._run_epoch_within_memory()
-                break
-            except WorkersLostError as lost:
-                result = lost.args[0]
-                self._begun = False
-                if retries_left:
-                    self._warn(f" lost its workers, and gets new ones ({result.error})")
+        """Train one epoch. A failure is returned and not raised, so that Tune keeps this process for the next trial."""
+        retrying = Retrying(
+            retry=retry_if_exception_type(WorkersLostError),
+            stop=stop_after_attempt(1 + RETRIES),
+            before_sleep=self._warn_of_lost_workers,
+            reraise=True,
+        )
+        try:
+            result = retrying(self._run_epoch_within_memory)
+        except WorkersLostError as lost:
+            result = lost.failure
         if isinstance(result, Failure):
             return {"done": True, "failure": result}
         return {**as_metrics(result), "record": result}
@@ -76,6 +82,10 @@ class TrialActor(tune.Trainable):
 
     def _warn(self, news: str) -> None:
         self._link.events.put(LogLine(logging.WARNING, f"trial {self.config['trial']}{news}"))
+
+    def _warn_of_lost_workers(self, state: RetryCallState) -> None:
+        lost = state.outcome and state.outcome.exception()
+        self._warn(f" lost its workers, and gets new ones ({lost})")
 
     def _run_epoch_within_memory(self) -> Epoch | Failure:
         """If memory runs out, new workers go on from the last epoch with settings that need less."""
@@ -93,66 +103,62 @@ class TrialActor(tune.Trainable):
         if not (self._workers and self._workers.is_running):
             self.cleanup()
             self._workers = WorkerGroup(self._link)
-            self._begun = False
-        if self._begun:
+            self._workers_have_trial = False
+        if self._workers_have_trial:
             return self._workers.run_epoch("continue")
         settings = self.config | self._fallback
-        number = settings.pop("trial")
-        assignment = Assignment.read(RunFolder(self._link.folder), number, settings)
-        self._begun = True
-        return self._workers.run_epoch(Start(ray.put(assignment)))
+        trial_id = settings.pop("trial")
+        assignment = Assignment.read(RunFolder(self._link.folder), trial_id, settings)
+        self._workers_have_trial = True
+        return self._workers.run_epoch(StartTrial(ray.put(assignment)))
 
 
 class WorkerGroup:
     """One run of Ray Train that trains trial after trial, so that its workers start and load the backbone once."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: RunLink) -> None:
         self._link = link
-        self._orders = start_queue()
-        self._results = start_queue()
-        self._fitting = in_background(self._fit)
+        self._orders = link.mailbox.new_queue()
+        self._results = link.mailbox.new_queue()
+        self._training = in_background(self._run_train)
 
     @property
     def is_running(self) -> bool:
-        return not self._fitting.done()
+        return not self._training.done()
 
     def run_epoch(self, order: Order) -> Epoch | Failure:
         """Give the workers an order, and wait until the epoch that follows has been stored."""
         self._send(order)
         reply = in_background(self._results.get)
-        wait([reply, self._fitting], return_when=FIRST_COMPLETED)
+        wait([reply, self._training], return_when=FIRST_COMPLETED)
         if not reply.done():
-            return _failure(self._fitting.exception() or RuntimeError("the workers exited"))
+            return _failure_of(self._training.exception() or RuntimeError("the workers exited"))
         result: Epoch | Failure = reply.result()
         return result
 
     def shut_down(self) -> None:
         self._send("exit")
-        wait([self._fitting], EXIT_SECONDS)
-        for queue in (self._orders, self._results):
-            queue.shutdown(force=True)
+        wait([self._training], EXIT_SECONDS)
+        self._orders.close()
+        self._results.close()
 
     def _send(self, order: Order) -> None:
         """Each worker takes one copy. None can take a second, since an epoch ends only when all have begun it."""
-        self._orders.put_nowait_batch([order] * self._link.placement.workers)
+        self._orders.put(*[order] * self._link.placement.workers)
 
-    def _fit(self) -> None:
+    def _run_train(self) -> None:
         os.environ.update(TRAIN_SWITCHES)
         link = self._link
         placement = link.placement
         scratch = RunFolder(link.folder).scratch
         name = f"czsl-workers-{uuid.uuid4().hex[:8]}"
-        backend: Any = FileRendezvous(placement.backend, str(scratch / f"{name}.store"))
-        if placement.workers > 1 and not link.local:
-            from czsl_platform.execution.on_ray.tcp_rendezvous import TcpRendezvous
-
-            backend = TcpRendezvous(placement.backend, timeout_s=int(WAIT.total_seconds()))
+        meeting_file = str(scratch / f"{name}.store") if link.is_local else None
         # Workers that Train restarted would wait for an order that the lost ones took. The trial starts a new group.
         no_restarts: Any = FailureConfig(max_failures=0, max_preemption_failures=0)  # type: ignore[call-arg]
-        _LightTorchTrainer(
+        _LightTrainer(
             _work,
             train_loop_config={"link": link, "orders": self._orders, "results": self._results},
-            backend_config=backend,
+            backend_config=Rendezvous(placement.backend, meeting_file),
             scaling_config=ScalingConfig(
                 num_workers=placement.workers,
                 use_gpu=placement.gpus > 0,
@@ -162,10 +168,11 @@ class WorkerGroup:
         ).fit()
 
 
-class _LightTorchTrainer(DataParallelTrainer):
-    """`TorchTrainer`, without its import of torch and without two helper processes that take seconds to start.
+class _LightTrainer(DataParallelTrainer):
+    """Train's trainer, without two helper processes that take seconds to start. No public setting leaves them out.
 
-    One serves Ray Data. The other does the work of `remove_abandoned_groups`, but never ends if there is no dashboard.
+    One serves Ray Data. The other frees a killed controller's CPUs, but needs a dashboard. Without one it frees
+    nothing, delays each group's end by up to 12 seconds, and outlives the run. `remove_abandoned_groups` does its work.
     """
 
     def _create_default_callbacks(self) -> list[Any]:
@@ -173,8 +180,11 @@ class _LightTorchTrainer(DataParallelTrainer):
         return [callback for callback in super()._create_default_callbacks() if type(callback).__name__ not in unused]
 
 
-def _failure(error: BaseException) -> Failure:
-    """When one worker fails, the others lose their connection. So look first for an error of the trial's own."""
+def _failure_of(error: BaseException) -> Failure:
+    """Why a run of Train ended. Raises `WorkersLostError` if the trial was not at fault.
+
+    When one worker fails, the others lose their connection. So look first for an error of the trial's own.
+    """
     causes: list[BaseException] = list(getattr(error, "worker_failures", {}).values()) or [error]
     for cause in causes:
         if isinstance(cause, TrialError):

@@ -14,21 +14,21 @@ import ray.train
 import torch
 from ray.exceptions import RayActorError, WorkerCrashedError
 from ray.train.torch import get_device
-from ray.util.queue import Queue
 
 from czsl_models.core import distributed
 from czsl_models.core.devices import CPU, check_gpu, limit_memory
 from czsl_models.core.results import Epoch
 from czsl_models.errors import DivergedError, InputError
 from czsl_models.io.files import Files
+from czsl_platform.execution.on_ray.mailbox import MessageQueue
 from czsl_platform.execution.on_ray.messages import (
     EpochOutcome,
     Event,
-    Link,
     Order,
     PrintedText,
-    Progress,
-    Start,
+    RunLink,
+    StartTrial,
+    StepProgress,
     TrialError,
     as_metrics,
     forward_log,
@@ -39,7 +39,8 @@ from czsl_platform.runs.trial import Failure
 PROGRESS_SECONDS = 0.5
 
 
-def work(link: Link, orders: Queue, results: Queue) -> None:
+def work(link: RunLink, orders: MessageQueue, results: MessageQueue) -> None:
+    """Train what `orders` asks for. Each epoch's result reaches `results` once the driver has stored its files."""
     logging.getLogger("ray.train").setLevel(logging.WARNING)  # it would log each report to the trial's output
     if distributed.rank() == 0:
         forward_log("czsl_platform", link.events)
@@ -49,12 +50,15 @@ def work(link: Link, orders: Queue, results: Queue) -> None:
 
 
 class _RayTrainWorker(TrialTrainer):
-    def __init__(self, link: Link, orders: Queue, results: Queue) -> None:
-        super().__init__(pickle.loads(ray.get(link.job)), link.placement.cpus, _claim_device(link.placement.gpus))
+    def __init__(self, link: RunLink, orders: MessageQueue, results: MessageQueue) -> None:
+        job = pickle.loads(ray.get(link.job))
+        super().__init__(job, link.placement.cpus, _claim_device(link.placement.gpus))
         self._events = link.events
         self._orders = orders
         self._results = results
-        self._output = io.TextIOWrapper(_Sender(self._send_output), "utf-8", "backslashreplace", line_buffering=True)
+        self._output = io.TextIOWrapper(
+            _OutputSender(self._send_output), "utf-8", "backslashreplace", line_buffering=True
+        )
         self._next_order: Order | None = None  # one that came in place of "continue", and so ended a trial
         self._progress_due = 0.0
 
@@ -62,7 +66,7 @@ class _RayTrainWorker(TrialTrainer):
         """Train one trial after another, until the order to exit."""
         while True:
             order = self._next_order or self._orders.get()
-            if not isinstance(order, Start):
+            if not isinstance(order, StartTrial):
                 return
             self._next_order = None
             try:
@@ -75,15 +79,17 @@ class _RayTrainWorker(TrialTrainer):
     def step(self, done: int, total: int) -> None:
         if time.monotonic() > self._progress_due:
             self._progress_due = time.monotonic() + PROGRESS_SECONDS
-            self._send_once(Progress(self.assignment.trial, done / total))
+            self._send_once(StepProgress(self.assignment.trial, done / total))
 
     def report(self, epoch: Epoch, files: Files) -> bool:
         self._output.flush()
         ray.train.report({"trial": self.assignment.trial, **as_metrics(epoch)})
         self._send_once(EpochOutcome(self.assignment.trial, epoch, ray.put(files), self._results))
         order = self._orders.get()
-        self._next_order = None if order == "continue" else order
-        return self._next_order is None
+        if order == "continue":
+            return True
+        self._next_order = order
+        return False
 
     def _fail(self, error: Exception) -> None:
         """Report a failure. The workers exit if others would wait for this one, or if a GPU may be in a bad state."""
@@ -92,7 +98,8 @@ class _RayTrainWorker(TrialTrainer):
         failure = Failure.of(error)
         if distributed.size() == 1:  # its step has tried the fallbacks itself
             failure = replace(failure, may_fit_with_less=False)
-        if not isinstance(error, DivergedError) and (distributed.size() > 1 or self._device.type == "cuda"):
+        needs_new_workers = distributed.size() > 1 or self._device.type == "cuda"
+        if needs_new_workers and not isinstance(error, DivergedError):
             raise TrialError(failure) from None
         self._send_once(EpochOutcome(self.assignment.trial, failure, ray.put({}), self._results))
 
@@ -125,7 +132,7 @@ def _is_lost_connection(error: Exception) -> bool:
     return from_gloo or isinstance(error, torch.distributed.DistError | RayActorError | WorkerCrashedError)
 
 
-class _Sender(io.RawIOBase):
+class _OutputSender(io.RawIOBase):
     """A stream that passes what is written to a function."""
 
     name = "<output>"
