@@ -36,7 +36,8 @@ def parallel_map(
 ) -> Iterator[Result]:
     """Yield the results in the order of the items, and show progress. `threads` suit a job that mostly waits.
 
-    No thread is left once the iterator is exhausted or closed.
+    No thread or process is left once the iterator is exhausted or closed. That is why this uses joblib's executor
+    directly: `joblib.Parallel` keeps its processes for five minutes after their work.
     """
     with restored_environment():
         from joblib.externals import loky  # unlike Python's own pool, it does not run the caller's script again

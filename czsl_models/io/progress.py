@@ -26,7 +26,7 @@ def progress(description: str, total: int | None) -> Iterator[Advance]:
         return
     _running.add(job)
     try:
-        display = [log_lines, *_displays][-1]  # the innermost, or else the default
+        display = [log_lines, *_displays][-1]  # in one step, since another thread may end the innermost
         with display(description, total) as advance:
             yield advance
     finally:
@@ -57,9 +57,12 @@ def log_lines(description: str, total: int | None) -> Iterator[Advance]:
         now = time.monotonic()
         if now >= due:
             due = now + NEXT_LINE_SECONDS
-            line = f"{description}: {done:,}" + (f" of {total:,}" if total else "")
+            line = f"{description}: {done:,}"
+            if total:
+                line += f" of {total:,}"
             if total and 0 < done < total:
-                line += f", {timedelta(seconds=round((now - start) * (total - done) / done))} left"
+                seconds_left = (now - start) * (total - done) / done
+                line += f", {timedelta(seconds=round(seconds_left))} left"
             logging.getLogger(__name__).info(line)
 
     yield advance

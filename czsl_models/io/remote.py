@@ -35,11 +35,11 @@ class Remote:
         return cls(system, PurePosixPath(inner), without_credentials(uri))
 
     def __truediv__(self, name: str) -> Self:
-        return self._moved(self.path / name, quote(name))
+        return self._at(self.path / name, quote(name))
 
     @property
     def parent(self) -> Self:
-        return self._moved(self.path.parent, "..")
+        return self._at(self.path.parent, "..")
 
     @property
     def is_local(self) -> bool:
@@ -87,7 +87,7 @@ class Remote:
         with suppress(FileNotFoundError):
             self.system.delete_file(str(self.path))
 
-    def _moved(self, path: PurePosixPath, step: str) -> Self:
+    def _at(self, path: PurePosixPath, step: str) -> Self:
         """The remote at `path`. `step` is the relative URI path that leads there from this one."""
         if not is_uri(self.uri):
             return replace(self, path=path, uri=str(path))

@@ -1,4 +1,8 @@
-"""URIs, and taking the credentials out of any text that leaves czsl."""
+"""URIs, and taking the credentials out of any text that leaves czsl.
+
+`urllib.parse` does not do the second job. These URIs lie anywhere in an error's text, and their passwords are seldom
+escaped, so it would take one with a `/`, `?` or `#` for a host, a path or a query.
+"""
 
 import re
 from typing import Any

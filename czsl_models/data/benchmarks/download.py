@@ -1,11 +1,15 @@
-"""Downloading a file, with retries that carry on from the last byte received."""
+"""Downloading a file, with retries that carry on from the last byte received.
+
+pooch would start again from the first byte after a broken connection, and a benchmark has gigabytes.
+"""
 
 import re
 import ssl
 from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse, InvalidURL
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from urllib.error import HTTPError, URLError
+from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_chain, wait_fixed
@@ -37,7 +41,7 @@ def download(address: str, target: Path) -> None:
     while target.stat().st_size > size_before:  # another round, if the last one made progress
         size_before = target.stat().st_size
         try:
-            return attempts(_continue, address, target)
+            return attempts(_download_rest, address, target)
         except (ValueError, InvalidURL) as error:
             raise InputError(f"{address!r} is not a usable address: {printable(str(error))}") from None
         except NETWORK_ERRORS as error:
@@ -53,15 +57,15 @@ def _is_transient(error: BaseException) -> bool:
     return isinstance(error, NETWORK_ERRORS) and not isinstance(error, InvalidURL)
 
 
-def _continue(address: str, target: Path) -> None:
+def _download_rest(address: str, target: Path) -> None:
     """Request the bytes that `target` lacks, and append them."""
     start = target.stat().st_size
-    version = target.with_suffix(".edition")
+    version_file = target.with_suffix(".edition")
     headers = {"User-Agent": "czsl"}
     if start:
         headers["Range"] = f"bytes={start}-"
-        if version.exists() and version.read_bytes():  # a server whose file has changed then sends all of the new one
-            headers["If-Range"] = version.read_text("utf-8")
+        if version_file.exists() and version_file.read_bytes():  # if its file has changed, a server sends all of it
+            headers["If-Range"] = version_file.read_text("utf-8")
     try:
         response = urlopen(Request(address, headers=headers), timeout=TIMEOUT_SECONDS)
     except HTTPError as error:
@@ -70,14 +74,14 @@ def _continue(address: str, target: Path) -> None:
             raise
         if error.headers.get("Content-Range") != f"bytes */{start}":  # else nothing was left to send
             target.write_bytes(b"")
-            _continue(address, target)
+            _download_rest(address, target)
         return
     with response:
         start, total = _span(response, start)
         if not start:
             target.write_bytes(b"")
-            version.write_text(_version(response), "utf-8")
-        file_name = address.partition("?")[0].rpartition("/")[2]
+            version_file.write_text(_version(response), "utf-8")
+        file_name = PurePosixPath(urlsplit(address).path).name
         _receive(response, target, total, f"Downloading {printable(file_name)}")
 
 

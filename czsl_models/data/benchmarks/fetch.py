@@ -1,6 +1,5 @@
 """Getting a benchmark into the cache: download, unpack, arrange and verify."""
 
-import hashlib
 import logging
 import os
 import shutil
@@ -15,6 +14,7 @@ from czsl_models.data.cache import cache_folder
 from czsl_models.data.files.archive import unpack
 from czsl_models.data.findings import Findings, printable
 from czsl_models.errors import InputError, suggest
+from czsl_models.io.checksums import digest
 from czsl_models.io.files import atomic
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,9 @@ def fetch(name: str, sources: Sequence[str] = ()) -> Path:
         if benchmark.root.exists():
             _verify(benchmark, benchmark.root, f"Delete {benchmark.root} and get it again.")
         else:
-            archives = {source: _obtain(source, folder / "downloads") for source in sources or benchmark.addresses}
+            archives = {
+                source: _local_archive(source, folder / "downloads") for source in sources or benchmark.addresses
+            }
             _install(benchmark, archives, folder)
         shutil.rmtree(folder / "downloads", ignore_errors=True)
     return benchmark.root
@@ -44,10 +46,10 @@ def _is_address(source: str) -> bool:
     return source.lower().startswith(("http://", "https://"))
 
 
-def _obtain(source: str, downloads: Path) -> Path:
+def _local_archive(source: str, downloads: Path) -> Path:
     if not _is_address(source):
         return Path(source)
-    target = downloads / f"{hashlib.sha256(source.encode()).hexdigest()[:16]}.download"
+    target = downloads / f"{digest(source.encode())[:16]}.download"
     download(source, target)
     return target
 
@@ -73,8 +75,9 @@ def _arrange(benchmark: Benchmark, unpacked: Path, root: Path) -> None:
         roots = [place for place in roots if place.name in (benchmark.folder, benchmark.name)]
     pictures = [folder for place in roots + places for folder in picture_folders(place) if any(folder.iterdir())]
     if not roots or not pictures:
+        lacking = "pictures" if roots else METADATA
         raise InputError(
-            f"the archives hold no {'pictures' if roots else METADATA} for {benchmark.name}. "
+            f"the archives hold no {lacking} for {benchmark.name}. "
             f"Give --from once for each of these, or for a copy of it: {', '.join(benchmark.addresses)}"
         )
     root.mkdir()

@@ -1,6 +1,5 @@
 """Data at a URI, as a copy in the cache that is kept up to date."""
 
-import hashlib
 import os
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from pyarrow.fs import FileInfo
 from czsl_models.data.cache import cache_folder
 from czsl_models.data.files.archive import has_archive_name
 from czsl_models.errors import InputError
+from czsl_models.io.checksums import digest
 from czsl_models.io.parallel import parallel_map
 from czsl_models.io.remote import ERRORS, Remote
 from czsl_models.io.timeouts import with_timeout
@@ -21,14 +21,17 @@ def mirror(uri: str) -> Path:
     """Copy a remote folder, an archive, or a table and its whole folder, to the cache. Return the local path."""
     try:
         source = with_timeout(lambda: Remote.open(uri))
-        if archive := with_timeout(lambda: _archive_of(source)):
+        archive = with_timeout(lambda: _archive_of(source))
+        if archive:
             copy = Path(archive.path) if source.is_local else _copy_archive(archive)
             return copy / source.path.relative_to(archive.path)
         if not with_timeout(source.exists):
             raise FileNotFoundError("nothing is there")
         if source.is_local:
             return Path(source.path)
-        return _copy(source.parent) / source.path.name if source.is_file() else _copy(source)
+        if source.is_file():
+            return _copy_folder(source.parent) / source.path.name
+        return _copy_folder(source)
     except ERRORS as error:
         raise InputError(
             without_credentials(f"cannot read --data {uri}: {error}\nCheck the URI, the network and the credentials.")
@@ -49,18 +52,19 @@ def _copy_archive(archive: Remote) -> Path:
     return _copy_files(archive.parent, wanted, archive.uri) / archive.path.name
 
 
-def _copy(folder: Remote) -> Path:
+def _copy_folder(folder: Remote) -> Path:
     return _copy_files(folder, folder.files(), folder.uri)
 
 
 def _copy_files(folder: Remote, wanted: dict[str, FileInfo], key: str) -> Path:
     """Fetch the files whose size or modification time differs from their copy's, and delete stale copies."""
-    with cache_folder("remote", hashlib.sha256(key.encode()).hexdigest()[:16]) as place:
+    with cache_folder("remote", digest(key.encode())[:16]) as place:
         root = place / folder.path.name
 
         def fetch(name: str) -> None:
             (folder / name).download(root / name)
-            os.utime(root / name, ns=(wanted[name].mtime_ns or 0,) * 2)
+            modified = wanted[name].mtime_ns or 0
+            os.utime(root / name, ns=(modified, modified))
 
         for path in list(root.rglob("*")):
             if path.is_file() and path.relative_to(root).as_posix() not in wanted:

@@ -1,4 +1,4 @@
-"""Where runs go on this machine."""
+"""The paths of runs and of their MLflow store on this machine, and whether a folder is free for a new run."""
 
 import json
 import os
@@ -26,7 +26,8 @@ def job_config() -> dict[str, Any]:
 
 def persistent_path(path: Path) -> Path:
     """An absolute path. A Ray job's working folder is temporary, so there a relative one is taken from ~/czsl."""
-    return ((Path.home() / JOB_HOME if job_config() else Path()) / path.expanduser()).resolve()
+    base = Path.home() / JOB_HOME if job_config() else Path()
+    return (base / path.expanduser()).resolve()
 
 
 def make_runs_folder(out: Path | None) -> Path:
@@ -46,6 +47,12 @@ def check_utf8(place: Path | str, advice: str) -> None:
         str(place).encode()
     except UnicodeEncodeError:
         raise InputError(f"the path {str(place)!a} is not UTF-8, which MLflow and Ray need. {advice}") from None
+
+
+def sqlite_uri(database: Path) -> str:
+    database = database.resolve()
+    check_utf8(database, "Rename its folder, or give another.")
+    return SQLITE + quote(database.as_posix(), safe="/: ")
 
 
 def sqlite_file(uri: str | None) -> Path | None:
@@ -86,9 +93,3 @@ def are_leftovers(names: Iterable[str], read: Callable[[str], bytes | None]) -> 
 
 def _is_empty_working_folder(path: Path) -> bool:
     return path.name in ("trials", ".scratch") and path.is_dir() and not any(path.iterdir())
-
-
-def sqlite_uri(database: Path) -> str:
-    database = database.resolve()
-    check_utf8(database, "Rename its folder, or give another.")
-    return SQLITE + quote(database.as_posix(), safe="/: ")

@@ -40,19 +40,22 @@ def open_storage(uri: str) -> Remote:
     try:
         return with_timeout(probe)
     except ERRORS as error:
-        raise as_full_disk(error, uri) or InputError(
+        refusal = InputError(
             f"cannot write to the storage {uri}: {error}\nCheck the URI, that its bucket exists, and the credentials."
-        ) from None
+        )
+        raise as_full_disk(error, uri) or refusal from None
 
 
 class Storage:
+    """The stored copy of one run. Each change is tried again if it fails, and is made only under the lease."""
+
     def __init__(self, place: Remote) -> None:
         self.place = place  # the run's own folder
         self.uri = place.uri
         self._holder = uuid.uuid4().hex.encode()
-        self._lost = False
-        self._renewed = 0.0  # by the wall clock, which goes on while a laptop sleeps
-        self._failing = False
+        self._lease_is_lost = False
+        self._renewed_at = 0.0  # by the wall clock, which goes on while a laptop sleeps
+        self._is_failing = False
 
     def upload(self, source: Path, name: str) -> None:
         self._with_retries(lambda: (self.place / name).upload(source))
@@ -65,7 +68,7 @@ class Storage:
                 self.upload(folder / left[0], left[0])
                 del left[0]
         except KeyboardInterrupt:
-            if not self._failing:
+            if not self._is_failing:
                 for name in left:
                     self.upload(folder / name, name)
             raise
@@ -83,7 +86,7 @@ class Storage:
         ended = Event()
         self._wait_for_lease(lease)
         _write(lease, self._holder)
-        self._renewed = time.time()
+        self._renewed_at = time.time()
         renewing = in_background(lambda: self._keep_renewing(ended))
         try:
             yield
@@ -91,7 +94,7 @@ class Storage:
             ended.set()
             with suppress(*ERRORS):
                 renewing.result(timeout=RENEWAL_SECONDS)
-                if not self._lost:
+                if not self._lease_is_lost:
                     with_timeout(lease.delete)
 
     def _wait_for_lease(self, lease: Remote) -> None:
@@ -109,45 +112,45 @@ class Storage:
                 raise InputError(f"another process is working in {self.uri}. Wait for it to end.")
 
     def _keep_renewing(self, ended: Event) -> None:
-        while not (self._lost or ended.wait(RENEWAL_SECONDS)):
+        while not (self._lease_is_lost or ended.wait(RENEWAL_SECONDS)):
             with suppress(*ERRORS):
                 self._renew()
 
     def _renew(self) -> None:
         lease = self.place / LEASE
         now = time.time()
-        self._lost = self._lost or not (lease.read() or b"").startswith(self._holder)
-        if not self._lost:
-            _write(lease, self._holder + f" {now}".encode())
-            self._renewed = now
+        if self._lease_is_lost or not (lease.read() or b"").startswith(self._holder):
+            self._lease_is_lost = True
+            return
+        _write(lease, self._holder + f" {now}".encode())
+        self._renewed_at = now
 
     def _with_retries(self, change: Callable[[], None]) -> None:
         """After one change has been given up, the rest get one try each, so that the run can end."""
         retrying = Retrying(
             retry=retry_if_exception(lambda error: isinstance(error, ERRORS) and not as_full_disk(error, self.uri)),
-            stop=stop_after_attempt(1 if self._failing else ATTEMPTS),
+            stop=stop_after_attempt(1 if self._is_failing else ATTEMPTS),
             wait=wait_exponential(max=60),
             before_sleep=_warn_of_retry,
             reraise=True,
         )
         try:
-            retrying(self._change, change)
+            retrying(self._try_under_lease, change)
         except ERRORS as error:
-            raise as_full_disk(error, self.uri) or RunError(
-                f"the storage {self.uri} cannot be written: {error}"
-            ) from None
+            failure = RunError(f"the storage {self.uri} cannot be written: {error}")
+            raise as_full_disk(error, self.uri) or failure from None
 
-    def _change(self, change: Callable[[], None]) -> None:
+    def _try_under_lease(self, change: Callable[[], None]) -> None:
         try:
-            if time.time() - self._renewed > LEASE_SECONDS / 2:
+            if time.time() - self._renewed_at > LEASE_SECONDS / 2:
                 self._renew()
-            if self._lost:
+            if self._lease_is_lost:
                 raise RunError(f"another process has taken over {self.uri}")
             change()
         except ERRORS:
-            self._failing = True
+            self._is_failing = True
             raise
-        self._failing = False
+        self._is_failing = False
 
 
 def _warn_of_retry(state: RetryCallState) -> None:

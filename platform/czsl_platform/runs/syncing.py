@@ -24,11 +24,12 @@ logger = logging.getLogger(__name__)
 def pull(place: Remote, folder: Path) -> list[str]:
     """Copy the run to the folder. Returns the files that were damaged in the storage, and sound in the folder."""
     with _downloaded(place, folder) as stored:
-        if fault := fault_of(stored / RUN_FILE):
+        fault = fault_of(stored / RUN_FILE)
+        if fault:
             raise DamagedFileError(fault.replace(str(stored), place.uri), "Restore it.")
         kept = _repair(stored, folder, place.uri) if (folder / RUN_FILE).exists() else []
-        _record_place(RunFolder(stored), folder)
-        for name in _names(stored):
+        _record_new_folder(RunFolder(stored), folder)
+        for name in _file_names(stored):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (stored / name).replace(folder / name)
     return kept
@@ -36,11 +37,11 @@ def pull(place: Remote, folder: Path) -> list[str]:
 
 def push(folder: Path, storage: Storage) -> None:
     """Copy the run to its storage. A damaged file that cannot be repaired does not replace the stored one."""
-    faulty = [name for name in _names(folder) if _fault(folder, name)]
+    faulty = [name for name in _file_names(folder) if _fault(folder, name)]
     if faulty and (storage.place / RUN_FILE).exists():
         with _downloaded(storage.place, folder) as stored:
             _repair(folder, stored, str(folder))
-    for name in _names(folder):
+    for name in _file_names(folder):
         is_still_damaged = name in faulty and _fault(folder, name)
         if not (is_still_damaged and (storage.place / name).exists()):
             storage.upload(folder / name, name)
@@ -58,7 +59,7 @@ def _downloaded(place: Remote, folder: Path) -> Iterator[Path]:
         yield Path(temporary)
 
 
-def _record_place(stored: RunFolder, folder: Path) -> None:
+def _record_new_folder(stored: RunFolder, folder: Path) -> None:
     """Record the run's new place. Otherwise it would be taken for a copy of the folder that it was stored from."""
     if not has_changed(stored.read_as_stored(RUN_FILE)):
         stored.write(RUN_FILE, stored.read(RUN_FILE) | {"folder": str(folder)})
@@ -71,7 +72,7 @@ def _repair(later: Path, other: Path, shown: str) -> list[str]:
     """
     same_commands = RunFolder(later).info().commands == RunFolder(other).info().commands
     repaired: list[str] = []
-    for name in _names(other):
+    for name in _file_names(other):
         is_model = Path(name).name in MODEL_FILES
         files = [Path(name).with_name(file).as_posix() for file in MODEL_FILES] if is_model else [name]
         is_absent = not any((later / file).exists() for file in files)
@@ -109,7 +110,7 @@ def _are_equal(one: Path, other: Path) -> bool:
     return one.is_file() and other.is_file() and one.read_bytes() == other.read_bytes()
 
 
-def _names(folder: Path) -> list[str]:
+def _file_names(folder: Path) -> list[str]:
     """`run.json` goes last, since with it a place counts as having the run."""
     names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
     return sorted((name for name in names if not _is_hidden(name)), key=lambda name: (name == RUN_FILE, name))

@@ -32,7 +32,7 @@ def check_server(uri: str) -> None:
 
 
 def open_experiment(uri: str, runs: Path, name: str) -> tuple[MlflowClient, str]:
-    """A client, and the number of the experiment. A SQLite store keeps its artifacts in the folder `runs`."""
+    """A client, and the id of the experiment. A SQLite store keeps its artifacts in the folder `runs`."""
     file = sqlite_file(uri)
     # Processes that create one SQLite store together crash.
     with opening(uri), FileLock(runs / f".{DATABASE}.lock") if file else nullcontext():

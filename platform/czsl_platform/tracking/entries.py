@@ -3,6 +3,7 @@
 MLflow lets no parameter change. So what is not final when a run begins is a tag, or is logged once it is final.
 """
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -17,12 +18,15 @@ from czsl_platform.runs.trial import Trial
 KEY_TAG, PARENT_TAG = "czsl.key", "mlflow.parentRunId"
 PROPOSED = "proposed."
 SCORE = "score"  # the figure by which a trial was selected
-LAST_CURVE = "epoch_seconds"
+LAST_CURVE = "epoch_seconds"  # every epoch has it, so its steps tell which epochs are logged
+LONGEST_NAME = 250  # of a run or a parameter, in MLflow's tables
 EXTENSIBLE = ("trials", "top", "seeds", "time_budget")  # a resume may change these, and the results with them
 
 
 @dataclass(frozen=True)
 class Entry:
+    """What is to be logged in one MLflow run."""
+
     name: str
     params: Mapping[str, Any] = field(default_factory=dict)
     tags: Mapping[str, Any] = field(default_factory=dict)
@@ -32,9 +36,9 @@ class Entry:
 
 def parent_entry(name: str, spec: RunSpec) -> Entry:
     """Its parameters are the settings that all its trials share."""
-    values, varied = flatten(spec.record()), spec.varied
-    shared = {key: value for key, value in values.items() if key not in (*varied, *EXTENSIBLE)}
-    if "model.name" in varied:
+    values = flatten(spec.record())
+    shared = {key: value for key, value in values.items() if key not in (*spec.varied, *EXTENSIBLE)}
+    if "model.name" in spec.varied:
         shared = {key: value for key, value in shared.items() if not key.startswith(("model.", "models."))}
     return Entry(name, shared, tags={key: values[key] for key in EXTENSIBLE if key in values})
 
@@ -42,14 +46,19 @@ def parent_entry(name: str, spec: RunSpec) -> Entry:
 def summary_entry(summary: Summary, spec: RunSpec) -> Entry:
     """The parent once the run has ended. It has the winner's figures, or else each row's under `N LABEL/`."""
     tags: dict[str, Any] = dict(parent_entry("", spec).tags)
-    metrics, others = {}, summary.baselines
+    metrics: dict[str, float] = {}
+    others = summary.baselines
     best = summary.best
     if best and summary.untrained:
         tags["best"] = {"trial": best.trial, "default_world": best.default_world, **best.params}
-        metrics, others = _final_metrics(best, spec), [Row.of("untrained", summary.untrained), *others]
-    for number, row in enumerate([] if best else summary.rows, 1):
-        tags[f"row {number}"] = {"label": row.label, "seeds": -(-len(row.trials) // (spec.folds or 1)), **row.params}
-        metrics |= _row_metrics(row, " ".join([str(number), *re.findall(r"[\w.-]+", row.label)])[:120].strip() + "/")
+        metrics = _final_metrics(best, spec)
+        others = [Row.of("untrained", summary.untrained), *others]
+    if not best:
+        for number, row in enumerate(summary.rows, 1):
+            seeds = math.ceil(len(row.trials) / (spec.folds or 1))
+            tags[f"row {number}"] = {"label": row.label, "seeds": seeds, **row.params}
+            heading = " ".join([str(number), *re.findall(r"[\w.-]+", row.label)])[:120].strip()
+            metrics |= _row_metrics(row, f"{heading}/")
     for row in others:
         tags[row.label] = row.params
         metrics |= _row_metrics(row, f"{row.label}/")
@@ -59,7 +68,9 @@ def summary_entry(summary: Summary, spec: RunSpec) -> Entry:
 def fit_entry(name: str, spec: FitSpec) -> Entry:
     """A fit's run. Each model's own settings are under `models.NAME`."""
     values = {key: value for key, value in flatten(spec.record()).items() if not key.startswith("model.")}
-    params = {re.sub(r"[^\w.-]", "_", key)[-250:]: value for key, value in values.items() if key not in EXTENSIBLE}
+    params = {
+        re.sub(r"[^\w.-]", "_", key)[-LONGEST_NAME:]: value for key, value in values.items() if key not in EXTENSIBLE
+    }
     return Entry(name, params, tags={"time_budget": spec.time_budget})
 
 
@@ -69,7 +80,7 @@ def fit_results_entry(summary: FitSummary, spec: FitSpec) -> Entry:
     metrics: dict[str, float] = {}
     for key, interval in expected.interval.items():
         low, high = interval or (None, None)
-        metrics |= _figures({key: getattr(expected, key), f"{key}_low": low, f"{key}_high": high}, "expected/")
+        metrics |= _flat_metrics({key: getattr(expected, key), f"{key}_low": low, f"{key}_high": high}, "expected/")
     for header, rate in expected.labels.items():
         if rate:
             metrics[f"expected/labels/{_as_key(header)}"] = rate.value
@@ -84,24 +95,31 @@ def _as_key(name: str) -> str:
 def trial_entry(trial: Trial, spec: RunSpec) -> Entry:
     """A setting that the evaluation may tune again is at first only `proposed.NAME`, which the curves belong to."""
     values = spec.settings.replace(trial.params).flat() | trial.params | {"metric": spec.metric}
-    name, tuned_later, fold = trial.spec.row, spec.tuned_later, trial.spec.fold
-    if fold is not None:
-        name, values["fold"] = f"{name}, fold {fold}", fold
-    name = f"trial-{trial.id}" if spec.is_search else f"{name}, seed {trial.spec.seed}"
+    if trial.spec.fold is not None:
+        values["fold"] = trial.spec.fold
+    tuned_later = spec.tuned_later
     params = {PROPOSED + key if key in tuned_later else key: value for key, value in values.items()}
     metrics = {}
-    if trial.usable and (best := trial.best_epoch):
+    best = trial.best_epoch
+    if trial.usable and best:
         metrics = {"best_epoch/number": best.number, f"best_epoch/{SCORE}": best.score, SCORE: best.score}
-    name = name if len(name) <= 250 else f"{name[:120]} ... {name[-120:]}"  # what MLflow's column holds
-    return Entry(name, params, metrics=metrics)
+    return Entry(_trial_name(trial, spec), params, metrics=metrics)
+
+
+def _trial_name(trial: Trial, spec: RunSpec) -> str:
+    if spec.is_search:
+        return f"trial-{trial.id}"
+    fold = "" if trial.spec.fold is None else f", fold {trial.spec.fold}"
+    name = f"{trial.spec.row}{fold}, seed {trial.spec.seed}"
+    return name if len(name) <= LONGEST_NAME else f"{name[:120]} ... {name[-120:]}"
 
 
 def final_entry(trial: Trial, result: Result | None, summary: Summary, spec: RunSpec) -> Entry:
     """A trial once the run has ended. Without a result it was not evaluated, and keeps the values that it had."""
-    entry, values = trial_entry(trial, spec), result.params if result else trial.params
-    result = next(
-        (evaluated for evaluated in summary.top or () if evaluated.trial == trial.id), result
-    )  # with its gap to the winner
+    entry = trial_entry(trial, spec)
+    values = result.params if result else trial.params
+    top = {evaluated.trial: evaluated for evaluated in summary.top or ()}  # these also have their gap to the winner
+    result = top.get(trial.id, result)
     return replace(
         entry,
         tags={"winner": trial.id == summary.best.trial} if summary.best else {},
@@ -111,7 +129,9 @@ def final_entry(trial: Trial, result: Result | None, summary: Summary, spec: Run
 
 
 def epoch_metrics(epoch: Epoch) -> dict[str, float]:
-    return _figures({"train": epoch.losses, "val": {**dict(epoch.val), SCORE: epoch.score}, LAST_CURVE: epoch.seconds})
+    return _flat_metrics(
+        {"train": epoch.losses, "val": {**dict(epoch.val), SCORE: epoch.score}, LAST_CURVE: epoch.seconds}
+    )
 
 
 def _final_metrics(result: Result, spec: RunSpec) -> dict[str, float]:
@@ -128,19 +148,21 @@ def _row_metrics(row: Row, prefix: str) -> dict[str, float]:
     if behind := row.behind_best:
         low, high = behind.interval or (None, None)
         values["behind_best"] = {"mean": behind.mean, "low": low, "high": high}
-    return _figures(values, prefix)
+    return _flat_metrics(values, prefix)
 
 
 def _with_bounds(figures: Figures | None) -> dict[str, Any]:
     """Each figure, and beside it KEY_sd, and KEY_low and KEY_high for its interval."""
     if not figures:
         return {}
-    values: dict[str, Any] = {key: float(count) for key in Counts.model_fields if (count := getattr(figures, key))}
+    counts = {key: getattr(figures, key) for key in Counts.model_fields}
+    values: dict[str, Any] = {key: float(count) for key, count in counts.items() if count}
     for key, (mean, sd, interval) in figures.metrics.items():
         low, high = interval or (None, None)
         values |= {key: mean, f"{key}_sd": sd, f"{key}_low": low, f"{key}_high": high}
     return values | {"at_saved_bias": _with_bounds(figures.at_saved_bias)}
 
 
-def _figures(values: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
+def _flat_metrics(values: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
+    """The floats among nested values, under names such as `val/closed/auc`."""
     return {prefix + key.replace(".", "/"): value for key, value in flatten(values).items() if isinstance(value, float)}

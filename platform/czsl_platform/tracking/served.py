@@ -26,7 +26,7 @@ class Served(PythonModel):
             for _ in range(len(model_input))
         ]
 
-        def readable() -> Iterator[np.ndarray]:
+        def readable_pixels() -> Iterator[np.ndarray]:
             for row, content in zip(rows, map(bytes, model_input["image"]), strict=True):
                 try:
                     yield self._predictor.pixels(decode_picture(Path(), content))
@@ -35,11 +35,12 @@ class Served(PythonModel):
 
         precision = params["precision"] or None
         try:
-            answers = self._predictor.answer_pixels(readable(), params["top"], params["world"], precision)
+            answers = self._predictor.answer_pixels(readable_pixels(), params["top"], params["world"], precision)
         except czsl_models.InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         self._predictor.warn_of_unreached(precision)
-        for row, answer in zip((row for row in rows if not row["error"]), answers, strict=True):
+        readable_rows = [row for row in rows if not row["error"]]
+        for row, answer in zip(readable_rows, answers, strict=True):
             row |= asdict(answer)
         warning = self._predictor.warn_of_batch(answers)  # a server's client does not see its log
         return pd.DataFrame([row | {"warning": warning} for row in rows], dtype=object)

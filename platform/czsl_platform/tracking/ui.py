@@ -30,7 +30,8 @@ SERVER_SWITCHES = {
 def find_store(path: Path) -> tuple[str, str | None]:
     """The URI of the store at, in or beside a path. If the path is a run's folder, also the key of that run."""
     info = RunFolder(path).info() if (path / RUN_FILE).is_file() else None
-    database = (path.resolve().parent if info or path.name == DATABASE else path) / DATABASE
+    folder = path.resolve().parent if info or path.name == DATABASE else path
+    database = folder / DATABASE
     if info and info.tracking_uri and sqlite_file(info.tracking_uri) != database:
         raise InputError(f"this run is recorded in {info.tracking_uri}, and `czsl ui` serves only a folder's own store")
     if not database.is_file():
@@ -67,7 +68,8 @@ def _end(server: subprocess.Popen[bytes]) -> None:
         if hasattr(os, "killpg"):
             os.killpg(server.pid, signal.SIGTERM)
         else:  # Windows
-            for process in [*psutil.Process(server.pid).children(recursive=True), psutil.Process(server.pid)]:
+            parent = psutil.Process(server.pid)
+            for process in [*parent.children(recursive=True), parent]:
                 process.terminate()
     server.wait()
 

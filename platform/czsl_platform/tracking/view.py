@@ -34,29 +34,36 @@ def save_view(uri: str, experiment: str | None, key: str | None) -> Pages:
     """A view of the trials of the run with this key, or else of an experiment: by default the latest run's."""
     with opening(uri):
         client = MlflowClient(uri)
-        numbers = {stored.name: stored.experiment_id for stored in client.search_experiments()}
-    if experiment is not None and experiment not in numbers:
-        raise InputError(f"there is no experiment {experiment!r}. The store has {', '.join(map(repr, numbers))}.")
-    among = [numbers[experiment]] if experiment else list(numbers.values())
-    parent = next(iter(client.search_runs(among, f"tags.`{KEY_TAG}` = '{key}'")), None) if key else None
+        experiment_ids = {stored.name: stored.experiment_id for stored in client.search_experiments()}
+    if experiment is not None and experiment not in experiment_ids:
+        names = ", ".join(map(repr, experiment_ids))
+        raise InputError(f"there is no experiment {experiment!r}. The store has {names}.")
+    searched = [experiment_ids[experiment]] if experiment else list(experiment_ids.values())
+
+    def latest_run(condition: str) -> Run | None:
+        runs = client.search_runs(searched, condition, max_results=1)
+        return runs[0] if runs else None
+
+    parent = latest_run(f"tags.`{KEY_TAG}` = '{key}'") if key else None
     if key is not None and not parent:
         logging.getLogger(__name__).warning("MLflow has no record of this run here, so the other runs are shown")
-    czsl_run = parent or next(iter(client.search_runs(among, f"tags.`{KEY_TAG}` LIKE '%'", max_results=1)), None)
-    latest = czsl_run or next(iter(client.search_runs(among, max_results=1)), None)
-    number = latest.info.experiment_id if latest else among[0]
+    czsl_run = parent or latest_run(f"tags.`{KEY_TAG}` LIKE '%'")
+    latest = czsl_run or latest_run("")
+    experiment_id = latest.info.experiment_id if latest else searched[0]
 
     # In any order but that of time, the UI does not fold trials away under their parents.
     search = f"tags.{PARENT_TAG} = '{parent.info.run_id}'" if parent else ""
     query = {"searchFilter": search, "orderByKey": f"metrics.`{SCORE}`", "orderByAsc": "false"}
-    widths = _columns([*filter(None, [parent]), *client.search_runs([number], search)])
+    shown = list(client.search_runs([experiment_id], search))
+    widths = _columns([parent, *shown] if parent else shown)
     view = query | {"orderByAsc": False, "selectedColumns": [*widths], "columnOrder": [*widths], "columnWidths": widths}
     name = f"czsl-{parent.info.run_id}" if parent else "czsl"
     # Someone else's experiment, or a store that is read-only, gets the filter and the order alone.
     if czsl_run:
         with suppress(MlflowException):
-            client.set_experiment_tag(number, f"mlflow.sharedViewState.{name}", json.dumps(view))
+            client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{name}", json.dumps(view))
             query = {"viewStateShareKey": name}
-    runs = f"/#/experiments/{number}/runs"
+    runs = f"/#/experiments/{experiment_id}/runs"
     mode = "workflowType=machine_learning"  # the other mode shows no runs
     table = f"{runs}?{mode}&{urlencode(query, quote_via=quote)}"
     return Pages(table, f"{runs}/{parent.info.run_id}?{mode}" if parent else None)
@@ -71,11 +78,14 @@ def _columns(runs: Sequence[Run]) -> dict[str, int]:
     for trial in trials:  # add the settings that a run varies, even if it has only one trial so far
         settings |= trial.params.keys() - params_by_run.get(trial.tags[PARENT_TAG], trial.params).keys()
     final = {name.removeprefix(PROPOSED) for name in settings}
-    proposed = {PROPOSED + name for name in final for trial in trials if name not in trial.params} & settings
+    not_always_final = {name for name in final if any(name not in trial.params for trial in trials)}
+    proposed = {PROPOSED + name for name in not_always_final} & settings
     tags = sorted(_differing([trial.tags for trial in trials]).intersection(TAGS), key=TAGS.index)
     names = {"metrics": [SCORE, *tested], "tags": tags, "params": [*sorted(final), *sorted(proposed)]}
     return {f"{kind}.`{name}`": WIDTHS.get(name, 7 * len(name) + 30) for kind in names for name in names[kind]}
 
 
 def _differing(rows: Sequence[Mapping[str, str]]) -> set[str]:
-    return {name for name in set().union(*rows) if len({row[name] for row in rows if name in row}) > 1}
+    """The names that have more than one value among the rows."""
+    names = set().union(*rows)
+    return {name for name in names if len({row[name] for row in rows if name in row}) > 1}

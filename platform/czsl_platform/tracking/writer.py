@@ -1,4 +1,8 @@
-"""Writes that wait their turn in a thread, so that a store that is slow or away never holds up training."""
+"""Writes that wait their turn in a thread, so that a store that is slow or away never holds up training.
+
+MLflow's asynchronous logging does not do the job. It drops a write that fails, it cannot make or end a run or log a
+model, and at exit it waits without limit for a store that does not answer.
+"""
 
 import logging
 import time
@@ -26,8 +30,8 @@ class BackgroundWriter:
         self._thread = Thread(target=self._work, daemon=True)
         self._closed = Event()
         self._away = False
-        self.lost = 0  # writes that the store refused
-        self.full: FullDiskError | None = None  # set if a full disk made a write fail
+        self.refused_writes = 0
+        self.full_disk_error: FullDiskError | None = None
 
     def __enter__(self) -> None:
         self._thread.start()
@@ -41,8 +45,8 @@ class BackgroundWriter:
         """Queue a write. It must be safe to repeat, since it may be tried again after it took effect."""
         self._writes.put(write)
 
-    def wait(self, outage: float, limit: float = float("inf")) -> bool:
-        """Whether all was sent before the store had been away for `outage` seconds, and within `limit` in all."""
+    def wait(self, outage_seconds: float, most_seconds: float = float("inf")) -> bool:
+        """Wait until all is written, and say whether it was. Give up after so long an outage, or so long in all."""
         done = Event()
         started = time.monotonic()
         self.add(done.set)
@@ -51,7 +55,7 @@ class BackgroundWriter:
             if self._answers():  # asked here, since a write to a silent host hangs for minutes
                 answered = time.monotonic()
             now = time.monotonic()
-            if now - answered > outage or now - started > limit:
+            if now - answered > outage_seconds or now - started > most_seconds:
                 return False
         return True
 
@@ -60,6 +64,7 @@ class BackgroundWriter:
             self._send(self._writes.get())
 
     def _send(self, write: Callable[[], object]) -> None:
+        """Try a write until it is made, however long the store is away. Only its refusals count as attempts."""
         refusals = 0
         while not self._closed.is_set():
             try:
@@ -67,13 +72,13 @@ class BackgroundWriter:
                 return
             except Exception as error:  # MLflow passes on the errors of each database driver and artifact store
                 if full := as_full_disk(error, self._place):
-                    self.full = full
+                    self.full_disk_error = full
                     return
                 was_refused = self._await_store()
                 if was_refused:
                     refusals += 1
                 if refusals == ATTEMPTS:
-                    self.lost += 1
+                    self.refused_writes += 1
                     logger.warning(f"MLflow refused a record: {error}")
                     return
                 self._closed.wait(PAUSE_SECONDS)
