@@ -136,5 +136,6 @@ def _as_row(check: PictureCheck) -> np.ndarray:
 
 
 def _from_row(row: np.ndarray) -> PictureCheck:
-    file_digest, dim, pixels, tolerance, crop_tolerance = row.view(STORED_CHECK).item()
-    return PictureCheck(file_digest.decode(), dim, Thumbnail(pixels.tobytes(), tolerance, crop_tolerance))
+    (fields,) = row.view(STORED_CHECK)
+    small = Thumbnail(fields["pixels"].tobytes(), float(fields["tolerance"]), float(fields["crop_tolerance"]))
+    return PictureCheck(fields["digest"].decode(), bool(fields["is_dim"]), small)

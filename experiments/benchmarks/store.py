@@ -59,7 +59,7 @@ def growth(data: str, backbone: str = "resnet18.a1_in1k") -> None:
             due = sum(len(shard.keys) for shard in encoder_of(model).encoding.lacking([(split, FEATURES)]))
             start = time.perf_counter()
             model.inputs(split)
-            sizes.append(sum(store.usage().values()))
+            sizes.append(sum(size for (name, _), size in store.usage().items() if name))  # but for the files' checks
             print(f"{len(split):,} pictures: {due:,} encoded in {time.perf_counter() - start:.1f} s")
         print(f"The cache has grown by {sizes[1] / sizes[0] - 1:.1%}")
 

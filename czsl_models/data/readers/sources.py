@@ -74,7 +74,7 @@ def _read_path(path: Path, config: LabelColumns, findings: Findings, keep_split:
     try:
         if path.is_file():
             return _read_file(path, config, findings, keep_split)
-        return _read_folder(path, config, findings, keep_split)
+        return _FolderReader(path, config, findings, keep_split).read()
     except InputError as error:
         error.args = (f"{printable(with_origins(str(path)))}: {with_origins(str(error))}",)  # its kind is kept
         raise
@@ -129,147 +129,124 @@ def _read_file(path: Path, config: LabelColumns, findings: Findings, keep_split:
     return read_labels(path, config, findings, keep_split=keep_split)
 
 
-def _read_folder(folder: Path, config: LabelColumns, findings: Findings, keep_split: bool) -> Listing:
-    """Read a folder by its tables if it has them, else as a benchmark, else by the names of its folders."""
-    children = sorted(folder.iterdir())
-    tables = all_tables(folder)
-    label_files = label_tables(folder, tables)
-    flags = _flags_for_a_table(config, has_tables=bool(tables))
-    if flags and not label_files and len(tables) == 1:
-        label_files = [TableFile(tables[0])]
-    if label_files and (flags or str(label_files[0].table.relative_to(folder)).lower() in ALWAYS_READ):
-        return _read_tables(folder, label_files, tables, config, findings, keep_split)
-    if flags:
-        other_tables = f" It holds {first_few(_relative_names(folder, tables))}." if tables else ""
-        raise InputError(f"{flags[0]} is for a table, and this folder has no labels.csv. Give the table.{other_tables}")
+class _FolderReader:
+    """Reads a folder by its tables if it has them, else as a benchmark, else by the names of its folders."""
 
-    benchmarks = [folder] if is_benchmark(folder) else list(filter(is_benchmark, children))
-    if len(benchmarks) > 1:
-        raise InputError(f"it holds several benchmarks. Give one: {printable(', '.join(map(str, benchmarks)))}.")
-    if benchmarks:
-        _name_unread(
-            "the benchmark's own files are read, and these tables are not", _relative_names(folder, tables), findings
+    def __init__(self, folder: Path, config: LabelColumns, findings: Findings, keep_split: bool) -> None:
+        self._folder = folder
+        self._config = config
+        self._findings = findings
+        self._keep_split = keep_split
+        self._children = sorted(folder.iterdir())
+        self._tables = all_tables(folder)
+
+    def read(self) -> Listing:
+        files = label_tables(self._folder, self._tables)
+        flags = self._flags_for_a_table()
+        if flags and not files and len(self._tables) == 1:
+            files = [TableFile(self._tables[0])]
+        if files and (flags or self._name(files[0].table).lower() in ALWAYS_READ):
+            return self._read_tables(files, self._findings)
+        if flags:
+            others = f" It holds {self._first_names(self._tables)}." if self._tables else ""
+            raise InputError(f"{flags[0]} is for a table, and this folder has no labels.csv. Give the table.{others}")
+
+        benchmarks = [self._folder] if is_benchmark(self._folder) else list(filter(is_benchmark, self._children))
+        if len(benchmarks) > 1:
+            raise InputError(f"it holds several benchmarks. Give one: {printable(', '.join(map(str, benchmarks)))}.")
+        if benchmarks:
+            self._warn_of_every_table("the benchmark's own files are read, and these tables are not")
+            return read_benchmark(benchmarks[0].resolve(), self._findings)
+
+        return self._read_tables_or_tree(files) if files else self._read_tree()
+
+    def _flags_for_a_table(self) -> list[str]:
+        """The given flags that only a table can use. Without any table, one `--label` names the folders' label."""
+        flags = list(map(flag_of, column_flags(self._config)))
+        if self._config.pictures_in is not None:
+            flags.append("--pictures-in")
+        return [] if flags == ["--label"] and not self._tables else flags
+
+    def _read_tables_or_tree(self, files: list[TableFile]) -> Listing:
+        """A table such as metadata.csv may hold only captions or licences, beside folders that do give the labels."""
+        of_tables = Findings()
+        try:
+            listing = self._read_tables(files, of_tables)
+        except HeaderError as error:
+            return self._read_tree(error)
+        if len(listing.headers) == 1 and self._has_folders_of_pairs():
+            return self._read_tree()
+        self._findings.include(of_tables)
+        return listing
+
+    def _has_folders_of_pairs(self) -> bool:
+        with suppress(InputError):
+            return len(read_folders(self._folder.resolve(), self._config, Findings()).headers) == 2
+        return False
+
+    def _read_tables(self, files: list[TableFile], findings: Findings) -> Listing:
+        listing, labelled = read_label_files(self._folder, files, self._config, findings, self._keep_split)
+        read = self._first_names([file.table for file in labelled])
+        opened = {file.table for file in files}
+        for table in self._tables:
+            if table not in opened:
+                findings.warnings.add(f"the labels are those of {read}. These tables are not read", self._name(table))
+        if len(labelled) == len(files):
+            self._warn_of_missing_splits(files, findings)
+        return listing
+
+    def _warn_of_missing_splits(self, files: list[TableFile], findings: Findings) -> None:
+        first = files[0].table
+        is_in_a_split = first.parent != self._folder and first.parent.name.lower() in SPLIT_SPELLINGS
+        if not files[0].split and (is_in_a_split or split_in_name(first)):
+            heading = "only one split has a table, so its pictures are taken as all of the data"
+            findings.warnings.add(heading, self._name(first))
+        if not is_in_a_split:
+            return
+        with_a_table = {file.table.parent for file in files}
+        for other in sorted(first.parents[1].iterdir()):
+            if other.name.lower() in SPLIT_SPELLINGS and other not in with_a_table:
+                findings.warnings.add("these folders of splits have no table, and are left out", str(other))
+
+    def _read_tree(self, refusal: HeaderError | None = None) -> Listing:
+        """Read the labels from the folders' names. `refusal` says why the folder's usual table could not be read."""
+        if (self._folder / "data.yaml").is_file() and any(self._folder.glob("**/labels/**/*.txt")):
+            raise InputError(f"it is in YOLO's layout, with a file of boxes for each picture. {NOT_READ}")
+        try:
+            listing = read_folders(self._folder.resolve(), self._config, self._findings)
+        except InputError as error:
+            if not self._tables:
+                raise
+            advice = str(refusal or self._advice_on_tables())
+            raise InputError(advice if isinstance(error, NoLabelledFoldersError) else f"{error}\n{advice}") from None
+        if self._tables and not listing.rows:
+            raise InputError(f"its folders' names give no labels.\n{refusal or self._advice_on_tables()}")
+        self._warn_of_every_table(
+            "the labels are the folders' names, and these tables are not read. "
+            "To use one, give it in place of the folder"
         )
-        return read_benchmark(benchmarks[0].resolve(), findings)
+        return listing
 
-    if label_files:
-        return _read_tables_or_tree(folder, label_files, tables, config, findings, keep_split)
-    return _read_tree(folder, tables, config, findings)
-
-
-def _flags_for_a_table(config: LabelColumns, has_tables: bool) -> list[str]:
-    """The given flags that only a table can use. Without any table, one `--label` names the folders' label."""
-    flags = list(map(flag_of, column_flags(config)))
-    if config.pictures_in is not None:
-        flags.append("--pictures-in")
-    return [] if flags == ["--label"] and not has_tables else flags
-
-
-def _read_tables_or_tree(
-    folder: Path,
-    label_files: list[TableFile],
-    tables: list[Path],
-    config: LabelColumns,
-    findings: Findings,
-    keep_split: bool,
-) -> Listing:
-    """A table such as metadata.csv may hold only captions or licences, beside folders that do give the labels."""
-    of_tables = Findings()
-    try:
-        listing = _read_tables(folder, label_files, tables, config, of_tables, keep_split)
-    except HeaderError as error:
-        return _read_tree(folder, tables, config, findings, error)
-    if len(listing.headers) == 1 and _has_folders_of_pairs(folder, config):
-        return _read_tree(folder, tables, config, findings)
-    findings.include(of_tables)
-    return listing
-
-
-def _has_folders_of_pairs(folder: Path, config: LabelColumns) -> bool:
-    with suppress(InputError):
-        return len(read_folders(folder.resolve(), config, Findings()).headers) == 2
-    return False
-
-
-def _read_tables(
-    folder: Path,
-    label_files: list[TableFile],
-    tables: list[Path],
-    config: LabelColumns,
-    findings: Findings,
-    keep_split: bool,
-) -> Listing:
-    listing, labelled = read_label_files(folder, label_files, config, findings, keep_split)
-    read = [file.table for file in labelled]
-    opened = [file.table for file in label_files]
-    unread = _relative_names(folder, [table for table in tables if table not in opened])
-    _name_unread(
-        f"the labels are those of {first_few(_relative_names(folder, read))}. These tables are not read",
-        unread,
-        findings,
-    )
-    if len(labelled) == len(label_files):
-        _warn_of_missing_splits(folder, label_files, findings)
-    return listing
-
-
-def _warn_of_missing_splits(folder: Path, label_files: list[TableFile], findings: Findings) -> None:
-    first = label_files[0].table
-    is_in_a_split = first.parent != folder and first.parent.name.lower() in SPLIT_SPELLINGS
-    if not label_files[0].split and (is_in_a_split or split_in_name(first)):
-        heading = "only one split has a table, so its pictures are taken as all of the data"
-        findings.warnings.add(heading, str(first.relative_to(folder)))
-    if not is_in_a_split:
-        return
-    with_a_table = {table.parent for table, _ in label_files}
-    for other in sorted(first.parents[1].iterdir()):
-        if other.name.lower() in SPLIT_SPELLINGS and other not in with_a_table:
-            findings.warnings.add("these folders of splits have no table, and are left out", str(other))
-
-
-def _read_tree(
-    folder: Path, tables: list[Path], config: LabelColumns, findings: Findings, refusal: HeaderError | None = None
-) -> Listing:
-    """Read the labels from the folders' names. `refusal` says why the folder's usual table could not be read."""
-    names = _relative_names(folder, tables)
-    if (folder / "data.yaml").is_file() and any(folder.glob("**/labels/**/*.txt")):
-        raise InputError(f"it is in YOLO's layout, with a file of boxes for each picture. {NOT_READ}")
-    try:
-        listing = read_folders(folder.resolve(), config, findings)
-    except InputError as error:
-        if not names:
-            raise
-        advice = refusal or _advice_on_tables(folder, tables)
-        raise InputError(str(advice) if isinstance(error, NoLabelledFoldersError) else f"{error}\n{advice}") from None
-    if names and not listing.rows:
-        raise InputError(f"its folders' names give no labels.\n{refusal or _advice_on_tables(folder, tables)}")
-    heading = (
-        "the labels are the folders' names, and these tables are not read. To use one, give it in place of the folder"
-    )
-    _name_unread(heading, names, findings)
-    return listing
-
-
-def _advice_on_tables(folder: Path, tables: list[Path]) -> str:
-    last = tables[-1]
-    pictures = [
-        path for path in last.parent.iterdir() if path.stem == last.stem and path.suffix.lower() in PICTURE_SUFFIXES
-    ]
-    if pictures and len(tables) > 1:
-        return printable(
-            f"each picture has its own file of labels, such as {last.name} for {pictures[0].name}, as in WebDataset "
-            f"or Pascal VOC. {NOT_READ}"
+    def _advice_on_tables(self) -> str:
+        last = self._tables[-1]
+        namesakes = [path for path in last.parent.iterdir() if path.stem == last.stem]
+        pictures = [path for path in namesakes if path.suffix.lower() in PICTURE_SUFFIXES]
+        if pictures and len(self._tables) > 1:
+            return printable(
+                f"each picture has its own file of labels, such as {last.name} for {pictures[0].name}, as in "
+                f"WebDataset or Pascal VOC. {NOT_READ}"
+            )
+        return (
+            f"it has no labels.csv, and these tables are not read: {self._first_names(self._tables)}. "
+            f"To use one, give it in place of the folder, as in {printable(str(self._tables[0]))}"
         )
-    advice = f"To use one, give it in place of the folder, as in {printable(str(tables[0]))}"
-    return (
-        f"it has no labels.csv, and these tables are not read: {first_few(_relative_names(folder, tables))}. {advice}"
-    )
 
+    def _warn_of_every_table(self, heading: str) -> None:
+        for table in self._tables:
+            self._findings.warnings.add(heading, self._name(table))
 
-def _name_unread(heading: str, names: list[str], findings: Findings) -> None:
-    for name in names:
-        findings.warnings.add(heading, name)
+    def _name(self, table: Path) -> str:
+        return str(table.relative_to(self._folder))
 
-
-def _relative_names(folder: Path, tables: list[Path]) -> list[str]:
-    return [str(table.relative_to(folder)) for table in tables]
+    def _first_names(self, tables: list[Path]) -> str:
+        return first_few(list(map(self._name, tables)))
