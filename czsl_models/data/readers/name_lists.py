@@ -54,7 +54,7 @@ def read_names(source: str | Path, data_headers: Collection[str] = ()) -> tuple[
         data_headers: The headers of the data that the names are for. One of them in the first row makes it a header.
 
     Raises:
-        AmbiguousHeaderError: If the first row could be names.
+        AmbiguousHeaderError: If the file has one column, whose first cell could be a name.
         InputError: If the file cannot be read, or a column has too few names. Warnings are logged.
     """
     source = str(source)
@@ -67,10 +67,11 @@ def read_names(source: str | Path, data_headers: Collection[str] = ()) -> tuple[
         _check_headers(columns)
     except (InputError, OSError) as error:
         raise InputError(f"{flag}: {getattr(error, 'strerror', None) or error}") from None
-    if not (_is_plainly_a_header(table.header) or _has_a_header_of_the_data(columns, data_headers)):
+    is_one_list = len(columns) == 1  # people type a list without a header, but give a table's columns theirs
+    if is_one_list and not (_is_plainly_a_header(table.header) or _is_a_header_of_the_data(columns[0], data_headers)):
         raise AmbiguousHeaderError(
             f"{flag}: its first cell, {titles[0]!r}, could be a header or a name. If the file has no header, add a "
-            "first row that says what each column lists, such as `label` or `colour,product`. If the cell is a header, "
+            "first row that says what it lists, such as `label`. If the cell is a header, "
             f"write it as {titles[0] + ' (one)'!r}. If it is a title above the header, remove it."
         )
     findings.report(source)
@@ -85,12 +86,10 @@ def _is_plainly_a_header(cells: Sequence[str]) -> bool:
     )
 
 
-def _has_a_header_of_the_data(columns: Sequence[ColumnInfo], data_headers: Collection[str]) -> bool:
+def _is_a_header_of_the_data(column: ColumnInfo, data_headers: Collection[str]) -> bool:
     """A table of 0 and 1 has the names themselves as its headers, so a column counts only if its names are not."""
     keys = set(map(header_key, data_headers))
-    return any(
-        header_key(column.header) in keys and keys.isdisjoint(map(header_key, column.names)) for column in columns
-    )
+    return header_key(column.header) in keys and keys.isdisjoint(map(header_key, column.names))
 
 
 def names_csv(columns: Sequence[ColumnInfo]) -> bytes:

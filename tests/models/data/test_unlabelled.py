@@ -88,7 +88,7 @@ def test_a_text_file_that_may_have_no_header_is_refused():
         read_names(write("names.txt", "cup\nhat\n"))
 
 
-@pytest.mark.parametrize("text", ["cup\nhat\nshoe\n", "cup,red\nhat,blue\n", "cup;red\r\nhat;blue\r\nshoe;\r\n"])
+@pytest.mark.parametrize("text", ["cup\nhat\nshoe\n", "cup\r\nhat\r\n\r\n"])
 def test_names_with_no_header_are_refused_and_do_not_lose_their_first(text):
     draw("photos/a.png")
     with pytest.raises(InputError, match="'cup', could be a header or a name"):
@@ -96,6 +96,14 @@ def test_names_with_no_header_are_refused_and_do_not_lose_their_first(text):
     write("photos/labels.csv", "path,cup,hat,shoe\na.png,1,0,0\n")
     with pytest.raises(InputError, match="'cup', could be a header or a name"):
         labels_in("photos", text)
+
+
+def test_a_table_of_several_columns_may_have_any_headers():
+    columns = read_names(write("names.csv", "Farbe,Ding\nred,cup\nblue,hat\n"))
+    assert [(column.header, column.names) for column in columns] == [
+        ("Farbe", ("red", "blue")),
+        ("Ding", ("cup", "hat")),
+    ]
 
 
 def test_an_unusual_header_is_known_by_its_kind_or_by_the_datas_table():

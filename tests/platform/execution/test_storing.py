@@ -80,9 +80,7 @@ def _ctrl_c_raises():
 @pytest.mark.parametrize(
     ("faults", "error", "message"),
     [
-        pytest.param(
-            {2: kill_tunes_actor, 4: full_disk}, OSError, "No space left", id="a kill and a full disk"
-        ),
+        pytest.param({2: kill_tunes_actor, 4: full_disk}, OSError, "No space left", id="a kill and a full disk"),
         pytest.param({3: ctrl_c}, KeyboardInterrupt, None, id="Ctrl-C"),
     ],
 )
