@@ -215,7 +215,7 @@ class _EmptyLinear(nn.Linear):
 
 @dataclass(frozen=True)
 class _TowerReader:
-    """Makes a tower's layers. Each is named as in the file, from the tower down."""
+    """Makes a tower's layers. Each is named as in the file, without the tower's prefix."""
 
     tower: str  # vision or text
     options: dict[str, Any]

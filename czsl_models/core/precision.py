@@ -53,7 +53,7 @@ def frozen_dtype(device: torch.device) -> torch.dtype:
 
 
 def rounded_copies(module: nn.Module, dtype: torch.dtype) -> dict[object, Any]:
-    """The place for a frozen module's weights in half precision. It is emptied if `exact_enough` rejects that one."""
+    """Where a frozen module's weights are kept in half precision, until `exact_enough` rejects that precision."""
     return _rounded_copies.setdefault(dtype, WeakKeyDictionary()).setdefault(module, {})
 
 

@@ -18,7 +18,7 @@ from czsl_models.errors import InputError
 from czsl_models.evaluation.metrics import sampled_auc
 from czsl_models.evaluation.ranking import Flips
 
-THRESHOLDS = 50
+THRESHOLDS = 50  # that validation tries
 
 
 def feasibility(names: Primitives, seen: Sequence[Pair]) -> Tensor:

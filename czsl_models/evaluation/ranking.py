@@ -19,8 +19,8 @@ from torch import Tensor
 from czsl_models.core.results import Scale
 from czsl_models.errors import InputError
 
-BLOCK = 64
-SMALL_K = 12  # summed over all groups
+BLOCK = 64  # columns that share a maximum; see `GroupedTopK`
+SMALL_K = 12  # the most maxima that a CPU takes one by one, summed over all groups
 CACHED_SCORES = 1 << 20  # as many as stay in a CPU's cache from one operation to the next
 
 LARGE_BIAS = 1000.0  # what published evaluators use for an infinite bias
@@ -36,7 +36,9 @@ class Top(NamedTuple):
 
 
 class GroupedTopK:
-    """Group 0 holds the seen pairs, and the next ones the unseen, in the order in which a filter admits them.
+    """Finds the best few scores in each group of a matrix's columns.
+
+    Group 0 holds the seen pairs, and the next ones the unseen, in the order in which a filter admits them.
 
     A maximum is far cheaper than a top-k. So for a small k, a CPU takes k maxima. Otherwise each group is cut
     into blocks, and only the blocks with the k highest maxima, which must hold the k best scores, are searched.

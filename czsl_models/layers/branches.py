@@ -20,10 +20,12 @@ from czsl_models.prompts.encoder import PromptEncoder
 from czsl_models.prompts.learned import SoftPrompts
 from czsl_models.prompts.model import PromptedModel
 
-SCALE = 0.1
+ADAPTER_SCALE = 0.1  # of an adapter's output
 
 
 class BlockAdapters(nn.Module):
+    """One adapter beside a block's attention, and one beside its feed-forward network."""
+
     def __init__(self, width: int, rank: int, dropout: float) -> None:
         super().__init__()
         self.attention = _bottleneck(width, rank, dropout)
@@ -33,8 +35,8 @@ class BlockAdapters(nn.Module):
 def adapted_block(block: FrozenBlock, adapters: BlockAdapters, mask: Tensor | None, x: Tensor) -> Tensor:
     """The frozen block with its two adapters, which read the residual stream before its norms."""
     flat = x.flatten(0, 1)
-    flat = flat + block.attend(flat, x.shape[1], mask) + SCALE * adapters.attention(flat)
-    output: Tensor = flat + block.feed_forward(block.norm_2(flat)) + SCALE * adapters.feed_forward(flat)
+    flat = flat + block.attend(flat, x.shape[1], mask) + ADAPTER_SCALE * adapters.attention(flat)
+    output: Tensor = flat + block.feed_forward(block.norm_2(flat)) + ADAPTER_SCALE * adapters.feed_forward(flat)
     return output.view_as(x)
 
 

@@ -31,10 +31,11 @@ CPU_ROWS, GPU_ROWS = 16, 256  # at once, when no gradient is kept; a CPU is fast
 ACTIVATION_BYTES = 80  # kept for the backward pass, for each token, block and unit of width, in float32
 HALF_PRECISION_SHARE = 0.5  # of that, under autocast
 
-ROW_TOKENS = 128  # longer rows repeat fewer ancestors, but attention costs their square
+ROW_TOKENS = 128  # in a prefix tree. Longer rows repeat fewer ancestors, but attention costs their square
 
+# What --train.prompt-memory is by default:
 CPU_GIGABYTES = 3
-GPU_SHARE = 1 / 3
+GPU_SHARE = 1 / 3  # of the worker's memory
 
 
 @dataclass(frozen=True)
