@@ -31,5 +31,5 @@ def minimise(loss: Callable[[], Tensor], values: Sequence[Tensor], iterations: i
         total.backward()
         return total.detach()
 
-    optimizer = _Lbfgs(values, max_iter=iterations, tolerance_change=tolerance, line_search_fn="strong_wolfe")
+    optimizer: Any = _Lbfgs(values, max_iter=iterations, tolerance_change=tolerance, line_search_fn="strong_wolfe")
     optimizer.step(loss_with_gradients)
