@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 PAGE = (Path(__file__).parents[1] / "docs/own-model.md").read_text()
-SOURCE, VARIANT, PARTS, SUITE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+SOURCE, SUITE, VARIANT, PARTS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 def defined(source, name):
