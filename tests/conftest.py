@@ -65,11 +65,14 @@ def clip(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def one_block_clip(tmp_path_factory):
-    """Likewise, for an export, whose time grows with the blocks."""
+    """Likewise, for an export, whose time grows with the blocks. It stays loaded."""
+    from czsl_models.backbones.load import load_backbone
     from czsl_models.testing.stand_ins import CLIP_CONFIG, save_clip
+    from tests.small import CPU
 
     config = CLIP_CONFIG | {"vision_cfg": CLIP_CONFIG["vision_cfg"] | {"layers": 1}}
-    return save_clip(tmp_path_factory.mktemp("one-block"), config=config)
+    backbone = load_backbone(save_clip(tmp_path_factory.mktemp("one-block"), config=config), None, CPU)
+    yield backbone.name  # noqa: PT022
 
 
 @pytest.fixture(scope="session")
@@ -105,8 +108,17 @@ def taggers(clip, tmp_path_factory):
     return Taggers(folder, clip, early=draw_table(folder, 200), later=draw_table(folder, 60, seed=1))
 
 
+@pytest.fixture(scope="session")
+def _loaded_clip(clip):
+    """Models share a backbone while it is alive, so the tests need not each load it."""
+    from czsl_models.backbones.load import load_backbone
+    from tests.small import CPU
+
+    return load_backbone(clip, None, CPU)
+
+
 @pytest.fixture
-def make_model(clip, dataset):
+def make_model(clip, dataset, _loaded_clip):
     """Makes a small EVA: `make_model({"model.top_k": 0})`."""
     from tests.small import small_model
 
@@ -114,7 +126,7 @@ def make_model(clip, dataset):
 
 
 @pytest.fixture(scope="session")
-def small_keywords(clip, data, tmp_path_factory):
+def small_keywords(clip, data, tmp_path_factory, _loaded_clip):
     """Keywords for a run of seconds in this process. All such runs share one MLflow store, which is slow to make."""
     from czsl_platform.runs.paths import sqlite_uri
 
@@ -132,6 +144,13 @@ def small(small_keywords, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with without_plots():
         yield small_keywords
+
+
+@pytest.fixture
+def _without_mlflow_results(monkeypatch):
+    """For tests that never read MLflow. Its trials, figures and model would take a third of a small run's time."""
+    for method in ("log_trial", "log_results", "log_with"):
+        monkeypatch.setattr(f"czsl_platform.tracking.tracker.Tracker.{method}", lambda *arguments, **keywords: None)
 
 
 @pytest.fixture

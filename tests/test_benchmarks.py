@@ -160,7 +160,7 @@ def test_no_benchmark_lacks_a_test():
     assert set(MEASURES) == set(BENCHMARKS)
 
 
-@pytest.mark.usefixtures("_in_this_process")
+@pytest.mark.usefixtures("_in_this_process", "_quick_exports")
 @pytest.mark.parametrize("name", MEASURES)
 def test_a_benchmark_gives_its_measures(name, request, tmp_path, monkeypatch):
     monkeypatch.setattr("experiments.benchmarks.predict._precisions", lambda: ["float32"])  # on any processor
@@ -221,7 +221,9 @@ def test_the_benchmark_of_near_copies_runs(data, capsys):
     assert re.findall(r"(\d+) of \d+ different pictures are joined", printed) == ["0"] * 3
 
 
-def test_the_benchmarks_of_shots_and_thresholds_run(clip, data, capsys):
+def test_the_benchmarks_of_shots_and_thresholds_run(clip, data, capsys, monkeypatch):
+    monkeypatch.setattr("czsl_models.tagging.folds.FOLDS", 4)
+    monkeypatch.setattr("czsl_models.stack.weights.FOLDS", 2)
     shots.promise([data], products=10, backbone=clip, size=16)
     shots.growth(pictures=(100,), classes=(2,))
     thresholds.main(goals=(0.8,), pictures=(100,), draws=2)

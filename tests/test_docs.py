@@ -76,6 +76,7 @@ def test_the_commands_and_the_python_run(one_block_clip, data, tmp_path, capsys)
     assert re.search(r"\n(red|green|blue) \w+ 0\.\d+ (True|False)\n$", capsys.readouterr().out)
 
 
+@pytest.mark.usefixtures("_without_mlflow_results")
 def test_the_python_page_runs(small, data, monkeypatch):
     """With small stand-ins for the keywords that say where and on what."""
     shutil.copy(data / "1.png", "new.jpg")

@@ -56,6 +56,7 @@ def test_a_run_and_its_report_show_in_a_notebook_with_names_as_text(run):
     assert "Test accuracy of" in repr(run)
 
 
+@pytest.mark.usefixtures("_without_mlflow_results")
 def test_a_study_names_each_trials_row_and_has_no_winner(small):
     study = czsl.ablate("csp", **small, vary={"model.prefix": ["a, b", "c"], "epochs": np.array([1])}, seeds=1)
     assert study.trials["row"].tolist() == ["csp, prefix = a, b, epochs = 1", "csp, prefix = c, epochs = 1"]
@@ -65,6 +66,7 @@ def test_a_study_names_each_trials_row_and_has_no_winner(small):
         _ = study.model
 
 
+@pytest.mark.usefixtures("_without_mlflow_results")
 def test_a_reproduction_is_a_study_of_its_recipe(small):
     summary = czsl.reproduce("scen-ut-zappos", **small, epochs=1, seeds=1).summary
     assert (summary["study"], summary["scales"]) == ("scen-ut-zappos", ["log", "probability"])
@@ -164,6 +166,7 @@ def test_a_search_has_several_forms_in_python_and_in_a_file(small, tmp_path, sea
         assert czsl.sweep("zero-shot", **small, **keywords, dry_run=True).config["search"] == ["epochs=1,2"]
 
 
+@pytest.mark.usefixtures("_without_mlflow_results")
 def test_a_run_follows_its_folder_through_a_resume(small, monkeypatch):
     settings = small["settings"] | {"train.learning_rate": 1e-9, "train.weight_decay": 0}
     search = {"train.learning_rate": [1e-9, 0.1], "epochs": [4]}
@@ -209,6 +212,7 @@ def test_a_call_leaves_the_process_as_it_was_even_if_it_fails(run, small, monkey
     assert after == before
 
 
+@pytest.mark.usefixtures("_without_mlflow_results")
 def test_a_class_from_a_notebook_is_asked_for_in_another_process(small, data, caplog):
     first = czsl.sweep(composer(), **small, trials=1, epochs=2, out="run")
     other = composer()

@@ -7,7 +7,7 @@ from czsl_platform.runs.folder import RunFolder
 from tests.small import without_plots
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def _finished(small_keywords, tmp_path_factory):
     home = tmp_path_factory.mktemp("finished")
     search = {"train.learning_rate": [0.03, 1e-9, 1e-8], "epochs": [2]}

@@ -6,13 +6,13 @@ import czsl
 from tests.small import without_plots
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def runs(tmp_path_factory):
     """The folder of the store that these tests share."""
     return tmp_path_factory.mktemp("runs é")
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def start(clip, data, runs):
     """Makes a small run in this process: `start(czsl.train, "csp", "name")`."""
 
@@ -25,7 +25,7 @@ def start(clip, data, runs):
     return start
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def sweep(start):
     """With this seed, one of the learning rates learns, one diverges, and one is too low."""
     settings, search = {"train.learning_rate": 0.003}, {"train.learning_rate": [0.003, 1e-9, 1e30]}

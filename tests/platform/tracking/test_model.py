@@ -18,7 +18,7 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 import czsl
 from czsl_models.io.files import pack
 from czsl_platform.tracking.model import log_model
-from tests.platform.commands import CHECKOUT, CZSL, free_ports, run, started, wait_for
+from tests.platform.commands import CHECKOUT, CZSL, free_ports, started, wait_for
 from tests.platform.servers import listens
 from tests.release.commands import assert_holds
 
@@ -40,15 +40,17 @@ def over_http(model, tracking_uri, images, params, folder):
         return json.load(build_opener(ProxyHandler({})).open(request))["predictions"]
 
 
-def test_the_logged_model_is_registered_loaded_and_served_with_predicts_answers(sweep, data, tmp_path):
+def test_the_logged_model_is_registered_loaded_and_served_with_predicts_answers(sweep, data, tmp_path, monkeypatch):
     paths, place = [data / "1.png", data / "100.png"], sweep.summary["mlflow"]
     expected = [list(map(about, row)) for row in sweep.model.predict(paths, 2)]
-    env = {"MLFLOW_TRACKING_URI": place["tracking_uri"]}
     (code,) = re.findall(r"```python\n(import mlflow.*?)```", (CHECKOUT / "docs/prediction.md").read_text(), re.DOTALL)
     shutil.copy(paths[0], tmp_path / "new.jpg")
-    code = code.replace("RUN_ID", place["run_id"]) + "import json; print(json.dumps(answers['predictions'][0]))"
-    output, _ = run(sys.executable, "-c", code, cwd=tmp_path, env=env)
-    assert json.loads(output.splitlines()[-1]) == expected[0]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", place["tracking_uri"])
+    monkeypatch.setattr(sys, "path", list(sys.path))  # to which MLflow adds the model's copy of the code
+    variables = {}
+    exec(code.replace("RUN_ID", place["run_id"]), variables)
+    assert variables["answers"]["predictions"][0] == expected[0]
 
     images = [*map(Path.read_bytes, paths), b"text"]
     *good, bad = over_http("models:/czsl/1", place["tracking_uri"], images, {"top": 2}, tmp_path)

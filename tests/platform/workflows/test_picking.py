@@ -16,6 +16,8 @@ from czsl_platform.cli.main import main
 from tests.catalogue import write_rows
 from tests.taggers import KINDS, draw_table
 
+pytestmark = pytest.mark.usefixtures("_without_mlflow_results")
+
 
 @pytest.fixture(scope="module")
 def things(tmp_path_factory):

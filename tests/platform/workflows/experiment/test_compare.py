@@ -20,6 +20,8 @@ from czsl_platform.workflows.request import Request
 from tests.own_model import composer
 from tests.platform.commands import SMALL, mlflow_runs, read_json
 
+pytestmark = pytest.mark.usefixtures("_without_mlflow_results")  # the module's fixtures still record them
+
 SETTINGS = {"model.rank": 4, "model.width": 16, "train.precision": "float32"}
 
 

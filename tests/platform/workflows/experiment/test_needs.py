@@ -13,7 +13,7 @@ from czsl_models.data.store import usage
 from czsl_platform import main
 from tests.small import encoded_pictures
 
-pytestmark = pytest.mark.usefixtures("empty_cache")
+pytestmark = pytest.mark.usefixtures("empty_cache", "_without_mlflow_results")
 
 PICTURES = 122
 

@@ -13,6 +13,8 @@ from czsl_platform import main
 from czsl_platform.workflows.experiment.sweep import _contenders
 from tests.platform.commands import read_json
 
+pytestmark = pytest.mark.usefixtures("_without_mlflow_results")
+
 
 def with_learning_rate(small):
     return small | {"settings": small["settings"] | {"train.learning_rate": 0.003}}

@@ -11,6 +11,8 @@ from czsl_platform.workflows.request import Request
 from tests.own_model import SOURCE, composer
 from tests.platform.commands import read_json
 
+pytestmark = pytest.mark.usefixtures("_without_mlflow_results")
+
 
 @pytest.fixture
 def command(capsys):

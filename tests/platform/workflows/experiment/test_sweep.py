@@ -14,6 +14,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 import czsl
 from czsl_platform import main
 from tests.platform.commands import read_json
+from tests.small import without_plots
 
 METRICS = {"auc", "hm", "seen", "unseen", "auc_exact", "hm_exact", "state_acc", "object_acc", "bias", "topk"}
 PAPER = {
@@ -99,6 +100,7 @@ def test_the_winner_is_the_best_on_validation_and_beats_the_untrained_model(swee
             assert result["test"][world]["at_saved_bias"]["bias"] == result["val"][world]["bias"]
 
 
+@pytest.mark.usefixtures("_without_mlflow_results")
 def test_the_baseline_is_what_training_gda_gives_and_the_report_shows_it(sweep, small):
     alone, gda = czsl.train("gda", **small).summary, sweep.summary["gda"]
     assert (gda["val"], gda["test"]) == (alone["best"]["val"], alone["best"]["test"])
@@ -123,6 +125,7 @@ def test_evaluate_gives_the_summarys_figures_from_the_saved_model(sweep, capsys,
     assert errors == ""
 
 
+@pytest.mark.usefixtures("_without_mlflow_results")
 def test_other_test_labels_change_no_choice_and_the_stored_config_repeats_the_sweep(sweep, data, tmp_path, capsys):
     shutil.copytree(data, tmp_path / "data")
     rows = list(csv.reader((data / "labels.csv").read_text().splitlines()))
@@ -132,7 +135,8 @@ def test_other_test_labels_change_no_choice_and_the_stored_config_repeats_the_sw
     (tmp_path / "data" / "labels.csv").write_text("\n".join(map(",".join, rows)))
 
     flags = ["--config", sweep.folder / "config.json", "--data", tmp_path / "data", "--out", tmp_path / "again"]
-    assert main(["sweep", "eva", *map(str, flags), "--in-process"]) == 0
+    with without_plots():
+        assert main(["sweep", "eva", *map(str, flags), "--in-process"]) == 0
     output, errors = capsys.readouterr()
     assert re.search(r"trial 0 epoch 1/4: loss .* about .* left", errors)
     first, again = sweep.summary, read_json(tmp_path / "again" / "summary.json")

@@ -31,6 +31,8 @@ from tests.own_model import composer
 from tests.platform.commands import mlflow_runs, read_json
 from tests.small import without_plots
 
+pytestmark = pytest.mark.usefixtures("_without_mlflow_results")  # the module's fixtures still record them
+
 MODELS = ["gda", "probe", "eva"]
 GROWTH_FOLDS = 3  # which are scored after the model is trained on every picture
 
