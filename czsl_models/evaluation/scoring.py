@@ -115,7 +115,10 @@ class Scorer:
         failed = len(levels) - torch.bucketize(columns, levels, right=True)  # how many thresholds drop each pair
         groups = torch.where(self._unseen, 1 + failed, 0)
         ranking = self._rank(GroupedTopK(groups, 1 + len(levels)), topk=1)
-        flips = [ranking.flips(last_group=group) for group in range(len(levels), 0, -1)]  # by rising threshold
+        sizes = groups.bincount(minlength=1 + len(levels)).tolist()
+        flips = [ranking.flips()]  # by rising threshold, each of which drops one more group
+        for dropped in range(len(levels), 1, -1):
+            flips.append(ranking.flips(last_group=dropped - 1) if sizes[dropped] else flips[-1])
         best = best_level(flips)
         return Filter(feasibility, levels[best].item()), flips[0], flips[best]
 
