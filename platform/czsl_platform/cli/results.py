@@ -59,8 +59,8 @@ def _print_search(summary: Summary, top: list[TrialResult]) -> None:
     metric = SelectionMetric.parse(summary.metric)
     rows = [*(Row.of(f"trial {result.trial}", result) for result in top), *experiment_results.rows_of(summary)[1:]]
     lines: list[list[Cell]] = [[row.label, *experiment_results.figures(row, metric.world, metric.key)] for row in rows]
-    caption = experiment_results.results_table(summary).caption
-    caption += f" This is the {metric.world} world; the report has all three."
+    caption = experiment_results.results_caption(summary)
+    caption += f". This is the {metric.world} world; the report has all three."
     print_table(ReportTable(caption, ("model", *experiment_results.figure_names(metric.key)), lines))
     by = "" if metric == SelectionMetric() else f" by {summary.metric}"
     print_text(f"Winner, chosen on validation{by}: trial {best.trial} {format_params(best.params)}")

@@ -72,10 +72,15 @@ def rows_of(summary: Summary, winner: str = "winner") -> list[Row]:
     return [*named_rows(summary), *baseline_rows(summary)]
 
 
+def results_caption(summary: Summary) -> str:
+    """What ran, on how many pictures, and in what units. It has no full stop."""
+    return f"{what_ran(summary)}. {scored_on(summary)} {UNITS}"
+
+
 def results_table(summary: Summary, worlds: Sequence[World] = WORLDS) -> ReportTable:
     key = val_key(summary)
     rows = rows_of(summary)
-    caption = f"{what_ran(summary)}. {scored_on(summary)} {UNITS}"
+    caption = results_caption(summary)
     if summary.best:
         lines = [
             [world, row.label, *figures(row, world, key), accuracy(row, world)] for world in worlds for row in rows
