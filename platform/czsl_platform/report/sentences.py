@@ -80,7 +80,9 @@ def findings(summary: Summary) -> list[str]:
         return verdict([*summary.rows, *summary.baselines])
     before = Row.of("the untrained model", summary.untrained)
     won, untrained = (row.test["closed"].metrics["auc_exact"] for row in (summary.rows[0], before))
-    on_test = f"The winner has a closed-world test AUC of {as_text(won)}, against {untrained.mean:.1f} untrained."
+    takes_no_steps = not before.behind_best and untrained.mean == won.mean  # as with gda and stack
+    against = "" if takes_no_steps else f", against {untrained.mean:.1f} untrained"
+    on_test = f"The winner has a closed-world test AUC of {as_text(won)}{against}."
     standings = {row.label: row.behind_best for row in (before, *summary.baselines) if row.behind_best}
     beaten = [label for label, standing in standings.items() if standing.verdict == "behind"]
     lead = [f"On validation, the winner is ahead of {listed(beaten)}."] if beaten else []

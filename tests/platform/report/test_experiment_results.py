@@ -145,3 +145,4 @@ def test_a_sweep_says_ahead_only_of_a_clear_lead(summary, mean, interval, verdic
     monkeypatch.setattr(Row, "of", lambda label, result: row.model_copy(update={"behind_best": None}))
     sweep = summary.model_copy(update={"best": row, "untrained": row, "baselines": [baseline]})
     assert findings(sweep)[1:] == [f"On validation, {sentence}"]
+    assert "untrained" not in findings(sweep)[0]  # since this winner is its own untrained model
