@@ -55,7 +55,7 @@ def open_experiment(uri: str, runs: Path, name: str) -> tuple[MlflowClient, str]
 
 
 def _create_store(file: Path) -> None:
-    """Make an empty SQLite store. MLflow's migrations take seconds, so the cache keeps a copy of what they make."""
+    """Make an empty SQLite store. MLflow's migrations are slow, so the cache keeps a copy of what they make."""
     cached = cache_root() / f"empty-mlflow-{mlflow.__version__}.db.gz"  # gzip's checksum tells a damaged one
     with atomic(file) as temporary:  # one that a full disk or a kill left half made could never be opened
         try:

@@ -1,6 +1,5 @@
 """The winner as an MLflow model, which can be loaded, served and registered."""
 
-import platform
 import shutil
 from collections.abc import Iterator
 from functools import cache
@@ -13,7 +12,6 @@ from typing import Any
 from zipfile import ZipFile
 
 import mlflow.pyfunc
-import yaml
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Run
 from mlflow.models import Model, ModelSignature
@@ -28,7 +26,7 @@ from czsl_models.saved.files import read_description
 NAME = "model"
 DIGEST_TAG = "czsl.digest"
 SERVED = Path(__file__).with_name("served.py")
-CODE, CONDA_ENV, PYTHON_ENV = "code.zip", "conda.yaml", "python_env.yaml"
+CODE = "code.zip"
 REQUIREMENTS = (
     *("filelock", "huggingface-hub", "joblib", "mlflow", "numpy", "open-clip-torch", "pillow", "pydantic", "rich"),
     *("safetensors", "timm", "tokenizers", "torch", "torchvision", "sentencepiece", "transformers", "pi-heif"),
@@ -57,25 +55,18 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
 
 
 def _write_model(folder: Path, saved: Path, description: Model) -> None:
-    """Write what MLflow calls a model from code.
-
-    `mlflow.pyfunc.save_model` would spend seconds on reading every installed package's list of files, store this
-    machine's paths, and leave threads running.
-    """
-    shutil.copytree(saved, folder / "artifacts/saved")
-    shutil.copyfile(SERVED, folder / SERVED.name)
+    # If `save_model` got the signature itself, it would want an example, and load the backbone once more to run it.
+    mlflow.pyfunc.save_model(
+        folder, python_model=str(SERVED), pip_requirements=list(_pinned_requirements()), mlflow_model=description
+    )
+    shutil.copytree(saved, folder / "artifacts/saved")  # MLflow's own copying leaves threads running
     with ZipFile(folder / CODE, "w") as code:  # Python imports from it, and a server gets one upload, not hundreds
         for name, source in _sources(resources.files("czsl_models"), "czsl_models"):
             code.writestr(name, source)
-    _write_environments(folder)
-    mlflow.pyfunc.add_to_model(
-        description,
-        loader_module="mlflow.pyfunc.loaders.code_model",
-        model_code_path=SERVED.name,
-        code=CODE,
-        conda_env=CONDA_ENV,
-        python_env=PYTHON_ENV,
-    )
+    flavor = description.flavors["python_function"]
+    flavor["code"] = CODE
+    flavor["model_code_path"] = SERVED.name  # MLflow stores the file's path on this machine, and reads only its name
+    shutil.rmtree(folder / "__pycache__", ignore_errors=True)  # which holds that path too
     description.save(folder / "MLmodel")
 
 
@@ -88,29 +79,10 @@ def _sources(package: Traversable, path: str) -> Iterator[tuple[str, bytes]]:
             yield f"{path}/{entry.name}", entry.read_bytes()
 
 
-def _write_environments(folder: Path) -> None:
-    """Write the files from which pip, virtualenv or conda makes an environment like this one."""
-    python = platform.python_version()
-    requirements = _pinned_requirements()
-    virtualenv = {
-        "python": python,
-        "build_dependencies": ["pip", "setuptools", "wheel"],
-        "dependencies": ["-r requirements.txt"],
-    }
-    conda = {
-        "name": "mlflow-env",
-        "channels": ["conda-forge"],
-        "dependencies": [f"python={python}", "pip", {"pip": requirements}],
-    }
-    (folder / "requirements.txt").write_text("\n".join(requirements))
-    (folder / PYTHON_ENV).write_text(yaml.safe_dump(virtualenv))
-    (folder / CONDA_ENV).write_text(yaml.safe_dump(conda))
-
-
 @cache
-def _pinned_requirements() -> list[str]:
+def _pinned_requirements() -> tuple[str, ...]:
     """Without a local version, such as torch's +cpu, which PyPI does not have."""
-    return [f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS]
+    return tuple(f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS)
 
 
 def _signature(world: str) -> ModelSignature:
