@@ -80,10 +80,12 @@ def test_the_commands_and_the_python_run(one_block_clip, data, tmp_path, capsys)
 def test_the_python_page_runs(small, data, monkeypatch):
     """With small stand-ins for the keywords that say where and on what."""
     shutil.copy(data / "1.png", "new.jpg")
-    launch = _commands._launch
+    run_request = _commands._run_request
     stand_ins = {name: value for name, value in small.items() if name != "settings"} | {"epochs": 1}
     monkeypatch.setattr(
-        _commands, "_launch", lambda request, call, keywords, model: launch(request, call, keywords | stand_ins, model)
+        _commands,
+        "_run_request",
+        lambda request, call, keywords, model: run_request(request, call, keywords | stand_ins, model),
     )
     exec("\n".join(blocks(CHECKOUT / "docs/python.md", "python")), names := {"Composer": composer()})
     assert len(names["run"].trials) == 3
