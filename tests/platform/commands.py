@@ -72,11 +72,6 @@ def run(*command, cwd, code=0, env=None):
         return finish(process, code)
 
 
-def make_token():
-    """The token that a cluster and its users share."""
-    run(*RAY, "get-auth-token", "--generate", cwd=CHECKOUT, env={"HOME": str(Path.home())})
-
-
 def wait_for(condition, process=None):
     """A `process` must not end meanwhile."""
     deadline = time.monotonic() + PATIENCE

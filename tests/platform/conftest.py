@@ -16,9 +16,10 @@ signal.pause()
 @pytest.fixture(scope="session")
 def standing_cluster(tmp_path_factory):
     """Ray with two CPUs and one logical GPU, for every test that needs no cluster of its own."""
-    from tests.platform.commands import make_token, started
+    from czsl_platform.cluster.environment import make_ray_token
+    from tests.platform.commands import started
 
-    make_token()
+    make_ray_token()
     env = {"RAY_ANNOTATIONS_ENABLED": "1"}  # Train then logs each report
     with started(sys.executable, "-c", HEAD, cwd=tmp_path_factory.mktemp("head"), env=env) as head:
         address, session = head.stdout.readline().split()

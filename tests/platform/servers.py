@@ -15,8 +15,9 @@ import pytest
 import ray
 from pyarrow.fs import S3FileSystem
 
+from czsl_platform.cluster.environment import make_ray_token
 from czsl_platform.tracking.ui import SERVER_SWITCHES
-from tests.platform.commands import free_ports, make_token, started, wait_for
+from tests.platform.commands import free_ports, started, wait_for
 
 KEY, SECRET = "czsl-test-key", "czsl-test-hunter2"
 
@@ -101,7 +102,7 @@ def mlflow_server(folder, port):
 @contextmanager
 def ray_cluster(folder, takes_jobs=False):
     """A head node with one CPU, whose Python has czsl's dependencies and not czsl."""
-    make_token()
+    make_ray_token()
     venv.create(folder / "python", symlinks=True)
     (packages,) = (folder / "python").glob("lib/python*/site-packages")
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))

@@ -115,7 +115,7 @@ def test_an_error_in_the_model_fails_its_trial_once_with_its_traceback(sweep):
 
 def test_a_killed_worker_is_replaced_and_changes_no_weight(sweep):
     assert sweep.log.count("lost its workers") == sweep.log.count("trial 2 lost its workers") == 1
-    assert repeated_epochs(sweep.log) == [0]
+    assert repeated_epochs(sweep.log) == [0, 0, 0]  # this restart, and the two for memory
     assert sweep.trials[DIE].status == "completed"
     assert [epoch.losses for epoch in sweep.trials[DIE].history] == [e.losses for e in sweep.trials[LEARN].history]
     replaced, unbroken = (load_file(sweep.file(act, "weights.safetensors")) for act in (DIE, LEARN))
