@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pi_heif
 import PIL
+from PIL import ImageFile
 
 from czsl_models.data import size_limits
 from czsl_models.data.files.missing_pictures import advice_on_missing
@@ -19,8 +21,9 @@ from czsl_models.data.splits.thumbnails import SIDE, compression_step, thumbnail
 from czsl_models.data.store import StoreTable
 from czsl_models.io.checksums import digest
 from czsl_models.io.parallel import parallel_map
+from czsl_models.version import VERSION
 
-VERSION = 1  # of the stored checks: raise it when `check_picture` would give another result
+REVISION = 1  # raise it when `check_picture` changes its results between two releases
 REMEMBERED_BYTES = 2**20  # files that together are smaller are checked again, which is as quick
 SETTLED_SECONDS = 2  # a file's times can be this coarse, so a younger file could change again without their showing it
 STORED_CHECK = np.dtype(
@@ -126,7 +129,9 @@ def _table_of(files: Sequence[str]) -> StoreTable:
     """Each folder of data has its own table, so that checking a small set does not list a large one's rows."""
     folder = os.path.commonpath(files) if files else ""
     limits = size_limits.PICTURE_PIXELS, size_limits.PICTURE_BYTES
-    return StoreTable.of("", "checks of pictures", [VERSION, PIL.__version__, limits, folder])
+    # A caller's program may have told Pillow to accept files that are cut short.
+    decoders = PIL.__version__, pi_heif.__version__, ImageFile.LOAD_TRUNCATED_IMAGES
+    return StoreTable.of("", "checks of pictures", [VERSION, REVISION, decoders, limits, folder])
 
 
 def _as_row(check: PictureCheck) -> np.ndarray:

@@ -13,8 +13,9 @@ from czsl_models.data.listing import PictureRow
 from czsl_models.data.splits.thumbnails import are_copies, are_crops, describe, describe_aligned, has_detail, stack
 from czsl_models.data.store import StoreTable
 from czsl_models.io.progress import progress
+from czsl_models.version import VERSION
 
-VERSION = 1  # of the stored results: raise it when the search or `thumbnails` would find other copies
+REVISION = 1  # raise it when the search or `thumbnails` changes its results between two releases
 REMEMBERED_PICTURES = 1_000  # fewer are searched again, which takes about a second
 NO_COPY = -1
 
@@ -63,7 +64,7 @@ def _remembered_centres(rows: list[PictureRow]) -> np.ndarray:
         searched.update(row.thumbnail.pixels)
         searched.update(json.dumps([row.prompt, row.thumbnail.tolerance, row.thumbnail.crop_tolerance]).encode())
     key = searched.hexdigest()
-    table = StoreTable.of("", "near copies", VERSION)
+    table = StoreTable.of("", "near copies", [VERSION, REVISION, np.__version__])  # NumPy draws the trees
     stored = table.recall([key])
     if key in stored:
         return stored[key]

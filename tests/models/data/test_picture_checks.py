@@ -3,7 +3,7 @@ import time
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFile
 
 from czsl_models.data import picture_checks
 from czsl_models.data.cache import computed_files
@@ -61,6 +61,16 @@ def test_a_damaged_a_replaced_and_a_removed_file_are_noticed(files):
         after = check_files(files)
         assert [bool(check.reason) for check in after] == [True, False, True]
         assert after[1] == check_picture(replaced) != before[1]
+
+
+def test_a_cut_file_that_a_lenient_program_accepted_is_still_refused(files, monkeypatch):
+    cut = files[1]
+    cut.write_bytes(cut.read_bytes()[:-100])
+    time.sleep(2 * SETTLED_SECONDS)
+    with monkeypatch.context() as lenient:
+        lenient.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+        assert not check_files(files)[1].reason
+    assert "truncated" in check_files(files)[1].reason
 
 
 def test_a_file_that_was_just_written_is_checked_again(files, opened, monkeypatch):
