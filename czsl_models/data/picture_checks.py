@@ -80,14 +80,14 @@ def check_files(paths: Sequence[Path]) -> list[PictureCheck]:
     files = list(map(str, paths))
     keys = _keys(files)
     table = _table_of(list(keys))
-    stored = table.recall(keys.values())
-    checks = {file: _from_row(stored[key]) for file, key in keys.items() if key in stored}
+    stored = {key: _from_row(row) for key, row in table.recall(keys.values())}
+    checks = {file: stored[key] for file, key in keys.items() if key in stored}
 
     unchecked = [file for file in files if file not in checks]
     checks.update(zip(unchecked, parallel_map(_check_or_explain, unchecked, "Checking pictures"), strict=True))
 
     passed = [file for file in unchecked if file in keys and not checks[file].reason]
-    table.remember({keys[file]: _as_row(checks[file]) for file in passed})
+    table.remember((keys[file], _as_row(checks[file])) for file in passed)
     return [checks[file] for file in files]
 
 

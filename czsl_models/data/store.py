@@ -141,19 +141,27 @@ class StoreTable:
         places = self.find(keys)
         return list(places), np.asarray(Rows(np.fromiter(places.values(), object)))
 
-    def recall(self, keys: Iterable[str]) -> dict[str, np.ndarray]:
-        """The rows that `remember` has kept for any of these keys."""
+    def recall(self, keys: Iterable[str]) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield each of these keys that `remember` has kept, with its row."""
         keys = list(keys)
-        places = _index(self._folder_in_cache).find(keys) if keys else {}
-        return dict(zip(places, np.asarray(Rows(np.fromiter(places.values(), object))), strict=True))
+        places = _index(self._folder_in_cache).find(keys) if keys else {}  # no keys, so no lease in the cache
+        for shard_keys in _in_shards(list(places)):
+            rows = Rows(np.fromiter((places[key] for key in shard_keys), object))
+            yield from zip(shard_keys, np.asarray(rows), strict=True)
 
-    def remember(self, rows: Mapping[str, np.ndarray]) -> None:
-        """Keep rows that only save time, so it is no error if the cache is full or cannot be written."""
+    def remember(self, rows: Iterable[tuple[str, np.ndarray]]) -> None:
+        """Keep these keys' rows, which only save time. It stops at the cache's limit, or when a write fails."""
         if not is_writable(self._folder_in_cache):
             return
-        with suppress(FullDiskError):
-            for keys in _in_shards(list(rows)):
-                self.write(keys, np.stack([rows[key] for key in keys]))
+        remaining = iter(rows)
+        total_bytes = 0
+        with suppress(OSError):
+            while row_of_key := dict(islice(remaining, SHARD_ROWS)):
+                shard_rows = np.stack(list(row_of_key.values()))
+                total_bytes += shard_rows.nbytes
+                if total_bytes > limit():
+                    return
+                self.write(list(row_of_key), shard_rows)
 
     def read(self, keys: Sequence[str], fill: Callable[[], None]) -> Rows:
         """The rows of these keys. `fill` is called if it lacks any."""

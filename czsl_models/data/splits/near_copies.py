@@ -65,11 +65,11 @@ def _remembered_centres(rows: list[PictureRow]) -> np.ndarray:
         searched.update(json.dumps([row.prompt, row.thumbnail.tolerance, row.thumbnail.crop_tolerance]).encode())
     key = searched.hexdigest()
     table = StoreTable.of("", "near copies", [VERSION, REVISION, np.__version__])  # NumPy draws the trees
-    stored = table.recall([key])
+    stored = dict(table.recall([key]))
     if key in stored:
         return stored[key]
     centres = find_centres(rows)
-    table.remember({key: centres})
+    table.remember([(key, centres)])
     return centres
 
 

@@ -1,3 +1,4 @@
+import errno
 import os
 import time
 
@@ -89,9 +90,18 @@ def test_a_damaged_record_of_the_checks_is_made_again(files):
     assert check_files(files) == first
 
 
-def test_a_full_cache_does_not_stop_a_check(files, monkeypatch):
-    def full(*_):
-        raise FullDiskError.at("the cache")
+@pytest.mark.parametrize("error", [FullDiskError.at("the cache"), OSError(errno.EIO, "Input/output error")])
+def test_a_cache_that_fails_to_write_does_not_stop_a_check(files, monkeypatch, error):
+    def fail(*_):
+        raise error
 
-    monkeypatch.setattr("czsl_models.data.store.atomic", full)
+    monkeypatch.setattr("czsl_models.data.store.atomic", fail)
     assert check_files(files) == list(map(check_picture, files))
+
+
+@pytest.mark.parametrize("room", [0, 2])
+def test_no_more_checks_are_remembered_than_the_cache_has_room_for(files, opened, monkeypatch, room):
+    monkeypatch.setattr("czsl_models.data.store.SHARD_ROWS", 1)
+    monkeypatch.setenv("CZSL_CACHE_GB", str((room + 0.5) * picture_checks.STORED_CHECK.itemsize / 1e9))
+    assert check_files(files) == check_files(files)
+    assert len(opened) == 2 * len(files) - room
