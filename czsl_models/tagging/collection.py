@@ -23,7 +23,7 @@ from czsl_models.data.findings import Findings, printable
 from czsl_models.data.images import PictureError, read_bytes
 from czsl_models.data.label_table import ColumnInfo
 from czsl_models.data.listing import Names, PictureRow
-from czsl_models.data.picture_checks import check_files
+from czsl_models.data.picture_checks import check_files, check_picture
 from czsl_models.data.splits.components import group_near_copies
 from czsl_models.data.splits.near_copies import mark_near_copies
 from czsl_models.data.unlabelled import list_paths, read_collection
@@ -127,9 +127,10 @@ class Collection:
         """
         if not isinstance(picture, Path):
             return self._nearest(self.appearances[picture], count)
-        (check,) = check_files([picture.absolute()])
-        if check.reason:
-            raise InputError(printable(f"--like {picture}: {check.reason}"))
+        try:
+            check = check_picture(picture)
+        except PictureError as error:
+            raise InputError(printable(f"--like {picture}: {error.reason}")) from None
         (query,) = _unit_features(self.model, Pictures((picture.absolute(),), (check.digest,)))
         return self._nearest(query, count)
 
