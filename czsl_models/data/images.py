@@ -68,9 +68,8 @@ class Resize:
             return picture.resize((self.size, self.size), resample)
         # Rounded as torchvision's Resize and CenterCrop round, which CLIP was trained with.
         width, height = (shorter * side // min(picture.size) for side in picture.size)
-        if (
-            width * height > size_limits.PICTURE_PIXELS
-        ):  # a very thin picture, which must be cropped before it is enlarged
+        if width * height > size_limits.PICTURE_PIXELS:
+            # A very thin picture must be cropped before it is enlarged.
             return self.apply(ImageOps.fit(picture, (shorter, shorter), resample))
         left, top = round((width - self.size) / 2), round((height - self.size) / 2)
         scaled = picture.resize((width, height), resample)

@@ -296,7 +296,7 @@ class Calibrator:
             answers[roles.object] = _likeliest(of_objects)
 
         def is_answered(column: int) -> Tensor:
-            """[pictures, 1]"""
+            """[pictures, 1]: whether the column applies to each picture's likeliest object."""
             return self._applies[column][of_objects.argmax(1, keepdim=True)]
 
         for column, logs, prior in zip(roles.attributes, of_pairs, self.priors, strict=False):

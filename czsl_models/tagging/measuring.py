@@ -172,17 +172,17 @@ class Measures:
         return Hits(verdicts.is_right, self.weights * verdicts.is_labelled, self.groups)
 
     def accuracies(self) -> Accuracies:
-        """Pictures that a fold of pairs held out are not like the usual ones, and count only for `unseen`."""
+        """A fold of pairs holds out more new pairs than a user will meet, so its pictures count only for `unseen`."""
         outcomes = self.outcomes
         roles = Roles.of(self.table.columns)
-        is_usual = ~outcomes.is_of_pairs
-        with_overall = is_usual & outcomes.overall.is_labelled
+        in_picture_folds = ~outcomes.is_of_pairs
+        with_overall = in_picture_folds & outcomes.overall.is_labelled
 
         def among(pictures: np.ndarray) -> Hits:
             return Hits(outcomes.overall.is_right, pictures.astype(float), self.groups)
 
         overall = self._rate(self.hits(outcomes.overall), roles.overall)
-        seen = self._rate(among(outcomes.is_seen_pair & is_usual), roles.overall)
+        seen = self._rate(among(outcomes.is_seen_pair & in_picture_folds), roles.overall)
         unseen = among(outcomes.is_new_pair).rate()
         has_pairs = bool(roles.attributes) and with_overall.any()
         rates = {"all": overall, "seen": seen, "unseen": unseen}
@@ -198,9 +198,9 @@ class Measures:
                 column.header: self._rate(self.hits(outcomes.columns[number]), [number])
                 for number, column in enumerate(self.table.columns)
             },
-            with_pair=100 * with_overall.sum() / is_usual.sum(),
+            with_pair=100 * with_overall.sum() / in_picture_folds.sum(),
             new_pairs=100 * outcomes.is_new_pair[with_overall].mean() if has_pairs else None,
-            new_names=100 * outcomes.has_new_name[is_usual].mean(),
+            new_names=100 * outcomes.has_new_name[in_picture_folds].mean(),
             pairs_held_out=bool(outcomes.is_of_pairs.any()),
         )
 
