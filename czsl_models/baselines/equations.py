@@ -1,4 +1,7 @@
-"""Gaussian discriminant analysis (Wang et al., ICLR 2024), with class means that compose."""
+"""Gaussian discriminant analysis (Wang et al., ICLR 2024), with class means that compose.
+
+EVA, SCEN and `stack` use its matrices of labels, its means and its whitening too.
+"""
 
 from typing import NamedTuple, Self
 

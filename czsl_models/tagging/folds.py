@@ -244,11 +244,11 @@ class ScoredFold:
         return [pair_labels(self.held_out, column) for column in Roles.of(self.table.columns).states]
 
     def pair_scores(self, attribute: int) -> Tensor:
-        """[pictures, variants, candidates]"""
+        """The held-out pictures' scores for one attribute's pairs: [pictures, variants, candidates]."""
         return self.tensors[f"pairs/{attribute}"]
 
     def set_scores(self, number: int) -> Tensor:
-        """[pictures, penalties, names]"""
+        """The held-out pictures' scores for one set's names: [pictures, penalties, names]."""
         return self.tensors[f"sets/{number}"]
 
     def chunks(self) -> Iterator[slice]:

@@ -110,9 +110,8 @@ def _search_smaller_pairs(first: SplitPlan, shares: ShareConfig, rng: Random) ->
         small = costs[int(quantile * (len(costs) - 1))]
         shuffled = rng.sample(sorted(cost), len(cost))
         pairs = sorted(shuffled, key=lambda pair: max(cost[pair], small))  # the small ones first, still shuffled
-        plan.fewest_in_train = fewest_in_train / (
-            1 - min(2 * shares.seen_share, 0.3)
-        )  # with room for the seen pictures
+        share_left_in_train = 1 - min(2 * shares.seen_share, 0.3)  # once val and test have their seen pictures
+        plan.fewest_in_train = fewest_in_train / share_left_in_train
         _hold_out(plan, pairs, wanted, shares)
         plan.fewest_in_train = fewest_in_train
         plan.add_seen_pictures(shares.seen_share, rng)
