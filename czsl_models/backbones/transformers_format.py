@@ -199,7 +199,8 @@ def load_folder(name: str, folder: Path, size: int | None) -> Backbone:
         resample=resample,
     )
     towers = Towers(image, load_text, lambda: wrap_tokenizer(pieces()))
-    return Backbone(towers, weights["logit_scale"].exp().item(), aligned=True, info=info)
+    logit_scale = weights["logit_scale"].exp().item()  # SigLIP's logit bias is left out, since it cancels in a softmax
+    return Backbone(towers, logit_scale, aligned=True, info=info)
 
 
 def _options(config: dict[str, Any], tower: str) -> dict[str, Any]:
