@@ -1,15 +1,11 @@
 """The winner as an MLflow model, which can be loaded, served and registered."""
 
 import shutil
-from collections.abc import Iterator
 from functools import cache
-from importlib import resources
 from importlib.metadata import version
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from zipfile import ZipFile
 
 import mlflow.pyfunc
 from mlflow import MlflowClient
@@ -18,6 +14,7 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array, DataType, Map, Object, Property
 
+import czsl_models
 from czsl_models import upgrade
 from czsl_models.io.checksums import digest
 from czsl_models.io.files import pack
@@ -26,7 +23,6 @@ from czsl_models.saved.files import read_description
 NAME = "model"
 DIGEST_TAG = "czsl.digest"
 SERVED = Path(__file__).with_name("served.py")
-CODE = "code.zip"
 REQUIREMENTS = (
     *("filelock", "huggingface-hub", "joblib", "mlflow", "numpy", "open-clip-torch", "pillow", "pydantic", "rich"),
     *("safetensors", "timm", "tokenizers", "torch", "torchvision", "sentencepiece", "transformers", "pi-heif"),
@@ -55,28 +51,24 @@ def log_model(saved: Path, client: MlflowClient, run: Run) -> None:
 
 
 def _write_model(folder: Path, saved: Path, description: Model) -> None:
+    """Write the model's files, with a copy of `czsl_models`.
+
+    That copy must be a folder, and not an archive. A script that loads the model before it imports czsl runs on it,
+    takes its digest, and sends it to a cluster.
+    """
     # If `save_model` got the signature itself, it would want an example, and load the backbone once more to run it.
     mlflow.pyfunc.save_model(
-        folder, python_model=str(SERVED), pip_requirements=list(_pinned_requirements()), mlflow_model=description
+        folder,
+        python_model=str(SERVED),
+        code_paths=[str(Path(czsl_models.__file__).parent)],
+        pip_requirements=list(_pinned_requirements()),
+        mlflow_model=description,
     )
     shutil.copytree(saved, folder / "artifacts/saved")  # MLflow's own copying leaves threads running
-    with ZipFile(folder / CODE, "w") as code:  # Python imports from it, and a server gets one upload, not hundreds
-        for name, source in _sources(resources.files("czsl_models"), "czsl_models"):
-            code.writestr(name, source)
-    flavor = description.flavors["python_function"]
-    flavor["code"] = CODE
-    flavor["model_code_path"] = SERVED.name  # MLflow stores the file's path on this machine, and reads only its name
+    # MLflow stores the file's path on this machine, and reads only its name.
+    description.flavors["python_function"]["model_code_path"] = SERVED.name
     shutil.rmtree(folder / "__pycache__", ignore_errors=True)  # which holds that path too
     description.save(folder / "MLmodel")
-
-
-def _sources(package: Traversable, path: str) -> Iterator[tuple[str, bytes]]:
-    """The path and the text of each module in a package."""
-    for entry in package.iterdir():
-        if entry.is_dir():
-            yield from _sources(entry, f"{path}/{entry.name}")
-        elif entry.name.endswith(".py"):
-            yield f"{path}/{entry.name}", entry.read_bytes()
 
 
 @cache

@@ -3,6 +3,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 import threading
 from base64 import b64encode
@@ -17,10 +18,20 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 
 import czsl
 from czsl_models.io.files import pack
+from czsl_platform.runs.provenance import versions
 from czsl_platform.tracking.model import log_model
 from tests.platform.commands import CHECKOUT, CZSL, free_ports, started, wait_for
 from tests.platform.servers import listens
 from tests.release.commands import assert_holds
+
+AFTER_LOADING = """
+import json, sys
+
+sys.path.insert(0, sys.argv[1])  # as MLflow does when it loads a model, without the seconds that a prediction needs
+from czsl_platform.runs.provenance import PACKAGES, versions
+
+print(json.dumps({"package": str(PACKAGES[0]), "source": versions({})["source"]}))
+"""
 
 
 def about(prediction):
@@ -56,6 +67,18 @@ def test_the_logged_model_is_registered_loaded_and_served_with_predicts_answers(
     *good, bad = over_http("models:/czsl/1", place["tracking_uri"], images, {"top": 2}, tmp_path)
     assert [row["predictions"] for row in good] == expected
     assert (bad["predictions"], "not in a known format" in bad["error"]) == ([], True)
+
+
+def test_czsl_can_digest_and_send_the_logged_models_copy_of_its_code(sweep, tmp_path):
+    """A script that loads the model before it imports czsl runs on that copy."""
+    client = MlflowClient(sweep.summary["mlflow"]["tracking_uri"])
+    model_id = client.get_run(sweep.summary["mlflow"]["run_id"]).outputs.model_outputs[0].model_id
+    folder = Path(local_file_uri_to_path(client.get_logged_model(model_id).artifact_location))
+    code = folder / Model.load(folder).flavors["python_function"]["code"]
+    command = [sys.executable, "-B", "-c", AFTER_LOADING, code]
+    imported = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout)
+    assert imported == {"package": str(code / "czsl_models"), "source": versions({})["source"]}
+    assert Path(imported["package"]).is_dir()  # Ray sends only folders and wheels
 
 
 def test_a_served_tagger_gives_its_sets_as_its_signature_says(taggers, small_keywords, tmp_path):
