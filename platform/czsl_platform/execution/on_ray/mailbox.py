@@ -30,7 +30,7 @@ class MessageQueue:
         return ray.get(self.actor.get.remote(self.name))
 
     def close(self) -> None:
-        """Drop the unread messages. A reader that is waiting gets None."""
+        """Drop the unread messages and any later ones. From now on, every reader gets None at once."""
         self.actor.close.remote(self.name)
 
 
@@ -58,14 +58,24 @@ def open_mailbox() -> Iterator[Mailbox]:
 class _MailboxActor:
     def __init__(self) -> None:
         self._queues: defaultdict[str, asyncio.Queue[object]] = defaultdict(asyncio.Queue)
+        self._closed: set[str] = set()
 
     async def put(self, name: str, messages: tuple[object, ...]) -> None:
+        if name in self._closed:
+            return
         for message in messages:
             self._queues[name].put_nowait(message)
 
     async def get(self, name: str) -> object:
-        return await self._queues[name].get()
+        if name in self._closed:
+            return None
+        queue = self._queues[name]
+        message = await queue.get()
+        if name in self._closed:
+            queue.put_nowait(None)  # which wakes the next reader that is waiting
+        return message
 
     async def close(self, name: str) -> None:
-        self._queues[name].put_nowait(None)
-        del self._queues[name]
+        self._closed.add(name)
+        if name in self._queues:
+            self._queues.pop(name).put_nowait(None)
