@@ -376,8 +376,12 @@ function emptyMessage() {
   if (state.is_fitting) return ["Fitting the model…", state.progress || "This takes a moment."];
   if (state.failure) return ["Your labels are kept", `But ${state.failure}. Start czsl label again.`];
   if (view === "check") {
-    const leftOut = "Those that measure the accuracy never do: the random pictures' labels, and those from your own table.";
-    return ["No label to check", `After each batch, the labels that the model doubts appear here. ${leftOut}`];
+    const sentences = [
+      "After each batch, the labels that the model doubts appear here.",
+      "The accuracy is measured on the random pictures and on any table that you brought, so their labels are left out.",
+      "To check such a table, run czsl data audit on it.",
+    ];
+    return ["No label to check", sentences.join(" ")];
   }
   return ["Every picture is labelled or skipped", "Open Ship to save the model."];
 }
