@@ -1,1 +1,1 @@
-"""What the commands do. `launch.py` checks a request, and hands it to the workflow of its kind."""
+"""What the commands do. `request.py` settles what is asked for, and `start.py` hands it to the workflow of its kind."""
