@@ -59,20 +59,21 @@ def photos():
 def clip(tmp_path_factory):
     """The backbone name of a small CLIP with open_clip's real architecture and random weights."""
     from czsl_models.testing.stand_ins import save_clip
+    from tests.small import kept_loaded
 
-    return save_clip(tmp_path_factory.mktemp("clip"))
+    with kept_loaded(save_clip(tmp_path_factory.mktemp("clip"))) as name:
+        yield name
 
 
 @pytest.fixture(scope="session")
 def one_block_clip(tmp_path_factory):
-    """Likewise, for an export, whose time grows with the blocks. It stays loaded."""
-    from czsl_models.backbones.load import load_backbone
+    """Likewise, for an export, whose time grows with the blocks."""
     from czsl_models.testing.stand_ins import CLIP_CONFIG, save_clip
-    from tests.small import CPU
+    from tests.small import kept_loaded
 
     config = CLIP_CONFIG | {"vision_cfg": CLIP_CONFIG["vision_cfg"] | {"layers": 1}}
-    backbone = load_backbone(save_clip(tmp_path_factory.mktemp("one-block"), config=config), None, CPU)
-    yield backbone.name  # noqa: PT022
+    with kept_loaded(save_clip(tmp_path_factory.mktemp("one-block"), config=config)) as name:
+        yield name
 
 
 @pytest.fixture(scope="session")
@@ -108,17 +109,8 @@ def taggers(clip, tmp_path_factory):
     return Taggers(folder, clip, early=draw_table(folder, 200), later=draw_table(folder, 60, seed=1))
 
 
-@pytest.fixture(scope="session")
-def _loaded_clip(clip):
-    """Models share a backbone while it is alive, so the tests need not each load it."""
-    from czsl_models.backbones.load import load_backbone
-    from tests.small import CPU
-
-    return load_backbone(clip, None, CPU)
-
-
 @pytest.fixture
-def make_model(clip, dataset, _loaded_clip):
+def make_model(clip, dataset):
     """Makes a small EVA: `make_model({"model.top_k": 0})`."""
     from tests.small import small_model
 
@@ -126,7 +118,7 @@ def make_model(clip, dataset, _loaded_clip):
 
 
 @pytest.fixture(scope="session")
-def small_keywords(clip, data, tmp_path_factory, _loaded_clip):
+def small_keywords(clip, data, tmp_path_factory):
     """Keywords for a run of seconds in this process. All such runs share one MLflow store, which is slow to make."""
     from czsl_platform.runs.paths import sqlite_uri
 

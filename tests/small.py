@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from czsl_models.backbones.load import load_backbone
 from czsl_models.backbones.towers import Stem
 from czsl_models.core.model import build_model
 from czsl_models.core.settings import Settings
@@ -50,6 +51,13 @@ def shake(module, scale=0.1):
         for weight in module.parameters():
             weight += scale * torch.randn(weight.shape, generator=generator).to(weight.device)
     return module
+
+
+@contextmanager
+def kept_loaded(name):
+    """Models share a backbone while it is alive, so they need not each load it. Many tests name its size."""
+    _backbones = [load_backbone(name, size, CPU) for size in (None, stand_ins.SIDE)]
+    yield name
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from czsl_platform.cli.main import main
 from experiments import results
 from tests.platform.commands import SMALL
@@ -14,6 +16,7 @@ def test_every_table_has_a_place_in_the_manual_with_its_commands():
         assert not table.shows_commands or all(f"czsl {run.command} --data" in places[name] for run in table.runs)
 
 
+@pytest.mark.usefixtures("small", "_without_mlflow_results")
 def test_a_table_is_written_from_the_summary_of_its_run(clip, data, tmp_path, monkeypatch):
     run = results.Experiment(f"compare gda probe --backbone {clip} --seeds 1 --epochs 1", "chop")
     monkeypatch.setattr(results.Experiment, "name", "run")

@@ -2,7 +2,6 @@
 
 import pytest
 
-from czsl_models.backbones.load import load_backbone
 from czsl_models.core.model_config import MODELS
 from czsl_models.data.config import DataConfig
 from czsl_models.data.load import load_dataset
@@ -10,17 +9,17 @@ from czsl_models.testing import ModelSuite
 from czsl_models.testing.stand_ins import save_pictures
 from czsl_models.testing.suite import UNSEEN
 from tests.own_model import composer, variant_of_eva
-from tests.small import CPU
+from tests.small import kept_loaded
 
 QUICK, LONGER = {"train.learning_rate": 0.03}, {"epochs": 24}
 
 
 @pytest.fixture(scope="module")
-def shared_task(clip, siglip, tmp_path_factory):
-    """The suite's pictures, drawn once. Both backbones stay loaded meanwhile."""
-    _loaded = [load_backbone(name, None, CPU) for name in (clip, siglip)]
+def shared_task(siglip, tmp_path_factory):
+    """The suite's pictures, drawn once."""
     pictures = save_pictures(tmp_path_factory.mktemp("data"), 4, UNSEEN, easy=True)
-    yield load_dataset(DataConfig(data=str(pictures)))  # noqa: PT022
+    with kept_loaded(siglip):
+        yield load_dataset(DataConfig(data=str(pictures)))
 
 
 class OnClip(ModelSuite):

@@ -16,8 +16,6 @@ from czsl_models.training.loop import Reporter, train, validate
 from czsl_models.training.update import Updater, schedule
 from tests.small import CPU, kept_for_backward, shake, small_model
 
-pytestmark = pytest.mark.usefixtures("_loaded_clip")
-
 EXPERTS = [
     {"model.top_k": top_k, "model.shared_experts": shared}
     for top_k, shared in product((0, 1, 2, 4, 8), (0, 1, 2, 4))

@@ -25,5 +25,6 @@ def finished(_finished, monkeypatch):
     """A sweep of three trials that the first wins, in `runs/run` and in `storage/run`, with `runs/mlflow.db`."""
     live = shutil.copytree(_finished, _finished.with_name("live"))
     monkeypatch.chdir(live)
-    yield RunFolder(live / "runs/run")
+    with without_plots():
+        yield RunFolder(live / "runs/run")
     shutil.rmtree(live)

@@ -6,6 +6,12 @@ import czsl
 from tests.small import without_plots
 
 
+@pytest.fixture(autouse=True)
+def _without_plots():
+    with without_plots():
+        yield
+
+
 @pytest.fixture(scope="session")
 def runs(tmp_path_factory):
     """The folder of the store that these tests share."""

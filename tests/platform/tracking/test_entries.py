@@ -95,7 +95,7 @@ def test_every_run_has_its_data_user_source_and_code(sweep, data, dataset):
 
 
 def test_the_record_stays_true_as_resumes_promote_demote_and_add_trials(start, monkeypatch):
-    monkeypatch.setenv("MLFLOW_SYSTEM_METRICS_SAMPLING_INTERVAL", "0.3")
+    monkeypatch.setenv("MLFLOW_SYSTEM_METRICS_SAMPLING_INTERVAL", "0.2")
     settings, search = {TUNED: 0.99, "train.learning_rate": 0.003}, {TUNED: czsl.Range(0.0, 1.0)}
     settings |= {"model.logit_scale": None, "model.image_adapter_factor": 1}  # with which both are tuned, as below
     keywords = {"trials": 2, "top": 1, "seed": 2, "metric": "open/hm_exact", "experiment": EXPERIMENT}
