@@ -47,17 +47,19 @@ def hiding_credentials() -> Iterator[None]:
 
 
 def _redact_error(error: BaseException) -> None:
-    """A traceback also shows the errors that led to this one."""
-    due, done = [error], set()
-    while due:
-        link = due.pop()
-        done.add(id(link))
-        link.args = tuple(without_credentials(part) if isinstance(part, str) else part for part in link.args)
-        for name in ("strerror", "filename", "filename2") if isinstance(link, OSError) else ():
-            if isinstance(getattr(link, name), str):
-                setattr(link, name, without_credentials(getattr(link, name)))
-        earlier = (link.__cause__, link.__context__, *link.args)
-        due += [other for other in earlier if isinstance(other, BaseException) and id(other) not in done]
+    """Take the credentials out of an error, and out of those that led to it, since a traceback shows them too."""
+    pending = [error]
+    redacted_ids = set()
+    while pending:
+        current = pending.pop()
+        redacted_ids.add(id(current))
+        current.args = tuple(without_credentials(part) if isinstance(part, str) else part for part in current.args)
+        if isinstance(current, OSError):
+            for name in ("strerror", "filename", "filename2"):
+                if isinstance(getattr(current, name), str):
+                    setattr(current, name, without_credentials(getattr(current, name)))
+        earlier = (current.__cause__, current.__context__, *current.args)
+        pending += [other for other in earlier if isinstance(other, BaseException) and id(other) not in redacted_ids]
 
 
 @contextmanager

@@ -391,7 +391,7 @@ class LabelSession:
             self._measurements = [earlier for earlier in self._measurements if earlier.labels < count]
             if measurement:
                 self._measurements.append(measurement)
-            # Correcting a random picture only where the model disagrees would raise the measured accuracy.
+            # Correcting a measured picture only where the model disagrees would flatter the accuracy.
             checked = {row for row, entry in self._entries().items() if entry.status == "checked"}
             doubts = [doubt for doubt in doubts if not (self._is_random(doubt.row) or doubt.row in checked)][:SUSPECTS]
             self._suspects = [doubt.row for doubt in doubts]

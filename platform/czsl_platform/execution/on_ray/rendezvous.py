@@ -2,6 +2,9 @@
 
 Ray's `TorchConfig` offers only torch's TCP store, which listens on every address of the machine. It also makes the
 trial's actor and Train's controller import torch, which costs seconds. Here only the workers do.
+
+Unlike Ray's backend, this sets none of torchrun's variables, such as RANK, since the group is given its store and rank.
+Nor does it choose the GPU: NCCL connects at its first exchange, and by then `worker.py` has set the device.
 """
 
 import socket

@@ -193,15 +193,18 @@ def _paired(old: Verdicts, new: Verdicts, groups: np.ndarray) -> PairedResult | 
 
 
 def _disagreements(old: Answered, new: Answered, column: int, old_column: int) -> Iterator[Disagreement]:
-    old_verdicts, new_verdicts = old.outcomes.columns[old_column], new.outcomes.columns[column]
-    either_is_wrong = (
-        old_verdicts.is_labelled & new_verdicts.is_labelled & ~(old_verdicts.is_right & new_verdicts.is_right)
-    )
-    for picture in np.flatnonzero(either_is_wrong).tolist():
-        old_answer, new_answer = old.answer(old_column, picture), new.answer(column, picture)
-        right: Side | None = (
-            "old" if old_verdicts.is_right[picture] else "new" if new_verdicts.is_right[picture] else None
-        )
+    old_verdicts = old.outcomes.columns[old_column]
+    new_verdicts = new.outcomes.columns[column]
+    is_labelled = old_verdicts.is_labelled & new_verdicts.is_labelled
+    both_are_right = old_verdicts.is_right & new_verdicts.is_right
+    for picture in np.flatnonzero(is_labelled & ~both_are_right).tolist():
+        old_answer = old.answer(old_column, picture)
+        new_answer = new.answer(column, picture)
+        right: Side | None = None
+        if old_verdicts.is_right[picture]:
+            right = "old"
+        elif new_verdicts.is_right[picture]:
+            right = "new"
         if right or (old_answer or "").casefold() != (new_answer or "").casefold():
             yield Disagreement(
                 path=printable(str(lasting_path(new.table.pictures.paths[picture]))),
