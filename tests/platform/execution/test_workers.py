@@ -1,4 +1,4 @@
-"""Sweeps on the caller's Ray, whose trials print, raise an error, lose a worker and run out of memory."""
+"""Sweeps on the caller's Ray, whose trials print, lose a worker, run out of memory and raise an error."""
 
 import io
 import json
@@ -28,7 +28,7 @@ from tests.small import CPU
 pytestmark = pytest.mark.slow
 
 WORKERS = 2
-ACTS = LEARN, RAISE, DIE, OVERFLOW = "learn", "raise", "die", "overflow"
+ACTS = LEARN, DIE, OVERFLOW, RAISE = "learn", "die", "overflow", "raise"
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +114,7 @@ def test_an_error_in_the_model_fails_its_trial_once_with_its_traceback(sweep):
 
 
 def test_a_killed_worker_is_replaced_and_changes_no_weight(sweep):
-    assert sweep.log.count("lost its workers") == sweep.log.count("trial 2 lost its workers") == 1
+    assert sweep.log.count("lost its workers") == sweep.log.count("trial 1 lost its workers") == 1
     assert repeated_epochs(sweep.log) == [0, 0, 0]  # this restart, and the two for memory
     assert sweep.trials[DIE].status == "completed"
     assert [epoch.losses for epoch in sweep.trials[DIE].history] == [e.losses for e in sweep.trials[LEARN].history]
@@ -141,7 +141,7 @@ def test_two_local_workers_train_the_weights_that_one_plain_process_does(clip, d
 
 
 def test_new_workers_go_on_with_less_memory(sweep):
-    assert re.findall("trial 3: memory ran out, so training goes on with (.*)", sweep.log) == [
+    assert re.findall("trial 2: memory ran out, so training goes on with (.*)", sweep.log) == [
         "--train.recompute",
         "--train.recompute --train.accumulation 2",
     ]
