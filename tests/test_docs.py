@@ -91,6 +91,7 @@ def test_the_python_page_runs(small, data, monkeypatch):
     assert len(names["run"].trials) == 3
 
 
+@pytest.mark.slow
 def test_the_example_notebook_runs_and_shows_its_run(clip, data, tmp_path):
     notebook = nbformat.read(CHECKOUT / "examples/tour.ipynb", as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells)

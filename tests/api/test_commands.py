@@ -213,6 +213,7 @@ def test_a_call_leaves_the_process_as_it_was_even_if_it_fails(run, small, monkey
 
 
 @pytest.mark.usefixtures("_without_mlflow_results")
+@pytest.mark.slow
 def test_a_class_from_a_notebook_is_asked_for_in_another_process(small, data, caplog):
     first = czsl.sweep(composer(), **small, trials=1, epochs=2, out="run")
     other = composer()

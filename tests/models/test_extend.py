@@ -55,6 +55,7 @@ def test_the_manuals_router_and_experts_are_trained_in_both_towers(make_model, d
         assert (adapter.route(torch.randn(5, adapter.router.shape[1]))[1].sum(1) != 1).all()
 
 
+@pytest.mark.slow
 def test_the_shipped_suite_fails_a_model_that_only_learns_the_seen_pairs(tmp_path):
     """Run as an author would. Its pairs have vectors of their own, which share nothing."""
     by_heart = SOURCE.replace("self.states[states] + self.objects[objects]", "self.pairs[states, objects]").replace(

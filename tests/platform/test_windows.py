@@ -3,6 +3,8 @@
 import json
 import sys
 
+import pytest
+
 from tests.platform.commands import run
 
 AS_ON_WINDOWS = """
@@ -31,6 +33,7 @@ assert main(["predict", "run/best", data + "/1.png", "--device", "cpu", "--json"
 """
 
 
+@pytest.mark.slow
 def test_what_needs_no_ray_works_and_the_rest_says_to_use_wsl2(data, small_flags, tmp_path):
     output, errors = run(sys.executable, "-c", AS_ON_WINDOWS, data, *small_flags, cwd=tmp_path)
     assert "Use WSL2, or train with --in-process" in errors

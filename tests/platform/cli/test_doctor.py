@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from czsl_platform.cli.main import main
 from czsl_platform.workflows.doctor import check_versions
 from tests.platform.commands import free_ports
@@ -10,6 +12,7 @@ def examine(capsys, code, *flags):
     return {each["check"]: (each["ok"], each["detail"]) for each in json.loads(capsys.readouterr().out)}
 
 
+@pytest.mark.slow
 def test_a_sound_machine_passes_and_is_left_as_it_was(capsys, clip, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     findings = examine(capsys, 0, "--backbone", clip)

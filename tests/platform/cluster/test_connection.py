@@ -153,6 +153,7 @@ def test_the_dashboard_is_served_on_loopback_at_the_address_that_is_logged(caplo
     assert not listens(urlsplit(url).port)
 
 
+@pytest.mark.slow
 def test_a_wrong_token_is_refused(address, tmp_path):
     command = ["env", "RAY_AUTH_MODE=token", "RAY_AUTH_TOKEN=hunter2", *CZSL, "train", "eva", "--address", address]
     _, errors = run(*command, cwd=tmp_path, code=2)

@@ -24,6 +24,7 @@ class Debugged(Composer):
 """
 
 
+@pytest.mark.slow
 def test_print_and_breakpoint_work_without_ray_and_quitting_the_debugger_interrupts(small_flags, tmp_path):
     (tmp_path / "mine.py").write_text(SOURCE + DEBUGGED)
     command = [sys.executable, "-c", "import czsl_platform; raise SystemExit(czsl_platform.main())", "sweep"]

@@ -51,6 +51,7 @@ def over_http(model, tracking_uri, images, params, folder):
         return json.load(build_opener(ProxyHandler({})).open(request))["predictions"]
 
 
+@pytest.mark.slow
 def test_the_logged_model_is_registered_loaded_and_served_with_predicts_answers(sweep, data, tmp_path, monkeypatch):
     paths, place = [data / "1.png", data / "100.png"], sweep.summary["mlflow"]
     expected = [list(map(about, row)) for row in sweep.model.predict(paths, 2)]
@@ -81,6 +82,7 @@ def test_czsl_can_digest_and_send_the_logged_models_copy_of_its_code(sweep, tmp_
     assert Path(imported["package"]).is_dir()  # Ray sends only folders and wheels
 
 
+@pytest.mark.slow
 def test_a_served_tagger_gives_its_sets_as_its_signature_says(taggers, small_keywords, tmp_path):
     client = MlflowClient(small_keywords["tracking_uri"])
     new = client.create_run(client.create_experiment("sets", str(tmp_path / "artifacts")))

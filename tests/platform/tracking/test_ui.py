@@ -98,6 +98,7 @@ def test_the_help_imports_no_mlflow(tmp_path):
     assert "--experiment" in run(sys.executable, "-c", code, cwd=tmp_path)[0]
 
 
+@pytest.mark.slow
 def test_the_ui_serves_the_runs_on_loopback_and_leaves_no_process(sweep, runs, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
