@@ -32,7 +32,7 @@ TAG = (
 
 
 def main(pictures: int = 200, backbone: str = SIGLIP, size: int | None = None, only: tuple[str, ...] = ()) -> None:
-    """Print each command's time. Each is a new process, and the cache is empty when the fit begins.
+    """Print each command's time. Each is a new process, and no features are stored when the fit begins.
 
     Args:
         pictures: How many every command is given. `evaluate` and `audit` find their features stored.

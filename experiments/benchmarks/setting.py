@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import open_clip
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 
 from czsl_models.core.encoding import PICTURES, Encoding
@@ -17,6 +18,7 @@ from czsl_models.data.cache import cache_folder
 from czsl_models.data.dataset import SPLITS, Pair, Split, SplitName, Vocabulary
 from czsl_models.data.images import Resize
 from czsl_models.errors import InputError
+from czsl_models.io.checksums import digest
 from czsl_models.io.files import atomic
 
 SMALL, LARGE = "ViT-B-32-quickgelu", "ViT-L-14-quickgelu"
@@ -83,6 +85,16 @@ def noise_split(pairs: list[Pair], count: int, resize: Resize | None) -> Split:
         random = np.random.default_rng(0)
         table.computed(digests, lambda keys: random.integers(256, size=(len(keys), *shape), dtype=np.uint8), "Noise")
     return split
+
+
+def noise_files(pairs: list[Pair], count: int, size: int, folder: Path) -> Split:
+    """A split whose pictures are files, for a model that stores what its backbone makes of them."""
+    paths = tuple(folder / f"{number}.png" for number in range(count))
+    random = np.random.default_rng(0)
+    for path in paths:
+        Image.fromarray(random.integers(256, size=(size, size, 3), dtype=np.uint8)).save(path)
+    digests = tuple(digest(path.read_bytes()) for path in paths)
+    return Split(paths, digests, draw_labels(pairs, count), tuple(pairs))
 
 
 def _random_clip(architecture: str) -> str:

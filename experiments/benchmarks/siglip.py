@@ -1,18 +1,24 @@
 """Benchmarks on SigLIP, whose weights come from the hub."""
 
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
+import numpy as np
 import torch
 
 from czsl_models.backbones.load import load_backbone
 from czsl_models.core.encoding import FEATURES
-from czsl_models.core.model import build_model, encoder_of
+from czsl_models.core.model import Model, build_model, encoder_of
 from czsl_models.core.model_config import SIGLIP
-from czsl_models.data.dataset import Vocabulary
+from czsl_models.data.dataset import Split, Vocabulary
 from czsl_models.prompts.encoder import PaddedPrompts
+from czsl_models.training.batches import Batches
+from czsl_models.training.update import Updater
 from experiments.benchmarks.measuring import BenchmarkResult, race
-from experiments.benchmarks.setting import Setting
-from experiments.benchmarks.training import BATCH, Work, step_work
+from experiments.benchmarks.setting import Setting, noise_files
+from experiments.benchmarks.training import BATCH, Work
 
 CPU_SIZE = 144
 
@@ -48,15 +54,24 @@ def features(setting: Setting) -> list[BenchmarkResult]:
 
 
 def cached_step(setting: Setting) -> list[BenchmarkResult]:
-    """Both sides adapt the top two image blocks, with fixed prompts."""
+    """Both sides adapt the top image blocks, with fixed prompts. A backbone that is given may have only two blocks."""
     size = None if setting.backbone or setting.device.type == "cuda" else CPU_SIZE
-    cheap = {"pictures.size": size, "model.image_blocks": 2, "model.text_blocks": 0, "model.prompts": "fixed"}
-    settings, vocabulary = setting.settings("eva", SIGLIP).replace(cheap), setting.pairs("ut-zappos")[0]
-    rivals = {
-        side: step_work(build_model(settings.replace(changes), vocabulary, setting.device))
-        for side, changes in {"uncached": {"train.token_cache": 0}, "cached": {}}.items()
-    }
-    for work in rivals.values():
-        work()  # the first step encodes the prompts
-    timings = race(rivals, setting.repeats, setting.device)
+    adapted = 1 if setting.backbone else 2
+    cheap = {"pictures.size": size, "model.image_blocks": adapted, "model.text_blocks": 0, "model.prompts": "fixed"}
+    settings = setting.settings("eva", SIGLIP).replace(cheap)
+    vocabulary, _ = setting.pairs("ut-zappos")
+    with TemporaryDirectory() as folder:
+        train = noise_files(list(vocabulary.seen), BATCH, CPU_SIZE, Path(folder))
+        rivals = {
+            side: _step(build_model(settings.replace(changes), vocabulary, setting.device), train)
+            for side, changes in {"uncached": {"train.token_cache": 0}, "cached": {}}.items()
+        }
+        race(rivals, 1, setting.device)  # the first step encodes the prompts
+        timings = race(rivals, setting.repeats, setting.device)
     return [BenchmarkResult.ratio("a step of the cheap EVA on SigLIP", timings, "uncached", "cached", "at least 2.5")]
+
+
+def _step(model: Model[Any], train: Split) -> Work:
+    updater = Updater(model.train(), steps=10)
+    batches = Batches(model, train)
+    return lambda: updater.step(0, batches.passes(np.arange(len(train)), epoch=1))
